@@ -1,0 +1,1 @@
+"""The interpreter, and the simulators that run emitted code on a CPU."""
