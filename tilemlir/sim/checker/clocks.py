@@ -1,0 +1,44 @@
+"""Who makes an access, what they know when they make it, and where it stands in the source."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Clock = NDArray[np.int32]
+Indices = NDArray[np.integer[Any]]
+
+
+def join(first: Clock, second: Clock) -> Clock:
+    """The clock that knows all that either knows."""
+    return np.maximum(first, second)
+
+
+class Site(NamedTuple):
+    """An operation, such as `DataCopy`, on a line of the emitted source (1-based; 0 if unknown)."""
+
+    line: int
+    what: str
+
+
+@dataclass(slots=True)
+class Actor:
+    """The agent behind an access, or one agent for each piece of a `scattered` region."""
+
+    agent: int | Indices
+    clock: Clock
+    in_order: bool = False
+    """Whether an agent's own earlier accesses are complete without any signal."""
+    rows: Indices | None = None
+    """For agents whose clocks differ: `clock` is then a matrix, and agent `a` has the row `rows[a]`."""
+    visible: Clock | None = None
+    """A stricter clock for earlier writes, where they need a fence as well as order to be seen."""
+    fence: str = "fence"
+    """What to call that fence in a report."""
+
+    def knows(self, clock: Clock, own: int | Indices, agents: int | Indices, times: int | Indices) -> NDArray[np.bool_]:
+        """Whether each access (`agents`, `times`) is complete before the matching access of the agent `own`."""
+        known = clock[agents] if self.rows is None else clock[self.rows[own], agents]
+        ordered: NDArray[np.bool_] = known >= times
+        return ordered | (agents == own) if self.in_order else ordered

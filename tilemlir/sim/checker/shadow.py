@@ -1,0 +1,197 @@
+"""Shadow memory: for each cell its last write, and the reads and atomics since then.
+
+A cell has one last write, so writes are two arrays. It can have any number of unordered readers, so reads are kept
+whole, as records: a cell names its newest record, and a record names those that it displaced.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilemlir.sim.checker.clocks import Actor, Indices
+from tilemlir.sim.checker.regions import Region
+
+READ, WRITE, ATOMIC = "read", "write", "atomic update"
+
+
+class Conflict(NamedTuple):
+    """An earlier access to the byte `offset` that `agent` does not know to be complete. Time 0: never written."""
+
+    offset: int
+    agent: int
+    earlier_kind: str
+    earlier_agent: int
+    earlier_time: int
+    unfenced: bool = False
+
+
+@dataclass(slots=True)
+class _Record:
+    time: int
+    region: Region
+    origin: int
+    agent: int | Indices
+    displaced: Iterable[int] = ()
+
+
+def _column(agent: int | Indices) -> int | Indices:
+    return agent[:, None] if isinstance(agent, np.ndarray) else agent
+
+
+def _distinct(times: Indices) -> list[int]:
+    newest = int(times.max())
+    if newest == 0:
+        return []
+    return [newest] if times.min() == newest else [time for time in np.unique(times).tolist() if time]
+
+
+def _pick(values: int | Indices, where: NDArray[np.bool_]) -> int:
+    return int(np.broadcast_to(values, where.shape).flat[np.argmax(where)])
+
+
+def _split_cells(cells: NDArray[np.int32], factor: int) -> NDArray[np.int32]:
+    # Zero pages are left untouched: an array with a huge pitch owns few of its bytes.
+    finer, used = np.zeros((cells.size, factor), np.int32), np.flatnonzero(cells)
+    finer[used] = cells[used, None]
+    return finer.ravel()
+
+
+class _Log:
+    """Accesses of one kind that do not conflict with each other."""
+
+    def __init__(self, kind: str, cells: int) -> None:
+        self.kind = kind
+        self.newest = np.zeros(cells, np.int32)
+        self.records: dict[int, _Record] = {}
+        self._sweep_at = 4096
+
+    def add(self, record: _Record, cells: Indices) -> None:
+        record.displaced = _distinct(self.newest[cells])
+        self.newest[cells] = record.time
+        self.records[record.time] = record
+        if len(self.records) > self._sweep_at:
+            self.records = {kept.time: kept for kept in self.since(self.newest[self.newest != 0], 0)}
+            self._sweep_at = 4096 + 2 * len(self.records)
+
+    def since(self, newest: Indices, time: int) -> Iterator[_Record]:
+        """The records `newest` and all that they displaced, as far back as `time`."""
+        todo = _distinct(newest)
+        seen = set(todo)
+        while todo:
+            record = self.records[todo.pop()]
+            if record.time > time:
+                yield record
+                todo += [older for older in record.displaced if older not in seen]
+                seen.update(record.displaced)
+
+
+class Shadow:
+    def __init__(self, size: int, cell: int, must_be_written: bool) -> None:
+        self._shift = cell.bit_length() - 1
+        self._must_be_written = must_be_written
+        count = (size >> self._shift) + 1
+        self._time, self._agent, self._mark = (np.zeros(count, np.int32) for _ in range(3))
+        self._reads, self._atomics = _Log(READ, count), _Log(ATOMIC, count)
+        # Inputs are never written, so their reads are only listed until something else happens.
+        self._early_reads: list[_Record] | None = None if must_be_written else []
+
+    def access(
+        self,
+        kind: str,
+        region: Region,
+        origin: int,
+        actor: Actor,
+        time: int,
+        floor: int,
+        values: NDArray[Any] | None = None,
+    ) -> Conflict | None:
+        """Record an access. Accesses up to the time `floor` are unordered with it, whatever its clock says."""
+        if self._early_reads is not None:
+            if kind == READ:
+                self._early_reads.append(_Record(time, region, origin, actor.agent))
+                return None
+            for record in self._early_reads:
+                self._reads.add(record, self._cells(record.region, record.origin))
+            self._early_reads = None
+        cells, own = self._cells(region, origin), _column(actor.agent)
+        written = self._time[cells]
+        oldest = int(written.min())
+        if oldest == 0 and self._must_be_written and kind != WRITE:
+            return Conflict(_pick(cells, written == 0) << self._shift, _pick(own, written == 0), WRITE, 0, 0)
+        if (oldest or written.any()) and (conflict := self._against_writes(cells, own, written, actor, floor)):
+            return conflict
+        for log in (self._reads, self._atomics):
+            if log.kind != kind and log.records:
+                for record in log.since(log.newest[cells], oldest):
+                    if conflict := self._against_record(log.kind, record, cells, own, actor, floor):
+                        return conflict
+                if kind == WRITE:
+                    log.newest[cells] = 0
+        if kind != WRITE:
+            (self._reads if kind == READ else self._atomics).add(_Record(time, region, origin, actor.agent), cells)
+            return None
+        self._time[cells], self._agent[cells] = time, own
+        return self._against_itself(cells, own, time, values) if isinstance(own, np.ndarray) else None
+
+    def forget(self, region: Region, origin: int) -> None:
+        self._time[self._cells(region, origin)] = 0
+
+    def _cells(self, region: Region, origin: int) -> Indices:
+        bits = region.alignment | origin
+        shift = (bits & -bits).bit_length() - 1
+        if shift < self._shift:
+            factor, self._shift = 1 << (self._shift - shift), shift
+            self._time, self._agent = _split_cells(self._time, factor), _split_cells(self._agent, factor)
+            self._mark = np.zeros(self._time.size, np.int32)
+            for log in (self._reads, self._atomics):
+                log.newest = _split_cells(log.newest, factor)
+        return region.cells(self._shift, origin)
+
+    def _against_writes(
+        self, cells: Indices, own: int | Indices, times: Indices, actor: Actor, floor: int
+    ) -> Conflict | None:
+        agents = self._agent[cells]
+        ordered = actor.knows(actor.clock if actor.visible is None else actor.visible, own, agents, times)
+        isolated = (times <= floor) & (times > 0) if floor else np.False_
+        if ordered.all() and not isolated.any():
+            return None
+        racing = ~actor.knows(actor.clock, own, agents, times) | isolated
+        unfenced = not racing.any()
+        bad = ~ordered if unfenced else racing
+        offset = _pick(cells, bad) << self._shift
+        return Conflict(offset, _pick(own, bad), WRITE, _pick(agents, bad), _pick(times, bad), unfenced)
+
+    def _against_record(
+        self, kind: str, record: _Record, cells: Indices, own: int | Indices, actor: Actor, floor: int
+    ) -> Conflict | None:
+        isolated = record.time <= floor
+        if not isolated and actor.clock[..., record.agent].min() >= record.time:
+            return None
+        theirs, agents = record.region.cells(self._shift, record.origin), _column(record.agent)
+        self._mark[cells] = own + 1
+        meeting = self._mark[theirs] - 1
+        self._mark[cells] = 0
+        bad = (meeting >= 0) & (self._time[theirs] < record.time)
+        if not isolated:
+            bad &= ~actor.knows(actor.clock, meeting, agents, record.time)
+        if not bad.any():
+            return None
+        return Conflict(_pick(theirs, bad) << self._shift, _pick(meeting, bad), kind, _pick(agents, bad), record.time)
+
+    def _against_itself(self, cells: Indices, own: Indices, time: int, values: NDArray[Any] | None) -> Conflict | None:
+        """Agents of one operation that write one cell race, unless they write the same bytes."""
+        winners = self._agent[cells]
+        bad = winners != own
+        if not bad.any():
+            return None
+        if values is not None:
+            data = np.ascontiguousarray(values).view(np.uint8).reshape(cells.size, -1)
+            _, first, group = np.unique(cells.ravel(), return_index=True, return_inverse=True)
+            differs = (data != data[first[group]]).any(axis=1)
+            bad &= np.isin(cells, cells.ravel()[differs])
+            if not bad.any():
+                return None
+        return Conflict(_pick(cells, bad) << self._shift, _pick(own, bad), WRITE, _pick(winners, bad), time)
