@@ -1,0 +1,131 @@
+"""Errors and remarks that point at the user's source."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+
+from xdsl.dialects.builtin import CallSiteLoc, FileLineColLoc, FusedLoc, IntAttr, NameLoc, StringAttr
+from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
+
+_EXCERPT_WIDTH = 160
+
+
+class SourceFile(str):
+    """A file name that also carries the file's text.
+
+    Locations hold one, so a message can quote its line after any number of passes with no table of open files.
+    """
+
+    text: str
+
+    def __new__(cls, name: str, text: str = "") -> SourceFile:
+        source = super().__new__(cls, name)
+        source.text = text
+        return source
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    def location(self, line: int, column: int) -> FileLineColLoc:
+        return FileLineColLoc(StringAttr(self), IntAttr(line), IntAttr(column))
+
+
+Place = Operation | Attribute | None
+"""What a message is about: an operation, a location attribute, or nothing in particular."""
+
+
+def location_of(place: Place) -> FileLineColLoc | None:
+    """The file, line and column of `place`. An op without one takes that of the nearest enclosing op."""
+    while isinstance(place, Operation):
+        if found := location_of(place.location):
+            return found
+        place = place.parent_op()
+    match place:
+        case FileLineColLoc():
+            return place
+        case NameLoc():
+            return location_of(place.location)
+        case CallSiteLoc():
+            return location_of(place.callee) or location_of(place.caller)
+        case FusedLoc():
+            return next(filter(None, map(location_of, place.locations)), None)  # type: ignore[call-overload, no-any-return]
+    return None
+
+
+def name_of(value: SSAValue) -> str:
+    """`%name` as the source spells it, or a stand-in for a value without a name."""
+    if value.name_hint:
+        return f"%{value.name_hint}"
+    if isinstance(value, BlockArgument):
+        return f"%arg{value.index}"
+    return f"%{value.owner.name.rpartition('.')[2]}" if isinstance(value.owner, Operation) else "%value"
+
+
+def format_diagnostic(severity: str, message: str, place: Place) -> str:
+    """`file:line:col: severity: message`, then the source line and a caret where the text is known."""
+    location = location_of(place)
+    if location is None:
+        return f"{severity}: {message}"
+    file, line, column = location.filename.data, location.line.data, location.column.data
+    heading = f"{file}:{line}:{column}: {severity}: {message}"
+    if not isinstance(file, SourceFile) or not 1 <= line <= len(file.lines):
+        return heading
+    start = 0 if column <= _EXCERPT_WIDTH else column - _EXCERPT_WIDTH // 2
+    excerpt = "".join(c if c.isprintable() else " " for c in file.lines[line - 1][start : start + _EXCERPT_WIDTH])
+    return f"{heading}\n{excerpt.rstrip()}\n{' ' * (column - 1 - start)}^"
+
+
+class CompileError(Exception):
+    """A program that cannot be compiled. A note is a sentence, or a sentence and the place that it is about."""
+
+    def __init__(self, message: str, at: Place = None, notes: Iterable[str | tuple[str, Place]] = ()) -> None:
+        self.message = message
+        self.location = location_of(at)
+        self.notes = tuple((note, None) if isinstance(note, str) else (note[0], location_of(note[1])) for note in notes)
+        parts = [format_diagnostic("error", message, self.location)]
+        parts += [format_diagnostic("note", text, place) for text, place in self.notes]
+        super().__init__("\n".join(parts))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return CompileError, (self.message, self.location, self.notes)
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Something that the compiler had to give up. Line and column count from 1, and are 0 where unknown."""
+
+    message: str
+    file: str = "<unknown>"
+    line: int = 0
+    column: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}: remark: {self.message}"
+
+
+_remarks: ContextVar[list[Remark] | None] = ContextVar("remarks", default=None)
+
+
+@contextmanager
+def collect_remarks() -> Iterator[list[Remark]]:
+    """Gathers the remarks made inside the `with` block, in order."""
+    remarks: list[Remark] = []
+    token = _remarks.set(remarks)
+    try:
+        yield remarks
+    finally:
+        _remarks.reset(token)
+
+
+def remark(op: Place, message: str) -> None:
+    """Records a remark with the innermost collector, once however often a pass has copied the op."""
+    remarks = _remarks.get()
+    at = location_of(op)
+    new = Remark(message) if at is None else Remark(message, at.filename.data, at.line.data, at.column.data)
+    if remarks is not None and new not in remarks:
+        remarks.append(new)

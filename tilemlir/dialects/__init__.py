@@ -1,0 +1,43 @@
+"""The dialects that tilemlir reads and writes. Each is imported when a program first uses it."""
+
+from __future__ import annotations
+
+from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from xdsl.context import Context
+    from xdsl.ir import Dialect
+
+OWN_DIALECTS = {
+    "tile": "tilemlir.dialects.tile:Tile",
+    "nvgpu_ext": "tilemlir.dialects.nvgpu_ext:NvgpuExt",
+    "ascend": "tilemlir.dialects.ascend:Ascend",
+}
+_UPSTREAM_DIALECTS = {
+    "builtin": "xdsl.dialects.builtin:Builtin",
+    "func": "xdsl.dialects.func:Func",
+    "arith": "xdsl.dialects.arith:Arith",
+    "math": "xdsl.dialects.math:Math",
+    "scf": "xdsl.dialects.scf:Scf",
+    "memref": "xdsl.dialects.memref:MemRef",
+    "cf": "xdsl.dialects.cf:Cf",
+    "gpu": "tilemlir.dialects.tile:GpuTerminator",
+}
+_DIALECTS = _UPSTREAM_DIALECTS | OWN_DIALECTS
+
+
+def load_dialect(name: str) -> Dialect:
+    module, _, attribute = _DIALECTS[name].partition(":")
+    dialect: Dialect = getattr(import_module(module), attribute)
+    return dialect
+
+
+def make_context(allow_unregistered: bool = False) -> Context:
+    from xdsl.context import Context
+
+    context = Context(allow_unregistered=allow_unregistered)
+    for name in _DIALECTS:
+        context.register_dialect(name, partial(load_dialect, name))
+    return context

@@ -1,0 +1,46 @@
+"""The `tile` dialect: what users write. docs/language.md gives its meaning."""
+
+from xdsl.ir import Dialect
+
+from tilemlir.dialects.tile.compute import GemmOp, ReduceOp
+from tilemlir.dialects.tile.memory import AllocOp, CopyOp, FillOp, LoadOp, SliceOp, StoreOp, root_tile
+from tilemlir.dialects.tile.operands import buf_type, element_type_of, shape_of
+from tilemlir.dialects.tile.regions import LaunchOp, ParallelOp, YieldOp
+from tilemlir.dialects.tile.traits import COMPILER_ATTRIBUTES, STAGES_HINT, constant_int
+from tilemlir.dialects.tile.types import ELEMENT_BYTES, PORTABLE_SCOPES, SCOPES, BufType
+
+Tile = Dialect(
+    "tile",
+    [LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, ParallelOp, LoadOp, StoreOp],
+    [BufType],
+)
+
+# The one op of upstream's gpu dialect that we use.
+GpuTerminator = Dialect("gpu", [YieldOp])
+
+__all__ = [
+    "COMPILER_ATTRIBUTES",
+    "ELEMENT_BYTES",
+    "PORTABLE_SCOPES",
+    "SCOPES",
+    "STAGES_HINT",
+    "AllocOp",
+    "BufType",
+    "CopyOp",
+    "FillOp",
+    "GemmOp",
+    "GpuTerminator",
+    "LaunchOp",
+    "LoadOp",
+    "ParallelOp",
+    "ReduceOp",
+    "SliceOp",
+    "StoreOp",
+    "Tile",
+    "YieldOp",
+    "buf_type",
+    "constant_int",
+    "element_type_of",
+    "root_tile",
+    "shape_of",
+]

@@ -1,0 +1,193 @@
+"""Ops that compute on whole tiles."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from xdsl.dialects.builtin import IntegerAttr, IntegerType, StringAttr, UnitAttr, f32, i1, i8, i32, i64
+from xdsl.ir import SSAValue
+from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, opt_operand_def, traits_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from tilemlir.diagnostics import name_of
+from tilemlir.dialects.tile import syntax
+from tilemlir.dialects.tile.memory import flag
+from tilemlir.dialects.tile.operands import buf_type, element_type_of, shape_of
+from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes, TileAccess, constant_int
+from tilemlir.dialects.tile.types import BufType, f8E4M3FN, f8E5M2, one_of, spell_shape
+
+REDUCTIONS = ("add", "max", "min")
+
+
+@irdl_op_definition
+class GemmOp(TileAccess):
+    """`tile.gemm %a, %b, %c : !a, !b, !c` is `c += a @ b`, or `c = a @ b` where its `clear` flag is true."""
+
+    name = "tile.gemm"
+
+    a = operand_def(BufType)
+    b = operand_def(BufType)
+    c = operand_def(BufType)
+    clear = opt_operand_def(i1)
+    transpose_a_attr = opt_attr_def(UnitAttr, attr_name="transpose_a")
+    transpose_b_attr = opt_attr_def(UnitAttr, attr_name="transpose_b")
+    tf32_attr = opt_attr_def(UnitAttr, attr_name="tf32")
+
+    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+
+    def __init__(
+        self,
+        a: SSAValue,
+        b: SSAValue,
+        c: SSAValue,
+        clear: SSAValue | None = None,
+        *,
+        transpose_a: bool = False,
+        transpose_b: bool = False,
+        tf32: bool = False,
+    ) -> None:
+        attributes = {"transpose_a": flag(transpose_a), "transpose_b": flag(transpose_b), "tf32": flag(tf32)}
+        super().__init__(operands=[a, b, c, clear], attributes=attributes)
+
+    @property
+    def transpose_a(self) -> bool:
+        return self.transpose_a_attr is not None
+
+    @property
+    def transpose_b(self) -> bool:
+        return self.transpose_b_attr is not None
+
+    @property
+    def tf32(self) -> bool:
+        return self.tf32_attr is not None
+
+    @property
+    def mnk(self) -> tuple[int, int, int]:
+        m, n = shape_of(self.c)
+        return m, n, shape_of(self.a)[0 if self.transpose_a else 1]
+
+    @property
+    def always_clears(self) -> bool:
+        return self.clear is not None and bool(constant_int(self.clear))
+
+    @property
+    def reads(self) -> tuple[SSAValue, ...]:
+        return (self.a, self.b) if self.always_clears else (self.a, self.b, self.c)
+
+    @property
+    def writes(self) -> tuple[SSAValue, ...]:
+        return (self.c,)
+
+    def verify_(self) -> None:
+        self._verify_shapes()
+        a, b, c = (element_type_of(value) for value in (self.a, self.b, self.c))
+        if a != b and {a, b} != {f8E4M3FN, f8E5M2}:
+            raise VerifyException(f"the factors of a gemm must have one element type, but they have {a} and {b}")
+        if a == i32:
+            raise VerifyException("the integer factors of a gemm are i8, not i32")
+        accumulator = i32 if a == i8 else f32
+        if c != accumulator:
+            raise VerifyException(f"a gemm of {a} accumulates in {accumulator}, but {name_of(self.c)} holds {c}")
+        if self.tf32 and a != f32:
+            raise VerifyException(f"'tf32' applies only to factors of f32, not {a}")
+
+    def _verify_shapes(self) -> None:
+        for value in (self.a, self.b, self.c):
+            if (rank := buf_type(value).rank) != 2:
+                raise VerifyException(f"a gemm takes tiles of rank 2, but {name_of(value)} has rank {rank}")
+        m, k = shape_of(self.a)[:: -1 if self.transpose_a else 1]
+        depth, n = shape_of(self.b)[:: -1 if self.transpose_b else 1]
+        a = name_of(self.a) + (" transposed" if self.transpose_a else "")
+        b = name_of(self.b) + (" transposed" if self.transpose_b else "")
+        if k != depth:
+            raise VerifyException(f"the inner sizes of a gemm must agree, but {a} is {m}x{k} and {b} is {depth}x{n}")
+        if shape_of(self.c) != (m, n):
+            raise VerifyException(
+                f"the product of {a} and {b} is {m}x{n}, but {name_of(self.c)} is {spell_shape(shape_of(self.c))}"
+            )
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = syntax.parse_operands(parser, 3)
+        clear = parser.parse_operand(i1) if parser.parse_optional_keyword("clear") else None
+        attributes = syntax.parse_attributes(parser)
+        a, b, c = syntax.parse_types_of(parser, operands)
+        op = cls(a, b, c, clear)
+        op.attributes |= attributes
+        return op
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_values(printer, (self.a, self.b, self.c))
+        if self.clear is not None:
+            syntax.print_values(printer, [self.clear], " clear ")
+        syntax.print_attributes(printer, self)
+        syntax.print_types_of(printer, (self.a, self.b, self.c))
+
+
+@irdl_op_definition
+class ReduceOp(TileAccess):
+    """`tile.reduce max %t, %r {axis = 1} : !t, !r` reduces along one axis and overwrites `%r`."""
+
+    name = "tile.reduce"
+
+    source = operand_def(BufType)
+    dest = operand_def(BufType)
+    kind_attr = attr_def(one_of(REDUCTIONS), attr_name="kind")
+    axis_attr = attr_def(IntegerAttr, attr_name="axis")
+
+    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+
+    def __init__(self, kind: str, source: SSAValue, dest: SSAValue, axis: int) -> None:
+        super().__init__(operands=[source, dest], attributes={"kind": StringAttr(kind), "axis": IntegerAttr(axis, i64)})
+
+    @property
+    def kind(self) -> str:
+        return self.kind_attr.data
+
+    @property
+    def axis(self) -> int:
+        return self.axis_attr.value.data
+
+    @property
+    def reads(self) -> tuple[SSAValue, ...]:
+        return (self.source,)
+
+    @property
+    def writes(self) -> tuple[SSAValue, ...]:
+        return (self.dest,)
+
+    def verify_(self) -> None:
+        source, dest = buf_type(self.source), buf_type(self.dest)
+        if not 0 <= self.axis < source.rank:
+            raise VerifyException(f"{name_of(self.source)} has axes 0 to {source.rank - 1}, but 'axis' is {self.axis}")
+        left = source.shape[: self.axis] + source.shape[self.axis + 1 :] or (1,)
+        if dest.shape != left:
+            raise VerifyException(
+                f"reducing {spell_shape(source.shape)} along axis {self.axis} gives the shape {spell_shape(left)}, "
+                f"but {name_of(self.dest)} has the shape {spell_shape(dest.shape)}"
+            )
+        if isinstance(source.element_type, IntegerType) != isinstance(dest.element_type, IntegerType):
+            raise VerifyException(
+                "a reduction goes from floats to floats or from integers to integers, "
+                f"not from {source.element_type} to {dest.element_type}"
+            )
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        start = parser.pos
+        kind = parser.parse_optional_identifier()
+        if kind is None or kind not in REDUCTIONS:
+            parser.raise_error(f"expected the kind of reduction, one of {', '.join(REDUCTIONS)}", start)
+        operands = syntax.parse_operands(parser, 2)
+        attributes = syntax.parse_attributes(parser, "kind")
+        if "axis" not in attributes:
+            parser.raise_error("tile.reduce needs an axis, such as {axis = 1}")
+        values = syntax.parse_types_of(parser, operands)
+        return cls.create(operands=values, attributes={"kind": StringAttr(kind), **attributes})
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_values(printer, self.operands, f" {self.kind} ")
+        syntax.print_attributes(printer, self, "kind")
+        syntax.print_types_of(printer, self.operands)

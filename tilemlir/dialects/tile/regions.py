@@ -1,0 +1,172 @@
+"""The two ops with a body: the grid of blocks, and the loop over the elements of a tile."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Self
+
+from xdsl.dialects.builtin import DenseArrayBase, IndexType, i64
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    attr_def,
+    irdl_op_definition,
+    opt_attr_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect, SingleBlockImplicitTerminator
+from xdsl.utils.exceptions import VerifyException
+
+from tilemlir.dialects.tile import syntax
+from tilemlir.dialects.tile.traits import InLaunch, KnownAttributes, enclosing_construct
+from tilemlir.dialects.tile.types import check_extents
+
+
+@irdl_op_definition
+class YieldOp(IRDLOperation):
+    """Ends a body, unseen in the custom form.
+
+    It borrows upstream's name because MLIR wants a terminator in every region and IRDL cannot define one.
+    """
+
+    name = "gpu.yield"
+    traits = traits_def(IsTerminator(), Pure())
+
+    def __init__(self) -> None:
+        super().__init__()
+
+
+def terminated(body: Region | Block) -> Region:
+    """`body` as a region that ends in the implicit terminator."""
+    region = body if isinstance(body, Region) else Region(body)
+    block = region.blocks.last
+    if block and not (block.last_op and block.last_op.has_trait(IsTerminator, value_if_unregistered=False)):
+        block.add_op(YieldOp())
+    return region
+
+
+def _new_body(rank: int) -> Block:
+    return Block(arg_types=[IndexType()] * rank)
+
+
+def _parse_coordinates(parser: Parser) -> list[Parser.Argument]:
+    names = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: parser.parse_argument(expect_type=False))
+    parser.parse_keyword("in")
+    return [name.resolve(IndexType()) for name in names]
+
+
+def _print_body(printer: Printer, body: Region) -> None:
+    printer.print_string(" ")
+    printer.print_region(body, print_entry_block_args=False, print_block_terminators=False)
+
+
+def _check_coordinates(op: Operation, rank: int) -> None:
+    coordinates = op.regions[0].block.args
+    if len(coordinates) != rank:
+        raise VerifyException(f"{op.name} needs one coordinate for each size, but has {len(coordinates)} for {rank}")
+    for coordinate in coordinates:
+        if coordinate.type != IndexType():
+            raise VerifyException(f"the coordinates of {op.name} have type index, not {coordinate.type}")
+
+
+@irdl_op_definition
+class LaunchOp(IRDLOperation):
+    """`tile.launch (%x, %y) in (%nx, %ny) { ... }` runs its body once for each block of a grid."""
+
+    name = "tile.launch"
+
+    grid = var_operand_def(IndexType)
+    body = region_def("single_block")
+    # Hints never cause an error, so they may hold anything.
+    threads = opt_attr_def(Attribute)
+    cluster = opt_attr_def(Attribute)
+
+    traits = traits_def(KnownAttributes(), SingleBlockImplicitTerminator(YieldOp), RecursiveMemoryEffect())
+
+    def __init__(self, grid: Sequence[SSAValue], body: Region | Block | None = None) -> None:
+        super().__init__(operands=[grid], regions=[terminated(_new_body(len(grid)) if body is None else body)])
+
+    @property
+    def block_ids(self) -> tuple[BlockArgument, ...]:
+        return self.body.block.args
+
+    def verify_(self) -> None:
+        if not 1 <= len(self.grid) <= 3:
+            raise VerifyException(f"a grid has 1 to 3 dimensions, not {len(self.grid)}")
+        _check_coordinates(self, len(self.grid))
+        construct = enclosing_construct(self)
+        if construct not in ("func.func", None):
+            raise VerifyException(f"tile.launch belongs in a func.func, not in a {construct}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        coordinates = _parse_coordinates(parser)
+        grid = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: syntax.parse_index(parser))
+        op = cls(grid, parser.parse_region(coordinates))
+        op.attributes |= syntax.parse_attributes(parser)
+        return op
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_values(printer, self.block_ids, " (", ")")
+        syntax.print_values(printer, self.grid, " in (", ")")
+        _print_body(printer, self.body)
+        syntax.print_attributes(printer, self)
+
+
+@irdl_op_definition
+class ParallelOp(IRDLOperation):
+    """`tile.parallel (%i, %j) in (128, 64) { ... }` runs its scalar body for every point, in no order."""
+
+    name = "tile.parallel"
+
+    extents_attr = attr_def(DenseArrayBase.constr(i64), attr_name="extents")
+    body = region_def("single_block")
+
+    traits = traits_def(KnownAttributes(), InLaunch(), SingleBlockImplicitTerminator(YieldOp), RecursiveMemoryEffect())
+
+    def __init__(self, extents: Sequence[int], body: Region | Block | None = None) -> None:
+        super().__init__(
+            attributes={"extents": DenseArrayBase.from_list(i64, list(extents))},
+            regions=[terminated(_new_body(len(extents)) if body is None else body)],
+        )
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return tuple(self.extents_attr.get_values())
+
+    @property
+    def indices(self) -> tuple[BlockArgument, ...]:
+        return self.body.block.args
+
+    def verify_(self) -> None:
+        check_extents(self.extents, "a tile.parallel")
+        _check_coordinates(self, len(self.extents))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        def parse_extent() -> int:
+            return parser.expect(
+                lambda: parser.parse_optional_integer(allow_boolean=False),
+                "the sizes of a tile.parallel are integer literals",
+            )
+
+        coordinates = _parse_coordinates(parser)
+        start = parser.pos
+        extents = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_extent)
+        try:
+            check_extents(extents, "a tile.parallel")
+        except VerifyException as error:
+            parser.raise_error(str(error), start)
+        op = cls(extents, parser.parse_region(coordinates))
+        op.attributes |= syntax.parse_attributes(parser, "extents")
+        return op
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_values(printer, self.indices, " (", ")")
+        printer.print_string(f" in ({', '.join(map(str, self.extents))})")
+        _print_body(printer, self.body)
+        syntax.print_attributes(printer, self, "extents")

@@ -1,0 +1,107 @@
+"""Rules that all tile ops share: their attributes, where they may stand, and what they read and write."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from xdsl.dialects.builtin import IntegerAttr
+from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.irdl import IRDLOperation
+from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind, OpTrait
+from xdsl.utils.exceptions import VerifyException
+
+STAGES_HINT = "tile.stages"
+
+COMPILER_ATTRIBUTES: dict[str, str] = {}
+"""The `tile.`-prefixed attributes that passes may put on tile ops and scf ops, each with its meaning."""
+
+
+def constant_int(value: SSAValue) -> int | None:
+    """The value of an integer `arith.constant`. True is nonzero."""
+    if isinstance(value, OpResult) and value.op.name == "arith.constant":
+        attribute = value.op.properties.get("value")
+        if isinstance(attribute, IntegerAttr):
+            return attribute.value.data
+    return None
+
+
+def enclosing_ops(op: Operation) -> Iterator[Operation]:
+    """The ops around `op`, innermost first."""
+    parent = op.parent_op()
+    while parent is not None:
+        yield parent
+        parent = parent.parent_op()
+
+
+def enclosing_construct(op: Operation) -> str | None:
+    """The name of the nearest op around `op` that is not plain control flow."""
+    return next((parent.name for parent in enclosing_ops(op) if not parent.name.startswith("scf.")), None)
+
+
+def _unknown_attribute(op: Operation, name: str, known: Sequence[str]) -> VerifyException:
+    if close := get_close_matches(name, known, n=1):
+        advice = f"did you mean '{close[0]}'?"
+    else:
+        advice = f"it takes {', '.join(known)}" if known else "it takes none"
+    return VerifyException(f"unknown attribute '{name}' on {op.name}; {advice}")
+
+
+def check_control_flow_attributes(op: Operation) -> None:
+    """Refuses a misspelt hint on an scf op, which would otherwise be ignored in silence."""
+    for name in op.attributes:
+        if name.startswith("tile.") and name != STAGES_HINT and name not in COMPILER_ATTRIBUTES:
+            raise _unknown_attribute(op, name, [STAGES_HINT])
+
+
+class KnownAttributes(OpTrait):
+    """An attribute is the op's own, one of `COMPILER_ATTRIBUTES`, or has another dialect's prefix."""
+
+    def verify(self, op: Operation) -> None:
+        assert isinstance(op, IRDLOperation)
+        own = op.get_irdl_definition().attributes
+        for name in op.attributes:
+            foreign = "." in name[1:] and not name.startswith("tile.")
+            if not (foreign or name in own or name in COMPILER_ATTRIBUTES):
+                raise _unknown_attribute(op, name, [known for known in own if known != "operandSegmentSizes"])
+
+
+@dataclass(frozen=True)
+class InLaunch(OpTrait):
+    """The op runs on the device. Only a `scalar` op may also stand in a `tile.parallel`."""
+
+    scalar: bool = False
+
+    def verify(self, op: Operation) -> None:
+        construct = enclosing_construct(op)
+        if construct in ("func.func", "builtin.module"):
+            raise VerifyException(f"{op.name} must be inside a tile.launch")
+        if construct == "tile.parallel" and not self.scalar:
+            raise VerifyException(f"{op.name} cannot be inside a tile.parallel, whose body works on single elements")
+
+
+class TileAccess(IRDLOperation):
+    """An op that lists the tiles and memrefs that it reads and writes. It needs the `DeclaredEffects` trait."""
+
+    @property
+    def reads(self) -> tuple[SSAValue, ...]:
+        return ()
+
+    @property
+    def writes(self) -> tuple[SSAValue, ...]:
+        return ()
+
+
+class DeclaredEffects(MemoryEffect):
+    @classmethod
+    def get_effects(cls, op: Operation) -> set[EffectInstance]:
+        assert isinstance(op, TileAccess)
+        reads = {EffectInstance(MemoryEffectKind.READ, value) for value in op.reads}
+        return reads | {EffectInstance(MemoryEffectKind.WRITE, value) for value in op.writes}
+
+
+class AllocatesResult(MemoryEffect):
+    @classmethod
+    def get_effects(cls, op: Operation) -> set[EffectInstance]:
+        return {EffectInstance(MemoryEffectKind.ALLOC, op.results[0])}

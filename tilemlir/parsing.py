@@ -1,0 +1,196 @@
+"""Text to IR. Every op gets its file, line and column, and every failure is a located `CompileError`."""
+
+from __future__ import annotations
+
+import os
+import re
+import struct
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import BinaryIO, TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import FileLineColLoc, LocationAttr, ModuleOp, UnknownLoc
+from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.lexer import Span
+from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind
+
+from tilemlir.diagnostics import CompileError, SourceFile
+from tilemlir.dialects import make_context
+from tilemlir.printing import print_module
+from tilemlir.verification import verify
+
+__all__ = ["parse_module", "print_module", "read_source", "read_stream", "verify"]
+
+MAX_SOURCE_BYTES = 16 * 2**20
+MAX_NESTING = 48
+_MAX_LITERAL_DIGITS = 400
+
+_LOCATION_ALIAS = re.compile(r"^(#[\w$.-]+) *= *(?=loc\()", re.MULTILINE)
+# What xDSL raises, without a position, for text that it did not foresee.
+_UNLOCATED_ERRORS = (
+    DiagnosticException,
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+    struct.error,
+)
+
+_Type = TypeVar("_Type", bound=Attribute)
+
+
+def read_source(path: str | os.PathLike[str]) -> str:
+    try:
+        with open(path, "rb") as stream:
+            return read_stream(stream, os.fspath(path))
+    except OSError as error:
+        raise CompileError(f"cannot read '{os.fspath(path)}': {error.strerror}") from None
+
+
+def read_stream(stream: BinaryIO, filename: str) -> str:
+    data = stream.read(MAX_SOURCE_BYTES + 1)
+    _check_size(len(data), filename)
+    if data.startswith(b"ML\xefR"):
+        raise CompileError(f"'{filename}' is MLIR bytecode; print it as text with mlir-opt first")
+    try:
+        return data.decode("utf-8").removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        before = data[: error.start].decode("utf-8").split("\n")
+        at = SourceFile(filename, data.decode("utf-8", "replace")).location(len(before), len(before[-1]) + 1)
+        raise CompileError(f"the file is not UTF-8 text: it holds the byte 0x{data[error.start]:02x}", at) from None
+
+
+def _check_size(size: int, filename: str) -> None:
+    if size > MAX_SOURCE_BYTES:
+        raise CompileError(f"'{filename}' is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
+
+
+def parse_module(text: str, filename: str = "<string>", *, context: Context | None = None) -> ModuleOp:
+    """Parses and verifies `text`."""
+    _check_size(len(text), filename)
+    source = SourceFile(filename, text.removeprefix("\ufeff").replace("\r\n", "\n"))
+    module = _LocatingParser(context or make_context(), source).parse_file()
+    verify(module)
+    return module
+
+
+class _LocatingParser(Parser):
+    def __init__(self, context: Context, source: SourceFile) -> None:
+        self._source = source
+        self._line_starts = [0, *(match.end() for match in re.finditer("\n", source.text))]
+        # mlir-opt prints location aliases after their uses.
+        self._location_aliases = {match[1]: match.end() for match in _LOCATION_ALIAS.finditer(source.text)}
+        self._resolved_locations: dict[str, LocationAttr] = {}
+        self._op_name_positions: list[int] = []
+        self._depth = 0
+        try:
+            super().__init__(context, source.text, source)
+        except ParseError as error:  # the lexer reads its first token here
+            raise self._located(error) from None
+
+    def parse_file(self) -> ModuleOp:
+        try:
+            module = self._parse_top_level()
+        except ParseError as error:
+            raise self._located(error) from None
+        except RecursionError:
+            raise CompileError("this is nested too deeply to parse", self._location_at(self.pos)) from None
+        except _UNLOCATED_ERRORS as error:
+            message = " ".join(str(error).split())[:300] or "malformed text"
+            raise CompileError(message, self._location_at(self._last_position())) from error
+        if isinstance(module.location, UnknownLoc):
+            module.location = self._location_at(0)
+        return module
+
+    def _parse_top_level(self) -> ModuleOp:
+        ops: list[Operation] = []
+        while (kind := self._current_token.kind) != MLIRTokenKind.EOF:
+            if kind in (MLIRTokenKind.HASH_IDENT, MLIRTokenKind.EXCLAMATION_IDENT):
+                self._parse_alias_def()  # type: ignore[no-untyped-call]
+            else:
+                ops.append(self.expect(self.parse_optional_operation, "expected an operation or an alias definition"))
+        return ops[0] if len(ops) == 1 and isinstance(ops[0], ModuleOp) else ModuleOp(ops)
+
+    def _last_position(self) -> int:
+        """The end of the last token read: the current one may already be on the next line."""
+        line_start = self._source.text.rfind("\n", 0, self.pos) + 1
+        if self._source.text[line_start : self.pos].strip() or not self._op_name_positions:
+            return self.pos
+        return self._op_name_positions[-1]
+
+    def _location_at(self, position: int) -> FileLineColLoc:
+        position = min(position, len(self._source.text.rstrip()) if position >= len(self._source.text) else position)
+        line = bisect_right(self._line_starts, position)
+        return self._source.location(line, position - self._line_starts[line - 1] + 1)
+
+    def _located(self, error: ParseError) -> CompileError:
+        message = " ".join(error.msg.split())[:600]
+        return CompileError(message[:1].lower() + message[1:], self._location_at(error.span.start))
+
+    def _parse_op_result_list(self) -> list[tuple[Span, int]]:
+        results = super()._parse_op_result_list()
+        self._op_name_positions.append(self.pos)
+        return results
+
+    def parse_operation(self) -> Operation:
+        op = super().parse_operation()
+        position = self._op_name_positions.pop()
+        if isinstance(op.location, UnknownLoc):
+            op.location = self._location_at(position)
+        return op
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        op_type = self.ctx.get_optional_op(name, dialect_stack=self._parser_state.dialect_stack)
+        if op_type is None:
+            self.raise_error(f"unknown operation '{name}'", self._op_name_positions[-1])
+        return op_type
+
+    def parse_optional_region(self, arguments: Sequence[Parser.Argument] | None = None) -> Region | None:
+        if self._depth == MAX_NESTING and self._current_token.kind == MLIRTokenKind.L_BRACE:
+            self.raise_error(f"regions nest at most {MAX_NESTING} deep")
+        self._depth += 1
+        region = super().parse_optional_region(arguments)
+        self._depth -= 1
+        return region
+
+    def resolve_operand(self, operand: UnresolvedOperand, type: _Type) -> SSAValue[_Type]:
+        values = self.ssa_values.get(operand.operand_name)
+        if values is None:
+            self.raise_error(f"{operand.span.text} is not defined here", operand.span)
+        if operand.index < len(values) and (found := values[operand.index].type) != type:
+            self.raise_error(f"{operand.span.text} has type {found}, but is used as {type}", operand.span)
+        return super().resolve_operand(operand, type)
+
+    def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
+        super()._register_ssa_definition(name, values, span)
+        if len(values) == 1 and SSAValue.is_valid_name(name):
+            values[0]._name = name  # the setter would strip a suffix such as _1
+
+    def _consume_token(self, expected_kind: MLIRTokenKind | None = None) -> MLIRToken:
+        token = self._current_token
+        if token.kind == MLIRTokenKind.INTEGER_LIT and token.span.len > _MAX_LITERAL_DIGITS:
+            self.raise_error(f"an integer literal has at most {_MAX_LITERAL_DIGITS} digits, not {token.span.len}")
+        return super()._consume_token(expected_kind)
+
+    def _parse_location(self) -> LocationAttr:
+        alias = self._current_token.text
+        if self._current_token.kind == MLIRTokenKind.HASH_IDENT and alias in self._location_aliases:
+            self._consume_token()
+            if alias not in self._resolved_locations:
+                resume = self.pos
+                self._resume_from(self._location_aliases[alias])
+                self._resolved_locations[alias] = self.expect(self.parse_optional_location, "expected a location")
+                self._resume_from(resume)
+            return self._resolved_locations[alias]
+        location = super()._parse_location()
+        if isinstance(location, FileLineColLoc) and self.parse_optional_keyword("to"):  # a range: keep its start
+            self.parse_optional_integer()
+            self.parse_punctuation(":")
+            self.parse_integer()
+        return location

@@ -1,0 +1,62 @@
+"""Prints IR with each value under the name that the source gave it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import StringIO
+from itertools import count
+
+from xdsl.ir import Operation, Region, SSAValue
+from xdsl.printer import Printer
+
+
+class _NamingPrinter(Printer):
+    """Renames a value only while another of that name is in scope. xDSL's printer numbers every repeat."""
+
+    def __init__(self, stream: StringIO, generic: bool, locations: bool) -> None:
+        super().__init__(stream, print_generic_format=generic, print_debuginfo=locations)
+        self._in_scope: dict[str, None] = {}
+
+    @contextmanager
+    def _name_scope(self) -> Iterator[None]:
+        outer_count = len(self._in_scope)
+        yield
+        while len(self._in_scope) > outer_count:
+            self._in_scope.popitem()
+
+    def _choose_name(self, value: SSAValue) -> None:
+        name = value.name_hint
+        if not name or value in self._ssa_values:
+            return
+        if name in self._in_scope:
+            name = next(free for n in count(1) if (free := f"{value.name_hint}_{n}") not in self._in_scope)
+        self._in_scope[name] = None
+        self._ssa_values[value] = name
+
+    def print_ssa_value(self, value: SSAValue) -> str:
+        self._choose_name(value)
+        return super().print_ssa_value(value)
+
+    def print_op(self, op: Operation) -> None:
+        for result in op.results:
+            self._choose_name(result)
+        with self._name_scope():
+            super().print_op(op)
+
+    def print_region(
+        self,
+        region: Region,
+        print_entry_block_args: bool = True,
+        print_empty_block: bool = True,
+        print_block_terminators: bool = True,
+    ) -> None:
+        with self._name_scope():
+            super().print_region(region, print_entry_block_args, print_empty_block, print_block_terminators)
+
+
+def print_module(module: Operation, generic: bool = False, *, locations: bool = False) -> str:
+    """The text of `module`, ending in a newline. The generic form is what upstream MLIR reads."""
+    stream = StringIO()
+    _NamingPrinter(stream, generic, locations).print_op(module)
+    return stream.getvalue() + "\n"

@@ -1,0 +1,81 @@
+"""Verifies a module, turning each failure into an error at the op's source line."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import IndexType, IntegerAttr, ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
+from xdsl.utils.exceptions import DiagnosticException
+
+from tilemlir.diagnostics import CompileError, name_of
+from tilemlir.dialects.tile.traits import check_control_flow_attributes
+
+
+def verify(module: ModuleOp) -> None:
+    """Runs each op's verifier, and the checks that xDSL leaves out: dominance and the range of `index`."""
+    _verify_op(module, set())
+
+
+def _verify_op(op: Operation, visible: set[SSAValue]) -> None:
+    for operand in op.operands:
+        if operand not in visible:
+            raise CompileError(f"{op.name} uses {name_of(operand)} where its definition does not dominate the use", op)
+    try:
+        op.verify_()
+        if op.name.startswith("scf."):
+            check_control_flow_attributes(op)
+    except DiagnosticException as error:
+        raise CompileError(_one_line(op, error), op) from None
+    except (AssertionError, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        # xDSL's verifiers take parts of the generic form on trust.
+        raise CompileError(f"malformed {op.name}: {error or type(error).__name__}", op) from error
+    if op.name == "arith.constant":
+        _check_index_range(op)
+    elif op.name == "scf.if":
+        _check_branch_results(op)
+    if op.regions and op.has_trait(IsolatedFromAbove, value_if_unregistered=False):
+        visible = set()
+    for region in op.regions:
+        defined: list[SSAValue] = []
+        for block in region.blocks:
+            visible.update(block.args)
+            defined += block.args
+            for inner in block.ops:
+                _verify_op(inner, visible)
+                visible.update(inner.results)
+                defined += inner.results
+            _check_terminator(op, block)
+        visible.difference_update(defined)
+
+
+def _one_line(op: Operation, error: Exception) -> str:
+    message = " ".join(str(error).split())
+    from_xdsl = message.startswith(("operand", "result", "attribute", "region")) or message[:1].isupper()
+    return f"{op.name}: {message}" if from_xdsl else message
+
+
+def _check_index_range(constant: Operation) -> None:
+    value = constant.properties["value"]
+    if isinstance(value, IntegerAttr) and value.type == IndexType() and not -(2**63) <= value.value.data < 2**63:
+        raise CompileError(f"an index has 64 bits, which cannot hold {value.value.data}", constant)
+
+
+def _check_branch_results(branch: Operation) -> None:
+    expected = ", ".join(map(str, branch.result_types))
+    for region in branch.regions:
+        if region.first_block and region.first_block.args:
+            raise CompileError("the branches of scf.if take no arguments", branch)
+        end = region.first_block and region.first_block.last_op
+        yielded = tuple(end.operand_types) if end else ()
+        if yielded != tuple(branch.result_types):
+            found = ", ".join(map(str, yielded))
+            raise CompileError(
+                f"both branches of this scf.if must yield ({expected}), but one yields ({found})", branch
+            )
+
+
+def _check_terminator(parent: Operation, block: Block) -> None:
+    last = block.last_op
+    if not parent.has_trait(NoTerminator) and not (last and last.has_trait(IsTerminator)):
+        example = ", such as 'return'" if parent.name == "func.func" else ""
+        raise CompileError(f"the body of {parent.name} must end with a terminator{example}", last or parent)
