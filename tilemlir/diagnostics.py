@@ -53,7 +53,7 @@ def location_of(place: Place) -> FileLineColLoc | None:
         case CallSiteLoc():
             return location_of(place.callee) or location_of(place.caller)
         case FusedLoc():
-            return next(filter(None, map(location_of, place.locations)), None)  # type: ignore[call-overload, no-any-return]
+            return next(filter(None, map(location_of, place.locations)), None)  # type: ignore[call-overload]
     return None
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import IndexType, IntegerAttr, ModuleOp
+from xdsl.dialects.builtin import FixedBitwidthType, IndexType, IntegerAttr, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
 from xdsl.utils.exceptions import DiagnosticException
@@ -12,7 +12,7 @@ from tilemlir.dialects.tile.traits import check_control_flow_attributes
 
 
 def verify(module: ModuleOp) -> None:
-    """Runs each op's verifier, and the checks that xDSL leaves out: dominance and the range of `index`."""
+    """Runs each op's verifier, and the checks that xDSL leaves out, such as dominance."""
     _verify_op(module, set())
 
 
@@ -29,10 +29,8 @@ def _verify_op(op: Operation, visible: set[SSAValue]) -> None:
     except (AssertionError, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         # xDSL's verifiers take parts of the generic form on trust.
         raise CompileError(f"malformed {op.name}: {error or type(error).__name__}", op) from error
-    if op.name == "arith.constant":
-        _check_index_range(op)
-    elif op.name == "scf.if":
-        _check_branch_results(op)
+    if check := _MISSING_CHECKS.get(op.name):
+        check(op)
     if op.regions and op.has_trait(IsolatedFromAbove, value_if_unregistered=False):
         visible = set()
     for region in op.regions:
@@ -79,3 +77,37 @@ def _check_terminator(parent: Operation, block: Block) -> None:
     if not parent.has_trait(NoTerminator) and not (last and last.has_trait(IsTerminator)):
         example = ", such as 'return'" if parent.name == "func.func" else ""
         raise CompileError(f"the body of {parent.name} must end with a terminator{example}", last or parent)
+
+
+def _check_predicate(comparison: Operation) -> None:
+    predicate, count = comparison.properties["predicate"], 10 if comparison.name == "arith.cmpi" else 16
+    if not (isinstance(predicate, IntegerAttr) and 0 <= predicate.value.data < count):
+        raise CompileError(f"the predicate of {comparison.name} is 0 to {count - 1}, not {predicate}", comparison)
+    left, right = comparison.operand_types
+    if left != right:
+        raise CompileError(f"{comparison.name} compares values of one type, not {left} and {right}", comparison)
+
+
+def _check_float_cast(cast: Operation) -> None:
+    source, result = cast.operands[0].type, cast.results[0].type
+    if isinstance(source, FixedBitwidthType) and isinstance(result, FixedBitwidthType):
+        widens = cast.name == "arith.extf"
+        if result.bitwidth == source.bitwidth or (result.bitwidth > source.bitwidth) != widens:
+            direction = "wider" if widens else "narrower"
+            raise CompileError(f"{cast.name} converts to a {direction} type, not from {source} to {result}", cast)
+
+
+def _check_bitcast(cast: Operation) -> None:
+    if IndexType() in (cast.operands[0].type, cast.results[0].type):
+        raise CompileError("arith.bitcast does not take an index; use arith.index_cast", cast)
+
+
+_MISSING_CHECKS = {
+    "arith.constant": _check_index_range,
+    "arith.cmpi": _check_predicate,
+    "arith.cmpf": _check_predicate,
+    "arith.extf": _check_float_cast,
+    "arith.truncf": _check_float_cast,
+    "arith.bitcast": _check_bitcast,
+    "scf.if": _check_branch_results,
+}

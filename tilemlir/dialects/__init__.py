@@ -31,7 +31,18 @@ _DIALECTS = _UPSTREAM_DIALECTS | OWN_DIALECTS
 def load_dialect(name: str) -> Dialect:
     module, _, attribute = _DIALECTS[name].partition(":")
     dialect: Dialect = getattr(import_module(module), attribute)
+    if name == "arith":
+        _declare_missing_effects()
     return dialect
+
+
+def _declare_missing_effects() -> None:
+    """xDSL declares none for these two ops, which would make the effects of every loop around them unknown."""
+    from xdsl.dialects import arith
+    from xdsl.traits import NoMemoryEffect
+
+    for op in (arith.ExtSIOp, arith.RemUIOp):
+        op.traits.add_trait(NoMemoryEffect())
 
 
 def make_context(allow_unregistered: bool = False) -> Context:

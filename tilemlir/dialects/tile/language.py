@@ -1,0 +1,103 @@
+"""What a function must be for the compiler or the interpreter to take it.
+
+The op verifiers hold at every stage of compilation. These rules hold for the input only.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from xdsl.dialects.builtin import IndexType, MemRefType, bf16, f16, f32, f64, i1, i8, i16, i32, i64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from tilemlir.diagnostics import CompileError, name_of
+from tilemlir.dialects.tile.compute import GemmOp
+from tilemlir.dialects.tile.memory import AllocOp, SliceOp, root_tile
+from tilemlir.dialects.tile.operands import check_memref, shape_of
+from tilemlir.dialects.tile.traits import TileAccess, constant_int, enclosing_construct, enclosing_ops
+from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
+
+SCALAR_TYPES = (IndexType(), i1, i8, i16, i32, i64, f8E4M3FN, f8E5M2, f16, bf16, f32, f64)
+
+_OTHER_OPS = ("scf.for", "scf.if", "scf.yield", "memref.dim", "cf.assert", "func.return", "gpu.yield")
+
+
+def check_language(function: FuncOp) -> None:
+    """Raises a `CompileError` unless a verified `function` is written in the tile language."""
+    name = f"@{function.sym_name.data}"
+    if len(function.body.blocks) != 1:
+        raise CompileError(f"{name} must have a body of one block; branch with scf.if and scf.for", function)
+    if function.function_type.outputs.data:
+        raise CompileError(f"{name} cannot return values; write them to a memref argument", function)
+    for argument in function.body.block.args:
+        if not isinstance(argument.type, MemRefType):
+            _check_scalar(argument, function, "an argument is a memref or a scalar")
+            continue
+        try:
+            check_memref(argument)
+        except VerifyException as error:
+            raise CompileError(str(error), function) from None
+    for op in function.body.walk():
+        _check_op(op)
+    _check_reads_follow_writes(function)
+
+
+def _check_scalar(value: SSAValue, op: Operation, rule: str) -> None:
+    if value.type not in SCALAR_TYPES:
+        types = ", ".join(map(str, SCALAR_TYPES))
+        raise CompileError(f"{rule}, but {name_of(value)} is {value.type}", op, [f"the scalar types are {types}"])
+
+
+def _check_op(op: Operation) -> None:
+    if op.name.startswith("tile."):
+        return
+    if not op.name.startswith(("arith.", "math.")) and op.name not in _OTHER_OPS:
+        name = op.attributes.get("op_name__", op.name)
+        note = "it has the tile, arith and math dialects, scf.for, scf.if, memref.dim and cf.assert"
+        raise CompileError(f"{name} is not part of the tile language", op, [note])
+    if op.name == "memref.dim":
+        rank, dimension = len(shape_of(op.operands[0])), constant_int(op.operands[1])
+        if dimension is None or not 0 <= dimension < rank:
+            found = "not a constant" if dimension is None else dimension
+            raise CompileError(f"memref.dim needs a constant dimension below the rank, {rank}, but it is {found}", op)
+        return
+    if op.name == "cf.assert" and enclosing_construct(op) != "func.func":
+        raise CompileError("cf.assert is checked at launch, so it must be outside tile.launch", op)
+    for value in (*op.operands, *op.results):
+        _check_scalar(value, op, f"{op.name} works on scalars")
+
+
+def _check_reads_follow_writes(function: FuncOp) -> None:
+    """Refuses a read of a tile that no op can have written yet."""
+    position = {op: number for number, op in enumerate(function.walk())}
+    for alloc in (op for op in position if isinstance(op, AllocOp)):
+        users = sorted(set(_users(alloc.result)), key=position.__getitem__)
+        writers = [op for op in users if not isinstance(op, TileAccess) or alloc.result in map(root_tile, op.writes)]
+        for reader in users:
+            if writers and position[writers[0]] < position[reader]:
+                break
+            if not _surely_reads(reader, alloc.result):
+                continue
+            repeats = [op for op in enclosing_ops(reader) if op.name == "scf.for" and not op.is_ancestor(alloc)]
+            if not any(loop.is_ancestor(writer) for loop in repeats for writer in writers):
+                name = name_of(alloc.result)
+                note = (f"{name} is allocated here, with undefined contents", alloc)
+                raise CompileError(f"{reader.name} reads {name} before anything has written it", reader, [note])
+
+
+def _users(tile: SSAValue) -> Iterator[Operation]:
+    views = [tile]
+    while views:
+        for use in views.pop().uses:
+            if isinstance(use.operation, SliceOp):
+                views.append(use.operation.result)
+            else:
+                yield use.operation
+
+
+def _surely_reads(op: Operation, tile: SSAValue) -> bool:
+    if isinstance(op, GemmOp) and op.clear is not None and constant_int(op.clear) is None:
+        return tile in (root_tile(op.a), root_tile(op.b))
+    return isinstance(op, TileAccess) and tile in map(root_tile, op.reads)

@@ -1,0 +1,39 @@
+"""The sequential meaning of the tile language, in NumPy: the reference that compiled kernels are compared with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from tilemlir.arguments import ArrayInfo, Signature
+from tilemlir.dialects.tile import LaunchOp
+from tilemlir.dialects.tile.language import check_language
+from tilemlir.numerics import Numbers
+from tilemlir.sim.interpreter.buffers import Memref
+from tilemlir.sim.interpreter.evaluator import Evaluator
+from tilemlir.sim.interpreter.tile_ops import Device
+
+
+def run(function: FuncOp, args: Sequence[object]) -> None:
+    """Runs a verified function on NumPy arrays, which it updates in place, and scalars."""
+    check_language(function)
+    signature = Signature.of(function)
+    values = [
+        Memref(parameter.name, np.asarray(given)) if isinstance(checked, ArrayInfo) else checked
+        for parameter, given, checked in zip(signature.parameters, args, signature.check(args), strict=True)
+    ]
+
+    # Host code cannot read memory. Running all of it first lets a late assertion fail before anything is written.
+    launches: list[tuple[LaunchOp, tuple[int, ...], dict[SSAValue, Any]]] = []
+
+    def defer(launch: LaunchOp, *grid: Numbers) -> None:
+        launches.append((launch, tuple(map(int, grid)), dict(host.values)))
+
+    host = Evaluator({LaunchOp.name: defer})
+    host.run(function.body.block, values)
+    for launch, grid, host_values in launches:
+        Device(host_values).launch(launch, grid)

@@ -1,0 +1,86 @@
+"""Finds two blocks of a launch, or two points of a `tile.parallel`, that depend on each other's order."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from enum import Enum
+
+import numpy as np
+from xdsl.ir import Operation
+
+from tilemlir.numerics import Numbers
+from tilemlir.sim.errors import SimulationError
+from tilemlir.sim.interpreter.evaluator import simulation_error
+
+
+class Access(Enum):
+    READ = "reads"
+    WRITE = "writes"
+    ADD = "adds to"
+
+
+_CLASHES = {
+    Access.READ: (Access.WRITE, Access.ADD),
+    Access.WRITE: (Access.READ, Access.WRITE, Access.ADD),
+    Access.ADD: (Access.READ, Access.WRITE),
+}
+
+
+def spell_index(index: Numbers) -> str:
+    return ", ".join(str(int(coordinate)) for coordinate in index)
+
+
+class ConflictLog:
+    """For one buffer and one kind of worker: who has read, written and added to each element.
+
+    A mark is a worker's number, or one past the last worker for "several". Each round (a launch or a parallel)
+    numbers its workers above those of earlier rounds, so old marks need no clearing.
+    """
+
+    def __init__(self, name: str, shape: tuple[int, ...], worker_noun: str) -> None:
+        self._name, self._shape, self._noun = name, shape, worker_noun
+        self._marks: dict[Access, Numbers] = defaultdict(lambda: np.zeros(math.prod(shape), np.int64))
+        self._grid: tuple[int, ...] = ()
+        self._first = self._several = 0
+
+    def start_round(self, grid: tuple[int, ...]) -> None:
+        self._grid = grid
+        self._first = self._several + 1
+        self._several = self._first + min(math.prod(grid), 2**48)
+
+    def record(self, op: Operation, access: Access, elements: Numbers, workers: Numbers) -> None:
+        """Notes that each of `workers` (numbered in row-major order) touches its entry of `elements`."""
+        mine = np.broadcast_to(workers + self._first, elements.shape)
+        for earlier in _CLASHES[access]:
+            if earlier in self._marks:
+                marks = self._marks[earlier][elements]
+                if (clash := (marks >= self._first) & (marks != mine)).any():
+                    raise self._error(op, access, earlier, elements[clash][0], mine[clash][0], marks[clash][0])
+        table = self._marks[access]
+        before = table[elements]
+        table[elements] = mine
+        after = table[elements]
+        shared = (after != mine) | ((before >= self._first) & (before != mine))
+        if access == Access.WRITE and shared.any():
+            raise self._error(op, access, access, elements[shared][0], mine[shared][0], after[shared][0])
+        table[elements[shared]] = self._several
+
+    def _worker(self, mark: int) -> str:
+        if mark == self._several:
+            return f"another {self._noun}"
+        rest, coordinates = int(mark) - self._first, []
+        for size in reversed(self._grid):
+            rest, coordinate = divmod(rest, size)
+            coordinates.append(coordinate)
+        return f"{self._noun} ({spell_index(reversed(coordinates))})"
+
+    def _error(
+        self, op: Operation, access: Access, earlier: Access, element: int, mine: int, theirs: int
+    ) -> SimulationError:
+        where = f"{self._name}[{spell_index(np.unravel_index(element, self._shape))}]"
+        return simulation_error(
+            op,
+            f"{self._worker(mine)} {access.value} {where}, which {self._worker(theirs)} {earlier.value}; "
+            f"no {self._noun} may read what another writes, and only 'add' writes may meet",
+        )

@@ -1,0 +1,162 @@
+"""The meaning of each op of the tile dialect."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr
+from xdsl.ir import Operation, SSAValue
+
+from tilemlir.diagnostics import name_of
+from tilemlir.dialects import tile
+from tilemlir.dialects.tile.traits import TileAccess
+from tilemlir.dialects.tile.types import spell_shape
+from tilemlir.numerics import DTYPES, Numbers, convert_as_copy, is_integer
+from tilemlir.sim.interpreter.buffers import Memref, Tile
+from tilemlir.sim.interpreter.conflicts import Access, ConflictLog, spell_index
+from tilemlir.sim.interpreter.evaluator import Evaluator, simulation_error
+
+
+class Device:
+    """Runs a launch's blocks one after another, and all points of a `tile.parallel` at once."""
+
+    def __init__(self, host_values: dict[SSAValue, Any]) -> None:
+        self._evaluator = Evaluator(
+            {
+                tile.AllocOp.name: self._alloc,
+                tile.SliceOp.name: self._slice,
+                tile.CopyOp.name: self._copy,
+                tile.FillOp.name: lambda op, value, dest: dest.write(value),
+                tile.GemmOp.name: self._gemm,
+                tile.ReduceOp.name: self._reduce,
+                tile.ParallelOp.name: self._parallel,
+                tile.LoadOp.name: self._load,
+                tile.StoreOp.name: self._store,
+            }
+        )
+        self._evaluator.values.update(host_values)
+        self._block = 0
+        self._points: Numbers = np.int64(0)
+        # Only a buffer that the current launch or parallel writes can have a conflict.
+        self._watched: set[ConflictLog] = set()
+        self._writes_of: dict[Operation, set[SSAValue]] = {}
+
+    def launch(self, op: tile.LaunchOp, grid: tuple[int, ...]) -> None:
+        if min(grid) <= 0:
+            return
+        self._watched = {buffer.blocks for buffer in self._written_by(op) if isinstance(buffer, Memref)}
+        for log in self._watched:
+            log.start_round(grid)
+        for self._block in range(math.prod(grid)):
+            ids = [np.int64(self._block // math.prod(grid[axis + 1 :]) % size) for axis, size in enumerate(grid)]
+            self._evaluator.run(op.body.block, ids)
+
+    def _written_by(self, op: Operation) -> list[Tile | Memref]:
+        """The buffers from outside `op` that its body may write."""
+        if op not in self._writes_of:
+            written = {value for inner in op.walk() if isinstance(inner, TileAccess) for value in inner.writes}
+            self._writes_of[op] = {value for value in written if not op.is_ancestor(value.owner)}
+        return [self._evaluator.values[value] for value in self._writes_of[op]]
+
+    def _parallel(self, op: tile.ParallelOp) -> None:
+        extents = op.extents
+        logs = {buffer.points for buffer in self._written_by(op)}
+        for log in logs:
+            log.start_round(extents)
+        self._watched |= logs
+        self._points = np.arange(math.prod(extents)).reshape(extents)
+        self._evaluator.run(op.body.block, np.indices(extents, np.int64, sparse=True))
+        self._points = np.int64(0)
+        self._watched -= logs
+
+    def _alloc(self, op: tile.AllocOp) -> Tile:
+        return Tile.allocate(name_of(op.result), op.result.type.shape, DTYPES[op.result.type.element_type])
+
+    def _slice(self, op: tile.SliceOp, whole: Tile, *offsets: Numbers) -> Tile:
+        return whole.view(op, name_of(op.result), [int(at) for at in offsets], op.extents, op.result.type.rank)
+
+    def _copy(self, op: tile.CopyOp, source: Any, dest: Any, *indices: Numbers) -> None:
+        if op.memref is None:
+            dest.write(convert_as_copy(source.read(op), dest.data.dtype).copy())
+            return
+        memref, buffer = (source, dest) if op.is_load else (dest, source)
+        numbers = [int(index) for index in indices]
+        offsets, limits = numbers[: len(memref.shape)], numbers[len(memref.shape) :] or buffer.shape
+        window = memref.window(offsets, op.window_dims, list(map(min, limits, buffer.shape)))
+        if op.is_load:
+            assert isinstance(op.pad, FloatAttr | IntegerAttr | None)
+            buffer.write(0 if op.pad is None else op.pad.value.data)
+        if window is None:
+            return
+        view, in_tile, spans = window
+        if memref.blocks in self._watched:
+            access = Access.READ if op.is_load else Access.ADD if op.add else Access.WRITE
+            memref.blocks.record(op, access, memref.element_numbers(np.ogrid[tuple(spans)]).ravel(), self._block)
+        if op.is_load:
+            buffer.write(convert_as_copy(view, buffer.data.dtype), in_tile)
+        else:
+            values = convert_as_copy(buffer.read(op, in_tile), view.dtype)
+            view[...] = view + values if op.add else values
+
+    def _gemm(self, op: tile.GemmOp, a: Tile, b: Tile, c: Tile, clear: Numbers = False) -> None:
+        # f64 holds every sum of i8 products exactly.
+        left, right = a.read(op).astype(np.float64), b.read(op).astype(np.float64)
+        total = (left.T if op.transpose_a else left) @ (right.T if op.transpose_b else right)
+        if not clear:
+            total += c.read(op)
+        c.write((total.astype(np.int64) if is_integer(c.data.dtype) else total).astype(c.data.dtype))
+
+    def _reduce(self, op: tile.ReduceOp, source: Tile, dest: Tile) -> None:
+        wide, working = (np.int64, np.int32) if is_integer(source.data.dtype) else (np.float64, np.float32)
+        combine: Any = {"add": np.add, "max": np.fmax, "min": np.fmin}[op.kind]
+        result = combine.reduce(source.read(op).astype(wide), axis=op.axis).astype(working)
+        dest.write(convert_as_copy(result, dest.data.dtype))
+
+    def _locate(
+        self, op: Operation, access: Access, buffer: Tile | Memref, indices: Sequence[Numbers]
+    ) -> tuple[Numbers, tuple[Numbers, ...]]:
+        """Checks an element access. Returns which points make it, and their indices in the order of the points."""
+        inside: Numbers = np.True_
+        for index, size in zip(indices, buffer.shape, strict=True):
+            inside = inside & (index >= 0) & (index < size)
+        active, shape = self._evaluator.active, self._points.shape
+        if isinstance(buffer, Tile) and np.any(outside := active & ~inside):
+            outside = np.broadcast_to(outside, shape)
+            element = spell_index(np.broadcast_to(index, shape)[outside][0] for index in indices)
+            raise simulation_error(
+                op, f"{op.name} reaches {buffer.name}[{element}], outside its shape {spell_shape(buffer.shape)}"
+            )
+        taking_part = np.broadcast_to(active & inside, shape)
+        where = tuple(np.broadcast_to(index, shape)[taking_part] for index in indices)
+        watches_blocks = isinstance(buffer, Memref) and buffer.blocks in self._watched
+        if watches_blocks or buffer.points in self._watched:
+            points = np.asarray(self._points)[taking_part]
+            elements = buffer.numbers[where] if isinstance(buffer, Tile) else buffer.element_numbers(where)
+            elements = np.broadcast_to(elements, points.shape)
+            if buffer.points in self._watched:
+                buffer.points.record(op, access, elements, points)
+            if isinstance(buffer, Memref) and watches_blocks:
+                buffer.blocks.record(op, access, elements, self._block)
+        return taking_part, where
+
+    def _load(self, op: tile.LoadOp, source: Tile | Memref, *indices: Numbers) -> Numbers:
+        taking_part, where = self._locate(op, Access.READ, source, indices)
+        values = np.zeros(taking_part.shape, source.data.dtype)
+        values[taking_part] = source.read(op, where) if isinstance(source, Tile) else source.data[where]
+        return values[()]
+
+    def _store(self, op: tile.StoreOp, value: Numbers, dest: Tile | Memref, *indices: Numbers) -> None:
+        taking_part, where = self._locate(op, Access.ADD if op.add else Access.WRITE, dest, indices)
+        values = np.broadcast_to(value, taking_part.shape)[taking_part]
+        if isinstance(dest, Tile):
+            dest.write(values, where)
+            return
+        # The extra axis lets a memref of rank 0 be indexed like any other.
+        data, where = dest.data[np.newaxis], (np.zeros(values.shape, np.intp), *where)
+        if op.add:
+            np.add.at(data, where, values)
+        else:
+            data[where] = values
