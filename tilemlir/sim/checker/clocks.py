@@ -32,13 +32,23 @@ class Actor:
     """Whether an agent's own earlier accesses are complete without any signal."""
     rows: Indices | None = None
     """For agents whose clocks differ: `clock` is then a matrix, and agent `a` has the row `rows[a]`."""
+    private: tuple[Indices, Clock] | None = None
+    """Each agent's owner, and a clock whose entries count only between agents with one owner.
+
+    Threads that share `clock` use it for what each alone knows of its own copies.
+    """
     visible: Clock | None = None
     """A stricter clock for earlier writes, where they need a fence as well as order to be seen."""
     fence: str = "fence"
     """What to call that fence in a report."""
 
-    def knows(self, clock: Clock, own: int | Indices, agents: int | Indices, times: int | Indices) -> NDArray[np.bool_]:
+    def knows(self, own: int | Indices, agents: int | Indices, times: int | Indices) -> NDArray[np.bool_]:
         """Whether each access (`agents`, `times`) is complete before the matching access of the agent `own`."""
-        known = clock[agents] if self.rows is None else clock[self.rows[own], agents]
+        known = self.clock[agents] if self.rows is None else self.clock[self.rows[own], agents]
         ordered: NDArray[np.bool_] = known >= times
-        return ordered | (agents == own) if self.in_order else ordered
+        if self.in_order:
+            ordered = ordered | (agents == own)
+        if self.private is not None and not ordered.all():
+            owners, clock = self.private
+            ordered = ordered | ((owners[agents] == owners[own]) & (clock[agents] >= times))
+        return ordered

@@ -47,7 +47,7 @@ class Checker:
         return self.now
 
     def isolate(self, name: str) -> None:
-        """Reuse the agents for `name`, such as the next block: nothing from here on is ordered with what came before."""
+        """Reuse the agents for `name`, such as the next block: nothing from here on is ordered with the past."""
         self._era_starts.append(self.now)
         self._era_names.append(name)
 

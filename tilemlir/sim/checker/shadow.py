@@ -137,7 +137,8 @@ class Shadow:
         return self._against_itself(cells, own, time, values) if isinstance(own, np.ndarray) else None
 
     def forget(self, region: Region, origin: int) -> None:
-        self._time[self._cells(region, origin)] = 0
+        cells = self._cells(region, origin)
+        self._time[cells] = 0
 
     def _cells(self, region: Region, origin: int) -> Indices:
         bits = region.alignment | origin
@@ -154,11 +155,11 @@ class Shadow:
         self, cells: Indices, own: int | Indices, times: Indices, actor: Actor, floor: int
     ) -> Conflict | None:
         agents = self._agent[cells]
-        ordered = actor.knows(actor.clock if actor.visible is None else actor.visible, own, agents, times)
+        ordered = actor.knows(own, agents, times) if actor.visible is None else actor.visible[agents] >= times
         isolated = (times <= floor) & (times > 0) if floor else np.False_
         if ordered.all() and not isolated.any():
             return None
-        racing = ~actor.knows(actor.clock, own, agents, times) | isolated
+        racing = ~actor.knows(own, agents, times) | isolated
         unfenced = not racing.any()
         bad = ~ordered if unfenced else racing
         offset = _pick(cells, bad) << self._shift
@@ -176,7 +177,7 @@ class Shadow:
         self._mark[cells] = 0
         bad = (meeting >= 0) & (self._time[theirs] < record.time)
         if not isolated:
-            bad &= ~actor.knows(actor.clock, meeting, agents, record.time)
+            bad &= ~actor.knows(meeting, agents, record.time)
         if not bad.any():
             return None
         return Conflict(_pick(theirs, bad) << self._shift, _pick(meeting, bad), kind, _pick(agents, bad), record.time)
