@@ -2,17 +2,21 @@
 
 from xdsl.ir import Dialect
 
+from tilemlir.dialects.tile import marks
 from tilemlir.dialects.tile.compute import GemmOp, ReduceOp
+from tilemlir.dialects.tile.host import HOST_OPS
+from tilemlir.dialects.tile.layout import LayoutAttr
 from tilemlir.dialects.tile.memory import AllocOp, CopyOp, FillOp, LoadOp, SliceOp, StoreOp, root_tile
 from tilemlir.dialects.tile.operands import buf_type, element_type_of, shape_of
 from tilemlir.dialects.tile.regions import LaunchOp, ParallelOp, YieldOp
+from tilemlir.dialects.tile.sync import SYNC_OPS, ChannelType, RingType
 from tilemlir.dialects.tile.traits import COMPILER_ATTRIBUTES, STAGES_HINT, constant_int
 from tilemlir.dialects.tile.types import ELEMENT_BYTES, PORTABLE_SCOPES, SCOPES, BufType
 
 Tile = Dialect(
     "tile",
-    [LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, ParallelOp, LoadOp, StoreOp],
-    [BufType],
+    [LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, ParallelOp, LoadOp, StoreOp, *SYNC_OPS, *HOST_OPS],
+    [BufType, LayoutAttr, RingType, ChannelType],
 )
 
 # The one op of upstream's gpu dialect that we use.
@@ -41,6 +45,7 @@ __all__ = [
     "buf_type",
     "constant_int",
     "element_type_of",
+    "marks",
     "root_tile",
     "shape_of",
 ]

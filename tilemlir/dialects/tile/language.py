@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from xdsl.dialects.builtin import IndexType, MemRefType, bf16, f16, f32, f64, i1, i8, i16, i32, i64
+from xdsl.dialects.builtin import IndexType, MemRefType, ModuleOp, bf16, f16, f32, f64, i1, i8, i16, i32, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
@@ -22,6 +22,14 @@ from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 SCALAR_TYPES = (IndexType(), i1, i8, i16, i32, i64, f8E4M3FN, f8E5M2, f16, bf16, f32, f64)
 
 _OTHER_OPS = ("scf.for", "scf.if", "scf.yield", "memref.dim", "cf.assert", "func.return", "gpu.yield")
+
+
+def check_module(module: ModuleOp) -> None:
+    """Raises a `CompileError` unless a verified `module` holds only functions of the tile language."""
+    for op in module.ops:
+        if not isinstance(op, FuncOp):
+            raise CompileError(f"a program holds only func.func at its top level, not {op.name}", op)
+        check_language(op)
 
 
 def check_language(function: FuncOp) -> None:

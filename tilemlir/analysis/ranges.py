@@ -1,0 +1,155 @@
+"""Bounds and known divisors of integer values."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from xdsl.dialects import arith, memref, scf
+from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, IntegerType
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+
+from tilemlir.dialects.tile import LaunchOp, ParallelOp, constant_int, marks, shape_of
+from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE
+from tilemlir.dialects.tile.plain import ints_attribute
+
+
+@dataclass(frozen=True)
+class Range:
+    """A multiple of `divisor` from `low` to `high`, which may be infinite. Only 0 has the divisor 0."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    divisor: int = 1
+
+    def tightened(self) -> Range:
+        if self.divisor <= 1:
+            return self
+        low = -(-self.low // self.divisor) * self.divisor if math.isfinite(self.low) else self.low
+        high = self.high // self.divisor * self.divisor if math.isfinite(self.high) else self.high
+        return Range(low, max(low, high), self.divisor)
+
+
+def _product(a: float, b: float) -> float:
+    return 0 if 0 in (a, b) else a * b
+
+
+class Ranges:
+    """Answers for the values that one launch sees. Arithmetic on `index` is taken not to overflow."""
+
+    def __init__(self, launch: LaunchOp) -> None:
+        self._regular = ints_attribute(launch, marks.ALIGNED)
+        self._known: dict[SSAValue, Range] = {}
+
+    def is_regular(self, array: SSAValue) -> bool:
+        return isinstance(array, BlockArgument) and array.index in self._regular
+
+    def __getitem__(self, value: SSAValue) -> Range:
+        # An explicit stack, since a chain of arithmetic may be longer than Python's.
+        stack = [value]
+        while stack:
+            top = stack[-1]
+            if missing := [needed for needed in _inputs(top) if needed not in self._known]:
+                stack += missing
+                continue
+            if stack.pop() not in self._known:
+                self._known[top] = _within_type(self._compute(top), top).tightened()
+        return self._known[value]
+
+    def size(self, array: SSAValue, dim: int) -> Range:
+        if (size := shape_of(array)[dim]) != DYNAMIC_INDEX:
+            return Range(size, size, size)
+        return Range(1, MAX_REGULAR_SIZE) if self.is_regular(array) else Range(0)
+
+    def has_trips(self, loop: scf.ForOp) -> bool:
+        """Whether the loop is sure to run at least once."""
+        end = loop.ub.owner
+        if isinstance(end, arith.AddiOp) and loop.lb in end.operands and loop.ub.type == IndexType():
+            return self[end.rhs if end.lhs is loop.lb else end.lhs].low > 0
+        return self[loop.lb].high < self[loop.ub].low
+
+    def most_trips(self, loop: scf.ForOp) -> float:
+        end, step = loop.ub.owner, max(self[loop.step].low, 1)
+        length = self[loop.ub].high - self[loop.lb].low
+        if isinstance(end, arith.AddiOp) and loop.lb in end.operands:
+            length = self[end.rhs if end.lhs is loop.lb else end.lhs].high
+        return max(0, math.ceil(length / step)) if math.isfinite(length) else math.inf
+
+    def _compute(self, value: SSAValue) -> Range:
+        if (constant := constant_int(value)) is not None:
+            return Range(constant, constant, abs(constant))
+        inputs = [self._known[needed] for needed in _inputs(value)]
+        if isinstance(value, BlockArgument):
+            match value.block.parent_op():
+                case scf.ForOp() if value.index == 0:
+                    start, end, step = inputs
+                    return Range(start.low, max(start.low, end.high - 1), math.gcd(start.divisor, step.divisor))
+                case LaunchOp():
+                    return Range(0, max(0, inputs[0].high - 1))
+                case ParallelOp() as parallel:
+                    return Range(0, parallel.extents[value.index] - 1)
+            return Range()
+        op = value.owner
+        if isinstance(op, memref.DimOp):
+            dim = constant_int(op.index)
+            return self.size(op.source, dim) if dim is not None and 0 <= dim < len(shape_of(op.source)) else Range(0)
+        assert not isinstance(op, Block)
+        return _of_arithmetic(op, inputs)
+
+
+def _inputs(value: SSAValue) -> list[SSAValue]:
+    if isinstance(value, BlockArgument):
+        parent = value.block.parent_op()
+        if isinstance(parent, scf.ForOp) and value.index == 0:
+            return [parent.lb, parent.ub, parent.step]
+        return [parent.grid[value.index]] if isinstance(parent, LaunchOp) else []
+    op = value.owner
+    assert not isinstance(op, Block)
+    return list(op.operands) if op.name.startswith("arith.") else []
+
+
+def _within_type(found: Range, value: SSAValue) -> Range:
+    if isinstance(value.type, IntegerType):
+        limit = 2 ** (value.type.bitwidth - 1)
+        if found.low < -limit or found.high >= limit:  # it may have wrapped, which keeps only factors of two
+            return Range(-limit, limit - 1, math.gcd(found.divisor, limit))
+    return found
+
+
+def _of_arithmetic(op: Operation, inputs: list[Range]) -> Range:
+    if isinstance(op, arith.IndexCastOp | arith.ExtSIOp | arith.TruncIOp):
+        return inputs[0]
+    if len(inputs) < 2:
+        return Range()
+    a, b = inputs[-2:]
+    common = math.gcd(a.divisor, b.divisor)
+    match op:
+        case arith.AddiOp():
+            return Range(a.low + b.low, a.high + b.high, common)
+        case arith.SubiOp():
+            return Range(a.low - b.high, a.high - b.low, common)
+        case arith.MuliOp():
+            corners = [_product(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
+            return Range(min(corners), max(corners), a.divisor * b.divisor)
+        case arith.MinSIOp():
+            return Range(min(a.low, b.low), min(a.high, b.high), common)
+        case arith.MaxSIOp():
+            return Range(max(a.low, b.low), max(a.high, b.high), common)
+        case arith.SelectOp():
+            return Range(min(a.low, b.low), max(a.high, b.high), common)
+        case arith.AndIOp() if max(a.low, b.low) >= 0:
+            return Range(0, min(side.high for side in (a, b) if side.low >= 0))
+    if a.low < 0 or b.low < 0:
+        return Range()
+    # Dividing by zero is an error, so a divisor counts as at least 1.
+    least = max(b.low, 1)
+    match op:
+        case arith.DivSIOp() | arith.DivUIOp() | arith.FloorDivSIOp():
+            return Range(0, a.high // least if math.isfinite(a.high) else a.high)
+        case arith.CeilDivSIOp() | arith.CeilDivUIOp():
+            return Range(min(a.low, 1), -(-a.high // least) if math.isfinite(a.high) else a.high)
+        case arith.RemSIOp() | arith.RemUIOp():
+            return Range(0, max(0, min(a.high, b.high - 1)), common)
+        case arith.ShRSIOp() | arith.ShRUIOp() if math.isfinite(a.high) and b.low < 64:
+            return Range(0, int(a.high) >> int(b.low))
+    return Range()

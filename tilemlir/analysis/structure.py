@@ -1,0 +1,86 @@
+"""Finding one's way in structured control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from xdsl.dialects import scf
+from xdsl.ir import Block, Operation
+
+from tilemlir.dialects.tile import LaunchOp, marks
+from tilemlir.dialects.tile.plain import text_attribute
+from tilemlir.dialects.tile.sync import RoleOp
+from tilemlir.dialects.tile.traits import enclosing_ops
+
+CONTROL_FLOW = (scf.ForOp, scf.IfOp, RoleOp)
+
+
+def launches(module: Operation) -> list[LaunchOp]:
+    return [op for op in module.walk() if isinstance(op, LaunchOp)]
+
+
+def launch_of(op: Operation) -> LaunchOp:
+    return next(parent for parent in enclosing_ops(op) if isinstance(parent, LaunchOp))
+
+
+def blocks_of(op: Operation) -> list[Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def statements(op: Operation) -> Iterator[Operation]:
+    """The ops under `op` that run once per block, in order: not control flow, and not a `tile.parallel`'s body."""
+    for block in blocks_of(op):
+        for inner in list(block.ops):
+            if isinstance(inner, CONTROL_FLOW):
+                yield from statements(inner)
+            else:
+                yield inner
+
+
+def control_blocks(op: Operation) -> Iterator[Block]:
+    """The blocks that hold those ops, outermost first."""
+    for block in blocks_of(op):
+        yield block
+        for inner in list(block.ops):
+            if isinstance(inner, CONTROL_FLOW):
+                yield from control_blocks(inner)
+
+
+def block_of(op: Operation) -> Block:
+    assert op.parent is not None
+    return op.parent
+
+
+def owner_of(block: Block) -> Operation:
+    owner = block.parent_op()
+    assert owner is not None
+    return owner
+
+
+def ancestor_in(block: Block, op: Operation) -> Operation:
+    """The op of `block` that is `op` or holds it."""
+    while op.parent is not block:
+        op = owner_of(block_of(op))
+    return op
+
+
+def in_order(block: Block, ops: Iterable[Operation]) -> list[Operation]:
+    """The ops of `block` that are or hold one of `ops`, in program order."""
+    wanted = {ancestor_in(block, op) for op in ops}
+    return [op for op in block.ops if op in wanted]
+
+
+def enclosing_loops(op: Operation) -> list[scf.ForOp]:
+    """The loops around `op` within its launch, innermost first."""
+    loops = []
+    for parent in enclosing_ops(op):
+        if isinstance(parent, LaunchOp):
+            break
+        if isinstance(parent, scf.ForOp):
+            loops.append(parent)
+    return loops
+
+
+def engine_of(op: Operation) -> str:
+    """Empty for an op that touches no memory, or only loads from a memref that the launch does not write."""
+    return text_attribute(op, marks.ENGINE)

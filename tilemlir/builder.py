@@ -1,0 +1,350 @@
+"""Writes IR as Python expressions: `b.wrap(row) * 64 + 8` makes the arith ops, folded where it can."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from xdsl.dialects import arith, memref, scf
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    AnyFloat,
+    FloatAttr,
+    IndexType,
+    IntegerAttr,
+    IntegerType,
+    MemRefType,
+    StridedLayoutAttr,
+    i1,
+    i32,
+)
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, ParallelOp, constant_int, marks, shape_of
+from tilemlir.dialects.tile.host import StrideOp
+from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.traits import enclosing_ops
+
+index = IndexType()
+_Op = TypeVar("_Op", bound=Operation)
+# Marks the compiler's own arithmetic, which cannot overflow, so that it prints without casts.
+_NO_WRAP = arith.IntegerOverflowAttr([arith.IntegerOverflowFlag.NSW])
+_COMPARISONS = {"eq": operator.eq, "ne": operator.ne, "slt": operator.lt, "sle": operator.le}
+
+
+def named(value: SSAValue, name: str | None) -> SSAValue:
+    value._name = name  # the setter would strip a suffix such as _1
+    return value
+
+
+def is_float(element_type: Attribute) -> bool:
+    return not isinstance(element_type, IntegerType | IndexType)
+
+
+class Int:
+    """An integer or a condition in the IR. A constant makes no op until its `value` is needed.
+
+    `//` and `%` are for operands that are not negative.
+    """
+
+    def __init__(self, builder: Builder, term: SSAValue | int, type: Attribute) -> None:
+        self._builder, self._term, self.type = builder, term, type
+        self.known = term if isinstance(term, int) else constant_int(term)
+        if self.known is not None and type == i1:
+            self.known = int(self.known != 0)
+
+    @property
+    def value(self) -> SSAValue:
+        return self._builder.constant(self._term, self.type) if isinstance(self._term, int) else self._term
+
+    def named(self, name: str) -> Int:
+        """Asks the emitter for a variable of this name, unless the value is constant or has one already."""
+        if self.known is None and self.value.name_hint is None:
+            named(self.value, name)
+        return self
+
+    def _like(self, other: Term) -> Int:
+        return self._builder.wrap(other, self.type)
+
+    def _binary(self, op_type: Callable[..., Operation], other: Int, fold: Callable[[int, int], int]) -> Int:
+        if self.known is not None and other.known is not None:
+            return self._like(fold(self.known, other.known))
+        op = op_type(self.value, other.value)
+        if isinstance(op, arith.AddiOp | arith.SubiOp | arith.MuliOp) and self.type != index:
+            op.overflow_flags = _NO_WRAP
+        return self._like(self._builder.pure(op))
+
+    def __add__(self, term: Term) -> Int:
+        other = self._like(term)
+        return (
+            self if other.known == 0 else other if self.known == 0 else self._binary(arith.AddiOp, other, operator.add)
+        )
+
+    __radd__ = __add__
+
+    def __sub__(self, term: Term) -> Int:
+        other = self._like(term)
+        return self if other.known == 0 else self._binary(arith.SubiOp, other, operator.sub)
+
+    def __rsub__(self, term: Term) -> Int:
+        return self._like(term) - self
+
+    def __mul__(self, term: Term) -> Int:
+        other = self._like(term)
+        if 0 in (self.known, other.known):
+            return self._like(0)
+        return (
+            self if other.known == 1 else other if self.known == 1 else self._binary(arith.MuliOp, other, operator.mul)
+        )
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, term: Term) -> Int:
+        other = self._like(term)
+        if other.known and other.known.bit_count() == 1:
+            return self >> other.known.bit_length() - 1
+        return self._binary(arith.DivSIOp, other, operator.floordiv)
+
+    def __mod__(self, term: Term) -> Int:
+        other = self._like(term)
+        if other.known and other.known.bit_count() == 1:
+            return self & other.known - 1
+        return self._binary(arith.RemSIOp, other, operator.mod)
+
+    def __rshift__(self, bits: int) -> Int:
+        return self._binary(arith.ShRSIOp, self._like(bits), operator.rshift) if bits else self
+
+    def __and__(self, term: Term) -> Int:
+        other = self._like(term)
+        if 0 in (self.known, other.known):
+            return self._like(0)
+        if self.type == i1 and 1 in (self.known, other.known):
+            return other if self.known else self
+        return self._binary(arith.AndIOp, other, operator.and_)
+
+    def __or__(self, term: Term) -> Int:
+        other = self._like(term)
+        return (
+            self if other.known == 0 else other if self.known == 0 else self._binary(arith.OrIOp, other, operator.or_)
+        )
+
+    def __xor__(self, term: Term) -> Int:
+        other = self._like(term)
+        return (
+            self if other.known == 0 else other if self.known == 0 else self._binary(arith.XOrIOp, other, operator.xor)
+        )
+
+    def min(self, term: Term) -> Int:
+        return self._binary(arith.MinSIOp, self._like(term), min)
+
+    def max(self, term: Term) -> Int:
+        return self._binary(arith.MaxSIOp, self._like(term), max)
+
+    def _compare(self, predicate: str, term: Term) -> Int:
+        other = self._like(term)
+        if self.known is not None and other.known is not None:
+            return Int(self._builder, int(_COMPARISONS[predicate](self.known, other.known)), i1)
+        return self._builder.wrap(self._builder.pure(arith.CmpiOp(self.value, other.value, predicate)))
+
+    def __lt__(self, term: Term) -> Int:
+        return self._compare("slt", term)
+
+    def __le__(self, term: Term) -> Int:
+        return self._compare("sle", term)
+
+    def __gt__(self, term: Term) -> Int:
+        return self._like(term) < self
+
+    def __ge__(self, term: Term) -> Int:
+        return self._like(term) <= self
+
+    def eq(self, term: Term) -> Int:
+        return self._compare("eq", term)
+
+    def ne(self, term: Term) -> Int:
+        return self._compare("ne", term)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an IR value has no truth while compiling; look at `.known`")
+
+    def to(self, type: Attribute) -> Int:
+        """Converts between `index` and an integer type."""
+        if type == self.type:
+            return self
+        if self.known is not None:
+            return Int(self._builder, self.known, type)
+        cast = self.value.owner
+        if isinstance(cast, arith.IndexCastOp) and cast.input.type == type and type != index:
+            return self._builder.wrap(cast.input)
+        return self._builder.wrap(self._builder.pure(arith.IndexCastOp(self.value, type)))
+
+
+Term = Int | SSAValue | int
+
+
+class Builder:
+    """Inserts ops before a given op, and gives each that op's source location."""
+
+    def __init__(self, point: InsertPoint, origin: Operation) -> None:
+        self.point, self.origin = point, origin
+        self._seen: dict[object, SSAValue] = {}
+
+    @staticmethod
+    def before(op: Operation) -> Builder:
+        return Builder(InsertPoint.before(op), op)
+
+    @staticmethod
+    def after(op: Operation) -> Builder:
+        return Builder(InsertPoint.after(op), op)
+
+    def add(self, op: _Op, engine: str | None = None) -> _Op:
+        op.location = self.origin.location
+        if engine is not None:
+            set_attribute(op, marks.ENGINE, engine)
+        Rewriter.insert_op(op, self.point)
+        return op
+
+    def result(self, op: Operation, name: str | None = None) -> SSAValue:
+        return named(self.add(op).results[0], name)
+
+    def pure(self, op: Operation) -> SSAValue:
+        """Adds an op without effects, unless this builder has made the same one in an enclosing block."""
+        settings = (*op.properties.items(), *op.attributes.items())
+        key = (op.name, tuple(op.operands), settings, op.results[0].type)
+        if key in self._seen:
+            op.drop_all_references()
+        else:
+            self._seen[key] = self.result(op)
+        return self._seen[key]
+
+    def constant(self, number: float, type: Attribute) -> SSAValue:
+        key = (repr(number), type)
+        if key not in self._seen:
+            if isinstance(type, IntegerType | IndexType):
+                self._seen[key] = self.result(arith.ConstantOp(IntegerAttr(int(number), type)))
+            else:
+                float_type: AnyFloat = type  # type: ignore[assignment]
+                self._seen[key] = self.result(arith.ConstantOp(FloatAttr(number, float_type)))
+        return self._seen[key]
+
+    def wrap(self, term: Term, type: Attribute = index) -> Int:
+        """`type` is only for a Python integer."""
+        if isinstance(term, Int):
+            return term
+        return Int(self, term, type if isinstance(term, int) else term.type)
+
+    def int32(self, term: Term) -> Int:
+        return self.wrap(term, i32).to(i32)
+
+    def index(self, term: Term) -> Int:
+        return self.wrap(term).to(index)
+
+    @property
+    def true(self) -> Int:
+        return Int(self, 1, i1)
+
+    def select(self, condition: Int, chosen: SSAValue, otherwise: SSAValue) -> SSAValue:
+        if condition.known is not None:
+            return chosen if condition.known else otherwise
+        return self.pure(arith.SelectOp(condition.value, chosen, otherwise))
+
+    def alloc(self, tile_type: BufType, name: str | None) -> SSAValue:
+        return self.result(AllocOp(tile_type), name)
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        """Moves to the end of a block, before its terminator."""
+        point, seen = self.point, self._seen
+        assert block.last_op is not None
+        self.point, self._seen = InsertPoint.before(block.last_op), dict(seen)
+        try:
+            yield
+        finally:
+            self.point, self._seen = point, seen
+
+    @contextmanager
+    def loop(
+        self, count: Term, name: str, type: Attribute = i32, *, step: int = 1, unroll: bool = False
+    ) -> Iterator[Int]:
+        """A loop from 0 to `count`; no loop at all for one trip."""
+        end = self.wrap(count, type)
+        if end.known is not None and 0 < end.known <= step:
+            yield self.wrap(0, end.type)
+            return
+        body = Block([scf.YieldOp()], arg_types=[end.type])
+        loop = self.add(scf.ForOp(self.constant(0, end.type), end.value, self.constant(step, end.type), [], body))
+        set_attribute(loop, marks.UNROLL, unroll)
+        with self.inside(body):
+            yield self.wrap(named(body.args[0], name))
+
+    @contextmanager
+    def when(self, condition: Int) -> Iterator[None]:
+        if condition.known == 1:
+            yield
+            return
+        body = Block([scf.YieldOp()])
+        self.add(scf.IfOp(condition.value, [], Region(body)))
+        with self.inside(body):
+            yield
+
+    def choose(self, condition: Int, chosen: Callable[[], SSAValue], otherwise: SSAValue) -> SSAValue:
+        """Like `select`, but `chosen` is only computed where the condition holds."""
+        if condition.known is not None:
+            return chosen() if condition.known else otherwise
+        end = scf.YieldOp()
+        then, other = Block([end]), Block([scf.YieldOp(otherwise)])
+        branch = self.add(scf.IfOp(condition.value, [otherwise.type], Region(then), Region(other)))
+        with self.inside(then):
+            end.operands = [chosen()]
+        return branch.results[0]
+
+    def fold(self, count: int, name: str, start: SSAValue, step: Callable[[Int, SSAValue], SSAValue]) -> SSAValue:
+        """A loop over `index` that carries one scalar."""
+        end = scf.YieldOp()
+        body = Block([end], arg_types=[index, start.type])
+        bounds = (self.constant(bound, index) for bound in (0, count, 1))
+        loop = self.add(scf.ForOp(next(bounds), next(bounds), next(bounds), [start], body))
+        with self.inside(body):
+            end.operands = [step(self.wrap(named(body.args[0], name)), body.args[1])]
+        return loop.results[0]
+
+    @contextmanager
+    def parallel(self, extents: Sequence[int]) -> Iterator[list[SSAValue]]:
+        op = self.add(ParallelOp(extents))
+        with self.inside(op.body.block):
+            yield [named(argument, name) for argument, name in zip(op.indices, "ijklmnop", strict=False)]
+
+    def _on_host(self, make: Callable[[Builder], Term], name: str) -> Int:
+        """Sizes and strides are read before the launch, whose kernel then takes them as parameters."""
+        parent = self.point.block.parent_op()
+        assert parent is not None
+        launch = next((op for op in (parent, *enclosing_ops(parent)) if isinstance(op, LaunchOp)), None)
+        host = self if launch is None else Builder.before(launch)
+        found = host.wrap(make(host)).named(name)
+        return self.wrap(found.value if found.known is None else found.known)
+
+    def size(self, array: SSAValue, dim: int) -> Int:
+        if (size := shape_of(array)[dim]) != DYNAMIC_INDEX:
+            return self.wrap(size)
+        name = f"{array.name_hint or 'arg'}_size{dim}"
+        return self._on_host(lambda b: b.pure(memref.DimOp.from_source_and_index(array, b.constant(dim, index))), name)
+
+    def stride(self, array: SSAValue, dim: int) -> Int:
+        """In elements."""
+        assert isinstance(array.type, MemRefType)
+        layout, name = array.type.layout, f"{array.name_hint or 'arg'}_stride{dim}"
+        if isinstance(layout, StridedLayoutAttr):
+            if (stride := layout.get_strides()[dim]) is not None:
+                return self.wrap(stride)
+            return self._on_host(lambda b: b.pure(StrideOp(array, result=index, dim=dim)), name)
+
+        def row_major(b: Builder) -> Int:
+            product = b.wrap(1)
+            for inner in range(dim + 1, len(shape_of(array))):
+                product *= b.size(array, inner)
+            return product
+
+        return self._on_host(row_major, name)

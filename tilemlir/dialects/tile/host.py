@@ -1,0 +1,79 @@
+"""What a function asks on the host before it launches. With its scalar code, these ops are the launch plan."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, StringAttr, i1
+from xdsl.ir import Block, SSAValue
+from xdsl.irdl import attr_def, irdl_op_definition, operand_def, result_def, traits_def
+from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
+
+from tilemlir.dialects.tile.operands import shape_of
+from tilemlir.dialects.tile.plain import PlainOp
+from tilemlir.dialects.tile.regions import LaunchOp
+from tilemlir.dialects.tile.traits import KnownAttributes
+
+MAX_REGULAR_SIZE = 2**30
+MAX_REGULAR_PITCH = 2**36
+
+
+@irdl_op_definition
+class IsRegularOp(PlainOp):
+    """Whether a memref suits the fast copies.
+
+    Its address, its last size and each of its strides but the last, in bytes, are multiples of `alignment`; those
+    strides are from 1 to `MAX_REGULAR_PITCH` elements; and every size is from 1 to `MAX_REGULAR_SIZE`.
+    """
+
+    name = "tile.is_regular"
+    memref = operand_def(MemRefType)
+    alignment = attr_def(IntegerAttr)
+    result = result_def(i1)
+    traits = traits_def(KnownAttributes(), Pure())
+
+
+@irdl_op_definition
+class StrideOp(PlainOp):
+    """A `?` stride of a strided memref, in elements."""
+
+    name = "tile.stride"
+    memref = operand_def(MemRefType)
+    dim = attr_def(IntegerAttr)
+    result = result_def(IndexType)
+    traits = traits_def(KnownAttributes(), Pure())
+
+    def verify_(self) -> None:
+        if not 0 <= self.integer("dim") < (rank := len(shape_of(self.memref))):
+            raise VerifyException(f"a memref of rank {rank} has no dimension {self.integer('dim')}")
+
+
+@irdl_op_definition
+class CoreCountOp(PlainOp):
+    """How many cores of a kind the device has: "sm", "cube" or "vector"."""
+
+    name = "tile.core_count"
+    kind = attr_def(StringAttr)
+    result = result_def(IndexType)
+    traits = traits_def(KnownAttributes(), Pure())
+
+
+HOST_OPS = (IsRegularOp, StrideOp, CoreCountOp)
+
+
+def kernel_parameters(launch: LaunchOp) -> list[SSAValue]:
+    """The host values that a launch's body uses, less constants, in the order in which the host defines them.
+
+    A memref passes as its bare pointer. A launch with `tile.workspace_bytes` takes the workspace last.
+    """
+    inside = set(launch.body.walk())
+    used = {operand for op in inside for operand in op.operands}
+    chain = []
+    op = launch
+    while (block := op.parent) is not None and (parent := block.parent_op()) is not None:
+        chain.append(block)
+        op = parent  # type: ignore[assignment]
+    return [value for block in reversed(chain) for value in _defined_in(block) if value in used]
+
+
+def _defined_in(block: Block) -> list[SSAValue]:
+    return [*block.args, *(result for op in block.ops if op.name != "arith.constant" for result in op.results)]

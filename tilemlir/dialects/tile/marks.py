@@ -1,0 +1,32 @@
+"""The attributes in which one pass leaves its decisions for the next."""
+
+from tilemlir.dialects.tile.traits import COMPILER_ATTRIBUTES
+
+
+def _declare(name: str, meaning: str) -> str:
+    COMPILER_ATTRIBUTES[name] = meaning
+    return name
+
+
+TARGET = _declare("tile.target", "on the module: the chip that it is compiled for")
+PASSED = _declare("tile.passed", "on the module: the last standard pass that has run")
+VARIANT = _declare("tile.variant", "on a launch: fast or general")
+ALIGNED = _declare("tile.aligned", "on a launch: the arguments that are known to pass tile.is_regular")
+ENGINE = _declare("tile.engine", "on an op that touches memory: the engine that runs it")
+RELU = _declare("tile.relu", "on a copy: negative elements become zero on the way")
+WORKERS = _declare("tile.workers", "on a launch: how many workers share each elementwise op")
+POINTS = _declare("tile.points", "on an op that workers share: the layout that deals its points out to them")
+UNROLL = _declare("tile.unroll", "on a loop: each trip must be compiled on its own, since it indexes registers")
+VERSIONS = _declare("tile.versions", "on an alloc: how many slots its ring has")
+STAGE = _declare("tile.stage", "on an op in a loop: how many trips late it runs")
+ORDER = _declare("tile.order", "on an op in a skewed loop: its place in the new body")
+GUARD = _declare("tile.guard", "on an scf.if: it only keeps a stage of a skewed loop within the loop's trips")
+RESIDENT = _declare("tile.resident", "on a launch: persistent blocks for each core; absent for one block per point")
+SWEEP = _declare("tile.sweep", "on a launch: blocks run in bands this many rows of the grid high")
+REVERSED = _declare("tile.reversed", "on a launch: the grid dimension whose last blocks have the most work")
+BLOCKS = _declare("tile.blocks", "on a loop: its trips are independent blocks of the user's grid")
+ADDRESS = _declare("tile.address", "on an alloc: the byte address of its first slot")
+KERNEL = _declare("tile.kernel", "on a lowered launch: the name of its kernel")
+BLOCK_SIZE = _declare("tile.block_size", "on a lowered launch: threads in a block")
+SHARED_BYTES = _declare("tile.shared_bytes", "on a lowered launch: dynamic shared memory of a block")
+WORKSPACE_BYTES = _declare("tile.workspace_bytes", "on a launch: bytes of the workspace that each block uses")

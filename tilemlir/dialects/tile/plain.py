@@ -1,0 +1,101 @@
+"""One syntax and one constructor for the ops that the compiler writes: `%r = name(%a, %b) {attributes} : type`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, StringAttr, UnitAttr, i64
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
+
+from tilemlir.dialects.tile.traits import DeclaredEffects, TileAccess
+
+Setting = Attribute | bool | int | str | Sequence[int] | None
+
+
+def as_attribute(value: Setting) -> Attribute | None:
+    """True is a unit attribute; False and None are an absent one."""
+    if value is None or isinstance(value, Attribute):
+        return value
+    if isinstance(value, bool):
+        return UnitAttr() if value else None
+    if isinstance(value, int):
+        return IntegerAttr(value, i64)
+    return StringAttr(value) if isinstance(value, str) else DenseArrayBase.from_list(i64, list(value))
+
+
+def set_attribute(op: Operation, name: str, value: Setting) -> None:
+    attribute = as_attribute(value)
+    if attribute is None:
+        op.attributes.pop(name, None)
+    else:
+        op.attributes[name] = attribute
+
+
+def int_attribute(op: Operation, name: str, default: int = 0) -> int:
+    attribute = op.attributes.get(name)
+    return int(attribute.value.data) if isinstance(attribute, IntegerAttr) else default
+
+
+def text_attribute(op: Operation, name: str) -> str:
+    attribute = op.attributes.get(name)
+    return attribute.data if isinstance(attribute, StringAttr) else ""
+
+
+def ints_attribute(op: Operation, name: str) -> tuple[int, ...]:
+    attribute = op.attributes.get(name)
+    return tuple(map(int, attribute.get_values())) if isinstance(attribute, DenseArrayBase) else ()
+
+
+class PlainOp(TileAccess):
+    """Subclasses only declare operands, attributes and effects. At most the last operand is variadic or optional."""
+
+    READS: ClassVar[tuple[str, ...]] = ()
+    WRITES: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, *operands: SSAValue, result: Attribute | None = None, **settings: Setting) -> None:
+        attributes = {name: found for name, value in settings.items() if (found := as_attribute(value)) is not None}
+        Operation.__init__(self, operands=operands, result_types=[result] if result else [], attributes=attributes)
+
+    @property
+    def reads(self) -> tuple[SSAValue, ...]:
+        return tuple(getattr(self, name) for name in self.READS)
+
+    @property
+    def writes(self) -> tuple[SSAValue, ...]:
+        return tuple(getattr(self, name) for name in self.WRITES)
+
+    def integer(self, name: str) -> int:
+        return int_attribute(self, name)
+
+    def text(self, name: str) -> str:
+        return text_attribute(self, name)
+
+    def integers(self, name: str) -> tuple[int, ...]:
+        return ints_attribute(self, name)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+        attributes = parser.parse_optional_attr_dict()
+        results = [parser.parse_type()] if parser.parse_optional_punctuation(":") else []
+        return cls.create(operands=operands, result_types=results, attributes=attributes)
+
+    def print(self, printer: Printer) -> None:
+        with printer.in_parens():
+            printer.print_list(self.operands, printer.print_ssa_value)
+        printer.print_op_attributes(self.attributes)
+        for result in self.results:
+            printer.print_string(" : ")
+            printer.print_attribute(result.type)
+
+
+class Ordered(MemoryEffect):
+    """The op changes hardware state that has no SSA value, such as a queue, so it is never moved or removed."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> set[EffectInstance]:
+        return DeclaredEffects.get_effects(op) | {EffectInstance(MemoryEffectKind.WRITE)}

@@ -1,0 +1,244 @@
+"""Rings, signals and waits: what pipelining and sync insertion write, the same for every vendor."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, i32
+from xdsl.ir import Block, ParametrizedAttribute, Region, TypeAttribute
+from xdsl.irdl import (
+    IRDLOperation,
+    attr_def,
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_attr_def,
+    region_def,
+    result_def,
+    traits_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import RecursiveMemoryEffect, SingleBlockImplicitTerminator
+from xdsl.utils.exceptions import VerifyException
+
+from tilemlir.dialects.tile.plain import Ordered, PlainOp, int_attribute
+from tilemlir.dialects.tile.regions import YieldOp, terminated
+from tilemlir.dialects.tile.traits import AllocatesResult, DeclaredEffects, InLaunch, KnownAttributes
+from tilemlir.dialects.tile.types import BufType
+
+
+@irdl_attr_definition
+class RingType(ParametrizedAttribute, TypeAttribute):
+    name = "tile.counter"
+
+
+@irdl_attr_definition
+class ChannelType(ParametrizedAttribute, TypeAttribute):
+    name = "tile.tokens"
+
+
+def _check_slots(op: PlainOp) -> None:
+    if op.integer("slots") < 1:
+        raise VerifyException(f"{op.name} needs at least 1 slot, not {op.integer('slots')}")
+
+
+@irdl_op_definition
+class RingOp(PlainOp):
+    """A running counter, 0 at first. Modulo `slots` it gives a slot, and the parity of its laps is the phase.
+
+    It lives as long as the kernel, so it is right across outer loops, empty loops and skipped branches.
+    """
+
+    name = "tile.ring"
+    slots = attr_def(IntegerAttr)
+    result = result_def(RingType)
+    traits = traits_def(KnownAttributes(), InLaunch(), AllocatesResult())
+
+    def verify_(self) -> None:
+        _check_slots(self)
+
+
+class RingReader(PlainOp):
+    """An op on the slot that is `ahead` steps past its ring's counter."""
+
+    READS: ClassVar[tuple[str, ...]] = ("ring",)
+    ahead = opt_attr_def(IntegerAttr)
+
+    @property
+    def slots(self) -> int:
+        owner = self.operands[-1].owner
+        if not isinstance(owner, RingOp):
+            raise VerifyException(f"the ring of {self.name} must come from a tile.ring")
+        return owner.integer("slots")
+
+    def verify_(self) -> None:
+        if not 0 <= self.integer("ahead") <= self.slots:
+            raise VerifyException(f"'ahead' is {self.integer('ahead')}, but the ring has {self.slots} slots")
+
+
+@irdl_op_definition
+class AdvanceOp(PlainOp):
+    """Steps a ring's counter."""
+
+    name = "tile.advance"
+    WRITES: ClassVar = ("ring",)
+    ring = operand_def(RingType)
+    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+
+
+@irdl_op_definition
+class PositionOp(RingReader):
+    """The number of a slot."""
+
+    name = "tile.position"
+    ring = operand_def(RingType)
+    result = result_def(i32)
+    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+
+
+@irdl_op_definition
+class PhaseOp(PlainOp):
+    """The parity of the laps that a ring has made."""
+
+    name = "tile.phase"
+    READS: ClassVar = ("ring",)
+    ring = operand_def(RingType)
+    result = result_def(i32)
+    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+
+
+@irdl_op_definition
+class SlotOp(RingReader):
+    """A view of one version of a tile."""
+
+    name = "tile.slot"
+    source = operand_def(BufType)
+    ring = operand_def(RingType)
+    result = result_def(BufType)
+    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+
+    def verify_(self) -> None:
+        super().verify_()
+        if self.result.type != self.source.type:
+            raise VerifyException(f"a slot has its tile's type, {self.source.type}, not {self.result.type}")
+
+
+@irdl_op_definition
+class ChannelOp(PlainOp):
+    """`slots` one-bit tokens that pass from one stream of instructions to another."""
+
+    name = "tile.channel"
+    source = attr_def(StringAttr)
+    dest = attr_def(StringAttr)
+    slots = attr_def(IntegerAttr)
+    result = result_def(ChannelType)
+    traits = traits_def(KnownAttributes(), InLaunch(), AllocatesResult())
+
+    def verify_(self) -> None:
+        _check_slots(self)
+
+
+class TokenOp(RingReader):
+    channel = operand_def(ChannelType)
+    ring = operand_def(RingType)
+
+    @property
+    def declaration(self) -> ChannelOp:
+        if not isinstance(self.channel.owner, ChannelOp):
+            raise VerifyException(f"the channel of {self.name} must come from a tile.channel")
+        return self.channel.owner
+
+    def verify_(self) -> None:
+        super().verify_()
+        if (tokens := int_attribute(self.declaration, "slots")) != self.slots:
+            raise VerifyException(f"the channel has {tokens} slots but the ring has {self.slots}")
+
+
+@irdl_op_definition
+class SignalOp(TokenOp):
+    """Sets a token once the source stream's earlier work is done.
+
+    With `carried`, the copies just before it set the token themselves as they land.
+    """
+
+    name = "tile.signal"
+    carried = opt_attr_def(UnitAttr)
+    traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
+
+
+@irdl_op_definition
+class WaitOp(TokenOp):
+    """Holds the destination stream back until a token is set, and takes it."""
+
+    name = "tile.wait"
+    traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
+
+
+class EngineOp(PlainOp):
+    engine = attr_def(StringAttr)
+    traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
+
+
+@irdl_op_definition
+class CommitOp(EngineOp):
+    """Closes a group of an engine's asynchronous operations."""
+
+    name = "tile.commit"
+
+
+@irdl_op_definition
+class AwaitOp(EngineOp):
+    """Waits until at most `pending` of an engine's groups are unfinished.
+
+    A store counts as finished once it has read its tile, or with `landed` once its writes can be seen.
+    """
+
+    name = "tile.await"
+    pending = attr_def(IntegerAttr)
+    landed = opt_attr_def(UnitAttr)
+
+
+@irdl_op_definition
+class BarrierOp(EngineOp):
+    """Orders all of an engine's earlier work, by every worker, before its later work."""
+
+    name = "tile.barrier"
+
+
+@irdl_op_definition
+class FenceOp(EngineOp):
+    """Orders an engine's ordinary accesses before those of engines that reach memory by another way."""
+
+    name = "tile.fence"
+
+
+@irdl_op_definition
+class RoleOp(IRDLOperation):
+    """`tile.role "producer" { ... }` is the part of a kernel that one kind of warp or core runs, beside the others."""
+
+    name = "tile.role"
+    role = attr_def(StringAttr)
+    body = region_def("single_block")
+    traits = traits_def(KnownAttributes(), InLaunch(), SingleBlockImplicitTerminator(YieldOp), RecursiveMemoryEffect())
+
+    def __init__(self, role: str, body: Region | Block) -> None:
+        super().__init__(attributes={"role": StringAttr(role)}, regions=[terminated(body)])
+
+    @classmethod
+    def parse(cls, parser: Parser) -> RoleOp:
+        role = parser.parse_str_literal()
+        body = parser.parse_region()
+        return cls(role, body if body.blocks else Block())
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_attribute(self.role)
+        printer.print_string(" ")
+        printer.print_region(self.body, print_block_terminators=False)
+
+
+SYNC_OPS = (
+    RingOp, AdvanceOp, PositionOp, PhaseOp, SlotOp, ChannelOp, SignalOp, WaitOp, CommitOp, AwaitOp, BarrierOp, FenceOp,
+    RoleOp,
+)  # fmt: skip

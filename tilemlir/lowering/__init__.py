@@ -1,0 +1,1 @@
+"""The back ends: instruction choice, and the emitters."""

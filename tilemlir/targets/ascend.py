@@ -1,0 +1,160 @@
+"""Ascend A2/A3. The figures are from Huawei's architecture specification for dav-2201 and its API pages."""
+
+from __future__ import annotations
+
+from itertools import permutations, product
+
+from xdsl.dialects.builtin import bf16, f16, f32, i8, i32
+
+from tilemlir.dialects.tile import ELEMENT_BYTES, BufType
+from tilemlir.dialects.tile.layout import Layout, Mode
+from tilemlir.targets.description import (
+    GLOBAL,
+    CopyFacts,
+    Direct,
+    Engine,
+    Finish,
+    GemmFacts,
+    Link,
+    MatrixUnit,
+    Memory,
+    Objection,
+    Target,
+    Usage,
+    Via,
+)
+
+BLOCK_BYTES = 32
+FRACTAL_ROWS = 16
+CROSS_CORE = "cross_core"
+_KIB = 1024
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def memory_layout(tile: BufType, usage: Usage) -> Layout:
+    depth = BLOCK_BYTES // tile.element_bytes
+    if tile.scope in ("ub", "workspace"):
+        return Layout.panels(tile.shape, _round_up(tile.shape[-1], depth))
+    # Transposing loads move squares: 32x32 of 8 bits, otherwise 16x16.
+    square = max(depth, FRACTAL_ROWS)
+    *outer, rows, columns = (1, *tile.shape) if tile.rank == 1 else tile.shape
+    if tile.scope in ("l1", "l0c"):  # NZ
+        width = FRACTAL_ROWS if tile.scope == "l0c" else depth
+        shape = [*outer, _round_up(rows, square), _round_up(columns, square)]
+        return Layout.panels(shape[-tile.rank :], width)
+    across, deep = (columns, rows) if usage.depth_dim == 0 else (rows, columns)
+    bands, steps = _round_up(across, square) // FRACTAL_ROWS, _round_up(deep, square) // depth
+    fractal = FRACTAL_ROWS * depth
+    band_stride, step_stride = (steps * fractal, fractal) if tile.scope == "l0a" else (fractal, bands * fractal)
+    dims = [[Mode(bands, band_stride), Mode(FRACTAL_ROWS, depth)], [Mode(steps, step_stride), Mode(depth, 1)]]
+    return Layout(dims[::-1] if usage.depth_dim == 0 else dims)  # ZZ in L0A, ZN in L0B
+
+
+def _same_type(copy: CopyFacts) -> Objection:
+    return f"it converts {copy.source_element} to {copy.dest_element}" if copy.converts else None
+
+
+def _window_rule(copy: CopyFacts, granule: int) -> Objection:
+    if not copy.in_order or copy.tile.rank != 2:
+        return "its window is not rows of the memref"
+    if copy.negative_column and copy.column_divisor % granule:
+        return f"its first column may be negative and no multiple of {granule}"
+    return None
+
+
+def _nd_to_nz_rule(copy: CopyFacts) -> Objection:
+    if copy.padded:
+        return "it pads with a value other than 0"
+    return _same_type(copy) or _window_rule(copy, BLOCK_BYTES // ELEMENT_BYTES[copy.source_element])
+
+
+def _fixpipe_rule(copy: CopyFacts) -> Objection:
+    if copy.converts and (copy.source_element != f32 or copy.dest_element not in (f16, bf16)):
+        return f"Fixpipe cannot convert {copy.source_element} to {copy.dest_element}"
+    return _window_rule(copy, FRACTAL_ROWS)
+
+
+def _mmad_rule(gemm: GemmFacts) -> Objection:
+    return None if max(gemm.m, gemm.n, gemm.k) <= 4095 else "Mmad takes at most 4095 along each dimension"
+
+
+_CUBE_PAIRS = (("mte2", "mte1"), ("mte1", "m"), ("m", "fix"), ("mte2", "m"), ("mte1", "fix"))
+_CUBE_PIPES = ("mte2", "mte1", "m", "fix")
+_VECTOR_PIPES = ("s", "v", "mte2", "mte3")
+
+
+def _links() -> list[Link]:
+    pairs = [(f"cube.{a}", f"cube.{b}") for pair in _CUBE_PAIRS for a, b in (pair, pair[::-1])]
+    pairs += [(f"vector.{a}", f"vector.{b}") for a, b in permutations(_VECTOR_PIPES, 2)]
+    # Each directed pair has its own ids, as Huawei's own compiler assumes.
+    links = [Link(source, dest, f"{source}>{dest}") for source, dest in pairs]
+    for cube, vector in product(_CUBE_PIPES, _VECTOR_PIPES):
+        links.append(Link(f"cube.{cube}", f"vector.{vector}", CROSS_CORE, stalls_role=True))
+        if vector != "s":
+            links.append(Link(f"vector.{vector}", f"cube.{cube}", CROSS_CORE, stalls_role=True))
+    return links
+
+
+def _engine(name: str) -> Engine:
+    role, pipe = name.split(".")
+    return Engine(role, name, Finish.IN_ORDER if pipe == "s" else Finish.BARRIER, asynchronous=pipe not in ("s", "v"))
+
+
+_DETOUR = "through the vector cores and the workspace"
+_INTO_UB = (Direct("vector.mte2", _same_type), Via("ub", convert_first=False))
+_OUT_OF_UB = (Direct("vector.mte3", _same_type), Via("ub", convert_first=True))
+_THROUGH_L1 = (Via("l1", convert_first=True),)
+
+DAV_2201 = Target(
+    name="dav-2201",
+    family="ascend",
+    memories={
+        "ub": Memory(184 * _KIB - 256, BLOCK_BYTES, versions=2),
+        "l1": Memory(512 * _KIB - 256, 512, versions=4),
+        "l0a": Memory(64 * _KIB, 512, versions=2),
+        "l0b": Memory(64 * _KIB, 512, versions=2),
+        "l0c": Memory(128 * _KIB, 1024, versions=2),
+        "workspace": Memory(None, 512, versions=2),
+    },
+    engines={
+        name: _engine(name)
+        for name in (*(f"cube.{pipe}" for pipe in _CUBE_PIPES), *(f"vector.{pipe}" for pipe in _VECTOR_PIPES))
+    },
+    links=_links(),
+    # Ids 6 and 7 of a pair are reserved, and so are the cross-core ids from 11.
+    tokens={link.pool: 11 if link.pool == CROSS_CORE else 6 for link in _links()},
+    drains_tokens=True,
+    routes={
+        (GLOBAL, "ub"): _INTO_UB,
+        ("workspace", "ub"): _INTO_UB,
+        ("ub", GLOBAL): _OUT_OF_UB,
+        ("ub", "workspace"): _OUT_OF_UB,
+        ("ub", "ub"): (Direct("vector.v"),),
+        (GLOBAL, "l1"): (Direct("cube.mte2", _nd_to_nz_rule), Via("ub", convert_first=True, slow=_DETOUR)),
+        ("workspace", "l1"): (Direct("cube.mte2", _same_type),),
+        ("ub", "l1"): (Via("workspace", convert_first=True),),
+        ("l1", "l0a"): (Direct("cube.mte1", _same_type),),
+        ("l1", "l0b"): (Direct("cube.mte1", _same_type),),
+        **{(source, dest): _THROUGH_L1 for source in (GLOBAL, "ub", "l0c") for dest in ("l0a", "l0b")},
+        ("l0c", GLOBAL): (Direct("cube.fix", _fixpipe_rule), Via("ub", convert_first=False, slow=_DETOUR)),
+        ("l0c", "workspace"): (Direct("cube.fix", _fixpipe_rule),),
+        ("l0c", "ub"): (Via("workspace", True, _fixpipe_rule), Via("workspace", convert_first=False)),
+        ("l0c", "l1"): (Via("workspace", True, _fixpipe_rule), Via("ub", convert_first=False, slow=_DETOUR)),
+    },
+    matrix_units=(MatrixUnit("cube.m", _mmad_rule, ("l0a", "l0b", "l0c"), chains_from=10 * 16 * 16),),
+    elements=frozenset((f16, bf16, f32, i8, i32)),
+    elementwise_scope={"shared": "ub", "fragment": "ub"},
+    operand_scope="l1",
+    elementwise_engine="vector.v",
+    scalar_engine="vector.s",
+    fill_engines={"l1": "cube.mte2", "l0a": "cube.mte1", "l0b": "cube.mte1"},
+    memory_layout=memory_layout,
+    view_granule=lambda size, summed: (32, 32) if size == 1 else (16, 16),
+    core_kind=lambda roles: "cube" if "cube" in roles else "vector",
+    relu_on_exit=True,
+)
+
+TARGETS = (DAV_2201,)

@@ -1,0 +1,220 @@
+"""What the shared passes may know about a chip. They read this and never a vendor's name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from xdsl.ir import Attribute
+
+from tilemlir.dialects.tile import BufType
+from tilemlir.dialects.tile.layout import Layout
+
+GLOBAL = "global"
+"""The memory of memrefs. Every other memory is named by the scope of its tiles."""
+
+
+@dataclass(frozen=True)
+class Memory:
+    capacity: int | None
+    """In bytes; None where the planner sets no bound."""
+    alignment: int = 1
+    versions: int = 1
+    """How many versions of a streamed tile to aim for, without a hint."""
+    private: bool = False
+    """Registers: only their owner sees them, and they have no address."""
+
+
+class Finish(Enum):
+    """How others learn that one of an engine's operations is over."""
+
+    IN_ORDER = auto()  # before its next one starts
+    BARRIER = auto()  # by a barrier, or by a signal from its stream
+    GROUP = auto()  # its stream waits on a counter of groups
+    TOKEN = auto()  # it sets a token itself
+
+
+@dataclass(frozen=True)
+class Engine:
+    role: str
+    """The kind of warp or core that issues its operations."""
+    stream: str
+    """The sequence in which they, and its signals and waits, are issued."""
+    finish: Finish = Finish.BARRIER
+    asynchronous: bool = False
+    """It works beside the engine that does elementwise work, so its tiles gain from having several versions."""
+    side_door: bool = False
+    """It reaches memory by another way than ordinary accesses do, so it needs a fence after them."""
+
+
+@dataclass(frozen=True)
+class Link:
+    """Tokens can pass from the stream `source` to the stream `dest`."""
+
+    source: str
+    dest: str
+    pool: str
+    stalls_role: bool = False
+    """The wait holds back every stream of the destination's role."""
+
+
+@dataclass(frozen=True)
+class CopyFacts:
+    """What is proved about one copy. The fields about a window have harmless values between two tiles."""
+
+    tile: BufType
+    source_element: Attribute
+    dest_element: Attribute
+    whole: bool
+    """No side is a slice."""
+    from_accumulator: bool
+    add: bool = False
+    padded: bool = False
+    """Elements outside the memref read as something other than zero bits."""
+    limited: bool = False
+    memref_rank: int = 0
+    in_order: bool = True
+    """The window's dimensions are in the memref's order, and the last is the memref's last."""
+    regular: bool = True
+    """The memref passes `tile.is_regular`."""
+    column_divisor: int = 0
+    """The offset in the memref's last dimension is a multiple of this many elements; 0 if it is 0."""
+    negative_column: bool = False
+    negative_offset: bool = False
+    """Some offset may be below zero."""
+    exclusive: bool = True
+    """A load's memref is not written in this launch; a store's has no other access in it."""
+    replayable: bool = True
+    """Another role can work out when and where it copies, as that depends on nothing that the block computes."""
+
+    @property
+    def converts(self) -> bool:
+        return self.source_element != self.dest_element
+
+
+Objection = str | None
+"""Why an instruction does not apply, as a clause that a remark can quote."""
+
+
+def _no_objection(facts: object) -> Objection:
+    return None
+
+
+@dataclass(frozen=True)
+class Direct:
+    """One operation of `engine` does the copy."""
+
+    engine: str
+    rule: Callable[[CopyFacts], Objection] = _no_objection
+    slow: str = ""
+    """How the copy is done, for the remark, if this is a slower route."""
+
+
+@dataclass(frozen=True)
+class Via:
+    """The copy becomes two, through a hidden tile in `scope`."""
+
+    scope: str
+    convert_first: bool
+    rule: Callable[[CopyFacts], Objection] = _no_objection
+    slow: str = ""
+    chunk_bytes: int = 0
+    """If not 0, the hidden tile is this wide and the copy goes column by column."""
+
+
+@dataclass(frozen=True)
+class GemmFacts:
+    m: int
+    n: int
+    k: int
+    a_element: Attribute
+    b_element: Attribute
+    transpose_a: bool
+    transpose_b: bool
+    tf32: bool
+
+
+@dataclass(frozen=True)
+class MatrixUnit:
+    """One way to run a gemm."""
+
+    engine: str
+    rule: Callable[[GemmFacts], Objection]
+    scopes: tuple[str, str, str]
+    """Where it takes a, b and c."""
+    slow: str = ""
+    takes_fragment: Callable[[GemmFacts], bool] = lambda facts: False
+    """Whether `a` may also be a fragment."""
+    chains_from: int = 0
+    """From this many elements on, products into one accumulator follow each other with no wait."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a tile is used, as far as that decides its layout."""
+
+    engines: frozenset[str]
+    depth_dim: int | None = None
+    """For a gemm operand, the dimension that is summed over."""
+    feeds_gemm: bool = False
+    """It is a gemm operand, or is copied to one."""
+    beside_accumulator: bool = False
+    """It is copied to or from an accumulator."""
+
+
+@dataclass(frozen=True)
+class Workers:
+    """The threads that share a block's elementwise work and hold its fragments."""
+
+    count: Callable[[Sequence[tuple[str, GemmFacts]], int, int | None], int]
+    """From the launch's gemms with their engines, the elements of its largest op, and the user's hint."""
+    accumulator: Callable[[int, int, int, frozenset[str], bool], Layout]
+    """From m, n, the worker count, the gemms' engines, and whether rows should stay within a warp."""
+    left_factor: Callable[[Layout, GemmFacts], Layout | None]
+    """The layout of `a` in registers, given the accumulator's."""
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    family: str
+    """The back end that lowers for it."""
+    memories: Mapping[str, Memory]
+    engines: Mapping[str, Engine]
+    links: Sequence[Link]
+    routes: Mapping[tuple[str, str], Sequence[Direct | Via]]
+    """For a pair of memories, the ways to copy, best first."""
+    matrix_units: Sequence[MatrixUnit]
+    elements: frozenset[Attribute]
+    elementwise_scope: Mapping[str, str]
+    """Where each portable scope lies when elementwise ops use it."""
+    operand_scope: str
+    """Where a tile lies that is only loaded and multiplied."""
+    elementwise_engine: str
+    scalar_engine: str
+    memory_layout: Callable[[BufType, Usage], Layout]
+    view_granule: Callable[[int, bool], tuple[int, int]]
+    """From the element size and whether the columns are summed over: the rows and columns at which an operand's
+    slice may start."""
+    core_kind: Callable[[frozenset[str]], str]
+    """From the roles of a kernel: the kind of core of which it takes one for each block."""
+    fill_engines: Mapping[str, str] = field(default_factory=dict)
+    """For memories out of the elementwise engine's reach."""
+    workers: Workers | None = None
+    tokens: Mapping[str, int] = field(default_factory=dict)
+    """How many tokens each pool has, if there is a bound."""
+    drains_tokens: bool = False
+    """A token left set would outlive the kernel."""
+    copy_alignment: int = 1
+    """What the fast copies ask of a memref, in bytes."""
+    relu_on_exit: bool = False
+    """A copy out of the accumulator's memory can apply a ReLU."""
+    schedules_blocks: bool = False
+    """The chip deals out more blocks than it has cores, cheaply."""
+
+    def role_of_stream(self, stream: str) -> str:
+        return next(engine.role for engine in self.engines.values() if engine.stream == stream)
+
+    def link(self, source: str, dest: str) -> Link | None:
+        return next((link for link in self.links if (link.source, link.dest) == (source, dest)), None)

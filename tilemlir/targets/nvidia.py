@@ -1,0 +1,196 @@
+"""Ampere, Ada and Hopper. The figures are from the PTX ISA and the CUDA programming guide."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from xdsl.dialects.builtin import bf16, f16, f32, i8, i32
+
+from tilemlir.dialects.tile import ELEMENT_BYTES
+from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
+from tilemlir.targets import nvidia_layouts as layouts
+from tilemlir.targets.description import (
+    GLOBAL,
+    CopyFacts,
+    Direct,
+    Engine,
+    Finish,
+    GemmFacts,
+    Link,
+    MatrixUnit,
+    Memory,
+    Objection,
+    Target,
+    Via,
+    Workers,
+)
+
+BARRIER_BYTES = 1024
+"""Shared memory that is kept back from the planner, for mbarriers."""
+
+
+def _vector_rule(copy: CopyFacts) -> Objection:
+    """What every copy needs that moves 16 bytes at a time."""
+    size = ELEMENT_BYTES[copy.tile.element_type]
+    if not copy.in_order:
+        return "its window does not run along the memref's rows"
+    if (row := copy.tile.shape[-1] * size) % 16:
+        return f"a row of the tile has {row} bytes, which is no multiple of 16"
+    if copy.column_divisor * size % 16:
+        return "its first column is not known to be a multiple of 16 bytes"
+    if not copy.regular:
+        return "the memref may be empty, or its rows may not start and end on multiples of 16 bytes"
+    return None
+
+
+def _plain_rule(copy: CopyFacts) -> Objection:
+    if copy.converts:
+        return f"it converts {copy.source_element} to {copy.dest_element}"
+    if copy.padded:
+        return "it pads with a value other than 0"
+    if copy.limited:
+        return "it has a limit"
+    if not copy.whole:
+        return "its tile is a slice"
+    return _vector_rule(copy)
+
+
+def _tma_rule(copy: CopyFacts) -> Objection:
+    if objection := _plain_rule(copy):
+        return objection
+    if not copy.exclusive:
+        return "the launch both writes the memref and uses it elsewhere"
+    if copy.memref_rank > 5:
+        return f"the memref has rank {copy.memref_rank}, and TMA takes at most 5"
+    if max(copy.tile.shape[:-1], default=1) > layouts.MAX_BOX or layouts.box_width(copy.tile) is None:
+        return f"the tile does not divide into boxes of at most {layouts.MAX_BOX} elements a side"
+    return None
+
+
+def _tma_load_rule(copy: CopyFacts) -> Objection:
+    return _tma_rule(copy) or (None if copy.replayable else "whether or where it copies depends on a computed value")
+
+
+def _tma_store_rule(copy: CopyFacts) -> Objection:
+    if copy.add and copy.dest_element not in (f16, bf16, f32, i32):
+        return f"TMA cannot add {copy.dest_element}"
+    return _tma_rule(copy) or ("an offset may be negative" if copy.negative_offset else None)
+
+
+def _staging_rule(copy: CopyFacts) -> Objection:
+    """An accumulator's lanes hold pairs of columns, so only a pass through shared memory gives wide stores."""
+    if not copy.from_accumulator or not copy.whole or copy.limited:
+        return "its source is no whole accumulator"
+    return _vector_rule(replace(copy, tile=layouts.with_element(copy.tile, copy.dest_element)))
+
+
+def _wide_rule(copy: CopyFacts) -> Objection:
+    # A tile of less than one vector has nothing to gain.
+    in_memory = copy.dest_element if copy.tile.element_type == copy.source_element else copy.source_element
+    tile = layouts.with_element(copy.tile, in_memory)
+    return None if tile.element_count * tile.element_bytes <= 16 else _vector_rule(replace(copy, tile=tile))
+
+
+def _shape_rule(gemm: GemmFacts, rows: int) -> Objection:
+    if gemm.a_element == f32 and not gemm.tf32:
+        return "tensor cores cannot multiply true f32 (see {tf32})"
+    if gemm.a_element in (f8E4M3FN, f8E5M2):
+        return "fp8 does not use the tensor cores yet"
+    depth = 32 // ELEMENT_BYTES[gemm.a_element]
+    if gemm.m % rows or gemm.n % 8 or gemm.k % depth:
+        return f"{gemm.m}x{gemm.n}x{gemm.k} is no multiple of {rows}x8x{depth}"
+    return None
+
+
+def _wgmma_rule(gemm: GemmFacts) -> Objection:
+    if objection := _shape_rule(gemm, 64):
+        return objection
+    if ELEMENT_BYTES[gemm.a_element] != 2 and (gemm.transpose_a or not gemm.transpose_b):
+        return f"wgmma takes {gemm.a_element} only as A[M,K] and B[N,K]"
+    if gemm.n % 16 and (not gemm.transpose_b or gemm.a_element == i8):
+        return f"N is {gemm.n}, which is no multiple of 16"
+    return None
+
+
+def _takes_fragment(gemm: GemmFacts) -> bool:
+    return ELEMENT_BYTES[gemm.a_element] == 2 and not gemm.transpose_a
+
+
+_THREADS = Direct("threads")
+_WIDE = Direct("threads", _wide_rule)
+_NARROW = Direct("threads", slow="element by element")
+_MMA = MatrixUnit("threads", lambda gemm: _shape_rule(gemm, 16), ("shared", "shared", "fragment"), "", _takes_fragment)
+_ON_CHIP = {(source, dest): (_THREADS,) for source in ("shared", "fragment") for dest in ("shared", "fragment")}
+
+
+def _ampere(name: str, shared_bytes: int, fp8: bool) -> Target:
+    return Target(
+        name=name,
+        family="cuda",
+        memories={"shared": Memory(shared_bytes, 16, versions=3), "fragment": Memory(None, private=True)},
+        engines={
+            "threads": Engine("consumer", "consumer"),
+            "cp_async": Engine("consumer", "consumer", Finish.GROUP, asynchronous=True),
+        },
+        links=(),
+        routes={
+            **_ON_CHIP,
+            (GLOBAL, "shared"): (
+                Direct("cp_async", _plain_rule),
+                replace(_WIDE, slow="through registers, with no prefetch"),
+                _NARROW,
+            ),
+            (GLOBAL, "fragment"): (_WIDE, _NARROW),
+            ("shared", GLOBAL): (_WIDE, _NARROW),
+            ("fragment", GLOBAL): (Via("shared", True, _staging_rule, chunk_bytes=128), _WIDE, _NARROW),
+        },
+        matrix_units=(_MMA,),
+        elements=frozenset((f16, bf16, f32, i8, i32, *((f8E4M3FN, f8E5M2) if fp8 else ()))),
+        elementwise_scope={"shared": "shared", "fragment": "fragment"},
+        operand_scope="shared",
+        elementwise_engine="threads",
+        scalar_engine="threads",
+        memory_layout=layouts.shared_layout,
+        view_granule=lambda size, summed: (8 if summed else 32 // size, (32 if summed else 128) // size),
+        core_kind=lambda roles: "sm",
+        workers=Workers(layouts.thread_count, layouts.accumulator_layout, layouts.left_factor_layout),
+        copy_alignment=16,
+        schedules_blocks=True,
+    )
+
+
+def _hopper() -> Target:
+    base = _ampere("sm_90a", 232448 - BARRIER_BYTES, fp8=True)
+    return replace(
+        base,
+        memories={**base.memories, "shared": replace(base.memories["shared"], alignment=128, versions=4)},
+        engines={
+            **base.engines,
+            "tma_load": Engine("producer", "producer", Finish.TOKEN, asynchronous=True, side_door=True),
+            "tma_store": Engine("consumer", "consumer", Finish.GROUP, asynchronous=True, side_door=True),
+            "wgmma": Engine("consumer", "consumer", Finish.GROUP, asynchronous=True, side_door=True),
+        },
+        links=(Link("producer", "consumer", "mbarrier"), Link("consumer", "producer", "mbarrier")),
+        tokens={"mbarrier": BARRIER_BYTES // 8},
+        routes={
+            **base.routes,
+            (GLOBAL, "shared"): (
+                Direct("tma_load", _tma_load_rule),
+                Direct("cp_async", _plain_rule, slow="with cp.async instead of TMA"),
+                *base.routes[GLOBAL, "shared"][1:],
+            ),
+            ("shared", GLOBAL): (Direct("tma_store", _tma_store_rule), _WIDE, _NARROW),
+        },
+        matrix_units=(
+            replace(_MMA, engine="wgmma", rule=_wgmma_rule),
+            replace(_MMA, slow="with mma.sync instead of wgmma"),
+        ),
+    )
+
+
+TARGETS = (
+    _ampere("sm_80", 163 * 1024, fp8=False),
+    _ampere("sm_86", 99 * 1024, fp8=False),
+    _ampere("sm_89", 99 * 1024, fp8=True),
+    _hopper(),
+)
