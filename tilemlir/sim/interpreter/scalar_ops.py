@@ -39,6 +39,11 @@ def _width(dtype: DType) -> int:
     return 1 if dtype == np.bool_ else 8 * dtype.itemsize
 
 
+def _select(condition: Numbers, a: Numbers, b: Numbers) -> Numbers:
+    chosen: Numbers = np.where(condition, a, b)
+    return chosen[()]
+
+
 def _each(function: Rule, result: type, *operands: Numbers) -> Numbers:
     """Applies a Python function to each element, for the few ops that NumPy lacks."""
     return np.vectorize(function, otypes=[result])(*operands)[()]
@@ -104,7 +109,7 @@ _TWO_RESULTS: dict[str, tuple[Rule, Rule]] = {
 
 def _larger(pick: Rule) -> Rule:
     """NumPy may return either zero, but -0 counts as less than +0."""
-    return lambda a, b: np.where((a == 0) & (b == 0), a + b, pick(a, b))[()]
+    return lambda a, b: _select((a == 0) & (b == 0), a + b, pick(a, b))
 
 
 def _smaller(pick: Rule) -> Rule:
@@ -201,7 +206,7 @@ def _compare_floats(op: Operation) -> Rule:
     def compare(a: Numbers, b: Numbers) -> Numbers:
         a, b = a.astype(np.float64), b.astype(np.float64)
         if_ordered = getattr(operator, predicate[1:])(a, b) if always is None else always
-        return np.where(np.isnan(a) | np.isnan(b), np.bool_(if_unordered), np.asarray(if_ordered))[()]
+        return _select(np.isnan(a) | np.isnan(b), if_unordered, if_ordered)
 
     return compare
 
@@ -253,7 +258,7 @@ def rule_for(op: Operation) -> Rule | None:
         case "arith.cmpf":
             return _compare_floats(op)
         case "arith.select":
-            return lambda condition, a, b: np.where(condition, a, b)[()]
+            return _select
         case "arith.bitcast":
             return lambda x: np.asarray(x).view(dtype)[()]
         case "arith.extf" | "arith.truncf":

@@ -1,0 +1,215 @@
+"""`tile-opt`: parses, transforms and prints tile programs, after the manner of `mlir-opt`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tilemlir import passes
+from tilemlir.cli.expectations import mismatches, remark_location
+from tilemlir.cli.output import write_output
+from tilemlir.diagnostics import CompileError, SourceFile, collect_remarks, format_diagnostic
+from tilemlir.dialects import make_context
+from tilemlir.parsing import parse_module, print_module, read_source, read_stream
+
+_FORMATS = ("mlir", "source", "ptx", "cubin", "irdl")
+_SEPARATOR = "// -----"
+
+
+class _ArgumentParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(1, f"error: {message}\nRun '{self.prog} --help' for the options.\n")
+
+
+def _output_format(name: str) -> str:
+    if name == "report":
+        raise argparse.ArgumentTypeError(f"'report' is not available yet; the formats are {', '.join(_FORMATS)}")
+    return name
+
+
+def _argument_parser() -> argparse.ArgumentParser:
+    parser = _ArgumentParser(
+        prog="tile-opt", description="Parses, transforms and compiles tile programs.", allow_abbrev=False
+    )
+
+    def option(name: str, *short: str, help: str, **how: Any) -> None:
+        how = how or {"action": "store_true"}
+        parser.add_argument(*short, f"--{name}", help=help, **how)
+        parser.add_argument(f"-{name}", dest=name.replace("-", "_"), help=argparse.SUPPRESS, **how)  # as mlir-opt does
+
+    parser.add_argument("input", nargs="?", default="-", help="an .mlir file, or - for standard input (the default)")
+    parser.add_argument("-o", dest="output", default="-", metavar="FILE", help="where to write the result")
+    option("target", metavar="CHIP", help="run the standard pipeline for a chip, such as sm_90a or dav-2201")
+    option("emit", type=_output_format, choices=_FORMATS, default="mlir", help="what to write (default: mlir)")
+    option("pass-pipeline", "-p", metavar="PASSES", help="passes to run: 'builtin.module(a{x=1},b)' or 'a{x=1},b'")
+    option("print-pipeline", help="write the pipeline instead of running it")
+    option("list-passes", help="write the name and purpose of each pass")
+    option("remarks", help="print what the compiler had to give up")
+    option("split-input-file", help=f"treat the parts between '{_SEPARATOR}' lines as separate programs")
+    option("verify-diagnostics", help="check errors and remarks against the input's expected-* comments")
+    option("allow-unregistered-dialect", help="accept ops, types and attributes of unknown dialects")
+    option("mlir-print-op-generic", help="print the generic form, which upstream MLIR reads")
+    option("mlir-print-debuginfo", help="print each op's source location")
+    option("mlir-print-ir-after-all", help="print the IR after each pass, to standard error")
+    option("mlir-timing", help="print the time that each step took, to standard error")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        options = _argument_parser().parse_args(argv)
+    except SystemExit as stop:
+        return 1 if stop.code else 0
+    try:
+        with passes.internal_errors("tile-opt"):
+            return _Driver(options).run()
+    except CompileError as error:
+        print(error, file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _split(source: SourceFile) -> Iterator[SourceFile]:
+    """The parts of a file, each behind enough blank lines to keep its line numbers."""
+    lines_before = 0
+    for part in re.split(rf"^[ \t]*{_SEPARATOR}[ \t]*$", source.text, flags=re.MULTILINE):
+        yield SourceFile(source, "\n" * lines_before + part)
+        lines_before += part.count("\n")
+
+
+def _describe_passes() -> str:
+    names = passes.pass_names()
+    summaries = ((passes.pass_class(name).__doc__ or "").strip().partition("\n")[0] for name in names)
+    width = max(map(len, names))
+    return "".join(f"{name:{width}}  {summary}\n" for name, summary in zip(names, summaries, strict=True))
+
+
+class _Driver:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        self._pipeline = passes.parse_pipeline(options.pass_pipeline or "")
+        if options.target is not None:
+            from tilemlir.pipelines import standard_pipeline
+
+            self._pipeline += standard_pipeline(options.target)
+        self._seconds: dict[str, float] = {}
+        self._step_started = time.perf_counter()
+
+    def run(self) -> int:
+        options = self._options
+        if (listing := self._listing()) is not None:
+            write_output(listing.encode(), options.output)
+            return 0
+        self._check_format()
+        source = self._read()
+        outcomes = [self._process(part) for part in (_split(source) if options.split_input_file else [source])]
+        succeeded = all(passed for passed, _ in outcomes)
+        if succeeded or options.output == "-":
+            write_output(f"{_SEPARATOR}\n".encode().join(output for _, output in outcomes), options.output)
+        if options.mlir_timing:
+            self._print_timing()
+        return 0 if succeeded else 1
+
+    def _listing(self) -> str | None:
+        """The output of a run that reads no input."""
+        options = self._options
+        if options.list_passes:
+            return _describe_passes()
+        if options.print_pipeline:
+            if options.target is None and options.pass_pipeline is None:
+                raise CompileError("--print-pipeline needs --target or --pass-pipeline")
+            return passes.print_pipeline(self._pipeline) + "\n"
+        if options.emit == "irdl":
+            from tilemlir.dialects.irdl import export_irdl
+
+            return export_irdl()
+        return None
+
+    def _check_format(self) -> None:
+        options = self._options
+        if options.emit in ("ptx", "cubin") and not (options.target or "").startswith("sm_"):
+            raise CompileError(f"--emit={options.emit} needs an NVIDIA target, such as --target=sm_90a")
+        if options.emit == "cubin" and options.split_input_file:
+            raise CompileError("--emit=cubin writes one binary, so it cannot be used with --split-input-file")
+        if options.emit == "cubin" and options.output == "-" and sys.stdout.isatty():
+            raise CompileError("--emit=cubin writes a binary; name a file with -o")
+
+    def _read(self) -> SourceFile:
+        path = self._options.input
+        name, text = ("<stdin>", read_stream(sys.stdin.buffer, "<stdin>")) if path == "-" else (path, read_source(path))
+        return SourceFile(name, text.replace("\r\n", "\n"))
+
+    def _process(self, source: SourceFile) -> tuple[bool, bytes]:
+        """Compiles one program and prints its diagnostics. Returns whether it passed, and its output."""
+        output, failure = b"", None
+        with collect_remarks() as remarks:
+            try:
+                output = self._compile(source)
+            except CompileError as error:
+                failure = error
+        if self._options.verify_diagnostics:
+            errors = mismatches(source, failure, remarks)
+        else:
+            errors = [failure] if failure else []
+            for remark in remarks if self._options.remarks else ():
+                print(format_diagnostic("remark", remark.message, remark_location(remark)), file=sys.stderr)
+        for reported in errors:
+            print(reported, file=sys.stderr)
+        return not errors, output
+
+    def _compile(self, source: SourceFile) -> bytes:
+        context = make_context(self._options.allow_unregistered_dialect)
+        module = parse_module(source.text, source, context=context)
+        if self._options.target is not None:
+            from tilemlir.dialects.tile.language import check_module
+
+            check_module(module)
+        self._finish_step("parse")
+        passes.run_passes(context, module, self._pipeline, after=self._after_pass)
+        with passes.internal_errors(f"--emit={self._options.emit}", module):
+            output = self._emit(module)
+        self._finish_step(f"emit {self._options.emit}")
+        return output
+
+    def _after_pass(self, instance: ModulePass, module: ModuleOp) -> None:
+        self._finish_step(instance.name)
+        if self._options.mlir_print_ir_after_all:
+            print(f"// -----// IR Dump After {instance.name} //----- //\n{self._print(module)}", file=sys.stderr)
+            self._finish_step("print")
+        passes.verify_after(instance, module)
+        self._finish_step("verify")
+
+    def _print(self, module: ModuleOp) -> str:
+        return print_module(module, self._options.mlir_print_op_generic, locations=self._options.mlir_print_debuginfo)
+
+    def _emit(self, module: ModuleOp) -> bytes:
+        kind = self._options.emit
+        if kind == "mlir":
+            return self._print(module).encode(errors="backslashreplace")
+        from tilemlir.pipelines import emit_source
+
+        source = emit_source(module)
+        if kind == "source":
+            return source.encode(errors="backslashreplace")
+        from tilemlir.runtime.nvrtc import compile_source
+
+        compiled = compile_source(source, self._options.target)
+        return compiled.ptx.encode() if kind == "ptx" else compiled.cubin
+
+    def _finish_step(self, name: str) -> None:
+        started, self._step_started = self._step_started, time.perf_counter()
+        self._seconds[name] = self._seconds.get(name, 0.0) + self._step_started - started
+
+    def _print_timing(self) -> None:
+        total = sum(self._seconds.values())
+        print("  seconds   share  step", file=sys.stderr)
+        for name, seconds in (*self._seconds.items(), ("total", total)):
+            print(f"{seconds:9.4f} {seconds / (total or 1):7.1%}  {name}", file=sys.stderr)
