@@ -1,0 +1,96 @@
+"""Compiles emitted CUDA with NVRTC, which needs neither a GPU nor a CUDA toolkit."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from tilemlir.diagnostics import CompileError
+
+SOURCE_NAME = "kernel.cu"
+NEEDS_EXTRA = "install tilemlir with its cuda extra, as in: pip install '.[cuda]'"
+
+# ptxas prints these as information and goes on, having serialised wgmma, dropped setmaxnreg or added a wait.
+_DEGRADED = re.compile(r"^.*\bC75\d\d\b.*$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """Each product is made on first use, so that a simulation does not pay for ptxas."""
+
+    source: str
+    target: str
+    only: int | None
+
+    @cached_property
+    def ptx(self) -> str:
+        """With line information, which the emulator's reports need."""
+        ptx, _ = self._build("PTX", self.target.replace("sm_", "compute_"))
+        return ptx.rstrip(b"\0").decode(errors="replace")
+
+    @property
+    def cubin(self) -> bytes:
+        return self._assembled[0]
+
+    @property
+    def log(self) -> str:
+        """What the build of the cubin printed, with the registers and spills of each kernel."""
+        return self._assembled[1]
+
+    @cached_property
+    def _assembled(self) -> tuple[bytes, str]:
+        cubin, log = self._build("CUBIN", self.target, "--ptxas-options=-v")
+        if messages := _DEGRADED.findall(log):
+            raise CompileError(f"ptxas could not build the kernel for {self.target} as it is written", notes=messages)
+        return cubin, log
+
+    def _build(self, product: str, architecture: str, *options: str) -> tuple[bytes, str]:
+        nvrtc = _library()
+        # A hit in the driver's cache would leave out the log.
+        flags = [f"-arch={architecture}", "-std=c++17", "--generate-line-info", "--no-cache", *options]
+        flags += [] if self.only is None else [f"-DTL_ONLY={self.only}"]
+        text = self.source.encode(errors="backslashreplace")
+        program = _checked(*nvrtc.nvrtcCreateProgram(text, SOURCE_NAME.encode(), 0, [], []))
+        try:
+            (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+            log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+            if status:
+                raise CompileError(
+                    f"NVRTC could not compile the source for {self.target}:\n{log.strip() or status.name}"
+                )
+            return _fetch(program, product), log
+        finally:
+            nvrtc.nvrtcDestroyProgram(program)
+
+
+@lru_cache(maxsize=64)
+def compile_source(source: str, target: str, only: int | None = None) -> Compiled:
+    """`only` picks the kernel of one launch, by its position in the module. The default is the whole file."""
+    if not target.startswith("sm_"):
+        raise CompileError(f"PTX and cubins exist only for NVIDIA targets, not for {target}")
+    return Compiled(source, target, only)
+
+
+def _library() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()  # loads the library itself, which comes in a wheel of its own
+    except (ImportError, RuntimeError) as error:
+        raise CompileError(f"CUDA source is compiled by NVRTC, which is missing; {NEEDS_EXTRA}") from error
+    return nvrtc
+
+
+def _fetch(program: object, product: str) -> bytes:
+    nvrtc = _library()
+    data = bytearray(_checked(*getattr(nvrtc, f"nvrtcGet{product}Size")(program)))
+    _checked(*getattr(nvrtc, f"nvrtcGet{product}")(program, data))
+    return bytes(data)
+
+
+def _checked(status: Any, result: Any = None) -> Any:
+    if status:
+        raise CompileError(f"NVRTC failed with {status.name}")
+    return result
