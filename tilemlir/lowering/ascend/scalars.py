@@ -1,0 +1,26 @@
+"""How the scalar unit of an AI core spells scalars. It has no libm, no double and no arithmetic on 16-bit floats."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from xdsl.dialects.builtin import bf16, f16, f64
+from xdsl.ir import Attribute
+
+from tilemlir.lowering.c_scalars import Expr, ScalarSyntax, UnsupportedScalar, call
+
+
+class DeviceSyntax(ScalarSyntax):
+    PROCESSOR: ClassVar = "an Ascend core"
+    NARROW_FLOATS: ClassVar = {f16: "half", bf16: "bfloat16_t"}
+
+    def type_name(self, type: Attribute) -> str:
+        if type == f64:
+            raise UnsupportedScalar(f"{self.PROCESSOR} has no scalars of type f64")
+        return super().type_name(type)
+
+    def widen(self, value: Expr, type: Attribute) -> Expr:
+        return call("static_cast<float>" if self.type_name(type) == "half" else "AscendC::Cast", value)
+
+    def narrow(self, value: Expr, type: Attribute) -> Expr:
+        return call("half" if self.type_name(type) == "half" else "AscendC::Cast", value)
