@@ -41,6 +41,8 @@ class Actor:
     """A stricter clock for earlier writes, where they need a fence as well as order to be seen."""
     fence: str = "fence"
     """What to call that fence in a report."""
+    began: int | None = None
+    """`checker.now` when this operation began. Its own accesses since then do not race with it: it may work in place."""
 
     def knows(self, own: int | Indices, agents: int | Indices, times: int | Indices) -> NDArray[np.bool_]:
         """Whether each access (`agents`, `times`) is complete before the matching access of the agent `own`."""
@@ -48,6 +50,8 @@ class Actor:
         ordered: NDArray[np.bool_] = known >= times
         if self.in_order:
             ordered = ordered | (agents == own)
+        if self.began is not None and not ordered.all():
+            ordered = ordered | ((agents == own) & (times > self.began))
         if self.private is not None and not ordered.all():
             owners, clock = self.private
             ordered = ordered | ((owners[agents] == owners[own]) & (clock[agents] >= times))

@@ -51,9 +51,14 @@ class Checker:
         self._era_starts.append(self.now)
         self._era_names.append(name)
 
-    def on_chip(self, kind: str, size: int, title: str = "") -> "Memory":
+    @property
+    def era(self) -> str:
+        """The name last given to `isolate`."""
+        return self._era_names[-1]
+
+    def on_chip(self, kind: str, size: int, title: str = "", *, must_be_written: bool = True) -> "Memory":
         """A fresh, unwritten memory. `kind` is what tile labels call it, and `title` what reports do."""
-        return Memory(self, kind, title or kind, Extent(size, size), Shadow(size, 32, True))
+        return Memory(self, kind, title or kind, Extent(size, size), Shadow(size, 32, must_be_written))
 
     def arrays(self, arrays: Sequence[NDArray[Any]], names: Sequence[str]) -> list["Memory"]:
         """A global memory for each array. Offsets count from the array's lowest byte."""

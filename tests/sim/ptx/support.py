@@ -1,0 +1,55 @@
+"""Compiles small CUDA kernels with NVRTC and runs them in the emulator."""
+
+from functools import cache
+from pathlib import Path
+
+from cuda.bindings import nvrtc
+
+from tilemlir.sim import ptx
+
+KERNELS = Path(__file__).parent / "kernels"
+
+
+@cache
+def compile_cuda(source, arch="90a"):
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    options = [f"--gpu-architecture=compute_{arch}".encode(), b"--generate-line-info"]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+    text = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
+    nvrtc.nvrtcGetPTX(program, text)
+    nvrtc.nvrtcDestroyProgram(program)
+    return text.rstrip(b"\0").decode()
+
+
+def run(source, *params, threads=32, blocks=1, shared_bytes=0, **options):
+    """Launch the kernel `k` of `source`."""
+    return ptx.launch(
+        compile_cuda(source),
+        "k",
+        grid=(blocks, 1, 1),
+        block=(threads, 1, 1),
+        shared_bytes=shared_bytes,
+        params=params,
+        source=source,
+        **options,
+    )
+
+
+def kernel(parameters, body, before=""):
+    """The source of a kernel `k`, in which `t` is the thread's index."""
+    return f'{before}\nextern "C" __global__ void k({parameters}) {{\nconst int t = threadIdx.x;\n{body}\n}}\n'
+
+
+def lines_with(source, text):
+    return [number for number, line in enumerate(source.split("\n"), 1) if text in line]
+
+
+def without(source, mark):
+    """`source` with the lines that end in the comment `// mark` left blank."""
+    lines = source.split("\n")
+    kept = ["" if line.endswith(f"// {mark}") else line for line in lines]
+    assert kept != lines
+    return "\n".join(kept)

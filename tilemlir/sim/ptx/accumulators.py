@@ -1,0 +1,159 @@
+"""The registers that a wgmma in flight owns, and those that need a `wgmma.fence` before the next one.
+
+A `mov` between registers is not counted as a use, but hands its source's state on: compilers emit such moves at the
+ends of loops, and the assembler makes both names one register.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NoReturn
+
+from tilemlir.sim.checker import Site
+from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.operands import Address, Instruction, Register, Vector, registers_in
+
+if TYPE_CHECKING:
+    from tilemlir.sim.ptx.decoder import Step
+    from tilemlir.sim.ptx.machine import Machine
+
+
+@dataclass(frozen=True, slots=True)
+class Product:
+    """A wgmma that was issued."""
+
+    time: int
+    site: Site
+    shape: str
+    operands: Sequence[tuple[int, int]]
+    """The ranges of shared memory that it reads."""
+
+
+@dataclass
+class Warpgroup:
+    accumulators: dict[Register, Product] = field(default_factory=dict)
+    inputs: dict[Register, Product] = field(default_factory=dict)
+    touched: dict[Register, Site] = field(default_factory=dict)
+    """What other instructions have used since the last fence."""
+    fenced: bool = False
+    commits: list[int] = field(default_factory=list)
+    """The times of the groups that are not yet known to be complete."""
+    completed: int = 0
+
+    def issue(
+        self,
+        machine: "Machine",
+        group: Group,
+        product: Product,
+        accumulators: Sequence[Register],
+        inputs: Sequence[Register],
+    ) -> None:
+        if not self.fenced:
+            _fail(machine, "missing wgmma.fence before the first wgmma", product, group, product.site)
+        for register in (*accumulators, *inputs) if self.touched else ():
+            if site := self.touched.get(register):
+                other = f"its registers were last used by {machine.checker.where(site)}"
+                _fail(machine, "missing wgmma.fence before a wgmma", product, group, product.site, other)
+        for register in inputs:
+            self.require_idle(machine, group, product.site, register, self.accumulators)
+        earlier = self.accumulators.get(accumulators[0])
+        if earlier and earlier.shape != product.shape:
+            self.require_idle(machine, group, product.site, accumulators[0], self.accumulators)
+        self.accumulators.update(dict.fromkeys(accumulators, product))
+        self.inputs.update(dict.fromkeys(inputs, product))
+
+    def wait(self, newest: int) -> None:
+        done = len(self.commits) - newest
+        if done > 0:
+            self.completed, self.commits = self.commits[done - 1], self.commits[done:]
+
+    def require_idle(
+        self, machine: "Machine", group: Group, site: Site, register: Register, owners: dict[Register, Product]
+    ) -> None:
+        product = owners.get(register)
+        if product and product.time > self.completed:
+            committed = self.commits and self.commits[-1] >= product.time
+            missing = "wgmma.wait_group" if committed else "wgmma.commit_group"
+            role = "accumulator" if owners is self.accumulators else "A operand"
+            other = f"in flight: {machine.checker.where(product.site)}"
+            _fail(machine, f"missing {missing}: race on the {role} of a wgmma", product, group, site, other)
+
+
+def _fail(machine: "Machine", problem: str, product: Product, group: Group, site: Site, *others: str) -> NoReturn:
+    checker = machine.checker
+    fragments = checker.name_tiles(checker.fragments([product.site.line, site.line]))
+    operands = machine.shared.name_tiles(product.operands)
+    problem += f" on {fragments}" * bool(fragments) + f" that reads {operands}" * bool(operands)
+    machine.fail(problem, group, site, *others)
+
+
+def _plain_move(instruction: Instruction) -> tuple[Register, Register] | None:
+    if instruction.opcode.startswith("mov.") and len(instruction.operands) == 2:
+        target, origin = instruction.operands
+        if isinstance(target, Register) and isinstance(origin, Register):
+            return target, origin
+    return None
+
+
+class RegisterWatch:
+    """Adds the checks to those instructions of a kernel that can touch a wgmma's registers."""
+
+    def __init__(self, code: Sequence[Instruction]) -> None:
+        self._accumulators: set[Register] = set()
+        self._watched: set[Register] = set()
+        aliases = defaultdict(list)
+        for instruction in code:
+            if instruction.opcode.startswith("wgmma.mma_async"):
+                self._accumulators.update(registers_in(*instruction.operands[:1]))
+                self._watched.update(registers_in(*(one for one in instruction.operands if isinstance(one, Vector))))
+            elif move := _plain_move(instruction):
+                aliases[move[0]].append(move[1])
+                aliases[move[1]].append(move[0])
+        todo = list(self._watched)
+        while todo:
+            fresh = set(aliases[todo.pop()]) - self._watched
+            self._watched |= fresh
+            todo += fresh
+
+    def guard(self, instruction: Instruction, step: "Step", site: Site) -> "Step":
+        operands = instruction.operands
+        if instruction.opcode.startswith("wgmma") or self._watched.isdisjoint(registers_in(*operands)):
+            return step
+        if move := _plain_move(instruction):
+            return _watch_move(step, site, *move)
+        results = 0 if isinstance(operands[0], Address) else 1
+        written = [register for register in registers_in(*operands[:results]) if register in self._watched]
+        read = [register for register in registers_in(*operands[results:]) if register in self._watched]
+        touched = dict.fromkeys(written + [register for register in read if register in self._accumulators], site)
+        used = written + read
+
+        def watched(machine: "Machine", group: Group) -> Group | None:
+            for index, part in group.warpgroups:
+                state = machine.warpgroups[index]
+                for register in used:
+                    state.require_idle(machine, part, site, register, state.accumulators)
+                for register in written:
+                    state.require_idle(machine, part, site, register, state.inputs)
+                state.touched.update(touched)
+            return step(machine, group)
+
+        return watched
+
+
+def _watch_move(step: "Step", site: Site, target: Register, origin: Register) -> "Step":
+    def watched(machine: "Machine", group: Group) -> Group | None:
+        for index, part in group.warpgroups:
+            state = machine.warpgroups[index]
+            for owners in (state.accumulators, state.inputs):
+                product = owners.get(origin)
+                if product and product.time > state.completed:
+                    owners[target] = product
+                else:
+                    state.require_idle(machine, part, site, target, owners)
+            if origin in state.touched:
+                state.touched[target] = state.touched[origin]
+            else:
+                state.touched.pop(target, None)
+        return step(machine, group)
+
+    return watched

@@ -1,0 +1,31 @@
+"""The instruction set, a family to a module. Importing a module registers its compilers."""
+
+from tilemlir.sim.ptx.instructions import (
+    atomics,
+    bits,
+    bulk,
+    conversions,
+    floats,
+    integers,
+    loads,
+    mma,
+    moves,
+    synchronisation,
+    warps,
+    wgmma,
+)
+
+__all__ = [
+    "atomics",
+    "bits",
+    "bulk",
+    "conversions",
+    "floats",
+    "integers",
+    "loads",
+    "mma",
+    "moves",
+    "synchronisation",
+    "warps",
+    "wgmma",
+]

@@ -1,0 +1,186 @@
+"""Bulk copies between global and shared memory, with and without a tensor map."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilemlir.sim.checker import Region, Site, scattered, span, strided
+from tilemlir.sim.ptx.access import Access, check_global, find_buffer, require_alignment
+from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles
+from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.instructions.atomics import UPDATES
+from tilemlir.sim.ptx.instructions.loads import SHARED, groups_left
+from tilemlir.sim.ptx.linker import SHARED_START
+from tilemlir.sim.ptx.machine import Machine
+from tilemlir.sim.ptx.operands import Address
+from tilemlir.sim.ptx.ordering import BULK_READ, BULK_WRITE, FENCED_GLOBAL, FENCED_SHARED
+from tilemlir.sim.ptx.registers import DTYPES
+from tilemlir.sim.ptx.spaces import Buffer
+from tilemlir.sim.ptx.tensormap import swizzled
+
+
+@dataclass
+class _Transfer:
+    """The part `inside` of a box of shape `box` is the global bytes `region`. Axes run outermost first."""
+
+    buffer: Buffer
+    region: Region
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    inside: tuple[slice, ...]
+    dtype: np.dtype[Any]
+    swizzle: int = 0
+    alignment: int = 16
+
+    def elements(self) -> NDArray[Any]:
+        """A view of the global side. It may only be taken once the region is known to be in range."""
+        shape = [part.stop - part.start for part in self.inside]
+        return np.ndarray(shape, self.dtype, self.buffer.data.data, self.buffer.lead + self.region.low, self.strides)
+
+
+_Locate = Callable[[Machine, Group], _Transfer]
+
+
+@lru_cache(maxsize=256)
+def _box_chunks(start: int, size: int, swizzle: int) -> tuple[NDArray[np.int64], Region]:
+    """Where each 16 bytes of a box lie in shared memory."""
+    offsets = swizzled(np.arange(start, start + size, 16), swizzle) - SHARED_START
+    return offsets >> 4, scattered(offsets, 16)
+
+
+def _tensor_side(decoder: Decoder, operand: int, loads: bool, verb: str) -> _Locate:
+    rank = int(decoder.choice("1d", "2d", "3d", "4d", "5d")[0])
+    decoder.ignore("tile")
+    address, place, site = decoder.address(operand), decoder.operand(operand), decoder.site
+    if not isinstance(place, Address) or len(place.coordinates) != rank:
+        raise UnsupportedError(f"it needs {rank} coordinates")
+    rows = [decoder.source(coordinate, "s32") for coordinate in place.coordinates]
+
+    def locate(machine: Machine, thread: Group) -> _Transfer:
+        at = address(thread).item()
+        found = machine.spaces.tensor_map(at)
+        if found is None or at % 64:
+            machine.fail("a bulk copy needs a 64-byte aligned __grid_constant__ tensor map", thread, site)
+        tensor, buffer = found
+        corner, size, name = [row.item(thread.first) for row in rows], tensor.element.itemsize, buffer.memory.title
+        if len(tensor.sizes) != rank:
+            machine.fail(f"a {rank}-D copy uses a tensor map of {name} with rank {len(tensor.sizes)}", thread, site)
+        if corner[0] * size % 16:
+            machine.fail(f"misaligned box of {name}: byte {corner[0] * size} is no multiple of 16", thread, site)
+        if not loads and min(corner) < 0:
+            machine.fail(f"a bulk store to {name} cannot start at the negative coordinates {corner}", thread, site)
+        if tensor.swizzle and tensor.row_bytes != tensor.swizzle:
+            machine.fail(f"the emulator does not model the box of {name}, narrower than its swizzle", thread, site)
+        strides, start, inside = (size, *tensor.strides), buffer.memory.extent.first, []
+        for first, length, limit, stride in zip(corner, tensor.box, tensor.sizes, strides, strict=True):
+            skip = max(-first, 0)
+            inside.append(slice(skip, max(min(length, limit - first), skip)))
+            start += (first + skip) * stride
+        counts = [part.stop - part.start for part in inside]
+        region = strided(start, counts[0] * size, *zip(counts[1:], strides[1:], strict=True))
+        machine.stats.modes.add(f"TMA {verb} swizzle {tensor.swizzle}")
+        box, alignment = tuple(tensor.box)[::-1], max(128, 8 * tensor.swizzle)
+        return _Transfer(
+            buffer, region, strides[::-1], box, tuple(inside[::-1]), tensor.element, tensor.swizzle, alignment
+        )
+
+    return locate
+
+
+def _linear_side(decoder: Decoder, operand: int, loads: bool) -> _Locate:
+    address, sizes = decoder.address(operand), decoder.source(2, "u32")
+    dtype, site = DTYPES[decoder.type if decoder.types else "u8"], decoder.site
+
+    def locate(machine: Machine, thread: Group) -> _Transfer:
+        at, size = address(thread), sizes.item(thread.first)
+        if size % 16 or not 0 < size < 2**18:
+            machine.fail(f"a bulk copy moves a multiple of 16 bytes that fits shared memory, not {size}", thread, site)
+        require_alignment(machine, Access("read" if loads else "write", "global", size, site), thread, at, 16)
+        buffer, count = find_buffer(machine, at.item(), thread, site), size // dtype.itemsize
+        region = span(at.item() - buffer.base - buffer.lead, size)
+        return _Transfer(buffer, region, (dtype.itemsize,), (count,), (slice(0, count),), dtype)
+
+    return locate
+
+
+def _load(machine: Machine, thread: Group, transfer: _Transfer, start: int, mbarrier: int, site: Site) -> None:
+    order, box = machine.order, np.zeros(transfer.box, transfer.dtype)
+    barrier, view = machine.mbarriers.get(mbarrier - SHARED_START, thread, site), order.release(thread)
+    if transfer.region.alignment:
+        actor = order.async_actor(barrier.agent, view, FENCED_GLOBAL)
+        check_global(machine, "read", transfer.buffer, transfer.region, thread, actor, site)
+        box[transfer.inside] = transfer.elements()
+    chunks, region = _box_chunks(start, box.nbytes, transfer.swizzle)
+    machine.shared.check("write", region, thread, order.async_actor(barrier.agent, view, FENCED_SHARED), site)
+    machine.shared.chunks[chunks] = box.view(np.uint8).reshape(-1, 16)
+    machine.mbarriers.credit(barrier, region.low, region.high, box.nbytes, thread, site)
+
+
+def _store(machine: Machine, thread: Group, transfer: _Transfer, start: int, update: str, site: Site) -> None:
+    order, itemsize = machine.order, transfer.dtype.itemsize
+    view, size = order.release(thread), math.prod(transfer.box) * itemsize
+    chunks, region = _box_chunks(start, size, transfer.swizzle)
+    reader, writer = (int(order.agents(thread, role)[0]) for role in (BULK_READ, BULK_WRITE))
+    machine.shared.memory.check_range("read", region, reader, site)
+    if transfer.region.width * len(transfer.region.starts) != size:
+        # Elements outside the tensor go nowhere, so they need not have been written.
+        offsets = np.arange(start, start + size, itemsize).reshape(transfer.box)[transfer.inside]
+        region = scattered(swizzled(offsets, transfer.swizzle) - SHARED_START, itemsize)
+    if not transfer.region.alignment:
+        return
+    machine.shared.check("read", region, thread, order.async_actor(reader, view, FENCED_SHARED), site)
+    machine.bulk_stores[thread.first] = (machine.checker.now, region.low)
+    actor, kind = order.async_actor(writer, view, FENCED_GLOBAL), "atomic update" if update else "write"
+    check_global(machine, kind, transfer.buffer, transfer.region, thread, actor, site)
+    values = machine.shared.chunks[chunks].view(transfer.dtype).reshape(transfer.box)[transfer.inside]
+    elements = transfer.elements()
+    elements[...] = UPDATES[update](elements, values) if update else values
+
+
+@compiles("cp.async.bulk", "cp.reduce.async.bulk")
+def _bulk_copy(decoder: Decoder) -> Step:
+    loads = decoder.choice("global", *SHARED) != "global"
+    decoder.choice(*(["global"] if loads else SHARED))
+    decoder.choice("mbarrier::complete_tx::bytes" if loads else "bulk_group")
+    decoder.ignore("L2::cache_hint", "noftz")
+    update = decoder.choice(*UPDATES) if "reduce" in decoder.name else ""
+    tensor, site = decoder.flag("tensor"), decoder.site
+    if tensor:
+        locate = _tensor_side(decoder, int(loads), loads, "load" if loads else update or "store")
+    else:
+        locate = _linear_side(decoder, int(loads), loads)
+    shared = decoder.address(0 if loads else 1)
+    mbarrier = decoder.address(2 if tensor else 3) if loads else None
+    access = Access("write" if loads else "read", "shared", 16, site)
+
+    def step(machine: Machine, group: Group) -> None:
+        for _, thread in group.by_value(group.ids):
+            transfer, start = locate(machine, thread), shared(thread)
+            require_alignment(machine, access, thread, start, transfer.alignment)
+            if mbarrier:
+                _load(machine, thread, transfer, start.item(), mbarrier(thread).item(), site)
+            else:
+                _store(machine, thread, transfer, start.item(), update, site)
+
+    return step
+
+
+@compiles("cp.async.bulk.commit_group")
+def _commit(decoder: Decoder) -> Step:
+    return lambda machine, group: machine.bulk_groups.commit(group, machine.checker.now)
+
+
+@compiles("cp.async.bulk.wait_group")
+def _wait(decoder: Decoder) -> Step:
+    roles, newest = (BULK_READ,) if decoder.flag("read") else (BULK_READ, BULK_WRITE), groups_left(decoder)
+
+    def step(machine: Machine, group: Group) -> None:
+        for role in roles:
+            machine.order.learn_privately(group, role, machine.bulk_groups.all_but(group, newest))
+
+    return step

@@ -1,0 +1,108 @@
+"""Floating-point arithmetic. An `.approx` instruction gives the nearest value, not the hardware's approximation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles, elementwise
+from tilemlir.sim.ptx.registers import DTYPES, Row
+from tilemlir.sim.ptx.rounding import MODES, flush, fused_multiply_add, narrow, saturate
+
+
+def _finish(decoder: Decoder, function: Callable[..., Any], count: int) -> Step:
+    """The step for `function`, with the modifiers that all arithmetic shares."""
+    flushes, saturates, rectifies = decoder.flag("ftz"), decoder.flag("sat"), decoder.flag("relu")
+
+    def modified(*values: Row) -> Any:
+        result = flush(function(*map(flush, values))) if flushes else function(*values)
+        if rectifies:
+            result = np.maximum(result, result.dtype.type(0))
+        return saturate(result) if saturates else result
+
+    chosen = modified if flushes or saturates or rectifies else function
+    return elementwise(chosen, decoder.result(), *decoder.sources(count))
+
+
+@compiles("add", "sub", "mul", floats=True)
+def _basic(decoder: Decoder) -> Step:
+    mode, name = decoder.option(*MODES) or "rn", decoder.name
+    if mode == "rn":
+        return _finish(decoder, {"add": np.add, "sub": np.subtract, "mul": np.multiply}[name], 2)
+
+    def directed(a: Row, b: Row) -> Any:
+        if name == "mul":
+            return fused_multiply_add(a, b, -np.zeros_like(a), mode)
+        return fused_multiply_add(a, np.ones_like(a), b if name == "add" else -b, mode)
+
+    return _finish(decoder, directed, 2)
+
+
+@compiles("fma", "mad", floats=True)
+def _fused(decoder: Decoder) -> Step:
+    mode = decoder.choice(*MODES)
+    return _finish(decoder, lambda a, b, c: fused_multiply_add(a, b, c, mode), 3)
+
+
+_THROUGH_DOUBLE: dict[str, Callable[..., Any]] = {
+    "div": np.divide,
+    "rcp": np.reciprocal,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "ex2": np.exp2,
+    "lg2": np.log2,
+}
+
+
+@compiles(*_THROUGH_DOUBLE, floats=True)
+def _function(decoder: Decoder) -> Step:
+    function, dtype = _THROUGH_DOUBLE[decoder.name], DTYPES[decoder.type]
+    mode = decoder.choice(*MODES, "approx", "full")
+    mode = mode if mode in MODES else "rn"
+    if mode != "rn" and decoder.type == "f64":
+        raise UnsupportedError("directed rounding of this operation is known for .f32 only")
+
+    def rounded(*values: Row) -> Any:
+        return narrow(function(*[value.astype(np.float64) for value in values]), dtype, mode)
+
+    return _finish(decoder, rounded, 2 if decoder.name == "div" else 1)
+
+
+@compiles("abs", "neg", floats=True)
+def _sign(decoder: Decoder) -> Step:
+    return _finish(decoder, np.abs if decoder.name == "abs" else np.negative, 1)
+
+
+@compiles("copysign")
+def _copy_sign(decoder: Decoder) -> Step:
+    return _finish(decoder, lambda sign, magnitude: np.copysign(magnitude, sign), 2)
+
+
+@compiles("min", "max", floats=True)
+def _extreme(decoder: Decoder) -> Step:
+    smallest = decoder.name == "min"
+    pick = (np.minimum if smallest else np.maximum) if decoder.flag("NaN") else (np.fmin if smallest else np.fmax)
+
+    def extreme(a: Row, b: Row) -> Any:
+        # -0 counts as less than +0.
+        return np.where(a == b, np.where(np.signbit(a) == smallest, a, b), pick(a, b))
+
+    return _finish(decoder, extreme, 2)
+
+
+_CLASSES: dict[str, Callable[[Row], Any]] = {
+    "finite": np.isfinite,
+    "infinite": np.isinf,
+    "number": lambda a: a == a,
+    "notanumber": np.isnan,
+    "normal": lambda a: np.isfinite(a) & (flush(a) == a),
+    "subnormal": lambda a: np.isfinite(a) & (flush(a) != a),
+}
+
+
+@compiles("testp")
+def _classify(decoder: Decoder) -> Step:
+    return elementwise(_CLASSES[decoder.choice(*_CLASSES)], decoder.result(0, "pred"), *decoder.sources(1))

@@ -1,0 +1,143 @@
+"""The matrix instructions of one warp: `ldmatrix`, `stmatrix` and `mma.sync`.
+
+Lane `4 * g + t` holds, of each 8-row slab, row `g`. In 32-bit words the operand layouts are the same for every element
+type: A's register `j` is word `4 * (j // 2) + t` of row `8 * (j % 2) + g`, and B's is word `4 * j + t` of column `g`.
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilemlir.sim.ptx.access import Access, load, store
+from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles
+from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.instructions.loads import state_space
+from tilemlir.sim.ptx.machine import Machine
+from tilemlir.sim.ptx.operands import Register, items
+from tilemlir.sim.ptx.registers import DTYPES, Row
+
+_ACCUMULATOR_OF = {"f16": "f32", "bf16": "f32", "tf32": "f32", "s8": "s32", "u8": "s32"}
+
+
+class Fragment:
+    """A vector operand of 32-bit registers."""
+
+    def __init__(self, decoder: Decoder, which: int, count: int) -> None:
+        operands = items(decoder.operand(which))
+        if len(operands) != count:
+            raise UnsupportedError(f"operand {which + 1} needs {count} registers, not {len(operands)}")
+        self.registers = [item for item in operands if isinstance(item, Register) and item.bits == 32]
+        self._rows = [decoder.source(item, "b32") for item in operands]
+        self._bank = decoder.registers.banks[32]
+        self._numbers = np.array([register.number for register in self.registers])
+
+    def read(self, group: Group) -> Row:
+        """Words by register and thread."""
+        if len(self.registers) == len(self._rows) and isinstance(group.index, slice):
+            return self._bank[self._numbers, group.index]
+        return np.array([row[group.index] for row in self._rows])
+
+    def write(self, group: Group, words: Row) -> None:
+        if isinstance(group.index, slice):
+            self._bank[self._numbers, group.index] = words
+        else:
+            self._bank[self._numbers[:, None], group.ids] = words
+
+
+def result_fragment(decoder: Decoder, count: int) -> Fragment:
+    fragment = Fragment(decoder, 0, count)
+    if len(fragment.registers) != count:
+        raise UnsupportedError("its results must be 32-bit registers")
+    return fragment
+
+
+def shape_and_types(decoder: Decoder) -> tuple[int, int, int, str, str]:
+    """M, N, K and the types of A and B."""
+    shape = next(filter(None, (re.fullmatch(r"m(\d+)n(\d+)k(\d+)", word) for word in decoder.modifiers)), None)
+    if shape is None or len(decoder.types) < 3:
+        raise UnsupportedError("it needs a shape and three known types")
+    decoder.ignore(shape[0], "sync", "aligned")
+    result, a, b, *addend = decoder.types
+    if {_ACCUMULATOR_OF.get(a), _ACCUMULATOR_OF.get(b), *addend} != {result} or (result == "f32" and a != b):
+        raise UnsupportedError("only f16, bf16 and tf32 into f32, and 8-bit integers into s32, are known")
+    return int(shape[1]), int(shape[2]), int(shape[3]), a, b
+
+
+def numbers(raw: NDArray[Any], type_name: str) -> NDArray[np.float32]:
+    """The values in contiguous bytes. Singles hold one instruction's integer sums exactly."""
+    if type_name == "tf32":
+        return (raw.view(np.uint32) & 0xFFFFE000).view(np.float32)
+    return raw.view(DTYPES[type_name]).astype(np.float32)
+
+
+def a_matrices(words: Row, type_name: str) -> NDArray[np.float32]:
+    """A's 16 rows for each warp."""
+    by_part = words.reshape(len(words) // 2, 2, -1, 8, 4)
+    return numbers(np.ascontiguousarray(by_part.transpose(2, 1, 3, 0, 4)).reshape(-1, 16, 2 * len(words)), type_name)
+
+
+def accumulate(product: NDArray[np.float32], addend: Row, integer: bool, saturates: bool) -> Row:
+    """Add 16 rows for each warp to accumulator words."""
+    by_part = product.reshape(-1, 2, 8, product.shape[-1] // 8, 4, 2)
+    laid_out = by_part.transpose(3, 1, 5, 0, 2, 4).reshape(addend.shape)
+    if not integer:
+        return (laid_out + addend.view(np.float32)).view(np.uint32)
+    total: Row = laid_out.astype(np.int64) + addend.view(np.int32)
+    return (total.clip(-(2**31), 2**31 - 1) if saturates else total).astype(np.uint32)
+
+
+@compiles("mma")
+def _multiply(decoder: Decoder) -> Step:
+    m, n, k, a_type, b_type = shape_and_types(decoder)
+    decoder.choice("row")
+    decoder.choice("col")
+    saturates, depth = decoder.flag("satfinite"), k * DTYPES[a_type].itemsize // 16
+    if (m, n) != (16, 8) or depth not in (1, 2):
+        raise UnsupportedError("only m16n8 with 16 or 32 bytes of K is known")
+    result, addend = result_fragment(decoder, 4), Fragment(decoder, 3, 4)
+    a, b, mode = Fragment(decoder, 1, 2 * depth), Fragment(decoder, 2, depth), f"mma.sync m16n8k{k} {a_type}"
+
+    def step(machine: Machine, group: Group) -> Group | None:
+        ready = machine.gather(group, 32)
+        if ready:
+            columns = np.ascontiguousarray(b.read(ready).reshape(depth, -1, 8, 4).transpose(1, 2, 0, 3))
+            product = a_matrices(a.read(ready), a_type) @ numbers(columns.reshape(-1, 8, 4 * depth), b_type).swapaxes(
+                1, 2
+            )
+            result.write(ready, accumulate(product, addend.read(ready), decoder.types[0] == "s32", saturates))
+            machine.stats.modes.add(mode)
+        return ready
+
+    return step
+
+
+@compiles("ldmatrix", "stmatrix")
+def _move_matrices(decoder: Decoder) -> Step:
+    decoder.ignore("sync", "aligned")
+    decoder.choice("m8n8")
+    loads, count = decoder.name == "ldmatrix", int(decoder.choice("x1", "x2", "x4")[1])
+    transposes, address = decoder.flag("trans"), decoder.address(int(loads))
+    if decoder.type != "b16":
+        raise UnsupportedError("only .b16 is known")
+    fragment = result_fragment(decoder, count) if loads else Fragment(decoder, 1, count)
+    access = Access("read" if loads else "write", state_space(decoder), 16, decoder.site)
+    mode = decoder.name + ".trans" * transposes
+
+    def step(machine: Machine, group: Group) -> Group | None:
+        ready = machine.gather(group, 32)
+        # A row counts as accessed by the lane that gives its address.
+        lanes = ready and ready.where(ready.ids & 31 < 8 * count)
+        if ready and lanes:
+            order = (1, 0, 3, 2) if transposes else (1, 0, 2, 3)
+            if loads:
+                rows = load(machine, access, lanes, address(lanes), DTYPES["b16"]).reshape(-1, count, 8, 8)
+                fragment.write(ready, np.ascontiguousarray(rows.transpose(order)).reshape(count, -1).view(np.uint32))
+            else:
+                halves = np.ascontiguousarray(fragment.read(ready)).view(np.uint16).reshape(count, -1, 8, 8)
+                store(machine, access, lanes, address(lanes), halves.transpose(order).reshape(-1, 8))
+            machine.stats.modes.add(mode)
+        return ready
+
+    return step

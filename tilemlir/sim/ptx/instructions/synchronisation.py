@@ -1,0 +1,229 @@
+"""Barriers, mbarriers, fences, the register pool, and the ways for a thread to end."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tilemlir.sim.ptx.barriers import Arrival
+from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles, nothing
+from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.instructions.loads import SCOPES, SHARED
+from tilemlir.sim.ptx.instructions.warps import member_masks
+from tilemlir.sim.ptx.linker import SHARED_START
+from tilemlir.sim.ptx.machine import Machine
+from tilemlir.sim.ptx.ordering import CLOCK, CP_ASYNC, FENCED_GLOBAL, FENCED_SHARED
+from tilemlir.sim.ptx.registers import Row
+from tilemlir.sim.ptx.spaces import WINDOWS
+
+
+@compiles("exit")
+def _exit(decoder: Decoder) -> Step:
+    return lambda machine, group: machine.exit(group)
+
+
+@compiles("trap")
+def _trap(decoder: Decoder) -> Step:
+    return lambda machine, group: machine.fail("the kernel trapped", group, decoder.site)
+
+
+@compiles("call")
+def _external_call(decoder: Decoder) -> Step:
+    raise UnsupportedError("it calls through a pointer, or a function such as printf or assert that has no PTX")
+
+
+@compiles("bar", "barrier")
+def _barrier(decoder: Decoder) -> Step:
+    decoder.ignore("cta", "aligned")
+    action = decoder.choice("sync", "arrive", "red")
+    reduces = int(action == "red")
+    numbers = decoder.source(reduces, "u32")
+    counts = decoder.source(reduces + 1, "u32") if len(decoder.operands) > 1 + 2 * reduces else None
+    if reduces:
+        combine: Callable[[Row], object] = np.count_nonzero
+        if (name := decoder.choice("popc", "and", "or")) != "popc":
+            combine = np.all if name == "and" else np.any
+        result, (truth, negated) = decoder.result(), decoder.predicate(len(decoder.operands) - 1)
+
+    def deliver(group: Group, votes: Row) -> None:
+        result[group.index] = combine(votes)
+
+    def step(machine: Machine, group: Group) -> Group | None:
+        ready = machine.gather_lanes(group)
+        for number, part in ready.by_value(numbers[ready.index]) if ready else ():
+            arrival = Arrival(part, decoder.site, None if action == "arrive" else machine.node.following)
+            if reduces:
+                arrival.votes, arrival.deliver = truth[part.index] ^ negated, deliver
+            machine.barriers.arrive(number, None if counts is None else int(counts[part.first]), arrival)
+        return ready if action == "arrive" else None
+
+    return step
+
+
+@compiles("bar.warp.sync")
+def _warp_barrier(decoder: Decoder) -> Step:
+    masks = decoder.source(0, "b32")
+
+    def step(machine: Machine, group: Group) -> None:
+        machine.warp_sync_masks[group.index] = member_masks(machine, decoder, masks, group)
+        machine.warp_sync_waiters.append((group, decoder.site, machine.node.following))
+        machine.release_warp_syncs()
+
+    return step
+
+
+@compiles("fence.proxy.async")
+def _proxy_fence(decoder: Decoder) -> Step:
+    space = decoder.option("global", *SHARED)
+    rows = (FENCED_SHARED, FENCED_GLOBAL) if not space else (FENCED_GLOBAL if space == "global" else FENCED_SHARED,)
+    return lambda machine, group: machine.order.fence(group, rows)
+
+
+@compiles("fence", "membar")
+def _memory_fence(decoder: Decoder) -> Step:
+    """These order nothing without a flag that another thread polls, and that is reported as a race."""
+    decoder.ignore("sc", "acq_rel", "acquire", "release", "mbarrier_init", "gl", *SCOPES)
+    return nothing
+
+
+@compiles("griddepcontrol.wait", "griddepcontrol.launch_dependents")
+def _grid_dependency(decoder: Decoder) -> Step:
+    return nothing
+
+
+def _by_mbarrier(decoder: Decoder, operand: int) -> Callable[[Group], list[tuple[int, Group]]]:
+    """A function that splits a group by the shared offset of the mbarrier that each thread names."""
+    decoder.ignore("cta", "cluster")
+    start = SHARED_START + (0 if decoder.option(*SHARED) else WINDOWS["shared"])
+    address = decoder.address(operand)
+    return lambda group: group.by_value(address(group) - start)
+
+
+@compiles("mbarrier.init")
+def _init(decoder: Decoder) -> Step:
+    split, counts = _by_mbarrier(decoder, 0), decoder.source(1, "u32")
+
+    def step(machine: Machine, group: Group) -> None:
+        for offset, part in split(group):
+            machine.mbarriers.init(offset, int(counts[part.first]), part, decoder.site)
+
+    return step
+
+
+@compiles("mbarrier.inval")
+def _invalidate(decoder: Decoder) -> Step:
+    split = _by_mbarrier(decoder, 0)
+
+    def step(machine: Machine, group: Group) -> None:
+        for offset, part in split(group):
+            machine.mbarriers.invalidate(machine.mbarriers.get(offset, part, decoder.site))
+
+    return step
+
+
+@compiles("mbarrier.expect_tx")
+def _expect(decoder: Decoder) -> Step:
+    decoder.ignore("relaxed")
+    split, sizes = _by_mbarrier(decoder, 0), decoder.source(1, "u32")
+
+    def step(machine: Machine, group: Group) -> None:
+        for offset, part in split(group):
+            barrier = machine.mbarriers.get(offset, part, decoder.site)
+            machine.mbarriers.expect(barrier, int(sizes[part.index].sum()), part, decoder.site)
+
+    return step
+
+
+@compiles("mbarrier.arrive")
+def _arrive(decoder: Decoder) -> Step:
+    decoder.ignore("release")
+    split, token, expects = _by_mbarrier(decoder, 1), decoder.result(0, "b64"), decoder.flag("expect_tx")
+    amounts = decoder.source(2, "u32") if len(decoder.operands) > 2 else decoder.registers.constant(1, 4)
+
+    def step(machine: Machine, group: Group) -> None:
+        for offset, part in split(group):
+            barrier, total = machine.mbarriers.get(offset, part, decoder.site), int(amounts[part.index].sum())
+            token[part.index] = barrier.phase
+            count, size = (part.size, total) if expects else (total, 0)
+            machine.mbarriers.arrive(barrier, part, count, machine.order.release(part), decoder.site, size)
+
+    return step
+
+
+@compiles("cp.async.mbarrier.arrive")
+def _arrive_after_copies(decoder: Decoder) -> Step:
+    split, counted = _by_mbarrier(decoder, 0), decoder.flag("noinc")
+
+    def step(machine: Machine, group: Group) -> None:
+        for offset, part in split(group):
+            # It tracks the threads' copies, and does not release their ordinary stores.
+            released = machine.order.known(part).copy()
+            released[CLOCK, machine.order.agents(part, CP_ASYNC)] = machine.checker.now
+            barrier = machine.mbarriers.get(offset, part, decoder.site)
+            machine.mbarriers.arrive(barrier, part, part.size * counted, released, decoder.site)
+
+    return step
+
+
+@compiles("mbarrier.try_wait", "mbarrier.test_wait")
+def _wait(decoder: Decoder) -> Step:
+    decoder.ignore("acquire")
+    split, result = _by_mbarrier(decoder, 1), decoder.result(0, "pred")
+    phases = decoder.source(2, "u32" if decoder.flag("parity") else "b64")
+
+    def step(machine: Machine, group: Group) -> Group | None:
+        result[group.index] = False
+        for offset, part in split(group):
+            barrier = machine.mbarriers.find(offset, part, decoder.site)
+            if barrier and (passed := part.where(phases[part.index] & 1 != barrier.phase & 1)):
+                machine.mbarriers.observe(barrier, passed, decoder.site)
+                result[passed.index] = True
+        if machine.position in machine.timed_out:
+            machine.timed_out.remove(machine.position)
+            return group
+        if waiting := group.where(~result[group.index]):
+            machine.polling.add(machine.position)
+            machine.park(waiting, lambda stuck: " and ".join(machine.mbarriers.state(at) for at, _ in split(stuck)))
+        return group.where(result[group.index])
+
+    return step
+
+
+def _entry_registers(machine: Machine, decoder: Decoder, group: Group) -> int:
+    """The most that the launch bounds allow. Each quarter of a multiprocessor has 512 registers a lane."""
+    limits = machine.kernel.function.limits
+    if "maxnreg" in limits:
+        return limits["maxnreg"][0]
+    threads = limits.get("maxntid") or limits.get("reqntid")
+    if threads is None:
+        machine.fail("setmaxnreg needs launch bounds, or the assembler drops it", group, decoder.site)
+    warps = math.ceil(math.prod(threads) / 32) * limits.get("minnctapersm", [1])[0]
+    return min(512 // math.ceil(warps / 4) // 8 * 8, 256)
+
+
+@compiles("setmaxnreg")
+def _set_register_count(decoder: Decoder) -> Step:
+    decoder.ignore("sync", "aligned")
+    raises, wanted = decoder.choice("inc", "dec") == "inc", decoder.integer(0)
+    if not 24 <= wanted <= 256 or wanted % 8:
+        raise UnsupportedError(f"the count must be a multiple of 8 from 24 to 256, not {wanted}")
+
+    def step(machine: Machine, group: Group) -> Group | None:
+        ready, passed = machine.gather(group, 128), None
+        for index, part in ready.warpgroups if ready else ():
+            held = machine.register_counts.get(index) or _entry_registers(machine, decoder, part)
+            if wanted < held if raises else wanted > held:
+                verb = "inc cannot lower" if raises else "dec cannot raise"
+                machine.fail(f"setmaxnreg.{verb} the register count from {held} to {wanted}", part, decoder.site)
+            if wanted - held > machine.spare_registers:
+                machine.park(
+                    part, lambda _: f"{wanted} registers each; the pool has {machine.spare_registers} to spare"
+                )
+                continue
+            machine.spare_registers -= wanted - held
+            machine.register_counts[index], passed = wanted, part.union(passed)
+            if not raises:
+                machine.wake()
+        return passed
+
+    return step

@@ -1,0 +1,155 @@
+"""The asynchronous matrix instructions of a warpgroup.
+
+The four warps run each of them together, and one wait covers the work of all four. They do not otherwise order the
+warpgroup's threads.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilemlir.sim.checker import Actor, Region, scattered
+from tilemlir.sim.ptx.accumulators import Product
+from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles
+from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.instructions.mma import (
+    Fragment,
+    a_matrices,
+    accumulate,
+    numbers,
+    result_fragment,
+    shape_and_types,
+)
+from tilemlir.sim.ptx.linker import SHARED_START
+from tilemlir.sim.ptx.machine import Machine
+from tilemlir.sim.ptx.operands import Vector
+from tilemlir.sim.ptx.ordering import FENCED_SHARED
+from tilemlir.sim.ptx.registers import DTYPES, Row
+from tilemlir.sim.ptx.tensormap import swizzled
+
+_SWIZZLES = (0, 128, 64, 32)
+
+
+@lru_cache(maxsize=1024)
+def _operand_chunks(descriptor: int, rows: int, k_major: bool) -> tuple[NDArray[np.int64], Region]:
+    """Where an operand's 16-byte chunks lie: by row and half of K, or if MN-major, by k and eight rows."""
+    start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
+    width = _SWIZZLES[descriptor >> 62]
+    if k_major:
+        row, half = np.ogrid[:rows, :2]
+        offsets = row // 8 * stride + row % 8 * (width or 16) + half * (16 if width else leading)
+    else:
+        k, byte = np.arange(16)[:, None], np.arange(0, 2 * rows, 16)
+        if width:
+            offsets = byte // width * leading + byte % width + k % 8 * width + k // 8 * stride
+        else:
+            offsets = byte // 16 * stride + k % 8 * 16 + k // 8 * leading
+    offsets = swizzled(start + offsets, width) - SHARED_START
+    return offsets >> 4, scattered(offsets, 16)
+
+
+@dataclass
+class _SharedOperand:
+    decoder: Decoder
+    name: str
+    descriptors: Row
+    rows: int
+    type: str
+    k_major: bool
+
+    def locate(self, machine: Machine, group: Group) -> tuple[NDArray[np.int64], Region]:
+        (descriptor, _), *others = group.by_value(self.descriptors[group.index])
+        if others:
+            machine.fail(f"the threads of a wgmma give different descriptors for {self.name}", group, self.decoder.site)
+        if descriptor & 0x3FFFC000C000C000:
+            problem = f"the descriptor {descriptor:#x} has reserved bits or a base offset, which is not modelled"
+            machine.fail(problem, group, self.decoder.site)
+        major = "K" if self.k_major else "MN"
+        machine.stats.modes.add(f"wgmma {self.name} {major}-major swizzle {_SWIZZLES[descriptor >> 62]}")
+        return _operand_chunks(descriptor, self.rows, self.k_major)
+
+    def read(self, machine: Machine, group: Group, actor: Actor) -> tuple[NDArray[np.float32], Region]:
+        """The operand, by row and k."""
+        chunks, region = self.locate(machine, group)
+        machine.shared.check("read", region, group, actor, self.decoder.site)
+        values = numbers(machine.shared.chunks.take(chunks, 0).reshape(len(chunks), -1), self.type)
+        return values if self.k_major else values.T, region
+
+
+def _each_warpgroup(decoder: Decoder, run: Callable[[Machine, int, Group], None]) -> Step:
+    decoder.ignore("sync", "aligned")
+
+    def step(machine: Machine, group: Group) -> Group | None:
+        ready = machine.gather(group, 128)
+        for index, part in ready.warpgroups if ready else ():
+            run(machine, index, part)
+        return ready
+
+    return step
+
+
+@compiles("wgmma.mma_async")
+def _multiply(decoder: Decoder) -> Step:
+    m, n, k, a_type, b_type = shape_and_types(decoder)
+    integer, saturates, size = decoder.types[0] == "s32", decoder.flag("satfinite"), DTYPES[a_type].itemsize
+    if m != 64 or k * size != 32 or not 8 <= n <= 256 or n % (16 if integer and n > 32 else 8):
+        raise UnsupportedError(f"m{m}n{n}k{k} is not a shape for .{a_type}")
+    in_registers = isinstance(decoder.operand(1), Vector)
+    options = [decoder.integer(index) for index in range(4, len(decoder.operands))]
+    if len(options) != (0 if integer else 2 if size == 4 else 3 if in_registers else 4):
+        raise UnsupportedError(f"it has {len(options)} scale and transpose operands")
+    sign, transposed = (1 if integer else options[0] * options[1]), [0, 0, *options[2:]][-2:]
+    result, keeps = result_fragment(decoder, n // 2), decoder.source(3, "pred")
+    b = _SharedOperand(decoder, "B", decoder.source(2, "b64"), n, b_type, not transposed[1])
+    if in_registers:
+        a: Fragment | _SharedOperand = Fragment(decoder, 1, 4)
+    else:
+        a = _SharedOperand(decoder, "A", decoder.source(1, "b64"), m, a_type, not transposed[0])
+    modes = {f"wgmma {a_type}", *(["wgmma A in registers"] if in_registers else [])}
+
+    def run(machine: Machine, index: int, group: Group) -> None:
+        order = machine.order
+        actor = order.async_actor(order.first_warpgroup + index, order.common(group), FENCED_SHARED)
+        if isinstance(a, Fragment):
+            left, regions, inputs = a_matrices(a.read(group), a_type).reshape(m, k), [], a.registers
+        else:
+            left, region = a.read(machine, group, actor)
+            regions, inputs = [region], []
+        right, region = b.read(machine, group, actor)
+        ranges = [(one.low, one.high) for one in (*regions, region)]
+        product = Product(machine.checker.now, decoder.site, f"{n} {k}", ranges)
+        machine.warpgroups[index].issue(machine, group, product, result.registers, inputs)
+        addend = result.read(group) * keeps[group.index]
+        result.write(group, accumulate((left if sign == 1 else -left) @ right.T, addend, integer, saturates))
+        machine.stats.modes |= modes
+
+    return _each_warpgroup(decoder, run)
+
+
+@compiles("wgmma.fence")
+def _fence(decoder: Decoder) -> Step:
+    def run(machine: Machine, index: int, group: Group) -> None:
+        machine.warpgroups[index].fenced = True
+        machine.warpgroups[index].touched.clear()
+
+    return _each_warpgroup(decoder, run)
+
+
+@compiles("wgmma.commit_group")
+def _commit(decoder: Decoder) -> Step:
+    return _each_warpgroup(decoder, lambda machine, at, _: machine.warpgroups[at].commits.append(machine.checker.now))
+
+
+@compiles("wgmma.wait_group")
+def _wait(decoder: Decoder) -> Step:
+    newest = decoder.integer(0)
+
+    def run(machine: Machine, index: int, group: Group) -> None:
+        state = machine.warpgroups[index]
+        state.wait(newest)
+        machine.order.learn(group, machine.order.first_warpgroup + index, state.completed)
+
+    return _each_warpgroup(decoder, run)

@@ -1,0 +1,212 @@
+"""Runs one block. Of the threads that can go on, those at the lowest basic block run next, together."""
+
+from collections.abc import Callable
+from typing import NoReturn
+
+import numpy as np
+
+from tilemlir.sim.checker import Checker, Site
+from tilemlir.sim.errors import SimulationError
+from tilemlir.sim.ptx.accumulators import Warpgroup
+from tilemlir.sim.ptx.barriers import NamedBarriers
+from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.mbarriers import MBarriers
+from tilemlir.sim.ptx.ordering import BULK_READ, WARPGROUPS, CommitGroups, Ordering
+from tilemlir.sim.ptx.program import Node, Program
+from tilemlir.sim.ptx.registers import Row
+from tilemlir.sim.ptx.shared import AccessPatterns, SharedMemory
+from tilemlir.sim.ptx.spaces import Spaces, padded
+from tilemlir.sim.ptx.stats import Stats
+
+IDLE_STEP_LIMIT = 3_000_000
+"""How many instructions a block may run without touching global memory."""
+STEP_LIMIT = 50_000_000
+"""How many it may run in all. Threads that run an instruction together count once."""
+_FRUITLESS_POLLS = 4
+
+
+class Machine:
+    def __init__(
+        self, program: Program, checker: Checker, spaces: Spaces, stats: Stats, patterns: AccessPatterns, shared: int
+    ) -> None:
+        self.program, self.kernel, self.checker = program, program.kernel, checker
+        self.spaces, self.stats, self.patterns = spaces, stats, patterns
+        self.threads = threads = program.registers.threads
+        self.order = Ordering(checker, threads)
+        self.shared = SharedMemory(checker, shared)
+        self.local = np.full((threads, padded(self.kernel.ends["local"])), 0xFF, np.uint8)
+        self.mbarriers, self.barriers = MBarriers(self), NamedBarriers(self)
+        self.warpgroups = [Warpgroup() for _ in range(WARPGROUPS)]
+        self.copy_groups, self.bulk_groups = CommitGroups(threads), CommitGroups(threads)
+        self.bulk_stores: dict[int, tuple[int, int]] = {}
+        """For each thread, the time and the shared offset of its last bulk store."""
+        self.register_counts: dict[int, int] = {}
+        self.spare_registers = 0
+        self.live_lanes = program.everyone.lanes.copy()
+        self.warp_sync_masks = np.zeros(threads, np.int64)
+        self.warp_sync_waiters: list[tuple[Group, Site, int]] = []
+        self.idle_steps = 0
+        self.position = 0
+        self._ready = {0: program.everyone}
+        self._parked: dict[int, tuple[Group, Callable[[Group], str]]] = {}
+        self.polling: set[int] = set()
+        """The basic blocks whose parked threads may instead be told that their wait failed."""
+        self.timed_out: set[int] = set()
+
+    def run(self) -> None:
+        try:
+            self._run_until_stuck()
+            self._check_exit()
+        except SimulationError:
+            self.mbarriers.check_initialisation()
+            raise
+        self.mbarriers.check_initialisation()
+
+    def _run_until_stuck(self) -> None:
+        ready, nodes, steps, polls, polled_at = self._ready, self.program.nodes, 0, 0, -1
+        while True:
+            while ready:
+                self.position = position = min(ready)
+                group = ready.pop(position)
+                node = nodes[position] or self.program.compile(position, self.checker)
+                for step in node.steps:
+                    step(self, group)
+                self._leave(node, group)
+                steps += len(node.steps) + 2
+                self.idle_steps += len(node.steps) + 2
+                if self.idle_steps > IDLE_STEP_LIMIT or steps > STEP_LIMIT:
+                    self._report_runaway(steps, group, node.site)
+            # A try_wait only fails when nothing else can run, as the code after it may be what ends the phase.
+            polls = polls + 1 if self.checker.now == polled_at else 0
+            polled_at = self.checker.now
+            self.timed_out = self.polling & self._parked.keys()
+            if not self.timed_out or polls == _FRUITLESS_POLLS:
+                return
+            self.wake()
+
+    def _leave(self, node: Node, group: Group) -> None:
+        if node.gate and self.position in self._parked:
+            group = group.union(self._parked.pop(self.position)[0])
+        if node.guard:
+            mask = node.guard(group)
+            active = group.where(mask)
+            if active is not group:
+                self.schedule(node.following, group if active is None else group.of(group.ids[~mask]))
+            if active is None:
+                return
+            group = active
+        if node.gate:
+            if passed := node.gate(self, group):
+                self.schedule(node.following, passed)
+        elif node.selector is not None:
+            for choice, part in group.by_value(node.selector[group.index]):
+                if choice >= len(node.targets):
+                    self.fail(f"a jump table of {len(node.targets)} entries has no entry {choice}", part, node.site)
+                self.schedule(node.targets[choice], part)
+        else:
+            self.schedule(node.targets[0] if node.targets else node.following, group)
+
+    @property
+    def node(self) -> Node:
+        """The basic block that is running."""
+        return self._node(self.position)
+
+    def _node(self, position: int) -> Node:
+        return self.program.nodes[position] or self.program.compile(position, self.checker)
+
+    def schedule(self, position: int, group: Group) -> None:
+        self._ready[position] = group.union(self._ready.get(position))
+
+    def park(self, group: Group, reason: Callable[[Group], str]) -> None:
+        """Hold threads at this instruction. They try again when others come to it, and after `wake`."""
+        earlier = self._parked.get(self.position)
+        self._parked[self.position] = (group.union(earlier[0] if earlier else None), reason)
+
+    def wake(self) -> None:
+        for position, (group, _) in self._parked.items():
+            self.schedule(position, group)
+        self._parked.clear()
+
+    def gather_lanes(self, group: Group, masks: Row | int = 0xFFFFFFFF) -> Group | None:
+        """The threads whose fellow lanes in `masks` are all here or have exited. The others are parked."""
+        absent = self.live_lanes & ~group.lanes
+        if not absent.any():
+            return group
+        return self._park_some(group, absent[group.ids >> 5] & masks != 0, "the rest of their warp")
+
+    def gather(self, group: Group, size: int) -> Group | None:
+        """The whole warps (32) or warpgroups (128) of `group`. The other threads are parked."""
+        parts = group.warps if size == 32 else group.warpgroups
+        if len(parts) * size == group.size:
+            return group
+        incomplete = np.bincount(group.ids // size)[group.ids // size] != size
+        return self._park_some(
+            group, incomplete, f"all {size} threads of their {'warp' if size == 32 else 'warpgroup'}"
+        )
+
+    def _park_some(self, group: Group, mask: Row, reason: str) -> Group | None:
+        if waiting := group.where(mask):
+            self.park(waiting, lambda _: reason)
+        return group.where(~mask)
+
+    def exit(self, group: Group) -> None:
+        self.live_lanes &= ~group.lanes
+        self.barriers.release_complete()
+        self.release_warp_syncs()
+        self.wake()
+
+    def release_warp_syncs(self) -> None:
+        """Lanes may meet at different `bar.warp.sync` instructions, if their masks are equal."""
+        waiters, self.warp_sync_waiters = self.warp_sync_waiters, []
+        everyone: Group | None = None
+        for group, _, _ in waiters:
+            everyone = group.union(everyone)
+        if everyone is None:
+            return
+        for warp, lanes in everyone.warps:
+            for mask, part in lanes.by_value(self.warp_sync_masks[lanes.index]):
+                if not mask & self.live_lanes[warp] & ~part.lanes[warp]:
+                    self.order.adopt(part, self.order.release(part))
+                    self.warp_sync_masks[part.index] = 0
+        for group, site, resume in waiters:
+            still = self.warp_sync_masks[group.index] != 0
+            if waiting := group.where(still):
+                self.warp_sync_waiters.append((waiting, site, resume))
+            if passed := group.where(~still):
+                self.schedule(resume, passed)
+
+    def describe(self, group: Group, site: Site) -> str:
+        return f"{group}, {self.checker.where(site)}"
+
+    def fail(self, problem: str, group: Group, site: Site, *details: str) -> NoReturn:
+        self.checker.fail(problem, f"by {group} of {self.checker.era}, {self.checker.where(site)}", *details)
+
+    def _check_exit(self) -> None:
+        checker = self.checker
+        if self.live_lanes.any():
+            self._report_deadlock()
+        for thread, (time, offset) in self.bulk_stores.items():
+            if self.order.completed(BULK_READ)[thread] < time:
+                checker.fail(
+                    f"the block exits while a bulk store may still read {self.shared.memory.describe(offset)}: "
+                    "cp.async.bulk.commit_group or wait_group is missing",
+                    f"read by {checker.event(BULK_READ * self.threads + thread, time)}",
+                )
+        self.mbarriers.check_exit()
+
+    def _report_deadlock(self) -> NoReturn:
+        waits = [(group, self._node(at).site, reason(group)) for at, (group, reason) in self._parked.items()]
+        waits += self.barriers.waiters()
+        waits += [(group, site, "the rest of their warp") for group, site, _ in self.warp_sync_waiters]
+        lines = []
+        for group, site, reason in sorted(waits, key=lambda wait: wait[0].first):
+            lines += [self.describe(group, site), f"  waiting for {reason}"]
+        everyone = self.program.everyone
+        if exited := everyone.where(self.live_lanes[everyone.ids >> 5] >> (everyone.ids & 31) & 1 == 0):
+            lines.append(f"{exited} exited")
+        tiles = self.shared.tiles_used([])
+        self.checker.fail(f"deadlock in {self.checker.era}" + f", which uses {tiles}" * bool(tiles), *lines)
+
+    def _report_runaway(self, steps: int, group: Group, site: Site) -> NoReturn:
+        ran = f"{steps} instructions" if steps > STEP_LIMIT else f"{self.idle_steps} instructions with no global access"
+        self.fail(f"the kernel does not seem to end: it was stopped after {ran}", group, site)

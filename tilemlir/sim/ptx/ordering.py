@@ -1,0 +1,151 @@
+"""What each thread of a block knows to have happened.
+
+Threads that synchronised together share one *view*, so the cost of a barrier is that of one clock and not of one per
+thread. A view has three rows: the clock; what has been fenced for the async proxy in shared memory; the same in
+global memory. What a thread alone knows (its own accesses, its own waited-for copies) is kept apart in `private`, and
+enters a view when the thread releases.
+"""
+
+from functools import reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilemlir.sim.checker import Actor, Checker, Clock
+from tilemlir.sim.ptx.groups import Group
+
+View = NDArray[np.int32]
+CLOCK, FENCED_SHARED, FENCED_GLOBAL = range(3)
+THREAD, CP_ASYNC, BULK_READ, BULK_WRITE = range(4)
+"""The agents that each thread has."""
+WARPGROUPS, NAMED_BARRIERS, MBARRIERS = 8, 16, 256
+
+
+def agent_names(threads: int) -> list[str]:
+    owned = ("thread {}", "a copy of thread {}", "a bulk copy of thread {}", "a bulk copy of thread {}")
+    return [
+        *(pattern.format(thread) for pattern in owned for thread in range(threads)),
+        *(f"the tensor cores of warpgroup {index}" for index in range(WARPGROUPS)),
+        *(f"barrier {index}" for index in range(NAMED_BARRIERS)),
+        *(["a bulk copy"] * MBARRIERS),
+    ]
+
+
+class Ordering:
+    def __init__(self, checker: Checker, threads: int) -> None:
+        self.checker, self.threads = checker, threads
+        self.first_warpgroup = 4 * threads
+        self.first_named_barrier = self.first_warpgroup + WARPGROUPS
+        self.first_mbarrier = self.first_named_barrier + NAMED_BARRIERS
+        agents = len(checker.agents)
+        self.nothing: View = np.zeros((3, agents), np.int32)
+        self._views = {0: self.nothing}
+        self._next_view = 1
+        self._view_of = np.zeros(threads, np.intp)
+        self._owners = np.arange(agents)
+        self._owners[: 4 * threads] %= threads
+        self._private = checker.clock()
+        self._private[:threads] = np.iinfo(np.int32).max
+        self._actors: dict[tuple[Group, int], Actor] = {}
+
+    def agents(self, group: Group, role: int) -> NDArray[np.intp]:
+        return group.ids + role * self.threads
+
+    def actor(self, group: Group, role: int = THREAD) -> Actor:
+        """The threads of `group`, or their copies, as they access memory through the generic proxy."""
+        actor = self._actors.get((group, role))
+        if actor is None:
+            parts = self.views(group)
+            clock, rows = parts[0][0][CLOCK], None
+            if len(parts) > 1:
+                clock, row_of = np.stack([view[CLOCK] for view, _ in parts]), np.zeros(len(self._owners), np.intp)
+                for row, (_, part) in enumerate(parts):
+                    row_of[part.index] = row
+                rows = row_of[self._owners]
+            actor = Actor(self.agents(group, role), clock, rows=rows, private=(self._owners, self._private))
+            self._actors[group, role] = actor
+        return actor
+
+    def async_actor(self, agent: int, view: View, fenced: int) -> Actor:
+        """An agent of the async proxy, which sees a generic write only after a proxy fence."""
+        visible, generic = view[CLOCK].copy(), slice(2 * self.threads)
+        np.minimum(visible[generic], view[fenced, generic], out=visible[generic])
+        return Actor(agent, view[CLOCK], visible=visible, fence="fence.proxy.async")
+
+    def views(self, group: Group) -> list[tuple[View, Group]]:
+        return [(self._views[key], part) for key, part in group.by_value(self._view_of[group.index])]
+
+    def common(self, group: Group) -> View:
+        """What every thread of `group` knows."""
+        return reduce(np.minimum, [view for view, _ in self.views(group)])
+
+    def known(self, group: Group) -> View:
+        """What any thread of `group` has learnt from others."""
+        return reduce(np.maximum, [view for view, _ in self.views(group)])
+
+    def release(self, group: Group) -> View:
+        """All that the threads of `group` have done or know."""
+        view = self.known(group).copy()
+        self._publish(view[CLOCK], group)
+        return view
+
+    def acquire(self, group: Group, released: View) -> None:
+        for view, part in self.views(group):
+            self.adopt(part, np.maximum(view, released))
+
+    def adopt(self, group: Group, view: View) -> None:
+        """Give `group` a view that already holds all that it knew."""
+        self._views[self._next_view] = view
+        self._view_of[group.index] = self._next_view
+        self._next_view += 1
+        self._actors.clear()
+        if len(self._views) > 2 * self.threads:
+            self._views = {key: self._views[key] for key in np.unique(self._view_of).tolist()}
+
+    def learn(self, group: Group, agent: int, time: int) -> None:
+        """Every thread of `group` finds that the work of `agent` up to `time` is complete."""
+        for view, part in self.views(group):
+            if view[CLOCK, agent] < time:
+                later = view.copy()
+                later[CLOCK, agent] = time
+                self.adopt(part, later)
+
+    def learn_privately(self, group: Group, role: int, times: NDArray[np.int32]) -> None:
+        """Each thread finds that its own copies up to its entry of `times` are complete."""
+        agents = self.agents(group, role)
+        self._private[agents] = np.maximum(self._private[agents], times)
+
+    def completed(self, role: int) -> Clock:
+        """For each thread, the time up to which it has waited for its copies."""
+        return self._private[role * self.threads : (role + 1) * self.threads]
+
+    def fence(self, group: Group, rows: tuple[int, ...]) -> None:
+        for view, part in self.views(group):
+            clock, later = view[CLOCK].copy(), view.copy()
+            self._publish(clock, part)
+            for row in rows:
+                np.maximum(later[row], clock, out=later[row])
+            self.adopt(part, later)
+
+    def _publish(self, clock: Clock, group: Group) -> None:
+        owned, private = (whole[: 4 * self.threads].reshape(4, -1) for whole in (clock, self._private))
+        index = group.index
+        owned[:, index] = np.maximum(owned[:, index], np.minimum(private[:, index], self.checker.now))
+
+
+class CommitGroups:
+    """The times at which each thread last committed a group of copies."""
+
+    DEPTH = 64
+
+    def __init__(self, threads: int) -> None:
+        self._times = np.zeros((threads, self.DEPTH), np.int32)
+        self._count = np.zeros(threads, np.intp)
+
+    def commit(self, group: Group, time: int) -> None:
+        self._times[group.ids, self._count[group.index] % self.DEPTH] = time
+        self._count[group.index] += 1
+
+    def all_but(self, group: Group, newest: int) -> NDArray[np.int32]:
+        """For each thread, the time that ends all its groups but the `newest` ones."""
+        return self._times[group.ids, (self._count[group.index] - 1 - newest) % self.DEPTH]

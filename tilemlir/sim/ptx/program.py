@@ -1,0 +1,103 @@
+"""A kernel that is ready to run: its basic blocks, compiled to steps when threads first reach them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from threading import Lock
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tilemlir.sim.checker import Checker, Site
+from tilemlir.sim.ptx.accumulators import RegisterWatch
+from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compile_step
+from tilemlir.sim.ptx.flow import basic_blocks, may_wait
+from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.linker import link
+from tilemlir.sim.ptx.operands import Instruction
+from tilemlir.sim.ptx.registers import RegisterFile, Row
+from tilemlir.sim.ptx.syntax import parse
+
+if TYPE_CHECKING:
+    from tilemlir.sim.ptx.machine import Machine
+
+
+@dataclass(slots=True)
+class Node:
+    """A compiled basic block. It has `steps` and perhaps a branch, or else one instruction that may wait."""
+
+    steps: list[Step]
+    following: int
+    site: Site
+    gate: Step | None = None
+    targets: tuple[int, ...] = ()
+    selector: Row | None = None
+    guard: Callable[[Group], Row] | None = None
+    """Which threads take the branch or the gate."""
+
+
+class Program:
+    """Its steps are bound to its registers, so it runs one launch at a time."""
+
+    def __init__(self, ptx: str, entry: str, block: tuple[int, int, int], ptx_lines: bool) -> None:
+        self.kernel = link(_parse_cached(ptx), entry)
+        self.registers = RegisterFile(self.kernel.registers, block)
+        self.everyone = Group(np.arange(self.registers.threads), {})
+        self.everyone = self.everyone.of(self.everyone.ids)
+        self.lock = Lock()
+        self._ptx_lines = ptx_lines
+        self._blocks = basic_blocks(self.kernel.code)
+        self._watch = RegisterWatch(self.kernel.code)
+        self.nodes: list[Node | None] = [None] * len(self._blocks)
+
+    def compile(self, index: int, checker: Checker) -> Node:
+        block = self._blocks[index]
+        node = Node([], block.following, self._site(block.code[-1]), targets=block.targets)
+        for instruction in block.code:
+            try:
+                self._add(instruction, node)
+            except UnsupportedError as error:
+                checker.fail(
+                    f"the emulator cannot run {instruction.opcode} (PTX line {instruction.ptx_line}): {error}",
+                    checker.where(self._site(instruction)),
+                )
+        self.nodes[index] = node
+        return node
+
+    def _site(self, instruction: Instruction) -> Site:
+        line = instruction.ptx_line if self._ptx_lines else instruction.source_line
+        words = instruction.opcode.split(".")
+        return Site(line, ".".join(word for word in words[:4] if not word[-1].isdigit() and word not in _NOISE))
+
+    def _add(self, instruction: Instruction, node: Node) -> None:
+        site = self._site(instruction)
+        decoder = Decoder(instruction, "", self.registers, site)
+        guard = None if instruction.guard is None else _mask(*decoder.predicate(instruction.guard))
+        if instruction.targets:
+            node.guard = guard
+            node.selector = decoder.source(0, "u32") if instruction.operands else None
+            return
+        step = self._watch.guard(instruction, compile_step(instruction, self.registers, site), site)
+        if may_wait(instruction):
+            node.gate, node.guard = step, guard
+        else:
+            node.steps.append(step if guard is None else _guarded(step, guard))
+
+
+_NOISE = ("aligned", "rn", "shared::cta", "shared::cluster")
+
+
+def _mask(row: Row, negated: bool) -> Callable[[Group], Row]:
+    return (lambda group: ~row[group.index]) if negated else (lambda group: row[group.index])
+
+
+def _guarded(step: Step, guard: Callable[[Group], Row]) -> Step:
+    def guarded(machine: "Machine", group: Group) -> None:
+        if active := group.where(guard(group)):
+            step(machine, active)
+
+    return guarded
+
+
+_parse_cached = lru_cache(maxsize=8)(parse)
+load_program = lru_cache(maxsize=8)(Program)

@@ -1,0 +1,72 @@
+"""The registers of one block. Every operand, constants included, is a *row*: an array with an element per thread."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Row = NDArray[Any]
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "pred": np.dtype(np.bool_),
+    **{f"{kind}{bits}": np.dtype(f"uint{bits}") for kind in "bu" for bits in (8, 16, 32, 64)},
+    **{f"s{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "tf32": np.dtype(np.float32),
+    "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "e5m2": np.dtype(ml_dtypes.float8_e5m2),
+}
+DTYPES |= {f"{name}x2": DTYPES[name] for name in ("f16", "bf16", "e4m3", "e5m2", "s16", "u16")}
+"""The element type of each PTX type. The row of a packed type has two columns."""
+
+
+def is_float(type_name: str) -> bool:
+    return type_name.startswith(("f", "bf", "tf", "e"))
+
+
+def type_bytes(type_name: str) -> int:
+    return DTYPES[type_name].itemsize * (2 if type_name.endswith("x2") else 1)
+
+
+class RegisterFile:
+    def __init__(self, counts: Mapping[int, int], block: tuple[int, int, int]) -> None:
+        self.threads = threads = block[0] * block[1] * block[2]
+        self.banks = {
+            bits: np.zeros((counts.get(bits, 0), threads), DTYPES["pred" if bits == 1 else f"b{bits}"])
+            for bits in (1, 8, 16, 32, 64)
+        }
+        self.carry = np.zeros(threads, np.bool_)
+        self._constants: dict[tuple[int, int], Row] = {}
+        thread = np.arange(threads, dtype=np.int64)
+        bit = 1 << thread % 32
+        values: dict[str, Any] = {"%laneid": thread % 32, "%warpid": thread // 32, "%dynamic_smem_size": 0}
+        masks = {"eq": bit, "lt": bit - 1, "le": 2 * bit - 1, "gt": -2 * bit, "ge": -bit}
+        values |= {f"%lanemask_{name}": mask for name, mask in masks.items()}
+        values |= {"%cluster_ctarank": 0, "%cluster_nctarank": 1}
+        for axis, size, index in zip("xyz", block, np.unravel_index(thread, block, order="F"), strict=True):
+            values |= {f"%tid.{axis}": index, f"%ntid.{axis}": size, f"%ctaid.{axis}": 0, f"%nctaid.{axis}": 0}
+            values |= {f"%cluster_ctaid.{axis}": 0, f"%cluster_nctaid.{axis}": 1}
+        self.special = {name: np.broadcast_to(value, threads).astype(np.uint32) for name, value in values.items()}
+        for axis in "xyz":
+            self.special[f"%clusterid.{axis}"] = self.special[f"%ctaid.{axis}"]
+            self.special[f"%nclusterid.{axis}"] = self.special[f"%nctaid.{axis}"]
+
+    def scramble(self) -> None:
+        """Make a register that is read before it is written a NaN, and not a lucky zero."""
+        for bank in self.banks.values():
+            bank.fill(np.invert(bank.dtype.type(0)))
+
+    def constant(self, pattern: int, size: int) -> Row:
+        key = (pattern % (1 << 8 * size), size)
+        if key not in self._constants:
+            self._constants[key] = np.full(self.threads, key[0], f"u{size}")
+        return self._constants[key]
+
+
+def reinterpret(row: Row, type_name: str) -> Row:
+    """The low bits of each element of `row` as `type_name`, sharing its memory."""
+    columns = row.view(DTYPES[type_name]).reshape(len(row), -1)
+    return columns[:, :2] if type_name.endswith("x2") else columns[:, 0]

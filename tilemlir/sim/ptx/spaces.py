@@ -1,0 +1,129 @@
+"""The state spaces that outlive a block (global, constant and parameter memory), and generic addresses.
+
+The top bits of a generic address pick a *segment*: one for each array, and one for each other space.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilemlir.sim.checker import Checker, Memory
+from tilemlir.sim.errors import SimulationError
+from tilemlir.sim.ptx.linker import STATIC_START, Kernel
+from tilemlir.sim.ptx.operands import literal
+from tilemlir.sim.ptx.syntax import Variable, type_bits
+from tilemlir.sim.ptx.tensormap import TensorMap
+
+Bytes = NDArray[np.uint8]
+Parameter = NDArray[Any] | TensorMap | np.generic | bytes
+
+SEGMENT_BITS = 40
+WINDOWS = {space: 0x7000 + index << SEGMENT_BITS for index, space in enumerate(("shared", "local", "param", "const"))}
+WINDOWS["global"] = 0
+_MAP_MARK = b"tensrmap"
+
+
+def padded(size: int) -> int:
+    """A size that every vector width divides."""
+    return (size + 255) // 256 * 256
+
+
+@dataclass
+class Buffer:
+    """An array. `data` starts at the 256-byte boundary below its lowest byte, and at the simulated address `base`."""
+
+    memory: Memory
+    data: Bytes
+    base: int
+    lead: int
+    writable: bool
+
+    @property
+    def pointer(self) -> int:
+        return self.base + self.lead + self.memory.extent.first
+
+
+def _initialise(data: Bytes, start: int, variable: Variable) -> None:
+    size = type_bits(variable.type) // 8
+    for index, text in enumerate(variable.initial):
+        number = literal(text)
+        if number is None or (number.pattern is None and isinstance(number.value, float)):
+            raise SimulationError(f"the emulator does not know the initialiser `{text}` of {variable.name}")
+        pattern = int(number.value) if number.pattern is None else number.pattern
+        data[start + index * size :][:size] = list((pattern % (1 << 8 * size)).to_bytes(size, "little"))
+
+
+class Spaces:
+    def __init__(self, checker: Checker, kernel: Kernel, params: Sequence[Parameter], names: Sequence[str]) -> None:
+        self.checker = checker
+        self.constants = {space: np.zeros(padded(kernel.ends[space]), np.uint8) for space in ("param", "const")}
+        self.maps: list[tuple[TensorMap, Buffer]] = []
+        size = kernel.ends["global"] - STATIC_START
+        statics = np.zeros(size + 256, np.uint8)
+        statics = statics[-statics.ctypes.data % 256 :][:size]
+        for variable, symbol in kernel.symbols.items():
+            if symbol.space == "const":
+                _initialise(self.constants["const"], symbol.address, variable)
+            elif symbol.space == "global":
+                _initialise(statics, symbol.address - STATIC_START, variable)
+        self._arrays: list[NDArray[Any]] = [statics]
+        titles, segments = ["the module's variables"], {}
+        for index, param in enumerate(params):
+            array = param.array if isinstance(param, TensorMap) else param
+            if isinstance(array, np.ndarray):
+                key = array.__array_interface__
+                same = (at for at, other in enumerate(self._arrays) if at and other.__array_interface__ == key)
+                segments[index] = next(same, len(self._arrays))
+                if segments[index] == len(self._arrays):
+                    self._arrays.append(array)
+                    titles.append(names[index] if index < len(names) else f"parameter {index}")
+        memories = checker.arrays(self._arrays, titles)
+        self.buffers = [self._buffer(segment, memory) for segment, memory in enumerate(memories)]
+        self._pass(kernel, [self._encode(param, segments.get(index, 0)) for index, param in enumerate(params)])
+
+    def _buffer(self, segment: int, memory: Memory) -> Buffer:
+        array = self._arrays[segment]
+        low = array.ctypes.data - memory.extent.first
+        lead = low % 256
+        # Every access is checked against the array's extent first, so the padding is never touched.
+        raw = (ctypes.c_uint8 * padded(lead + memory.extent.size + 1)).from_address(low - lead)
+        base = (segment << SEGMENT_BITS) + STATIC_START
+        return Buffer(memory, np.frombuffer(memoryview(raw), np.uint8), base, lead, array.flags.writeable)
+
+    def _encode(self, param: Parameter, segment: int) -> bytes:
+        if isinstance(param, TensorMap):
+            self.maps.append((param, self.buffers[segment]))
+            return (_MAP_MARK + bytes([0] * 8) + (len(self.maps) - 1).to_bytes(4, "little")).ljust(128, b"\0")
+        if isinstance(param, np.ndarray):
+            return self.buffers[segment].pointer.to_bytes(8, "little")
+        if isinstance(param, np.generic):
+            return np.asarray(param).tobytes()
+        if not isinstance(param, bytes):
+            self.checker.fail(f"a parameter is an array, a TensorMap, a NumPy scalar or bytes, not {param!r}")
+        return param
+
+    def _pass(self, kernel: Kernel, values: list[bytes]) -> None:
+        """Fill the parameters. A structure takes as many values as fill it."""
+        formals, given = kernel.function.parameters, len(values)
+        for index, formal in enumerate(formals):
+            if not values:
+                self.checker.fail(f"the kernel has {len(formals)} parameters, and the launch fills only {index}")
+            value = values.pop(0)
+            while formal.type == "b8" and len(value) < formal.size and values:
+                value += values.pop(0)
+            if len(value) != formal.size:
+                self.checker.fail(f"parameter {index} has {formal.size} bytes, and the launch gives {len(value)}")
+            start = kernel.symbols[formal].address
+            self.constants["param"][start : start + formal.size] = np.frombuffer(value, np.uint8)
+        if values:
+            self.checker.fail(f"the kernel has {len(formals)} parameters, and the launch gives {given} values")
+
+    def tensor_map(self, address: int) -> tuple[TensorMap, Buffer] | None:
+        """The tensor map at a generic address, if one is there."""
+        start = address - WINDOWS["param"]
+        record = self.constants["param"][start : start + 20].tobytes() if start >= 0 else b""
+        return self.maps[int.from_bytes(record[16:], "little")] if record.startswith(_MAP_MARK) else None
