@@ -42,7 +42,7 @@ class Actor:
     fence: str = "fence"
     """What to call that fence in a report."""
     began: int | None = None
-    """`checker.now` when this operation began. Its own accesses since then do not race with it: it may work in place."""
+    """`checker.now` when this operation began. Its own accesses since then do not race: it may work in place."""
 
     def knows(self, own: int | Indices, agents: int | Indices, times: int | Indices) -> NDArray[np.bool_]:
         """Whether each access (`agents`, `times`) is complete before the matching access of the agent `own`."""
