@@ -1,0 +1,248 @@
+"""What each chip has and allows, as data. The source is the vendor's manual for asc-devkit 9.1.0."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import permutations
+
+from tilemlir.sim.errors import SimulationError
+
+BLOCK = 32
+"""Bytes in the unit that copies and vector strides count in."""
+FRACTAL = 512
+"""Bytes in one tile of 16 rows of one block each, the unit of L0A and L0B."""
+REPEAT = 256
+"""Bytes that the vector unit handles in one repeat."""
+
+Limits = Mapping[str, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class MemorySpec:
+    title: str
+    capacity: int
+    alignment: int
+    kept_when_mixed: int = 0
+    """Bytes at the end that the vendor's framework takes in a kernel with both kinds of core."""
+
+
+@dataclass(frozen=True)
+class CoreSpec:
+    memories: tuple[str, ...]
+    pipes: tuple[str, ...]
+    """All but the scalar pipe, S."""
+    events: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Arch:
+    name: str
+    number: int
+    memories: Mapping[str, MemorySpec]
+    positions: tuple[str | None, ...]
+    """The memory behind each TPosition."""
+    cores: Mapping[str, CoreSpec]
+    vectors_per_cube: int
+    paths: Mapping[str, Mapping[tuple[str, str], str]]
+    """For each form of call that moves data: the pipe of each legal source and destination."""
+    limits: Mapping[str, Limits]
+    """For each form of call: the least and the greatest value of each field."""
+    types: Mapping[str, frozenset[str]]
+    casts: Mapping[tuple[str, str], frozenset[str]]
+    accumulators: Mapping[str, str]
+    conversions: Mapping[str, frozenset[tuple[str, str]]]
+    """Fixpipe's source and destination types for each quantPre."""
+    queue_depths: Mapping[str, int]
+    cross_core_count: int
+    cache_line: int
+    self_ordering_fractals: int
+    """An Mmad with this many fractals of result is ordered before the next Mmad on them."""
+    hf32_fraction_bits: int
+    estimate_fraction_bits: int
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+def _both_ways(text: str) -> frozenset[str]:
+    return frozenset("_".join(order) for pair in text.split() for order in permutations(pair.split("_")))
+
+
+def _upto(greatest: int, fields: str, least: int = 0) -> dict[str, tuple[int, int]]:
+    return dict.fromkeys(fields.split(), (least, greatest))
+
+
+def _each(names: str, types: frozenset[str]) -> dict[str, frozenset[str]]:
+    return dict.fromkeys(names.split(), types)
+
+
+_U8, _U16, _I32, _U32 = 255, 65535, 2**31 - 1, 2**32 - 1
+
+_LANES = _upto(_I32, "count") | _upto(_U8, "repeatTime")
+_UNARY = _LANES | _upto(_U16, "dstBlkStride", 1) | _upto(_U16, "srcBlkStride") | _upto(_U8, "dstRepStride srcRepStride")
+_BINARY = (
+    _LANES
+    | _upto(_U8, "dstBlkStride", 1)
+    | _upto(_U8, "src0BlkStride src1BlkStride dstRepStride src0RepStride src1RepStride")
+)
+_REDUCE = _LANES | _upto(_U16, "dstRepStride srcBlkStride srcRepStride")
+_PAD = _upto(4095, "blockCount") | _upto(2**21 - 1, "blockLen") | _upto(_U32, "srcStride dstStride")
+_LOAD = _upto(_U16, "startIndex srcStride dstGap dstFracGap") | _upto(_U8, "repeatTimes") | _upto(0, "sid addrMode")
+_FIXPIPE = (
+    _upto(4095, "nSize")
+    | _upto(_U16, "mSize srcStride ndNum dstNdStride")
+    | _upto(_U32, "dstStride", 1)
+    | _upto(512, "srcNdStride")
+)
+_LIMITS: dict[str, Limits] = {
+    "launch": _upto(_U16, "blocks", 1),
+    "core_count": _upto(0, "deviceId"),
+    "set_flag": _upto(5, "eventID"),
+    "wait_flag": _upto(5, "eventID"),
+    "cross_set": _upto(15, "flagId") | _upto(2, "modeId"),
+    "cross_wait": _upto(15, "flagId") | _upto(2, "modeId"),
+    "copy_count": _upto(_U32, "count"),
+    "copy_blocks": _upto(4095, "blockCount") | _upto(_U16, "blockLen srcStride dstStride"),
+    "copy_pad_in": _PAD | _upto(BLOCK, "leftPadding rightPadding"),
+    "copy_pad_out": _PAD,
+    "copy_nd2nz": _upto(4095, "ndNum")
+    | _upto(16384, "nValue dstNzMatrixStride")
+    | _upto(_U16, "dValue srcNdMatrixStride")
+    | _upto(_U16, "srcDValue", 1)
+    | _upto(16384, "dstNzC0Stride dstNzNStride", 1),
+    "fill": _upto(32767, "repeatTimes blockNum dstGap"),
+    "load_2d": _LOAD,
+    "load_transposed": _LOAD,
+    "load_3d": _upto(32767, "l1H l1W mStartPt") | _upto(_U16, "channelSize kExtension mExtension kStartPt"),
+    "mmad": _upto(4095, "m n k"),
+    "fixpipe_nz": _FIXPIPE,
+    "fixpipe_rows": _FIXPIPE | _upto(8192, "mSize"),
+    "unary": _UNARY,
+    "cast": _UNARY,
+    "duplicate": _UNARY,
+    "compare_scalar": _UNARY,
+    "binary": _BINARY,
+    "compare": _BINARY,
+    "select": _BINARY,
+    "copy_lanes": _UNARY | _upto(4095, "dstRepStride srcRepStride"),
+    "broadcast_blocks": _UNARY | _upto(_U16, "dstRepStride"),
+    "gather": _LANES | _upto(_U16, "dstRepStride") | _upto(_U32, "srcBaseAddr"),
+    "reduce_repeats": _REDUCE,
+    "reduce_blocks": _REDUCE,
+}
+
+_COPIES = {
+    ("global", "ub"): "MTE2",
+    ("ub", "global"): "MTE3",
+    ("ub", "ub"): "V",
+    ("global", "l1"): "MTE2",
+    ("l1", "global"): "MTE3",
+    ("l1", "bt"): "MTE1",
+}
+_LOADS = {("l1", "l0a"): "MTE1", ("l1", "l0b"): "MTE1"}
+_PATHS: dict[str, Mapping[tuple[str, str], str]] = {
+    "copy_count": _COPIES,
+    "copy_blocks": _COPIES,
+    "copy_pad_in": {("global", "ub"): "MTE2"},
+    "copy_pad_out": {("ub", "global"): "MTE3"},
+    "copy_nd2nz": {("global", "l1"): "MTE2"},
+    "fill": {("", "l1"): "MTE2", ("", "l0a"): "MTE1", ("", "l0b"): "MTE1"},
+    "load_2d": _LOADS | {("global", "l0a"): "MTE2", ("global", "l0b"): "MTE2", ("global", "l1"): "MTE2"},
+    "load_3d": _LOADS,
+    "load_transposed": _LOADS,
+    "fixpipe_rows": {("l0c", "global"): "FIX"},
+    "fixpipe_nz": {("l0c", "global"): "FIX", ("l0c", "l1"): "FIX"},
+}
+
+_FLOATS = _names("float16 float32")
+_WORDS = _names("int16 uint16 float16 bfloat16 int32 uint32 float32")
+_BYTES = _names("int8 uint8")
+_MATRICES = _BYTES | _names("float16 bfloat16 int32 uint32 float32")
+_TYPES = (
+    _each("Add Sub Mul Max Min Adds Muls Maxs Mins", _FLOATS | _names("int16 int32"))
+    | _each("Div Exp Ln Sqrt Rsqrt Reciprocal Abs LeakyRelu FusedMulAdd MulAddDst Axpy Select reduce", _FLOATS)
+    | _each("Relu compare", _FLOATS | {"int32"})
+    | _each("And Or Not", _names("int16 uint16"))
+    | _each("ShiftLeft ShiftRight", _names("int16 uint16 int32 uint32"))
+    | _each("Duplicate Copy Brcb Gather fill", _WORDS)
+    | _each("Transpose", _names("int16 uint16 float16"))
+    | _each("copy", _WORDS | _BYTES | _names("int64 uint64 float64"))
+    | _each("copy_nd2nz load_2d", _WORDS | _BYTES)
+    | _each("load_3d load_transposed", _MATRICES)
+    | _each("atomic", _names("int8 int16 float16 bfloat16 int32 float32"))
+)
+
+_ROUNDED = _names("RINT FLOOR CEIL ROUND TRUNC")
+_EXACT = _names("NONE")
+_CASTS = {
+    (source, result): modes
+    for source, results, modes in [
+        ("int8", "float16", _EXACT),
+        ("uint8", "float16", _EXACT),
+        ("int16", "float16", _ROUNDED | _EXACT),
+        ("int16", "float32", _EXACT),
+        ("float16", "int8 uint8", _ROUNDED | _EXACT),
+        ("float16", "int16 int32", _ROUNDED),
+        ("float16", "float32", _EXACT),
+        ("bfloat16", "int32", _ROUNDED),
+        ("bfloat16", "float32", _EXACT),
+        ("int32", "int16 int64", _EXACT),
+        ("int32", "float16 float32", _ROUNDED | _EXACT),
+        ("float32", "int16 int32 int64 bfloat16 float32", _ROUNDED),
+        ("float32", "float16", _ROUNDED | _EXACT | {"ODD"}),
+        ("int64", "int32", _EXACT),
+        ("int64", "float32", _ROUNDED),
+    ]
+    for result in results.split()
+}
+
+_A2 = Arch(
+    name="dav-2201",
+    number=2201,
+    memories={
+        "ub": MemorySpec("UB", 184 * 1024 - 256, 32),
+        "l1": MemorySpec("L1", 512 * 1024, 32, kept_when_mixed=256),
+        "l0a": MemorySpec("L0A", 64 * 1024, 512),
+        "l0b": MemorySpec("L0B", 64 * 1024, 512),
+        "l0c": MemorySpec("L0C", 128 * 1024, 64),
+        "bt": MemorySpec("BT", 1024, 64),
+    },
+    positions=("global", "l1", "l0a", "l1", "l0b", "l1", "bt", "l0c", None, "ub", "ub", "ub"),
+    cores={
+        "cube": CoreSpec(
+            ("l1", "l0a", "l0b", "l0c", "bt"),
+            ("MTE2", "MTE1", "M", "FIX", "MTE3"),
+            # The manual gives MTE2_FIX and FIX_MTE3 no use, but says that they exist, and its samples use the first.
+            _both_ways("MTE2_MTE1 MTE1_M M_FIX MTE2_M MTE1_FIX MTE1_MTE3 MTE2_MTE3 MTE2_FIX") | {"FIX_MTE3"},
+        ),
+        "vector": CoreSpec(("ub",), ("MTE2", "V", "MTE3"), _both_ways("S_V S_MTE2 S_MTE3 V_MTE2 V_MTE3 MTE2_MTE3")),
+    },
+    vectors_per_cube=2,
+    paths=_PATHS,
+    limits=_LIMITS,
+    types=_TYPES,
+    casts=_CASTS,
+    accumulators={"float16": "float32", "bfloat16": "float32", "float32": "float32", "int8": "int32"},
+    conversions={
+        "NoQuant": frozenset({("float32", "float32"), ("int32", "int32")}),
+        "F322F16": frozenset({("float32", "float16")}),
+        "F322BF16": frozenset({("float32", "bfloat16")}),
+        "DEQF16": frozenset({("int32", "float16")}),
+        "QF322B8_PRE": frozenset({("float32", "int8"), ("float32", "uint8")}),
+        "REQ8": frozenset({("int32", "int8"), ("int32", "uint8")}),
+    },
+    queue_depths={"MTE1": 32, "M": 32},
+    cross_core_count=15,
+    cache_line=64,
+    self_ordering_fractals=10,
+    hf32_fraction_bits=11,
+    estimate_fraction_bits=8,
+)
+
+_ARCHES = {_A2.name: _A2}
+
+
+def find_arch(name: str) -> Arch:
+    if name not in _ARCHES:
+        raise SimulationError(f"the Ascend model has no chip {name!r}; it has {', '.join(_ARCHES)}")
+    return _ARCHES[name]

@@ -1,0 +1,118 @@
+"""Turns Ascend C text into a program for this machine, with the host's C++ compiler."""
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+from tilemlir.sim.ascend.arch import Arch
+from tilemlir.sim.errors import SimulationError
+
+_HERE = Path(__file__).parent
+_FLAGS = ("-std=c++17", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-exceptions", f"-I{_HERE / 'include'}")
+_DIAGNOSE = ("-fsyntax-only", "-DTILEMLIR_EXACT_WIDTHS", "-Werror=narrowing", "-Werror=return-type")
+
+_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+_LAUNCH = re.compile(r"\b(?:\w+::)*(\w+)\s*(?:<[^;{}]*?>\s*)?(<<<)[^;]*?(>>>)")
+_KERNEL = re.compile(r"((?:__\w+__(?:\([^()]*\))?\s+)+)void\s+(\w+)\s*\(")
+
+
+def _code_only(source: str) -> str:
+    """The source with blanks for its comments and strings, so that positions stay the same."""
+    return _COMMENT_OR_STRING.sub(lambda match: " " * len(match[0]), source)
+
+
+def kernel_kinds(source: str) -> dict[str, str]:
+    """The qualifier beside `__global__` on each kernel, such as "__mix__(1,2)"; empty if it has none."""
+    kinds = {}
+    for qualifiers, name in _KERNEL.findall(_code_only(source)):
+        if "__global__" in qualifiers:
+            kind = re.search(r"__cube__|__vector__|__mix__\([^()]*\)", qualifiers)
+            kinds[name] = "".join(kind[0].split()) if kind else ""
+    return kinds
+
+
+def _rewrite_launches(source: str) -> str:
+    pieces, done = [], 0
+    for match in _LAUNCH.finditer(_code_only(source)):
+        kernel, settings = source[match.start() : match.start(2)], source[match.end(2) : match.start(3)]
+        pieces += [source[done : match.start()], f'tilemlir_model::launch("{match[1]}", {kernel}, {settings})']
+        done = match.end()
+    return "".join(pieces) + source[done:]
+
+
+def _compiler() -> list[str]:
+    if chosen := shlex.split(os.environ.get("CXX", "")):
+        if not shutil.which(chosen[0]):
+            raise SimulationError(f"the Ascend model needs a C++ compiler, but CXX names {chosen[0]}, which is missing")
+        return chosen
+    for name in ("g++", "clang++"):
+        if shutil.which(name):
+            return [name]
+    raise SimulationError("the Ascend model needs a C++ compiler: install g++ or clang++, or set CXX")
+
+
+@cache
+def _own_sources() -> str:
+    return "".join(path.read_text() for path in [_HERE / "runtime.cpp", *sorted(_HERE.glob("include/**/*.h"))])
+
+
+@cache
+def _spare_directory() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="tilemlir-")
+
+
+def _cache_directory() -> Path:
+    directory = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tilemlir", "ascend")
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return Path(_spare_directory().name)
+    return directory if os.access(directory, os.W_OK) else Path(_spare_directory().name)
+
+
+def _cached(ingredients: Sequence[str], suffix: str, make: Callable[[Path], None]) -> Path:
+    """The file that `make` writes. It appears in the cache whole or not at all, so processes may race to build it."""
+    digest = hashlib.sha256("\0".join([_own_sources(), *ingredients]).encode()).hexdigest()[:32]
+    path = _cache_directory() / (digest + suffix)
+    if not path.exists():
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            make(Path(scratch, path.name))
+            os.replace(Path(scratch, path.name), path)
+    return path
+
+
+def _compile(command: Sequence[str], directory: Path) -> None:
+    done = subprocess.run(command, cwd=directory, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        lines = done.stderr.replace(f"{_HERE / 'include'}/", "").splitlines()
+        errors = [line for line in lines if re.search("error|required from here|requested here|undefined", line)]
+        raise SimulationError("\n  ".join([f"the source does not compile with {command[0]}:", *(errors or lines)[:12]]))
+
+
+def build(source: str, function: str, arch: Arch) -> Path:
+    """The program that calls `function` of `source` and reports to the model."""
+    if not re.search(rf"\b{re.escape(function)}\s*\(", _code_only(source)):
+        raise SimulationError(f"the source has no function named {function!r}")
+    command = [*_compiler(), *_FLAGS, f"-D__NPU_ARCH__={arch.number}"]
+    text = (
+        f"{_rewrite_launches(source)}\n"
+        f'#include "model/launch.h"\nvoid tilemlir_model_main() {{ tilemlir_model::enter({function}); }}\n'
+    )
+
+    def make_runtime(path: Path) -> None:
+        _compile([*command, "-O1", "-c", str(_HERE / "runtime.cpp"), "-o", str(path)], path.parent)
+
+    def make_program(path: Path) -> None:
+        (path.parent / "source.cpp").write_text(text, encoding="utf-8")
+        _compile([*command, *_DIAGNOSE, "source.cpp"], path.parent)
+        runtime = _cached(command, ".o", make_runtime)
+        _compile([*command, "-w", "-Wno-narrowing", "source.cpp", str(runtime), "-o", str(path)], path.parent)
+
+    return _cached([*command, text], "", make_program)

@@ -1,0 +1,267 @@
+"""One core: its pipes, the flags between them, and its on-chip memories.
+
+The scalar unit issues each instruction to the queue of a pipe. A pipe runs its queue as soon as it can, so values
+are those of one legal order; clocks say what every order guarantees. A pipe learns that work is complete only from a
+flag, from a barrier, or from what the scalar unit had already waited for when it issued the instruction.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from tilemlir.sim.ascend.arch import BLOCK
+from tilemlir.sim.ascend.calls import Array, Call, Fault, Tensor
+from tilemlir.sim.ascend.cells import UNWRITTEN
+from tilemlir.sim.ascend.state import Modes, Shared
+from tilemlir.sim.checker import Clock, Memory, Site, join
+
+
+class Blocked(Exception):
+    """The instruction at the head of a queue cannot start yet. The message says what it waits for."""
+
+
+class Queued(NamedTuple):
+    call: Call
+    issued: Clock
+    run: Callable[[], None]
+
+
+@dataclass
+class Pipe:
+    name: str
+    agent: int
+    clock: Clock
+    queue: deque[Queued] = field(default_factory=deque)
+    waits_for: str = ""
+
+
+@dataclass
+class Flag:
+    raised: Clock | None = None
+    unmatched: int = 0
+    """Sets less waits, in the order of issue."""
+    last_set: Call | None = None
+
+
+class UnitFlag(NamedTuple):
+    """The flag of one fractal of L0C, and what passing it proves about that fractal."""
+
+    readable: bool
+    clock: Clock
+    call: Call
+
+
+class Place(NamedTuple):
+    """What the kernel can ask about its core, in the order that runtime.cpp reads."""
+
+    cube: bool
+    block: int
+    blocks: int
+    sub_block: int
+    sub_blocks: int
+
+    @property
+    def kind(self) -> str:
+        return "cube" if self.cube else "vector"
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} core {self.block}"
+
+
+class Core:
+    def __init__(self, shared: Shared, place: Place, first_agent: int) -> None:
+        self.shared, self.arch, self.checker, self.place = shared, shared.arch, shared.checker, place
+        self.spec = self.arch.cores[place.kind]
+        nothing = self.checker.clock()
+        self.pipes = {name: Pipe(name, first_agent + 2 + i, nothing) for i, name in enumerate(self.spec.pipes)}
+        self.scalar = Pipe("S", first_agent + 1, nothing)
+        self.issuer = first_agent
+        """An agent for the order of issue, since knowing that must not mean that scalar stores are complete."""
+        self.modes = Modes()
+        self.initialised = False
+        self.unit_flags: dict[int, UnitFlag] = {}
+        self.self_ordered: dict[int, int] = {}
+        """For a fractal of L0C, the time of its last Mmad if the next one need not wait for that."""
+        self._flags: defaultdict[tuple[str, int], Flag] = defaultdict(Flag)
+        self._memories: dict[str, tuple[Array, Memory]] = {}
+        self._undrained: Call | None = None
+
+    @staticmethod
+    def agent_names(place: Place, pipes: tuple[str, ...]) -> list[str]:
+        return [place.name, *(f"pipe {pipe} of {place.name}" for pipe in ("S", *pipes))]
+
+    def fail(self, problem: str, call: Call, *details: str) -> NoReturn:
+        self.checker.fail(problem, f"{self.place.name}, {self.checker.where(call.site)}", *details)
+
+    def memory(self, kind: str) -> tuple[Array, Memory]:
+        """The cells of an on-chip memory, and its shadow."""
+        if kind not in self._memories:
+            spec = self.arch.memories[kind]
+            if kind not in self.spec.memories:
+                raise Fault(f"a {self.place.kind} core has no {spec.title}")
+            shadow = self.checker.on_chip(kind, spec.capacity, spec.title, must_be_written=False)
+            self._memories[kind] = np.full(spec.capacity, UNWRITTEN, np.uint32), shadow
+        return self._memories[kind]
+
+    def describe(self, tensor: Tensor) -> str:
+        if tensor.memory == "global":
+            return f"{tensor.role}, in {self.shared.memory.find(tensor.base).name},"
+        return f"{tensor.role}, at {self.memory(tensor.memory)[1].describe(tensor.address)},"
+
+    def check_bounds(self, tensor: Tensor, low: int, high: int) -> None:
+        """Check the tensor's declaration, and that it holds the addresses from `low` up to `high`."""
+        if tensor.memory != "global":
+            spec = self.arch.memories[tensor.memory]
+            if tensor.base % BLOCK or tensor.size % BLOCK or tensor.size <= 0:
+                raise Fault(
+                    f"{self.describe(tensor)} was declared as {tensor.size} bytes at {tensor.base}, "
+                    f"but a LocalTensor is one or more whole blocks of {BLOCK} bytes"
+                )
+            usable = spec.capacity - spec.kept_when_mixed * self.shared.mixed
+            if tensor.base < 0 or tensor.base + tensor.size > usable:
+                raise Fault(
+                    f"{self.describe(tensor)} was declared as {tensor.size} bytes at {tensor.base}, "
+                    f"beyond the {usable} usable bytes of {spec.title}"
+                )
+        if tensor.size >= 0 and (low < tensor.base or high > tensor.base + tensor.size):
+            raise Fault(
+                f"out-of-range access: {self.describe(tensor)} is a tensor of {tensor.size} bytes, "
+                f"but the call touches its bytes {low - tensor.base} to {high - tensor.base - 1}"
+            )
+
+    def pipe(self, name: str) -> Pipe:
+        if name not in self.pipes:
+            raise Fault(f"PIPE_{name} is not allowed here: a {self.place.kind} core takes {', '.join(self.pipes)}")
+        return self.pipes[name]
+
+    def issue_work(self, pipe: Pipe, call: Call, run: Callable[[], None]) -> None:
+        if not self.initialised:
+            raise Fault("InitSocState() must come first: until then the mode registers hold what the last kernel left")
+        self._undrained = call
+        self.issue(pipe, call, run)
+
+    def issue(self, pipe: Pipe, call: Call, run: Callable[[], None]) -> None:
+        pipe.queue.append(Queued(call, self.scalar.clock, run))
+        self._settle()
+        if len(pipe.queue) > self.arch.queue_depths.get(pipe.name, len(pipe.queue)):
+            self._deadlock(call, f"room in the queue of pipe {pipe.name}")
+
+    def _settle(self) -> None:
+        while any(self._advance(pipe) for pipe in self.pipes.values() if pipe.queue):
+            pass
+
+    def _advance(self, pipe: Pipe) -> bool:
+        before = len(pipe.queue)
+        while pipe.queue:
+            call, issued, run = pipe.queue[0]
+            pipe.clock = join(pipe.clock, issued)
+            try:
+                run()
+            except Blocked as blocked:
+                pipe.waits_for = str(blocked)
+                break
+            except Fault as fault:
+                self.fail(str(fault), call)
+            pipe.queue.popleft()
+        return len(pipe.queue) < before
+
+    def completed(self, pipe: Pipe) -> Clock:
+        """What is known once all that `pipe` has begun is complete."""
+        return self.checker.signal(pipe.clock, pipe.agent)
+
+    def _flag(self, call: Call) -> tuple[str, Flag, Pipe, Pipe]:
+        event = call.text("event")
+        if event not in self.spec.events:
+            raise Fault(f"a {self.place.kind} core has no event {event}; it has {', '.join(sorted(self.spec.events))}")
+        source, target = (self.pipes.get(name, self.scalar) for name in event.split("_"))
+        return f"{event} {call['eventID']}", self._flags[event, call["eventID"]], source, target
+
+    def set_flag(self, call: Call) -> None:
+        name, flag, source, _ = self._flag(call)
+        if flag.unmatched > 0 and flag.last_set:
+            first = f"first set by {self.checker.where(flag.last_set.site)}"
+            self.fail(f"flag {name} is set twice with no wait between", call, first)
+        flag.unmatched, flag.last_set = flag.unmatched + 1, call
+
+        def run() -> None:
+            if flag.raised is not None:
+                raise Blocked(f"flag {name} to be cleared")
+            flag.raised = self.completed(source)
+
+        self._issue_anywhere(source, call, run)
+
+    def wait_flag(self, call: Call) -> None:
+        name, flag, _, target = self._flag(call)
+        flag.unmatched -= 1
+
+        def run() -> None:
+            if flag.raised is None:
+                raise Blocked(f"flag {name}")
+            target.clock, flag.raised = join(target.clock, flag.raised), None
+
+        self._issue_anywhere(target, call, run)
+
+    def _issue_anywhere(self, pipe: Pipe, call: Call, run: Callable[[], None]) -> None:
+        if pipe is not self.scalar:
+            self.issue(pipe, call, run)
+            return
+        try:
+            run()
+        except Blocked as blocked:
+            self._deadlock(call, str(blocked))
+        self._settle()
+
+    def barrier(self, call: Call) -> None:
+        if call.text("pipe") != "ALL":
+            pipe = self.pipe(call.text("pipe"))
+            self.issue(pipe, call, lambda: setattr(pipe, "clock", self.completed(pipe)))
+            return
+        if any(pipe.queue for pipe in self.pipes.values()):
+            self._deadlock(call, "all pipes to finish")
+        self.scalar.clock = np.maximum.reduce([self.completed(pipe) for pipe in (self.scalar, *self.pipes.values())])
+        self._undrained = None
+
+    def stuck_pipes(self) -> Iterator[str]:
+        for pipe in self.pipes.values():
+            if pipe.queue:
+                yield f"{self.checker.who(pipe.agent)} waits for {pipe.waits_for}{self._held_up(pipe)}"
+
+    def _held_up(self, pipe: Pipe) -> str:
+        tiles = next(filter(None, (self.shared.tiles_of(queued.call) for queued in pipe.queue)), "")
+        return f"{f', to use {tiles}' if tiles else ''}: {self.checker.where(pipe.queue[0].call.site)}"
+
+    def _deadlock(self, call: Call, awaited: str) -> NoReturn:
+        scalar = f"{self.place.name} waits for {awaited}: {self.checker.where(call.site)}"
+        self.checker.fail("deadlock", *self.stuck_pipes(), scalar)
+
+    def finish(self) -> None:
+        """Check that the kernel leaves the core as the next one expects to find it."""
+        if stuck := list(self.stuck_pipes()):
+            self.checker.fail("deadlock", *stuck)
+        for (event, number), flag in self._flags.items():
+            if flag.raised is not None and flag.last_set:
+                self.fail(f"flag {event} {number} is left set at the end of the kernel", flag.last_set)
+        for unit in self.unit_flags.values():
+            if unit.readable:
+                self.fail(
+                    "a unit flag of L0C is left set: no Fixpipe with unitFlag 3 reads all of this result", unit.call
+                )
+        modes = self.modes
+        for mode, call in ("atomic", modes.atomic), ("counter mask", modes.counter), ("HF32", modes.hf32):
+            if call:
+                self.fail(f"the {mode} mode is left on at the end of the kernel", call)
+        if self._undrained:
+            tiles = self.shared.tiles_of(self._undrained)
+            work = f"work on {tiles}" if tiles else "work"
+            self.fail(f"the kernel ends with {work} in flight: PipeBarrier<PIPE_ALL>() must come last", self._undrained)
+        self._memories.clear()
+
+    def mark_issue(self, site: Site) -> int:
+        """A time that exactly the instructions issued from now on know of."""
+        time = self.checker.tick(site)
+        self.scalar.clock = self.checker.signal(self.scalar.clock, self.issuer)
+        return time

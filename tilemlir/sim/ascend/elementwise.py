@@ -1,0 +1,140 @@
+"""Vector arithmetic, logic, casts and Duplicate."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tilemlir.sim.ascend.calls import Array, Fault, Tensor
+from tilemlir.sim.ascend.cells import JUNK_BITS, decode, encode, worst
+from tilemlir.sim.ascend.lanes import Lanes, Layout, read_lanes, write_lanes
+from tilemlir.sim.ascend.rounding import ROUND_MODES, convert, keep_fraction_bits, to_whole
+from tilemlir.sim.ascend.step import Step
+
+
+def _precisely(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    return lambda x: function(x.astype(np.float64)).astype(x.dtype)
+
+
+def _shift_count(x: Array, count: Array) -> int:
+    if not 0 <= count[0] <= 8 * x.itemsize:
+        raise Fault(f"the shift is {count[0]}, outside its range of 0 to {8 * x.itemsize}")
+    return int(count[0])
+
+
+def _shift_left(x: Array, count: Array) -> Array:
+    """A signed type keeps its sign bit."""
+    sign = np.iinfo(x.dtype).min
+    shifted: Array = (x.astype(np.int64) << _shift_count(x, count) & ~sign | x & sign).astype(x.dtype)
+    return shifted
+
+
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "Add": np.add,
+    "Adds": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Muls": np.multiply,
+    "Div": np.divide,
+    "Max": np.maximum,
+    "Maxs": np.maximum,
+    "Min": np.minimum,
+    "Mins": np.minimum,
+    "Abs": np.abs,
+    "Relu": lambda x: np.maximum(x, 0),
+    "LeakyRelu": lambda x, slope: np.where(x > 0, x, x * slope),
+    "Exp": _precisely(np.exp),
+    "Ln": _precisely(np.log),
+    "Sqrt": np.sqrt,
+    "Reciprocal": lambda x: 1 / x.astype(np.float32),
+    "Rsqrt": lambda x: 1 / np.sqrt(x.astype(np.float32)),
+    "ShiftLeft": _shift_left,
+    "ShiftRight": lambda x, count: (x.astype(np.int64) >> _shift_count(x, count)).astype(x.dtype),
+    "MulAddDst": lambda old, x, y: x.astype(old.dtype) * y + old,
+    "Axpy": lambda old, x, scale: x.astype(old.dtype) * scale + old,
+    "FusedMulAdd": lambda old, x, y: old * x + y,
+}
+_READS_DESTINATION = ("MulAddDst", "Axpy", "FusedMulAdd")
+_ESTIMATES = ("Reciprocal", "Rsqrt")
+_CAN_FOLD = ("Add", "Sub", "Mul", "Max", "Min")
+
+
+def _bitwise(name: str, first: Array, second: Array | None = None) -> Array:
+    """Works on cells, since a good 0 clears a junk bit in And and a good 1 does in Or."""
+    if second is None:
+        return first ^ 0xFF
+    decisive = 0 if name == "Or" else 0xFF
+    settled = ((first ^ decisive) & ~(first >> 8) | (second ^ decisive) & ~(second >> 8)) << 8
+    junk = (first | second) & JUNK_BITS & ~settled
+    value = (first | second if name == "Or" else first & second) & 0xFF
+    cells: Array = np.where(junk, np.maximum(first, second) & 0xFFFF0000 | junk | value, value)
+    return cells
+
+
+def _evaluate(step: Step, dst: Tensor, sources: Sequence[Tensor], cells: Sequence[Array]) -> Array:
+    name = step.call.name
+    if name not in _FUNCTIONS:
+        return _bitwise(name, *cells)
+    values, junk = zip(*(decode(some, source.dtype) for some, source in zip(cells, sources, strict=True)), strict=True)
+    result = _FUNCTIONS[name](*values, *([step.call.scalar("scalar")] if "scalar" in step.call else []))
+    if name in _ESTIMATES:
+        result = keep_fraction_bits(result, step.core.arch.estimate_fraction_bits).astype(dst.dtype)
+    return encode(result, worst(*junk))
+
+
+def compute(step: Step) -> None:
+    call = step.call
+    dst = step.tensor("dst", call.name)
+    sources = [step.tensor(role, call.name) for role in ("src", "src0", "src1") if role in call]
+    if sources[0].itemsize > dst.itemsize:
+        raise Fault(f"{call.name} cannot take {sources[0].type} to {dst.type}")
+    lanes = Lanes.of(step, dst.itemsize)
+    if not lanes.total:
+        return
+    if call.name in _READS_DESTINATION:
+        sources.insert(0, dst)
+    cells = [read_lanes(step, lanes, source) for source in sources]
+    if _folds(step, lanes, dst, sources[-1]):
+        # The one dependence between repeats that the vendor allows: each adds to what the last one wrote.
+        total = cells[1][: cells[1].size // lanes.repeats]
+        for some in cells[0].reshape(lanes.repeats, -1):
+            total = _evaluate(step, dst, sources, [some, total])
+        write_lanes(step, lanes, dst, np.tile(total, lanes.repeats), sources[:1])
+    else:
+        write_lanes(step, lanes, dst, _evaluate(step, dst, sources, cells), sources)
+
+
+def _folds(step: Step, lanes: Lanes, dst: Tensor, second: Tensor) -> bool:
+    call = step.call
+    if call.get("dstRepStride", 1) or call.name not in _CAN_FOLD or dst.type == "int16" or lanes.total % lanes.repeats:
+        return False
+    return not step.modes.counter and Layout.of(call, lanes, dst) == Layout.of(call, lanes, second)
+
+
+def cast(step: Step) -> None:
+    dst, src, mode = step.tensor("dst"), step.tensor("src"), ROUND_MODES[step.call["roundMode"]]
+    casts = step.core.arch.casts
+    if (src.type, dst.type) not in casts:
+        results = ", ".join(result for source, result in casts if source == src.type) or "nothing"
+        raise Fault(f"there is no Cast from {src.type} to {dst.type}; {src.type} casts to {results}")
+    if mode not in (modes := casts[src.type, dst.type]):
+        raise Fault(f"a Cast from {src.type} to {dst.type} takes CAST_{', CAST_'.join(sorted(modes))}, not CAST_{mode}")
+    lanes = Lanes.of(step, max(dst.itemsize, src.itemsize))
+    if not lanes.total:
+        return
+    values, junk = decode(read_lanes(step, lanes, src), src.dtype)
+    if (src.type, dst.type) == ("int32", "float16"):
+        if step.modes.deq_scale is None:
+            raise Fault("a Cast from int32 to float16 needs SetDeqScale first")
+        result = (values.astype(np.float32) * step.modes.deq_scale).astype(np.float16)
+    elif src.type == dst.type:
+        result = to_whole(values, mode).astype(dst.dtype)
+    else:
+        result = convert(values, dst.dtype, mode)
+    write_lanes(step, lanes, dst, encode(result, junk), [src])
+
+
+def duplicate(step: Step) -> None:
+    dst = step.tensor("dst", "Duplicate")
+    lanes = Lanes.of(step, dst.itemsize)
+    if lanes.total:
+        write_lanes(step, lanes, dst, np.tile(encode(step.call.scalar("scalar")), lanes.total), [])

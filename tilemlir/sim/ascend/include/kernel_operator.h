@@ -1,0 +1,9 @@
+// A stand-in for Ascend C's basic API. It computes nothing: each call becomes a message to the NumPy model.
+#pragma once
+
+#include "model/copy.h"
+#include "model/cube.h"
+#include "model/launch.h"
+#include "model/scalar.h"
+#include "model/system.h"
+#include "model/vector.h"

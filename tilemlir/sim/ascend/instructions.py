@@ -1,0 +1,124 @@
+"""Issues a call: sets a mode register at once, or sends an instruction to its pipe."""
+
+from collections.abc import Callable
+
+from tilemlir.sim.ascend import copies, elementwise, fixpipe, loads, mmad, rearrange, reductions, selection
+from tilemlir.sim.ascend.arch import Arch
+from tilemlir.sim.ascend.calls import Call, Fault
+from tilemlir.sim.ascend.core import Core
+from tilemlir.sim.ascend.lanes import mask_of
+from tilemlir.sim.ascend.state import ALL_LANES, Modes
+from tilemlir.sim.ascend.step import Step
+
+_MODELS: dict[str, Callable[[Step], None]] = {
+    "copy_count": copies.copy_count,
+    "copy_blocks": copies.copy_blocks,
+    "copy_pad_in": copies.copy_pad_in,
+    "copy_pad_out": copies.copy_pad_out,
+    "copy_nd2nz": copies.copy_nd2nz,
+    "fill": loads.fill,
+    "load_2d": loads.load_2d,
+    "load_3d": loads.load_3d,
+    "load_transposed": loads.load_transposed,
+    "mmad": mmad.mmad,
+    "fixpipe_rows": fixpipe.to_rows,
+    "fixpipe_nz": fixpipe.to_fractals,
+    "unary": elementwise.compute,
+    "binary": elementwise.compute,
+    "cast": elementwise.cast,
+    "duplicate": elementwise.duplicate,
+    "copy_lanes": rearrange.copy_lanes,
+    "broadcast_blocks": rearrange.broadcast_blocks,
+    "gather": rearrange.gather,
+    "transpose": rearrange.transpose,
+    "compare": selection.compare,
+    "compare_scalar": selection.compare,
+    "select": selection.select,
+    "reduce_repeats": reductions.reduce_repeats,
+    "reduce_blocks": reductions.reduce_blocks,
+}
+
+
+def issue(core: Core, call: Call) -> None:
+    if call.form in _MODELS:
+        step = Step(core, call, core.pipe(_pipe_name(core, call)), core.modes)
+        if step.pipe.name == "V":
+            core.modes = _mask_after(core.modes, call)
+        core.issue_work(step.pipe, call, lambda: step.run(_MODELS[call.form]))
+        return
+    match call.form:
+        case "set_flag":
+            core.set_flag(call)
+        case "wait_flag":
+            core.wait_flag(call)
+        case "barrier":
+            core.barrier(call)
+        case "data_barrier":
+            pass  # The model's scalar unit already finishes each access before the next.
+        case "trap":
+            raise Fault("the kernel called Trap")
+        case _:
+            core.modes = _modes_after(core.arch, core.modes, call)
+            core.initialised |= call.form == "init"
+
+
+def _pipe_name(core: Core, call: Call) -> str:
+    arch = core.arch
+    memories = {tensor.role: tensor.memory for tensor in call.tensors(arch)}
+    for memory in memories.values():
+        if memory != "global":
+            core.memory(memory)
+    if call.form in arch.paths:
+        paths, path = arch.paths[call.form], (memories.get("src", ""), memories["dst"])
+        if path not in paths:
+            legal = ", ".join(_path_name(arch, *other) for other in paths)
+            raise Fault(f"this form of {call.name} has no path {_path_name(arch, *path)}; it goes {legal}")
+        return paths[path]
+    homes = mmad.HOMES if call.form == "mmad" else dict.fromkeys(memories, "ub")
+    for role, memory in memories.items():
+        if memory != homes[role]:
+            raise Fault(f"{role} is in {_title(arch, memory)}, but must be in {_title(arch, homes[role])}")
+    return "M" if call.form == "mmad" else "V"
+
+
+def _title(arch: Arch, memory: str) -> str:
+    return "GM" if memory == "global" else arch.memories[memory].title
+
+
+def _path_name(arch: Arch, source: str, target: str) -> str:
+    return (f"from {_title(arch, source)} " if source else "") + f"to {_title(arch, target)}"
+
+
+def _mask_after(modes: Modes, call: Call) -> Modes:
+    """A vector call that sets the mask leaves it for the next one; the count form puts the default back."""
+    if not call.get("isSetMask", 1) or call.form.startswith(("compare", "copy_count")):
+        return modes
+    if "count" in call or call.form == "broadcast_blocks":
+        counter = None if "count" in call else modes.counter
+        return modes._replace(counter=counter, mask=ALL_LANES)
+    return modes._replace(mask=mask_of(call, 128)) if "mask" in call or "maskLow" in call else modes
+
+
+def _modes_after(arch: Arch, modes: Modes, call: Call) -> Modes:
+    match call.form:
+        case "init":
+            return modes._replace(atomic=None, counter=None, mask=ALL_LANES)
+        case "atomic_on":
+            if call.text("type") not in arch.types["atomic"]:
+                raise Fault(f"atomics take {', '.join(sorted(arch.types['atomic']))}, not {call.text('type')}")
+            return modes._replace(atomic=call)
+        case "atomic_off":
+            return modes._replace(atomic=None)
+        case "mask_mode":
+            return modes._replace(counter=call if call["counter"] else None)
+        case "set_mask":
+            return modes._replace(mask=mask_of(call, call.get("lanes", 128)))
+        case "hf32":
+            return modes._replace(hf32=call if call["on"] else None)
+        case "hf32_rounding":
+            return modes._replace(hf32_ties_to_even=bool(call["even"]))
+        case "pad_value":
+            return modes._replace(pad_value=call.scalar("value"))
+        case "deq_scale":
+            return modes._replace(deq_scale=call.scalar("value"))
+    raise Fault(f"{call.name} belongs on the host, not in a kernel")

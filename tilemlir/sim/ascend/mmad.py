@@ -1,0 +1,112 @@
+"""Mmad, and the unit flags by which it hands fractals of L0C to Fixpipe and back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilemlir.sim.ascend.arch import BLOCK, FRACTAL
+from tilemlir.sim.ascend.calls import Array, Fault, Tensor, round_up
+from tilemlir.sim.ascend.cells import JUNK_BITS, Junk, decode, encode, worst
+from tilemlir.sim.ascend.core import Blocked, UnitFlag
+from tilemlir.sim.ascend.rounding import keep_fraction_bits, saturate
+from tilemlir.sim.ascend.step import Step
+from tilemlir.sim.checker import Clock, join, span, strided
+
+HOMES = {"dst": "l0c", "fm": "l0a", "filter": "l0b", "bias": "bt"}
+RESULT_FRACTAL = 1024
+
+
+def await_unit_flags(step: Step, fractals: Sequence[int], readable: bool) -> Clock:
+    """What the instruction knows about these fractals of L0C, once their unit flags let it start."""
+    mode, clock = step.call["unitFlag"], step.pipe.clock
+    if mode not in (0, 2, 3):
+        raise Fault(f"unitFlag is {mode}, but must be 0, 2 or 3")
+    if mode:
+        flags = [step.core.unit_flags.get(fractal) for fractal in fractals]
+        if any(bool(flag and flag.readable) != readable for flag in flags):
+            raise Blocked(f"{'an Mmad' if readable else 'a Fixpipe'} with unitFlag 3")
+        for flag in {id(flag): flag for flag in flags if flag}.values():
+            clock = join(clock, flag.clock)
+    return clock
+
+
+def flip_unit_flags(step: Step, fractals: Sequence[int], readable: bool, clock: Clock) -> None:
+    if step.call["unitFlag"] == 3:
+        flag = UnitFlag(readable, step.core.checker.signal(clock, step.pipe.agent), step.call)
+        step.core.unit_flags.update(dict.fromkeys(fractals, flag))
+
+
+def _matrix(step: Step, tensor: Tensor, cells: Array, rows: int, depth: int) -> tuple[Array, Junk]:
+    """The first `depth` elements of the first `rows` rows, and for each row its junk."""
+    values, junk = decode(cells[:rows, : depth * tensor.itemsize], tensor.dtype)
+    if tensor.type == "float32" and step.modes.hf32:
+        values = keep_fraction_bits(values, step.core.arch.hf32_fraction_bits, step.modes.hf32_ties_to_even)
+    return values.astype(np.float64 if tensor.type == "int8" else np.float32), None if junk is None else junk.max(
+        axis=1
+    )
+
+
+def _left(step: Step, tensor: Tensor, m: int, k: int) -> tuple[Array, Junk]:
+    size = k * tensor.itemsize
+    if m == 1:  # GEMV reads one plain row.
+        return _matrix(step, tensor, step.read(tensor, span(tensor.address, size)), m, k)
+    down, across = -(-m // 16), -(-size // BLOCK)
+    pitch = round_up(across, 2) if step.call["kDirectionAlign"] and tensor.type == "float32" else across
+    cells = step.read(tensor, strided(tensor.address, across * FRACTAL, (down, pitch * FRACTAL)))
+    return _matrix(step, tensor, cells.reshape(down, across, 16, BLOCK).swapaxes(1, 2).reshape(down * 16, -1), m, k)
+
+
+def _right(step: Step, tensor: Tensor, n: int, k: int) -> tuple[Array, Junk]:
+    """Transposed: a row for each of the n columns."""
+    columns, blocks = round_up(n, 16), -(-k * tensor.itemsize // BLOCK)
+    cells = step.read(tensor, span(tensor.address, blocks * columns * BLOCK))
+    return _matrix(step, tensor, cells.reshape(blocks, columns, BLOCK).swapaxes(0, 1).reshape(columns, -1), n, k)
+
+
+def _start(step: Step, dst: Tensor, m: int, n: int, clock: Clock) -> tuple[Array, Junk]:
+    """What the product is added to."""
+    call = step.call
+    from_bias = "bias" in call or call["cmatrixSource"]
+    if call["cmatrixInitVal"] and ("bias" in call or not call["isBias"]):
+        if from_bias:
+            raise Fault("a bias needs cmatrixInitVal = false; true starts the result from zero")
+        return np.zeros(1, dst.dtype), None
+    if from_bias:
+        table = Tensor("bias", dst.type, "bt", 0, step.core.arch.memories["bt"].capacity, 0)
+        bias = step.tensor("bias") if "bias" in call else table
+        bias.require_type([dst.type])
+        return decode(step.read(bias, span(bias.address, n * 4)), dst.dtype)
+    rows, across = round_up(m, 16), -(-n // 16)
+    cells = step.read(dst, span(dst.address, across * rows * 64), clock)
+    return decode(cells.reshape(across, rows, 64).swapaxes(0, 1).reshape(rows, -1)[:m, : n * 4], dst.dtype)
+
+
+def mmad(step: Step) -> None:
+    call, core = step.call, step.core
+    dst, left, right = step.tensor("dst", alignment=RESULT_FRACTAL), step.tensor("fm"), step.tensor("filter")
+    left.require_type(core.arch.accumulators)
+    right.require_type([left.type])
+    dst.require_type([core.arch.accumulators[left.type]])
+    m, n, k = call["m"], call["n"], call["k"]
+    if not m * n * k:
+        return
+    rows, columns = round_up(m, 16), round_up(n, 16)
+    target = span(dst.address, rows * columns * 4)
+    core.check_bounds(dst, target.low, target.high)
+    fractals = range(target.low // RESULT_FRACTAL, target.high // RESULT_FRACTAL)
+    clock = await_unit_flags(step, fractals, readable=False)
+    clock = core.checker.signal(clock, step.pipe.agent, max(core.self_ordered.get(fractal, 0) for fractal in fractals))
+
+    (a, a_junk), (b, b_junk) = _left(step, left, m, k), _right(step, right, n, k)
+    start, junk = _start(step, dst, m, n, clock)
+    junk = worst(junk, None if a_junk is None else a_junk[:, None], b_junk)
+    total = a @ b.T + start
+    cells = np.full(
+        (rows, columns * 4), step.junk("the padding of") if rows * columns > m * n else JUNK_BITS, np.uint32
+    )
+    cells[:m, : n * 4] = encode(saturate(total, dst.dtype) if dst.type == "int32" else total, junk)
+    step.write(dst, target, cells.reshape(rows, -1, 64).swapaxes(0, 1), clock)
+
+    large = (m // 16) * (n // 16) >= core.arch.self_ordering_fractals
+    core.self_ordered.update(dict.fromkeys(fractals, core.checker.now if large else 0))
+    flip_unit_flags(step, fractals, True, clock)
