@@ -69,6 +69,8 @@ class CopyFacts:
     whole: bool
     """No side is a slice."""
     from_accumulator: bool
+    spare_bytes: float
+    """The room for a hidden tile that would only make the copy faster."""
     add: bool = False
     padded: bool = False
     """Elements outside the memref read as something other than zero bits."""

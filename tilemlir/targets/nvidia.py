@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from xdsl.dialects.builtin import bf16, f16, f32, i8, i32
 
@@ -77,11 +78,19 @@ def _tma_store_rule(copy: CopyFacts) -> Objection:
     return _tma_rule(copy) or ("an offset may be negative" if copy.negative_offset else None)
 
 
-def _staging_rule(copy: CopyFacts) -> Objection:
+def _staging_rule(chunk_bytes: int, copy: CopyFacts) -> Objection:
     """An accumulator's lanes hold pairs of columns, so only a pass through shared memory gives wide stores."""
     if not copy.from_accumulator or not copy.whole or copy.limited:
         return "its source is no whole accumulator"
-    return _vector_rule(replace(copy, tile=layouts.with_element(copy.tile, copy.dest_element)))
+    staged = layouts.with_element(copy.tile, copy.dest_element)
+    row_bytes = staged.shape[-1] * staged.element_bytes
+    if staged.shape[0] * (chunk_bytes if chunk_bytes and row_bytes % chunk_bytes == 0 else row_bytes) > copy.spare_bytes:
+        return "shared memory has no room to stage it"
+    return _vector_rule(replace(copy, tile=staged))
+
+
+def _staged(chunk_bytes: int) -> tuple[Via | Direct, ...]:
+    return Via("shared", True, partial(_staging_rule, chunk_bytes), chunk_bytes=chunk_bytes), _WIDE, _NARROW
 
 
 def _wide_rule(copy: CopyFacts) -> Objection:
@@ -142,7 +151,7 @@ def _ampere(name: str, shared_bytes: int, fp8: bool) -> Target:
             ),
             (GLOBAL, "fragment"): (_WIDE, _NARROW),
             ("shared", GLOBAL): (_WIDE, _NARROW),
-            ("fragment", GLOBAL): (Via("shared", True, _staging_rule, chunk_bytes=128), _WIDE, _NARROW),
+            ("fragment", GLOBAL): _staged(0),
         },
         matrix_units=(_MMA,),
         elements=frozenset((f16, bf16, f32, i8, i32, *((f8E4M3FN, f8E5M2) if fp8 else ()))),
@@ -179,6 +188,8 @@ def _hopper() -> Target:
                 Direct("cp_async", _plain_rule, slow="with cp.async instead of TMA"),
                 *base.routes[GLOBAL, "shared"][1:],
             ),
+            # In chunks, so that the ring keeps its room while the next block's loads are already under way.
+            ("fragment", GLOBAL): _staged(128),
             ("shared", GLOBAL): (Direct("tma_store", _tma_store_rule), _WIDE, _NARROW),
         },
         matrix_units=(

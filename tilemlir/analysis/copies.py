@@ -1,0 +1,75 @@
+"""What can be proved about a copy, for the rules in a target description."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import replace
+
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr
+from xdsl.ir import Attribute, SSAValue
+
+from tilemlir.analysis.accesses import accesses, is_whole, memory_of, root_of, statement_of, users, written_memrefs
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.scalars import control_operands, dependencies
+from tilemlir.dialects.tile import ELEMENT_BYTES, CopyOp, GemmOp, LaunchOp, LoadOp, buf_type, element_type_of, shape_of
+from tilemlir.targets.description import GLOBAL, CopyFacts
+
+
+def is_zero_bits(value: Attribute | None) -> bool:
+    if isinstance(value, FloatAttr):
+        return value.value.data == 0 and math.copysign(1, value.value.data) > 0
+    return isinstance(value, IntegerAttr) and value.value.data == 0
+
+
+def is_accumulator(view: SSAValue) -> bool:
+    tile = root_of(view)
+    return memory_of(tile) != GLOBAL and any(isinstance(op, GemmOp) and root_of(op.c) is tile for op in users(tile))
+
+
+def runs_along_rows(copy: CopyOp) -> bool:
+    dims = copy.window_dims
+    return copy.memref is None or (list(dims) == sorted(dims) and dims[-1] == len(shape_of(copy.memref)) - 1)
+
+
+def is_aligned_window(copy: CopyOp, ranges: Ranges, alignment: int) -> bool:
+    """Whether each row of the window is whole pieces of `alignment` bytes, provided that the memref is regular."""
+    assert copy.memref is not None
+    size = ELEMENT_BYTES[element_type_of(copy.memref)]
+    columns = math.gcd(shape_of(copy.tile)[-1], ranges[copy.offsets[-1]].divisor)
+    return runs_along_rows(copy) and columns * size % alignment == 0
+
+
+class CopyAnalysis:
+    def __init__(self, launch: LaunchOp) -> None:
+        self.ranges = Ranges(launch)
+        self.written = written_memrefs(launch)
+        self._uses = Counter(view for view, _ in {(access.view, access.op) for access in accesses(launch)})
+
+    def is_replayable(self, values: list[SSAValue]) -> bool:
+        """Whether every role can compute these: they come from arguments and from memrefs that do not change."""
+        loads = (value.owner for value in dependencies(values) if isinstance(value.owner, LoadOp))
+        return all(memory_of(load.source) == GLOBAL and load.source not in self.written for load in loads)
+
+    def facts(self, copy: CopyOp, spare_bytes: float = math.inf) -> CopyFacts:
+        elements = element_type_of(copy.source), element_type_of(copy.dest)
+        whole = is_whole(copy.source) and is_whole(copy.dest)
+        between_tiles = CopyFacts(buf_type(copy.tile), *elements, whole, is_accumulator(copy.source), spare_bytes)
+        if (array := copy.memref) is None:
+            return between_tiles
+        offsets = [self.ranges[offset] for offset in copy.offsets]
+        scalars = [*copy.offsets, *copy.limits, *control_operands(statement_of(copy))]
+        return replace(
+            between_tiles,
+            add=copy.add,
+            padded=copy.pad is not None and not is_zero_bits(copy.pad),
+            limited=bool(copy.limits),
+            memref_rank=len(offsets),
+            in_order=runs_along_rows(copy),
+            regular=self.ranges.is_regular(array),
+            column_divisor=offsets[-1].divisor,
+            negative_column=offsets[-1].low < 0,
+            negative_offset=any(offset.low < 0 for offset in offsets),
+            exclusive=array not in self.written or self._uses[array] == 1,
+            replayable=self.is_replayable(scalars),
+        )

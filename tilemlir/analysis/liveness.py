@@ -1,0 +1,64 @@
+"""Whether a tile's contents still matter at a point, following branches and back edges."""
+
+from __future__ import annotations
+
+from xdsl.dialects import arith, scf
+from xdsl.ir import Block, Operation, SSAValue
+
+from tilemlir.analysis.accesses import is_whole, overwrites, root_of, users
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.structure import block_of, blocks_of, owner_of
+from tilemlir.dialects.tile import GemmOp
+
+
+class TileUses:
+    """The statements that use one tile, arranged by the blocks that hold them."""
+
+    def __init__(self, tile: SSAValue, ranges: Ranges) -> None:
+        assert isinstance(tile.owner, Operation)
+        self.tile, self.home, self._ranges = tile, block_of(tile.owner), ranges
+        self.statements = users(tile)
+        self._by_block: dict[Block, set[Operation]] = {}
+        for op in self.statements:
+            while True:
+                self._by_block.setdefault(block_of(op), set()).add(op)
+                if op.parent is self.home:
+                    break
+                op = owner_of(block_of(op))
+
+    def at(self, block: Block) -> list[Operation]:
+        """The ops of `block` that use the tile or hold a use, in order."""
+        ops = self._by_block.get(block, set())
+        return [op for op in block.ops if op in ops] if len(ops) > 1 else list(ops)
+
+    def under(self, op: Operation) -> list[Operation]:
+        """The statements in `op`, or `op` itself."""
+        if not isinstance(op, scf.ForOp | scf.IfOp):
+            return [op]
+        return [found for block in blocks_of(op) for inner in self.at(block) for found in self.under(inner)]
+
+    def live_into(self, block: Block, live_after: bool) -> bool:
+        for op in reversed(self.at(block)):
+            live_after = self.live_before(op, live_after)
+        return live_after
+
+    def live_before(self, op: Operation, live_after: bool) -> bool:
+        if isinstance(op, scf.IfOp):
+            skipped = live_after and not op.false_region.blocks
+            return skipped or any(self.live_into(block, live_after) for block in blocks_of(op))
+        if isinstance(op, scf.ForOp):
+            skipped = live_after and not self._ranges.has_trips(op)
+            return skipped or (not self._clears_on_first_trip(op) and self.live_into(op.body.block, live_after))
+        return not overwrites(op, self.tile)
+
+    def _clears_on_first_trip(self, loop: scf.ForOp) -> bool:
+        first = self.at(loop.body.block)[0]
+        if not isinstance(first, GemmOp) or first.clear is None or not is_whole(first.c):
+            return False
+        test = first.clear.owner
+        is_first_trip = (
+            isinstance(test, arith.CmpiOp)
+            and test.predicate.value.data == arith.CMPI_COMPARISON_OPERATIONS.index("eq")
+            and {*test.operands} == {loop.body.block.args[0], loop.lb}
+        )
+        return is_first_trip and [root_of(view) is self.tile for view in first.operands[:3]] == [False, False, True]

@@ -1,0 +1,111 @@
+"""Packs tiles into a memory. The scheduler asks whether they would fit, and the planner where."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import Operation
+
+from tilemlir.analysis.accesses import users
+from tilemlir.analysis.structure import ancestor_in, block_of, engine_of, owner_of
+from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
+from tilemlir.dialects.tile.layout import layout_of
+from tilemlir.dialects.tile.plain import int_attribute
+from tilemlir.targets.description import Target
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def alignment_of(alloc: AllocOp, target: Target) -> int:
+    """A swizzle repeats every 8 rows, and must start with a row."""
+    return max(target.memories[alloc.result.type.scope].alignment, 8 * layout_of(alloc.result).swizzle)
+
+
+def slot_bytes(alloc: AllocOp, target: Target) -> int:
+    """The distance from one version of a tile to the next."""
+    return round_up(layout_of(alloc.result).span * alloc.result.type.element_bytes, alignment_of(alloc, target))
+
+
+def versions_of(alloc: AllocOp) -> int:
+    return int_attribute(alloc, marks.VERSIONS, 1)
+
+
+def byte_range(alloc: AllocOp, target: Target) -> range:
+    start = int_attribute(alloc, marks.ADDRESS)
+    return range(start, start + versions_of(alloc) * slot_bytes(alloc, target))
+
+
+@dataclass(frozen=True)
+class Tenant:
+    alloc: AllocOp
+    first: int
+    last: int
+    """Its lifetime, as positions in the launch."""
+    slot_bytes: int
+    alignment: int
+    busy: bool
+    """An asynchronous engine uses it, so giving its bytes to another tile would cost a wait."""
+
+
+def positions(launch: LaunchOp) -> dict[Operation, range]:
+    """Numbers the ops in order. Each gets the range of itself and all that it holds."""
+    spans: dict[Operation, range] = {}
+
+    def visit(op: Operation, start: int) -> int:
+        end = start + 1
+        for region in op.regions:
+            for block in region.blocks:
+                for inner in block.ops:
+                    end = visit(inner, end)
+        spans[op] = range(start, end)
+        return end
+
+    visit(launch, 0)
+    return spans
+
+
+def tenants(launch: LaunchOp, target: Target) -> dict[str, list[Tenant]]:
+    """For each memory with addresses, its tiles. One lives from its first to its last use in its alloc's block."""
+    spans = positions(launch)
+    found: dict[str, list[Tenant]] = {}
+    for alloc in spans:
+        if not isinstance(alloc, AllocOp) or target.memories[alloc.result.type.scope].private:
+            continue
+        home, statements = block_of(alloc), users(alloc.result)
+        holders = [ancestor_in(home, op) for op in statements] or [alloc]
+        if any(marks.STAGE in op.attributes for op in holders):  # it will outlive a trip
+            holders = [owner_of(home)]
+        busy = any(target.engines[name].asynchronous for op in statements if (name := engine_of(op)))
+        first, last = min(spans[op].start for op in holders), max(spans[op].stop - 1 for op in holders)
+        tenant = Tenant(alloc, first, last, slot_bytes(alloc, target), alignment_of(alloc, target), busy)
+        found.setdefault(alloc.result.type.scope, []).append(tenant)
+    return found
+
+
+def pack(tiles: Sequence[Tenant], versions: Mapping[AllocOp, int], *, thrifty: bool) -> dict[AllocOp, range]:
+    """First fit. Tiles share bytes if their lifetimes allow it and, unless `thrifty`, neither is busy."""
+
+    def size(tile: Tenant) -> int:
+        return tile.slot_bytes * versions.get(tile.alloc, 1)
+
+    placed: list[tuple[Tenant, range]] = []
+    for tile in sorted(tiles, key=lambda tile: (-tile.alignment, not thrifty and not tile.busy, -size(tile))):
+        start = 0
+        taken = [
+            where
+            for other, where in placed
+            if (other.first <= tile.last and tile.first <= other.last) or (not thrifty and (tile.busy or other.busy))
+        ]
+        for where in sorted(taken, key=lambda where: where.start):
+            if start + size(tile) <= where.start:
+                break
+            start = max(start, round_up(where.stop, tile.alignment))
+        placed.append((tile, range(start, start + size(tile))))
+    return {tile.alloc: where for tile, where in placed}
+
+
+def extent(plan: Mapping[AllocOp, range]) -> int:
+    return max((where.stop for where in plan.values()), default=0)

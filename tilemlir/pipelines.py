@@ -1,0 +1,58 @@
+"""The order of the passes for each target. docs/compiler.md says why each stands where it does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from importlib import import_module
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tilemlir.targets import find_target, target_of
+
+_HOMES = {
+    "tile-set-target": "transforms.base:SetTarget",
+    "tile-specialise": "transforms.specialise:Specialise",
+    "tile-simplify": "transforms.simplify:Simplify",
+    "tile-split-live-ranges": "transforms.split_live_ranges:SplitLiveRanges",
+    "tile-place": "transforms.place:Place",
+    "tile-infer-layout": "transforms.infer_layout:InferLayout",
+    "tile-schedule": "transforms.schedule:Schedule",
+    "tile-pipeline": "transforms.pipeline:Pipeline",
+    "tile-plan-memory": "transforms.plan_memory:PlanMemory",
+    "tile-insert-sync": "transforms.insert_sync:InsertSync",
+    "tile-partition": "transforms.partition:Partition",
+    "tile-split-reductions": "lowering.cuda.reductions:SplitReductions",
+    "tile-lower-to-nvgpu": "lowering.cuda.lower:LowerToNvgpu",
+    "tile-legalize-copies": "lowering.ascend.legalize:LegalizeCopies",
+    "tile-lower-to-ascend": "lowering.ascend.lower:LowerToAscend",
+}
+
+_PLACING = ("tile-specialise", "tile-simplify", "tile-split-live-ranges", "tile-place")
+_OVERLAPPING = ("tile-schedule", "tile-pipeline", "tile-plan-memory", "tile-insert-sync", "tile-partition")
+_ORDER = {
+    "cuda": (*_PLACING, "tile-infer-layout", "tile-split-reductions", *_OVERLAPPING, "tile-lower-to-nvgpu"),
+    "ascend": (*_PLACING, "tile-legalize-copies", "tile-infer-layout", *_OVERLAPPING, "tile-lower-to-ascend"),
+}
+
+
+def _load(name: str) -> type[ModulePass]:
+    module, _, attribute = _HOMES[name].partition(":")
+    found: type[ModulePass] = getattr(import_module(f"tilemlir.{module}"), attribute)
+    return found
+
+
+PASSES: Mapping[str, Callable[[], type[ModulePass]]] = {name: partial(_load, name) for name in _HOMES}
+
+
+def standard_pipeline(target: str) -> tuple[ModulePass, ...]:
+    from tilemlir.transforms.base import SetTarget
+
+    return SetTarget(target), *(_load(name)() for name in _ORDER[find_target(target).family])
+
+
+def emit_source(module: ModuleOp) -> str:
+    """The CUDA C++ or Ascend C of a lowered module."""
+    source: str = import_module(f"tilemlir.lowering.{target_of(module).family}.emit").emit_source(module)
+    return source

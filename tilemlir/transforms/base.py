@@ -1,0 +1,59 @@
+"""What the passes have in common, and the first of them."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tilemlir.analysis.structure import launches
+from tilemlir.diagnostics import CompileError, collect_remarks
+from tilemlir.dialects.tile import LaunchOp, marks
+from tilemlir.dialects.tile.plain import set_attribute, text_attribute
+from tilemlir.targets import find_target, target_of
+from tilemlir.targets.description import Target
+from tilemlir.transforms.cleanup import clean
+
+
+@dataclass(frozen=True)
+class SetTarget(ModulePass):
+    """Records the chip on the module, where every later pass finds it."""
+
+    name = "tile-set-target"
+
+    target: str
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        find_target(self.target)
+        if (earlier := text_attribute(op, marks.TARGET)) not in ("", self.target):
+            raise CompileError(f"the module is already being compiled for {earlier}, not {self.target}", op)
+        set_attribute(op, marks.TARGET, self.target)
+
+
+@dataclass(frozen=True)
+class LaunchPass(ModulePass):
+    """Runs on each launch that is not lowered yet. A pass that has run on the module does not run again."""
+
+    AFTER: ClassVar[str] = ""
+    """A pass that must have run earlier."""
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        raise NotImplementedError
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target, passed = target_of(op), text_attribute(op, marks.PASSED).split()
+        pending = [launch for launch in launches(op) if marks.KERNEL not in launch.attributes]
+        if self.name in passed or not pending:
+            return
+        if self.AFTER and self.AFTER not in passed:
+            raise CompileError(f"{self.name} must run after {self.AFTER}; --print-pipeline shows the order", pending[0])
+        for launch in pending:
+            # The general variant exists to take the slower routes, so they are no news there.
+            with collect_remarks() if text_attribute(launch, marks.VARIANT) == "general" else nullcontext():
+                self.run(launch, target)
+        clean(op)
+        set_attribute(op, marks.PASSED, " ".join((*passed, self.name)))

@@ -1,0 +1,90 @@
+"""Merges equal scalars and drops what nothing uses. Views are never merged, since each statement owns its own."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+
+from xdsl.dialects import scf
+from xdsl.ir import Operation
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.traits import IsolatedFromAbove, MemoryEffectKind, get_effects
+
+from tilemlir.analysis.structure import blocks_of
+from tilemlir.dialects.tile import ParallelOp, constant_int
+from tilemlir.dialects.tile.host import HOST_OPS
+from tilemlir.dialects.tile.sync import AdvanceOp, RingOp
+
+_HARMLESS = (MemoryEffectKind.READ, MemoryEffectKind.ALLOC)
+
+
+def is_scalar_math(op: Operation) -> bool:
+    return op.name.startswith(("arith.", "math.", "memref.dim")) or isinstance(op, HOST_OPS)
+
+
+def erase(op: Operation) -> None:
+    op.detach()
+    op.erase()
+
+
+def clean(op: Operation) -> None:
+    _merge(op, ChainMap())
+    _sweep(op)
+
+
+def _merge(parent: Operation, outer: ChainMap[object, Operation]) -> None:
+    for block in blocks_of(parent):
+        seen = ChainMap() if parent.has_trait(IsolatedFromAbove, value_if_unregistered=False) else outer.new_child()
+        op = block.first_op
+        while op is not None:
+            following = op.next_op
+            if isinstance(op, scf.IfOp) and (condition := constant_int(op.cond)) is not None:
+                following = _inline_branch(op, bool(condition))
+            elif is_scalar_math(op):
+                key = (op.name, *op.operands, *op.result_types, *op.properties.items(), *op.attributes.items())
+                if (first := seen.get(key)) is None:
+                    seen[key] = op
+                else:
+                    Rewriter.replace_op(op, [], first.results)
+            elif op.regions:
+                _merge(op, seen)
+            op = following
+
+
+def _inline_branch(branch: scf.IfOp, taken: bool) -> Operation | None:
+    """Returns the first op that now stands in its place."""
+    region = branch.true_region if taken else branch.false_region
+    first, results = branch.next_op, []
+    if region.blocks:
+        *body, end = region.block.ops
+        first, results = body[0] if body else first, list(end.operands)
+        erase(end)
+        Rewriter.inline_block(region.block, InsertPoint.before(branch))
+    Rewriter.replace_op(branch, [], results)
+    return first
+
+
+def _sweep(parent: Operation) -> None:
+    for block in blocks_of(parent):
+        for op in reversed(list(block.ops)):
+            if op.parent is None:
+                continue
+            if op.regions:
+                _sweep(op)
+            unread = isinstance(op, AdvanceOp) and all(isinstance(use.operation, AdvanceOp) for use in op.ring.uses)
+            if unread or _is_dead(op):
+                erase(op)
+
+
+def _is_dead(op: Operation) -> bool:
+    if any(result.first_use is not None for result in op.results):
+        return False
+    if isinstance(op, scf.ForOp | scf.IfOp | ParallelOp):
+        return all(inner is block.last_op or _is_harmless(inner) for block in blocks_of(op) for inner in block.ops)
+    return bool(op.results) and _is_harmless(op)
+
+
+def _is_harmless(op: Operation) -> bool:
+    if is_scalar_math(op) or isinstance(op, RingOp):
+        return True
+    effects = get_effects(op)
+    return effects is not None and all(effect.kind in _HARMLESS for effect in effects)

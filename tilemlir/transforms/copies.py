@@ -1,0 +1,125 @@
+"""Gives a copy its engine, and the hidden hops that the target's routes need."""
+
+from __future__ import annotations
+
+import math
+
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr
+from xdsl.ir import Attribute, SSAValue
+
+from tilemlir.analysis.accesses import memory_of, root_of
+from tilemlir.analysis.copies import CopyAnalysis
+from tilemlir.builder import Builder, is_float
+from tilemlir.diagnostics import CompileError, name_of, remark
+from tilemlir.dialects.tile import (
+    ELEMENT_BYTES,
+    BufType,
+    CopyOp,
+    LaunchOp,
+    LoadOp,
+    SliceOp,
+    StoreOp,
+    buf_type,
+    element_type_of,
+    marks,
+    shape_of,
+)
+from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.targets.description import Direct, Target, Via
+from tilemlir.transforms.cleanup import erase
+from tilemlir.transforms.views import derived_name
+
+
+class CopyRouter:
+    def __init__(self, launch: LaunchOp, target: Target) -> None:
+        self._target = target
+        self._analysis = CopyAnalysis(launch)
+
+    def place(self, copy: CopyOp, spare_bytes: float = math.inf) -> None:
+        """`spare_bytes` is the room for a hidden tile that would only make the copy faster."""
+        source, dest = memory_of(copy.source), memory_of(copy.dest)
+        if root_of(copy.source) is root_of(copy.dest):  # it must read all before it writes
+            self._split(copy, Via(source, convert_first=True))
+            return
+        facts = self._analysis.facts(copy, spare_bytes)
+        objection = None
+        for route in self._target.routes.get((source, dest), ()):
+            if (refusal := route.rule(facts)) is not None:
+                objection = refusal
+                continue
+            if route.slow:
+                remark(copy, f"this copy is done {route.slow}, since {objection}")
+            if isinstance(route, Direct):
+                set_attribute(copy, marks.ENGINE, route.engine)
+            else:
+                self._split(copy, route)
+            return
+        raise CompileError(
+            f"{self._target.name} cannot copy {name_of(copy.source)} in {source} to {name_of(copy.dest)} in {dest}: "
+            f"{objection or 'it has no such path'}",
+            copy,
+        )
+
+    def _split(self, copy: CopyOp, via: Via) -> None:
+        b = Builder.before(copy)
+        element = element_type_of(copy.dest if via.convert_first else copy.source)
+        *rows, columns = shape_of(copy.tile)
+        width = via.chunk_bytes // ELEMENT_BYTES[element]
+        width = width if width and columns % width == 0 else columns
+        name = derived_name(copy.dest if copy.is_load else copy.source, via.scope)
+        pad = copy.pad if copy.pad is None or via.convert_first else _exactly(copy.pad, element)
+        with b.loop(columns, "column", b.index(0).type, step=width, unroll=True) as column:
+            hidden = b.alloc(BufType([*rows, width], element, via.scope), name)
+            source, offsets = copy.source, list(copy.offsets)
+            if width != columns:
+                assert copy.is_store and not copy.limits
+                part = BufType([*rows, width], element_type_of(source), memory_of(source))
+                source = b.result(SliceOp(source, [*(b.index(0).value for _ in rows), column.value], part))
+                offsets[-1] = (column + offsets[-1]).value
+            window = (offsets, copy.limits)
+            first = b.add(CopyOp(source, hidden, *(window if copy.is_load else ((), ())), pad=pad))
+            second = b.add(CopyOp(hidden, copy.dest, *(window if copy.is_store else ((), ())), add=copy.add))
+        for attribute in ("dims", "cache"):
+            set_attribute(first if copy.is_load else second, attribute, copy.attributes.get(attribute))
+        set_attribute(first, marks.RELU, marks.RELU in copy.attributes)
+        if pad is None and copy.pad is not None:
+            self._pad_afterwards(b, copy)
+        erase(copy)
+        self.place(first)
+        self.place(second)
+
+    def _pad_afterwards(self, b: Builder, copy: CopyOp) -> None:
+        """For a pad value that the memref's own type cannot hold."""
+        assert copy.pad is not None
+        with b.parallel(shape_of(copy.dest)) as point:
+            inside = b.true
+            along = dict(zip(copy.window_dims, point, strict=True))
+            for dim, offset in enumerate(copy.offsets):
+                at = b.wrap(offset) + along.get(dim, 0)
+                inside &= (at >= 0) & (at < b.size(copy.source, dim))
+            for position, limit in zip(point, copy.limits, strict=False):
+                inside &= b.wrap(position) < limit
+            pad = b.constant(copy.pad.value.data, buf_type(copy.dest).element_type)
+            store = b.add(StoreOp(b.select(inside, b.result(LoadOp(copy.dest, point)), pad), copy.dest, point))
+        parallel = store.parent_op()
+        assert parallel is not None
+        set_attribute(parallel, marks.ENGINE, self._target.elementwise_engine)
+
+
+def _exactly(pad: Attribute, element: Attribute) -> Attribute | None:
+    """`pad` in another type, if that holds it."""
+    assert isinstance(pad, FloatAttr | IntegerAttr)
+    number = pad.value.data
+    if is_float(element):
+        converted = FloatAttr(float(number), element)  # type: ignore[type-var]
+        return converted if converted.value.data == number or math.isnan(number) else None
+    limit = 2 ** (8 * ELEMENT_BYTES[element] - 1)
+    whole = -limit <= number < limit and number == int(number) and math.copysign(1, number) * (number or 1) > 0
+    return IntegerAttr(int(number), element) if whole else None  # type: ignore[call-overload]
+
+
+def copy_into_new(b: Builder, source: SSAValue, scope: str, suffix: str, engine: str | None = None) -> SSAValue:
+    """A new tile in `scope` with the contents of `source`."""
+    tile = b.alloc(BufType(shape_of(source), element_type_of(source), scope), derived_name(source, suffix))
+    b.add(CopyOp(source, tile), engine)
+    return tile

@@ -1,0 +1,112 @@
+"""Decides the memory of each tile and the engine of each op, and adds the hidden tiles and hops that follow."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.ir import Operation, SSAValue
+
+from tilemlir.analysis.accesses import accesses, is_whole, memory_of, root_of, users, written_memrefs
+from tilemlir.analysis.memory import positions, tenants
+from tilemlir.analysis.structure import engine_of, statements
+from tilemlir.diagnostics import CompileError, name_of
+from tilemlir.dialects.tile import (
+    PORTABLE_SCOPES,
+    CopyOp,
+    FillOp,
+    GemmOp,
+    LaunchOp,
+    LoadOp,
+    StoreOp,
+    buf_type,
+    element_type_of,
+    marks,
+)
+from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.targets.description import GLOBAL, Target
+from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.cleanup import clean
+from tilemlir.transforms.copies import CopyRouter
+from tilemlir.transforms.place.accumulators import place_accumulators
+from tilemlir.transforms.place.operands import choose_unit, feed_operands, keeps_fragment
+from tilemlir.transforms.views import allocs, privatise_views, retype
+
+
+@dataclass(frozen=True)
+class Place(LaunchPass):
+    name = "tile-place"
+    AFTER: ClassVar = "tile-split-live-ranges"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        _check_supported(launch, target)
+        for gemm in _gemms(launch):
+            choose_unit(gemm, target)
+        clean(launch)
+        settled = place_accumulators(launch, target)
+        for alloc in allocs(launch):
+            if alloc.result.type.scope in PORTABLE_SCOPES and alloc not in settled:
+                retype(alloc.result, alloc.result.type.with_scope(_home(alloc.result, target)))
+        for gemm in _gemms(launch):
+            feed_operands(gemm, launch, target)
+        _route_copies(launch, target)
+        written = written_memrefs(launch)
+        for op in statements(launch):
+            if not engine_of(op) and (engine := _engine(op, written, target)):
+                set_attribute(op, marks.ENGINE, engine)
+        privatise_views(launch)
+
+
+def _gemms(launch: LaunchOp) -> list[GemmOp]:
+    return [op for op in launch.walk() if isinstance(op, GemmOp)]
+
+
+def _check_supported(launch: LaunchOp, target: Target) -> None:
+    for alloc in allocs(launch):
+        if (scope := alloc.result.type.scope) not in (*PORTABLE_SCOPES, *target.memories):
+            scopes = ", ".join(dict.fromkeys((*PORTABLE_SCOPES, *target.memories)))
+            raise CompileError(f"{target.name} has no scope '{scope}'; its scopes are {scopes}", alloc)
+    for access in accesses(launch):
+        if (element := element_type_of(access.view)) not in target.elements:
+            raise CompileError(f"{target.name} has no {element}, which {name_of(access.view)} holds", access.op)
+
+
+def _home(tile: SSAValue, target: Target) -> str:
+    """A tile that is only copied into and multiplied lies where the matrix unit is fed from."""
+
+    def is_operand_use(op: Operation) -> bool:
+        if isinstance(op, GemmOp):
+            return root_of(op.c) is not tile and not keeps_fragment(op, tile, target)
+        return isinstance(op, CopyOp) and root_of(op.source) is not tile and is_whole(op.dest)
+
+    uses = users(tile)
+    if any(isinstance(op, GemmOp) for op in uses) and all(map(is_operand_use, uses)) and buf_type(tile).rank == 2:
+        return target.operand_scope
+    return target.elementwise_scope[buf_type(tile).scope]
+
+
+def _route_copies(launch: LaunchOp, target: Target) -> None:
+    router, spans = CopyRouter(launch, target), positions(launch)
+    neighbours = tenants(launch, target).get(target.operand_scope, [])
+    capacity = target.memories[target.operand_scope].capacity or 0
+    for op in statements(launch):
+        if isinstance(op, CopyOp) and not engine_of(op):
+            live = sum(tile.slot_bytes for tile in neighbours if tile.first <= spans[op].start <= tile.last)
+            router.place(op, capacity - live)
+
+
+def _engine(op: Operation, written: set[SSAValue], target: Target) -> str | None:
+    views = [access.view for access in accesses(op)]
+    if not views or (isinstance(op, LoadOp) and memory_of(op.source) == GLOBAL and op.source not in written):
+        return None
+    if isinstance(op, FillOp) and memory_of(op.dest) in target.fill_engines:
+        return target.fill_engines[memory_of(op.dest)]
+    reach = dict.fromkeys(target.elementwise_scope.values())
+    for view in views:
+        if memory_of(view) not in (*reach, GLOBAL):
+            raise CompileError(
+                f"{op.name} cannot reach {name_of(view)} in {memory_of(view)}; on {target.name} it works on "
+                f"{' and '.join(reach)}, so copy the tile there or give it a portable scope",
+                op,
+            )
+    return target.scalar_engine if isinstance(op, LoadOp | StoreOp) else target.elementwise_engine

@@ -1,0 +1,193 @@
+"""Puts accumulators where the matrix unit writes.
+
+Where elementwise ops cannot reach that memory, each run of products gets a fresh accumulator there, and its sum is
+moved or added to the user's tile afterwards. So `acc *= x; acc += a @ b` becomes `acc *= x; acc += (fresh a @ b)`.
+"""
+
+from __future__ import annotations
+
+from itertools import groupby
+
+from xdsl.dialects import arith, scf
+from xdsl.dialects.builtin import f16, i8, i32
+from xdsl.ir import Block, Operation, SSAValue
+
+from tilemlir.analysis.accesses import accesses, is_whole, memory_of, point_dims, root_of, users
+from tilemlir.analysis.copies import is_zero_bits
+from tilemlir.analysis.gemms import unit_of
+from tilemlir.analysis.liveness import TileUses
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.structure import blocks_of
+from tilemlir.builder import Builder
+from tilemlir.diagnostics import CompileError, name_of
+from tilemlir.dialects.tile import (
+    PORTABLE_SCOPES,
+    AllocOp,
+    BufType,
+    CopyOp,
+    FillOp,
+    GemmOp,
+    LaunchOp,
+    LoadOp,
+    ParallelOp,
+    StoreOp,
+    buf_type,
+    element_type_of,
+    marks,
+    shape_of,
+)
+from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.targets.description import MatrixUnit, Target
+from tilemlir.transforms.cleanup import erase
+from tilemlir.transforms.copies import copy_into_new
+from tilemlir.transforms.simplify import fold_fills, is_zero_fill, only_accumulates
+from tilemlir.transforms.views import allocs, derived_name, redirect, retype
+
+
+def place_accumulators(launch: LaunchOp, target: Target) -> set[AllocOp]:
+    """Returns the tiles whose memory is now settled."""
+    ranges = Ranges(launch)
+    for alloc in allocs(launch):
+        if (unit := _accumulating_unit(alloc.result, target)) is None:
+            continue
+        tile, scope = alloc.result, unit.scopes[2]
+        home = target.elementwise_scope.get(tile.type.scope, tile.type.scope)
+        if home == scope and all(is_whole(op.c) for op in users(tile) if isinstance(op, GemmOp) and root_of(op.c) is tile):
+            continue
+        uses = TileUses(tile, ranges)
+        if tile.type.scope in PORTABLE_SCOPES and _stays_in_unit(uses, target):
+            retype(tile, tile.type.with_scope(scope))
+        elif home in target.elementwise_scope.values():
+            _Splitter(uses, scope).split(uses.home, undefined=True)
+        else:
+            raise CompileError(f"a gemm accumulates in a whole tile in {scope}, but {name_of(tile)} is in {home}", alloc)
+    fold_fills(launch)
+    settled = set()
+    for alloc in allocs(launch):
+        if (unit := _accumulating_unit(alloc.result, target)) is not None:
+            settled.add(alloc)
+            if unit.scopes[2] not in target.elementwise_scope.values():
+                if target.relu_on_exit:
+                    _fold_relu(TileUses(alloc.result, ranges))
+                for fill in filter(is_zero_fill, users(alloc.result)):
+                    _clear_by_product(fill, alloc.result, unit)
+    return settled
+
+
+def _accumulating_unit(tile: SSAValue, target: Target) -> MatrixUnit | None:
+    return next((unit_of(op, target) for op in users(tile) if isinstance(op, GemmOp) and root_of(op.c) is tile), None)
+
+
+def _stays_in_unit(uses: TileUses, target: Target) -> bool:
+    relu = _final_relu(uses) if target.relu_on_exit else None
+    return all(
+        op is relu or is_zero_fill(op) or only_accumulates(op, uses.tile) or _copies_out(op, uses.tile)
+        for op in uses.statements
+    )
+
+
+def _copies_out(op: Operation, tile: SSAValue) -> bool:
+    return isinstance(op, CopyOp) and op.source is tile and root_of(op.dest) is not tile
+
+
+def _final_relu(uses: TileUses) -> ParallelOp | None:
+    """A ReLU in place after which the tile is only copied out."""
+    others = [op for op in uses.at(uses.home) if not _copies_out(op, uses.tile)]
+    last = others[-1] if others else None
+    if not isinstance(last, ParallelOp):
+        return None
+    match [op for op in last.body.block.ops if not isinstance(op, arith.ConstantOp)]:
+        case [LoadOp() as load, arith.MaxnumfOp() | arith.MaxSIOp() as peak, StoreOp() as store, _]:
+            floor = (peak.rhs if peak.lhs is load.result else peak.lhs).owner
+            in_place = all(access.view is uses.tile for access in accesses(last))
+            same_point = point_dims(load, last) is not None and load.indices == store.indices
+            clamps = load.result in peak.operands and isinstance(floor, arith.ConstantOp) and is_zero_bits(floor.value)
+            return last if in_place and same_point and clamps and store.value is peak.result else None
+    return None
+
+
+def _fold_relu(uses: TileUses) -> None:
+    if (relu := _final_relu(uses)) is not None:
+        ops = uses.at(uses.home)
+        for copy in ops[ops.index(relu) + 1 :]:
+            set_attribute(copy, marks.RELU, True)
+        erase(relu)
+
+
+def _clear_by_product(fill: Operation, tile: SSAValue, unit: MatrixUnit) -> None:
+    """Only the matrix unit writes this memory, so zeros come from the thinnest product of zeros."""
+    b, (m, n) = Builder.before(fill), shape_of(tile)
+    element, depth = (i8, 32) if element_type_of(tile) == i32 else (f16, 16)
+    left = b.alloc(BufType((m, depth), element, unit.scopes[0]), "zeros_a")
+    right = b.alloc(BufType((depth, n), element, unit.scopes[1]), "zeros_b")
+    for factor in (left, right):
+        b.add(FillOp(b.constant(0, element), factor))
+    b.add(GemmOp(left, right, tile, b.true.value), unit.engine)
+    erase(fill)
+
+
+class _Splitter:
+    def __init__(self, uses: TileUses, scope: str) -> None:
+        self._uses, self._tile, self._scope = uses, uses.tile, scope
+
+    def split(self, block: Block, undefined: bool = False) -> None:
+        """`undefined` says that the tile holds nothing at the start of the block."""
+        previous: Operation | None = None
+        for only_products, group in groupby(self._uses.at(block), self._only_products):
+            run = list(group)
+            if not only_products:
+                for op in run:
+                    self._descend(op)
+            elif previous is not None and is_zero_fill(previous):
+                self._move(run, zeroed=previous)
+            elif (previous is None and undefined) or not self._uses.live_before(run[0], True):
+                self._move(run)
+            elif all(gemm.clear is None for gemm in self._gemms(run)):
+                self._add(run)
+            else:
+                for op in run:
+                    self._descend(op)
+            previous = run[-1]
+
+    def _only_products(self, op: Operation) -> bool:
+        return all(only_accumulates(statement, self._tile) for statement in self._uses.under(op))
+
+    def _gemms(self, run: list[Operation]) -> list[GemmOp]:
+        return [gemm for op in run for gemm in self._uses.under(op) if isinstance(gemm, GemmOp)]
+
+    def _descend(self, op: Operation) -> None:
+        if isinstance(op, scf.ForOp | scf.IfOp):
+            for block in blocks_of(op):
+                self.split(block)
+        elif isinstance(op, GemmOp) and root_of(op.c) is self._tile:
+            b, view = Builder.before(op), op.c
+            if op.clear is not None:
+                with b.when(b.wrap(op.clear)):
+                    b.add(FillOp(b.constant(0, element_type_of(view)), view))
+            op.operands = [op.a, op.b, self._fresh(op, view), b.true.value]
+            self._add_to(Builder.after(op), op.c, view)
+
+    def _fresh(self, before: Operation, like: SSAValue) -> SSAValue:
+        product_type = buf_type(like).with_scope(self._scope).with_layout(None)
+        return Builder.before(before).alloc(product_type, derived_name(like, "product"))
+
+    def _move(self, run: list[Operation], zeroed: Operation | None = None) -> None:
+        product = self._fresh(zeroed or run[0], self._tile)
+        for op in (*([zeroed] if zeroed else []), *self._gemms(run)):
+            redirect(op, self._tile, product)
+        Builder.after(run[-1]).add(CopyOp(product, self._tile))
+
+    def _add(self, run: list[Operation]) -> None:
+        product = self._fresh(run[0], self._tile)
+        b = Builder.before(run[0])
+        b.add(FillOp(b.constant(0, element_type_of(product)), product))
+        for gemm in self._gemms(run):
+            redirect(gemm, self._tile, product)
+        self._add_to(Builder.after(run[-1]), product, self._tile)
+
+    def _add_to(self, b: Builder, product: SSAValue, view: SSAValue) -> None:
+        term = product if self._scope in PORTABLE_SCOPES else copy_into_new(b, product, memory_of(view), "moved")
+        with b.parallel(shape_of(view)) as point:
+            old, more = (b.result(LoadOp(tile, point)) for tile in (view, term))
+            total = arith.AddiOp(old, more) if old.type == i32 else arith.AddfOp(old, more)
+            b.add(StoreOp(b.result(total), view, point))

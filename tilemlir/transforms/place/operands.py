@@ -1,0 +1,145 @@
+"""Chooses the unit that runs a gemm, and brings its factors to where that unit takes them."""
+
+from __future__ import annotations
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import f32, i32
+from xdsl.ir import SSAValue
+
+from tilemlir.analysis.accesses import is_whole, memory_of, root_of, users, view_chain
+from tilemlir.analysis.gemms import depth_dims, gemm_facts, unit_of
+from tilemlir.analysis.memory import round_up
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.builder import Builder, Int, index
+from tilemlir.diagnostics import name_of, remark
+from tilemlir.dialects.tile import (
+    BufType,
+    CopyOp,
+    FillOp,
+    GemmOp,
+    LaunchOp,
+    LoadOp,
+    SliceOp,
+    StoreOp,
+    buf_type,
+    element_type_of,
+    marks,
+    shape_of,
+)
+from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.targets.description import Target
+from tilemlir.transforms.cleanup import erase
+from tilemlir.transforms.copies import copy_into_new
+
+
+def choose_unit(gemm: GemmOp, target: Target) -> None:
+    for position in (0, 1):
+        if root_of(factor := gemm.operands[position]) is root_of(gemm.c):  # it is read before `c` changes
+            gemm.operands[position] = copy_into_new(Builder.before(gemm), factor, "shared", "old")
+    objection = None
+    for unit in target.matrix_units:
+        if (refusal := unit.rule(gemm_facts(gemm))) is None:
+            if unit.slow:
+                remark(gemm, f"this gemm is done {unit.slow}, since {objection}")
+            set_attribute(gemm, marks.ENGINE, unit.engine)
+            return
+        objection = refusal
+    remark(gemm, f"this gemm is done without the matrix unit, since {objection}")
+    _expand(gemm)
+
+
+def _expand(gemm: GemmOp) -> None:
+    """A sum of outer products, so that each worker's part of the accumulator stays in its registers."""
+    b, (m, n, k), wide = Builder.before(gemm), gemm.mnk, element_type_of(gemm.c)
+
+    def widened(factor: SSAValue, point: list[SSAValue], transposed: bool) -> SSAValue:
+        value = b.result(LoadOp(factor, point[::-1] if transposed else point))
+        if value.type == wide:
+            return value
+        return b.result(arith.ExtSIOp(value, i32) if wide == i32 else arith.ExtFOp(value, f32))
+
+    if gemm.clear is not None:
+        with b.when(b.wrap(gemm.clear)):
+            b.add(FillOp(b.constant(0, wide), gemm.c))
+    with b.loop(k, "depth", index) as depth, b.parallel((m, n)) as (i, j):
+        left = widened(gemm.a, [i, depth.value], gemm.transpose_a)
+        right = widened(gemm.b, [depth.value, j], gemm.transpose_b)
+        old = b.result(LoadOp(gemm.c, [i, j]))
+        term = b.result(arith.MuliOp(left, right) if wide == i32 else arith.MulfOp(left, right))
+        b.add(StoreOp(b.result(arith.AddiOp(old, term) if wide == i32 else arith.AddfOp(old, term)), gemm.c, [i, j]))
+    erase(gemm)
+
+
+def keeps_fragment(gemm: GemmOp, tile: SSAValue, target: Target) -> bool:
+    """Whether the unit takes `tile` as it is, in registers. One that is loaded is better off in memory."""
+    if gemm.a is not tile or root_of(gemm.b) is tile or buf_type(tile).scope != "fragment":
+        return False
+    only_loaded = all(isinstance(op, GemmOp) or (isinstance(op, CopyOp) and op.is_load) for op in users(tile))
+    return not only_loaded and unit_of(gemm, target).takes_fragment(gemm_facts(gemm))
+
+
+def feed_operands(gemm: GemmOp, launch: LaunchOp, target: Target) -> None:
+    b, scopes, ranges = Builder.before(gemm), unit_of(gemm, target).scopes, Ranges(launch)
+    for position, depth_dim in enumerate(depth_dims(gemm)):
+        factor = gemm.operands[position]
+        if keeps_fragment(gemm, factor, target):
+            continue
+        if memory_of(factor) not in (target.operand_scope, scopes[position]):
+            gemm.operands[position] = copy_into_new(b, factor, target.operand_scope, target.operand_scope)
+        elif not is_whole(factor):
+            granule = target.view_granule(buf_type(factor).element_bytes, depth_dim == 1)
+            if not _starts_on(factor, granule, ranges):
+                remark(
+                    gemm,
+                    f"{name_of(factor)} is copied before each product, since it is not known to lie on the grid of "
+                    f"{granule[0]} rows by {granule[1]} columns that the matrix unit reads",
+                )
+                gemm.operands[position] = copy_into_new(b, factor, target.operand_scope, "aligned")
+    if any(memory_of(gemm.operands[side]) == target.operand_scope != scopes[side] for side in (0, 1)):
+        _feed_in_slabs(gemm, target)
+
+
+def _starts_on(view: SSAValue, granule: tuple[int, int], ranges: Ranges) -> bool:
+    *_, rows, _ = shape_of(root := root_of(view))
+    if rows % granule[0] or shape_of(root)[-1] * buf_type(root).element_bytes % 32:
+        return False
+    return all(
+        ranges[offset].divisor % step == 0
+        for op in view_chain(view)
+        if isinstance(op, SliceOp)
+        for offset, step in zip(op.offsets[-2:], granule, strict=True)
+    )
+
+
+def _feed_in_slabs(gemm: GemmOp, target: Target) -> None:
+    """The unit has small memories of its own: as much of K at a time as leaves room for the next slab."""
+    b, (m, n, k), scopes = Builder.before(gemm), gemm.mnk, unit_of(gemm, target).scopes
+    size = buf_type(gemm.a).element_bytes
+    step = max(target.view_granule(size, True))
+    room = min(
+        (target.memories[scope].capacity or 0) // target.memories[scope].versions // (round_up(across, step) * size)
+        for scope, across in zip(scopes, (m, n), strict=False)
+    )
+    pinned = any(memory_of(factor) != target.operand_scope for factor in (gemm.a, gemm.b))
+    most = max(room // step * step, step)
+    depth = k if pinned or round_up(k, step) <= most else next((d for d in range(most, most // 2, -step) if k % d == 0), most)
+
+    def multiply(start: Int, depth: int) -> None:
+        product = gemm.clone()
+        for position, depth_dim in enumerate(depth_dims(gemm)):
+            factor = gemm.operands[position]
+            if depth != k:
+                shape, offsets = list(shape_of(factor)), [b.index(0).value] * 2
+                shape[depth_dim], offsets[depth_dim] = depth, start.value
+                factor = b.result(SliceOp(factor, offsets, BufType(shape, element_type_of(factor), memory_of(factor))))
+            if memory_of(factor) != scopes[position]:
+                product.operands[position] = copy_into_new(b, factor, scopes[position], scopes[position])
+        if gemm.clear is not None:
+            product.operands[3] = (start.eq(0) & gemm.clear).value
+        b.add(product)
+
+    with b.loop(k // depth * depth, "slab", index, step=depth) as start:
+        multiply(start, depth)
+    if k % depth:
+        multiply(b.index(k - k % depth), k % depth)
+    erase(gemm)

@@ -1,0 +1,91 @@
+"""Makes a fast and a general variant of each launch whose best code depends on its arguments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects import memref, scf
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, StridedLayoutAttr, i1
+from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tilemlir.analysis.copies import is_aligned_window
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.scalars import dependencies
+from tilemlir.builder import Builder, is_float
+from tilemlir.dialects.tile import ELEMENT_BYTES, CopyOp, GemmOp, LaunchOp, element_type_of, marks, shape_of
+from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, IsRegularOp, kernel_parameters
+from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.targets.description import Target
+from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.cleanup import is_scalar_math
+
+
+@dataclass(frozen=True)
+class Specialise(LaunchPass):
+    name = "tile-specialise"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        _sink_narrow_floats(launch)
+        arrays = _worth_checking(launch, target.copy_alignment)
+        if not arrays:
+            return
+        b = Builder.before(launch)
+        regular = b.true
+        for array in arrays:
+            check = IsRegularOp(array, result=i1, alignment=target.copy_alignment)
+            regular &= b.result(check, f"{array.name_hint or 'arg'}_regular")
+        general = launch.clone()
+        set_attribute(general, marks.VARIANT, "general")
+        set_attribute(launch, marks.VARIANT, "fast")
+        set_attribute(launch, marks.ALIGNED, [array.index for array in arrays])
+        fast_end = scf.YieldOp()
+        b.add(scf.IfOp(regular.value, [], Region(Block([fast_end])), Region(Block([general, scf.YieldOp()]))))
+        launch.detach()
+        Rewriter.insert_op(launch, InsertPoint.before(fast_end))
+
+
+def _worth_checking(launch: LaunchOp, alignment: int) -> list[BlockArgument]:
+    """The memrefs that wide copies could move, and those whose size tells that a product has terms."""
+    ranges = Ranges(launch)
+    arrays: set[SSAValue] = set()
+    for op in launch.walk():
+        if isinstance(op, CopyOp) and op.memref and alignment > 1 and is_aligned_window(op, ranges, alignment):
+            arrays.add(op.memref)
+        if isinstance(op, GemmOp) and isinstance(loop := op.parent_op(), scf.ForOp):
+            bound = loop.ub.owner
+            if isinstance(bound, memref.DimOp) and not ranges.has_trips(loop):
+                arrays.add(bound.source)
+    chosen = [array for array in arrays if isinstance(array, BlockArgument) and _can_be_regular(array, alignment)]
+    return sorted(chosen, key=lambda array: array.index)
+
+
+def _can_be_regular(array: SSAValue, alignment: int) -> bool:
+    assert isinstance(array.type, MemRefType)
+    sizes = [size for size in shape_of(array) if size != DYNAMIC_INDEX]
+    steps = [size for size in shape_of(array)[-1:] if size != DYNAMIC_INDEX]
+    if isinstance(array.type.layout, StridedLayoutAttr):
+        steps += [stride for stride in array.type.layout.get_strides()[:-1] if stride is not None]
+    element = ELEMENT_BYTES[element_type_of(array)]
+    return all(0 < size <= MAX_REGULAR_SIZE for size in sizes) and all(step * element % alignment == 0 for step in steps)
+
+
+def _sink_narrow_floats(launch: LaunchOp) -> None:
+    """A host has no f16 arithmetic, so the kernel takes that over. Constants need no help."""
+
+    def is_narrow(op: Operation) -> bool:
+        return any(is_float(type) and ELEMENT_BYTES.get(type, 4) < 4 for type in (*op.operand_types, *op.result_types))
+
+    def needs_device(value: SSAValue) -> bool:
+        owners = (needed.owner for needed in dependencies([value]))
+        return any(isinstance(op, Operation) and is_scalar_math(op) and op.operands and is_narrow(op) for op in owners)
+
+    while sunk := [
+        value.owner
+        for value in kernel_parameters(launch)
+        if isinstance(value.owner, Operation) and needs_device(value)
+    ]:
+        copy = sunk[-1].clone()
+        Rewriter.insert_op(copy, InsertPoint.at_start(launch.body.block))
+        for old, new in zip(sunk[-1].results, copy.results, strict=True):
+            old.replace_uses_with_if(new, lambda use: launch.is_ancestor(use.operation))

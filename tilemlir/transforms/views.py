@@ -1,0 +1,64 @@
+"""Rewrites of tiles and their views that several passes need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import Rewriter
+
+from tilemlir.analysis.accesses import VIEWS, root_of, view_chain
+from tilemlir.analysis.structure import statements
+from tilemlir.builder import Builder, named
+from tilemlir.dialects.tile import AllocOp, BufType, SliceOp, buf_type
+
+
+def allocs(op: Operation) -> list[AllocOp]:
+    return [inner for inner in op.walk() if isinstance(inner, AllocOp)]
+
+
+def retype(tile: SSAValue, new_type: BufType) -> SSAValue:
+    """Changes a tile's scope or layout. Its slices follow the scope."""
+    new = named(Rewriter.replace_value_with_new_type(tile, new_type), tile.name_hint)
+    for use in list(new.uses):
+        if isinstance(view := use.operation, SliceOp) and view.result.type.scope != new_type.scope:
+            retype(view.result, view.result.type.with_scope(new_type.scope))
+    return new
+
+
+def rebuild_view(b: Builder, view: SSAValue, root: SSAValue) -> SSAValue:
+    """The same part of another tile."""
+    for op in reversed(list(view_chain(view))):
+        assert isinstance(op, SliceOp)
+        view_type = op.result.type.with_scope(buf_type(root).scope).with_layout(None)
+        root = b.result(SliceOp(root, op.offsets, view_type), op.result.name_hint)
+    return root
+
+
+def replace_operands(statement: Operation, replace: Callable[[SSAValue], SSAValue]) -> None:
+    """Maps each tile or view that a statement uses, once."""
+    known: dict[SSAValue, SSAValue] = {}
+    for op in statement.walk():
+        for position, operand in enumerate(op.operands):
+            if isinstance(operand.type, BufType):
+                if operand not in known:
+                    known[operand] = replace(operand)
+                op.operands[position] = known[operand]
+
+
+def redirect(statement: Operation, tile: SSAValue, new: SSAValue) -> None:
+    """Makes one statement use `new` where it used `tile`."""
+    b = Builder.before(statement)
+    replace_operands(statement, lambda view: rebuild_view(b, view, new) if root_of(view) is tile else view)
+
+
+def privatise_views(launch: Operation) -> None:
+    """Gives each statement its own slices, right before it, so that it can be moved or redirected alone."""
+    for statement in statements(launch):
+        if not isinstance(statement, VIEWS):
+            b = Builder.before(statement)
+            replace_operands(statement, lambda view, b=b: rebuild_view(b, view, root_of(view)))  # type: ignore[misc]
+
+
+def derived_name(tile: SSAValue, suffix: str) -> str:
+    return f"{root_of(tile).name_hint or 'tile'}_{suffix}"
