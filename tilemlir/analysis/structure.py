@@ -11,6 +11,7 @@ from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.dialects.tile.traits import enclosing_ops
+from tilemlir.targets.description import Finish, Target
 
 CONTROL_FLOW = (scf.ForOp, scf.IfOp, RoleOp)
 
@@ -84,3 +85,17 @@ def enclosing_loops(op: Operation) -> list[scf.ForOp]:
 def engine_of(op: Operation) -> str:
     """Empty for an op that touches no memory, or only loads from a memref that the launch does not write."""
     return text_attribute(op, marks.ENGINE)
+
+
+def engines_under(op: Operation) -> list[str]:
+    """The engines of `op` or of the statements in it, in order of first use."""
+    ops = statements(op) if isinstance(op, (*CONTROL_FLOW, LaunchOp)) else [op]
+    return list(dict.fromkeys(name for inner in ops if (name := engine_of(inner))))
+
+
+def roles_of(launch: LaunchOp, target: Target) -> frozenset[str]:
+    """The kinds of warp or core that a launch needs. One that only loads still needs another to wait for it."""
+    engines = [target.engines[name] for name in engines_under(launch)]
+    if not engines or any(engine.finish is Finish.TOKEN for engine in engines):
+        engines.append(target.engines[target.elementwise_engine])
+    return frozenset(engine.role for engine in engines)

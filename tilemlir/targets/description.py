@@ -160,7 +160,7 @@ class Usage:
     depth_dim: int | None = None
     """For a gemm operand, the dimension that is summed over."""
     feeds_gemm: bool = False
-    """It is a gemm operand, or is copied to one."""
+    """It is a gemm operand."""
     beside_accumulator: bool = False
     """It is copied to or from an accumulator."""
 

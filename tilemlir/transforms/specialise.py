@@ -67,7 +67,9 @@ def _can_be_regular(array: SSAValue, alignment: int) -> bool:
     if isinstance(array.type.layout, StridedLayoutAttr):
         steps += [stride for stride in array.type.layout.get_strides()[:-1] if stride is not None]
     element = ELEMENT_BYTES[element_type_of(array)]
-    return all(0 < size <= MAX_REGULAR_SIZE for size in sizes) and all(step * element % alignment == 0 for step in steps)
+    return all(0 < size <= MAX_REGULAR_SIZE for size in sizes) and all(
+        step * element % alignment == 0 for step in steps
+    )
 
 
 def _sink_narrow_floats(launch: LaunchOp) -> None:
@@ -81,9 +83,7 @@ def _sink_narrow_floats(launch: LaunchOp) -> None:
         return any(isinstance(op, Operation) and is_scalar_math(op) and op.operands and is_narrow(op) for op in owners)
 
     while sunk := [
-        value.owner
-        for value in kernel_parameters(launch)
-        if isinstance(value.owner, Operation) and needs_device(value)
+        value.owner for value in kernel_parameters(launch) if isinstance(value.owner, Operation) and needs_device(value)
     ]:
         copy = sunk[-1].clone()
         Rewriter.insert_op(copy, InsertPoint.at_start(launch.body.block))

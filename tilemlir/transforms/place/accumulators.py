@@ -52,7 +52,9 @@ def place_accumulators(launch: LaunchOp, target: Target) -> set[AllocOp]:
             continue
         tile, scope = alloc.result, unit.scopes[2]
         home = target.elementwise_scope.get(tile.type.scope, tile.type.scope)
-        if home == scope and all(is_whole(op.c) for op in users(tile) if isinstance(op, GemmOp) and root_of(op.c) is tile):
+        if home == scope and all(
+            is_whole(op.c) for op in users(tile) if isinstance(op, GemmOp) and root_of(op.c) is tile
+        ):
             continue
         uses = TileUses(tile, ranges)
         if tile.type.scope in PORTABLE_SCOPES and _stays_in_unit(uses, target):
@@ -60,7 +62,9 @@ def place_accumulators(launch: LaunchOp, target: Target) -> set[AllocOp]:
         elif home in target.elementwise_scope.values():
             _Splitter(uses, scope).split(uses.home, undefined=True)
         else:
-            raise CompileError(f"a gemm accumulates in a whole tile in {scope}, but {name_of(tile)} is in {home}", alloc)
+            raise CompileError(
+                f"a gemm accumulates in a whole tile in {scope}, but {name_of(tile)} is in {home}", alloc
+            )
     fold_fills(launch)
     settled = set()
     for alloc in allocs(launch):

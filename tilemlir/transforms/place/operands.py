@@ -122,7 +122,11 @@ def _feed_in_slabs(gemm: GemmOp, target: Target) -> None:
     )
     pinned = any(memory_of(factor) != target.operand_scope for factor in (gemm.a, gemm.b))
     most = max(room // step * step, step)
-    depth = k if pinned or round_up(k, step) <= most else next((d for d in range(most, most // 2, -step) if k % d == 0), most)
+    depth = (
+        k
+        if pinned or round_up(k, step) <= most
+        else next((d for d in range(most, most // 2, -step) if k % d == 0), most)
+    )
 
     def multiply(start: Int, depth: int) -> None:
         product = gemm.clone()

@@ -1,0 +1,213 @@
+"""Finds every pair of accesses that must be ordered: read after write, write after read, write after write.
+
+Each pair belongs to the innermost block that holds both, and there it is a pair of that block's steps, with a loop
+or a branch counting as one step. Whatever orders the two steps orders the pair on every path through them, so empty
+loops and skipped branches need no thought. A hazard's distance counts runs of that block, in whichever outer trips
+they happen.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+
+from xdsl.dialects import scf
+from xdsl.ir import Block, Operation, SSAValue
+
+from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, slot_of
+from tilemlir.analysis.gemms import unit_of
+from tilemlir.analysis.memory import byte_range, versions_of
+from tilemlir.analysis.points import covers, dims_of, extents_of, points_of, slice_offsets
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, enclosing_loops, engine_of, owner_of, statements
+from tilemlir.analysis.windows import disjoint_across_trips, disjoint_within
+from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, StoreOp, constant_int, marks, shape_of
+from tilemlir.dialects.tile.plain import int_attribute
+from tilemlir.dialects.tile.sync import AdvanceOp
+from tilemlir.targets.description import GLOBAL, Target
+
+
+@dataclass(frozen=True)
+class Touch:
+    """An access, less whatever does not matter for ordering, so that like accesses compare equal."""
+
+    engine: str
+    root: SSAValue
+    writes: bool
+    ahead: int = 0
+    box: tuple[range, ...] | None = None
+    """The part of the tile, if it is a constant one."""
+    owner: Hashable = None
+    """Two touches with the same owner, if it is not None, are in order by themselves."""
+    window: Operation | None = None
+    """For a memref, the op that says which part."""
+
+    @property
+    def memory(self) -> str:
+        return memory_of(self.root)
+
+
+@dataclass(frozen=True)
+class Hazard:
+    source: int
+    dest: int
+    distance: int
+    before: Touch
+    after: Touch
+
+
+@dataclass
+class Step:
+    op: Operation
+    statement: Operation | None
+    """The op itself, or the one under a stage's guard; None for a loop or a branch."""
+    touches: list[Touch] = field(default_factory=list)
+
+
+def is_guard(op: Operation | None) -> bool:
+    return isinstance(op, scf.IfOp) and marks.GUARD in op.attributes
+
+
+class Hazards:
+    def __init__(self, launch: LaunchOp, target: Target) -> None:
+        self._target, self._ranges = target, Ranges(launch)
+        self._workers = int_attribute(launch, marks.WORKERS)
+        everything = [(op, access) for op in statements(launch) if engine_of(op) for access in accesses(op)]
+        written = {access.root for _, access in everything if access.writes}
+        self._touches: dict[Operation, list[Touch]] = {}
+        for op, access in everything:
+            if access.root in written:
+                self._touches.setdefault(op, []).append(self._touch(op, access))
+        self._sharers = self._find_sharers({access.root for _, access in everything})
+
+    def _find_sharers(self, roots: set[SSAValue]) -> dict[SSAValue, list[SSAValue]]:
+        """For each tile, those that have any of its bytes, itself included."""
+        sharers = {root: [root] for root in roots}
+        placed = [
+            (memory_of(root), byte_range(root.owner, self._target), root)
+            for root in roots
+            if isinstance(root.owner, AllocOp) and not self._target.memories[memory_of(root)].private
+        ]
+        placed.sort(key=lambda item: (item[0], item[1].start))
+        for position, (memory, where, root) in enumerate(placed):
+            for other_memory, other_where, other in placed[position + 1 :]:
+                if other_memory != memory or other_where.start >= where.stop:
+                    break
+                sharers[root].append(other)
+                sharers[other].append(root)
+        return sharers
+
+    def _touch(self, statement: Operation, access: Access) -> Touch:
+        engine = engine_of(statement)
+        if memory_of(access.view) == GLOBAL:
+            adds = isinstance(access.op, CopyOp | StoreOp) and access.op.add
+            return Touch(engine, access.view, access.writes or adds, owner="add" if adds else None, window=access.op)
+        slot = slot_of(access.view)
+        ahead = slot.integer("ahead") if slot else 0
+        return Touch(engine, access.root, access.writes, ahead, _box(access.view), self._owner(statement, access))
+
+    def _owner(self, statement: Operation, access: Access) -> Hashable:
+        if isinstance(statement, GemmOp) and access.view is statement.c:
+            m, n, _ = statement.mnk
+            return ("chain", engine_of(statement)) if m * n >= unit_of(statement, self._target).chains_from else None
+        points = points_of(statement)
+        if points is None or points.workers != self._workers or not is_whole(access.view):
+            return None
+        # A copy may move whole rows for other workers, and another engine's copy lands in its own time.
+        if isinstance(statement, CopyOp) and (
+            statement.memref is None or engine_of(statement) != self._target.elementwise_engine
+        ):
+            return None
+        dims = dims_of(access, statement)
+        return points.project(dims) if dims is not None and covers(dims, extents_of(statement)) else None
+
+    def _under(self, op: Operation) -> list[Touch]:
+        ops = statements(op) if isinstance(op, CONTROL_FLOW) else [op]
+        return list(dict.fromkeys(touch for inner in ops for touch in self._touches.get(inner, ())))
+
+    def steps(self, block: Block) -> list[Step]:
+        found = []
+        for op in block.ops:
+            inner = (blocks_of(op)[0].first_op or op) if is_guard(op) else op
+            if (touches := self._under(inner)) or engine_of(inner):
+                found.append(Step(op, None if isinstance(inner, CONTROL_FLOW) else inner, touches))
+        return found
+
+    def within(self, block: Block, steps: list[Step]) -> list[Hazard]:
+        """Of hazards that differ only in their source's position, it gives the one that implies the others."""
+        owner = owner_of(block)
+        repeats = isinstance(owner, scf.ForOp) or (not isinstance(owner, LaunchOp) and bool(enclosing_loops(owner)))
+        turning = {op.ring for op in block.ops if isinstance(op, AdvanceOp)}
+        last: dict[SSAValue, dict[Touch, int]] = {}
+        for position, step in enumerate(steps):
+            for touch in step.touches:
+                last.setdefault(touch.root, {})[touch] = position
+        found = []
+        seen: dict[SSAValue, dict[Touch, int]] = {}
+        for position, step in enumerate(steps):
+            for after in step.touches:
+                slots = self._slots(after.root, turning)
+                for before, source in self._rivals(after, seen):
+                    if before.root is not after.root or (before.ahead - after.ahead) % slots == 0:
+                        if not self._apart(block, before, after):
+                            found.append(Hazard(source, position, 0, before, after))
+                for before, source in self._rivals(after, last) if repeats else ():
+                    distance = (before.ahead - after.ahead - 1) % slots + 1 if before.root is after.root else 1
+                    if self._meet_again(owner, before, after, step if source == position else None):
+                        found.append(Hazard(source, position, distance, before, after))
+            for touch in step.touches:
+                seen.setdefault(touch.root, {})[touch] = position
+        return found
+
+    def _slots(self, root: SSAValue, turning: set[SSAValue]) -> int:
+        """How many runs of the block pass before it comes back to the same bytes of a tile."""
+        if not isinstance(root.owner, AllocOp) or versions_of(root.owner) == 1:
+            return 1
+        slot = next(iter(root.uses)).operation
+        return versions_of(root.owner) if slot.operands[-1] in turning else 1
+
+    def _rivals(self, touch: Touch, others: dict[SSAValue, dict[Touch, int]]) -> Iterator[tuple[Touch, int]]:
+        for root in self._sharers[touch.root]:
+            for other, position in others.get(root, {}).items():
+                if not (touch.writes or other.writes):
+                    continue
+                if root is touch.root:
+                    if touch.owner is not None and touch.owner == other.owner:
+                        continue
+                    if touch.box and other.box and not all(map(_overlap, touch.box, other.box)):
+                        continue
+                yield other, position
+
+    def _apart(self, block: Block, before: Touch, after: Touch) -> bool:
+        if before.window is None or after.window is None:
+            return False
+        return disjoint_within(block, before.window, after.window, self._ranges)
+
+    def _meet_again(self, owner: Operation, before: Touch, after: Touch, same_step: Step | None) -> bool:
+        """Whether a later run of the block has a hazard that no inner block takes care of."""
+        if before.window is not None and after.window is not None:
+            if not isinstance(owner, scf.ForOp) or marks.BLOCKS in owner.attributes:
+                return False
+            return not disjoint_across_trips(owner, before.window, after.window, self._ranges)
+        if same_step is None or same_step.statement is not None:
+            return True
+        inner = blocks_of(same_step.op)[0].first_op if is_guard(same_step.op) else same_step.op
+        if not isinstance(inner, scf.IfOp) or not inner.false_region.blocks:
+            return False
+        sides = [{touch for op in block.ops for touch in self._under(op)} for block in blocks_of(inner)]
+        return (before in sides[0] and after in sides[1]) or (before in sides[1] and after in sides[0])
+
+
+def _overlap(one: range, other: range) -> bool:
+    return one.start < other.stop and other.start < one.stop
+
+
+def _box(view: SSAValue) -> tuple[range, ...] | None:
+    offsets = slice_offsets(view)
+    if not offsets or any(constant_int(offset) is None for _, offset in offsets):
+        return None
+    starts = [0] * (max(dim for dim, _ in offsets) + 1)
+    for dim, offset in offsets:
+        starts[dim] += constant_int(offset) or 0
+    lengths = (1,) * (len(starts) - len(shape_of(view))) + shape_of(view)
+    return tuple(range(start, start + length) for start, length in zip(starts, lengths, strict=True))

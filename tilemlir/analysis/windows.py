@@ -1,0 +1,97 @@
+"""Proofs that two accesses to one memref touch different elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from xdsl.dialects import arith, scf
+from xdsl.ir import Block, Operation, SSAValue
+
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.dialects.tile import CopyOp, LoadOp, StoreOp, constant_int, shape_of
+
+_DEEPEST = 32
+
+
+@dataclass(frozen=True)
+class _Span:
+    """A sum of fixed values with factors, plus something from `low` to `high`."""
+
+    terms: frozenset[tuple[SSAValue, int]]
+    low: float
+    high: float
+
+
+def _linear(value: SSAValue, factor: int, terms: dict[SSAValue | None, int], depth: int = 0) -> None:
+    op = value.owner
+    if (constant := constant_int(value)) is not None:
+        terms[None] = terms.get(None, 0) + factor * constant
+    elif depth < _DEEPEST and isinstance(op, arith.AddiOp | arith.SubiOp) and len(terms) < _DEEPEST:
+        _linear(op.lhs, factor, terms, depth + 8)
+        _linear(op.rhs, factor if isinstance(op, arith.AddiOp) else -factor, terms, depth + 8)
+    elif depth < _DEEPEST and isinstance(op, arith.MuliOp) and (scale := constant_int(op.rhs)) is not None:
+        _linear(op.lhs, factor * scale, terms, depth + 1)
+    elif depth < _DEEPEST and isinstance(op, arith.MuliOp) and (scale := constant_int(op.lhs)) is not None:
+        _linear(op.rhs, factor * scale, terms, depth + 1)
+    else:
+        terms[value] = terms.get(value, 0) + factor
+
+
+def _spans(op: Operation, is_fixed: Callable[[SSAValue], bool], ranges: Ranges) -> list[_Span]:
+    """One for each dimension of the memref; none for an op whose window is unknown."""
+    if isinstance(op, CopyOp):
+        lengths = dict(zip(op.window_dims, shape_of(op.tile), strict=True))
+        starts = op.offsets
+    elif isinstance(op, LoadOp | StoreOp):
+        lengths, starts = {}, op.indices
+    else:
+        return []
+    spans = []
+    for dim, start in enumerate(starts):
+        terms: dict[SSAValue | None, int] = {}
+        _linear(start, 1, terms)
+        low: float = terms.pop(None, 0)
+        high = low + lengths.get(dim, 1) - 1
+        fixed = set()
+        for value, factor in terms.items():
+            if value is None or not factor:
+                continue
+            if is_fixed(value):
+                fixed.add((value, factor))
+            else:
+                ends = factor * ranges[value].low, factor * ranges[value].high
+                low, high = low + min(ends), high + max(ends)
+        spans.append(_Span(frozenset(fixed), low, high))
+    return spans
+
+
+def _home(value: SSAValue) -> Block | None:
+    return value.owner if isinstance(value.owner, Block) else value.owner.parent
+
+
+def disjoint_within(block: Block, one: Operation, other: Operation, ranges: Ranges) -> bool:
+    """Whether the two never meet within one run of `block`."""
+
+    def is_fixed(value: SSAValue) -> bool:
+        home = _home(value)
+        return home is not None and home.is_ancestor(block)
+
+    pairs = zip(_spans(one, is_fixed, ranges), _spans(other, is_fixed, ranges), strict=False)
+    return any(a.terms == b.terms and (a.high < b.low or b.high < a.low) for a, b in pairs)
+
+
+def disjoint_across_trips(loop: scf.ForOp, one: Operation, other: Operation, ranges: Ranges) -> bool:
+    """Whether the two never meet in different trips of one run of `loop`."""
+    counter, step = loop.body.block.args[0], max(ranges[loop.step].low, 1)
+
+    def is_fixed(value: SSAValue) -> bool:
+        home = _home(value)
+        return value is counter or (home is not None and not loop.is_ancestor(home))
+
+    for a, b in zip(_spans(one, is_fixed, ranges), _spans(other, is_fixed, ranges), strict=False):
+        if a.terms == b.terms:
+            pace = abs(dict(a.terms).get(counter, 0)) * step
+            if max(a.high - b.low, b.high - a.low) < pace or (not pace and (a.high < b.low or b.high < a.low)):
+                return True
+    return False

@@ -1,0 +1,58 @@
+"""Gives each tile one layout, and each op that workers share the layout of its points."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.ir import Operation, SSAValue
+
+from tilemlir.analysis.accesses import root_of, users
+from tilemlir.analysis.copies import is_accumulator
+from tilemlir.analysis.gemms import depth_dims
+from tilemlir.analysis.structure import engine_of
+from tilemlir.diagnostics import CompileError, name_of, remark
+from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp
+from tilemlir.dialects.tile.layout import LayoutAttr, as_layout
+from tilemlir.targets.description import Target, Usage
+from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.infer_layout.fragments import infer_fragments
+from tilemlir.transforms.views import allocs, retype
+
+
+@dataclass(frozen=True)
+class InferLayout(LaunchPass):
+    name = "tile-infer-layout"
+    AFTER: ClassVar = "tile-place"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        given = {alloc: alloc.result.type.layout for alloc in allocs(launch) if alloc.result.type.layout is not None}
+        for alloc, layout in given.items():
+            if as_layout(layout) is None:
+                raise CompileError(f"the layout of {name_of(alloc.result)} must be a #tile.layout, not {layout}", alloc)
+            retype(alloc.result, alloc.result.type.with_layout(None))
+        if target.workers is not None:
+            infer_fragments(launch, target, target.workers)
+        for alloc in allocs(launch):
+            if (tile := alloc.result).type.layout is None:
+                retype(tile, tile.type.with_layout(LayoutAttr(target.memory_layout(tile.type, _usage(tile)))))
+            if alloc in given and (chosen := alloc.result.type.layout) != given[alloc]:
+                remark(alloc, f"{name_of(tile)} gets the layout {chosen}, which its uses need, not {given[alloc]}")
+
+
+def _depth_dim(op: Operation, tile: SSAValue) -> int | None:
+    if not isinstance(op, GemmOp):
+        return None
+    return next((dim for view, dim in zip((op.a, op.b), depth_dims(op), strict=True) if root_of(view) is tile), None)
+
+
+def _usage(tile: SSAValue) -> Usage:
+    uses = users(tile)
+    depth_dim = next((dim for op in uses if (dim := _depth_dim(op, tile)) is not None), None)
+    copies = [op for op in uses if isinstance(op, CopyOp)]
+    return Usage(
+        engines=frozenset(map(engine_of, uses)),
+        depth_dim=depth_dim,
+        feeds_gemm=depth_dim is not None,
+        beside_accumulator=any(is_accumulator(side) for copy in copies for side in (copy.source, copy.dest)),
+    )

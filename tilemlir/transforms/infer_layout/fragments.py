@@ -1,0 +1,248 @@
+"""Deals the elements of each fragment out to the workers.
+
+The matrix unit fixes the layouts of accumulators. These spread through the ops that tie tiles together point by
+point, and the largest op still free seeds the next group. Where a use then disagrees with its tile, the tile passes
+through shared memory for that use.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from xdsl.dialects import scf
+from xdsl.ir import BlockArgument, Operation, SSAValue
+
+from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, overwrites, users
+from tilemlir.analysis.copies import is_accumulator, is_aligned_window
+from tilemlir.analysis.gemms import gemm_facts
+from tilemlir.analysis.points import POINTWISE, blocked_layout, covers, dims_of, extents_of, slice_offsets, view_layout
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.structure import engine_of, statements
+from tilemlir.builder import Builder
+from tilemlir.diagnostics import name_of, remark
+from tilemlir.dialects.tile import (
+    ELEMENT_BYTES,
+    BufType,
+    CopyOp,
+    GemmOp,
+    LaunchOp,
+    LoadOp,
+    ReduceOp,
+    StoreOp,
+    buf_type,
+    constant_int,
+    element_type_of,
+    marks,
+    shape_of,
+)
+from tilemlir.dialects.tile.layout import Layout, LayoutAttr
+from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.targets.description import Target, Workers
+from tilemlir.transforms.copies import copy_into_new
+from tilemlir.transforms.views import allocs, derived_name, redirect, retype
+
+FRAGMENT, MEMORY = "fragment", "shared"
+_VECTOR_BYTES = 16
+
+
+def infer_fragments(launch: LaunchOp, target: Target, workers: Workers) -> None:
+    _Inference(launch, target, workers).run()
+
+
+def _fragment_accesses(op: Operation) -> list[Access]:
+    return [access for access in accesses(op) if memory_of(access.view) == FRAGMENT]
+
+
+def _reduced_dims(op: ReduceOp) -> list[int | None]:
+    return [dim for dim in range(buf_type(op.source).rank) if dim != op.axis] or [None]
+
+
+class _Inference:
+    def __init__(self, launch: LaunchOp, target: Target, workers: Workers) -> None:
+        self._launch, self._target, self._workers = launch, target, workers
+        self._ranges = Ranges(launch)
+        self._engine = target.elementwise_engine
+        self._tiles: dict[SSAValue, Layout] = {}
+        self._points: dict[Operation, Layout] = {}
+        self._gemms = [op for op in launch.walk() if isinstance(op, GemmOp)]
+        self._count = self._count_workers()
+
+    def run(self) -> None:
+        for alloc in allocs(self._launch):
+            self._demote_if_irregular(alloc.result)
+        for op in statements(self._launch):
+            if isinstance(op, ReduceOp):
+                self._isolate(op)
+        self._anchor()
+        self._solve()
+        for op in statements(self._launch):
+            self._reconcile(op)
+        self._solve()
+        for op, points in self._points.items():
+            set_attribute(op, marks.POINTS, LayoutAttr(points))
+        for alloc in allocs(self._launch):
+            if (tile := alloc.result).type.scope == FRAGMENT:
+                layout = self._tiles.get(tile) or blocked_layout(tile.type.shape, self._count, 1)
+                retype(tile, tile.type.with_layout(LayoutAttr(layout)))
+        set_attribute(self._launch, marks.WORKERS, self._count)
+
+    def _count_workers(self) -> int:
+        hint = int_attribute(self._launch, "threads", 0) if "threads" in self._launch.attributes else None
+        sizes = [math.prod(extents_of(op)) for op in statements(self._launch) if isinstance(op, POINTWISE)]
+        gemms = [(engine_of(gemm), gemm_facts(gemm)) for gemm in self._gemms]
+        count = self._workers.count(gemms, max(sizes, default=1), hint)
+        if hint is not None and count != hint:
+            remark(self._launch, f"{count} threads compute, the nearest to {hint} that these tiles and this chip allow")
+        return count
+
+    def _shared_ops(self) -> Iterator[Operation]:
+        for op in statements(self._launch):
+            if isinstance(op, POINTWISE) and not self._target.engines[engine_of(op) or self._engine].side_door:
+                yield op
+
+    def _is_regular(self, access: Access, statement: Operation) -> bool:
+        """Whether the compiler can tell which register each worker needs."""
+        if isinstance(statement, LoadOp | StoreOp):
+            return buf_type(access.root).element_count == 1
+        if not isinstance(statement, POINTWISE):
+            return is_whole(access.view)
+        for dim, offset in slice_offsets(access.view):
+            unrolled = isinstance(offset, BlockArgument) and isinstance(loop := offset.block.parent_op(), scf.ForOp)
+            if constant_int(offset) is None and not (unrolled and loop is not None and marks.UNROLL in loop.attributes):
+                return False
+            if len(shape_of(access.view)) != len(shape_of(access.root)):
+                return False
+            if self._ranges[offset].divisor % shape_of(access.view)[dim]:
+                return False
+        dims = dims_of(access, statement)
+        return dims is not None and (not access.writes or covers(dims, extents_of(statement)))
+
+    def _demote_if_irregular(self, tile: SSAValue) -> None:
+        if memory_of(tile) != FRAGMENT or is_accumulator(tile):
+            return
+        for op in users(tile):
+            for access in accesses(op):
+                if access.root is tile and not (is_whole(access.view) and self._is_regular(access, op)):
+                    reason = "its elements are picked one by one" if is_whole(access.view) else "it is sliced"
+                    remark(access.op, f"{name_of(tile)} lies in shared memory instead of registers, since {reason}")
+                    retype(tile, buf_type(tile).with_scope(MEMORY))
+                    return
+
+    def _isolate(self, op: ReduceOp) -> None:
+        """A reduction goes from a whole fragment to another."""
+        if memory_of(op.source) != FRAGMENT or not is_whole(op.source) or op.source is op.dest:
+            op.operands[0] = copy_into_new(Builder.before(op), op.source, FRAGMENT, "held", self._engine)
+        if memory_of(op.dest) != FRAGMENT or not is_whole(op.dest):
+            self._reduce_into_new(op)
+
+    def _reduce_into_new(self, op: ReduceOp) -> CopyOp:
+        dest = op.dest
+        held = BufType(shape_of(dest), element_type_of(dest), FRAGMENT)
+        op.operands[1] = Builder.before(op).alloc(held, derived_name(dest, "held"))
+        return Builder.after(op).add(CopyOp(op.dest, dest), self._engine)
+
+    def _anchor(self) -> None:
+        whole_rows = any(
+            isinstance(op, ReduceOp)
+            or (isinstance(op, GemmOp) and memory_of(op.a) == FRAGMENT)
+            or not all(is_whole(access.view) for access in _fragment_accesses(op))
+            for op in statements(self._launch)
+        )
+        engines = frozenset(map(engine_of, self._gemms))
+        for gemm in self._gemms:
+            m, n = shape_of(gemm.c)
+            self._tiles[gemm.c] = self._workers.accumulator(m, n, self._count, engines, whole_rows)
+        for gemm in self._gemms:
+            if memory_of(gemm.a) == FRAGMENT:
+                wanted = self._workers.left_factor(self._tiles[gemm.c], gemm_facts(gemm))
+                if wanted is None or self._tiles.setdefault(gemm.a, wanted) != wanted:
+                    remark(gemm, f"{name_of(gemm.a)} passes through shared memory, since its uses disagree on a layout")
+                    gemm.operands[0] = copy_into_new(Builder.before(gemm), gemm.a, MEMORY, MEMORY, self._engine)
+
+    def _solve(self) -> None:
+        self._spread(list(self._tiles))
+        for op in sorted(self._shared_ops(), key=lambda op: (-math.prod(extents_of(op)), not isinstance(op, CopyOp))):
+            if op not in self._points:
+                self._spread(self._fix(op, blocked_layout(extents_of(op), self._count, self._vector(op))))
+
+    def _vector(self, op: Operation) -> int:
+        """Elements in 16 bytes of the memory that the op reaches; 1 if it cannot reach them at once."""
+        if isinstance(op, CopyOp) and op.memref is not None:
+            if not (self._ranges.is_regular(op.memref) and is_aligned_window(op, self._ranges, _VECTOR_BYTES)):
+                return 1
+            return _VECTOR_BYTES // ELEMENT_BYTES[element_type_of(op.memref)]
+        return _VECTOR_BYTES // min((ELEMENT_BYTES[element_type_of(access.view)] for access in accesses(op)), default=4)
+
+    def _spread(self, settled: list[SSAValue]) -> None:
+        while settled:
+            tile = settled.pop(0)
+            for op in users(tile):
+                if isinstance(op, ReduceOp) and op.source is tile and op.dest not in self._tiles:
+                    self._tiles[op.dest] = self._tiles[tile].project(_reduced_dims(op))
+                    settled.append(op.dest)
+                elif isinstance(op, POINTWISE) and op not in self._points and (points := self._points_from(op, tile)):
+                    settled += self._fix(op, points)
+
+    def _points_from(self, op: Operation, tile: SSAValue) -> Layout | None:
+        for access in _fragment_accesses(op):
+            if access.root is tile and self._is_regular(access, op):
+                dims, layout, extents = dims_of(access, op), view_layout(access.view, self._tiles[tile]), extents_of(op)
+                if dims is not None and layout is not None and covers(dims, extents):
+                    return layout.project([dims.index(dim) if dim in dims else None for dim in range(len(extents))])
+        return None
+
+    def _fix(self, op: Operation, points: Layout) -> list[SSAValue]:
+        """Settles an op, and returns the tiles that this settles."""
+        self._points[op] = points
+        settled = []
+        for access in _fragment_accesses(op):
+            if access.root not in self._tiles and is_whole(access.view) and self._is_regular(access, op):
+                self._tiles[access.root] = points.project(dims_of(access, op) or ())
+                settled.append(access.root)
+        return settled
+
+    def _agrees(self, access: Access, op: Operation) -> bool:
+        if not self._is_regular(access, op):
+            return False
+        if op not in self._points:
+            return True
+        layout = view_layout(access.view, self._tiles[access.root])
+        return layout is not None and layout.same_owners(self._points[op].project(dims_of(access, op) or ()))
+
+    def _reconcile(self, op: Operation) -> None:
+        if isinstance(op, ReduceOp):
+            source = self._tiles.setdefault(op.source, blocked_layout(shape_of(op.source), self._count, 1))
+            result = source.project(_reduced_dims(op))
+            if not self._tiles.setdefault(op.dest, result).same_owners(result):
+                copy = self._reduce_into_new(op)
+                self._tiles[op.dest] = self._points[copy] = result
+                self._reconcile(copy)
+            return
+        used = _fragment_accesses(op)
+        for access in used:
+            self._tiles.setdefault(access.root, blocked_layout(shape_of(access.root), self._count, 1))
+        awkward = [access for access in used if not self._agrees(access, op)]
+        if op in self._points and self._points[op].workers < self._count:
+            # Workers that hold copies would each update memory in place, one after another.
+            in_memory = [access for access in accesses(op) if access not in used]
+            reused = {access.root for access in in_memory if access.writes} | {
+                access.root for access in awkward if access.writes
+            }
+            if any(access.root in reused for access in (*in_memory, *awkward) if not access.writes):
+                awkward += [access for access in used if access.writes]
+        for tile in dict.fromkeys(access.root for access in awkward):
+            self._pass_through_memory(op, tile)
+
+    def _pass_through_memory(self, op: Operation, tile: SSAValue) -> None:
+        own = [access for access in accesses(op) if access.root is tile]
+        regular = all(self._is_regular(access, op) for access in own)
+        reason = "its uses disagree on a layout" if regular else "its elements are picked one by one (see tile.reduce)"
+        remark(own[0].op, f"{name_of(tile)} passes through shared memory here, since {reason}")
+        b = Builder.before(op)
+        staged = b.alloc(buf_type(tile).with_scope(MEMORY), derived_name(tile, MEMORY))
+        if not overwrites(op, tile):
+            b.add(CopyOp(tile, staged), self._engine)
+        if any(access.writes for access in own):
+            Builder.after(op).add(CopyOp(staged, tile), self._engine)
+        redirect(op, tile, staged)

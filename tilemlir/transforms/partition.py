@@ -1,0 +1,87 @@
+"""Splits a launch into one program for each role. Each keeps its own ops, and a copy of the scalars that it needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.dialects import scf
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from tilemlir.analysis.scalars import control_operands, dependencies
+from tilemlir.analysis.structure import blocks_of, engine_of, roles_of, statements
+from tilemlir.builder import Builder
+from tilemlir.diagnostics import CompileError, name_of
+from tilemlir.dialects.tile import LaunchOp
+from tilemlir.dialects.tile.sync import ChannelOp, EngineOp, RoleOp, SignalOp, TokenOp
+from tilemlir.targets.description import Target
+from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.cleanup import clean, erase
+
+
+@dataclass(frozen=True)
+class Partition(LaunchPass):
+    name = "tile-partition"
+    AFTER: ClassVar = "tile-insert-sync"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        *ops, end = launch.body.block.ops
+        body = [op for op in ops if not isinstance(op, ChannelOp)]
+        b = Builder(InsertPoint.before(end), launch)
+        for role in sorted(roles_of(launch, target), key=lambda role: role == _main_role(target)):
+            values: dict[SSAValue, SSAValue] = {}
+            part = b.add(RoleOp(role, Block([op.clone(values) for op in body])))
+            _keep_only(part, role, target)
+        for op in reversed(body):
+            erase(op)
+
+
+def _main_role(target: Target) -> str:
+    return target.engines[target.elementwise_engine].role
+
+
+def _role_of(op: Operation, target: Target) -> str | None:
+    """None for what any role may do."""
+    if isinstance(op, TokenOp):
+        return target.role_of_stream(op.declaration.text("source" if isinstance(op, SignalOp) else "dest"))
+    engine = op.text("engine") if isinstance(op, EngineOp) else engine_of(op)
+    return target.engines[engine].role if engine else None
+
+
+def _keep_only(part: RoleOp, role: str, target: Target) -> None:
+    roles = {op: _role_of(op, target) for op in statements(part)}
+    own = [op for op, found in roles.items() if found == role]
+    inputs = [operand for op in own for inner in op.walk() for operand in inner.operands]
+    needed = dependencies([*inputs, *(value for op in own for value in control_operands(op))])
+    for op, found in roles.items():
+        if found in (None, role):
+            continue
+        for result in op.results:
+            if result in needed:
+                raise CompileError(
+                    f"the {role} side needs {name_of(result)} to know what to do, but only the {found} side has it; "
+                    "load it from a memref that this launch does not write",
+                    op,
+                )
+            result.replace_all_uses_with(Builder.before(op).constant(0, result.type))
+        erase(op)
+    for op in list(part.walk(reverse=True, region_first=True)):
+        if isinstance(op, scf.ForOp | scf.IfOp):
+            for position, result in enumerate(op.results):
+                if result not in needed and not _carries(op, position, needed):
+                    _drop_result(op, position)
+    clean(part)
+
+
+def _carries(op: Operation, position: int, needed: set[SSAValue]) -> bool:
+    return isinstance(op, scf.ForOp) and op.body.block.args[position + 1] in needed
+
+
+def _drop_result(op: Operation, position: int) -> None:
+    """Leaves the slot in place, but empty, so that what fed it can go."""
+    zero = Builder.before(op).constant(0, op.results[position].type)
+    op.results[position].replace_all_uses_with(zero)
+    for block in blocks_of(op):
+        assert block.last_op is not None
+        block.last_op.operands[position] = zero

@@ -1,0 +1,181 @@
+"""Carries out the schedule: a flat, maybe persistent grid; rings of slots; skewed loops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.dialects import cf, scf
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tilemlir.analysis.accesses import users
+from tilemlir.analysis.memory import versions_of
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.structure import ancestor_in, block_of, roles_of
+from tilemlir.builder import Builder, Int, index, named
+from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
+from tilemlir.dialects.tile.host import CoreCountOp
+from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.dialects.tile.sync import AdvanceOp, RingOp, RingType, SlotOp
+from tilemlir.targets.description import Target
+from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.cleanup import clean
+from tilemlir.transforms.views import allocs, privatise_views, redirect
+
+MOST_BLOCKS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Pipeline(LaunchPass):
+    name = "tile-pipeline"
+    AFTER: ClassVar = "tile-schedule"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        privatise_views(launch)
+        clean(launch)
+        _flatten_grid(launch, target)
+        for alloc in allocs(launch):
+            if versions_of(alloc) > 1:
+                _use_slots(alloc, launch)
+        clean(launch)
+        for loop in [op for op in launch.walk(reverse=True, region_first=True) if isinstance(op, scf.ForOp)]:
+            if any(marks.STAGE in op.attributes for op in loop.body.block.ops):
+                _skew(loop)
+
+
+def _flatten_grid(launch: LaunchOp, target: Target) -> None:
+    host, ranges = Builder.before(launch), Ranges(launch)
+    # Sizes are clamped first, so that their product cannot overflow and then look small.
+    sizes = [host.wrap(size) if ranges[size].low >= 0 else host.wrap(size).max(0) for size in launch.grid]
+    sizes = [size if ranges[size.value].high <= MOST_BLOCKS else size.min(MOST_BLOCKS + 1) for size in sizes]
+    total = sizes[0]
+    for size in sizes[1:]:
+        total *= size
+        total = total if ranges[total.value].high <= MOST_BLOCKS else total.min(MOST_BLOCKS + 1)
+    if ranges[total.value].high > MOST_BLOCKS:
+        host.add(cf.AssertOp((total <= MOST_BLOCKS).value, f"a grid has at most {MOST_BLOCKS} blocks"))
+        total = total.min(MOST_BLOCKS)
+    total = blocks = total.named("block_count")
+    if resident := int_attribute(launch, marks.RESIDENT):
+        cores = host.result(CoreCountOp(result=index, kind=target.core_kind(roles_of(launch, target))), "cores")
+        blocks = total.min(host.wrap(cores) * resident).named("workers")
+
+    old = launch.body.detach_block(0)
+    assert old.last_op is not None
+    new = Block([old.detach_op(old.last_op)], arg_types=[index])
+    launch.body.add_block(new)
+    launch.operands = [blocks.value]
+    number = named(new.args[0], "worker" if resident else "block")
+    b = Builder(InsertPoint.at_start(new), launch)
+    if resident:
+        body = Block([scf.YieldOp()], arg_types=[index])
+        set_attribute(b.add(scf.ForOp(number, total.value, blocks.value, [], body)), marks.BLOCKS, True)
+        number, b = named(body.args[0], "block"), Builder(InsertPoint.at_start(body), launch)
+    coordinates = _coordinates(b, number, [size.value for size in sizes], launch)
+    for coordinate, argument in zip(coordinates, old.args, strict=True):
+        if coordinate is not number and argument.name_hint:
+            named(coordinate, argument.name_hint)
+    Rewriter.inline_block(old, b.point, coordinates)
+    for mark in (marks.SWEEP, marks.REVERSED):
+        set_attribute(launch, mark, None)
+
+
+def _coordinates(b: Builder, number: SSAValue, grid: list[SSAValue], launch: LaunchOp) -> list[SSAValue]:
+    """From a block's number to its place in the user's grid, in 32 bits."""
+    longest_last = int_attribute(launch, marks.REVERSED, -1)
+    if len(grid) == 1 and longest_last < 0:
+        return [number]
+    rest, sizes = b.int32(number), [b.int32(size).max(1) if b.wrap(size).known == 0 else b.int32(size) for size in grid]
+    order = sorted(range(len(grid)), key=lambda dim: dim == longest_last)
+    found: dict[int, Int] = {}
+    if band_rows := int_attribute(launch, marks.SWEEP):
+        columns, rows, order = sizes[0], sizes[1], order[2:]
+        within, rest = (rest % (columns * rows), rest // (columns * rows)) if order else (rest, rest)
+        height = rows.min(band_rows)
+        band = (height * columns).named("band_blocks")
+        top = (within // band * height).named("band_top")
+        height = height.min(rows - top).max(1).named("band_rows")
+        within = (within % band).named("in_band")
+        found = {0: within // height, 1: top + within % height}
+    for dim in order:
+        found[dim], rest = (rest, rest) if dim == order[-1] else (rest % sizes[dim], rest // sizes[dim])
+    if longest_last >= 0:
+        found[longest_last] = (sizes[longest_last] - 1 - found[longest_last]).max(0)
+    return [found[dim].to(index).value for dim in range(len(grid))]
+
+
+def ring_of(block: Block, slots: int, launch: LaunchOp) -> SSAValue:
+    """The counter that steps each time `block` has run. It is made on first use."""
+    end = block.last_op
+    assert end is not None
+    op = end.prev_op
+    while isinstance(op, AdvanceOp):
+        if isinstance(op.ring.owner, RingOp) and op.ring.owner.integer("slots") == slots:
+            return op.ring
+        op = op.prev_op
+    ring = Builder(InsertPoint.at_start(launch.body.block), launch).result(
+        RingOp(result=RingType(), slots=slots), "ring"
+    )
+    Builder(InsertPoint.before(end), block.parent_op() or launch).add(AdvanceOp(ring))
+    return ring
+
+
+def _use_slots(alloc: AllocOp, launch: LaunchOp) -> None:
+    tile, home = alloc.result, block_of(alloc)
+    ring = ring_of(home, versions_of(alloc), launch)
+    if ring.name_hint == "ring" and tile.name_hint:
+        named(ring, f"{tile.name_hint}_ring")
+    stages = {op: int_attribute(ancestor_in(home, op), marks.STAGE) for op in users(tile)}
+    last = max(stages.values(), default=0)
+    for op, stage in stages.items():
+        b = Builder.before(op)
+        slot = b.result(SlotOp(tile, ring, result=tile.type, ahead=last - stage or None), tile.name_hint)
+        redirect(op, tile, slot)
+
+
+def _skew(loop: scf.ForOp) -> None:
+    """The loop runs for extra trips, and each op stands under a guard that keeps its stage within the old ones."""
+    old = loop.body.detach_block(0)
+    *body, end = old.ops
+    staged = sorted((op for op in body if marks.STAGE in op.attributes), key=lambda op: int_attribute(op, marks.ORDER))
+    stages = {op: int_attribute(op, marks.STAGE) for op in staged}
+    last, lb, ub = max(stages.values()), loop.lb, loop.ub
+    outside = Builder.before(loop)
+    for op in body:
+        if isinstance(op, AllocOp) and len({stages[ancestor_in(old, user)] for user in users(op.result)}) > 1:
+            Rewriter.insert_op(old.detach_op(op), outside.point)
+    loop.operands[1] = (outside.wrap(loop.step) * last + ub).named("skewed_end").value
+
+    new = Block([end.clone()], arg_types=old.arg_types)
+    loop.body.add_block(new)
+    counter = named(new.args[0], old.args[0].name_hint)
+    assert new.last_op is not None
+    b = Builder(InsertPoint.before(new.last_op), loop)
+    copies: dict[int, dict[SSAValue, SSAValue]] = {}
+
+    def import_operands(op: Operation, values: dict[SSAValue, SSAValue]) -> None:
+        """Copies the scalars, views and allocs that `op` needs, once for each stage."""
+        for inner in op.walk():
+            for operand in inner.operands:
+                if operand not in values and isinstance(owner := operand.owner, Operation) and owner.parent is old:
+                    import_operands(owner, values)
+                    Rewriter.insert_op(owner.clone(values), b.point)
+
+    for op in staged:
+        stage = stages[op]
+        trip = b.wrap(counter) - b.wrap(loop.step) * stage
+        values = copies.setdefault(stage, {old.args[0]: trip.value})
+        import_operands(op, values)
+        active = ((trip >= lb) if stage else b.true) & ((trip < ub) if stage < last else b.true)
+        copy = op.clone(values)
+        for mark in (marks.STAGE, marks.ORDER):
+            set_attribute(copy, mark, None)
+        b.origin = op
+        guard = b.add(scf.IfOp(active.value, [], Region(Block([copy, scf.YieldOp()]))))
+        set_attribute(guard, marks.GUARD, stage)
+    for op in body:
+        if isinstance(op, AdvanceOp):
+            Rewriter.insert_op(op.clone(), b.point)
+    set_attribute(loop, marks.SKEW, last)
+    old.erase(safe_erase=False)

@@ -1,0 +1,57 @@
+"""Gives each tile its bytes. It runs before sync insertion, which then finds hazards on addresses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tilemlir.analysis.memory import Tenant, extent, pack, tenants, versions_of
+from tilemlir.diagnostics import CompileError, Place, name_of
+from tilemlir.dialects.tile import LaunchOp, marks
+from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.types import spell_shape
+from tilemlir.targets.description import Target
+from tilemlir.transforms.base import LaunchPass
+
+
+@dataclass(frozen=True)
+class PlanMemory(LaunchPass):
+    name = "tile-plan-memory"
+    AFTER: ClassVar = "tile-pipeline"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        for scope, tiles in tenants(launch, target).items():
+            capacity = target.memories[scope].capacity
+            versions = {tile.alloc: versions_of(tile.alloc) for tile in tiles}
+            # A block that runs once loses nothing by sharing bytes, and leaves room for others on its core.
+            plan = pack(tiles, versions, thrifty=marks.RESIDENT not in launch.attributes)
+            if capacity is not None and extent(plan) > capacity:
+                plan = pack(tiles, versions, thrifty=True)
+                if extent(plan) > capacity:
+                    raise _does_not_fit(launch, target, scope, tiles, extent(plan))
+            for alloc, where in plan.items():
+                set_attribute(alloc, marks.ADDRESS, where.start)
+            if scope == "workspace":
+                set_attribute(launch, marks.WORKSPACE_BYTES, extent(plan))
+
+
+def _does_not_fit(launch: LaunchOp, target: Target, scope: str, tiles: list[Tenant], needed: int) -> CompileError:
+    def size(tile: Tenant) -> int:
+        return tile.slot_bytes * versions_of(tile.alloc)
+
+    crowds = ([other for other in tiles if other.first <= tile.first <= other.last] for tile in tiles)
+    notes: list[tuple[str, Place]] = []
+    for tile in sorted(max(crowds, key=lambda crowd: sum(map(size, crowd))), key=size, reverse=True):
+        value = tile.alloc.result
+        notes.append(
+            (
+                f"{name_of(value)}, {spell_shape(value.type.shape)}x{value.type.element_type}, takes {size(tile)} bytes",
+                tile.alloc,
+            )
+        )
+    return CompileError(
+        f"the tiles need {needed} bytes of {scope}, but {target.name} has {target.memories[scope].capacity}; "
+        "make them smaller",
+        launch,
+        notes,
+    )

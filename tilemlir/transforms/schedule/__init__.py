@@ -1,0 +1,77 @@
+"""Decides versions, skew, persistence and block order. It only writes attributes; tile-pipeline acts on them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.dialects import scf
+from xdsl.ir import Block
+
+from tilemlir.analysis.memory import extent, pack, tenants, versions_of
+from tilemlir.analysis.scalars import dependencies
+from tilemlir.analysis.structure import roles_of
+from tilemlir.diagnostics import remark
+from tilemlir.dialects.tile import GemmOp, LaunchOp, marks
+from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.targets.description import Target
+from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.schedule.skew import plan_prefetch, plan_rotation, unmark
+from tilemlir.transforms.schedule.versions import choose_versions, fits_at_all
+
+# Blocks that run together then cover a near-square patch of the output, whose operands stay in L2.
+_BAND_ROWS = 8
+_WORKERS_PER_CORE = 1024
+
+
+@dataclass(frozen=True)
+class Schedule(LaunchPass):
+    name = "tile-schedule"
+    AFTER: ClassVar = "tile-infer-layout"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        # With a role that runs ahead, the next block's loads overlap this one's last steps.
+        persistent = not target.schedules_blocks or len(roles_of(launch, target)) > 1
+        loops = [op for op in launch.walk() if isinstance(op, scf.ForOp)]
+        for loop in loops:
+            if plan_rotation(loop, target) and not fits_at_all(launch, target):
+                remark(loop, "the trips of this loop do not overlap their products, since that needs more memory")
+                unmark(loop)
+        choose_versions(launch, target, persistent)
+        for loop in loops:
+            plan_prefetch(loop, launch, target)
+        has_gemm = any(isinstance(op, GemmOp) for op in launch.walk())
+        if persistent:
+            set_attribute(launch, marks.RESIDENT, _resident_blocks(launch, target, has_gemm))
+        if (growing := _growing_dim(launch, loops)) is not None:
+            set_attribute(launch, marks.REVERSED, growing)
+        elif has_gemm and len(launch.grid) > 1:
+            set_attribute(launch, marks.SWEEP, _BAND_ROWS)
+        if int_attribute(launch, "cluster", 1) != 1 and target.schedules_blocks:
+            remark(
+                launch,
+                f"blocks run in clusters of 1, not {int_attribute(launch, 'cluster')}: clusters are not built yet",
+            )
+
+
+def _resident_blocks(launch: LaunchOp, target: Target, has_gemm: bool) -> int:
+    if not target.schedules_blocks:
+        return 1
+    # Accumulators take the registers of about three times as many workers.
+    blocks = _WORKERS_PER_CORE // (int_attribute(launch, marks.WORKERS, 1) * (3 if has_gemm else 1) + 32)
+    for scope, tiles in tenants(launch, target).items():
+        needed = extent(pack(tiles, {tile.alloc: versions_of(tile.alloc) for tile in tiles}, thrifty=False))
+        blocks = min(blocks, (target.memories[scope].capacity or 0) // (needed + 2048))
+    return max(blocks, 1)
+
+
+def _growing_dim(launch: LaunchOp, loops: list[scf.ForOp]) -> int | None:
+    """A grid dimension that moves a loop's end but not its start, as under a causal mask."""
+    for loop in loops:
+        ends = dependencies([loop.ub])
+        if any(value.owner.name == "tile.load" for value in ends if not isinstance(value.owner, Block)):
+            continue
+        for coordinate in launch.block_ids:
+            if coordinate in ends - dependencies([loop.lb]):
+                return coordinate.index
+    return None

@@ -1,0 +1,137 @@
+"""Decides where one stream of instructions must run ahead of itself, which a ring alone cannot give.
+
+Each op of such a loop gets a stage (how many trips late it runs) and a place in the new body.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.dialects import scf
+from xdsl.ir import Operation, SSAValue
+
+from tilemlir.analysis.accesses import accesses, root_of, users, written_memrefs
+from tilemlir.analysis.memory import versions_of
+from tilemlir.analysis.structure import engine_of, engines_under, statements
+from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, GemmOp, LaunchOp, constant_int, marks
+from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.targets.description import Finish, Target
+
+
+def working_ops(loop: scf.ForOp) -> list[Operation]:
+    return [op for op in loop.body.block.ops if engines_under(op)]
+
+
+def _is_simple(loop: scf.ForOp) -> bool:
+    """Each stage must be able to work out its own scalars, for a trip that may not exist."""
+    if loop.iter_args or marks.UNROLL in loop.attributes or (constant_int(loop.step) or 0) < 1:
+        return False
+    working = working_ops(loop)
+    for op in loop.body.block.ops:
+        if op in working:
+            if op.results:
+                return False
+        elif op.regions or (
+            ("div" in op.name or "rem" in op.name) and op.name[-1] == "i" and not constant_int(op.operands[1])
+        ):
+            return False
+    return True
+
+
+def _mark(body: Sequence[tuple[Operation, int]]) -> None:
+    for order, (op, stage) in enumerate(body):
+        set_attribute(op, marks.STAGE, stage)
+        set_attribute(op, marks.ORDER, order)
+
+
+def unmark(loop: scf.ForOp) -> None:
+    for op in loop.body.block.ops:
+        set_attribute(op, marks.STAGE, None)
+        set_attribute(op, marks.ORDER, None)
+
+
+def needs_prefetch(op: Operation, target: Target) -> bool:
+    """A load that the computing stream issues itself is only early if the loop is skewed."""
+    return isinstance(op, CopyOp) and op.is_load and target.engines[engine_of(op)].finish is Finish.GROUP
+
+
+def can_prefetch(alloc: AllocOp, launch: LaunchOp, target: Target) -> bool:
+    loop = alloc.parent_op()
+    if not isinstance(loop, scf.ForOp) or not _is_simple(loop):
+        return False
+    # Other asynchronous engines cannot stand under the guards of the stages.
+    if any(target.engines[name].side_door for name in engines_under(loop)):
+        return False
+    uses = users(alloc.result)
+    first = next(op for op in statements(loop) if op in uses)
+    if not isinstance(first, CopyOp) or first.parent is not alloc.parent or not needs_prefetch(first, target):
+        return False
+    return first.source not in written_memrefs(launch)
+
+
+def plan_prefetch(loop: scf.ForOp, launch: LaunchOp, target: Target) -> None:
+    """Loads come last in the new body, so the barrier that publishes a tile also frees the slot that they fill."""
+    ahead: dict[Operation, int] = {}
+    for op in loop.body.block.ops:
+        if isinstance(op, AllocOp) and versions_of(op) > 1 and can_prefetch(op, launch, target):
+            uses = users(op.result)
+            ahead[next(user for user in loop.body.block.ops if user in uses)] = versions_of(op) - 1
+    if ahead:
+        last = max(ahead.values())
+        rest = [(op, last) for op in working_ops(loop) if op not in ahead]
+        _mark([*rest, *((op, last - trips) for op, trips in ahead.items())])
+
+
+def plan_rotation(loop: scf.ForOp, target: Target) -> bool:
+    """Where a product feeds elementwise work that feeds another product, the second moves into the next trip.
+
+    It is then issued right behind the first, and both run beside the elementwise work.
+    """
+    ops = working_ops(loop)
+    products = [op for op in ops if _has_asynchronous_product(op, target)]
+    if len(products) < 2 or not _is_simple(loop) or int_attribute(loop, STAGES_HINT, 2) <= 1:
+        return False
+    touched = {op: {(access.root, access.writes) for access in accesses(op)} for op in ops}
+
+    def conflict(one: Operation, other: Operation) -> bool:
+        roots: set[SSAValue] = {root for root, writes in touched[one] if writes}
+        return any(root in roots or (writes and (root, False) in touched[one]) for root, writes in touched[other])
+
+    def followers(start: Operation) -> list[Operation]:
+        found = [start]
+        for op in ops[ops.index(start) + 1 :]:
+            if any(conflict(earlier, op) for earlier in found):
+                found.append(op)
+        return found
+
+    def is_elementwise(op: Operation) -> bool:
+        role = target.engines[target.elementwise_engine].role
+        engines = [target.engines[name] for name in engines_under(op)]
+        return any(engine.role == role and not engine.side_door for engine in engines)
+
+    first, second = products[0], products[-1]
+    if not any(is_elementwise(op) and second in followers(op) for op in followers(first)[1:] if op is not second):
+        return False
+    late = set(followers(second))
+    for op in reversed(ops[: ops.index(second)]):  # and the copies that only feed it
+        if isinstance(op, CopyOp) and not is_elementwise(op) and set(followers(op)[1:]) <= late:
+            alloc = root_of(op.dest).owner
+            if isinstance(alloc, AllocOp) and alloc.parent is op.parent:
+                late.add(op)
+    early = [op for op in ops if op not in late]
+    behind_first = next(
+        (at for at in range(early.index(first) + 1, len(early)) if is_elementwise(early[at])), len(early)
+    )
+    places, limit = {}, len(early)
+    for op in reversed([op for op in ops if op in late]):
+        before_conflict = next((at for at, other in enumerate(early) if conflict(op, other)), len(early))
+        limit = places[op] = min(limit, before_conflict, len(early) if is_elementwise(op) else behind_first)
+    if places[second] <= early.index(first):
+        return False
+    body = sorted(ops, key=lambda op: (places[op], 0) if op in late else (early.index(op), 1))
+    _mark([(op, int(op in late)) for op in body])
+    return True
+
+
+def _has_asynchronous_product(op: Operation, target: Target) -> bool:
+    return any(isinstance(inner, GemmOp) and target.engines[engine_of(inner)].asynchronous for inner in op.walk())
