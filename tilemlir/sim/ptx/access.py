@@ -95,7 +95,7 @@ def check_global(
         buffer.memory.atomic(region, actor, site)
     counts = machine.stats.global_reads if kind == "read" else machine.stats.global_writes
     counts[site.line][region.width] += region.width * len(region.starts)
-    machine.idle_steps = 0
+    machine.visit(site, buffer.base + region.low, buffer.base + region.high)
 
 
 def require_alignment(machine: Machine, access: Access, group: Group, addresses: Row, alignment: int) -> None:

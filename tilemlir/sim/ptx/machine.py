@@ -18,10 +18,8 @@ from tilemlir.sim.ptx.shared import AccessPatterns, SharedMemory
 from tilemlir.sim.ptx.spaces import Spaces, padded
 from tilemlir.sim.ptx.stats import Stats
 
-IDLE_STEP_LIMIT = 3_000_000
-"""How many instructions a block may run without touching global memory."""
-STEP_LIMIT = 50_000_000
-"""How many it may run in all. Threads that run an instruction together count once."""
+IDLE_STEP_LIMIT = 2_000_000
+"""How many instructions a block may run before a line reaches a new global address. A group's count once."""
 _FRUITLESS_POLLS = 4
 
 
@@ -45,7 +43,8 @@ class Machine:
         self.live_lanes = program.everyone.lanes.copy()
         self.warp_sync_masks = np.zeros(threads, np.int64)
         self.warp_sync_waiters: list[tuple[Group, Site, int]] = []
-        self.idle_steps = 0
+        self._idle_steps = 0
+        self._visited: set[tuple[int, int, int]] = set()
         self.position = 0
         self._ready = {0: program.everyone}
         self._parked: dict[int, tuple[Group, Callable[[Group], str]]] = {}
@@ -63,7 +62,7 @@ class Machine:
         self.mbarriers.check_initialisation()
 
     def _run_until_stuck(self) -> None:
-        ready, nodes, steps, polls, polled_at = self._ready, self.program.nodes, 0, 0, -1
+        ready, nodes, polls, polled_at = self._ready, self.program.nodes, 0, -1
         while True:
             while ready:
                 self.position = position = min(ready)
@@ -72,10 +71,10 @@ class Machine:
                 for step in node.steps:
                     step(self, group)
                 self._leave(node, group)
-                steps += len(node.steps) + 2
-                self.idle_steps += len(node.steps) + 2
-                if self.idle_steps > IDLE_STEP_LIMIT or steps > STEP_LIMIT:
-                    self._report_runaway(steps, group, node.site)
+                self._idle_steps += len(node.steps) + 2
+                if self._idle_steps > IDLE_STEP_LIMIT:
+                    problem = f"it ran {IDLE_STEP_LIMIT} instructions without reaching a new global address"
+                    self.fail(f"the kernel does not seem to end: {problem}", group, node.site)
             # A try_wait only fails when nothing else can run, as the code after it may be what ends the phase.
             polls = polls + 1 if self.checker.now == polled_at else 0
             polled_at = self.checker.now
@@ -113,6 +112,12 @@ class Machine:
 
     def _node(self, position: int) -> Node:
         return self.program.nodes[position] or self.program.compile(position, self.checker)
+
+    def visit(self, site: Site, low: int, high: int) -> None:
+        """Note a global access. Memory is finite, so a block that keeps reaching new addresses will end."""
+        if (site.line, low, high) not in self._visited:
+            self._visited.add((site.line, low, high))
+            self._idle_steps = 0
 
     def schedule(self, position: int, group: Group) -> None:
         self._ready[position] = group.union(self._ready.get(position))
@@ -206,7 +211,3 @@ class Machine:
             lines.append(f"{exited} exited")
         tiles = self.shared.tiles_used([])
         self.checker.fail(f"deadlock in {self.checker.era}" + f", which uses {tiles}" * bool(tiles), *lines)
-
-    def _report_runaway(self, steps: int, group: Group, site: Site) -> NoReturn:
-        ran = f"{steps} instructions" if steps > STEP_LIMIT else f"{self.idle_steps} instructions with no global access"
-        self.fail(f"the kernel does not seem to end: it was stopped after {ran}", group, site)

@@ -76,6 +76,19 @@ def _convert_address(decoder: Decoder) -> Step:
     return elementwise(lambda address: address + shift, decoder.result(), *decoder.sources(1))
 
 
+@compiles("mapa")
+def _map_to_block(decoder: Decoder) -> Step:
+    decoder.ignore("shared::cluster")
+    result, address, ranks = decoder.result(), decoder.source(1), decoder.source(2, "u32")
+
+    def step(machine: Machine, group: Group) -> None:
+        if remote := group.where(ranks[group.index] != 0):
+            machine.fail("mapa names another block, and the emulator does not run clusters", remote, decoder.site)
+        result[group.index] = address[group.index]
+
+    return step
+
+
 @compiles("isspacep")
 def _test_space(decoder: Decoder) -> Step:
     space = state_space(decoder)
