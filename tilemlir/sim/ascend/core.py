@@ -44,6 +44,8 @@ class Flag:
     unmatched: int = 0
     """Sets less waits, in the order of issue."""
     last_set: Call | None = None
+    cleared: int = 0
+    """The time of the last wait, if the next set must be known to follow it."""
 
 
 class UnitFlag(NamedTuple):
@@ -89,6 +91,9 @@ class Core:
         self._flags: defaultdict[tuple[str, int], Flag] = defaultdict(Flag)
         self._memories: dict[str, tuple[Array, Memory]] = {}
         self._undrained: Call | None = None
+        self._fresh_flags: set[str] = set()
+        """Flags set since the last piece of work was issued."""
+        self._early_set: tuple[str, Call] | None = None
 
     @staticmethod
     def agent_names(place: Place, pipes: tuple[str, ...]) -> list[str]:
@@ -142,6 +147,7 @@ class Core:
         if not self.initialised:
             raise Fault("InitSocState() must come first: until then the mode registers hold what the last kernel left")
         self._undrained = call
+        self._fresh_flags.clear()
         self.issue(pipe, call, run)
 
     def issue(self, pipe: Pipe, call: Call, run: Callable[[], None]) -> None:
@@ -181,15 +187,19 @@ class Core:
         return f"{event} {call['eventID']}", self._flags[event, call["eventID"]], source, target
 
     def set_flag(self, call: Call) -> None:
-        name, flag, source, _ = self._flag(call)
+        name, flag, source, target = self._flag(call)
         if flag.unmatched > 0 and flag.last_set:
             first = f"first set by {self.checker.where(flag.last_set.site)}"
             self.fail(f"flag {name} is set twice with no wait between", call, first)
         flag.unmatched, flag.last_set = flag.unmatched + 1, call
+        self._fresh_flags.add(name)
 
         def run() -> None:
             if flag.raised is not None:
                 raise Blocked(f"flag {name} to be cleared")
+            if source.clock[target.agent] < flag.cleared:
+                # Reported at the end: the same missing edge usually causes a race, whose report says more.
+                self._early_set = self._early_set or (name, call)
             flag.raised = self.completed(source)
 
         self._issue_anywhere(source, call, run)
@@ -197,11 +207,14 @@ class Core:
     def wait_flag(self, call: Call) -> None:
         name, flag, _, target = self._flag(call)
         flag.unmatched -= 1
+        # The vendor's kernels reuse an id freely when each set is followed at once by its wait.
+        guarded = name not in self._fresh_flags and target is not self.scalar
 
         def run() -> None:
             if flag.raised is None:
                 raise Blocked(f"flag {name}")
             target.clock, flag.raised = join(target.clock, flag.raised), None
+            flag.cleared = self.checker.tick(call.site) if guarded else 0
 
         self._issue_anywhere(target, call, run)
 
@@ -242,6 +255,9 @@ class Core:
         """Check that the kernel leaves the core as the next one expects to find it."""
         if stuck := list(self.stuck_pipes()):
             self.checker.fail("deadlock", *stuck)
+        if self._early_set:
+            name, early = self._early_set
+            self.fail(f"flag {name} can be set twice: nothing orders this set after the wait for the last one", early)
         for (event, number), flag in self._flags.items():
             if flag.raised is not None and flag.last_set:
                 self.fail(f"flag {event} {number} is left set at the end of the kernel", flag.last_set)

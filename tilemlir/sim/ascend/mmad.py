@@ -100,7 +100,7 @@ def mmad(step: Step) -> None:
     (a, a_junk), (b, b_junk) = _left(step, left, m, k), _right(step, right, n, k)
     start, junk = _start(step, dst, m, n, clock)
     junk = worst(junk, None if a_junk is None else a_junk[:, None], b_junk)
-    total = a @ b.T + start
+    total = np.einsum("mk,nk->mn", a, b) + start  # Not BLAS: its threads take longer to wake than this does to run.
     cells = np.full(
         (rows, columns * 4), step.junk("the padding of") if rows * columns > m * n else JUNK_BITS, np.uint32
     )

@@ -143,9 +143,9 @@ class ScalarUnit:
             loaded, dirty = self._loaded.pop(line, None), self._shared.dirty_lines.get(line)
             self._stale.discard(line)
             if dirty and dirty.agent == self.core.scalar.agent:
-                self._write_back(line, self._shared.dirty_lines.pop(line), self._actor(loaded), call)
+                self._write_back(line, self._shared.dirty_lines.pop(line), loaded, call)
 
-    def _write_back(self, line: int, dirty: DirtyLine, actor: Actor, call: Call) -> None:
+    def _write_back(self, line: int, dirty: DirtyLine, loaded: Clock | None, call: Call) -> None:
         size = self.core.arch.cache_line
         whole, changed = np.arange(line * size, (line + 1) * size), np.array(sorted(dirty.addresses))
         site = Site(call.site.line, f"the write-back of a whole {size}-byte cache line in {call.name}")
@@ -155,7 +155,7 @@ class ScalarUnit:
             for access, addresses in (shadow.read, whole), (shadow.write, changed):
                 owned = addresses[buffer.owns(addresses)] - buffer.address
                 solid = owned.size and owned[-1] - owned[0] < owned.size
-                access(span(int(owned[0]), owned.size) if solid else scattered(owned, 1), actor, site)
+                access(span(int(owned[0]), owned.size) if solid else scattered(owned, 1), self._actor(loaded), site)
 
     def finish(self) -> None:
         for line in self._loaded.keys() & self._shared.dirty_lines.keys():
