@@ -12,10 +12,10 @@ from typing import BinaryIO, TypeVar
 from xdsl.context import Context
 from xdsl.dialects.builtin import FileLineColLoc, LocationAttr, ModuleOp, UnknownLoc
 from xdsl.ir import Attribute, Operation, Region, SSAValue
-from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.parser import Parser, ParserState, UnresolvedOperand
 from xdsl.utils.exceptions import DiagnosticException, ParseError
-from xdsl.utils.lexer import Span
-from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind
+from xdsl.utils.lexer import Input, Span, Token
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
 
 from tilemlir.diagnostics import CompileError, SourceFile
 from tilemlir.dialects import make_context
@@ -27,6 +27,7 @@ __all__ = ["parse_module", "print_module", "read_source", "read_stream", "verify
 MAX_SOURCE_BYTES = 16 * 2**20
 MAX_NESTING = 48
 _MAX_LITERAL_DIGITS = 400
+_HUGE_INTEGER_TYPE = re.compile(r"[su]?i[0-9]{5,}")
 
 _LOCATION_ALIAS = re.compile(r"^(#[\w$.-]+) *= *(?=loc\()", re.MULTILINE)
 # What xDSL raises, without a position, for text that it did not foresee.
@@ -80,6 +81,28 @@ def parse_module(text: str, filename: str = "<string>", *, context: Context | No
     return module
 
 
+class _GuardedLexer(MLIRLexer):
+    # xDSL's pattern takes exponential time on a string that is never closed.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+    def lex(self) -> MLIRToken:
+        token = super().lex()
+        if token.kind == MLIRTokenKind.INTEGER_LIT and token.span.len > _MAX_LITERAL_DIGITS:
+            message = f"an integer literal has at most {_MAX_LITERAL_DIGITS} digits, not {token.span.len}"
+            raise ParseError(token.span, message)
+        if token.kind == MLIRTokenKind.BARE_IDENT and _HUGE_INTEGER_TYPE.fullmatch(token.text):
+            raise ParseError(token.span, "an integer type has at most 9999 bits")
+        return token
+
+    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+        try:
+            token = super()._lex_string_literal(start_pos)
+        except ParseError as error:
+            raise ParseError(error.span, "this string is not closed on its line, or has an unknown escape") from None
+        # Printers escape all that is not ASCII, and xDSL would read that back as bytes rather than as text.
+        return Token(MLIRTokenKind.STRING_LIT, token.span)
+
+
 class _LocatingParser(Parser):
     def __init__(self, context: Context, source: SourceFile) -> None:
         self._source = source
@@ -89,13 +112,11 @@ class _LocatingParser(Parser):
         self._resolved_locations: dict[str, LocationAttr] = {}
         self._op_name_positions: list[int] = []
         self._depth = 0
-        try:
-            super().__init__(context, source.text, source)
-        except ParseError as error:  # the lexer reads its first token here
-            raise self._located(error) from None
+        super().__init__(context, "", source)
 
     def parse_file(self) -> ModuleOp:
         try:
+            self._parser_state = ParserState(_GuardedLexer(Input(self._source.text, self._source)))
             module = self._parse_top_level()
         except ParseError as error:
             raise self._located(error) from None
@@ -154,9 +175,11 @@ class _LocatingParser(Parser):
     def parse_optional_region(self, arguments: Sequence[Parser.Argument] | None = None) -> Region | None:
         if self._depth == MAX_NESTING and self._current_token.kind == MLIRTokenKind.L_BRACE:
             self.raise_error(f"regions nest at most {MAX_NESTING} deep")
-        self._depth += 1
+        # A module does not count, so that a program at the limit still parses once printed inside one.
+        levels = int(self._depth > 0 or self._parser_state.dialect_stack != ["builtin", "builtin"])
+        self._depth += levels
         region = super().parse_optional_region(arguments)
-        self._depth -= 1
+        self._depth -= levels
         return region
 
     def resolve_operand(self, operand: UnresolvedOperand, type: _Type) -> SSAValue[_Type]:
@@ -171,12 +194,6 @@ class _LocatingParser(Parser):
         super()._register_ssa_definition(name, values, span)
         if len(values) == 1 and SSAValue.is_valid_name(name):
             values[0]._name = name  # the setter would strip a suffix such as _1
-
-    def _consume_token(self, expected_kind: MLIRTokenKind | None = None) -> MLIRToken:
-        token = self._current_token
-        if token.kind == MLIRTokenKind.INTEGER_LIT and token.span.len > _MAX_LITERAL_DIGITS:
-            self.raise_error(f"an integer literal has at most {_MAX_LITERAL_DIGITS} digits, not {token.span.len}")
-        return super()._consume_token(expected_kind)
 
     def _parse_location(self) -> LocationAttr:
         alias = self._current_token.text

@@ -17,6 +17,8 @@ from tilemlir.cli.expectations import mismatches, remark_location
 from tilemlir.cli.output import write_output
 from tilemlir.diagnostics import CompileError, SourceFile, collect_remarks, format_diagnostic
 from tilemlir.dialects import make_context
+from tilemlir.dialects.tile import marks
+from tilemlir.dialects.tile.language import check_module
 from tilemlir.parsing import parse_module, print_module, read_source, read_stream
 
 _FORMATS = ("mlir", "source", "ptx", "cubin", "irdl")
@@ -168,9 +170,8 @@ class _Driver:
     def _compile(self, source: SourceFile) -> bytes:
         context = make_context(self._options.allow_unregistered_dialect)
         module = parse_module(source.text, source, context=context)
-        if self._options.target is not None:
-            from tilemlir.dialects.tile.language import check_module
-
+        # A module that names its target is the output of earlier passes, which the rules for input do not bind.
+        if self._options.target is not None and marks.TARGET not in module.attributes:
             check_module(module)
         self._finish_step("parse")
         passes.run_passes(context, module, self._pipeline, after=self._after_pass)

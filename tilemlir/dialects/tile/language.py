@@ -13,14 +13,23 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import CompileError, name_of
-from tilemlir.dialects.tile.compute import GemmOp
-from tilemlir.dialects.tile.memory import AllocOp, SliceOp, root_tile
+from tilemlir.dialects.tile.compute import GemmOp, ReduceOp
+from tilemlir.dialects.tile.memory import AllocOp, CopyOp, FillOp, LoadOp, SliceOp, StoreOp, root_tile
 from tilemlir.dialects.tile.operands import check_memref, shape_of
-from tilemlir.dialects.tile.traits import TileAccess, constant_int, enclosing_construct, enclosing_ops
+from tilemlir.dialects.tile.regions import LaunchOp, ParallelOp
+from tilemlir.dialects.tile.traits import (
+    COMPILER_ATTRIBUTES,
+    STAGES_HINT,
+    TileAccess,
+    constant_int,
+    enclosing_construct,
+    enclosing_ops,
+)
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 
 SCALAR_TYPES = (IndexType(), i1, i8, i16, i32, i64, f8E4M3FN, f8E5M2, f16, bf16, f32, f64)
 
+_USER_OPS = (LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, ParallelOp, LoadOp, StoreOp)
 _OTHER_OPS = ("scf.for", "scf.if", "scf.yield", "memref.dim", "cf.assert", "func.return", "gpu.yield")
 
 
@@ -30,6 +39,13 @@ def check_module(module: ModuleOp) -> None:
         if not isinstance(op, FuncOp):
             raise CompileError(f"a program holds only func.func at its top level, not {op.name}", op)
         check_language(op)
+    for op in module.body.walk():
+        if mark := next((name for name in op.attributes if name in COMPILER_ATTRIBUTES), None):
+            raise CompileError(f"only the compiler may set '{mark}'", op, [f"the hint on a loop is '{STAGES_HINT}'"])
+        if op.name.startswith("tile.") and not isinstance(op, _USER_OPS):
+            raise CompileError(f"only the compiler may write {op.name}", op)
+        if isinstance(op, AllocOp) and op.result.type.scope == "workspace":
+            raise CompileError("only the compiler may put a tile in the workspace", op)
 
 
 def check_language(function: FuncOp) -> None:

@@ -35,6 +35,7 @@ class YieldOp(IRDLOperation):
 
     name = "gpu.yield"
     traits = traits_def(IsTerminator(), Pure())
+    assembly_format = "attr-dict"
 
     def __init__(self) -> None:
         super().__init__()
