@@ -11,7 +11,7 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from tilemlir.dialects.tile import LaunchOp, ParallelOp, constant_int, marks, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE
-from tilemlir.dialects.tile.plain import ints_attribute
+from tilemlir.dialects.tile.plain import int_attribute, ints_attribute
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,8 @@ def _within_type(found: Range, value: SSAValue) -> Range:
 
 
 def _of_arithmetic(op: Operation, inputs: list[Range]) -> Range:
+    if marks.COORDINATE in op.attributes:
+        return Range(0, int_attribute(op, marks.COORDINATE))
     if isinstance(op, arith.IndexCastOp | arith.ExtSIOp | arith.TruncIOp):
         return inputs[0]
     if len(inputs) < 2:

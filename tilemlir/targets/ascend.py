@@ -43,7 +43,9 @@ def memory_layout(tile: BufType, usage: Usage) -> Layout:
     *outer, rows, columns = (1, *tile.shape) if tile.rank == 1 else tile.shape
     if tile.scope in ("l1", "l0c"):  # NZ
         width = FRACTAL_ROWS if tile.scope == "l0c" else depth
-        shape = [*outer, _round_up(rows, square), _round_up(columns, square)]
+        # A product of bytes is as wide as its factor's tile.
+        columns = _round_up(columns, 32 if (tile.scope, tile.element_type) == ("l0c", i32) else square)
+        shape = [*outer, _round_up(rows, square), columns]
         return Layout.panels(shape[-tile.rank :], width)
     across, deep = (columns, rows) if usage.depth_dim == 0 else (rows, columns)
     bands, steps = _round_up(across, square) // FRACTAL_ROWS, _round_up(deep, square) // depth

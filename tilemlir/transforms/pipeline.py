@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-from xdsl.dialects import cf, scf
+from xdsl.dialects import arith, cf, scf
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -73,7 +73,9 @@ def _flatten_grid(launch: LaunchOp, target: Target) -> None:
         set_attribute(b.add(scf.ForOp(number, total.value, blocks.value, [], body)), marks.BLOCKS, True)
         number, b = named(body.args[0], "block"), Builder(InsertPoint.at_start(body), launch)
     coordinates = _coordinates(b, number, [size.value for size in sizes], launch)
-    for coordinate, argument in zip(coordinates, old.args, strict=True):
+    for coordinate, argument, size in zip(coordinates, old.args, sizes, strict=True):
+        if isinstance(cast := coordinate.owner, arith.IndexCastOp):  # or lowering would have to allow for any value
+            set_attribute(cast, marks.COORDINATE, int(max(min(ranges[size.value].high, MOST_BLOCKS) - 1, 0)))
         if coordinate is not number and argument.name_hint:
             named(coordinate, argument.name_hint)
     Rewriter.inline_block(old, b.point, coordinates)
@@ -165,7 +167,7 @@ def _skew(loop: scf.ForOp) -> None:
     for op in staged:
         stage = stages[op]
         trip = b.wrap(counter) - b.wrap(loop.step) * stage
-        values = copies.setdefault(stage, {old.args[0]: trip.value})
+        values = copies.setdefault(stage, {old.args[0]: (trip.max(lb) if stage else trip).value})
         import_operands(op, values)
         active = ((trip >= lb) if stage else b.true) & ((trip < ub) if stage < last else b.true)
         copy = op.clone(values)

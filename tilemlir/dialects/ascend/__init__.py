@@ -3,5 +3,8 @@
 from xdsl.ir import Dialect
 
 from tilemlir.dialects.ascend.base import BASE_OPS
+from tilemlir.dialects.ascend.cube import CUBE_OPS
+from tilemlir.dialects.ascend.flags import FLAG_OPS
+from tilemlir.dialects.ascend.transfers import TRANSFER_OPS
 
-Ascend = Dialect("ascend", [*BASE_OPS])
+Ascend = Dialect("ascend", [*BASE_OPS, *TRANSFER_OPS, *CUBE_OPS, *FLAG_OPS])

@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING, ClassVar
 
 from xdsl.dialects.builtin import IndexType, MemRefType, i32
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.irdl import AttrSetConstraint, base, irdl_op_definition, operand_def, result_def, traits_def
+from xdsl.irdl import AttrSetConstraint, Operand, base, irdl_op_definition, operand_def, result_def, traits_def
 from xdsl.traits import NoMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.tile import BufType, constant_int, element_type_of
-from tilemlir.dialects.tile.plain import PlainOp
+from tilemlir.dialects.tile import ELEMENT_BYTES, AllocOp, BufType, constant_int, element_type_of, marks
+from tilemlir.dialects.tile.plain import PlainOp, int_attribute
 from tilemlir.dialects.tile.sync import RoleOp
-from tilemlir.dialects.tile.traits import InLaunch, KnownAttributes, enclosing_ops
+from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes, enclosing_ops
 
 TENSOR = base(BufType) | base(MemRefType)
 INTEGER = AttrSetConstraint[Attribute](frozenset((IndexType(), i32)))
 GM = "gm"
+BLOCK_BYTES = 32
+FRACTAL_BYTES = 512
+FRACTAL_ROWS = 16
+ALIGNMENT = {
+    GM: 1,
+    "ub": BLOCK_BYTES,
+    "l1": BLOCK_BYTES,
+    "l0a": FRACTAL_BYTES,
+    "l0b": FRACTAL_BYTES,
+    "l0c": 64,
+    "bt": 64,
+}
 
 
 def position_of(tensor: SSAValue) -> str:
@@ -26,13 +39,32 @@ def position_of(tensor: SSAValue) -> str:
     return tensor.type.scope if isinstance(tensor.type, BufType) and tensor.type.scope != "workspace" else GM
 
 
+def per_block(tensor: SSAValue) -> int:
+    """The elements in 32 bytes, which the vendor calls C0."""
+    return BLOCK_BYTES // ELEMENT_BYTES[element_type_of(tensor)]
+
+
 def core_of(op: Operation) -> str | None:
-    """ "cube" or "vector", once the kernel has been split by role."""
+    """The role that holds `op`, once the kernel has been split by role."""
     return next((parent.role.data for parent in enclosing_ops(op) if isinstance(parent, RoleOp)), None)
+
+
+def _behind_offsets(tensor: SSAValue) -> SSAValue:
+    while isinstance(tensor.owner, AtOp):
+        tensor = tensor.owner.source
+    return tensor
 
 
 class AscendOp(PlainOp):
     """One call of Ascend C's basic API."""
+
+    @property
+    def reads(self) -> tuple[SSAValue, ...]:
+        return tuple(map(_behind_offsets, super().reads))
+
+    @property
+    def writes(self) -> tuple[SSAValue, ...]:
+        return tuple(map(_behind_offsets, super().writes))
 
     def require_core(self, core: str, what: str = "") -> None:
         if (found := core_of(self)) not in (core, None):
@@ -61,6 +93,53 @@ class AscendOp(PlainOp):
     def require_range(self, name: str, low: int, high: int) -> None:
         if (value := self.field(name)) is not None and not low <= value <= high:
             raise VerifyException(f"'{name}' of {self.name} is from {low} to {high}, not {value}")
+
+    def require_multiple(self, name: str, step: int) -> None:
+        if (value := self.field(name)) is not None and value % step:
+            raise VerifyException(f"'{name}' of {self.name} is a multiple of {step}, not {value}")
+
+    def require_alignment(self, name: str, alignment: int) -> None:
+        """As far as the tile's address and the offsets into it are constants."""
+        tensor, start = getattr(self, name), 0
+        while isinstance(tensor.owner, AtOp):
+            if (offset := constant_int(tensor.owner.offset)) is None:
+                return
+            tensor, start = tensor.owner.source, start + offset * ELEMENT_BYTES[element_type_of(tensor)]
+        if (
+            isinstance(tensor.owner, AllocOp)
+            and (start := start + int_attribute(tensor.owner, marks.ADDRESS)) % alignment
+        ):
+            raise VerifyException(
+                f"the {name} of {self.name} starts on a multiple of {alignment} bytes, "
+                f"but this part of {name_of(tensor)} starts at byte {start}"
+            )
+
+    def require_scalar(self, name: str, tensor: SSAValue) -> None:
+        if (found := getattr(self, name).type) != element_type_of(tensor):
+            raise VerifyException(f"the {name} of {self.name} has the type {element_type_of(tensor)}, not {found}")
+
+    def flag(self, name: str) -> bool:
+        return name in self.attributes
+
+
+class TransferOp(AscendOp):
+    """Moves elements from `src` to `dst`. Each op lists all its operands, since xDSL would put inherited ones last."""
+
+    READS: ClassVar[tuple[str, ...]] = ("src",)
+    WRITES: ClassVar[tuple[str, ...]] = ("dst",)
+    if TYPE_CHECKING:
+        dst: Operand
+        src: Operand
+    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+
+    def require_path(self, core: str, source: str, *dests: str) -> None:
+        """Also that the element type stays the same."""
+        self.require_core(core)
+        self.require_position("src", source)
+        self.require_position("dst", *dests)
+        self.require_element("dst", [element_type_of(self.src)])
+        for name in ("dst", "src"):
+            self.require_alignment(name, ALIGNMENT[position_of(getattr(self, name))])
 
 
 @irdl_op_definition

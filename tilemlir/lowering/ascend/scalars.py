@@ -7,7 +7,7 @@ from typing import ClassVar
 from xdsl.dialects.builtin import bf16, f16, f64
 from xdsl.ir import Attribute
 
-from tilemlir.lowering.c_scalars import Expr, ScalarSyntax, UnsupportedScalar, call
+from tilemlir.lowering.c_scalars import LIBM, Expr, ScalarSyntax, UnsupportedScalar, call
 
 
 class DeviceSyntax(ScalarSyntax):
@@ -24,3 +24,7 @@ class DeviceSyntax(ScalarSyntax):
 
     def narrow(self, value: Expr, type: Attribute) -> Expr:
         return call("half" if self.type_name(type) == "half" else "AscendC::Cast", value)
+
+    def function(self, name: str, arguments: list[Expr], type: Attribute) -> Expr:
+        self.type_name(type)
+        return call(f"tl::{LIBM[name]}", *arguments) if name in LIBM else super().function(name, arguments, type)

@@ -1,0 +1,269 @@
+"""The cube core's instructions. A fractal is 16 rows of 32 bytes; `height` is the rows in a column of an NZ tile."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr, bf16, f16, f32, i1, i8, i32
+from xdsl.ir import Attribute
+from xdsl.irdl import Operand, attr_def, irdl_op_definition, operand_def, opt_attr_def, traits_def
+from xdsl.utils.exceptions import VerifyException
+
+from tilemlir.dialects.ascend.base import (
+    ALIGNMENT,
+    FRACTAL_BYTES,
+    FRACTAL_ROWS,
+    GM,
+    INTEGER,
+    TENSOR,
+    AscendOp,
+    TransferOp,
+    per_block,
+    position_of,
+)
+from tilemlir.dialects.tile import BufType, element_type_of
+from tilemlir.dialects.tile.plain import Ordered
+from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes
+
+ACCUMULATORS: dict[Attribute, Attribute] = {f16: f32, bf16: f32, f32: f32, i8: i32}
+CONVERSIONS: dict[tuple[Attribute, Attribute], str] = {
+    (f32, f32): "NoQuant",
+    (i32, i32): "NoQuant",
+    (f32, f16): "F322F16",
+    (f32, bf16): "F322BF16",
+}
+"""The `quantPre` of Fixpipe, for each pair of types that it converts without a scale."""
+MAX_NZ_HEIGHT = 16384
+MAX_ND_PITCH = 65535
+
+
+@irdl_op_definition
+class Nd2NzOp(TransferOp):
+    """Rows of GM become fractals in L1, on MTE2. The rest of each row's last 32-byte block becomes zero."""
+
+    name = "ascend.nd2nz"
+    dst = operand_def(TENSOR)
+    src = operand_def(TENSOR)
+    rows = operand_def(INTEGER)
+    columns = operand_def(INTEGER)
+    gm_pitch = operand_def(INTEGER)
+    height = attr_def(IntegerAttr)
+
+    def verify_(self) -> None:
+        self.require_path("cube", GM, "l1")
+        self.require_range("height", 1, MAX_NZ_HEIGHT)
+        self.require_range("rows", 0, self.integer("height"))
+        self.require_range("columns", 0, 65535)
+        self.require_range("gm_pitch", 0, 2**63 - 1)
+
+
+class OperandFill(AscendOp):
+    WRITES: ClassVar[tuple[str, ...]] = ("dst",)
+    if TYPE_CHECKING:
+        dst: Operand
+    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+
+    def require_destination(self, *positions: str) -> None:
+        self.require_core("cube")
+        self.require_position("dst", *positions)
+        self.require_alignment("dst", ALIGNMENT[position_of(self.dst)])
+
+
+@irdl_op_definition
+class ZeroOutsideOp(OperandFill):
+    """Zeroes what `ascend.nd2nz` of `rows` x `columns` leaves of a `tile_rows` x `tile_columns` tile, on MTE2."""
+
+    name = "ascend.zero_outside"
+    dst = operand_def(BufType)
+    rows = operand_def(INTEGER)
+    columns = operand_def(INTEGER)
+    tile_rows = attr_def(IntegerAttr)
+    tile_columns = attr_def(IntegerAttr)
+    height = attr_def(IntegerAttr)
+
+    def verify_(self) -> None:
+        self.require_destination("l1")
+        self.require_range("height", 1, MAX_NZ_HEIGHT)
+        self.require_range("tile_rows", 1, self.integer("height"))
+        self.require_range("tile_columns", 1, 65535)
+        self.require_range("rows", 0, self.integer("tile_rows"))
+        self.require_range("columns", 0, self.integer("tile_columns"))
+
+
+@irdl_op_definition
+class FillBlocksOp(OperandFill):
+    """Fill: `repeats` runs of `blocks`, `gap` apart. A block is 32 bytes of L1 (MTE2) or a fractal of L0 (MTE1)."""
+
+    name = "ascend.fill_blocks"
+    dst = operand_def(BufType)
+    value = operand_def()
+    repeats = attr_def(IntegerAttr)
+    blocks = attr_def(IntegerAttr)
+    gap = attr_def(IntegerAttr)
+
+    def verify_(self) -> None:
+        self.require_destination("l1", "l0a", "l0b")
+        self.require_scalar("value", self.dst)
+        for name in ("repeats", "blocks", "gap"):
+            self.require_range(name, 0, 32767)
+
+
+class FractalLoad(TransferOp):
+    """L1 to L0A or L0B, on MTE1. `src_stride` runs from start to start and `dst_gap` from end to start."""
+
+    repeats = attr_def(IntegerAttr)
+    src_stride = attr_def(IntegerAttr)
+    dst_gap = attr_def(IntegerAttr)
+
+    def require_fields(self) -> None:
+        self.require_path("cube", "l1", "l0a", "l0b")
+        self.require_range("repeats", 0, 255)
+        self.require_range("src_stride", 0, 65535)
+        self.require_range("dst_gap", 0, 65535)
+
+
+@irdl_op_definition
+class Load2dOp(FractalLoad):
+    """LoadData of `repeats` fractals, each transposed if `transpose` is set."""
+
+    name = "ascend.load_2d"
+    dst = operand_def(TENSOR)
+    src = operand_def(TENSOR)
+    transpose = opt_attr_def(UnitAttr)
+
+    def verify_(self) -> None:
+        self.require_fields()
+        if self.flag("transpose"):
+            self.require_element("src", (f16, bf16))
+
+
+@irdl_op_definition
+class LoadTransposedOp(FractalLoad):
+    """LoadDataWithTranspose of `repeats` squares. `src_stride` counts squares; the gaps count fractals."""
+
+    name = "ascend.load_transposed"
+    dst = operand_def(TENSOR)
+    src = operand_def(TENSOR)
+    fractal_gap = attr_def(IntegerAttr)
+
+    def verify_(self) -> None:
+        self.require_fields()
+        self.require_range("fractal_gap", 0, 65535)
+
+
+@irdl_op_definition
+class Load3dOp(TransferOp):
+    """LoadData with a 1x1 window: `rows` x `columns` of an NZ tile, from `first_row`, in one call on MTE1.
+
+    On the way to L0B it always transposes.
+    """
+
+    name = "ascend.load_3d"
+    dst = operand_def(TENSOR)
+    src = operand_def(TENSOR)
+    first_row = operand_def(INTEGER)
+    rows = attr_def(IntegerAttr)
+    columns = attr_def(IntegerAttr)
+    height = attr_def(IntegerAttr)
+    transpose = opt_attr_def(UnitAttr)
+
+    def verify_(self) -> None:
+        self.require_path("cube", "l1", "l0a", "l0b")
+        if position_of(self.dst) == "l0b" and not self.flag("transpose"):
+            raise VerifyException("ascend.load_3d always transposes on the way to l0b, so it needs 'transpose'")
+        if self.flag("transpose"):
+            self.require_element("src", (f16, bf16, f32, i32))
+        self.require_range("height", 1, 32767)
+        self.require_range("rows", 1, self.integer("height"))
+        self.require_multiple("rows", FRACTAL_ROWS)
+        self.require_range("first_row", 0, self.integer("height") - self.integer("rows"))
+        self.require_range("columns", 1, 65535)
+        self.require_multiple("columns", per_block(self.src))
+
+
+class ProductOp(AscendOp):
+    """Mmad, on M. The strides of all three tiles follow from `m`, `n` and `k`; `align_k` pads f32 rows to 16."""
+
+    WRITES: ClassVar[tuple[str, ...]] = ("c",)
+    if TYPE_CHECKING:
+        c: Operand
+        a: Operand
+        b: Operand
+    m = attr_def(IntegerAttr)
+    n = attr_def(IntegerAttr)
+    k = attr_def(IntegerAttr)
+    align_k = opt_attr_def(UnitAttr)
+    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+
+    def require_factors(self) -> None:
+        self.require_core("cube")
+        for name, position, alignment in (("a", "l0a", FRACTAL_BYTES), ("b", "l0b", FRACTAL_BYTES), ("c", "l0c", 1024)):
+            self.require_position(name, position)
+            self.require_alignment(name, alignment)
+        self.require_element("a", ACCUMULATORS)
+        self.require_element("b", [element_type_of(self.a)])
+        self.require_element("c", [ACCUMULATORS[element_type_of(self.a)]])
+        for name in "mnk":
+            self.require_range(name, 1, 4095)
+
+
+@irdl_op_definition
+class MmadOp(ProductOp):
+    """`c += a @ b`, or `c = a @ b` where `clear` is true. With m = 1, `a` is a plain row and not a fractal."""
+
+    name = "ascend.mmad"
+    READS: ClassVar = ("a", "b", "c")
+    c = operand_def(BufType)
+    a = operand_def(BufType)
+    b = operand_def(BufType)
+    clear = operand_def(i1)
+
+    def verify_(self) -> None:
+        self.require_factors()
+
+
+@irdl_op_definition
+class Hf32Op(AscendOp):
+    """Whether later products of f32 round their factors to HF32. A kernel must leave it off."""
+
+    name = "ascend.hf32"
+    on = opt_attr_def(UnitAttr)
+    traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
+
+    def verify_(self) -> None:
+        self.require_core("cube")
+
+
+@irdl_op_definition
+class FixpipeOp(TransferOp):
+    """`rows` x `columns` of L0C become rows of GM, on FIX: through a ReLU, converted, and perhaps added atomically."""
+
+    name = "ascend.fixpipe"
+    dst = operand_def(TENSOR)
+    src = operand_def(TENSOR)
+    rows = operand_def(INTEGER)
+    columns = operand_def(INTEGER)
+    gm_pitch = operand_def(INTEGER)
+    height = attr_def(IntegerAttr)
+    relu = opt_attr_def(UnitAttr)
+    add = opt_attr_def(UnitAttr)
+
+    @property
+    def types(self) -> tuple[Attribute, Attribute]:
+        return element_type_of(self.src), element_type_of(self.dst)
+
+    def verify_(self) -> None:
+        self.require_core("cube")
+        self.require_position("src", "l0c")
+        self.require_position("dst", GM)
+        self.require_alignment("src", ALIGNMENT["l0c"])
+        if self.types not in CONVERSIONS:
+            raise VerifyException(f"ascend.fixpipe cannot convert {self.types[0]} to {self.types[1]}")
+        self.require_range("height", 1, 65535)
+        self.require_multiple("height", FRACTAL_ROWS)
+        self.require_range("rows", 0, min(self.integer("height"), 8192))
+        self.require_range("columns", 0, 4095)
+        self.require_range("gm_pitch", 0, 2**63 - 1)
+
+
+CUBE_OPS = (Nd2NzOp, ZeroOutsideOp, FillBlocksOp, Load2dOp, LoadTransposedOp, Load3dOp, MmadOp, Hf32Op, FixpipeOp)

@@ -1,0 +1,111 @@
+"""The call of Ascend C, or of a small helper around one, that each op outside the vector unit stands for."""
+
+from __future__ import annotations
+
+from xdsl.ir import Operation
+
+from tilemlir.dialects.ascend import cube, flags, transfers
+from tilemlir.dialects.ascend.base import AscendOp, TransferOp
+from tilemlir.lowering.ascend.printer import KernelPrinter
+from tilemlir.lowering.c_scalars import Expr, call
+
+
+def _bool(op: AscendOp, name: str) -> str:
+    return "true" if op.flag(name) else "false"
+
+
+def _fields(op: AscendOp, *names: str) -> list[str]:
+    return [f"/*{name}=*/{op.integer(name)}" for name in names]
+
+
+def _sync_call(p: KernelPrinter, op: Operation) -> Expr | None:
+    match op:
+        case flags.FlagOp():
+            verb = "Set" if isinstance(op, flags.SetFlagOp) else "Wait"
+            number = op.field("id")
+            flag = p[op.id] if number is None else f"EVENT_ID{number}"
+            return call(f"AscendC::{verb}Flag<AscendC::HardEvent::{op.text('event')}>", flag)
+        case flags.PipeBarrierOp():
+            return call(f"AscendC::PipeBarrier<PIPE_{op.text('pipe')}>")
+        case flags.CrossSetOp():
+            return call(f"AscendC::CrossCoreSetFlag<2, PIPE_{op.text('pipe')}>", p[op.id])
+        case flags.CrossWaitOp():
+            return call("AscendC::CrossCoreWaitFlag", p[op.id])
+        case cube.Hf32Op():
+            return call("AscendC::SetHF32Mode", f"AscendC::HF32Mode::{'ENABLE' if op.flag('on') else 'DISABLE'}")
+    return None
+
+
+def _transfer_call(p: KernelPrinter, op: TransferOp) -> Expr | None:
+    ends = (p.tensor(op.dst), p.tensor(op.src))
+    scalars = [p[operand] for operand in op.operands[2:]]
+    match op:
+        case transfers.CopyInOp():
+            return call("tl::gm_to_ub", *ends, *scalars, op.integer("pitch"))
+        case transfers.CopyInPaddedOp():
+            return call(
+                f"tl::gm_to_ub<{p.element_name(op.dst)}>", *ends, *scalars[:3], op.integer("pitch"), *scalars[3:]
+            )
+        case transfers.CopyOutOp():
+            return call("tl::ub_to_gm", *ends, *scalars, op.integer("pitch"))
+        case cube.Nd2NzOp():
+            return call("tl::gm_to_l1", *ends, *scalars, op.integer("height"))
+        case cube.Load3dOp():
+            sizes = map(op.integer, ("rows", "columns", "height"))
+            return call("tl::load_3d", *ends, *scalars, *sizes, f"/*transpose=*/{_bool(op, 'transpose')}")
+        case cube.Load2dOp():
+            repeats, stride, gap = _fields(op, "repeats", "src_stride", "dst_gap")
+            params = call("AscendC::LoadData2DParams", 0, repeats, stride, 0, gap, _bool(op, "transpose"), 0)
+            return call("AscendC::LoadData", *ends, params)
+        case cube.LoadTransposedOp():
+            fields = _fields(op, "repeats", "src_stride", "dst_gap", "fractal_gap")
+            return call("AscendC::LoadDataWithTranspose", *ends, call("AscendC::LoadData2dTransposeParams", 0, *fields))
+        case cube.FixpipeOp():
+            conversion, relu = f"QuantMode_t::{cube.CONVERSIONS[op.types]}", f"/*relu=*/{_bool(op, 'relu')}"
+            return call("tl::l0c_to_gm", *ends, *scalars, op.integer("height"), conversion, relu)
+    return None
+
+
+def _other_call(p: KernelPrinter, op: Operation) -> Expr | None:
+    match op:
+        case transfers.SetValueOp():
+            tile, offset = p.place(op.dst, p[op.offset])
+            return call(f"{tile}.SetValue", offset or 0, p[op.value])
+        case transfers.PadWindowOp():
+            ends = [op.bottom, op.right, *([] if op.field("top") == op.field("left") == 0 else [op.top, op.left])]
+            sizes = map(op.integer, ("rows", "columns", "pitch"))
+            name = f"tl::pad_window<{p.element_name(op.dst)}>"
+            return call(name, p.tensor(op.dst), p[op.value], *sizes, *(p[end] for end in ends))
+        case cube.ZeroOutsideOp():
+            sizes = map(op.integer, ("tile_rows", "tile_columns", "height"))
+            return call("tl::zero_outside", p.tensor(op.dst), p[op.rows], p[op.columns], *sizes)
+        case cube.FillBlocksOp():
+            name = f"tl::fill_blocks<{p.element_name(op.dst)}>"
+            return call(name, p.tensor(op.dst), p[op.value], *_fields(op, "repeats", "blocks", "gap"))
+        case cube.MmadOp():
+            options = [f"/*clear=*/{p[op.clear]}", *(["/*align_k=*/true"] if op.flag("align_k") else [])]
+            params = call("tl::product", *map(op.integer, "mnk"), *options)
+            return call("AscendC::Mmad", *map(p.tensor, (op.c, op.a, op.b)), params)
+    return None
+
+
+def emit_call(p: KernelPrinter, op: Operation) -> bool:
+    """Prints `op` if it is one of ours."""
+    if isinstance(op, transfers.GetValueOp):
+        tensor, offset = p.place(op.src, p[op.offset])
+        value = (
+            call("tl::get_fresh", tensor, offset or 0) if op.flag("fresh") else call(f"{tensor}.GetValue", offset or 0)
+        )
+        user = op.result.get_user_of_unique_use()
+        p.define(op.result, value, pure=user is op.next_op and user is not None and user.name == "scf.yield")
+        return True
+    text = _transfer_call(p, op) if isinstance(op, TransferOp) else _sync_call(p, op) or _other_call(p, op)
+    if text is None:
+        return False
+    atomic = isinstance(op, transfers.CopyOutOp | cube.FixpipeOp) and op.flag("add")
+    if atomic:
+        p.line(f"AscendC::SetAtomicAdd<{p.element_name(op.operands[0])}>();")
+    p.line(f"{text};")
+    if atomic:
+        p.line("AscendC::DisableDmaAtomic();")
+    return True

@@ -1,0 +1,190 @@
+"""The small functions that an emitted kernel calls. A file holds only those that it uses."""
+
+from tilemlir.lowering.c_printer import RING_HELPER
+from tilemlir.lowering.c_scalars import SCALAR_HELPERS
+
+_SCALARS = {
+    "Ring": RING_HELPER,
+    "clamp": "TL_INLINE int64_t clamp(int64_t n, int64_t low, int64_t high) "
+    "{ return n < low ? low : n > high ? high : n; }",
+    "twice": """\
+// Fills have no 8-bit form, so they write pairs of bytes.
+TL_INLINE int16_t twice(int8_t byte) { return int16_t(uint8_t(byte) * 0x101); }""",
+}
+
+_VECTOR_CORE = {
+    "gm_to_ub": """\
+// Each row starts `left` elements into a 32-byte block of UB, and `pad` fills out its first and last blocks.
+template <class T>
+TL_INLINE void gm_to_ub(const AscendC::LocalTensor<T>& dst, const AscendC::GlobalTensor<T>& src, int64_t rows,
+    int64_t columns, int64_t gm_pitch, int64_t ub_pitch, T pad = 0, int64_t left = 0) {
+  if (columns == 0) return;
+  constexpr int64_t size = sizeof(T), block = 32 / size;
+  const int64_t right = -(left + columns) & (block - 1), gap = (gm_pitch - columns) * size;
+  const AscendC::DataCopyPadExtParams<T> padding(left + right > 0, left, right, pad);
+  const int64_t step = gap >= 0 && gap <= 0xffffffff ? 4095 : 1;  // The rows that one call can take.
+  for (int64_t row = 0; row < rows; row += step) {
+    AscendC::DataCopyExtParams params;
+    params.blockCount = tl::min(rows - row, step);
+    params.blockLen = columns * size;
+    params.srcStride = step > 1 ? gap : 0;
+    params.dstStride = (ub_pitch - left - columns - right) / block;
+    AscendC::DataCopyPad(dst[row * ub_pitch], src[row * gm_pitch], params, padding);
+  }
+}""",
+    "ub_to_gm": """\
+template <class T>
+TL_INLINE void ub_to_gm(const AscendC::GlobalTensor<T>& dst, const AscendC::LocalTensor<T>& src, int64_t rows,
+    int64_t columns, int64_t gm_pitch, int64_t ub_pitch) {
+  if (columns == 0) return;
+  constexpr int64_t size = sizeof(T), block = 32 / size;
+  const int64_t gap = (gm_pitch - columns) * size;
+  const int64_t step = gap >= 0 && gap <= 0xffffffff ? 4095 : 1;  // The rows that one call can take.
+  for (int64_t row = 0; row < rows; row += step) {
+    AscendC::DataCopyExtParams params;
+    params.blockCount = tl::min(rows - row, step);
+    params.blockLen = columns * size;
+    params.srcStride = (ub_pitch - columns) / block;
+    params.dstStride = step > 1 ? gap : 0;
+    AscendC::DataCopyPad(dst[row * gm_pitch], src[row * ub_pitch], params);
+  }
+}""",
+    "set_blocks": """\
+// Sets the 32-byte blocks from `left` to `right` in the rows from `top` to `bottom`, which are `pitch` blocks apart.
+template <class T>
+TL_INLINE void set_blocks(const AscendC::LocalTensor<T>& dst, T value, int32_t top, int32_t bottom, int32_t left,
+    int32_t right, int32_t pitch) {
+  constexpr int32_t block = 32 / sizeof(T);
+  if (top >= bottom || left >= right) return;
+  if constexpr (sizeof(T) == 1) {
+    tl::set_blocks(dst.template ReinterpretCast<int16_t>(), tl::twice(value), top, bottom, left, right, pitch);
+  } else if (right - left == pitch) {
+    AscendC::Duplicate(dst[top * pitch * block], value, (bottom - top) * pitch * block);
+  } else if (pitch > 255 || (bottom - top) * 8 <= right - left) {
+    for (int32_t row = top; row < bottom; ++row)
+      AscendC::Duplicate(dst[(row * pitch + left) * block], value, (right - left) * block);
+  } else {  // A repeat for each row.
+    for (int32_t row = top; row < bottom; row += 255)
+      for (int32_t first = left; first < right; first += 8)
+        AscendC::Duplicate(dst[(row * pitch + first) * block], value, uint64_t(tl::min(right - first, 8) * block),
+                           tl::min(bottom - row, 255), 1, pitch);
+  }
+}""",
+    "pad_window": """\
+// Pads the blocks of a tile that the load of a ragged window left alone. A whole window issues nothing.
+template <class T>
+TL_INLINE void pad_window(const AscendC::LocalTensor<T>& dst, T value, int32_t rows, int32_t columns, int32_t pitch,
+    int32_t bottom, int32_t right, int32_t top = 0, int32_t left = 0) {
+  constexpr int32_t block = 32 / sizeof(T);
+  const int32_t width = (columns + block - 1) / block;
+  if (left == right) bottom = top;
+  tl::set_blocks(dst, value, 0, top, 0, width, pitch / block);
+  tl::set_blocks(dst, value, top, bottom, 0, left / block, pitch / block);
+  tl::set_blocks(dst, value, top, bottom, (right + block - 1) / block, width, pitch / block);
+  tl::set_blocks(dst, value, bottom, rows, 0, width, pitch / block);
+}""",
+    "get_fresh": """\
+// The scalar unit's cache does not see what copies write.
+template <class T> TL_INLINE T get_fresh(const AscendC::GlobalTensor<T>& src, int64_t offset) {
+  AscendC::DataCacheCleanAndInvalid<T, AscendC::CacheLine::SINGLE_CACHE_LINE, AscendC::DcciDst::CACHELINE_OUT>(
+      src[offset]);
+  return src.GetValue(offset);
+}""",
+}
+
+_CUBE_CORE = {
+    "gm_to_l1": """\
+// Rows become fractals, in columns that are `height` rows high. A pitch beyond 16 bits takes a call for each row.
+template <class T>
+TL_INLINE void gm_to_l1(const AscendC::LocalTensor<T>& dst, const AscendC::GlobalTensor<T>& src, int64_t rows,
+    int64_t columns, int64_t gm_pitch, uint16_t height) {
+  if (rows == 0 || columns == 0) return;
+  const bool at_once = gm_pitch >= columns && gm_pitch <= 65535;
+  AscendC::Nd2NzParams params;
+  params.ndNum = 1;
+  params.nValue = at_once ? rows : 1;
+  params.dValue = columns;
+  params.srcNdMatrixStride = 0;
+  params.srcDValue = at_once ? gm_pitch : columns;
+  params.dstNzC0Stride = height;
+  params.dstNzNStride = 1;
+  params.dstNzMatrixStride = 0;
+  for (int64_t row = 0; row < rows; row += params.nValue)
+    AscendC::DataCopy(dst[row * (32 / sizeof(T))], src[row * gm_pitch], params);
+}""",
+    "fill_blocks": """\
+template <class T>
+TL_INLINE void fill_blocks(const AscendC::LocalTensor<T>& dst, T value, uint16_t repeats, uint16_t blocks,
+    uint16_t gap) {
+  if constexpr (sizeof(T) == 1) {
+    tl::fill_blocks(dst.template ReinterpretCast<int16_t>(), tl::twice(value), repeats, blocks, gap);
+  } else {
+    AscendC::Fill(dst, AscendC::InitConstValueParams<T>(repeats, blocks, gap, value));
+  }
+}""",
+    "zero_outside": """\
+// Zeroes what gm_to_l1 of a ragged window leaves of a tile. A whole window issues nothing.
+template <class T>
+TL_INLINE void zero_outside(const AscendC::LocalTensor<T>& dst, int32_t rows, int32_t columns, int32_t tile_rows,
+    int32_t tile_columns, int32_t height) {
+  using Zeros = AscendC::InitConstValueParams<uint16_t>;
+  constexpr int32_t block = 32 / sizeof(T);
+  const AscendC::LocalTensor<uint16_t> words = dst.template ReinterpretCast<uint16_t>();
+  const int32_t begun = rows ? (columns + block - 1) / block : 0, all = (tile_columns + block - 1) / block;
+  const int32_t below = tile_rows - rows;
+  if (begun && below) AscendC::Fill(words[rows * 16], Zeros(begun, below, height - below, 0));
+  if (begun < all) AscendC::Fill(words[begun * height * 16], Zeros(all - begun, tile_rows, height - tile_rows, 0));
+}""",
+    "load_3d": """\
+// A 1x1 convolution window moves any part of an NZ tile in one call.
+template <class T>
+TL_INLINE void load_3d(const AscendC::LocalTensor<T>& dst, const AscendC::LocalTensor<T>& src, uint16_t first_row,
+    uint16_t rows, uint16_t columns, uint16_t height, bool transpose) {
+  AscendC::LoadData3DParamsV2<T> params;
+  params.l1H = 1;
+  params.l1W = height;
+  params.channelSize = columns;
+  params.kExtension = columns;
+  params.mExtension = rows;
+  params.mStartPt = first_row;
+  params.enTranspose = transpose;
+  AscendC::LoadData(dst, src, params);
+}""",
+    "product": """\
+TL_INLINE AscendC::MmadParams product(uint16_t m, uint16_t n, uint16_t k, bool clear, bool align_k = false) {
+  AscendC::MmadParams params;
+  params.m = m;
+  params.n = n;
+  params.k = k;
+  params.cmatrixInitVal = clear;
+  params.kDirectionAlign = align_k;
+  return params;
+}""",
+    "l0c_to_gm": """\
+// Fractals become rows, through a ReLU and a conversion. A pitch beyond 32 bits takes a call for each row.
+template <class T, class U>
+TL_INLINE void l0c_to_gm(const AscendC::GlobalTensor<T>& dst, const AscendC::LocalTensor<U>& src, int64_t rows,
+    int64_t columns, int64_t gm_pitch, uint16_t height, QuantMode_t conversion, bool relu) {
+  if (rows == 0 || columns == 0) return;
+  const bool at_once = gm_pitch >= columns && gm_pitch <= 0xffffffff;
+  AscendC::FixpipeParamsV220 params;
+  params.nSize = columns;
+  params.mSize = at_once ? rows : 1;
+  params.srcStride = height;
+  params.dstStride = at_once ? gm_pitch : columns;
+  params.quantPre = conversion;
+  params.reluEn = relu;
+  for (int64_t row = 0; row < rows; row += params.mSize) AscendC::Fixpipe(dst[row * gm_pitch], src[row * 16], params);
+}""",
+}
+
+DEVICE_HELPERS = {**SCALAR_HELPERS, **_SCALARS, **_VECTOR_CORE, **_CUBE_CORE}
+
+CORE_COUNT_HELPER = {
+    "count_cores": """\
+inline int count_cores(aclrtDevAttr kind, int64_t* count) {
+  int32_t device;
+  if (const aclError status = aclrtGetDevice(&device)) return status;
+  return aclrtGetDeviceInfo(uint32_t(device), kind, count);
+}"""
+}

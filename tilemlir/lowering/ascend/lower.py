@@ -1,0 +1,189 @@
+"""Chooses the instructions and flag ids of an Ascend kernel."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import count
+from typing import ClassVar
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import f32, i32
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import Rewriter
+
+from tilemlir.analysis.accesses import memory_of, root_of, written_memrefs
+from tilemlir.analysis.memory import slot_bytes
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.structure import engine_of, launches
+from tilemlir.builder import Builder, index
+from tilemlir.diagnostics import CompileError
+from tilemlir.dialects.ascend.base import AtOp
+from tilemlir.dialects.ascend.cube import Hf32Op
+from tilemlir.dialects.ascend.flags import CrossSetOp, CrossWaitOp, PipeBarrierOp, SetFlagOp, WaitFlagOp
+from tilemlir.dialects.tile import (
+    AllocOp,
+    CopyOp,
+    FillOp,
+    GemmOp,
+    LaunchOp,
+    LoadOp,
+    ParallelOp,
+    ReduceOp,
+    SliceOp,
+    StoreOp,
+    element_type_of,
+    marks,
+)
+from tilemlir.dialects.tile.plain import set_attribute, text_attribute
+from tilemlir.dialects.tile.sync import BarrierOp, ChannelOp, PositionOp, RoleOp, SignalOp, SlotOp, TokenOp
+from tilemlir.dialects.tile.traits import enclosing_ops
+from tilemlir.lowering.ascend import products, transfers
+from tilemlir.lowering.ascend.places import element_offset
+from tilemlir.lowering.c_names import function_identifier
+from tilemlir.targets.ascend import CROSS_CORE
+from tilemlir.targets.description import Target
+from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.cleanup import erase
+
+_COPIES = {
+    "vector.mte2": transfers.lower_copy_in,
+    "vector.mte3": transfers.lower_copy_out,
+    "cube.mte2": transfers.lower_nd2nz,
+    "cube.mte1": products.lower_operand_load,
+    "cube.fix": transfers.lower_fixpipe,
+}
+
+
+@dataclass(frozen=True)
+class LowerToAscend(LaunchPass):
+    name = "tile-lower-to-ascend"
+    AFTER: ClassVar = "tile-partition"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        if target.family != "ascend":
+            raise CompileError(f"{self.name} needs an Ascend target, not {target.name}", launch)
+        _switch_hf32(launch)
+        _lower_statements(launch, target)
+        _lower_signals(launch, target)
+        _lower_views(launch, target)
+        for op in launch.walk():
+            set_attribute(op, marks.ENGINE, None)
+        set_attribute(launch, marks.KERNEL, _kernel_name(launch))
+
+
+def _pipe(stream: str) -> str:
+    return stream.partition(".")[2].upper()
+
+
+def _switch_hf32(launch: LaunchOp) -> None:
+    """Once for the kernel if every product of f32 agrees, and otherwise around each one that asks for it."""
+    gemms = [op for op in launch.walk() if isinstance(op, GemmOp) and element_type_of(op.a) == f32]
+    spans: list[tuple[Operation, Operation]] = [(gemm, gemm) for gemm in gemms if gemm.tf32]
+    if spans and len(spans) == len(gemms):
+        body = next(op for op in enclosing_ops(gemms[0]) if isinstance(op, RoleOp)).body.block
+        first, *_, last, _ = body.ops
+        spans = [(first, last)]
+    for first, last in spans:
+        Builder.before(first).add(Hf32Op(on=True))
+        Builder.after(last).add(Hf32Op())
+
+
+def _lower_statements(launch: LaunchOp, target: Target) -> None:
+    ranges, written = Ranges(launch), written_memrefs(launch)
+    parallels = [op for op in launch.walk() if isinstance(op, ParallelOp) and engine_of(op) == target.scalar_engine]
+    for op in list(launch.walk()):
+        b = Builder.before(op) if op is not launch else Builder.after(op)
+        match op:
+            case CopyOp() if engine_of(op) in _COPIES:
+                _COPIES[engine_of(op)](b, op, ranges)
+            case GemmOp():
+                products.lower_gemm(b, op, ranges, target)
+            case FillOp() if memory_of(op.dest) in target.fill_engines:
+                products.lower_fill(b, op, ranges)
+            case LoadOp():
+                transfers.lower_load(b, op, ranges, written)
+            case StoreOp():
+                transfers.lower_store(b, op)
+            case BarrierOp():
+                b.add(PipeBarrierOp(pipe=_pipe(op.text("engine"))))
+            case CopyOp() | FillOp() | ReduceOp() | ParallelOp() if op not in parallels:
+                raise CompileError(f"this {op.name} is work for the vector unit, so tile-vectorize must run first", op)
+            case _:
+                continue
+        erase(op)
+    for parallel in parallels:
+        _as_loops(parallel)
+
+
+def _as_loops(parallel: ParallelOp) -> None:
+    b, body = Builder.before(parallel), parallel.body.block
+    assert body.last_op is not None
+    with ExitStack() as loops:
+        point = [
+            loops.enter_context(b.loop(extent, coordinate.name_hint or "i", index)).value
+            for coordinate, extent in zip(parallel.indices, parallel.extents, strict=True)
+        ]
+        erase(body.last_op)
+        Rewriter.inline_block(body, b.point, point)
+    erase(parallel)
+
+
+def _position(b: Builder, op: TokenOp | SlotOp) -> SSAValue:
+    if op.slots == 1:
+        return b.constant(0, i32)
+    return b.result(PositionOp(op.ring, result=i32, ahead=op.integer("ahead") or None))
+
+
+def _lower_signals(launch: LaunchOp, target: Target) -> None:
+    used: Counter[str] = Counter()
+    for channel in [op for op in launch.walk() if isinstance(op, ChannelOp)]:
+        source, dest = channel.text("source"), channel.text("dest")
+        if (link := target.link(source, dest)) is None:
+            raise CompileError(f"{target.name} has no flag from {source} to {dest}", channel)
+        first = used[link.pool]
+        used[link.pool] += channel.integer("slots")
+        if used[link.pool] > target.tokens[link.pool]:
+            raise CompileError(
+                f"the signals from {source} to {dest} need {used[link.pool]} flag ids, "
+                f"but {target.name} has {target.tokens[link.pool]}",
+                channel,
+            )
+        for token in [use.operation for use in channel.result.uses]:
+            assert isinstance(token, TokenOp)
+            b, sets = Builder.before(token), isinstance(token, SignalOp)
+            flag = (b.wrap(_position(b, token)) + first).value
+            if link.pool == CROSS_CORE:
+                b.add(CrossSetOp(flag, pipe=_pipe(source)) if sets else CrossWaitOp(flag))
+            else:
+                b.add((SetFlagOp if sets else WaitFlagOp)(flag, event=f"{_pipe(source)}_{_pipe(dest)}"))
+            erase(token)
+        erase(channel)
+
+
+def _lower_views(launch: LaunchOp, target: Target) -> None:
+    """The last view first, since each looks through its source for the tile's layout."""
+    ranges = Ranges(launch)
+    for op in reversed([op for op in launch.walk() if isinstance(op, SliceOp | SlotOp)]):
+        b = Builder.before(op)
+        if isinstance(op, SliceOp):
+            offset = element_offset(b, op.source, op.offsets, ranges)
+        else:
+            alloc = root_of(op.source).owner
+            assert isinstance(alloc, AllocOp)
+            offset = b.wrap(_position(b, op)) * (slot_bytes(alloc, target) // alloc.result.type.element_bytes)
+        op.result.replace_all_uses_with(b.result(AtOp(op.source, offset.value, result=op.result.type)))
+        erase(op)
+
+
+def _kernel_name(launch: LaunchOp) -> str:
+    *_, module = parents = list(enclosing_ops(launch))
+    function = next(op for op in parents if isinstance(op, func.FuncOp))
+    taken = {text_attribute(other, marks.KERNEL) for other in launches(module)}
+    for name in (function_identifier(op.sym_name.data) for op in module.walk() if isinstance(op, func.FuncOp)):
+        taken |= {name, f"{name}_workspace_size"}
+    stem = (
+        f"{function_identifier(function.sym_name.data).rstrip('_')}_{text_attribute(launch, marks.VARIANT) or 'kernel'}"
+    )
+    return next(name for number in count(1) if (name := f"{stem}_{number}" if number > 1 else stem) not in taken)
