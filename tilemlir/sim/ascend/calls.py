@@ -20,7 +20,7 @@ class Fault(Exception):
 
 @cache
 def dtype_named(name: str) -> np.dtype[Any]:
-    if name == "struct":
+    if name in ("struct", "pointer"):
         raise Fault("only numbers can be the elements of a tensor")
     return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
 
@@ -56,6 +56,8 @@ class Tensor(NamedTuple):
         memory = arch.positions[position]
         if memory is None:
             raise Fault(f"{role} has a TPosition that is no on-chip memory of {arch.name}")
+        if abs(base + offset) >= 2**62:
+            raise Fault(f"out-of-range access: {role} is indexed to byte {offset}")
         return Tensor(role, type, memory, base, size, base + offset)
 
     @property
