@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tilemlir.diagnostics import CompileError
     from tilemlir.interpreting import interpret
+    from tilemlir.kernel import compile
     from tilemlir.sim.errors import SimulationError
 
-__all__ = ["CompileError", "SimulationError", "interpret"]
+__all__ = ["CompileError", "SimulationError", "compile", "interpret"]
 
 # Imported on first use, so that the command-line tools start quickly.
 _HOMES = {
     "CompileError": "tilemlir.diagnostics",
     "SimulationError": "tilemlir.sim.errors",
+    "compile": "tilemlir.kernel",
     "interpret": "tilemlir.interpreting",
 }
 

@@ -1,0 +1,71 @@
+# Needs Python 3.11 or later and a C++ compiler. Each target sets up what else it needs.
+PYTHON ?= python3
+PYTEST_FLAGS ?= -n auto --maxprocesses=8
+
+BIN := .venv/bin
+PEERS_BIN := .venv-peers/bin
+# nvcc from NVIDIA's wheels, where the machine has no CUDA 13.
+NVCC := $(if $(shell nvcc --version 2>/dev/null | grep 'release 13\.'),,.venv-nvcc/.ready)
+WITH_NVCC := $(if $(NVCC),PATH="$(CURDIR)/.venv-nvcc/nvidia/cu13/bin:$$PATH")
+# The GPU targets install nothing. They use the machine's own Python, which has its PyTorch.
+ON_GPU := PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(CURDIR):$(CURDIR)/.venv-carried" $(PYTHON)
+
+.PHONY: help demo test lint test-peers test-package test-gpu bench bench-gpu carry
+
+help: ## list the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
+
+demo: .venv/.ready ## compile one GEMM for Hopper and for Ascend, and simulate both
+	$(BIN)/python examples/demo.py
+
+test: .venv/.ready $(NVCC) ## run every test that needs no GPU and no other compiler's kernels
+	$(WITH_NVCC) $(BIN)/python -m pytest -q $(PYTEST_FLAGS)
+
+lint: .venv/.ready ## check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-peers: .venv-peers/.ready $(NVCC) ## check the emulator against Triton and CUTLASS, and our IR against mlir-opt
+	$(WITH_NVCC) $(PEERS_BIN)/python -m pytest -q tests/peers
+
+test-package: ## install from a wheel and from a git URL, and run both targets outside the checkout
+	PYTHON=$(PYTHON) tools/check-package.sh
+
+bench: .venv/.ready ## time the compiler and the simulators
+	$(BIN)/python benchmarks/cpu.py
+
+test-gpu: ## run the kernels on this machine's GPU
+	@$(ON_GPU) tools/require-gpu.py pytest
+	$(ON_GPU) -m pytest -q tests/gpu
+
+bench-gpu: ## time the kernels on this machine's GPU, beside cuBLAS, Triton and PyTorch
+	@$(ON_GPU) tools/require-gpu.py torch
+	$(ON_GPU) -m benchmarks.gpu $(BENCH_FLAGS)
+
+carry: ## fetch xDSL into .venv-carried, for a GPU machine that has no network
+	$(PYTHON) -m pip install -q --upgrade --no-compile --only-binary=:all: --target .venv-carried \
+		$$(grep -o 'xdsl==[0-9.]*' pyproject.toml)
+
+define create_environment
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tilemlir needs Python 3.11 or later; try make PYTHON=python3.11")'
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+endef
+
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+
+.venv/.ready: pyproject.toml
+	$(create_environment)
+	$(BIN)/pip install -q -e '.[dev]'
+	@touch $@
+
+.venv-peers/.ready: pyproject.toml tests/peers/requirements.txt
+	$(create_environment)
+	$(PEERS_BIN)/pip install -q -e '.[cuda]' pytest $$(grep -o 'nvidia-cuda-nvrtc==[0-9.]*' pyproject.toml)
+	$(PEERS_BIN)/pip install -q --no-deps -r tests/peers/requirements.txt
+	@touch $@
+
+.venv-nvcc/.ready: tests/requirements-nvcc.txt | .venv/.ready
+	$(BIN)/pip install -q --upgrade --no-deps --target $(@D) -r $<
+	@touch $@

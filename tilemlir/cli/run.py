@@ -1,0 +1,136 @@
+"""`tile-run`: compiles a program, simulates or runs it, and compares the result with the interpreter's."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tilemlir.cli.usage import ArgumentParser
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+    from xdsl.dialects.func import FuncOp
+
+    from tilemlir.arguments import MemrefParameter
+
+
+def _parse_options(argv: Sequence[str]) -> argparse.Namespace:
+    parser = ArgumentParser(
+        prog="tile-run",
+        description="Compiles a tile program, simulates or runs it, and compares the result with the interpreter's.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("input", help="an .mlir file, or - for standard input")
+    parser.add_argument("--target", required=True, metavar="CHIP", help="such as sm_90a or dav-2201")
+    parser.add_argument(
+        "--arg",
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="one for each argument, in order: a shape to fill with random data (200x72), a .npy file or a scalar",
+    )
+    parser.add_argument("--entry", metavar="NAME", help="the function to run, where there are several")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--cores", type=int, metavar="N", help="simulate a chip with this many SMs or AI cores")
+    where.add_argument("--device", action="store_true", help="run on the first GPU instead of simulating")
+    parser.add_argument("--remarks", action="store_true", help="print what the compiler had to give up")
+    # argparse would take a value such as -1e-3 or -inf for an option.
+    words = iter(argv)
+    return parser.parse_args(
+        [f"{w}={v}" if w == "--arg" and (v := next(words, None)) is not None else w for w in words]
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        options = _parse_options(sys.argv[1:] if argv is None else argv)
+    except SystemExit as stop:
+        return 1 if stop.code else 0
+
+    from tilemlir.diagnostics import CompileError
+    from tilemlir.passes import internal_errors
+    from tilemlir.sim.errors import SimulationError
+
+    try:
+        with internal_errors("tile-run"):
+            try:
+                return 0 if _run(options) else 1
+            except (SimulationError, ValueError, TypeError, RuntimeError, MemoryError) as error:
+                message = str(error) or "out of memory"
+                print(message if "error: " in message.partition("\n")[0] else f"error: {message}", file=sys.stderr)
+    except CompileError as error:
+        print(error, file=sys.stderr)
+    except KeyboardInterrupt:
+        return 130
+    return 1
+
+
+def _run(options: argparse.Namespace) -> bool:
+    from tilemlir.arguments import MemrefParameter, Signature, select_function
+    from tilemlir.cli.values import make_arguments
+    from tilemlir.interpreting import interpret
+    from tilemlir.kernel import compile
+    from tilemlir.runtime.staging import on_device
+
+    module = _read(options.input)
+    kernel = compile(module, options.target, entry=options.entry)
+    for remark in kernel.remarks if options.remarks else ():
+        print(remark, file=sys.stderr)
+    function = select_function(module, options.entry)
+    signature = Signature.of(function)
+    got, expected = make_arguments(signature, options.arg), make_arguments(signature, options.arg)
+    if options.device and not options.target.startswith("sm_"):
+        raise ValueError(
+            f"--device runs only on NVIDIA GPUs; for {options.target}, build the source and its C launcher"
+        )
+    # First, since it tells a fault of the program itself in the program's own terms.
+    interpret(module, *expected, entry=options.entry)
+    if options.device:
+        with on_device(got) as tensors:
+            kernel(*tensors)
+    else:
+        kernel.simulate(*got, cores=options.cores)
+    arrays = [
+        row for row in zip(signature.parameters, got, expected, strict=True) if isinstance(row[0], MemrefParameter)
+    ]
+    if not all([_report(function, *row) for row in arrays]):  # type: ignore[arg-type]
+        return False
+    how = "run on the GPU" if options.device else "simulated with no report from the checker"
+    print(f"ok: @{signature.name} for {options.target}, {how}, matches the interpreter")
+    return True
+
+
+def _read(path: str) -> ModuleOp:
+    from tilemlir.loading import load_module
+    from tilemlir.parsing import parse_module, read_stream
+
+    return parse_module(read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>") if path == "-" else load_module(Path(path))
+
+
+def _report(function: FuncOp, parameter: MemrefParameter, got: Any, expected: Any) -> bool:
+    from tilemlir.cli.comparison import compare
+
+    if not parameter.written:
+        unchanged = bool(got.tobytes() == expected.tobytes())
+        if not unchanged:
+            print(f"error: {parameter.name} has changed, though the program only reads it", file=sys.stderr)
+        return unchanged
+    outcome = compare(function, got, expected)
+    figures = f"largest error {outcome.error:.2g}, tolerance {outcome.tolerance:.2g}"
+    if outcome.wrong:
+        at = outcome.worst
+        print(
+            f"error: {parameter.name} differs from the interpreter in {outcome.wrong} of {got.size} elements "
+            f"({figures}): {parameter.name}{list(at)} is {got[at]}, not {expected[at]}",
+            file=sys.stderr,
+        )
+    else:
+        print(f"{parameter.name}: {got.size} elements, {figures}")
+    return not outcome.wrong
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,99 @@
+"""Hands a call to the simulator for its target. Each returns what it counted, launch by launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tilemlir.arguments import ArrayInfo, MemrefParameter
+from tilemlir.lowering.c_launcher import FAILED_ASSERTION, WORKSPACE_TOO_SMALL
+from tilemlir.lowering.c_names import function_identifier
+from tilemlir.runtime.nvrtc import compile_source
+from tilemlir.runtime.plan import Array, Plan, TensorMap
+from tilemlir.runtime.source_labels import read_labels
+from tilemlir.sim.errors import SimulationError
+
+if TYPE_CHECKING:
+    from tilemlir.sim import ascend, ptx
+
+# The SMs of an A100, A10, RTX 4090, H100 SXM and B200, and the AI cores of an Ascend A2 and a 950PR.
+TYPICAL_CORES = {"sm_80": 108, "sm_86": 72, "sm_89": 128, "sm_90a": 132, "sm_100a": 148, "dav-2201": 24, "dav-3510": 32}
+_MAP_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int32": "s32"}
+_STATUSES = {FAILED_ASSERTION: "a failed assertion", WORKSPACE_TOO_SMALL: "a workspace that is too small"}
+_WORKSPACE_ALIGNMENT = 512
+
+
+def simulate_cuda(source: str, target: str, plan: Plan, args: Sequence[Any], cores: int) -> list[ptx.Stats]:
+    from tilemlir.sim import ptx
+
+    def concrete(parameter: Array | TensorMap | np.generic) -> Any:
+        if isinstance(parameter, np.generic):
+            return parameter
+        array = np.asarray(args[parameter.argument])
+        if isinstance(parameter, Array):
+            return array
+        element = "u8" if parameter.dtype.itemsize == 1 else _MAP_TYPES[parameter.dtype.name]
+        return ptx.TensorMap(array, element, parameter.sizes, parameter.strides, parameter.box, parameter.swizzle)
+
+    launches = plan.launches(plan.signature.check(args), cores)
+    codes = [compile_source(source, target, launch.position).ptx for launch in launches]
+    return [
+        ptx.launch(
+            code,
+            launch.kernel,
+            grid=(launch.blocks, 1, 1),
+            block=(launch.threads, 1, 1),
+            shared_bytes=launch.shared_bytes,
+            params=[concrete(parameter) for parameter in launch.parameters],
+            source=source,
+            labels=read_labels(source),
+            names=launch.names,
+        )
+        for launch, code in zip(launches, codes, strict=True)
+    ]
+
+
+def simulate_ascend(source: str, target: str, plan: Plan, args: Sequence[Any], cores: int) -> list[ascend.Launch]:
+    """The model runs the emitted launcher too. The plan is asked first, since it can say which assertion fails."""
+    from tilemlir.sim import ascend
+
+    def call(function: str, named: Sequence[tuple[str, Any]], returns: type[np.generic]) -> ascend.Result:
+        names, values = [name for name, _ in named], [value for _, value in named]
+        labels = read_labels(source)
+        return ascend.call(
+            source, function, values, arch=target, cores=cores, labels=labels, names=names, returns=returns
+        )
+
+    checked = plan.signature.check(args)
+    plan.launches(checked, cores)
+    launcher, arguments = function_identifier(plan.signature.name), c_arguments(plan, args, checked)
+    scalars = [(name, value) for name, value in arguments if not isinstance(value, np.ndarray)]
+    size = int(call(f"{launcher}_workspace_size", scalars, np.uint64).value or 0)
+    extra = [("workspace", _workspace(size) if size else None), ("workspace_bytes", np.uint64(size)), ("stream", None)]
+    result = call(launcher, [*arguments, *extra], np.int32)
+    if status := int(result.value or 0):
+        raise SimulationError(f"{launcher} returned {status}, for {_STATUSES.get(status, 'an error of the runtime')}")
+    return list(result.launches)
+
+
+def c_arguments(plan: Plan, args: Sequence[Any], checked: Sequence[ArrayInfo | np.generic]) -> list[tuple[str, Any]]:
+    """What the C launcher takes before its workspace, with names: a memref, its `?` sizes, then its `?` strides."""
+    named: list[tuple[str, Any]] = []
+    for parameter, given, value in zip(plan.signature.parameters, args, checked, strict=True):
+        if not isinstance(value, ArrayInfo):
+            is_narrow_float = value.dtype.kind not in "biu" and value.itemsize < 4
+            named.append((parameter.name, value.view(f"u{value.itemsize}") if is_narrow_float else value))
+            continue
+        assert isinstance(parameter, MemrefParameter)
+        named.append((parameter.name, np.asarray(given)))
+        for fixed, actual in ((parameter.shape, value.shape), (parameter.strides, value.element_strides)):
+            named += [(parameter.name, np.int64(actual[at])) for at, known in enumerate(fixed or ()) if known is None]
+    return named
+
+
+def _workspace(size: int) -> np.ndarray[Any, Any]:
+    """All ones, which is NaN in every float type, so that a read of what nothing wrote shows."""
+    memory = np.full(size + _WORKSPACE_ALIGNMENT, 0xFF, np.uint8)
+    return memory[-memory.ctypes.data % _WORKSPACE_ALIGNMENT :][:size]
