@@ -51,7 +51,7 @@ def test_strided_reversed_read_only_and_empty_arrays():
     source = kernel("const short* x, short* y, int* none, long long pitch", "y[t] = x[t / 4 * pitch + t % 4];")
     run(source, x, y, np.zeros((0, 3), np.int32), np.int64(-8))
     assert (y == x).all()
-    with pytest.raises(SimulationError, match="write of parameter 1 .* read-only"):
+    with pytest.raises(SimulationError, match=r"write of parameter 1 .* read-only"):
         run(source, y, x, np.zeros(0, np.int32), np.int64(4))
 
 
@@ -109,7 +109,7 @@ def test_blocks_are_never_ordered():
 
 
 def test_the_bytes_between_rows_are_out_of_range():
-    with pytest.raises(SimulationError, match="out-of-range read.*rows of 28 that start 32 apart"):
+    with pytest.raises(SimulationError, match=r"out-of-range read.*rows of 28 that start 32 apart"):
         staged("y[t] = x[t];", np.zeros((8, 8), np.float32)[:, :7])
 
 

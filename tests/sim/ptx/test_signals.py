@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.sim.ptx.support import without
-from tests.sim.ptx.test_memory import staged
+from tests.sim.ptx.support import kernel, run, without
+from tests.sim.ptx.test_memory import SHARED, staged
 from tilemlir.sim.errors import SimulationError
-from tilemlir.sim.ptx import machine
+from tilemlir.sim.ptx import TensorMap, machine
 
 PRELUDE = r"""
 #define ASM(text, ...) asm volatile(text :: __VA_ARGS__ : "memory")
@@ -81,7 +81,7 @@ WAIT(full, 0);  // rest
 s[t] *= 2, y[t] = 1;  // rest
 ASM("fence.proxy.async;", "n"(0));  // rest
 __syncthreads();
-if (t == 0) ASM("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], 256;", "l"(y), "r"(at));  // rest
+if (!t) ASM("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], 256;", "l"(y), "r"(at));  // rest
 ASM("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;", "n"(0));
 if (t == 0) x[0] = y[1];"""
 
@@ -113,11 +113,6 @@ def test_faulty_bulk_copies(body, report):
     [
         ("if (t == 0) { ARRIVE(full); ARRIVE(full); }", "arrival in phase 1 is not ordered after a wait for phase 0"),
         ("ARRIVE(full);", "64 arrivals where phase 0 lacks only 1"),
-        (
-            "if (t >= 32) WAIT(full, 1); __syncwarp(); if (t == 0) ARRIVE(full);",
-            "phase 0 can end before a wait|deadlock",
-        ),
-        ("if (t >= 32) WAIT(full, 1); if (t == 0) { ARRIVE(full); WAIT(full, 0); ARRIVE(full); }", "phase"),
     ],
 )
 def test_a_phase_cannot_be_overrun(body, report):
@@ -157,3 +152,34 @@ def test_kernels_that_do_not_finish(body, report, monkeypatch):
     monkeypatch.setattr(machine, "IDLE_STEP_LIMIT", 1000)
     with pytest.raises(SimulationError, match=f"(?s){report}"):
         staged(PRELUDE + body)
+
+
+@pytest.mark.parametrize(
+    ("script", "report"),
+    [
+        ("if (t == 32) WAIT(full, 1); DELAY; if (t == 0) ARRIVE(full);", "phase 0 can end before a wait"),
+        (
+            "if (t == 0) { ARRIVE(full); WAIT(full, 0); ARRIVE(full); } DELAY; if (t == 32) WAIT(full, 1);",
+            "wait for phase 1 could pass before phase 0 has ended",
+        ),
+    ],
+)
+def test_a_wait_that_is_right_only_by_luck(script, report):
+    # The emulator runs the first part before the second, but nothing in the kernel orders them.
+    body = script.replace("DELAY", "y[t] = __shfl_xor_sync(~0u, t, 1)")
+    with pytest.raises(SimulationError, match=report):
+        staged(f"{PRELUDE} if (t == 0) INIT(full, 1); __syncthreads();\n{body}")
+
+
+def test_a_box_that_starts_before_its_tensor_is_filled_with_zeros():
+    body = f"""{SHARED}{PRELUDE} if (t == 0) {{
+          INIT(full, 1);
+          ASM("mbarrier.arrive.expect_tx.shared.b64 _, [%0], 128;", "r"(full));
+          ASM("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+              " [%0], [%1, {{-4, -1}}], [%2];", "r"(at), "l"(&map), "r"(full));
+        }}
+        __syncthreads(); WAIT(full, 0); y[t] = s[t];"""
+    source = kernel("const __grid_constant__ Map map, float* y", body, "struct alignas(64) Map { char bytes[128]; };")
+    x, y = np.arange(1, 17, dtype=np.float32).reshape(2, 8), np.ones((4, 8), np.float32)
+    run(source, TensorMap(x, "f32", (8, 2), (32,), (8, 4)), y, shared_bytes=4200)
+    np.testing.assert_array_equal(y, np.pad(x[:, :4], ((1, 1), (4, 0))))

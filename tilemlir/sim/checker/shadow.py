@@ -4,6 +4,8 @@ A cell has one last write, so writes are two arrays. It can have any number of u
 whole, as records: a cell names its newest record, and a record names those that it displaced.
 """
 
+import mmap
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -52,9 +54,16 @@ def _pick(values: int | Indices, where: NDArray[np.bool_]) -> int:
     return int(np.broadcast_to(values, where.shape).flat[np.argmax(where)])
 
 
+def _zeros(count: int) -> NDArray[np.int32]:
+    """Cells that cost nothing until they are touched: an array with a huge pitch owns few of its bytes."""
+    if count < 1 << 26 or sys.platform != "linux":
+        return np.zeros(count, np.int32)
+    no_reserve = 0x4000
+    return np.frombuffer(mmap.mmap(-1, 4 * count, mmap.MAP_PRIVATE | no_reserve), np.int32)
+
+
 def _split_cells(cells: NDArray[np.int32], factor: int) -> NDArray[np.int32]:
-    # Zero pages are left untouched: an array with a huge pitch owns few of its bytes.
-    finer, used = np.zeros((cells.size, factor), np.int32), np.flatnonzero(cells)
+    finer, used = _zeros(cells.size * factor).reshape(-1, factor), np.flatnonzero(cells)
     finer[used] = cells[used, None]
     return finer.ravel()
 
@@ -64,7 +73,7 @@ class _Log:
 
     def __init__(self, kind: str, cells: int) -> None:
         self.kind = kind
-        self.newest = np.zeros(cells, np.int32)
+        self.newest = _zeros(cells)
         self.records: dict[int, _Record] = {}
         self._sweep_at = 4096
 
@@ -93,7 +102,7 @@ class Shadow:
         self._shift = cell.bit_length() - 1
         self._must_be_written = must_be_written
         count = (size >> self._shift) + 1
-        self._time, self._agent, self._mark = (np.zeros(count, np.int32) for _ in range(3))
+        self._time, self._agent, self._mark = (_zeros(count) for _ in range(3))
         self._reads, self._atomics = _Log(READ, count), _Log(ATOMIC, count)
         # Inputs are never written, so their reads are only listed until something else happens.
         self._early_reads: list[_Record] | None = None if must_be_written else []
@@ -146,7 +155,7 @@ class Shadow:
         if shift < self._shift:
             factor, self._shift = 1 << (self._shift - shift), shift
             self._time, self._agent = _split_cells(self._time, factor), _split_cells(self._agent, factor)
-            self._mark = np.zeros(self._time.size, np.int32)
+            self._mark = _zeros(self._time.size)
             for log in (self._reads, self._atomics):
                 log.newest = _split_cells(log.newest, factor)
         return region.cells(self._shift, origin)

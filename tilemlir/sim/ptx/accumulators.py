@@ -53,7 +53,8 @@ class Warpgroup:
         for register in (*accumulators, *inputs) if self.touched else ():
             if site := self.touched.get(register):
                 other = f"its registers were last used by {machine.checker.where(site)}"
-                _fail(machine, "missing wgmma.fence before a wgmma", product, group, product.site, other)
+                hint = 'NVRTC may sink such code below the fence, unless an empty asm pins the registers with "+f"'
+                _fail(machine, "missing wgmma.fence before a wgmma", product, group, product.site, other, hint)
         for register in inputs:
             self.require_idle(machine, group, product.site, register, self.accumulators)
         earlier = self.accumulators.get(accumulators[0])

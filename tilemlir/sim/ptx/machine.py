@@ -13,6 +13,7 @@ from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.mbarriers import MBarriers
 from tilemlir.sim.ptx.ordering import BULK_READ, WARPGROUPS, CommitGroups, Ordering
 from tilemlir.sim.ptx.program import Node, Program
+from tilemlir.sim.ptx.register_pool import RegisterPool
 from tilemlir.sim.ptx.registers import Row
 from tilemlir.sim.ptx.shared import AccessPatterns, SharedMemory
 from tilemlir.sim.ptx.spaces import Spaces, padded
@@ -38,8 +39,7 @@ class Machine:
         self.copy_groups, self.bulk_groups = CommitGroups(threads), CommitGroups(threads)
         self.bulk_stores: dict[int, tuple[int, int]] = {}
         """For each thread, the time and the shared offset of its last bulk store."""
-        self.register_counts: dict[int, int] = {}
-        self.spare_registers = 0
+        self.register_pool = RegisterPool(self)
         self.live_lanes = program.everyone.lanes.copy()
         self.warp_sync_masks = np.zeros(threads, np.int64)
         self.warp_sync_waiters: list[tuple[Group, Site, int]] = []
@@ -198,6 +198,7 @@ class Machine:
                     f"read by {checker.event(BULK_READ * self.threads + thread, time)}",
                 )
         self.mbarriers.check_exit()
+        self.register_pool.check_exit()
 
     def _report_deadlock(self) -> NoReturn:
         waits = [(group, self._node(at).site, reason(group)) for at, (group, reason) in self._parked.items()]

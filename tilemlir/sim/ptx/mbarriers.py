@@ -39,7 +39,7 @@ class MBarrier:
     """When the last phase but one ended, and when the last did."""
     last_arrival: str = ""
     waits: dict[Group, tuple[int, Site]] = field(default_factory=dict)
-    """The first successful wait of each group during this phase."""
+    """The last successful wait of each group during this phase."""
     arrivers: set[Group] = field(default_factory=set)
     copied: set[tuple[int, int]] = field(default_factory=set)
     unawaited_copy: int = 0
@@ -123,7 +123,7 @@ class MBarriers:
         if machine.order.common(group)[CLOCK, barrier.agent] < barrier.ended_at[0]:
             problem = f"this wait for phase {barrier.phase - 1} could pass before phase {barrier.phase - 2} has ended"
             self._overrun(barrier, problem, group, site, barrier.last_arrival)
-        barrier.waits.setdefault(group, (machine.checker.tick(site), site))
+        barrier.waits[group] = (machine.checker.tick(site), site)
         machine.order.acquire(group, barrier.published)
         if barrier.unawaited_copy < barrier.ended_at[1]:
             barrier.unawaited_copy = 0

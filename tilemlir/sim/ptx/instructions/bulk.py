@@ -121,7 +121,9 @@ def _load(machine: Machine, thread: Group, transfer: _Transfer, start: int, mbar
     machine.mbarriers.credit(barrier, region.low, region.high, box.nbytes, thread, site)
 
 
-def _store(machine: Machine, thread: Group, transfer: _Transfer, start: int, update: str, site: Site) -> None:
+def _store(
+    machine: Machine, thread: Group, transfer: _Transfer, start: int, update: str, repeats: bool, site: Site
+) -> None:
     order, itemsize = machine.order, transfer.dtype.itemsize
     view, size = order.release(thread), math.prod(transfer.box) * itemsize
     chunks, region = _box_chunks(start, size, transfer.swizzle)
@@ -135,6 +137,9 @@ def _store(machine: Machine, thread: Group, transfer: _Transfer, start: int, upd
         return
     machine.shared.check("read", region, thread, order.async_actor(reader, view, FENCED_SHARED), site)
     machine.bulk_stores[thread.first] = (machine.checker.now, region.low)
+    if repeats and not update:
+        # As with any store, threads that run it together may write the same bytes. CUTLASS has a whole warp do so.
+        return
     actor, kind = order.async_actor(writer, view, FENCED_GLOBAL), "atomic update" if update else "write"
     check_global(machine, kind, transfer.buffer, transfer.region, thread, actor, site)
     values = machine.shared.chunks[chunks].view(transfer.dtype).reshape(transfer.box)[transfer.inside]
@@ -159,13 +164,16 @@ def _bulk_copy(decoder: Decoder) -> Step:
     access = Access("write" if loads else "read", "shared", 16, site)
 
     def step(machine: Machine, group: Group) -> None:
+        stored = set()
         for _, thread in group.by_value(group.ids):
             transfer, start = locate(machine, thread), shared(thread)
             require_alignment(machine, access, thread, start, transfer.alignment)
             if mbarrier:
                 _load(machine, thread, transfer, start.item(), mbarrier(thread).item(), site)
             else:
-                _store(machine, thread, transfer, start.item(), update, site)
+                key = (start.item(), transfer.buffer.base, transfer.region.low, transfer.region.high)
+                _store(machine, thread, transfer, start.item(), update, key in stored, site)
+                stored.add(key)
 
     return step
 

@@ -1,6 +1,6 @@
 """Moves, comparisons and selection."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from tilemlir.sim.ptx.operands import Vector, items
 from tilemlir.sim.ptx.registers import Row, is_float, type_bytes
 from tilemlir.sim.ptx.rounding import flush
 
-_ORDERED: dict[str, Callable[[Row, Row], Any]] = {
+Comparisons = dict[str, Callable[[Row, Row], Any]]
+_ORDERED: Comparisons = {
     "eq": np.equal,
     "ne": lambda a, b: (a < b) | (a > b),
     "lt": np.less,
@@ -20,8 +21,16 @@ _ORDERED: dict[str, Callable[[Row, Row], Any]] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-_INTEGER = _ORDERED | {"ne": np.not_equal, "lo": np.less, "ls": np.less_equal, "hi": np.greater, "hs": np.greater_equal}
-_FLOAT = _ORDERED | {
+_INTEGER: Comparisons = {
+    **_ORDERED,
+    "ne": np.not_equal,
+    "lo": np.less,
+    "ls": np.less_equal,
+    "hi": np.greater,
+    "hs": np.greater_equal,
+}
+_FLOAT: Comparisons = {
+    **_ORDERED,
     "equ": lambda a, b: ~((a < b) | (a > b)),
     "neu": np.not_equal,
     "ltu": lambda a, b: ~(a >= b),
@@ -61,7 +70,7 @@ def _move(decoder: Decoder) -> Step:
 
 
 def _comparison(decoder: Decoder) -> Callable[[Row, Row], Any]:
-    table: Mapping[str, Callable[[Row, Row], Any]] = _FLOAT if is_float(decoder.type) else _INTEGER
+    table = _FLOAT if is_float(decoder.type) else _INTEGER
     compare = table[decoder.choice(*table)]
     return (lambda a, b: compare(flush(a), flush(b))) if decoder.flag("ftz") else compare
 

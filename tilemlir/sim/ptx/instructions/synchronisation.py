@@ -1,6 +1,5 @@
 """Barriers, mbarriers, fences, the register pool, and the ways for a thread to end."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -189,18 +188,6 @@ def _wait(decoder: Decoder) -> Step:
     return step
 
 
-def _entry_registers(machine: Machine, decoder: Decoder, group: Group) -> int:
-    """The most that the launch bounds allow. Each quarter of a multiprocessor has 512 registers a lane."""
-    limits = machine.kernel.function.limits
-    if "maxnreg" in limits:
-        return limits["maxnreg"][0]
-    threads = limits.get("maxntid") or limits.get("reqntid")
-    if threads is None:
-        machine.fail("setmaxnreg needs launch bounds, or the assembler drops it", group, decoder.site)
-    warps = math.ceil(math.prod(threads) / 32) * limits.get("minnctapersm", [1])[0]
-    return min(512 // math.ceil(warps / 4) // 8 * 8, 256)
-
-
 @compiles("setmaxnreg")
 def _set_register_count(decoder: Decoder) -> Step:
     decoder.ignore("sync", "aligned")
@@ -209,21 +196,10 @@ def _set_register_count(decoder: Decoder) -> Step:
         raise UnsupportedError(f"the count must be a multiple of 8 from 24 to 256, not {wanted}")
 
     def step(machine: Machine, group: Group) -> Group | None:
-        ready, passed = machine.gather(group, 128), None
-        for index, part in ready.warpgroups if ready else ():
-            held = machine.register_counts.get(index) or _entry_registers(machine, decoder, part)
-            if wanted < held if raises else wanted > held:
-                verb = "inc cannot lower" if raises else "dec cannot raise"
-                machine.fail(f"setmaxnreg.{verb} the register count from {held} to {wanted}", part, decoder.site)
-            if wanted - held > machine.spare_registers:
-                machine.park(
-                    part, lambda _: f"{wanted} registers each; the pool has {machine.spare_registers} to spare"
-                )
-                continue
-            machine.spare_registers -= wanted - held
-            machine.register_counts[index], passed = wanted, part.union(passed)
-            if not raises:
-                machine.wake()
+        ready, passed = machine.gather(group, 32), None
+        for _, warp in ready.warps if ready else ():
+            if machine.register_pool.request(warp, wanted, raises, decoder.site):
+                passed = warp.union(passed)
         return passed
 
     return step

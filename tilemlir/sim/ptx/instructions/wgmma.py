@@ -64,7 +64,8 @@ class _SharedOperand:
         (descriptor, _), *others = group.by_value(self.descriptors[group.index])
         if others:
             machine.fail(f"the threads of a wgmma give different descriptors for {self.name}", group, self.decoder.site)
-        if descriptor & 0x3FFFC000C000C000:
+        # The base offset, in bits 49 to 51, means nothing without a swizzle.
+        if descriptor & (0x3FFFC000C000C000 if descriptor >> 62 else 0x3FF1C000C000C000):
             problem = f"the descriptor {descriptor:#x} has reserved bits or a base offset, which is not modelled"
             machine.fail(problem, group, self.decoder.site)
         major = "K" if self.k_major else "MN"
