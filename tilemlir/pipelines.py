@@ -25,7 +25,9 @@ _HOMES = {
     "tile-partition": "transforms.partition:Partition",
     "tile-split-reductions": "lowering.cuda.reductions:SplitReductions",
     "tile-lower-to-nvgpu": "lowering.cuda.lower:LowerToNvgpu",
+    "tile-fold-epilogue": "lowering.ascend.epilogue:FoldEpilogue",
     "tile-legalize-copies": "lowering.ascend.legalize:LegalizeCopies",
+    "tile-vectorize": "lowering.ascend.vector.vectorize:Vectorize",
     "tile-lower-to-ascend": "lowering.ascend.lower:LowerToAscend",
 }
 
@@ -33,7 +35,16 @@ _PLACING = ("tile-specialise", "tile-simplify", "tile-split-live-ranges", "tile-
 _OVERLAPPING = ("tile-schedule", "tile-pipeline", "tile-plan-memory", "tile-insert-sync", "tile-partition")
 _ORDER = {
     "cuda": (*_PLACING, "tile-infer-layout", "tile-split-reductions", *_OVERLAPPING, "tile-lower-to-nvgpu"),
-    "ascend": (*_PLACING, "tile-legalize-copies", "tile-infer-layout", *_OVERLAPPING, "tile-lower-to-ascend"),
+    "ascend": (
+        *_PLACING[:-1],
+        "tile-fold-epilogue",
+        "tile-place",
+        "tile-legalize-copies",
+        "tile-infer-layout",
+        "tile-vectorize",
+        *_OVERLAPPING,
+        "tile-lower-to-ascend",
+    ),
 }
 
 

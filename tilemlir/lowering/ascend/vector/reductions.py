@@ -1,0 +1,119 @@
+"""`tile.reduce` for one strip: halves are combined until one slice, or one repeat of lanes, is left."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import inf
+
+from xdsl.dialects.builtin import f32, i32
+from xdsl.ir import Attribute, SSAValue
+
+from tilemlir.builder import index, is_float
+from tilemlir.diagnostics import name_of
+from tilemlir.dialects.ascend.vector import BLOCK_BYTES, REPEAT_BYTES
+from tilemlir.dialects.tile import LoadOp, ReduceOp, StoreOp, element_type_of, shape_of
+from tilemlir.lowering.ascend.vector.arithmetic import to_float, wrapped
+from tilemlir.lowering.ascend.vector.arrays import Array, Axis, round_up
+from tilemlir.lowering.ascend.vector.body import Body
+from tilemlir.lowering.ascend.vector.indices import Index
+from tilemlir.lowering.ascend.vector.scalar_loops import Value
+from tilemlir.lowering.ascend.vector.unit import Num
+
+_COMBINE: dict[str, Callable[[Num, Num], Num]] = {"add": operator.add, "max": Num.max, "min": Num.min}
+_MODES = {"add": "SUM", "max": "MAX", "min": "MIN"}
+_REPEAT, _BLOCK = REPEAT_BYTES // 4, BLOCK_BYTES // 4
+
+
+class Reduction:
+    def __init__(self, body: Body, op: ReduceOp, kept: Sequence[Index]) -> None:
+        """`kept` are the strip's indices along the other axes."""
+        self._body, self._unit, self._op, self._kept = body, body.unit, op, list(kept)
+        self._type = f32 if is_float(element_type_of(op.source)) else i32
+        self._combine = _COMBINE[op.kind]
+        self._along_lanes = op.axis == len(shape_of(op.source)) - 1
+
+    def compile(self, chunk: int) -> None:
+        """Takes `chunk` elements of the reduced axis at a time."""
+        unit, length = self._unit, shape_of(self._op.source)[self._op.axis]
+        unit.name = self._op.dest.name_hint and f"{self._op.dest.name_hint}_terms"
+        if length == 1:
+            return self._store(self._load(Index(unit), None))
+        if chunk == length and self._is_used_as_it_is() and length > (_REPEAT if self._along_lanes else 1):
+            chunk = self._half(length)  # so that the first step already combines, and copies nothing
+        axis = Axis(self._op.axis, chunk)
+        first = self._load(Index(unit), axis)
+        if chunk == length and self._along_lanes and self._type == f32 and length <= _REPEAT:
+            return self._store(unit.reduce_lanes(_MODES[self._op.kind], first))
+        totals, whole = unit.variable(first.shape, self._type), length - length % chunk
+        if whole > chunk:
+            first = self._combine(first, self._load(Index(unit, constant=chunk), axis))
+        unit.store(totals, first)
+        if whole > 2 * chunk:
+            with unit.b.loop(whole - 2 * chunk, "chunk", index, step=chunk) as done, unit.scope():
+                start = Index.of(unit, done.value) + Index(unit, constant=2 * chunk)
+                self._accumulate(totals, axis, self._load(start, axis), chunk)
+        if rest := length - whole:
+            self._accumulate(totals, axis, self._load(Index(unit, constant=whole), Axis(axis.number, rest)), rest)
+        return self._store(self._fold(totals, axis))
+
+    def _is_used_as_it_is(self) -> bool:
+        return element_type_of(self._op.source) == self._type and (self._op.kind == "add" or self._type == i32)
+
+    def _half(self, length: int) -> int:
+        unit = 1 if not self._along_lanes else _REPEAT if length > _REPEAT else _BLOCK
+        return round_up(-(-length // 2), unit)
+
+    def _accumulate(self, totals: Array, axis: Axis, terms: Num, extent: int) -> None:
+        leading = totals if extent == axis.extent else totals.part(axis, 0, extent)
+        self._unit.store(leading, self._combine(self._unit.load(leading, self._type), terms))
+
+    def _fold(self, totals: Array, axis: Axis) -> Num:
+        unit, length = self._unit, axis.extent
+        while length > (1 if not self._along_lanes else _REPEAT if self._type == f32 else _BLOCK):
+            half = self._half(length)
+            self._accumulate(totals, axis, unit.load(totals.part(axis, half, length - half), self._type), length - half)
+            length = half
+        if self._along_lanes and self._type == f32:
+            return unit.reduce_lanes(_MODES[self._op.kind], unit.load(totals.part(axis, 0, length), f32))
+        others = tuple(other for other in totals.shape if other != axis)
+        strides = tuple(map(totals.stride, others))
+        if not self._along_lanes and (not others or strides[-1] == totals.size):
+            return unit.load(replace(totals, shape=others, strides=strides), self._type)
+        # The unit cannot reduce integers across lanes, so the few that are left are gathered one by one.
+        rows = Index(unit, multiples=dict(zip(others, strides, strict=True)))
+        columns = [
+            self._body.memory.gather(totals.tile, self._type, replace(rows, constant=column * totals.size))
+            for column in range(length)
+        ]
+        for column in columns[1:]:
+            columns[0] = self._combine(columns[0], column)
+        return columns[0]
+
+    def _load(self, start: Index, axis: Axis | None) -> Num:
+        op, indices = self._op, self._kept.copy()
+        indices.insert(op.axis, start if axis is None else replace(start, multiples={axis: 1}))
+        terms = self._body.memory.load(op.source, indices, None)
+        if terms is None:
+            cause = f"the vector unit cannot gather the i8 elements of {name_of(op.source)}"
+            inputs = [(position, index) for position in indices]
+            (terms,) = self._body.loops.run(cause, inputs, lambda at: self._add(LoadOp(op.source, at)), [i32], None)
+        if self._type == i32:
+            return terms
+        terms = to_float(terms, f32)
+        if op.kind == "add" or axis is None:
+            return terms
+        return terms.where(terms.eq(terms), -inf if op.kind == "max" else inf)  # the unit's Max would spread NaN
+
+    def _add(self, op: LoadOp | StoreOp) -> Sequence[SSAValue]:
+        return self._unit.b.add(op).results
+
+    def _store(self, total: Num) -> None:
+        dest, element = self._op.dest, element_type_of(self._op.dest)
+        total = to_float(total, element) if self._type == f32 else wrapped(total, element)
+        indices = self._kept or [Index(self._unit)]
+        if not self._body.memory.store(dest, indices, total, None):
+            cause = f"the vector unit writes only rows that start on 32 bytes, which these of {name_of(dest)} may not"
+            inputs: list[tuple[Value, Attribute]] = [(total, element), *((position, index) for position in indices)]
+            self._body.loops.run(cause, inputs, lambda at: self._add(StoreOp(at[0], dest, at[1:])), [], None)

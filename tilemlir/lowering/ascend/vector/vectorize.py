@@ -1,0 +1,215 @@
+"""tile-vectorize: turns fills, copies within UB, reductions and `tile.parallel` into calls of the vector unit.
+
+Each op runs over a whole strip of points, so each value that is live needs scratch of that size. A statement is first
+compiled as one strip. If its scratch is more than its share of UB, it is compiled again as a loop over smaller ones.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import ClassVar
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import i16
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.scalars import dependencies
+from tilemlir.analysis.structure import block_of, engine_of, in_order, statements
+from tilemlir.builder import Builder, Int, index
+from tilemlir.diagnostics import remark
+from tilemlir.dialects.ascend.vector import BLOCK_BYTES
+from tilemlir.dialects.tile import (
+    ELEMENT_BYTES,
+    AllocOp,
+    CopyOp,
+    FillOp,
+    LaunchOp,
+    LoadOp,
+    ParallelOp,
+    ReduceOp,
+    StoreOp,
+    element_type_of,
+    marks,
+    shape_of,
+)
+from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.traits import enclosing_ops
+from tilemlir.lowering.ascend.vector.arrays import Axis, DenseLayout, round_up, tile_bytes
+from tilemlir.lowering.ascend.vector.body import Body
+from tilemlir.lowering.ascend.vector.calls import write_calls
+from tilemlir.lowering.ascend.vector.indices import Index
+from tilemlir.lowering.ascend.vector.reductions import Reduction
+from tilemlir.lowering.ascend.vector.scalar_loops import Unvectorisable, Value
+from tilemlir.lowering.ascend.vector.scratch import place_values
+from tilemlir.lowering.ascend.vector.statements import as_parallel, saturate_conversions
+from tilemlir.lowering.ascend.vector.unit import VectorUnit
+from tilemlir.targets.description import Target
+from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.cleanup import erase
+
+# Scratch leaves most of the free memory to tiles that want a second version, but tiny strips waste instructions.
+_SHARE_OF_FREE, _AT_LEAST = 4, 8 * 1024
+_NARROWEST_STRIP = 64
+
+
+@dataclass(frozen=True)
+class Vectorize(LaunchPass):
+    """Turns elementwise work into calls of the vector unit, on scratch tiles that the memory planner places."""
+
+    name = "tile-vectorize"
+    AFTER: ClassVar = "tile-infer-layout"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        kinds = (FillOp, CopyOp, ReduceOp, ParallelOp)
+        work = [op for op in statements(launch) if isinstance(op, kinds) and engine_of(op) == target.elementwise_engine]
+        ranges, written = Ranges(launch), written_memrefs(launch)
+        for op, free in zip(work, free_bytes(launch, target, work), strict=True):
+            statement = op if isinstance(op, ReduceOp) else as_parallel(op)
+            try:
+                _Statement(statement, target, ranges, written).vectorize(free)
+            except Unvectorisable as cause:
+                parallel = as_parallel(statement)
+                remark(cause.at or parallel, f"this runs one point at a time on the scalar unit, since {cause}")
+                saturate_conversions(parallel)
+                set_attribute(parallel, marks.ENGINE, target.scalar_engine)
+
+
+def free_bytes(launch: LaunchOp, target: Target, ops: Sequence[Operation]) -> list[int]:
+    """What one version of each live tile leaves of UB, at each of `ops`."""
+    time = {op: number for number, op in enumerate(launch.walk())}
+    lives = []
+    for alloc in time:
+        if isinstance(alloc, AllocOp) and memory_of(alloc.result) == "ub":
+            holders = in_order(block_of(alloc), users(alloc.result)) or [alloc]
+            *outer, columns = shape_of(alloc.result)
+            size = math.prod(outer) * round_up(columns * alloc.result.type.element_bytes, BLOCK_BYTES)
+            lives.append((time[holders[0]], max(time[op] for op in holders[-1].walk()), size))
+    capacity = target.memories["ub"].capacity or 0
+    return [capacity - sum(size for first, last, size in lives if first <= time[op] <= last) for op in ops]
+
+
+class _Statement:
+    def __init__(self, op: ParallelOp | ReduceOp, target: Target, ranges: Ranges, written: set[SSAValue]) -> None:
+        self._op, self._target, self._ranges, self._written = op, target, ranges, written
+        self._extents = list(op.extents if isinstance(op, ParallelOp) else shape_of(op.source))
+        self._order = _axis_order(op) if isinstance(op, ParallelOp) else list(range(len(self._extents)))
+        types = {element_type_of(access.view) for access in accesses(op)}
+        types |= {value.type for inner in op.walk() for value in (*inner.operands, *inner.results)}
+        narrowest = min(2 if type == i16 else ELEMENT_BYTES.get(type, 4) for type in types)
+        # An i8 is never in scratch, but rows that match its tiles' let one call cover them all.
+        self._layout = DenseLayout(BLOCK_BYTES // narrowest)
+
+    def vectorize(self, free: int) -> None:
+        budget, sizes = min(free, max(_AT_LEAST, free // _SHARE_OF_FREE)), self._extents
+        while True:
+            b, block = Builder.before(self._op), Block([scf.YieldOp()])
+            trial = b.add(scf.IfOp(b.true.value, [], Region(block)))
+            try:
+                with b.inside(block):
+                    bodies = [self._compile(b, strip, sizes, trial) for strip in self._strips(b, sizes, self._order)]
+                needed = max(sum(map(tile_bytes, body.unit.scratch)) for body in bodies)
+                self._require_gain(bodies)
+                smaller = self._smaller(sizes, needed / max(budget, 1)) if needed > max(budget, 0) else sizes
+                if smaller == sizes and needed > max(free, 0):
+                    raise Unvectorisable(f"UB has {max(free, 0)} bytes free here and it needs {needed} of scratch")
+            except Unvectorisable:
+                erase(trial)
+                raise
+            if smaller == sizes:
+                break
+            erase(trial)
+            sizes = smaller
+        assert block.last_op is not None
+        erase(block.last_op)
+        Rewriter.inline_block(block, InsertPoint.before(trial))
+        erase(trial)
+        for body in bodies:
+            _remark_on(body)
+        erase(self._op)
+
+    def _strips(self, b: Builder, sizes: list[int], dims: list[int]) -> Iterator[dict[int, tuple[Int, int]]]:
+        """Opens loops over the strips, and gives the start and size of each different strip along each dimension."""
+        if not dims:
+            yield {}
+            return
+        dim, *inner = dims
+        if isinstance(self._op, ReduceOp) and dim == self._op.axis:
+            yield from self._strips(b, sizes, inner)
+            return
+        rest = self._extents[dim] % sizes[dim]
+        with b.loop(self._extents[dim] - rest, "strip", index, step=sizes[dim]) as start:
+            yield from ({dim: (start, sizes[dim]), **others} for others in self._strips(b, sizes, inner))
+        if rest:
+            last = b.wrap(self._extents[dim] - rest)
+            yield from ({dim: (last, rest), **others} for others in self._strips(b, sizes, inner))
+
+    def _compile(self, outer: Builder, strip: dict[int, tuple[Int, int]], sizes: list[int], trial: Operation) -> Body:
+        op, unit = self._op, VectorUnit(Builder(outer.point, self._op), self._layout)
+        body = Body(unit, self._ranges, self._target.scalar_engine, self._written)
+        point = {}
+        for dim, (start, size) in sorted(strip.items()):
+            along = {Axis(self._order.index(dim), size): 1} if size > 1 else {}
+            point[dim] = Index.of(unit, start.value) + Index(unit, multiples=along)
+        if isinstance(op, ReduceOp):
+            Reduction(body, op, list(point.values())).compile(sizes[op.axis])
+        else:
+            values: list[Value] = [at if at.multiples else at.uniform.value for at in point.values()]
+            body.compile(op.body.block, dict(zip(op.indices, values, strict=True)))
+        for step in place_values(unit, trial):
+            write_calls(step, self._layout, self._target.elementwise_engine)
+        return body
+
+    def _require_gain(self, bodies: list[Body]) -> None:
+        """Vector steps that only carry integers to and from scalar loops are not worth their flags."""
+        loops, points = bodies[0].loops.made, bodies[0].points
+        if isinstance(self._op, ParallelOp) and not bodies[0].computes_floats:
+            for op, cause, shape in loops:
+                if shape == points:
+                    raise Unvectorisable(cause, op)
+
+    def _smaller(self, sizes: list[int], factor: float) -> list[int]:
+        """Strips with at most 1/`factor` of the points, if there are any. Rows stay whole as long as they can."""
+        sizes, goal, granule = sizes.copy(), math.prod(sizes) / factor, self._layout.granule
+        *outer, lanes = self._order
+        # A strip of fewer rows than a block's elements would misalign the vectors that are indexed by row.
+        limits = [*((dim, 1) for dim in outer[:-1]), *((dim, granule) for dim in outer[-1:])]
+        for dim, least in [
+            *limits,
+            (lanes, 4 * _NARROWEST_STRIP),
+            (lanes, _NARROWEST_STRIP),
+            *((dim, 1) for dim in outer),
+        ]:
+            while math.prod(sizes) > goal and sizes[dim] > least:
+                sizes[dim] = round_up(-(-sizes[dim] // 2), least)
+        return sizes
+
+
+def _axis_order(op: ParallelOp) -> list[int]:
+    """The dimensions of the points, outermost first. The lanes run along the rows of the first tile that is stored."""
+    order = list(range(len(op.extents)))
+    for store in (inner for inner in op.walk() if isinstance(inner, StoreOp) and inner.indices):
+        along = [at.index for at in op.indices if at in dependencies(store.indices[-1:]) and op.extents[at.index] > 1]
+        if len(along) == 1:
+            return sorted(order, key=lambda dim: dim == along[0])
+    return order
+
+
+def _remark_on(body: Body) -> None:
+    for op, cause, _ in body.loops.made:
+        remark(op, f"this op takes a loop on the scalar unit, since {cause}")
+    for op, tile in body.memory.gathers:
+        in_loop = isinstance(op, LoadOp) and any(
+            isinstance(parent, scf.ForOp) and parent.results for parent in _ops_within_statement(op)
+        )
+        advice = "; tile.reduce is faster than a loop along a row" if in_loop else ""
+        remark(op, f"{tile} is read by Gather, since these elements are not rows that start on 32 bytes{advice}")
+
+
+def _ops_within_statement(op: Operation) -> Iterator[Operation]:
+    return takewhile(lambda parent: not isinstance(parent, ParallelOp), enclosing_ops(op))
