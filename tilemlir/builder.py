@@ -330,7 +330,7 @@ class Builder:
         if (size := shape_of(array)[dim]) != DYNAMIC_INDEX:
             return self.wrap(size)
         name = f"{array.name_hint or 'arg'}_size{dim}"
-        return self._on_host(lambda b: b.pure(memref.DimOp.from_source_and_index(array, b.constant(dim, index))), name)
+        return self._on_host(lambda b: b.pure(memref.DimOp(array, b.constant(dim, index))), name)
 
     def stride(self, array: SSAValue, dim: int) -> Int:
         """In elements."""

@@ -28,6 +28,7 @@ BLOCK_BYTES = 32
 FRACTAL_ROWS = 16
 CROSS_CORE = "cross_core"
 _KIB = 1024
+_L0_BYTES, _L0C_BYTES = 64 * _KIB, 128 * _KIB
 
 
 def _round_up(number: int, multiple: int) -> int:
@@ -38,15 +39,17 @@ def memory_layout(tile: BufType, usage: Usage) -> Layout:
     depth = BLOCK_BYTES // tile.element_bytes
     if tile.scope in ("ub", "workspace"):
         return Layout.panels(tile.shape, _round_up(tile.shape[-1], depth))
+    if tile.rank == 1:  # a bias, which moves in blocks of 64 bytes
+        return Layout.panels(tile.shape, _round_up(tile.shape[0], 32))
     # Transposing loads move squares: 32x32 of 8 bits, otherwise 16x16.
     square = max(depth, FRACTAL_ROWS)
-    *outer, rows, columns = (1, *tile.shape) if tile.rank == 1 else tile.shape
+    *outer, rows, columns = tile.shape
     if tile.scope in ("l1", "l0c"):  # NZ
         width = FRACTAL_ROWS if tile.scope == "l0c" else depth
         # A product of bytes is as wide as its factor's tile.
         columns = _round_up(columns, 32 if (tile.scope, tile.element_type) == ("l0c", i32) else square)
         shape = [*outer, _round_up(rows, square), columns]
-        return Layout.panels(shape[-tile.rank :], width)
+        return Layout.panels(shape, width)
     across, deep = (columns, rows) if usage.depth_dim == 0 else (rows, columns)
     bands, steps = _round_up(across, square) // FRACTAL_ROWS, _round_up(deep, square) // depth
     fractal = FRACTAL_ROWS * depth
@@ -60,7 +63,7 @@ def _same_type(copy: CopyFacts) -> Objection:
 
 
 def _window_rule(copy: CopyFacts, granule: int) -> Objection:
-    if not copy.in_order or copy.tile.rank != 2:
+    if not copy.in_order:
         return "its window is not rows of the memref"
     if copy.negative_column and copy.column_divisor % granule:
         return f"its first column may be negative and no multiple of {granule}"
@@ -80,7 +83,13 @@ def _fixpipe_rule(copy: CopyFacts) -> Objection:
 
 
 def _mmad_rule(gemm: GemmFacts) -> Objection:
-    return None if max(gemm.m, gemm.n, gemm.k) <= 4095 else "Mmad takes at most 4095 along each dimension"
+    """A long and thin product may fit in UB but not, once padded, in L0. Other sizes fail where the tiles are planned."""
+    square = 32 if gemm.a_element == i8 else FRACTAL_ROWS
+    rows, columns = _round_up(gemm.m, FRACTAL_ROWS), _round_up(gemm.n, square)
+    slab = _round_up(max(rows, columns), square) * square * ELEMENT_BYTES[gemm.a_element]
+    if gemm.m * gemm.n * 4 <= _L0C_BYTES and (rows * columns * 4 > _L0C_BYTES or slab > _L0_BYTES):
+        return f"its {gemm.m}x{gemm.n} result, padded to {rows}x{columns}, or its factors do not fit in L0"
+    return None
 
 
 _CUBE_PAIRS = (("mte2", "mte1"), ("mte1", "m"), ("m", "fix"), ("mte2", "m"), ("mte1", "fix"))
@@ -116,9 +125,10 @@ DAV_2201 = Target(
     memories={
         "ub": Memory(184 * _KIB - 256, BLOCK_BYTES, versions=2),
         "l1": Memory(512 * _KIB - 256, 512, versions=4),
-        "l0a": Memory(64 * _KIB, 512, versions=2),
-        "l0b": Memory(64 * _KIB, 512, versions=2),
-        "l0c": Memory(128 * _KIB, 1024, versions=2),
+        "l0a": Memory(_L0_BYTES, 512, versions=2),
+        "l0b": Memory(_L0_BYTES, 512, versions=2),
+        "l0c": Memory(_L0C_BYTES, 1024, versions=2),
+        "bt": Memory(_KIB, 64),
         "workspace": Memory(None, 512, versions=2),
     },
     engines={
@@ -140,6 +150,7 @@ DAV_2201 = Target(
         ("ub", "l1"): (Via("workspace", convert_first=True),),
         ("l1", "l0a"): (Direct("cube.mte1", _same_type),),
         ("l1", "l0b"): (Direct("cube.mte1", _same_type),),
+        ("l1", "bt"): (Direct("cube.mte1"),),
         **{(source, dest): _THROUGH_L1 for source in (GLOBAL, "ub", "l0c") for dest in ("l0a", "l0b")},
         ("l0c", GLOBAL): (Direct("cube.fix", _fixpipe_rule), Via("ub", convert_first=False, slow=_DETOUR)),
         ("l0c", "workspace"): (Direct("cube.fix", _fixpipe_rule),),

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, UnitAttr, bf16, f16, f32, i1, i8, i32
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, UnitAttr, bf16, f16, f32, i1, i8, i32
 from xdsl.ir import Attribute
 from xdsl.irdl import Operand, attr_def, irdl_op_definition, operand_def, opt_attr_def, traits_def
 from xdsl.utils.exceptions import VerifyException
@@ -33,8 +34,19 @@ CONVERSIONS: dict[tuple[Attribute, Attribute], str] = {
     (f32, bf16): "F322BF16",
 }
 """The `quantPre` of Fixpipe, for each pair of types that it converts without a scale."""
+SCALED_CONVERSIONS: dict[tuple[Attribute, Attribute], str] = {
+    (f32, i8): "QF322B8_PRE",
+    (i32, i8): "REQ8",
+    (i32, f16): "DEQF16",
+}
+BIAS_TABLE_BYTES = 1024
 MAX_NZ_HEIGHT = 16384
 MAX_ND_PITCH = 65535
+
+
+def is_fixpipe_scale(scale: float) -> bool:
+    """Whether it is a normal f32 with 10 bits of fraction."""
+    return 2.0**-126 <= abs(scale) < 2.0**128 and (math.frexp(scale)[0] * 2**11).is_integer()
 
 
 @irdl_op_definition
@@ -223,6 +235,45 @@ class MmadOp(ProductOp):
 
 
 @irdl_op_definition
+class CopyBiasOp(TransferOp):
+    """`count` elements of L1 go to the bias table, on MTE1, in blocks of 64 bytes. f16 becomes f32."""
+
+    name = "ascend.copy_bias"
+    dst = operand_def(TENSOR)
+    src = operand_def(TENSOR)
+    count = attr_def(IntegerAttr)
+
+    def verify_(self) -> None:
+        self.require_core("cube")
+        for name, position in (("src", "l1"), ("dst", "bt")):
+            self.require_position(name, position)
+            self.require_alignment(name, ALIGNMENT[position])
+        self.require_element("src", (f16, f32, i32))
+        self.require_element("dst", [i32 if element_type_of(self.src) == i32 else f32])
+        self.require_range("count", 1, BIAS_TABLE_BYTES // 4)
+        self.require_multiple("count", 2 * per_block(self.src))
+
+
+@irdl_op_definition
+class MmadBiasOp(ProductOp):
+    """`c = a @ b + bias`, with the same bias for every row."""
+
+    name = "ascend.mmad_bias"
+    READS: ClassVar = ("a", "b", "bias")
+    c = operand_def(BufType)
+    a = operand_def(BufType)
+    b = operand_def(BufType)
+    bias = operand_def(BufType)
+
+    def verify_(self) -> None:
+        self.require_factors()
+        self.require_position("bias", "bt")
+        self.require_alignment("bias", ALIGNMENT["bt"])
+        self.require_element("bias", [element_type_of(self.c)])
+        self.require_range("n", 1, BIAS_TABLE_BYTES // 4)
+
+
+@irdl_op_definition
 class Hf32Op(AscendOp):
     """Whether later products of f32 round their factors to HF32. A kernel must leave it off."""
 
@@ -236,7 +287,7 @@ class Hf32Op(AscendOp):
 
 @irdl_op_definition
 class FixpipeOp(TransferOp):
-    """`rows` x `columns` of L0C become rows of GM, on FIX: through a ReLU, converted, and perhaps added atomically."""
+    """`rows` x `columns` of L0C become rows of GM, on FIX: through a ReLU, a scale, a conversion, an atomic add."""
 
     name = "ascend.fixpipe"
     dst = operand_def(TENSOR)
@@ -246,6 +297,7 @@ class FixpipeOp(TransferOp):
     gm_pitch = operand_def(INTEGER)
     height = attr_def(IntegerAttr)
     relu = opt_attr_def(UnitAttr)
+    scale = opt_attr_def(FloatAttr)
     add = opt_attr_def(UnitAttr)
 
     @property
@@ -257,8 +309,13 @@ class FixpipeOp(TransferOp):
         self.require_position("src", "l0c")
         self.require_position("dst", GM)
         self.require_alignment("src", ALIGNMENT["l0c"])
-        if self.types not in CONVERSIONS:
-            raise VerifyException(f"ascend.fixpipe cannot convert {self.types[0]} to {self.types[1]}")
+        if self.types not in (CONVERSIONS if self.scale is None else SCALED_CONVERSIONS):
+            how = "without" if self.scale is None else "with"
+            raise VerifyException(f"ascend.fixpipe cannot convert {self.types[0]} to {self.types[1]} {how} a scale")
+        if self.scale is not None and not is_fixpipe_scale(self.scale.value.data):
+            raise VerifyException(
+                f"the scale of ascend.fixpipe is a normal number with 10 bits of fraction, not {self.scale.value.data}"
+            )
         self.require_range("height", 1, 65535)
         self.require_multiple("height", FRACTAL_ROWS)
         self.require_range("rows", 0, min(self.integer("height"), 8192))
@@ -266,4 +323,16 @@ class FixpipeOp(TransferOp):
         self.require_range("gm_pitch", 0, 2**63 - 1)
 
 
-CUBE_OPS = (Nd2NzOp, ZeroOutsideOp, FillBlocksOp, Load2dOp, LoadTransposedOp, Load3dOp, MmadOp, Hf32Op, FixpipeOp)
+CUBE_OPS = (
+    Nd2NzOp,
+    ZeroOutsideOp,
+    FillBlocksOp,
+    Load2dOp,
+    LoadTransposedOp,
+    Load3dOp,
+    MmadOp,
+    CopyBiasOp,
+    MmadBiasOp,
+    Hf32Op,
+    FixpipeOp,
+)

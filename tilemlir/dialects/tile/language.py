@@ -46,6 +46,8 @@ def check_module(module: ModuleOp) -> None:
             raise CompileError(f"only the compiler may write {op.name}", op)
         if isinstance(op, AllocOp) and op.result.type.scope == "workspace":
             raise CompileError("only the compiler may put a tile in the workspace", op)
+        if isinstance(op, AllocOp) and op.result.type.scope == "bt":
+            raise CompileError("only the compiler may put a tile in the bias table", op)
 
 
 def check_language(function: FuncOp) -> None:

@@ -31,7 +31,7 @@ f8E5M2 = Float8E5M2Type()
 
 ELEMENT_BYTES: dict[Attribute, int] = {f16: 2, bf16: 2, f32: 4, i8: 1, i32: 4, f8E4M3FN: 1, f8E5M2: 1}
 PORTABLE_SCOPES = ("shared", "fragment")
-SCOPES = (*PORTABLE_SCOPES, "l1", "l0a", "l0b", "l0c", "ub", "tmem", "workspace")
+SCOPES = (*PORTABLE_SCOPES, "l1", "l0a", "l0b", "l0c", "ub", "tmem", "workspace", "bt")
 
 MAX_RANK = 8
 # Far beyond any chip's memory, yet small enough for the interpreter to hold.

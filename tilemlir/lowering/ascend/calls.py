@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from xdsl.dialects.builtin import f32
 from xdsl.ir import Operation
 
 from tilemlir.dialects.ascend import cube, flags, transfers
-from tilemlir.dialects.ascend.base import AscendOp, TransferOp
+from tilemlir.dialects.ascend.base import AscendOp, TransferOp, per_block
 from tilemlir.lowering.ascend.printer import KernelPrinter
 from tilemlir.lowering.c_scalars import Expr, call
 
@@ -61,8 +62,16 @@ def _transfer_call(p: KernelPrinter, op: TransferOp) -> Expr | None:
             fields = _fields(op, "repeats", "src_stride", "dst_gap", "fractal_gap")
             return call("AscendC::LoadDataWithTranspose", *ends, call("AscendC::LoadData2dTransposeParams", 0, *fields))
         case cube.FixpipeOp():
-            conversion, relu = f"QuantMode_t::{cube.CONVERSIONS[op.types]}", f"/*relu=*/{_bool(op, 'relu')}"
-            return call("tl::l0c_to_gm", *ends, *scalars, op.integer("height"), conversion, relu)
+            mode = (cube.CONVERSIONS | cube.SCALED_CONVERSIONS)[op.types]
+            options = [f"QuantMode_t::{mode}", f"/*relu=*/{_bool(op, 'relu')}"]
+            if op.scale is not None:
+                options.append(f"/*scale=*/{p.syntax.literal(op.scale.value.data, f32)}")
+            return call("tl::l0c_to_gm", *ends, *scalars, op.integer("height"), *options)
+        case cube.CopyBiasOp():
+            blocks = op.integer("count") // (2 * per_block(op.src))
+            return call(
+                "AscendC::DataCopy", *ends, call("AscendC::DataCopyParams", 1, f"/*64-byte blocks=*/{blocks}", 0, 0)
+            )
     return None
 
 
@@ -82,10 +91,12 @@ def _other_call(p: KernelPrinter, op: Operation) -> Expr | None:
         case cube.FillBlocksOp():
             name = f"tl::fill_blocks<{p.element_name(op.dst)}>"
             return call(name, p.tensor(op.dst), p[op.value], *_fields(op, "repeats", "blocks", "gap"))
-        case cube.MmadOp():
-            options = [f"/*clear=*/{p[op.clear]}", *(["/*align_k=*/true"] if op.flag("align_k") else [])]
+        case cube.ProductOp():
+            clear = p[op.clear] if isinstance(op, cube.MmadOp) else "false"
+            tiles = op.operands[:3] if isinstance(op, cube.MmadOp) else op.operands
+            options = [f"/*clear=*/{clear}", *(["/*align_k=*/true"] if op.flag("align_k") else [])]
             params = call("tl::product", *map(op.integer, "mnk"), *options)
-            return call("AscendC::Mmad", *map(p.tensor, (op.c, op.a, op.b)), params)
+            return call("AscendC::Mmad", *map(p.tensor, tiles), params)
     return None
 
 

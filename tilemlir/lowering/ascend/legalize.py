@@ -25,6 +25,7 @@ from tilemlir.dialects.ascend.transfers import CopyOutOp, PadWindowOp
 from tilemlir.dialects.tile import (
     BufType,
     CopyOp,
+    GemmOp,
     LaunchOp,
     LoadOp,
     SliceOp,
@@ -35,6 +36,7 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.lowering.ascend.bias import STARTS_FROM_BIAS, attach_bias
 from tilemlir.lowering.ascend.places import column_divisor, owns_last_block
 from tilemlir.lowering.ascend.transfers import pad_value
 from tilemlir.lowering.ascend.windows import window_of
@@ -61,6 +63,8 @@ class LegalizeCopies(LaunchPass):
                 _stage_store(op)
             elif isinstance(op, CopyOp) and engine_of(op) in (_LOADS, _STORES):
                 _Copy(op, ranges).legalize()
+            elif isinstance(op, GemmOp) and STARTS_FROM_BIAS in op.attributes:
+                attach_bias(op)
         privatise_views(launch)
 
 

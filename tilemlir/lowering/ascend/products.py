@@ -14,7 +14,7 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.builder import Builder, Int, index
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.ascend.base import FRACTAL_ROWS, per_block
-from tilemlir.dialects.ascend.cube import FillBlocksOp, Load2dOp, Load3dOp, LoadTransposedOp, MmadOp
+from tilemlir.dialects.ascend.cube import CopyBiasOp, FillBlocksOp, Load2dOp, Load3dOp, LoadTransposedOp, MmadOp
 from tilemlir.dialects.ascend.flags import PipeBarrierOp
 from tilemlir.dialects.tile import CopyOp, FillOp, GemmOp, SliceOp, element_type_of, shape_of
 from tilemlir.dialects.tile.layout import layout_of
@@ -73,6 +73,9 @@ def _in_runs(first: _Run, second: _Run) -> tuple[_Run, _Run]:
 
 def lower_operand_load(b: Builder, copy: CopyOp, ranges: Ranges) -> None:
     source, dest = copy.source, copy.dest
+    if memory_of(dest) == "bt":
+        b.add(CopyBiasOp(dest, source, count=round_up(shape_of(dest)[0], 2 * per_block(source))))
+        return
     _require_dense(b, copy, dest, ranges)
     depth, square, height = per_block(source), _square(source), height_of(source)
     require_columns(copy, source, ranges, square, written=False)
@@ -129,7 +132,7 @@ def lower_fill(b: Builder, fill: FillOp, ranges: Ranges) -> None:
             b.add(FillBlocksOp(dst, fill.value, repeats=-(-columns // depth), blocks=rows, gap=height_of(tile) - rows))
 
 
-def product_sizes(b: Builder, gemm: GemmOp, ranges: Ranges) -> dict[str, int]:
+def _check_operands(b: Builder, gemm: GemmOp, ranges: Ranges) -> None:
     for view in (gemm.a, gemm.b, gemm.c):
         _require_dense(b, gemm, view, ranges)
     for view, depth_dim in ((gemm.a, int(not gemm.transpose_a)), (gemm.b, int(gemm.transpose_b))):
@@ -139,6 +142,9 @@ def product_sizes(b: Builder, gemm: GemmOp, ranges: Ranges) -> dict[str, int]:
                 f"but a tile in {memory_of(view)} has one orientation; load it twice",
                 gemm,
             )
+
+
+def product_sizes(gemm: GemmOp) -> dict[str, int]:
     m, n, k = gemm.mnk
     element = element_type_of(gemm.a)
     # L0B's stride follows from n, and tiles of bytes are padded to 32 columns.
@@ -149,9 +155,9 @@ def product_sizes(b: Builder, gemm: GemmOp, ranges: Ranges) -> dict[str, int]:
 
 
 def lower_gemm(b: Builder, gemm: GemmOp, ranges: Ranges, target: Target) -> None:
-    sizes = product_sizes(b, gemm, ranges)
+    _check_operands(b, gemm, ranges)
     m, n, _ = gemm.mnk
     # Sync insertion counts elements, but the vendor's rule counts whole fractals.
     if m * n >= target.matrix_units[0].chains_from and (m // 16) * (n // 16) < _SELF_ORDERING_FRACTALS:
         b.add(PipeBarrierOp(pipe="M"))
-    b.add(MmadOp(gemm.c, gemm.a, gemm.b, gemm.clear or b.constant(0, i1), result=None, **sizes))
+    b.add(MmadOp(gemm.c, gemm.a, gemm.b, gemm.clear or b.constant(0, i1), result=None, **product_sizes(gemm)))

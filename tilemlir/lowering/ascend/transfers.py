@@ -22,6 +22,9 @@ from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.lowering.ascend.places import at, column_divisor, element_offset, owns_last_block, row_strides
 from tilemlir.lowering.ascend.windows import Window, flat_index, is_inside, window_of
 
+SCALE = "ascend.scale"
+"""On a copy out of L0C: what Fixpipe multiplies by."""
+
 
 def pad_value(b: Builder, copy: CopyOp) -> SSAValue:
     return b.constant(0, element_type_of(copy.dest)) if copy.pad is None else b.pure(arith.ConstantOp(copy.pad))
@@ -109,10 +112,11 @@ def lower_nd2nz(b: Builder, copy: CopyOp, ranges: Ranges) -> None:
 def lower_fixpipe(b: Builder, copy: CopyOp, ranges: Ranges) -> None:
     require_columns(copy, copy.source, ranges, FRACTAL_ROWS, written=False)
     window = window_of(b, copy, ranges)
-    settings = {"height": height_of(copy.source), "relu": marks.RELU in copy.attributes, "add": copy.add}
+    height, relu, scale = height_of(copy.source), marks.RELU in copy.attributes, copy.attributes.get(SCALE)
     with window.planes() as plane, window.unless_before_start():
         src = _in_tile(window, copy.source, [*plane, window.rows.low, window.columns.low])
-        b.add(FixpipeOp(window.first_inside(plane), src, *_sizes(window), result=None, **settings))
+        dst = window.first_inside(plane)
+        b.add(FixpipeOp(dst, src, *_sizes(window), height=height, relu=relu, scale=scale, add=copy.add))
 
 
 def lower_load(b: Builder, load: LoadOp, ranges: Ranges, written: set[SSAValue]) -> None:

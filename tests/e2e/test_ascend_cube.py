@@ -1,0 +1,177 @@
+"""The cube core against the interpreter: every element type, orientation, odd size and window."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from tests.support.ascend_programs import Part, check, numbers
+
+
+def gemm(element, m, n, k, ta=False, tb=False, *, at=(0, 0, 0), short=(0, 0, 0), out=None, extra="", store=""):
+    """One product at the offsets `at`, of matrices that are `short` smaller than the tiles."""
+    wide = "i32" if element == "i8" else "f32"
+    rows, columns, depth = m - short[0], n - short[1], k - short[2]
+    a, b = (
+        f"<{'x'.join(map(str, shape[:: -1 if flip else 1]))}x{element}>" for shape, flip in (((m, k), ta), ((k, n), tb))
+    )
+    flags = ", ".join(filter(None, ["transpose_a" * ta, "transpose_b" * tb, extra]))
+    body = f"""
+        %a = tile.alloc : {a}
+        %b = tile.alloc : {b}
+        %acc = tile.alloc : <{m}x{n}x{wide}>
+        %true = arith.constant true
+        %i = arith.addi %I, #0 : index
+        %j = arith.muli %J, #32 : index
+        %l = arith.muli %L, #32 : index
+        %row = arith.muli %i, #{32 if ta else 1} : index
+        tile.copy %A[{"%l, %row" if ta else "%row, %l"}] to %a : !A, {a}
+        tile.copy %B[{"%j, %l" if tb else "%l, %j"}] to %b : !B, {b}
+        tile.gemm %a, %b, %acc clear %true {{{flags}}} : {a}, {b}, <{m}x{n}x{wide}>
+        tile.copy %acc to %C[%row, %j] {store} : <{m}x{n}x{wide}>, !C"""
+    arrays = {
+        "A": numbers(element, *(rows, depth)[:: -1 if ta else 1]),
+        "B": numbers(element, *(depth, columns)[:: -1 if tb else 1], seed=1),
+        "C": numbers(out or wide, rows, columns, seed=2),
+    }
+    return Part(body, arrays | dict(zip("IJL", at, strict=True)))
+
+
+def is_cube_only(kernel):
+    return "__cube__" in kernel.source and "__mix__" not in kernel.source and "__vector__" not in kernel.source
+
+
+@pytest.mark.parametrize("element", ["f16", "bf16", "f32", "i8"])
+def test_every_orientation_and_odd_size(element):
+    sizes = [(64, 96, 64), (1, 40, 36), (35, 7, 100), (24, 112, 600)]
+    flips = list(itertools.product([False, True], repeat=2))
+    parts = [gemm(element, *size, *flip, short=(0, 1, 3)) for size, flip in itertools.product(sizes, flips)]
+    kernel = check(parts)
+    assert is_cube_only(kernel) and not kernel.remarks
+
+
+def test_windows_before_and_beyond_the_matrices():
+    offsets = [(-5, 0, 0), (0, -1, 0), (3, 1, -1), (-200, 0, 0), (0, -9, 9), (70, 0, 0), (-63, -1, -1)]
+    parts = [gemm("f16", 64, 64, 64, at=offsets[0], short=(9, 7, 5)), gemm("i8", 64, 64, 64, True, at=offsets[0])]
+    kernel = check(parts)
+    for at in offsets[1:]:
+        check([gemm("f16", 64, 64, 64, at=at, short=(9, 7, 5)), gemm("i8", 64, 64, 64, True, at=at)], kernel)
+    assert is_cube_only(kernel)
+
+
+def test_conversions_limits_and_atomic_adds_stay_in_fixpipe():
+    stores = ["", "{add}", "limit [#20, #-1]", "limit [#20, #33] {add}"]
+    parts = [gemm("f16", 32, 48, 32, out=out, store=store) for out in ("f16", "bf16", "f32") for store in stores]
+    parts += [
+        gemm("f16", 32, 48, 512, out="i8"),
+        gemm("i8", 32, 48, 64, out="f16"),
+        gemm("i8", 32, 48, 64, store="{add}"),
+    ]
+    assert is_cube_only(check(parts))
+
+
+def test_a_pitch_beyond_sixteen_bits():
+    part = gemm("f16", 16, 16, 32, short=(13, 0, 0))
+    wide = np.zeros((3, 70000), np.float16)
+    wide[:, :32] = part.arguments["A"]
+    part.arguments["A"] = wide[:, :32]
+    check([part])
+
+
+def test_only_tf32_rounds_the_factors():
+    parts = [gemm("f32", 16, 16, 16, extra=extra) for extra in ("tf32", "")]
+    for part in parts:
+        part.arguments["A"] = np.eye(16, dtype=np.float32) * np.float32(1 + 2**-20)
+    kernel = check(parts, rtol=1e-5)
+    arguments = [value for part in parts for value in part.arguments.values()]
+    kernel.simulate(*arguments)
+    rounded, exact = (part.arguments for part in parts)
+    assert (rounded["C"] == rounded["B"]).all() and (exact["C"] == exact["A"] @ exact["B"]).all()
+
+
+@pytest.mark.parametrize("element", ["f16", "f32", "i8"])
+def test_factors_that_are_slices_of_a_larger_tile(element):
+    wide = "i32" if element == "i8" else "f32"
+    whole, part, acc = f"<128x128x{element}>", f"<32x64x{element}>", f"<32x32x{wide}>"
+    tall = f"<64x32x{element}>"
+    body = f"""
+        %t = tile.alloc : {whole}
+        %acc = tile.alloc : {acc}
+        tile.copy %A[#0, #0] to %t : !A, {whole}
+        scf.for %s = #0 to #96 step #32 {{
+          %first = arith.cmpi eq, %s, #0 : index
+          %x = tile.slice %t[%s, #64] : {whole} to {part}
+          %y = tile.slice %t[#32, %s] : {whole} to {tall}
+          tile.gemm %x, %y, %acc clear %first : {part}, {tall}, {acc}
+          tile.gemm %y, %x, %acc {{transpose_a, transpose_b}} : {tall}, {part}, {acc}
+        }}
+        tile.copy %acc to %C[#0, #0] : {acc}, !C"""
+    assert is_cube_only(check([Part(body, {"A": numbers(element, 120, 125), "C": numbers(wide, 32, 32)})]))
+
+
+def epilogue(element, code, result, out, bias=None, depth=100):
+    """A K loop, and then `code`, which makes %y of type `result` from the sum %x and the bias %w."""
+    wide = "i32" if element == "i8" else "f32"
+    factor, acc = f"<32x32x{element}>", f"<32x32x{wide}>"
+    dest, dest_type = ("%acc", acc) if result == wide else ("%out", f"<32x32x{result}>")
+    row = f"<32x{bias}>"
+    body = f"""
+        %a = tile.alloc : {factor}
+        %b = tile.alloc : {factor}
+        %acc = tile.alloc : {acc}
+        %out = tile.alloc : <32x32x{result}>
+        %zero = arith.constant {"0" if wide == "i32" else "0.0"} : {wide}
+        %depth = memref.dim %A, #1 : !A
+        tile.fill %zero, %acc : {acc}
+        scf.for %k = #0 to %depth step #32 {{
+          %n = arith.muli %block, #32 : index
+          tile.copy %A[#0, %k] to %a : !A, {factor}
+          tile.copy %B[%k, %n] to %b : !B, {factor}
+          tile.gemm %a, %b, %acc : {factor}, {factor}, {acc}
+        }}
+        %column = arith.muli %block, #32 : index
+        {f"%bias = tile.alloc : {row} tile.copy %W[%column] to %bias : !W, {row}" if bias else ""}
+        tile.parallel (%i, %j) in (32, 32) {{
+          %x = tile.load %acc[%i, %j] : {acc}
+          {f"%w = tile.load %bias[%j] : {row}" if bias else ""}
+          {code}
+          tile.store %y, {dest}[%i, %j] : {dest_type}
+        }}
+        tile.copy {dest} to %C[#0, %column] : {dest_type}, !C"""
+    arrays = {"A": numbers(element, 30, depth), "B": numbers(element, depth, 150), "C": numbers(out, 30, 150)}
+    return Part(body, arrays | ({"W": numbers(bias, 141)} if bias else {}), blocks=5)
+
+
+ADD = "%y = arith.addf %x, %w : f32"
+ADD_RELU = "%h = arith.addf %w, %x : f32 %y = arith.maxnumf %h, %zero : f32"
+SCALE = "%s = arith.constant {} : f32 %y = arith.mulf %x, %s : f32"
+DEQUANTISE = """%h = arith.addi %x, %w : i32 %f = arith.sitofp %h : i32 to f32
+    %s = arith.constant -0.375 : f32 %g = arith.mulf %s, %f : f32 %y = arith.truncf %g : f32 to f16"""
+
+
+def test_bias_relu_scale_and_conversion_need_no_vector_core():
+    parts = [
+        epilogue("f16", ADD, "f32", "f32", "f32"),
+        epilogue("f16", ADD, "f32", "f32", "f32", depth=0),
+        epilogue("bf16", ADD_RELU, "f32", "bf16", "f32"),
+        epilogue("f16", "%v = arith.extf %w : f16 to f32 %y = arith.addf %x, %v : f32", "f32", "f16", "f16"),
+        epilogue("f16", SCALE.format(2.5), "f32", "i8"),
+        epilogue("i8", DEQUANTISE, "f16", "f16", "i32"),
+    ]
+    kernel = check(parts)
+    assert is_cube_only(kernel) and not kernel.remarks
+
+
+def test_what_fixpipe_or_the_bias_table_cannot_do_exactly_stays_on_the_vector_unit():
+    negative_then_relu = SCALE.format(-2.0).replace("%y", "%h") + " %y = arith.maxnumf %h, %zero : f32"
+    parts = [
+        epilogue("f16", SCALE.format(0.3), "f32", "i8"),
+        epilogue("f16", negative_then_relu, "f32", "i8"),
+        epilogue("f16", SCALE.format(0.5), "f32", "f16"),
+        epilogue("f16", "%h = arith.addf %x, %w : f32 %y = arith.mulf %h, %x : f32", "f32", "f32", "f32"),
+        epilogue("f16", "%v = arith.extf %w : bf16 to f32 %y = arith.addf %x, %v : f32", "f32", "f32", "bf16"),
+    ]
+    kernel = check(parts)
+    assert "__cube__" not in kernel.source and "TPosition::C2" not in kernel.source
+    messages = " ".join(remark.message for remark in kernel.remarks)
+    assert "keeps only 10 bits" in messages and "the bias table takes no bf16" in messages
