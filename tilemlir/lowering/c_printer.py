@@ -62,7 +62,7 @@ class CPrinter:
         self._op: Operation | None = None
 
     def __getitem__(self, value: SSAValue) -> Expr:
-        if value not in self.values:  # a constant from outside the kernel
+        if value not in self.values:  # a constant
             assert isinstance(value.owner, Operation) and not value.owner.operands, name_of(value)
             self.values[value] = self.syntax.expression(value.owner, [])
         return self.values[value]
@@ -135,7 +135,7 @@ class CPrinter:
             case PhaseOp():
                 self._read_ring(op, f"{self[op.ring]}.phase")
             case _ if op.name == "arith.constant":
-                self.values[op.results[0]] = self.syntax.expression(op, [])
+                pass  # spelt where it is used, since the host may have no such type
             case _ if op.name.startswith(("arith.", "math.")):
                 expr = self.syntax.expression(op, [self[operand] for operand in op.operands])
                 self.define(op.results[0], expr)

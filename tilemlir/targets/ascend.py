@@ -27,6 +27,8 @@ from tilemlir.targets.description import (
 BLOCK_BYTES = 32
 FRACTAL_ROWS = 16
 CROSS_CORE = "cross_core"
+MEETING_FLAG = 10
+"""The cross-core id on which a block's two vector cores wait for each other."""
 _KIB = 1024
 _L0_BYTES, _L0C_BYTES = 64 * _KIB, 128 * _KIB
 
@@ -83,7 +85,7 @@ def _fixpipe_rule(copy: CopyFacts) -> Objection:
 
 
 def _mmad_rule(gemm: GemmFacts) -> Objection:
-    """A long and thin product may fit in UB but not, once padded, in L0. Other sizes fail where the tiles are planned."""
+    """A thin product may fit in UB but not, once padded, in L0. One that is simply too large fails in planning."""
     square = 32 if gemm.a_element == i8 else FRACTAL_ROWS
     rows, columns = _round_up(gemm.m, FRACTAL_ROWS), _round_up(gemm.n, square)
     slab = _round_up(max(rows, columns), square) * square * ELEMENT_BYTES[gemm.a_element]
@@ -106,7 +108,9 @@ def _links() -> list[Link]:
         links.append(Link(f"cube.{cube}", f"vector.{vector}", CROSS_CORE, stalls_role=True))
         if vector != "s":
             links.append(Link(f"vector.{vector}", f"cube.{cube}", CROSS_CORE, stalls_role=True))
-    return links
+    # The cube's scalar unit only reads the scalars that the vector cores leave for it in the workspace.
+    ends = ("vector.mte3", "cube.s")
+    return links + [Link(source, dest, CROSS_CORE, stalls_role=True) for source, dest in (ends, ends[::-1])]
 
 
 def _engine(name: str) -> Engine:
@@ -133,11 +137,11 @@ DAV_2201 = Target(
     },
     engines={
         name: _engine(name)
-        for name in (*(f"cube.{pipe}" for pipe in _CUBE_PIPES), *(f"vector.{pipe}" for pipe in _VECTOR_PIPES))
+        for name in (*(f"cube.{pipe}" for pipe in (*_CUBE_PIPES, "s")), *(f"vector.{pipe}" for pipe in _VECTOR_PIPES))
     },
     links=_links(),
     # Ids 6 and 7 of a pair are reserved, and so are the cross-core ids from 11.
-    tokens={link.pool: 11 if link.pool == CROSS_CORE else 6 for link in _links()},
+    tokens={link.pool: MEETING_FLAG if link.pool == CROSS_CORE else 6 for link in _links()},
     drains_tokens=True,
     routes={
         (GLOBAL, "ub"): _INTO_UB,
