@@ -171,11 +171,14 @@ class Int:
         raise TypeError("an IR value has no truth while compiling; look at `.known`")
 
     def to(self, type: Attribute) -> Int:
-        """Converts between `index` and an integer type."""
+        """Converts to or from `index`, or to a wider integer type."""
         if type == self.type:
             return self
         if self.known is not None:
             return Int(self._builder, self.known, type)
+        if index not in (type, self.type):
+            assert isinstance(type, IntegerType)
+            return self._builder.wrap(self._builder.pure(arith.ExtSIOp(self.value, type)))
         cast = self.value.owner
         if isinstance(cast, arith.IndexCastOp) and cast.input.type == type and type != index:
             return self._builder.wrap(cast.input)

@@ -22,23 +22,28 @@ _HOMES = {
     "tile-pipeline": "transforms.pipeline:Pipeline",
     "tile-plan-memory": "transforms.plan_memory:PlanMemory",
     "tile-insert-sync": "transforms.insert_sync:InsertSync",
+    "tile-peel": "transforms.peel:Peel",
     "tile-partition": "transforms.partition:Partition",
     "tile-split-reductions": "lowering.cuda.reductions:SplitReductions",
     "tile-lower-to-nvgpu": "lowering.cuda.lower:LowerToNvgpu",
     "tile-fold-epilogue": "lowering.ascend.epilogue:FoldEpilogue",
+    "tile-stage-memrefs": "lowering.ascend.vector.stage_memrefs:StageMemrefs",
+    "tile-split-rows": "lowering.ascend.vector.split_rows:SplitRows",
     "tile-legalize-copies": "lowering.ascend.legalize:LegalizeCopies",
     "tile-vectorize": "lowering.ascend.vector.vectorize:Vectorize",
     "tile-lower-to-ascend": "lowering.ascend.lower:LowerToAscend",
 }
 
 _PLACING = ("tile-specialise", "tile-simplify", "tile-split-live-ranges", "tile-place")
-_OVERLAPPING = ("tile-schedule", "tile-pipeline", "tile-plan-memory", "tile-insert-sync", "tile-partition")
+_OVERLAPPING = ("tile-schedule", "tile-pipeline", "tile-plan-memory", "tile-insert-sync", "tile-peel", "tile-partition")
 _ORDER = {
     "cuda": (*_PLACING, "tile-infer-layout", "tile-split-reductions", *_OVERLAPPING, "tile-lower-to-nvgpu"),
     "ascend": (
         *_PLACING[:-1],
         "tile-fold-epilogue",
         "tile-place",
+        "tile-stage-memrefs",
+        "tile-split-rows",
         "tile-legalize-copies",
         "tile-infer-layout",
         "tile-vectorize",

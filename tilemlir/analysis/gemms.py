@@ -2,14 +2,47 @@
 
 from __future__ import annotations
 
+import math
+
+from tilemlir.analysis.accesses import root_of
+from tilemlir.analysis.memory import lifetime, positions
 from tilemlir.analysis.structure import engine_of
-from tilemlir.dialects.tile import GemmOp, element_type_of
+from tilemlir.dialects.tile import AllocOp, GemmOp, LaunchOp, buf_type, element_type_of
 from tilemlir.targets.description import GemmFacts, MatrixUnit, Target
 
 
-def gemm_facts(gemm: GemmOp) -> GemmFacts:
-    elements = element_type_of(gemm.a), element_type_of(gemm.b)
-    return GemmFacts(*gemm.mnk, *elements, gemm.transpose_a, gemm.transpose_b, gemm.tf32)
+def gemm_facts(launch: LaunchOp) -> dict[GemmOp, GemmFacts]:
+    """For each gemm of the launch, in order."""
+    gemms = [op for op in launch.walk() if isinstance(op, GemmOp)]
+    spans = positions(launch) if gemms else {}
+    lives = {
+        tile: lifetime(tile.owner, spans) for gemm in gemms if isinstance((tile := root_of(gemm.c)).owner, AllocOp)
+    }
+    held = max(
+        (
+            sum(buf_type(tile).element_count for tile, life in lives.items() if spans[gemm].start in life)
+            for gemm in gemms
+        ),
+        default=0,
+    )
+    rows = math.gcd(*(gemm.mnk[0] for gemm in gemms))
+    return {
+        gemm: GemmFacts(
+            *gemm.mnk,
+            element_type_of(gemm.a),
+            element_type_of(gemm.b),
+            gemm.transpose_a,
+            gemm.transpose_b,
+            gemm.tf32,
+            held,
+            rows,
+        )
+        for gemm in gemms
+    }
+
+
+def best_unit(facts: GemmFacts, target: Target) -> MatrixUnit | None:
+    return next((unit for unit in target.matrix_units if unit.rule(facts) is None), None)
 
 
 def unit_of(gemm: GemmOp, target: Target) -> MatrixUnit:

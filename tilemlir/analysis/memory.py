@@ -67,20 +67,28 @@ def positions(launch: LaunchOp) -> dict[Operation, range]:
     return spans
 
 
+def lifetime(alloc: AllocOp, spans: Mapping[Operation, range]) -> range:
+    """From a tile's first use in its alloc's block to its last."""
+    home = block_of(alloc)
+    holders = [ancestor_in(home, op) for op in users(alloc.result)] or [alloc]
+    if len({int_attribute(op, marks.STAGE) for op in holders}) > 1:  # it will outlive a trip
+        return spans[owner_of(home)]
+    if all(marks.ORDER in op.attributes for op in holders):  # the body will be put in a new order
+        start, orders = spans[owner_of(home)].start, [int_attribute(op, marks.ORDER) for op in holders]
+        return range(start + min(orders), start + max(orders) + 1)
+    return range(min(spans[op].start for op in holders), max(spans[op].stop for op in holders))
+
+
 def tenants(launch: LaunchOp, target: Target) -> dict[str, list[Tenant]]:
-    """For each memory with addresses, its tiles. One lives from its first to its last use in its alloc's block."""
+    """For each memory with addresses, its tiles."""
     spans = positions(launch)
     found: dict[str, list[Tenant]] = {}
     for alloc in spans:
         if not isinstance(alloc, AllocOp) or target.memories[alloc.result.type.scope].private:
             continue
-        home, statements = block_of(alloc), users(alloc.result)
-        holders = [ancestor_in(home, op) for op in statements] or [alloc]
-        if any(marks.STAGE in op.attributes for op in holders):  # it will outlive a trip
-            holders = [owner_of(home)]
-        busy = any(target.engines[name].asynchronous for op in statements if (name := engine_of(op)))
-        first, last = min(spans[op].start for op in holders), max(spans[op].stop - 1 for op in holders)
-        tenant = Tenant(alloc, first, last, slot_bytes(alloc, target), alignment_of(alloc, target), busy)
+        busy = any(target.engines[name].asynchronous for op in users(alloc.result) if (name := engine_of(op)))
+        life = lifetime(alloc, spans)
+        tenant = Tenant(alloc, life[0], life[-1], slot_bytes(alloc, target), alignment_of(alloc, target), busy)
         found.setdefault(alloc.result.type.scope, []).append(tenant)
     return found
 

@@ -3,6 +3,14 @@
 from __future__ import annotations
 
 import re
+from itertools import count
+
+from xdsl.dialects import func
+
+from tilemlir.analysis.structure import launches
+from tilemlir.dialects.tile import LaunchOp, marks
+from tilemlir.dialects.tile.plain import text_attribute
+from tilemlir.dialects.tile.traits import enclosing_ops
 
 _WORDS = """
 alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept const consteval
@@ -38,6 +46,18 @@ def function_identifier(name: str) -> str:
     """The name of a function's launcher: its own, where C allows."""
     text = identifier(name)
     return f"{text}_" if text in _LIBRARY_NAMES or text.removesuffix("f") in _LIBRARY_NAMES else text
+
+
+def kernel_name(launch: LaunchOp) -> str:
+    *_, module = parents = list(enclosing_ops(launch))
+    function = next(op for op in parents if isinstance(op, func.FuncOp))
+    taken = {text_attribute(other, marks.KERNEL) for other in launches(module)}
+    for name in (function_identifier(op.sym_name.data) for op in module.walk() if isinstance(op, func.FuncOp)):
+        taken |= {name, f"{name}_workspace_size"}
+    stem = (
+        f"{function_identifier(function.sym_name.data).rstrip('_')}_{text_attribute(launch, marks.VARIANT) or 'kernel'}"
+    )
+    return next(name for number in count(1) if (name := f"{stem}_{number}" if number > 1 else stem) not in taken)
 
 
 def comment_text(text: str) -> str:

@@ -179,6 +179,8 @@ class ScalarSyntax:
         source = op.operands[0].type
         if isinstance(op, arith.SelectOp):
             condition, chosen, otherwise = (operand.at_least(OR) for operand in operands)
+            if not is_float(type) and bits_of(type) == 64 and chosen.lstrip("-").isdigit():
+                chosen = f"int64_t({chosen})"
             return Expr(f"{condition} ? {chosen} : {otherwise}", CHOICE)
         if isinstance(op, arith.BitcastOp):
             return call(f"tl::bit_cast<{self.type_name(type)}, {self.type_name(source)}>", *operands)

@@ -135,6 +135,10 @@ class GemmFacts:
     transpose_a: bool
     transpose_b: bool
     tf32: bool
+    held: int
+    """The elements of all the launch's accumulators that are alive together, at most."""
+    common_rows: int
+    """The greatest common divisor of the rows of the launch's products."""
 
 
 @dataclass(frozen=True)
@@ -146,8 +150,10 @@ class MatrixUnit:
     scopes: tuple[str, str, str]
     """Where it takes a, b and c."""
     slow: str = ""
-    takes_fragment: Callable[[GemmFacts], bool] = lambda facts: False
-    """Whether `a` may also be a fragment."""
+    takes_fragment: Callable[[int, bool], bool] = lambda size, transposed: False
+    """From its element size and whether it is transposed: whether `a` may also be a fragment."""
+    overwrites: bool = True
+    """It can overwrite its accumulator instead of adding to it, at no cost."""
     chains_from: int = 0
     """From this many elements on, products into one accumulator follow each other with no wait."""
 

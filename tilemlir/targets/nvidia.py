@@ -84,7 +84,10 @@ def _staging_rule(chunk_bytes: int, copy: CopyFacts) -> Objection:
         return "its source is no whole accumulator"
     staged = layouts.with_element(copy.tile, copy.dest_element)
     row_bytes = staged.shape[-1] * staged.element_bytes
-    if staged.shape[0] * (chunk_bytes if chunk_bytes and row_bytes % chunk_bytes == 0 else row_bytes) > copy.spare_bytes:
+    if (
+        staged.shape[0] * (chunk_bytes if chunk_bytes and row_bytes % chunk_bytes == 0 else row_bytes)
+        > copy.spare_bytes
+    ):
         return "shared memory has no room to stage it"
     return _vector_rule(replace(copy, tile=staged))
 
@@ -118,17 +121,27 @@ def _wgmma_rule(gemm: GemmFacts) -> Objection:
         return f"wgmma takes {gemm.a_element} only as A[M,K] and B[N,K]"
     if gemm.n % 16 and (not gemm.transpose_b or gemm.a_element == i8):
         return f"N is {gemm.n}, which is no multiple of 16"
+    if gemm.common_rows % 64:
+        return "another gemm of the launch has rows that are no multiple of 64"
+    if not layouts.warpgroup_choices([gemm]):
+        return f"accumulators of {gemm.held} elements do not fit the registers of the warpgroups that their rows allow"
     return None
 
 
-def _takes_fragment(gemm: GemmFacts) -> bool:
-    return ELEMENT_BYTES[gemm.a_element] == 2 and not gemm.transpose_a
+def _takes_fragment(size: int, transposed: bool) -> bool:
+    return size == 2 and not transposed
 
 
 _THREADS = Direct("threads")
 _WIDE = Direct("threads", _wide_rule)
 _NARROW = Direct("threads", slow="element by element")
-_MMA = MatrixUnit("threads", lambda gemm: _shape_rule(gemm, 16), ("shared", "shared", "fragment"), "", _takes_fragment)
+_MMA = MatrixUnit(
+    "threads",
+    lambda gemm: _shape_rule(gemm, 16),
+    ("shared", "shared", "fragment"),
+    takes_fragment=_takes_fragment,
+    overwrites=False,
+)
 _ON_CHIP = {(source, dest): (_THREADS,) for source in ("shared", "fragment") for dest in ("shared", "fragment")}
 
 
@@ -193,7 +206,7 @@ def _hopper() -> Target:
             ("shared", GLOBAL): (Direct("tma_store", _tma_store_rule), _WIDE, _NARROW),
         },
         matrix_units=(
-            replace(_MMA, engine="wgmma", rule=_wgmma_rule),
+            replace(_MMA, engine="wgmma", rule=_wgmma_rule, overwrites=True),
             replace(_MMA, slow="with mma.sync instead of wgmma"),
         ),
     )

@@ -16,6 +16,7 @@ WARPGROUP = 128
 MAX_BOX = 256
 # Accumulator registers for each thread: with more, the other values spill.
 _ACCUMULATOR_BUDGET = 128
+_WORKING_REGISTERS = 32
 
 
 def with_element(tile: BufType, element: Attribute) -> BufType:
@@ -48,17 +49,38 @@ def shared_layout(tile: BufType, usage: Usage) -> Layout:
     return Layout.panels(tile.shape, width or tile.shape[-1])
 
 
+def entry_registers(warpgroups: int) -> int:
+    """What ptxas gives each thread of a block that has a core to itself."""
+    return min(65536 // (warpgroups * WARPGROUP), 255) // 8 * 8
+
+
+def consumer_registers(warpgroups: int) -> int:
+    """What each computing thread can have, once a producer warpgroup has handed over all but a few of its own."""
+    pool = entry_registers(warpgroups + 1) * (warpgroups + 1)
+    return min((pool - 32) // warpgroups // 8 * 8, 248)
+
+
+def warpgroup_choices(gemms: Sequence[GemmFacts]) -> list[int]:
+    """Warpgroups split only the rows. Accumulators in flight cannot spill, so they must fit with room to spare."""
+    return [
+        groups
+        for groups in range(1, 5)
+        if all(
+            gemm.common_rows % (64 * groups) == 0
+            and gemm.held // (groups * WARPGROUP) + _WORKING_REGISTERS <= consumer_registers(groups)
+            for gemm in gemms
+        )
+    ]
+
+
 def thread_count(gemms: Sequence[tuple[str, GemmFacts]], elements: int, hint: int | None) -> int:
-    largest = max((gemm.m * gemm.n for _, gemm in gemms), default=0)
-    if rows := [gemm.m // 64 for engine, gemm in gemms if engine == "wgmma"]:
-        # Warpgroups split only the rows, so each of them reads all of B.
-        choices = [WARPGROUP * groups for groups in range(1, 5) if math.gcd(*rows) % groups == 0]
-        wanted = max(2 * WARPGROUP, largest // _ACCUMULATOR_BUDGET)
+    held = max((gemm.held for _, gemm in gemms), default=0)
+    if warpgroup_gemms := [gemm for engine, gemm in gemms if engine == "wgmma"]:
+        choices = [WARPGROUP * groups for groups in warpgroup_choices(warpgroup_gemms)]
+        wanted = max(2 * WARPGROUP, held // _ACCUMULATOR_BUDGET)
     else:
-        choices = [WARP << shift for shift in range(5 if gemms else 6)]
-        if hint is None:
-            choices = choices[:4]
-        wanted = max(WARPGROUP, largest // 64) if gemms else max(elements // 16, min(elements, WARPGROUP))
+        choices = [WARP << shift for shift in range(4 if hint is None else 6)]
+        wanted = max(WARPGROUP, held // 64) if gemms else max(elements // 16, min(elements, WARPGROUP))
     wanted = wanted if hint is None else hint
     return min(choices, key=lambda count: (abs(count - wanted), -count))
 
@@ -76,7 +98,10 @@ def accumulator_layout(m: int, n: int, threads: int, engines: frozenset[str], wh
         for across in range(1, 2 if whole_rows or "wgmma" in engines else warps + 1)
         if warps % (down * across) == 0 and m % (16 * down) == 0 and n % (8 * across) == 0
     ]
-    down, across = min(grids, key=traffic)
+    return atom_layout(m, n, *min(grids, key=traffic))
+
+
+def atom_layout(m: int, n: int, down: int, across: int) -> Layout:
     atoms = n // across // 8
     return Layout(
         [
@@ -97,4 +122,4 @@ def warp_grid(accumulator: Layout) -> tuple[int, int]:
 def left_factor_layout(accumulator: Layout, gemm: GemmFacts) -> Layout | None:
     """A 16-bit A in registers lies as an accumulator does, so one product's result can feed the next in place."""
     down, across = warp_grid(accumulator)
-    return accumulator_layout(gemm.m, gemm.k, down * WARP, frozenset(), True) if across == 1 else None
+    return atom_layout(gemm.m, gemm.k, down, 1) if across == 1 else None

@@ -22,8 +22,7 @@ def is_scalar_math(op: Operation) -> bool:
 
 
 def erase(op: Operation) -> None:
-    op.detach()
-    op.erase()
+    Rewriter.erase_op(op)
 
 
 def clean(op: Operation) -> None:

@@ -111,7 +111,7 @@ def _exactly(pad: Attribute, element: Attribute) -> Attribute | None:
     assert isinstance(pad, FloatAttr | IntegerAttr)
     number = pad.value.data
     if is_float(element):
-        converted = FloatAttr(float(number), element)  # type: ignore[type-var]
+        converted = FloatAttr(float(number), element)  # type: ignore[call-overload]
         return converted if converted.value.data == number or math.isnan(number) else None
     limit = 2 ** (8 * ELEMENT_BYTES[element] - 1)
     whole = -limit <= number < limit and number == int(number) and math.copysign(1, number) * (number or 1) > 0

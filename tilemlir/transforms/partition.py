@@ -14,7 +14,7 @@ from tilemlir.analysis.structure import blocks_of, engine_of, roles_of, statemen
 from tilemlir.builder import Builder
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.tile import LaunchOp
-from tilemlir.dialects.tile.sync import ChannelOp, EngineOp, RoleOp, SignalOp, TokenOp
+from tilemlir.dialects.tile.sync import ChannelOp, EitherOp, EngineOp, RoleOp, SignalOp, TokenOp
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean, erase
@@ -50,6 +50,10 @@ def _role_of(op: Operation, target: Target) -> str | None:
 
 
 def _keep_only(part: RoleOp, role: str, target: Target) -> None:
+    for either in [op for op in statements(part) if isinstance(op, EitherOp)]:
+        own_copy = isinstance(either.other.owner, Operation) and _role_of(either.other.owner, target) == role
+        either.result.replace_all_uses_with(either.other if own_copy else either.one)
+        erase(either)
     roles = {op: _role_of(op, target) for op in statements(part)}
     own = [op for op, found in roles.items() if found == role]
     inputs = [operand for op in own for inner in op.walk() for operand in inner.operands]

@@ -11,6 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, point_dims, root_of
 from tilemlir.analysis.copies import is_zero_bits
+from tilemlir.analysis.gemms import best_unit, gemm_facts
 from tilemlir.analysis.liveness import TileUses
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import control_blocks
@@ -27,7 +28,7 @@ class Simplify(LaunchPass):
     name = "tile-simplify"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        fold_fills(launch)
+        fold_fills(launch, target)
         for block in control_blocks(launch):
             working = [op for op in block.ops if accesses(op)]
             for first, second in pairwise(working):
@@ -47,24 +48,26 @@ def only_accumulates(op: Operation, tile: SSAValue) -> bool:
     return root_of(op.c) is tile and tile not in (root_of(op.a), root_of(op.b))
 
 
-def fold_fills(launch: LaunchOp) -> None:
+def fold_fills(launch: LaunchOp, target: Target) -> None:
     """Zeroing a tile and then adding a product to it becomes `clear`, if that product is sure to come."""
-    ranges = Ranges(launch)
+    ranges, units = Ranges(launch), {gemm: best_unit(facts, target) for gemm, facts in gemm_facts(launch).items()}
+    free = {gemm for gemm, unit in units.items() if unit is not None and unit.overwrites}
     for alloc in allocs(launch):
         uses = TileUses(alloc.result, ranges)
         for fill in filter(is_zero_fill, uses.statements):
             assert fill.parent is not None
             neighbours = uses.at(fill.parent)
             following = neighbours[neighbours.index(fill) + 1 :]
-            if following and _clear_first_product(following[0], uses, ranges):
+            if following and _clear_first_product(following[0], uses, ranges, free):
                 erase(fill)
 
 
-def _clear_first_product(op: Operation, uses: TileUses, ranges: Ranges) -> bool:
+def _clear_first_product(op: Operation, uses: TileUses, ranges: Ranges, free: set[GemmOp]) -> bool:
+    """`free` are the products that can overwrite at no cost; another would pay for a test on every trip."""
     loop = None
     if isinstance(op, scf.ForOp) and ranges.has_trips(op):
         loop, op = op, uses.at(op.body.block)[0]
-    if not isinstance(op, GemmOp) or not only_accumulates(op, uses.tile):
+    if not isinstance(op, GemmOp) or not only_accumulates(op, uses.tile) or (loop and op not in free):
         return False
     b = Builder.before(op)
     clear = b.true if loop is None else b.wrap(loop.body.block.args[0]).eq(loop.lb)

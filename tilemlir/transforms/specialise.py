@@ -41,8 +41,7 @@ class Specialise(LaunchPass):
         set_attribute(launch, marks.ALIGNED, [array.index for array in arrays])
         fast_end = scf.YieldOp()
         b.add(scf.IfOp(regular.value, [], Region(Block([fast_end])), Region(Block([general, scf.YieldOp()]))))
-        launch.detach()
-        Rewriter.insert_op(launch, InsertPoint.before(fast_end))
+        Rewriter.insert_op(b.point.block.detach_op(launch), InsertPoint.before(fast_end))
 
 
 def _worth_checking(launch: LaunchOp, alignment: int) -> list[BlockArgument]:

@@ -58,7 +58,7 @@ class FoldEpilogue(LaunchPass):
                 continue
             copies = CopyAnalysis(launch)
             gemms = [op for op in users(alloc.result) if isinstance(op, GemmOp)]
-            if not any(target.matrix_units[0].rule(gemm_facts(gemm)) for gemm in gemms):
+            if not any(target.matrix_units[0].rule(gemm_facts(launch)[gemm]) for gemm in gemms):
                 fold_bias(TileUses(alloc.result, copies.ranges), copies, target)
                 clean(launch)
                 _fold_exit(TileUses(alloc.result, copies.ranges), copies, target)

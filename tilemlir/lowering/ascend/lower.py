@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import count
 from typing import ClassVar
 
-from xdsl.dialects import func
 from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
@@ -16,7 +14,7 @@ from xdsl.rewriter import Rewriter
 from tilemlir.analysis.accesses import memory_of, root_of, written_memrefs
 from tilemlir.analysis.memory import slot_bytes
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.structure import engine_of, launches
+from tilemlir.analysis.structure import engine_of
 from tilemlir.builder import Builder, index
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.ascend.base import AtOp
@@ -36,12 +34,12 @@ from tilemlir.dialects.tile import (
     element_type_of,
     marks,
 )
-from tilemlir.dialects.tile.plain import set_attribute, text_attribute
+from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.sync import BarrierOp, ChannelOp, PositionOp, RoleOp, SignalOp, SlotOp, TokenOp
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.lowering.ascend import products, transfers
 from tilemlir.lowering.ascend.places import element_offset
-from tilemlir.lowering.c_names import function_identifier
+from tilemlir.lowering.c_names import kernel_name
 from tilemlir.targets.ascend import CROSS_CORE
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
@@ -70,7 +68,7 @@ class LowerToAscend(LaunchPass):
         _lower_views(launch, target)
         for op in launch.walk():
             set_attribute(op, marks.ENGINE, None)
-        set_attribute(launch, marks.KERNEL, _kernel_name(launch))
+        set_attribute(launch, marks.KERNEL, kernel_name(launch))
 
 
 def _pipe(stream: str) -> str:
@@ -155,7 +153,9 @@ def _lower_signals(launch: LaunchOp, target: Target) -> None:
             b, sets = Builder.before(token), isinstance(token, SignalOp)
             flag = (b.wrap(_position(b, token)) + first).value
             if link.pool == CROSS_CORE:
-                b.add(CrossSetOp(flag, pipe=_pipe(source)) if sets else CrossWaitOp(flag))
+                # The scalar unit cannot set a flag, but whatever it hands to a pipe comes after its own work.
+                pipe = "MTE2" if source == "cube.s" else _pipe(source)
+                b.add(CrossSetOp(flag, pipe=pipe) if sets else CrossWaitOp(flag))
             else:
                 b.add((SetFlagOp if sets else WaitFlagOp)(flag, event=f"{_pipe(source)}_{_pipe(dest)}"))
             erase(token)
@@ -177,13 +177,3 @@ def _lower_views(launch: LaunchOp, target: Target) -> None:
         erase(op)
 
 
-def _kernel_name(launch: LaunchOp) -> str:
-    *_, module = parents = list(enclosing_ops(launch))
-    function = next(op for op in parents if isinstance(op, func.FuncOp))
-    taken = {text_attribute(other, marks.KERNEL) for other in launches(module)}
-    for name in (function_identifier(op.sym_name.data) for op in module.walk() if isinstance(op, func.FuncOp)):
-        taken |= {name, f"{name}_workspace_size"}
-    stem = (
-        f"{function_identifier(function.sym_name.data).rstrip('_')}_{text_attribute(launch, marks.VARIANT) or 'kernel'}"
-    )
-    return next(name for number in count(1) if (name := f"{stem}_{number}" if number > 1 else stem) not in taken)

@@ -65,7 +65,7 @@ class _Inference:
         self._engine = target.elementwise_engine
         self._tiles: dict[SSAValue, Layout] = {}
         self._points: dict[Operation, Layout] = {}
-        self._gemms = [op for op in launch.walk() if isinstance(op, GemmOp)]
+        self._gemms = gemm_facts(launch)
         self._count = self._count_workers()
 
     def run(self) -> None:
@@ -90,7 +90,7 @@ class _Inference:
     def _count_workers(self) -> int:
         hint = int_attribute(self._launch, "threads", 0) if "threads" in self._launch.attributes else None
         sizes = [math.prod(extents_of(op)) for op in statements(self._launch) if isinstance(op, POINTWISE)]
-        gemms = [(engine_of(gemm), gemm_facts(gemm)) for gemm in self._gemms]
+        gemms = [(engine_of(gemm), facts) for gemm, facts in self._gemms.items()]
         count = self._workers.count(gemms, max(sizes, default=1), hint)
         if hint is not None and count != hint:
             remark(self._launch, f"{count} threads compute, the nearest to {hint} that these tiles and this chip allow")
@@ -155,7 +155,7 @@ class _Inference:
             self._tiles[gemm.c] = self._workers.accumulator(m, n, self._count, engines, whole_rows)
         for gemm in self._gemms:
             if memory_of(gemm.a) == FRAGMENT:
-                wanted = self._workers.left_factor(self._tiles[gemm.c], gemm_facts(gemm))
+                wanted = self._workers.left_factor(self._tiles[gemm.c], self._gemms[gemm])
                 if wanted is None or self._tiles.setdefault(gemm.a, wanted) != wanted:
                     remark(gemm, f"{name_of(gemm.a)} passes through shared memory, since its uses disagree on a layout")
                     gemm.operands[0] = copy_into_new(Builder.before(gemm), gemm.a, MEMORY, MEMORY, self._engine)

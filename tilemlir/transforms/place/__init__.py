@@ -8,6 +8,7 @@ from typing import ClassVar
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, is_whole, memory_of, root_of, users, written_memrefs
+from tilemlir.analysis.gemms import gemm_facts
 from tilemlir.analysis.memory import positions, tenants
 from tilemlir.analysis.structure import engine_of, statements
 from tilemlir.diagnostics import CompileError, name_of
@@ -40,8 +41,8 @@ class Place(LaunchPass):
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         _check_supported(launch, target)
-        for gemm in _gemms(launch):
-            choose_unit(gemm, target)
+        for gemm, facts in gemm_facts(launch).items():
+            choose_unit(gemm, facts, target)
         clean(launch)
         settled = place_accumulators(launch, target)
         for alloc in allocs(launch):

@@ -65,7 +65,7 @@ def place_accumulators(launch: LaunchOp, target: Target) -> set[AllocOp]:
             raise CompileError(
                 f"a gemm accumulates in a whole tile in {scope}, but {name_of(tile)} is in {home}", alloc
             )
-    fold_fills(launch)
+    fold_fills(launch, target)
     settled = set()
     for alloc in allocs(launch):
         if (unit := _accumulating_unit(alloc.result, target)) is not None:

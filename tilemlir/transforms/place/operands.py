@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import SSAValue
 
 from tilemlir.analysis.accesses import is_whole, memory_of, root_of, users, view_chain
-from tilemlir.analysis.gemms import depth_dims, gemm_facts, unit_of
+from tilemlir.analysis.gemms import depth_dims, unit_of
 from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.builder import Builder, Int, index
@@ -27,18 +27,18 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.dialects.tile.plain import set_attribute
-from tilemlir.targets.description import Target
+from tilemlir.targets.description import GemmFacts, Target
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.copies import copy_into_new
 
 
-def choose_unit(gemm: GemmOp, target: Target) -> None:
+def choose_unit(gemm: GemmOp, facts: GemmFacts, target: Target) -> None:
     for position in (0, 1):
         if root_of(factor := gemm.operands[position]) is root_of(gemm.c):  # it is read before `c` changes
             gemm.operands[position] = copy_into_new(Builder.before(gemm), factor, "shared", "old")
     objection = None
     for unit in target.matrix_units:
-        if (refusal := unit.rule(gemm_facts(gemm))) is None:
+        if (refusal := unit.rule(facts)) is None:
             if unit.slow:
                 remark(gemm, f"this gemm is done {unit.slow}, since {objection}")
             set_attribute(gemm, marks.ENGINE, unit.engine)
@@ -75,7 +75,7 @@ def keeps_fragment(gemm: GemmOp, tile: SSAValue, target: Target) -> bool:
     if gemm.a is not tile or root_of(gemm.b) is tile or buf_type(tile).scope != "fragment":
         return False
     only_loaded = all(isinstance(op, GemmOp) or (isinstance(op, CopyOp) and op.is_load) for op in users(tile))
-    return not only_loaded and unit_of(gemm, target).takes_fragment(gemm_facts(gemm))
+    return not only_loaded and unit_of(gemm, target).takes_fragment(buf_type(tile).element_bytes, gemm.transpose_a)
 
 
 def feed_operands(gemm: GemmOp, launch: LaunchOp, target: Target) -> None:

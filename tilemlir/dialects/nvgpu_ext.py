@@ -1,0 +1,516 @@
+"""NVIDIA's instructions, one op each.
+
+A place in shared memory is a tile and a byte offset; in a memref, an element offset; in a fragment, the number of
+one of the thread's own elements, which must be constant once loops marked `tile.unroll` are unrolled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import ClassVar
+
+from xdsl.dialects.builtin import (
+    DenseArrayBase,
+    IndexType,
+    IntegerAttr,
+    MemRefType,
+    UnitAttr,
+    bf16,
+    f16,
+    f32,
+    i1,
+    i8,
+    i32,
+    i64,
+)
+from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.irdl import (
+    attr_def,
+    base,
+    eq,
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_attr_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
+
+from tilemlir.diagnostics import name_of
+from tilemlir.dialects.tile import ELEMENT_BYTES, BufType, element_type_of, shape_of
+from tilemlir.dialects.tile.compute import REDUCTIONS
+from tilemlir.dialects.tile.plain import Ordered, PlainOp
+from tilemlir.dialects.tile.traits import AllocatesResult, DeclaredEffects, InLaunch, KnownAttributes
+from tilemlir.dialects.tile.types import one_of
+
+QUEUES = ("wgmma", "cp_async", "tma_store")
+FACTOR_TYPES: dict[Attribute, str] = {f16: "f16", bf16: "bf16", f32: "tf32", i8: "s8"}
+_MEMORY = base(BufType) | base(MemRefType)
+_OFFSET = eq(i32) | base(IndexType)
+
+
+@irdl_attr_definition
+class TensorMapType(ParametrizedAttribute, TypeAttribute):
+    name = "nvgpu_ext.map"
+
+
+@irdl_attr_definition
+class MbarriersType(ParametrizedAttribute, TypeAttribute):
+    name = "nvgpu_ext.barriers"
+
+
+class NvgpuOp(PlainOp):
+    SHARED: ClassVar[tuple[str, ...]] = ()
+    """The operands that, if they are tiles, must be in shared memory."""
+    FRAGMENTS: ClassVar[tuple[str, ...]] = ()
+    CHOICES: ClassVar[dict[str, Collection[int]]] = {}
+    """The legal values of integer attributes."""
+
+    def verify_(self) -> None:
+        for names, scope in ((self.SHARED, "shared"), (self.FRAGMENTS, "fragment")):
+            for value in (getattr(self, name) for name in names):
+                if isinstance(value.type, BufType) and value.type.scope != scope:
+                    raise VerifyException(f"{self.name} needs {name_of(value)} in {scope}, not {value.type.scope}")
+        for name, legal in self.CHOICES.items():
+            if (found := self.integer(name)) not in legal:
+                raise VerifyException(f"'{name}' of {self.name} is {_spell(legal)}, not {found}")
+
+
+def _spell(legal: Collection[int]) -> str:
+    if isinstance(legal, range):
+        return f"from {legal[0]} to {legal[-1]}" + (f" in steps of {legal.step}" if legal.step > 1 else "")
+    return "one of " + ", ".join(map(str, legal))
+
+
+class _PureOp(NvgpuOp):
+    traits = traits_def(KnownAttributes(), InLaunch(scalar=True), Pure())
+
+
+class _AccessOp(NvgpuOp):
+    traits = traits_def(KnownAttributes(), InLaunch(scalar=True), DeclaredEffects())
+
+
+class _OrderedOp(NvgpuOp):
+    traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
+
+
+@irdl_op_definition
+class TensorMapOp(NvgpuOp):
+    """On the host: describes a memref to TMA. `box` has a size for each of its dimensions, outermost first."""
+
+    name = "nvgpu_ext.tensor_map"
+    CHOICES: ClassVar = {"swizzle": (0, 32, 64, 128)}
+    memref = operand_def(MemRefType)
+    box = attr_def(DenseArrayBase)
+    swizzle = attr_def(IntegerAttr)
+    result = result_def(TensorMapType)
+    traits = traits_def(KnownAttributes(), Pure())
+
+    def verify_(self) -> None:
+        super().verify_()
+        box, rank = self.integers("box"), len(shape_of(self.memref))
+        if len(box) != rank or not 1 <= rank <= 5 or not all(1 <= size <= 256 for size in box):
+            raise VerifyException(f"a box has a size from 1 to 256 for each of at most 5 dimensions, not {list(box)}")
+        row, swizzle = box[-1] * ELEMENT_BYTES[element_type_of(self.memref)], self.integer("swizzle")
+        if row % 16 or (swizzle and row != swizzle):
+            raise VerifyException(f"a box's row must be {swizzle or 'a multiple of 16'} bytes, but it is {row}")
+
+
+@irdl_op_definition
+class ThreadIdOp(_PureOp):
+    name = "nvgpu_ext.thread_id"
+    result = result_def(i32)
+
+
+@irdl_op_definition
+class WarpIdOp(_OrderedOp):
+    """The warp's number, in a form that ptxas knows to be the same in all its lanes."""
+
+    name = "nvgpu_ext.warp_id"
+    result = result_def(i32)
+
+
+@irdl_op_definition
+class ElectOp(_OrderedOp):
+    """True in one lane of the warp."""
+
+    name = "nvgpu_ext.elect"
+    result = result_def(i1)
+
+
+@irdl_op_definition
+class ShuffleOp(_OrderedOp):
+    """The value of the lane whose number differs from this one's by the bits of `mask`."""
+
+    name = "nvgpu_ext.shuffle"
+    CHOICES: ClassVar = {"mask": range(1, 32)}
+    value = operand_def(eq(f32) | eq(i32))
+    mask = attr_def(IntegerAttr)
+    result = result_def(eq(f32) | eq(i32))
+
+
+@irdl_op_definition
+class SwizzleOp(_PureOp):
+    """Swizzles the sum of two byte offsets that share no bit within the pattern. `fixed` is best a constant."""
+
+    name = "nvgpu_ext.swizzle"
+    CHOICES: ClassVar = {"width": (32, 64, 128)}
+    varying = operand_def(i32)
+    fixed = operand_def(i32)
+    width = attr_def(IntegerAttr)
+    result = result_def(i32)
+
+
+@irdl_op_definition
+class SaturateOp(_PureOp):
+    """Converts an f32 to an integer or to fp8 as a copy does: to nearest even, and saturating."""
+
+    name = "nvgpu_ext.saturate"
+    value = operand_def(f32)
+    result = result_def()
+
+
+@irdl_op_definition
+class ReadOp(_AccessOp):
+    """One element of shared memory, a memref or a fragment."""
+
+    name = "nvgpu_ext.read"
+    READS: ClassVar = ("source",)
+    source = operand_def(_MEMORY)
+    offset = operand_def(_OFFSET)
+    result = result_def()
+
+
+@irdl_op_definition
+class WriteOp(_AccessOp):
+    name = "nvgpu_ext.write"
+    WRITES: ClassVar = ("dest",)
+    value = operand_def()
+    dest = operand_def(_MEMORY)
+    offset = operand_def(_OFFSET)
+    add = opt_attr_def(UnitAttr)
+
+    def verify_(self) -> None:
+        if self.value.type != element_type_of(self.dest):
+            raise VerifyException(f"{name_of(self.dest)} holds {element_type_of(self.dest)}, not {self.value.type}")
+        if self.add is not None and not isinstance(self.dest.type, MemRefType):
+            raise VerifyException("'add' applies only to a memref")
+
+
+class _TransferOp(_AccessOp):
+    """Between memory and consecutive elements of a fragment."""
+
+    SHARED: ClassVar = ("memory",)
+    FRAGMENTS: ClassVar = ("fragment",)
+    memory = operand_def(_MEMORY)
+    offset = operand_def(_OFFSET)
+    fragment = operand_def(BufType)
+    element = operand_def(i32)
+
+
+class _LoadOp(_TransferOp):
+    READS: ClassVar = ("memory",)
+    WRITES: ClassVar = ("fragment",)
+
+
+class _StoreOp(_TransferOp):
+    READS: ClassVar = ("fragment",)
+    WRITES: ClassVar = ("memory",)
+
+
+@irdl_op_definition
+class LoadVectorOp(_LoadOp):
+    name = "nvgpu_ext.load_vector"
+    CHOICES: ClassVar = {"bytes": (4, 8, 16)}
+    bytes = attr_def(IntegerAttr)
+
+
+@irdl_op_definition
+class StoreVectorOp(_StoreOp):
+    name = "nvgpu_ext.store_vector"
+    CHOICES: ClassVar = {"bytes": (4, 8, 16)}
+    bytes = attr_def(IntegerAttr)
+
+
+@irdl_op_definition
+class LdmatrixOp(_LoadOp):
+    name = "nvgpu_ext.ldmatrix"
+    CHOICES: ClassVar = {"count": (2, 4)}
+    count = attr_def(IntegerAttr)
+    transpose = opt_attr_def(UnitAttr)
+
+
+@irdl_op_definition
+class StmatrixOp(_StoreOp):
+    """Four 8x8 matrices."""
+
+    name = "nvgpu_ext.stmatrix"
+
+
+def _check_factor(op: NvgpuOp, factor: SSAValue, accumulator: SSAValue) -> None:
+    element, wide = element_type_of(factor), element_type_of(accumulator)
+    if element not in FACTOR_TYPES or wide != (i32 if element == i8 else f32):
+        raise VerifyException(
+            f"{op.name} multiplies f16, bf16 or f32 into f32, or i8 into i32; not {element} into {wide}"
+        )
+
+
+@irdl_op_definition
+class MmaOp(_AccessOp):
+    """mma.sync on a 16x8 accumulator, with 32 bytes of K."""
+
+    name = "nvgpu_ext.mma"
+    READS: ClassVar = ("c", "a", "b")
+    WRITES: ClassVar = ("c",)
+    FRAGMENTS: ClassVar = ("c", "a", "b")
+    c = operand_def(BufType)
+    c_element = operand_def(i32)
+    a = operand_def(BufType)
+    a_element = operand_def(i32)
+    b = operand_def(BufType)
+    b_element = operand_def(i32)
+
+    def verify_(self) -> None:
+        super().verify_()
+        _check_factor(self, self.a, self.c)
+
+
+@irdl_op_definition
+class DescriptorOp(_PureOp):
+    """A wgmma matrix descriptor. Adding n to it moves its start by 16*n bytes."""
+
+    name = "nvgpu_ext.descriptor"
+    SHARED: ClassVar = ("tile",)
+    CHOICES: ClassVar = {"swizzle": (32, 64, 128), "leading": range(0, 2**18, 16), "stride": range(0, 2**18, 16)}
+    tile = operand_def(BufType)
+    offset = operand_def(i32)
+    leading = attr_def(IntegerAttr)
+    stride = attr_def(IntegerAttr)
+    swizzle = attr_def(IntegerAttr)
+    result = result_def(i64)
+
+
+@irdl_op_definition
+class WgmmaOp(_OrderedOp):
+    """A 64 by `n` product with 32 bytes of K. `a_at` is a descriptor, or an element if `a` is a fragment."""
+
+    name = "nvgpu_ext.wgmma"
+    READS: ClassVar = ("c", "a", "b")
+    WRITES: ClassVar = ("c",)
+    SHARED: ClassVar = ("b",)
+    FRAGMENTS: ClassVar = ("c",)
+    CHOICES: ClassVar = {"n": range(8, 257, 8)}
+    c = operand_def(BufType)
+    c_element = operand_def(i32)
+    a = operand_def(BufType)
+    a_at = operand_def(eq(i32) | eq(i64))
+    b = operand_def(BufType)
+    b_at = operand_def(i64)
+    accumulate = operand_def(i1)
+    n = attr_def(IntegerAttr)
+    a_mn_major = opt_attr_def(UnitAttr)
+    b_mn_major = opt_attr_def(UnitAttr)
+
+    def verify_(self) -> None:
+        super().verify_()
+        _check_factor(self, self.b, self.c)
+        if (self.a_mn_major or self.b_mn_major) and element_type_of(self.b) not in (f16, bf16):
+            raise VerifyException(f"only f16 and bf16 can be MN-major, not {element_type_of(self.b)}")
+
+
+@irdl_op_definition
+class WgmmaFenceOp(_OrderedOp):
+    name = "nvgpu_ext.wgmma_fence"
+
+
+@irdl_op_definition
+class PinOp(_OrderedOp):
+    """No instruction: it keeps the C++ compiler from moving uses of a fragment across a wgmma's fence or wait."""
+
+    name = "nvgpu_ext.pin"
+    READS: ClassVar = ("fragment",)
+    WRITES: ClassVar = ("fragment",)
+    FRAGMENTS: ClassVar = ("fragment",)
+    fragment = operand_def(BufType)
+
+
+@irdl_op_definition
+class CommitGroupOp(_OrderedOp):
+    name = "nvgpu_ext.commit_group"
+    queue = attr_def(one_of(QUEUES))
+
+
+@irdl_op_definition
+class WaitGroupOp(_OrderedOp):
+    """For TMA stores it waits until they have read their source, or with `landed` until they are visible."""
+
+    name = "nvgpu_ext.wait_group"
+    CHOICES: ClassVar = {"pending": range(64)}
+    queue = attr_def(one_of(QUEUES))
+    pending = attr_def(IntegerAttr)
+    landed = opt_attr_def(UnitAttr)
+
+
+@irdl_op_definition
+class CpAsyncOp(_OrderedOp):
+    """Copies 16 bytes, or writes zeros if not `inside`."""
+
+    name = "nvgpu_ext.cp_async"
+    READS: ClassVar = ("source",)
+    WRITES: ClassVar = ("tile",)
+    SHARED: ClassVar = ("tile",)
+    tile = operand_def(BufType)
+    offset = operand_def(i32)
+    source = operand_def(MemRefType)
+    source_offset = operand_def(IndexType)
+    inside = operand_def(i1)
+
+
+@irdl_op_definition
+class MbarriersOp(NvgpuOp):
+    """`count` mbarriers in shared memory, from the byte `address`."""
+
+    name = "nvgpu_ext.mbarriers"
+    CHOICES: ClassVar = {"address": range(0, 232448, 8), "count": range(1, 129)}
+    address = attr_def(IntegerAttr)
+    count = attr_def(IntegerAttr)
+    result = result_def(MbarriersType)
+    traits = traits_def(KnownAttributes(), InLaunch(), AllocatesResult())
+
+
+class _MbarrierOp(_OrderedOp):
+    barriers = operand_def(MbarriersType)
+    slot = operand_def(i32)
+
+
+@irdl_op_definition
+class MbarrierInitOp(_MbarrierOp):
+    name = "nvgpu_ext.mbarrier_init"
+    CHOICES: ClassVar = {"arrivals": range(1, 2**20)}
+    arrivals = attr_def(IntegerAttr)
+
+
+@irdl_op_definition
+class MbarrierArriveOp(_MbarrierOp):
+    """Arrives, after announcing `bytes` that copies will bring."""
+
+    name = "nvgpu_ext.mbarrier_arrive"
+    CHOICES: ClassVar = {"bytes": range(2**20)}
+    bytes = opt_attr_def(IntegerAttr)
+
+
+@irdl_op_definition
+class MbarrierWaitOp(_OrderedOp):
+    """Waits until the phase with this parity is over."""
+
+    name = "nvgpu_ext.mbarrier_wait"
+    barriers = operand_def(MbarriersType)
+    slot = operand_def(i32)
+    parity = operand_def(i32)
+
+
+class _TmaOp(_OrderedOp):
+    """Coordinates come outermost first."""
+
+    SHARED: ClassVar = ("tile",)
+
+    def _check_rank(self, coordinates: int) -> None:
+        if (
+            isinstance(made := self.operands[0].owner, TensorMapOp)
+            and (rank := len(made.integers("box"))) != coordinates
+        ):
+            raise VerifyException(f"the tensor map has rank {rank}, but there are {coordinates} coordinates")
+
+
+@irdl_op_definition
+class TmaLoadOp(_TmaOp):
+    name = "nvgpu_ext.tma_load"
+    WRITES: ClassVar = ("tile",)
+    map = operand_def(TensorMapType)
+    tile = operand_def(BufType)
+    offset = operand_def(i32)
+    barriers = operand_def(MbarriersType)
+    slot = operand_def(i32)
+    coordinates = var_operand_def(i32)
+
+    def verify_(self) -> None:
+        super().verify_()
+        self._check_rank(len(self.coordinates))
+
+
+@irdl_op_definition
+class TmaStoreOp(_TmaOp):
+    name = "nvgpu_ext.tma_store"
+    READS: ClassVar = ("tile",)
+    map = operand_def(TensorMapType)
+    tile = operand_def(BufType)
+    offset = operand_def(i32)
+    coordinates = var_operand_def(i32)
+    add = opt_attr_def(UnitAttr)
+
+    def verify_(self) -> None:
+        super().verify_()
+        self._check_rank(len(self.coordinates))
+
+
+@irdl_op_definition
+class PrefetchMapOp(_OrderedOp):
+    name = "nvgpu_ext.prefetch_map"
+    map = operand_def(TensorMapType)
+
+
+@irdl_op_definition
+class NamedBarrierOp(_OrderedOp):
+    name = "nvgpu_ext.barrier"
+    CHOICES: ClassVar = {"id": range(16), "threads": range(32, 1025, 32)}
+    id = attr_def(IntegerAttr)
+    threads = attr_def(IntegerAttr)
+
+
+@irdl_op_definition
+class SyncWarpOp(_OrderedOp):
+    name = "nvgpu_ext.sync_warp"
+
+
+@irdl_op_definition
+class ProxyFenceOp(_OrderedOp):
+    """Orders this thread's ordinary accesses to shared memory before those of TMA and wgmma."""
+
+    name = "nvgpu_ext.proxy_fence"
+
+
+@irdl_op_definition
+class SetMaxRegistersOp(_OrderedOp):
+    name = "nvgpu_ext.set_max_registers"
+    CHOICES: ClassVar = {"count": range(24, 257, 8)}
+    count = attr_def(IntegerAttr)
+    direction = attr_def(one_of(("inc", "dec")))
+
+
+@irdl_op_definition
+class WarpReduceOp(_AccessOp):
+    """Reduces a fragment along `axis` as far as each warp can alone. `dest` has a last dimension for the warps."""
+
+    name = "nvgpu_ext.warp_reduce"
+    READS: ClassVar = ("source",)
+    WRITES: ClassVar = ("dest",)
+    FRAGMENTS: ClassVar = ("source", "dest")
+    source = operand_def(BufType)
+    dest = operand_def(BufType)
+    kind = attr_def(one_of(REDUCTIONS))
+    axis = attr_def(IntegerAttr)
+
+
+NvgpuExt = Dialect(
+    "nvgpu_ext",
+    [
+        TensorMapOp, ThreadIdOp, WarpIdOp, ElectOp, ShuffleOp, SwizzleOp, SaturateOp, ReadOp, WriteOp, LoadVectorOp,
+        StoreVectorOp, LdmatrixOp, StmatrixOp, MmaOp, DescriptorOp, WgmmaOp, WgmmaFenceOp, PinOp, CommitGroupOp,
+        WaitGroupOp, CpAsyncOp, MbarriersOp, MbarrierInitOp, MbarrierArriveOp, MbarrierWaitOp, TmaLoadOp, TmaStoreOp,
+        PrefetchMapOp, NamedBarrierOp, SyncWarpOp, ProxyFenceOp, SetMaxRegistersOp, WarpReduceOp,
+    ],
+    [TensorMapType, MbarriersType],
+)  # fmt: skip

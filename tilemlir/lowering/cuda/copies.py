@@ -1,0 +1,186 @@
+"""Lowers the copies that threads make: cp.async, stmatrix, and plain loads and stores, as wide as is proved safe."""
+
+from __future__ import annotations
+
+import math
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import f32
+from xdsl.ir import Attribute, SSAValue
+
+from tilemlir.analysis.accesses import memory_of, root_of
+from tilemlir.analysis.copies import runs_along_rows
+from tilemlir.analysis.points import points_of, slice_offsets
+from tilemlir.builder import Builder, Int, is_float
+from tilemlir.dialects.nvgpu_ext import CpAsyncOp, LoadVectorOp, ReadOp, SaturateOp, StmatrixOp, StoreVectorOp, WriteOp
+from tilemlir.dialects.tile import ELEMENT_BYTES, CopyOp, element_type_of, shape_of
+from tilemlir.dialects.tile.layout import Layout, layout_of
+from tilemlir.lowering.cuda.places import Coordinate, Site, Window
+from tilemlir.targets.description import GLOBAL
+from tilemlir.targets.nvidia_layouts import WARP, atom_layout, warp_grid
+
+_VECTOR_BYTES = 16
+_UNROLLED_ROUNDS = 32
+
+
+def convert(b: Builder, value: SSAValue, wanted: Attribute) -> SSAValue:
+    """As a copy converts: to nearest even, saturating into integers and fp8."""
+    if value.type == wanted:
+        return value
+    if not is_float(value.type) and not is_float(wanted):
+        widens = ELEMENT_BYTES[wanted] > ELEMENT_BYTES[value.type]
+        return b.result((arith.ExtSIOp if widens else arith.TruncIOp)(value, wanted))  # type: ignore[arg-type]
+    if value.type != f32:
+        value = b.result((arith.ExtFOp if is_float(value.type) else arith.SIToFPOp)(value, f32))
+    if not is_float(wanted) or ELEMENT_BYTES[wanted] == 1:
+        return b.result(SaturateOp(value, result=wanted))
+    return value if wanted == f32 else b.result(arith.TruncFOp(value, wanted))  # type: ignore[arg-type]
+
+
+def _window(op: CopyOp, site: Site) -> Window | None:
+    if op.memref is None:
+        return None
+    return Window(site, op.memref, op.offsets, op.window_dims, shape_of(op.tile), op.limits)
+
+
+def lower_cp_async(op: CopyOp, site: Site) -> None:
+    points, window = points_of(op), _window(op, site)
+    assert points is not None and window is not None
+    step = _VECTOR_BYTES // ELEMENT_BYTES[element_type_of(op.dest)]
+    with site.b.when(site.leads(points)), site.each_point(points, shape_of(op.dest), step=step) as (_, point):
+        offset, inside = site.shared_offset(op.dest, point), window.inside(point)
+        site.b.add(CpAsyncOp(root_of(op.dest), offset.value, op.source, window.offset(point).value, inside.value))
+
+
+def lower_thread_copy(op: CopyOp, site: Site) -> None:
+    points = points_of(op)
+    assert points is not None
+    if _suits_stmatrix(op, points, site):
+        _store_matrices(op, points, site)
+    else:
+        _Transfer(op, points, site).build()
+
+
+def _shared_run(view: SSAValue, site: Site) -> int:
+    """How many elements lie together, and start on a multiple of that many."""
+    layout = layout_of(root_of(view))
+    starts = [site.block.ranges[offset].divisor for dim, offset in slice_offsets(view) if dim == len(layout.dims) - 1]
+    return math.gcd(layout.run, *(mode.stride for mode in layout.modes if mode.stride > 1), *starts)
+
+
+def _suits_stmatrix(op: CopyOp, points: Layout, site: Site) -> bool:
+    if "wgmma" not in site.block.target.engines or (memory_of(op.source), memory_of(op.dest)) != ("fragment", "shared"):
+        return False
+    if ELEMENT_BYTES[element_type_of(op.dest)] != 2 or len(points.dims) != 2 or points.workers != site.block.workers:
+        return False
+    (m, n), (down, across) = shape_of(op.dest), warp_grid(points)
+    whole_atoms = m % (16 * down) == 0 and n % (16 * across) == 0 and _shared_run(op.dest, site) % 8 == 0
+    return whole_atoms and points == atom_layout(m, n, down, across)
+
+
+def _store_matrices(op: CopyOp, points: Layout, site: Site) -> None:
+    """Two 16x8 atoms at a time. Each lane gives the address of one row of 8 elements."""
+    b, element = site.b, element_type_of(op.dest)
+    (_, n), (down, across) = shape_of(op.dest), warp_grid(points)
+    lane, warp = site.thread % WARP, site.thread // WARP
+    row = ((warp % down if across > 1 else warp) * 16 + lane % 16).named("row")
+    col = (warp // down * (n // across) if across > 1 else site.zero) + lane // 16 * 8
+    with b.loop(points.span, "r", step=8, unroll=True) as register:
+        packed = site.registers(8, element, "packed")
+        with b.loop(8, "e", unroll=True) as offset:
+            at = site.register_of(op.source, points, (0, 1), register + offset)
+            value = b.result(ReadOp(root_of(op.source), at.value, result=element_type_of(op.source)))
+            b.add(WriteOp(convert(b, value, element), packed, offset.value))
+        point = [site.at(part, site.register_part(points, dim, register, 8)) for dim, part in enumerate((row, col))]
+        b.add(StmatrixOp(root_of(op.dest), site.shared_offset(op.dest, point).value, packed, site.zero.value))
+
+
+class _Transfer:
+    """Each thread takes a run of neighbouring elements at a time. A side that can move several at once does."""
+
+    def __init__(self, op: CopyOp, points: Layout, site: Site) -> None:
+        self._op, self._points, self._site, self._b = op, points, site, site.b
+        self._window = _window(op, site)
+        # A wider piece could straddle the end of a row, or of the thread's own run.
+        most = math.gcd(points.run, shape_of(op.tile)[-1], _VECTOR_BYTES)
+        self._widths = [self._width(view, most) for view in (op.source, op.dest)]
+        self._run = max(self._widths)
+
+    def _width(self, view: SSAValue, most: int) -> int:
+        op, ranges, size = self._op, self._site.block.ranges, ELEMENT_BYTES[element_type_of(view)]
+        if memory_of(view) == "shared":
+            most = math.gcd(most, _shared_run(view, self._site))
+        elif memory_of(view) == GLOBAL and ranges.is_regular(view) and runs_along_rows(op) and not op.add:
+            most = math.gcd(most, *(ranges[bound].divisor for bound in (op.offsets[-1], *op.limits[-1:])))
+        else:
+            return 1
+        width = min(most, _VECTOR_BYTES // size)
+        return width if width * size >= 4 else 1
+
+    def build(self) -> None:
+        op, site, b = self._op, self._site, self._b
+        in_registers = "fragment" in (memory_of(op.source), memory_of(op.dest))
+        unroll = in_registers or self._points.span <= _UNROLLED_ROUNDS * self._run
+        runs = b.true if memory_of(op.dest) == "fragment" else site.leads(self._points)
+        with b.when(runs), site.each_point(self._points, shape_of(op.tile), step=self._run, unroll=unroll) as found:
+            register, point = found
+            loaded = self._load_vectors(point) if self._widths[0] > 1 else None
+            stored = site.registers(self._run, element_type_of(op.dest), "out") if self._widths[1] > 1 else None
+            with b.loop(self._run, "e", unroll=True) as step:
+                value = self._element(loaded, step, register + step, self._moved(point, step))
+                if stored is None:
+                    self._write(value, register + step, self._moved(point, step))
+                else:
+                    b.add(WriteOp(value, stored, step.value))
+            if stored is not None:
+                self._move_vectors(StoreVectorOp, 1, stored, point)
+
+    def _moved(self, point: list[Coordinate], step: Int) -> list[Coordinate]:
+        return [*point[:-1], Coordinate(point[-1].varying, point[-1].fixed + step)]
+
+    def _place(self, view: SSAValue, register: Int, point: list[Coordinate]) -> tuple[Int, Int]:
+        """An element's offset, and whether it exists."""
+        if memory_of(view) == GLOBAL:
+            assert self._window is not None
+            return self._window.offset(point), self._window.inside(point)
+        if memory_of(view) == "shared":
+            return self._site.shared_offset(view, point), self._b.true
+        return self._site.register_of(view, self._points, range(len(point)), register), self._b.true
+
+    def _move_vectors(
+        self, op_type: type[LoadVectorOp | StoreVectorOp], side: int, held: SSAValue, point: list[Coordinate]
+    ) -> None:
+        view, width = self._op.operands[side], self._widths[side]
+        with self._b.loop(self._run, "v", step=width, unroll=True) as first:
+            offset, inside = self._place(view, first, self._moved(point, first))
+            with self._b.when(inside):
+                size = width * ELEMENT_BYTES[element_type_of(view)]
+                self._b.add(op_type(root_of(view), offset.value, held, first.value, bytes=size))
+
+    def _load_vectors(self, point: list[Coordinate]) -> SSAValue:
+        element = element_type_of(self._op.source)
+        held = self._site.registers(self._run, element, "in")
+        if self._window is not None and self._op.is_load and self._window.inside(point).known != 1:
+            with self._b.loop(self._run, "e", unroll=True) as step:
+                self._b.add(WriteOp(self._b.constant(0, element), held, step.value))
+        self._move_vectors(LoadVectorOp, 0, held, point)
+        return held
+
+    def _element(self, loaded: SSAValue | None, step: Int, register: Int, point: list[Coordinate]) -> SSAValue:
+        op, b, element = self._op, self._b, element_type_of(self._op.source)
+        offset, inside = self._place(op.source, register, point)
+        if loaded is not None:
+            value = b.result(ReadOp(loaded, step.value, result=element))
+        else:
+            value = b.choose(
+                inside,
+                lambda: b.result(ReadOp(root_of(op.source), offset.value, result=element)),
+                b.constant(0, element),
+            )
+        value = convert(b, value, element_type_of(op.dest))
+        return value if op.pad is None else b.select(inside, value, b.constant(op.pad.value.data, value.type))
+
+    def _write(self, value: SSAValue, register: Int, point: list[Coordinate]) -> None:
+        offset, inside = self._place(self._op.dest, register, point)
+        with self._b.when(inside):
+            self._b.add(WriteOp(value, root_of(self._op.dest), offset.value, add=self._op.add))

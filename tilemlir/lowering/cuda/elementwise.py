@@ -1,0 +1,97 @@
+"""Lowers fills, `tile.parallel`, and loads and stores of single elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import Rewriter
+
+from tilemlir.analysis.accesses import accesses, memory_of, point_dims, root_of
+from tilemlir.analysis.points import points_of
+from tilemlir.builder import Builder, Int, index, named
+from tilemlir.dialects.nvgpu_ext import ReadOp, WriteOp
+from tilemlir.dialects.tile import FillOp, LoadOp, ParallelOp, StoreOp, element_type_of, shape_of
+from tilemlir.dialects.tile.layout import Layout
+from tilemlir.lowering.cuda.places import Coordinate, Site
+from tilemlir.targets.description import GLOBAL
+from tilemlir.transforms.cleanup import erase
+
+
+def lower_fill(op: FillOp, site: Site) -> None:
+    points, shape = points_of(op), shape_of(op.dest)
+    assert points is not None
+    if memory_of(op.dest) == "fragment":  # its padding may as well be filled
+        with site.each_point(points, points.padded_shape) as (register, _):
+            element = site.register_of(op.dest, points, range(len(shape)), register)
+            site.b.add(WriteOp(op.value, root_of(op.dest), element.value))
+        return
+    with site.b.when(site.leads(points)), site.each_point(points, shape, unroll=False) as (_, point):
+        site.b.add(WriteOp(op.value, root_of(op.dest), site.shared_offset(op.dest, point).value))
+
+
+def lower_single(op: LoadOp | StoreOp, site: Site) -> None:
+    """Every thread loads; one stores, unless each keeps its own copy in a register."""
+    _lower_access(op, site, site.zero, {}, site.thread.eq(0))
+
+
+def lower_parallel(op: ParallelOp, site: Site) -> None:
+    points, b = points_of(op), site.b
+    assert points is not None
+    used = [access for access in accesses(op) if memory_of(access.view) == "fragment"]
+    # Threads that hold copies of a fragment must all update it, but only one of them may write to memory.
+    all_run = any(access.writes for access in used)
+    leads = site.leads(points)
+    with b.when(b.true if all_run else leads), site.each_point(points, op.extents, unroll=bool(used)) as found:
+        register, point = found
+        elements = {access.op: _register(site, op, access.op, access.view, points, register) for access in used}
+        indices = [part.total.to(index).value for part in point]
+        for value, argument in zip(indices, op.indices, strict=True):
+            if b.wrap(value).known is None:
+                named(value, argument.name_hint)
+        inner = [inner for inner in op.walk() if isinstance(inner, LoadOp | StoreOp)]
+        erase(op.body.block.ops.last or op)
+        Rewriter.inline_block(op.body.block, b.point, indices)
+        for access in inner:
+            there = Site(access, site.block)
+            known = {value: _rebuilt(there.b, part) for value, part in zip(indices, point, strict=True)}
+            element = _rebuilt_int(there.b, elements.get(access, site.zero))
+            _lower_access(access, there, element, known, _rebuilt_int(there.b, leads) if all_run else there.b.true)
+            erase(access)
+
+
+def _rebuilt_int(b: Builder, number: Int) -> Int:
+    """The same value, for use with another builder."""
+    return b.wrap(number.value if number.known is None else number.known, number.type)
+
+
+def _rebuilt(b: Builder, part: Coordinate) -> Coordinate:
+    return Coordinate(_rebuilt_int(b, part.varying), _rebuilt_int(b, part.fixed))
+
+
+def _register(site: Site, op: ParallelOp, access: Operation, view: SSAValue, points: Layout, register: Int) -> Int:
+    assert isinstance(access, LoadOp | StoreOp)
+    return site.register_of(view, points, point_dims(access, op) or (), register)
+
+
+def _lower_access(
+    op: LoadOp | StoreOp, site: Site, register: Int, known: dict[SSAValue, Coordinate], may_store: Int
+) -> None:
+    b, view = site.b, op.source if isinstance(op, LoadOp) else op.dest
+    inside, memory = b.true, memory_of(view)
+    if memory == GLOBAL:
+        offset, inside = site.element_of(view, op.indices)
+    elif memory == "fragment":
+        offset, may_store = register, b.true
+    else:
+        point: Sequence[Coordinate] = [known.get(value) or site.at(b.int32(value)) for value in op.indices]
+        offset = site.shared_offset(view, point)
+    if isinstance(op, StoreOp):
+        with b.when(inside & may_store):
+            b.add(WriteOp(op.value, root_of(view), offset.value, add=op.add))
+        return
+    element = element_type_of(view)
+    value = b.choose(
+        inside, lambda: b.result(ReadOp(root_of(view), offset.value, result=element)), b.constant(0, element)
+    )
+    op.result.replace_all_uses_with(value)

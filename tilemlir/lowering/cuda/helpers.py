@@ -1,0 +1,340 @@
+"""The small named helpers, mostly inline PTX, that an emitted kernel calls. Only those that it uses are printed."""
+
+from __future__ import annotations
+
+import textwrap
+
+from tilemlir.lowering.c_launcher import HOST_HELPERS
+from tilemlir.lowering.c_printer import RING_HELPER
+from tilemlir.lowering.c_scalars import SCALAR_HELPERS
+
+PREAMBLE = """\
+#ifdef __CUDACC_RTC__
+typedef signed char int8_t;
+typedef unsigned char uint8_t;
+typedef short int16_t;
+typedef unsigned short uint16_t;
+typedef int int32_t;
+typedef unsigned int uint32_t;
+typedef long long int64_t;
+typedef unsigned long long uint64_t;
+#define TL_INLINE __device__ __forceinline__
+#else
+#include <cuda.h>
+#include <cuda_runtime.h>
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+#define TL_INLINE __host__ __device__ __forceinline__
+#endif
+#define TL_MEMBER TL_INLINE
+#define TL_DEVICE __device__ __forceinline__"""
+
+
+def _asm(signature: str, text: str, outputs: str = "", inputs: str = "", note: str = "") -> str:
+    """A helper that is one piece of PTX, which keeps its place among the others."""
+    lines = "\n               ".join(f'"{line}"' for line in text.split("\n"))
+    operands = f' : {outputs} : {inputs} : "memory"'.replace("  ", " ")
+    comment = f"// {note}\n" if note else ""
+    return f"{comment}TL_DEVICE void {signature} {{\n  asm volatile({lines}\n              {operands});\n}}"
+
+
+def _template(parameters: str, helper: str) -> str:
+    return helper.replace("TL_DEVICE", f"template <{parameters}> TL_DEVICE", 1)
+
+
+def _function(result: str, signature: str, text: str, output: str, inputs: str, volatile: bool = False) -> str:
+    asm = "asm volatile" if volatile else "asm"
+    return (
+        f'TL_DEVICE {result} {signature} {{\n  {result} y;\n  {asm}("{text}" : {output} : {inputs});\n  return y;\n}}'
+    )
+
+
+def _registers(count: int, start: int = 0) -> str:
+    return "{" + ", ".join(f"%{start + number}" for number in range(count)) + "}"
+
+
+def _words(constraint: str, name: str, count: int) -> str:
+    return ", ".join(f'"{constraint}"({name}[{number}])' for number in range(count))
+
+
+def _narrow_floats() -> dict[str, str]:
+    helpers = {}
+    for name in ("f16", "bf16"):
+        helpers[name] = f"struct {name} {{ uint16_t bits; }};"
+        helpers[f"to_{name}"] = _function(
+            f"tl::{name}", f"to_{name}(float x)", f"cvt.rn.{name}.f32 %0, %1;", '"=h"(y.bits)', '"f"(x)'
+        )
+    helpers["from_f16"] = _function("float", "from_f16(tl::f16 x)", "cvt.f32.f16 %0, %1;", '"=f"(y)', '"h"(x.bits)')
+    helpers["from_bf16"] = "TL_DEVICE float from_bf16(tl::bf16 x) { return __uint_as_float(uint32_t(x.bits) << 16); }"
+    for name in ("e4m3", "e5m2"):
+        helpers[name] = f"struct {name} {{ uint8_t bits; }};"
+        helpers[f"to_{name}"] = (
+            f"TL_DEVICE tl::{name} to_{name}(float x) {{\n  uint16_t pair;\n"
+            f'  asm("cvt.rn.satfinite.{name}x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));\n  return {{uint8_t(pair)}};\n}}'
+        )
+        helpers[f"from_{name}"] = (
+            f"TL_DEVICE float from_{name}(tl::{name} x) {{\n  uint32_t pair;\n"
+            f'  asm("cvt.rn.f16x2.{name}x2 %0, %1;" : "=r"(pair) : "h"(uint16_t(x.bits)));\n'
+            "  return tl::from_f16({uint16_t(pair)});\n}"
+        )
+    return helpers
+
+
+def _vectors() -> dict[str, str]:
+    helpers = {}
+    for space, pointer in (("global", '"l"(p)'), ("shared", '"r"(tl::address(p))')):
+        for count in (1, 2, 4):
+            kind = f"{space}{f'.v{count}' if count > 1 else ''}.b32"
+            load, store = f"load_{space}_{4 * count}", f"store_{space}_{4 * count}"
+            helpers[load] = _asm(
+                f"{load}(uint32_t* w, const void* p)",
+                f"ld.{kind} {_registers(count)}, [%{count}];",
+                _words("=r", "w", count),
+                pointer,
+            )
+            helpers[store] = _asm(
+                f"{store}(const uint32_t* w, void* p)",
+                f"st.{kind} [%0], {_registers(count, 1)};",
+                inputs=f"{pointer}, {_words('r', 'w', count)}",
+            )
+    for count in (2, 4):
+        for suffix in ("", "_trans"):
+            helpers[f"ldmatrix_x{count}{suffix}"] = _asm(
+                f"ldmatrix_x{count}{suffix}(uint32_t* w, const void* row)",
+                f"ldmatrix.sync.aligned.m8n8.x{count}{suffix.replace('_', '.')}.shared.b16 {_registers(count)}, [%{count}];",
+                _words("=r", "w", count),
+                '"r"(tl::address(row))',
+            )
+    helpers["stmatrix_x4"] = _asm(
+        "stmatrix_x4(const uint32_t* w, void* row)",
+        f"stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {_registers(4, 1)};",
+        inputs=f'"r"(tl::address(row)), {_words("r", "w", 4)}',
+    )
+    return helpers
+
+
+def _tma() -> dict[str, str]:
+    helpers = {}
+    for rank in range(1, 6):
+        parameters = ", ".join(f"int32_t c{dim}" for dim in range(rank))
+        coordinates = ", ".join(f'"r"(c{dim})' for dim in reversed(range(rank)))
+        start = '"l"(&map), "r"(tl::address(tile))'
+        helpers[f"tma_load_{rank}d"] = _asm(
+            f"tma_load_{rank}d(const tl::TensorMap& map, void* tile, uint64_t* barrier, {parameters})",
+            f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes\n"
+            f" [%1], [%0, {_registers(rank, 3)}], [%2];",
+            inputs=f'{start}, "r"(tl::address(barrier)), {coordinates}',
+            note="Coordinates come outermost first.",
+        )
+        for name, instruction, operation in (("store", "cp", ""), ("add", "cp.reduce", ".add")):
+            helpers[f"tma_{name}_{rank}d"] = _asm(
+                f"tma_{name}_{rank}d(const tl::TensorMap& map, const void* tile, {parameters})",
+                f"{instruction}.async.bulk.tensor.{rank}d.global.shared::cta{operation}.bulk_group\n"
+                f" [%0, {_registers(rank, 2)}], [%1];",
+                inputs=f"{start}, {coordinates}",
+            )
+    return helpers
+
+
+def _atomics() -> dict[str, str]:
+    helpers = {
+        f"add_{name}": _asm(
+            f"add_{name}({type}* p, {type} x)", f"red.global.add{kind} [%0], %1;", inputs=f'"l"(p), {operand}'
+        )
+        for name, type, kind, operand in (
+            ("f32", "float", ".f32", '"f"(x)'),
+            ("i32", "int32_t", ".s32", '"r"(x)'),
+            ("f16", "tl::f16", ".noftz.f16", '"h"(x.bits)'),
+        )
+    }
+    helpers["update"] = """\
+// For types with no atomic add: retries on the 16 bits that hold the element.
+template <class T, class Change> TL_DEVICE void update(T* p, Change change) {
+  uint16_t* pair = reinterpret_cast<uint16_t*>(uint64_t(p) & ~1ull);
+  uint16_t expected, seen = atomicCAS(pair, 0, 0);
+  do {
+    union { uint16_t bits; T parts[2 / sizeof(T)]; } next{expected = seen};
+    if (uint64_t(p) & 1) next.parts[2 / sizeof(T) - 1] = change(next.parts[2 / sizeof(T) - 1]);
+    else next.parts[0] = change(next.parts[0]);
+    seen = atomicCAS(pair, expected, next.bits);
+  } while (seen != expected);
+}"""
+    for name in ("bf16", "e4m3", "e5m2", "i8"):
+        type = "int8_t" if name == "i8" else f"tl::{name}"
+        total = "int8_t(old + x)" if name == "i8" else f"tl::to_{name}(tl::from_{name}(old) + tl::from_{name}(x))"
+        helpers[f"add_{name}"] = (
+            f"TL_DEVICE void add_{name}({type}* p, {type} x) {{\n  tl::update(p, [x]({type} old) {{ return {total}; }});\n}}"
+        )
+    return helpers
+
+
+def _mma() -> dict[str, str]:
+    helpers = {}
+    for name, depth in (("f16", 16), ("bf16", 16), ("tf32", 8), ("s8", 32)):
+        wide, type, constraint = ("s32", "int32_t", "+r") if name == "s8" else ("f32", "float", "+f")
+        helpers[f"mma_{name}"] = (
+            f"TL_DEVICE void mma_{name}({type}* c, const uint32_t* a, const uint32_t* b) {{\n"
+            f'  asm volatile("mma.sync.aligned.m16n8k{depth}.row.col.{wide}.{name}.{name}.{wide}"\n'
+            f'               " {_registers(4)}, {_registers(4, 4)}, {_registers(2, 8)}, {_registers(4)};"\n'
+            f"               : {_words(constraint, 'c', 4)}\n"
+            f"               : {_words('r', 'a', 4)}, {_words('r', 'b', 2)});\n}}"
+        )
+    return helpers
+
+
+def wgmma_helper(factor: str, n: int, a_in_registers: bool, a_mn_major: bool, b_mn_major: bool) -> tuple[str, str]:
+    """The name and the text of the helper for one form of wgmma."""
+    depth, count = {"tf32": 8, "s8": 32}.get(factor, 16), n // 2
+    wide, type, constraint = ("s32", "int32_t", "+r") if factor == "s8" else ("f32", "float", "+f")
+    majors = f"{'r' if a_in_registers else 'm' if a_mn_major else 'k'}{'n' if b_mn_major else 'k'}"
+    name = f"wgmma_m64n{n}k{depth}_{factor}_{majors}"
+    a_count = 4 if a_in_registers else 1
+    tail = "" if factor == "s8" else ", 1, 1"
+    if depth == 16:
+        tail += f", {int(b_mn_major)}" if a_in_registers else f", {int(a_mn_major)}, {int(b_mn_major)}"
+    a = _registers(4, count) if a_in_registers else f"%{count}"
+    text = [
+        f"{{ .reg .pred p; setp.ne.b32 p, %{count + a_count + 1}, 0;",
+        f" wgmma.mma_async.sync.aligned.m64n{n}k{depth}.{wide}.{factor}.{factor}",
+        *(f" {line}" for line in textwrap.wrap(f"{_registers(count)},", 100)),
+        f" {a}, %{count + a_count}, p{tail}; }}",
+    ]
+    outputs = "\n        ".join(textwrap.wrap(_words(constraint, "c", count), 104))
+    parameter, inputs = ("const uint32_t* a", _words("r", "a", 4)) if a_in_registers else ("int64_t a", '"l"(a)')
+    quoted = "\n      ".join(f'"{line}"' for line in text)
+    return name, (
+        f"TL_DEVICE void {name}({type}* c, {parameter}, int64_t b, bool accumulate) {{\n  asm volatile(\n"
+        f'      {quoted}\n      : {outputs}\n      : {inputs}, "l"(b), "r"(int32_t(accumulate)));\n}}'
+    )
+
+
+_BARRIER = '"r"(tl::address(barrier))'
+DEVICE_HELPERS = {
+    **SCALAR_HELPERS,
+    **_narrow_floats(),
+    **_vectors(),
+    **_tma(),
+    **_atomics(),
+    **_mma(),
+    "Ring": RING_HELPER,
+    "TensorMap": "struct alignas(64) TensorMap { uint64_t opaque[16]; };",
+    "address": "TL_DEVICE uint32_t address(const void* shared) { return uint32_t(__cvta_generic_to_shared(shared)); }",
+    "at": "template <class T> TL_DEVICE T& at(uint8_t* bytes) { return *reinterpret_cast<T*>(bytes); }",
+    "words": "TL_DEVICE uint32_t* words(void* registers) { return static_cast<uint32_t*>(registers); }",
+    "swizzle": """\
+// Address bits from 7 up flip the bits from 4 up. The two parts share no bit within the pattern, so they are swizzled
+// apart, and a constant second part costs one XOR and an immediate.
+template <int Width> TL_DEVICE int32_t swizzle(int32_t varying, int32_t fixed) {
+  const int32_t flips = Width - 16;
+  return (varying ^ ((varying >> 3) & flips) ^ ((fixed ^ (fixed >> 3)) & flips)) + (fixed & ~flips);
+}""",
+    "descriptor": """\
+template <int Swizzle, int LeadingBytes, int StrideBytes> TL_DEVICE int64_t descriptor(const void* start) {
+  const uint64_t mode = Swizzle == 128 ? 1 : Swizzle == 64 ? 2 : 3;
+  const uint32_t low = (tl::address(start) & 0x3FFFF) >> 4 | LeadingBytes >> 4 << 16;
+  return int64_t(mode << 62 | uint64_t(StrideBytes >> 4) << 32 | low);
+}""",
+    "pin": """\
+// No instruction: it keeps the compiler from moving uses of these registers across a wgmma's fence or wait.
+template <class T, int N> TL_DEVICE void pin(T (&fragment)[N]) {
+#pragma unroll
+  for (int i = 0; i < int(sizeof(fragment) / 4); ++i) asm volatile("" : "+r"(tl::words(fragment)[i]) : : "memory");
+}
+template <int N> TL_DEVICE void pin(float (&fragment)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) asm volatile("" : "+f"(fragment[i]) : : "memory");
+}""",
+    "warp_id": "// The shuffle tells ptxas that all lanes agree, so what follows from it stays in uniform registers.\n"
+    "TL_DEVICE int32_t warp_id() { return __shfl_sync(~0u, int32_t(threadIdx.x / 32), 0); }",
+    "elect": 'TL_DEVICE bool elect() {\n  uint32_t chosen;\n  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; '
+    'selp.u32 %0, 1, 0, p; }" : "=r"(chosen));\n  return chosen;\n}',
+    "exp2": _function("float", "exp2(float x)", "ex2.approx.ftz.f32 %0, %1;", '"=f"(y)', '"f"(x)'),
+    "exp": "TL_DEVICE float exp(float x) { return tl::exp2(x * 1.44269504f); }",
+    "rsqrt": _function("float", "rsqrt(float x)", "rsqrt.approx.ftz.f32 %0, %1;", '"=f"(y)', '"f"(x)'),
+    "divide": _function("float", "divide(float a, float b)", "div.full.f32 %0, %1, %2;", '"=f"(y)', '"f"(a), "f"(b)'),
+    "to_i32": _function("int32_t", "to_i32(float x)", "cvt.rni.s32.f32 %0, %1;", '"=r"(y)', '"f"(x)'),
+    "to_i8": "TL_DEVICE int8_t to_i8(float x) { return int8_t(tl::max(-128, tl::min(127, tl::to_i32(x)))); }",
+    "barrier": _template("int Id, int Threads", _asm("barrier()", "bar.sync %0, %1;", inputs='"n"(Id), "n"(Threads)')),
+    "proxy_fence": _asm("proxy_fence()", "fence.proxy.async.shared::cta;"),
+    "prefetch_map": _asm("prefetch_map(const tl::TensorMap& map)", "prefetch.tensormap [%0];", inputs='"l"(&map)'),
+    "mbarrier_init": _asm(
+        "mbarrier_init(uint64_t* barrier, uint32_t arrivals)",
+        "mbarrier.init.shared::cta.b64 [%0], %1;",
+        inputs=f'{_BARRIER}, "r"(arrivals)',
+    ),
+    "mbarrier_arrive": _asm(
+        "mbarrier_arrive(uint64_t* barrier)", "mbarrier.arrive.shared::cta.b64 _, [%0];", "", _BARRIER
+    ),
+    "mbarrier_expect": _asm(
+        "mbarrier_expect(uint64_t* barrier, uint32_t bytes)",
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;",
+        inputs=f'{_BARRIER}, "r"(bytes)',
+    ),
+    "mbarrier_wait": _asm(
+        "mbarrier_wait(uint64_t* barrier, int32_t parity)",
+        "{ .reg .pred done;\n RETRY: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n @!done bra RETRY; }",
+        inputs=f'{_BARRIER}, "r"(parity)',
+    ),
+    "cp_async": _asm(
+        "cp_async(void* tile, const void* source, bool inside)",
+        "{ .reg .pred zeros; setp.eq.b32 zeros, %2, 0;\n cp.async.cg.shared.global [%0], [%1], 16, zeros; }",
+        inputs='"r"(tl::address(tile)), "l"(source), "r"(int32_t(inside))',
+    ),
+    "wgmma_fence": _asm("wgmma_fence()", "wgmma.fence.sync.aligned;"),
+    "wgmma_commit": _asm("wgmma_commit()", "wgmma.commit_group.sync.aligned;"),
+    "cp_async_commit": _asm("cp_async_commit()", "cp.async.commit_group;"),
+    "tma_store_commit": _asm("tma_store_commit()", "cp.async.bulk.commit_group;"),
+    **{
+        name: _template("int Pending", _asm(f"{name}()", f"{instruction} %0;", inputs='"n"(Pending)'))
+        for name, instruction in (
+            ("wgmma_wait", "wgmma.wait_group.sync.aligned"),
+            ("cp_async_wait", "cp.async.wait_group"),
+            ("tma_store_wait", "cp.async.bulk.wait_group.read"),
+            ("tma_store_wait_landed", "cp.async.bulk.wait_group"),
+        )
+    },
+    **{
+        f"registers_{way}": _template(
+            "int Count", _asm(f"registers_{way}()", f"setmaxnreg.{way}.sync.aligned.u32 %0;", inputs='"n"(Count)')
+        )
+        for way in ("inc", "dec")
+    },
+}
+
+LAUNCH_HELPERS = {
+    **HOST_HELPERS,
+    "count_sms": """\
+inline int count_sms(int64_t* count) {
+  int device, sms;
+  if (int status = cudaGetDevice(&device)) return status;
+  if (int status = cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, device)) return status;
+  *count = sms;
+  return 0;
+}""",
+    "encode_map": """\
+// Sizes, strides and box come innermost first. The driver is reached through the runtime, so -lcuda is not needed.
+inline int encode_map(TensorMap* map, CUtensorMapDataType type, const void* base, int rank, const cuuint64_t* sizes,
+                      const cuuint64_t* stride_bytes, const cuuint32_t* box, CUtensorMapSwizzle swizzle) {
+  void* encode = nullptr;
+  if (int status = cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encode, 12000, cudaEnableDefault))
+    return status;
+  if (!encode) return cudaErrorSymbolNotFound;
+  const cuuint32_t steps[] = {1, 1, 1, 1, 1};
+  alignas(128) CUtensorMap made;
+  const int status = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(encode)(
+      &made, type, rank, const_cast<void*>(base), sizes, stride_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+      swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  memcpy(map, &made, sizeof(made));
+  return status;
+}""",
+    "launch": """\
+template <class Kernel, class... Arguments>
+int launch(Kernel kernel, int64_t blocks, int threads, int shared_bytes, void* stream, const Arguments&... arguments) {
+  const void* entry = reinterpret_cast<const void*>(kernel);
+  const void* pointers[] = {&arguments..., nullptr};
+  if (int status = cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes)) return status;
+  return cudaLaunchKernel(entry, dim3(blocks), dim3(threads), const_cast<void**>(pointers), shared_bytes,
+                          static_cast<cudaStream_t>(stream));
+}""",
+}

@@ -1,0 +1,234 @@
+"""Turns a partitioned launch into one thread block's program: roles become warps, and channels mbarriers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import i1, i32
+from xdsl.ir import Block as IRBlock
+from xdsl.ir import Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tilemlir.analysis.accesses import accesses, memory_of
+from tilemlir.analysis.memory import byte_range, round_up
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.structure import block_of, engine_of, owner_of, statements
+from tilemlir.builder import Builder
+from tilemlir.diagnostics import CompileError
+from tilemlir.dialects import nvgpu_ext as nv
+from tilemlir.dialects.tile import CopyOp, FillOp, GemmOp, LaunchOp, LoadOp, ParallelOp, StoreOp, marks
+from tilemlir.dialects.tile.layout import layout_of
+from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.dialects.tile.sync import (
+    AwaitOp,
+    BarrierOp,
+    ChannelOp,
+    CommitOp,
+    FenceOp,
+    PhaseOp,
+    RoleOp,
+    SignalOp,
+    WaitOp,
+)
+from tilemlir.lowering.c_names import kernel_name
+from tilemlir.lowering.cuda import copies, elementwise, gemm, tma
+from tilemlir.lowering.cuda.places import Block, Site
+from tilemlir.lowering.cuda.reductions import lower_warp_reduce
+from tilemlir.targets.description import Target
+from tilemlir.targets.nvidia_layouts import WARP, WARPGROUP, consumer_registers, entry_registers
+from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.cleanup import erase
+from tilemlir.transforms.views import allocs
+
+# With fewer live values than this, the registers that a block starts with are enough.
+_REGISTERS_WORTH_MOVING = 96
+
+
+@dataclass(frozen=True)
+class LowerToNvgpu(LaunchPass):
+    name = "tile-lower-to-nvgpu"
+    AFTER: ClassVar = "tile-partition"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        if target.family != "cuda":
+            raise CompileError(f"{self.name} needs an NVIDIA target, not {target.name}", launch)
+        _Lowering(launch, target).run()
+
+
+class _Lowering:
+    def __init__(self, launch: LaunchOp, target: Target) -> None:
+        self._launch, self._target = launch, target
+        self._roles = {op.role.data: op for op in launch.body.ops if isinstance(op, RoleOp)}
+        self._workers = int_attribute(launch, marks.WORKERS, WARP)
+        products = [op for op in launch.walk() if isinstance(op, GemmOp) and engine_of(op) == "wgmma"]
+        self._pinned = {tile for op in products for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
+        held = sum(layout_of(tile).span * tile.type.element_bytes // 4 for tile in self._pinned)  # type: ignore[attr-defined]
+        split = "producer" in self._roles
+        self._moves_registers = split and self._workers > WARPGROUP and held >= _REGISTERS_WORTH_MOVING
+        self._threads = self._workers + (WARPGROUP if self._moves_registers else WARP * split)
+        self._top = Builder(InsertPoint.at_start(launch.body.block), launch)
+        thread = self._top.result(nv.ThreadIdOp(result=i32), "thread")
+        warp = self._top.result(nv.WarpIdOp(result=i32), "warp") if split or products else None
+        self._block = Block(target, Ranges(launch), self._workers, thread, warp)
+        self._barriers: dict[SSAValue, SSAValue] = {}
+
+    def run(self) -> None:
+        launch = self._launch
+        shared = (alloc for alloc in allocs(launch) if alloc.result.type.scope == "shared")
+        used = round_up(max((byte_range(alloc, self._target).stop for alloc in shared), default=0), 8)
+        channels = [op for op in launch.body.ops if isinstance(op, ChannelOp)]
+        for channel in channels:
+            slots = channel.integer("slots")
+            made = nv.MbarriersOp(result=nv.MbarriersType(), address=used, count=slots)
+            self._barriers[channel.result] = self._top.result(made, channel.result.name_hint)
+            used += 8 * slots
+        for role, part in self._roles.items():
+            ops = list(statements(part))
+            plain = {block_of(op) for op in ops if self._touches_shared_itself(op)}
+            self._converged = {op for op in ops if self._follows_wgmma_wait(op) and block_of(op) not in plain}
+            for op in ops:
+                if self._lower(op, role):
+                    erase(op)
+        if channels:
+            self._initialise(channels)
+        self._dispatch()
+        set_attribute(launch, marks.BLOCK_SIZE, self._threads)
+        set_attribute(launch, marks.SHARED_BYTES, used)
+        set_attribute(launch, marks.KERNEL, kernel_name(launch))
+
+    def _touches_shared_itself(self, op: Operation) -> bool:
+        return engine_of(op) == "threads" and any(memory_of(access.view) == "shared" for access in accesses(op))
+
+    def _follows_wgmma_wait(self, op: Operation) -> bool:
+        earlier = op.prev_op
+        while isinstance(earlier, SignalOp):
+            earlier = earlier.prev_op
+        return isinstance(earlier, AwaitOp) and earlier.text("engine") == "wgmma"
+
+    def _initialise(self, channels: list[ChannelOp]) -> None:
+        b = self._top
+        maps = dict.fromkeys(op.map for op in self._launch.walk() if isinstance(op, nv.TmaLoadOp | nv.TmaStoreOp))
+        with b.when(b.wrap(self._block.thread).eq(0)):
+            for tensor_map in maps:
+                b.add(nv.PrefetchMapOp(tensor_map))
+            for channel in channels:
+                arrivals = 1 if channel.text("source") == "producer" else self._workers // WARP
+                with b.loop(channel.integer("slots"), "slot", unroll=True) as slot:
+                    b.add(nv.MbarrierInitOp(self._barriers[channel.result], slot.value, arrivals=arrivals))
+        b.add(nv.NamedBarrierOp(id=0, threads=self._threads))
+
+    def _dispatch(self) -> None:
+        """Consumers are the first warps. The producer's program runs in one thread of the next."""
+        consumer = self._roles["consumer"]
+        b = Builder.before(consumer)
+        if (producer := self._roles.get("producer")) is None:
+            _inline(consumer, b)
+            return
+        assert self._block.warp is not None
+        warp, first = b.wrap(self._block.warp), self._workers // WARP
+        sides = IRBlock([scf.YieldOp()]), IRBlock([scf.YieldOp()])
+        b.add(scf.IfOp((warp >= first).value, [], Region(sides[0]), Region(sides[1])))
+        groups = self._workers // WARPGROUP
+        with b.inside(sides[0]):
+            if self._moves_registers:
+                spare = entry_registers(groups + 1) * (groups + 1) - consumer_registers(groups) * groups
+                b.add(nv.SetMaxRegistersOp(count=spare, direction="dec"))
+            with b.when(warp.eq(first) if self._moves_registers else b.true):
+                with b.when(b.wrap(b.result(nv.ElectOp(result=i1)))):
+                    _inline(producer, b)
+        with b.inside(sides[1]):
+            if self._moves_registers:
+                b.add(nv.SetMaxRegistersOp(count=consumer_registers(groups), direction="inc"))
+            _inline(consumer, b)
+
+    def _lower(self, op: Operation, role: str) -> bool:
+        """Builds the replacement of `op` before it, if it needs one."""
+        site, engine = Site(op, self._block), engine_of(op)
+        b = site.b
+        match op:
+            case CopyOp() if engine == "tma_load":
+                self._lower_tma_load(op, site)
+            case CopyOp() if engine == "tma_store":
+                tma.lower_tma_store(op, site)
+            case CopyOp() if engine == "cp_async":
+                copies.lower_cp_async(op, site)
+            case GemmOp() if engine == "wgmma":
+                gemm.lower_wgmma(op, site)
+            case CopyOp() | FillOp() | GemmOp() | LoadOp() | StoreOp() | ParallelOp() | nv.WarpReduceOp():
+                self._lower_thread_op(op, site)
+            case SignalOp():
+                self._lower_signal(op, role, site)
+            case WaitOp():
+                parity = b.result(PhaseOp(op.ring, result=i32))
+                b.add(nv.MbarrierWaitOp(self._barriers[op.channel], site.position(op).value, parity))
+            case CommitOp() | AwaitOp():
+                queue = op.text("engine")
+                with b.when(site.thread.eq(0) if queue == "tma_store" else b.true):
+                    if isinstance(op, CommitOp):
+                        b.add(nv.CommitGroupOp(queue=queue))
+                    else:
+                        b.add(nv.WaitGroupOp(queue=queue, pending=op.integer("pending"), landed=op.landed))
+            case BarrierOp():
+                b.add(nv.NamedBarrierOp(id=int(self._threads > self._workers), threads=self._workers))
+            case FenceOp():
+                b.add(nv.ProxyFenceOp())
+            case _:
+                return False
+        return True
+
+    def _lower_thread_op(self, op: Operation, site: Site) -> None:
+        touched = [access for access in accesses(op) if access.root in self._pinned]
+        first = {access.root: access for access in reversed(touched)}
+        for tile in (tile for tile, access in first.items() if not access.writes):
+            site.b.add(nv.PinOp(tile))
+        match op:
+            case CopyOp():
+                copies.lower_thread_copy(op, site)
+            case FillOp():
+                elementwise.lower_fill(op, site)
+            case GemmOp():
+                gemm.lower_mma(op, site)
+            case ParallelOp():
+                elementwise.lower_parallel(op, site)
+            case LoadOp() | StoreOp():
+                elementwise.lower_single(op, site)
+            case nv.WarpReduceOp():
+                lower_warp_reduce(op, site)
+        for tile in dict.fromkeys(access.root for access in touched if access.writes):
+            site.b.add(nv.PinOp(tile))
+
+    def _lower_tma_load(self, op: CopyOp, site: Site) -> None:
+        """The first of the copies that carry one signal announces the bytes of them all."""
+        group, later = [op], op.next_op
+        while not (isinstance(later, SignalOp) and later.carried is not None):
+            if later is None:
+                raise CompileError("a TMA load must be followed by the signal that it carries, in its own block", op)
+            group += [later] if isinstance(later, CopyOp) else []
+            later = later.next_op
+        barriers, slot = self._barriers[later.channel], site.position(later)
+        if marks.ENGINE not in later.attributes:
+            site.b.add(nv.MbarrierArriveOp(barriers, slot.value, bytes=sum(map(tma.tile_bytes, group))))
+            set_attribute(later, marks.ENGINE, "tma_load")
+        tma.lower_tma_load(op, barriers, slot, site)
+
+    def _lower_signal(self, op: SignalOp, role: str, site: Site) -> None:
+        if marks.ENGINE in op.attributes:  # its copies have arrived for it
+            return
+        b, elected = site.b, site.b.true
+        if role == "consumer":  # one lane arrives for its warp, so the others must have got here
+            priming = isinstance(owner_of(block_of(op)), RoleOp)
+            if op not in self._converged and not priming:
+                b.add(nv.SyncWarpOp())
+            elected = b.wrap(b.result(nv.ElectOp(result=i1)))
+        with b.when(elected):
+            b.add(nv.MbarrierArriveOp(self._barriers[op.channel], site.position(op).value))
+
+
+def _inline(part: RoleOp, b: Builder) -> None:
+    erase(part.body.block.ops.last or part)
+    Rewriter.inline_block(part.body.block, b.point)
+    if b.point.insert_before is part:
+        b.point = InsertPoint.after(part)
+    erase(part)

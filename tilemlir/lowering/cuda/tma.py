@@ -1,0 +1,64 @@
+"""Lowers TMA copies: one box for each panel of the tile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from xdsl.dialects.builtin import i32
+from xdsl.ir import SSAValue
+
+from tilemlir.analysis.accesses import root_of
+from tilemlir.analysis.structure import launch_of
+from tilemlir.builder import Builder, Int
+from tilemlir.dialects.nvgpu_ext import TensorMapOp, TensorMapType, TmaLoadOp, TmaStoreOp
+from tilemlir.dialects.tile import CopyOp, buf_type, shape_of
+from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE
+from tilemlir.dialects.tile.layout import layout_of
+from tilemlir.lowering.cuda.places import Site
+
+
+def tile_bytes(op: CopyOp) -> int:
+    """What a load credits to its mbarrier: whole boxes, also where they leave the memref."""
+    return buf_type(op.tile).element_count * buf_type(op.tile).element_bytes
+
+
+def lower_tma_load(op: CopyOp, barriers: SSAValue, slot: Int, site: Site) -> None:
+    with _boxes(op, site) as (start, coordinates):
+        site.b.add(TmaLoadOp(*start, barriers, slot.value, *coordinates))
+
+
+def lower_tma_store(op: CopyOp, site: Site) -> None:
+    with site.b.when(site.thread.eq(0)), _boxes(op, site) as (start, coordinates):
+        site.b.add(TmaStoreOp(*start, *coordinates, add=op.add))
+
+
+def _tensor_map(op: CopyOp, width: int, swizzle: int) -> SSAValue:
+    assert op.memref is not None
+    sizes = dict(zip(op.window_dims, (*shape_of(op.tile)[:-1], width), strict=True))
+    box = tuple(sizes.get(dim, 1) for dim in range(len(op.offsets)))
+    launch = launch_of(op)
+    for use in op.memref.uses:
+        known = use.operation
+        if isinstance(known, TensorMapOp) and known.parent is launch.parent and known.is_before_in_block(launch):
+            if (known.integers("box"), known.integer("swizzle")) == (box, swizzle):
+                return known.result
+    made = TensorMapOp(op.memref, result=TensorMapType(), box=box, swizzle=swizzle)
+    return Builder.before(launch).result(made, f"{op.memref.name_hint or 'arg'}_map")
+
+
+@contextmanager
+def _boxes(op: CopyOp, site: Site) -> Iterator[tuple[list[SSAValue], list[SSAValue]]]:
+    b, tile = site.b, root_of(op.tile)
+    layout, shape = layout_of(tile), shape_of(tile)
+    width = layout.run
+    coordinates = []
+    for offset in op.offsets:  # A regular memref ends before the clamp, so a clamped box is outside it too.
+        at, known = b.wrap(offset), site.block.ranges[offset]
+        at = at if known.low >= -MAX_REGULAR_SIZE else at.max(-MAX_REGULAR_SIZE)
+        coordinates.append((at if known.high <= MAX_REGULAR_SIZE else at.min(MAX_REGULAR_SIZE)).to(i32))
+    tensor_map = _tensor_map(op, width, layout.swizzle)
+    with b.loop(shape[-1], "panel", step=width, unroll=True) as column:
+        offset = site.slot_offset(op.tile) + site.linear_bytes(tile, [*(site.zero for _ in shape[:-1]), column])
+        at_box = [*coordinates[:-1], coordinates[-1] + column]
+        yield [tensor_map, tile, offset.value], [coordinate.value for coordinate in at_box]

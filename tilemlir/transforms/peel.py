@@ -1,0 +1,123 @@
+"""Takes the trips that are special out of a loop, so that the others run without a branch.
+
+It runs after sync insertion: every trip keeps its own signals and waits, so what ordered the loop orders its parts,
+and the parts go on sharing one ring.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.dialects import arith, scf
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tilemlir.analysis.accesses import VIEWS
+from tilemlir.analysis.hazards import is_guard
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.structure import engines_under
+from tilemlir.builder import Builder, Int
+from tilemlir.dialects.tile import AllocOp, LaunchOp, constant_int, marks
+from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.targets.description import Target
+from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.cleanup import erase, is_scalar_math
+
+
+@dataclass(frozen=True)
+class Peel(LaunchPass):
+    name = "tile-peel"
+    AFTER: ClassVar = "tile-insert-sync"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        for loop in [op for op in launch.walk(reverse=True, region_first=True) if isinstance(op, scf.ForOp)]:
+            # A guard around an engine that works behind the stream's back would make the hardware wait for it.
+            if any(target.engines[name].side_door for name in engines_under(loop)) and marks.SKEW in loop.attributes:
+                _peel_stages(loop, launch)
+            elif marks.SKEW in loop.attributes:
+                _merge_guards(loop)
+            else:
+                _split_last_trip(loop, launch)
+
+
+def _add_trip(b: Builder, loop: scf.ForOp, counter: Int) -> dict[SSAValue, SSAValue]:
+    values = {loop.body.block.args[0]: counter.value}
+    for op in list(loop.body.block.ops)[:-1]:
+        Rewriter.insert_op(op.clone(values), b.point)
+    return values  # type: ignore[return-value]
+
+
+def _decide(condition: SSAValue, holds: bool) -> None:
+    assert isinstance(condition.owner, Operation)
+    condition.replace_all_uses_with(Builder.before(condition.owner).constant(holds, condition.type))
+
+
+def _peel_stages(loop: scf.ForOp, launch: LaunchOp) -> None:
+    """The first trip runs only the early stage, and the added last trip only the late one."""
+    assert int_attribute(loop, marks.SKEW) == 1
+    set_attribute(loop, marks.SKEW, None)
+    b, skewed_end = Builder.before(loop), loop.ub.owner
+    start, step = b.wrap(loop.lb), b.wrap(loop.step)
+    end = b.wrap(skewed_end.rhs) if isinstance(skewed_end, arith.AddiOp) else b.wrap(loop.ub) - step
+    loop.operands[1] = end.value
+    has_trips = Ranges(launch).has_trips(loop)
+    guards = {
+        int_attribute(op, marks.GUARD): op.cond
+        for op in loop.body.block.ops
+        if isinstance(op, scf.IfOp) and is_guard(op)
+    }
+
+    def add_trip(counter: Int, stage: int) -> None:
+        values = _add_trip(b, loop, counter)
+        for other, condition in guards.items():
+            _decide(values[condition], other == stage)
+
+    with b.when(b.true if has_trips else start < end):
+        add_trip(start, 0)
+        steady = b.add(loop.clone(values := {}))
+        steady.operands[0] = (Builder.before(steady).wrap(loop.lb) + loop.step).value
+        for condition in guards.values():
+            _decide(values[condition], True)
+        add_trip(start + (end - start + step - 1) // step * step, 1)
+    erase(loop)
+    _split_last_trip(steady, launch)
+
+
+def _split_last_trip(loop: scf.ForOp, launch: LaunchOp) -> None:
+    """For a branch that only the last trip takes, such as a causal mask on the diagonal."""
+    counter, step, end = loop.body.block.args[0], constant_int(loop.step), loop.ub.owner
+    if loop.iter_args or not step or not isinstance(end, arith.AddiOp) or constant_int(end.rhs) != step:
+        return
+    last, ranges = end.lhs, Ranges(launch)
+    tests = [
+        op
+        for op in loop.body.block.ops
+        if isinstance(op, arith.CmpiOp)
+        and op.predicate.value.data == arith.CMPI_COMPARISON_OPERATIONS.index("eq")
+        and {*op.operands} == {counter, last}
+        and any(isinstance(use.operation, scf.IfOp) and engines_under(use.operation) for use in op.result.uses)
+    ]
+    if not tests or ranges[last].divisor % step or ranges[loop.lb].divisor % step:
+        return
+    b = Builder.after(loop)
+    with b.when(b.true if ranges.has_trips(loop) else b.wrap(loop.lb) <= last):
+        values = _add_trip(b, loop, b.wrap(last))
+    for test in tests:
+        _decide(values[test.result], True)
+        _decide(test.result, False)
+    loop.operands[1] = last
+
+
+def _merge_guards(loop: scf.ForOp) -> None:
+    """Neighbours under the same guard share it. Declarations and arithmetic between them move up."""
+    previous: scf.IfOp | None = None
+    for op in list(loop.body.block.ops):
+        if previous is not None and (is_scalar_math(op) or isinstance(op, (AllocOp, *VIEWS))):
+            Rewriter.insert_op(loop.body.block.detach_op(op), InsertPoint.before(previous))
+        elif previous is not None and isinstance(op, scf.IfOp) and is_guard(op) and op.cond is previous.cond:
+            erase(op.true_region.block.ops.last or op)
+            Rewriter.inline_block(op.true_region.block, InsertPoint.before(previous.true_region.block.ops.last or op))
+            erase(op)
+        else:
+            previous = op if isinstance(op, scf.IfOp) and is_guard(op) else None
