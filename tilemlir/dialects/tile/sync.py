@@ -19,7 +19,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import RecursiveMemoryEffect, SingleBlockImplicitTerminator
+from xdsl.traits import NoMemoryEffect, RecursiveMemoryEffect, SingleBlockImplicitTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.tile.plain import Ordered, PlainOp, int_attribute
@@ -214,6 +214,21 @@ class FenceOp(EngineOp):
 
 
 @irdl_op_definition
+class EitherOp(PlainOp):
+    """Two equal scalars that different roles have loaded. Each role takes its own."""
+
+    name = "tile.either"
+    one = operand_def()
+    other = operand_def()
+    result = result_def()
+    traits = traits_def(KnownAttributes(), InLaunch(), NoMemoryEffect())
+
+    def verify_(self) -> None:
+        if not self.one.type == self.other.type == self.result.type:
+            raise VerifyException(f"{self.name} takes and gives one type, not {self.one.type} and {self.other.type}")
+
+
+@irdl_op_definition
 class RoleOp(IRDLOperation):
     """`tile.role "producer" { ... }` is the part of a kernel that one kind of warp or core runs, beside the others."""
 
@@ -240,5 +255,5 @@ class RoleOp(IRDLOperation):
 
 SYNC_OPS = (
     RingOp, AdvanceOp, PositionOp, PhaseOp, SlotOp, ChannelOp, SignalOp, WaitOp, CommitOp, AwaitOp, BarrierOp, FenceOp,
-    RoleOp,
+    EitherOp, RoleOp,
 )  # fmt: skip

@@ -8,7 +8,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation, SSAValue
 
-from tilemlir.analysis.accesses import root_of
+from tilemlir.analysis.accesses import memory_of, root_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of
 from tilemlir.builder import Builder, Int, named
@@ -129,7 +129,8 @@ def lower_load(b: Builder, load: LoadOp, ranges: Ranges, written: set[SSAValue])
 
         value = b.choose(is_inside(b, source, dict(enumerate(load.indices)), ranges), read, b.constant(0, type))
     else:
-        value = b.result(GetValueOp(source, element_offset(b, source, load.indices).value, result=type))
+        offset = element_offset(b, source, load.indices).value
+        value = b.result(GetValueOp(source, offset, result=type, fresh=memory_of(source) == "workspace"))
     if value.owner.name != "arith.constant":  # type: ignore[union-attr]
         named(value, load.result.name_hint)
     load.result.replace_all_uses_with(value)

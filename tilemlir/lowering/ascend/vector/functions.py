@@ -104,12 +104,12 @@ def _atanh(x: Num) -> Num:
 def _sine(x: Num, shift: float) -> Num:
     """sin(x) for a shift of 0 and cos(x) for 0.5: `x` is brought near 0 in two rounds of half turns."""
     many = (x * (1 / (2048 * pi))).rounded("RINT") * 2048
-    for part in _PI_PARTS:
-        x = x - many * part
-    turns = (x * (1 / pi) - shift if shift else x * (1 / pi)).rounded("RINT")
-    # Adding 0 turns -0 into 0, which keeps sin(-0) negative.
-    for part in _PI_PARTS:
-        x = x - (turns + shift) * part
+    first, second, third, fourth = _PI_PARTS
+    x = x - many * first - many * second
+    turns = ((x - many * third) * (1 / pi) - shift).rounded("RINT")
+    few = turns + shift  # even a shift of 0 makes a zero positive, which keeps sin(-0) negative
+    # The large terms go first, while every difference is exact.
+    x = x - few * first - few * second - many * third - few * third - (many + few) * fourth
     sign = _odd_part(turns) * 4 - 1 if shift else _odd_part(turns) * -4 + 1
     return _odd_series(x.max(-1.62).min(1.62), _SINE) * sign
 

@@ -1,0 +1,242 @@
+"""tile-split-rows: shares the vector work of a kernel that also uses the cube between its two vector cores.
+
+Every UB tile starts out split: each core holds half of its rows. A tile goes back to being whole, and held by both,
+if any op needs more of it than the core's own rows; whatever writes a whole tile is then done by both cores, which in
+turn needs its inputs whole. Only core 0 stores a whole tile. With an odd number of rows both cores compute the middle
+one, and core 1 stores it. Nothing that signals is put under a branch, so both cores take part in every hand-over.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.dialects import scf
+from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.rewriter import Rewriter
+
+from tilemlir.analysis.accesses import Access, accesses, memory_of, root_of, view_chain
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.scalars import dependencies
+from tilemlir.analysis.structure import block_of, enclosing_loops, engine_of, roles_of, statements
+from tilemlir.builder import Builder, Int, index, named
+from tilemlir.diagnostics import name_of, remark
+from tilemlir.dialects.ascend.base import SubBlockOp
+from tilemlir.dialects.ascend.vector import MeetOp
+from tilemlir.dialects.tile import (
+    BufType,
+    CopyOp,
+    FillOp,
+    LaunchOp,
+    LoadOp,
+    ParallelOp,
+    ReduceOp,
+    SliceOp,
+    StoreOp,
+    buf_type,
+    shape_of,
+)
+from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.lowering.ascend.vector.forwarding import forward_scalars
+from tilemlir.targets.ascend import MEETING_FLAG
+from tilemlir.targets.description import GLOBAL, Target
+from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.cleanup import erase
+from tilemlir.transforms.views import allocs, privatise_views
+
+
+@dataclass(frozen=True)
+class SplitRows(LaunchPass):
+    """Gives each of a block's two vector cores half of the rows."""
+
+    name = "tile-split-rows"
+    AFTER: ClassVar = "tile-stage-memrefs"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        if len(roles_of(launch, target)) < 2:
+            return
+        forward_scalars(launch, target)
+        work = [op for op in statements(launch) if engine_of(op).startswith("vector.")]
+        tiles = _split_tiles(launch, work)
+        split = [op for op in work if _is_split(op, tiles)]
+        for memref, ops in _contested(launch, work, split).items():
+            for store in ops:
+                remark(store, f"the two vector cores wait for each other here, since both use {name_of(memref)}")
+                for b in (Builder.before(store), Builder.after(store)):
+                    b.add(MeetOp(memref, flag=MEETING_FLAG), "vector.mte3")
+        _Halver(launch, tiles).rewrite(work, split)
+        privatise_views(launch)
+
+
+def _row_point(op: ParallelOp) -> BlockArgument | None:
+    """The point index that is the row of the first tile that `op` stores."""
+    row = next((inner.indices[0] for inner in op.walk() if isinstance(inner, StoreOp)), None)
+    return row if isinstance(row, BlockArgument) and row.block is op.body.block else None
+
+
+def _is_row_wise(statement: Operation, access: Access) -> bool:
+    """Whether row `r` of the statement touches only row `r` of the view."""
+    if isinstance(statement, ParallelOp):
+        assert isinstance(access.op, LoadOp | StoreOp)
+        row = _row_point(statement)
+        return (
+            row is not None and access.op.indices[0] is row and statement.extents[row.index] == shape_of(access.view)[0]
+        )
+    return isinstance(statement, FillOp | CopyOp) or (isinstance(statement, ReduceOp) and statement.axis != 0)
+
+
+def _has_all_rows(view: SSAValue) -> bool:
+    shape, whole = shape_of(view), shape_of(root_of(view))
+    return len(shape) == len(whole) and shape[0] == whole[0]
+
+
+def _in_ub(statement: Operation) -> list[Access]:
+    return [access for access in accesses(statement) if memory_of(access.view) == "ub"]
+
+
+def _is_split(statement: Operation, tiles: set[SSAValue]) -> bool:
+    """It is if the tiles that it writes are; a store, if the one that it reads is."""
+    used = _in_ub(statement)
+    deciding = [access for access in used if access.writes] or used
+    return bool(deciding) and all(access.root in tiles and _is_row_wise(statement, access) for access in deciding)
+
+
+def _split_tiles(launch: LaunchOp, work: list[Operation]) -> set[SSAValue]:
+    tiles = {op.result for op in allocs(launch) if memory_of(op.result) == "ub" and shape_of(op.result)[0] > 1}
+    for statement in work:
+        for access in _in_ub(statement):
+            if access.root in tiles and not (_is_row_wise(statement, access) and _has_all_rows(access.view)):
+                tiles.remove(access.root)
+                if buf_type(access.root).rank > 1:
+                    name = name_of(access.root)
+                    remark(
+                        statement, f"each vector core computes all of {name}, since this op does not keep to its rows"
+                    )
+    while whole := {
+        access.root for op in work if not _is_split(op, tiles) for access in _in_ub(op) if access.root in tiles
+    }:
+        tiles -= whole
+    return {*tiles}
+
+
+def _contested(launch: LaunchOp, work: list[Operation], split: list[Operation]) -> dict[SSAValue, list[Operation]]:
+    """The stores to each memref that one vector core may write where the other reads or writes."""
+    users: defaultdict[SSAValue, dict[Operation, bool]] = defaultdict(dict)
+    for op in work:
+        for access in accesses(op):
+            if memory_of(access.view) == GLOBAL:
+                users[access.view][op] = access.writes  # an op's writes come after its reads
+    ranges, contested = Ranges(launch), {}
+    for memref, ops in users.items():
+        stores = [op for op, writes in ops.items() if writes]
+        if len(stores) == len(ops):
+            one_core, alone = not any(op in split for op in ops), len(ops) == 1 and not enclosing_loops(stores[0])
+            if one_core or alone or all(isinstance(op, CopyOp | StoreOp) and op.add for op in ops):
+                continue
+        copies = [op for op in ops if isinstance(op, CopyOp) and op in split]
+        if stores and not (len(copies) == len(ops) and _rows_keep_their_core(copies, ranges)):
+            contested[memref] = stores
+    return contested
+
+
+def _rows_keep_their_core(copies: list[CopyOp], ranges: Ranges) -> bool:
+    (dim, rows), *others = {(copy.window_dims[0], shape_of(copy.tile)[0]) for copy in copies}
+    if others or rows % 2:
+        return False
+    starts = {copy.offsets[dim] for copy in copies}
+    if all(ranges[start].divisor % rows == 0 for start in starts):
+        return True
+    in_loops = (value for value in dependencies(starts) if isinstance(value.owner.parent_op(), scf.ForOp))
+    return len(starts) == 1 and not any(in_loops)
+
+
+def _half(rows: int) -> int:
+    return -(-rows // 2)
+
+
+def _with_rows(tile: BufType, rows: int) -> BufType:
+    return BufType([rows, *tile.shape[1:]], tile.element_type, tile.scope)
+
+
+class _Halver:
+    def __init__(self, launch: LaunchOp, tiles: set[SSAValue]) -> None:
+        first = launch.body.block.first_op
+        assert first is not None
+        self._top, self._tiles = Builder.before(first), tiles
+        self._top.origin = launch
+        self._core = self._top.wrap(self._top.result(SubBlockOp(result=index), "core"))
+
+    def _first_row(self, rows: int) -> SSAValue:
+        # A choice between two constants, so that the range analysis knows its bounds and its divisors.
+        zero, later = self._top.constant(0, index), self._top.constant(rows - _half(rows), index)
+        return named(self._top.select(self._core.eq(0), zero, later), "first_row")
+
+    def rewrite(self, work: list[Operation], split: list[Operation]) -> None:
+        views = {op.result for statement in split for access in _in_ub(statement) for op in view_chain(access.view)}
+        halved = [value for value in (*self._tiles, *views) if root_of(value) in self._tiles]
+        for op in work:
+            if op in split:
+                self._halve(op)
+            elif any(access.writes and memory_of(access.view) != "ub" for access in accesses(op)):
+                self._only_where(op, self._core.eq(0))
+        for value in halved:
+            half = _with_rows(buf_type(value), _half(shape_of(value)[0]))
+            named(Rewriter.replace_value_with_new_type(value, half), value.name_hint)
+
+    @staticmethod
+    def _only_where(op: Operation, condition: Int) -> None:
+        b = Builder.before(op)
+        with b.when(condition):
+            Rewriter.insert_op(block_of(op).detach_op(op), b.point)
+
+    @staticmethod
+    def _rows(b: Builder, view: SSAValue, first: SSAValue, rows: int) -> SSAValue:
+        offsets = [first, *[b.constant(0, index)] * (len(shape_of(view)) - 1)]
+        return b.result(SliceOp(view, offsets, _with_rows(buf_type(view), rows)))
+
+    def _halve(self, op: Operation) -> None:
+        if isinstance(op, ParallelOp):
+            return self._halve_points(op)
+        b, rows = Builder.before(op), shape_of(_in_ub(op)[0].view)[0]
+        first = self._first_row(rows)
+        for position, view in enumerate(op.operands):
+            if isinstance(view.type, BufType) and root_of(view) not in self._tiles:
+                op.operands[position] = self._rows(b, view, first, _half(rows))
+        if isinstance(op, CopyOp) and op.memref is not None:
+            self._halve_window(op, first, rows)
+        elif isinstance(op, CopyOp) and memory_of(op.dest) != "ub" and rows % 2:
+            zero = b.constant(0, index)
+            fewer = b.add(op.clone({view: self._rows(b, view, zero, rows // 2) for view in (op.source, op.dest)}))
+            self._only_where(fewer, self._core.eq(0))
+            self._only_where(op, self._core.ne(0))
+
+    def _halve_window(self, op: CopyOp, first: SSAValue, rows: int) -> None:
+        b = Builder.before(op)
+        offsets, limits = list(op.offsets), list(op.limits)
+        offsets[op.window_dims[0]] = (b.wrap(first) + offsets[op.window_dims[0]]).value
+        if limits:
+            limits[0] = (b.wrap(limits[0]).max(0) - first).value
+        if op.is_store and rows % 2:
+            limits = limits or [b.constant(size, index) for size in shape_of(op.tile)]
+            limits[0] = (b.wrap(self._core.value) + rows // 2).min(limits[0]).value
+        copy = CopyOp(op.source, op.dest, offsets, limits)
+        copy.attributes = op.attributes | {name: copy.attributes[name] for name in ("operandSegmentSizes",)}
+        b.add(copy)
+        erase(op)
+
+    def _halve_points(self, op: ParallelOp) -> None:
+        row, extents = _row_point(op), list(op.extents)
+        assert row is not None and op.body.block.first_op is not None
+        uses = list(row.uses)
+        in_whole = (Builder.before(op.body.block.first_op).wrap(row) + self._first_row(extents[row.index])).value
+        for use in uses:
+            user = use.operation
+            holder = user.source if isinstance(user, LoadOp) else user.dest if isinstance(user, StoreOp) else None
+            is_own_row = (
+                holder is not None and root_of(holder) in self._tiles and user.operands[use.index - 1] is holder
+            )
+            if not is_own_row:
+                user.operands[use.index] = in_whole
+        extents[row.index] = _half(extents[row.index])
+        set_attribute(op, "extents", extents)
