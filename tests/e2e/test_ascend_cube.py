@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.support.ascend_programs import Part, check, numbers
+from tests.support.ascend_programs import Part, check, epilogue, numbers
 
 
 def gemm(element, m, n, k, ta=False, tb=False, *, at=(0, 0, 0), short=(0, 0, 0), out=None, extra="", store=""):
@@ -107,39 +107,6 @@ def test_factors_that_are_slices_of_a_larger_tile(element):
         }}
         tile.copy %acc to %C[#0, #0] : {acc}, !C"""
     assert is_cube_only(check([Part(body, {"A": numbers(element, 120, 125), "C": numbers(wide, 32, 32)})]))
-
-
-def epilogue(element, code, result, out, bias=None, depth=100):
-    """A K loop, and then `code`, which makes %y of type `result` from the sum %x and the bias %w."""
-    wide = "i32" if element == "i8" else "f32"
-    factor, acc = f"<32x32x{element}>", f"<32x32x{wide}>"
-    dest, dest_type = ("%acc", acc) if result == wide else ("%out", f"<32x32x{result}>")
-    row = f"<32x{bias}>"
-    body = f"""
-        %a = tile.alloc : {factor}
-        %b = tile.alloc : {factor}
-        %acc = tile.alloc : {acc}
-        %out = tile.alloc : <32x32x{result}>
-        %zero = arith.constant {"0" if wide == "i32" else "0.0"} : {wide}
-        %depth = memref.dim %A, #1 : !A
-        tile.fill %zero, %acc : {acc}
-        scf.for %k = #0 to %depth step #32 {{
-          %n = arith.muli %block, #32 : index
-          tile.copy %A[#0, %k] to %a : !A, {factor}
-          tile.copy %B[%k, %n] to %b : !B, {factor}
-          tile.gemm %a, %b, %acc : {factor}, {factor}, {acc}
-        }}
-        %column = arith.muli %block, #32 : index
-        {f"%bias = tile.alloc : {row} tile.copy %W[%column] to %bias : !W, {row}" if bias else ""}
-        tile.parallel (%i, %j) in (32, 32) {{
-          %x = tile.load %acc[%i, %j] : {acc}
-          {f"%w = tile.load %bias[%j] : {row}" if bias else ""}
-          {code}
-          tile.store %y, {dest}[%i, %j] : {dest_type}
-        }}
-        tile.copy {dest} to %C[#0, %column] : {dest_type}, !C"""
-    arrays = {"A": numbers(element, 30, depth), "B": numbers(element, depth, 150), "C": numbers(out, 30, 150)}
-    return Part(body, arrays | ({"W": numbers(bias, 141)} if bias else {}), blocks=5)
 
 
 ADD = "%y = arith.addf %x, %w : f32"

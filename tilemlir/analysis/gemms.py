@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from xdsl.ir import Operation
+
 from tilemlir.analysis.accesses import root_of
 from tilemlir.analysis.memory import lifetime, positions
 from tilemlir.analysis.structure import engine_of
@@ -45,7 +47,7 @@ def best_unit(facts: GemmFacts, target: Target) -> MatrixUnit | None:
     return next((unit for unit in target.matrix_units if unit.rule(facts) is None), None)
 
 
-def unit_of(gemm: GemmOp, target: Target) -> MatrixUnit:
+def unit_of(gemm: Operation, target: Target) -> MatrixUnit:
     """The matrix unit that placement chose."""
     return next(unit for unit in target.matrix_units if unit.engine == engine_of(gemm))
 

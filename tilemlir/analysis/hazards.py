@@ -21,7 +21,7 @@ from tilemlir.analysis.points import covers, dims_of, extents_of, points_of, sli
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, enclosing_loops, engine_of, owner_of, statements
 from tilemlir.analysis.windows import disjoint_across_trips, disjoint_within
-from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, StoreOp, constant_int, marks, shape_of
+from tilemlir.dialects.tile import AllocOp, CopyOp, LaunchOp, StoreOp, constant_int, marks, shape_of
 from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.sync import AdvanceOp
 from tilemlir.targets.description import GLOBAL, Target
@@ -107,8 +107,9 @@ class Hazards:
         return Touch(engine, access.root, access.writes, ahead, _box(access.view), self._owner(statement, access))
 
     def _owner(self, statement: Operation, access: Access) -> Hashable:
-        if isinstance(statement, GemmOp) and access.view is statement.c:
-            m, n, _ = statement.mnk
+        # A back end's own form of a product names its accumulator `c` too.
+        if access.view is getattr(statement, "c", None):
+            m, n = shape_of(access.view)
             return ("chain", engine_of(statement)) if m * n >= unit_of(statement, self._target).chains_from else None
         points = points_of(statement)
         if points is None or points.workers != self._workers or not is_whole(access.view):

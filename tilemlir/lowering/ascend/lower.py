@@ -175,5 +175,3 @@ def _lower_views(launch: LaunchOp, target: Target) -> None:
             offset = b.wrap(_position(b, op)) * (slot_bytes(alloc, target) // alloc.result.type.element_bytes)
         op.result.replace_all_uses_with(b.result(AtOp(op.source, offset.value, result=op.result.type)))
         erase(op)
-
-

@@ -21,6 +21,7 @@ _DIAGNOSE = ("-fsyntax-only", "-DTILEMLIR_EXACT_WIDTHS", "-Werror=narrowing", "-
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _LAUNCH = re.compile(r"\b(?:\w+::)*(\w+)\s*(?:<[^;{}]*?>\s*)?(<<<)[^;]*?(>>>)")
 _KERNEL = re.compile(r"((?:__\w+__(?:\([^()]*\))?\s+)+)void\s+(\w+)\s*\(")
+_HELPER_CALL = re.compile(r"(?<![\w:])tl::\w+(?:<[\w\s,]*>)?\(")
 
 
 def _code_only(source: str) -> str:
@@ -44,6 +45,31 @@ def _rewrite_launches(source: str) -> str:
         kernel, settings = source[match.start() : match.start(2)], source[match.end(2) : match.start(3)]
         pieces += [source[done : match.start()], f'tilemlir_model::launch("{match[1]}", {kernel}, {settings})']
         done = match.end()
+    return "".join(pieces) + source[done:]
+
+
+def _past_group(code: str, start: int, brackets: str) -> int:
+    """The position after the first pair of `brackets` from `start` on."""
+    depth = 0
+    for bracket in re.compile(f"[{brackets}]").finditer(code, start):
+        depth += 1 if bracket[0] == brackets[0] else -1
+        if depth <= 0:
+            return bracket.end()
+    return len(code)
+
+
+def _mark_helper_calls(source: str) -> str:
+    """A report should name the kernel's line, which leads to the user's, and not one inside a helper of `tl`."""
+    code, pieces, done = _code_only(source), [], 0
+    for kernel in (match for match in _KERNEL.finditer(code) if "__global__" in match[1]):
+        for call in _HELPER_CALL.finditer(code, kernel.end(), _past_group(code, kernel.end(), "{}")):
+            if call.start() >= done:
+                end = _past_group(code, call.start(), "()")
+                pieces += [
+                    source[done : call.start()],
+                    f"(tilemlir_model::Caller(__LINE__), {source[call.start() : end]})",
+                ]
+                done = end
     return "".join(pieces) + source[done:]
 
 
@@ -102,7 +128,7 @@ def build(source: str, function: str, arch: Arch) -> Path:
         raise SimulationError(f"the source has no function named {function!r}")
     command = [*_compiler(), *_FLAGS, f"-D__NPU_ARCH__={arch.number}"]
     text = (
-        f"{_rewrite_launches(source)}\n"
+        f"{_rewrite_launches(_mark_helper_calls(source))}\n"
         f'#include "model/launch.h"\nvoid tilemlir_model_main() {{ tilemlir_model::enter({function}); }}\n'
     )
 

@@ -36,6 +36,7 @@ class Pipe:
     clock: Clock
     queue: deque[Queued] = field(default_factory=deque)
     waits_for: str = ""
+    last_work: Call | None = None
 
 
 @dataclass
@@ -44,6 +45,8 @@ class Flag:
     unmatched: int = 0
     """Sets less waits, in the order of issue."""
     last_set: Call | None = None
+    announces: Call | None = None
+    """The work that came before the last set on its pipe."""
     cleared: int = 0
     """The time of the last wait, if the next set must be known to follow it."""
 
@@ -146,7 +149,7 @@ class Core:
     def issue_work(self, pipe: Pipe, call: Call, run: Callable[[], None]) -> None:
         if not self.initialised:
             raise Fault("InitSocState() must come first: until then the mode registers hold what the last kernel left")
-        self._undrained = call
+        self._undrained = pipe.last_work = call
         self._fresh_flags.clear()
         self.issue(pipe, call, run)
 
@@ -190,8 +193,8 @@ class Core:
         name, flag, source, target = self._flag(call)
         if flag.unmatched > 0 and flag.last_set:
             first = f"first set by {self.checker.where(flag.last_set.site)}"
-            self.fail(f"flag {name} is set twice with no wait between", call, first)
-        flag.unmatched, flag.last_set = flag.unmatched + 1, call
+            self.fail(f"flag {name} is set twice with no wait between{self.after(source.last_work)}", call, first)
+        flag.unmatched, flag.last_set, flag.announces = flag.unmatched + 1, call, source.last_work
         self._fresh_flags.add(name)
 
         def run() -> None:
@@ -238,6 +241,11 @@ class Core:
         self.scalar.clock = np.maximum.reduce([self.completed(pipe) for pipe in (self.scalar, *self.pipes.values())])
         self._undrained = None
 
+    def after(self, work: Call | None = None) -> str:
+        """A flag belongs to no tile, so a report on one names those of the work before it: by default, the last."""
+        tiles = self.shared.tiles_of(call) if (call := work or self._undrained) else ""
+        return f", after work on {tiles}" if tiles else ""
+
     def stuck_pipes(self) -> Iterator[str]:
         for pipe in self.pipes.values():
             if pipe.queue:
@@ -248,7 +256,7 @@ class Core:
         return f"{f', to use {tiles}' if tiles else ''}: {self.checker.where(pipe.queue[0].call.site)}"
 
     def _deadlock(self, call: Call, awaited: str) -> NoReturn:
-        scalar = f"{self.place.name} waits for {awaited}: {self.checker.where(call.site)}"
+        scalar = f"{self.place.name} waits for {awaited}{self.after()}: {self.checker.where(call.site)}"
         self.checker.fail("deadlock", *self.stuck_pipes(), scalar)
 
     def finish(self) -> None:
@@ -260,7 +268,8 @@ class Core:
             self.fail(f"flag {name} can be set twice: nothing orders this set after the wait for the last one", early)
         for (event, number), flag in self._flags.items():
             if flag.raised is not None and flag.last_set:
-                self.fail(f"flag {event} {number} is left set at the end of the kernel", flag.last_set)
+                problem = f"flag {event} {number} is left set at the end of the kernel{self.after(flag.announces)}"
+                self.fail(problem, flag.last_set)
         for unit in self.unit_flags.values():
             if unit.readable:
                 self.fail(

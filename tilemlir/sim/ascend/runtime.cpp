@@ -97,6 +97,7 @@ struct Core {
     Place place;
     void* stack;
     bool finished;
+    int caller;
 };
 Core* running;
 ucontext_t scheduler;
@@ -106,6 +107,10 @@ void* kernel_context;
 void run_kernel() {
     kernel_body(kernel_context);
     running->finished = true;
+}
+
+int64_t reported(Line line) {
+    return running && running->caller && line.number ? running->caller : line.number;
 }
 
 void report_signal(int number) {
@@ -118,12 +123,20 @@ void report_signal(int number) {
 
 }  // namespace
 
+Caller::Caller(int line) : outer_(running ? running->caller : 0) {
+    if (running) running->caller = line;
+}
+
+Caller::~Caller() {
+    if (running) running->caller = outer_;
+}
+
 Call::Call(const char* form, const char* name, Line line) {
     end_batch();
     complete = used;
     ++generation;
     put("{\"form\":\""), put(form), put("\"");
-    text("name", name)("line", line.number);
+    text("name", name)("line", reported(line));
 }
 
 Call::~Call() {
@@ -165,7 +178,7 @@ uint64_t access_scalar(Access kind, const Operand& tensor, int64_t index, int si
     }
     put(in_batch ? "," : "{\"form\":\"scalars\",\"name\":\"\",\"line\":0,\"accesses\":[");
     in_batch = true;
-    put("["), put(int64_t(line.number));
+    put("["), put(reported(line));
     for (int64_t number : (const int64_t[]){int(kind), size, tensor.position, tensor.base, tensor.bytes, int64_t(offset),
                                             int64_t(bits)})
         put(","), put(number);

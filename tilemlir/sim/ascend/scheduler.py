@@ -66,7 +66,8 @@ class Scheduler:
         checker, lines = self._shared.checker, []
         for _, (unit, wait) in sorted(self._waiting.items())[:6]:
             core = unit.core
-            lines.append(f"{core.place.name} waits for {self._flags.missing(core, wait)}: {checker.where(wait.site)}")
+            awaited = f"{self._flags.missing(core, wait)}{core.after()}"
+            lines.append(f"{core.place.name} waits for {awaited}: {checker.where(wait.site)}")
             lines += core.stuck_pipes()
         checker.fail("deadlock", *lines)
 

@@ -24,6 +24,17 @@ struct Line {
     static constexpr Line here(int number = __builtin_LINE()) { return {number}; }
 };
 
+// While one lives, the running core's calls are reported at its line. build.py puts one before each helper's call.
+class Caller {
+public:
+    explicit Caller(int line);
+    Caller(const Caller&) = delete;
+    ~Caller();
+
+private:
+    int outer_;
+};
+
 // A tensor was declared as `bytes` bytes at `base` (-1 if no size was given), then indexed to `offset`.
 struct Operand {
     int position = -1;
