@@ -105,9 +105,8 @@ def test_every_kind_of_argument(stub, pitch, up):
 def test_only_the_variant_that_is_needed_is_compiled(stub, gemm):
     stub.executes = False
     before = len(stub.modules)
-    gemm.with_source(gemm.source.replace("__global__", "__global__ __cold__"))(
-        *resident(stub, gemm_arguments(8, 8, 8), on(1))
-    )
+    unseen = gemm.with_source("\n" * 3 + gemm.source)
+    unseen(*resident(stub, gemm_arguments(8, 8, 8), on(0)))
     assert [code.count(".entry") for code, _ in stub.modules[before:]] == [1]
 
 

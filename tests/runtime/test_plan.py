@@ -14,12 +14,12 @@ func.func @f(%A: !m, %x: f32, %n: index) {
   %pitch = tile.stride(%A) {dim = 0} : index
   %cores = tile.core_count() {kind = "vector"} : index
   scf.if %regular {
-    %map = nvgpu_ext.tensor_map(%A) {box = array<i64: 8, 64>, swizzle = 128} : !nvgpu_ext.tensor_map
+    %map = nvgpu_ext.tensor_map(%A) {box = array<i64: 8, 64>, swizzle = 128} : !nvgpu_ext.map
     tile.launch (%b) in (%cores) {
-      %same = scf.if %regular -> !nvgpu_ext.tensor_map {
-        scf.yield %map : !nvgpu_ext.tensor_map
+      %same = scf.if %regular -> (!nvgpu_ext.map) {
+        scf.yield %map : !nvgpu_ext.map
       } else {
-        scf.yield %map : !nvgpu_ext.tensor_map
+        scf.yield %map : !nvgpu_ext.map
       }
     } {tile.kernel = "fast", tile.block_size = 384, tile.shared_bytes = 1024}
   } else {
