@@ -68,4 +68,5 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .venv-nvcc/.ready: tests/requirements-nvcc.txt | .venv/.ready
 	$(BIN)/pip install -q --upgrade --no-deps --target $(@D) -r $<
+	ln -sfn lib $(@D)/nvidia/cu13/lib64  # where nvcc looks when it links
 	@touch $@

@@ -26,5 +26,5 @@ use
 
 echo "From a git URL:"
 env/bin/pip uninstall -q -y tilemlir
-env/bin/pip install -q "tilemlir[cuda] @ git+file://$checkout"
+env/bin/pip install -q "tilemlir[cuda] @ git+file://localhost$checkout"  # pip before 24.1 wants a host
 use
