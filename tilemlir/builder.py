@@ -31,7 +31,7 @@ from tilemlir.dialects.tile.traits import enclosing_ops
 index = IndexType()
 _Op = TypeVar("_Op", bound=Operation)
 # Marks the compiler's own arithmetic, which cannot overflow, so that it prints without casts.
-_NO_WRAP = arith.IntegerOverflowAttr([arith.IntegerOverflowFlag.NSW])
+NO_WRAP = arith.IntegerOverflowAttr([arith.IntegerOverflowFlag.NSW])
 _COMPARISONS = {"eq": operator.eq, "ne": operator.ne, "slt": operator.lt, "sle": operator.le}
 
 
@@ -74,7 +74,7 @@ class Int:
             return self._like(fold(self.known, other.known))
         op = op_type(self.value, other.value)
         if isinstance(op, arith.AddiOp | arith.SubiOp | arith.MuliOp) and self.type != index:
-            op.overflow_flags = _NO_WRAP
+            op.overflow_flags = NO_WRAP
         return self._like(self._builder.pure(op))
 
     def __add__(self, term: Term) -> Int:

@@ -149,9 +149,9 @@ class Hazards:
             for after in step.touches:
                 slots = self._slots(after.root, turning)
                 for before, source in self._rivals(after, seen):
-                    if before.root is not after.root or (before.ahead - after.ahead) % slots == 0:
-                        if not self._apart(block, before, after):
-                            found.append(Hazard(source, position, 0, before, after))
+                    same_slot = before.root is not after.root or (before.ahead - after.ahead) % slots == 0
+                    if same_slot and not self._apart(block, before, after):
+                        found.append(Hazard(source, position, 0, before, after))
                 for before, source in self._rivals(after, last) if repeats else ():
                     distance = (before.ahead - after.ahead - 1) % slots + 1 if before.root is after.root else 1
                     if self._meet_again(owner, before, after, step if source == position else None):

@@ -54,9 +54,12 @@ def slice_offsets(view: SSAValue) -> list[tuple[int, SSAValue]]:
     return [(dim, offset) for op in slices for dim, offset in enumerate(op.offsets, rank - len(op.offsets))]
 
 
-def blocked_layout(shape: Sequence[int], workers: int, vector: int) -> Layout:
-    """Neighbouring workers take neighbouring runs of up to `vector` elements, so that their accesses coalesce."""
-    while vector > 1 and (shape[-1] % vector or math.prod(shape) < vector * workers):
+def blocked_layout(shape: Sequence[int], workers: int, vector: int, *, exact: bool = False) -> Layout:
+    """Neighbouring workers take neighbouring runs of up to `vector` elements, so that their accesses coalesce.
+
+    Unless `exact`, runs get shorter rather than leave workers idle.
+    """
+    while vector > 1 and not exact and (shape[-1] % vector or math.prod(shape) < vector * workers):
         vector //= 2
     spare = 1 << workers.bit_length() - 1
     dims: list[list[Mode]] = []
@@ -65,8 +68,8 @@ def blocked_layout(shape: Sequence[int], workers: int, vector: int) -> Layout:
         run = 1 if dims else vector
         # Padding idles workers, so one with more rows to go takes a share that divides, if that is still wide.
         share = min(spare, 1 << (size // run - 1).bit_length())
-        if math.prod(shape[: len(shape) - len(dims) - 1]) >= spare and (exact := math.gcd(size // run, spare)) >= 4:
-            share = exact
+        if math.prod(shape[: len(shape) - len(dims) - 1]) >= spare and (even := math.gcd(size // run, spare)) >= 4:
+            share = even
         rounds = -(-size // (run * share))
         modes = [Mode(rounds, register_stride * run), Mode(share, worker_stride, True), Mode(run, register_stride)]
         dims.insert(0, modes)

@@ -154,14 +154,23 @@ class ShuffleOp(_OrderedOp):
 
 @irdl_op_definition
 class SwizzleOp(_PureOp):
-    """Swizzles the sum of two byte offsets that share no bit within the pattern. `fixed` is best a constant."""
+    """Moves a swizzled byte offset by a step that shares no bit with it within the pattern. From 0, it swizzles."""
 
     name = "nvgpu_ext.swizzle"
     CHOICES: ClassVar = {"width": (32, 64, 128)}
-    varying = operand_def(i32)
-    fixed = operand_def(i32)
+    swizzled = operand_def(i32)
+    step = operand_def(i32)
     width = attr_def(IntegerAttr)
     result = result_def(i32)
+
+
+@irdl_op_definition
+class KeepOp(_OrderedOp):
+    """The same value, which the C++ compiler can then neither see into nor compute again."""
+
+    name = "nvgpu_ext.keep"
+    value = operand_def(_OFFSET)
+    result = result_def(_OFFSET)
 
 
 @irdl_op_definition
@@ -412,6 +421,13 @@ class MbarrierWaitOp(_OrderedOp):
     parity = operand_def(i32)
 
 
+@irdl_op_definition
+class ScheduleBoundaryOp(_MbarrierOp):
+    """Ends a basic block, by a wait that always passes: nobody may arrive on its mbarrier."""
+
+    name = "nvgpu_ext.schedule_boundary"
+
+
 class _TmaOp(_OrderedOp):
     """Coordinates come outermost first."""
 
@@ -507,10 +523,11 @@ class WarpReduceOp(_AccessOp):
 NvgpuExt = Dialect(
     "nvgpu_ext",
     [
-        TensorMapOp, ThreadIdOp, WarpIdOp, ElectOp, ShuffleOp, SwizzleOp, SaturateOp, ReadOp, WriteOp, LoadVectorOp,
-        StoreVectorOp, LdmatrixOp, StmatrixOp, MmaOp, DescriptorOp, WgmmaOp, WgmmaFenceOp, PinOp, CommitGroupOp,
-        WaitGroupOp, CpAsyncOp, MbarriersOp, MbarrierInitOp, MbarrierArriveOp, MbarrierWaitOp, TmaLoadOp, TmaStoreOp,
-        PrefetchMapOp, NamedBarrierOp, SyncWarpOp, ProxyFenceOp, SetMaxRegistersOp, WarpReduceOp,
+        TensorMapOp, ThreadIdOp, WarpIdOp, ElectOp, ShuffleOp, SwizzleOp, KeepOp, SaturateOp, ReadOp, WriteOp,
+        LoadVectorOp, StoreVectorOp, LdmatrixOp, StmatrixOp, MmaOp, DescriptorOp, WgmmaOp, WgmmaFenceOp, PinOp,
+        CommitGroupOp, WaitGroupOp, CpAsyncOp, MbarriersOp, MbarrierInitOp, MbarrierArriveOp, MbarrierWaitOp,
+        ScheduleBoundaryOp, TmaLoadOp, TmaStoreOp, PrefetchMapOp, NamedBarrierOp, SyncWarpOp, ProxyFenceOp,
+        SetMaxRegistersOp, WarpReduceOp,
     ],
     [TensorMapType, MbarriersType],
 )  # fmt: skip

@@ -21,7 +21,9 @@ RING_HELPER = """\
 // One running counter for a ring of N slots. It outlives every loop, so any trip count leaves it right.
 template <int N> struct Ring {
   int32_t slot = 0, phase = 0;
-  TL_MEMBER int32_t ahead(int32_t steps) const { return slot + steps < N ? slot + steps : slot + steps - N; }
+  TL_MEMBER int32_t ahead(int32_t steps) const {
+    return (N & (N - 1)) == 0 ? (slot + steps) & (N - 1) : slot + steps < N ? slot + steps : slot + steps - N;
+  }
   TL_MEMBER void advance() {
     if (++slot == N) slot = 0, phase ^= 1;
   }
@@ -170,6 +172,8 @@ class CPrinter:
         name, step = self.declare(counter, "i"), self[op.step]
         if marks.UNROLL in op.attributes:
             self.line("#pragma unroll")
+        elif marks.ROLLED in op.attributes:
+            self.line("#pragma unroll 1")
         advance = f"++{name}" if step.text == "1" else f"{name} += {step}"
         test = f"{name} < {self[op.ub].at_least(SUM)}"
         with self.braces(f"for ({self.type_name(counter)} {name} = {self[op.lb]}; {test}; {advance})"):

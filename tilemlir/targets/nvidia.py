@@ -193,7 +193,7 @@ def _hopper() -> Target:
             "wgmma": Engine("consumer", "consumer", Finish.GROUP, asynchronous=True, side_door=True),
         },
         links=(Link("producer", "consumer", "mbarrier"), Link("consumer", "producer", "mbarrier")),
-        tokens={"mbarrier": BARRIER_BYTES // 8},
+        tokens={"mbarrier": BARRIER_BYTES // 8 - 1},
         routes={
             **base.routes,
             (GLOBAL, "shared"): (

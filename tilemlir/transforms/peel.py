@@ -20,6 +20,7 @@ from tilemlir.analysis.structure import engines_under
 from tilemlir.builder import Builder, Int
 from tilemlir.dialects.tile import AllocOp, LaunchOp, constant_int, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.dialects.tile.sync import AwaitOp, CommitOp
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase, is_scalar_math
@@ -37,15 +38,32 @@ class Peel(LaunchPass):
                 _peel_stages(loop, launch)
             elif marks.SKEW in loop.attributes:
                 _merge_guards(loop)
+                _split_filling_trips(loop)
             else:
                 _split_last_trip(loop, launch)
 
 
-def _add_trip(b: Builder, loop: scf.ForOp, counter: Int) -> dict[SSAValue, SSAValue]:
-    values = {loop.body.block.args[0]: counter.value}
-    for op in list(loop.body.block.ops)[:-1]:
-        Rewriter.insert_op(op.clone(values), b.point)
-    return values  # type: ignore[return-value]
+def _add_trip(b: Builder, loop: scf.ForOp, counter: Int) -> tuple[dict[SSAValue, SSAValue], list[Operation]]:
+    values: dict[SSAValue, SSAValue] = {loop.body.block.args[0]: counter.value}
+    ops = [op.clone(values) for op in list(loop.body.block.ops)[:-1]]
+    Rewriter.insert_op(ops, b.point)
+    return values, ops
+
+
+def _drop_empty_groups(trip: list[Operation], stage: int | None) -> None:
+    """Takes out the commits of the stage that does not run, and makes each wait count only this trip's groups."""
+    groups: dict[str, list[bool]] = {}
+    runs = True
+    for op in trip:
+        if is_guard(op):
+            runs = stage in (None, int_attribute(op, marks.GUARD))
+        elif isinstance(op, CommitOp):
+            groups.setdefault(op.text("engine"), []).append(runs)
+            if not runs:
+                erase(op)
+        elif isinstance(op, AwaitOp):
+            newest = groups.get(op.text("engine"), [])[::-1][: op.integer("pending")]
+            set_attribute(op, "pending", int(sum(newest)))
 
 
 def _decide(condition: SSAValue, holds: bool) -> None:
@@ -61,6 +79,7 @@ def _peel_stages(loop: scf.ForOp, launch: LaunchOp) -> None:
     start, step = b.wrap(loop.lb), b.wrap(loop.step)
     end = b.wrap(skewed_end.rhs) if isinstance(skewed_end, arith.AddiOp) else b.wrap(loop.ub) - step
     loop.operands[1] = end.value
+    _drop_empty_groups(list(loop.body.block.ops), None)
     has_trips = Ranges(launch).has_trips(loop)
     guards = {
         int_attribute(op, marks.GUARD): op.cond
@@ -69,13 +88,15 @@ def _peel_stages(loop: scf.ForOp, launch: LaunchOp) -> None:
     }
 
     def add_trip(counter: Int, stage: int) -> None:
-        values = _add_trip(b, loop, counter)
+        values, ops = _add_trip(b, loop, counter)
+        _drop_empty_groups(ops, stage)
         for other, condition in guards.items():
             _decide(values[condition], other == stage)
 
     with b.when(b.true if has_trips else start < end):
         add_trip(start, 0)
-        steady = b.add(loop.clone(values := {}))
+        values: dict[SSAValue, SSAValue] = {}
+        steady = b.add(loop.clone(values))
         steady.operands[0] = (Builder.before(steady).wrap(loop.lb) + loop.step).value
         for condition in guards.values():
             _decide(values[condition], True)
@@ -102,11 +123,26 @@ def _split_last_trip(loop: scf.ForOp, launch: LaunchOp) -> None:
         return
     b = Builder.after(loop)
     with b.when(b.true if ranges.has_trips(loop) else b.wrap(loop.lb) <= last):
-        values = _add_trip(b, loop, b.wrap(last))
+        values, _ = _add_trip(b, loop, b.wrap(last))
     for test in tests:
         _decide(values[test.result], True)
         _decide(test.result, False)
     loop.operands[1] = last
+
+
+def _split_filling_trips(loop: scf.ForOp) -> None:
+    """The trips before the last stage starts get a loop of their own, so that the main loop does not test for them."""
+    last = int_attribute(loop, marks.SKEW)
+    guards = (op for op in loop.body.block.ops if isinstance(op, scf.IfOp) and is_guard(op))
+    started = next(op.cond for op in guards if int_attribute(op, marks.GUARD) == last)
+    b = Builder.before(loop)
+    filled = b.wrap(loop.lb) + b.wrap(loop.step) * last
+    end = filled.min(loop.ub).value
+    values: dict[SSAValue, SSAValue] = {}
+    filling = b.add(loop.clone(values))
+    filling.operands[1], loop.operands[0] = end, filled.value
+    _decide(values[started], False)
+    _decide(started, True)
 
 
 def _merge_guards(loop: scf.ForOp) -> None:

@@ -42,13 +42,8 @@ def _does_not_fit(launch: LaunchOp, target: Target, scope: str, tiles: list[Tena
     crowds = ([other for other in tiles if other.first <= tile.first <= other.last] for tile in tiles)
     notes: list[tuple[str, Place]] = []
     for tile in sorted(max(crowds, key=lambda crowd: sum(map(size, crowd))), key=size, reverse=True):
-        value = tile.alloc.result
-        notes.append(
-            (
-                f"{name_of(value)}, {spell_shape(value.type.shape)}x{value.type.element_type}, takes {size(tile)} bytes",
-                tile.alloc,
-            )
-        )
+        name, type = name_of(tile.alloc.result), tile.alloc.result.type
+        notes.append((f"{name}, {spell_shape(type.shape)}x{type.element_type}, takes {size(tile)} bytes", tile.alloc))
     return CompileError(
         f"the tiles need {needed} bytes of {scope}, but {target.name} has {target.memories[scope].capacity}; "
         "make them smaller",

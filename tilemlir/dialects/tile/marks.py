@@ -17,6 +17,7 @@ RELU = _declare("tile.relu", "on a copy: negative elements become zero on the wa
 WORKERS = _declare("tile.workers", "on a launch: how many workers share each elementwise op")
 POINTS = _declare("tile.points", "on an op that workers share: the layout that deals its points out to them")
 UNROLL = _declare("tile.unroll", "on a loop: each trip must be compiled on its own, since it indexes registers")
+ROLLED = _declare("tile.rolled", "on a loop: it is already pipelined, so unrolling it would only cost registers")
 VERSIONS = _declare("tile.versions", "on an alloc: how many slots its ring has")
 STAGE = _declare("tile.stage", "on an op in a loop: how many trips late it runs")
 ORDER = _declare("tile.order", "on an op in a skewed loop: its place in the new body")

@@ -50,6 +50,15 @@ def ints_attribute(op: Operation, name: str) -> tuple[int, ...]:
     return tuple(map(int, attribute.get_values())) if isinstance(attribute, DenseArrayBase) else ()
 
 
+def _parse_defined_operand(parser: Parser) -> SSAValue:
+    """Definitions come before uses in structured code, so the operand's type need not be spelt."""
+    operand = parser.parse_unresolved_operand()
+    values = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(values):
+        parser.raise_error(f"{operand.span.text} is not defined here", operand.span)
+    return values[operand.index]
+
+
 class PlainOp(TileAccess):
     """Subclasses only declare operands, attributes and effects. At most the last operand is variadic or optional."""
 
@@ -79,7 +88,7 @@ class PlainOp(TileAccess):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: _parse_defined_operand(parser))
         attributes = parser.parse_optional_attr_dict()
         results = [parser.parse_type()] if parser.parse_optional_punctuation(":") else []
         return cls.create(operands=operands, result_types=results, attributes=attributes)

@@ -16,6 +16,7 @@ from tilemlir.dialects.nvgpu_ext import CpAsyncOp, LoadVectorOp, ReadOp, Saturat
 from tilemlir.dialects.tile import ELEMENT_BYTES, CopyOp, element_type_of, shape_of
 from tilemlir.dialects.tile.layout import Layout, layout_of
 from tilemlir.lowering.cuda.places import Coordinate, Site, Window
+from tilemlir.lowering.cuda.prefetch import Prefetch
 from tilemlir.targets.description import GLOBAL
 from tilemlir.targets.nvidia_layouts import WARP, atom_layout, warp_grid
 
@@ -29,7 +30,7 @@ def convert(b: Builder, value: SSAValue, wanted: Attribute) -> SSAValue:
         return value
     if not is_float(value.type) and not is_float(wanted):
         widens = ELEMENT_BYTES[wanted] > ELEMENT_BYTES[value.type]
-        return b.result((arith.ExtSIOp if widens else arith.TruncIOp)(value, wanted))  # type: ignore[arg-type]
+        return b.result((arith.ExtSIOp if widens else arith.TruncIOp)(value, wanted))
     if value.type != f32:
         value = b.result((arith.ExtFOp if is_float(value.type) else arith.SIToFPOp)(value, f32))
     if not is_float(wanted) or ELEMENT_BYTES[wanted] == 1:
@@ -37,18 +38,12 @@ def convert(b: Builder, value: SSAValue, wanted: Attribute) -> SSAValue:
     return value if wanted == f32 else b.result(arith.TruncFOp(value, wanted))  # type: ignore[arg-type]
 
 
-def _window(op: CopyOp, site: Site) -> Window | None:
-    if op.memref is None:
-        return None
-    return Window(site, op.memref, op.offsets, op.window_dims, shape_of(op.tile), op.limits)
-
-
-def lower_cp_async(op: CopyOp, site: Site) -> None:
-    points, window = points_of(op), _window(op, site)
-    assert points is not None and window is not None
+def lower_cp_async(op: CopyOp, site: Site, prefetch: Prefetch) -> None:
+    points, window = points_of(op), Window(site, op, prefetch.inside)
+    assert points is not None
     step = _VECTOR_BYTES // ELEMENT_BYTES[element_type_of(op.dest)]
     with site.b.when(site.leads(points)), site.each_point(points, shape_of(op.dest), step=step) as (_, point):
-        offset, inside = site.shared_offset(op.dest, point), window.inside(point)
+        offset, inside = site.shared_offset(op.dest, point), window.inside(point, prefetch.wanted)
         site.b.add(CpAsyncOp(root_of(op.dest), offset.value, op.source, window.offset(point).value, inside.value))
 
 
@@ -100,7 +95,7 @@ class _Transfer:
 
     def __init__(self, op: CopyOp, points: Layout, site: Site) -> None:
         self._op, self._points, self._site, self._b = op, points, site, site.b
-        self._window = _window(op, site)
+        self._window = None if op.memref is None else Window(site, op)
         # A wider piece could straddle the end of a row, or of the thread's own run.
         most = math.gcd(points.run, shape_of(op.tile)[-1], _VECTOR_BYTES)
         self._widths = [self._width(view, most) for view in (op.source, op.dest)]

@@ -92,7 +92,8 @@ class _Kernel(CPrinter):
         with self.braces(f'extern "C" __global__ void __launch_bounds__({threads}, 1) {name}(\n    {parameters})'):
             if size:
                 self.line(f"extern __shared__ __align__(1024) uint8_t {self._shared}[];")
-            self.define(launch.block_ids[0], Expr("int64_t(blockIdx.x)"), pure=False)
+            if launch.block_ids[0].first_use is not None:
+                self.define(launch.block_ids[0], Expr("int64_t(blockIdx.x)"), pure=False)
             self.block(launch.body.block)
         return "\n".join(self.lines)
 
@@ -161,7 +162,9 @@ class _Kernel(CPrinter):
             case nv.ShuffleOp():
                 text, pure = f"__shfl_xor_sync(~0u, {self[op.value]}, {op.integer('mask')})", False
             case nv.SwizzleOp():
-                text = f"tl::swizzle<{op.integer('width')}>({self[op.varying]}, {self[op.fixed]})"
+                text = f"tl::swizzle<{op.integer('width')}>({self[op.swizzled]}, {self[op.step]})"
+            case nv.KeepOp():
+                text, pure = f"tl::keep({self[op.value]})", False
             case nv.SaturateOp():
                 text = f"tl::to_{_short(result.type)}({self[op.value]})"
             case nv.ReadOp():
@@ -216,6 +219,8 @@ class _Kernel(CPrinter):
                 self._call("mbarrier_arrive", self._pointer(op.barriers, op.slot))
             case nv.MbarrierWaitOp():
                 self._call("mbarrier_wait", self._pointer(op.barriers, op.slot), self[op.parity])
+            case nv.ScheduleBoundaryOp():
+                self._call("schedule_boundary", self._pointer(op.barriers, op.slot))
             case nv.CommitGroupOp():
                 self._call(f"{op.text('queue')}_commit")
             case nv.WaitGroupOp():

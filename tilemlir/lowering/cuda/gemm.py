@@ -26,7 +26,7 @@ class _Descriptor:
         self._corner = [part.total for part in site.in_root(view, self._point(first, site.zero))]
         # K-major: `stride` steps 8 rows. MN-major: it steps 8 of K, and `leading` steps a panel.
         panel = buf_type(self._tile).element_count // shape[-1] * layout.swizzle
-        start = site.slot_offset(view) + site.linear_bytes(self._tile, self._corner)
+        start = site.linear_bytes(self._tile, self._corner)
         made = DescriptorOp(
             self._tile,
             start.value,
@@ -35,7 +35,9 @@ class _Descriptor:
             stride=8 * layout.swizzle,
             swizzle=layout.swizzle,
         )
-        self._base = site.b.wrap(site.b.result(made, f"{self._tile.name_hint or 'tile'}_descriptor"))
+        # The slot is added last, so that the rest does not change from trip to trip.
+        self._base = site.b.wrap(site.b.result(made)) + (site.slot_offset(view) >> 4).to(i64)
+        self._base.named(f"{self._tile.name_hint or 'tile'}_descriptor")
 
     def _point(self, across: Int, depth: Int) -> list[Coordinate]:
         return [self._site.at(fixed=part) for part in ((depth, across) if self._mn_major else (across, depth))]

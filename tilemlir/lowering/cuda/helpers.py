@@ -71,7 +71,8 @@ def _narrow_floats() -> dict[str, str]:
         helpers[name] = f"struct {name} {{ uint8_t bits; }};"
         helpers[f"to_{name}"] = (
             f"TL_DEVICE tl::{name} to_{name}(float x) {{\n  uint16_t pair;\n"
-            f'  asm("cvt.rn.satfinite.{name}x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));\n  return {{uint8_t(pair)}};\n}}'
+            f'  asm("cvt.rn.satfinite.{name}x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));\n'
+            f"  return {{uint8_t(pair)}};\n}}"
         )
         helpers[f"from_{name}"] = (
             f"TL_DEVICE float from_{name}(tl::{name} x) {{\n  uint32_t pair;\n"
@@ -102,7 +103,8 @@ def _vectors() -> dict[str, str]:
         for suffix in ("", "_trans"):
             helpers[f"ldmatrix_x{count}{suffix}"] = _asm(
                 f"ldmatrix_x{count}{suffix}(uint32_t* w, const void* row)",
-                f"ldmatrix.sync.aligned.m8n8.x{count}{suffix.replace('_', '.')}.shared.b16 {_registers(count)}, [%{count}];",
+                f"ldmatrix.sync.aligned.m8n8.x{count}{suffix.replace('_', '.')}.shared.b16"
+                f" {_registers(count)}, [%{count}];",
                 _words("=r", "w", count),
                 '"r"(tl::address(row))',
             )
@@ -164,7 +166,8 @@ template <class T, class Change> TL_DEVICE void update(T* p, Change change) {
         type = "int8_t" if name == "i8" else f"tl::{name}"
         total = "int8_t(old + x)" if name == "i8" else f"tl::to_{name}(tl::from_{name}(old) + tl::from_{name}(x))"
         helpers[f"add_{name}"] = (
-            f"TL_DEVICE void add_{name}({type}* p, {type} x) {{\n  tl::update(p, [x]({type} old) {{ return {total}; }});\n}}"
+            f"TL_DEVICE void add_{name}({type}* p, {type} x) {{\n"
+            f"  tl::update(p, [x]({type} old) {{ return {total}; }});\n}}"
         )
     return helpers
 
@@ -223,12 +226,16 @@ DEVICE_HELPERS = {
     "at": "template <class T> TL_DEVICE T& at(uint8_t* bytes) { return *reinterpret_cast<T*>(bytes); }",
     "words": "TL_DEVICE uint32_t* words(void* registers) { return static_cast<uint32_t*>(registers); }",
     "swizzle": """\
-// Address bits from 7 up flip the bits from 4 up. The two parts share no bit within the pattern, so they are swizzled
-// apart, and a constant second part costs one XOR and an immediate.
-template <int Width> TL_DEVICE int32_t swizzle(int32_t varying, int32_t fixed) {
+// Address bits from 7 up flip the bits from 4 up. This moves a swizzled offset by a step that shares no bit with
+// it within the pattern, so a constant step costs one XOR and an immediate. From 0, it swizzles the step.
+template <int Width> TL_DEVICE int32_t swizzle(int32_t swizzled, int32_t step) {
   const int32_t flips = Width - 16;
-  return (varying ^ ((varying >> 3) & flips) ^ ((fixed ^ (fixed >> 3)) & flips)) + (fixed & ~flips);
+  return (swizzled ^ ((step ^ (step >> 3)) & flips)) + (step & ~flips);
 }""",
+    "keep": """\
+// No instruction: it stops the compiler from computing the value again on every trip of a loop.
+TL_DEVICE int32_t keep(int32_t x) { asm volatile("" : "+r"(x)); return x; }
+TL_DEVICE int64_t keep(int64_t x) { asm volatile("" : "+l"(x)); return x; }""",
     "descriptor": """\
 template <int Swizzle, int LeadingBytes, int StrideBytes> TL_DEVICE int64_t descriptor(const void* start) {
   const uint64_t mode = Swizzle == 128 ? 1 : Swizzle == 64 ? 2 : 3;
@@ -276,6 +283,10 @@ template <int N> TL_DEVICE void pin(float (&fragment)[N]) {
         "{ .reg .pred done;\n RETRY: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n @!done bra RETRY; }",
         inputs=f'{_BARRIER}, "r"(parity)',
     ),
+    "schedule_boundary": """\
+// Orders nothing. ptxas would move the next wgmma wait above the arithmetic that is meant to overlap the product, but
+// not across a branch; and a wait on a barrier that nobody arrives on is a branch that is never taken.
+TL_DEVICE void schedule_boundary(uint64_t* idle) { tl::mbarrier_wait(idle, 1); }""",
     "cp_async": _asm(
         "cp_async(void* tile, const void* source, bool inside)",
         "{ .reg .pred zeros; setp.eq.b32 zeros, %2, 0;\n cp.async.cg.shared.global [%0], [%1], 16, zeros; }",
@@ -333,7 +344,8 @@ template <class Kernel, class... Arguments>
 int launch(Kernel kernel, int64_t blocks, int threads, int shared_bytes, void* stream, const Arguments&... arguments) {
   const void* entry = reinterpret_cast<const void*>(kernel);
   const void* pointers[] = {&arguments..., nullptr};
-  if (int status = cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes)) return status;
+  if (int status = cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes))
+    return status;
   return cudaLaunchKernel(entry, dim3(blocks), dim3(threads), const_cast<void**>(pointers), shared_bytes,
                           static_cast<cudaStream_t>(stream));
 }""",

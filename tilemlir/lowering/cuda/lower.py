@@ -14,7 +14,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tilemlir.analysis.accesses import accesses, memory_of
 from tilemlir.analysis.memory import byte_range, round_up
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.structure import block_of, engine_of, owner_of, statements
+from tilemlir.analysis.structure import block_of, engine_of, engines_under, owner_of, statements
 from tilemlir.builder import Builder
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import nvgpu_ext as nv
@@ -22,6 +22,7 @@ from tilemlir.dialects.tile import CopyOp, FillOp, GemmOp, LaunchOp, LoadOp, Par
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.sync import (
+    AdvanceOp,
     AwaitOp,
     BarrierOp,
     ChannelOp,
@@ -34,12 +35,15 @@ from tilemlir.dialects.tile.sync import (
 )
 from tilemlir.lowering.c_names import kernel_name
 from tilemlir.lowering.cuda import copies, elementwise, gemm, tma
+from tilemlir.lowering.cuda.hoisting import hoist_addresses
+from tilemlir.lowering.cuda.narrowing import narrow_indices
 from tilemlir.lowering.cuda.places import Block, Site
+from tilemlir.lowering.cuda.prefetch import Prefetch, simplify_prefetches
 from tilemlir.lowering.cuda.reductions import lower_warp_reduce
 from tilemlir.targets.description import Target
 from tilemlir.targets.nvidia_layouts import WARP, WARPGROUP, consumer_registers, entry_registers
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.cleanup import erase
+from tilemlir.transforms.cleanup import clean, erase
 from tilemlir.transforms.views import allocs
 
 # With fewer live values than this, the registers that a block starts with are enough.
@@ -72,18 +76,25 @@ class _Lowering:
         thread = self._top.result(nv.ThreadIdOp(result=i32), "thread")
         warp = self._top.result(nv.WarpIdOp(result=i32), "warp") if split or products else None
         self._block = Block(target, Ranges(launch), self._workers, thread, warp)
-        self._barriers: dict[SSAValue, SSAValue] = {}
+        self._barriers: dict[SSAValue | None, SSAValue] = {}
+        self._counts: dict[nv.MbarriersOp, int] = {}
 
     def run(self) -> None:
         launch = self._launch
         shared = (alloc for alloc in allocs(launch) if alloc.result.type.scope == "shared")
         used = round_up(max((byte_range(alloc, self._target).stop for alloc in shared), default=0), 8)
         channels = [op for op in launch.body.ops if isinstance(op, ChannelOp)]
-        for channel in channels:
-            slots = channel.integer("slots")
-            made = nv.MbarriersOp(result=nv.MbarriersType(), address=used, count=slots)
-            self._barriers[channel.result] = self._top.result(made, channel.result.name_hint)
-            used += 8 * slots
+        self._overlapped = {op for op in launch.walk() if _ends_overlap(op)}
+        wanted = [(op.result, op.integer("slots"), op.result.name_hint, self._arrivals(op)) for op in channels]
+        for key, count, name, arrivals in [*wanted, *([(None, 1, "idle", 1)] if self._overlapped else [])]:
+            made = nv.MbarriersOp(result=nv.MbarriersType(), address=used, count=count)
+            self._barriers[key] = self._top.result(made, name)
+            self._counts[made] = arrivals
+            used += 8 * count
+        for op in launch.walk():
+            if isinstance(op, scf.ForOp) and marks.UNROLL not in op.attributes:
+                set_attribute(op, marks.ROLLED, any(isinstance(inner, AdvanceOp | GemmOp) for inner in op.walk()))
+        self._prefetches = simplify_prefetches(launch)
         for role, part in self._roles.items():
             ops = list(statements(part))
             plain = {block_of(op) for op in ops if self._touches_shared_itself(op)}
@@ -91,9 +102,13 @@ class _Lowering:
             for op in ops:
                 if self._lower(op, role):
                     erase(op)
-        if channels:
-            self._initialise(channels)
+        if self._counts:
+            self._initialise()
         self._dispatch()
+        clean(launch)
+        narrow_indices(launch)
+        clean(launch)
+        hoist_addresses(launch, self._block.thread)
         set_attribute(launch, marks.BLOCK_SIZE, self._threads)
         set_attribute(launch, marks.SHARED_BYTES, used)
         set_attribute(launch, marks.KERNEL, kernel_name(launch))
@@ -107,16 +122,18 @@ class _Lowering:
             earlier = earlier.prev_op
         return isinstance(earlier, AwaitOp) and earlier.text("engine") == "wgmma"
 
-    def _initialise(self, channels: list[ChannelOp]) -> None:
+    def _arrivals(self, channel: ChannelOp) -> int:
+        return 1 if channel.text("source") == "producer" else self._workers // WARP
+
+    def _initialise(self) -> None:
         b = self._top
         maps = dict.fromkeys(op.map for op in self._launch.walk() if isinstance(op, nv.TmaLoadOp | nv.TmaStoreOp))
         with b.when(b.wrap(self._block.thread).eq(0)):
             for tensor_map in maps:
                 b.add(nv.PrefetchMapOp(tensor_map))
-            for channel in channels:
-                arrivals = 1 if channel.text("source") == "producer" else self._workers // WARP
-                with b.loop(channel.integer("slots"), "slot", unroll=True) as slot:
-                    b.add(nv.MbarrierInitOp(self._barriers[channel.result], slot.value, arrivals=arrivals))
+            for barriers, arrivals in self._counts.items():
+                with b.loop(barriers.integer("count"), "slot", unroll=True) as slot:
+                    b.add(nv.MbarrierInitOp(barriers.result, slot.value, arrivals=arrivals))
         b.add(nv.NamedBarrierOp(id=0, threads=self._threads))
 
     def _dispatch(self) -> None:
@@ -135,9 +152,9 @@ class _Lowering:
             if self._moves_registers:
                 spare = entry_registers(groups + 1) * (groups + 1) - consumer_registers(groups) * groups
                 b.add(nv.SetMaxRegistersOp(count=spare, direction="dec"))
-            with b.when(warp.eq(first) if self._moves_registers else b.true):
-                with b.when(b.wrap(b.result(nv.ElectOp(result=i1)))):
-                    _inline(producer, b)
+            first_warp = warp.eq(first) if self._moves_registers else b.true
+            with b.when(first_warp), b.when(b.wrap(b.result(nv.ElectOp(result=i1)))):
+                _inline(producer, b)
         with b.inside(sides[1]):
             if self._moves_registers:
                 b.add(nv.SetMaxRegistersOp(count=consumer_registers(groups), direction="inc"))
@@ -153,7 +170,7 @@ class _Lowering:
             case CopyOp() if engine == "tma_store":
                 tma.lower_tma_store(op, site)
             case CopyOp() if engine == "cp_async":
-                copies.lower_cp_async(op, site)
+                copies.lower_cp_async(op, site, self._prefetches.get(op, Prefetch()))
             case GemmOp() if engine == "wgmma":
                 gemm.lower_wgmma(op, site)
             case CopyOp() | FillOp() | GemmOp() | LoadOp() | StoreOp() | ParallelOp() | nv.WarpReduceOp():
@@ -165,6 +182,8 @@ class _Lowering:
                 b.add(nv.MbarrierWaitOp(self._barriers[op.channel], site.position(op).value, parity))
             case CommitOp() | AwaitOp():
                 queue = op.text("engine")
+                if op in self._overlapped:
+                    b.add(nv.ScheduleBoundaryOp(self._barriers[None], site.zero.value))
                 with b.when(site.thread.eq(0) if queue == "tma_store" else b.true):
                     if isinstance(op, CommitOp):
                         b.add(nv.CommitGroupOp(queue=queue))
@@ -226,9 +245,19 @@ class _Lowering:
             b.add(nv.MbarrierArriveOp(self._barriers[op.channel], site.position(op).value))
 
 
-def _inline(part: RoleOp, b: Builder) -> None:
-    erase(part.body.block.ops.last or part)
-    Rewriter.inline_block(part.body.block, b.point)
+def _ends_overlap(op: Operation) -> bool:
+    """Whether this waits for a wgmma that an earlier wait left in flight for the threads to work beside."""
+    if not isinstance(op, AwaitOp) or op.text("engine") != "wgmma":
+        return False
+    worked, earlier = False, op.prev_op
+    while earlier is not None and not (isinstance(earlier, AwaitOp | CommitOp) and earlier.text("engine") == "wgmma"):
+        worked, earlier = worked or "threads" in engines_under(earlier), earlier.prev_op
+    return worked and isinstance(earlier, AwaitOp) and earlier.integer("pending") > 0
+
+
+def _inline(part: Operation, b: Builder) -> None:
+    erase(part.regions[0].block.ops.last or part)
+    Rewriter.inline_block(part.regions[0].block, b.point)
     if b.point.insert_before is part:
         b.point = InsertPoint.after(part)
     erase(part)

@@ -9,15 +9,17 @@ from dataclasses import dataclass
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import i32
+from xdsl.ir import Block as IRBlock
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import root_of, slot_of
 from tilemlir.analysis.memory import slot_bytes
 from tilemlir.analysis.points import slice_offsets, view_layout
 from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.structure import enclosing_loops
 from tilemlir.builder import Builder, Int, index
 from tilemlir.dialects.nvgpu_ext import SwizzleOp
-from tilemlir.dialects.tile import AllocOp, BufType, buf_type, shape_of
+from tilemlir.dialects.tile import AllocOp, BufType, CopyOp, buf_type, shape_of
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr, layout_of
 from tilemlir.dialects.tile.sync import PositionOp, RingReader
 from tilemlir.targets.description import Target
@@ -114,7 +116,7 @@ class Site:
         if layout.dims != tuple(() if dim is None else points.dims[dim] for dim in dims) or layout.span != points.span:
             found = self.zero
             for modes, dim in zip(layout.dims, dims, strict=True):
-                for mode, own in zip(modes, () if dim is None else points.dims[dim], strict=True):
+                for mode, own in zip(modes, () if dim is None else points.dims[dim], strict=dim is not None):
                     if not mode.worker:
                         found += _digit(register, own.stride, own.extent, points.span) * mode.stride
         for dim, offset in slice_offsets(view):
@@ -157,8 +159,13 @@ class Site:
             varying, fixed = [part.total for part in whole], [self.zero] * len(whole)
         if not layout.swizzle:
             return self.slot_offset(view) + self.linear_bytes(tile, varying)
-        parts = (self.linear_bytes(tile, part).value for part in (varying, fixed))
-        return self.slot_offset(view) + self.b.pure(SwizzleOp(*parts, result=i32, width=layout.swizzle))
+        start = self.slot_offset(view) + self._swizzle(self.zero, self.linear_bytes(tile, varying), layout.swizzle)
+        return self._swizzle(start, self.linear_bytes(tile, fixed), layout.swizzle)
+
+    def _swizzle(self, swizzled: Int, step: Int, width: int) -> Int:
+        if step.known == 0:
+            return swizzled
+        return self.b.wrap(self.b.pure(SwizzleOp(swizzled.value, step.value, result=i32, width=width)))
 
     def _separable(self, coordinate: Coordinate, period: int) -> bool:
         if period.bit_count() != 1:
@@ -193,6 +200,8 @@ class Site:
         return offset, inside
 
 
+# Leaves room in 32 bits to add or subtract a coordinate within a tile.
+_ROOMY = 2**31 - 2**25
 _AXES = ("col", "row", "plane", "outer", "outer", "outer", "outer", "outer")
 
 
@@ -204,37 +213,60 @@ def _digit(number: Int, place: int, extent: int, bound: int) -> Int:
 class Window:
     """A copy's window in its memref. What depends on the window alone is computed once, in 64 bits."""
 
-    def __init__(self, site: Site, array: SSAValue, offsets: Sequence[SSAValue], dims: Sequence[int],
-                 extents: Sequence[int], limits: Sequence[SSAValue]) -> None:  # fmt: skip
+    def __init__(self, site: Site, copy: CopyOp, known_inside: frozenset[int] = frozenset()) -> None:
+        array, offsets, dims, extents, limits = (
+            copy.memref,
+            copy.offsets,
+            copy.window_dims,
+            shape_of(copy.tile),
+            copy.limits,
+        )
+        assert array is not None
         b, ranges = site.b, site.block.ranges
+        self._ranges = ranges
         self._b, self._strides = b, [b.stride(array, dim) for dim in dims]
-        self._origin, self._exists = b.wrap(0), b.true
+        self._exists = b.true
+        self._starts = [(_loop_depth(value), b.wrap(value) * b.stride(array, dim)) for dim, value in enumerate(offsets)]
         self._bounds: list[tuple[Int | None, Int | None]] = [(None, None)] * len(dims)
         for dim, value in enumerate(offsets):
             start, size = b.wrap(value), b.size(array, dim)
             extent = extents[dims.index(dim)] if dim in dims else 1
             above, below = ranges[value].low >= 0, ranges[value].high + extent <= ranges.size(array, dim).low
-            self._origin += start * b.stride(array, dim)
+            below |= dim in known_inside
             if dim not in dims:
                 self._exists &= (b.true if above else start >= 0) & (b.true if below else start < size)
                 continue
             end = None if below else size - start
             if limits:
                 end = b.wrap(limits[dims.index(dim)]).min(extent if end is None else end)
-            first = None if above else (0 - start).max(0).min(extent).to(i32).named("first")
-            self._bounds[dims.index(dim)] = first, None if end is None else end.max(0).min(extent).to(i32).named("end")
-        self._origin.named("origin")
+            first = None if above else 0 - start
+            self._bounds[dims.index(dim)] = self._narrow(first, extent, "first"), self._narrow(end, extent, "end")
 
-    def inside(self, point: Sequence[Coordinate]) -> Int:
-        inside = self._exists
-        for coordinate, (first, end) in zip(point, self._bounds, strict=True):
+    def _narrow(self, bound: Int | None, extent: int, name: str) -> Int | None:
+        if bound is None:
+            return None
+        known = self._ranges[bound.value]
+        bound = bound if known.low > -_ROOMY else bound.max(0)
+        return (bound if known.high < _ROOMY else bound.min(extent)).to(i32).named(name)
+
+    def inside(self, point: Sequence[Coordinate], wanted: SSAValue | None = None) -> Int:
+        inside = self._exists if wanted is None else self._exists & wanted
+        for coordinate, (first, end) in zip(point[::-1], self._bounds[::-1], strict=True):
             inside &= self._b.true if first is None else coordinate.total >= first
             inside &= self._b.true if end is None else coordinate.fixed < end - coordinate.varying
         return inside
 
     def offset(self, point: Sequence[Coordinate]) -> Int:
-        offset = self._origin
-        for parts in ([part.varying for part in point], [part.fixed for part in point]):
-            for part, stride in zip(parts, self._strides, strict=True):
-                offset += part.to(index) * stride
-        return offset
+        """The terms that change least often come first, so that their sum can leave the loops."""
+        offset = sum(
+            (part.varying.to(index) * stride for part, stride in zip(point, self._strides, strict=True)),
+            self._b.wrap(0),
+        )
+        for _, start in sorted(self._starts, key=lambda item: item[0]):
+            offset += start
+        return sum((part.fixed.to(index) * stride for part, stride in zip(point, self._strides, strict=True)), offset)
+
+
+def _loop_depth(value: SSAValue) -> int:
+    owner = value.owner.first_op if isinstance(value.owner, IRBlock) else value.owner
+    return 0 if owner is None else len(enclosing_loops(owner))

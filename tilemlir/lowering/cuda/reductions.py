@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import f32, i32
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.builder import Builder, is_float
 from tilemlir.dialects.nvgpu_ext import ReadOp, ShuffleOp, WarpReduceOp, WriteOp
@@ -33,19 +34,19 @@ from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.views import derived_name
 
-_COMBINE = {
+_COMBINE: dict[Attribute, dict[str, Callable[[SSAValue, SSAValue], Operation]]] = {
     f32: {"add": arith.AddfOp, "max": arith.MaxnumfOp, "min": arith.MinnumfOp},
     i32: {"add": arith.AddiOp, "max": arith.MaxSIOp, "min": arith.MinSIOp},
 }
 # Each changes no operand, so the first step folds away.
-_IDENTITY = {
+_IDENTITY: dict[Attribute, dict[str, float]] = {
     f32: {"add": -0.0, "max": math.nan, "min": math.nan},
     i32: {"add": 0, "max": -(2**31), "min": 2**31 - 1},
 }
 
 
 def _combine(b: Builder, kind: str, one: SSAValue, other: SSAValue) -> SSAValue:
-    return b.result(_COMBINE[f32 if one.type == f32 else i32][kind](one, other))
+    return b.result(_COMBINE[one.type][kind](one, other))
 
 
 def _lane_extent(mode: Mode) -> int:
@@ -112,7 +113,7 @@ def _split(op: ReduceOp, engine: str) -> None:
 def lower_warp_reduce(op: WarpReduceOp, site: Site) -> None:
     b, source, kind, axis = site.b, layout_of(op.source), op.text("kind"), op.integer("axis")
     wide, results = f32 if element_type_of(op.dest) == f32 else i32, layout_of(op.dest).span
-    kept = [dim for dim in range(len(source.dims)) if dim != axis] or [None]
+    kept: list[int | None] = [dim for dim in range(len(source.dims)) if dim != axis]
     kept += [None] * (len(shape_of(op.dest)) - len(kept))
     with b.loop(results, "r", unroll=True) as register:
         b.add(WriteOp(b.constant(_IDENTITY[wide][kind], wide), op.dest, register.value))

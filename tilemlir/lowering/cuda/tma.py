@@ -15,7 +15,9 @@ from tilemlir.dialects.nvgpu_ext import TensorMapOp, TensorMapType, TmaLoadOp, T
 from tilemlir.dialects.tile import CopyOp, buf_type, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE
 from tilemlir.dialects.tile.layout import layout_of
+from tilemlir.dialects.tile.plain import int_attribute, ints_attribute
 from tilemlir.lowering.cuda.places import Site
+from tilemlir.targets.nvidia_layouts import box_width
 
 
 def tile_bytes(op: CopyOp) -> int:
@@ -40,9 +42,9 @@ def _tensor_map(op: CopyOp, width: int, swizzle: int) -> SSAValue:
     launch = launch_of(op)
     for use in op.memref.uses:
         known = use.operation
-        if isinstance(known, TensorMapOp) and known.parent is launch.parent and known.is_before_in_block(launch):
-            if (known.integers("box"), known.integer("swizzle")) == (box, swizzle):
-                return known.result
+        earlier = isinstance(known, TensorMapOp) and known.parent is launch.parent and known.is_before_in_block(launch)
+        if earlier and (ints_attribute(known, "box"), int_attribute(known, "swizzle")) == (box, swizzle):
+            return known.results[0]
     made = TensorMapOp(op.memref, result=TensorMapType(), box=box, swizzle=swizzle)
     return Builder.before(launch).result(made, f"{op.memref.name_hint or 'arg'}_map")
 
@@ -51,7 +53,8 @@ def _tensor_map(op: CopyOp, width: int, swizzle: int) -> SSAValue:
 def _boxes(op: CopyOp, site: Site) -> Iterator[tuple[list[SSAValue], list[SSAValue]]]:
     b, tile = site.b, root_of(op.tile)
     layout, shape = layout_of(tile), shape_of(tile)
-    width = layout.run
+    width = layout.run if layout.swizzle else box_width(buf_type(tile))
+    assert width is not None
     coordinates = []
     for offset in op.offsets:  # A regular memref ends before the clamp, so a clamped box is outside it too.
         at, known = b.wrap(offset), site.block.ranges[offset]
@@ -59,6 +62,6 @@ def _boxes(op: CopyOp, site: Site) -> Iterator[tuple[list[SSAValue], list[SSAVal
         coordinates.append((at if known.high <= MAX_REGULAR_SIZE else at.min(MAX_REGULAR_SIZE)).to(i32))
     tensor_map = _tensor_map(op, width, layout.swizzle)
     with b.loop(shape[-1], "panel", step=width, unroll=True) as column:
-        offset = site.slot_offset(op.tile) + site.linear_bytes(tile, [*(site.zero for _ in shape[:-1]), column])
+        start = site.slot_offset(op.tile) + site.linear_bytes(tile, [*(site.zero for _ in shape[:-1]), column])
         at_box = [*coordinates[:-1], coordinates[-1] + column]
-        yield [tensor_map, tile, offset.value], [coordinate.value for coordinate in at_box]
+        yield [tensor_map, tile, start.value], [coordinate.value for coordinate in at_box]

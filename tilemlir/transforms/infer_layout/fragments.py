@@ -164,7 +164,9 @@ class _Inference:
         self._spread(list(self._tiles))
         for op in sorted(self._shared_ops(), key=lambda op: (-math.prod(extents_of(op)), not isinstance(op, CopyOp))):
             if op not in self._points:
-                self._spread(self._fix(op, blocked_layout(extents_of(op), self._count, self._vector(op))))
+                fixed_width = engine_of(op) != self._engine
+                points = blocked_layout(extents_of(op), self._count, self._vector(op), exact=fixed_width)
+                self._spread(self._fix(op, points))
 
     def _vector(self, op: Operation) -> int:
         """Elements in 16 bytes of the memory that the op reaches; 1 if it cannot reach them at once."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -63,8 +64,9 @@ class Planner:
         ]
         finished = [self._finish(hazard) for hazard in local]
         self._pass_tokens([edge for hazard in remote for edge in self._hand_over(hazard)])
-        for hazard, time in zip(local, finished, strict=True):
-            self._order_workers(hazard, time)
+        self._place_barriers(
+            [need for hazard, time in zip(local, finished, strict=True) if (need := self._spread(hazard, time))]
+        )
 
     def _engine(self, touch: Touch) -> Engine:
         return self._target.engines[touch.engine]
@@ -223,21 +225,45 @@ class Planner:
             self.plan.edges.append(Edge(edge.dest, edge.source, after_wait, back.place, 1))
         return max(edge.distance + back.next(edge.signal).run, 1)
 
-    def _order_workers(self, hazard: Hazard, time: Time) -> None:
-        """The source is over for the worker that issued it. Others, and other ways into memory, must learn so."""
+    def _spread(self, hazard: Hazard, time: Time) -> tuple[str, Time, Time] | None:
+        """The source is over for the worker that issued it. Others, and other ways into memory, must learn so.
+
+        Adds the fence for that, and returns between which times which engine needs a barrier.
+        """
         engine, memory = self._engine(hazard.before), hazard.before.memory
         if engine.finish in (Finish.TOKEN, Finish.IN_ORDER) or (
             memory != GLOBAL and self._target.memories[memory].private
         ):
-            return
+            return None
         name = hazard.before.engine if engine.finish is Finish.BARRIER else self._target.elementwise_engine
         end = Time(hazard.distance, Place(hazard.dest, START))
         if self._needs_fence(hazard):
             time = self._first_of(self.plan.fences.setdefault(name, set()), FENCE, time, end)
-        barriers = self.plan.barriers.setdefault(name, set())
-        if not any(time.next(Place(gap, BARRIER)) <= end for gap in barriers):
-            if not is_ordered(self.plan.edges, engine.stream, time, engine.stream, end, self._target):
-                barriers.add(hazard.dest)
+        return name, time, end
+
+    def _place_barriers(self, needs: list[tuple[str, Time, Time]]) -> None:
+        def is_met(gaps: Iterable[int], start: Time, end: Time) -> bool:
+            return any(start.next(Place(gap, BARRIER)) <= end for gap in gaps)
+
+        open_needs: dict[str, list[tuple[Time, Time]]] = {}
+        for name, start, end in dict.fromkeys(needs):
+            stream = self._target.engines[name].stream
+            if not is_ordered(self.plan.edges, stream, start, stream, end, self._target):
+                open_needs.setdefault(name, []).append((start, end))
+        for name, spans in open_needs.items():
+            forced: list[int] = []  # within one run, in order of their ends: only the latest can still help
+            for start, end in (span for span in spans if not span[1].run):
+                if not is_met(forced[-1:], start, end):
+                    forced.append(end.place.gap)
+            around = [span for span in spans if span[1].run and not is_met(forced[:1] + forced[-1:], *span)]
+            added: set[int] = set()
+            for start, end in around:
+                if not is_met((*forced, *added), start, end):
+                    added.add(end.place.gap)
+            for gap in sorted(added, reverse=True):
+                if all(is_met((*forced, *added - {gap}), *span) for span in around):
+                    added.remove(gap)
+            self.plan.barriers[name] = {*forced, *added}
 
     def _first_of(self, gaps: set[int], phase: int, start: Time, end: Time) -> Time:
         """When the first of these comes, after adding one at `end` if none comes before."""

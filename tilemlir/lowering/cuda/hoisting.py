@@ -1,0 +1,54 @@
+"""Moves a thread's own address arithmetic out of the main loops, and keeps it there.
+
+Left alone, NVVM recomputes it from the thread's number on every trip to save registers: on sm_80 that was a fifth
+of a GEMM's loop.
+"""
+
+from __future__ import annotations
+
+from xdsl.dialects import arith, scf
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tilemlir.analysis.scalars import dependencies
+from tilemlir.builder import Builder
+from tilemlir.dialects.nvgpu_ext import CpAsyncOp, KeepOp, LdmatrixOp, SwizzleOp
+from tilemlir.dialects.tile import LaunchOp, marks
+
+# None of them can trap, so they may leave a branch or a loop of no trips.
+_MOVABLE = (
+    arith.ConstantOp, arith.AddiOp, arith.SubiOp, arith.MuliOp, arith.AndIOp, arith.ShRSIOp, arith.IndexCastOp,
+    arith.MinSIOp, arith.MaxSIOp, SwizzleOp,
+)  # fmt: skip
+
+
+def hoist_addresses(launch: LaunchOp, thread: SSAValue) -> None:
+    for loop in [op for op in launch.walk() if isinstance(op, scf.ForOp) and marks.ROLLED in op.attributes]:
+        inner = [op for op in loop.body.walk()]
+        if any(marks.ROLLED in op.attributes for op in inner):
+            continue
+        wanted = dependencies(
+            value
+            for op in inner
+            if isinstance(op, CpAsyncOp | LdmatrixOp)
+            for value in op.operands
+            if value.type.name != "tile.buf"
+        )
+        moved = []
+        for op in inner:
+            if (
+                isinstance(op, _MOVABLE)
+                and op.results[0] in wanted
+                and not any(_is_in(loop, value) for value in op.operands)
+            ):
+                assert op.parent is not None
+                Rewriter.insert_op(op.parent.detach_op(op), InsertPoint.before(loop))
+                moved.append(op.results[0])
+        for value in moved:
+            if thread in dependencies([value]) and any(loop.is_ancestor(use.operation) for use in value.uses):
+                kept = Builder.before(loop).result(KeepOp(value, result=value.type), "lane_part")
+                value.replace_uses_with_if(kept, lambda use, loop=loop: loop.is_ancestor(use.operation))  # type: ignore[misc]
+
+
+def _is_in(loop: Operation, value: SSAValue) -> bool:
+    return loop.is_ancestor(value.owner)
