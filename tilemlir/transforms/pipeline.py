@@ -49,8 +49,8 @@ def _flatten_grid(launch: LaunchOp, target: Target) -> None:
     # Sizes are clamped first, so that their product cannot overflow and then look small.
     sizes = [host.wrap(size) if ranges[size].low >= 0 else host.wrap(size).max(0) for size in launch.grid]
     sizes = [size if ranges[size.value].high <= MOST_BLOCKS else size.min(MOST_BLOCKS + 1) for size in sizes]
-    for size, coordinate in zip(sizes, launch.block_ids, strict=True):
-        size.named(f"{coordinate.name_hint or 'grid'}_count")
+    for size, block_id in zip(sizes, launch.block_ids, strict=True):
+        size.named(f"{block_id.name_hint or 'grid'}_count")
     total = sizes[0]
     for size in sizes[1:]:
         total *= size
