@@ -179,10 +179,10 @@ def test_sixteen_bit_integers():
 
 # The bounds of docs/ascend-vector.md, in units of 2^-23 relative to the result.
 ERRORS = {
-    "exp": 1, "log": 1, "log2": 2, "log10": 2, "rsqrt": 2, "expm1": 3, "log1p": 3, "cbrt": 2, "sin": 3, "cos": 3,
-    "tan": 5, "asin": 4, "acos": 4, "atan": 3, "sinh": 4, "cosh": 3, "tanh": 3, "asinh": 4, "acosh": 4, "atanh": 4,
-    "erf": 3, "atan2": 4,
-}  # fmt: skip
+    **dict.fromkeys(["exp", "log", "rsqrt", "cbrt"], 1),
+    **dict.fromkeys(["log2", "log10", "expm1", "log1p", "sin", "cos", "asin", "acos", "atan", "atan2", "erf"], 2),
+    **dict.fromkeys(["tan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"], 3),
+}
 
 
 def assert_close(got, expected, units, label):
@@ -207,13 +207,13 @@ def test_errors_of_powers_grow_with_the_exponent():
     for body, got, expected in run("f32", "f32", bodies, [x, y]):
         with np.errstate(divide="ignore"):
             growth = np.nan_to_num(np.abs(np.log(np.abs(expected))), posinf=0)
-        assert_close(got, expected, 2 + 1.5 * growth, body)
+        assert_close(got, expected, 2 + growth, body)
 
 
 def test_sine_and_cosine_of_large_angles():
     angles = np.random.default_rng(0).uniform(-1e7, 1e7, (ROWS, COLUMNS)).astype(np.float32)
     for body, got, expected in run("f32", "f32", ["%r = math.sin %a : f32", "%r = math.cos %a : f32"], [angles] * 2):
-        np.testing.assert_allclose(got, expected, rtol=0, atol=1e-6, err_msg=body)
+        np.testing.assert_allclose(got, expected, rtol=0, atol=2 * 2.0**-23, err_msg=body)
 
 
 @pytest.mark.parametrize(("type", "spacing"), [("f16", 2.0**-10), ("bf16", 2.0**-7)])

@@ -152,10 +152,11 @@ def _lower_signals(launch: LaunchOp, target: Target) -> None:
             assert isinstance(token, TokenOp)
             b, sets = Builder.before(token), isinstance(token, SignalOp)
             flag = (b.wrap(_position(b, token)) + first).value
-            if link.pool == CROSS_CORE:
-                # The scalar unit cannot set a flag, but whatever it hands to a pipe comes after its own work.
-                pipe = "MTE2" if source == "cube.s" else _pipe(source)
-                b.add(CrossSetOp(flag, pipe=pipe) if sets else CrossWaitOp(flag))
+            if sets and source == "cube.s":  # the scalar unit cannot set a flag, so it finishes and has a pipe do it
+                b.add(PipeBarrierOp(pipe="ALL"))
+                b.add(CrossSetOp(flag, pipe="MTE2"))
+            elif link.pool == CROSS_CORE:
+                b.add(CrossSetOp(flag, pipe=_pipe(source)) if sets else CrossWaitOp(flag))
             else:
                 b.add((SetFlagOp if sets else WaitFlagOp)(flag, event=f"{_pipe(source)}_{_pipe(dest)}"))
             erase(token)

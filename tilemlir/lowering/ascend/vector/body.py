@@ -119,6 +119,8 @@ class Body:
             return "the vector unit has no integer division"
         if op.name.startswith("arith.sh"):
             return "the vector unit shifts all lanes by one count"
+        if any(value.type in _WIDE for value in op.operands):
+            return f"the operands of this {op.name} may need more than the 32 bits of a lane"
         odd = next((value.type for value in (*op.operands, *op.results) if value.type not in LANE_TYPES), None)
         return f"the vector unit has no {op.name}" + ("" if odd is None else f" for {odd}")
 
@@ -239,6 +241,10 @@ class Body:
         narrow, natural = all(map(fits_i32, bounds)), all(found.low >= 0 for found in bounds)
         if isinstance(op, arith.CmpiOp) and not (narrow and any(side.rest is not None for side in sides)):
             return self._compare_wide(op, sides[0], sides[1], natural)
+        if isinstance(op, arith.MinSIOp | arith.MaxSIOp) and not narrow:
+            if (shortfall := (sides[0] - sides[1]).below_zero()) is None:
+                return None
+            return sides[1] + shortfall if isinstance(op, arith.MinSIOp) else sides[0] - shortfall
         shifts_little = not op.name.startswith("arith.sh") or bounds[1].low >= 0
         exact = narrow and shifts_little and (isinstance(op, _SIGNED) or (natural and isinstance(op, _UNSIGNED)))
         operands = [low for operand in op.operands if (low := self._num(operand)) is not None]

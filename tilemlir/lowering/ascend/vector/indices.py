@@ -136,6 +136,16 @@ class Index:
             return RELATIONS[relation](self.varying(f32), self.unit.constant(threshold.known, f32))
         return RELATIONS[relation](self.varying(f32), self.unit.scalar(arith.SIToFPOp(threshold.value, f32)))
 
+    def below_zero(self) -> Index | None:
+        """min(self, 0). The lanes take only as much of the scalar as can still change their sign."""
+        bounds, uniform = self.varying_bounds, self.uniform
+        if max(-bounds.low, bounds.high) >= _LIMIT // 2:
+            return None
+        near = uniform.max(-int(bounds.high)).min(-int(bounds.low))
+        lanes = (replace(self, scalar=None, constant=0) + Index.of(self.unit, near.value)).low_bits().min(0)
+        far = Index.of(self.unit, (uniform - near).min(0).value)
+        return far + Index(self.unit, rest=lanes, rest_bounds=Range(bounds.low - bounds.high, 0))
+
     def divided(self, divisor: int, ranges: Ranges) -> tuple[Index, Index] | None:
         """The quotient and the remainder, where f32 gives them exactly: for small lanes and nothing negative."""
         bounds, unit = self.varying_bounds, self.unit

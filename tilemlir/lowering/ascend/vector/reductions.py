@@ -32,7 +32,7 @@ class Reduction:
         self._body, self._unit, self._op, self._kept = body, body.unit, op, list(kept)
         self._type = f32 if is_float(element_type_of(op.source)) else i32
         self._combine = _COMBINE[op.kind]
-        self._along_lanes = op.axis == len(shape_of(op.source)) - 1
+        self._along_lanes = not any(position.multiples for position in kept[op.axis :])
 
     def compile(self, chunk: int) -> None:
         """Takes `chunk` elements of the reduced axis at a time."""
@@ -79,7 +79,7 @@ class Reduction:
             return unit.reduce_lanes(_MODES[self._op.kind], unit.load(totals.part(axis, 0, length), f32))
         others = tuple(other for other in totals.shape if other != axis)
         strides = tuple(map(totals.stride, others))
-        if not self._along_lanes and (not others or strides[-1] == totals.size):
+        if not self._along_lanes:
             return unit.load(replace(totals, shape=others, strides=strides), self._type)
         # The unit cannot reduce integers across lanes, so the few that are left are gathered one by one.
         rows = Index(unit, multiples=dict(zip(others, strides, strict=True)))

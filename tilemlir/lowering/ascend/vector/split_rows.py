@@ -103,7 +103,8 @@ def _is_split(statement: Operation, tiles: set[SSAValue]) -> bool:
 
 
 def _split_tiles(launch: LaunchOp, work: list[Operation]) -> set[SSAValue]:
-    tiles = {op.result for op in allocs(launch) if memory_of(op.result) == "ub" and shape_of(op.result)[0] > 1}
+    tiles: set[SSAValue] = {op.result for op in allocs(launch) if memory_of(op.result) == "ub"}
+    tiles = {tile for tile in tiles if shape_of(tile)[0] > 1}
     for statement in work:
         for access in _in_ub(statement):
             if access.root in tiles and not (_is_row_wise(statement, access) and _has_all_rows(access.view)):
@@ -117,7 +118,7 @@ def _split_tiles(launch: LaunchOp, work: list[Operation]) -> set[SSAValue]:
         access.root for op in work if not _is_split(op, tiles) for access in _in_ub(op) if access.root in tiles
     }:
         tiles -= whole
-    return {*tiles}
+    return tiles
 
 
 def _contested(launch: LaunchOp, work: list[Operation], split: list[Operation]) -> dict[SSAValue, list[Operation]]:

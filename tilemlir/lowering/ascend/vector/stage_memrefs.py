@@ -192,8 +192,11 @@ class _Stager:
 
     @staticmethod
     def _cause(store: StoreOp) -> str:
-        if not isinstance(store.parent_op(), ParallelOp):
+        if not isinstance(parallel := store.parent_op(), ParallelOp):
             return "the store stands in a branch or a loop"
+        accessing = [op for op in _memref_accesses(parallel) if _memref_of(op) is store.dest]
+        if accessing[-1] is not store:
+            return "a later access to it must see the store"
         return "their elements are no window that UB has room for"
 
 

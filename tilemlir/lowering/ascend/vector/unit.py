@@ -203,7 +203,7 @@ class VectorUnit:
         **settings: str,
     ) -> Lanes:
         """Gives `result`, or the result of an earlier step that did the same."""
-        settings.setdefault("function", next(iter(op_type.FUNCTIONS)))
+        settings = {"function": next(iter(op_type.FUNCTIONS)), **settings}
         key = (op_type, result.shape, result.blocked, inputs, scalar, *settings.items())
         if key in self._made and not result.fixed:
             return self._made[key]
