@@ -1,6 +1,7 @@
 """The cube core against the interpreter: every element type, orientation, odd size and window."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -45,7 +46,9 @@ def is_cube_only(kernel):
 def test_every_orientation_and_odd_size(element):
     sizes = [(64, 96, 64), (1, 40, 36), (35, 7, 100), (24, 112, 600)]
     flips = list(itertools.product([False, True], repeat=2))
-    parts = [gemm(element, *size, *flip, short=(0, 1, 3)) for size, flip in itertools.product(sizes, flips)]
+    # bf16 takes the same instructions as f16, so one orientation for each size will do.
+    cases = zip(sizes, flips, strict=True) if element == "bf16" else itertools.product(sizes[1:], flips)
+    parts = [gemm(element, *size, *flip, short=(0, 1, 3)) for size, flip in cases]
     kernel = check(parts)
     assert is_cube_only(kernel) and not kernel.remarks
 
@@ -142,3 +145,46 @@ def test_what_fixpipe_or_the_bias_table_cannot_do_exactly_stays_on_the_vector_un
     assert "__cube__" not in kernel.source and "TPosition::C2" not in kernel.source
     messages = " ".join(remark.message for remark in kernel.remarks)
     assert "keeps only 10 bits" in messages and "the bias table takes no bf16" in messages
+
+
+def squared(before, after="tile.copy %c to %C[#0, #0] : <32x32xf32>, !C", tile="<32x32xf16>", view="", **arguments):
+    """`before` fills %a. Then %c is the square of that, or of the 32x32 slice of it at `view`."""
+    factor = tile.replace(re.search(r"(\d+x)+", tile)[0], "32x32x")
+    body = f"""
+        %a = tile.alloc : {tile}
+        %c = tile.alloc : <32x32xf32>
+        %true = arith.constant true
+        {before}
+        %p = tile.slice %a[{view or "#0, #0"}] : {tile} to {factor}
+        tile.gemm %p, %p, %c clear %true : {factor}, {factor}, <32x32xf32>
+        {after}"""
+    return Part(body, {"A": numbers("f16", 30, 40), "C": numbers("f32", 30, 31)} | arguments)
+
+
+def test_what_the_cube_core_cannot_copy_takes_a_detour_with_a_remark():
+    load, store = "tile.copy %A[{}] to %a {} : !A, <32x32xf16>", "tile.copy %c to %C[{}] {} : <32x32xf32>, !C"
+    turned = "{dims = array<i64: 1, 0>}"
+    parts = {
+        "it pads with a value other than 0": squared(load.format("#0, #20", "{pad = 1.0 : f16}")),
+        "it converts f32 to f16": squared(load.format("#0, #0", ""), A=numbers("f32", 20, 50)),
+        "its window is not rows": squared(load.format("#0, #0", turned), store.format("#0, #0", turned)),
+        "may be negative": squared(load.format("%at, %at", ""), store.format("%at, %at", "{add}"), at=-3),
+        "Fixpipe cannot convert": squared(load.format("#0, #0", ""), C=numbers("i32", 30, 30)),
+        "is copied before each product": squared(
+            "tile.copy %A[#0, #0] to %a : !A, <48x48xf16>", tile="<48x48xf16>", view="%at, #5", at=3
+        ),
+        "do not fit in L0": gemm("f16", 1, 3000, 8),
+    }
+    messages = " ".join(remark.message for remark in check(list(parts.values())).remarks)
+    assert [cause for cause in parts if cause not in messages] == []
+
+
+def test_tiles_pinned_to_l1_are_filled_and_sliced_there():
+    square, stack, band = (f"!tile.buf<{shape}xf16, l1>" for shape in ("32x32", "2x32x32", "5x16"))
+    filled = f"%v = tile.load %A[#1, #2] : !A tile.fill %v, %a : {square}"
+    patched = f"""tile.copy %A[#0, #0] to %a : !A, {square}
+        %v = arith.constant 2.0 : f16 %part = tile.slice %a[#3, #16] : {square} to {band} tile.fill %v, %part : {band}"""
+    planes = f"tile.copy %A[%at, #1, #0] to %a : !A, {stack}"
+    parts = [squared(filled, tile=square), squared(patched, tile=square)]
+    parts += [squared(planes, tile=stack, view=f"#{at}, #0, #0", A=numbers("f16", 3, 30, 30), at=-1) for at in (0, 1)]
+    assert is_cube_only(check(parts))

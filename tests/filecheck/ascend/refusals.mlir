@@ -70,3 +70,15 @@ module attributes {tile.target = "dav-2201"} {
     return
   }
 }
+
+// -----
+
+module attributes {tile.target = "dav-2201"} {
+  func.func @no_role(%n: index) {
+    tile.launch (%block) in (%n) {
+      // expected-error @+1 {{in a kernel, ascend.hf32 must be inside a tile.role "cube"}}
+      ascend.hf32()
+    } {tile.kernel = "kernel"}
+    return
+  }
+}

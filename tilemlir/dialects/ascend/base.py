@@ -66,9 +66,11 @@ class AscendOp(PlainOp):
     def writes(self) -> tuple[SSAValue, ...]:
         return tuple(map(_behind_offsets, super().writes))
 
-    def require_core(self, core: str, what: str = "") -> None:
+    def require_core(self, core: str) -> None:
         if (found := core_of(self)) not in (core, None):
-            raise VerifyException(f"{what or self.name} runs on a {core} core, but stands in the role '{found}'")
+            raise VerifyException(f"{self.name} runs on a {core} core, but stands in the role '{found}'")
+        if found is None and any(marks.KERNEL in parent.attributes for parent in enclosing_ops(self)):
+            raise VerifyException(f'in a kernel, {self.name} must be inside a tile.role "{core}"')
 
     def require_position(self, name: str, *positions: str) -> None:
         tensor = getattr(self, name)
@@ -118,7 +120,7 @@ class AscendOp(PlainOp):
         if (found := getattr(self, name).type) != element_type_of(tensor):
             raise VerifyException(f"the {name} of {self.name} has the type {element_type_of(tensor)}, not {found}")
 
-    def flag(self, name: str) -> bool:
+    def has(self, name: str) -> bool:
         return name in self.attributes
 
 

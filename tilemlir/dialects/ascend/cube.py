@@ -145,7 +145,7 @@ class Load2dOp(FractalLoad):
 
     def verify_(self) -> None:
         self.require_fields()
-        if self.flag("transpose"):
+        if self.has("transpose"):
             self.require_element("src", (f16, bf16))
 
 
@@ -181,9 +181,9 @@ class Load3dOp(TransferOp):
 
     def verify_(self) -> None:
         self.require_path("cube", "l1", "l0a", "l0b")
-        if position_of(self.dst) == "l0b" and not self.flag("transpose"):
+        if position_of(self.dst) == "l0b" and not self.has("transpose"):
             raise VerifyException("ascend.load_3d always transposes on the way to l0b, so it needs 'transpose'")
-        if self.flag("transpose"):
+        if self.has("transpose"):
             self.require_element("src", (f16, bf16, f32, i32))
         self.require_range("height", 1, 32767)
         self.require_range("rows", 1, self.integer("height"))

@@ -125,7 +125,7 @@ class GetValueOp(AscendOp):
     traits = traits_def(KnownAttributes(), InLaunch(scalar=True), DeclaredEffects())
 
     def verify_(self) -> None:
-        self.require_position("src", *((GM,) if self.flag("fresh") else (GM, "ub")))
+        self.require_position("src", *((GM,) if self.has("fresh") else (GM, "ub")))
         self.require_scalar("result", self.src)
 
 

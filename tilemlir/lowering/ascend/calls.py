@@ -12,7 +12,7 @@ from tilemlir.lowering.c_scalars import Expr, call
 
 
 def _bool(op: AscendOp, name: str) -> str:
-    return "true" if op.flag(name) else "false"
+    return "true" if op.has(name) else "false"
 
 
 def _fields(op: AscendOp, *names: str) -> list[str]:
@@ -33,7 +33,7 @@ def _sync_call(p: KernelPrinter, op: Operation) -> Expr | None:
         case flags.CrossWaitOp():
             return call("AscendC::CrossCoreWaitFlag", p[op.id])
         case cube.Hf32Op():
-            return call("AscendC::SetHF32Mode", f"AscendC::HF32Mode::{'ENABLE' if op.flag('on') else 'DISABLE'}")
+            return call("AscendC::SetHF32Mode", f"AscendC::HF32Mode::{'ENABLE' if op.has('on') else 'DISABLE'}")
     return None
 
 
@@ -94,7 +94,7 @@ def _other_call(p: KernelPrinter, op: Operation) -> Expr | None:
         case cube.ProductOp():
             clear = p[op.clear] if isinstance(op, cube.MmadOp) else "false"
             tiles = op.operands[:3] if isinstance(op, cube.MmadOp) else op.operands
-            options = [f"/*clear=*/{clear}", *(["/*align_k=*/true"] if op.flag("align_k") else [])]
+            options = [f"/*clear=*/{clear}", *(["/*align_k=*/true"] if op.has("align_k") else [])]
             params = call("tl::product", *map(op.integer, "mnk"), *options)
             return call("AscendC::Mmad", *map(p.tensor, tiles), params)
     return None
@@ -105,7 +105,7 @@ def emit_call(p: KernelPrinter, op: Operation) -> bool:
     if isinstance(op, transfers.GetValueOp):
         tensor, offset = p.place(op.src, p[op.offset])
         value = (
-            call("tl::get_fresh", tensor, offset or 0) if op.flag("fresh") else call(f"{tensor}.GetValue", offset or 0)
+            call("tl::get_fresh", tensor, offset or 0) if op.has("fresh") else call(f"{tensor}.GetValue", offset or 0)
         )
         user = op.result.get_user_of_unique_use()
         p.define(op.result, value, pure=user is op.next_op and user is not None and user.name == "scf.yield")
@@ -113,7 +113,7 @@ def emit_call(p: KernelPrinter, op: Operation) -> bool:
     text = _transfer_call(p, op) if isinstance(op, TransferOp) else _sync_call(p, op) or _other_call(p, op)
     if text is None:
         return False
-    atomic = isinstance(op, transfers.CopyOutOp | cube.FixpipeOp) and op.flag("add")
+    atomic = isinstance(op, transfers.CopyOutOp | cube.FixpipeOp) and op.has("add")
     if atomic:
         p.line(f"AscendC::SetAtomicAdd<{p.element_name(op.operands[0])}>();")
     p.line(f"{text};")

@@ -130,7 +130,7 @@ class _Copy:
 
     def _slice(self, view: SSAValue, starts: Sequence[Int], shape: Shape) -> SSAValue:
         view_type = BufType(shape, element_type_of(view), memory_of(view))
-        return self.b.result(SliceOp(view, [start.value for start in starts], view_type))
+        return self.b.result(SliceOp(view, [start.value for start in starts], view_type), root_of(view).name_hint)
 
     def _scratch(self, shape: Shape) -> SSAValue:
         return self.b.alloc(BufType(shape, element_type_of(self.tile), "ub"), derived_name(self.tile, "scratch"))

@@ -91,8 +91,8 @@ def _switch_hf32(launch: LaunchOp) -> None:
 def _lower_statements(launch: LaunchOp, target: Target) -> None:
     ranges, written = Ranges(launch), written_memrefs(launch)
     parallels = [op for op in launch.walk() if isinstance(op, ParallelOp) and engine_of(op) == target.scalar_engine]
-    for op in list(launch.walk()):
-        b = Builder.before(op) if op is not launch else Builder.after(op)
+    for op in list(launch.body.walk()):
+        b = Builder.before(op)
         match op:
             case CopyOp() if engine_of(op) in _COPIES:
                 _COPIES[engine_of(op)](b, op, ranges)

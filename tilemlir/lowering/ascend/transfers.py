@@ -131,7 +131,7 @@ def lower_load(b: Builder, load: LoadOp, ranges: Ranges, written: set[SSAValue])
     else:
         offset = element_offset(b, source, load.indices).value
         value = b.result(GetValueOp(source, offset, result=type, fresh=memory_of(source) == "workspace"))
-    if value.owner.name != "arith.constant":  # type: ignore[union-attr]
+    if not isinstance(value.owner, arith.ConstantOp):
         named(value, load.result.name_hint)
     load.result.replace_all_uses_with(value)
 

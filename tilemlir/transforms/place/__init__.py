@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from tilemlir.analysis.accesses import accesses, is_whole, memory_of, root_of, users, written_memrefs
 from tilemlir.analysis.gemms import gemm_facts
 from tilemlir.analysis.memory import positions, tenants
+from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of, statements
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.tile import (
@@ -30,7 +31,7 @@ from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean
 from tilemlir.transforms.copies import CopyRouter
 from tilemlir.transforms.place.accumulators import place_accumulators
-from tilemlir.transforms.place.operands import choose_unit, feed_operands, keeps_fragment
+from tilemlir.transforms.place.operands import choose_unit, feed_operands, keeps_fragment, reads_in_place
 from tilemlir.transforms.views import allocs, privatise_views, retype
 
 
@@ -47,7 +48,7 @@ class Place(LaunchPass):
         settled = place_accumulators(launch, target)
         for alloc in allocs(launch):
             if alloc.result.type.scope in PORTABLE_SCOPES and alloc not in settled:
-                retype(alloc.result, alloc.result.type.with_scope(_home(alloc.result, target)))
+                retype(alloc.result, alloc.result.type.with_scope(_home(alloc.result, target, Ranges(launch))))
         for gemm in _gemms(launch):
             feed_operands(gemm, launch, target)
         _route_copies(launch, target)
@@ -72,12 +73,13 @@ def _check_supported(launch: LaunchOp, target: Target) -> None:
             raise CompileError(f"{target.name} has no {element}, which {name_of(access.view)} holds", access.op)
 
 
-def _home(tile: SSAValue, target: Target) -> str:
+def _home(tile: SSAValue, target: Target, ranges: Ranges) -> str:
     """A tile that is only copied into and multiplied lies where the matrix unit is fed from."""
 
     def is_operand_use(op: Operation) -> bool:
         if isinstance(op, GemmOp):
-            return root_of(op.c) is not tile and not keeps_fragment(op, tile, target)
+            is_factor = root_of(op.c) is not tile and not keeps_fragment(op, tile, target)
+            return is_factor and reads_in_place(op, tile, target, ranges)
         return isinstance(op, CopyOp) and root_of(op.source) is not tile and is_whole(op.dest)
 
     uses = users(tile)

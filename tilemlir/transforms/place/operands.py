@@ -78,6 +78,27 @@ def keeps_fragment(gemm: GemmOp, tile: SSAValue, target: Target) -> bool:
     return not only_loaded and unit_of(gemm, target).takes_fragment(buf_type(tile).element_bytes, gemm.transpose_a)
 
 
+def reads_in_place(gemm: GemmOp, tile: SSAValue, target: Target, ranges: Ranges) -> bool:
+    """Whether the unit can take its views of `tile` from the operand memory, which may have no copies within it."""
+    scope = target.operand_scope
+    for factor, depth_dim in zip((gemm.a, gemm.b), depth_dims(gemm), strict=True):
+        granule = target.view_granule(buf_type(factor).element_bytes, depth_dim == 1)
+        if (scope, scope) in target.routes or root_of(factor) is not tile or is_whole(factor):
+            continue
+        if not _starts_on(factor, granule, ranges):
+            _remark_off_grid(gemm, factor, granule)
+            return False
+    return True
+
+
+def _remark_off_grid(gemm: GemmOp, factor: SSAValue, granule: tuple[int, int]) -> None:
+    remark(
+        gemm,
+        f"{name_of(factor)} is copied before each product, since it is not known to lie on the grid of "
+        f"{granule[0]} rows by {granule[1]} columns that the matrix unit reads",
+    )
+
+
 def feed_operands(gemm: GemmOp, launch: LaunchOp, target: Target) -> None:
     b, scopes, ranges = Builder.before(gemm), unit_of(gemm, target).scopes, Ranges(launch)
     for position, depth_dim in enumerate(depth_dims(gemm)):
@@ -89,11 +110,7 @@ def feed_operands(gemm: GemmOp, launch: LaunchOp, target: Target) -> None:
         elif not is_whole(factor):
             granule = target.view_granule(buf_type(factor).element_bytes, depth_dim == 1)
             if not _starts_on(factor, granule, ranges):
-                remark(
-                    gemm,
-                    f"{name_of(factor)} is copied before each product, since it is not known to lie on the grid of "
-                    f"{granule[0]} rows by {granule[1]} columns that the matrix unit reads",
-                )
+                _remark_off_grid(gemm, factor, granule)
                 gemm.operands[position] = copy_into_new(b, factor, target.operand_scope, "aligned")
     if any(memory_of(gemm.operands[side]) == target.operand_scope != scopes[side] for side in (0, 1)):
         _feed_in_slabs(gemm, target)
