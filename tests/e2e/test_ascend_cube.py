@@ -183,7 +183,8 @@ def test_tiles_pinned_to_l1_are_filled_and_sliced_there():
     square, stack, band = (f"!tile.buf<{shape}xf16, l1>" for shape in ("32x32", "2x32x32", "5x16"))
     filled = f"%v = tile.load %A[#1, #2] : !A tile.fill %v, %a : {square}"
     patched = f"""tile.copy %A[#0, #0] to %a : !A, {square}
-        %v = arith.constant 2.0 : f16 %part = tile.slice %a[#3, #16] : {square} to {band} tile.fill %v, %part : {band}"""
+        %v = arith.constant 2.0 : f16
+        %part = tile.slice %a[#3, #16] : {square} to {band} tile.fill %v, %part : {band}"""
     planes = f"tile.copy %A[%at, #1, #0] to %a : !A, {stack}"
     parts = [squared(filled, tile=square), squared(patched, tile=square)]
     parts += [squared(planes, tile=stack, view=f"#{at}, #0, #0", A=numbers("f16", 3, 30, 30), at=-1) for at in (0, 1)]
