@@ -17,7 +17,6 @@ from tilemlir.dialects.tile import (
     ReduceOp,
     StoreOp,
     element_type_of,
-    marks,
     shape_of,
 )
 from tilemlir.lowering.ascend.vector.scalar_loops import convert_scalar
@@ -65,8 +64,6 @@ def as_parallel(op: Operation) -> ParallelOp:
             value = op.value
         else:
             value = _reduced(b, op, point) if isinstance(op, ReduceOp) else b.result(LoadOp(op.source, point))
-        if marks.RELU in op.attributes:
-            value = b.pure(_COMBINERS["max"][is_float(value.type)](value, b.constant(0, value.type)))
         parallel = b.add(StoreOp(_converted(b, value, element_type_of(op.dest)), op.dest, point)).parent_op()
     erase(op)
     assert isinstance(parallel, ParallelOp)
