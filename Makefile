@@ -10,7 +10,7 @@ WITH_NVCC := $(if $(NVCC),PATH="$(CURDIR)/.venv-nvcc/nvidia/cu13/bin:$$PATH")
 # The GPU targets install nothing. They use the machine's own Python, which has its PyTorch.
 ON_GPU := PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(CURDIR):$(CURDIR)/.venv-carried" $(PYTHON)
 
-.PHONY: help demo test lint test-peers test-package test-gpu bench bench-gpu carry
+.PHONY: help demo test fuzz lint test-peers test-package test-gpu bench bench-gpu carry
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -20,6 +20,9 @@ demo: .venv/.ready ## compile one GEMM for Hopper and for Ascend, and simulate b
 
 test: .venv/.ready $(NVCC) ## run every test that needs no GPU and no other compiler's kernels
 	$(WITH_NVCC) $(BIN)/python -m pytest -q $(PYTEST_FLAGS)
+
+fuzz: .venv/.ready ## compare generated programs with the interpreter; try FUZZ_FLAGS=--help
+	$(BIN)/python -m tests.fuzz $(FUZZ_FLAGS)
 
 lint: .venv/.ready ## check style, types and the direction of imports
 	$(BIN)/ruff check .
