@@ -45,12 +45,15 @@ def parse_options():
 
 
 def try_program(options, name):
-    program = Program.parse(name.read_text()) if isinstance(name, Path) else program_from(name)
-    return program, {target: find_failure(program, target, options.assemble) for target in options.targets}
+    trials = []
+    for target in options.targets:
+        program = Program.parse(name.read_text()) if options.files else program_from(name, target)
+        trials.append((target, program, find_failure(program, target, options.assemble)))
+    return trials
 
 
 def outcomes(options):
-    """Yields (name, program, the failure on each target), until the count or the time is reached."""
+    """Yields each name with its (target, program, failure) trials, until the count or the time is reached."""
     deadline = time.monotonic() + 60 * options.minutes
     numbers = itertools.islice(itertools.count(options.first), options.count)
     names = iter(options.files) if options.files else (f"{options.seed}-{number}" for number in numbers)
@@ -58,7 +61,7 @@ def outcomes(options):
         run, batch_size = (pool.map, 8 * options.jobs) if options.jobs > 1 else (map, 1)
         while time.monotonic() < deadline and (batch := list(itertools.islice(names, batch_size))):
             for name, outcome in zip(batch, run(partial(try_program, options), batch), strict=True):
-                yield name.stem if options.files else name, *outcome
+                yield name.stem if options.files else name, outcome
 
 
 def save(options, name, program, target, failure, is_new):
@@ -76,10 +79,10 @@ def main():
     source = f"{len(options.files)} files" if options.files else f"seed {options.seed}"
     print(f"{source} on {', '.join(options.targets)}", flush=True)
     try:
-        for name, program, failures in outcomes(options):
+        for name, trials in outcomes(options):
             count += 1
-            features.update(program.features)
-            for target, failure in failures.items():
+            features.update({feature for _, program, _ in trials for feature in program.features})
+            for target, program, failure in trials:
                 if failure:
                     failed[target] += 1
                     causes[failure.cause] += 1

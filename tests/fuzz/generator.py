@@ -1,6 +1,7 @@
 """Writes valid portable programs, from docs/language.md alone. Every value in them is an integer."""
 
 import math
+from functools import partial
 from random import Random
 
 from hypothesis import strategies as st
@@ -10,6 +11,8 @@ from tests.fuzz.memory import MOST_ELEMENTS, Memory, commas, padded_size
 from tests.fuzz.oracle import Inexact, expected_results
 from tests.fuzz.program import Program
 from tests.fuzz.writer import Value, Writer, is_float, is_fp8
+from tilemlir.dialects.tile.types import f8E4M3FN
+from tilemlir.targets import find_target
 
 FACTORS = {"f16": 10, "bf16": 3, "f32": 2, "i8": 3, "f8E4M3FN": 1, "f8E5M2": 1}
 # A launch stops growing at the first figure. The second leaves room for hidden copies in the smallest shared memory.
@@ -18,8 +21,8 @@ MOST_TRIPS, MOST_NESTING = 20, 3
 
 
 class Generator:
-    def __init__(self, random):
-        self.w = Writer(random)
+    def __init__(self, random, fp8):
+        self.w = Writer(random, fp8)
         self.memory = Memory(self.w)
         self.fits = True
 
@@ -53,7 +56,7 @@ class Generator:
         w.note("threads hint", hint)
         w.enclose(f"tile.launch ({commas(coordinates)}) in ({commas(sizes)}) {{", body, "}" + hint)
 
-    def body(self, count):
+    def body(self, count, first_statement=None):
         """Up to `count` statements, then stores of the region's own tiles, so that a wrong element shows."""
         w, memory = self.w, self.memory
         for position in range(count):
@@ -65,7 +68,8 @@ class Generator:
             weights = {self.loop: (4 if in_loop else 12) * nests, self.branch: 4 * nests, self.gemm: 7}
             weights |= {self.elementwise: 8, self.load: 4, self.store: 3 * any_tile, self.copy: 2, self.fill: 1}
             weights |= {self.reduce: 4, self.chain: 1, self.scalar_load: 2, self.scalar_store: 2}
-            w.weighted(weights)()
+            weights |= {self.product_loop: (2 if in_loop else 6) * nests}
+            (first_statement if first_statement and not position else w.weighted(weights))()
         for tile in list(w.scopes[-1].tiles):
             if tile.unseen and tile in memory.tiles() and w.chance(0.9):
                 memory.store(tile, reuse=0.1)
@@ -133,7 +137,7 @@ class Generator:
         first, stride = (w.scalar_argument("index", n) if w.chance(0.1) else w.constant(n) for n in (start, step))
         return start, step, (first, last, stride), trips
 
-    def loop(self):
+    def loop(self, first_statement=None):
         w = self.w
         stages = w.pick([None, None, 1, 2, 2, 3, 3, 4])
         w.note(f"stages = {stages}" if stages else "loop without a hint")
@@ -149,7 +153,7 @@ class Generator:
             carried = [w.keep(Value(w.name("a"), element), 7) for element in types]
             trip = w.affine(counter, 1, -start)
             w.keep(trip if step == 1 else w.binary("divsi", trip, step), max(trips - 1, 0))
-            self.body(w.between(1, 4))
+            self.body(w.between(1, 3 if first_statement else 4), first_statement)
             self.yield_values([self.next_value(value) for value in carried])
         opening = f"scf.for {counter} = {first} to {last} step {stride}"
         if types:
@@ -158,6 +162,10 @@ class Generator:
             opening = f"{commas(self.results(types))} = {opening} iter_args({pairs}) -> ({commas(types)})"
         w.note("tile carried between trips", any(tile in self.memory.tiles() for tile in body.defined))
         w.enclose(f"{opening} {{", body, f"}} {{tile.stages = {stages}}}" if stages else "}")
+
+    def product_loop(self):
+        """The loop that pipelining is for: it starts with products of freshly loaded tiles."""
+        self.loop(partial(self.w.pick([self.gemm, self.gemm, self.chain]), reuse=0.1))
 
     def next_value(self, value):
         w = self.w
@@ -192,13 +200,14 @@ class Generator:
             w.enclose("} else {", arms[1])
             w.scopes[-1].defined += [tile for tile in arms[0].defined if tile in arms[1].defined]
 
-    def gemm(self, left=None):
+    def gemm(self, left=None, reuse=0.35):
         w, memory = self.w, self.memory
-        element = left.element if left else w.weighted(FACTORS)
+        element = left.element if left else w.element(FACTORS)
         if not left and w.chance(0.4):
             element = w.pick([tile.element for tile in memory.tiles() if tile.element in FACTORS] or [element])
         total = "i32" if element == "i8" else "f32"
         m, n, k = (w.pick(memory.sizes) for _ in range(3))
+        m = max(memory.sizes) if w.plain else m
         m, k = left.shape if left else (m, k)
         sums = [tile.shape for tile in memory.tiles() if tile.element == total and len(tile.shape) == 2]
         if sums and not left and w.chance(0.6):
@@ -209,8 +218,8 @@ class Generator:
             k //= 2
         flip_a, flip_b = not left and w.chance(0.25), w.chance(0.4)
         other = w.pick(["f8E4M3FN", "f8E5M2"]) if is_fp8(element) else element
-        a = left or memory.readable((k, m) if flip_a else (m, k), element, "shared", reuse=0.4, early=0.2)
-        b = memory.readable((n, k) if flip_b else (k, n), other, "shared", reuse=0.3, early=0.2)
+        a = left or memory.readable((k, m) if flip_a else (m, k), element, "shared", reuse=reuse, early=reuse / 2)
+        b = memory.readable((n, k) if flip_b else (k, n), other, "shared", reuse=reuse, early=reuse / 2)
         clear = ""
         if w.chance(0.15):
             c = memory.writable((m, n), total, "fragment", [a, b])
@@ -232,13 +241,13 @@ class Generator:
         memory.wrote(c)
         return c
 
-    def chain(self):
+    def chain(self, reuse=0.35):
         w, memory = self.w, self.memory
         w.note("gemm, elementwise, gemm")
-        first = self.gemm()
-        middle = memory.writable(first.shape, w.weighted(FACTORS), avoid=[first])
+        first = self.gemm(reuse=reuse)
+        middle = memory.writable(first.shape, w.element(FACTORS), avoid=[first])
         self.copy(first, middle) if w.chance(0.25) else Elementwise(memory, middle, first).write()
-        self.gemm(middle)
+        self.gemm(middle, reuse)
 
     def elementwise(self):
         w, memory = self.w, self.memory
@@ -297,9 +306,9 @@ class Generator:
         w.line(f"tile.store {w.convert(value, dest.element)}, {dest}[{commas(indices)}]{' {add}' * add} : {dest.type}")
 
 
-def attempt(random):
+def attempt(random, target):
     """A program, or `None` if it came out too large for some target or its numbers too large to be exact."""
-    generator = Generator(random)
+    generator = Generator(random, fp8=f8E4M3FN in find_target(target).elements)
     program = generator.program()
     try:
         return program if generator.fits and expected_results(program) else None
@@ -307,14 +316,14 @@ def attempt(random):
         return None
 
 
-def program_from(seed):
-    """The same program for the same seed, with every choice made evenly."""
+def program_from(seed, target):
+    """The same program for the same seed, with every choice made evenly. The target says only whether there is fp8."""
     random = Random(seed)
-    while not (program := attempt(random)):
+    while not (program := attempt(random, target)):
         pass
     return program
 
 
-def programs():
+def programs(target):
     """Hypothesis makes every choice, and favours the extremes."""
-    return st.randoms(use_true_random=False, note_method_calls=False).map(attempt).filter(bool)
+    return st.randoms(use_true_random=False, note_method_calls=False).map(partial(attempt, target=target)).filter(bool)

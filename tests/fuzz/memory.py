@@ -64,7 +64,7 @@ def commas(items):
 class Memory:
     def __init__(self, writer):
         self.w = writer
-        self.aligned = writer.chance(0.5)
+        self.aligned = writer.chance(0.8 if writer.plain else 0.25)
         writer.note("aligned call" if self.aligned else "unaligned call")
         self.memrefs = []
 
@@ -73,7 +73,9 @@ class Memory:
         w, self.coordinates, self.block, self.tile_bytes = self.w, coordinates, block, 0
         odd = w.pick([0, 0, 0.3, 0.8])
         self.sizes = [w.pick(ODD_SIZES if w.chance(odd) else ROUND_SIZES) for _ in range(w.between(2, 3))]
-        self.elements = [w.weighted(ELEMENTS) for _ in range(2)] + ["f32"]
+        if w.plain and w.chance(0.7):
+            self.sizes = w.pick([[64], [64, 32], [64, 16], [64, 32, 16], [128, 32], [64, 32, 128]])
+        self.elements = [w.element(ELEMENTS) for _ in range(2)] + ["f32"]
         for memref in self.memrefs:
             memref.role, memref.bands = "input", {}
             if w.chance(0.3) and (width := memref.shape[0] // (block.high + 1)):
@@ -95,7 +97,7 @@ class Memory:
 
     def allocate(self, shape, element, scope=None):
         w = self.w
-        scope = scope if scope and w.chance(0.85) else w.pick(["shared", "fragment"])
+        scope = scope if scope and not w.oddity(0.2) else w.pick(["shared", "fragment"])
         tile = Tile(w.name("t"), tuple(shape), element, scope)
         with w.outside(self._some_depth()):
             w.line(f"{tile} = tile.alloc : {tile.type}")
@@ -148,7 +150,7 @@ class Memory:
         if found := self._existing(shape, element, avoid, True, reuse):
             return found
         whole = list(shape)
-        if w.chance(0.12):
+        if w.oddity(0.15):
             axis = w.between(0, len(shape) - 1)
             whole[axis] += w.pick([whole[axis], whole[axis], 16, 3])
             whole = [w.between(2, 3), *shape] if len(shape) < 3 and w.chance(0.2) else whole
@@ -201,7 +203,7 @@ class Memory:
         w = self.w
         rank = len(shape) + (len(shape) < 3 and w.chance(0.2))
         dims = list(range(rank - len(shape), rank))
-        if rank > 1 and w.chance(0.15):
+        if rank > 1 and w.oddity(0.2):
             spare = list(range(rank))
             dims = [spare.pop(w.between(0, len(spare) - 1)) for _ in shape]
         extents = [shape[dims.index(axis)] if axis in dims else 1 for axis in range(rank)]
@@ -254,20 +256,20 @@ class Memory:
 
     def _offset(self, memref, axis, extent):
         w = self.w
-        step = extent if w.chance(0.8) else 16 if self.aligned and axis == len(memref.shape) - 1 else 1
+        step = extent if not w.oddity(0.3) else 16 if self.aligned and axis == len(memref.shape) - 1 else 1
         if axis in memref.bands:
             start, width = memref.bands[axis]
             inside = w.index_up_to(width - extent, step)
             return start if inside.name == "%c0" else w.binary("addi", start, inside)
         offset = w.index_up_to(memref.shape[axis] - 1 + (extent if w.chance(0.05) else 0), step, 0.75)
-        if extent > 1 and w.chance(0.08):
+        if extent > 1 and w.oddity(0.15):
             w.note("negative offset")
             return w.affine(offset, 1, -w.pick([16, extent] if self.aligned else [1, 3, extent]))
         return offset
 
     def _additions(self, tile, memref, dims, attributes):
         w, limit = self.w, ""
-        if w.chance(0.12):
+        if w.oddity(0.15):
             w.note("limit")
             bounds = [
                 w.affine(w.index_up_to(size + 2), -1, size + 1) if w.chance(0.6) else w.constant(size)
@@ -284,9 +286,9 @@ class Memory:
 
     def load(self, tile):
         w = self.w
-        element = None if w.chance(0.15) else tile.element
+        element = None if w.oddity(0.2) else tile.element
         memref, dims, offsets = self.window(tile.shape, element, ["input"] * 5 + ["owned"])
-        pad = [f"pad = {literal(w.pick([1, -1, 3]), tile.element)} : {tile.element}"] if w.chance(0.1) else []
+        pad = [f"pad = {literal(w.pick([1, -1, 3]), tile.element)} : {tile.element}"] if w.oddity(0.15) else []
         w.note("pad", pad)
         additions = self._additions(tile, memref, dims, pad)
         w.line(f"tile.copy {memref}[{commas(offsets)}] to {tile}{additions} : {memref.type}, {tile.type}")

@@ -27,7 +27,7 @@ def test_generated_programs(target):
     @settings(
         max_examples=4, phases=[Phase.generate], deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
-    @given(programs())
+    @given(programs(target))
     def check(program):
         assert_passes(program, target)
 
@@ -43,8 +43,8 @@ def test_fault_stays_fixed(path):
 
 
 def test_a_seed_gives_one_program_which_survives_saving():
-    program = program_from("0-0")
-    assert program == program_from("0-0") == Program.parse(str(program)) != program_from("0-1")
+    program = program_from("0-0", "sm_80")
+    assert program == program_from("0-0", "sm_80") == Program.parse(str(program)) != program_from("0-1", "sm_80")
 
 
 SQUARE = """// ARG: f32 16 seed=0 low={0} high={0} gap=0 skew=1

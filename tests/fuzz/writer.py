@@ -44,8 +44,10 @@ def literal(number, element):
 
 
 class Writer:
-    def __init__(self, random):
-        self.random = random
+    def __init__(self, random, fp8):
+        self.random, self.fp8 = random, fp8
+        # Almost any oddity rules out the fast instructions, so half of the programs have few.
+        self.plain = self.chance(0.5)
         self.scopes = [Scope("function")]
         self.parameters = []  # (name, type, argument)
         self.features = set()
@@ -54,6 +56,12 @@ class Writer:
 
     def chance(self, probability):
         return self.random.randint(0, 99) >= 100 - 100 * probability
+
+    def oddity(self, probability):
+        return self.chance(probability / 4 if self.plain else probability)
+
+    def element(self, weights):
+        return self.weighted({name: weight for name, weight in weights.items() if self.fp8 or not is_fp8(name)})
 
     def between(self, low, high):
         return self.random.randint(low, high)
