@@ -7,7 +7,7 @@ from collections.abc import Callable
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
-from tilemlir.analysis.accesses import VIEWS, root_of, view_chain
+from tilemlir.analysis.accesses import VIEWS, is_whole, root_of, view_chain
 from tilemlir.analysis.structure import statements
 from tilemlir.builder import Builder, named
 from tilemlir.dialects.tile import AllocOp, BufType, SliceOp, buf_type
@@ -28,6 +28,8 @@ def retype(tile: SSAValue, new_type: BufType) -> SSAValue:
 
 def rebuild_view(b: Builder, view: SSAValue, root: SSAValue) -> SSAValue:
     """The same part of another tile."""
+    if is_whole(view):  # a slice of everything starts at 0, and later passes take a whole view for the tile itself
+        return root
     for op in reversed(list(view_chain(view))):
         assert isinstance(op, SliceOp)
         view_type = op.result.type.with_scope(buf_type(root).scope).with_layout(None)

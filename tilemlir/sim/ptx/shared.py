@@ -62,11 +62,12 @@ class SharedMemory:
         return self.checker.name_tiles(tiles)
 
     def tiles_used(self, groups: Iterable[Group]) -> str:
-        """The tiles that these threads have touched, or failing that, any thread."""
+        """The tiles that these threads have touched, or failing that, any thread; before any access, all tiles."""
         threads = {thread for group in groups for thread in group.ids.tolist()}
         users = {group for group, _, _ in self._used}
         users = {group for group in users if not threads.isdisjoint(group.ids.tolist())} or users
-        return self.name_tiles((low, high) for group, low, high in self._used if group in users)
+        touched = [(low, high) for group, low, high in self._used if group in users]
+        return self.name_tiles(touched or [(0, self.data.size)])
 
 
 class AccessPatterns:

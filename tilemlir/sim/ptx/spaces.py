@@ -89,7 +89,7 @@ class Spaces:
         array = self._arrays[segment]
         low = array.ctypes.data - memory.extent.first
         lead = low % 256
-        # Every access is checked against the array's extent first, so the padding is never touched.
+        # Every access is checked against the array's extent first, so the padding is never changed.
         raw = (ctypes.c_uint8 * padded(lead + memory.extent.size + 1)).from_address(low - lead)
         base = (segment << SEGMENT_BITS) + STATIC_START
         return Buffer(memory, np.frombuffer(memoryview(raw), np.uint8), base, lead, array.flags.writeable)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tilemlir.sim.ptx.access import Access, locate
+from tilemlir.sim.ptx.access import Access, Place, locate
 from tilemlir.sim.ptx.decoder import Decoder, Step, compiles
 from tilemlir.sim.ptx.groups import Group, Ids
 from tilemlir.sim.ptx.instructions.loads import SCOPES, state_space
@@ -38,6 +38,18 @@ def _rounds(slots: Row) -> Iterator[Ids]:
     return (order[turn == index] for index in range(turn.max() + 1))
 
 
+def _locate_swap(machine: Machine, access: Access, group: Group, addresses: Row, changed: Row) -> Iterator[Place]:
+    """PTX has no 8-bit atomics. NVIDIA's libcu++ swaps the word around the byte and leaves the rest of it as it is,
+    whoever owns that (`__cuda_atomic_fetch_update`). So a 16-bit swap that changes one byte touches only that one."""
+    one_byte = ((changed & 0xFF == 0) != (changed >> 8 == 0)) & (addresses % 2 == 0)
+    for mask, width, starts in ((one_byte, 1, addresses + (changed >> 8 != 0)), (~one_byte, 2, addresses)):
+        if part := group.where(mask):
+            for which, data, offsets in locate(machine, access._replace(width=width), part, starts[mask]):
+                threads = np.zeros_like(mask)
+                threads[np.flatnonzero(mask)[which]] = True
+                yield Place(threads, data, offsets)
+
+
 @compiles("atom", "red")
 def _atomic(decoder: Decoder) -> Step:
     space, name = state_space(decoder), decoder.choice(*UPDATES, *_EXCHANGES)
@@ -55,7 +67,11 @@ def _atomic(decoder: Decoder) -> Step:
     def step(machine: Machine, group: Group) -> None:
         values = [np.column_stack([row[group.index] for row in rows]) for rows in operands]
         old = np.empty_like(values[0])
-        for which, data, offsets in locate(machine, access, group, address(group)):
+        if name == "cas" and access.width == 2:
+            places = list(_locate_swap(machine, access, group, address(group), (values[0] ^ values[1])[:, 0]))
+        else:
+            places = locate(machine, access, group, address(group))
+        for which, data, offsets in places:
             cells, slots = data.view(dtype).reshape(-1, count), offsets // access.width
             threads = np.arange(group.size)[which]
             # Only global memory flushes single-precision subnormals.
