@@ -8,6 +8,7 @@ they happen.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
@@ -20,8 +21,9 @@ from tilemlir.analysis.memory import byte_range, versions_of
 from tilemlir.analysis.points import covers, dims_of, extents_of, points_of, slice_offsets
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, enclosing_loops, engine_of, owner_of, statements
-from tilemlir.analysis.windows import disjoint_across_trips, disjoint_within
+from tilemlir.analysis.windows import Windows
 from tilemlir.dialects.tile import AllocOp, CopyOp, LaunchOp, StoreOp, constant_int, marks, shape_of
+from tilemlir.dialects.tile.layout import Layout
 from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.sync import AdvanceOp
 from tilemlir.targets.description import GLOBAL, Target
@@ -68,6 +70,46 @@ def is_guard(op: Operation | None) -> bool:
     return isinstance(op, scf.IfOp) and marks.GUARD in op.attributes
 
 
+class _History:
+    """The touches of a block's steps, less those that a later one stands in for.
+
+    What orders an op orders the earlier ops of its engine too. A loop or a branch stands in for nothing, since what
+    orders its touches may lie inside it, and not run.
+    """
+
+    def __init__(self, pieces: dict[SSAValue, list[tuple[str, int]]]) -> None:
+        self._pieces = pieces
+        self._by_root: dict[SSAValue, dict[Touch, list[int]]] = {}
+        self._by_piece: dict[tuple[str, int], dict[tuple[str, bool], list[tuple[Touch, int, bool]]]] = {}
+
+    def add(self, step: Step, position: int) -> None:
+        single = step.statement is not None
+        for touch in step.touches:
+            positions = self._by_root.setdefault(touch.root, {}).setdefault(touch, [])
+            positions[:] = [position] if single else [*positions, position]
+            for piece in self._pieces.get(touch.root, ()):
+                entries = self._by_piece.setdefault(piece, {}).setdefault((touch.engine, touch.writes), [])
+                if single:  # of two ops on different tiles, one is sure to be another tile's to whoever asks
+                    entries[:] = [entry for entry in entries if entry[0].root is not touch.root]
+                    del entries[: max((at for at, entry in enumerate(entries) if entry[2]), default=0)]
+                entries.append((touch, position, single))
+
+    def meeting(self, touch: Touch) -> Iterator[tuple[Touch, int]]:
+        """Those on the same tile or on its bytes, where one of the two writes."""
+        for other, positions in self._by_root.get(touch.root, {}).items():
+            if touch.writes or other.writes:
+                yield from ((other, position) for position in positions)
+        strangers = (
+            (other, position)
+            for piece in self._pieces.get(touch.root, ())
+            for (_, writes), entries in self._by_piece.get(piece, {}).items()
+            if touch.writes or writes
+            for other, position, _ in entries
+            if other.root is not touch.root
+        )
+        yield from dict.fromkeys(strangers)
+
+
 class Hazards:
     def __init__(self, launch: LaunchOp, target: Target) -> None:
         self._target, self._ranges = target, Ranges(launch)
@@ -78,24 +120,23 @@ class Hazards:
         for op, access in everything:
             if access.root in written:
                 self._touches.setdefault(op, []).append(self._touch(op, access))
-        self._sharers = self._find_sharers({access.root for _, access in everything})
+        self._pieces = self._cut_into_pieces(written)
+        self._windows = Windows(self._ranges)
 
-    def _find_sharers(self, roots: set[SSAValue]) -> dict[SSAValue, list[SSAValue]]:
-        """For each tile, those that have any of its bytes, itself included."""
-        sharers = {root: [root] for root in roots}
-        placed = [
-            (memory_of(root), byte_range(root.owner, self._target), root)
+    def _cut_into_pieces(self, roots: set[SSAValue]) -> dict[SSAValue, list[tuple[str, int]]]:
+        """Cuts each memory wherever a tile starts, and gives each tile its pieces. Tiles that share bytes share one."""
+        placed = {
+            root: byte_range(root.owner, self._target)
             for root in roots
             if isinstance(root.owner, AllocOp) and not self._target.memories[memory_of(root)].private
-        ]
-        placed.sort(key=lambda item: (item[0], item[1].start))
-        for position, (memory, where, root) in enumerate(placed):
-            for other_memory, other_where, other in placed[position + 1 :]:
-                if other_memory != memory or other_where.start >= where.stop:
-                    break
-                sharers[root].append(other)
-                sharers[other].append(root)
-        return sharers
+        }
+        cuts = sorted({(memory_of(root), where.start) for root, where in placed.items()})
+        return {
+            root: cuts[
+                bisect_left(cuts, (memory_of(root), where.start)) : bisect_left(cuts, (memory_of(root), where.stop))
+            ]
+            for root, where in placed.items()
+        }
 
     def _touch(self, statement: Operation, access: Access) -> Touch:
         engine = engine_of(statement)
@@ -114,10 +155,7 @@ class Hazards:
         points = points_of(statement)
         if points is None or points.workers != self._workers or not is_whole(access.view):
             return None
-        # A copy may move whole rows for other workers, and another engine's copy lands in its own time.
-        if isinstance(statement, CopyOp) and (
-            statement.memref is None or engine_of(statement) != self._target.elementwise_engine
-        ):
+        if isinstance(statement, CopyOp) and statement.memref is None:  # it may move whole rows for other workers
             return None
         dims = dims_of(access, statement)
         return points.project(dims) if dims is not None and covers(dims, extents_of(statement)) else None
@@ -139,12 +177,10 @@ class Hazards:
         owner = owner_of(block)
         repeats = isinstance(owner, scf.ForOp) or (not isinstance(owner, LaunchOp) and bool(enclosing_loops(owner)))
         turning = {op.ring for op in block.ops if isinstance(op, AdvanceOp)}
-        last: dict[SSAValue, dict[Touch, int]] = {}
-        for position, step in enumerate(steps):
-            for touch in step.touches:
-                last.setdefault(touch.root, {})[touch] = position
+        last, seen = _History(self._pieces), _History(self._pieces)
+        for position, step in enumerate(steps if repeats else ()):
+            last.add(step, position)
         found = []
-        seen: dict[SSAValue, dict[Touch, int]] = {}
         for position, step in enumerate(steps):
             for after in step.touches:
                 slots = self._slots(after.root, turning)
@@ -152,12 +188,11 @@ class Hazards:
                     same_slot = before.root is not after.root or (before.ahead - after.ahead) % slots == 0
                     if same_slot and not self._apart(block, before, after):
                         found.append(Hazard(source, position, 0, before, after))
-                for before, source in self._rivals(after, last) if repeats else ():
+                for before, source in self._rivals(after, last):
                     distance = (before.ahead - after.ahead - 1) % slots + 1 if before.root is after.root else 1
                     if self._meet_again(owner, before, after, step if source == position else None):
                         found.append(Hazard(source, position, distance, before, after))
-            for touch in step.touches:
-                seen.setdefault(touch.root, {})[touch] = position
+            seen.add(step, position)
         return found
 
     def _slots(self, root: SSAValue, turning: set[SSAValue]) -> int:
@@ -167,29 +202,28 @@ class Hazards:
         slot = next(iter(root.uses)).operation
         return versions_of(root.owner) if slot.operands[-1] in turning else 1
 
-    def _rivals(self, touch: Touch, others: dict[SSAValue, dict[Touch, int]]) -> Iterator[tuple[Touch, int]]:
-        for root in self._sharers[touch.root]:
-            for other, position in others.get(root, {}).items():
-                if not (touch.writes or other.writes):
+    def _rivals(self, touch: Touch, history: _History) -> Iterator[tuple[Touch, int]]:
+        for other, position in history.meeting(touch):
+            if other.root is touch.root:
+                # A worker's own asynchronous copy still has to be waited for.
+                lands_later = isinstance(other.owner, Layout) and self._target.engines[other.engine].asynchronous
+                if touch.owner is not None and touch.owner == other.owner and not lands_later:
                     continue
-                if root is touch.root:
-                    if touch.owner is not None and touch.owner == other.owner:
-                        continue
-                    if touch.box and other.box and not all(map(_overlap, touch.box, other.box)):
-                        continue
-                yield other, position
+                if touch.box and other.box and not all(map(_overlap, touch.box, other.box)):
+                    continue
+            yield other, position
 
     def _apart(self, block: Block, before: Touch, after: Touch) -> bool:
         if before.window is None or after.window is None:
             return False
-        return disjoint_within(block, before.window, after.window, self._ranges)
+        return self._windows.disjoint_within(block, before.window, after.window)
 
     def _meet_again(self, owner: Operation, before: Touch, after: Touch, same_step: Step | None) -> bool:
         """Whether a later run of the block has a hazard that no inner block takes care of."""
         if before.window is not None and after.window is not None:
             if not isinstance(owner, scf.ForOp) or marks.BLOCKS in owner.attributes:
                 return False
-            return not disjoint_across_trips(owner, before.window, after.window, self._ranges)
+            return not self._windows.disjoint_across_trips(owner, before.window, after.window)
         if same_step is None or same_step.statement is not None:
             return True
         inner = blocks_of(same_step.op)[0].first_op if is_guard(same_step.op) else same_step.op

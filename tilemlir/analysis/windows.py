@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from xdsl.dialects import arith, scf
@@ -70,28 +70,35 @@ def _home(value: SSAValue) -> Block | None:
     return value.owner if isinstance(value.owner, Block) else value.owner.parent
 
 
-def disjoint_within(block: Block, one: Operation, other: Operation, ranges: Ranges) -> bool:
-    """Whether the two never meet within one run of `block`."""
+class Windows:
+    def __init__(self, ranges: Ranges) -> None:
+        self._ranges = ranges
+        self._known: dict[tuple[Operation, Block | scf.ForOp], list[_Span]] = {}
 
-    def is_fixed(value: SSAValue) -> bool:
-        home = _home(value)
-        return home is not None and home.is_ancestor(block)
+    def _pairs(self, scope: Block | scf.ForOp, one: Operation, other: Operation) -> Iterator[tuple[_Span, _Span]]:
+        """Their spans along each dimension, over one run of a block or one trip of a loop."""
 
-    pairs = zip(_spans(one, is_fixed, ranges), _spans(other, is_fixed, ranges), strict=False)
-    return any(a.terms == b.terms and (a.high < b.low or b.high < a.low) for a, b in pairs)
+        def is_fixed(value: SSAValue) -> bool:
+            home = _home(value)
+            if isinstance(scope, Block):
+                return home is not None and home.is_ancestor(scope)
+            return value is scope.body.block.args[0] or (home is not None and not scope.is_ancestor(home))
 
+        for op in (one, other):
+            if (op, scope) not in self._known:
+                self._known[op, scope] = _spans(op, is_fixed, self._ranges)
+        return zip(self._known[one, scope], self._known[other, scope], strict=False)
 
-def disjoint_across_trips(loop: scf.ForOp, one: Operation, other: Operation, ranges: Ranges) -> bool:
-    """Whether the two never meet in different trips of one run of `loop`."""
-    counter, step = loop.body.block.args[0], max(ranges[loop.step].low, 1)
+    def disjoint_within(self, block: Block, one: Operation, other: Operation) -> bool:
+        """Whether the two never meet within one run of `block`."""
+        return any(a.terms == b.terms and (a.high < b.low or b.high < a.low) for a, b in self._pairs(block, one, other))
 
-    def is_fixed(value: SSAValue) -> bool:
-        home = _home(value)
-        return value is counter or (home is not None and not loop.is_ancestor(home))
-
-    for a, b in zip(_spans(one, is_fixed, ranges), _spans(other, is_fixed, ranges), strict=False):
-        if a.terms == b.terms:
-            pace = abs(dict(a.terms).get(counter, 0)) * step
-            if max(a.high - b.low, b.high - a.low) < pace or (not pace and (a.high < b.low or b.high < a.low)):
-                return True
-    return False
+    def disjoint_across_trips(self, loop: scf.ForOp, one: Operation, other: Operation) -> bool:
+        """Whether the two never meet in different trips of one run of `loop`."""
+        counter, step = loop.body.block.args[0], max(self._ranges[loop.step].low, 1)
+        for a, b in self._pairs(loop, one, other):
+            if a.terms == b.terms:
+                pace = abs(dict(a.terms).get(counter, 0)) * step
+                if max(a.high - b.low, b.high - a.low) < pace or (not pace and (a.high < b.low or b.high < a.low)):
+                    return True
+        return False

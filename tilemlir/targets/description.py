@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 
 from xdsl.ir import Attribute
 
@@ -179,8 +180,8 @@ class Workers:
     """From the launch's gemms with their engines, the elements of its largest op, and the user's hint."""
     accumulator: Callable[[int, int, int, frozenset[str], bool], Layout]
     """From m, n, the worker count, the gemms' engines, and whether rows should stay within a warp."""
-    left_factor: Callable[[Layout, GemmFacts], Layout | None]
-    """The layout of `a` in registers, given the accumulator's."""
+    left_factor: Callable[[Layout, GemmFacts], Layout]
+    """The layout of `a` in registers, given the accumulator's, whose rows stay within a warp."""
 
 
 @dataclass(frozen=True)
@@ -225,4 +226,8 @@ class Target:
         return next(engine.role for engine in self.engines.values() if engine.stream == stream)
 
     def link(self, source: str, dest: str) -> Link | None:
-        return next((link for link in self.links if (link.source, link.dest) == (source, dest)), None)
+        return self._links.get((source, dest))
+
+    @cached_property
+    def _links(self) -> dict[tuple[str, str], Link]:
+        return {(link.source, link.dest): link for link in self.links}

@@ -249,8 +249,8 @@ class Window:
         bound = bound if known.low > -_ROOMY else bound.max(0)
         return (bound if known.high < _ROOMY else bound.min(extent)).to(i32).named(name)
 
-    def inside(self, point: Sequence[Coordinate], wanted: SSAValue | None = None) -> Int:
-        inside = self._exists if wanted is None else self._exists & wanted
+    def inside(self, point: Sequence[Coordinate]) -> Int:
+        inside = self._exists
         for coordinate, (first, end) in zip(point[::-1], self._bounds[::-1], strict=True):
             inside &= self._b.true if first is None else coordinate.total >= first
             inside &= self._b.true if end is None else coordinate.fixed < end - coordinate.varying

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from xdsl.dialects import scf
-from xdsl.ir import Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.ir import Operation
 
 from tilemlir.analysis.hazards import is_guard
 from tilemlir.analysis.ranges import Ranges
@@ -14,27 +11,13 @@ from tilemlir.analysis.structure import engines_under, statements
 from tilemlir.builder import Builder
 from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, marks, shape_of
 from tilemlir.dialects.tile.plain import int_attribute
-from tilemlir.transforms.cleanup import erase
 
 
-@dataclass(frozen=True)
-class Prefetch:
-    wanted: SSAValue | None = None
-    """If this is false the copy only writes zeros, which lets ptxas spread it among the products as no branch does."""
-    inside: frozenset[int] = frozenset()
-    """The dimensions of the memref along which its window needs no check."""
-
-
-def simplify_prefetches(launch: LaunchOp) -> dict[Operation, Prefetch]:
-    found: dict[Operation, Prefetch] = {}
+def simplify_prefetches(launch: LaunchOp) -> dict[Operation, frozenset[int]]:
+    """Returns, for the copies that it could help, the memref's dimensions along which they need no check."""
+    found: dict[Operation, frozenset[int]] = {}
     for loop in [op for op in launch.walk() if isinstance(op, scf.ForOp) and marks.SKEW in op.attributes]:
         _split_interior(loop, Ranges(launch), found)
-    for guard in [guard for op in launch.walk() if isinstance(op, scf.ForOp) for guard in _guards(op)]:
-        for copy in statements(guard):
-            found.setdefault(copy, Prefetch(guard.cond))
-        erase(guard.true_region.block.ops.last or guard)
-        Rewriter.inline_block(guard.true_region.block, InsertPoint.before(guard))
-        erase(guard)
     return found
 
 
@@ -43,7 +26,7 @@ def _guards(loop: scf.ForOp) -> list[scf.IfOp]:
     return [guard for guard in guards if engines_under(guard) == ["cp_async"]]
 
 
-def _split_interior(loop: scf.ForOp, ranges: Ranges, found: dict[Operation, Prefetch]) -> None:
+def _split_interior(loop: scf.ForOp, ranges: Ranges, found: dict[Operation, frozenset[int]]) -> None:
     """The trips whose windows end inside their memrefs get a loop of their own. The rest drain it."""
     counter, guards = loop.body.block.args[0], _guards(loop)
     if not any(isinstance(op, GemmOp) for op in loop.walk()) or ranges[counter].low < 0 or not guards:
@@ -63,4 +46,6 @@ def _split_interior(loop: scf.ForOp, ranges: Ranges, found: dict[Operation, Pref
     interior = b.add(loop.clone())
     interior.operands[1], loop.operands[0] = split, split
     clones = (op for guard in _guards(interior) for op in statements(guard) if isinstance(op, CopyOp))
-    found.update({op: Prefetch(inside=dims) for op, dims in zip(clones, moving, strict=True)})
+    found.update(zip(clones, moving, strict=True))
+    for guard in _guards(interior):  # without the branch, ptxas can spread the copies among the products
+        guard.operands[0] = Builder.before(guard).true.value

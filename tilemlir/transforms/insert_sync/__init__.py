@@ -1,4 +1,4 @@
-"""Inserts every wait. `analysis.hazards` finds what must be ordered, `plan` chooses how, and this writes it down."""
+"""Inserts every wait. `analysis.hazards` finds what must be ordered, `planner` chooses how, and this writes it down."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
+from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.hazards import Hazards, is_guard
-from tilemlir.analysis.structure import control_blocks, enclosing_loops, owner_of
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.structure import blocks_of, enclosing_loops, owner_of
 from tilemlir.builder import Builder
 from tilemlir.diagnostics import CompileError, remark
-from tilemlir.dialects.tile import LaunchOp
+from tilemlir.dialects.tile import LaunchOp, marks
+from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.sync import (
     AdvanceOp,
     AwaitOp,
@@ -29,9 +32,10 @@ from tilemlir.dialects.tile.sync import (
     SignalOp,
     WaitOp,
 )
-from tilemlir.targets.description import Finish, Target
+from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.insert_sync.plan import BlockPlan, Planner
+from tilemlir.transforms.insert_sync.plan import BlockPlan
+from tilemlir.transforms.insert_sync.planner import fill_in
 from tilemlir.transforms.insert_sync.timeline import AWAIT, BARRIER, COMMIT, FENCE, SIGNAL, Edge, Place
 from tilemlir.transforms.pipeline import ring_of
 
@@ -42,38 +46,39 @@ class InsertSync(LaunchPass):
     AFTER: ClassVar = "tile-plan-memory"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        hazards = Hazards(launch, target)
-        planners: dict[Block, Planner] = {}
-        for block in control_blocks(launch):
-            if not is_guard(block.parent_op()) and (steps := hazards.steps(block)):
-                repeats = bool(enclosing_loops(steps[0].op))
-                planners[block] = Planner(block, steps, hazards.within(block, steps), repeats, target)
-        plans = [planner.plan for planner in planners.values()]
+        plans: list[BlockPlan] = []
+        top = _plan(launch.body.block, Hazards(launch, target), Ranges(launch), target, plans)
         _fit_pools(plans, launch, target)
-        running = _left_running(launch.body.block, planners, target)
         writer = _Writer(launch, target)
         for plan in plans:
             writer.write(plan)
-        for engine in running:  # a kernel must not end while its tiles are being read
+        running = (touch.engine for step in top.steps for touch in step.touches if top.leaves_running(touch))
+        for engine in dict.fromkeys(running):  # a block's memory must not pass to another while an engine is using it
             writer.at_end.add(AwaitOp(engine=engine, pending=0))
 
 
-def _left_running(block: Block, planners: dict[Block, Planner], target: Target) -> list[str]:
-    """The engines whose groups may be unfinished when `block` ends."""
-    running: dict[str, None] = {}
-    planner = planners.get(block)
-    for position, step in enumerate(planner.plan.steps if planner else ()):
+def _plan(block: Block, hazards: Hazards, ranges: Ranges, target: Target, plans: list[BlockPlan]) -> BlockPlan:
+    """Inner blocks come first, since what they do anyway need not be done again around them."""
+    plan = BlockPlan(block, hazards.steps(block), target)
+    plans.append(plan)
+    for position, step in enumerate(plan.steps):
         if step.statement is None:
-            inner = [name for nested in _nested_blocks(step.op) for name in _left_running(nested, planners, target)]
-        else:
-            inner = [touch.engine for touch in step.touches if target.engines[touch.engine].finish is Finish.GROUP]
-        running.update({name: None for name in inner if planner and planner.leaves_running(position, name)})
-    return list(running)
+            op = blocks_of(step.op)[0].ops.first if is_guard(step.op) else step.op
+            assert op is not None
+            plan.inner[position] = [_plan(inner, hazards, ranges, target, plans) for inner in blocks_of(op)]
+            if isinstance(op, scf.ForOp) and op is step.op:
+                plan.sure_trips[position] = _sure_trips(op, ranges)
+    if plan.steps:
+        fill_in(plan, hazards.within(block, plan.steps), repeats=bool(enclosing_loops(plan.steps[0].op)))
+    return plan
 
 
-def _nested_blocks(op: Operation) -> list[Block]:
-    blocks = [block for region in op.regions for block in region.blocks]
-    return _nested_blocks(blocks[0].ops.first or op) if is_guard(op) else blocks
+def _sure_trips(loop: scf.ForOp, ranges: Ranges) -> int:
+    """A skewed loop has its added trips only if it has any of its own: otherwise peeling skips it whole."""
+    added = int_attribute(loop, marks.SKEW)
+    if not added:
+        return int(ranges.has_trips(loop))
+    return added + 1 if ranges[loop.lb].high + added * ranges[loop.step].high < ranges[loop.ub].low else 0
 
 
 def _pool(source: str, dest: str, target: Target) -> str:
@@ -85,38 +90,47 @@ def _pool(source: str, dest: str, target: Target) -> str:
 def _fit_pools(plans: list[BlockPlan], launch: LaunchOp, target: Target) -> None:
     """Where a pool is too small, the edges that run least often give up their own tokens."""
     edges = [(plan, edge) for plan in plans for edge in plan.edges]
+    used: Counter[str] = Counter()
+    for _, edge in edges:
+        used[_pool(edge.source, edge.dest, target)] += edge.slots
 
-    def overflows() -> dict[str, int]:
-        used: Counter[str] = Counter()
-        for _, edge in edges:
-            used[_pool(edge.source, edge.dest, target)] += 0 if edge.in_turn else edge.slots
-        for one, other in {tuple(sorted((edge.source, edge.dest))) for _, edge in edges if edge.in_turn}:
-            used.update((_pool(one, other, target), _pool(other, one, target)))
-        return {pool: count for pool, count in used.items() if count > target.tokens.get(pool, count)}
+    def is_over(pool: str) -> bool:
+        return used[pool] > target.tokens.get(pool, used[pool])
 
-    while over := overflows():
-        pool, needed = next(iter(over.items()))
-        rivals = [
-            (plan, edge)
-            for plan, edge in edges
-            if _pool(edge.source, edge.dest, target) == pool and not edge.in_turn and not edge.carriers
-        ]
-        if not rivals:
-            raise CompileError(f"this launch needs {needed} tokens of {pool}, which has {target.tokens[pool]}", launch)
-        plan, edge = min(rivals, key=lambda item: (len(enclosing_loops(item[0].steps[0].op)), -item[1].slots))
-        edge.in_turn = True
-        remark(
-            plan.steps[min(edge.wait.gap, len(plan.steps) - 1)].op,
-            f"{edge.source} and {edge.dest} wait for each other here instead of overlapping, "
-            f"since {pool} has only {target.tokens[pool]} flags",
-        )
-    for plan, edge in edges:  # a counter that the block has anyway saves one
-        fewest = edge.slots
+    meeting: set[frozenset[str]] = set()
+    ranked = sorted(edges, key=lambda item: (len(enclosing_loops(item[0].steps[0].op)), -item[1].slots))
+    while (pool := next(filter(is_over, used), None)) is not None:
+        rivals = [item for item in ranked if _pool(item[1].source, item[1].dest, target) == pool]
+        for plan, edge in rivals:
+            if not is_over(pool):
+                break
+            if edge.in_turn or edge.carriers:
+                continue
+            edge.in_turn = True
+            used[pool] -= edge.slots
+            if (pair := frozenset((edge.source, edge.dest))) not in meeting:
+                meeting.add(pair)
+                used.update((pool, _pool(edge.dest, edge.source, target)))
+            remark(
+                plan.steps[min(edge.wait.gap, len(plan.steps) - 1)].op,
+                f"{edge.source} and {edge.dest} wait for each other here instead of overlapping, "
+                f"since {pool} has only {target.tokens[pool]} flags",
+            )
+        if is_over(pool):
+            raise CompileError(
+                f"this launch needs {used[pool]} tokens of {pool}, which has {target.tokens[pool]}", launch
+            )
+    for plan in plans:  # a counter that the block has anyway saves one
         rings = [op.ring.owner for op in plan.block.ops if isinstance(op, AdvanceOp)]
-        sizes = (ring.integer("slots") for ring in rings if isinstance(ring, RingOp))
-        edge.slots = min((size for size in sizes if size >= fewest), default=fewest) if fewest > 1 else 1
-        if overflows():
-            edge.slots = fewest
+        sizes = sorted(ring.integer("slots") for ring in rings if isinstance(ring, RingOp))
+        for edge in plan.edges:
+            pool, more = (
+                _pool(edge.source, edge.dest, target),
+                next((s - edge.slots for s in sizes if s >= edge.slots), 0),
+            )
+            if edge.slots > 1 and not edge.in_turn and used[pool] + more <= target.tokens.get(pool, used[pool] + more):
+                used[pool] += more
+                edge.slots += more
 
 
 class _Writer:
@@ -135,16 +149,13 @@ class _Writer:
         def add(place: Place, op: Operation) -> None:
             items.append((place, lambda b: b.add(op)))
 
-        for engine, gaps in plan.commits.items():
+        for (phase, engine), gaps in plan.events.items():
             for gap in gaps:
-                add(Place(gap, COMMIT), CommitOp(engine=engine))
-        for engine, waits in plan.awaits.items():
-            for gap, wait in waits.items():
-                add(Place(gap, AWAIT), AwaitOp(engine=engine, pending=wait.pending, landed=wait.landed))
-        for op_type, phase, by_engine in ((FenceOp, FENCE, plan.fences), (BarrierOp, BARRIER, plan.barriers)):
-            for engine, places in by_engine.items():
-                for gap in sorted(places):
-                    add(Place(gap, phase), op_type(engine=engine))
+                if phase == AWAIT:
+                    wait = plan.awaits[engine, gap]
+                    add(Place(gap, phase), AwaitOp(engine=engine, pending=wait.pending, landed=wait.landed))
+                else:
+                    add(Place(gap, phase), {COMMIT: CommitOp, FENCE: FenceOp, BARRIER: BarrierOp}[phase](engine=engine))
         for edge in plan.edges:
             if edge.in_turn:
                 items.append((edge.wait, partial(self._meet, edge)))

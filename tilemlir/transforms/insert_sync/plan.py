@@ -1,32 +1,27 @@
-"""Chooses what orders the hazards of one block: group waits, fences, tokens and barriers, less those implied."""
+"""The sync of one block, and what it does anyway for the touches in it, which outer blocks need not do again."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from itertools import pairwise
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
 
 from xdsl.ir import Block
 
-from tilemlir.analysis.hazards import Hazard, Step, Touch
-from tilemlir.dialects.tile import GemmOp
-from tilemlir.targets.description import GLOBAL, Engine, Finish, Target
-from tilemlir.transforms.insert_sync.timeline import (
-    ARM,
-    AWAIT,
-    BARRIER,
-    COMMIT,
-    FENCE,
-    SIGNAL,
-    START,
-    WAIT,
-    Edge,
-    Place,
-    Time,
-    arrivals,
-    is_ordered,
-    route,
-)
+from tilemlir.analysis.hazards import Step, Touch
+from tilemlir.analysis.structure import owner_of
+from tilemlir.dialects.tile import marks
+from tilemlir.dialects.tile.plain import int_attribute
+from tilemlir.targets.description import GLOBAL, Finish, Target
+from tilemlir.transforms.insert_sync.timeline import AWAIT, COMMIT, ENDED, START, Edge, Moment, Place, Time, TokenGraph
+
+Event = tuple[int, str]
+"""A commit, a group wait, a fence or a barrier: its phase and its engine."""
+Chain = tuple[Event, ...]
+"""Events that must happen in this order between two touches on one stream."""
+
+_BEGINNING = Time(0, Place(0, ENDED))
 
 
 @dataclass
@@ -35,252 +30,175 @@ class Await:
     landed: bool
 
 
-@dataclass
 class BlockPlan:
-    """Gaps, by engine, for all but the tokens."""
+    def __init__(self, block: Block, steps: list[Step], target: Target) -> None:
+        self.block, self.steps, self.target = block, steps, target
+        self.events: dict[Event, list[int]] = {}
+        """The gaps of each, sorted."""
+        self.awaits: dict[tuple[str, int], Await] = {}
+        self.edges: list[Edge] = []
+        self.graph = TokenGraph(target)
+        self.landings: dict[int, Edge] = {}
+        """For a step that sets a token itself, that token."""
+        self.inner: dict[int, list[BlockPlan]] = {}
+        self.sure_trips: dict[int, int] = {}
+        # Outer blocks ask these once this plan is complete, and ask often.
+        self.done_after, self.done_before = cache(self._done_after), cache(self._done_before)
+        self.seen_by, self.follows = cache(self._seen_by), cache(self._follows)
 
-    block: Block
-    steps: list[Step]
-    commits: dict[str, list[int]] = field(default_factory=dict)
-    awaits: dict[str, dict[int, Await]] = field(default_factory=dict)
-    fences: dict[str, set[int]] = field(default_factory=dict)
-    barriers: dict[str, set[int]] = field(default_factory=dict)
-    edges: list[Edge] = field(default_factory=list)
+    def add(self, event: Event, gap: int) -> None:
+        gaps = self.events.setdefault(event, [])
+        if (at := bisect_left(gaps, gap)) == len(gaps) or gaps[at] != gap:
+            insort(gaps, gap)
 
+    def stream_of(self, touch: Touch) -> str:
+        return self.target.engines[touch.engine].stream
 
-class Planner:
-    def __init__(self, block: Block, steps: list[Step], hazards: list[Hazard], repeats: bool, target: Target) -> None:
-        self.plan = BlockPlan(block, steps)
-        self._steps, self._repeats, self._target = steps, repeats, target
-        self._hazards = sorted(hazards, key=lambda hazard: (hazard.distance, hazard.dest, -hazard.source))
-        self._landings: dict[int, Edge] = {}
-        self._place_commits()
-        self._carry_tokens()
-        local = [
-            hazard for hazard in self._hazards if self._ends_on(hazard.before) == self._engine(hazard.after).stream
+    def ends_on(self, touch: Touch) -> str:
+        """The stream that first knows that a touch is over."""
+        carries = self.target.engines[touch.engine].finish is Finish.TOKEN
+        return self.target.engines[self.target.elementwise_engine if carries else touch.engine].stream
+
+    def is_grouped(self, touch: Touch) -> bool:
+        return self.target.engines[touch.engine].finish is Finish.GROUP
+
+    def issued(self, position: int, touch: Touch) -> Time:
+        if position in self.landings:
+            return Time(0, self.landings[position].wait)
+        if self.is_grouped(touch) and position not in self.inner:
+            commits = self.events[COMMIT, touch.engine]
+            return Time(0, Place(commits[bisect_right(commits, position)], COMMIT))
+        return Time(0, Place(position + 1, ENDED))
+
+    def groups_between(self, engine: str, start: Time, end: Time) -> int:
+        commits = self.events.get((COMMIT, engine), [])
+
+        def so_far(time: Time) -> int:
+            return time.run * len(commits) + bisect_left(commits, time.place.gap + (time.place.phase >= COMMIT))
+
+        return so_far(end) - so_far(start)
+
+    def finishes(self, engine: str, start: Time, time: Time, landed: bool) -> bool:
+        """Whether the group wait at `time` sees the end of the groups up to `start`."""
+        wait = self.awaits[engine, time.place.gap]
+        return wait.pending <= self.groups_between(engine, start, time) and wait.landed >= landed
+
+    def next_event(self, event: Event, start: Time, deadline: Time, touch: Touch) -> Time | None:
+        """The first that serves `touch`, which was issued by `start`."""
+        phase, engine = event
+        time = start.next_of(self.events.get(event, ()), phase)
+        while time is not None and time <= deadline:
+            if phase != AWAIT or self.finishes(engine, start, time, touch.memory == GLOBAL):
+                return time
+            time = Time(time.run, Place(time.place.gap, phase + 1)).next_of(self.events[event], phase)
+        return None
+
+    @cached_property
+    def _positions(self) -> dict[Touch, list[int]]:
+        found: dict[Touch, list[int]] = {}
+        for position, step in enumerate(self.steps):
+            for touch in step.touches:
+                found.setdefault(touch, []).append(position)
+        return found
+
+    def _holders(self, position: int, touch: Touch) -> Iterator[BlockPlan]:
+        return (plan for plan in self.inner.get(position, ()) if touch in plan._positions)
+
+    def _stage(self, position: int) -> int:
+        """How many runs of the block are sure to come before one that has this step."""
+        return int_attribute(self.steps[position].op, marks.GUARD)
+
+    def _last_run(self, position: int) -> int:
+        """How many are sure to come after."""
+        return int_attribute(owner_of(self.block), marks.SKEW) - self._stage(position)
+
+    def done_in_source(self, position: int, touch: Touch, chain: Chain) -> int:
+        """How many events from the start of `chain` follow `touch` within its step."""
+        return min((plan.done_after(touch, chain) for plan in self._holders(position, touch)), default=0)
+
+    def done_in_dest(self, position: int, touch: Touch, chain: Chain) -> int:
+        """How many events from the end of `chain` come before `touch` within its step."""
+        return min((plan.done_before(touch, chain) for plan in self._holders(position, touch)), default=0)
+
+    def _done_after(self, touch: Touch, chain: Chain) -> int:
+        def count(position: int) -> int:
+            done, time = self.done_in_source(position, touch, chain), self.issued(position, touch)
+            deadline = Time(self._last_run(position), Place(len(self.steps), START))
+            while done < len(chain) and (found := self.next_event(chain[done], time, deadline, touch)) is not None:
+                done, time = done + 1, found
+            return done
+
+        return min(map(count, self._positions[touch]))
+
+    def _done_before(self, touch: Touch, chain: Chain) -> int:
+        def count(position: int) -> int:
+            done, time = self.done_in_dest(position, touch, chain), Time(self._stage(position), Place(position, START))
+            for phase, engine in reversed(chain[: len(chain) - done]):
+                found = time.last_of(self.events.get((phase, engine), ()), phase)
+                if found is None or found.run < 0:
+                    break
+                if phase == AWAIT and not self.finishes(engine, _BEGINNING, found, touch.memory == GLOBAL):
+                    break
+                done, time = done + 1, found
+            return done
+
+        return min(map(count, self._positions[touch]))
+
+    def leaves_running(self, touch: Touch) -> bool:
+        return (
+            self.is_grouped(touch) and touch.memory != GLOBAL and not self.done_after(touch, ((AWAIT, touch.engine),))
+        )
+
+    def witnesses(self, position: int, touch: Touch) -> list[Moment]:
+        """When tokens within its step have told other streams, or its own again, that `touch` is over."""
+        trips, told = self.sure_trips.get(position, 0), [plan.seen_by(touch) for plan in self._holders(position, touch)]
+        latest = {stream: max(runs[stream] for runs in told) for stream in _common(told)}
+        return [
+            (stream, Time(-(-runs // (trips or 1)), Place(position + 1, ENDED)))
+            for stream, runs in latest.items()
+            if trips or not runs
         ]
-        remote = [
-            hazard for hazard in self._hazards if self._ends_on(hazard.before) != self._engine(hazard.after).stream
-        ]
-        finished = [self._finish(hazard) for hazard in local]
-        self._pass_tokens([edge for hazard in remote for edge in self._hand_over(hazard)])
-        self._place_barriers(
-            [need for hazard, time in zip(local, finished, strict=True) if (need := self._spread(hazard, time))]
-        )
 
-    def _engine(self, touch: Touch) -> Engine:
-        return self._target.engines[touch.engine]
+    def gates(self, position: int, touch: Touch) -> list[str]:
+        """The streams that `touch` waits for within its step: it follows all that they did before the step."""
+        return _common([plan.follows(touch) for plan in self._holders(position, touch)])
 
-    def _ends_on(self, touch: Touch) -> str:
-        """The stream that first knows that an access is over."""
-        finish = self._engine(touch).finish
-        return self._target.engines[self._target.elementwise_engine if finish is Finish.TOKEN else touch.engine].stream
+    def _seen_by(self, touch: Touch) -> dict[str, int]:
+        """For each stream that tokens tell, how many runs it may take beyond those that are sure to come."""
+        told = []
+        for position in self._positions[touch]:
+            known = self.witnesses(position, touch)
+            over: Time | None = self.issued(position, touch)
+            if over and self.is_grouped(touch) and not self.done_in_source(position, touch, ((AWAIT, touch.engine),)):
+                over = self.next_event((AWAIT, touch.engine), over, Time(1, Place(len(self.steps), START)), touch)
+            starts = [*known, *([(self.ends_on(touch), over)] if over else [])]
+            runs: dict[str, int] = {}
+            for stream, time in (*known, *(item for start in starts for item in self.graph.arrivals(*start).items())):
+                runs[stream] = min(runs.get(stream, time.run), max(time.run - self._last_run(position), 0))
+            told.append(runs)
+        return {stream: max(runs[stream] for runs in told) for stream in _common(told)}
 
-    def _engine_at(self, position: int) -> str | None:
-        """The engine of a step that is one op."""
-        step = self._steps[position] if 0 <= position < len(self._steps) else None
-        return step.touches[0].engine if step and step.statement and step.touches else None
+    def _follows(self, touch: Touch) -> dict[str, int]:
+        found = []
+        for position in self._positions[touch]:
+            gates, time = self.gates(position, touch), Time(self._stage(position), Place(position, START))
+            ends = [(stream, time) for stream in (self.stream_of(touch), *gates)]
+            more = [
+                stream
+                for stream in self.graph.streams
+                if any(self.graph.orders((stream, _BEGINNING), end) for end in ends)
+            ]
+            found.append(dict.fromkeys((*gates, *more), 0))
+        return dict.fromkeys(_common(found), 0)
 
-    def _finishes(self, position: int) -> Finish | None:
-        name = self._engine_at(position)
-        return None if name is None else self._target.engines[name].finish
+    def passages(self, position: int) -> Iterator[Edge]:
+        """The order that a loop which is sure to run puts on its streams, as edges that cost nothing."""
+        if trips := self.sure_trips.get(position, 0):
+            (body,) = self.inner[position]
+            for source in body.graph.streams:
+                for dest, time in body.graph.arrivals(source, _BEGINNING).items():
+                    yield Edge(source, dest, Place(position, START + 2), Place(position + 1, ENDED), time.run // trips)
 
-    def _independent(self, position: int) -> bool:
-        """Whether a step can start together with the like steps just before it."""
-        first = position
-        while self._engine_at(first - 1) == self._engine_at(position):
-            first -= 1
-        return first < position and not any(
-            hazard.dest == position and first <= hazard.source and not hazard.distance for hazard in self._hazards
-        )
 
-    def _place_commits(self) -> None:
-        for position, step in enumerate(self._steps):
-            if self._finishes(position) is Finish.GROUP:
-                gaps = self.plan.commits.setdefault(step.touches[0].engine, [])
-                # Products are waited for one by one, and copies together.
-                if not isinstance(step.statement, GemmOp) and self._independent(position):
-                    gaps.pop()
-                gaps.append(position + 1)
-
-    def _carry_tokens(self) -> None:
-        """A copy that sets a token is waited for in its own block, so to outer blocks it is simply over."""
-        for position, step in enumerate(self._steps):
-            if self._finishes(position) is not Finish.TOKEN:
-                continue
-            needed = (hazard.dest for hazard in self._hazards if hazard.source == position and not hazard.distance)
-            wait = Place(min(needed, default=len(self._steps)), WAIT)
-            edge = self._landings.get(position - 1)
-            if edge is None or edge.wait != wait:
-                touch = step.touches[0]
-                edge = Edge(self._engine(touch).stream, self._ends_on(touch), Place(position, ARM), wait, 0)
-                self.plan.edges.append(edge)
-            edge.carriers += 1
-            self._landings[position] = edge
-
-    def _start(self, hazard: Hazard) -> Time:
-        """When the source has been issued."""
-        if hazard.source in self._landings:
-            return Time(0, self._landings[hazard.source].wait)
-        if self._finishes(hazard.source) is Finish.GROUP:
-            gap = next(gap for gap in self.plan.commits[hazard.before.engine] if gap > hazard.source)
-            return Time(0, Place(gap, COMMIT))
-        return Time(0, Place(hazard.source + 1, COMMIT))
-
-    def _groups_between(self, engine: str, start: Time, end: Time) -> int:
-        places = [Place(gap, COMMIT) for gap in self.plan.commits.get(engine, ())]
-        return sum(start < Time(run, place) <= end for run in range(end.run + 1) for place in places)
-
-    def _awaited(self, hazard: Hazard, deadline: Time) -> Time | None:
-        """The first time by `deadline` at which a planned wait has seen the source finish."""
-        engine, start = hazard.before.engine, self._start(hazard)
-        times = (
-            time
-            for run in range(deadline.run + 1)
-            for gap, wait in sorted(self.plan.awaits.get(engine, {}).items())
-            if start < (time := Time(run, Place(gap, AWAIT))) <= deadline
-            and wait.pending <= self._groups_between(engine, start, time)
-            and (wait.landed or hazard.before.memory != GLOBAL)
-        )
-        return next(times, None)
-
-    def _add_await(self, hazard: Hazard, time: Time) -> Time:
-        pending = self._groups_between(hazard.before.engine, self._start(hazard), time)
-        wait = self.plan.awaits.setdefault(hazard.before.engine, {}).setdefault(time.place.gap, Await(pending, False))
-        wait.pending = min(wait.pending, pending)
-        wait.landed |= hazard.before.memory == GLOBAL
-        return time
-
-    def _finish(self, hazard: Hazard) -> Time:
-        """When the issuing stream knows that the source is over, for a hazard within that stream."""
-        if self._engine(hazard.before).finish is not Finish.GROUP:
-            return self._start(hazard)
-        deadline = Time(hazard.distance, Place(hazard.dest, AWAIT))
-        return self._awaited(hazard, deadline) or self._add_await(hazard, deadline)
-
-    def _needs_fence(self, hazard: Hazard) -> bool:
-        in_memory = hazard.before.memory == GLOBAL or not self._target.memories[hazard.before.memory].private
-        return in_memory and self._engine(hazard.after).side_door and not self._engine(hazard.before).side_door
-
-    def _hand_over(self, hazard: Hazard) -> list[Edge]:
-        time = self._start(hazard)
-        if self._engine(hazard.before).finish is Finish.GROUP:
-            # With a slot to spare, a trip frees the previous trip's, and so keeps one group in flight.
-            lag = int(hazard.distance > 1 and self._steps[hazard.source].statement is not None)
-            soonest = Time(lag, Place(time.place.gap, AWAIT))
-            latest = Time(lag, Place(len(self._steps) if hazard.distance else hazard.dest, AWAIT))
-            time = self._awaited(hazard, soonest if lag else latest) or self._add_await(hazard, soonest)
-        if self._needs_fence(hazard):
-            self.plan.fences.setdefault(self._target.elementwise_engine, set()).add(time.place.gap)
-        signal, distance = Place(time.place.gap, max(SIGNAL, time.place.phase + 1)), hazard.distance - time.run
-        edges = []
-        for source, dest in pairwise(
-            route(self._ends_on(hazard.before), self._engine(hazard.after).stream, self._target)
-        ):
-            same_gap = signal.gap == hazard.dest and not distance
-            wait = Place(hazard.dest, max(WAIT, signal.phase + 1) if same_gap else WAIT)
-            edges.append(Edge(source, dest, signal, wait, distance))
-            signal, distance = Place(wait.gap, wait.phase + 1), 0
-        return edges
-
-    def _run_of(self, position: int) -> int:
-        """The first of the neighbouring steps that have one engine."""
-        while self._engine_at(position) is not None and self._engine_at(position - 1) == self._engine_at(position):
-            position -= 1
-        return position
-
-    def _pass_tokens(self, wanted: list[Edge]) -> None:
-        runs = {position: self._run_of(position) for position in range(-1, len(self._steps) + 1)}
-        merged: dict[object, Edge] = {}
-        for edge in wanted:
-            # Neighbouring ops of one engine share a token, if their partners are neighbours too.
-            sides = runs[edge.signal.gap - 1], runs[edge.wait.gap], edge.signal.phase, edge.wait.phase
-            first = merged.setdefault((edge.source, edge.dest, edge.distance, *sides), edge)
-            signal, wait = max(first.signal, edge.signal), min(first.wait, edge.wait)
-            if edge.distance or signal < wait:
-                first.signal, first.wait = signal, wait
-            else:
-                merged[edge] = edge
-        edges = self.plan.edges
-        for edge in sorted(merged.values(), key=lambda edge: (edge.distance, edge.wait, -edge.signal.gap)):
-            if not self._is_implied(edge):
-                edges.append(edge)
-        for edge in reversed(list(edges)):
-            if not edge.carriers and self._is_implied(edge):
-                edges.remove(edge)
-        for edge in edges:  # it grows: the way back is an edge too
-            edge.slots = self._slots(edge) if self._repeats else 1
-
-    def _is_implied(self, edge: Edge) -> bool:
-        others = [other for other in self.plan.edges if other is not edge]
-        end = Time(edge.distance, Place(edge.wait.gap, START) if edge.wait.phase == WAIT else edge.wait)
-        return is_ordered(others, edge.source, Time(0, edge.signal), edge.dest, end, self._target)
-
-    def _slots(self, edge: Edge) -> int:
-        """Enough that a token has been taken before its turn to be set comes again."""
-        back = arrivals(self.plan.edges, edge.dest, Time(0, edge.wait), self._target).get(edge.source)
-        if back is None:
-            after_wait = Place(edge.wait.gap, edge.wait.phase + 0.5)
-            back = Time(1, Place(edge.signal.gap, edge.signal.phase - 0.5))
-            self.plan.edges.append(Edge(edge.dest, edge.source, after_wait, back.place, 1))
-        return max(edge.distance + back.next(edge.signal).run, 1)
-
-    def _spread(self, hazard: Hazard, time: Time) -> tuple[str, Time, Time] | None:
-        """The source is over for the worker that issued it. Others, and other ways into memory, must learn so.
-
-        Adds the fence for that, and returns between which times which engine needs a barrier.
-        """
-        engine, memory = self._engine(hazard.before), hazard.before.memory
-        if engine.finish in (Finish.TOKEN, Finish.IN_ORDER) or (
-            memory != GLOBAL and self._target.memories[memory].private
-        ):
-            return None
-        name = hazard.before.engine if engine.finish is Finish.BARRIER else self._target.elementwise_engine
-        end = Time(hazard.distance, Place(hazard.dest, START))
-        if self._needs_fence(hazard):
-            time = self._first_of(self.plan.fences.setdefault(name, set()), FENCE, time, end)
-        return name, time, end
-
-    def _place_barriers(self, needs: list[tuple[str, Time, Time]]) -> None:
-        def is_met(gaps: Iterable[int], start: Time, end: Time) -> bool:
-            return any(start.next(Place(gap, BARRIER)) <= end for gap in gaps)
-
-        open_needs: dict[str, list[tuple[Time, Time]]] = {}
-        for name, start, end in dict.fromkeys(needs):
-            stream = self._target.engines[name].stream
-            if not is_ordered(self.plan.edges, stream, start, stream, end, self._target):
-                open_needs.setdefault(name, []).append((start, end))
-        for name, spans in open_needs.items():
-            forced: list[int] = []  # within one run, in order of their ends: only the latest can still help
-            for start, end in (span for span in spans if not span[1].run):
-                if not is_met(forced[-1:], start, end):
-                    forced.append(end.place.gap)
-            around = [span for span in spans if span[1].run and not is_met(forced[:1] + forced[-1:], *span)]
-            added: set[int] = set()
-            for start, end in around:
-                if not is_met((*forced, *added), start, end):
-                    added.add(end.place.gap)
-            for gap in sorted(added, reverse=True):
-                if all(is_met((*forced, *added - {gap}), *span) for span in around):
-                    added.remove(gap)
-            self.plan.barriers[name] = {*forced, *added}
-
-    def _first_of(self, gaps: set[int], phase: int, start: Time, end: Time) -> Time:
-        """When the first of these comes, after adding one at `end` if none comes before."""
-        first = min((start.next(Place(gap, phase)) for gap in gaps), default=None)
-        if first is None or first > end:
-            gaps.add(end.place.gap)
-            return start.next(Place(end.place.gap, phase))
-        return first
-
-    def leaves_running(self, position: int, engine: str) -> bool:
-        """Whether a step's groups can outlast the block."""
-        start = Time(
-            0, Place(next((gap for gap in self.plan.commits.get(engine, ()) if gap > position), position + 1), COMMIT)
-        )
-        if self._engine_at(position) is None:
-            start = Time(0, Place(position + 1, COMMIT))
-        return not any(
-            start < (time := Time(0, Place(gap, AWAIT))) and wait.pending <= self._groups_between(engine, start, time)
-            for gap, wait in self.plan.awaits.get(engine, {}).items()
-        )
+def _common(tables: list[dict[str, int]]) -> list[str]:
+    return [key for key in tables[0] if all(key in table for table in tables)] if tables else []

@@ -5,13 +5,15 @@ A place is a gap between steps (gap 3 is just before step 3) and a phase within 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from bisect import bisect_left, insort
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 from tilemlir.targets.description import Target
 
-COMMIT, AWAIT, FENCE, SIGNAL, BARRIER, WAIT, START, ARM = 0, 1, 2, 3, 4, 10, 90, 91
+ENDED, COMMIT, AWAIT, FENCE, SIGNAL, BARRIER, WAIT, START, ARM = -1, 0, 1, 2, 3, 4, 10, 90, 91
 """The phases of a gap. A copy that carries a token arms it as it starts, after all of its waits."""
 
 
@@ -27,6 +29,16 @@ class Time(NamedTuple):
     def next(self, place: Place) -> Time:
         """The first time, from this one on, that the block passes `place`."""
         return Time(self.run + (place < self.place), place)
+
+    def next_of(self, gaps: Sequence[int], phase: int) -> Time | None:
+        """The first time from this one on, among the places of one phase in these sorted gaps."""
+        at = bisect_left(gaps, self.place.gap + (phase < self.place.phase))
+        return self.next(Place(gaps[at % len(gaps)], phase)) if gaps else None
+
+    def last_of(self, gaps: Sequence[int], phase: int) -> Time | None:
+        """The same, looking back."""
+        at = bisect_left(gaps, self.place.gap + (phase <= self.place.phase))
+        return Time(self.run - (at == 0), Place(gaps[at - 1], phase)) if gaps else None
 
 
 @dataclass(eq=False)
@@ -45,35 +57,74 @@ class Edge:
     """Its pool ran out, so both streams meet at the wait instead."""
 
 
-def arrivals(edges: Iterable[Edge], stream: str, start: Time, target: Target) -> dict[str, Time]:
-    """For each stream, the first time at which tokens have told it that `stream` got to `start`."""
-    reached: dict[str, Time] = {}
-    leaving: dict[str, list[Edge]] = {}
-    for edge in edges:
-        leaving.setdefault(edge.source, []).append(edge)
-    work = [(stream, start)]
-    while work:
-        source, time = work.pop()
-        for edge in leaving.get(source, ()):
-            arrival = Time(time.next(edge.signal).run + edge.distance, edge.wait)
-            for dest in _held_back(edge, target):
-                if dest not in reached or arrival < reached[dest]:
-                    reached[dest] = arrival
-                    work.append((dest, arrival))
-    return reached
+Moment = tuple[str, Time]
+"""A stream at a time."""
 
 
-def _held_back(edge: Edge, target: Target) -> list[str]:
-    link = target.link(edge.source, edge.dest)
-    if link is None or not link.stalls_role:
-        return [edge.dest]
-    role = target.role_of_stream(edge.dest)
-    return [engine.stream for engine in target.engines.values() if engine.role == role]
+class TokenGraph:
+    """The edges of one block, and what they let each stream learn of the others."""
 
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._between: dict[str, dict[str, list[Edge]]] = {}
+        self._tables: dict[tuple[str, str], tuple[list[Place], list[tuple[int, Place]]]] = {}
+        self._answers: dict[Moment, dict[str, Time]] = {}
 
-def is_ordered(edges: Iterable[Edge], source: str, start: Time, dest: str, end: Time, target: Target) -> bool:
-    arrival = arrivals(edges, source, start, target).get(dest)
-    return arrival is not None and arrival <= end
+    @property
+    def streams(self) -> list[str]:
+        """Those that signal."""
+        return list(self._between)
+
+    def add(self, edge: Edge) -> None:
+        insort(self._between.setdefault(edge.source, {}).setdefault(edge.dest, []), edge, key=lambda edge: edge.signal)
+        self._changed(edge)
+
+    def remove(self, edge: Edge) -> None:
+        self._between[edge.source][edge.dest].remove(edge)
+        self._changed(edge)
+
+    def _changed(self, edge: Edge) -> None:
+        self._tables.pop((edge.source, edge.dest), None)
+        self._answers.clear()
+
+    def _soonest(self, source: str, dest: str, start: Time) -> Time | None:
+        if (source, dest) not in self._tables:
+            edges = self._between[source][dest]
+            best = list(accumulate(((edge.distance, edge.wait) for edge in reversed(edges)), min))[::-1]
+            self._tables[source, dest] = [edge.signal for edge in edges], best
+        signals, best = self._tables[source, dest]
+        if not signals:
+            return None
+        next_run = Time(start.run + 1 + best[0][0], best[0][1])
+        at = bisect_left(signals, start.place)
+        return next_run if at == len(signals) else min(next_run, Time(start.run + best[at][0], best[at][1]))
+
+    def arrivals(self, stream: str, start: Time) -> dict[str, Time]:
+        """For each stream, the first time at which tokens have told it that `stream` got to `start`."""
+        if (stream, start) in self._answers:
+            return self._answers[stream, start]
+        reached = self._answers[stream, start] = {}
+        work = [(stream, start)]
+        for source, time in work:
+            for dest in self._between.get(source, ()):
+                if (arrival := self._soonest(source, dest, time)) is None:
+                    continue
+                for held in self._held_back(source, dest):
+                    if held not in reached or arrival < reached[held]:
+                        reached[held] = arrival
+                        work.append((held, arrival))
+        return reached
+
+    def _held_back(self, source: str, dest: str) -> list[str]:
+        link = self._target.link(source, dest)
+        if link is None or not link.stalls_role:
+            return [dest]
+        role = self._target.role_of_stream(dest)
+        return [engine.stream for engine in self._target.engines.values() if engine.role == role]
+
+    def orders(self, start: Moment, end: Moment) -> bool:
+        arrival = self.arrivals(*start).get(end[0])
+        return arrival is not None and arrival <= end[1]
 
 
 def route(source: str, dest: str, target: Target) -> list[str]:
