@@ -181,6 +181,10 @@ def _share_an_element(first: ArrayInfo, second: ArrayInfo) -> bool:
 
 def _may_be_written(memref: SSAValue) -> bool:
     for use in memref.uses:
+        if use.operation.name == "nvgpu_ext.tensor_map":  # it is written through its map, if at all
+            if any(user.operation.name == "nvgpu_ext.tma_store" for user in use.operation.results[0].uses):
+                return True
+            continue
         effects = get_effects(use.operation)
         if effects is None or any(e.kind == MemoryEffectKind.WRITE and e.value in (memref, None) for e in effects):
             return True

@@ -40,13 +40,14 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.tile import ELEMENT_BYTES, BufType, element_type_of, shape_of
+from tilemlir.dialects.tile import ELEMENT_BYTES, BufType, buf_type, element_type_of, shape_of
 from tilemlir.dialects.tile.compute import REDUCTIONS
 from tilemlir.dialects.tile.plain import Ordered, PlainOp
 from tilemlir.dialects.tile.traits import AllocatesResult, DeclaredEffects, InLaunch, KnownAttributes
-from tilemlir.dialects.tile.types import one_of
+from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2, one_of
 
 QUEUES = ("wgmma", "cp_async", "tma_store")
+CACHE_POLICIES = ("keep", "stream")
 FACTOR_TYPES: dict[Attribute, str] = {f16: "f16", bf16: "bf16", f32: "tf32", i8: "s8"}
 _MEMORY = base(BufType) | base(MemRefType)
 _OFFSET = eq(i32) | base(IndexType)
@@ -83,6 +84,11 @@ def _spell(legal: Collection[int]) -> str:
     if isinstance(legal, range):
         return f"from {legal[0]} to {legal[-1]}" + (f" in steps of {legal.step}" if legal.step > 1 else "")
     return "one of " + ", ".join(map(str, legal))
+
+
+def _check_result(op: NvgpuOp, wanted: Attribute) -> None:
+    if op.results[0].type != wanted:
+        raise VerifyException(f"{op.name} gives {wanted} here, not {op.results[0].type}")
 
 
 class _PureOp(NvgpuOp):
@@ -151,6 +157,10 @@ class ShuffleOp(_OrderedOp):
     mask = attr_def(IntegerAttr)
     result = result_def(eq(f32) | eq(i32))
 
+    def verify_(self) -> None:
+        super().verify_()
+        _check_result(self, self.value.type)
+
 
 @irdl_op_definition
 class SwizzleOp(_PureOp):
@@ -172,6 +182,9 @@ class KeepOp(_OrderedOp):
     value = operand_def(_OFFSET)
     result = result_def(_OFFSET)
 
+    def verify_(self) -> None:
+        _check_result(self, self.value.type)
+
 
 @irdl_op_definition
 class SaturateOp(_PureOp):
@@ -180,6 +193,10 @@ class SaturateOp(_PureOp):
     name = "nvgpu_ext.saturate"
     value = operand_def(f32)
     result = result_def()
+
+    def verify_(self) -> None:
+        if self.result.type not in (i8, i32, f8E4M3FN, f8E5M2):
+            raise VerifyException(f"{self.name} gives i8, i32 or fp8, not {self.result.type}")
 
 
 @irdl_op_definition
@@ -191,6 +208,9 @@ class ReadOp(_AccessOp):
     source = operand_def(_MEMORY)
     offset = operand_def(_OFFSET)
     result = result_def()
+
+    def verify_(self) -> None:
+        _check_result(self, element_type_of(self.source))
 
 
 @irdl_op_definition
@@ -219,6 +239,13 @@ class _TransferOp(_AccessOp):
     fragment = operand_def(BufType)
     element = operand_def(i32)
 
+    def verify_(self) -> None:
+        super().verify_()
+        if "bytes" not in self.attributes and isinstance(self.memory.type, MemRefType):
+            raise VerifyException(f"{self.name} needs {name_of(self.memory)} in shared, not a memref")
+        if "cache" in self.attributes and not isinstance(self.memory.type, MemRefType):
+            raise VerifyException("'cache' applies only to a memref")
+
 
 class _LoadOp(_TransferOp):
     READS: ClassVar = ("memory",)
@@ -235,6 +262,7 @@ class LoadVectorOp(_LoadOp):
     name = "nvgpu_ext.load_vector"
     CHOICES: ClassVar = {"bytes": (4, 8, 16)}
     bytes = attr_def(IntegerAttr)
+    cache = opt_attr_def(one_of(CACHE_POLICIES))
 
 
 @irdl_op_definition
@@ -242,6 +270,7 @@ class StoreVectorOp(_StoreOp):
     name = "nvgpu_ext.store_vector"
     CHOICES: ClassVar = {"bytes": (4, 8, 16)}
     bytes = attr_def(IntegerAttr)
+    cache = opt_attr_def(one_of(CACHE_POLICIES))
 
 
 @irdl_op_definition
@@ -259,8 +288,10 @@ class StmatrixOp(_StoreOp):
     name = "nvgpu_ext.stmatrix"
 
 
-def _check_factor(op: NvgpuOp, factor: SSAValue, accumulator: SSAValue) -> None:
-    element, wide = element_type_of(factor), element_type_of(accumulator)
+def _check_factors(op: MmaOp | WgmmaOp) -> None:
+    element, wide = element_type_of(op.a), element_type_of(op.c)
+    if element != element_type_of(op.b):
+        raise VerifyException(f"the factors of {op.name} must agree, but hold {element} and {element_type_of(op.b)}")
     if element not in FACTOR_TYPES or wide != (i32 if element == i8 else f32):
         raise VerifyException(
             f"{op.name} multiplies f16, bf16 or f32 into f32, or i8 into i32; not {element} into {wide}"
@@ -284,7 +315,7 @@ class MmaOp(_AccessOp):
 
     def verify_(self) -> None:
         super().verify_()
-        _check_factor(self, self.a, self.c)
+        _check_factors(self)
 
 
 @irdl_op_definition
@@ -325,7 +356,12 @@ class WgmmaOp(_OrderedOp):
 
     def verify_(self) -> None:
         super().verify_()
-        _check_factor(self, self.b, self.c)
+        _check_factors(self)
+        held = buf_type(self.a).scope == "fragment"
+        if self.a_at.type != (i32 if held else i64) or (held and self.a_mn_major):
+            raise VerifyException("A is a fragment with an i32 element and K-major, or shared with an i64 descriptor")
+        if element_type_of(self.b) == i8 and self.integer("n") > 24 and self.integer("n") % 16:
+            raise VerifyException(f"for i8, an 'n' above 24 is a multiple of 16, not {self.integer('n')}")
         if (self.a_mn_major or self.b_mn_major) and element_type_of(self.b) not in (f16, bf16):
             raise VerifyException(f"only f16 and bf16 can be MN-major, not {element_type_of(self.b)}")
 
@@ -376,6 +412,7 @@ class CpAsyncOp(_OrderedOp):
     source = operand_def(MemRefType)
     source_offset = operand_def(IndexType)
     inside = operand_def(i1)
+    cache = opt_attr_def(one_of(CACHE_POLICIES))
 
 
 @irdl_op_definition
@@ -432,6 +469,7 @@ class _TmaOp(_OrderedOp):
     """Coordinates come outermost first."""
 
     SHARED: ClassVar = ("tile",)
+    cache = opt_attr_def(one_of(CACHE_POLICIES))
 
     def _check_rank(self, coordinates: int) -> None:
         if (
@@ -467,9 +505,15 @@ class TmaStoreOp(_TmaOp):
     coordinates = var_operand_def(i32)
     add = opt_attr_def(UnitAttr)
 
+    @property
+    def writes(self) -> tuple[SSAValue, ...]:
+        return (self.map.owner.memref,) if isinstance(self.map.owner, TensorMapOp) else ()
+
     def verify_(self) -> None:
         super().verify_()
         self._check_rank(len(self.coordinates))
+        if self.add is not None and ELEMENT_BYTES[element_type_of(self.tile)] == 1:
+            raise VerifyException(f"TMA cannot add {element_type_of(self.tile)}")
 
 
 @irdl_op_definition

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects import cf, func, memref
+from xdsl.dialects import cf, func, memref, scf
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, StridedLayoutAttr, bf16, f16
 from xdsl.ir import Attribute, Operation, SSAValue
 
@@ -13,19 +13,27 @@ from tilemlir.analysis.structure import launches
 from tilemlir.dialects.tile import ELEMENT_BYTES, LaunchOp, constant_int, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_PITCH, MAX_REGULAR_SIZE, CoreCountOp, IsRegularOp, StrideOp
 from tilemlir.dialects.tile.plain import int_attribute
+from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
-from tilemlir.lowering.c_names import comment_text, function_identifier
+from tilemlir.lowering.c_names import comment_text, function_identifier, global_names
 from tilemlir.lowering.c_printer import CPrinter
-from tilemlir.lowering.c_scalars import AND, ATOM, PRODUCT, Expr, ScalarSyntax
+from tilemlir.lowering.c_scalars import AND, ATOM, PRODUCT, Expr, ScalarSyntax, call
+from tilemlir.transforms.cleanup import clean, erase
 
 FAILED_ASSERTION = -1
 WORKSPACE_TOO_SMALL = -2
 
 
 class HostSyntax(ScalarSyntax):
-    """Narrow floats pass through the host as their bits."""
+    """The host holds narrow floats as their bits."""
 
     NARROW_FLOATS: ClassVar = {f16: "uint16_t", bf16: "uint16_t", f8E4M3FN: "uint8_t", f8E5M2: "uint8_t"}
+
+    def widen(self, value: Expr, type: Attribute) -> Expr:
+        return call(f"tl::widen_{type}", value) if type in (f16, bf16) else super().widen(value, type)
+
+    def narrow(self, value: Expr, type: Attribute) -> Expr:
+        return call(f"tl::round_to_{type}", value) if type in (f16, bf16) else super().narrow(value, type)
 
 
 def _strides(array: SSAValue) -> list[int | None] | None:
@@ -35,6 +43,29 @@ def _strides(array: SSAValue) -> list[int | None] | None:
     return list(layout.get_strides()) if isinstance(layout, StridedLayoutAttr) else None
 
 
+def _asserts_after_a_launch(function: func.FuncOp) -> bool:
+    ops = [op for op in function.walk() if isinstance(op, LaunchOp | cf.AssertOp)]
+    return any(
+        not _exclude_each_other(launch, check) and (ops.index(launch) < at or _is_in_loop(launch))
+        for at, check in enumerate(ops)
+        if isinstance(check, cf.AssertOp)
+        for launch in launches(function)
+    )
+
+
+def _is_in_loop(op: Operation) -> bool:
+    return any(isinstance(parent, scf.ForOp) for parent in enclosing_ops(op))
+
+
+def _exclude_each_other(one: Operation, other: Operation) -> bool:
+    """As the two variants of a launch do."""
+    branch = next(parent for parent in enclosing_ops(one) if parent.is_ancestor(other))
+    apart = isinstance(branch, scf.IfOp) and branch.true_region.is_ancestor(one) != branch.true_region.is_ancestor(
+        other
+    )
+    return apart and not _is_in_loop(branch)
+
+
 class LauncherPrinter(CPrinter):
     """A back end says how to count cores and how to launch. Both may `return` a nonzero status."""
 
@@ -42,6 +73,7 @@ class LauncherPrinter(CPrinter):
         super().__init__(syntax or HostSyntax())
         self.function = function
         self.name = function_identifier(function.sym_name.data)
+        self.names.reserve(global_names(function))
         self.sizes: dict[SSAValue, list[str]] = {}
         self.strides: dict[SSAValue, list[str]] = {}
 
@@ -62,10 +94,28 @@ class LauncherPrinter(CPrinter):
                 arguments = ", ".join(parameter.split()[-1] for parameter in parameters if "*" not in parameter)
                 needed = f"{self.name}_workspace_size({arguments.rpartition(',')[0]})"
                 self.line(f"if (workspace_bytes < {needed}) return {WORKSPACE_TOO_SMALL};")
-            self.block(self.function.body.block)
+            if _asserts_after_a_launch(self.function):
+                self.line("// Every assertion comes first, so that a call that fails has launched nothing.")
+                with self.braces(""):
+                    self._print_without(LaunchOp)
+                self._print_without(cf.AssertOp)
+            else:
+                self.block(self.function.body.block)
             self.line("return 0;")
         self.names.close()
         return "\n".join(self.lines)
+
+    def _print_without(self, kind: type[Operation]) -> None:
+        """Host code reads no memory, so it gives the same values each time that it runs."""
+        copy = self.function.clone()
+        for op in [op for op in copy.walk() if isinstance(op, kind)]:
+            erase(op)
+        clean(copy)
+        for argument, own in zip(copy.args, self.function.args, strict=True):
+            self.values[argument] = self[own]
+            if own in self.sizes:
+                self.sizes[argument], self.strides[argument] = self.sizes[own], self.strides[own]
+        self.block(copy.body.block)
 
     def _needs_workspace(self) -> bool:
         return any(int_attribute(launch, marks.WORKSPACE_BYTES) for launch in launches(self.function))
@@ -156,5 +206,25 @@ class LauncherPrinter(CPrinter):
 
 HOST_HELPERS = {
     "in_steps": "inline bool in_steps(int64_t n, int64_t step, int64_t most) "
-    "{ return n > 0 && n <= most && n % step == 0; }"
+    "{ return n > 0 && n <= most && n % step == 0; }",
+    "widen_bf16": "inline float widen_bf16(uint16_t x) { return tl::bit_cast<float>(uint32_t(x) << 16); }",
+    "round_to_bf16": """\
+inline uint16_t round_to_bf16(float x) {
+  const uint32_t bits = tl::bit_cast<uint32_t>(x);
+  return x != x ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}""",
+    "widen_f16": """\
+inline float widen_f16(uint16_t x) {
+  const uint32_t size = x & 0x7FFF, bias = size < 0x7C00 ? 0x38000000 : 0x70000000;
+  const float wide = size < 0x400 ? size / 16777216.0f : tl::bit_cast<float>((size << 13) + bias);
+  return x >> 15 ? -wide : wide;
+}""",
+    "round_to_f16": """\
+inline uint16_t round_to_f16(float x) {
+  const uint32_t bits = tl::bit_cast<uint32_t>(x), sign = bits >> 16 & 0x8000, size = bits & 0x7FFFFFFF;
+  if (size >= 0x477FF000) return sign | (x != x ? 0x7E00 : 0x7C00);
+  // Floats next to 0.5 lie as far apart as f16's denormals, so the sum does the rounding.
+  if (size < 0x38800000) return sign | (tl::bit_cast<uint32_t>(tl::bit_cast<float>(size) + 0.5f) & 0x7FF);
+  return sign | (size - 0x38000000 + 0xFFF + (size >> 13 & 1)) >> 13;
+}""",
 }

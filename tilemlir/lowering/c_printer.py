@@ -51,6 +51,10 @@ def tile_label(tile: SSAValue, memory: str, start: int = 0, end: int = 0) -> str
     return f"  // tile {comment_text(name_of(tile))}: {memory}{where}"
 
 
+def _unless_used(*values: SSAValue) -> str:
+    return "" if any(value.first_use is not None for value in values) else "[[maybe_unused]] "
+
+
 class CPrinter:
     """Prints one function's body into `lines`. A `// file:line` comment stands wherever the source line changes."""
 
@@ -111,7 +115,7 @@ class CPrinter:
         if pure and user and not bound and value.name_hint is None and len(expr.text) <= _LONGEST_INLINE:
             self.values[value] = expr
         else:
-            self.line(f"const {self.type_name(value)} {self.declare(value)} = {expr};")
+            self.line(f"{_unless_used(value)}const {self.type_name(value)} {self.declare(value)} = {expr};")
 
     def block(self, block: Block) -> None:
         outer = self._op
@@ -166,7 +170,8 @@ class CPrinter:
     def _loop(self, op: scf.ForOp) -> None:
         counter, *carried = op.body.block.args
         for result, argument, start in zip(op.results, carried, op.iter_args, strict=True):
-            self.line(f"{self.type_name(result)} {self.declare(result, argument.name_hint or 'v')} = {self[start]};")
+            name = self.declare(result, argument.name_hint or "v")
+            self.line(f"{_unless_used(result, argument)}{self.type_name(result)} {name} = {self[start]};")
             self.values[argument] = self[result]
         self.names.open()
         name, step = self.declare(counter, "i"), self[op.step]
@@ -183,7 +188,7 @@ class CPrinter:
 
     def _branch(self, op: scf.IfOp) -> None:
         for result in op.results:
-            self.line(f"{self.type_name(result)} {self.declare(result)};")
+            self.line(f"{_unless_used(result)}{self.type_name(result)} {self.declare(result)};")
         for heading, region in ((f"if ({self[op.cond]})", op.true_region), ("else", op.false_region)):
             if heading != "else" or (region.blocks and (op.results or len(region.block.ops) > 1)):
                 with self.braces(heading):

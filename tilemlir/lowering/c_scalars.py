@@ -73,6 +73,7 @@ _FLOAT = {
 }
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _OPPOSITE = {"eq": "ne", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 _FLOAT_PREDICATES = (
     "false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord", "ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true",
@@ -133,6 +134,10 @@ class ScalarSyntax:
     def narrow(self, value: Expr, type: Attribute) -> Expr:
         """A `float` rounded to a narrow float."""
         raise UnsupportedScalar(f"{self.PROCESSOR} cannot compute in {type}")
+
+    def to_float(self, value: Expr, source: Attribute, type: Attribute) -> Expr:
+        """An integer or a float as the `float` or `double` from which it is rounded to `type`."""
+        return self._as_float(value, type)
 
     def function(self, name: str, arguments: list[Expr], type: Attribute) -> Expr:
         """The float op called `name`, in f32 or f64."""
@@ -201,7 +206,7 @@ class ScalarSyntax:
         if isinstance(op, arith.FPToSIOp):
             return call(self.type_name(type), *wide)
         if isinstance(op, arith.ExtFOp | arith.TruncFOp):
-            return self._rounded(wide[0] if f64 not in (source, type) else self._as_float(wide[0], type), type)
+            return self._rounded(wide[0] if f64 not in (source, type) else self.to_float(wide[0], source, type), type)
         if op.name == "math.fpowi":
             wide[1] = self._as_float(wide[1], type)
         return self._rounded(self.function(op.name, wide, f64 if type == f64 else f32), type)
@@ -221,10 +226,11 @@ class ScalarSyntax:
     def _from_integers(self, op: Operation, operands: list[Expr], source: Attribute, type: Attribute) -> Expr:
         name, result = op.name, self.type_name(type)
         if isinstance(op, arith.SIToFPOp):
-            return self._rounded(self._as_float(self._signed(operands[0], source), type), type)
+            return self._rounded(self.to_float(self._signed(operands[0], source), source, type), type)
         if isinstance(op, arith.UIToFPOp):
             value = self._unsigned(operands[0], source)
-            return self._rounded(self._as_float(value if bits_of(source) == 64 else call("int64_t", value), type), type)
+            value = value if bits_of(source) == 64 else call("int64_t", value)
+            return self._rounded(self.to_float(value, source, type), type)
         if isinstance(op, arith.IndexCastOp | arith.ExtSIOp | arith.TruncIOp):
             value = self._signed(operands[0], source)
             return call(result, infix(value, "&", Expr("1"), BITS) if type == i1 else value)
@@ -266,6 +272,8 @@ def _shortest_f32(number: float) -> str:
 
 
 def _relation(left: Expr, right: Expr, relation: str) -> Expr:
+    if left.text.isdigit() and not right.text.isdigit():
+        left, right, relation = right, left, _MIRRORED.get(relation, relation)
     return infix(left, _RELATIONS[relation], right, EQUALITY if relation in ("eq", "ne") else RELATION)
 
 

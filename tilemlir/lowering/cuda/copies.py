@@ -5,18 +5,28 @@ from __future__ import annotations
 import math
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import f32
+from xdsl.dialects.builtin import bf16, f32, i8, i32
 from xdsl.ir import Attribute, SSAValue
 
 from tilemlir.analysis.accesses import memory_of, root_of
 from tilemlir.analysis.copies import runs_along_rows
 from tilemlir.analysis.points import points_of, slice_offsets
 from tilemlir.builder import Builder, Int, is_float
-from tilemlir.dialects.nvgpu_ext import CpAsyncOp, LoadVectorOp, ReadOp, SaturateOp, StmatrixOp, StoreVectorOp, WriteOp
+from tilemlir.diagnostics import remark
+from tilemlir.dialects.nvgpu_ext import (
+    CACHE_POLICIES,
+    CpAsyncOp,
+    LoadVectorOp,
+    ReadOp,
+    SaturateOp,
+    StmatrixOp,
+    StoreVectorOp,
+    WriteOp,
+)
 from tilemlir.dialects.tile import ELEMENT_BYTES, CopyOp, element_type_of, shape_of
 from tilemlir.dialects.tile.layout import Layout, layout_of
+from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.lowering.cuda.places import Coordinate, Site, Window
-from tilemlir.lowering.cuda.prefetch import Prefetch
 from tilemlir.targets.description import GLOBAL
 from tilemlir.targets.nvidia_layouts import WARP, atom_layout, warp_grid
 
@@ -30,21 +40,34 @@ def convert(b: Builder, value: SSAValue, wanted: Attribute) -> SSAValue:
         return value
     if not is_float(value.type) and not is_float(wanted):
         widens = ELEMENT_BYTES[wanted] > ELEMENT_BYTES[value.type]
-        return b.result((arith.ExtSIOp if widens else arith.TruncIOp)(value, wanted))
+        return b.result(arith.ExtSIOp(value, i32) if widens else arith.TruncIOp(value, i8))
+    if not is_float(value.type) and wanted == bf16:  # by way of f32 it would round twice
+        return b.result(arith.SIToFPOp(value, bf16))
     if value.type != f32:
         value = b.result((arith.ExtFOp if is_float(value.type) else arith.SIToFPOp)(value, f32))
     if not is_float(wanted) or ELEMENT_BYTES[wanted] == 1:
         return b.result(SaturateOp(value, result=wanted))
-    return value if wanted == f32 else b.result(arith.TruncFOp(value, wanted))  # type: ignore[arg-type]
+    return value if wanted == f32 else b.result(arith.TruncFOp(value, wanted))
 
 
-def lower_cp_async(op: CopyOp, site: Site, prefetch: Prefetch) -> None:
-    points, window = points_of(op), Window(site, op, prefetch.inside)
+def cache_policy(op: CopyOp) -> str | None:
+    """What the copy's hint asks of L2, if it asks for something that exists."""
+    if op.cache is None or op.memref is None:
+        return None
+    if (policy := text_attribute(op, "cache")) in CACHE_POLICIES:
+        return policy
+    remark(op, f'the hint cache = {op.cache} is ignored, since it is neither "keep" nor "stream"')
+    return None
+
+
+def lower_cp_async(op: CopyOp, site: Site, known_inside: frozenset[int]) -> None:
+    points, window = points_of(op), Window(site, op, known_inside)
     assert points is not None
     step = _VECTOR_BYTES // ELEMENT_BYTES[element_type_of(op.dest)]
     with site.b.when(site.leads(points)), site.each_point(points, shape_of(op.dest), step=step) as (_, point):
-        offset, inside = site.shared_offset(op.dest, point), window.inside(point, prefetch.wanted)
-        site.b.add(CpAsyncOp(root_of(op.dest), offset.value, op.source, window.offset(point).value, inside.value))
+        offset, inside = site.shared_offset(op.dest, point), window.inside(point)
+        source = op.source, window.offset(point).value
+        site.b.add(CpAsyncOp(root_of(op.dest), offset.value, *source, inside.value, cache=cache_policy(op)))
 
 
 def lower_thread_copy(op: CopyOp, site: Site) -> None:
@@ -100,6 +123,8 @@ class _Transfer:
         most = math.gcd(points.run, shape_of(op.tile)[-1], _VECTOR_BYTES)
         self._widths = [self._width(view, most) for view in (op.source, op.dest)]
         self._run = max(self._widths)
+        if cache_policy(op) and self._widths[op.is_store] == 1:
+            remark(op, f"the hint cache = {op.cache} is ignored, since this copy is done element by element")
 
     def _width(self, view: SSAValue, most: int) -> int:
         op, ranges, size = self._op, self._site.block.ranges, ELEMENT_BYTES[element_type_of(view)]
@@ -150,7 +175,8 @@ class _Transfer:
             offset, inside = self._place(view, first, self._moved(point, first))
             with self._b.when(inside):
                 size = width * ELEMENT_BYTES[element_type_of(view)]
-                self._b.add(op_type(root_of(view), offset.value, held, first.value, bytes=size))
+                cache = cache_policy(self._op) if memory_of(view) == GLOBAL else None
+                self._b.add(op_type(root_of(view), offset.value, held, first.value, bytes=size, cache=cache))
 
     def _load_vectors(self, point: list[Coordinate]) -> SSAValue:
         element = element_type_of(self._op.source)

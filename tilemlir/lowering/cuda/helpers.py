@@ -31,23 +31,32 @@ typedef unsigned long long uint64_t;
 #define TL_DEVICE __device__ __forceinline__"""
 
 
-def _asm(signature: str, text: str, outputs: str = "", inputs: str = "", note: str = "") -> str:
+def _asm(signature: str, text: str, outputs: str = "", inputs: str = "") -> str:
     """A helper that is one piece of PTX, which keeps its place among the others."""
     lines = "\n               ".join(f'"{line}"' for line in text.split("\n"))
     operands = f' : {outputs} : {inputs} : "memory"'.replace("  ", " ")
-    comment = f"// {note}\n" if note else ""
-    return f"{comment}TL_DEVICE void {signature} {{\n  asm volatile({lines}\n              {operands});\n}}"
+    gap = "" if len(lines + operands) <= 100 and "\n" not in lines else "\n              "
+    return f"TL_DEVICE void {signature} {{\n  asm volatile({lines}{gap}{operands});\n}}"
+
+
+def _hinted(name: str, parameters: str, text: str, outputs: str, inputs: str) -> dict[str, str]:
+    """A copy, and its form with an L2 policy. In `text`, CACHE and POLICY stand where that form differs."""
+    plain = text.replace("CACHE", "").replace("POLICY", "")
+    operands = (outputs + inputs).count('"(')
+    hinted = text.replace("CACHE", ".L2::cache_hint").replace("POLICY", f", %{operands}")
+    return {
+        name: _asm(f"{name}({parameters})", plain, outputs, inputs),
+        f"{name}_l2": _asm(f"{name}_l2({parameters}, uint64_t policy)", hinted, outputs, f'{inputs}, "l"(policy)'),
+    }
 
 
 def _template(parameters: str, helper: str) -> str:
     return helper.replace("TL_DEVICE", f"template <{parameters}> TL_DEVICE", 1)
 
 
-def _function(result: str, signature: str, text: str, output: str, inputs: str, volatile: bool = False) -> str:
-    asm = "asm volatile" if volatile else "asm"
-    return (
-        f'TL_DEVICE {result} {signature} {{\n  {result} y;\n  {asm}("{text}" : {output} : {inputs});\n  return y;\n}}'
-    )
+def _function(result: str, signature: str, text: str, output: str, inputs: str = "") -> str:
+    operands = " : ".join(filter(None, (output, inputs)))
+    return f'TL_DEVICE {result} {signature} {{\n  {result} y;\n  asm("{text}" : {operands});\n  return y;\n}}'
 
 
 def _registers(count: int, start: int = 0) -> str:
@@ -67,8 +76,22 @@ def _narrow_floats() -> dict[str, str]:
         )
     helpers["from_f16"] = _function("float", "from_f16(tl::f16 x)", "cvt.f32.f16 %0, %1;", '"=f"(y)', '"h"(x.bits)')
     helpers["from_bf16"] = "TL_DEVICE float from_bf16(tl::bf16 x) { return __uint_as_float(uint32_t(x.bits) << 16); }"
-    for name in ("e4m3", "e5m2"):
+    helpers["round_to_odd"] = """\
+// Sets the last bit if anything was cut off, so that a narrower type can round the result as if it were exact.
+template <class T> TL_DEVICE float round_to_odd(T x) {
+  float y;
+  if constexpr (T(0.5) != 0) y = __double2float_rz(x);
+  else if constexpr (T(-1) > T(1)) y = __ull2float_rz(x);
+  else y = __ll2float_rz(x);
+  return T(y) == x ? y : __uint_as_float(__float_as_uint(y) | 1);
+}"""
+    for name, overflows, special in (("e4m3", "> 464.0f", "0x7F"), ("e5m2", ">= 61440.0f", "x < 0 ? 0xFC : 0x7C")):
         helpers[name] = f"struct {name} {{ uint8_t bits; }};"
+        helpers[f"round_to_{name}"] = (
+            "// The instruction saturates, as a copy does. Arithmetic overflows instead.\n"
+            f"TL_DEVICE tl::{name} round_to_{name}(float x) {{\n"
+            f"  return ::fabsf(x) {overflows} ? tl::{name}{{uint8_t({special})}} : tl::to_{name}(x);\n}}"
+        )
         helpers[f"to_{name}"] = (
             f"TL_DEVICE tl::{name} to_{name}(float x) {{\n  uint16_t pair;\n"
             f'  asm("cvt.rn.satfinite.{name}x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));\n'
@@ -83,22 +106,25 @@ def _narrow_floats() -> dict[str, str]:
 
 
 def _vectors() -> dict[str, str]:
-    helpers = {}
+    helpers: dict[str, str] = {}
     for space, pointer in (("global", '"l"(p)'), ("shared", '"r"(tl::address(p))')):
         for count in (1, 2, 4):
-            kind = f"{space}{f'.v{count}' if count > 1 else ''}.b32"
-            load, store = f"load_{space}_{4 * count}", f"store_{space}_{4 * count}"
-            helpers[load] = _asm(
-                f"{load}(uint32_t* w, const void* p)",
-                f"ld.{kind} {_registers(count)}, [%{count}];",
+            kind = f"{space}CACHE{f'.v{count}' if count > 1 else ''}.b32"
+            helpers |= _hinted(
+                f"load_{space}_{4 * count}",
+                "uint32_t* w, const void* p",
+                f"ld.{kind} {_registers(count)}, [%{count}]POLICY;",
                 _words("=r", "w", count),
                 pointer,
             )
-            helpers[store] = _asm(
-                f"{store}(const uint32_t* w, void* p)",
-                f"st.{kind} [%0], {_registers(count, 1)};",
-                inputs=f"{pointer}, {_words('r', 'w', count)}",
+            helpers |= _hinted(
+                f"store_{space}_{4 * count}",
+                "const uint32_t* w, void* p",
+                f"st.{kind} [%0], {_registers(count, 1)}POLICY;",
+                "",
+                f"{pointer}, {_words('r', 'w', count)}",
             )
+    helpers = {name: text for name, text in helpers.items() if not ("shared" in name and name.endswith("_l2"))}
     for count in (2, 4):
         for suffix in ("", "_trans"):
             helpers[f"ldmatrix_x{count}{suffix}"] = _asm(
@@ -117,24 +143,28 @@ def _vectors() -> dict[str, str]:
 
 
 def _tma() -> dict[str, str]:
-    helpers = {}
+    helpers: dict[str, str] = {}
     for rank in range(1, 6):
-        parameters = ", ".join(f"int32_t c{dim}" for dim in range(rank))
-        coordinates = ", ".join(f'"r"(c{dim})' for dim in reversed(range(rank)))
+        axes = ("outermost", "outer", "plane", "row", "column")[-rank:]
+        parameters = ", ".join(f"int32_t {axis}" for axis in axes)
+        coordinates = ", ".join(f'"r"({axis})' for axis in reversed(axes))
         start = '"l"(&map), "r"(tl::address(tile))'
-        helpers[f"tma_load_{rank}d"] = _asm(
-            f"tma_load_{rank}d(const tl::TensorMap& map, void* tile, uint64_t* barrier, {parameters})",
-            f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes\n"
-            f" [%1], [%0, {_registers(rank, 3)}], [%2];",
-            inputs=f'{start}, "r"(tl::address(barrier)), {coordinates}',
-            note="Coordinates come outermost first.",
+        helpers |= _hinted(
+            f"tma_load_{rank}d",
+            f"const tl::TensorMap& map, void* tile, uint64_t* barrier, {parameters}",
+            f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytesCACHE\n"
+            f" [%1], [%0, {_registers(rank, 3)}], [%2]POLICY;",
+            "",
+            f'{start}, "r"(tl::address(barrier)), {coordinates}',
         )
         for name, instruction, operation in (("store", "cp", ""), ("add", "cp.reduce", ".add")):
-            helpers[f"tma_{name}_{rank}d"] = _asm(
-                f"tma_{name}_{rank}d(const tl::TensorMap& map, const void* tile, {parameters})",
-                f"{instruction}.async.bulk.tensor.{rank}d.global.shared::cta{operation}.bulk_group\n"
-                f" [%0, {_registers(rank, 2)}], [%1];",
-                inputs=f"{start}, {coordinates}",
+            helpers |= _hinted(
+                f"tma_{name}_{rank}d",
+                f"const tl::TensorMap& map, const void* tile, {parameters}",
+                f"{instruction}.async.bulk.tensor.{rank}d.global.shared::cta{operation}.bulk_groupCACHE\n"
+                f" [%0, {_registers(rank, 2)}], [%1]POLICY;",
+                "",
+                f"{start}, {coordinates}",
             )
     return helpers
 
@@ -154,17 +184,19 @@ def _atomics() -> dict[str, str]:
 // For types with no atomic add: retries on the 16 bits that hold the element.
 template <class T, class Change> TL_DEVICE void update(T* p, Change change) {
   uint16_t* pair = reinterpret_cast<uint16_t*>(uint64_t(p) & ~1ull);
-  uint16_t expected, seen = atomicCAS(pair, 0, 0);
+  uint16_t expected, seen = 0;
   do {
     union { uint16_t bits; T parts[2 / sizeof(T)]; } next{expected = seen};
     if (uint64_t(p) & 1) next.parts[2 / sizeof(T) - 1] = change(next.parts[2 / sizeof(T) - 1]);
     else next.parts[0] = change(next.parts[0]);
+    if (sizeof(T) == 1 && next.bits == expected) return;
     seen = atomicCAS(pair, expected, next.bits);
   } while (seen != expected);
 }"""
     for name in ("bf16", "e4m3", "e5m2", "i8"):
         type = "int8_t" if name == "i8" else f"tl::{name}"
-        total = "int8_t(old + x)" if name == "i8" else f"tl::to_{name}(tl::from_{name}(old) + tl::from_{name}(x))"
+        rounded = "tl::to_bf16" if name == "bf16" else f"tl::round_to_{name}"
+        total = "int8_t(old + x)" if name == "i8" else f"{rounded}(tl::from_{name}(old) + tl::from_{name}(x))"
         helpers[f"add_{name}"] = (
             f"TL_DEVICE void add_{name}({type}* p, {type} x) {{\n"
             f"  tl::update(p, [x]({type} old) {{ return {total}; }});\n}}"
@@ -287,11 +319,19 @@ template <int N> TL_DEVICE void pin(float (&fragment)[N]) {
 // Orders nothing. ptxas would move the next wgmma wait above the arithmetic that is meant to overlap the product, but
 // not across a branch; and a wait on a barrier that nobody arrives on is a branch that is never taken.
 TL_DEVICE void schedule_boundary(uint64_t* idle) { tl::mbarrier_wait(idle, 1); }""",
-    "cp_async": _asm(
-        "cp_async(void* tile, const void* source, bool inside)",
-        "{ .reg .pred zeros; setp.eq.b32 zeros, %2, 0;\n cp.async.cg.shared.global [%0], [%1], 16, zeros; }",
-        inputs='"r"(tl::address(tile)), "l"(source), "r"(int32_t(inside))',
+    **_hinted(
+        "cp_async",
+        "void* tile, const void* source, bool inside",
+        "{ .reg .pred zeros; setp.eq.b32 zeros, %2, 0;\n cp.async.cg.shared.globalCACHE [%0], [%1], 16, zerosPOLICY; }",
+        "",
+        '"r"(tl::address(tile)), "l"(source), "r"(int32_t(inside))',
     ),
+    **{
+        f"l2_{name}": _function(
+            "uint64_t", f"l2_{name}()", f"createpolicy.fractional.L2::{order}.b64 %0, 1.0;", '"=l"(y)'
+        )
+        for name, order in (("keep", "evict_last"), ("stream", "evict_first"))
+    },
     "wgmma_fence": _asm("wgmma_fence()", "wgmma.fence.sync.aligned;"),
     "wgmma_commit": _asm("wgmma_commit()", "wgmma.commit_group.sync.aligned;"),
     "cp_async_commit": _asm("cp_async_commit()", "cp.async.commit_group;"),

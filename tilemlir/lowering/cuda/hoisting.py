@@ -11,9 +11,9 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.scalars import dependencies
-from tilemlir.builder import Builder
+from tilemlir.builder import Builder, index
 from tilemlir.dialects.nvgpu_ext import CpAsyncOp, KeepOp, LdmatrixOp, SwizzleOp
-from tilemlir.dialects.tile import LaunchOp, marks
+from tilemlir.dialects.tile import LaunchOp, constant_int, marks
 
 # None of them can trap, so they may leave a branch or a loop of no trips.
 _MOVABLE = (
@@ -44,9 +44,15 @@ def hoist_addresses(launch: LaunchOp, thread: SSAValue) -> None:
                 assert op.parent is not None
                 Rewriter.insert_op(op.parent.detach_op(op), InsertPoint.before(loop))
                 moved.append(op.results[0])
-        for value in moved:
-            if thread in dependencies([value]) and any(loop.is_ancestor(use.operation) for use in value.uses):
-                kept = Builder.before(loop).result(KeepOp(value, result=value.type), "lane_part")
+        # So are the pitches, which it would otherwise widen and shift again.
+        products = [
+            op for op in inner if isinstance(op, arith.MuliOp) and op.result in wanted and _is_in(loop, op.result)
+        ]
+        pitches = [op.rhs for op in products if op.result.type == index and not _is_in(loop, op.rhs)]
+        pitches = [value for value in pitches if constant_int(value) is None]
+        for value in dict.fromkeys((*(value for value in moved if thread in dependencies([value])), *pitches)):
+            if any(loop.is_ancestor(use.operation) for use in value.uses):
+                kept = Builder.before(loop).result(KeepOp(value, result=value.type))
                 value.replace_uses_with_if(kept, lambda use, loop=loop: loop.is_ancestor(use.operation))  # type: ignore[misc]
 
 

@@ -38,8 +38,10 @@ from tilemlir.lowering.cuda import copies, elementwise, gemm, tma
 from tilemlir.lowering.cuda.hoisting import hoist_addresses
 from tilemlir.lowering.cuda.narrowing import narrow_indices
 from tilemlir.lowering.cuda.places import Block, Site
-from tilemlir.lowering.cuda.prefetch import Prefetch, simplify_prefetches
+from tilemlir.lowering.cuda.prefetch import simplify_prefetches
 from tilemlir.lowering.cuda.reductions import lower_warp_reduce
+from tilemlir.lowering.cuda.registers import most_registers, remark_on_spills
+from tilemlir.lowering.cuda.tidying import tidy
 from tilemlir.targets.description import Target
 from tilemlir.targets.nvidia_layouts import WARP, WARPGROUP, consumer_registers, entry_registers
 from tilemlir.transforms.base import LaunchPass
@@ -107,8 +109,11 @@ class _Lowering:
         self._dispatch()
         clean(launch)
         narrow_indices(launch)
+        tidy(launch)
         clean(launch)
         hoist_addresses(launch, self._block.thread)
+        groups = self._workers // WARPGROUP
+        remark_on_spills(launch, consumer_registers(groups) if self._moves_registers else most_registers(self._threads))
         set_attribute(launch, marks.BLOCK_SIZE, self._threads)
         set_attribute(launch, marks.SHARED_BYTES, used)
         set_attribute(launch, marks.KERNEL, kernel_name(launch))
@@ -170,7 +175,7 @@ class _Lowering:
             case CopyOp() if engine == "tma_store":
                 tma.lower_tma_store(op, site)
             case CopyOp() if engine == "cp_async":
-                copies.lower_cp_async(op, site, self._prefetches.get(op, Prefetch()))
+                copies.lower_cp_async(op, site, self._prefetches.get(op, frozenset()))
             case GemmOp() if engine == "wgmma":
                 gemm.lower_wgmma(op, site)
             case CopyOp() | FillOp() | GemmOp() | LoadOp() | StoreOp() | ParallelOp() | nv.WarpReduceOp():

@@ -16,6 +16,7 @@ from tilemlir.dialects.tile import CopyOp, buf_type, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute, ints_attribute
+from tilemlir.lowering.cuda.copies import cache_policy
 from tilemlir.lowering.cuda.places import Site
 from tilemlir.targets.nvidia_layouts import box_width
 
@@ -27,12 +28,12 @@ def tile_bytes(op: CopyOp) -> int:
 
 def lower_tma_load(op: CopyOp, barriers: SSAValue, slot: Int, site: Site) -> None:
     with _boxes(op, site) as (start, coordinates):
-        site.b.add(TmaLoadOp(*start, barriers, slot.value, *coordinates))
+        site.b.add(TmaLoadOp(*start, barriers, slot.value, *coordinates, cache=cache_policy(op)))
 
 
 def lower_tma_store(op: CopyOp, site: Site) -> None:
     with site.b.when(site.thread.eq(0)), _boxes(op, site) as (start, coordinates):
-        site.b.add(TmaStoreOp(*start, *coordinates, add=op.add))
+        site.b.add(TmaStoreOp(*start, *coordinates, add=op.add, cache=cache_policy(op)))
 
 
 def _tensor_map(op: CopyOp, width: int, swizzle: int) -> SSAValue:
@@ -44,7 +45,7 @@ def _tensor_map(op: CopyOp, width: int, swizzle: int) -> SSAValue:
         known = use.operation
         earlier = isinstance(known, TensorMapOp) and known.parent is launch.parent and known.is_before_in_block(launch)
         if earlier and (ints_attribute(known, "box"), int_attribute(known, "swizzle")) == (box, swizzle):
-            return known.results[0]
+            return SSAValue.get(known)
     made = TensorMapOp(op.memref, result=TensorMapType(), box=box, swizzle=swizzle)
     return Builder.before(launch).result(made, f"{op.memref.name_hint or 'arg'}_map")
 

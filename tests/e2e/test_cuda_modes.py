@@ -1,0 +1,97 @@
+"""Products of every type, order and width are right, and use only instruction modes that a peer's kernel pins."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import tilemlir
+from examples.kernels.cases import KERNELS
+from tests.support.end_to_end import compiled, kernel_path
+from tests.support.pinned_modes import PINNED
+from tests.support.samples import PROGRAM_FILES, calls_of
+from tests.support.scalars import DTYPE_OF
+from tilemlir.runtime.simulation import simulate_cuda
+
+
+def modes_of(kernel, target, args):
+    return {mode for stats in simulate_cuda(kernel.source, target, kernel._plan, args, 2) for mode in stats.modes}
+
+
+def gemm(type, m, n, k, transpose_a, transpose_b, result, add):
+    a, b = f"{k}x{m}" if transpose_a else f"{m}x{k}", f"{n}x{k}" if transpose_b else f"{k}x{n}"
+    flags = ["transpose_a"] * transpose_a + ["transpose_b"] * transpose_b + ["tf32"] * (type == "f32")
+    return f"""
+    !a = !tile.buf<{a}x{type}, shared>
+    !b = !tile.buf<{b}x{type}, shared>
+    !c = !tile.buf<{m}x{n}x{"i32" if type == "i8" else "f32"}, fragment>
+    func.func @gemm(%A: memref<{a}x{type}>, %B: memref<{b}x{type}>, %C: memref<{m}x{n}x{result}>) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %true = arith.constant true
+      tile.launch (%block) in (%c1) {{
+        %a = tile.alloc : !a
+        %b = tile.alloc : !b
+        %c = tile.alloc : !c
+        tile.copy %A[%c0, %c0] to %a : memref<{a}x{type}>, !a
+        tile.copy %B[%c0, %c0] to %b : memref<{b}x{type}>, !b
+        tile.gemm %a, %b, %c clear %true {{{", ".join(flags)}}} : !a, !b, !c
+        tile.copy %c to %C[%c0, %c0] {{{"add" * add}}} : !c, memref<{m}x{n}x{result}>
+      }}
+      return
+    }}"""
+
+
+ORDERS = [(False, False), (False, True), (True, False), (True, True)]
+# The target, the type, M, N, K, the two transposes, the result's type, and whether it is added to C.
+PRODUCTS = [
+    *(("sm_90a", "f16", 64, width, width, *order, "f16", order[0]) for width in (16, 32, 64) for order in ORDERS),
+    *(("sm_90a", "bf16", 128, 96, 48, *order, "f32", False) for order in ORDERS[::3]),
+    *(("sm_90a", "f32", 64, 24, width, False, True, "f32", True) for width in (8, 16, 32)),
+    *(("sm_90a", "i8", 64, 48, width, False, True, "i32", True) for width in (32, 64, 128)),
+    ("sm_90a", "f16", 64, 24, 16, False, True, "f16", True),
+    ("sm_90a", "f16", 64, 24, 16, False, True, "f16", False),
+    ("sm_90a", "f32", 64, 32, 32, True, False, "f32", False),
+    *(("sm_80", type, 32, 48, 64, *order, result, False) for order in ORDERS[1:3]
+      for type, result in (("f16", "f16"), ("bf16", "f32"), ("f32", "f32"), ("i8", "i32"))),
+]  # fmt: skip
+
+
+@cache
+def run_product(target, type, m, n, k, transpose_a, transpose_b, result, add):
+    rng = np.random.default_rng(0)
+    a, b, c = rng.integers(-3, 4, (m, k)), rng.integers(-3, 4, (k, n)), np.full((m, n), 5, DTYPE_OF[result])
+    stored = [
+        np.ascontiguousarray(x.T if flip else x, DTYPE_OF[type]) for x, flip in ((a, transpose_a), (b, transpose_b))
+    ]
+    kernel = tilemlir.compile(gemm(type, m, n, k, transpose_a, transpose_b, result, add), target)
+    modes = modes_of(kernel, target, [*stored, c])
+    np.testing.assert_array_equal(c, a @ b + 5 * add)
+    return modes
+
+
+@pytest.mark.parametrize("product", PRODUCTS, ids=lambda product: "-".join(map(str, product)))
+def test_a_product(product):
+    modes = run_product(*product)
+    assert modes <= PINNED and any("mma" in mode for mode in modes)
+
+
+def test_the_products_reach_most_modes():
+    # The others take several products, or more rows than a warpgroup has, or a tile that no product uses.
+    others = {
+        "wgmma A in registers",
+        "wgmma A MN-major swizzle 32",
+        "wgmma A MN-major swizzle 64",
+        "TMA load swizzle 0",
+    }
+    assert set().union(*(run_product(*product) for product in PRODUCTS)) == PINNED - others
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_the_samples(target):
+    """With the second case of a kernel, which is ragged but aligned, and the first call of a program."""
+    calls = [(kernel_path(name), list(KERNELS[name]())[:2][-1].args) for name in KERNELS]
+    calls += [(path, calls_of(path)[0].arguments()) for path in PROGRAM_FILES]
+    modes = set().union(*(modes_of(compiled(path, target), target, args) for path, args in calls))
+    assert modes <= PINNED
+    assert ("wgmma A in registers" if target == "sm_90a" else "ldmatrix.trans") in modes

@@ -1,0 +1,62 @@
+"""Every kind of wait, arrival, commit, barrier and fence in emitted CUDA is needed, and a report says where."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tilemlir
+from tests.support.end_to_end import compiled, kernel_path
+
+HOPPER = [
+    "mbarrier_init", "mbarrier_expect", "mbarrier_arrive", r"mbarrier_wait\(\w+_ready", r"mbarrier_wait\(\w+_free",
+    "wgmma_fence", "wgmma_commit", "wgmma_wait<1>", "wgmma_wait<0>", "tma_store_commit", "tma_store_wait<0>",
+    "proxy_fence", "barrier<0", "barrier<1",
+]  # fmt: skip
+# The kernel, the target, whether its rows are aligned, and the calls to take out, one kind at a time.
+MUTATIONS = {
+    ("gemm_relu", "sm_90a", True): [*HOPPER, "tma_store_wait<1>"],
+    ("gemm_relu", "sm_90a", False): ["wgmma_wait<1>", "proxy_fence", "barrier<"],
+    ("gemm_relu", "sm_80", True): ["cp_async_commit", "cp_async_wait", "barrier<"],
+    ("attention", "sm_90a", True): [
+        "wgmma_wait<1>", "wgmma_wait<0>",
+        *(rf"mbarrier_wait\({name}" for name in ("q_ready", "k_ready", "v_ready", "k_free", "v_free")),
+    ],
+    ("softmax", "sm_80", True): ["barrier<"],
+}  # fmt: skip
+
+
+def arguments(name, aligned):
+    """With one core, these send a block round its rings and on to a further tile."""
+    shapes = {
+        "gemm_relu": [(136, 328), (328, 256), (136, 256)] if aligned else [(8, 199), (199, 8), (8, 8)],
+        "attention": [(1, 384, 128)] * 4,
+        "softmax": [(1, 4096)] * 2,
+    }
+    return [np.ones(shape, np.float16) for shape in shapes[name]]
+
+
+@pytest.mark.parametrize(("name", "target", "aligned"), MUTATIONS)
+def test_the_source_as_emitted_is_silent(name, target, aligned):
+    compiled(kernel_path(name), target).simulate(*arguments(name, aligned), cores=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "aligned", "call"), [(*kernel, call) for kernel, calls in MUTATIONS.items() for call in calls]
+)
+def test_a_missing_signal_is_reported_with_its_tile_and_line(name, target, aligned, call):
+    kernel = compiled(kernel_path(name), target)
+    source, removed = re.subn(rf"tl::{call}.*;$", ";", kernel.source, flags=re.MULTILINE)
+    assert removed
+    with pytest.raises(tilemlir.SimulationError) as report:
+        kernel.with_source(source).simulate(*arguments(name, aligned), cores=1)
+    assert re.search(r"(tiles?|fragment) %\w+", str(report.value)), report.value
+    assert re.search(rf"at line \d+ \(from {name}\.mlir:\d+\)", str(report.value)), report.value
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_the_mutations_cover_every_kind(target):
+    source = compiled(kernel_path("gemm_relu"), target).source
+    calls = set(re.findall(r"tl::(\w*(?:wait|commit|fence|barrier)\w*[<(].*)", source))
+    patterns = [call for (_, chip, _), each in MUTATIONS.items() if chip == target for call in each]
+    assert calls and [call for call in calls if not any(re.match(pattern, call) for pattern in patterns)] == []

@@ -1,0 +1,18 @@
+"""The layout-dependent instruction modes that the compiler may emit, as the emulator's `Stats.modes` names them.
+
+tests/peers checks that a peer's kernel pins each of them, and tests/e2e/test_cuda_modes.py that we emit no other.
+"""
+
+SWIZZLES = (32, 64, 128)
+
+PINNED = {
+    *(f"wgmma {side} {major}-major swizzle {width}" for side in "AB" for major in ("K", "MN") for width in SWIZZLES),
+    *(f"wgmma {type}" for type in ("f16", "bf16", "tf32", "s8")),
+    "wgmma A in registers",
+    *(f"TMA {verb} swizzle {width}" for verb in ("load", "store", "add") for width in (0, *SWIZZLES)),
+    *(f"mma.sync m16n8k{kind}" for kind in ("16 f16", "16 bf16", "8 tf32", "32 s8")),
+    "cp.async",
+    "ldmatrix",
+    "ldmatrix.trans",
+    "stmatrix",
+}

@@ -1,0 +1,225 @@
+"""Checks a lowered kernel against its chip before it is printed. Ours pass; one written by hand may not.
+
+What depends on run-time values (most offsets, and all ordering) is left to the emulator.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from itertools import combinations
+
+from xdsl.dialects import arith, scf
+from xdsl.ir import Operation, SSAValue
+
+from tilemlir.analysis.memory import byte_range
+from tilemlir.diagnostics import CompileError, name_of
+from tilemlir.dialects import nvgpu_ext as nv
+from tilemlir.dialects.tile import ELEMENT_BYTES, AllocOp, LaunchOp, buf_type, constant_int, element_type_of, marks
+from tilemlir.dialects.tile.layout import layout_of
+from tilemlir.dialects.tile.plain import int_attribute, text_attribute
+from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
+from tilemlir.targets.description import Target
+from tilemlir.targets.nvidia import BARRIER_BYTES
+from tilemlir.targets.nvidia_layouts import WARP, WARPGROUP, entry_registers
+
+_HOPPER_ONLY = (
+    nv.ElectOp, nv.StmatrixOp, nv.DescriptorOp, nv.WgmmaOp, nv.WgmmaFenceOp, nv.MbarriersOp, nv.TmaLoadOp,
+    nv.TmaStoreOp, nv.PrefetchMapOp, nv.ProxyFenceOp, nv.SetMaxRegistersOp,
+)  # fmt: skip
+_WHOLE_WARPS = (nv.WarpIdOp, nv.ElectOp, nv.ShuffleOp, nv.SyncWarpOp, nv.LdmatrixOp, nv.StmatrixOp, nv.MmaOp)
+_WHOLE_WARPGROUPS = (nv.WgmmaOp, nv.SetMaxRegistersOp)
+_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
+    **dict.fromkeys(("arith.shrsi", "arith.shrui"), operator.rshift),
+    **dict.fromkeys(("arith.divsi", "arith.divui"), operator.floordiv),
+    **{"arith.andi": operator.and_, "arith.ori": operator.or_, "arith.addi": operator.add},
+    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+}
+
+
+def check_kernel(launch: LaunchOp, target: Target) -> None:
+    if not text_attribute(launch, marks.KERNEL):
+        raise CompileError("this launch has no kernel yet: run tile-lower-to-nvgpu first", launch)
+    threads = int_attribute(launch, marks.BLOCK_SIZE)
+    if len(launch.grid) != 1:
+        raise CompileError(f"the grid of a lowered launch has 1 dimension, not {len(launch.grid)}", launch)
+    if not 1 <= threads <= 1024:
+        raise CompileError(f"a lowered launch needs a {marks.BLOCK_SIZE} from 1 to 1024, not {threads}", launch)
+    ops = list(launch.body.walk())
+    for op in ops:
+        _check_availability(op, target)
+        _check_threads(op, threads)
+    _check_shared_memory(launch, ops, target)
+    for op in ops:
+        if isinstance(op, nv.NvgpuOp):
+            _check_places(op, target)
+    _check_register_pool([op for op in ops if isinstance(op, nv.SetMaxRegistersOp)], threads // WARPGROUP)
+
+
+def _check_availability(op: Operation, target: Target) -> None:
+    queue = text_attribute(op, "queue") if isinstance(op, nv.CommitGroupOp | nv.WaitGroupOp) else ""
+    if "wgmma" not in target.engines and (isinstance(op, _HOPPER_ONLY) or queue not in ("", "cp_async")):
+        raise CompileError(f"{op.name}{queue and f' on {queue}'} needs sm_90a; {target.name} does not have it", op)
+    for type in (*op.operand_types, *op.result_types):
+        if type in (f8E4M3FN, f8E5M2) and type not in target.elements:
+            raise CompileError(f"{target.name} has no scalars of type {type}", op)
+    if isinstance(op, nv.TensorMapOp | nv.WarpReduceOp):
+        advice = "belongs on the host, before the launch" if op.results else "must be lowered first"
+        raise CompileError(f"{op.name} {advice}", op)
+
+
+def _check_threads(op: Operation, threads: int) -> None:
+    unit = WARPGROUP if isinstance(op, _WHOLE_WARPGROUPS) else WARP if isinstance(op, _WHOLE_WARPS) else 1
+    if threads < unit or (threads % unit and not isinstance(op, nv.WgmmaOp)):
+        raise CompileError(f"{op.name} is run by whole groups of {unit} threads, but the block has {threads}", op)
+    if isinstance(op, nv.NamedBarrierOp) and op.integer("threads") > threads:
+        raise CompileError(f"this barrier waits for {op.integer('threads')} threads, but the block has {threads}", op)
+
+
+def _check_shared_memory(launch: LaunchOp, ops: list[Operation], target: Target) -> None:
+    size = int_attribute(launch, marks.SHARED_BYTES)
+    capacity = (target.memories["shared"].capacity or 0) + BARRIER_BYTES * bool(target.tokens)
+    if not 0 <= size <= capacity:
+        raise CompileError(
+            f"the launch asks for {size} bytes of shared memory, but {target.name} has {capacity}", launch
+        )
+    tiles, barriers = {}, {}
+    for op in ops:
+        if isinstance(op, nv.MbarriersOp):
+            barriers[op.result] = range(op.integer("address"), op.integer("address") + 8 * op.integer("count"))
+        elif isinstance(op, AllocOp) and op.result.type.scope != "fragment":
+            if op.result.type.scope != "shared" or marks.ADDRESS not in op.attributes:
+                raise CompileError(
+                    f"in a kernel, {name_of(op.result)} is a fragment, or shared with a {marks.ADDRESS}", op
+                )
+            tiles[op.result] = byte_range(op, target)
+            _require_alignment(op, op.result, op.result.type.element_bytes, "its elements")
+    for value, where in (*tiles.items(), *barriers.items()):
+        if where.start < 0 or where.stop > size:
+            problem = f"{name_of(value)} takes bytes {where.start}..{where.stop} of shared memory"
+            raise CompileError(f"{problem}, but the launch's {marks.SHARED_BYTES} is {size}", value.op)
+    # Tiles may share bytes, one after the other. An mbarrier stays live to the end.
+    pairs = [*combinations(barriers.items(), 2), *((one, tile) for one in barriers.items() for tile in tiles.items())]
+    for (one, here), (other, there) in pairs:
+        if here.start < there.stop and there.start < here.stop:
+            raise CompileError(
+                f"the mbarriers {name_of(one)} at bytes {here.start}..{here.stop} overlap "
+                f"{name_of(other)} at {there.start}..{there.stop}",
+                one.op,
+            )
+
+
+def _require_alignment(op: Operation, tile: SSAValue, alignment: int, user: str, offset: int = 0) -> None:
+    if isinstance(tile.owner, AllocOp) and (start := int_attribute(tile.owner, marks.ADDRESS) + offset) % alignment:
+        where = f"byte {offset} of {name_of(tile)}" if offset else name_of(tile)
+        raise CompileError(f"{where} is at address {start}, but a multiple of {alignment} is needed for {user}", op)
+
+
+def _check_places(op: nv.NvgpuOp, target: Target) -> None:
+    barriers, slot = getattr(op, "barriers", None), getattr(op, "slot", None)
+    if barriers is not None and slot is not None and isinstance(barriers.owner, nv.MbarriersOp):
+        number, count = constant_int(slot) or 0, barriers.owner.integer("count")
+        if not 0 <= number < count:
+            raise CompileError(f"{name_of(barriers)} has slots 0 to {count - 1}, not {number}", op)
+    match op:
+        case nv.DescriptorOp():
+            _require_alignment(op, op.tile, 8 * op.integer("swizzle"), f"a swizzle of {op.integer('swizzle')}")
+        case nv.TmaLoadOp() | nv.TmaStoreOp() if isinstance(made := op.map.owner, nv.TensorMapOp):
+            swizzle, element = made.integer("swizzle"), element_type_of(made.memref)
+            if element != element_type_of(op.tile):
+                raise CompileError(f"TMA cannot convert between {element} and {element_type_of(op.tile)}", op)
+            user = f"TMA with a swizzle of {swizzle}" if swizzle else "TMA"
+            size = math.prod(made.integers("box")) * ELEMENT_BYTES[element]
+            _check_shared(op, op.tile, op.offset, size, max(8 * swizzle, 128), user, target)
+        case nv.CpAsyncOp():
+            _check_shared(op, op.tile, op.offset, 16, 16, op.name, target)
+        case nv.LdmatrixOp() | nv.StmatrixOp() | nv.LoadVectorOp() | nv.StoreVectorOp():
+            size = op.integer("bytes") or 16
+            _check_shared(op, op.memory, op.offset, size, size, op.name, target)
+            _check_registers(op, op.fragment, op.element, 4 * op.integer("count") or size)
+        case nv.MmaOp():
+            for fragment, first, size in (
+                (op.c, op.c_element, 16),
+                (op.a, op.a_element, 16),
+                (op.b, op.b_element, 8),
+            ):
+                _check_registers(op, fragment, first, size)
+        case nv.WgmmaOp():
+            _check_registers(op, op.c, op.c_element, 2 * op.integer("n"))
+            _check_registers(op, op.a, op.a_at, 16)
+        case nv.ReadOp() | nv.WriteOp():
+            holder = op.source if isinstance(op, nv.ReadOp) else op.dest
+            size = ELEMENT_BYTES[element_type_of(holder)]
+            _check_shared(op, holder, op.offset, size, size, op.name, target)
+            _check_registers(op, holder, op.offset, size)
+
+
+def _check_shared(
+    op: Operation, tile: SSAValue, offset: SSAValue, size: int, alignment: int, user: str, target: Target
+) -> None:
+    if isinstance(tile.owner, AllocOp) and buf_type(tile).scope == "shared":
+        start, length = constant_int(offset) or 0, len(byte_range(tile.owner, target))
+        _require_alignment(op, tile, alignment, user, start)
+        if start < 0 or start + size > length:
+            raise CompileError(
+                f"{op.name} takes bytes {start}..{start + size} of {name_of(tile)}, which has {length}", op
+            )
+
+
+def _check_registers(op: Operation, tile: SSAValue, element: SSAValue, size: int) -> None:
+    if isinstance(tile.owner, AllocOp) and buf_type(tile).scope == "fragment":
+        start, count, held = constant_int(element) or 0, size // buf_type(tile).element_bytes, layout_of(tile).span
+        if start < 0 or start + count > held:
+            raise CompileError(
+                f"{op.name} takes elements {start}..{start + count} of {name_of(tile)}, but a thread holds {held}", op
+            )
+
+
+def _check_register_pool(ops: list[nv.SetMaxRegistersOp], groups: int) -> None:
+    """ptxas does not add the counts up, and a warpgroup that asks for more than the others gave back waits for ever."""
+    if not ops:
+        return
+    entry, counts = entry_registers(groups), []
+    for group in range(groups):
+        runs = {op: _runs_in(op, group * WARPGROUP) for op in ops}
+        if None in runs.values():
+            return
+        counts.append(entry)
+        for op in filter(runs.get, ops):
+            count, way = op.integer("count"), op.text("direction")
+            if count > counts[-1] if way == "dec" else count < counts[-1]:
+                raise CompileError(f"'{way}' cannot take a thread from {counts[-1]} registers to {count}", op)
+            counts[-1] = count
+    if sum(counts) > entry * groups:
+        raise CompileError(
+            f"the warpgroups ask for {' + '.join(map(str, counts))} registers a thread, "
+            f"but the block starts with {groups} x {entry} = {groups * entry}",
+            max(ops, key=lambda op: op.integer("count")),
+        )
+
+
+def _runs_in(op: Operation, thread: int) -> bool | None:
+    """None if that depends on more than the thread's number."""
+    while isinstance(parent := op.parent_op(), scf.IfOp):
+        if (taken := _evaluate(parent.cond, thread)) is None:
+            return None
+        if bool(taken) != (op.parent_region() is parent.true_region):
+            return False
+        op = parent
+    return True if isinstance(parent, LaunchOp) else None
+
+
+def _evaluate(value: SSAValue, thread: int, depth: int = 8) -> int | None:
+    op = value.owner
+    if isinstance(op, nv.ThreadIdOp | nv.WarpIdOp):
+        return thread if isinstance(op, nv.ThreadIdOp) else thread // WARP
+    if not isinstance(op, Operation) or not op.operands or not depth:
+        return constant_int(value)
+    operands = [found for operand in op.operands if (found := _evaluate(operand, thread, depth - 1)) is not None]
+    if len(operands) < len(op.operands) or min(operands) < 0:
+        return None
+    if isinstance(op, arith.IndexCastOp):
+        return operands[0]
+    name = arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data][-2:] if isinstance(op, arith.CmpiOp) else op.name
+    return _ARITHMETIC[name](*operands) if name in _ARITHMETIC and ("div" not in name or operands[1]) else None
