@@ -51,14 +51,14 @@ class Tenant:
 
 
 def positions(launch: LaunchOp) -> dict[Operation, range]:
-    """Numbers the ops in order. Each gets the range of itself and all that it holds."""
+    """Numbers the ops in the order that they will run in. Each gets the range of itself and all that it holds."""
     spans: dict[Operation, range] = {}
 
     def visit(op: Operation, start: int) -> int:
         end = start + 1
         for region in op.regions:
             for block in region.blocks:
-                for inner in block.ops:
+                for inner in sorted(block.ops, key=lambda inner: int_attribute(inner, marks.ORDER, -1)):
                     end = visit(inner, end)
         spans[op] = range(start, end)
         return end
@@ -73,9 +73,6 @@ def lifetime(alloc: AllocOp, spans: Mapping[Operation, range]) -> range:
     holders = [ancestor_in(home, op) for op in users(alloc.result)] or [alloc]
     if len({int_attribute(op, marks.STAGE) for op in holders}) > 1:  # it will outlive a trip
         return spans[owner_of(home)]
-    if all(marks.ORDER in op.attributes for op in holders):  # the body will be put in a new order
-        start, orders = spans[owner_of(home)].start, [int_attribute(op, marks.ORDER) for op in holders]
-        return range(start + min(orders), start + max(orders) + 1)
     return range(min(spans[op].start for op in holders), max(spans[op].stop for op in holders))
 
 

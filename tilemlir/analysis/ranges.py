@@ -13,6 +13,9 @@ from tilemlir.dialects.tile import LaunchOp, ParallelOp, constant_int, marks, sh
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE
 from tilemlir.dialects.tile.plain import int_attribute, ints_attribute
 
+_INDEX_LIMIT = 2**63
+_HASH_FACTOR = 2**24
+
 
 @dataclass(frozen=True)
 class Range:
@@ -35,7 +38,10 @@ def _product(a: float, b: float) -> float:
 
 
 class Ranges:
-    """Answers for the values that one launch sees. Arithmetic on `index` is taken not to overflow."""
+    """Answers for the values that one launch sees.
+
+    Arithmetic on `index` is taken not to overflow, unless it multiplies by a huge constant, as a hash does.
+    """
 
     def __init__(self, launch: LaunchOp) -> None:
         self._regular = ints_attribute(launch, marks.ALIGNED)
@@ -108,12 +114,24 @@ def _inputs(value: SSAValue) -> list[SSAValue]:
     return list(op.operands) if op.name.startswith("arith.") else []
 
 
+def _exceeds(found: Range, limit: int) -> bool:
+    return found.low < -limit or found.high >= limit
+
+
 def _within_type(found: Range, value: SSAValue) -> Range:
+    """Wrapping keeps only the factors of two."""
     if isinstance(value.type, IntegerType):
         limit = 2 ** (value.type.bitwidth - 1)
-        if found.low < -limit or found.high >= limit:  # it may have wrapped, which keeps only factors of two
-            return Range(-limit, limit - 1, math.gcd(found.divisor, limit))
-    return found
+        return Range(-limit, limit - 1, math.gcd(found.divisor, limit)) if _exceeds(found, limit) else found
+    limit = _INDEX_LIMIT
+    if not _exceeds(found, limit) and found.divisor <= limit:
+        return found
+    factors = value.owner.operands if isinstance(value.owner, arith.MuliOp) else ()
+    is_hash = any(abs(constant_int(factor) or 0) >= _HASH_FACTOR for factor in factors)
+    if is_hash or found.divisor > limit or found.low >= limit or found.high < -limit:
+        return Range(divisor=math.gcd(found.divisor, limit))
+    low, high = found.low if found.low >= -limit else -math.inf, found.high if found.high < limit else math.inf
+    return Range(low, high, found.divisor)
 
 
 def _of_arithmetic(op: Operation, inputs: list[Range]) -> Range:

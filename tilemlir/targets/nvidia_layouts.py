@@ -119,7 +119,8 @@ def warp_grid(accumulator: Layout) -> tuple[int, int]:
     return down, across
 
 
-def left_factor_layout(accumulator: Layout, gemm: GemmFacts) -> Layout | None:
+def left_factor_layout(accumulator: Layout, gemm: GemmFacts) -> Layout:
     """A 16-bit A in registers lies as an accumulator does, so one product's result can feed the next in place."""
     down, across = warp_grid(accumulator)
-    return atom_layout(gemm.m, gemm.k, down, 1) if across == 1 else None
+    assert across == 1
+    return atom_layout(gemm.m, gemm.k, down, 1)

@@ -27,7 +27,7 @@ def erase(op: Operation) -> None:
 
 def clean(op: Operation) -> None:
     _merge(op, ChainMap())
-    _sweep(op)
+    sweep(op)
 
 
 def _merge(parent: Operation, outer: ChainMap[object, Operation]) -> None:
@@ -62,13 +62,14 @@ def _inline_branch(branch: scf.IfOp, taken: bool) -> Operation | None:
     return first
 
 
-def _sweep(parent: Operation) -> None:
+def sweep(parent: Operation) -> None:
+    """Drops what nothing uses."""
     for block in blocks_of(parent):
         for op in reversed(list(block.ops)):
             if op.parent is None:
                 continue
             if op.regions:
-                _sweep(op)
+                sweep(op)
             unread = isinstance(op, AdvanceOp) and all(isinstance(use.operation, AdvanceOp) for use in op.ring.uses)
             if unread or _is_dead(op):
                 erase(op)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,7 +13,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tilemlir.analysis.accesses import users
 from tilemlir.analysis.memory import versions_of
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.structure import ancestor_in, block_of, roles_of
+from tilemlir.analysis.structure import ancestor_in, block_of, in_order, roles_of
 from tilemlir.builder import Builder, Int, index, named
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.host import CoreCountOp
@@ -41,6 +42,7 @@ class Pipeline(LaunchPass):
         clean(launch)
         for loop in [op for op in launch.walk(reverse=True, region_first=True) if isinstance(op, scf.ForOp)]:
             if any(marks.STAGE in op.attributes for op in loop.body.block.ops):
+                _widen_counter(loop)
                 _skew(loop)
 
 
@@ -138,6 +140,30 @@ def _use_slots(alloc: AllocOp, launch: LaunchOp) -> None:
         redirect(op, tile, slot)
 
 
+def _widen_counter(loop: scf.ForOp) -> None:
+    """The extra trips of a skewed loop could take a narrow counter past its largest value."""
+    body = loop.body.block
+    if (narrow := body.args[0]).type == index:
+        return
+    outside = Builder.before(loop)
+    loop.operands = [outside.index(bound).value for bound in loop.operands]
+    wide = named(body.insert_arg(index, 0), narrow.name_hint)
+    narrow.replace_all_uses_with(Builder(InsertPoint.at_start(body), loop).wrap(wide).to(narrow.type).value)
+    body.erase_arg(narrow)
+
+
+def _inputs_in(block: Block, op: Operation, known: Container[SSAValue]) -> list[Operation]:
+    """The scalars, views and allocs of `block` that `op` needs, less those known, in order."""
+    found: set[Operation] = set()
+    stack = [operand for inner in op.walk() for operand in inner.operands]
+    while stack:
+        owner = (value := stack.pop()).owner
+        if value not in known and isinstance(owner, Operation) and owner.parent is block and owner not in found:
+            found.add(owner)
+            stack += owner.operands
+    return in_order(block, found)
+
+
 def _skew(loop: scf.ForOp) -> None:
     """The loop runs for extra trips, and each op stands under a guard that keeps its stage within the old ones."""
     old = loop.body.detach_block(0)
@@ -157,20 +183,11 @@ def _skew(loop: scf.ForOp) -> None:
     assert new.last_op is not None
     b = Builder(InsertPoint.before(new.last_op), loop)
     copies: dict[int, dict[SSAValue, SSAValue]] = {}
-
-    def import_operands(op: Operation, values: dict[SSAValue, SSAValue]) -> None:
-        """Copies the scalars, views and allocs that `op` needs, once for each stage."""
-        for inner in op.walk():
-            for operand in inner.operands:
-                if operand not in values and isinstance(owner := operand.owner, Operation) and owner.parent is old:
-                    import_operands(owner, values)
-                    Rewriter.insert_op(owner.clone(values), b.point)
-
     for op in staged:
         stage = stages[op]
         trip = b.wrap(counter) - b.wrap(loop.step) * stage
         values = copies.setdefault(stage, {old.args[0]: (trip.max(lb) if stage else trip).value})
-        import_operands(op, values)
+        Rewriter.insert_op([needed.clone(values) for needed in _inputs_in(old, op, values)], b.point)
         active = ((trip >= lb) if stage else b.true) & ((trip < ub) if stage < last else b.true)
         copy = op.clone(values)
         for mark in (marks.STAGE, marks.ORDER):

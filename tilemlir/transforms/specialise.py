@@ -4,29 +4,36 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from xdsl.context import Context
 from xdsl.dialects import memref, scf
-from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, StridedLayoutAttr, i1
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, ModuleOp, StridedLayoutAttr, i1
 from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.copies import is_aligned_window
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
+from tilemlir.analysis.structure import launches
 from tilemlir.builder import Builder, is_float
 from tilemlir.dialects.tile import ELEMENT_BYTES, CopyOp, GemmOp, LaunchOp, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, IsRegularOp, kernel_parameters
 from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.cleanup import is_scalar_math
+from tilemlir.transforms.cleanup import is_scalar_math, sweep
 
 
 @dataclass(frozen=True)
 class Specialise(LaunchPass):
     name = "tile-specialise"
 
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for launch in launches(op):
+            _sink_narrow_floats(launch)
+        sweep(op)  # or the kernel's copies would be merged back into the host's
+        super().apply(ctx, op)
+
     def run(self, launch: LaunchOp, target: Target) -> None:
-        _sink_narrow_floats(launch)
         arrays = _worth_checking(launch, target.copy_alignment)
         if not arrays:
             return

@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterator
 
 from xdsl.dialects import scf
+from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, overwrites, users
@@ -37,7 +38,7 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.targets.description import Target, Workers
 from tilemlir.transforms.copies import copy_into_new
 from tilemlir.transforms.views import allocs, derived_name, redirect, retype
@@ -88,7 +89,8 @@ class _Inference:
         set_attribute(self._launch, marks.WORKERS, self._count)
 
     def _count_workers(self) -> int:
-        hint = int_attribute(self._launch, "threads", 0) if "threads" in self._launch.attributes else None
+        asked = self._launch.attributes.get("threads")
+        hint = asked.value.data if isinstance(asked, IntegerAttr) else None
         sizes = [math.prod(extents_of(op)) for op in statements(self._launch) if isinstance(op, POINTWISE)]
         gemms = [(engine_of(gemm), facts) for gemm, facts in self._gemms.items()]
         count = self._workers.count(gemms, max(sizes, default=1), hint)
@@ -155,10 +157,7 @@ class _Inference:
             self._tiles[gemm.c] = self._workers.accumulator(m, n, self._count, engines, whole_rows)
         for gemm in self._gemms:
             if memory_of(gemm.a) == FRAGMENT:
-                wanted = self._workers.left_factor(self._tiles[gemm.c], self._gemms[gemm])
-                if wanted is None or self._tiles.setdefault(gemm.a, wanted) != wanted:
-                    remark(gemm, f"{name_of(gemm.a)} passes through shared memory, since its uses disagree on a layout")
-                    gemm.operands[0] = copy_into_new(Builder.before(gemm), gemm.a, MEMORY, MEMORY, self._engine)
+                self._tiles[gemm.a] = self._workers.left_factor(self._tiles[gemm.c], self._gemms[gemm])
 
     def _solve(self) -> None:
         self._spread(list(self._tiles))

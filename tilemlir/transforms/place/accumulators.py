@@ -144,8 +144,11 @@ class _Splitter:
                     self._descend(op)
             elif previous is not None and is_zero_fill(previous):
                 self._move(run, zeroed=previous)
-            elif (previous is None and undefined) or not self._uses.live_before(run[0], True):
+            elif not self._uses.live_before(run[0], True):
                 self._move(run)
+            elif previous is None and undefined:  # the products may be skipped, but the move never is
+                b = Builder.before(run[0])
+                self._move(run, zeroed=b.add(FillOp(b.constant(0, element_type_of(self._tile)), self._tile)))
             elif all(gemm.clear is None for gemm in self._gemms(run)):
                 self._add(run)
             else:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects import scf
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
 from tilemlir.analysis.accesses import accesses, root_of, users, written_memrefs
 from tilemlir.analysis.memory import versions_of
@@ -91,46 +91,62 @@ def plan_rotation(loop: scf.ForOp, target: Target) -> bool:
     products = [op for op in ops if _has_asynchronous_product(op, target)]
     if len(products) < 2 or not _is_simple(loop) or int_attribute(loop, STAGES_HINT, 2) <= 1:
         return False
-    touched = {op: {(access.root, access.writes) for access in accesses(op)} for op in ops}
+    trip, first, second = _Trip(ops, target), products[0], products[-1]
+    between = (op for op in trip.followers(first)[1:] if op is not second)
+    if not any(trip.is_elementwise(op) and second in trip.followers(op) for op in between):
+        return False
+    late = trip.moving_with(second)
+    body = trip.rotated(late, first)
+    if body.index(second) < body.index(first):
+        return False
+    _mark([(op, int(op in late)) for op in body])
+    return True
 
-    def conflict(one: Operation, other: Operation) -> bool:
-        roots: set[SSAValue] = {root for root, writes in touched[one] if writes}
-        return any(root in roots or (writes and (root, False) in touched[one]) for root, writes in touched[other])
 
-    def followers(start: Operation) -> list[Operation]:
+class _Trip:
+    """The working ops of a loop's body, and which of them must keep their order."""
+
+    def __init__(self, ops: list[Operation], target: Target) -> None:
+        self._ops, self._target = ops, target
+        self._touched = {op: {access.root for access in accesses(op)} for op in ops}
+        self._written = {op: {access.root for access in accesses(op) if access.writes} for op in ops}
+
+    def _conflict(self, one: Operation, other: Operation) -> bool:
+        return bool(self._written[one] & self._touched[other] or self._written[other] & self._touched[one])
+
+    def followers(self, start: Operation) -> list[Operation]:
+        """`start` and the later ops that must stay behind it."""
         found = [start]
-        for op in ops[ops.index(start) + 1 :]:
-            if any(conflict(earlier, op) for earlier in found):
+        for op in self._ops[self._ops.index(start) + 1 :]:
+            if any(self._conflict(earlier, op) for earlier in found):
                 found.append(op)
         return found
 
-    def is_elementwise(op: Operation) -> bool:
-        role = target.engines[target.elementwise_engine].role
-        engines = [target.engines[name] for name in engines_under(op)]
-        return any(engine.role == role and not engine.side_door for engine in engines)
+    def is_elementwise(self, op: Operation) -> bool:
+        engines = self._target.engines
+        role = engines[self._target.elementwise_engine].role
+        return any(engines[name].role == role and not engines[name].side_door for name in engines_under(op))
 
-    first, second = products[0], products[-1]
-    if not any(is_elementwise(op) and second in followers(op) for op in followers(first)[1:] if op is not second):
-        return False
-    late = set(followers(second))
-    for op in reversed(ops[: ops.index(second)]):  # and the copies that only feed it
-        if isinstance(op, CopyOp) and not is_elementwise(op) and set(followers(op)[1:]) <= late:
-            alloc = root_of(op.dest).owner
-            if isinstance(alloc, AllocOp) and alloc.parent is op.parent:
-                late.add(op)
-    early = [op for op in ops if op not in late]
-    behind_first = next(
-        (at for at in range(early.index(first) + 1, len(early)) if is_elementwise(early[at])), len(early)
-    )
-    places, limit = {}, len(early)
-    for op in reversed([op for op in ops if op in late]):
-        before_conflict = next((at for at, other in enumerate(early) if conflict(op, other)), len(early))
-        limit = places[op] = min(limit, before_conflict, len(early) if is_elementwise(op) else behind_first)
-    if places[second] <= early.index(first):
-        return False
-    body = sorted(ops, key=lambda op: (places[op], 0) if op in late else (early.index(op), 1))
-    _mark([(op, int(op in late)) for op in body])
-    return True
+    def moving_with(self, product: Operation) -> set[Operation]:
+        """Its followers, and the copies that only feed those."""
+        late = set(self.followers(product))
+        for op in reversed(self._ops[: self._ops.index(product)]):
+            if isinstance(op, CopyOp) and not self.is_elementwise(op) and set(self.followers(op)[1:]) <= late:
+                alloc = root_of(op.dest).owner
+                if isinstance(alloc, AllocOp) and alloc.parent is op.parent:
+                    late.add(op)
+        return late
+
+    def rotated(self, late: set[Operation], first: Operation) -> list[Operation]:
+        """The new body. Late ops keep their order, and come before any op of the next trip that they conflict with."""
+        early = [op for op in self._ops if op not in late]
+        end = len(early)
+        behind_first = next((at for at in range(early.index(first) + 1, end) if self.is_elementwise(early[at])), end)
+        places, limit = {}, end
+        for op in reversed([op for op in self._ops if op in late]):
+            before_conflict = next((at for at, other in enumerate(early) if self._conflict(op, other)), end)
+            limit = places[op] = min(limit, before_conflict, end if self.is_elementwise(op) else behind_first)
+        return sorted(self._ops, key=lambda op: (places[op], 0) if op in late else (early.index(op), 1))
 
 
 def _has_asynchronous_product(op: Operation, target: Target) -> bool:

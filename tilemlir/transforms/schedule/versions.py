@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
 from xdsl.dialects import scf
+from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Block, Operation
 
 from tilemlir.analysis.accesses import accesses, memory_of, users
-from tilemlir.analysis.memory import extent, pack, tenants
+from tilemlir.analysis.memory import Tenant, extent, pack, positions, tenants
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.structure import block_of, enclosing_loops, engine_of, engines_under, in_order
+from tilemlir.analysis.structure import block_of, enclosing_loops, engine_of, engines_under, in_order, owner_of
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
@@ -34,6 +35,8 @@ class _Ring:
     tiles: list[AllocOp] = field(default_factory=list)
     handovers: set[tuple[str, object]] = field(default_factory=set)
     """Each token pool that it draws on, with a key that is equal for tiles that can share tokens."""
+    limit: str = f"the compiler keeps from 1 to {_MOST_VERSIONS}"
+    """Why it has no more versions."""
 
 
 def fits_at_all(launch: LaunchOp, target: Target) -> bool:
@@ -46,15 +49,37 @@ def fits_at_all(launch: LaunchOp, target: Target) -> bool:
 
 def choose_versions(launch: LaunchOp, target: Target, persistent: bool) -> None:
     rings = _rings(launch, target, persistent)
-    reasons: dict[int, str] = {}
+    _fit_memories(rings, launch, target, persistent)
+    _fit_tokens(rings, target)
+    for tile, versions in _versions(rings).items():
+        set_attribute(tile, marks.VERSIONS, versions if versions > 1 else None)
+    _report_unmet_hints(rings, launch)
 
-    def shrink(candidates: list[_Ring], reason: str) -> bool:
-        """Hints give way last, and of equal rings the one that turns least often."""
-        ring = max(candidates, key=lambda ring: (ring.hinted is None, ring.versions, -ring.depth), default=None)
-        if ring is not None:
-            ring.versions -= 1
-            reasons[id(ring)] = reason
-        return ring is not None
+
+def _shrink(candidates: list[_Ring], reason: str) -> bool:
+    """Hints give way last, and of equal rings the one that turns least often."""
+    ring = max(candidates, key=lambda ring: (ring.hinted is None, ring.versions, -ring.depth), default=None)
+    if ring is not None:
+        ring.versions, ring.limit = ring.versions - 1, reason
+    return ring is not None
+
+
+def _fit_memories(rings: list[_Ring], launch: LaunchOp, target: Target, persistent: bool) -> None:
+    spans = positions(launch)
+    prefetched = {
+        tile: spans[owner_of(block_of(tile))]
+        for tile, versions in _versions(rings).items()
+        if versions > 1 and any(needs_prefetch(op, target) for op in users(tile.result))
+    }
+
+    def as_skewed(tile: Tenant, versions: dict[AllocOp, int]) -> Tenant:
+        """A tile that is loaded trips ahead lives as long as its loop."""
+        loop = prefetched.get(tile.alloc)
+        return replace(tile, first=loop[0], last=loop[-1]) if loop and versions[tile.alloc] > 1 else tile
+
+    def bytes_needed(tiles: list[Tenant], thrifty: bool) -> int:
+        versions = _versions(rings)
+        return extent(pack([as_skewed(tile, versions) for tile in tiles], versions, thrifty=thrifty))
 
     for scope, tiles in tenants(launch, target).items():
         if (capacity := target.memories[scope].capacity) is None:
@@ -63,25 +88,35 @@ def choose_versions(launch: LaunchOp, target: Target, persistent: bool) -> None:
         deepest = max((ring.depth for ring in here), default=0)
         # Sharing bytes stalls the next block's loads, so only a hint or the main loop's overlap is worth that.
         for thrifty in (False, True) if persistent else (True,):
-            while (needed := extent(pack(tiles, _versions(here), thrifty=thrifty))) > capacity:
+            while (needed := bytes_needed(tiles, thrifty)) > capacity:
                 floors = [1 if thrifty or ring.depth < deepest else 2 for ring in here]
                 free = [ring for ring, floor in zip(here, floors, strict=True) if ring.versions > floor]
                 free = [ring for ring in free if thrifty or ring.hinted is None]
-                if not shrink(free, f"one more needs {needed} bytes of {scope}, which has {capacity}"):
+                if not _shrink(free, f"one more needs {needed} bytes of {scope}, which has {capacity}"):
                     break
+
+
+def _fit_tokens(rings: list[_Ring], target: Target) -> None:
     for pool, size in target.tokens.items():
+        drawing = [ring for ring in rings if any(pool == name for name, _ in ring.handovers)]
         while (needed := _tokens(rings)[pool]) > size:
-            users_of_pool = [
-                ring for ring in rings if ring.versions > 1 and any(pool == name for name, _ in ring.handovers)
-            ]
-            if not shrink(users_of_pool, f"one more needs {needed} flags of {pool}, which has {size}"):
+            free = [ring for ring in drawing if ring.versions > 1]
+            if not _shrink(free, f"one more needs {needed} flags of {pool}, which has {size}"):
                 break
-    for ring in rings:
-        for tile in ring.tiles:
-            set_attribute(tile, marks.VERSIONS, ring.versions if ring.versions > 1 else None)
-        if ring.hinted is not None and (wanted := int_attribute(ring.hinted, STAGES_HINT)) != ring.versions:
-            reason = reasons.get(id(ring), f"the compiler keeps from 1 to {_MOST_VERSIONS}")
-            remark(ring.hinted, f"this loop has {ring.versions} stages, not {wanted}: {reason}")
+
+
+def _report_unmet_hints(rings: list[_Ring], launch: LaunchOp) -> None:
+    ranges = Ranges(launch)
+    for loop in launch.walk():
+        if not isinstance(loop, scf.ForOp) or not isinstance(loop.attributes.get(STAGES_HINT), IntegerAttr):
+            continue
+        wanted = int_attribute(loop, STAGES_HINT)
+        given = [(ring.versions, ring.limit) for ring in rings if ring.hinted is loop]
+        if not given and min(wanted, ranges.most_trips(loop)) > 1:
+            given = [(1, "none of its copies can run a trip ahead")]
+        for versions, limit in given:
+            if versions != wanted:
+                remark(loop, f"this loop has {versions} stage{'s' * (versions > 1)}, not {wanted}: {limit}")
 
 
 def _versions(rings: list[_Ring]) -> dict[AllocOp, int]:
@@ -109,33 +144,9 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
         if target.memories[scope].private or len(engines) < 2:
             continue
         loops = [loop for loop in enclosing_loops(alloc) if ranges.most_trips(loop) > 1]
-        written = [loop for loop in loops if marks.UNROLL not in loop.attributes]
-        hinted = next((loop for loop in written if STAGES_HINT in loop.attributes), None)
-        hint = None if hinted is None else min(max(int_attribute(hinted, STAGES_HINT, 2), 1), _MOST_VERSIONS)
-        traffic = [access for op in uses for access in accesses(op) if memory_of(access.view) == GLOBAL]
-        streamed = [
-            access
-            for access in traffic
-            if target.engines[engine_of(access.op) or target.elementwise_engine].asynchronous
-        ]
-        in_main_loop = bool(written) and written[0] is loops[0]
-        if not (loops or persistent) or not any(target.engines[name].asynchronous for name in engines):
-            versions = 1
-        elif any(needs_prefetch(op, target) for op in uses) and not can_prefetch(alloc, launch, target):
-            versions = 1
-            if in_main_loop and hint != 1:
-                remark(alloc, "this tile is not prefetched, since its load is not a plain step of a simple loop")
-        elif in_main_loop and streamed and hint is not None:
-            versions = hint
-        elif in_main_loop and any(not access.writes for access in streamed):
-            versions = target.memories[scope].versions
-        else:
-            versions = min(hint or 2, 2)
-        follows_hint = in_main_loop and bool(streamed) and hint == versions
-        ring = rings.setdefault(
-            (home, scope, versions, follows_hint),
-            _Ring(scope, len(written), versions, hinted if follows_hint else None),
-        )
+        overlaps = bool(loops or persistent) and any(target.engines[name].asynchronous for name in engines)
+        wish = _wish(alloc, loops, overlaps, launch, target)
+        ring = rings.setdefault((home, scope, wish.versions, wish.hinted is not None), wish)
         ring.tiles.append(alloc)
         if home not in runs:
             runs[home] = _runs(home)
@@ -144,6 +155,34 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
             for link in filter(None, (target.link(*pair), target.link(*pair[::-1]))):
                 ring.handovers.add((link.pool, (home, link, runs[home][holders[0]], runs[home][holders[-1]])))
     return list(rings.values())
+
+
+def _wish(alloc: AllocOp, loops: list[scf.ForOp], overlaps: bool, launch: LaunchOp, target: Target) -> _Ring:
+    """An empty ring of the size that would suit a tile. `loops` are those that repeat it, innermost first."""
+    scope, uses = alloc.result.type.scope, users(alloc.result)
+    rolled = [loop for loop in loops if marks.UNROLL not in loop.attributes]
+    in_main_loop = bool(rolled) and rolled[0] is loops[0]
+    hinted = next((loop for loop in rolled if isinstance(loop.attributes.get(STAGES_HINT), IntegerAttr)), None)
+    hint = None if hinted is None else min(max(int_attribute(hinted, STAGES_HINT), 1), _MOST_VERSIONS)
+    streamed = [
+        access
+        for op in uses
+        for access in accesses(op)
+        if memory_of(access.view) == GLOBAL and target.engines[engine_of(op) or target.elementwise_engine].asynchronous
+    ]
+    if not overlaps:
+        versions = 1
+    elif any(needs_prefetch(op, target) for op in uses) and not can_prefetch(alloc, launch, target):
+        versions = 1
+        if in_main_loop and hint != 1:
+            remark(alloc, "this tile is not prefetched, since its load is not a plain step of a simple loop")
+    elif in_main_loop and streamed and hint is not None:
+        versions = hint
+    elif in_main_loop and any(not access.writes for access in streamed):
+        versions = target.memories[scope].versions
+    else:
+        versions = min(hint or 2, 2)
+    return _Ring(scope, len(rolled), versions, hinted if in_main_loop and streamed and hint == versions else None)
 
 
 def _engines_using(holder: Operation, uses: list[Operation]) -> list[str]:
