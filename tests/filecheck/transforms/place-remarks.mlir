@@ -1,0 +1,417 @@
+// RUN: tile-opt %s -p tile-split-live-ranges,tile-place --split-input-file --verify-diagnostics
+
+!m = memref<?x?xf32>
+!h = memref<?x?xf16>
+!a = !tile.buf<64x64xf16, shared>
+!s = !tile.buf<64x64xf32, shared>
+!odd = !tile.buf<64x12xf16, shared>
+!few = !tile.buf<8xf16, fragment>
+!part = !tile.buf<32x64xf16, shared>
+!six = memref<?x?x?x?x?x?xf16>
+!tall = !tile.buf<264x64xf16, shared>
+
+builtin.module attributes {tile.target = "sm_90a"} {
+
+func.func @transposed(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    // expected-remark @below {{this copy is done element by element, since its window does not run along the memref's rows}}
+    tile.copy %X[%block, %c0] to %a {dims = array<i64: 1, 0>} : !h, !a
+  } {tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+func.func @odd_row(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !odd
+    // expected-remark @below {{this copy is done element by element, since a row of the tile has 24 bytes, which is no multiple of 16}}
+    tile.copy %X[%block, %c0] to %a : !h, !odd
+  } {tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+func.func @odd_column(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    // expected-remark @below {{this copy is done element by element, since its first column is not known to be a multiple of 16 bytes}}
+    tile.copy %X[%c0, %block] to %a : !h, !a
+  } {tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+func.func @irregular(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    // expected-remark @below {{this copy is done element by element, since the memref may be empty, or its rows may not start and end on multiples of 16 bytes}}
+    tile.copy %X[%block, %c0] to %a : !h, !a
+  }
+  return
+}
+
+// The general variant exists to take the slower routes, so it says nothing.
+func.func @general_variant(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    tile.copy %X[%block, %c0] to %a : !h, !a
+  } {tile.variant = "general"}
+  return
+}
+
+// There is nothing to gain here, so nothing to say.
+func.func @less_than_a_vector(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !few
+    tile.copy %X[%c0, %block] to %a : !h, !few
+  }
+  return
+}
+
+func.func @converts(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !s
+    // expected-remark @below {{through registers, with no prefetch, since it converts f16 to f32}}
+    tile.copy %X[%block, %c0] to %a : !h, !s
+  } {tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+func.func @pads(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    // expected-remark @below {{through registers, with no prefetch, since it pads with a value other than 0}}
+    tile.copy %X[%block, %c0] to %a {pad = -0.0 : f16} : !h, !a
+  } {tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+func.func @limited(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    // expected-remark @below {{through registers, with no prefetch, since it has a limit}}
+    tile.copy %X[%block, %c0] to %a limit [%n, %n] : !h, !a
+  } {tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+func.func @into_a_slice(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    %top = tile.slice %a[%c0, %c0] : !a to !part
+    // expected-remark @below {{through registers, with no prefetch, since its tile is a slice}}
+    tile.copy %X[%block, %c0] to %top : !h, !part
+  } {tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+func.func @in_place(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    // expected-remark @below {{with cp.async instead of TMA, since the launch both writes the memref and uses it elsewhere}}
+    tile.copy %X[%block, %c0] to %a : !h, !a
+    tile.copy %a to %X[%block, %c0] : !a, !h
+  } {tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+func.func @rank_6(%X: !six, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    // expected-remark @below {{with cp.async instead of TMA, since the memref has rank 6, and TMA takes at most 5}}
+    tile.copy %X[%c0, %c0, %c0, %c0, %block, %c0] to %a : !six, !a
+  } {tile.aligned = array<i64: 0>}
+  return
+}
+
+func.func @tall(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !tall
+    // expected-remark @below {{with cp.async instead of TMA, since the tile does not divide into boxes of at most 256 elements a side}}
+    tile.copy %X[%block, %c0] to %a : !h, !tall
+  } {tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+func.func @computed_offset(%X: !h, %I: memref<?xi32>, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    %next = tile.load %I[%block] : memref<?xi32>
+    tile.store %next, %I[%block] {add} : memref<?xi32>
+    %row = arith.index_cast %next : i32 to index
+    // expected-remark @below {{with cp.async instead of TMA, since whether or where it copies depends on a computed value}}
+    tile.copy %X[%row, %c0] to %a : !h, !a
+  } {tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+func.func @cache_hint(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    // expected-remark @below {{this copy uses L2 in the default way, not as "stream"}}
+    tile.copy %X[%block, %c0] to %a {cache = "stream"} : !h, !a
+  } {tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+func.func @meaningless_cache_hint(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    tile.copy %X[%block, %c0] to %a {cache = 7} : !h, !a
+  } {tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+}
+
+// -----
+
+!a = !tile.buf<64x64xf16, shared>
+!acc = !tile.buf<64x64xf32, fragment>
+!s = !tile.buf<64x64xf32, shared>
+!fp8 = !tile.buf<64x64xf8E4M3FN, shared>
+!a3 = !tile.buf<3x64xf16, shared>
+!acc3 = !tile.buf<3x64xf32, fragment>
+!a32 = !tile.buf<32x64xf16, shared>
+!acc32 = !tile.buf<32x64xf32, fragment>
+!bytes = !tile.buf<64x64xi8, shared>
+!ints = !tile.buf<64x64xi32, fragment>
+!b24 = !tile.buf<64x24xf16, shared>
+!acc24 = !tile.buf<64x24xf32, fragment>
+!b512 = !tile.buf<64x512xf16, shared>
+!acc512 = !tile.buf<64x512xf32, fragment>
+!a65 = !tile.buf<72x64xf16, shared>
+
+builtin.module attributes {tile.target = "sm_90a"} {
+
+func.func @true_f32(%n: index) {
+  %one = arith.constant 1.0 : f32
+  %true = arith.constant true
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !s
+    %b = tile.alloc : !s
+    %c = tile.alloc : !acc
+    tile.fill %one, %a : !s
+    tile.fill %one, %b : !s
+    // expected-remark @below {{without the matrix unit, since tensor cores cannot multiply true f32 (see {tf32})}}
+    tile.gemm %a, %b, %c clear %true : !s, !s, !acc
+  }
+  return
+}
+
+func.func @fp8(%n: index) {
+  %true = arith.constant true
+  %tiny = arith.constant 1.0 : f8E4M3FN
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !fp8
+    %b = tile.alloc : !fp8
+    %c = tile.alloc : !acc
+    tile.fill %tiny, %a : !fp8
+    tile.fill %tiny, %b : !fp8
+    // expected-remark @below {{without the matrix unit, since fp8 does not use the tensor cores yet}}
+    tile.gemm %a, %b, %c clear %true : !fp8, !fp8, !acc
+  }
+  return
+}
+
+func.func @three_rows(%n: index) {
+  %true = arith.constant true
+  %half_one = arith.constant 1.0 : f16
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a3
+    %b = tile.alloc : !a
+    %c = tile.alloc : !acc3
+    tile.fill %half_one, %a : !a3
+    tile.fill %half_one, %b : !a
+    // expected-remark @below {{without the matrix unit, since 3x64x64 is no multiple of 16x8x16}}
+    tile.gemm %a, %b, %c clear %true : !a3, !a, !acc3
+  }
+  return
+}
+
+func.func @few_rows(%n: index) {
+  %true = arith.constant true
+  %half_one = arith.constant 1.0 : f16
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a32
+    %b = tile.alloc : !a
+    %c = tile.alloc : !acc32
+    tile.fill %half_one, %a : !a32
+    tile.fill %half_one, %b : !a
+    // expected-remark @below {{with mma.sync instead of wgmma, since 32x64x64 is no multiple of 64x8x16}}
+    tile.gemm %a, %b, %c clear %true : !a32, !a, !acc32
+  }
+  return
+}
+
+func.func @bytes_by_rows(%n: index) {
+  %true = arith.constant true
+  %byte = arith.constant 1 : i8
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !bytes
+    %b = tile.alloc : !bytes
+    %c = tile.alloc : !ints
+    tile.fill %byte, %a : !bytes
+    tile.fill %byte, %b : !bytes
+    // expected-remark @below {{with mma.sync instead of wgmma, since wgmma takes i8 only as A[M,K] and B[N,K]}}
+    tile.gemm %a, %b, %c clear %true : !bytes, !bytes, !ints
+  }
+  return
+}
+
+func.func @narrow(%n: index) {
+  %true = arith.constant true
+  %half_one = arith.constant 1.0 : f16
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    %b = tile.alloc : !b24
+    %c = tile.alloc : !acc24
+    tile.fill %half_one, %a : !a
+    tile.fill %half_one, %b : !b24
+    // expected-remark @below {{with mma.sync instead of wgmma, since N is 24, which is no multiple of 16}}
+    tile.gemm %a, %b, %c clear %true : !a, !b24, !acc24
+  }
+  return
+}
+
+func.func @mixed_rows(%n: index) {
+  %c0 = arith.constant 0 : index
+  %true = arith.constant true
+  %half_one = arith.constant 1.0 : f16
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    %b = tile.alloc : !a
+    %c = tile.alloc : !acc
+    tile.fill %half_one, %a : !a
+    tile.fill %half_one, %b : !a
+    // expected-remark @below {{with mma.sync instead of wgmma, since another gemm of the launch has rows that are no multiple of 64}}
+    tile.gemm %a, %b, %c clear %true : !a, !a, !acc
+    %d = tile.alloc : !acc32
+    %top = tile.slice %a[%c0, %c0] : !a to !a32
+    // expected-remark @below {{with mma.sync instead of wgmma, since 32x64x64}}
+    tile.gemm %top, %b, %d clear %true : !a32, !a, !acc32
+  }
+  return
+}
+
+func.func @wide(%n: index) {
+  %true = arith.constant true
+  %half_one = arith.constant 1.0 : f16
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    %b = tile.alloc : !b512
+    %c = tile.alloc : !acc512
+    tile.fill %half_one, %a : !a
+    tile.fill %half_one, %b : !b512
+    // expected-remark @below {{with mma.sync instead of wgmma, since accumulators of 32768 elements do not fit the registers of the warpgroups that their rows allow}}
+    tile.gemm %a, %b, %c clear %true : !a, !b512, !acc512
+  }
+  return
+}
+
+func.func @slice_off_the_grid(%n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %true = arith.constant true
+  %half_one = arith.constant 1.0 : f16
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a65
+    %b = tile.alloc : !a
+    %c = tile.alloc : !acc
+    tile.fill %half_one, %a : !a65
+    tile.fill %half_one, %b : !a
+    %low = tile.slice %a[%c1, %c0] : !a65 to !a
+    // expected-remark @below {{%low is copied before each product, since it is not known to lie on the grid of 8 rows by 16 columns}}
+    tile.gemm %low, %b, %c clear %true : !a, !a, !acc
+  }
+  return
+}
+
+}
+
+// -----
+
+!m = memref<?x?xf32>
+!h = memref<?x?xf16>
+!a = !tile.buf<64x64xf16, shared>
+!acc = !tile.buf<64x64xf32, fragment>
+!bytes = memref<?x?xi8>
+!row = !tile.buf<1x4xf16, shared>
+!wide = !tile.buf<4x4096xf16, shared>
+!sums = !tile.buf<1x4096xf32, fragment>
+
+builtin.module attributes {tile.target = "dav-2201"} {
+
+func.func @padded_factor(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  %true = arith.constant true
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    %c = tile.alloc : !acc
+    // expected-remark @below {{this copy is done through the vector cores and the workspace, since it pads with a value other than 0}}
+    tile.copy %X[%block, %c0] to %a {pad = 1.0 : f16} : !h, !a
+    tile.gemm %a, %a, %c clear %true : !a, !a, !acc
+    tile.copy %c to %Y[%block, %c0] : !acc, !m
+  }
+  return
+}
+
+func.func @negative_column(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  %true = arith.constant true
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    %c = tile.alloc : !acc
+    // expected-remark @below {{since its first column may be negative and no multiple of 16}}
+    tile.copy %X[%block, %n] to %a : !h, !a
+    tile.gemm %a, %a, %c clear %true : !a, !a, !acc
+    // expected-remark @below {{since its window is not rows of the memref}}
+    tile.copy %c to %Y[%block, %c0] {dims = array<i64: 1, 0>} : !acc, !m
+  }
+  return
+}
+
+func.func @result_as_bytes(%X: !h, %Y: !bytes, %n: index) {
+  %c0 = arith.constant 0 : index
+  %true = arith.constant true
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    %c = tile.alloc : !acc
+    tile.copy %X[%block, %c0] to %a : !h, !a
+    tile.gemm %a, %a, %c clear %true : !a, !a, !acc
+    // expected-remark @below {{since Fixpipe cannot convert f32 to i8}}
+    tile.copy %c to %Y[%block, %c0] : !acc, !bytes
+  }
+  return
+}
+
+func.func @thin(%n: index) {
+  %true = arith.constant true
+  %half_one = arith.constant 1.0 : f16
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !row
+    %b = tile.alloc : !wide
+    %c = tile.alloc : !sums
+    tile.fill %half_one, %a : !row
+    tile.fill %half_one, %b : !wide
+    // expected-remark @below {{without the matrix unit, since its 1x4096 result, padded to 16x4096, or its factors do not fit in L0}}
+    tile.gemm %a, %b, %c clear %true : !row, !wide, !sums
+  }
+  return
+}
+
+}
