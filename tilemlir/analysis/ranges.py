@@ -69,17 +69,18 @@ class Ranges:
 
     def has_trips(self, loop: scf.ForOp) -> bool:
         """Whether the loop is sure to run at least once."""
-        end = loop.ub.owner
-        if isinstance(end, arith.AddiOp) and loop.lb in end.operands and loop.ub.type == IndexType():
-            return self[end.rhs if end.lhs is loop.lb else end.lhs].low > 0
-        return self[loop.lb].high < self[loop.ub].low
+        return self._length(loop).low > 0
 
     def most_trips(self, loop: scf.ForOp) -> float:
-        end, step = loop.ub.owner, max(self[loop.step].low, 1)
-        length = self[loop.ub].high - self[loop.lb].low
-        if isinstance(end, arith.AddiOp) and loop.lb in end.operands:
-            length = self[end.rhs if end.lhs is loop.lb else end.lhs].high
-        return max(0, math.ceil(length / step)) if math.isfinite(length) else math.inf
+        length, step = self._length(loop).high, max(self[loop.step].low, 1)
+        return max(0, -(-length // step)) if math.isfinite(length) else math.inf
+
+    def _length(self, loop: scf.ForOp) -> Range:
+        """From a loop's start to its end."""
+        end = loop.ub.owner
+        if isinstance(end, arith.AddiOp) and loop.lb in end.operands and loop.ub.type == IndexType():
+            return self[end.rhs if end.lhs is loop.lb else end.lhs]
+        return Range(self[loop.ub].low - self[loop.lb].high, self[loop.ub].high - self[loop.lb].low)
 
     def _compute(self, value: SSAValue) -> Range:
         if (constant := constant_int(value)) is not None:

@@ -81,7 +81,7 @@ def _tma_store_rule(copy: CopyFacts) -> Objection:
 def _staging_rule(chunk_bytes: int, copy: CopyFacts) -> Objection:
     """An accumulator's lanes hold pairs of columns, so only a pass through shared memory gives wide stores."""
     if not copy.from_accumulator or not copy.whole or copy.limited:
-        return "its source is no whole accumulator"
+        return "it has a limit" if copy.limited else "its source is no whole accumulator"
     staged = layouts.with_element(copy.tile, copy.dest_element)
     row_bytes = staged.shape[-1] * staged.element_bytes
     if (
@@ -93,7 +93,12 @@ def _staging_rule(chunk_bytes: int, copy: CopyFacts) -> Objection:
 
 
 def _staged(chunk_bytes: int) -> tuple[Via | Direct, ...]:
-    return Via("shared", True, partial(_staging_rule, chunk_bytes), chunk_bytes=chunk_bytes), _WIDE, _NARROW
+    return (
+        Direct("threads", lambda copy: "its source is an accumulator" if copy.from_accumulator else _wide_rule(copy)),
+        Via("shared", True, partial(_staging_rule, chunk_bytes), chunk_bytes=chunk_bytes),
+        replace(_WIDE, slow="in pairs of elements"),
+        _NARROW,
+    )
 
 
 def _wide_rule(copy: CopyFacts) -> Objection:
@@ -203,7 +208,11 @@ def _hopper() -> Target:
             ),
             # In chunks, so that the ring keeps its room while the next block's loads are already under way.
             ("fragment", GLOBAL): _staged(128),
-            ("shared", GLOBAL): (Direct("tma_store", _tma_store_rule), _WIDE, _NARROW),
+            ("shared", GLOBAL): (
+                Direct("tma_store", _tma_store_rule),
+                replace(_WIDE, slow="by the threads instead of TMA"),
+                _NARROW,
+            ),
         },
         matrix_units=(
             replace(_MMA, engine="wgmma", rule=_wgmma_rule, overwrites=True),

@@ -25,7 +25,7 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.dialects.tile.plain import set_attribute
-from tilemlir.targets.description import Direct, Target, Via
+from tilemlir.targets.description import Direct, Finish, Objection, Target, Via
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.views import derived_name
 
@@ -34,6 +34,7 @@ class CopyRouter:
     def __init__(self, launch: LaunchOp, target: Target) -> None:
         self._target = target
         self._analysis = CopyAnalysis(launch)
+        self._carriers = 0
 
     def place(self, copy: CopyOp, spare_bytes: float = math.inf) -> None:
         """`spare_bytes` is the room for a hidden tile that would only make the copy faster."""
@@ -44,7 +45,7 @@ class CopyRouter:
         facts = self._analysis.facts(copy, spare_bytes)
         objection = None
         for route in self._target.routes.get((source, dest), ()):
-            if (refusal := route.rule(facts)) is not None:
+            if (refusal := route.rule(facts) or self._take_token(route)) is not None:
                 objection = refusal
                 continue
             if route.slow:
@@ -59,6 +60,14 @@ class CopyRouter:
             f"{objection or 'it has no such path'}",
             copy,
         )
+
+    def _take_token(self, route: Direct | Via) -> Objection:
+        """A copy that sets its own token cannot do without one. Two are kept for all other hand-overs."""
+        if isinstance(route, Direct) and self._target.engines[route.engine].finish is Finish.TOKEN:
+            if self._carriers >= (most := min(self._target.tokens.values()) - 2):
+                return f"the chip has signals for only {most} such copies in a launch"
+            self._carriers += 1
+        return None
 
     def _split(self, copy: CopyOp, via: Via) -> None:
         b = Builder.before(copy)

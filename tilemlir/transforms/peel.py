@@ -17,7 +17,7 @@ from tilemlir.analysis.accesses import VIEWS
 from tilemlir.analysis.hazards import is_guard
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engines_under
-from tilemlir.builder import Builder, Int
+from tilemlir.builder import Builder, Int, index
 from tilemlir.dialects.tile import AllocOp, LaunchOp, constant_int, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.sync import AwaitOp, CommitOp
@@ -109,6 +109,8 @@ def _split_last_trip(loop: scf.ForOp, launch: LaunchOp) -> None:
     """For a branch that only the last trip takes, such as a causal mask on the diagonal."""
     counter, step, end = loop.body.block.args[0], constant_int(loop.step), loop.ub.owner
     if loop.iter_args or not step or not isinstance(end, arith.AddiOp) or constant_int(end.rhs) != step:
+        return
+    if counter.type != index:  # its end may have wrapped
         return
     last, ranges = end.lhs, Ranges(launch)
     tests = [

@@ -28,9 +28,9 @@ class Specialise(LaunchPass):
     name = "tile-specialise"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for launch in launches(op):
-            _sink_narrow_floats(launch)
-        sweep(op)  # or the kernel's copies would be merged back into the host's
+        sunk = [_sink_narrow_floats(launch) for launch in launches(op) if marks.KERNEL not in launch.attributes]
+        if any(sunk):
+            sweep(op)  # or the kernel's copies would be merged back into the host's
         super().apply(ctx, op)
 
     def run(self, launch: LaunchOp, target: Target) -> None:
@@ -78,8 +78,8 @@ def _can_be_regular(array: SSAValue, alignment: int) -> bool:
     )
 
 
-def _sink_narrow_floats(launch: LaunchOp) -> None:
-    """A host has no f16 arithmetic, so the kernel takes that over. Constants need no help."""
+def _sink_narrow_floats(launch: LaunchOp) -> bool:
+    """A host has no f16 arithmetic, so the kernel takes that over. Returns whether there was any."""
 
     def is_narrow(op: Operation) -> bool:
         return any(is_float(type) and ELEMENT_BYTES.get(type, 4) < 4 for type in (*op.operand_types, *op.result_types))
@@ -88,10 +88,12 @@ def _sink_narrow_floats(launch: LaunchOp) -> None:
         owners = (needed.owner for needed in dependencies([value]))
         return any(isinstance(op, Operation) and is_scalar_math(op) and op.operands and is_narrow(op) for op in owners)
 
+    changed = False
     while sunk := [
         value.owner for value in kernel_parameters(launch) if isinstance(value.owner, Operation) and needs_device(value)
     ]:
-        copy = sunk[-1].clone()
+        copy, changed = sunk[-1].clone(), True
         Rewriter.insert_op(copy, InsertPoint.at_start(launch.body.block))
         for old, new in zip(sunk[-1].results, copy.results, strict=True):
             old.replace_uses_with_if(new, lambda use: launch.is_ancestor(use.operation))
+    return changed

@@ -23,7 +23,7 @@ func.func @unwritten(%n: index) {
 func.func @a_mark_of_the_compiler(%n: index) {
   tile.launch (%b) in (%n) {
     // expected-error @+2 {{only the compiler may set 'tile.stage'}}
-    // expected-note @+1 {{the hint on a loop is 'tile.stages'}}
+    // expected-note @unknown {{the hint on a loop is 'tile.stages'}}
     scf.for %k = %b to %n step %n {} {tile.stage = 2}
   }
   return

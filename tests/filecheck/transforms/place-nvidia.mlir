@@ -188,6 +188,7 @@ func.func @no_room_to_stage(%X: !h, %Y: !m, %n: index) {
     tile.fill %one, %big : !big
     tile.copy %X[%block, %c0] to %a : !h, !a
     tile.gemm %a, %a, %c clear %true : !a, !a, !acc
+    // expected-remark @below {{this copy is done in pairs of elements, since shared memory has no room to stage it}}
     tile.copy %c to %Y[%block, %c0] : !acc, !m
     tile.copy %big to %Y[%block, %c0] : !big, !m
   } {tile.aligned = array<i64: 0, 1>}

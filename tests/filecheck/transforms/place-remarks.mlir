@@ -3,8 +3,11 @@
 !m = memref<?x?xf32>
 !h = memref<?x?xf16>
 !a = !tile.buf<64x64xf16, shared>
+!acc = !tile.buf<64x64xf32, fragment>
 !s = !tile.buf<64x64xf32, shared>
 !odd = !tile.buf<64x12xf16, shared>
+!bytes = !tile.buf<64x64xi8, shared>
+!left = !tile.buf<64x32xf32, fragment>
 !few = !tile.buf<8xf16, fragment>
 !part = !tile.buf<32x64xf16, shared>
 !six = memref<?x?x?x?x?x?xf16>
@@ -119,7 +122,61 @@ func.func @in_place(%X: !h, %Y: !m, %n: index) {
     %a = tile.alloc : !a
     // expected-remark @below {{with cp.async instead of TMA, since the launch both writes the memref and uses it elsewhere}}
     tile.copy %X[%block, %c0] to %a : !h, !a
+    // expected-remark @below {{by the threads instead of TMA, since the launch both writes}}
     tile.copy %a to %X[%block, %c0] : !a, !h
+  } {tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+func.func @store_at_any_row(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  %half_one = arith.constant 1.0 : f16
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    tile.fill %half_one, %a : !a
+    // expected-remark @below {{by the threads instead of TMA, since an offset may be negative}}
+    tile.copy %a to %X[%n, %c0] : !a, !h
+  } {tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+func.func @adds_bytes(%X: memref<?x?xi8>, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !bytes
+    %byte = arith.constant 1 : i8
+    tile.fill %byte, %a : !bytes
+    // expected-remark @below {{by the threads instead of TMA, since TMA cannot add i8}}
+    tile.copy %a to %X[%block, %c0] {add} : !bytes, memref<?x?xi8>
+  } {tile.aligned = array<i64: 0>}
+  return
+}
+
+func.func @limited_result(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  %true = arith.constant true
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    %c = tile.alloc : !acc
+    tile.copy %X[%block, %c0] to %a : !h, !a
+    tile.gemm %a, %a, %c clear %true : !a, !a, !acc
+    // expected-remark @below {{this copy is done in pairs of elements, since it has a limit}}
+    tile.copy %c to %Y[%block, %c0] limit [%n, %n] : !acc, !m
+  } {tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+func.func @part_of_a_result(%X: !h, %Y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  %true = arith.constant true
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    %c = tile.alloc : !acc
+    tile.copy %X[%block, %c0] to %a : !h, !a
+    tile.gemm %a, %a, %c clear %true : !a, !a, !acc
+    %left = tile.slice %c[%c0, %c0] : !acc to !left
+    // expected-remark @below {{in pairs of elements, since its source is no whole accumulator}}
+    tile.copy %left to %Y[%block, %c0] : !left, !m
   } {tile.aligned = array<i64: 0, 1>}
   return
 }
@@ -153,25 +210,6 @@ func.func @computed_offset(%X: !h, %I: memref<?xi32>, %n: index) {
     %row = arith.index_cast %next : i32 to index
     // expected-remark @below {{with cp.async instead of TMA, since whether or where it copies depends on a computed value}}
     tile.copy %X[%row, %c0] to %a : !h, !a
-  } {tile.aligned = array<i64: 0, 1>}
-  return
-}
-
-func.func @cache_hint(%X: !h, %Y: !m, %n: index) {
-  %c0 = arith.constant 0 : index
-  tile.launch (%block) in (%n) {
-    %a = tile.alloc : !a
-    // expected-remark @below {{this copy uses L2 in the default way, not as "stream"}}
-    tile.copy %X[%block, %c0] to %a {cache = "stream"} : !h, !a
-  } {tile.aligned = array<i64: 0, 1>}
-  return
-}
-
-func.func @meaningless_cache_hint(%X: !h, %Y: !m, %n: index) {
-  %c0 = arith.constant 0 : index
-  tile.launch (%block) in (%n) {
-    %a = tile.alloc : !a
-    tile.copy %X[%block, %c0] to %a {cache = 7} : !h, !a
   } {tile.aligned = array<i64: 0, 1>}
   return
 }

@@ -12,7 +12,7 @@ from tilemlir.analysis.gemms import gemm_facts
 from tilemlir.analysis.memory import positions, tenants
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of, statements
-from tilemlir.diagnostics import CompileError, name_of, remark
+from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.tile import (
     PORTABLE_SCOPES,
     CopyOp,
@@ -25,7 +25,7 @@ from tilemlir.dialects.tile import (
     element_type_of,
     marks,
 )
-from tilemlir.dialects.tile.plain import set_attribute, text_attribute
+from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean
@@ -94,8 +94,6 @@ def _route_copies(launch: LaunchOp, target: Target) -> None:
     capacity = target.memories[target.operand_scope].capacity or 0
     for op in statements(launch):
         if isinstance(op, CopyOp) and not engine_of(op):
-            if op.memref is not None and (policy := text_attribute(op, "cache")) in ("keep", "stream"):
-                remark(op, f'this copy uses L2 in the default way, not as "{policy}": cache hints are not built yet')
             live = sum(tile.slot_bytes for tile in neighbours if tile.first <= spans[op].start <= tile.last)
             router.place(op, capacity - live)
 

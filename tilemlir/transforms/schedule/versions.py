@@ -11,13 +11,13 @@ from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Block, Operation
 
 from tilemlir.analysis.accesses import accesses, memory_of, users
-from tilemlir.analysis.memory import Tenant, extent, pack, positions, tenants
+from tilemlir.analysis.memory import Sharing, Tenant, arrange, extent, pack, positions, sharings, tenants
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import block_of, enclosing_loops, engine_of, engines_under, in_order, owner_of
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
-from tilemlir.targets.description import GLOBAL, Target
+from tilemlir.targets.description import GLOBAL, Finish, Target
 from tilemlir.transforms.schedule.skew import can_prefetch, needs_prefetch
 from tilemlir.transforms.views import allocs
 
@@ -77,21 +77,21 @@ def _fit_memories(rings: list[_Ring], launch: LaunchOp, target: Target, persiste
         loop = prefetched.get(tile.alloc)
         return replace(tile, first=loop[0], last=loop[-1]) if loop and versions[tile.alloc] > 1 else tile
 
-    def bytes_needed(tiles: list[Tenant], thrifty: bool) -> int:
+    def bytes_needed(tiles: list[Tenant], sharing: Sharing) -> int:
         versions = _versions(rings)
-        return extent(pack([as_skewed(tile, versions) for tile in tiles], versions, thrifty=thrifty))
+        return extent(arrange([as_skewed(tile, versions) for tile in tiles], versions, sharing))
 
     for scope, tiles in tenants(launch, target).items():
         if (capacity := target.memories[scope].capacity) is None:
             continue
         here = [ring for ring in rings if ring.scope == scope]
         deepest = max((ring.depth for ring in here), default=0)
-        # Sharing bytes stalls the next block's loads, so only a hint or the main loop's overlap is worth that.
-        for thrifty in (False, True) if persistent else (True,):
-            while (needed := bytes_needed(tiles, thrifty)) > capacity:
-                floors = [1 if thrifty or ring.depth < deepest else 2 for ring in here]
+        # Only a hint or the main loop's overlap is worth sharing bytes, and only a hint is worth a stall in each trip.
+        for sharing in sharings(persistent):
+            while (needed := bytes_needed(tiles, sharing)) > capacity:
+                floors = [2 if sharing is Sharing.NEVER and ring.depth == deepest else 1 for ring in here]
                 free = [ring for ring, floor in zip(here, floors, strict=True) if ring.versions > floor]
-                free = [ring for ring in free if thrifty or ring.hinted is None]
+                free = [ring for ring in free if sharing is Sharing.ALWAYS or ring.hinted is None]
                 if not _shrink(free, f"one more needs {needed} bytes of {scope}, which has {capacity}"):
                     break
 
@@ -138,6 +138,7 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
     ranges = Ranges(launch)
     rings: dict[tuple[Block, str, int, bool], _Ring] = {}
     runs: dict[Block, dict[Operation, int]] = {}
+    carrying = {engine.stream for engine in target.engines.values() if engine.finish is Finish.TOKEN}
     for alloc in allocs(launch):
         scope, home, uses = alloc.result.type.scope, block_of(alloc), users(alloc.result)
         engines = dict.fromkeys(name for op in in_order(home, uses) for name in _engines_using(op, uses))
@@ -153,7 +154,9 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
         holders = in_order(home, uses)
         for pair in pairwise(target.engines[name].stream for name in engines):
             for link in filter(None, (target.link(*pair), target.link(*pair[::-1]))):
-                ring.handovers.add((link.pool, (home, link, runs[home][holders[0]], runs[home][holders[-1]])))
+                # A copy that sets its own token shares it only with neighbours that are needed at the same step.
+                key = alloc if link.source in carrying else (home, link, *(runs[home][holders[at]] for at in (0, -1)))
+                ring.handovers.add((link.pool, key))
     return list(rings.values())
 
 

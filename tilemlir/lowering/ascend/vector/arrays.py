@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from tilemlir.analysis.memory import round_up
 from tilemlir.dialects.ascend.vector import BLOCK_BYTES, REPEAT_BYTES, VectorOp
 from tilemlir.dialects.tile import buf_type
 from tilemlir.dialects.tile.layout import layout_of
@@ -27,10 +28,6 @@ Shape = tuple[Axis, ...]
 
 def union(*shapes: Shape) -> Shape:
     return tuple(sorted({axis for shape in shapes for axis in shape}))
-
-
-def round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
 
 
 def tile_bytes(tile: SSAValue) -> int:

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from tilemlir.analysis.memory import round_up
 from tilemlir.builder import Builder, index
 from tilemlir.dialects.ascend import vector
 from tilemlir.dialects.ascend.vector import BLOCK_BYTES, MOST_REPEATS, REPEAT_BYTES, TYPE_BYTES
 from tilemlir.dialects.tile import buf_type
 from tilemlir.dialects.tile.plain import Setting
-from tilemlir.lowering.ascend.vector.arrays import Array, DenseLayout, Step, round_up
+from tilemlir.lowering.ascend.vector.arrays import Array, DenseLayout, Step
 
 _REPEATS_WHEN_SPLIT = 240  # so that the next call's operands start on a block, even at 2 bytes a repeat
 

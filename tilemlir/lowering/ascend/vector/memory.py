@@ -9,13 +9,14 @@ from xdsl.dialects.builtin import f16, f32, i8, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.analysis.accesses import root_of, view_chain
+from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.ascend.vector import BLOCK_BYTES
 from tilemlir.dialects.tile import SliceOp, buf_type, shape_of
 from tilemlir.dialects.tile.types import MAX_RANK
 from tilemlir.lowering.ascend.places import row_strides
-from tilemlir.lowering.ascend.vector.arrays import Array, Axis, round_up, union
+from tilemlir.lowering.ascend.vector.arrays import Array, Axis, union
 from tilemlir.lowering.ascend.vector.indices import Index
 from tilemlir.lowering.ascend.vector.unit import Num, VectorUnit
 

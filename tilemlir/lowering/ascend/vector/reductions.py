@@ -10,12 +10,13 @@ from math import inf
 from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import Attribute, SSAValue
 
+from tilemlir.analysis.memory import round_up
 from tilemlir.builder import index, is_float
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.ascend.vector import BLOCK_BYTES, REPEAT_BYTES
 from tilemlir.dialects.tile import LoadOp, ReduceOp, StoreOp, element_type_of, shape_of
 from tilemlir.lowering.ascend.vector.arithmetic import to_float, wrapped
-from tilemlir.lowering.ascend.vector.arrays import Array, Axis, round_up
+from tilemlir.lowering.ascend.vector.arrays import Array, Axis
 from tilemlir.lowering.ascend.vector.body import Body
 from tilemlir.lowering.ascend.vector.indices import Index
 from tilemlir.lowering.ascend.vector.scalar_loops import Value

@@ -17,6 +17,7 @@ from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tilemlir.analysis.accesses import accesses, memory_of, root_of, written_memrefs
+from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import statements
 from tilemlir.builder import Builder, index, is_float
@@ -34,7 +35,6 @@ from tilemlir.dialects.tile import (
     marks,
 )
 from tilemlir.dialects.tile.plain import set_attribute
-from tilemlir.lowering.ascend.vector.arrays import round_up
 from tilemlir.lowering.ascend.vector.vectorize import free_bytes
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass

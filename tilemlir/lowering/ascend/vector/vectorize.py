@@ -18,6 +18,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
+from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import block_of, engine_of, in_order, statements
@@ -40,7 +41,7 @@ from tilemlir.dialects.tile import (
 )
 from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.traits import enclosing_ops
-from tilemlir.lowering.ascend.vector.arrays import Axis, DenseLayout, round_up, tile_bytes
+from tilemlir.lowering.ascend.vector.arrays import Axis, DenseLayout, tile_bytes
 from tilemlir.lowering.ascend.vector.body import Body
 from tilemlir.lowering.ascend.vector.calls import write_calls
 from tilemlir.lowering.ascend.vector.indices import Index
