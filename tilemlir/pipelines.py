@@ -24,6 +24,7 @@ _HOMES = {
     "tile-insert-sync": "transforms.insert_sync:InsertSync",
     "tile-peel": "transforms.peel:Peel",
     "tile-partition": "transforms.partition:Partition",
+    "tile-settle-accumulators": "lowering.cuda.accumulators:SettleAccumulators",
     "tile-split-reductions": "lowering.cuda.reductions:SplitReductions",
     "tile-lower-to-nvgpu": "lowering.cuda.lower:LowerToNvgpu",
     "tile-fold-epilogue": "lowering.ascend.epilogue:FoldEpilogue",
@@ -37,7 +38,14 @@ _HOMES = {
 _PLACING = ("tile-specialise", "tile-simplify", "tile-split-live-ranges", "tile-place")
 _OVERLAPPING = ("tile-schedule", "tile-pipeline", "tile-plan-memory", "tile-insert-sync", "tile-peel", "tile-partition")
 _ORDER = {
-    "cuda": (*_PLACING, "tile-infer-layout", "tile-split-reductions", *_OVERLAPPING, "tile-lower-to-nvgpu"),
+    "cuda": (
+        *_PLACING,
+        "tile-infer-layout",
+        "tile-settle-accumulators",
+        "tile-split-reductions",
+        *_OVERLAPPING,
+        "tile-lower-to-nvgpu",
+    ),
     "ascend": (
         *_PLACING[:-1],
         "tile-fold-epilogue",

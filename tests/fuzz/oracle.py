@@ -113,6 +113,7 @@ def _describe(error):
         line = next((line for line in lines if re.search(r"C75\d\d|\.cu\(\d+\): error", line)), lines[0])
         words = re.sub(r"%\w+|'.*?'|\".*?\"|\[.*?\]|\(.*?\)|(?<![A-Za-z\d])-?\d\w*", "_", line.rpartition("error: ")[2])
         return Failure(" ".join(words.split()[:12]), str(error))
-    frame = traceback.extract_tb(crash.__traceback__)[-1]
+    frames = traceback.extract_tb(crash.__traceback__)
+    frame = [frame for frame in frames if not re.search(r"site-packages|builder\.py", frame.filename)][-1]
     cause = f"{type(crash).__name__} in {Path(frame.filename).name}, {frame.name}"
-    return Failure(cause, "".join(traceback.format_exception(crash, limit=-5)))
+    return Failure(cause, "".join(traceback.format_exception(crash, limit=-12)))

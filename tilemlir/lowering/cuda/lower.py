@@ -35,6 +35,7 @@ from tilemlir.dialects.tile.sync import (
 )
 from tilemlir.lowering.c_names import kernel_name
 from tilemlir.lowering.cuda import copies, elementwise, gemm, tma
+from tilemlir.lowering.cuda.draining import drain_at_joins
 from tilemlir.lowering.cuda.hoisting import hoist_addresses
 from tilemlir.lowering.cuda.narrowing import narrow_indices
 from tilemlir.lowering.cuda.places import Block, Site
@@ -86,6 +87,7 @@ class _Lowering:
         shared = (alloc for alloc in allocs(launch) if alloc.result.type.scope == "shared")
         used = round_up(max((byte_range(alloc, self._target).stop for alloc in shared), default=0), 8)
         channels = [op for op in launch.body.ops if isinstance(op, ChannelOp)]
+        drain_at_joins(self._roles["consumer"].body.block)
         self._overlapped = {op for op in launch.walk() if _ends_overlap(op)}
         wanted = [(op.result, op.integer("slots"), op.result.name_hint, self._arrivals(op)) for op in channels]
         for key, count, name, arrivals in [*wanted, *([(None, 1, "idle", 1)] if self._overlapped else [])]:

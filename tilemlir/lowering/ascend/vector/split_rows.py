@@ -12,9 +12,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import ClassVar
 
-from xdsl.dialects import scf
+from xdsl.dialects import arith, scf
 from xdsl.ir import BlockArgument, Operation, SSAValue
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import Access, accesses, memory_of, root_of, view_chain
 from tilemlir.analysis.ranges import Ranges
@@ -162,11 +162,11 @@ def _with_rows(tile: BufType, rows: int) -> BufType:
 
 class _Halver:
     def __init__(self, launch: LaunchOp, tiles: set[SSAValue]) -> None:
-        first = launch.body.block.first_op
-        assert first is not None
-        self._top, self._tiles = Builder.before(first), tiles
-        self._top.origin = launch
-        self._core = self._top.wrap(self._top.result(SubBlockOp(result=index), "core"))
+        start = Builder(InsertPoint.at_start(launch.body.block), launch)
+        core = start.result(SubBlockOp(result=index), "core")
+        # The launch's own first op may be moved or replaced, so what goes at the top stands before one of ours.
+        self._top, self._tiles = Builder.before(start.add(arith.ConstantOp.from_int_and_width(0, index))), tiles
+        self._core = self._top.wrap(core)
 
     def _first_row(self, rows: int) -> SSAValue:
         # A choice between two constants, so that the range analysis knows its bounds and its divisors.

@@ -1,0 +1,78 @@
+"""Waits for wgmmas where no hazard asks for it, because ptxas does.
+
+Where paths join, ptxas may copy an accumulator's registers. If a wgmma is still writing them, it serialises every wgmma
+of the kernel (C7514, C7515) or adds a wait of its own (C7517). So one stays in flight only along code that all threads
+take together, and through a loop that does nothing to its registers but multiply.
+"""
+
+from __future__ import annotations
+
+import math
+
+from xdsl.dialects import scf
+from xdsl.ir import Block, Operation
+from xdsl.rewriter import InsertPoint
+
+from tilemlir.analysis.accesses import accesses, memory_of, users
+from tilemlir.analysis.structure import blocks_of, engine_of, owner_of
+from tilemlir.builder import Builder
+from tilemlir.dialects.tile import GemmOp
+from tilemlir.dialects.tile.sync import AwaitOp, CommitOp
+from tilemlir.transforms.cleanup import erase
+
+_ENGINE = "wgmma"
+
+
+def drain_at_joins(block: Block) -> None:
+    if _walk(block, multiplying=False):
+        assert block.last_op is not None
+        _drain(InsertPoint.before(block.last_op), owner_of(block))
+
+
+def _walk(block: Block, multiplying: bool) -> float:
+    """Returns the most groups that can be in flight at the end. Only a `multiplying` loop's body starts with any."""
+    in_flight = math.inf if multiplying else 0
+    for op in list(block.ops):
+        if isinstance(op, CommitOp) and op.text("engine") == _ENGINE:
+            in_flight += 1
+        elif isinstance(op, AwaitOp) and op.text("engine") == _ENGINE:
+            if in_flight <= op.integer("pending"):
+                erase(op)
+            in_flight = min(in_flight, op.integer("pending"))
+        elif isinstance(op, scf.ForOp | scf.IfOp) and _products(op):
+            if in_flight:
+                _drain(InsertPoint.before(op), op)
+            in_flight = 0
+            if not (isinstance(op, scf.ForOp) and _only_multiplies(op)):
+                for inner in blocks_of(op):
+                    drain_at_joins(inner)
+            elif _walk(op.body.block, multiplying=True):
+                _drain(InsertPoint.after(op), op)
+        elif in_flight and not multiplying and _may_diverge(op):
+            _drain(InsertPoint.before(op), op)
+            in_flight = 0
+    return in_flight
+
+
+def _may_diverge(op: Operation) -> bool:
+    """Threads that reach memory themselves test bounds, and take turns to write."""
+    ops = (inner for inner in op.walk() if engine_of(inner) == "threads" and not isinstance(inner, GemmOp))
+    return any(memory_of(access.view) != "fragment" for inner in ops for access in accesses(inner))
+
+
+def _products(op: Operation) -> list[GemmOp]:
+    return [inner for inner in op.walk() if isinstance(inner, GemmOp) and engine_of(inner) == _ENGINE]
+
+
+def _only_multiplies(loop: scf.ForOp) -> bool:
+    products = _products(loop)
+    held = {tile for op in products for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
+    return (
+        all(op.parent is loop.body.block for op in products)
+        and not any(loop.is_ancestor(tile.owner) for tile in held)
+        and all(op in products for tile in held for op in users(tile) if loop.is_ancestor(op))
+    )
+
+
+def _drain(point: InsertPoint, origin: Operation) -> None:
+    Builder(point, origin).add(AwaitOp(engine=_ENGINE, pending=0))
