@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import IntEnum
 
 from xdsl.ir import Operation
 
 from tilemlir.analysis.accesses import users
-from tilemlir.analysis.structure import ancestor_in, block_of, engine_of, owner_of
+from tilemlir.analysis.structure import ancestor_in, block_of, enclosing_loops, engine_of, owner_of
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute
@@ -48,6 +49,16 @@ class Tenant:
     alignment: int
     busy: bool
     """An asynchronous engine uses it, so giving its bytes to another tile would cost a wait."""
+    loop: range | None = None
+    """The outermost of the user's loops that allocates it anew on every trip."""
+
+
+class Sharing(IntEnum):
+    """How freely busy tiles share bytes. Each level costs more overlap than the one before."""
+
+    NEVER = 0
+    BETWEEN_LOOPS = 1  # stalls the start of a loop, such as the next block's loads
+    ALWAYS = 2  # stalls every trip
 
 
 def positions(launch: LaunchOp) -> dict[Operation, range]:
@@ -85,7 +96,11 @@ def tenants(launch: LaunchOp, target: Target) -> dict[str, list[Tenant]]:
             continue
         busy = any(target.engines[name].asynchronous for op in users(alloc.result) if (name := engine_of(op)))
         life = lifetime(alloc, spans)
-        tenant = Tenant(alloc, life[0], life[-1], slot_bytes(alloc, target), alignment_of(alloc, target), busy)
+        loops = [
+            spans[loop] for loop in enclosing_loops(alloc) if {marks.BLOCKS, marks.UNROLL}.isdisjoint(loop.attributes)
+        ]
+        sizes = slot_bytes(alloc, target), alignment_of(alloc, target)
+        tenant = Tenant(alloc, life[0], life[-1], *sizes, busy, loops[-1] if loops else None)
         found.setdefault(alloc.result.type.scope, []).append(tenant)
     return found
 
@@ -110,6 +125,17 @@ def pack(tiles: Sequence[Tenant], versions: Mapping[AllocOp, int], *, thrifty: b
             start = max(start, round_up(where.stop, tile.alignment))
         placed.append((tile, range(start, start + size(tile))))
     return {tile.alloc: where for tile, where in placed}
+
+
+def arrange(tiles: Sequence[Tenant], versions: Mapping[AllocOp, int], sharing: Sharing) -> dict[AllocOp, range]:
+    if sharing is Sharing.BETWEEN_LOOPS:
+        tiles = [replace(t, first=t.loop[0], last=t.loop[-1]) if t.busy and t.loop else t for t in tiles]
+    return pack(tiles, versions, thrifty=sharing is not Sharing.NEVER)
+
+
+def sharings(persistent: bool) -> list[Sharing]:
+    """The levels to try. A block that runs once has no next block to stall, and leaves room for others instead."""
+    return list(Sharing)[not persistent :]
 
 
 def extent(plan: Mapping[AllocOp, range]) -> int:

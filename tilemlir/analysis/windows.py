@@ -9,7 +9,7 @@ from xdsl.dialects import arith, scf
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.dialects.tile import CopyOp, LoadOp, StoreOp, constant_int, shape_of
+from tilemlir.dialects.tile import CopyOp, LoadOp, StoreOp, constant_int, marks, shape_of
 
 _DEEPEST = 32
 
@@ -27,6 +27,8 @@ def _linear(value: SSAValue, factor: int, terms: dict[SSAValue | None, int], dep
     op = value.owner
     if (constant := constant_int(value)) is not None:
         terms[None] = terms.get(None, 0) + factor * constant
+    elif isinstance(op, arith.MaxSIOp) and marks.GUARDED in op.attributes:
+        _linear(op.lhs, factor, terms, depth)
     elif depth < _DEEPEST and isinstance(op, arith.AddiOp | arith.SubiOp) and len(terms) < _DEEPEST:
         _linear(op.lhs, factor, terms, depth + 8)
         _linear(op.rhs, factor if isinstance(op, arith.AddiOp) else -factor, terms, depth + 8)

@@ -164,6 +164,13 @@ def _inputs_in(block: Block, op: Operation, known: Container[SSAValue]) -> list[
     return in_order(block, found)
 
 
+def _at_least(b: Builder, trip: Int, start: SSAValue) -> SSAValue:
+    """A late stage's counter, with the lower bound that its guard ensures made plain to see."""
+    clamp = b.add(arith.MaxSIOp(trip.value, start))
+    set_attribute(clamp, marks.GUARDED, True)
+    return clamp.result
+
+
 def _skew(loop: scf.ForOp) -> None:
     """The loop runs for extra trips, and each op stands under a guard that keeps its stage within the old ones."""
     old = loop.body.detach_block(0)
@@ -186,7 +193,9 @@ def _skew(loop: scf.ForOp) -> None:
     for op in staged:
         stage = stages[op]
         trip = b.wrap(counter) - b.wrap(loop.step) * stage
-        values = copies.setdefault(stage, {old.args[0]: (trip.max(lb) if stage else trip).value})
+        if stage not in copies:
+            copies[stage] = {old.args[0]: _at_least(b, trip, lb) if stage else counter}
+        values = copies[stage]
         Rewriter.insert_op([needed.clone(values) for needed in _inputs_in(old, op, values)], b.point)
         active = ((trip >= lb) if stage else b.true) & ((trip < ub) if stage < last else b.true)
         copy = op.clone(values)

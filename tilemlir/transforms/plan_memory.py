@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tilemlir.analysis.memory import Tenant, extent, pack, tenants, versions_of
+from tilemlir.analysis.memory import Tenant, arrange, extent, sharings, tenants, versions_of
 from tilemlir.diagnostics import CompileError, Place, name_of
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.plain import set_attribute
@@ -23,12 +24,11 @@ class PlanMemory(LaunchPass):
         for scope, tiles in tenants(launch, target).items():
             capacity = target.memories[scope].capacity
             versions = {tile.alloc: versions_of(tile.alloc) for tile in tiles}
-            # A block that runs once loses nothing by sharing bytes, and leaves room for others on its core.
-            plan = pack(tiles, versions, thrifty=marks.RESIDENT not in launch.attributes)
-            if capacity is not None and extent(plan) > capacity:
-                plan = pack(tiles, versions, thrifty=True)
-                if extent(plan) > capacity:
-                    raise _does_not_fit(launch, target, scope, tiles, extent(plan))
+            for sharing in sharings(marks.RESIDENT in launch.attributes):
+                if extent(plan := arrange(tiles, versions, sharing)) <= (capacity or math.inf):
+                    break
+            else:
+                raise _does_not_fit(launch, target, scope, tiles, extent(plan))
             for alloc, where in plan.items():
                 set_attribute(alloc, marks.ADDRESS, where.start)
             if scope == "workspace":

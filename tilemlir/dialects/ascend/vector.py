@@ -425,6 +425,10 @@ class RampOp(VectorOp):
     dest = operand_def(BufType)
     offsets = var_operand_def(IndexType)
 
+    @property
+    def holds_barrier(self) -> bool:
+        return self.integer("count") > 1
+
     def _reach(self, position: int) -> int:
         return max(super()._reach(position), REPEAT_BYTES)
 

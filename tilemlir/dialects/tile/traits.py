@@ -92,6 +92,11 @@ class TileAccess(IRDLOperation):
     def writes(self) -> tuple[SSAValue, ...]:
         return ()
 
+    @property
+    def holds_barrier(self) -> bool:
+        """Whether it expands to instructions with a barrier of its engine among them."""
+        return False
+
 
 class DeclaredEffects(MemoryEffect):
     @classmethod

@@ -124,11 +124,23 @@ class BlockPlan:
         def count(position: int) -> int:
             done, time = self.done_in_source(position, touch, chain), self.issued(position, touch)
             deadline = Time(self._last_run(position), Place(len(self.steps), START))
-            while done < len(chain) and (found := self.next_event(chain[done], time, deadline, touch)) is not None:
+            while done < len(chain):
+                found = self.next_event(chain[done], time, deadline, touch) or self._drained(chain[done], time, touch)
+                if found is None:
+                    break
                 done, time = done + 1, found
             return done
 
         return min(map(count, self._positions[touch]))
+
+    def _drained(self, event: Event, start: Time, touch: Touch) -> Time | None:
+        """The end of a later loop that is sure to wait for all earlier groups."""
+        for position, trips in self.sure_trips.items() if event[0] == AWAIT else ():
+            (body,) = self.inner[position]
+            last_trip = Time(trips - 1, Place(len(body.steps), START))
+            if trips and position >= start.place.gap and body.next_event(event, _BEGINNING, last_trip, touch):
+                return Time(0, Place(position + 1, ENDED))
+        return None
 
     def _done_before(self, touch: Touch, chain: Chain) -> int:
         def count(position: int) -> int:

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 from tilemlir.analysis.hazards import Hazard
 from tilemlir.dialects.tile import GemmOp
+from tilemlir.dialects.tile.traits import TileAccess
 from tilemlir.targets.description import GLOBAL, Finish
 from tilemlir.transforms.insert_sync.plan import Await, BlockPlan, Chain
 from tilemlir.transforms.insert_sync.timeline import (
@@ -65,7 +66,15 @@ class _Planner:
             if chain and chain[-1][0] == BARRIER and not self._need(hazard, time).is_met(plan.graph):
                 spans.setdefault(chain[-1][1], []).append((time, _end(hazard)))
         for engine, needed in spans.items():
-            plan.events[BARRIER, engine] = _fewest_barriers(needed)
+            plan.events[BARRIER, engine] = _fewest_barriers(needed, self._holding_barriers(engine))
+
+    def _holding_barriers(self, engine: str) -> list[int]:
+        """The steps that always run and have a barrier inside them."""
+        return [
+            at
+            for at, step in enumerate(self._plan.steps)
+            if self._engines[at] == engine and isinstance(step.op, TileAccess) and step.op.holds_barrier
+        ]
 
     def _finishing(self, finish: Finish) -> Iterator[tuple[int, str]]:
         """The steps that are one op of such an engine."""
@@ -170,12 +179,12 @@ def _end(hazard: Hazard) -> Time:
     return Time(hazard.distance, Place(hazard.dest, START))
 
 
-def _fewest_barriers(spans: list[tuple[Time, Time]]) -> list[int]:
+def _fewest_barriers(spans: list[tuple[Time, Time]], holders: list[int]) -> list[int]:
     """Gaps that put a barrier in each span. The spans come in the order of their ends."""
 
     def is_met(gaps: list[int], start: Time, end: Time) -> bool:
-        first = start.next_of(gaps, BARRIER)
-        return first is not None and first <= end
+        firsts = start.next_of(gaps, BARRIER), start.next_of(holders, ARM)
+        return any(first is not None and first <= end for first in firsts)
 
     gaps: list[int] = []
     for start, end in spans:

@@ -70,7 +70,10 @@ def can_prefetch(alloc: AllocOp, launch: LaunchOp, target: Target) -> bool:
 
 
 def plan_prefetch(loop: scf.ForOp, launch: LaunchOp, target: Target) -> None:
-    """Loads come last in the new body, so the barrier that publishes a tile also frees the slot that they fill."""
+    """Loads come last in the new body, so the barrier that publishes a tile also frees the slot that they fill.
+
+    With only two slots they must come first, at the price of a second barrier, or they would overlap nothing.
+    """
     ahead: dict[Operation, int] = {}
     for op in loop.body.block.ops:
         if isinstance(op, AllocOp) and versions_of(op) > 1 and can_prefetch(op, launch, target):
@@ -79,7 +82,8 @@ def plan_prefetch(loop: scf.ForOp, launch: LaunchOp, target: Target) -> None:
     if ahead:
         last = max(ahead.values())
         rest = [(op, last) for op in working_ops(loop) if op not in ahead]
-        _mark([*rest, *((op, last - trips) for op, trips in ahead.items())])
+        loads = [(op, last - trips) for op, trips in ahead.items()]
+        _mark([*loads, *rest] if last == 1 else [*rest, *loads])
 
 
 def plan_rotation(loop: scf.ForOp, target: Target) -> bool:

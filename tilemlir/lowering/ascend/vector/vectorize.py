@@ -18,7 +18,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
-from tilemlir.analysis.memory import round_up
+from tilemlir.analysis.memory import Sharing, arrange, extent, round_up, tenants
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import block_of, engine_of, in_order, statements
@@ -70,15 +70,23 @@ class Vectorize(LaunchPass):
         kinds = (FillOp, CopyOp, ReduceOp, ParallelOp)
         work = [op for op in statements(launch) if isinstance(op, kinds) and engine_of(op) == target.elementwise_engine]
         ranges, written = Ranges(launch), written_memrefs(launch)
+        unclaimed = _unclaimed_bytes(launch, target)
         for op, free in zip(work, free_bytes(launch, target, work), strict=True):
             statement = op if isinstance(op, ReduceOp) else as_parallel(op)
             try:
-                _Statement(statement, target, ranges, written).vectorize(free)
+                _Statement(statement, target, ranges, written).vectorize(free, unclaimed)
             except Unvectorisable as cause:
                 parallel = as_parallel(statement)
                 remark(cause.at or parallel, f"this runs one point at a time on the scalar unit, since {cause}")
                 saturate_conversions(parallel)
                 set_attribute(parallel, marks.ENGINE, target.scalar_engine)
+
+
+def _unclaimed_bytes(launch: LaunchOp, target: Target) -> int:
+    """The room that is too small for a loop's second versions, and so is best spent on scratch."""
+    tiles = tenants(launch, target).get("ub", [])
+    room = (target.memories["ub"].capacity or 0) - extent(arrange(tiles, {}, Sharing.BETWEEN_LOOPS))
+    return room if room < sum(tile.slot_bytes for tile in tiles if tile.busy and tile.loop) else 0
 
 
 def free_bytes(launch: LaunchOp, target: Target, ops: Sequence[Operation]) -> list[int]:
@@ -106,8 +114,8 @@ class _Statement:
         # An i8 is never in scratch, but rows that match its tiles' let one call cover them all.
         self._layout = DenseLayout(BLOCK_BYTES // narrowest)
 
-    def vectorize(self, free: int) -> None:
-        budget, sizes = min(free, max(_AT_LEAST, free // _SHARE_OF_FREE)), self._extents
+    def vectorize(self, free: int, unclaimed: int) -> None:
+        budget, sizes = min(free, max(_AT_LEAST, free // _SHARE_OF_FREE, unclaimed)), self._extents
         while True:
             b, block = Builder.before(self._op), Block([scf.YieldOp()])
             trial = b.add(scf.IfOp(b.true.value, [], Region(block)))
