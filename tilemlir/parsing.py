@@ -75,7 +75,7 @@ def _check_size(size: int, filename: str) -> None:
 def parse_module(text: str, filename: str = "<string>", *, context: Context | None = None) -> ModuleOp:
     """Parses and verifies `text`."""
     _check_size(len(text), filename)
-    source = SourceFile(filename, text.removeprefix("\ufeff").replace("\r\n", "\n"))
+    source = SourceFile(filename, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
     module = _LocatingParser(context or make_context(), source).parse_file()
     verify(module)
     return module

@@ -71,6 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> bool:
     from tilemlir.arguments import MemrefParameter, Signature, select_function
     from tilemlir.cli.values import make_arguments
+    from tilemlir.dialects.tile import marks
     from tilemlir.interpreting import interpret
     from tilemlir.kernel import compile
     from tilemlir.runtime.staging import on_device
@@ -86,19 +87,25 @@ def _run(options: argparse.Namespace) -> bool:
         raise ValueError(
             f"--device runs only on NVIDIA GPUs; for {options.target}, build the source and its C launcher"
         )
-    # First, since it tells a fault of the program itself in the program's own terms.
-    interpret(module, *expected, entry=options.entry)
+    is_lowered = any(marks.KERNEL in op.attributes for op in function.walk())
+    if not is_lowered:  # first, since it tells a fault of the program itself in the program's own terms
+        interpret(module, *expected, entry=options.entry)
     if options.device:
         with on_device(got) as tensors:
             kernel(*tensors)
     else:
         kernel.simulate(*got, cores=options.cores)
+    how = "run on the GPU" if options.device else "simulated with no report from the checker"
+    if is_lowered:
+        print(
+            f"ok: @{signature.name} for {options.target}, {how}; not compared, as a lowered kernel cannot be interpreted"
+        )
+        return True
     arrays = [
         row for row in zip(signature.parameters, got, expected, strict=True) if isinstance(row[0], MemrefParameter)
     ]
     if not all([_report(function, *row) for row in arrays]):  # type: ignore[arg-type]
         return False
-    how = "run on the GPU" if options.device else "simulated with no report from the checker"
     print(f"ok: @{signature.name} for {options.target}, {how}, matches the interpreter")
     return True
 

@@ -286,8 +286,8 @@ template <int N> TL_DEVICE void pin(float (&fragment)[N]) {
 }""",
     "warp_id": "// The shuffle tells ptxas that all lanes agree, so what follows from it stays in uniform registers.\n"
     "TL_DEVICE int32_t warp_id() { return __shfl_sync(~0u, int32_t(threadIdx.x / 32), 0); }",
-    "elect": 'TL_DEVICE bool elect() {\n  uint32_t chosen;\n  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; '
-    'selp.u32 %0, 1, 0, p; }" : "=r"(chosen));\n  return chosen;\n}',
+    "elect": 'TL_DEVICE bool elect() {\n  uint32_t chosen;\n  asm volatile("{ .reg .pred p; '
+    'elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));\n  return chosen;\n}',
     "exp2": _function("float", "exp2(float x)", "ex2.approx.ftz.f32 %0, %1;", '"=f"(y)', '"f"(x)'),
     "exp": "TL_DEVICE float exp(float x) { return tl::exp2(x * 1.44269504f); }",
     "rsqrt": _function("float", "rsqrt(float x)", "rsqrt.approx.ftz.f32 %0, %1;", '"=f"(y)', '"f"(x)'),

@@ -11,6 +11,7 @@ from tilemlir.sim.ascend.process import Process
 from tilemlir.sim.ascend.results import Launch
 from tilemlir.sim.ascend.scalar import ScalarUnit, cast_scalar
 from tilemlir.sim.ascend.state import Chip, Shared
+from tilemlir.sim.progress import show_progress
 
 MOST_MESSAGES = 2_000_000
 """A core that sends more than this is taken to be in an endless loop. Sixteen scalar accesses count as one."""
@@ -48,12 +49,14 @@ class Scheduler:
 
     def run(self) -> None:
         self._process.answer(len(self._places))
-        for index, place in enumerate(self._places):
-            self._resume(index, ScalarUnit(Core(self._shared, place, self._first_agents[index])), None)
-            while (ready := self._next_ready()) is not None:
-                unit, wait = self._waiting.pop(ready)
-                self._flags.take(unit.core, wait)
-                self._resume(ready, unit, wait)
+        with show_progress(f"simulating {self._launch.kernel}", "core", len(self._places)) as progress:
+            for index, place in enumerate(self._places):
+                progress.current = index
+                self._resume(index, ScalarUnit(Core(self._shared, place, self._first_agents[index])), None)
+                while (ready := self._next_ready()) is not None:
+                    unit, wait = self._waiting.pop(ready)
+                    self._flags.take(unit.core, wait)
+                    self._resume(ready, unit, wait)
         if self._waiting:
             self._report_deadlock()
         self._flags.finish()

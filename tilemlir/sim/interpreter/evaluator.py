@@ -18,9 +18,17 @@ from tilemlir.sim.interpreter.scalar_ops import DIVISIONS, rule_for, signed
 Hook = Callable[..., Any]
 """Called with the op and its operands' values. Returns its result, a sequence if it has several, or `None`."""
 
+MOST_REPEATS = 2**28
+"""Of one loop's trips, or one launch's blocks."""
+
 
 def simulation_error(op: Operation, message: str) -> SimulationError:
     return SimulationError(format_diagnostic("error", message, op))
+
+
+def refuse_runaway(op: Operation, count: int, what: str) -> None:
+    if count > MOST_REPEATS:
+        raise simulation_error(op, f"{count} {what} would take hours to interpret; the limit is {MOST_REPEATS}")
 
 
 class Evaluator:
@@ -113,10 +121,13 @@ class Evaluator:
             found = np.broadcast_to(step, stuck.shape)[stuck][0]
             raise simulation_error(op, f"the step of scf.for must be positive, but it is {found}")
         if start.ndim == stop.ndim == step.ndim == 0:
+            refuse_runaway(op, -((int(start) - int(stop)) // int(step)), "trips")
             for index in range(int(start), int(stop), int(step)):
                 carried = self._run(body, [dtype.type(index), *carried])
         else:
             current, running = start, self.active & (start < stop)
+            trips = np.ceil((np.asarray(stop, np.float64) - start) / step)
+            refuse_runaway(op, int(np.where(running, trips, 0).max()), "trips")
             while running.any():
                 with self._only(running):
                     carried = _merge(running, self._run(body, [current, *carried]), carried)

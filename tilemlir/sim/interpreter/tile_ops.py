@@ -17,7 +17,8 @@ from tilemlir.dialects.tile.types import spell_shape
 from tilemlir.numerics import DTYPES, Numbers, convert_as_copy, is_integer
 from tilemlir.sim.interpreter.buffers import Memref, Tile
 from tilemlir.sim.interpreter.conflicts import Access, ConflictLog, spell_index
-from tilemlir.sim.interpreter.evaluator import Evaluator, simulation_error
+from tilemlir.sim.interpreter.evaluator import Evaluator, refuse_runaway, simulation_error
+from tilemlir.sim.progress import show_progress
 
 
 class Device:
@@ -47,12 +48,15 @@ class Device:
     def launch(self, op: tile.LaunchOp, grid: tuple[int, ...]) -> None:
         if min(grid) <= 0:
             return
+        refuse_runaway(op, math.prod(grid), "blocks")
         self._watched = {buffer.blocks for buffer in self._written_by(op) if isinstance(buffer, Memref)}
         for log in self._watched:
             log.start_round(grid)
-        for self._block in range(math.prod(grid)):
-            ids = [np.int64(self._block // math.prod(grid[axis + 1 :]) % size) for axis, size in enumerate(grid)]
-            self._evaluator.run(op.body.block, ids)
+        with show_progress("interpreting", "block", math.prod(grid)) as progress:
+            for self._block in range(math.prod(grid)):
+                progress.current = self._block
+                ids = [np.int64(self._block // math.prod(grid[axis + 1 :]) % size) for axis, size in enumerate(grid)]
+                self._evaluator.run(op.body.block, ids)
 
     def _written_by(self, op: Operation) -> list[Tile | Memref]:
         """The buffers from outside `op` that its body may write."""

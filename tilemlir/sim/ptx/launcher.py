@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
@@ -11,6 +10,7 @@ import tilemlir.sim.ptx.instructions  # noqa: F401
 from tilemlir.sim.checker import Checker
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.labels import Labels
+from tilemlir.sim.progress import show_progress
 from tilemlir.sim.ptx.linker import SHARED_START, Kernel
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.ordering import agent_names
@@ -59,10 +59,12 @@ def launch(
     shared = (kernel.dynamic_start + shared_bytes if shared_bytes else kernel.ends["shared"]) - SHARED_START
     _check_limits(checker, kernel, block, shared)
     spaces, stats, patterns = Spaces(checker, kernel, params, names), Stats(), AccessPatterns()
-    with program.lock, np.errstate(all="ignore"):
+    blocks = math.prod(grid)
+    with program.lock, np.errstate(all="ignore"), show_progress(f"simulating {entry}", "block", blocks) as progress:
         registers.scramble()
         registers.special["%dynamic_smem_size"][:] = shared_bytes
-        for z, y, x in product(*map(range, reversed(grid))):
+        for progress.current in range(blocks):
+            z, y, x = (int(index) for index in np.unravel_index(progress.current, grid[::-1]))
             for axis, index, size in zip("xyz", (x, y, z), grid, strict=True):
                 registers.special[f"%ctaid.{axis}"][:], registers.special[f"%nctaid.{axis}"][:] = index, size
             checker.isolate(f"block {x}" if grid[1] == grid[2] == 1 else f"block ({x}, {y}, {z})")

@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from tilemlir.analysis.accesses import accesses, is_whole, memory_of, root_of, users, written_memrefs
 from tilemlir.analysis.gemms import gemm_facts
 from tilemlir.analysis.memory import positions, tenants
+from tilemlir.analysis.points import slice_offsets
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of, statements
 from tilemlir.diagnostics import CompileError, name_of
@@ -22,6 +23,7 @@ from tilemlir.dialects.tile import (
     LoadOp,
     StoreOp,
     buf_type,
+    constant_int,
     element_type_of,
     marks,
 )
@@ -71,6 +73,24 @@ def _check_supported(launch: LaunchOp, target: Target) -> None:
     for access in accesses(launch):
         if (element := element_type_of(access.view)) not in target.elements:
             raise CompileError(f"{target.name} has no {element}, which {name_of(access.view)} holds", access.op)
+        if isinstance(access.op, CopyOp) and access.op.memref is not None:
+            _check_pinned_window(access.op, target)
+
+
+def _check_pinned_window(copy: CopyOp, target: Target) -> None:
+    """A portable tile would go through scratch. One that names its memory asks for that memory's own copy."""
+    tile = buf_type(root_of(copy.tile))
+    if tile.scope in PORTABLE_SCOPES or tile.scope not in target.elementwise_scope.values():
+        return
+    columns = [constant_int(offset) for dim, offset in slice_offsets(copy.tile) if dim == tile.rank - 1]
+    start, alignment = sum(filter(None, columns)) * tile.element_bytes, target.memories[tile.scope].alignment
+    if None not in columns and start % alignment:
+        raise CompileError(
+            f"{name_of(copy.tile)} starts {start} bytes into a row of {name_of(root_of(copy.tile))}, but a copy between "
+            f"{tile.scope} and a memref must start on a multiple of {alignment}",
+            copy,
+            ["with the scope 'shared', the compiler copies through a scratch tile instead"],
+        )
 
 
 def _home(tile: SSAValue, target: Target, ranges: Ranges) -> str:

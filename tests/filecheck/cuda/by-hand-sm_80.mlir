@@ -1,0 +1,47 @@
+// RUN: tile-opt %s --target=sm_80 --emit=source --split-input-file --verify-diagnostics
+
+module attributes {tile.target = "sm_80"} {
+  func.func @fence(%A: memref<?x?xf16>, %n: index) {
+    tile.launch (%block) in (%n) {
+      // expected-error @+1 {{nvgpu_ext.proxy_fence needs sm_90a; sm_80 does not have it}}
+      nvgpu_ext.proxy_fence()
+    } {tile.kernel = "kernel", tile.block_size = 128, tile.shared_bytes = 4096}
+    return
+  }
+}
+
+// -----
+
+module attributes {tile.target = "sm_80"} {
+  func.func @queue(%A: memref<?x?xf16>, %n: index) {
+    tile.launch (%block) in (%n) {
+      // expected-error @+1 {{nvgpu_ext.commit_group on wgmma needs sm_90a; sm_80 does not have it}}
+      nvgpu_ext.commit_group() {queue = "wgmma"}
+    } {tile.kernel = "kernel", tile.block_size = 128, tile.shared_bytes = 4096}
+    return
+  }
+}
+
+// -----
+
+module attributes {tile.target = "sm_80"} {
+  func.func @fp8(%A: memref<?x?xf16>, %n: index) {
+    tile.launch (%block) in (%n) {
+      %x = arith.constant 1.0 : f32
+      // expected-error @+1 {{sm_80 has no scalars of type f8E4M3FN}}
+      %y = nvgpu_ext.saturate(%x) : f8E4M3FN
+    } {tile.kernel = "kernel", tile.block_size = 128, tile.shared_bytes = 4096}
+    return
+  }
+}
+
+// -----
+
+module attributes {tile.target = "sm_80"} {
+  func.func @capacity(%A: memref<?x?xf16>, %n: index) {
+    // expected-error @+1 {{the launch asks for 200000 bytes of shared memory, but sm_80 has 166912}}
+    tile.launch (%block) in (%n) {
+    } {tile.kernel = "kernel", tile.block_size = 32, tile.shared_bytes = 200000}
+    return
+  }
+}
