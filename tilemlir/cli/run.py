@@ -97,9 +97,7 @@ def _run(options: argparse.Namespace) -> bool:
         kernel.simulate(*got, cores=options.cores)
     how = "run on the GPU" if options.device else "simulated with no report from the checker"
     if is_lowered:
-        print(
-            f"ok: @{signature.name} for {options.target}, {how}; not compared, as a lowered kernel cannot be interpreted"
-        )
+        print(f"ok: @{signature.name} for {options.target}, {how}; not compared, since it is already lowered")
         return True
     arrays = [
         row for row in zip(signature.parameters, got, expected, strict=True) if isinstance(row[0], MemrefParameter)

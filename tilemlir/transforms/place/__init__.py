@@ -86,8 +86,8 @@ def _check_pinned_window(copy: CopyOp, target: Target) -> None:
     start, alignment = sum(filter(None, columns)) * tile.element_bytes, target.memories[tile.scope].alignment
     if None not in columns and start % alignment:
         raise CompileError(
-            f"{name_of(copy.tile)} starts {start} bytes into a row of {name_of(root_of(copy.tile))}, but a copy between "
-            f"{tile.scope} and a memref must start on a multiple of {alignment}",
+            f"{name_of(copy.tile)} starts {start} bytes into a row of {name_of(root_of(copy.tile))}, but a copy "
+            f"between {tile.scope} and a memref must start on a multiple of {alignment}",
             copy,
             ["with the scope 'shared', the compiler copies through a scratch tile instead"],
         )
