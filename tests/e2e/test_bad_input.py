@@ -228,7 +228,7 @@ def test_a_runaway_simulation_stops(target, monkeypatch, tmp_path, capsys):
         tilemlir.compile(endless(), target).simulate(np.ones(8, np.float32), np.ones(8, np.float32), 2**60)
     (tmp_path / "endless.mlir").write_text(endless())
     printed = error_of(
-        tile_run, capsys, tmp_path / "endless.mlir", f"--target={target}", *["--arg=8", "--arg=8"], f"--arg={2**60}"
+        tile_run, capsys, tmp_path / "endless.mlir", f"--target={target}", "--arg=8", "--arg=8", f"--arg={2**60}"
     )
     assert f"endless.mlir:7:5: error: {2**60} trips would take hours" in printed
 
