@@ -30,7 +30,7 @@ lint: .venv/.ready ## check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-peers: .venv-peers/.ready $(NVCC) ## check the emulator against Triton and CUTLASS, and our IR against mlir-opt
+test-peers: .venv-peers/.ready $(NVCC) ## check against Triton, CUTLASS, mlir-opt and the sync pass of AscendNPU IR
 	$(WITH_NVCC) $(PEERS_BIN)/python -m pytest -q tests/peers
 
 test-waits: .venv/.ready ## take out each wait of each sample kernel in turn, and check that it is missed
