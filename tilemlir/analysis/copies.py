@@ -7,12 +7,22 @@ from collections import Counter
 from dataclasses import replace
 
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, is_whole, memory_of, root_of, statement_of, users, written_memrefs
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import control_operands, dependencies
-from tilemlir.dialects.tile import ELEMENT_BYTES, CopyOp, GemmOp, LaunchOp, LoadOp, buf_type, element_type_of, shape_of
+from tilemlir.dialects.tile import (
+    ELEMENT_BYTES,
+    PORTABLE_SCOPES,
+    CopyOp,
+    GemmOp,
+    LaunchOp,
+    LoadOp,
+    buf_type,
+    element_type_of,
+    shape_of,
+)
 from tilemlir.targets.description import GLOBAL, CopyFacts
 
 
@@ -25,6 +35,19 @@ def is_zero_bits(value: Attribute | None) -> bool:
 def is_accumulator(view: SSAValue) -> bool:
     tile = root_of(view)
     return memory_of(tile) != GLOBAL and any(isinstance(op, GemmOp) and root_of(op.c) is tile for op in users(tile))
+
+
+def is_unload(op: Operation) -> bool:
+    """Whether `op` brings an accumulator into registers from a memory of its own."""
+    if not isinstance(op, CopyOp) or memory_of(op.dest) != "fragment":
+        return False
+    return memory_of(op.source) not in (GLOBAL, *PORTABLE_SCOPES)
+
+
+def lies_as_accumulator(view: SSAValue) -> bool:
+    """Whether the matrix unit dictates its layout."""
+    tile = root_of(view)
+    return is_accumulator(tile) or (memory_of(tile) != GLOBAL and any(map(is_unload, users(tile))))
 
 
 def runs_along_rows(copy: CopyOp) -> bool:
@@ -54,7 +77,7 @@ class CopyAnalysis:
     def facts(self, copy: CopyOp, spare_bytes: float = math.inf) -> CopyFacts:
         elements = element_type_of(copy.source), element_type_of(copy.dest)
         whole = is_whole(copy.source) and is_whole(copy.dest)
-        between_tiles = CopyFacts(buf_type(copy.tile), *elements, whole, is_accumulator(copy.source), spare_bytes)
+        between_tiles = CopyFacts(buf_type(copy.tile), *elements, whole, lies_as_accumulator(copy.source), spare_bytes)
         if (array := copy.memref) is None:
             return between_tiles
         offsets = [self.ranges[offset] for offset in copy.offsets]

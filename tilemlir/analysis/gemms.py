@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
-from tilemlir.analysis.accesses import root_of
+from tilemlir.analysis.accesses import root_of, users
+from tilemlir.analysis.copies import CopyAnalysis
 from tilemlir.analysis.memory import lifetime, positions
+from tilemlir.analysis.points import slice_offsets
+from tilemlir.analysis.scalars import control_operands
 from tilemlir.analysis.structure import engine_of
-from tilemlir.dialects.tile import AllocOp, GemmOp, LaunchOp, buf_type, element_type_of
+from tilemlir.dialects.tile import AllocOp, FillOp, GemmOp, LaunchOp, buf_type, element_type_of
 from tilemlir.targets.description import GemmFacts, MatrixUnit, Target
 
 
@@ -27,6 +30,7 @@ def gemm_facts(launch: LaunchOp) -> dict[GemmOp, GemmFacts]:
         ),
         default=0,
     )
+    scalars = CopyAnalysis(launch) if gemms else None
     rows = math.gcd(*(gemm.mnk[0] for gemm in gemms))
     return {
         gemm: GemmFacts(
@@ -38,9 +42,17 @@ def gemm_facts(launch: LaunchOp) -> dict[GemmOp, GemmFacts]:
             gemm.tf32,
             held,
             rows,
+            scalars is not None and scalars.is_replayable(_steering(gemm)),
         )
         for gemm in gemms
     }
+
+
+def _steering(gemm: GemmOp) -> list[SSAValue]:
+    """The scalars that decide when and on what it runs. A fill of its accumulator may become a product too."""
+    fills = [op for op in users(root_of(gemm.c)) if isinstance(op, FillOp)]
+    offsets = [offset for view in (gemm.a, gemm.b) for _, offset in slice_offsets(view)]
+    return [*gemm.operands[3:], *offsets, *(value for op in (gemm, *fills) for value in control_operands(op))]
 
 
 def best_unit(facts: GemmFacts, target: Target) -> MatrixUnit | None:

@@ -15,18 +15,18 @@ from dataclasses import dataclass, field
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, slot_of
+from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, slot_of, users
 from tilemlir.analysis.gemms import unit_of
 from tilemlir.analysis.memory import byte_range, versions_of
 from tilemlir.analysis.points import covers, dims_of, extents_of, points_of, slice_offsets
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, enclosing_loops, engine_of, owner_of, statements
 from tilemlir.analysis.windows import Windows
-from tilemlir.dialects.tile import AllocOp, CopyOp, LaunchOp, StoreOp, constant_int, marks, shape_of
+from tilemlir.dialects.tile import AllocOp, CopyOp, LaunchOp, StoreOp, constant_int, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.layout import Layout
 from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.sync import AdvanceOp
-from tilemlir.targets.description import GLOBAL, Target
+from tilemlir.targets.description import GLOBAL, Finish, Target
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Touch:
     """Two touches with the same owner, if it is not None, are in order by themselves."""
     window: Operation | None = None
     """For a memref, the op that says which part."""
+    lands_on: str = ""
+    """For a copy that sets a token itself, the stream that waits for it."""
 
     @property
     def memory(self) -> str:
@@ -145,13 +147,26 @@ class Hazards:
             return Touch(engine, access.view, access.writes or adds, owner="add" if adds else None, window=access.op)
         slot = slot_of(access.view)
         ahead = slot.integer("ahead") if slot else 0
-        return Touch(engine, access.root, access.writes, ahead, _box(access.view), self._owner(statement, access))
+        box, owner = _box(access.view), self._owner(statement, access)
+        return Touch(
+            engine, access.root, access.writes, ahead, box, owner, lands_on=self._lands_on(engine, access.root)
+        )
+
+    def _lands_on(self, engine: str, root: SSAValue) -> str:
+        """The one stream that uses the tile, if there is one; otherwise the workers', which passes the word on."""
+        engines = self._target.engines
+        if engines[engine].finish is not Finish.TOKEN:
+            return ""
+        streams = {engines[name].stream for op in users(root) if (name := engine_of(op)) not in ("", engine)}
+        return streams.pop() if len(streams) == 1 else engines[self._target.elementwise_engine].stream
 
     def _owner(self, statement: Operation, access: Access) -> Hashable:
         # A back end's own form of a product names its accumulator `c` too.
         if access.view is getattr(statement, "c", None):
             m, n = shape_of(access.view)
-            return ("chain", engine_of(statement)) if m * n >= unit_of(statement, self._target).chains_from else None
+            unit = unit_of(statement, self._target)
+            kind = None if unit.chains_types else element_type_of(statement.operands[0])
+            return ("chain", unit.engine, kind) if m * n >= unit.chains_from else None
         points = points_of(statement)
         if points is None or points.workers != self._workers or not is_whole(access.view):
             return None

@@ -11,7 +11,7 @@ from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.dialects.tile.traits import enclosing_ops
-from tilemlir.targets.description import Finish, Target
+from tilemlir.targets.description import Target
 
 CONTROL_FLOW = (scf.ForOp, scf.IfOp, RoleOp)
 
@@ -96,6 +96,6 @@ def engines_under(op: Operation) -> list[str]:
 def roles_of(launch: LaunchOp, target: Target) -> frozenset[str]:
     """The kinds of warp or core that a launch needs. One that only loads still needs another to wait for it."""
     engines = [target.engines[name] for name in engines_under(launch)]
-    if not engines or any(engine.finish is Finish.TOKEN for engine in engines):
+    if not engines or any(engine.side_door for engine in engines):
         engines.append(target.engines[target.elementwise_engine])
     return frozenset(engine.role for engine in engines)

@@ -48,7 +48,7 @@ from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2, one_of
 
 QUEUES = ("wgmma", "cp_async", "tma_store")
 CACHE_POLICIES = ("keep", "stream")
-FACTOR_TYPES: dict[Attribute, str] = {f16: "f16", bf16: "bf16", f32: "tf32", i8: "s8"}
+FACTOR_TYPES: dict[Attribute, str] = {f16: "f16", bf16: "bf16", f32: "tf32", i8: "s8", f8E4M3FN: "e4m3", f8E5M2: "e5m2"}
 _MEMORY = base(BufType) | base(MemRefType)
 _OFFSET = eq(i32) | base(IndexType)
 
@@ -288,9 +288,9 @@ class StmatrixOp(_StoreOp):
     name = "nvgpu_ext.stmatrix"
 
 
-def _check_factors(op: MmaOp | WgmmaOp) -> None:
+def _check_factors(op: MmaOp | WgmmaOp | TmemMmaOp) -> None:
     element, wide = element_type_of(op.a), element_type_of(op.c)
-    if element != element_type_of(op.b):
+    if element != element_type_of(op.b) and {element, element_type_of(op.b)} != {f8E4M3FN, f8E5M2}:
         raise VerifyException(f"the factors of {op.name} must agree, but hold {element} and {element_type_of(op.b)}")
     if element not in FACTOR_TYPES or wide != (i32 if element == i8 else f32):
         raise VerifyException(
@@ -320,16 +320,22 @@ class MmaOp(_AccessOp):
 
 @irdl_op_definition
 class DescriptorOp(_PureOp):
-    """A wgmma matrix descriptor. Adding n to it moves its start by 16*n bytes."""
+    """A matrix descriptor for wgmma, or with `version` 1 for tcgen05. Adding n to it moves its start by 16*n bytes."""
 
     name = "nvgpu_ext.descriptor"
     SHARED: ClassVar = ("tile",)
-    CHOICES: ClassVar = {"swizzle": (32, 64, 128), "leading": range(0, 2**18, 16), "stride": range(0, 2**18, 16)}
+    CHOICES: ClassVar = {
+        "swizzle": (32, 64, 128),
+        "leading": range(0, 2**18, 16),
+        "stride": range(0, 2**18, 16),
+        "version": (0, 1),
+    }
     tile = operand_def(BufType)
     offset = operand_def(i32)
     leading = attr_def(IntegerAttr)
     stride = attr_def(IntegerAttr)
     swizzle = attr_def(IntegerAttr)
+    version = opt_attr_def(IntegerAttr)
     result = result_def(i64)
 
 
@@ -564,6 +570,118 @@ class WarpReduceOp(_AccessOp):
     axis = attr_def(IntegerAttr)
 
 
+class TmemOp(_OrderedOp):
+    """Blackwell's tensor memory. A place in it is a tile and an address: a lane times 65536, plus a column counted
+    from the tile's own first and from the start of the block's allocation."""
+
+
+@irdl_op_definition
+class TmemAllocateOp(TmemOp):
+    """One whole warp takes columns for the block, and leaves their address in the first slot of `cell`."""
+
+    name = "nvgpu_ext.tmem_allocate"
+    CHOICES: ClassVar = {"columns": (32, 64, 128, 256, 512)}
+    cell = operand_def(MbarriersType)
+    columns = attr_def(IntegerAttr)
+
+
+@irdl_op_definition
+class TmemStartOp(TmemOp):
+    """The address that `tmem_allocate` left."""
+
+    name = "nvgpu_ext.tmem_start"
+    cell = operand_def(MbarriersType)
+    result = result_def(i32)
+
+
+@irdl_op_definition
+class TmemFreeOp(TmemOp):
+    name = "nvgpu_ext.tmem_free"
+    CHOICES: ClassVar = TmemAllocateOp.CHOICES
+    start = operand_def(i32)
+    columns = attr_def(IntegerAttr)
+
+
+@irdl_op_definition
+class TmemMmaOp(TmemOp):
+    """tcgen05.mma: an `m` by `n` product with 32 bytes of K, issued by one thread."""
+
+    name = "nvgpu_ext.tmem_mma"
+    READS: ClassVar = ("c", "a", "b")
+    WRITES: ClassVar = ("c",)
+    SHARED: ClassVar = ("a", "b")
+    CHOICES: ClassVar = {"m": (64, 128), "n": range(16, 257, 16)}
+    c = operand_def(BufType)
+    c_at = operand_def(i32)
+    a = operand_def(BufType)
+    a_at = operand_def(i64)
+    b = operand_def(BufType)
+    b_at = operand_def(i64)
+    accumulate = operand_def(i1)
+    m = attr_def(IntegerAttr)
+    n = attr_def(IntegerAttr)
+    a_mn_major = opt_attr_def(UnitAttr)
+    b_mn_major = opt_attr_def(UnitAttr)
+
+    def verify_(self) -> None:
+        super().verify_()
+        _check_factors(self)
+        _check_in_tensor_memory(self, self.c)
+
+
+def _check_in_tensor_memory(op: TmemOp, tile: SSAValue) -> None:
+    if isinstance(tile.type, BufType) and tile.type.scope != "tmem":
+        raise VerifyException(f"{op.name} needs {name_of(tile)} in tmem, not {tile.type.scope}")
+
+
+@irdl_op_definition
+class TmemCommitOp(TmemOp):
+    """Arrives on an mbarrier once this thread's earlier products have finished."""
+
+    name = "nvgpu_ext.tmem_commit"
+    barriers = operand_def(MbarriersType)
+    slot = operand_def(i32)
+
+
+@irdl_op_definition
+class TmemLoadOp(TmemOp):
+    """Starts to read 16 lanes by 8 * `atoms` columns into 4 * `atoms` elements of a fragment."""
+
+    name = "nvgpu_ext.tmem_load"
+    READS: ClassVar = ("tile",)
+    WRITES: ClassVar = ("fragment",)
+    FRAGMENTS: ClassVar = ("fragment",)
+    CHOICES: ClassVar = {"atoms": (1, 2, 4, 8)}
+    tile = operand_def(BufType)
+    at = operand_def(i32)
+    fragment = operand_def(BufType)
+    element = operand_def(i32)
+    atoms = attr_def(IntegerAttr)
+
+    def verify_(self) -> None:
+        super().verify_()
+        _check_in_tensor_memory(self, self.tile)
+
+
+@irdl_op_definition
+class TmemWaitOp(TmemOp):
+    """Waits for the loads into a fragment."""
+
+    name = "nvgpu_ext.tmem_wait"
+    READS: ClassVar = ("fragment",)
+    WRITES: ClassVar = ("fragment",)
+    FRAGMENTS: ClassVar = ("fragment",)
+    fragment = operand_def(BufType)
+
+
+@irdl_op_definition
+class TmemFenceOp(TmemOp):
+    """Orders accesses to tensor memory before a signal to another thread, or after a wait for one."""
+
+    name = "nvgpu_ext.tmem_fence"
+    side = attr_def(one_of(("before", "after")))
+
+
 NvgpuExt = Dialect(
     "nvgpu_ext",
     [
@@ -571,7 +689,8 @@ NvgpuExt = Dialect(
         LoadVectorOp, StoreVectorOp, LdmatrixOp, StmatrixOp, MmaOp, DescriptorOp, WgmmaOp, WgmmaFenceOp, PinOp,
         CommitGroupOp, WaitGroupOp, CpAsyncOp, MbarriersOp, MbarrierInitOp, MbarrierArriveOp, MbarrierWaitOp,
         ScheduleBoundaryOp, TmaLoadOp, TmaStoreOp, PrefetchMapOp, NamedBarrierOp, SyncWarpOp, ProxyFenceOp,
-        SetMaxRegistersOp, WarpReduceOp,
+        SetMaxRegistersOp, WarpReduceOp, TmemAllocateOp, TmemStartOp, TmemFreeOp, TmemMmaOp, TmemCommitOp, TmemLoadOp,
+        TmemWaitOp, TmemFenceOp,
     ],
     [TensorMapType, MbarriersType],
 )  # fmt: skip

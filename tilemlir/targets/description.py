@@ -25,6 +25,8 @@ class Memory:
     """How many versions of a streamed tile to aim for, without a hint."""
     private: bool = False
     """Registers: only their owner sees them, and they have no address."""
+    one_door: bool = False
+    """Every engine reaches it in the same way, so none needs a fence after another."""
 
 
 class Finish(Enum):
@@ -140,6 +142,10 @@ class GemmFacts:
     """The elements of all the launch's accumulators that are alive together, at most."""
     common_rows: int
     """The greatest common divisor of the rows of the launch's products."""
+    replayable: bool = True
+    """Another role can work out when it runs and on what."""
+    shares_accumulator: bool = False
+    """Its accumulator also takes a product that must keep it elsewhere."""
 
 
 @dataclass(frozen=True)
@@ -155,6 +161,8 @@ class MatrixUnit:
     """From its element size and whether it is transposed: whether `a` may also be a fragment."""
     overwrites: bool = True
     """It can overwrite its accumulator instead of adding to it, at no cost."""
+    chains_types: bool = True
+    """Products of different element types can follow each other with no wait, as those of one type can."""
     chains_from: int = 0
     """From this many elements on, products into one accumulator follow each other with no wait."""
 
@@ -182,6 +190,8 @@ class Workers:
     """From m, n, the worker count, the gemms' engines, and whether rows should stay within a warp."""
     left_factor: Callable[[Layout, GemmFacts], Layout]
     """The layout of `a` in registers, given the accumulator's, whose rows stay within a warp."""
+    unloaded: Callable[[int, int, int], Layout] | None = None
+    """From m, n and the worker count: the layout in which an accumulator arrives from a memory of its own."""
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
-"""Ampere, Ada and Hopper. The figures are from the PTX ISA and the CUDA programming guide."""
+"""Ampere, Ada, Hopper and Blackwell. The figures are from the PTX ISA and the CUDA programming guide."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from itertools import permutations
 
 from xdsl.dialects.builtin import bf16, f16, f32, i8, i32
 
@@ -28,6 +29,9 @@ from tilemlir.targets.description import (
 
 BARRIER_BYTES = 1024
 """Shared memory that is kept back from the planner, for mbarriers."""
+
+
+_TMEM_COLUMNS = 512
 
 
 def _vector_rule(copy: CopyFacts) -> Objection:
@@ -111,8 +115,6 @@ def _wide_rule(copy: CopyFacts) -> Objection:
 def _shape_rule(gemm: GemmFacts, rows: int) -> Objection:
     if gemm.a_element == f32 and not gemm.tf32:
         return "tensor cores cannot multiply true f32 (see {tf32})"
-    if gemm.a_element in (f8E4M3FN, f8E5M2):
-        return "fp8 does not use the tensor cores yet"
     depth = 32 // ELEMENT_BYTES[gemm.a_element]
     if gemm.m % rows or gemm.n % 8 or gemm.k % depth:
         return f"{gemm.m}x{gemm.n}x{gemm.k} is no multiple of {rows}x8x{depth}"
@@ -131,6 +133,20 @@ def _wgmma_rule(gemm: GemmFacts) -> Objection:
     if not layouts.warpgroup_choices([gemm]):
         return f"accumulators of {gemm.held} elements do not fit the registers of the warpgroups that their rows allow"
     return None
+
+
+def _tcgen05_rule(gemm: GemmFacts) -> Objection:
+    if objection := _shape_rule(gemm, 64):
+        return objection
+    if ELEMENT_BYTES[gemm.a_element] != 2 and (gemm.transpose_a or not gemm.transpose_b):
+        return f"tcgen05 is given {gemm.a_element} only as A[M,K] and B[N,K]"
+    if gemm.n % 16:
+        return f"N is {gemm.n}, which is no multiple of 16"
+    if (columns := gemm.held // layouts.tensor_memory_rows(gemm.common_rows)) > _TMEM_COLUMNS:
+        return f"the accumulators need {columns} columns of tensor memory, which has {_TMEM_COLUMNS}"
+    if not gemm.replayable:
+        return "whether or how it runs depends on a computed value, which the issuing thread does not have"
+    return "its accumulator also takes a product that tcgen05 cannot do" if gemm.shares_accumulator else None
 
 
 def _takes_fragment(size: int, transposed: bool) -> bool:
@@ -221,9 +237,42 @@ def _hopper() -> Target:
     )
 
 
+def _blackwell() -> Target:
+    base = _hopper()
+    assert base.workers is not None
+    through_registers = (Via("fragment", convert_first=False),)
+    return replace(
+        base,
+        name="sm_100a",
+        # A column of tensor memory counts as 4 bytes: the planner sees one lane.
+        memories={**base.memories, "tmem": Memory(4 * _TMEM_COLUMNS, 32, versions=2, one_door=True)},
+        engines={
+            **{name: engine for name, engine in base.engines.items() if name != "wgmma"},
+            "tcgen05": Engine("issuer", "issuer", asynchronous=True, side_door=True),
+        },
+        links=tuple(Link(*pair, "mbarrier") for pair in permutations(("producer", "issuer", "consumer"), 2)),
+        tokens={"mbarrier": BARRIER_BYTES // 8 - 3},
+        routes={
+            **base.routes,
+            ("tmem", "fragment"): (
+                Direct("threads", lambda copy: None if copy.whole and not copy.converts else "it converts or slices"),
+                *through_registers,
+            ),
+            ("tmem", "shared"): through_registers,
+            ("tmem", GLOBAL): through_registers,
+        },
+        matrix_units=(
+            MatrixUnit("tcgen05", _tcgen05_rule, ("shared", "shared", "tmem"), chains_types=False),
+            replace(_MMA, slow="with mma.sync instead of tcgen05"),
+        ),
+        workers=replace(base.workers, unloaded=layouts.unloaded_layout),
+    )
+
+
 TARGETS = (
     _ampere("sm_80", 163 * 1024, fp8=False),
     _ampere("sm_86", 99 * 1024, fp8=False),
     _ampere("sm_89", 99 * 1024, fp8=True),
     _hopper(),
+    _blackwell(),
 )

@@ -41,12 +41,42 @@ def box_width(tile: BufType) -> int | None:
 
 def shared_layout(tile: BufType, usage: Usage) -> Layout:
     """Swizzled where it is read or written by columns of 16 bytes, which would otherwise share a bank."""
+    if tile.scope == "tmem":
+        return _tensor_memory_layout(*tile.shape)
     row_bytes = tile.shape[-1] * tile.element_bytes
     swizzle = math.gcd(row_bytes, 128)
     if (usage.feeds_gemm or usage.beside_accumulator) and swizzle >= 32 and tile.rank > 1 and tile.shape[-2] % 8 == 0:
         return Layout.panels(tile.shape, swizzle // tile.element_bytes, swizzle)
     width = box_width(tile) if usage.engines & {"tma_load", "tma_store"} else None
     return Layout.panels(tile.shape, width or tile.shape[-1])
+
+
+def tensor_memory_rows(m: int) -> int:
+    """Of one tcgen05 instruction."""
+    return 64 if m % 128 else 128
+
+
+def _tensor_memory_layout(m: int, n: int) -> Layout:
+    """Lanes are its workers and columns its registers. 64 rows use the first half of each warp's lanes."""
+    rows = tensor_memory_rows(m)
+    return Layout([[Mode(m // rows, n), Mode(4, WARP, True), Mode(rows // 4, 1, True)], [Mode(n, 1)]])
+
+
+def unloaded_layout(m: int, n: int, threads: int) -> Layout:
+    """16x8 atoms, where a warp can reach them. Two warps that reach the same 32 lanes take 16 each."""
+    if tensor_memory_rows(m) == 64:
+        return atom_layout(m, n, 4, 1)
+    half = Mode(2, WARPGROUP, True) if threads > WARPGROUP else Mode(2, n // 2)
+    rows = [Mode(m // 128, n // 2 if half.worker else n), Mode(4, WARP, True), half, Mode(2, 2), Mode(8, 4, True)]
+    return Layout([rows, [Mode(n // 8, 4), Mode(4, 1, True), Mode(2, 1)]])
+
+
+def holds_atoms(layout: Layout) -> bool:
+    """Whether each 8 registers of a warp are two 16x8 accumulator atoms side by side."""
+    if len(layout.dims) != 2 or layout.dims[0][-2:] != (Mode(2, 2), Mode(8, 4, True)):
+        return False
+    *_, atoms, lanes, pair = (Mode(1, 1),) * 3 + layout.dims[1]
+    return (lanes, pair) == (Mode(4, 1, True), Mode(2, 1)) and atoms == Mode(atoms.extent // 2 * 2, 4)
 
 
 def entry_registers(warpgroups: int) -> int:
@@ -75,7 +105,10 @@ def warpgroup_choices(gemms: Sequence[GemmFacts]) -> list[int]:
 
 def thread_count(gemms: Sequence[tuple[str, GemmFacts]], elements: int, hint: int | None) -> int:
     held = max((gemm.held for _, gemm in gemms), default=0)
-    if warpgroup_gemms := [gemm for engine, gemm in gemms if engine == "wgmma"]:
+    if unloaded := [gemm for engine, gemm in gemms if engine == "tcgen05"]:
+        choices = [WARPGROUP, 2 * WARPGROUP][: 1 + all(gemm.m % 128 == 0 for gemm in unloaded)]
+        wanted = held // 64
+    elif warpgroup_gemms := [gemm for engine, gemm in gemms if engine == "wgmma"]:
         choices = [WARPGROUP * groups for groups in warpgroup_choices(warpgroup_gemms)]
         wanted = max(2 * WARPGROUP, held // _ACCUMULATOR_BUDGET)
     else:

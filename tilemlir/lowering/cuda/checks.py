@@ -24,8 +24,8 @@ from tilemlir.targets.description import Target
 from tilemlir.targets.nvidia import BARRIER_BYTES
 from tilemlir.targets.nvidia_layouts import WARP, WARPGROUP, entry_registers
 
-_HOPPER_ONLY = (
-    nv.ElectOp, nv.StmatrixOp, nv.DescriptorOp, nv.WgmmaOp, nv.WgmmaFenceOp, nv.MbarriersOp, nv.TmaLoadOp,
+_FROM_HOPPER = (
+    nv.ElectOp, nv.StmatrixOp, nv.DescriptorOp, nv.MbarriersOp, nv.TmaLoadOp,
     nv.TmaStoreOp, nv.PrefetchMapOp, nv.ProxyFenceOp, nv.SetMaxRegistersOp,
 )  # fmt: skip
 _WHOLE_WARPS = (nv.WarpIdOp, nv.ElectOp, nv.ShuffleOp, nv.SyncWarpOp, nv.LdmatrixOp, nv.StmatrixOp, nv.MmaOp)
@@ -59,8 +59,14 @@ def check_kernel(launch: LaunchOp, target: Target) -> None:
 
 def _check_availability(op: Operation, target: Target) -> None:
     queue = text_attribute(op, "queue") if isinstance(op, nv.CommitGroupOp | nv.WaitGroupOp) else ""
-    if "wgmma" not in target.engines and (isinstance(op, _HOPPER_ONLY) or queue not in ("", "cp_async")):
-        raise CompileError(f"{op.name}{queue and f' on {queue}'} needs sm_90a; {target.name} does not have it", op)
+    multiplies = isinstance(op, nv.WgmmaOp | nv.WgmmaFenceOp) or queue == "wgmma"
+    for applies, engine, chip in (
+        (multiplies, "wgmma", "sm_90a"),
+        (isinstance(op, _FROM_HOPPER) or queue == "tma_store", "tma_store", "sm_90a"),
+        (isinstance(op, nv.TmemOp), "tcgen05", "sm_100a"),
+    ):
+        if applies and engine not in target.engines:
+            raise CompileError(f"{op.name}{queue and f' on {queue}'} needs {chip}; {target.name} does not have it", op)
     for type in (*op.operand_types, *op.result_types):
         if type in (f8E4M3FN, f8E5M2) and type not in target.elements:
             raise CompileError(f"{target.name} has no scalars of type {type}", op)
@@ -88,6 +94,9 @@ def _check_shared_memory(launch: LaunchOp, ops: list[Operation], target: Target)
     for op in ops:
         if isinstance(op, nv.MbarriersOp):
             barriers[op.result] = range(op.integer("address"), op.integer("address") + 8 * op.integer("count"))
+        elif isinstance(op, AllocOp) and op.result.type.scope == "tmem" and "tmem" in target.memories:
+            if (end := byte_range(op, target).stop) > (most := target.memories["tmem"].capacity or 0):
+                raise CompileError(f"{name_of(op.result)} ends at column {end // 4} of tmem, which has {most // 4}", op)
         elif isinstance(op, AllocOp) and op.result.type.scope != "fragment":
             if op.result.type.scope != "shared" or marks.ADDRESS not in op.attributes:
                 raise CompileError(

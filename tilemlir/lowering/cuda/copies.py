@@ -28,7 +28,7 @@ from tilemlir.dialects.tile.layout import Layout, layout_of
 from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.lowering.cuda.places import Coordinate, Site, Window
 from tilemlir.targets.description import GLOBAL
-from tilemlir.targets.nvidia_layouts import WARP, atom_layout, warp_grid
+from tilemlir.targets.nvidia_layouts import WARP, holds_atoms
 
 _VECTOR_BYTES = 16
 _UNROLLED_ROUNDS = 32
@@ -87,22 +87,22 @@ def _shared_run(view: SSAValue, site: Site) -> int:
 
 
 def _suits_stmatrix(op: CopyOp, points: Layout, site: Site) -> bool:
-    if "wgmma" not in site.block.target.engines or (memory_of(op.source), memory_of(op.dest)) != ("fragment", "shared"):
+    if "tma_store" not in site.block.target.engines or (memory_of(op.source), memory_of(op.dest)) != (
+        "fragment",
+        "shared",
+    ):
         return False
     if ELEMENT_BYTES[element_type_of(op.dest)] != 2 or len(points.dims) != 2 or points.workers != site.block.workers:
         return False
-    (m, n), (down, across) = shape_of(op.dest), warp_grid(points)
-    whole_atoms = m % (16 * down) == 0 and n % (16 * across) == 0 and _shared_run(op.dest, site) % 8 == 0
-    return whole_atoms and points == atom_layout(m, n, down, across)
+    return holds_atoms(points) and points.padded_shape == shape_of(op.dest) and _shared_run(op.dest, site) % 8 == 0
 
 
 def _store_matrices(op: CopyOp, points: Layout, site: Site) -> None:
     """Two 16x8 atoms at a time. Each lane gives the address of one row of 8 elements."""
     b, element = site.b, element_type_of(op.dest)
-    (_, n), (down, across) = shape_of(op.dest), warp_grid(points)
-    lane, warp = site.thread % WARP, site.thread // WARP
-    row = ((warp % down if across > 1 else warp) * 16 + lane % 16).named("row")
-    col = (warp // down * (n // across) if across > 1 else site.zero) + lane // 16 * 8
+    lane = site.thread % WARP
+    row, col = (site.worker_part(points, dim, from_stride=WARP) for dim in (0, 1))
+    row, col = (row + lane % 16).named("row"), col + lane // 16 * 8
     with b.loop(points.span, "r", step=8, unroll=True) as register:
         packed = site.registers(8, element, "packed")
         with b.loop(8, "e", unroll=True) as offset:

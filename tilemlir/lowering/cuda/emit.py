@@ -26,6 +26,7 @@ from tilemlir.lowering.c_scalars import ATOM, CHOICE, OR, PRODUCT, Expr, ScalarS
 from tilemlir.lowering.cuda.checks import check_kernel
 from tilemlir.lowering.cuda.helpers import DEVICE_HELPERS, LAUNCH_HELPERS, PREAMBLE, wgmma_helper
 from tilemlir.lowering.cuda.naming import suggest_name
+from tilemlir.lowering.cuda.tcgen05_helpers import TCGEN05_HELPERS, mma_helper
 from tilemlir.targets import target_of
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.views import allocs
@@ -41,9 +42,13 @@ def _short(type: Attribute) -> str:
     return _SHORT_NAMES.get(type, str(type))
 
 
+def _factor_names(op: nv.MmaOp | nv.WgmmaOp) -> str:
+    return "_".join(dict.fromkeys(nv.FACTOR_TYPES[element_type_of(factor)] for factor in (op.a, op.b)))
+
+
 def emit_source(module: ModuleOp) -> str:
     target = target_of(module)
-    helpers = dict(DEVICE_HELPERS)
+    helpers = DEVICE_HELPERS | TCGEN05_HELPERS
     kernels = "\n\n".join(
         f"#if !defined(TL_ONLY) || TL_ONLY == {number}\n{_Kernel(launch, target, helpers).print()}\n#endif"
         for number, launch in enumerate(launches(module))
@@ -147,6 +152,12 @@ class _Kernel(CPrinter):
         if isinstance(op, AllocOp):
             if op.result.type.scope == "fragment":
                 self._declare_fragment(op.result)
+            elif op.result.type.scope == "tmem":
+                where = byte_range(op, self._target)
+                label = tile_label(op.result, "tmem", where.start, where.stop)
+                self.line(f"const int32_t {self.declare(op.result, 'tile')} = {where.start // 4};{label}")
+        elif isinstance(op, nv.TmemOp):
+            self._tensor_memory(op)
         elif isinstance(op, arith.IndexCastOp) and not op.result.name_hint and self[op.input].text.isidentifier():
             self.values[op.result] = self.syntax.expression(op, [self[op.input]])
         elif isinstance(op, scf.IfOp) and self._choose(op):
@@ -218,7 +229,11 @@ class _Kernel(CPrinter):
             case nv.ReadOp():
                 text, pure = self._element(op.source, op.offset), _is_used_at_once(result)
             case nv.DescriptorOp():
-                fields = ", ".join(str(op.integer(name)) for name in ("swizzle", "leading", "stride"))
+                fields = ", ".join(
+                    str(op.integer(name))
+                    for name in ("swizzle", "leading", "stride", "version")
+                    if name in op.attributes
+                )
                 text = f"tl::descriptor<{fields}>({self._pointer(op.tile, op.offset)})"
             case _:
                 raise CompileError(f"{op.name} cannot be emitted here: it must be lowered first", op)
@@ -245,16 +260,40 @@ class _Kernel(CPrinter):
                 self._copy(op, f"tma_{kind}_{len(op.coordinates)}d", *arguments, *(self[at] for at in op.coordinates))
             case nv.MmaOp():
                 factors = self._words(op.a, op.a_element), self._words(op.b, op.b_element)
-                self._call(f"mma_{nv.FACTOR_TYPES[element_type_of(op.a)]}", self._pointer(op.c, op.c_element), *factors)
+                self._call(f"mma_{_factor_names(op)}", self._pointer(op.c, op.c_element), *factors)
             case nv.WgmmaOp():
                 held, majors = memory_of(op.a) == "fragment", (op.a_mn_major is not None, op.b_mn_major is not None)
-                name, text = wgmma_helper(nv.FACTOR_TYPES[element_type_of(op.b)], op.integer("n"), held, *majors)
+                name, text = wgmma_helper(_factor_names(op), op.integer("n"), held, *majors)
                 self._helpers[name] = text
                 left = self._words(op.a, op.a_at) if held else self[op.a_at]
                 self._call(name, self._pointer(op.c, op.c_element), left, self[op.b_at], self[op.accumulate])
             case _:
                 return False
         return True
+
+    def _tensor_memory(self, op: nv.TmemOp) -> None:
+        match op:
+            case nv.TmemAllocateOp():
+                self._call("tmem_allocate", self[op.cell], op.integer("columns"))
+            case nv.TmemStartOp():
+                self.define(op.result, Expr(f"*reinterpret_cast<volatile int32_t*>({self[op.cell]})"), pure=False)
+            case nv.TmemFreeOp():
+                self._call("tmem_free", self[op.start], op.integer("columns"))
+            case nv.TmemMmaOp():
+                a, b = (nv.FACTOR_TYPES[element_type_of(factor)] for factor in (op.a, op.b))
+                majors = op.a_mn_major is not None, op.b_mn_major is not None
+                name, self._helpers[name] = mma_helper(a, b, op.integer("m"), op.integer("n"), *majors)
+                self._call(name, self._pointer(op.c, op.c_at), self[op.a_at], self[op.b_at], self[op.accumulate])
+            case nv.TmemCommitOp():
+                self._call("tcgen05_commit", self._pointer(op.barriers, op.slot))
+            case nv.TmemLoadOp():
+                words = self._words(op.fragment, op.element)
+                self._call(f"tmem_load_x{op.integer('atoms')}", words, self._pointer(op.tile, op.at))
+            case nv.TmemWaitOp():
+                self._call("tmem_load_wait")
+                self._call("pin", self[op.fragment])
+            case nv.TmemFenceOp():
+                self._call(f"tmem_fence_{op.text('side')}")
 
     def _synchronise(self, op: nv.NvgpuOp) -> bool:
         match op:

@@ -13,14 +13,14 @@ from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.lowering.cuda.places import Coordinate, Site
 from tilemlir.targets.nvidia_layouts import WARP, warp_grid
 
-_DEPTH_BYTES = 32
+DEPTH_BYTES = 32
 """Of K, in one instruction."""
 
 
-class _Descriptor:
+class Descriptor:
     """Describes the parts of a swizzled operand. `first` is where this warpgroup's rows or columns start."""
 
-    def __init__(self, site: Site, view: SSAValue, mn_major: bool, first: Int) -> None:
+    def __init__(self, site: Site, view: SSAValue, mn_major: bool, first: Int, version: int | None = None) -> None:
         self._site, self._tile, self._mn_major = site, root_of(view), mn_major
         layout, shape = layout_of(self._tile), shape_of(self._tile)
         self._corner = [part.total for part in site.in_root(view, self._point(first, site.zero))]
@@ -34,6 +34,7 @@ class _Descriptor:
             leading=panel if mn_major else 16,
             stride=8 * layout.swizzle,
             swizzle=layout.swizzle,
+            version=version,
         )
         # The slot is added last, so that the rest does not change from trip to trip.
         self._base = site.b.wrap(site.b.result(made)) + (site.slot_offset(view) >> 4).to(i64)
@@ -54,21 +55,26 @@ class _Descriptor:
         return (self._base + (distance >> 4).to(i64)).value
 
 
+def instruction_width(op: GemmOp, step: int) -> int:
+    """How much of N one instruction takes: a multiple of `step`, and of whole panels if they run along N."""
+    n, step = op.mnk[1], step if op.transpose_b else layout_of(root_of(op.b)).run
+    return n if n <= 256 else next(width for width in range(256, 0, -1) if n % width == 0 and width % step == 0)
+
+
 def lower_wgmma(op: GemmOp, site: Site) -> None:
     b, (m, n, k) = site.b, op.mnk
     size, groups = buf_type(op.a).element_bytes, site.block.workers // 128
     assert site.block.warp is not None
     first_row = (b.wrap(site.block.warp) >> 2) * 64 if groups > 1 else site.zero
-    left = None if memory_of(op.a) == "fragment" else _Descriptor(site, op.a, op.transpose_a, first_row)
-    right = _Descriptor(site, op.b, not op.transpose_b, site.zero)
-    granule = (16 if size == 1 else 8) if op.transpose_b else layout_of(root_of(op.b)).run
-    width = n if n <= 256 else next(width for width in range(256, 0, -1) if n % width == 0 and width % granule == 0)
+    left = None if memory_of(op.a) == "fragment" else Descriptor(site, op.a, op.transpose_a, first_row)
+    right = Descriptor(site, op.b, not op.transpose_b, site.zero)
+    width = instruction_width(op, 16 if size == 1 else 8)
     keeps = b.true if op.clear is None else b.wrap(op.clear) ^ 1
     b.add(WgmmaFenceOp())
     with (
         b.loop(m // 64 // groups, "band", unroll=True) as band,
         b.loop(n, "column", step=width, unroll=True) as column,
-        b.loop(k, "depth", step=_DEPTH_BYTES // size, unroll=True) as depth,
+        b.loop(k, "depth", step=DEPTH_BYTES // size, unroll=True) as depth,
     ):
         a_at = (band * (k // 2) + depth // 2).value if left is None else left.at(band * 64 * groups, depth)
         factors = root_of(op.a), a_at, root_of(op.b), right.at(column, depth)

@@ -31,7 +31,7 @@ typedef unsigned long long uint64_t;
 #define TL_DEVICE __device__ __forceinline__"""
 
 
-def _asm(signature: str, text: str, outputs: str = "", inputs: str = "") -> str:
+def asm_helper(signature: str, text: str, outputs: str = "", inputs: str = "") -> str:
     """A helper that is one piece of PTX, which keeps its place among the others."""
     lines = "\n               ".join(f'"{line}"' for line in text.split("\n"))
     operands = f' : {outputs} : {inputs} : "memory"'.replace("  ", " ")
@@ -45,8 +45,10 @@ def _hinted(name: str, parameters: str, text: str, outputs: str, inputs: str) ->
     operands = (outputs + inputs).count('"(')
     hinted = text.replace("CACHE", ".L2::cache_hint").replace("POLICY", f", %{operands}")
     return {
-        name: _asm(f"{name}({parameters})", plain, outputs, inputs),
-        f"{name}_l2": _asm(f"{name}_l2({parameters}, uint64_t policy)", hinted, outputs, f'{inputs}, "l"(policy)'),
+        name: asm_helper(f"{name}({parameters})", plain, outputs, inputs),
+        f"{name}_l2": asm_helper(
+            f"{name}_l2({parameters}, uint64_t policy)", hinted, outputs, f'{inputs}, "l"(policy)'
+        ),
     }
 
 
@@ -59,11 +61,11 @@ def _function(result: str, signature: str, text: str, output: str, inputs: str =
     return f'TL_DEVICE {result} {signature} {{\n  {result} y;\n  asm("{text}" : {operands});\n  return y;\n}}'
 
 
-def _registers(count: int, start: int = 0) -> str:
+def register_list(count: int, start: int = 0) -> str:
     return "{" + ", ".join(f"%{start + number}" for number in range(count)) + "}"
 
 
-def _words(constraint: str, name: str, count: int) -> str:
+def word_operands(constraint: str, name: str, count: int) -> str:
     return ", ".join(f'"{constraint}"({name}[{number}])' for number in range(count))
 
 
@@ -113,31 +115,31 @@ def _vectors() -> dict[str, str]:
             helpers |= _hinted(
                 f"load_{space}_{4 * count}",
                 "uint32_t* w, const void* p",
-                f"ld.{kind} {_registers(count)}, [%{count}]POLICY;",
-                _words("=r", "w", count),
+                f"ld.{kind} {register_list(count)}, [%{count}]POLICY;",
+                word_operands("=r", "w", count),
                 pointer,
             )
             helpers |= _hinted(
                 f"store_{space}_{4 * count}",
                 "const uint32_t* w, void* p",
-                f"st.{kind} [%0], {_registers(count, 1)}POLICY;",
+                f"st.{kind} [%0], {register_list(count, 1)}POLICY;",
                 "",
-                f"{pointer}, {_words('r', 'w', count)}",
+                f"{pointer}, {word_operands('r', 'w', count)}",
             )
     helpers = {name: text for name, text in helpers.items() if not ("shared" in name and name.endswith("_l2"))}
     for count in (2, 4):
         for suffix in ("", "_trans"):
-            helpers[f"ldmatrix_x{count}{suffix}"] = _asm(
+            helpers[f"ldmatrix_x{count}{suffix}"] = asm_helper(
                 f"ldmatrix_x{count}{suffix}(uint32_t* w, const void* row)",
                 f"ldmatrix.sync.aligned.m8n8.x{count}{suffix.replace('_', '.')}.shared.b16"
-                f" {_registers(count)}, [%{count}];",
-                _words("=r", "w", count),
+                f" {register_list(count)}, [%{count}];",
+                word_operands("=r", "w", count),
                 '"r"(tl::address(row))',
             )
-    helpers["stmatrix_x4"] = _asm(
+    helpers["stmatrix_x4"] = asm_helper(
         "stmatrix_x4(const uint32_t* w, void* row)",
-        f"stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {_registers(4, 1)};",
-        inputs=f'"r"(tl::address(row)), {_words("r", "w", 4)}',
+        f"stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {register_list(4, 1)};",
+        inputs=f'"r"(tl::address(row)), {word_operands("r", "w", 4)}',
     )
     return helpers
 
@@ -153,7 +155,7 @@ def _tma() -> dict[str, str]:
             f"tma_load_{rank}d",
             f"const tl::TensorMap& map, void* tile, uint64_t* barrier, {parameters}",
             f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytesCACHE\n"
-            f" [%1], [%0, {_registers(rank, 3)}], [%2]POLICY;",
+            f" [%1], [%0, {register_list(rank, 3)}], [%2]POLICY;",
             "",
             f'{start}, "r"(tl::address(barrier)), {coordinates}',
         )
@@ -162,7 +164,7 @@ def _tma() -> dict[str, str]:
                 f"tma_{name}_{rank}d",
                 f"const tl::TensorMap& map, const void* tile, {parameters}",
                 f"{instruction}.async.bulk.tensor.{rank}d.global.shared::cta{operation}.bulk_groupCACHE\n"
-                f" [%0, {_registers(rank, 2)}], [%1]POLICY;",
+                f" [%0, {register_list(rank, 2)}], [%1]POLICY;",
                 "",
                 f"{start}, {coordinates}",
             )
@@ -171,7 +173,7 @@ def _tma() -> dict[str, str]:
 
 def _atomics() -> dict[str, str]:
     helpers = {
-        f"add_{name}": _asm(
+        f"add_{name}": asm_helper(
             f"add_{name}({type}* p, {type} x)", f"red.global.add{kind} [%0], %1;", inputs=f'"l"(p), {operand}'
         )
         for name, type, kind, operand in (
@@ -204,23 +206,29 @@ template <class T, class Change> TL_DEVICE void update(T* p, Change change) {
     return helpers
 
 
+def _depth_and_factors(name: str) -> tuple[int, str]:
+    """From one type's name, or two joined by `_`: the K of an instruction, and how PTX spells the types of A and B."""
+    return {"f16": 16, "bf16": 16, "tf32": 8}.get(name, 32), name.replace("_", ".") if "_" in name else f"{name}.{name}"
+
+
 def _mma() -> dict[str, str]:
     helpers = {}
-    for name, depth in (("f16", 16), ("bf16", 16), ("tf32", 8), ("s8", 32)):
+    for name in ("f16", "bf16", "tf32", "s8", "e4m3", "e5m2", "e4m3_e5m2", "e5m2_e4m3"):
+        depth, factors = _depth_and_factors(name)
         wide, type, constraint = ("s32", "int32_t", "+r") if name == "s8" else ("f32", "float", "+f")
         helpers[f"mma_{name}"] = (
             f"TL_DEVICE void mma_{name}({type}* c, const uint32_t* a, const uint32_t* b) {{\n"
-            f'  asm volatile("mma.sync.aligned.m16n8k{depth}.row.col.{wide}.{name}.{name}.{wide}"\n'
-            f'               " {_registers(4)}, {_registers(4, 4)}, {_registers(2, 8)}, {_registers(4)};"\n'
-            f"               : {_words(constraint, 'c', 4)}\n"
-            f"               : {_words('r', 'a', 4)}, {_words('r', 'b', 2)});\n}}"
+            f'  asm volatile("mma.sync.aligned.m16n8k{depth}.row.col.{wide}.{factors}.{wide}"\n'
+            f'               " {register_list(4)}, {register_list(4, 4)}, {register_list(2, 8)}, {register_list(4)};"\n'
+            f"               : {word_operands(constraint, 'c', 4)}\n"
+            f"               : {word_operands('r', 'a', 4)}, {word_operands('r', 'b', 2)});\n}}"
         )
     return helpers
 
 
 def wgmma_helper(factor: str, n: int, a_in_registers: bool, a_mn_major: bool, b_mn_major: bool) -> tuple[str, str]:
     """The name and the text of the helper for one form of wgmma."""
-    depth, count = {"tf32": 8, "s8": 32}.get(factor, 16), n // 2
+    (depth, factors), count = _depth_and_factors(factor), n // 2
     wide, type, constraint = ("s32", "int32_t", "+r") if factor == "s8" else ("f32", "float", "+f")
     majors = f"{'r' if a_in_registers else 'm' if a_mn_major else 'k'}{'n' if b_mn_major else 'k'}"
     name = f"wgmma_m64n{n}k{depth}_{factor}_{majors}"
@@ -228,15 +236,15 @@ def wgmma_helper(factor: str, n: int, a_in_registers: bool, a_mn_major: bool, b_
     tail = "" if factor == "s8" else ", 1, 1"
     if depth == 16:
         tail += f", {int(b_mn_major)}" if a_in_registers else f", {int(a_mn_major)}, {int(b_mn_major)}"
-    a = _registers(4, count) if a_in_registers else f"%{count}"
+    a = register_list(4, count) if a_in_registers else f"%{count}"
     text = [
         f"{{ .reg .pred p; setp.ne.b32 p, %{count + a_count + 1}, 0;",
-        f" wgmma.mma_async.sync.aligned.m64n{n}k{depth}.{wide}.{factor}.{factor}",
-        *(f" {line}" for line in textwrap.wrap(f"{_registers(count)},", 100)),
+        f" wgmma.mma_async.sync.aligned.m64n{n}k{depth}.{wide}.{factors}",
+        *(f" {line}" for line in textwrap.wrap(f"{register_list(count)},", 100)),
         f" {a}, %{count + a_count}, p{tail}; }}",
     ]
-    outputs = "\n        ".join(textwrap.wrap(_words(constraint, "c", count), 104))
-    parameter, inputs = ("const uint32_t* a", _words("r", "a", 4)) if a_in_registers else ("int64_t a", '"l"(a)')
+    outputs = "\n        ".join(textwrap.wrap(word_operands(constraint, "c", count), 104))
+    parameter, inputs = ("const uint32_t* a", word_operands("r", "a", 4)) if a_in_registers else ("int64_t a", '"l"(a)')
     quoted = "\n      ".join(f'"{line}"' for line in text)
     return name, (
         f"TL_DEVICE void {name}({type}* c, {parameter}, int64_t b, bool accumulate) {{\n  asm volatile(\n"
@@ -269,10 +277,11 @@ template <int Width> TL_DEVICE int32_t swizzle(int32_t swizzled, int32_t step) {
 TL_DEVICE int32_t keep(int32_t x) { asm volatile("" : "+r"(x)); return x; }
 TL_DEVICE int64_t keep(int64_t x) { asm volatile("" : "+l"(x)); return x; }""",
     "descriptor": """\
-template <int Swizzle, int LeadingBytes, int StrideBytes> TL_DEVICE int64_t descriptor(const void* start) {
+template <int Swizzle, int LeadingBytes, int StrideBytes, int Version = 0>
+TL_DEVICE int64_t descriptor(const void* start) {
   const uint64_t mode = Swizzle == 128 ? 1 : Swizzle == 64 ? 2 : 3;
   const uint32_t low = (tl::address(start) & 0x3FFFF) >> 4 | LeadingBytes >> 4 << 16;
-  return int64_t(mode << 62 | uint64_t(StrideBytes >> 4) << 32 | low);
+  return int64_t(mode << 62 | uint64_t(Version) << 46 | uint64_t(StrideBytes >> 4) << 32 | low);
 }""",
     "pin": """\
 // No instruction: it keeps the compiler from moving uses of these registers across a wgmma's fence or wait.
@@ -294,23 +303,27 @@ template <int N> TL_DEVICE void pin(float (&fragment)[N]) {
     "divide": _function("float", "divide(float a, float b)", "div.full.f32 %0, %1, %2;", '"=f"(y)', '"f"(a), "f"(b)'),
     "to_i32": _function("int32_t", "to_i32(float x)", "cvt.rni.s32.f32 %0, %1;", '"=r"(y)', '"f"(x)'),
     "to_i8": "TL_DEVICE int8_t to_i8(float x) { return int8_t(tl::max(-128, tl::min(127, tl::to_i32(x)))); }",
-    "barrier": _template("int Id, int Threads", _asm("barrier()", "bar.sync %0, %1;", inputs='"n"(Id), "n"(Threads)')),
-    "proxy_fence": _asm("proxy_fence()", "fence.proxy.async.shared::cta;"),
-    "prefetch_map": _asm("prefetch_map(const tl::TensorMap& map)", "prefetch.tensormap [%0];", inputs='"l"(&map)'),
-    "mbarrier_init": _asm(
+    "barrier": _template(
+        "int Id, int Threads", asm_helper("barrier()", "bar.sync %0, %1;", inputs='"n"(Id), "n"(Threads)')
+    ),
+    "proxy_fence": asm_helper("proxy_fence()", "fence.proxy.async.shared::cta;"),
+    "prefetch_map": asm_helper(
+        "prefetch_map(const tl::TensorMap& map)", "prefetch.tensormap [%0];", inputs='"l"(&map)'
+    ),
+    "mbarrier_init": asm_helper(
         "mbarrier_init(uint64_t* barrier, uint32_t arrivals)",
         "mbarrier.init.shared::cta.b64 [%0], %1;",
         inputs=f'{_BARRIER}, "r"(arrivals)',
     ),
-    "mbarrier_arrive": _asm(
+    "mbarrier_arrive": asm_helper(
         "mbarrier_arrive(uint64_t* barrier)", "mbarrier.arrive.shared::cta.b64 _, [%0];", "", _BARRIER
     ),
-    "mbarrier_expect": _asm(
+    "mbarrier_expect": asm_helper(
         "mbarrier_expect(uint64_t* barrier, uint32_t bytes)",
         "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;",
         inputs=f'{_BARRIER}, "r"(bytes)',
     ),
-    "mbarrier_wait": _asm(
+    "mbarrier_wait": asm_helper(
         "mbarrier_wait(uint64_t* barrier, int32_t parity)",
         "{ .reg .pred done;\n RETRY: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n @!done bra RETRY; }",
         inputs=f'{_BARRIER}, "r"(parity)',
@@ -332,12 +345,12 @@ TL_DEVICE void schedule_boundary(uint64_t* idle) { tl::mbarrier_wait(idle, 1); }
         )
         for name, order in (("keep", "evict_last"), ("stream", "evict_first"))
     },
-    "wgmma_fence": _asm("wgmma_fence()", "wgmma.fence.sync.aligned;"),
-    "wgmma_commit": _asm("wgmma_commit()", "wgmma.commit_group.sync.aligned;"),
-    "cp_async_commit": _asm("cp_async_commit()", "cp.async.commit_group;"),
-    "tma_store_commit": _asm("tma_store_commit()", "cp.async.bulk.commit_group;"),
+    "wgmma_fence": asm_helper("wgmma_fence()", "wgmma.fence.sync.aligned;"),
+    "wgmma_commit": asm_helper("wgmma_commit()", "wgmma.commit_group.sync.aligned;"),
+    "cp_async_commit": asm_helper("cp_async_commit()", "cp.async.commit_group;"),
+    "tma_store_commit": asm_helper("tma_store_commit()", "cp.async.bulk.commit_group;"),
     **{
-        name: _template("int Pending", _asm(f"{name}()", f"{instruction} %0;", inputs='"n"(Pending)'))
+        name: _template("int Pending", asm_helper(f"{name}()", f"{instruction} %0;", inputs='"n"(Pending)'))
         for name, instruction in (
             ("wgmma_wait", "wgmma.wait_group.sync.aligned"),
             ("cp_async_wait", "cp.async.wait_group"),
@@ -347,7 +360,7 @@ TL_DEVICE void schedule_boundary(uint64_t* idle) { tl::mbarrier_wait(idle, 1); }
     },
     **{
         f"registers_{way}": _template(
-            "int Count", _asm(f"registers_{way}()", f"setmaxnreg.{way}.sync.aligned.u32 %0;", inputs='"n"(Count)')
+            "int Count", asm_helper(f"registers_{way}()", f"setmaxnreg.{way}.sync.aligned.u32 %0;", inputs='"n"(Count)')
         )
         for way in ("inc", "dec")
     },

@@ -12,13 +12,14 @@ from xdsl.ir import Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import accesses, memory_of
+from tilemlir.analysis.copies import is_unload
 from tilemlir.analysis.memory import byte_range, round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import block_of, engine_of, engines_under, owner_of, statements
 from tilemlir.builder import Builder
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import nvgpu_ext as nv
-from tilemlir.dialects.tile import CopyOp, FillOp, GemmOp, LaunchOp, LoadOp, ParallelOp, StoreOp, marks
+from tilemlir.dialects.tile import CopyOp, FillOp, GemmOp, LaunchOp, LoadOp, ParallelOp, StoreOp, buf_type, marks
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.sync import (
@@ -34,7 +35,7 @@ from tilemlir.dialects.tile.sync import (
     WaitOp,
 )
 from tilemlir.lowering.c_names import kernel_name
-from tilemlir.lowering.cuda import copies, elementwise, gemm, tma
+from tilemlir.lowering.cuda import copies, elementwise, gemm, tcgen05, tma
 from tilemlir.lowering.cuda.draining import drain_at_joins
 from tilemlir.lowering.cuda.hoisting import hoist_addresses
 from tilemlir.lowering.cuda.narrowing import narrow_indices
@@ -71,16 +72,18 @@ class _Lowering:
         self._workers = int_attribute(launch, marks.WORKERS, WARP)
         products = [op for op in launch.walk() if isinstance(op, GemmOp) and engine_of(op) == "wgmma"]
         self._pinned = {tile for op in products for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
-        held = sum(layout_of(tile).span * tile.type.element_bytes // 4 for tile in self._pinned)  # type: ignore[attr-defined]
-        split = "producer" in self._roles
+        unloaded = {op.dest for op in launch.walk() if isinstance(op, CopyOp) and is_unload(op)}
+        held = sum(layout_of(tile).span * buf_type(tile).element_bytes // 4 for tile in self._pinned | unloaded)
+        self._helpers = [role for role in ("producer", "issuer") if role in self._roles]
+        split = bool(self._helpers)
         self._moves_registers = split and self._workers > WARPGROUP and held >= _REGISTERS_WORTH_MOVING
-        self._threads = self._workers + (WARPGROUP if self._moves_registers else WARP * split)
+        self._threads = self._workers + (WARPGROUP if self._moves_registers else WARP * len(self._helpers))
         self._top = Builder(InsertPoint.at_start(launch.body.block), launch)
         thread = self._top.result(nv.ThreadIdOp(result=i32), "thread")
         warp = self._top.result(nv.WarpIdOp(result=i32), "warp") if split or products else None
         self._block = Block(target, Ranges(launch), self._workers, thread, warp)
         self._barriers: dict[SSAValue | None, SSAValue] = {}
-        self._counts: dict[nv.MbarriersOp, int] = {}
+        self._counts: dict[SSAValue, int] = {}
 
     def run(self) -> None:
         launch = self._launch
@@ -93,19 +96,27 @@ class _Lowering:
         for key, count, name, arrivals in [*wanted, *([(None, 1, "idle", 1)] if self._overlapped else [])]:
             made = nv.MbarriersOp(result=nv.MbarriersType(), address=used, count=count)
             self._barriers[key] = self._top.result(made, name)
-            self._counts[made] = arrivals
+            self._counts[made.result] = arrivals
             used += 8 * count
+        if "issuer" in self._roles:
+            self._tmem = tcgen05.Allocation(launch, self._top, self._block, used)
+            self._counts.update(dict.fromkeys(self._tmem.mbarriers, 1))
+            used += self._tmem.SHARED_BYTES
         for op in launch.walk():
             if isinstance(op, scf.ForOp) and marks.UNROLL not in op.attributes:
                 set_attribute(op, marks.ROLLED, any(isinstance(inner, AdvanceOp | GemmOp) for inner in op.walk()))
         self._prefetches = simplify_prefetches(launch)
         for role, part in self._roles.items():
             ops = list(statements(part))
+            if "issuer" in self._roles and role != "producer":
+                self._start = self._tmem.start(part)
             plain = {block_of(op) for op in ops if self._touches_shared_itself(op)}
             self._converged = {op for op in ops if self._follows_wgmma_wait(op) and block_of(op) not in plain}
             for op in ops:
                 if self._lower(op, role):
                     erase(op)
+        if "issuer" in self._roles:
+            self._tmem.free(self._roles["issuer"], self._roles["consumer"])
         if self._counts:
             self._initialise()
         self._dispatch()
@@ -130,7 +141,7 @@ class _Lowering:
         return isinstance(earlier, AwaitOp) and earlier.text("engine") == "wgmma"
 
     def _arrivals(self, channel: ChannelOp) -> int:
-        return 1 if channel.text("source") == "producer" else self._workers // WARP
+        return self._workers // WARP if channel.text("source") == "consumer" else 1
 
     def _initialise(self) -> None:
         b = self._top
@@ -139,15 +150,16 @@ class _Lowering:
             for tensor_map in maps:
                 b.add(nv.PrefetchMapOp(tensor_map))
             for barriers, arrivals in self._counts.items():
-                with b.loop(barriers.integer("count"), "slot", unroll=True) as slot:
-                    b.add(nv.MbarrierInitOp(barriers.result, slot.value, arrivals=arrivals))
+                assert isinstance(barriers.owner, nv.MbarriersOp)
+                with b.loop(barriers.owner.integer("count"), "slot", unroll=True) as slot:
+                    b.add(nv.MbarrierInitOp(barriers, slot.value, arrivals=arrivals))
         b.add(nv.NamedBarrierOp(id=0, threads=self._threads))
 
     def _dispatch(self) -> None:
-        """Consumers are the first warps. The producer's program runs in one thread of the next."""
+        """Consumers are the first warps. Each other role runs in one thread of a warp after them."""
         consumer = self._roles["consumer"]
         b = Builder.before(consumer)
-        if (producer := self._roles.get("producer")) is None:
+        if not self._helpers:
             _inline(consumer, b)
             return
         assert self._block.warp is not None
@@ -159,9 +171,10 @@ class _Lowering:
             if self._moves_registers:
                 spare = entry_registers(groups + 1) * (groups + 1) - consumer_registers(groups) * groups
                 b.add(nv.SetMaxRegistersOp(count=spare, direction="dec"))
-            first_warp = warp.eq(first) if self._moves_registers else b.true
-            with b.when(first_warp), b.when(b.wrap(b.result(nv.ElectOp(result=i1)))):
-                _inline(producer, b)
+            for number, role in enumerate(self._helpers, first):
+                own_warp = warp.eq(number) if self._threads > self._workers + WARP else b.true
+                with b.when(own_warp), b.when(b.wrap(b.result(nv.ElectOp(result=i1)))):
+                    _inline(self._roles[role], b)
         with b.inside(sides[1]):
             if self._moves_registers:
                 b.add(nv.SetMaxRegistersOp(count=consumer_registers(groups), direction="inc"))
@@ -180,6 +193,12 @@ class _Lowering:
                 copies.lower_cp_async(op, site, self._prefetches.get(op, frozenset()))
             case GemmOp() if engine == "wgmma":
                 gemm.lower_wgmma(op, site)
+            case GemmOp() if engine == "tcgen05":
+                tcgen05.lower_product(op, self._start, site)
+            case CopyOp() if is_unload(op):
+                tcgen05.lower_load(op, self._start, site)
+            case BarrierOp() if role == "issuer":
+                self._tmem.drain(b)
             case CopyOp() | FillOp() | GemmOp() | LoadOp() | StoreOp() | ParallelOp() | nv.WarpReduceOp():
                 self._lower_thread_op(op, site)
             case SignalOp():
@@ -243,6 +262,9 @@ class _Lowering:
         if marks.ENGINE in op.attributes:  # its copies have arrived for it
             return
         b, elected = site.b, site.b.true
+        if role == "issuer":
+            b.add(nv.TmemCommitOp(self._barriers[op.channel], site.position(op).value))
+            return
         if role == "consumer":  # one lane arrives for its warp, so the others must have got here
             priming = isinstance(owner_of(block_of(op)), RoleOp)
             if op not in self._converged and not priming:

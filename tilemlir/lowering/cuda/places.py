@@ -67,10 +67,11 @@ class Site:
         layout = LayoutAttr(Layout.panels([count], count))
         return self.b.alloc(BufType([count], element, "fragment", layout), name)  # type: ignore[arg-type]
 
-    def worker_part(self, layout: Layout, dim: int) -> Int:
+    def worker_part(self, layout: Layout, dim: int, from_stride: int = 1) -> Int:
+        """With `from_stride` a warp, it is the part of the warp's first lane."""
         part = self.zero
         for mode, place in layout.digits(dim):
-            if mode.worker:
+            if mode.worker and mode.stride >= from_stride:
                 part += _digit(self.thread, mode.stride, mode.extent, self.block.workers) * place
         return part
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import root_of, users
-from tilemlir.analysis.copies import is_accumulator
+from tilemlir.analysis.copies import lies_as_accumulator
 from tilemlir.analysis.gemms import depth_dims
 from tilemlir.analysis.structure import engine_of
 from tilemlir.diagnostics import CompileError, name_of, remark
@@ -54,5 +54,5 @@ def _usage(tile: SSAValue) -> Usage:
         engines=frozenset(map(engine_of, uses)),
         depth_dim=depth_dim,
         feeds_gemm=depth_dim is not None,
-        beside_accumulator=any(is_accumulator(side) for copy in copies for side in (copy.source, copy.dest)),
+        beside_accumulator=any(lies_as_accumulator(side) for copy in copies for side in (copy.source, copy.dest)),
     )

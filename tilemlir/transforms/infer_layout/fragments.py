@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, overwrites, users
-from tilemlir.analysis.copies import is_accumulator, is_aligned_window
+from tilemlir.analysis.copies import is_aligned_window, is_unload, lies_as_accumulator
 from tilemlir.analysis.gemms import gemm_facts
 from tilemlir.analysis.points import POINTWISE, blocked_layout, covers, dims_of, extents_of, slice_offsets, view_layout
 from tilemlir.analysis.ranges import Ranges
@@ -121,7 +121,7 @@ class _Inference:
         return dims is not None and (not access.writes or covers(dims, extents_of(statement)))
 
     def _demote_if_irregular(self, tile: SSAValue) -> None:
-        if memory_of(tile) != FRAGMENT or is_accumulator(tile):
+        if memory_of(tile) != FRAGMENT or lies_as_accumulator(tile):
             return
         for op in users(tile):
             for access in accesses(op):
@@ -136,9 +136,9 @@ class _Inference:
         if memory_of(op.source) != FRAGMENT or not is_whole(op.source) or op.source is op.dest:
             op.operands[0] = copy_into_new(Builder.before(op), op.source, FRAGMENT, "held", self._engine)
         if memory_of(op.dest) != FRAGMENT or not is_whole(op.dest):
-            self._reduce_into_new(op)
+            self._write_into_new(op)
 
-    def _reduce_into_new(self, op: ReduceOp) -> CopyOp:
+    def _write_into_new(self, op: ReduceOp | CopyOp) -> CopyOp:
         dest = op.dest
         held = BufType(shape_of(dest), element_type_of(dest), FRAGMENT)
         op.operands[1] = Builder.before(op).alloc(held, derived_name(dest, "held"))
@@ -152,12 +152,19 @@ class _Inference:
             for op in statements(self._launch)
         )
         engines = frozenset(map(engine_of, self._gemms))
-        for gemm in self._gemms:
+        for gemm in (gemm for gemm in self._gemms if memory_of(gemm.c) == FRAGMENT):
             m, n = shape_of(gemm.c)
             self._tiles[gemm.c] = self._workers.accumulator(m, n, self._count, engines, whole_rows)
         for gemm in self._gemms:
             if memory_of(gemm.a) == FRAGMENT:
                 self._tiles[gemm.a] = self._workers.left_factor(self._tiles[gemm.c], self._gemms[gemm])
+        for op in statements(self._launch):
+            if isinstance(op, CopyOp) and is_unload(op) and self._workers.unloaded is not None:
+                m, n = shape_of(op.dest)
+                layout = self._points[op] = self._workers.unloaded(m, n, self._count)
+                if self._tiles.setdefault(op.dest, layout) != layout:
+                    self._write_into_new(op)
+                    self._tiles[op.dest] = layout
 
     def _solve(self) -> None:
         self._spread(list(self._tiles))
@@ -216,7 +223,7 @@ class _Inference:
             source = self._tiles.setdefault(op.source, blocked_layout(shape_of(op.source), self._count, 1))
             result = source.project(_reduced_dims(op))
             if not self._tiles.setdefault(op.dest, result).same_owners(result):
-                copy = self._reduce_into_new(op)
+                copy = self._write_into_new(op)
                 self._tiles[op.dest] = self._points[copy] = result
                 self._reconcile(copy)
             return

@@ -56,8 +56,7 @@ class BlockPlan:
 
     def ends_on(self, touch: Touch) -> str:
         """The stream that first knows that a touch is over."""
-        carries = self.target.engines[touch.engine].finish is Finish.TOKEN
-        return self.target.engines[self.target.elementwise_engine if carries else touch.engine].stream
+        return touch.lands_on or self.stream_of(touch)
 
     def is_grouped(self, touch: Touch) -> bool:
         return self.target.engines[touch.engine].finish is Finish.GROUP

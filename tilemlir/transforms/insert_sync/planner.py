@@ -101,7 +101,7 @@ class _Planner:
         for position, _ in self._finishing(Finish.TOKEN):
             wait, touch = Place(needed.get(position, len(plan.steps)), WAIT), plan.steps[position].touches[0]
             edge = plan.landings.get(position - 1)
-            if edge is None or edge.wait != wait:
+            if edge is None or (edge.wait, edge.dest) != (wait, plan.ends_on(touch)):
                 edge = Edge(plan.stream_of(touch), plan.ends_on(touch), Place(position, ARM), wait, 0)
                 plan.edges.append(edge)
                 plan.graph.add(edge)
@@ -113,7 +113,8 @@ class _Planner:
 
     def _needs_fence(self, hazard: Hazard) -> bool:
         before, after = (self._target.engines[touch.engine] for touch in (hazard.before, hazard.after))
-        return after.side_door and not before.side_door and not self._is_private(hazard)
+        memory = self._target.memories.get(hazard.before.memory)
+        return after.side_door and not before.side_door and not (memory and (memory.private or memory.one_door))
 
     def _chain(self, hazard: Hazard, *, local: bool = True) -> Chain:
         """What this block must do for a hazard on the source's stream: all of it, less what the two steps do."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, is_whole, memory_of, root_of, users, written_memrefs
-from tilemlir.analysis.gemms import gemm_facts
+from tilemlir.analysis.gemms import best_unit, gemm_facts
 from tilemlir.analysis.memory import positions, tenants
 from tilemlir.analysis.points import slice_offsets
 from tilemlir.analysis.ranges import Ranges
@@ -44,8 +44,7 @@ class Place(LaunchPass):
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         _check_supported(launch, target)
-        for gemm, facts in gemm_facts(launch).items():
-            choose_unit(gemm, facts, target)
+        _choose_units(launch, target)
         clean(launch)
         settled = place_accumulators(launch, target)
         for alloc in allocs(launch):
@@ -59,6 +58,16 @@ class Place(LaunchPass):
             if not engine_of(op) and (engine := _engine(op, written, target)):
                 set_attribute(op, marks.ENGINE, engine)
         privatise_views(launch)
+
+
+def _choose_units(launch: LaunchOp, target: Target) -> None:
+    products = gemm_facts(launch)
+    scopes: dict[SSAValue, set[str]] = {}
+    for gemm, facts in products.items():
+        if (unit := best_unit(facts, target)) is not None:
+            scopes.setdefault(root_of(gemm.c), set()).add(unit.scopes[2])
+    for gemm, facts in products.items():
+        choose_unit(gemm, replace(facts, shares_accumulator=len(scopes.get(root_of(gemm.c), ())) > 1), target)
 
 
 def _gemms(launch: LaunchOp) -> list[GemmOp]:
