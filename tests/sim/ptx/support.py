@@ -24,10 +24,10 @@ def compile_cuda(source, arch="90a"):
     return text.rstrip(b"\0").decode()
 
 
-def run(source, *params, threads=32, blocks=1, shared_bytes=0, **options):
+def run(source, *params, threads=32, blocks=1, shared_bytes=0, arch="90a", **options):
     """Launch the kernel `k` of `source`."""
     return ptx.launch(
-        compile_cuda(source),
+        compile_cuda(source, arch),
         "k",
         grid=(blocks, 1, 1),
         block=(threads, 1, 1),

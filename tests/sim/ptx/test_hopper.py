@@ -6,7 +6,7 @@ import pytest
 from tests.sim.ptx.support import KERNELS, kernel, lines_with, run, without
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.labels import Labels, TileLabel
-from tilemlir.sim.ptx import TensorMap, machine
+from tilemlir.sim.ptx import TensorMap
 
 
 def accumulators(name):
@@ -43,14 +43,6 @@ def gemm(source, m, n, k, blocks=1):
     stats = run(source, *maps, *sizes, threads=384, blocks=blocks, shared_bytes=163888, labels=LABELS, names="ABC")
     np.testing.assert_array_equal(c, (a.astype(np.float32) @ b.astype(np.float32)).astype(np.float16))
     return stats
-
-
-@pytest.fixture(params=["usual order", "random order"])
-def interleaving(request, monkeypatch):
-    """The scheduler runs the `min` of the places where threads stand, and any other choice is as legal."""
-    if request.param == "random order":
-        random = np.random.default_rng(0)
-        monkeypatch.setattr(machine, "min", lambda ready: list(ready)[random.integers(len(ready))], raising=False)
 
 
 def test_whole_tiles():

@@ -88,12 +88,26 @@ def _fail(machine: "Machine", problem: str, product: Product, group: Group, site
     machine.fail(problem, group, site, *others)
 
 
-def _plain_move(instruction: Instruction) -> tuple[Register, Register] | None:
+def plain_move(instruction: Instruction) -> tuple[Register, Register] | None:
     if instruction.opcode.startswith("mov.") and len(instruction.operands) == 2:
         target, origin = instruction.operands
         if isinstance(target, Register) and isinstance(origin, Register):
             return target, origin
     return None
+
+
+def with_aliases(registers: set[Register], code: Sequence[Instruction]) -> set[Register]:
+    """`registers`, and all that moves connect them with."""
+    aliases = defaultdict(list)
+    for target, origin in filter(None, map(plain_move, code if registers else ())):
+        aliases[target].append(origin)
+        aliases[origin].append(target)
+    found, todo = set(registers), list(registers)
+    while todo:
+        fresh = set(aliases[todo.pop()]) - found
+        found |= fresh
+        todo += fresh
+    return found
 
 
 class RegisterWatch:
@@ -102,25 +116,17 @@ class RegisterWatch:
     def __init__(self, code: Sequence[Instruction]) -> None:
         self._accumulators: set[Register] = set()
         self._watched: set[Register] = set()
-        aliases = defaultdict(list)
         for instruction in code:
             if instruction.opcode.startswith("wgmma.mma_async"):
                 self._accumulators.update(registers_in(*instruction.operands[:1]))
                 self._watched.update(registers_in(*(one for one in instruction.operands if isinstance(one, Vector))))
-            elif move := _plain_move(instruction):
-                aliases[move[0]].append(move[1])
-                aliases[move[1]].append(move[0])
-        todo = list(self._watched)
-        while todo:
-            fresh = set(aliases[todo.pop()]) - self._watched
-            self._watched |= fresh
-            todo += fresh
+        self._watched = with_aliases(self._watched, code)
 
     def guard(self, instruction: Instruction, step: "Step", site: Site) -> "Step":
         operands = instruction.operands
         if instruction.opcode.startswith("wgmma") or self._watched.isdisjoint(registers_in(*operands)):
             return step
-        if move := _plain_move(instruction):
+        if move := plain_move(instruction):
             return _watch_move(step, site, *move)
         results = 0 if isinstance(operands[0], Address) else 1
         written = [register for register in registers_in(*operands[:results]) if register in self._watched]

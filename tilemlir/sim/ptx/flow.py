@@ -13,6 +13,7 @@ from tilemlir.sim.ptx.operands import Instruction
 _MAY_WAIT = (
     *("bar.", "barrier.", "shfl.", "vote.", "elect.", "match.", "redux.", "ldmatrix.", "stmatrix.", "mma.", "wgmma."),
     *("setmaxnreg.", "mbarrier.try_wait", "mbarrier.test_wait", "exit"),
+    *(f"tcgen05.{verb}" for verb in ("alloc", "dealloc", "relinquish", "ld", "st", "wait")),
 )
 
 

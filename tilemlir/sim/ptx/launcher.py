@@ -73,7 +73,10 @@ def launch(
 
 
 def _moved(labels: Labels, by: int) -> Labels:
-    tiles = [replace(tile, start=tile.start + by, end=tile.end + by) for tile in labels.tiles]
+    tiles = [
+        replace(tile, start=tile.start + by, end=tile.end + by) if tile.memory == "shared" else tile
+        for tile in labels.tiles
+    ]
     return replace(labels, tiles=tiles)
 
 

@@ -18,6 +18,7 @@ from tilemlir.sim.ptx.registers import Row
 from tilemlir.sim.ptx.shared import AccessPatterns, SharedMemory
 from tilemlir.sim.ptx.spaces import Spaces, padded
 from tilemlir.sim.ptx.stats import Stats
+from tilemlir.sim.ptx.tensor_memory import TensorMemory
 
 IDLE_STEP_LIMIT = 2_000_000
 """How many instructions a block may run before a line reaches a new global address. A group's count once."""
@@ -33,6 +34,7 @@ class Machine:
         self.threads = threads = program.registers.threads
         self.order = Ordering(checker, threads)
         self.shared = SharedMemory(checker, shared)
+        self.tmem = TensorMemory(self)
         self.local = np.full((threads, padded(self.kernel.ends["local"])), 0xFF, np.uint8)
         self.mbarriers, self.barriers = MBarriers(self), NamedBarriers(self)
         self.warpgroups = [Warpgroup() for _ in range(WARPGROUPS)]
@@ -198,6 +200,7 @@ class Machine:
                     f"read by {checker.event(BULK_READ * self.threads + thread, time)}",
                 )
         self.mbarriers.check_exit()
+        self.tmem.check_exit()
         self.register_pool.check_exit()
 
     def _report_deadlock(self) -> NoReturn:

@@ -18,7 +18,9 @@ View = NDArray[np.int32]
 CLOCK, FENCED_SHARED, FENCED_GLOBAL = range(3)
 THREAD, CP_ASYNC, BULK_READ, BULK_WRITE = range(4)
 """The agents that each thread has."""
-WARPGROUPS, NAMED_BARRIERS, MBARRIERS = 8, 16, 256
+TMEM_ALLOCATOR, TMEM_LOAD, TMEM_STORE = range(3)
+"""The agents that each warp has."""
+WARPS, WARPGROUPS, NAMED_BARRIERS, MBARRIERS, ISSUERS = 32, 8, 16, 256, 32
 
 
 def agent_names(threads: int) -> list[str]:
@@ -28,6 +30,8 @@ def agent_names(threads: int) -> list[str]:
         *(f"the tensor cores of warpgroup {index}" for index in range(WARPGROUPS)),
         *(f"barrier {index}" for index in range(NAMED_BARRIERS)),
         *(["a bulk copy"] * MBARRIERS),
+        *(f"{work}warp {warp}" for work in ("", "a load of ", "a store of ") for warp in range(WARPS)),
+        *(["the tensor cores"] * ISSUERS),
     ]
 
 
@@ -37,6 +41,8 @@ class Ordering:
         self.first_warpgroup = 4 * threads
         self.first_named_barrier = self.first_warpgroup + WARPGROUPS
         self.first_mbarrier = self.first_named_barrier + NAMED_BARRIERS
+        self._first_warp = self.first_mbarrier + MBARRIERS
+        self.first_issuer = self._first_warp + 3 * WARPS
         agents = len(checker.agents)
         self.nothing: View = np.zeros((3, agents), np.int32)
         self._views = {0: self.nothing}
@@ -50,6 +56,9 @@ class Ordering:
 
     def agents(self, group: Group, role: int) -> NDArray[np.intp]:
         return group.ids + role * self.threads
+
+    def warp_agent(self, warp: Group, role: int) -> int:
+        return self._first_warp + role * WARPS + warp.first // 32
 
     def actor(self, group: Group, role: int = THREAD) -> Actor:
         """The threads of `group`, or their copies, as they access memory through the generic proxy."""

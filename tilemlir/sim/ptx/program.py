@@ -15,6 +15,7 @@ from tilemlir.sim.ptx.flow import basic_blocks, may_wait
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.linker import link
 from tilemlir.sim.ptx.operands import Instruction
+from tilemlir.sim.ptx.pending_loads import LoadWatch
 from tilemlir.sim.ptx.registers import RegisterFile, Row
 from tilemlir.sim.ptx.syntax import parse
 
@@ -47,7 +48,7 @@ class Program:
         self.lock = Lock()
         self._ptx_lines = ptx_lines
         self._blocks = basic_blocks(self.kernel.code)
-        self._watch = RegisterWatch(self.kernel.code)
+        self._watches = RegisterWatch(self.kernel.code), LoadWatch(self.kernel.code)
         self.nodes: list[Node | None] = [None] * len(self._blocks)
 
     def compile(self, index: int, checker: Checker) -> Node:
@@ -67,6 +68,8 @@ class Program:
     def _site(self, instruction: Instruction) -> Site:
         line = instruction.ptx_line if self._ptx_lines else instruction.source_line
         words = instruction.opcode.split(".")
+        if words[0] == "tcgen05":
+            return Site(line, ".".join(words[:2]))
         return Site(line, ".".join(word for word in words[:4] if not word[-1].isdigit() and word not in _NOISE))
 
     def _add(self, instruction: Instruction, node: Node) -> None:
@@ -77,7 +80,9 @@ class Program:
             node.guard = guard
             node.selector = decoder.source(0, "u32") if instruction.operands else None
             return
-        step = self._watch.guard(instruction, compile_step(instruction, self.registers, site), site)
+        step = compile_step(instruction, self.registers, site)
+        for watch in self._watches:
+            step = watch.guard(instruction, step, site)
         if may_wait(instruction):
             node.gate, node.guard = step, guard
         else:

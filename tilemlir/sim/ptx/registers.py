@@ -19,7 +19,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
     "e5m2": np.dtype(ml_dtypes.float8_e5m2),
 }
-DTYPES |= {f"{name}x2": DTYPES[name] for name in ("f16", "bf16", "e4m3", "e5m2", "s16", "u16")}
+DTYPES |= {f"{name}x2": DTYPES[name] for name in ("f16", "bf16", "e4m3", "e5m2", "f32", "s16", "u16")}
 """The element type of each PTX type. The row of a packed type has two columns."""
 
 

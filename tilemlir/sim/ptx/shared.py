@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilemlir.sim.checker import Actor, Checker, Region, Site, scattered
+from tilemlir.sim.labels import TileLabel
 from tilemlir.sim.ptx.groups import Group, Ids
 from tilemlir.sim.ptx.spaces import padded
 
@@ -32,6 +33,7 @@ class SharedMemory:
         self._mbarriers: NDArray[np.int64] = np.zeros(0, np.int64)
         self._mbarrier_range = (0, 0)
         self._used: set[tuple[Group, int, int]] = set()
+        self._used_elsewhere: dict[tuple[Group, TileLabel], None] = {}
 
     def reserve(self, mbarriers: Iterable[int]) -> None:
         """Say where the live mbarriers are, which nothing else may touch."""
@@ -57,17 +59,22 @@ class SharedMemory:
         else:
             self.memory.atomic(region, actor, site)
 
-    def name_tiles(self, ranges: Iterable[tuple[int, int]]) -> str:
+    def note_tiles(self, group: Group, tiles: Iterable[TileLabel]) -> None:
+        """Let reports about the signals of `group` name these tiles of another memory too."""
+        self._used_elsewhere.update({(group, tile): None for tile in tiles})
+
+    def name_tiles(self, ranges: Iterable[tuple[int, int]], others: Iterable[TileLabel] = ()) -> str:
         tiles = [tile for low, high in sorted(set(ranges)) for tile in self.checker.tiles("shared", low, high)]
-        return self.checker.name_tiles(tiles)
+        return self.checker.name_tiles([*tiles, *others])
 
     def tiles_used(self, groups: Iterable[Group]) -> str:
         """The tiles that these threads have touched, or failing that, any thread; before any access, all tiles."""
         threads = {thread for group in groups for thread in group.ids.tolist()}
-        users = {group for group, _, _ in self._used}
+        users = {use[0] for use in self._used} | {use[0] for use in self._used_elsewhere}
         users = {group for group in users if not threads.isdisjoint(group.ids.tolist())} or users
         touched = [(low, high) for group, low, high in self._used if group in users]
-        return self.name_tiles(touched or [(0, self.data.size)])
+        others = [tile for group, tile in self._used_elsewhere if group in users]
+        return self.name_tiles(touched, others) or self.name_tiles([(0, self.data.size)])
 
 
 class AccessPatterns:

@@ -11,6 +11,8 @@ from tilemlir.sim.ptx.instructions import (
     mma,
     moves,
     synchronisation,
+    tcgen05,
+    tcgen05_mma,
     warps,
     wgmma,
 )
@@ -26,6 +28,8 @@ __all__ = [
     "mma",
     "moves",
     "synchronisation",
+    "tcgen05",
+    "tcgen05_mma",
     "warps",
     "wgmma",
 ]

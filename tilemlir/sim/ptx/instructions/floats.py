@@ -1,6 +1,7 @@
 """Floating-point arithmetic. An `.approx` instruction gives the nearest value, not the hardware's approximation."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,19 @@ def _finish(decoder: Decoder, function: Callable[..., Any], count: int) -> Step:
         return saturate(result) if saturates else result
 
     chosen = modified if flushes or saturates or rectifies else function
+    if len(decoder.types) == 2:
+        return _mixed_precision(decoder, chosen, count)
     return elementwise(chosen, decoder.result(), *decoder.sources(count))
+
+
+def _mixed_precision(decoder: Decoder, function: Callable[..., Any], count: int) -> Step:
+    """Such as `fma.f32.f16`, where all operands but the last are halves."""
+    if decoder.name not in ("add", "sub", "fma") or decoder.types not in (["f32", "f16"], ["f32", "bf16"]):
+        raise UnsupportedError("only add, sub and fma mix types, and only f32 with f16 or bf16")
+    sources = *(decoder.source(index) for index in range(1, count)), decoder.source(count, "f32")
+    return elementwise(
+        lambda *values: function(*(value.astype(np.float32) for value in values)), decoder.result(0, "f32"), *sources
+    )
 
 
 @compiles("add", "sub", "mul", floats=True)
@@ -90,6 +103,9 @@ def _extreme(decoder: Decoder) -> Step:
         # -0 counts as less than +0.
         return np.where(a == b, np.where(np.signbit(a) == smallest, a, b), pick(a, b))
 
+    prepare = np.abs if len(decoder.operands) == 4 and decoder.flag("abs") else np.asarray
+    if len(decoder.operands) == 4 and decoder.type == "f32":
+        return _finish(decoder, lambda *values: reduce(extreme, map(prepare, values)), 3)
     return _finish(decoder, extreme, 2)
 
 

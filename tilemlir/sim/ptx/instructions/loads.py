@@ -31,7 +31,7 @@ def _describe(decoder: Decoder, kind: str, address: int, data: int) -> tuple[Acc
     if isinstance(operand, Address) and isinstance(operand.base, Symbol):
         space = operand.base.space
     decoder.ignore("weak", "volatile", "relaxed", *SCOPES, *CACHE_HINTS)
-    count = int((decoder.option("v2", "v4") or "v1")[1])
+    count = int((decoder.option("v2", "v4", "v8") or "v1")[1])
     if count != len(items(decoder.operand(data))):
         raise UnsupportedError(f"it needs {count} values")
     size = type_bytes(decoder.type)

@@ -18,7 +18,8 @@ from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import Register, items
 from tilemlir.sim.ptx.registers import DTYPES, Row
 
-_ACCUMULATOR_OF = {"f16": "f32", "bf16": "f32", "tf32": "f32", "s8": "s32", "u8": "s32"}
+# The result's type, and the types of which A and B may each have any.
+_FAMILIES = [("f32", {"f16"}), ("f32", {"bf16"}), ("f32", {"tf32"}), ("f32", {"e4m3", "e5m2"}), ("s32", {"s8", "u8"})]
 
 
 class Fragment:
@@ -60,8 +61,8 @@ def shape_and_types(decoder: Decoder) -> tuple[int, int, int, str, str]:
         raise UnsupportedError("it needs a shape and three known types")
     decoder.ignore(shape[0], "sync", "aligned")
     result, a, b, *addend = decoder.types
-    if {_ACCUMULATOR_OF.get(a), _ACCUMULATOR_OF.get(b), *addend} != {result} or (result == "f32" and a != b):
-        raise UnsupportedError("only f16, bf16 and tf32 into f32, and 8-bit integers into s32, are known")
+    if not any({result, *addend} == {total} and {a, b} <= inputs for total, inputs in _FAMILIES):
+        raise UnsupportedError("only f16, bf16, tf32 and fp8 into f32, and 8-bit integers into s32, are known")
     return int(shape[1]), int(shape[2]), int(shape[3]), a, b
 
 
@@ -81,10 +82,13 @@ def a_matrices(words: Row, type_name: str) -> NDArray[np.float32]:
 def accumulate(product: NDArray[np.float32], addend: Row, integer: bool, saturates: bool) -> Row:
     """Add 16 rows for each warp to accumulator words."""
     by_part = product.reshape(-1, 2, 8, product.shape[-1] // 8, 4, 2)
-    laid_out = by_part.transpose(3, 1, 5, 0, 2, 4).reshape(addend.shape)
+    return add_to_words(by_part.transpose(3, 1, 5, 0, 2, 4).reshape(addend.shape), addend, integer, saturates)
+
+
+def add_to_words(product: NDArray[np.float32], addend: Row, integer: bool, saturates: bool) -> Row:
     if not integer:
-        return (laid_out + addend.view(np.float32)).view(np.uint32)
-    total: Row = laid_out.astype(np.int64) + addend.view(np.int32)
+        return (product + addend.view(np.float32)).view(np.uint32)
+    total: Row = product.astype(np.int64) + addend.view(np.int32)
     return (total.clip(-(2**31), 2**31 - 1) if saturates else total).astype(np.uint32)
 
 
@@ -97,7 +101,8 @@ def _multiply(decoder: Decoder) -> Step:
     if (m, n) != (16, 8) or depth not in (1, 2):
         raise UnsupportedError("only m16n8 with 16 or 32 bytes of K is known")
     result, addend = result_fragment(decoder, 4), Fragment(decoder, 3, 4)
-    a, b, mode = Fragment(decoder, 1, 2 * depth), Fragment(decoder, 2, depth), f"mma.sync m16n8k{k} {a_type}"
+    a, b = Fragment(decoder, 1, 2 * depth), Fragment(decoder, 2, depth)
+    modes = {f"mma.sync m16n8k{k} {type_name}" for type_name in (a_type, b_type)}
 
     def step(machine: Machine, group: Group) -> Group | None:
         ready = machine.gather(group, 32)
@@ -107,7 +112,7 @@ def _multiply(decoder: Decoder) -> Step:
                 1, 2
             )
             result.write(ready, accumulate(product, addend.read(ready), decoder.types[0] == "s32", saturates))
-            machine.stats.modes.add(mode)
+            machine.stats.modes |= modes
         return ready
 
     return step

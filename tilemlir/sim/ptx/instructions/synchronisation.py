@@ -90,7 +90,7 @@ def _grid_dependency(decoder: Decoder) -> Step:
     return nothing
 
 
-def _by_mbarrier(decoder: Decoder, operand: int) -> Callable[[Group], list[tuple[int, Group]]]:
+def by_mbarrier(decoder: Decoder, operand: int) -> Callable[[Group], list[tuple[int, Group]]]:
     """A function that splits a group by the shared offset of the mbarrier that each thread names."""
     decoder.ignore("cta", "cluster")
     start = SHARED_START + (0 if decoder.option(*SHARED) else WINDOWS["shared"])
@@ -100,7 +100,7 @@ def _by_mbarrier(decoder: Decoder, operand: int) -> Callable[[Group], list[tuple
 
 @compiles("mbarrier.init")
 def _init(decoder: Decoder) -> Step:
-    split, counts = _by_mbarrier(decoder, 0), decoder.source(1, "u32")
+    split, counts = by_mbarrier(decoder, 0), decoder.source(1, "u32")
 
     def step(machine: Machine, group: Group) -> None:
         for offset, part in split(group):
@@ -111,7 +111,7 @@ def _init(decoder: Decoder) -> Step:
 
 @compiles("mbarrier.inval")
 def _invalidate(decoder: Decoder) -> Step:
-    split = _by_mbarrier(decoder, 0)
+    split = by_mbarrier(decoder, 0)
 
     def step(machine: Machine, group: Group) -> None:
         for offset, part in split(group):
@@ -123,7 +123,7 @@ def _invalidate(decoder: Decoder) -> Step:
 @compiles("mbarrier.expect_tx")
 def _expect(decoder: Decoder) -> Step:
     decoder.ignore("relaxed")
-    split, sizes = _by_mbarrier(decoder, 0), decoder.source(1, "u32")
+    split, sizes = by_mbarrier(decoder, 0), decoder.source(1, "u32")
 
     def step(machine: Machine, group: Group) -> None:
         for offset, part in split(group):
@@ -136,7 +136,7 @@ def _expect(decoder: Decoder) -> Step:
 @compiles("mbarrier.arrive")
 def _arrive(decoder: Decoder) -> Step:
     decoder.ignore("release")
-    split, token, expects = _by_mbarrier(decoder, 1), decoder.result(0, "b64"), decoder.flag("expect_tx")
+    split, token, expects = by_mbarrier(decoder, 1), decoder.result(0, "b64"), decoder.flag("expect_tx")
     amounts = decoder.source(2, "u32") if len(decoder.operands) > 2 else decoder.registers.constant(1, 4)
 
     def step(machine: Machine, group: Group) -> None:
@@ -151,7 +151,7 @@ def _arrive(decoder: Decoder) -> Step:
 
 @compiles("cp.async.mbarrier.arrive")
 def _arrive_after_copies(decoder: Decoder) -> Step:
-    split, counted = _by_mbarrier(decoder, 0), decoder.flag("noinc")
+    split, counted = by_mbarrier(decoder, 0), decoder.flag("noinc")
 
     def step(machine: Machine, group: Group) -> None:
         for offset, part in split(group):
@@ -167,7 +167,7 @@ def _arrive_after_copies(decoder: Decoder) -> Step:
 @compiles("mbarrier.try_wait", "mbarrier.test_wait")
 def _wait(decoder: Decoder) -> Step:
     decoder.ignore("acquire")
-    split, result = _by_mbarrier(decoder, 1), decoder.result(0, "pred")
+    split, result = by_mbarrier(decoder, 1), decoder.result(0, "pred")
     phases = decoder.source(2, "u32" if decoder.flag("parity") else "b64")
 
     def step(machine: Machine, group: Group) -> Group | None:

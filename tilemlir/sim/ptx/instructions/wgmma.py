@@ -6,14 +6,14 @@ warpgroup's threads.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilemlir.sim.checker import Actor, Region, scattered
+from tilemlir.sim.checker import Actor, Region
 from tilemlir.sim.ptx.accumulators import Product
 from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles
+from tilemlir.sim.ptx.descriptors import operand_chunks
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.instructions.mma import (
     Fragment,
@@ -23,32 +23,12 @@ from tilemlir.sim.ptx.instructions.mma import (
     result_fragment,
     shape_and_types,
 )
-from tilemlir.sim.ptx.linker import SHARED_START
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import Vector
 from tilemlir.sim.ptx.ordering import FENCED_SHARED
 from tilemlir.sim.ptx.registers import DTYPES, Row
-from tilemlir.sim.ptx.tensormap import swizzled
 
 _SWIZZLES = (0, 128, 64, 32)
-
-
-@lru_cache(maxsize=1024)
-def _operand_chunks(descriptor: int, rows: int, k_major: bool) -> tuple[NDArray[np.int64], Region]:
-    """Where an operand's 16-byte chunks lie: by row and half of K, or if MN-major, by k and eight rows."""
-    start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
-    width = _SWIZZLES[descriptor >> 62]
-    if k_major:
-        row, half = np.ogrid[:rows, :2]
-        offsets = row // 8 * stride + row % 8 * (width or 16) + half * (16 if width else leading)
-    else:
-        k, byte = np.arange(16)[:, None], np.arange(0, 2 * rows, 16)
-        if width:
-            offsets = byte // width * leading + byte % width + k % 8 * width + k // 8 * stride
-        else:
-            offsets = byte // 16 * stride + k % 8 * 16 + k // 8 * leading
-    offsets = swizzled(start + offsets, width) - SHARED_START
-    return offsets >> 4, scattered(offsets, 16)
 
 
 @dataclass
@@ -68,9 +48,9 @@ class _SharedOperand:
         if descriptor & (0x3FFFC000C000C000 if descriptor >> 62 else 0x3FF1C000C000C000):
             problem = f"the descriptor {descriptor:#x} has reserved bits or a base offset, which is not modelled"
             machine.fail(problem, group, self.decoder.site)
-        major = "K" if self.k_major else "MN"
-        machine.stats.modes.add(f"wgmma {self.name} {major}-major swizzle {_SWIZZLES[descriptor >> 62]}")
-        return _operand_chunks(descriptor, self.rows, self.k_major)
+        major, width = "K" if self.k_major else "MN", _SWIZZLES[descriptor >> 62]
+        machine.stats.modes.add(f"wgmma {self.name} {major}-major swizzle {width}")
+        return operand_chunks(descriptor, width, self.rows, DTYPES[self.type].itemsize, self.k_major)
 
     def read(self, machine: Machine, group: Group, actor: Actor) -> tuple[NDArray[np.float32], Region]:
         """The operand, by row and k."""
@@ -100,7 +80,7 @@ def _multiply(decoder: Decoder) -> Step:
         raise UnsupportedError(f"m{m}n{n}k{k} is not a shape for .{a_type}")
     in_registers = isinstance(decoder.operand(1), Vector)
     options = [decoder.integer(index) for index in range(4, len(decoder.operands))]
-    if len(options) != (0 if integer else 2 if size == 4 else 3 if in_registers else 4):
+    if len(options) != (0 if integer else 2 if size != 2 else 3 if in_registers else 4):
         raise UnsupportedError(f"it has {len(options)} scale and transpose operands")
     sign, transposed = (1 if integer else options[0] * options[1]), [0, 0, *options[2:]][-2:]
     result, keeps = result_fragment(decoder, n // 2), decoder.source(3, "pred")
@@ -109,7 +89,7 @@ def _multiply(decoder: Decoder) -> Step:
         a: Fragment | _SharedOperand = Fragment(decoder, 1, 4)
     else:
         a = _SharedOperand(decoder, "A", decoder.source(1, "b64"), m, a_type, not transposed[0])
-    modes = {f"wgmma {a_type}", *(["wgmma A in registers"] if in_registers else [])}
+    modes = {f"wgmma {a_type}", f"wgmma {b_type}", *(["wgmma A in registers"] if in_registers else [])}
 
     def run(machine: Machine, index: int, group: Group) -> None:
         order = machine.order

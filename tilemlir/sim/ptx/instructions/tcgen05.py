@@ -1,0 +1,152 @@
+"""What a warp does with tensor memory: it allocates and frees it, and moves it to and from registers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilemlir.sim.checker import Actor, Site, span
+from tilemlir.sim.ptx.access import Access, require_alignment
+from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles, nothing
+from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.instructions.mma import Fragment, result_fragment
+from tilemlir.sim.ptx.linker import SHARED_START
+from tilemlir.sim.ptx.machine import Machine
+from tilemlir.sim.ptx.ordering import CLOCK, TMEM_ALLOCATOR, TMEM_LOAD, TMEM_STORE
+from tilemlir.sim.ptx.registers import Row
+from tilemlir.sim.ptx.spaces import WINDOWS
+from tilemlir.sim.ptx.tensor_memory import STRIP, strips
+
+
+def require_one_block(decoder: Decoder) -> None:
+    if decoder.choice("cta_group::1", "cta_group::2") != "cta_group::1":
+        raise UnsupportedError("pairs of blocks are not modelled")
+
+
+def _each_warp(decoder: Decoder, run: Callable[[Machine, Group], None]) -> Step:
+    decoder.ignore("sync", "aligned")
+
+    def step(machine: Machine, group: Group) -> Group | None:
+        ready = machine.gather(group, 32)
+        for _, warp in ready.warps if ready else ():
+            run(machine, warp)
+        return ready
+
+    return step
+
+
+def _uniform(machine: Machine, warp: Group, values: Row, what: str, site: Site) -> int:
+    (value, _), *others = warp.by_value(values)
+    if others:
+        machine.fail(f"the threads of a warp must give one {what}, not {value} and {others[0][0]}", warp, site)
+    return value
+
+
+@compiles("tcgen05.alloc")
+def _allocate(decoder: Decoder) -> Step:
+    require_one_block(decoder)
+    decoder.ignore("sync", "aligned")
+    window = 0 if decoder.flag("shared::cta") else WINDOWS["shared"]
+    address, counts, site = decoder.address(0), decoder.source(1, "u32"), decoder.site
+
+    def allocate(machine: Machine, warp: Group) -> bool:
+        columns, targets = _uniform(machine, warp, counts[warp.index], "column count", site), address(warp) - window
+        offset = _uniform(machine, warp, targets, "address", site) - SHARED_START
+        require_alignment(machine, Access("write", "shared", 4, site), warp, targets, 4)
+        first = machine.tmem.allocate(columns, warp, site)
+        if first is None:
+            machine.park(warp, lambda _: f"{columns} free columns of tensor memory")
+            return False
+        order, agent = machine.order, machine.order.warp_agent(warp, TMEM_ALLOCATOR)
+        machine.shared.check("write", span(offset, 4), warp, Actor(agent, order.release(warp)[CLOCK]), site)
+        machine.shared.data.view(np.uint32)[offset // 4] = first
+        order.learn(warp, agent, machine.checker.now)
+        return True
+
+    def step(machine: Machine, group: Group) -> Group | None:
+        ready, passed = machine.gather(group, 32), None
+        for _, warp in ready.warps if ready else ():
+            if allocate(machine, warp):
+                passed = warp.union(passed)
+        return passed
+
+    return step
+
+
+@compiles("tcgen05.relinquish_alloc_permit")
+def _relinquish(decoder: Decoder) -> Step:
+    require_one_block(decoder)
+    return _each_warp(decoder, lambda machine, warp: machine.tmem.relinquish(warp, decoder.site))
+
+
+@compiles("tcgen05.dealloc")
+def _free(decoder: Decoder) -> Step:
+    require_one_block(decoder)
+    addresses, counts, site = decoder.source(0, "u32"), decoder.source(1, "u32"), decoder.site
+
+    def run(machine: Machine, warp: Group) -> None:
+        address = _uniform(machine, warp, addresses[warp.index], "address", site)
+        machine.tmem.free(address, _uniform(machine, warp, counts[warp.index], "column count", site), warp, site)
+
+    return _each_warp(decoder, run)
+
+
+# The registers in one repeat of each shape, and the lane and column that register `r` of thread `t` holds.
+_SHAPES: dict[str, tuple[int, Callable[[Row, Row], tuple[Any, Any]]]] = {
+    "32x32b": (1, lambda r, t: (t, r)),
+    "16x32bx2": (1, lambda r, t: (t % 16, r)),
+    "16x64b": (1, lambda r, t: (t // 4 + t % 2 * 8, t // 2 % 2 + 2 * r)),
+    "16x128b": (2, lambda r, t: (t // 4 + r % 2 * 8, t % 4 + r // 2 * 4)),
+    "16x256b": (4, lambda r, t: (t // 4 + r // 2 % 2 * 8, t % 4 * 2 + r % 2 + r // 4 * 8)),
+}
+
+
+@compiles("tcgen05.ld", "tcgen05.st")
+def _move(decoder: Decoder) -> Step:
+    loads, shape, site = decoder.name == "tcgen05.ld", decoder.choice(*_SHAPES), decoder.site
+    each, place = _SHAPES[shape]
+    count = each * int(decoder.choice(*(f"x{1 << power}" for power in range(8) if each << power <= 128))[1:])
+    lanes, columns = place(np.arange(count)[:, None], np.arange(32))
+    height, width, halves = int(lanes.max()) + 1, int(columns.max()) + 1, [0]
+    if shape == "16x32bx2":
+        halves.append(decoder.integer(1 + loads))
+        columns = columns + np.arange(32) // 16 * halves[1]
+    fragment = result_fragment(decoder, count) if loads else Fragment(decoder, len(halves), count)
+    addresses, mode = decoder.address(int(loads)), f"{decoder.name} {shape}"
+
+    def run(machine: Machine, warp: Group) -> None:
+        order, tmem, index = machine.order, machine.tmem, warp.first >> 5
+        lane, column = divmod(_uniform(machine, warp, addresses(warp), "address", site), 1 << 16)
+        own = range(index % 4 * 32, index % 4 * 32 + 32)
+        if lane not in own[: 33 - height : STRIP]:
+            problem = f"warp {index} reaches only lanes {own[0]} to {own[-1]} of tensor memory, {height} at a time"
+            machine.fail(f"{problem}, and cannot start at lane {lane}", warp, site)
+        region = strips(tuple(range(lane, lane + height, STRIP)), tuple(column + half for half in halves), width)
+        actor = Actor(order.warp_agent(warp, TMEM_LOAD if loads else TMEM_STORE), order.common(warp)[CLOCK])
+        tmem.check("read" if loads else "write", region, warp, actor, site)
+        if loads:
+            fragment.write(warp, tmem.words[lane + lanes, column + columns])
+            tmem.loading.setdefault(index, {}).update(dict.fromkeys(fragment.registers, (site, region)))
+        else:
+            tmem.words[lane + lanes, column + columns] = fragment.read(warp)
+        machine.stats.modes.add(mode)
+
+    return _each_warp(decoder, run)
+
+
+@compiles("tcgen05.wait::ld", "tcgen05.wait::st")
+def _wait(decoder: Decoder) -> Step:
+    role = TMEM_LOAD if decoder.name.endswith("ld") else TMEM_STORE
+
+    def run(machine: Machine, warp: Group) -> None:
+        machine.order.learn(warp, machine.order.warp_agent(warp, role), machine.checker.now)
+        if role == TMEM_LOAD:
+            machine.tmem.loading.pop(warp.first >> 5, None)
+
+    return _each_warp(decoder, run)
+
+
+@compiles("tcgen05.fence::before_thread_sync", "tcgen05.fence::after_thread_sync")
+def _fence(decoder: Decoder) -> Step:
+    """These wait for nothing. Triton hands tensor memory between threads without them, so they are not required."""
+    return nothing
