@@ -53,7 +53,7 @@ def pointer_gemm(
         across, down = (start + tl.arange(0, BLOCK))[None, :], (start + tl.arange(0, BLOCK))[:, None]
         left = a + (across * M + rows if A_TRANSPOSED else rows * K + across)
         right = b + (columns * K + down if B_TRANSPOSED else down * N + columns)
-        x, y = tl.load(left, (rows < M) & (across < K), 0), tl.load(right, (down < K) & (columns < N), 0)
+        x, y = tl.load(left, (rows < M) & (across < K), 0.0), tl.load(right, (down < K) & (columns < N), 0.0)
         total = tl.dot(x, y, total, out_dtype=SUM)
     tl.store(c + rows * N + columns, total, (rows < M) & (columns < N))
 

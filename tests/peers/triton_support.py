@@ -12,6 +12,8 @@ from tilemlir.sim import ptx
 
 TRITON_TYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "int8": "i8", "int32": "i32"}
 MAP_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int8": "u8", "int32": "s32"}
+TRITON_TYPES |= {"float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5"}
+MAP_TYPES |= {"float8_e4m3fn": "u8", "float8_e5m2": "u8"}
 SWIZZLES = (0, 32, 64, 128)
 
 
@@ -61,5 +63,7 @@ def run(kernel, grid, arguments, constants, arch=90, edit=lambda text: text, **o
         block=(32 * compiled.metadata.num_warps, 1, 1),
         shared_bytes=compiled.metadata.shared,
         params=params + unused_scratch,
+        # Triton relies on the ISA's promise that a use of a tcgen05.ld's result comes after the load.
+        wait_before_use=False,
     )
     return stats, text

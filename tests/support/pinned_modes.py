@@ -16,3 +16,18 @@ PINNED = {
     "ldmatrix.trans",
     "stmatrix",
 }
+
+PINNED_FP8 = {f"{product} {type}" for product in ("mma.sync m16n8k32", "wgmma") for type in ("e4m3", "e5m2")}
+
+PINNED_BLACKWELL = {
+    *(
+        f"tcgen05.mma {side} {major}-major swizzle {width}"
+        for side in "AB"
+        for major in ("K", "MN", "8-bit MN")
+        for width in SWIZZLES
+    ),
+    *(f"tcgen05.mma {type}" for type in ("f16", "bf16", "tf32", "s8", "e4m3", "e5m2")),
+    *(f"tcgen05.mma M {rows}" for rows in (64, 128)),
+    "tcgen05.mma A in tensor memory",
+    *(f"tcgen05.{verb} {shape}" for verb in ("ld", "st") for shape in ("32x32b", "16x256b", "16x32bx2")),
+}

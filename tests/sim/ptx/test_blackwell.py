@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 from tests.sim.ptx.support import KERNELS, kernel, lines_with, run, without
+from tests.sim.ptx.test_scalars import assemble, evaluate
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.labels import Labels, TileLabel
 from tilemlir.sim.ptx import TensorMap
@@ -185,3 +187,63 @@ def test_what_it_forbids(body, problem):
 def test_exit_with_an_mma_in_flight():
     with pytest.raises(SimulationError, match="exits while an mma may still write tile acc"):
         small(FIRST, ending="{}")
+
+
+def test_arithmetic_on_pairs_of_singles():
+    a, b, c = np.random.default_rng(0).integers(-999, 999, (3, 64)).astype(np.float32)
+    pairs = [array.view(np.uint64) for array in (a, b, c)]
+    for instruction, count, expected in (
+        ("add", 2, a + b),
+        ("sub", 2, a - b),
+        ("mul", 2, a * b),
+        ("fma", 3, a * b + c),
+    ):
+        result = assemble(f"{instruction}.rn.ftz.f32x2", np.uint64, *pairs[:count], arch="100a")
+        np.testing.assert_array_equal(result.view(np.float32), expected)
+
+
+def test_extremes_of_three():
+    values = np.random.default_rng(0).normal(size=(3, 32)).astype(np.float32)
+    values[[0, 1, 2], [0, 1, 2]] = np.nan
+    for instruction, expected in (
+        ("max.f32", np.nanmax(values, 0)),
+        ("min.NaN.f32", values.min(0)),
+        ("min.abs.f32", np.nanmin(abs(values), 0)),
+    ):
+        np.testing.assert_array_equal(assemble(instruction, np.float32, *values, arch="100a"), expected)
+    result = evaluate("d = fmaxf(fmaxf(a, b), c)", np.float32, *values, arch="100a")
+    np.testing.assert_array_equal(result, np.nanmax(values, 0))
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("f16", np.float16), ("bf16", bfloat16)])
+def test_halves_added_to_a_single(name, dtype):
+    a, b, c = np.random.default_rng(0).integers(-200, 200, (3, 32)).astype(np.float32)
+    halves = [array.astype(dtype).view(np.uint16) for array in (a, b)]
+    np.testing.assert_array_equal(assemble(f"fma.rn.f32.{name}", np.float32, *halves, c, arch="100a"), a * b + c)
+    np.testing.assert_array_equal(assemble(f"sub.f32.{name}", np.float32, halves[0], c, arch="100a"), a - c)
+
+
+def test_accesses_of_32_bytes():
+    body = """asm volatile("{ .reg .b32 r<8>; ld.global.v8.b32 {r0, r1, r2, r3, r4, r5, r6, r7}, [%0];"
+        "st.global.v8.b32 [%0], {r7, r6, r5, r4, r3, r2, r1, r0}; }" ::"l"(data + 8 * t) : "memory");"""
+    data = np.zeros(264, np.int32)
+    data = data[-data.ctypes.data % 32 // 4 :][:256]
+    data[:] = range(256)
+    assert run(kernel("int* data", body), data, arch="100a").bytes_written == 1024
+    np.testing.assert_array_equal(data, np.arange(256) ^ 7)
+
+
+def test_an_mn_major_tf32_operand():
+    """B[k][n] = 8 n + k, in rows of 128 bytes whose 32-byte atoms trade places. Each row of A has a single 1."""
+    body = """float* b = (float*)memory + 2048;
+        for (int i = t; i < 2048; i += 128) ((float*)memory)[i] = i % 8 == 5;
+        if (t < 64) b[t % 8 * 32 + (t / 8 ^ t % 4 * 8)] = t;
+        FENCE;
+        __syncthreads();
+        const unsigned long long a = start >> 4 | 1 << 16 | 16ull << 32 | 1ull << 46 | 6ull << 61;
+        const unsigned long long wide = start + 8192 >> 4 | 32ull << 32 | 1ull << 46 | 1ull << 61;
+        if (t == 0) asm volatile("tcgen05.mma.cta_group::1.kind::tf32 [%0], %1, %2, %3, 0;"
+            ::"r"(acc), "l"(a), "l"(wide), "r"(SHAPE(8) | 2 << 7 | 2 << 10 | 1 << 16) : "memory");"""
+    # A's swizzle swaps the halves of rows 4 to 7, so they pick k = 1, and the others k = 5.
+    expected = 3 * 8 + np.where(np.arange(128) % 8 < 4, 5, 1)
+    np.testing.assert_array_equal(small(f"{body} {FINISH}; got.x = got.w"), expected)

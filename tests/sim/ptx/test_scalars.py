@@ -13,7 +13,7 @@ C_TYPES = {"int16": "short", "int32": "int", "int64": "long long", "float32": "f
 C_TYPES |= {f"u{name}": f"unsigned {text}" for name, text in C_TYPES.items()}
 
 
-def evaluate(statement, result, *inputs):
+def evaluate(statement, result, *inputs, arch="90a"):
     """Run `statement`, which sets `d` from `a`, `b` and `c`, on each element."""
     out = np.zeros(len(inputs[0]), result)
     names = "abc"[: len(inputs)]
@@ -21,11 +21,11 @@ def evaluate(statement, result, *inputs):
         f"{C_TYPES[array.dtype.name]}* {name}_" for name, array in zip([*names, "d"], [*inputs, out], strict=True)
     ]
     body = "".join(f"auto {name} = {name}_[t];" for name in names) + f"auto d = d_[t]; {statement}; d_[t] = d;"
-    run(kernel(", ".join(parameters), body), *inputs, out, threads=len(out))
+    run(kernel(", ".join(parameters), body), *inputs, out, threads=len(out), arch=arch)
     return out
 
 
-def assemble(instruction, result, *inputs):
+def assemble(instruction, result, *inputs, arch="90a"):
     """Run one PTX instruction, whose operands are %0, %1 and so on."""
 
     def letter(dtype):
@@ -34,7 +34,7 @@ def assemble(instruction, result, *inputs):
     given = ", ".join(f'"{letter(array.dtype)}"({name})' for name, array in zip("abc", inputs, strict=False))
     if "%" not in instruction:
         instruction += " " + ", ".join(f"%{index}" for index in range(len(inputs) + 1)) + ";"
-    return evaluate(f'asm("{instruction}" : "={letter(np.dtype(result))}"(d) : {given})', result, *inputs)
+    return evaluate(f'asm("{instruction}" : "={letter(np.dtype(result))}"(d) : {given})', result, *inputs, arch=arch)
 
 
 def integers(dtype, seed):

@@ -34,13 +34,15 @@ def launch(
     source: str | None = None,
     labels: Labels = _NO_LABELS,
     names: Sequence[str] = (),
+    wait_before_use: bool = True,
 ) -> Stats:
     """Run the kernel `entry`, or raise `SimulationError`.
 
     An array is passed as a pointer and updated in place. A structure may be given as several values that fill it.
     `shared_bytes` is the dynamic shared memory, from whose start the labels of shared tiles count. Lines are those of
     `source`, which needs PTX with line information; with neither source nor labels, they are the PTX's own. `names`
-    are what reports call the parameters.
+    are what reports call the parameters. With `wait_before_use`, the results of a `tcgen05.ld` may be used only after
+    its wait, which is more than the ISA asks.
     """
     for what, sizes, limits in (("grid", grid, (2**31 - 1, 65535, 65535)), ("block", block, (1024, 1024, 64))):
         if len(sizes) != 3 or not all(1 <= size <= limit for size, limit in zip(sizes, limits, strict=True)):
@@ -68,7 +70,7 @@ def launch(
             for axis, index, size in zip("xyz", (x, y, z), grid, strict=True):
                 registers.special[f"%ctaid.{axis}"][:], registers.special[f"%nctaid.{axis}"][:] = index, size
             checker.isolate(f"block {x}" if grid[1] == grid[2] == 1 else f"block ({x}, {y}, {z})")
-            Machine(program, checker, spaces, stats, patterns, shared).run()
+            Machine(program, checker, spaces, stats, patterns, shared, wait_before_use).run()
     return stats
 
 

@@ -27,14 +27,21 @@ _FRUITLESS_POLLS = 4
 
 class Machine:
     def __init__(
-        self, program: Program, checker: Checker, spaces: Spaces, stats: Stats, patterns: AccessPatterns, shared: int
+        self,
+        program: Program,
+        checker: Checker,
+        spaces: Spaces,
+        stats: Stats,
+        patterns: AccessPatterns,
+        shared: int,
+        wait_before_use: bool,
     ) -> None:
         self.program, self.kernel, self.checker = program, program.kernel, checker
         self.spaces, self.stats, self.patterns = spaces, stats, patterns
         self.threads = threads = program.registers.threads
         self.order = Ordering(checker, threads)
         self.shared = SharedMemory(checker, shared)
-        self.tmem = TensorMemory(self)
+        self.tmem = TensorMemory(self, wait_before_use)
         self.local = np.full((threads, padded(self.kernel.ends["local"])), 0xFF, np.uint8)
         self.mbarriers, self.barriers = MBarriers(self), NamedBarriers(self)
         self.warpgroups = [Warpgroup() for _ in range(WARPGROUPS)]

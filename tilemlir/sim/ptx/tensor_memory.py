@@ -70,8 +70,8 @@ class _Checked(Memory):
 
 
 class TensorMemory:
-    def __init__(self, machine: "Machine") -> None:
-        self.machine = machine
+    def __init__(self, machine: "Machine", wait_before_use: bool) -> None:
+        self.machine, self.wait_before_use = machine, wait_before_use
         self.allocations: dict[int, Allocation] = {}
         self.pipelines: dict[tuple[int, int, int, str], Issue] = {}
         """The last mma for each accumulator address, M, N and kind. The next such mma runs after it."""

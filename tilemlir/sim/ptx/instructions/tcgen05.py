@@ -126,7 +126,8 @@ def _move(decoder: Decoder) -> Step:
         tmem.check("read" if loads else "write", region, warp, actor, site)
         if loads:
             fragment.write(warp, tmem.words[lane + lanes, column + columns])
-            tmem.loading.setdefault(index, {}).update(dict.fromkeys(fragment.registers, (site, region)))
+            if tmem.wait_before_use:
+                tmem.loading.setdefault(index, {}).update(dict.fromkeys(fragment.registers, (site, region)))
         else:
             tmem.words[lane + lanes, column + columns] = fragment.read(warp)
         machine.stats.modes.add(mode)
