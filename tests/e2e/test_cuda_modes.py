@@ -8,10 +8,12 @@ import pytest
 import tilemlir
 from examples.kernels.cases import KERNELS
 from tests.support.end_to_end import compiled, kernel_path
-from tests.support.pinned_modes import PINNED
+from tests.support.pinned_modes import PINNED, PINNED_BLACKWELL, PINNED_FP8
 from tests.support.samples import PROGRAM_FILES, calls_of
 from tests.support.scalars import DTYPE_OF
 from tilemlir.runtime.simulation import simulate_cuda
+
+EVERY_PINNED = PINNED | PINNED_FP8 | PINNED_BLACKWELL
 
 
 def modes_of(kernel, target, args):
@@ -52,6 +54,11 @@ PRODUCTS = [
     ("sm_90a", "f16", 64, 24, 16, False, True, "f16", True),
     ("sm_90a", "f16", 64, 24, 16, False, True, "f16", False),
     ("sm_90a", "f32", 64, 32, 32, True, False, "f32", False),
+    *(("sm_100a", "f16", 128, width, width, *order, "f16", False) for width in (16, 32, 64) for order in ORDERS),
+    *(("sm_100a", type, m, n, 64, False, True, result, True) for m, n in ((64, 48), (256, 32), (128, 288))
+      for type, result in (("bf16", "f32"), ("f32", "f32"), ("i8", "i32"))),
+    *((target, type, 64, 32, 64, False, True, "f32", False)
+      for target in ("sm_89", "sm_90a", "sm_100a") for type in ("f8E4M3FN", "f8E5M2")),
     *(("sm_80", type, 32, 48, 64, *order, result, False) for order in ORDERS[1:3]
       for type, result in (("f16", "f16"), ("bf16", "f32"), ("f32", "f32"), ("i8", "i32"))),
 ]  # fmt: skip
@@ -73,7 +80,16 @@ def run_product(target, type, m, n, k, transpose_a, transpose_b, result, add):
 @pytest.mark.parametrize("product", PRODUCTS, ids=lambda product: "-".join(map(str, product)))
 def test_a_product(product):
     modes = run_product(*product)
-    assert modes <= PINNED and any("mma" in mode for mode in modes)
+    assert modes <= EVERY_PINNED and any("mma" in mode for mode in modes)
+
+
+@pytest.mark.parametrize("target", ["sm_89", "sm_90a", "sm_100a"])
+def test_each_fp8_factor_keeps_its_own_type(target):
+    text = gemm("f8E4M3FN", 64, 32, 64, False, True, "f32", False).replace("32x64xf8E4M3FN", "32x64xf8E5M2")
+    rng = np.random.default_rng(0)
+    a, b, c = rng.integers(-3, 4, (64, 64)), rng.integers(-3, 4, (32, 64)), np.zeros((64, 32), np.float32)
+    tilemlir.compile(text, target).simulate(a.astype(DTYPE_OF["f8E4M3FN"]), b.astype(DTYPE_OF["f8E5M2"]), c)
+    np.testing.assert_array_equal(c, a @ b.T)
 
 
 def test_the_products_reach_most_modes():
@@ -84,14 +100,14 @@ def test_the_products_reach_most_modes():
         "wgmma A MN-major swizzle 64",
         "TMA load swizzle 0",
     }
-    assert set().union(*(run_product(*product) for product in PRODUCTS)) == PINNED - others
+    assert set().union(*(run_product(*product) for product in PRODUCTS)) >= PINNED - others | PINNED_FP8
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a"])
 def test_the_samples(target):
     """With the second case of a kernel, which is ragged but aligned, and the first call of a program."""
     calls = [(kernel_path(name), list(KERNELS[name]())[:2][-1].args) for name in KERNELS]
     calls += [(path, calls_of(path)[0].arguments()) for path in PROGRAM_FILES]
     modes = set().union(*(modes_of(compiled(path, target), target, args) for path, args in calls))
-    assert modes <= PINNED
-    assert ("wgmma A in registers" if target == "sm_90a" else "ldmatrix.trans") in modes
+    assert modes <= EVERY_PINNED
+    assert {"sm_80": "ldmatrix.trans", "sm_90a": "wgmma A in registers", "sm_100a": "stmatrix"}[target] in modes

@@ -22,6 +22,12 @@ MUTATIONS = {
         "wgmma_wait<1>", "wgmma_wait<0>",
         *(rf"mbarrier_wait\({name}" for name in ("q_ready", "k_ready", "v_ready", "k_free", "v_free")),
     ],
+    ("gemm_relu", "sm_100a", True): [
+        r"tcgen05_commit\(a_free", r"tcgen05_commit\(acc_product_ready", "tmem_load_wait", "mbarrier_expect",
+        r"mbarrier_arrive\(acc_product_free", "tma_store_wait<1>", "proxy_fence",
+        *(rf"mbarrier_wait\({name}" for name in ("a_ready", "a_free", "acc_product_ready", "acc_product_free")),
+    ],
+    ("gemm_relu", "sm_100a", False): ["proxy_fence", "tcgen05_commit"],
     ("softmax", "sm_80", True): ["barrier<"],
 }  # fmt: skip
 
@@ -29,7 +35,7 @@ MUTATIONS = {
 def arguments(name, aligned):
     """With one core, these send a block round its rings and on to a further tile."""
     shapes = {
-        "gemm_relu": [(136, 328), (328, 256), (136, 256)] if aligned else [(8, 199), (199, 8), (8, 8)],
+        "gemm_relu": [(264, 328), (328, 256), (264, 256)] if aligned else [(8, 199), (199, 8), (8, 8)],
         "attention": [(1, 384, 128)] * 4,
         "softmax": [(1, 4096)] * 2,
     }

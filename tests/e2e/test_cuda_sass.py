@@ -35,10 +35,18 @@ def test_a_k_step_on_hopper():
     assert len(step) <= 56
 
 
+def test_a_k_step_on_blackwell():
+    sass = fast_kernel(kernel_path("gemm_relu"), "sm_100a")
+    step = sass.loop_with("UTCHMMA")
+    assert (count(step, "UTCHMMA"), count(step, "BAR"), sass.spilled_bytes) == (4, 0, 0)
+    assert len(step) <= 56
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
 @pytest.mark.parametrize("name", ["gemm_relu", "attention"])
-def test_the_registers_that_consumers_ask_for_exist(name):
+def test_the_registers_that_consumers_ask_for_exist(name, target):
     """ptxas does not check the sum, and a block whose pool is too small hangs."""
-    sass, source = fast_kernel(kernel_path(name), "sm_90a"), compiled(kernel_path(name), "sm_90a").source
+    sass, source = fast_kernel(kernel_path(name), target), compiled(kernel_path(name), target).source
     groups = int(re.search(r"__launch_bounds__\((\d+)", source)[1]) // 128
     fewer, more = (int(re.search(rf"tl::registers_{way}<(\d+)>", source)[1]) for way in ("dec", "inc"))
     assert count([text for _, text in sass.code], "USETMAXREG") == 2
@@ -85,7 +93,7 @@ def test_a_spill_has_its_remark():
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
-@pytest.mark.parametrize("case", KERNELS["attention"](), ids=lambda case: case.label)
+@pytest.mark.parametrize("case", list(KERNELS["attention"]()), ids=lambda case: case.label)
 def test_attention_with_fewer_keys_is_right(target, case):
     case.args[case.output][...] = np.nan
     compiled(SMALL_ATTENTION, target).simulate(*case.args, cores=2)
@@ -95,6 +103,12 @@ def test_attention_with_fewer_keys_is_right(target, case):
 @pytest.mark.parametrize("path", SAMPLE_FILES, ids=lambda path: path.stem)
 def test_every_sample_assembles_for_hopper_with_no_message(path):
     log = compile_source(compiled(path, "sm_90a").source, "sm_90a").log
+    assert "Used" in log and not re.search(r"C75\d\d|warning", log), log
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_every_kernel_assembles_for_blackwell_with_no_message(name):
+    log = compile_source(compiled(kernel_path(name), "sm_100a").source, "sm_100a", only=0).log
     assert "Used" in log and not re.search(r"C75\d\d|warning", log), log
 
 

@@ -221,7 +221,6 @@ func.func @computed_offset(%X: !h, %I: memref<?xi32>, %n: index) {
 !a = !tile.buf<64x64xf16, shared>
 !acc = !tile.buf<64x64xf32, fragment>
 !s = !tile.buf<64x64xf32, shared>
-!fp8 = !tile.buf<64x64xf8E4M3FN, shared>
 !a3 = !tile.buf<3x64xf16, shared>
 !acc3 = !tile.buf<3x64xf32, fragment>
 !a32 = !tile.buf<32x64xf16, shared>
@@ -247,21 +246,6 @@ func.func @true_f32(%n: index) {
     tile.fill %one, %b : !s
     // expected-remark @below {{without the matrix unit, since tensor cores cannot multiply true f32 (see {tf32})}}
     tile.gemm %a, %b, %c clear %true : !s, !s, !acc
-  }
-  return
-}
-
-func.func @fp8(%n: index) {
-  %true = arith.constant true
-  %tiny = arith.constant 1.0 : f8E4M3FN
-  tile.launch (%block) in (%n) {
-    %a = tile.alloc : !fp8
-    %b = tile.alloc : !fp8
-    %c = tile.alloc : !acc
-    tile.fill %tiny, %a : !fp8
-    tile.fill %tiny, %b : !fp8
-    // expected-remark @below {{without the matrix unit, since fp8 does not use the tensor cores yet}}
-    tile.gemm %a, %b, %c clear %true : !fp8, !fp8, !acc
   }
   return
 }

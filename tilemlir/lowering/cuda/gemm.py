@@ -108,7 +108,7 @@ def lower_mma(op: GemmOp, site: Site) -> None:
             with b.loop(bands, "band", unroll=True) as band:
                 rows = site.at(first_row, band * 16 * down)
                 _load_factor(site, op.a, op.transpose_a, rows, depth, left, band * left_step, _A_WORDS)
-        right = site.registers(atoms * 2 * per_word, element, "b")
+        right = site.registers(atoms * 2 * per_word, element_type_of(op.b), "b")
         together = 1 if atoms % 2 else 2
         with b.loop(atoms, "atom", step=together, unroll=True) as atom:
             columns, words = site.at(first_column, atom * 8), _B_WORDS[: 2 * together]
