@@ -95,8 +95,8 @@ def test_arguments_must_match_the_function():
         run(returns=np.int32)
     with pytest.raises(SimulationError, match="no function named 'main'"):
         ascend.call(SOURCE, "main", [])
-    with pytest.raises(SimulationError, match="no chip 'dav-3510'"):
-        run(arch="dav-3510")
+    with pytest.raises(SimulationError, match="no chip 'dav-1001'"):
+        run(arch="dav-1001")
 
 
 @pytest.mark.parametrize(

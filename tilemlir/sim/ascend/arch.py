@@ -1,7 +1,7 @@
 """What each chip has and allows, as data. The source is the vendor's manual for asc-devkit 9.1.0."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 
 from tilemlir.sim.errors import SimulationError
@@ -58,6 +58,20 @@ class Arch:
     """An Mmad with this many fractals of result is ordered before the next Mmad on them."""
     hf32_fraction_bits: int
     estimate_fraction_bits: int
+    left_in_nz: bool = False
+    """Whether L0A holds its fractals column by column, as L1 does, and not row by row."""
+    bias_types: frozenset[tuple[str, str]] = frozenset(
+        {("float16", "float32"), ("float32", "float32"), ("int32", "int32")}
+    )
+    bias_unit: int = 64
+    """Bytes that blockLen and dstGap count in on the way to the bias table."""
+    ordered_pipes: frozenset[str] = frozenset()
+    """Pipes on which the hardware orders dependent instructions."""
+    waits_on_pipes: bool = False
+    """Whether a wait for another core holds one pipe, and not all that the core issues later."""
+    vectors_in_registers: bool = False
+    """Whether the vector calls are library code over registers, which differs from the instructions in corners."""
+    most_dynamic_ub: int = 0
 
 
 def _names(text: str) -> frozenset[str]:
@@ -160,7 +174,8 @@ _BYTES = _names("int8 uint8")
 _MATRICES = _BYTES | _names("float16 bfloat16 int32 uint32 float32")
 _TYPES = (
     _each("Add Sub Mul Max Min Adds Muls Maxs Mins", _FLOATS | _names("int16 int32"))
-    | _each("Div Exp Ln Sqrt Rsqrt Reciprocal Abs LeakyRelu FusedMulAdd MulAddDst Axpy Select reduce", _FLOATS)
+    | _each("Div Exp Ln Sqrt Rsqrt Reciprocal Abs LeakyRelu FusedMulAdd MulAddDst Axpy Select", _FLOATS)
+    | _each("reduce_repeats reduce_blocks", _FLOATS)
     | _each("Relu compare", _FLOATS | {"int32"})
     | _each("And Or Not", _names("int16 uint16"))
     | _each("ShiftLeft ShiftRight", _names("int16 uint16 int32 uint32"))
@@ -239,7 +254,130 @@ _A2 = Arch(
     estimate_fraction_bits=8,
 )
 
-_ARCHES = {_A2.name: _A2}
+_FP8 = _names("float8_e4m3fn float8_e5m2")
+_LONGS = _names("int64 uint64")
+_INTEGERS = _BYTES | _LONGS | _names("int16 uint16 int32 uint32")
+_NUMBERS = _WORDS | _BYTES | _LONGS
+_SCALABLE = _FLOATS | _LONGS | _names("bfloat16 int16 int32")
+_TYPES_950 = (
+    _TYPES
+    | _each("Add Sub Max Min Select Gather compare", _NUMBERS)
+    | _each("Mul", _NUMBERS - _BYTES)
+    | _each("Div", _NUMBERS - _BYTES - {"bfloat16"})
+    | _each("Adds Maxs Mins", _SCALABLE | _BYTES)
+    | _each("Muls Subs", _SCALABLE)
+    | _each("Divs Axpy MulAddDst", _FLOATS | _LONGS)
+    | _each("FusedMulAdd", _FLOATS | _LONGS | {"bfloat16"})
+    | _each("Abs Neg CreateVecIndex", _FLOATS | _names("int8 int16 int32 int64"))
+    | _each("Relu", _FLOATS | _names("int32 int64"))
+    | _each("And Or ShiftLeft ShiftRight", _INTEGERS)
+    | _each("Not", _INTEGERS | _FLOATS)
+    | _each("Duplicate", _NUMBERS | _FP8 | {"bool"})
+    | _each("reduce_repeats", _FLOATS | _names("int32 uint32"))
+    | _each("copy", _TYPES["copy"] | _FP8 | {"bool"})
+    | _each("copy_nd2nz", _TYPES["copy_nd2nz"] | _FP8 | {"bool"})
+    | _each("load_matrix", _MATRICES | _FP8)
+)
+_CASTS_950 = _CASTS | {
+    (source, result): modes
+    for source, results, modes in [
+        ("int8", "int16 int32", _EXACT),
+        ("uint8", "uint16 uint32", _EXACT),
+        ("float8_e4m3fn", "float32", _EXACT),
+        ("float8_e5m2", "float32", _EXACT),
+        ("int16", "uint8 int32 uint32", _EXACT),
+        ("int16", "float16", _ROUNDED),
+        ("uint16", "uint8 uint32", _EXACT),
+        ("float16", "int8 uint8 bfloat16", _ROUNDED),
+        ("bfloat16", "float16", _ROUNDED),
+        ("int32", "uint8 uint16", _EXACT),
+        ("int32", "float32", _ROUNDED),
+        ("uint32", "uint8 int16 uint16", _EXACT),
+        ("float32", "float8_e4m3fn float8_e5m2", _names("RINT")),
+    ]
+    for result in results.split()
+}
+_COPIES_950 = {path: pipe for path, pipe in _COPIES.items() if path != ("l1", "global")} | {("ub", "l1"): "MTE3"}
+_FIXPIPE_950 = (
+    _FIXPIPE | _upto(_U16, "srcNdStride") | _upto(_U32, "dstNdStride") | _upto(2, "dualDstCtl") | _upto(1, "subBlockId")
+)
+_CROSS_950 = _upto(26, "flagId") | _upto(4, "modeId")
+
+_950 = replace(
+    _A2,
+    name="dav-3510",
+    number=3510,
+    memories={
+        **_A2.memories,
+        "ub": MemorySpec("UB", 248 * 1024, 32),
+        "l1": MemorySpec("L1", 512 * 1024, 32),
+        "l0c": MemorySpec("L0C", 256 * 1024, 64),
+        "bt": MemorySpec("BT", 4096, 64),
+    },
+    cores={
+        **_A2.cores,
+        "cube": CoreSpec(
+            _A2.cores["cube"].memories,
+            ("MTE2", "MTE1", "M", "FIX"),
+            frozenset(event for event in _A2.cores["cube"].events if "MTE3" not in event),
+        ),
+    },
+    paths=_PATHS
+    | {
+        "copy_count": _COPIES_950,
+        "copy_blocks": _COPIES_950,
+        "copy_count_to_ub": {("l1", "ub"): "MTE1"},
+        "copy_blocks_to_ub": {("l1", "ub"): "MTE1"},
+        "fill": {("", "l1"): "MTE2"},
+        "load_2d": _LOADS,
+        "load_matrix": _LOADS,
+        "load_3d": {},
+        "load_transposed": {("l1", "l0b"): "MTE1"},
+        "fixpipe_rows_3510": {("l0c", "global"): "FIX", ("l0c", "ub"): "FIX"},
+        "fixpipe_nz_3510": {("l0c", "global"): "FIX", ("l0c", "l1"): "FIX", ("l0c", "ub"): "FIX"},
+    },
+    limits=_LIMITS
+    | {
+        "cross_set": _CROSS_950,
+        "cross_wait": _CROSS_950,
+        "lock": _upto(27, "id"),
+        "unlock": _upto(27, "id"),
+        "copy_count_to_ub": _LIMITS["copy_count"],
+        "copy_blocks_to_ub": _LIMITS["copy_blocks"],
+        "copy_pad_in": {**_LIMITS["copy_pad_in"], "srcStride": (1 - 2**21, 2**40 - 1), "dstStride": (0, _U16)},
+        "copy_pad_out": _PAD | _upto(_U16, "srcStride") | _upto(2**40 - 1, "dstStride"),
+        # The manual and the vendor's headers disagree on what these two mean here.
+        "load_2d": _LOAD | _upto(0, "startIndex dstGap"),
+        "load_matrix": _upto(_U16, "mStartPosition kStartPosition srcStride dstStride")
+        | _upto(_U8, "mStep kStep")
+        | _upto(0, "sid"),
+        "mmad": _upto(4095, "m n k") | _upto(0, "kDirectionAlign"),
+        "fixpipe_rows_3510": _FIXPIPE_950,
+        "fixpipe_nz_3510": _FIXPIPE_950,
+        "indices": _LANES,
+    },
+    types=_TYPES_950,
+    casts=_CASTS_950,
+    accumulators={**_A2.accumulators, **dict.fromkeys(_FP8, "float32")},
+    conversions={
+        **_A2.conversions,
+        "QF322FP8_PRE": frozenset({("float32", "float8_e4m3fn")}),
+        "QS322BF16_PRE": frozenset({("int32", "bfloat16")}),
+        "QF322F16_PRE": frozenset({("float32", "float16")}),
+        "QF322BF16_PRE": frozenset({("float32", "bfloat16")}),
+        "QF322F32_PRE": frozenset({("float32", "float32")}),
+    },
+    queue_depths={},
+    left_in_nz=True,
+    bias_types=_A2.bias_types | {("bfloat16", "float32")},
+    bias_unit=BLOCK,
+    ordered_pipes=_names("V"),
+    waits_on_pipes=True,
+    vectors_in_registers=True,
+    most_dynamic_ub=248 * 1024,
+)
+
+_ARCHES = {arch.name: arch for arch in (_A2, _950)}
 
 
 def find_arch(name: str) -> Arch:

@@ -22,7 +22,7 @@ class Fault(Exception):
 def dtype_named(name: str) -> np.dtype[Any]:
     if name in ("struct", "pointer"):
         raise Fault("only numbers can be the elements of a tensor")
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    return np.dtype(getattr(ml_dtypes, name) if name.startswith(("bfloat", "float8")) else name)
 
 
 def from_bits(name: str, bits: int) -> Array:
@@ -48,6 +48,8 @@ class Tensor(NamedTuple):
     base: int
     size: int
     address: int
+    sub_block: int = 0
+    """Which of its two vector cores a cube core means by UB."""
 
     @staticmethod
     def of(arch: Arch, role: str, type: str, position: int, base: int, size: int, offset: int) -> "Tensor":

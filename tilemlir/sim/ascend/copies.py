@@ -9,19 +9,20 @@ from tilemlir.sim.ascend.step import Step
 from tilemlir.sim.checker import Region, strided
 
 _BIAS_BLOCK = 64
-_BIAS_TYPES = {("float16", "float32"), ("float32", "float32"), ("int32", "int32")}
 
 
 def _operands(step: Step) -> tuple[Tensor, Tensor, int]:
     """The destination, the source, and the bytes that blockLen counts in."""
     dst, src = step.tensor("dst", "copy"), step.tensor("src", "copy")
-    allowed = (src.type, dst.type) in _BIAS_TYPES if dst.memory == "bt" else src.type == dst.type
+    arch = step.core.arch
+    allowed = (src.type, dst.type) in arch.bias_types if dst.memory == "bt" else src.type == dst.type
     if not allowed:
         raise Fault(f"this path cannot copy {src.type} to {dst.type}")
     for tensor in (dst, src):
         if tensor.memory == "global" and "ub" in (dst.memory, src.memory):
             step.tensor(tensor.role, alignment=tensor.itemsize)
-    return dst, src, _BIAS_BLOCK if dst.memory == "bt" else BLOCK
+    dst = dst._replace(sub_block=step.call.get("subBlockId", 0))
+    return dst, src, arch.bias_unit if dst.memory == "bt" else BLOCK
 
 
 def copy_count(step: Step) -> None:
@@ -42,6 +43,8 @@ def copy_blocks(step: Step) -> None:
 def _copy(step: Step, dst: Tensor, src: Tensor, count: int, size: int, dst_gap: int, src_gap: int) -> None:
     if not count or not size:
         return
+    if dst.memory == "bt" and (size % _BIAS_BLOCK or (count > 1 and dst_gap % _BIAS_BLOCK)):
+        raise Fault(f"the bias table takes whole blocks of {_BIAS_BLOCK} bytes, not {size} with gaps of {dst_gap}")
     source = strided(src.address, size, (count, size + src_gap))
     size = size * dst.itemsize // src.itemsize
     target = strided(dst.address, size, (count, size + dst_gap))
@@ -79,6 +82,8 @@ def copy_pad_in(step: Step) -> None:
         raise Fault(f"the padding value must have the size of {dst.type}, and be 0 for a 64-bit type")
     if not (size := _row_size(step, src)):
         return
+    if call["srcStride"] < -size:
+        raise Fault(f"srcStride is {call['srcStride']}, but can go back no more than blockLen, which is {size}")
     rows, padded = call["blockCount"], round_up(left + size + right, BLOCK)
     target = strided(dst.address, padded, (rows, padded + call["dstStride"] * BLOCK))
     step.core.check_bounds(dst, target.low, target.high)

@@ -73,6 +73,11 @@ class Place(NamedTuple):
         return "cube" if self.cube else "vector"
 
     @property
+    def group(self) -> int:
+        """The block of the launch, which a cube core shares with its vector cores."""
+        return self.block // self.sub_blocks
+
+    @property
     def name(self) -> str:
         return f"{self.kind} core {self.block}"
 
@@ -84,6 +89,8 @@ class Core:
         nothing = self.checker.clock()
         self.pipes = {name: Pipe(name, first_agent + 2 + i, nothing) for i, name in enumerate(self.spec.pipes)}
         self.scalar = Pipe("S", first_agent + 1, nothing)
+        self._queues = (*self.pipes.values(), self.scalar)
+        """The scalar unit's holds at most the wait that it is stopped at."""
         self.issuer = first_agent
         """An agent for the order of issue, since knowing that must not mean that scalar stores are complete."""
         self.modes = Modes()
@@ -92,7 +99,7 @@ class Core:
         self.self_ordered: dict[int, int] = {}
         """For a fractal of L0C, the time of its last Mmad if the next one need not wait for that."""
         self._flags: defaultdict[tuple[str, int], Flag] = defaultdict(Flag)
-        self._memories: dict[str, tuple[Array, Memory]] = {}
+        self._memories = shared.on_chip.setdefault(place.group, {})
         self._undrained: Call | None = None
         self._fresh_flags: set[str] = set()
         """Flags set since the last piece of work was issued."""
@@ -105,15 +112,18 @@ class Core:
     def fail(self, problem: str, call: Call, *details: str) -> NoReturn:
         self.checker.fail(problem, f"{self.place.name}, {self.checker.where(call.site)}", *details)
 
-    def memory(self, kind: str) -> tuple[Array, Memory]:
-        """The cells of an on-chip memory, and its shadow."""
-        if kind not in self._memories:
+    def require_memory(self, kind: str) -> None:
+        if kind not in self.spec.memories:
+            raise Fault(f"a {self.place.kind} core has no {self.arch.memories[kind].title}")
+
+    def memory(self, kind: str, sub_block: int = 0) -> tuple[Array, Memory]:
+        """The cells of an on-chip memory of this block, and its shadow. A vector core's UB is always its own."""
+        key = kind, self.place.sub_block if kind == "ub" and not self.place.cube else sub_block
+        if key not in self._memories:
             spec = self.arch.memories[kind]
-            if kind not in self.spec.memories:
-                raise Fault(f"a {self.place.kind} core has no {spec.title}")
             shadow = self.checker.on_chip(kind, spec.capacity, spec.title, must_be_written=False)
-            self._memories[kind] = np.full(spec.capacity, UNWRITTEN, np.uint32), shadow
-        return self._memories[kind]
+            self._memories[key] = np.full(spec.capacity, UNWRITTEN, np.uint32), shadow
+        return self._memories[key]
 
     def describe(self, tensor: Tensor) -> str:
         if tensor.memory == "global":
@@ -146,6 +156,9 @@ class Core:
             raise Fault(f"PIPE_{name} is not allowed here: a {self.place.kind} core takes {', '.join(self.pipes)}")
         return self.pipes[name]
 
+    def any_pipe(self, name: str) -> Pipe:
+        return self.scalar if name == "S" else self.pipe(name)
+
     def issue_work(self, pipe: Pipe, call: Call, run: Callable[[], None]) -> None:
         if not self.initialised:
             raise Fault("InitSocState() must come first: until then the mode registers hold what the last kernel left")
@@ -155,13 +168,19 @@ class Core:
 
     def issue(self, pipe: Pipe, call: Call, run: Callable[[], None]) -> None:
         pipe.queue.append(Queued(call, self.scalar.clock, run))
-        self._settle()
+        self.settle()
         if len(pipe.queue) > self.arch.queue_depths.get(pipe.name, len(pipe.queue)):
             self._deadlock(call, f"room in the queue of pipe {pipe.name}")
 
-    def _settle(self) -> None:
-        while any(self._advance(pipe) for pipe in self.pipes.values() if pipe.queue):
-            pass
+    def settle(self) -> bool:
+        """Run all that can run, and say whether anything did."""
+        moved = False
+        while any(self._advance(pipe) for pipe in self._queues if pipe.queue):
+            moved = True
+        return moved
+
+    def is_idle(self) -> bool:
+        return not any(pipe.queue for pipe in self._queues)
 
     def _advance(self, pipe: Pipe) -> bool:
         before = len(pipe.queue)
@@ -222,24 +241,29 @@ class Core:
         self._issue_anywhere(target, call, run)
 
     def _issue_anywhere(self, pipe: Pipe, call: Call, run: Callable[[], None]) -> None:
-        if pipe is not self.scalar:
+        """Where pipes wait for other cores, a scalar unit that cannot go on is not yet in a deadlock."""
+        if pipe is not self.scalar or self.arch.waits_on_pipes:
             self.issue(pipe, call, run)
             return
         try:
             run()
         except Blocked as blocked:
             self._deadlock(call, str(blocked))
-        self._settle()
+        self.settle()
 
     def barrier(self, call: Call) -> None:
         if call.text("pipe") != "ALL":
             pipe = self.pipe(call.text("pipe"))
             self.issue(pipe, call, lambda: setattr(pipe, "clock", self.completed(pipe)))
             return
-        if any(pipe.queue for pipe in self.pipes.values()):
-            self._deadlock(call, "all pipes to finish")
-        self.scalar.clock = np.maximum.reduce([self.completed(pipe) for pipe in (self.scalar, *self.pipes.values())])
-        self._undrained = None
+
+        def drain() -> None:
+            if any(pipe.queue for pipe in self.pipes.values()):
+                raise Blocked("all pipes to finish")
+            self.scalar.clock = np.maximum.reduce([self.completed(pipe) for pipe in self._queues])
+            self._undrained = None
+
+        self._issue_anywhere(self.scalar, call, drain)
 
     def after(self, work: Call | None = None) -> str:
         """A flag belongs to no tile, so a report on one names those of the work before it: by default, the last."""
@@ -247,7 +271,7 @@ class Core:
         return f", after work on {tiles}" if tiles else ""
 
     def stuck_pipes(self) -> Iterator[str]:
-        for pipe in self.pipes.values():
+        for pipe in self._queues:
             if pipe.queue:
                 yield f"{self.checker.who(pipe.agent)} waits for {pipe.waits_for}{self._held_up(pipe)}"
 
@@ -283,7 +307,6 @@ class Core:
             tiles = self.shared.tiles_of(self._undrained)
             work = f"work on {tiles}" if tiles else "work"
             self.fail(f"the kernel ends with {work} in flight: PipeBarrier<PIPE_ALL>() must come last", self._undrained)
-        self._memories.clear()
 
     def mark_issue(self, site: Site) -> int:
         """A time that exactly the instructions issued from now on know of."""

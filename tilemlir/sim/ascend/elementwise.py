@@ -24,8 +24,18 @@ def _shift_count(x: Array, count: Array) -> int:
 def _shift_left(x: Array, count: Array) -> Array:
     """A signed type keeps its sign bit."""
     sign = np.iinfo(x.dtype).min
-    shifted: Array = (x.astype(np.int64) << _shift_count(x, count) & ~sign | x & sign).astype(x.dtype)
+    shifted: Array = x << _shift_count(x, count) & np.iinfo(x.dtype).max | x & sign
     return shifted
+
+
+def _divide(x: Array, y: Array) -> Array:
+    """Integers round towards zero."""
+    quotient: Array = (x - np.fmod(x, y)) // y if x.dtype.kind in "iu" else x / y
+    return quotient
+
+
+def _flushed(x: Array) -> Array:
+    return np.where(np.abs(x) < np.finfo(x.dtype).smallest_normal, x * 0, x)
 
 
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
@@ -34,7 +44,10 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Sub": np.subtract,
     "Mul": np.multiply,
     "Muls": np.multiply,
-    "Div": np.divide,
+    "Subs": np.subtract,
+    "Div": _divide,
+    "Divs": _divide,
+    "Neg": np.negative,
     "Max": np.maximum,
     "Maxs": np.maximum,
     "Min": np.minimum,
@@ -48,13 +61,14 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Reciprocal": lambda x: 1 / x.astype(np.float32),
     "Rsqrt": lambda x: 1 / np.sqrt(x.astype(np.float32)),
     "ShiftLeft": _shift_left,
-    "ShiftRight": lambda x, count: (x.astype(np.int64) >> _shift_count(x, count)).astype(x.dtype),
+    "ShiftRight": lambda x, count: x >> _shift_count(x, count),
     "MulAddDst": lambda old, x, y: x.astype(old.dtype) * y + old,
     "Axpy": lambda old, x, scale: x.astype(old.dtype) * scale + old,
     "FusedMulAdd": lambda old, x, y: old * x + y,
 }
 _READS_DESTINATION = ("MulAddDst", "Axpy", "FusedMulAdd")
 _ESTIMATES = ("Reciprocal", "Rsqrt")
+_FLUSH_SUBNORMALS = ("Exp", "Ln", "Sqrt", "Rsqrt", "Reciprocal", "Div", "Divs")
 _CAN_FOLD = ("Add", "Sub", "Mul", "Max", "Min")
 
 
@@ -75,10 +89,16 @@ def _evaluate(step: Step, dst: Tensor, sources: Sequence[Tensor], cells: Sequenc
     if name not in _FUNCTIONS:
         return _bitwise(name, *cells)
     values, junk = zip(*(decode(some, source.dtype) for some, source in zip(cells, sources, strict=True)), strict=True)
-    result = _FUNCTIONS[name](*values, *([step.call.scalar("scalar")] if "scalar" in step.call else []))
+    operands = [*values, *([step.call.scalar("scalar")] if "scalar" in step.call else [])]
+    integers = dst.dtype.kind in "iu"
+    flushes = step.core.arch.vectors_in_registers and name in _FLUSH_SUBNORMALS and not integers
+    flushes = flushes and not step.call.get("keepsSubnormals", 0)
+    result = _FUNCTIONS[name](*(map(_flushed, operands) if flushes else operands))
+    if integers and name in ("Div", "Divs") and not operands[1].all():
+        junk += (np.where(operands[1], 0, step.junk("a division by zero in")).astype(np.uint32),)
     if name in _ESTIMATES:
         result = keep_fraction_bits(result, step.core.arch.estimate_fraction_bits).astype(dst.dtype)
-    return encode(result, worst(*junk))
+    return encode(_flushed(result) if flushes else result, worst(*junk))
 
 
 def compute(step: Step) -> None:
@@ -138,3 +158,9 @@ def duplicate(step: Step) -> None:
     lanes = Lanes.of(step, dst.itemsize)
     if lanes.total:
         write_lanes(step, lanes, dst, np.tile(encode(step.call.scalar("scalar")), lanes.total), [])
+
+
+def indices(step: Step) -> None:
+    dst = step.tensor("dst", "CreateVecIndex")
+    lanes = Lanes.of(step, dst.itemsize)
+    write_lanes(step, lanes, dst, encode(np.arange(lanes.total).astype(dst.dtype) + step.call.scalar("scalar")), [])

@@ -3,16 +3,28 @@
 import numpy as np
 
 from tilemlir.sim.ascend.arch import BLOCK
-from tilemlir.sim.ascend.calls import Array, Fault, Tensor, from_bits
+from tilemlir.sim.ascend.calls import Array, Call, Fault, Tensor, from_bits
 from tilemlir.sim.ascend.cells import decode, encode
 from tilemlir.sim.ascend.mmad import RESULT_FRACTAL, await_unit_flags, flip_unit_flags
 from tilemlir.sim.ascend.rounding import saturate
 from tilemlir.sim.ascend.step import Step
 from tilemlir.sim.checker import span, strided
 
-_QUANT_MODES = ("NoQuant", "F322F16", "F322BF16", "DEQF16", "QF322B8_PRE", "REQ8")
+_CASTS = ("NoQuant", "F322F16", "F322BF16")
+_QUANT_MODES = (
+    *_CASTS,
+    *("DEQF16", "QF322B8_PRE", "REQ8"),
+    *("QF322FP8_PRE", "QS322BF16_PRE", "QF322F16_PRE", "QF322BF16_PRE", "QF322F32_PRE"),
+)
+_WHOLE, _BY_ROWS, _BY_COLUMNS = range(3)
+"""The values of dualDstCtl."""
 _ROW = 64
 """Bytes in a row of a fractal of L0C."""
+
+
+def _is_3510_form(call: Call) -> bool:
+    """FixpipeParamsArch3510 counts two strides in other units than FixpipeParamsV220."""
+    return call.form.endswith("3510")
 
 
 def _quantise(values: Array, word: int, dst: Tensor) -> Array:
@@ -23,8 +35,8 @@ def _quantise(values: Array, word: int, dst: Tensor) -> Array:
     if values.dtype == np.int32 and word >> 36 & 1:
         values = np.clip(values >> (word >> 32 & 15) + 1, -(2**15), 2**15 - 1)
     scaled: Array = values.astype(np.float32) * scale
-    if dst.type == "float16":
-        return scaled.astype(np.float16)
+    if dst.dtype.kind not in "iu":
+        return scaled.astype(dst.dtype)
     if bool(word >> 46 & 1) != (dst.type == "int8"):
         raise Fault(f"bit 46 of deqScalar says whether the result is signed, and it does not match {dst.type}")
     offset = ((word >> 37 & 0x1FF) ^ 0x100) - 0x100
@@ -42,9 +54,8 @@ def _take(step: Step, dst: Tensor, matrices: int) -> Array | None:
     across = -(-n // 16)
     if across > 1 and call["srcStride"] < m:
         raise Fault(f"srcStride is {call['srcStride']}, less than the {m} rows of a column of fractals")
-    source = strided(
-        src.address, m * _ROW, (across, call["srcStride"] * _ROW), (matrices, call["srcNdStride"] * RESULT_FRACTAL)
-    )
+    matrix_stride = call["srcNdStride"] * (_ROW if _is_3510_form(call) else RESULT_FRACTAL)
+    source = strided(src.address, m * _ROW, (across, call["srcStride"] * _ROW), (matrices, matrix_stride))
     step.core.check_bounds(src, source.low, source.high)
     fractals = np.unique(source.cells(6) // (RESULT_FRACTAL // _ROW)).tolist()
     clock = await_unit_flags(step, fractals, readable=True)
@@ -53,39 +64,70 @@ def _take(step: Step, dst: Tensor, matrices: int) -> Array | None:
     values, junk = decode(cells.reshape(matrices * m, -1)[:, : n * 4], src.dtype)
     if call["reluEn"]:
         values = np.maximum(values, 0)
-    scaled = mode in ("DEQF16", "QF322B8_PRE", "REQ8")
-    return encode(_quantise(values, call["deqScalar"], dst) if scaled else values.astype(dst.dtype), junk)
+    return encode(values.astype(dst.dtype) if mode in _CASTS else _quantise(values, call["deqScalar"], dst), junk)
+
+
+def _check_destination(call: Call, dst: Tensor) -> None:
+    split = call.get("dualDstCtl", _WHOLE)
+    if call.get("isToUB", 0) != (dst.memory == "ub"):
+        raise Fault("isToUB in the FixpipeConfig must be true when dst is in UB, and only then")
+    if dst.memory == "ub" and call["isChannelSplit"]:
+        raise Fault("isChannelSplit works only on the way to GM")
+    if split == _WHOLE:
+        return
+    if dst.memory != "ub":
+        raise Fault(f"dualDstCtl is {split}, but only a result that goes to UB can be split")
+    if call["quantPre"] or call["reluEn"]:
+        raise Fault(f"dualDstCtl is {split}, which allows neither a conversion nor a ReLU on the way")
+    field, multiple = ("mSize", 2) if split == _BY_ROWS else ("nSize", 32)
+    if call[field] % multiple:
+        raise Fault(f"{field} is {call[field]}, but must be a multiple of {multiple} when dualDstCtl is {split}")
+
+
+def _shares(step: Step, dst: Tensor, matrices: int) -> list[tuple[Tensor, Array]]:
+    """Each destination with its cells, by matrix and row."""
+    call = step.call
+    _check_destination(call, dst)
+    if (cells := _take(step, dst, matrices)) is None:
+        return []
+    cells = cells.reshape(matrices, call["mSize"], -1)
+    if (split := call.get("dualDstCtl", _WHOLE)) == _WHOLE:
+        return [(dst._replace(sub_block=call["subBlockId"]) if dst.memory == "ub" else dst, cells)]
+    halves = np.split(cells, 2, axis=1 if split == _BY_ROWS else 2)
+    return [(dst._replace(sub_block=sub_block), half) for sub_block, half in enumerate(halves)]
 
 
 def to_rows(step: Step) -> None:
     call, dst = step.call, step.tensor("dst")
+    item = dst.itemsize
     if call["isChannelSplit"]:
         raise Fault("isChannelSplit needs CFG_NZ")
-    if (cells := _take(step, dst, call["ndNum"])) is not None:
-        item = dst.itemsize
-        rows, matrices = (call["mSize"], call["dstStride"] * item), (call["ndNum"], call["dstNdStride"] * item)
-        target = strided(dst.address, call["nSize"] * item, rows, matrices)
+    if dst.memory == "ub" and call["nSize"] * item % BLOCK:
+        raise Fault(f"nSize gives rows of {call['nSize'] * item} bytes, but in UB they must be a multiple of {BLOCK}")
+    for tensor, cells in _shares(step, dst, call["ndNum"]):
+        matrices, rows, size = cells.shape
+        target = strided(dst.address, size, (rows, call["dstStride"] * item), (matrices, call["dstNdStride"] * item))
         step.require_disjoint(target)
-        step.write(dst, target, cells)
+        step.write(tensor, target, cells)
 
 
 def to_fractals(step: Step) -> None:
     """Columns go out in groups of 16; of 8 when channels are split; and of 32 for bytes, but for an odd last 16."""
     call, dst = step.call, step.tensor("dst", alignment=BLOCK)
-    if dst.memory == "l1" and dst.itemsize == 4:
+    if dst.memory == "l1" and dst.itemsize == 4 and not _is_3510_form(call):
         raise Fault(f"Fixpipe cannot write {dst.type} to L1")
     if call["isChannelSplit"] and dst.type != "float32":
         raise Fault(f"isChannelSplit needs float32, not {dst.type}")
     multiple = 8 if call["isChannelSplit"] else 16
     if call["nSize"] % multiple:
         raise Fault(f"nSize is {call['nSize']}, but must be a multiple of {multiple} with CFG_NZ")
-    if (cells := _take(step, dst, min(call["ndNum"], 1))) is None:
-        return
-    m, width, pitch = call["mSize"], max(multiple * dst.itemsize, BLOCK), call["dstStride"] * BLOCK
-    groups, rest = divmod(cells.shape[1], width)
-    step.require_disjoint(strided(dst.address, m * width, (groups + bool(rest), pitch)))
-    if groups:
-        ordered = cells[:, : groups * width].reshape(m, groups, width).swapaxes(0, 1)
-        step.write(dst, strided(dst.address, m * width, (groups, pitch)), ordered)
-    if rest:
-        step.write(dst, span(dst.address + groups * pitch, m * rest), cells[:, -rest:])
+    width = max(multiple * dst.itemsize, BLOCK)
+    pitch = call["dstStride"] * (dst.itemsize if _is_3510_form(call) else BLOCK)
+    for tensor, (cells,) in _shares(step, dst, min(call["ndNum"], 1)):
+        m, (groups, rest) = len(cells), divmod(cells.shape[1], width)
+        step.require_disjoint(strided(dst.address, m * width, (groups + bool(rest), pitch)))
+        if groups:
+            ordered = cells[:, : groups * width].reshape(m, groups, width).swapaxes(0, 1)
+            step.write(tensor, strided(dst.address, m * width, (groups, pitch)), ordered)
+        if rest:
+            step.write(tensor, span(dst.address + groups * pitch, m * rest), cells[:, -rest:])

@@ -112,7 +112,10 @@ class Host:
             buffer.store(region, data)
 
     def _launch(self, call: Call) -> None:
-        if call["dynamicBytes"]:
+        dynamic, most = call["dynamicBytes"], self._chip.arch.most_dynamic_ub
+        if most and not 0 <= dynamic <= most:
+            raise Fault(f"the second value in <<<...>>> asks for {dynamic} bytes of UB, but there are {most}")
+        if dynamic and not most:
             raise Fault("the second value in <<<...>>> must be 0 or nullptr: static tensors use no dynamic UB")
         if call.name not in self._kinds:
             raise Fault(f"{call.name} is launched, but is not declared __global__")

@@ -13,20 +13,26 @@ from tilemlir.sim.ascend.step import Step
 _MODELS: dict[str, Callable[[Step], None]] = {
     "copy_count": copies.copy_count,
     "copy_blocks": copies.copy_blocks,
+    "copy_count_to_ub": copies.copy_count,
+    "copy_blocks_to_ub": copies.copy_blocks,
     "copy_pad_in": copies.copy_pad_in,
     "copy_pad_out": copies.copy_pad_out,
     "copy_nd2nz": copies.copy_nd2nz,
     "fill": loads.fill,
     "load_2d": loads.load_2d,
+    "load_matrix": loads.load_matrix,
     "load_3d": loads.load_3d,
     "load_transposed": loads.load_transposed,
     "mmad": mmad.mmad,
     "fixpipe_rows": fixpipe.to_rows,
     "fixpipe_nz": fixpipe.to_fractals,
+    "fixpipe_rows_3510": fixpipe.to_rows,
+    "fixpipe_nz_3510": fixpipe.to_fractals,
     "unary": elementwise.compute,
     "binary": elementwise.compute,
     "cast": elementwise.cast,
     "duplicate": elementwise.duplicate,
+    "indices": elementwise.indices,
     "copy_lanes": rearrange.copy_lanes,
     "broadcast_blocks": rearrange.broadcast_blocks,
     "gather": rearrange.gather,
@@ -43,6 +49,8 @@ def issue(core: Core, call: Call) -> None:
     if call.form in _MODELS:
         step = Step(core, call, core.pipe(_pipe_name(core, call)), core.modes)
         if step.pipe.name == "V":
+            if core.arch.vectors_in_registers and call.form not in core.arch.paths:
+                _check_library_call(core.arch, call)
             core.modes = _mask_after(core.modes, call)
         core.issue_work(step.pipe, call, lambda: step.run(_MODELS[call.form]))
         return
@@ -65,11 +73,15 @@ def issue(core: Core, call: Call) -> None:
 def _pipe_name(core: Core, call: Call) -> str:
     arch = core.arch
     memories = {tensor.role: tensor.memory for tensor in call.tensors(arch)}
-    for memory in memories.values():
-        if memory != "global":
-            core.memory(memory)
-    if call.form in arch.paths:
-        paths, path = arch.paths[call.form], (memories.get("src", ""), memories["dst"])
+    paths, path = arch.paths.get(call.form), (memories.get("src", ""), memories["dst"])
+    for role, memory in memories.items():
+        if role == "dst" and paths and path in paths and path[0] in core.spec.memories:
+            _check_reach(core, call, memory)
+        elif memory != "global":
+            core.require_memory(memory)
+    if paths is not None:
+        if not paths:
+            raise Fault(f"the model does not run this form of {call.name} on {arch.name}")
         if path not in paths:
             legal = ", ".join(_path_name(arch, *other) for other in paths)
             raise Fault(f"this form of {call.name} has no path {_path_name(arch, *path)}; it goes {legal}")
@@ -79,6 +91,31 @@ def _pipe_name(core: Core, call: Call) -> str:
         if memory != homes[role]:
             raise Fault(f"{role} is in {_title(arch, memory)}, but must be in {_title(arch, homes[role])}")
     return "M" if call.form == "mmad" else "V"
+
+
+def _check_reach(core: Core, call: Call, memory: str) -> None:
+    """A legal path may end in a memory of the block's other kind of core."""
+    if memory == "global" or memory in core.spec.memories:
+        return
+    if not core.shared.has_both_kinds:
+        raise Fault(f"a {core.place.kind} core reaches {_title(core.arch, memory)} only in a __mix__(1, 2) kernel")
+    if memory == "l1" and not call.get("direct", 0):
+        raise Fault(
+            "a copy from UB to L1 needs ENABLE_CV_COMM_VIA_SSBUF defined as true before kernel_operator.h is "
+            "included: otherwise it goes through GM and needs the Matmul library"
+        )
+
+
+def _check_library_call(arch: Arch, call: Call) -> None:
+    for field in ("count", "repeatTime", "mask"):
+        unused = field == "mask" and not call.get("isSetMask", 1)
+        if not call.get(field, 1) and not unused and (field != "mask" or call.form == "reduce_repeats"):
+            raise Fault(f"{field} is 0, which {arch.name} does not promise to treat as doing nothing")
+    if "count" not in call and call.form != "cast":
+        for tensor in call.tensors(arch):
+            packs_bits = tensor.role == "selMask" or (tensor.role == "dst" and call.form.startswith("compare"))
+            if tensor.itemsize in (1, 8) and not packs_bits:
+                raise Fault(f"{tensor.role} has the type {tensor.type}, which only the form with a count takes")
 
 
 def _title(arch: Arch, memory: str) -> str:

@@ -36,6 +36,26 @@ def load_2d(step: Step) -> None:
         step.write(dst, strided(dst.address, FRACTAL, (repeats, (call["dstGap"] + 1) * FRACTAL)), cells)
 
 
+def load_matrix(step: Step) -> None:
+    """A block of whole fractals of an NZ matrix, or the transpose of that block, is written as an NZ matrix."""
+    call, dst, src = step.call, step.tensor("dst", "load_matrix"), step.tensor("src")
+    down, across, item = call["mStep"], call["kStep"], src.itemsize
+    if not down * across:
+        return
+    field = {1: "mStep", 4: "kStep"}.get(item)
+    if call["ifTranspose"] and field and call[field] % 2:
+        raise Fault(f"{field} is {call[field]}, but must be even to transpose {src.type}")
+    first = src.address + (call["kStartPosition"] * call["srcStride"] + call["mStartPosition"]) * FRACTAL
+    cells = step.read(src, strided(first, down * FRACTAL, (across, call["srcStride"] * FRACTAL)))
+    if call["ifTranspose"]:
+        per_block = BLOCK // item
+        squares = cells.reshape(across, -1, per_block, per_block, item).transpose(1, 0, 3, 2, 4)
+        cells = squares.reshape(len(squares), -1)
+    target = strided(dst.address, cells.shape[1], (len(cells), call["dstStride"] * FRACTAL))
+    step.require_disjoint(target)
+    step.write(dst, target, cells)
+
+
 def load_transposed(step: Step) -> None:
     """Consecutive fractals make a square, which is transposed and cut into fractals again."""
     call, dst, src = step.call, step.tensor("dst", "load_transposed"), step.tensor("src")

@@ -48,16 +48,18 @@ def _matrix(step: Step, tensor: Tensor, cells: Array, rows: int, depth: int) -> 
 
 def _left(step: Step, tensor: Tensor, m: int, k: int) -> tuple[Array, Junk]:
     size = k * tensor.itemsize
-    if m == 1:  # GEMV reads one plain row.
+    if m == 1 and not step.call.get("disableGemv", 0):  # GEMV reads one plain row.
         return _matrix(step, tensor, step.read(tensor, span(tensor.address, size)), m, k)
+    if step.core.arch.left_in_nz:
+        return _by_columns(step, tensor, m, k)
     down, across = -(-m // 16), -(-size // BLOCK)
     pitch = round_up(across, 2) if step.call["kDirectionAlign"] and tensor.type == "float32" else across
     cells = step.read(tensor, strided(tensor.address, across * FRACTAL, (down, pitch * FRACTAL)))
     return _matrix(step, tensor, cells.reshape(down, across, 16, BLOCK).swapaxes(1, 2).reshape(down * 16, -1), m, k)
 
 
-def _right(step: Step, tensor: Tensor, n: int, k: int) -> tuple[Array, Junk]:
-    """Transposed: a row for each of the n columns."""
+def _by_columns(step: Step, tensor: Tensor, n: int, k: int) -> tuple[Array, Junk]:
+    """An NZ matrix of n rows. The right factor is one too, with a row for each of its columns."""
     columns, blocks = round_up(n, 16), -(-k * tensor.itemsize // BLOCK)
     cells = step.read(tensor, span(tensor.address, blocks * columns * BLOCK))
     return _matrix(step, tensor, cells.reshape(blocks, columns, BLOCK).swapaxes(0, 1).reshape(columns, -1), n, k)
@@ -85,7 +87,8 @@ def mmad(step: Step) -> None:
     call, core = step.call, step.core
     dst, left, right = step.tensor("dst", alignment=RESULT_FRACTAL), step.tensor("fm"), step.tensor("filter")
     left.require_type(core.arch.accumulators)
-    right.require_type([left.type])
+    bytes_of_float = [name for name in core.arch.accumulators if name.startswith("float8")]
+    right.require_type(bytes_of_float if left.type in bytes_of_float else [left.type])
     dst.require_type([core.arch.accumulators[left.type]])
     m, n, k = call["m"], call["n"], call["k"]
     if not m * n * k:
@@ -97,7 +100,7 @@ def mmad(step: Step) -> None:
     clock = await_unit_flags(step, fractals, readable=False)
     clock = core.checker.signal(clock, step.pipe.agent, max(core.self_ordered.get(fractal, 0) for fractal in fractals))
 
-    (a, a_junk), (b, b_junk) = _left(step, left, m, k), _right(step, right, n, k)
+    (a, a_junk), (b, b_junk) = _left(step, left, m, k), _by_columns(step, right, n, k)
     start, junk = _start(step, dst, m, n, clock)
     junk = worst(junk, None if a_junk is None else a_junk[:, None], b_junk)
     total = np.einsum("mk,nk->mn", a, b) + start  # Not BLAS: its threads take longer to wake than this does to run.

@@ -18,6 +18,8 @@ def _reduce(step: Step, lanes: Lanes, src: Tensor, group: int) -> tuple[Array, A
     repeat, lane = lanes.active()
     flat = repeat * lanes.width + lane
     used = np.unique(flat // group)
+    if step.core.arch.vectors_in_registers:  # A block with no active lane gives the neutral value.
+        used = np.arange(lanes.repeats * lanes.width // group)
 
     def spread(elements: Array, neutral: float) -> Array:
         full = np.full(lanes.repeats * lanes.width, neutral, elements.dtype)
@@ -25,7 +27,10 @@ def _reduce(step: Step, lanes: Lanes, src: Tensor, group: int) -> tuple[Array, A
         rows: Array = full.reshape(-1, group)[used]
         return rows
 
-    rows = spread(values, 0 if kind == _SUM else -np.inf if kind == _MAX else np.inf)
+    least, greatest = (
+        (np.iinfo(src.dtype).min, np.iinfo(src.dtype).max) if src.dtype.kind in "iu" else (-np.inf, np.inf)
+    )
+    rows = spread(values, 0 if kind == _SUM else least if kind == _MAX else greatest)
     if kind == _SUM:
         while rows.shape[1] > 1:  # The hardware adds neighbours in a tree, rounding at each level.
             rows = rows[:, ::2] + rows[:, 1::2]
@@ -34,7 +39,7 @@ def _reduce(step: Step, lanes: Lanes, src: Tensor, group: int) -> tuple[Array, A
 
 
 def _operands(step: Step) -> tuple[Tensor, Lanes]:
-    src = step.tensor("src", "reduce")
+    src = step.tensor("src", step.call.form)
     step.tensor("dst", alignment=1).require_type([src.type])
     return src, Lanes.of(step, src.itemsize)
 

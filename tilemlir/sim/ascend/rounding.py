@@ -27,6 +27,8 @@ def saturate(whole: Array, dtype: np.dtype[Any]) -> Array:
 def convert(values: Array, dtype: np.dtype[Any], mode: str) -> Array:
     if dtype.kind in "iu":
         return saturate(values.astype(np.int64) if values.dtype.kind in "iu" else to_whole(values, mode), dtype)
+    if values.dtype.kind == "V":  # The types of ml_dtypes have no direct casts to most others.
+        values = values.astype(np.float32)
     nearest = values.astype(dtype)
     if mode in ("NONE", "RINT"):
         return nearest

@@ -196,7 +196,9 @@ const Place& place(Line line) {
 }
 
 void yield() {
-    if (running) swapcontext(&running->context, &scheduler);
+    if (!running) return;
+    Call("yield", "", {0});
+    swapcontext(&running->context, &scheduler);
 }
 
 // The model names the core to run, then hears that it has finished or waits for another core.

@@ -88,6 +88,8 @@ class ScalarUnit:
     def _check(self, tensor: Tensor, addresses: Array, size: int, kind: int, site: Site) -> Buffer | None:
         if tensor.memory not in ("ub", "global"):
             raise Fault(f"the scalar unit reaches only UB and GM, not {self.core.arch.memories[tensor.memory].title}")
+        if tensor.memory == "ub":
+            self.core.require_memory("ub")
         region, writing = scattered(addresses, size), kind % 2 == 1
         self.core.check_bounds(tensor, region.low, region.high)
         if region.alignment < size:

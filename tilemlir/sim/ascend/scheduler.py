@@ -1,12 +1,15 @@
 """Runs one launch: each core in turn, until it ends or waits for another."""
 
 import re
+from collections import Counter
+from dataclasses import dataclass
 
 from tilemlir.sim.ascend import instructions
 from tilemlir.sim.ascend.arch import Arch
 from tilemlir.sim.ascend.calls import Call, Fault
 from tilemlir.sim.ascend.core import Core, Place
 from tilemlir.sim.ascend.cross_core import CrossCoreFlags
+from tilemlir.sim.ascend.locks import Locks
 from tilemlir.sim.ascend.process import Process
 from tilemlir.sim.ascend.results import Launch
 from tilemlir.sim.ascend.scalar import ScalarUnit, cast_scalar
@@ -26,6 +29,19 @@ def _cores_per_block(arch: Arch, kind: str) -> tuple[int, int]:
     return ratio[0], ratio[1]
 
 
+@dataclass
+class Task:
+    """A core that has begun the kernel."""
+
+    index: int
+    core: Core
+    scalar: ScalarUnit
+    locks: Locks
+    last: Call | None = None
+    messages: int = 0
+    returned: bool = False
+
+
 class Scheduler:
     def __init__(self, process: Process, chip: Chip, launch: Launch, kind: str) -> None:
         self._process, self._launch, self._arch = process, launch, chip.arch
@@ -41,80 +57,109 @@ class Scheduler:
         for place in self._places:
             self._first_agents.append(len(agents))
             agents += Core.agent_names(place, chip.arch.cores[place.kind].pipes)
-        self._shared = Shared(chip, launch.kernel, agents, mixed=kind.startswith("__mix__"))
+        self._shared = Shared(chip, launch.kernel, agents, kind.startswith("__mix__"), bool(cubes and vectors))
         resident = launch.blocks <= chip.cores * (1 if cubes else chip.arch.vectors_per_cube)
         self._flags = CrossCoreFlags(self._shared, self._places, resident)
-        self._waiting: dict[int, tuple[ScalarUnit, Call]] = {}
-        self._messages = [0] * len(self._places)
+        self._waiting: dict[int, tuple[Task, Call]] = {}
+        self._unfinished = Counter(place.group for place in self._places)
 
     def run(self) -> None:
         self._process.answer(len(self._places))
         with show_progress(f"simulating {self._launch.kernel}", "core", len(self._places)) as progress:
             for index, place in enumerate(self._places):
                 progress.current = index
-                self._resume(index, ScalarUnit(Core(self._shared, place, self._first_agents[index])), None)
-                while (ready := self._next_ready()) is not None:
-                    unit, wait = self._waiting.pop(ready)
-                    self._flags.take(unit.core, wait)
-                    self._resume(ready, unit, wait)
+                core = Core(self._shared, place, self._first_agents[index])
+                self._resume(Task(index, core, ScalarUnit(core), Locks(core)))
+                while ready := self._next_with_a_free_scalar() if self._arch.waits_on_pipes else self._next_signalled():
+                    del self._waiting[ready.index]
+                    (self._finish if ready.returned else self._resume)(ready)
         if self._waiting:
             self._report_deadlock()
         self._flags.finish()
         self._process.answer(-1)
 
-    def _next_ready(self) -> int | None:
-        return next((i for i, (unit, wait) in self._waiting.items() if self._flags.is_ready(unit.core, wait)), None)
+    def _next_signalled(self) -> Task | None:
+        for task, wait in self._waiting.values():
+            if self._flags.is_ready(task.core, wait):
+                self._flags.take(task.core, task.core.scalar, wait)
+                return task
+        return None
+
+    def _next_with_a_free_scalar(self) -> Task | None:
+        """The pipes of a stopped core go on working, and may be what another core waits for."""
+        moved = True
+        while moved:
+            moved = False
+            for task, _ in self._waiting.values():
+                moved |= task.core.settle()
+                if task.core.is_idle() if task.returned else not task.core.scalar.queue:
+                    return task
+        return None
 
     def _report_deadlock(self) -> None:
         checker, lines = self._shared.checker, []
-        for _, (unit, wait) in sorted(self._waiting.items())[:6]:
-            core = unit.core
-            awaited = f"{self._flags.missing(core, wait)}{core.after()}"
-            lines.append(f"{core.place.name} waits for {awaited}: {checker.where(wait.site)}")
+        for _, (task, wait) in sorted(self._waiting.items())[:6]:
+            core = task.core
+            if not self._arch.waits_on_pipes:
+                awaited = f"{self._flags.missing(core, wait)}{core.after()}"
+                lines.append(f"{core.place.name} waits for {awaited}: {checker.where(wait.site)}")
             lines += core.stuck_pipes()
         checker.fail("deadlock", *lines)
 
-    def _resume(self, index: int, unit: ScalarUnit, last: Call | None) -> None:
-        core, checker = unit.core, self._shared.checker
-        self._process.answer(index, *core.place)
+    def _resume(self, task: Task) -> None:
+        core, checker = task.core, self._shared.checker
+        self._process.answer(task.index, *core.place)
         while True:
             try:
                 call = self._process.next_call()
-                self._messages[index] += 1 + len(call.fields.get("accesses", ())) // 16
-                if self._messages[index] > MOST_MESSAGES:
+                task.messages += 1 + len(call.fields.get("accesses", ())) // 16
+                if task.messages > MOST_MESSAGES:
                     raise Fault(f"the kernel does not end: one core has made over {MOST_MESSAGES} calls")
             except Fault as fault:
-                after = f"after {checker.where(last.site)}" if last else "before its first call"
+                after = f"after {checker.where(task.last.site)}" if task.last else "before its first call"
                 checker.fail(str(fault), f"{core.place.name}, {after}")
-            if call.form == "finished":
-                core.finish()
-                unit.finish()
+            if call.form == "finished" and not self._arch.waits_on_pipes:
+                self._finish(task)
+                return
+            task.returned = call.form == "finished"
+            if task.returned or call.form == "yield":
+                self._waiting[task.index] = task, task.last or call
                 return
             if call.name:
                 self._launch.counts[call.name, call.site.line] += 1
-                last = call
+                task.last = call
             try:
                 call.check_limits(self._arch)
-                self._serve(unit, call)
+                self._serve(task, call)
             except Fault as fault:
                 core.fail(str(fault), call)
-            if call.form == "cross_wait":
-                self._waiting[index] = unit, call
-                return
 
-    def _serve(self, unit: ScalarUnit, call: Call) -> None:
+    def _finish(self, task: Task) -> None:
+        task.locks.finish()
+        task.core.finish()
+        task.scalar.finish()
+        group = task.core.place.group
+        self._unfinished[group] -= 1
+        if not self._unfinished[group]:
+            self._shared.on_chip.pop(group).clear()
+
+    def _serve(self, task: Task, call: Call) -> None:
         match call.form:
             case "scalars":
-                unit.access(call.fields["accesses"], self._launch.counts)
+                task.scalar.access(call.fields["accesses"], self._launch.counts)
             case "fetch":
-                self._process.send(unit.peek(call["address"], call["size"]))
+                self._process.send(task.scalar.peek(call["address"], call["size"]))
             case "scalar_cast":
                 self._process.answer(cast_scalar(call))
             case "clean_cache":
-                unit.clean(call)
+                task.scalar.clean(call)
             case "cross_set":
-                self._flags.set(unit.core, call)
+                self._flags.set(task.core, call)
             case "cross_wait":
-                self._flags.require_mixed()
+                self._flags.wait(task.core, call)
+            case "lock":
+                task.locks.lock(call)
+            case "unlock":
+                task.locks.unlock(call)
             case _:
-                instructions.issue(unit.core, call)
+                instructions.issue(task.core, call)

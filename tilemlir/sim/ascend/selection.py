@@ -18,11 +18,12 @@ def compare(step: Step) -> None:
     dst.require_type(["uint8"] if "scalar" in call else ["int8", "uint8"])
     sources = [step.tensor(role, "compare") for role in ("src", "src0", "src1") if role in call]
     comparison, width = _COMPARISONS[call["cmpMode"]], REPEAT // sources[0].itemsize
-    if sources[0].type == "int32" and comparison is not np.equal:
+    library = step.core.arch.vectors_in_registers
+    if sources[0].type == "int32" and not library and comparison is not np.equal:
         raise Fault("int32 can be compared with CMPMODE::EQ only")
     if step.modes.counter:
         raise Fault("the model does not run a comparison in the counter mask mode")
-    count = call["count"] if "count" in call else call["repeatTime"] * width  # This chip ignores the mask.
+    count = call["count"] if "count" in call else call["repeatTime"] * width
     if count % width:
         raise Fault(f"count is {count}, but must fill whole repeats of {width}: the hardware silently drops the rest")
     if not count:
@@ -33,7 +34,14 @@ def compare(step: Step) -> None:
     values, words = zip(*(decode(read_lanes(step, lanes, source), source.dtype) for source in sources), strict=True)
     bits = comparison(values[0], call.scalar("scalar") if "scalar" in call else values[1])
     cells = encode(np.packbits(bits, bitorder="little"))
-    if (junk := worst(*words)) is not None:
+    junk = worst(*words)
+    if library and "count" not in call and (masked := Lanes.of(step, sources[0].itemsize)).total < count:
+        # The instruction ignores the mask. The library obeys it, and the manual leaves the other bits open.
+        unchosen = np.full((lanes.repeats, width), step.junk("a lane outside the mask of"), np.uint32)
+        if masked.total:
+            unchosen[masked.active()] = 0
+        junk = worst(junk, unchosen.ravel())
+    if junk is not None:
         cells |= junk.reshape(-1, 8).max(axis=1) & 0xFFFF0000 | encode(np.packbits(junk > 0, bitorder="little")) << 8
     for source in sources:
         layout, written = Layout.of(call, lanes, source), np.arange(count // 8)

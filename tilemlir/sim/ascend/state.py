@@ -7,7 +7,7 @@ from tilemlir.sim.ascend.arch import Arch
 from tilemlir.sim.ascend.calls import Array, Call, Tensor
 from tilemlir.sim.ascend.cells import Origins
 from tilemlir.sim.ascend.global_memory import GlobalMemory
-from tilemlir.sim.checker import Checker, Site
+from tilemlir.sim.checker import Checker, Memory, Site
 from tilemlir.sim.labels import Labels
 
 ALL_LANES = 2**128 - 1
@@ -49,7 +49,7 @@ class DirtyLine:
 class Shared:
     """One launch's checker, and its view of global memory."""
 
-    def __init__(self, chip: Chip, kernel: str, agents: list[str], mixed: bool) -> None:
+    def __init__(self, chip: Chip, kernel: str, agents: list[str], mixed: bool, has_both_kinds: bool) -> None:
         self.arch, self.memory, self.mixed = chip.arch, chip.memory, mixed
         self.checker = Checker(agents, source=chip.source, labels=chip.labels, kernel=kernel)
         buffers = chip.memory.buffers
@@ -57,6 +57,9 @@ class Shared:
         self.shadows = dict(zip(buffers, shadows, strict=True))
         self.origins = Origins()
         self.dirty_lines: dict[int, DirtyLine] = {}
+        self.on_chip: dict[int, dict[tuple[str, int], tuple[Array, Memory]]] = {}
+        """For each block, the cells and the shadow of each memory, by its kind and its vector core."""
+        self.has_both_kinds = has_both_kinds
         self._tile_names: dict[tuple[str, int], str] = {}
 
     def tile_of(self, tensor: Tensor) -> str:

@@ -74,7 +74,7 @@ class Step:
             shadow.read(region, actor, self._site_with_tiles())
             cells = buffer.load(region)
         else:
-            memory, shadow = self.core.memory(tensor.memory)
+            memory, shadow = self.core.memory(tensor.memory, tensor.sub_block)
             shadow.read(region, actor, self.call.site)
             cells = gather(memory, region)
         if has_junk(cells) and (unwritten := cells == UNWRITTEN).any():
@@ -89,7 +89,7 @@ class Step:
         if tensor.memory == "global":
             self._write_global(tensor, region, cells.reshape(-1, region.width), actor)
             return
-        memory, shadow = self.core.memory(tensor.memory)
+        memory, shadow = self.core.memory(tensor.memory, tensor.sub_block)
         shadow.write(region, actor, self.call.site)
         scatter(memory, region, cells)
 
@@ -98,7 +98,8 @@ class Step:
             raise Fault(f"the strides make the destination's pieces of {region.width} bytes overlap each other")
 
     def _actor(self, clock: Clock | None) -> Actor:
-        return Actor(self.pipe.agent, self.pipe.clock if clock is None else clock, began=self.began)
+        in_order = self.pipe.name in self.core.arch.ordered_pipes
+        return Actor(self.pipe.agent, self.pipe.clock if clock is None else clock, in_order, began=self.began)
 
     def _site_with_tiles(self) -> Site:
         """Global memory has no tiles, so a report on it names those at the other end of the copy."""

@@ -7,3 +7,8 @@
 #include "model/scalar.h"
 #include "model/system.h"
 #include "model/vector.h"
+
+#if __NPU_ARCH__ == 3510
+#include "model/cube_3510.h"
+#include "model/vector_3510.h"
+#endif

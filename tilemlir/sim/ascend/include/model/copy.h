@@ -3,6 +3,16 @@
 
 #include "types.h"
 
+namespace tilemlir_model {
+// A field that is wider on dav-3510.
+template <typename Old, typename New> using Widened = Field<std::conditional_t<__NPU_ARCH__ == 3510, New, Old>>;
+#if ENABLE_CV_COMM_VIA_SSBUF
+constexpr bool direct = true;  // Whether a copy from UB to L1 takes the wire between them.
+#else
+constexpr bool direct = false;
+#endif
+}  // namespace tilemlir_model
+
 namespace AscendC {
 
 struct DataCopyParams {
@@ -21,10 +31,13 @@ struct DataCopyParams {
 struct DataCopyExtParams {
     using U32 = tilemlir_model::U32;
     tilemlir_model::U16 blockCount = 1;
-    U32 blockLen = 0, srcStride = 0, dstStride = 0, rsv = 0;
+    using Gap = tilemlir_model::Widened<uint32_t, int64_t>;
+    U32 blockLen = 0;
+    Gap srcStride = 0, dstStride = 0;
+    U32 rsv = 0;
 
     DataCopyExtParams() {}
-    DataCopyExtParams(tilemlir_model::U16 count, U32 length, U32 src, U32 dst, U32 reserved)
+    DataCopyExtParams(tilemlir_model::U16 count, U32 length, Gap src, Gap dst, U32 reserved)
         : blockCount(count), blockLen(length), srcStride(src), dstStride(dst), rsv(reserved) {}
     tilemlir_model::Call& describe(tilemlir_model::Call& call) const {
         return call TILEMLIR_FIELD(blockCount) TILEMLIR_FIELD(blockLen) TILEMLIR_FIELD(srcStride) TILEMLIR_FIELD(dstStride);
@@ -48,11 +61,16 @@ template <typename T> struct DataCopyPadExtParams {
 
 struct Nd2NzParams {
     using U16 = tilemlir_model::U16;
-    U16 ndNum = 0, nValue = 0, dValue = 0, srcNdMatrixStride = 0, srcDValue = 0;
-    U16 dstNzC0Stride = 0, dstNzNStride = 0, dstNzMatrixStride = 0;
+    using Wide = tilemlir_model::Widened<uint16_t, uint32_t>;
+    using Long = tilemlir_model::Widened<uint16_t, uint64_t>;
+    U16 ndNum = 0, nValue = 0;
+    Wide dValue = 0;
+    Long srcNdMatrixStride = 0, srcDValue = 0;
+    U16 dstNzC0Stride = 0, dstNzNStride = 0;
+    Wide dstNzMatrixStride = 0;
 
     Nd2NzParams() {}
-    Nd2NzParams(U16 matrices, U16 rows, U16 columns, U16 srcMatrix, U16 pitch, U16 dstColumn, U16 dstRow, U16 dstMatrix)
+    Nd2NzParams(U16 matrices, U16 rows, Wide columns, Long srcMatrix, Long pitch, U16 dstColumn, U16 dstRow, Wide dstMatrix)
         : ndNum(matrices), nValue(rows), dValue(columns), srcNdMatrixStride(srcMatrix), srcDValue(pitch),
           dstNzC0Stride(dstColumn), dstNzNStride(dstRow), dstNzMatrixStride(dstMatrix) {}
     tilemlir_model::Call& describe(tilemlir_model::Call& call) const {
@@ -65,10 +83,10 @@ struct Nd2NzParams {
 #define TILEMLIR_COPY(form, Name) TILEMLIR_CALL(form, Name) TILEMLIR_FIELD(dst) TILEMLIR_FIELD(src)
 #define TILEMLIR_DATA_COPY(Dst, Src)                                                                                 \
     template <typename T> void DataCopy(const Dst<T>& dst, const Src<T>& src, tilemlir_model::U32 count, TILEMLIR_LINE) { \
-        TILEMLIR_COPY("copy_count", "DataCopy") TILEMLIR_FIELD(count);                                               \
+        TILEMLIR_COPY("copy_count", "DataCopy") TILEMLIR_FIELD(count)("direct", tilemlir_model::direct);             \
     }                                                                                                                \
     template <typename T> void DataCopy(const Dst<T>& dst, const Src<T>& src, const DataCopyParams& params, TILEMLIR_LINE) { \
-        TILEMLIR_COPY("copy_blocks", "DataCopy")(params);                                                            \
+        TILEMLIR_COPY("copy_blocks", "DataCopy")(params)("direct", tilemlir_model::direct);                          \
     }
 TILEMLIR_DATA_COPY(LocalTensor, GlobalTensor)
 TILEMLIR_DATA_COPY(GlobalTensor, LocalTensor)
@@ -94,6 +112,19 @@ template <typename T>
 void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyExtParams& params, TILEMLIR_LINE) {
     TILEMLIR_COPY("copy_pad_out", "DataCopyPad")(params);
 }
+
+#if __NPU_ARCH__ == 3510
+template <typename T, uint8_t subBlockId = 0>
+void DataCopyL1ToUB(const LocalTensor<T>& dst, const LocalTensor<T>& src, tilemlir_model::U32 count, TILEMLIR_LINE) {
+    static_assert(subBlockId < 2, "a block has two vector cores");
+    TILEMLIR_COPY("copy_count_to_ub", "DataCopyL1ToUB") TILEMLIR_FIELD(count) TILEMLIR_FIELD(subBlockId);
+}
+template <typename T, uint8_t subBlockId = 0>
+void DataCopyL1ToUB(const LocalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyParams& params, TILEMLIR_LINE) {
+    static_assert(subBlockId < 2, "a block has two vector cores");
+    TILEMLIR_COPY("copy_blocks_to_ub", "DataCopyL1ToUB")(params) TILEMLIR_FIELD(subBlockId);
+}
+#endif
 
 template <typename T> void SetPadValue(T paddingValue, TILEMLIR_LINE) {
     TILEMLIR_CALL("pad_value", "SetPadValue")("value", tilemlir_model::value_of(paddingValue));

@@ -3,7 +3,12 @@
 
 #include "copy.h"
 
-enum QuantMode_t { NoQuant, F322F16, F322BF16, DEQF16, QF322B8_PRE, REQ8 };
+enum QuantMode_t {
+    NoQuant, F322F16, F322BF16, DEQF16, QF322B8_PRE, REQ8,
+#if __NPU_ARCH__ == 3510
+    QF322FP8_PRE, QS322BF16_PRE, QF322F16_PRE, QF322BF16_PRE, QF322F32_PRE,
+#endif
+};
 
 namespace AscendC {
 
@@ -90,11 +95,17 @@ struct MmadParams {
     bool isBias = false;
     tilemlir_model::U8 unitFlag = 0;
     bool kDirectionAlign = false, cmatrixSource = false, cmatrixInitVal = true;
+#if __NPU_ARCH__ == 3510
+    bool disableGemv = false;
+#endif
 
     MmadParams() {}
     MmadParams(U16 rows, U16 columns, U16 depth, tilemlir_model::U8 flag, bool fromBias, bool clear)
         : m(rows), n(columns), k(depth), unitFlag(flag), cmatrixSource(fromBias), cmatrixInitVal(clear) {}
     tilemlir_model::Call& describe(tilemlir_model::Call& call) const {
+#if __NPU_ARCH__ == 3510
+        call TILEMLIR_FIELD(disableGemv);
+#endif
         return call TILEMLIR_FIELD(m) TILEMLIR_FIELD(n) TILEMLIR_FIELD(k) TILEMLIR_FIELD(isBias) TILEMLIR_FIELD(unitFlag)
             TILEMLIR_FIELD(kDirectionAlign) TILEMLIR_FIELD(cmatrixSource) TILEMLIR_FIELD(cmatrixInitVal);
     }
@@ -103,8 +114,8 @@ struct MmadParams {
 enum class CO2Layout : uint8_t { NZ, ROW_MAJOR };
 struct FixpipeConfig {
     CO2Layout format;
-    constexpr FixpipeConfig(CO2Layout layout) : format(layout) {}
-    constexpr FixpipeConfig(CO2Layout layout, bool /* isToUB, which this chip ignores */) : format(layout) {}
+    bool isToUB;  // dav-2201 ignores it.
+    constexpr FixpipeConfig(CO2Layout layout, bool toUB = false) : format(layout), isToUB(toUB && __NPU_ARCH__ == 3510) {}
 };
 inline constexpr FixpipeConfig CFG_NZ = {CO2Layout::NZ};
 inline constexpr FixpipeConfig CFG_ROW_MAJOR = {CO2Layout::ROW_MAJOR};
@@ -167,7 +178,8 @@ void Mmad(const LocalTensor<T>& dst, const LocalTensor<U>& fm, const LocalTensor
 #define TILEMLIR_FIXPIPE(Dst)                                                                                        \
     template <typename T, typename U, const FixpipeConfig& config = CFG_ROW_MAJOR>                                   \
     void Fixpipe(const Dst<T>& dst, const LocalTensor<U>& src, const FixpipeParamsV220& params, TILEMLIR_LINE) {     \
-        TILEMLIR_COPY(config.format == CO2Layout::NZ ? "fixpipe_nz" : "fixpipe_rows", "Fixpipe")(params);            \
+        TILEMLIR_COPY(config.format == CO2Layout::NZ ? "fixpipe_nz" : "fixpipe_rows", "Fixpipe")(params)             \
+            ("isToUB", config.isToUB);                                                                               \
     }
 TILEMLIR_FIXPIPE(GlobalTensor)
 TILEMLIR_FIXPIPE(LocalTensor)

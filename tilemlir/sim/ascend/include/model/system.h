@@ -27,6 +27,16 @@ inline constexpr const char* event_names[] = {TILEMLIR_EVENTS(TILEMLIR_STRING)};
 inline constexpr const char* pipe_names[] = {"S", "V", "M", "MTE1", "MTE2", "MTE3", "ALL", "FIX"};
 }  // namespace tilemlir_model
 
+namespace tilemlir_model {
+// Lets the model run other cores until this one may go on.
+void yield();
+// Where pipes can wait for other cores, so can the scalar unit whenever it waits for a pipe.
+inline void yield_if(bool waits) {
+    if (__NPU_ARCH__ == 3510 && waits) yield();
+}
+constexpr bool ends_on_scalar(const char* event) { return *event == '_' ? event[1] == 'S' : ends_on_scalar(event + 1); }
+}  // namespace tilemlir_model
+
 namespace AscendC {
 
 enum class HardEvent : uint8_t { TILEMLIR_EVENTS(TILEMLIR_ENUMERATOR) };
@@ -44,12 +54,15 @@ inline void Trap(TILEMLIR_LINE) { TILEMLIR_CALL("trap", "Trap"); }
 
 template <HardEvent event> void SetFlag(tilemlir_model::I32 eventID, TILEMLIR_LINE) {
     TILEMLIR_CALL("set_flag", "SetFlag") TILEMLIR_FIELD(eventID).text("event", tilemlir_model::event_names[int(event)]);
+    tilemlir_model::yield_if(tilemlir_model::event_names[int(event)][0] == 'S');
 }
 template <HardEvent event> void WaitFlag(tilemlir_model::I32 eventID, TILEMLIR_LINE) {
     TILEMLIR_CALL("wait_flag", "WaitFlag") TILEMLIR_FIELD(eventID).text("event", tilemlir_model::event_names[int(event)]);
+    tilemlir_model::yield_if(tilemlir_model::ends_on_scalar(tilemlir_model::event_names[int(event)]));
 }
 template <pipe_t pipe> void PipeBarrier(TILEMLIR_LINE) {
     TILEMLIR_CALL("barrier", "PipeBarrier").text("pipe", tilemlir_model::pipe_names[pipe]);
+    tilemlir_model::yield_if(pipe == PIPE_ALL);
 }
 template <MemDsbT memory> void DataSyncBarrier(TILEMLIR_LINE) {
     TILEMLIR_CALL("data_barrier", "DataSyncBarrier")("memory", int(memory));
@@ -59,18 +72,24 @@ template <uint8_t modeId, pipe_t pipe> void CrossCoreSetFlag(tilemlir_model::U16
     TILEMLIR_CALL("cross_set", "CrossCoreSetFlag") TILEMLIR_FIELD(modeId) TILEMLIR_FIELD(flagId)
         .text("pipe", tilemlir_model::pipe_names[pipe]);
 }
-}  // namespace AscendC
-
-namespace tilemlir_model {
-// Lets the model run other cores until this one may go on.
-void yield();
-}  // namespace tilemlir_model
-
-namespace AscendC {
 template <uint8_t modeId = 0, pipe_t pipe = PIPE_S> void CrossCoreWaitFlag(tilemlir_model::U16 flagId, TILEMLIR_LINE) {
-    TILEMLIR_CALL("cross_wait", "CrossCoreWaitFlag") TILEMLIR_FIELD(modeId) TILEMLIR_FIELD(flagId);
-    tilemlir_model::yield();
+    TILEMLIR_CALL("cross_wait", "CrossCoreWaitFlag") TILEMLIR_FIELD(modeId) TILEMLIR_FIELD(flagId)
+        .text("pipe", tilemlir_model::pipe_names[pipe]);
+    if (__NPU_ARCH__ == 2201 || pipe == PIPE_S) tilemlir_model::yield();
 }
+
+#if __NPU_ARCH__ == 3510
+using MutexID = uint8_t;
+struct Mutex {
+    template <pipe_t pipe> static void Lock(tilemlir_model::U8 id, TILEMLIR_LINE) {
+        TILEMLIR_CALL("lock", "Lock") TILEMLIR_FIELD(id).text("pipe", tilemlir_model::pipe_names[pipe]);
+        tilemlir_model::yield_if(pipe == PIPE_S);
+    }
+    template <pipe_t pipe> static void Unlock(tilemlir_model::U8 id, TILEMLIR_LINE) {
+        TILEMLIR_CALL("unlock", "Unlock") TILEMLIR_FIELD(id).text("pipe", tilemlir_model::pipe_names[pipe]);
+    }
+};
+#endif
 
 #define TILEMLIR_ATOMIC(Name)                                                          \
     template <typename T> void Name(TILEMLIR_LINE) {                                   \

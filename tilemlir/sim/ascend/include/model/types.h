@@ -53,12 +53,30 @@ private:
     uint16_t bits_;
 };
 
+#if __NPU_ARCH__ == 3510
+// Storage only: the one value that can be spelled is zero.
+#define TILEMLIR_FP8(name)                  \
+    struct name {                           \
+        name() = default;                   \
+        constexpr name(name*) : bits_(0) {} \
+                                            \
+    private:                                \
+        uint8_t bits_;                      \
+    };
+TILEMLIR_FP8(fp8_e4m3fn_t)
+TILEMLIR_FP8(fp8_e5m2_t)
+#endif
+
 namespace tilemlir_model {
 
 template <typename T> constexpr const char* type_name() {
     constexpr const char* integers[2][4] = {{"uint8", "uint16", "uint32", "uint64"}, {"int8", "int16", "int32", "int64"}};
     if constexpr (std::is_same_v<T, half>) return "float16";
     else if constexpr (std::is_same_v<T, bfloat16_t>) return "bfloat16";
+#if __NPU_ARCH__ == 3510
+    else if constexpr (std::is_same_v<T, fp8_e4m3fn_t>) return "float8_e4m3fn";
+    else if constexpr (std::is_same_v<T, fp8_e5m2_t>) return "float8_e5m2";
+#endif
     else if constexpr (std::is_same_v<T, bool>) return "bool";
     else if constexpr (std::is_floating_point_v<T>) return sizeof(T) == 4 ? "float32" : "float64";
     else if constexpr (std::is_integral_v<T>) return integers[std::is_signed_v<T>][__builtin_ctz(sizeof(T))];

@@ -207,9 +207,11 @@ template <typename T> void Transpose(TILEMLIR_IN(T) dst, TILEMLIR_IN(T) src, TIL
     TILEMLIR_CALL("transpose", "Transpose") TILEMLIR_ONE_SOURCE;
 }
 
+#if __NPU_ARCH__ == 2201
 template <typename T, typename... Rest> void CreateVecIndex(TILEMLIR_IN(T), const T&, Rest...) {
     static_assert(sizeof(T) == 0, "CreateVecIndex takes an event from a TPipe, so a kernel with static tensors cannot call it");
 }
+#endif
 
 #define TILEMLIR_GATHER_OPERANDS \
     TILEMLIR_IN(T) dst, TILEMLIR_IN(T) src, TILEMLIR_IN(uint32_t) srcOffset, tilemlir_model::U32 srcBaseAddr
