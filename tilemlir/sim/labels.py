@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 class TileLabel:
     """The bytes `start` to `end` (exclusive) of one on-chip memory hold the tile `name` in `kernel`.
 
-    `memory` is one of shared, ub, l1, l0a, l0b, l0c and bt. Tiles that reuse bytes overlap.
+    `memory` is one of shared, tmem, ub, l1, l0a, l0b, l0c and bt. Tiles that reuse bytes overlap.
     `fragment` labels a register tile, which has no address: `lines` are the emitted lines that use it.
     """
 

@@ -1,0 +1,150 @@
+"""NVIDIA's instructions, one op each.
+
+A place in shared memory is a tile and a byte offset; in a memref, an element offset; in a fragment, the number of
+one of the thread's own elements, which must be constant once loops marked `tile.unroll` are unrolled.
+"""
+
+from __future__ import annotations
+
+from xdsl.ir import Dialect
+
+from tilemlir.diagnostics import name_of
+from tilemlir.dialects.nvgpu_ext.base import MbarriersType, NvgpuOp, TensorMapType
+from tilemlir.dialects.nvgpu_ext.products import FACTOR_TYPES, DescriptorOp, MmaOp, PinOp, WgmmaFenceOp, WgmmaOp
+from tilemlir.dialects.nvgpu_ext.sync import (
+    QUEUES,
+    CommitGroupOp,
+    MbarrierArriveOp,
+    MbarrierInitOp,
+    MbarriersOp,
+    MbarrierWaitOp,
+    NamedBarrierOp,
+    ProxyFenceOp,
+    ScheduleBoundaryOp,
+    SetMaxRegistersOp,
+    SyncWarpOp,
+    WaitGroupOp,
+)
+from tilemlir.dialects.nvgpu_ext.tensor_memory import (
+    TmemAllocateOp,
+    TmemCommitOp,
+    TmemFenceOp,
+    TmemFreeOp,
+    TmemLoadOp,
+    TmemMmaOp,
+    TmemOp,
+    TmemStartOp,
+    TmemWaitOp,
+)
+from tilemlir.dialects.nvgpu_ext.threads import (
+    ElectOp,
+    KeepOp,
+    SaturateOp,
+    ShuffleOp,
+    SwizzleOp,
+    ThreadIdOp,
+    WarpIdOp,
+    WarpReduceOp,
+)
+from tilemlir.dialects.nvgpu_ext.transfers import (
+    CACHE_POLICIES,
+    CpAsyncOp,
+    LdmatrixOp,
+    LoadVectorOp,
+    PrefetchMapOp,
+    ReadOp,
+    StmatrixOp,
+    StoreVectorOp,
+    TensorMapOp,
+    TmaLoadOp,
+    TmaStoreOp,
+    WriteOp,
+)
+from tilemlir.dialects.tile import ELEMENT_BYTES, BufType, buf_type, element_type_of, shape_of
+from tilemlir.dialects.tile.compute import REDUCTIONS
+from tilemlir.dialects.tile.plain import Ordered, PlainOp
+from tilemlir.dialects.tile.traits import AllocatesResult, DeclaredEffects, InLaunch, KnownAttributes
+from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2, one_of
+
+NvgpuExt = Dialect(
+    "nvgpu_ext",
+    [
+        TensorMapOp, ThreadIdOp, WarpIdOp, ElectOp, ShuffleOp, SwizzleOp, KeepOp, SaturateOp, ReadOp, WriteOp,
+        LoadVectorOp, StoreVectorOp, LdmatrixOp, StmatrixOp, MmaOp, DescriptorOp, WgmmaOp, WgmmaFenceOp, PinOp,
+        CommitGroupOp, WaitGroupOp, CpAsyncOp, MbarriersOp, MbarrierInitOp, MbarrierArriveOp, MbarrierWaitOp,
+        ScheduleBoundaryOp, TmaLoadOp, TmaStoreOp, PrefetchMapOp, NamedBarrierOp, SyncWarpOp, ProxyFenceOp,
+        SetMaxRegistersOp, WarpReduceOp, TmemAllocateOp, TmemStartOp, TmemFreeOp, TmemMmaOp, TmemCommitOp, TmemLoadOp,
+        TmemWaitOp, TmemFenceOp,
+    ],
+    [TensorMapType, MbarriersType],
+)  # fmt: skip
+
+__all__ = [
+    "CACHE_POLICIES",
+    "ELEMENT_BYTES",
+    "FACTOR_TYPES",
+    "QUEUES",
+    "REDUCTIONS",
+    "AllocatesResult",
+    "BufType",
+    "CommitGroupOp",
+    "CpAsyncOp",
+    "DeclaredEffects",
+    "DescriptorOp",
+    "ElectOp",
+    "InLaunch",
+    "KeepOp",
+    "KnownAttributes",
+    "LdmatrixOp",
+    "LoadVectorOp",
+    "MbarrierArriveOp",
+    "MbarrierInitOp",
+    "MbarrierWaitOp",
+    "MbarriersOp",
+    "MbarriersType",
+    "MmaOp",
+    "NamedBarrierOp",
+    "NvgpuExt",
+    "NvgpuOp",
+    "Ordered",
+    "PinOp",
+    "PlainOp",
+    "PrefetchMapOp",
+    "ProxyFenceOp",
+    "ReadOp",
+    "SaturateOp",
+    "ScheduleBoundaryOp",
+    "SetMaxRegistersOp",
+    "ShuffleOp",
+    "StmatrixOp",
+    "StoreVectorOp",
+    "SwizzleOp",
+    "SyncWarpOp",
+    "TensorMapOp",
+    "TensorMapType",
+    "ThreadIdOp",
+    "TmaLoadOp",
+    "TmaStoreOp",
+    "TmemAllocateOp",
+    "TmemCommitOp",
+    "TmemFenceOp",
+    "TmemFreeOp",
+    "TmemLoadOp",
+    "TmemMmaOp",
+    "TmemOp",
+    "TmemStartOp",
+    "TmemWaitOp",
+    "WaitGroupOp",
+    "WarpIdOp",
+    "WarpReduceOp",
+    "WgmmaFenceOp",
+    "WgmmaOp",
+    "WriteOp",
+    "buf_type",
+    "element_type_of",
+    "f8E4M3FN",
+    "f8E5M2",
+    "name_of",
+    "one_of",
+    "shape_of",
+]  # fmt: skip

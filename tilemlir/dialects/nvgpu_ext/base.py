@@ -1,0 +1,67 @@
+"""The types of `nvgpu_ext`, and what its ops have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import ClassVar
+
+from xdsl.dialects.builtin import IndexType, MemRefType, i32
+from xdsl.ir import ParametrizedAttribute, TypeAttribute
+from xdsl.irdl import base, eq, irdl_attr_definition, traits_def
+from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
+
+from tilemlir.diagnostics import name_of
+from tilemlir.dialects.tile import BufType
+from tilemlir.dialects.tile.plain import Ordered, PlainOp
+from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes
+
+MEMORY = base(BufType) | base(MemRefType)
+
+
+OFFSET = eq(i32) | base(IndexType)
+
+
+@irdl_attr_definition
+class TensorMapType(ParametrizedAttribute, TypeAttribute):
+    name = "nvgpu_ext.map"
+
+
+@irdl_attr_definition
+class MbarriersType(ParametrizedAttribute, TypeAttribute):
+    name = "nvgpu_ext.barriers"
+
+
+class NvgpuOp(PlainOp):
+    SHARED: ClassVar[tuple[str, ...]] = ()
+    """The operands that, if they are tiles, must be in shared memory."""
+    FRAGMENTS: ClassVar[tuple[str, ...]] = ()
+    CHOICES: ClassVar[dict[str, Collection[int]]] = {}
+    """The legal values of integer attributes."""
+
+    def verify_(self) -> None:
+        for names, scope in ((self.SHARED, "shared"), (self.FRAGMENTS, "fragment")):
+            for value in (getattr(self, name) for name in names):
+                if isinstance(value.type, BufType) and value.type.scope != scope:
+                    raise VerifyException(f"{self.name} needs {name_of(value)} in {scope}, not {value.type.scope}")
+        for name, legal in self.CHOICES.items():
+            if (found := self.integer(name)) not in legal:
+                raise VerifyException(f"'{name}' of {self.name} is {_spell(legal)}, not {found}")
+
+
+def _spell(legal: Collection[int]) -> str:
+    if isinstance(legal, range):
+        return f"from {legal[0]} to {legal[-1]}" + (f" in steps of {legal.step}" if legal.step > 1 else "")
+    return "one of " + ", ".join(map(str, legal))
+
+
+class PureOp(NvgpuOp):
+    traits = traits_def(KnownAttributes(), InLaunch(scalar=True), Pure())
+
+
+class AccessOp(NvgpuOp):
+    traits = traits_def(KnownAttributes(), InLaunch(scalar=True), DeclaredEffects())
+
+
+class OrderedOp(NvgpuOp):
+    traits = traits_def(KnownAttributes(), InLaunch(), Ordered())

@@ -1,0 +1,109 @@
+"""Barriers, fences, and the waits for groups of asynchronous operations."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i32
+from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, result_def, traits_def
+
+from tilemlir.dialects.nvgpu_ext.base import MbarriersType, NvgpuOp, OrderedOp
+from tilemlir.dialects.tile.traits import AllocatesResult, InLaunch, KnownAttributes
+from tilemlir.dialects.tile.types import one_of
+
+QUEUES = ("wgmma", "cp_async", "tma_store")
+
+
+@irdl_op_definition
+class CommitGroupOp(OrderedOp):
+    name = "nvgpu_ext.commit_group"
+    queue = attr_def(one_of(QUEUES))
+
+
+@irdl_op_definition
+class WaitGroupOp(OrderedOp):
+    """For TMA stores it waits until they have read their source, or with `landed` until they are visible."""
+
+    name = "nvgpu_ext.wait_group"
+    CHOICES: ClassVar = {"pending": range(64)}
+    queue = attr_def(one_of(QUEUES))
+    pending = attr_def(IntegerAttr)
+    landed = opt_attr_def(UnitAttr)
+
+
+@irdl_op_definition
+class MbarriersOp(NvgpuOp):
+    """`count` mbarriers in shared memory, from the byte `address`."""
+
+    name = "nvgpu_ext.mbarriers"
+    CHOICES: ClassVar = {"address": range(0, 232448, 8), "count": range(1, 129)}
+    address = attr_def(IntegerAttr)
+    count = attr_def(IntegerAttr)
+    result = result_def(MbarriersType)
+    traits = traits_def(KnownAttributes(), InLaunch(), AllocatesResult())
+
+
+class _MbarrierOp(OrderedOp):
+    barriers = operand_def(MbarriersType)
+    slot = operand_def(i32)
+
+
+@irdl_op_definition
+class MbarrierInitOp(_MbarrierOp):
+    name = "nvgpu_ext.mbarrier_init"
+    CHOICES: ClassVar = {"arrivals": range(1, 2**20)}
+    arrivals = attr_def(IntegerAttr)
+
+
+@irdl_op_definition
+class MbarrierArriveOp(_MbarrierOp):
+    """Arrives, after announcing `bytes` that copies will bring."""
+
+    name = "nvgpu_ext.mbarrier_arrive"
+    CHOICES: ClassVar = {"bytes": range(2**20)}
+    bytes = opt_attr_def(IntegerAttr)
+
+
+@irdl_op_definition
+class MbarrierWaitOp(OrderedOp):
+    """Waits until the phase with this parity is over."""
+
+    name = "nvgpu_ext.mbarrier_wait"
+    barriers = operand_def(MbarriersType)
+    slot = operand_def(i32)
+    parity = operand_def(i32)
+
+
+@irdl_op_definition
+class ScheduleBoundaryOp(_MbarrierOp):
+    """Ends a basic block, by a wait that always passes: nobody may arrive on its mbarrier."""
+
+    name = "nvgpu_ext.schedule_boundary"
+
+
+@irdl_op_definition
+class NamedBarrierOp(OrderedOp):
+    name = "nvgpu_ext.barrier"
+    CHOICES: ClassVar = {"id": range(16), "threads": range(32, 1025, 32)}
+    id = attr_def(IntegerAttr)
+    threads = attr_def(IntegerAttr)
+
+
+@irdl_op_definition
+class SyncWarpOp(OrderedOp):
+    name = "nvgpu_ext.sync_warp"
+
+
+@irdl_op_definition
+class ProxyFenceOp(OrderedOp):
+    """Orders this thread's ordinary accesses to shared memory before those of TMA and wgmma."""
+
+    name = "nvgpu_ext.proxy_fence"
+
+
+@irdl_op_definition
+class SetMaxRegistersOp(OrderedOp):
+    name = "nvgpu_ext.set_max_registers"
+    CHOICES: ClassVar = {"count": range(24, 257, 8)}
+    count = attr_def(IntegerAttr)
+    direction = attr_def(one_of(("inc", "dec")))

@@ -1,0 +1,128 @@
+"""Blackwell's tensor memory, and the products that write it."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i1, i32, i64
+from xdsl.ir import SSAValue
+from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, result_def
+from xdsl.utils.exceptions import VerifyException
+
+from tilemlir.diagnostics import name_of
+from tilemlir.dialects.nvgpu_ext.base import MbarriersType, OrderedOp
+from tilemlir.dialects.nvgpu_ext.products import check_factors
+from tilemlir.dialects.tile import BufType
+from tilemlir.dialects.tile.types import one_of
+
+
+class TmemOp(OrderedOp):
+    """Blackwell's tensor memory. A place in it is a tile and an address: a lane times 65536, plus a column counted
+    from the tile's own first and from the start of the block's allocation."""
+
+
+@irdl_op_definition
+class TmemAllocateOp(TmemOp):
+    """One whole warp takes columns for the block, and leaves their address in the first slot of `cell`."""
+
+    name = "nvgpu_ext.tmem_allocate"
+    CHOICES: ClassVar = {"columns": (32, 64, 128, 256, 512)}
+    cell = operand_def(MbarriersType)
+    columns = attr_def(IntegerAttr)
+
+
+@irdl_op_definition
+class TmemStartOp(TmemOp):
+    """The address that `tmem_allocate` left."""
+
+    name = "nvgpu_ext.tmem_start"
+    cell = operand_def(MbarriersType)
+    result = result_def(i32)
+
+
+@irdl_op_definition
+class TmemFreeOp(TmemOp):
+    name = "nvgpu_ext.tmem_free"
+    CHOICES: ClassVar = TmemAllocateOp.CHOICES
+    start = operand_def(i32)
+    columns = attr_def(IntegerAttr)
+
+
+@irdl_op_definition
+class TmemMmaOp(TmemOp):
+    """tcgen05.mma: an `m` by `n` product with 32 bytes of K, issued by one thread."""
+
+    name = "nvgpu_ext.tmem_mma"
+    READS: ClassVar = ("c", "a", "b")
+    WRITES: ClassVar = ("c",)
+    SHARED: ClassVar = ("a", "b")
+    CHOICES: ClassVar = {"m": (64, 128), "n": range(16, 257, 16)}
+    c = operand_def(BufType)
+    c_at = operand_def(i32)
+    a = operand_def(BufType)
+    a_at = operand_def(i64)
+    b = operand_def(BufType)
+    b_at = operand_def(i64)
+    accumulate = operand_def(i1)
+    m = attr_def(IntegerAttr)
+    n = attr_def(IntegerAttr)
+    a_mn_major = opt_attr_def(UnitAttr)
+    b_mn_major = opt_attr_def(UnitAttr)
+
+    def verify_(self) -> None:
+        super().verify_()
+        check_factors(self)
+        _check_in_tensor_memory(self, self.c)
+
+
+def _check_in_tensor_memory(op: TmemOp, tile: SSAValue) -> None:
+    if isinstance(tile.type, BufType) and tile.type.scope != "tmem":
+        raise VerifyException(f"{op.name} needs {name_of(tile)} in tmem, not {tile.type.scope}")
+
+
+@irdl_op_definition
+class TmemCommitOp(TmemOp):
+    """Arrives on an mbarrier once this thread's earlier products have finished."""
+
+    name = "nvgpu_ext.tmem_commit"
+    barriers = operand_def(MbarriersType)
+    slot = operand_def(i32)
+
+
+@irdl_op_definition
+class TmemLoadOp(TmemOp):
+    """Starts to read 16 lanes by 8 * `atoms` columns into 4 * `atoms` elements of a fragment."""
+
+    name = "nvgpu_ext.tmem_load"
+    READS: ClassVar = ("tile",)
+    WRITES: ClassVar = ("fragment",)
+    FRAGMENTS: ClassVar = ("fragment",)
+    CHOICES: ClassVar = {"atoms": (1, 2, 4, 8)}
+    tile = operand_def(BufType)
+    at = operand_def(i32)
+    fragment = operand_def(BufType)
+    element = operand_def(i32)
+    atoms = attr_def(IntegerAttr)
+
+    def verify_(self) -> None:
+        super().verify_()
+        _check_in_tensor_memory(self, self.tile)
+
+
+@irdl_op_definition
+class TmemWaitOp(TmemOp):
+    """Waits for the loads into a fragment."""
+
+    name = "nvgpu_ext.tmem_wait"
+    READS: ClassVar = ("fragment",)
+    WRITES: ClassVar = ("fragment",)
+    FRAGMENTS: ClassVar = ("fragment",)
+    fragment = operand_def(BufType)
+
+
+@irdl_op_definition
+class TmemFenceOp(TmemOp):
+    """Orders accesses to tensor memory before a signal to another thread, or after a wait for one."""
+
+    name = "nvgpu_ext.tmem_fence"
+    side = attr_def(one_of(("before", "after")))

@@ -1,0 +1,108 @@
+"""What a thread computes alone or with its warp."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from xdsl.dialects.builtin import IntegerAttr, f32, i1, i8, i32
+from xdsl.ir import Attribute
+from xdsl.irdl import attr_def, eq, irdl_op_definition, operand_def, result_def
+from xdsl.utils.exceptions import VerifyException
+
+from tilemlir.dialects.nvgpu_ext.base import OFFSET, AccessOp, NvgpuOp, OrderedOp, PureOp
+from tilemlir.dialects.tile import BufType
+from tilemlir.dialects.tile.compute import REDUCTIONS
+from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2, one_of
+
+
+def _check_result(op: NvgpuOp, wanted: Attribute) -> None:
+    if op.results[0].type != wanted:
+        raise VerifyException(f"{op.name} gives {wanted} here, not {op.results[0].type}")
+
+
+@irdl_op_definition
+class ThreadIdOp(PureOp):
+    name = "nvgpu_ext.thread_id"
+    result = result_def(i32)
+
+
+@irdl_op_definition
+class WarpIdOp(OrderedOp):
+    """The warp's number, in a form that ptxas knows to be the same in all its lanes."""
+
+    name = "nvgpu_ext.warp_id"
+    result = result_def(i32)
+
+
+@irdl_op_definition
+class ElectOp(OrderedOp):
+    """True in one lane of the warp."""
+
+    name = "nvgpu_ext.elect"
+    result = result_def(i1)
+
+
+@irdl_op_definition
+class ShuffleOp(OrderedOp):
+    """The value of the lane whose number differs from this one's by the bits of `mask`."""
+
+    name = "nvgpu_ext.shuffle"
+    CHOICES: ClassVar = {"mask": range(1, 32)}
+    value = operand_def(eq(f32) | eq(i32))
+    mask = attr_def(IntegerAttr)
+    result = result_def(eq(f32) | eq(i32))
+
+    def verify_(self) -> None:
+        super().verify_()
+        _check_result(self, self.value.type)
+
+
+@irdl_op_definition
+class SwizzleOp(PureOp):
+    """Moves a swizzled byte offset by a step that shares no bit with it within the pattern. From 0, it swizzles."""
+
+    name = "nvgpu_ext.swizzle"
+    CHOICES: ClassVar = {"width": (32, 64, 128)}
+    swizzled = operand_def(i32)
+    step = operand_def(i32)
+    width = attr_def(IntegerAttr)
+    result = result_def(i32)
+
+
+@irdl_op_definition
+class KeepOp(OrderedOp):
+    """The same value, which the C++ compiler can then neither see into nor compute again."""
+
+    name = "nvgpu_ext.keep"
+    value = operand_def(OFFSET)
+    result = result_def(OFFSET)
+
+    def verify_(self) -> None:
+        _check_result(self, self.value.type)
+
+
+@irdl_op_definition
+class SaturateOp(PureOp):
+    """Converts an f32 to an integer or to fp8 as a copy does: to nearest even, and saturating."""
+
+    name = "nvgpu_ext.saturate"
+    value = operand_def(f32)
+    result = result_def()
+
+    def verify_(self) -> None:
+        if self.result.type not in (i8, i32, f8E4M3FN, f8E5M2):
+            raise VerifyException(f"{self.name} gives i8, i32 or fp8, not {self.result.type}")
+
+
+@irdl_op_definition
+class WarpReduceOp(AccessOp):
+    """Reduces a fragment along `axis` as far as each warp can alone. `dest` has a last dimension for the warps."""
+
+    name = "nvgpu_ext.warp_reduce"
+    READS: ClassVar = ("source",)
+    WRITES: ClassVar = ("dest",)
+    FRAGMENTS: ClassVar = ("source", "dest")
+    source = operand_def(BufType)
+    dest = operand_def(BufType)
+    kind = attr_def(one_of(REDUCTIONS))
+    axis = attr_def(IntegerAttr)

@@ -1,0 +1,203 @@
+"""Loads, stores and asynchronous copies."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from xdsl.dialects.builtin import DenseArrayBase, IndexType, IntegerAttr, MemRefType, UnitAttr, i1, i32
+from xdsl.ir import SSAValue
+from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, result_def, traits_def, var_operand_def
+from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
+
+from tilemlir.diagnostics import name_of
+from tilemlir.dialects.nvgpu_ext.base import MEMORY, OFFSET, AccessOp, MbarriersType, NvgpuOp, OrderedOp, TensorMapType
+from tilemlir.dialects.tile import ELEMENT_BYTES, BufType, element_type_of, shape_of
+from tilemlir.dialects.tile.traits import KnownAttributes
+from tilemlir.dialects.tile.types import one_of
+
+CACHE_POLICIES = ("keep", "stream")
+
+
+@irdl_op_definition
+class TensorMapOp(NvgpuOp):
+    """On the host: describes a memref to TMA. `box` has a size for each of its dimensions, outermost first."""
+
+    name = "nvgpu_ext.tensor_map"
+    CHOICES: ClassVar = {"swizzle": (0, 32, 64, 128)}
+    memref = operand_def(MemRefType)
+    box = attr_def(DenseArrayBase)
+    swizzle = attr_def(IntegerAttr)
+    result = result_def(TensorMapType)
+    traits = traits_def(KnownAttributes(), Pure())
+
+    def verify_(self) -> None:
+        super().verify_()
+        box, rank = self.integers("box"), len(shape_of(self.memref))
+        if len(box) != rank or not 1 <= rank <= 5 or not all(1 <= size <= 256 for size in box):
+            raise VerifyException(f"a box has a size from 1 to 256 for each of at most 5 dimensions, not {list(box)}")
+        row, swizzle = box[-1] * ELEMENT_BYTES[element_type_of(self.memref)], self.integer("swizzle")
+        if row % 16 or (swizzle and row != swizzle):
+            raise VerifyException(f"a box's row must be {swizzle or 'a multiple of 16'} bytes, but it is {row}")
+
+
+@irdl_op_definition
+class ReadOp(AccessOp):
+    """One element of shared memory, a memref or a fragment."""
+
+    name = "nvgpu_ext.read"
+    READS: ClassVar = ("source",)
+    source = operand_def(MEMORY)
+    offset = operand_def(OFFSET)
+    result = result_def()
+
+    def verify_(self) -> None:
+        _check_result(self, element_type_of(self.source))
+
+
+@irdl_op_definition
+class WriteOp(AccessOp):
+    name = "nvgpu_ext.write"
+    WRITES: ClassVar = ("dest",)
+    value = operand_def()
+    dest = operand_def(MEMORY)
+    offset = operand_def(OFFSET)
+    add = opt_attr_def(UnitAttr)
+
+    def verify_(self) -> None:
+        if self.value.type != element_type_of(self.dest):
+            raise VerifyException(f"{name_of(self.dest)} holds {element_type_of(self.dest)}, not {self.value.type}")
+        if self.add is not None and not isinstance(self.dest.type, MemRefType):
+            raise VerifyException("'add' applies only to a memref")
+
+
+class _TransferOp(AccessOp):
+    """Between memory and consecutive elements of a fragment."""
+
+    SHARED: ClassVar = ("memory",)
+    FRAGMENTS: ClassVar = ("fragment",)
+    memory = operand_def(MEMORY)
+    offset = operand_def(OFFSET)
+    fragment = operand_def(BufType)
+    element = operand_def(i32)
+
+    def verify_(self) -> None:
+        super().verify_()
+        if "bytes" not in self.attributes and isinstance(self.memory.type, MemRefType):
+            raise VerifyException(f"{self.name} needs {name_of(self.memory)} in shared, not a memref")
+        if "cache" in self.attributes and not isinstance(self.memory.type, MemRefType):
+            raise VerifyException("'cache' applies only to a memref")
+
+
+class _LoadOp(_TransferOp):
+    READS: ClassVar = ("memory",)
+    WRITES: ClassVar = ("fragment",)
+
+
+class _StoreOp(_TransferOp):
+    READS: ClassVar = ("fragment",)
+    WRITES: ClassVar = ("memory",)
+
+
+@irdl_op_definition
+class LoadVectorOp(_LoadOp):
+    name = "nvgpu_ext.load_vector"
+    CHOICES: ClassVar = {"bytes": (4, 8, 16)}
+    bytes = attr_def(IntegerAttr)
+    cache = opt_attr_def(one_of(CACHE_POLICIES))
+
+
+@irdl_op_definition
+class StoreVectorOp(_StoreOp):
+    name = "nvgpu_ext.store_vector"
+    CHOICES: ClassVar = {"bytes": (4, 8, 16)}
+    bytes = attr_def(IntegerAttr)
+    cache = opt_attr_def(one_of(CACHE_POLICIES))
+
+
+@irdl_op_definition
+class LdmatrixOp(_LoadOp):
+    name = "nvgpu_ext.ldmatrix"
+    CHOICES: ClassVar = {"count": (2, 4)}
+    count = attr_def(IntegerAttr)
+    transpose = opt_attr_def(UnitAttr)
+
+
+@irdl_op_definition
+class StmatrixOp(_StoreOp):
+    """Four 8x8 matrices."""
+
+    name = "nvgpu_ext.stmatrix"
+
+
+@irdl_op_definition
+class CpAsyncOp(OrderedOp):
+    """Copies 16 bytes, or writes zeros if not `inside`."""
+
+    name = "nvgpu_ext.cp_async"
+    READS: ClassVar = ("source",)
+    WRITES: ClassVar = ("tile",)
+    SHARED: ClassVar = ("tile",)
+    tile = operand_def(BufType)
+    offset = operand_def(i32)
+    source = operand_def(MemRefType)
+    source_offset = operand_def(IndexType)
+    inside = operand_def(i1)
+    cache = opt_attr_def(one_of(CACHE_POLICIES))
+
+
+class _TmaOp(OrderedOp):
+    """Coordinates come outermost first."""
+
+    SHARED: ClassVar = ("tile",)
+    cache = opt_attr_def(one_of(CACHE_POLICIES))
+
+    def _check_rank(self, coordinates: int) -> None:
+        if (
+            isinstance(made := self.operands[0].owner, TensorMapOp)
+            and (rank := len(made.integers("box"))) != coordinates
+        ):
+            raise VerifyException(f"the tensor map has rank {rank}, but there are {coordinates} coordinates")
+
+
+@irdl_op_definition
+class TmaLoadOp(_TmaOp):
+    name = "nvgpu_ext.tma_load"
+    WRITES: ClassVar = ("tile",)
+    map = operand_def(TensorMapType)
+    tile = operand_def(BufType)
+    offset = operand_def(i32)
+    barriers = operand_def(MbarriersType)
+    slot = operand_def(i32)
+    coordinates = var_operand_def(i32)
+
+    def verify_(self) -> None:
+        super().verify_()
+        self._check_rank(len(self.coordinates))
+
+
+@irdl_op_definition
+class TmaStoreOp(_TmaOp):
+    name = "nvgpu_ext.tma_store"
+    READS: ClassVar = ("tile",)
+    map = operand_def(TensorMapType)
+    tile = operand_def(BufType)
+    offset = operand_def(i32)
+    coordinates = var_operand_def(i32)
+    add = opt_attr_def(UnitAttr)
+
+    @property
+    def writes(self) -> tuple[SSAValue, ...]:
+        return (self.map.owner.memref,) if isinstance(self.map.owner, TensorMapOp) else ()
+
+    def verify_(self) -> None:
+        super().verify_()
+        self._check_rank(len(self.coordinates))
+        if self.add is not None and ELEMENT_BYTES[element_type_of(self.tile)] == 1:
+            raise VerifyException(f"TMA cannot add {element_type_of(self.tile)}")
+
+
+@irdl_op_definition
+class PrefetchMapOp(OrderedOp):
+    name = "nvgpu_ext.prefetch_map"
+    map = operand_def(TensorMapType)
