@@ -10,30 +10,16 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, ModuleOp, StridedLayoutAttr
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, StridedLayoutAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.traits import MemoryEffectKind, get_effects
 
-from tilemlir.diagnostics import CompileError, name_of
+from tilemlir.diagnostics import name_of
 from tilemlir.numerics import DTYPES, DType, Numbers, is_integer, round_to_float
 
 # Whether strided arrays overlap is NP-hard. Past this much work we assume that they do.
 _OVERLAP_EFFORT = 10**7
-
-
-def select_function(module: ModuleOp, entry: str | None = None) -> FuncOp:
-    """The function called `entry`, or the module's only one."""
-    functions = {op.sym_name.data: op for op in module.ops if isinstance(op, FuncOp) and op.body.blocks}
-    if not functions:
-        raise CompileError("the program has no func.func with a body", module)
-    if entry is None and len(functions) == 1:
-        return next(iter(functions.values()))
-    if entry is None:
-        raise ValueError(f"the program has several functions, so choose one as the entry: {', '.join(functions)}")
-    if entry not in functions:
-        raise ValueError(f"the program has no function '{entry}'; it has {', '.join(functions)}")
-    return functions[entry]
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from tilemlir.arguments import select_function
-from tilemlir.loading import Program, load_module
+from tilemlir.loading import Program, load_module, select_function
 from tilemlir.sim.interpreter import run
 
 

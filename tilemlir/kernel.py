@@ -6,22 +6,22 @@ import numbers
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from tilemlir.arguments import Signature, select_function
+from xdsl.dialects.func import FuncOp
+
 from tilemlir.diagnostics import Remark, collect_remarks
 from tilemlir.dialects import make_context
 from tilemlir.dialects.tile import marks
 from tilemlir.dialects.tile.language import check_module
-from tilemlir.loading import Program, load_module
+from tilemlir.loading import Program, load_module, select_function
 from tilemlir.passes import internal_errors, run_passes
 from tilemlir.pipelines import emit_source, standard_pipeline
 from tilemlir.runtime.nvrtc import compile_source
-from tilemlir.runtime.plan import Plan
-from tilemlir.runtime.simulation import TYPICAL_CORES, simulate_ascend, simulate_cuda
 from tilemlir.targets import find_target
 from tilemlir.targets.description import Target
 
 if TYPE_CHECKING:
     from tilemlir.runtime.device import DeviceCall
+    from tilemlir.runtime.plan import Plan
 
 _MOST_CORES = 1024
 
@@ -37,24 +37,27 @@ def compile(program: Program, target: str, *, entry: str | None = None) -> Kerne
     if marks.TARGET not in module.attributes:  # one that names its target may hold kernels written by hand
         check_module(module)
     function = select_function(module, entry)
-    signature = Signature.of(function)
+    written = function.clone()
     for other in [op for op in module.ops if op is not function]:
         module.body.block.erase_op(other)
     with collect_remarks() as remarks:
         run_passes(make_context(), module, standard_pipeline(target))
         with internal_errors("the emitter", module):
             source = emit_source(module)
-    return Kernel(source, chip, Plan(select_function(module), signature), tuple(remarks))
+    return Kernel(source, chip, written, select_function(module), tuple(remarks))
 
 
 class Kernel:
     """A compiled function. Make one with `tilemlir.compile`."""
 
-    def __init__(self, source: str, target: Target, plan: Plan, remarks: tuple[Remark, ...]) -> None:
-        self._source, self._target, self._plan, self._remarks = source, target, plan, remarks
+    def __init__(
+        self, source: str, target: Target, written: FuncOp, lowered: FuncOp, remarks: tuple[Remark, ...]
+    ) -> None:
+        self._source, self._target, self._remarks = source, target, remarks
+        self._written, self._lowered = written, lowered
 
     def __repr__(self) -> str:
-        return f"<tilemlir kernel @{self._plan.signature.name} for {self._target.name}>"
+        return f"<tilemlir kernel @{self._written.sym_name.data} for {self._target.name}>"
 
     @property
     def source(self) -> str:
@@ -80,7 +83,7 @@ class Kernel:
         """The same kernel with hand-edited source, which must keep the kernels' names and parameters."""
         if not isinstance(source, str):
             raise TypeError(f"a kernel's source is a str, not {type(source).__name__}")
-        return Kernel(source, self._target, self._plan, self._remarks)
+        return Kernel(source, self._target, self._written, self._lowered, self._remarks)
 
     def simulate(self, *args: object, cores: int | None = None) -> None:
         """Runs the emitted code on the CPU, on NumPy arrays that it updates in place, and scalars.
@@ -88,6 +91,8 @@ class Kernel:
         Raises `SimulationError` for a race or any other broken rule. `cores` is the number of SMs or AI cores to
         pretend; with few of them, small inputs make a persistent block take several tiles.
         """
+        from tilemlir.runtime.simulation import TYPICAL_CORES, simulate_ascend, simulate_cuda
+
         if cores is None:
             cores = TYPICAL_CORES[self._target.name]
         if isinstance(cores, bool) or not isinstance(cores, numbers.Integral):
@@ -100,6 +105,14 @@ class Kernel:
     def __call__(self, *args: object) -> None:
         """Runs on the GPU that holds the tensors (PyTorch, CuPy or any DLPack), on the caller's current stream."""
         self._device_call(args)
+
+    @cached_property
+    def _plan(self) -> Plan:
+        """Made on the first call, since it imports NumPy and ml_dtypes, which take longer than compiling."""
+        from tilemlir.arguments import Signature
+        from tilemlir.runtime.plan import Plan
+
+        return Plan(self._lowered, Signature.of(self._written))
 
     @cached_property
     def _device_call(self) -> DeviceCall:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 
 from tilemlir.diagnostics import CompileError
 from tilemlir.parsing import parse_module, read_source, verify
@@ -24,3 +25,17 @@ def load_module(program: Program) -> ModuleOp:
     if program.endswith(".mlir") and "\n" not in program:
         raise CompileError(f"a string is taken as IR text; to read a file, pass Path({program!r})")
     return parse_module(program)
+
+
+def select_function(module: ModuleOp, entry: str | None = None) -> FuncOp:
+    """The function called `entry`, or the module's only one."""
+    functions = {op.sym_name.data: op for op in module.ops if isinstance(op, FuncOp) and op.body.blocks}
+    if not functions:
+        raise CompileError("the program has no func.func with a body", module)
+    if entry is None and len(functions) == 1:
+        return next(iter(functions.values()))
+    if entry is None:
+        raise ValueError(f"the program has several functions, so choose one as the entry: {', '.join(functions)}")
+    if entry not in functions:
+        raise ValueError(f"the program has no function '{entry}'; it has {', '.join(functions)}")
+    return functions[entry]

@@ -11,7 +11,7 @@ from xdsl.dialects import arith
 from xdsl.dialects import math as math_dialect
 
 from tests.support.scalars import DTYPE_OF, evaluate
-from tilemlir.arguments import select_function
+from tilemlir.loading import select_function
 from tilemlir.numerics import convert_as_copy
 from tilemlir.parsing import parse_module
 from tilemlir.sim.interpreter.evaluator import Evaluator

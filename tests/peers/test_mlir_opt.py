@@ -13,10 +13,9 @@ import pytest
 
 import tilemlir
 from tests.support.samples import EXAMPLES, SAMPLE_FILES, calls_of
-from tilemlir.arguments import select_function
 from tilemlir.dialects import make_context
 from tilemlir.dialects.irdl import export_irdl
-from tilemlir.loading import load_module
+from tilemlir.loading import load_module, select_function
 from tilemlir.parsing import parse_module, print_module
 from tilemlir.passes import run_passes
 from tilemlir.pipelines import standard_pipeline

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tilemlir.arguments import ArrayInfo, Signature, select_function
-from tilemlir.loading import load_module
+from tilemlir.arguments import ArrayInfo, Signature
+from tilemlir.loading import load_module, select_function
 from tilemlir.runtime.plan import Plan, TensorMap
 
 HOST = """\

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tilemlir.arguments import MemrefParameter, Signature, select_function
-from tilemlir.loading import load_module
+from tilemlir.arguments import MemrefParameter, Signature
+from tilemlir.loading import load_module, select_function
 from tilemlir.numerics import is_integer
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"

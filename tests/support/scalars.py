@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilemlir.arguments import select_function
+from tilemlir.loading import select_function
 from tilemlir.numerics import DTYPES
 from tilemlir.parsing import parse_module
 from tilemlir.sim.interpreter.evaluator import Evaluator

@@ -69,11 +69,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> bool:
-    from tilemlir.arguments import MemrefParameter, Signature, select_function
+    from tilemlir.arguments import MemrefParameter, Signature
     from tilemlir.cli.values import make_arguments
     from tilemlir.dialects.tile import marks
     from tilemlir.interpreting import interpret
     from tilemlir.kernel import compile
+    from tilemlir.loading import select_function
     from tilemlir.runtime.staging import on_device
 
     module = _read(options.input)
