@@ -39,8 +39,9 @@ test-waits: .venv/.ready ## take out each wait of each sample kernel in turn, an
 test-package: ## install from a wheel and from a git URL, and run both targets outside the checkout
 	PYTHON=$(PYTHON) tools/check-package.sh
 
-bench: .venv/.ready ## time the compiler and the simulators
+bench: .venv/.ready ## time the compiler and the simulators, and see how compiling grows with a kernel
 	$(BIN)/python benchmarks/cpu.py
+	$(BIN)/python benchmarks/scaling.py
 
 test-gpu: ## run the kernels on this machine's GPU
 	@$(ON_GPU) tools/require-gpu.py pytest

@@ -9,8 +9,9 @@ they happen.
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
@@ -68,6 +69,10 @@ class Step:
     touches: list[Touch] = field(default_factory=list)
 
 
+Ending = Callable[[int, Touch], Hashable]
+"""What the loop or branch at a position does after one of its touches, as far as later steps can rely on it."""
+
+
 def is_guard(op: Operation | None) -> bool:
     return isinstance(op, scf.IfOp) and marks.GUARD in op.attributes
 
@@ -75,12 +80,12 @@ def is_guard(op: Operation | None) -> bool:
 class _History:
     """The touches of a block's steps, less those that a later one stands in for.
 
-    What orders an op orders the earlier ops of its engine too. A loop or a branch stands in for nothing, since what
-    orders its touches may lie inside it, and not run.
+    What orders an op orders the earlier ops of its engine too. What orders the touches of a loop or a branch may lie
+    inside it, and not run, so it stands in only for those that do the same inside themselves: that end alike.
     """
 
-    def __init__(self, pieces: dict[SSAValue, list[tuple[str, int]]]) -> None:
-        self._pieces = pieces
+    def __init__(self, pieces: dict[SSAValue, list[tuple[str, int]]], ending: Ending) -> None:
+        self._pieces, self._ending = pieces, ending
         self._by_root: dict[SSAValue, dict[Touch, list[int]]] = {}
         self._by_piece: dict[tuple[str, int], dict[tuple[str, bool], list[tuple[Touch, int, bool]]]] = {}
 
@@ -95,6 +100,28 @@ class _History:
                     entries[:] = [entry for entry in entries if entry[0].root is not touch.root]
                     del entries[: max((at for at, entry in enumerate(entries) if entry[2]), default=0)]
                 entries.append((touch, position, single))
+        if not single:
+            self._forget_alike(step, position)
+
+    def _forget_alike(self, step: Step, position: int) -> None:
+        for touch in step.touches:
+            if len(positions := self._by_root[touch.root][touch]) > 2:
+                alike = [at for at in positions if self._ending(at, touch) == self._ending(position, touch)]
+                for at in alike[:-2]:  # of two steps, one is sure to be another than the one that asks
+                    positions.remove(at)
+        for piece in {piece for touch in step.touches for piece in self._pieces.get(touch.root, ())}:
+            for entries in self._by_piece[piece].values():
+                if entries[0][1] < position:
+                    entries[:] = reversed([*self._not_followed(entries)])
+
+    def _not_followed(self, entries: list[tuple[Touch, int, bool]]) -> Iterator[tuple[Touch, int, bool]]:
+        """Newest first, those after which no steps that end alike touch the same tile, or two others."""
+        later: dict[Hashable, set[SSAValue]] = {}
+        for position, group in groupby(reversed(entries), lambda entry: entry[1]):
+            followed = [(entry, later.setdefault(self._ending(position, entry[0]), set())) for entry in group]
+            yield from [entry for entry, roots in followed if entry[0].root not in roots and len(roots) < 2]
+            for entry, roots in followed:
+                roots.add(entry[0].root)
 
     def meeting(self, touch: Touch) -> Iterator[tuple[Touch, int]]:
         """Those on the same tile or on its bytes, where one of the two writes."""
@@ -187,12 +214,12 @@ class Hazards:
                 found.append(Step(op, None if isinstance(inner, CONTROL_FLOW) else inner, touches))
         return found
 
-    def within(self, block: Block, steps: list[Step]) -> list[Hazard]:
+    def within(self, block: Block, steps: list[Step], ending: Ending) -> list[Hazard]:
         """Of hazards that differ only in their source's position, it gives the one that implies the others."""
         owner = owner_of(block)
         repeats = isinstance(owner, scf.ForOp) or (not isinstance(owner, LaunchOp) and bool(enclosing_loops(owner)))
         turning = {op.ring for op in block.ops if isinstance(op, AdvanceOp)}
-        last, seen = _History(self._pieces), _History(self._pieces)
+        last, seen = _History(self._pieces, ending), _History(self._pieces, ending)
         for position, step in enumerate(steps if repeats else ()):
             last.add(step, position)
         found = []

@@ -7,7 +7,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.analysis.accesses import is_whole, overwrites, root_of, users
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.structure import block_of, blocks_of, owner_of
+from tilemlir.analysis.structure import block_of, blocks_of, in_order, owner_of
 from tilemlir.dialects.tile import GemmOp
 
 
@@ -28,8 +28,7 @@ class TileUses:
 
     def at(self, block: Block) -> list[Operation]:
         """The ops of `block` that use the tile or hold a use, in order."""
-        ops = self._by_block.get(block, set())
-        return [op for op in block.ops if op in ops] if len(ops) > 1 else list(ops)
+        return in_order(block, (op for op in self._by_block.get(block, ()) if op.parent is block))
 
     def under(self, op: Operation) -> list[Operation]:
         """The statements in `op`, or `op` itself."""

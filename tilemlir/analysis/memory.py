@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from itertools import accumulate
 
 from xdsl.ir import Operation
 
@@ -113,24 +114,43 @@ def pack(tiles: Sequence[Tenant], versions: Mapping[AllocOp, int], *, thrifty: b
 
     placed: list[tuple[Tenant, range]] = []
     for tile in sorted(tiles, key=lambda tile: (-tile.alignment, not thrifty and not tile.busy, -size(tile))):
-        start = 0
+        start, length = 0, size(tile)
         taken = [
             where
             for other, where in placed
             if (other.first <= tile.last and tile.first <= other.last) or (not thrifty and (tile.busy or other.busy))
         ]
         for where in sorted(taken, key=lambda where: where.start):
-            if start + size(tile) <= where.start:
+            if start + length <= where.start:
                 break
             start = max(start, round_up(where.stop, tile.alignment))
-        placed.append((tile, range(start, start + size(tile))))
+        placed.append((tile, range(start, start + length)))
     return {tile.alloc: where for tile, where in placed}
 
 
+def _held(tile: Tenant, sharing: Sharing) -> tuple[int, int]:
+    """The first and last positions at which a tile keeps its bytes to itself."""
+    if sharing is Sharing.BETWEEN_LOOPS and tile.busy and tile.loop:
+        return tile.loop[0], tile.loop[-1]
+    return tile.first, tile.last
+
+
 def arrange(tiles: Sequence[Tenant], versions: Mapping[AllocOp, int], sharing: Sharing) -> dict[AllocOp, range]:
-    if sharing is Sharing.BETWEEN_LOOPS:
-        tiles = [replace(t, first=t.loop[0], last=t.loop[-1]) if t.busy and t.loop else t for t in tiles]
-    return pack(tiles, versions, thrifty=sharing is not Sharing.NEVER)
+    held = [replace(tile, first=first, last=last) for tile in tiles for first, last in [_held(tile, sharing)]]
+    return pack(held, versions, thrifty=sharing is not Sharing.NEVER)
+
+
+def least_extent(tiles: Sequence[Tenant], versions: Mapping[AllocOp, int], sharing: Sharing) -> int:
+    """What `arrange` needs at least: the most bytes that are held at once. It is far quicker to find."""
+    always = 0
+    changes: list[tuple[int, int]] = []
+    for tile in tiles:
+        size, (first, last) = tile.slot_bytes * versions.get(tile.alloc, 1), _held(tile, sharing)
+        if tile.busy and sharing is Sharing.NEVER:
+            always += size
+        else:
+            changes += (first, size), (last + 1, -size)
+    return max(accumulate((change for _, change in sorted(changes)), initial=always))
 
 
 def sharings(persistent: bool) -> list[Sharing]:

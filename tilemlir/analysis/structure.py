@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation
@@ -68,7 +70,15 @@ def ancestor_in(block: Block, op: Operation) -> Operation:
 def in_order(block: Block, ops: Iterable[Operation]) -> list[Operation]:
     """The ops of `block` that are or hold one of `ops`, in program order."""
     wanted = {ancestor_in(block, op) for op in ops}
-    return [op for op in block.ops if op in wanted]
+    # Searching outwards from one of them costs their span, and not the length of the block.
+    found = deque(islice(wanted, 1))
+    earlier = later = found[0] if found else None
+    while len(found) < len(wanted):
+        if earlier is not None and (earlier := earlier.prev_op) is not None and earlier in wanted:
+            found.appendleft(earlier)
+        if later is not None and (later := later.next_op) is not None and later in wanted:
+            found.append(later)
+    return list(found)
 
 
 def enclosing_loops(op: Operation) -> list[scf.ForOp]:

@@ -49,19 +49,19 @@ class FoldEpilogue(LaunchPass):
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         clean(launch)
-        for alloc in allocs(launch):
-            if (
-                alloc.parent is None
-                or alloc.result.type.scope not in PORTABLE_SCOPES
-                or not is_accumulator(alloc.result)
-            ):
-                continue
-            copies = CopyAnalysis(launch)
-            gemms = [op for op in users(alloc.result) if isinstance(op, GemmOp)]
-            if not any(target.matrix_units[0].rule(gemm_facts(launch)[gemm]) for gemm in gemms):
-                fold_bias(TileUses(alloc.result, copies.ranges), copies, target)
-                clean(launch)
-                _fold_exit(TileUses(alloc.result, copies.ranges), copies, target)
+        copies, facts = CopyAnalysis(launch), gemm_facts(launch)
+        accumulators = [
+            alloc.result
+            for alloc in allocs(launch)
+            if alloc.result.type.scope in PORTABLE_SCOPES
+            and is_accumulator(alloc.result)
+            and not any(target.matrix_units[0].rule(facts[op]) for op in users(alloc.result) if isinstance(op, GemmOp))
+        ]
+        for tile in accumulators:
+            fold_bias(TileUses(tile, copies.ranges), copies, target)
+        clean(launch)
+        for tile in accumulators:
+            _fold_exit(TileUses(tile, copies.ranges), copies, target)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import ClassVar
 
 from xdsl.dialects import scf
@@ -35,7 +35,7 @@ from tilemlir.dialects.tile.sync import (
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.insert_sync.plan import BlockPlan
-from tilemlir.transforms.insert_sync.planner import fill_in
+from tilemlir.transforms.insert_sync.planner import ending, fill_in
 from tilemlir.transforms.insert_sync.timeline import AWAIT, BARRIER, COMMIT, FENCE, SIGNAL, Edge, Place
 from tilemlir.transforms.pipeline import ring_of
 
@@ -69,7 +69,8 @@ def _plan(block: Block, hazards: Hazards, ranges: Ranges, target: Target, plans:
             if isinstance(op, scf.ForOp) and op is step.op:
                 plan.sure_trips[position] = _sure_trips(op, ranges)
     if plan.steps:
-        fill_in(plan, hazards.within(block, plan.steps), repeats=bool(enclosing_loops(plan.steps[0].op)))
+        found = hazards.within(block, plan.steps, cache(partial(ending, plan)))
+        fill_in(plan, found, repeats=bool(enclosing_loops(plan.steps[0].op)))
     return plan
 
 

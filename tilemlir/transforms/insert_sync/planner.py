@@ -7,10 +7,10 @@ the destination reaches memory by a side door, and a barrier if another worker o
 from __future__ import annotations
 
 from bisect import insort
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import pairwise
 
-from tilemlir.analysis.hazards import Hazard
+from tilemlir.analysis.hazards import Hazard, Touch
 from tilemlir.dialects.tile import GemmOp
 from tilemlir.dialects.tile.traits import TileAccess
 from tilemlir.targets.description import GLOBAL, Finish
@@ -34,6 +34,18 @@ from tilemlir.transforms.insert_sync.tokens import Need, choose_tokens, give_slo
 
 def fill_in(plan: BlockPlan, hazards: list[Hazard], *, repeats: bool) -> None:
     _Planner(plan, hazards).run(repeats)
+
+
+def ending(plan: BlockPlan, position: int, touch: Touch) -> Hashable:
+    """All that the planner asks of the inside of a hazard's source: what it does of each chain, and whom it tells."""
+    if position not in plan.inner:
+        return position  # a single op may end long after its step, so it is like no other
+    workers = plan.target.elementwise_engine
+    wait = ((AWAIT, touch.engine),) if plan.is_grouped(touch) else ()
+    barrier = BARRIER, workers if wait else touch.engine
+    chains = (*wait, barrier), (*wait, (FENCE, workers), barrier)
+    told = frozenset((stream, time.run) for stream, time in plan.witnesses(position, touch))
+    return *(plan.done_in_source(position, touch, chain) for chain in chains), told
 
 
 class _Planner:

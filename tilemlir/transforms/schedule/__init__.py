@@ -8,6 +8,7 @@ from typing import ClassVar
 from xdsl.dialects import scf
 from xdsl.ir import Block
 
+from tilemlir.analysis.accesses import written_memrefs
 from tilemlir.analysis.memory import extent, pack, tenants, versions_of
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import roles_of
@@ -38,8 +39,9 @@ class Schedule(LaunchPass):
                 remark(loop, "the trips of this loop do not overlap their products, since that needs more memory")
                 unmark(loop)
         choose_versions(launch, target, persistent)
+        written = written_memrefs(launch)
         for loop in loops:
-            plan_prefetch(loop, launch, target)
+            plan_prefetch(loop, written, target)
         has_gemm = any(isinstance(op, GemmOp) for op in launch.walk())
         if persistent:
             set_attribute(launch, marks.RESIDENT, _resident_blocks(launch, target, has_gemm))

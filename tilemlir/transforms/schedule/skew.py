@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects import scf
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
-from tilemlir.analysis.accesses import accesses, root_of, users, written_memrefs
+from tilemlir.analysis.accesses import accesses, root_of, users
 from tilemlir.analysis.memory import versions_of
 from tilemlir.analysis.structure import engine_of, engines_under, statements
-from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, GemmOp, LaunchOp, constant_int, marks
+from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, GemmOp, constant_int, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.targets.description import Finish, Target
 
@@ -55,7 +55,7 @@ def needs_prefetch(op: Operation, target: Target) -> bool:
     return isinstance(op, CopyOp) and op.is_load and target.engines[engine_of(op)].finish is Finish.GROUP
 
 
-def can_prefetch(alloc: AllocOp, launch: LaunchOp, target: Target) -> bool:
+def can_prefetch(alloc: AllocOp, written: set[SSAValue], target: Target) -> bool:
     loop = alloc.parent_op()
     if not isinstance(loop, scf.ForOp) or not _is_simple(loop):
         return False
@@ -66,17 +66,17 @@ def can_prefetch(alloc: AllocOp, launch: LaunchOp, target: Target) -> bool:
     first = next(op for op in statements(loop) if op in uses)
     if not isinstance(first, CopyOp) or first.parent is not alloc.parent or not needs_prefetch(first, target):
         return False
-    return first.source not in written_memrefs(launch)
+    return first.source not in written
 
 
-def plan_prefetch(loop: scf.ForOp, launch: LaunchOp, target: Target) -> None:
+def plan_prefetch(loop: scf.ForOp, written: set[SSAValue], target: Target) -> None:
     """Loads come last in the new body, so the barrier that publishes a tile also frees the slot that they fill.
 
     With only two slots they must come first, at the price of a second barrier, or they would overlap nothing.
     """
     ahead: dict[Operation, int] = {}
     for op in loop.body.block.ops:
-        if isinstance(op, AllocOp) and versions_of(op) > 1 and can_prefetch(op, launch, target):
+        if isinstance(op, AllocOp) and versions_of(op) > 1 and can_prefetch(op, written, target):
             uses = users(op.result)
             ahead[next(user for user in loop.body.block.ops if user in uses)] = versions_of(op) - 1
     if ahead:

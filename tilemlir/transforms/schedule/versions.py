@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import IntegerAttr
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 
-from tilemlir.analysis.accesses import accesses, memory_of, users
-from tilemlir.analysis.memory import Sharing, Tenant, arrange, extent, pack, positions, sharings, tenants
+from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
+from tilemlir.analysis.memory import Sharing, Tenant, arrange, extent, least_extent, pack, positions, sharings, tenants
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import block_of, enclosing_loops, engine_of, engines_under, in_order, owner_of
 from tilemlir.diagnostics import remark
@@ -56,12 +56,12 @@ def choose_versions(launch: LaunchOp, target: Target, persistent: bool) -> None:
     _report_unmet_hints(rings, launch)
 
 
-def _shrink(candidates: list[_Ring], reason: str) -> bool:
+def _shrink(candidates: list[_Ring], reason: str) -> _Ring | None:
     """Hints give way last, and of equal rings the one that turns least often."""
     ring = max(candidates, key=lambda ring: (ring.hinted is None, ring.versions, -ring.depth), default=None)
     if ring is not None:
         ring.versions, ring.limit = ring.versions - 1, reason
-    return ring is not None
+    return ring
 
 
 def _fit_memories(rings: list[_Ring], launch: LaunchOp, target: Target, persistent: bool) -> None:
@@ -77,9 +77,13 @@ def _fit_memories(rings: list[_Ring], launch: LaunchOp, target: Target, persiste
         loop = prefetched.get(tile.alloc)
         return replace(tile, first=loop[0], last=loop[-1]) if loop and versions[tile.alloc] > 1 else tile
 
-    def bytes_needed(tiles: list[Tenant], sharing: Sharing) -> int:
+    def bytes_needed(tiles: list[Tenant], sharing: Sharing, capacity: int) -> int:
+        """Or a lower bound, if that is too much already and no remark will quote it."""
         versions = _versions(rings)
-        return extent(arrange([as_skewed(tile, versions) for tile in tiles], versions, sharing))
+        skewed = [as_skewed(tile, versions) for tile in tiles]
+        if sharing is not Sharing.ALWAYS and (least := least_extent(skewed, versions, sharing)) > capacity:
+            return least
+        return extent(arrange(skewed, versions, sharing))
 
     for scope, tiles in tenants(launch, target).items():
         if (capacity := target.memories[scope].capacity) is None:
@@ -88,7 +92,7 @@ def _fit_memories(rings: list[_Ring], launch: LaunchOp, target: Target, persiste
         deepest = max((ring.depth for ring in here), default=0)
         # Only a hint or the main loop's overlap is worth sharing bytes, and only a hint is worth a stall in each trip.
         for sharing in sharings(persistent):
-            while (needed := bytes_needed(tiles, sharing)) > capacity:
+            while (needed := bytes_needed(tiles, sharing, capacity)) > capacity:
                 floors = [2 if sharing is Sharing.NEVER and ring.depth == deepest else 1 for ring in here]
                 free = [ring for ring, floor in zip(here, floors, strict=True) if ring.versions > floor]
                 free = [ring for ring in free if sharing is Sharing.ALWAYS or ring.hinted is None]
@@ -97,12 +101,22 @@ def _fit_memories(rings: list[_Ring], launch: LaunchOp, target: Target, persiste
 
 
 def _fit_tokens(rings: list[_Ring], target: Target) -> None:
+    sharers: dict[tuple[str, object], list[_Ring]] = {}
+    for ring in rings:
+        for handover in ring.handovers:
+            sharers.setdefault(handover, []).append(ring)
+
+    def tokens(pool: str, handovers: Iterable[tuple[str, object]]) -> dict[object, int]:
+        return {key: max(ring.versions for ring in sharers[pool, key]) for name, key in handovers if name == pool}
+
     for pool, size in target.tokens.items():
         drawing = [ring for ring in rings if any(pool == name for name, _ in ring.handovers)]
-        while (needed := _tokens(rings)[pool]) > size:
+        taken = tokens(pool, sharers)
+        while (needed := sum(taken.values())) > size:
             free = [ring for ring in drawing if ring.versions > 1]
-            if not _shrink(free, f"one more needs {needed} flags of {pool}, which has {size}"):
+            if not (shrunk := _shrink(free, f"one more needs {needed} flags of {pool}, which has {size}")):
                 break
+            taken.update(tokens(pool, shrunk.handovers))
 
 
 def _report_unmet_hints(rings: list[_Ring], launch: LaunchOp) -> None:
@@ -123,19 +137,8 @@ def _versions(rings: list[_Ring]) -> dict[AllocOp, int]:
     return {tile: ring.versions for ring in rings for tile in ring.tiles}
 
 
-def _tokens(rings: list[_Ring]) -> Counter[str]:
-    most: dict[tuple[str, object], int] = {}
-    for ring in rings:
-        for handover in ring.handovers:
-            most[handover] = max(most.get(handover, 0), ring.versions)
-    total: Counter[str] = Counter()
-    for (pool, _), versions in most.items():
-        total[pool] += versions
-    return total
-
-
 def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
-    ranges = Ranges(launch)
+    ranges, written = Ranges(launch), written_memrefs(launch)
     rings: dict[tuple[Block, str, int, bool], _Ring] = {}
     runs: dict[Block, dict[Operation, int]] = {}
     carrying = {engine.stream for engine in target.engines.values() if engine.finish is Finish.TOKEN}
@@ -146,7 +149,7 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
             continue
         loops = [loop for loop in enclosing_loops(alloc) if ranges.most_trips(loop) > 1]
         overlaps = bool(loops or persistent) and any(target.engines[name].asynchronous for name in engines)
-        wish = _wish(alloc, loops, overlaps, launch, target)
+        wish = _wish(alloc, loops, overlaps, written, target)
         ring = rings.setdefault((home, scope, wish.versions, wish.hinted is not None), wish)
         ring.tiles.append(alloc)
         if home not in runs:
@@ -160,7 +163,7 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
     return list(rings.values())
 
 
-def _wish(alloc: AllocOp, loops: list[scf.ForOp], overlaps: bool, launch: LaunchOp, target: Target) -> _Ring:
+def _wish(alloc: AllocOp, loops: list[scf.ForOp], overlaps: bool, written: set[SSAValue], target: Target) -> _Ring:
     """An empty ring of the size that would suit a tile. `loops` are those that repeat it, innermost first."""
     scope, uses = alloc.result.type.scope, users(alloc.result)
     rolled = [loop for loop in loops if marks.UNROLL not in loop.attributes]
@@ -175,7 +178,7 @@ def _wish(alloc: AllocOp, loops: list[scf.ForOp], overlaps: bool, launch: Launch
     ]
     if not overlaps:
         versions = 1
-    elif any(needs_prefetch(op, target) for op in uses) and not can_prefetch(alloc, launch, target):
+    elif any(needs_prefetch(op, target) for op in uses) and not can_prefetch(alloc, written, target):
         versions = 1
         if in_main_loop and hint != 1:
             remark(alloc, "this tile is not prefetched, since its load is not a plain step of a simple loop")

@@ -1,0 +1,42 @@
+"""What keeps compiling quick, counted rather than timed. benchmarks/scaling.py has the seconds."""
+
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.scaling import program
+from tests.support.samples import EXAMPLES
+from tilemlir.analysis.hazards import Hazards
+from tilemlir.dialects import make_context
+from tilemlir.loading import load_module
+from tilemlir.passes import run_passes
+from tilemlir.pipelines import standard_pipeline
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "dav-2201"])
+def test_hazards_do_not_grow_with_the_square_of_the_loops(target, monkeypatch):
+    found, within = [], Hazards.within
+
+    def recorded(*arguments):
+        found.extend(hazards := within(*arguments))
+        return hazards
+
+    def count(operations):
+        found.clear()
+        passes = standard_pipeline(target)
+        last = [instance.name for instance in passes].index("tile-insert-sync")
+        run_passes(make_context(), load_module(program("gemms", operations)), passes[: last + 1])
+        return len(found)
+
+    monkeypatch.setattr(Hazards, "within", recorded)
+    assert count(300) < 2.5 * count(150)
+
+
+def test_compiling_does_not_import_numpy():
+    script = f"""if True:
+        import pathlib, sys, tilemlir
+        for target in ("sm_90a", "dav-2201"):
+            tilemlir.compile(pathlib.Path({str(EXAMPLES / "kernels" / "gemm_relu.mlir")!r}), target=target)
+        print("numpy" in sys.modules)"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n"
