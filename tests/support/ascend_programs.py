@@ -5,12 +5,13 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
-from ml_dtypes import bfloat16
+from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2
 
 import tilemlir
 from tests.support.end_to_end import assert_guards_intact, guarded
 
 DTYPES = {"f16": np.float16, "bf16": bfloat16, "f32": np.float32, "i8": np.int8, "i32": np.int32}
+DTYPES |= {"f8E4M3FN": float8_e4m3fn, "f8E5M2": float8_e5m2}
 
 
 @dataclass

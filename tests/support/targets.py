@@ -2,7 +2,7 @@
 
 from examples.kernels.cases import KERNELS
 
-KERNEL_TARGETS = dict.fromkeys(KERNELS, ("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "dav-2201"))
+KERNEL_TARGETS = dict.fromkeys(KERNELS, ("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "dav-2201", "dav-3510"))
 
 # Every ARGS line of every file in examples/programs runs on each of these.
-PROGRAM_TARGETS = ("sm_80", "sm_90a", "sm_100a", "dav-2201")
+PROGRAM_TARGETS = ("sm_80", "sm_90a", "sm_100a", "dav-2201", "dav-3510")

@@ -63,6 +63,15 @@ def is_aligned_window(copy: CopyOp, ranges: Ranges, alignment: int) -> bool:
     return runs_along_rows(copy) and columns * size % alignment == 0
 
 
+def _is_read_next(copy: CopyOp) -> bool:
+    step = copy.next_op if is_whole(copy.dest) else None
+    while step is not None:
+        if found := [access for access in accesses(step) if access.root is root_of(copy.dest)]:
+            return not any(access.writes for access in found)
+        step = step.next_op
+    return False
+
+
 class CopyAnalysis:
     def __init__(self, launch: LaunchOp) -> None:
         self.ranges = Ranges(launch)
@@ -79,7 +88,7 @@ class CopyAnalysis:
         whole = is_whole(copy.source) and is_whole(copy.dest)
         between_tiles = CopyFacts(buf_type(copy.tile), *elements, whole, lies_as_accumulator(copy.source), spare_bytes)
         if (array := copy.memref) is None:
-            return between_tiles
+            return replace(between_tiles, read_next=_is_read_next(copy))
         offsets = [self.ranges[offset] for offset in copy.offsets]
         scalars = [*copy.offsets, *copy.limits, *control_operands(statement_of(copy))]
         return replace(

@@ -1,13 +1,17 @@
-"""Ascend A2/A3. The figures are from Huawei's architecture specification for dav-2201 and its API pages."""
+"""Ascend A2/A3 and 950. The figures are from Huawei's architecture specifications and API pages."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import permutations, product
 
 from xdsl.dialects.builtin import bf16, f16, f32, i8, i32
 
 from tilemlir.dialects.tile import ELEMENT_BYTES, BufType
 from tilemlir.dialects.tile.layout import Layout, Mode
+from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 from tilemlir.targets.description import (
     GLOBAL,
     CopyFacts,
@@ -29,8 +33,39 @@ FRACTAL_ROWS = 16
 CROSS_CORE = "cross_core"
 MEETING_FLAG = 10
 """The cross-core id on which a block's two vector cores wait for each other."""
+FP8 = frozenset((f8E4M3FN, f8E5M2))
 _KIB = 1024
-_L0_BYTES, _L0C_BYTES = 64 * _KIB, 128 * _KIB
+_L0_BYTES = 64 * _KIB
+
+
+@dataclass(frozen=True)
+class Chip(Target):
+    """What only the Ascend back end needs to know."""
+
+    nz_factors: bool = False
+    """L0A has the layout of L0B, and one LoadData with LoadData2DParamsV2 moves any block of fractals to either."""
+    gemv_switch: bool = False
+    """Mmad can be told to read a single row as a fractal."""
+    bias_block_bytes: int = 64
+    """The unit in which a copy to the bias table is counted."""
+    fixpipe_params: str = "FixpipeParamsV220"
+    flushes_subnormals: bool = False
+    """Exp, Ln, Sqrt and Div do, unless they are told otherwise."""
+    names_rounding: bool = False
+    """A Cast that can round must say how."""
+
+    @property
+    def waits_on_pipes(self) -> bool:
+        """A cross-core wait holds back only the pipe that it names."""
+        return any(link.pool == CROSS_CORE and not link.stalls_role for link in self.links)
+
+    def has_wire(self, source: str, dest: str) -> bool:
+        return any(isinstance(route, Direct) for route in self.routes.get((source, dest), ()))
+
+
+def as_chip(target: Target) -> Chip:
+    assert isinstance(target, Chip), f"{target.name} is no Ascend chip"
+    return target
 
 
 def _round_up(number: int, multiple: int) -> int:
@@ -60,6 +95,21 @@ def memory_layout(tile: BufType, usage: Usage) -> Layout:
     return Layout(dims[::-1] if usage.depth_dim == 0 else dims)  # ZZ in L0A, ZN in L0B
 
 
+def _layout_with_nz_factors(tile: BufType, usage: Usage) -> Layout:
+    """Mmad steps from one column of fractals to the next by m or n rounded up to 16, whatever the element type."""
+    if tile.scope not in ("l0a", "l0b") or tile.rank != 2:
+        return memory_layout(tile, usage)
+    depth = BLOCK_BYTES // tile.element_bytes
+    across, deep = tile.shape[::-1] if usage.depth_dim == 0 else tile.shape
+    bands = _round_up(across, FRACTAL_ROWS) // FRACTAL_ROWS
+    steps = _round_up(deep, max(depth, FRACTAL_ROWS)) // depth
+    if usage.depth_dim == 0 and depth > FRACTAL_ROWS and bands % 2:
+        steps += 1  # bytes are transposed two fractals at a time, so the last one spills
+    fractal = FRACTAL_ROWS * depth
+    dims = [[Mode(bands, fractal), Mode(FRACTAL_ROWS, depth)], [Mode(steps, bands * fractal), Mode(depth, 1)]]
+    return Layout(dims[::-1] if usage.depth_dim == 0 else dims)
+
+
 def _same_type(copy: CopyFacts) -> Objection:
     return f"it converts {copy.source_element} to {copy.dest_element}" if copy.converts else None
 
@@ -84,14 +134,43 @@ def _fixpipe_rule(copy: CopyFacts) -> Objection:
     return _window_rule(copy, FRACTAL_ROWS)
 
 
-def _mmad_rule(gemm: GemmFacts) -> Objection:
+def _ub_rows_rule(copy: CopyFacts) -> Objection:
+    """Fixpipe writes whole fractals' widths to UB."""
+    columns, size = copy.tile.shape[-1], ELEMENT_BYTES[copy.source_element]
+    if not copy.whole:
+        return "it moves a slice"
+    if _round_up(columns, BLOCK_BYTES // size) % FRACTAL_ROWS:
+        return f"Fixpipe writes {FRACTAL_ROWS} columns at a time, which rows of {columns} in UB have no room for"
+    return None
+
+
+def _fixpipe_to_ub_rule(copy: CopyFacts) -> Objection:
+    return _fixpipe_rule(copy) or _ub_rows_rule(replace(copy, source_element=copy.dest_element))
+
+
+def _hand_over_rule(copy: CopyFacts) -> Objection:
+    """Nothing else orders one vector core's writes to L1 before the other's later ones."""
+    if not copy.read_next or copy.tile.rank != 2:
+        return "it does not fill a whole matrix that the cube core reads next"
+    return None
+
+
+def _ub_to_l1_rule(copy: CopyFacts) -> Objection:
+    return _same_type(copy) or _hand_over_rule(copy) or (None if copy.whole else "it moves a slice")
+
+
+def _mmad_rule(l0c_bytes: int, gemm: GemmFacts) -> Objection:
     """A thin product may fit in UB but not, once padded, in L0. One that is simply too large fails in planning."""
-    square = 32 if gemm.a_element == i8 else FRACTAL_ROWS
+    square = 32 if ELEMENT_BYTES[gemm.a_element] == 1 else FRACTAL_ROWS
     rows, columns = _round_up(gemm.m, FRACTAL_ROWS), _round_up(gemm.n, square)
     slab = _round_up(max(rows, columns), square) * square * ELEMENT_BYTES[gemm.a_element]
-    if gemm.m * gemm.n * 4 <= _L0C_BYTES and (rows * columns * 4 > _L0C_BYTES or slab > _L0_BYTES):
+    if gemm.m * gemm.n * 4 <= l0c_bytes and (rows * columns * 4 > l0c_bytes or slab > _L0_BYTES):
         return f"its {gemm.m}x{gemm.n} result, padded to {rows}x{columns}, or its factors do not fit in L0"
     return None
+
+
+def _cube(l0c_bytes: int) -> Sequence[MatrixUnit]:
+    return (MatrixUnit("cube.m", partial(_mmad_rule, l0c_bytes), ("l0a", "l0b", "l0c"), chains_from=10 * 16 * 16),)
 
 
 _CUBE_PAIRS = (("mte2", "mte1"), ("mte1", "m"), ("m", "fix"), ("mte2", "m"), ("mte1", "fix"))
@@ -123,7 +202,7 @@ _INTO_UB = (Direct("vector.mte2", _same_type), Via("ub", convert_first=False))
 _OUT_OF_UB = (Direct("vector.mte3", _same_type), Via("ub", convert_first=True))
 _THROUGH_L1 = (Via("l1", convert_first=True),)
 
-DAV_2201 = Target(
+DAV_2201 = Chip(
     name="dav-2201",
     family="ascend",
     memories={
@@ -131,7 +210,7 @@ DAV_2201 = Target(
         "l1": Memory(512 * _KIB - 256, 512, versions=4),
         "l0a": Memory(_L0_BYTES, 512, versions=2),
         "l0b": Memory(_L0_BYTES, 512, versions=2),
-        "l0c": Memory(_L0C_BYTES, 1024, versions=2),
+        "l0c": Memory(128 * _KIB, 1024, versions=2),
         "bt": Memory(_KIB, 64),
         "workspace": Memory(None, 512, versions=2),
     },
@@ -161,7 +240,7 @@ DAV_2201 = Target(
         ("l0c", "ub"): (Via("workspace", True, _fixpipe_rule), Via("workspace", convert_first=False)),
         ("l0c", "l1"): (Via("workspace", True, _fixpipe_rule), Via("ub", convert_first=False, slow=_DETOUR)),
     },
-    matrix_units=(MatrixUnit("cube.m", _mmad_rule, ("l0a", "l0b", "l0c"), chains_from=10 * 16 * 16),),
+    matrix_units=_cube(128 * _KIB),
     elements=frozenset((f16, bf16, f32, i8, i32)),
     elementwise_scope={"shared": "ub", "fragment": "ub"},
     operand_scope="l1",
@@ -174,4 +253,47 @@ DAV_2201 = Target(
     relu_on_exit=True,
 )
 
-TARGETS = (DAV_2201,)
+_THROUGH_UB, _THROUGH_GM = "through the vector cores", "through the workspace"
+
+DAV_3510 = replace(
+    DAV_2201,
+    name="dav-3510",
+    memories={
+        **DAV_2201.memories,
+        "ub": Memory(248 * _KIB, BLOCK_BYTES, versions=2),
+        "l1": Memory(512 * _KIB, 512, versions=4),
+        "l0c": Memory(256 * _KIB, 1024, versions=2),
+        "bt": Memory(4 * _KIB, 64),
+    },
+    engines={**DAV_2201.engines, "vector.v": Engine("vector", "vector.v", Finish.IN_ORDER)},
+    # Holding the scalar unit back still holds everything that it would issue.
+    links=[replace(link, stalls_role=link.stalls_role and link.dest.endswith(".s")) for link in DAV_2201.links],
+    routes={
+        **DAV_2201.routes,
+        (GLOBAL, "l1"): (Direct("cube.mte2", _nd_to_nz_rule), Via("ub", convert_first=True, slow=_THROUGH_UB)),
+        ("ub", "l1"): (
+            Direct("vector.mte3", _ub_to_l1_rule),
+            Via("ub", True, _hand_over_rule),
+            Via("workspace", convert_first=True, slow=_THROUGH_GM),
+        ),
+        ("l0c", GLOBAL): (Direct("cube.fix", _fixpipe_rule), Via("ub", convert_first=False, slow=_THROUGH_UB)),
+        ("l0c", "ub"): (
+            Direct("cube.fix", _fixpipe_to_ub_rule),
+            Via("ub", False, _ub_rows_rule),
+            Via("workspace", convert_first=False, slow=_THROUGH_GM),
+        ),
+        ("l0c", "l1"): (Via("ub", convert_first=True),),
+    },
+    matrix_units=_cube(256 * _KIB),
+    elements=DAV_2201.elements | FP8,
+    fill_engines={"l1": "cube.mte2"},
+    memory_layout=_layout_with_nz_factors,
+    nz_factors=True,
+    gemv_switch=True,
+    bias_block_bytes=32,
+    fixpipe_params="FixpipeParamsArch3510<AscendC::CO2Layout::ROW_MAJOR>",
+    flushes_subnormals=True,
+    names_rounding=True,
+)
+
+TARGETS = (DAV_2201, DAV_3510)

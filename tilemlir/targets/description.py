@@ -92,6 +92,8 @@ class CopyFacts:
     """A load's memref is not written in this launch; a store's has no other access in it."""
     replayable: bool = True
     """Another role can work out when and where it copies, as that depends on nothing that the block computes."""
+    read_next: bool = False
+    """Between tiles: it fills a whole tile, and the next step of its block that uses that tile only reads it."""
 
     @property
     def converts(self) -> bool:

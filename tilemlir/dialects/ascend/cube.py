@@ -25,8 +25,10 @@ from tilemlir.dialects.ascend.base import (
 from tilemlir.dialects.tile import BufType, element_type_of
 from tilemlir.dialects.tile.plain import Ordered
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes
+from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
+from tilemlir.targets.ascend import FP8
 
-ACCUMULATORS: dict[Attribute, Attribute] = {f16: f32, bf16: f32, f32: f32, i8: i32}
+ACCUMULATORS: dict[Attribute, Attribute] = {f16: f32, bf16: f32, f32: f32, i8: i32, f8E4M3FN: f32, f8E5M2: f32}
 CONVERSIONS: dict[tuple[Attribute, Attribute], str] = {
     (f32, f32): "NoQuant",
     (i32, i32): "NoQuant",
@@ -39,7 +41,7 @@ SCALED_CONVERSIONS: dict[tuple[Attribute, Attribute], str] = {
     (i32, i8): "REQ8",
     (i32, f16): "DEQF16",
 }
-BIAS_TABLE_BYTES = 1024
+_MOST_BIASES = 1024
 MAX_NZ_HEIGHT = 16384
 MAX_ND_PITCH = 65535
 
@@ -60,6 +62,7 @@ class Nd2NzOp(TransferOp):
     columns = operand_def(INTEGER)
     gm_pitch = operand_def(INTEGER)
     height = attr_def(IntegerAttr)
+    uncached = opt_attr_def(UnitAttr)
 
     def verify_(self) -> None:
         self.require_path("cube", GM, "l1")
@@ -115,6 +118,8 @@ class FillBlocksOp(OperandFill):
 
     def verify_(self) -> None:
         self.require_destination("l1", "l0a", "l0b")
+        memory = position_of(self.dst)
+        self.require_chip(lambda chip: memory in chip.fill_engines, f"Fill of {memory}")
         self.require_scalar("value", self.dst)
         for name in ("repeats", "blocks", "gap"):
             self.require_range(name, 0, 32767)
@@ -128,6 +133,7 @@ class FractalLoad(TransferOp):
     dst_gap = attr_def(IntegerAttr)
 
     def require_fields(self) -> None:
+        self.require_chip(lambda chip: not chip.nz_factors, "load of this form (use ascend.load_block)")
         self.require_path("cube", "l1", "l0a", "l0b")
         self.require_range("repeats", 0, 255)
         self.require_range("src_stride", 0, 65535)
@@ -180,6 +186,7 @@ class Load3dOp(TransferOp):
     transpose = opt_attr_def(UnitAttr)
 
     def verify_(self) -> None:
+        self.require_chip(lambda chip: not chip.nz_factors, "load of this form (use ascend.load_block)")
         self.require_path("cube", "l1", "l0a", "l0b")
         if position_of(self.dst) == "l0b" and not self.has("transpose"):
             raise VerifyException("ascend.load_3d always transposes on the way to l0b, so it needs 'transpose'")
@@ -193,8 +200,36 @@ class Load3dOp(TransferOp):
         self.require_multiple("columns", per_block(self.src))
 
 
+@irdl_op_definition
+class LoadBlockOp(TransferOp):
+    """LoadData with LoadData2DParamsV2, on MTE1: `down` x `across` fractals of an NZ tile, transposed as a whole.
+
+    The strides count the fractals from one column to the next.
+    """
+
+    name = "ascend.load_block"
+    dst = operand_def(TENSOR)
+    src = operand_def(TENSOR)
+    down = attr_def(IntegerAttr)
+    across = attr_def(IntegerAttr)
+    src_stride = attr_def(IntegerAttr)
+    dst_stride = attr_def(IntegerAttr)
+    transpose = opt_attr_def(UnitAttr)
+
+    def verify_(self) -> None:
+        self.require_chip(lambda chip: chip.nz_factors, "LoadData2DParamsV2")
+        self.require_path("cube", "l1", "l0a", "l0b")
+        for name, most in (("down", 255), ("across", 255), ("src_stride", 65535), ("dst_stride", 65535)):
+            self.require_range(name, 1, most)
+        if self.has("transpose") and per_block(self.src) != FRACTAL_ROWS:  # a square is two fractals
+            self.require_multiple("down" if per_block(self.src) > FRACTAL_ROWS else "across", 2)
+
+
 class ProductOp(AscendOp):
-    """Mmad, on M. The strides of all three tiles follow from `m`, `n` and `k`; `align_k` pads f32 rows to 16."""
+    """Mmad, on M. The strides of all three tiles follow from `m`, `n` and `k`; `align_k` pads f32 rows to 16.
+
+    With m = 1, `a` is a plain row and not a fractal, unless `no_gemv` is set.
+    """
 
     WRITES: ClassVar[tuple[str, ...]] = ("c",)
     if TYPE_CHECKING:
@@ -205,6 +240,7 @@ class ProductOp(AscendOp):
     n = attr_def(IntegerAttr)
     k = attr_def(IntegerAttr)
     align_k = opt_attr_def(UnitAttr)
+    no_gemv = opt_attr_def(UnitAttr)
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
 
     def require_factors(self) -> None:
@@ -213,15 +249,21 @@ class ProductOp(AscendOp):
             self.require_position(name, position)
             self.require_alignment(name, alignment)
         self.require_element("a", ACCUMULATORS)
-        self.require_element("b", [element_type_of(self.a)])
-        self.require_element("c", [ACCUMULATORS[element_type_of(self.a)]])
+        element = element_type_of(self.a)
+        self.require_chip(lambda chip: element in chip.elements, str(element))
+        self.require_element("b", (f8E4M3FN, f8E5M2) if element in FP8 else [element])
+        self.require_element("c", [ACCUMULATORS[element]])
+        if self.has("align_k"):
+            self.require_chip(lambda chip: not chip.nz_factors, "kDirectionAlign")
+        if self.has("no_gemv"):
+            self.require_chip(lambda chip: chip.gemv_switch, "disableGemv")
         for name in "mnk":
             self.require_range(name, 1, 4095)
 
 
 @irdl_op_definition
 class MmadOp(ProductOp):
-    """`c += a @ b`, or `c = a @ b` where `clear` is true. With m = 1, `a` is a plain row and not a fractal."""
+    """`c += a @ b`, or `c = a @ b` where `clear` is true."""
 
     name = "ascend.mmad"
     READS: ClassVar = ("a", "b", "c")
@@ -232,6 +274,10 @@ class MmadOp(ProductOp):
 
     def verify_(self) -> None:
         self.require_factors()
+
+
+def _require_bias_room(op: AscendOp, count: int) -> None:
+    op.require_chip(lambda chip: 4 * count <= (chip.memories["bt"].capacity or 0), f"room for {count} biases")
 
 
 @irdl_op_definition
@@ -250,7 +296,8 @@ class CopyBiasOp(TransferOp):
             self.require_alignment(name, ALIGNMENT[position])
         self.require_element("src", (f16, f32, i32))
         self.require_element("dst", [i32 if element_type_of(self.src) == i32 else f32])
-        self.require_range("count", 1, BIAS_TABLE_BYTES // 4)
+        self.require_range("count", 1, _MOST_BIASES)
+        _require_bias_room(self, self.integer("count"))
         self.require_multiple("count", 2 * per_block(self.src))
 
 
@@ -270,7 +317,7 @@ class MmadBiasOp(ProductOp):
         self.require_position("bias", "bt")
         self.require_alignment("bias", ALIGNMENT["bt"])
         self.require_element("bias", [element_type_of(self.c)])
-        self.require_range("n", 1, BIAS_TABLE_BYTES // 4)
+        _require_bias_room(self, self.integer("n"))
 
 
 @irdl_op_definition
@@ -299,6 +346,7 @@ class FixpipeOp(TransferOp):
     relu = opt_attr_def(UnitAttr)
     scale = opt_attr_def(FloatAttr)
     add = opt_attr_def(UnitAttr)
+    uncached = opt_attr_def(UnitAttr)
 
     @property
     def types(self) -> tuple[Attribute, Attribute]:
@@ -323,6 +371,44 @@ class FixpipeOp(TransferOp):
         self.require_range("gm_pitch", 0, 2**63 - 1)
 
 
+@irdl_op_definition
+class FixpipeToUbOp(TransferOp):
+    """On FIX, each vector core gets `rows` x `columns` of L0C: core 0 from row 0, and core 1 from `second_row`.
+
+    Rows lie `pitch` apart in UB. They may pass through a ReLU and a conversion.
+    """
+
+    name = "ascend.fixpipe_to_ub"
+    dst = operand_def(BufType)
+    src = operand_def(BufType)
+    rows = attr_def(IntegerAttr)
+    columns = attr_def(IntegerAttr)
+    pitch = attr_def(IntegerAttr)
+    height = attr_def(IntegerAttr)
+    second_row = attr_def(IntegerAttr)
+    relu = opt_attr_def(UnitAttr)
+
+    @property
+    def types(self) -> tuple[Attribute, Attribute]:
+        return element_type_of(self.src), element_type_of(self.dst)
+
+    def verify_(self) -> None:
+        self.require_chip(lambda chip: chip.has_wire("l0c", "ub"), "path from l0c to ub")
+        self.require_core("cube")
+        for name, position in (("src", "l0c"), ("dst", "ub")):
+            self.require_position(name, position)
+            self.require_alignment(name, ALIGNMENT[position])
+        if self.types not in CONVERSIONS:
+            raise VerifyException(f"{self.name} cannot convert {self.types[0]} to {self.types[1]}")
+        self.require_range("height", 1, 65535)
+        self.require_range("rows", 1, self.integer("height"))
+        self.require_range("second_row", 0, self.integer("height") - self.integer("rows"))
+        self.require_range("columns", 1, min(self.integer("pitch"), 4095))
+        for name in ("height", "columns"):
+            self.require_multiple(name, FRACTAL_ROWS)
+        self.require_multiple("pitch", per_block(self.dst))
+
+
 CUBE_OPS = (
     Nd2NzOp,
     ZeroOutsideOp,
@@ -330,9 +416,11 @@ CUBE_OPS = (
     Load2dOp,
     LoadTransposedOp,
     Load3dOp,
+    LoadBlockOp,
     MmadOp,
     CopyBiasOp,
     MmadBiasOp,
     Hf32Op,
     FixpipeOp,
+    FixpipeToUbOp,
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import permutations
 
-from xdsl.irdl import attr_def, irdl_op_definition, operand_def, traits_def
+from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, traits_def
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.ascend.base import INTEGER, AscendOp, core_of
@@ -84,12 +84,16 @@ class CrossSetOp(SyncOp):
 
 @irdl_op_definition
 class CrossWaitOp(SyncOp):
-    """Holds the whole core back: a vector core for the cube core's signal, the cube core for both vector cores'."""
+    """Holds `pipe` back, or else the whole core, for the cube core's signal or for both vector cores'."""
 
     name = "ascend.cross_wait"
     id = operand_def(INTEGER)
+    pipe = opt_attr_def(one_of(_ALL_PIPES))
 
     def verify_(self) -> None:
+        if self.has("pipe"):
+            self.require_chip(lambda chip: chip.waits_on_pipes, "cross-core wait for a single pipe")
+            self.require_choice("pipe", _PIPES)
         self.require_range("id", 0, LAST_CROSS_CORE_FLAG)
 
 

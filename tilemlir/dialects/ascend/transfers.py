@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, UnitAttr
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr, bf16, f16, f32, i8, i32
 from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, result_def, traits_def
 
 from tilemlir.dialects.ascend.base import BLOCK_BYTES, GM, INTEGER, TENSOR, AscendOp, TransferOp, per_block
 from tilemlir.dialects.tile import BufType
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes
 
-_UB_BYTES = 192 * 1024
+_UB_BYTES = 256 * 1024
 
 
 class RowsOp(TransferOp):
     """DataCopyPad of `rows` x `columns` elements. Rows lie `gm_pitch` apart in GM and `pitch` apart in UB."""
 
     pitch = attr_def(IntegerAttr)
+    uncached = opt_attr_def(UnitAttr)
 
     def require_rows(self) -> None:
         self.require_multiple("pitch", per_block(self.src))
@@ -77,7 +78,30 @@ class CopyOutOp(RowsOp):
 
     def verify_(self) -> None:
         self.require_path("vector", "ub", GM)
+        if self.has("add"):
+            self.require_element("dst", (f16, bf16, f32, i8, i32))
         self.require_rows()
+
+
+@irdl_op_definition
+class CopyToL1Op(TransferOp):
+    """Rows of UB, `pitch` apart, become fractals in L1, on MTE3. Whole 32-byte blocks move."""
+
+    name = "ascend.copy_to_l1"
+    dst = operand_def(BufType)
+    src = operand_def(BufType)
+    rows = attr_def(IntegerAttr)
+    columns = attr_def(IntegerAttr)
+    pitch = attr_def(IntegerAttr)
+    height = attr_def(IntegerAttr)
+
+    def verify_(self) -> None:
+        self.require_chip(lambda chip: chip.has_wire("ub", "l1"), "path from ub to l1")
+        self.require_path("vector", "ub", "l1")
+        self.require_multiple("pitch", per_block(self.src))
+        self.require_range("pitch", 1, _UB_BYTES)
+        self.require_range("rows", 1, self.integer("height"))
+        self.require_range("columns", 1, self.integer("pitch"))
 
 
 @irdl_op_definition
@@ -146,4 +170,4 @@ class SetValueOp(AscendOp):
         self.require_scalar("value", self.dst)
 
 
-TRANSFER_OPS = (CopyInOp, CopyInPaddedOp, CopyOutOp, PadWindowOp, GetValueOp, SetValueOp)
+TRANSFER_OPS = (CopyInOp, CopyInPaddedOp, CopyOutOp, CopyToL1Op, PadWindowOp, GetValueOp, SetValueOp)

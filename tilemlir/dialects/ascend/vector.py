@@ -237,6 +237,11 @@ class CastOp(VectorOp):
     def type_of(self, role: str) -> str:
         return self.text("type" if role == "dest" else "source_type")
 
+    @property
+    def rounds_by_default(self) -> bool:
+        """NONE means to nearest even wherever the result may be inexact."""
+        return self.text("mode") == "NONE" and "RINT" in _CASTS[self.text("source_type"), self.text("type")]
+
     def _verify_types(self) -> None:
         super()._verify_types()
         source, result, mode = self.text("source_type"), self.text("type"), self.text("mode")

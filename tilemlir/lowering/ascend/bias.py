@@ -18,7 +18,7 @@ from tilemlir.analysis.liveness import TileUses
 from tilemlir.analysis.structure import ancestor_in, block_of, engine_of
 from tilemlir.builder import Builder
 from tilemlir.diagnostics import name_of, remark
-from tilemlir.dialects.ascend.cube import BIAS_TABLE_BYTES, MmadBiasOp
+from tilemlir.dialects.ascend.cube import MmadBiasOp
 from tilemlir.dialects.tile import (
     PORTABLE_SCOPES,
     BufType,
@@ -133,8 +133,8 @@ def _bias_load(term: SSAValue, tile: SSAValue, start: Operation, copies: CopyAna
     objection = target.routes[GLOBAL, "l1"][0].rule(replace(copies.facts(load), dest_element=stored))
     if (stored, element_type_of(tile)) not in ((f32, f32), (f16, f32), (i32, i32)):
         objection = f"the bias table takes no {stored} for a sum of {element_type_of(tile)}"
-    elif (size := shape_of(tile)[1] * 4) > BIAS_TABLE_BYTES:
-        objection = f"it takes {size} bytes and the bias table has {BIAS_TABLE_BYTES}"
+    elif (size := shape_of(tile)[1] * 4) > (room := target.memories["bt"].capacity or 0):
+        objection = f"it takes {size} bytes and the bias table has {room}"
     if objection:
         remark(load, f"the vector unit adds {name_of(row)} to the accumulator, since {objection}")
     return None if objection else load
@@ -175,12 +175,12 @@ def _start_from(load: CopyOp, tile: SSAValue, start: Operation) -> None:
     set_attribute(b.add(GemmOp(zeros[0], zeros[1], tile, b.true.value)), STARTS_FROM_BIAS, True)
 
 
-def attach_bias(gemm: GemmOp) -> None:
+def attach_bias(gemm: GemmOp, target: Target) -> None:
     """Placement knows only gemms. The passes after it must see that this one also reads the bias table."""
     copy = gemm.prev_op
     while not (isinstance(copy, CopyOp) and buf_type(copy.tile).scope == "bt"):
         assert copy is not None
         copy = copy.prev_op
-    product = MmadBiasOp(gemm.c, gemm.a, gemm.b, copy.dest, result=None, **product_sizes(gemm))
+    product = MmadBiasOp(gemm.c, gemm.a, gemm.b, copy.dest, result=None, **product_sizes(gemm, target))
     Builder.before(gemm).add(product, engine_of(gemm))
     erase(gemm)

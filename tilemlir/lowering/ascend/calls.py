@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from xdsl.dialects.builtin import f32
-from xdsl.ir import Operation
+from xdsl.ir import Attribute, Operation
 
 from tilemlir.dialects.ascend import cube, flags, transfers
-from tilemlir.dialects.ascend.base import AscendOp, TransferOp, per_block
+from tilemlir.dialects.ascend.base import BLOCK_BYTES, GM, AscendOp, TransferOp, per_block, position_of
+from tilemlir.dialects.tile import element_type_of
+from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 from tilemlir.lowering.ascend.printer import KernelPrinter
 from tilemlir.lowering.c_scalars import Expr, call
+
+_FP8: dict[Attribute, str] = {f8E4M3FN: "fp8_e4m3fn_t", f8E5M2: "fp8_e5m2_t"}
+"""Everywhere but in a product, these are bytes."""
 
 
 def _bool(op: AscendOp, name: str) -> str:
@@ -30,6 +35,8 @@ def _sync_call(p: KernelPrinter, op: Operation) -> Expr | None:
             return call(f"AscendC::PipeBarrier<PIPE_{op.text('pipe')}>")
         case flags.CrossSetOp():
             return call(f"AscendC::CrossCoreSetFlag<2, PIPE_{op.text('pipe')}>", p[op.id])
+        case flags.CrossWaitOp() if op.has("pipe"):
+            return call(f"AscendC::CrossCoreWaitFlag<2, PIPE_{op.text('pipe')}>", p[op.id])
         case flags.CrossWaitOp():
             return call("AscendC::CrossCoreWaitFlag", p[op.id])
         case cube.Hf32Op():
@@ -38,7 +45,10 @@ def _sync_call(p: KernelPrinter, op: Operation) -> Expr | None:
 
 
 def _transfer_call(p: KernelPrinter, op: TransferOp) -> Expr | None:
-    ends = (p.tensor(op.dst), p.tensor(op.src))
+    ends = [
+        call("tl::uncached", p.tensor(end)) if op.has("uncached") and position_of(end) == GM else p.tensor(end)
+        for end in (op.dst, op.src)
+    ]
     scalars = [p[operand] for operand in op.operands[2:]]
     match op:
         case transfers.CopyInOp():
@@ -49,6 +59,18 @@ def _transfer_call(p: KernelPrinter, op: TransferOp) -> Expr | None:
             )
         case transfers.CopyOutOp():
             return call("tl::ub_to_gm", *ends, *scalars, op.integer("pitch"))
+        case transfers.CopyToL1Op():
+            return call("tl::ub_to_l1", *ends, *map(op.integer, ("rows", "columns", "pitch", "height")))
+        case cube.LoadBlockOp():
+            fields = _fields(op, "down", "across", "src_stride", "dst_stride")
+            params = call("AscendC::LoadData2DParamsV2", 0, 0, *fields, _bool(op, "transpose"), 0)
+            return call("AscendC::LoadData", *ends, params)
+        case cube.FixpipeToUbOp():
+            sizes = map(op.integer, ("rows", "columns", "pitch", "height"))
+            if op.integer("second_row") == op.integer("rows") and len(set(op.types)) == 1 and not op.has("relu"):
+                return call("tl::split_to_ub", *ends, *sizes)
+            options = [f"QuantMode_t::{cube.CONVERSIONS[op.types]}", f"/*relu=*/{_bool(op, 'relu')}"]
+            return call("tl::l0c_to_ub", *ends, *sizes, *_fields(op, "second_row"), *options)
         case cube.Nd2NzOp():
             return call("tl::gm_to_l1", *ends, *scalars, op.integer("height"))
         case cube.Load3dOp():
@@ -68,10 +90,9 @@ def _transfer_call(p: KernelPrinter, op: TransferOp) -> Expr | None:
                 options.append(f"/*scale=*/{p.syntax.literal(op.scale.value.data, f32)}")
             return call("tl::l0c_to_gm", *ends, *scalars, op.integer("height"), *options)
         case cube.CopyBiasOp():
-            blocks = op.integer("count") // (2 * per_block(op.src))
-            return call(
-                "AscendC::DataCopy", *ends, call("AscendC::DataCopyParams", 1, f"/*64-byte blocks=*/{blocks}", 0, 0)
-            )
+            unit = p.chip.bias_block_bytes
+            blocks = f"/*{unit}-byte blocks=*/{op.integer('count') // per_block(op.src) * BLOCK_BYTES // unit}"
+            return call("AscendC::DataCopy", *ends, call("AscendC::DataCopyParams", 1, blocks, 0, 0))
     return None
 
 
@@ -96,7 +117,10 @@ def _other_call(p: KernelPrinter, op: Operation) -> Expr | None:
             tiles = op.operands[:3] if isinstance(op, cube.MmadOp) else op.operands
             options = [f"/*clear=*/{clear}", *(["/*align_k=*/true"] if op.has("align_k") else [])]
             params = call("tl::product", *map(op.integer, "mnk"), *options)
-            return call("AscendC::Mmad", *map(p.tensor, tiles), params)
+            params = call("tl::without_gemv", params) if op.has("no_gemv") else params
+            return call(
+                "AscendC::Mmad", *(p.tensor(tile, as_type=_FP8.get(element_type_of(tile))) for tile in tiles), params
+            )
     return None
 
 

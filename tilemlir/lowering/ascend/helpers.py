@@ -2,6 +2,7 @@
 
 from tilemlir.lowering.c_printer import RING_HELPER
 from tilemlir.lowering.c_scalars import SCALAR_HELPERS
+from tilemlir.targets.ascend import Chip
 
 _SCALARS = {
     "Ring": RING_HELPER,
@@ -10,6 +11,31 @@ _SCALARS = {
     "twice": """\
 // Fills have no 8-bit form, so they write pairs of bytes.
 TL_INLINE int16_t twice(int8_t byte) { return int16_t(uint8_t(byte) * 0x101); }""",
+    "uncached": """\
+template <class T> TL_INLINE AscendC::GlobalTensor<T> uncached(AscendC::GlobalTensor<T> tensor) {
+  tensor.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);
+  return tensor;
+}""",
+    "from_fp8": """\
+// An fp8 with F bits of fraction is the upper part of an f16, but for E4M3's bias and its NaN.
+template <int F> TL_INLINE float from_fp8(int8_t byte) {
+  const int32_t size = byte & 0x7f, bits = (byte & 0x80) << 8 | (size == 0x7f ? 0x7e00 : size << (10 - F));
+  return static_cast<float>(tl::bit_cast<half, uint16_t>(uint16_t(bits))) * (F == 3 ? 256.0f : 1.0f);
+}""",
+    "to_fp8": """\
+// Rounds to nearest even. Overflow gives infinity, or NaN in E4M3.
+template <int F> TL_INLINE int8_t to_fp8(float x) {
+  constexpr int32_t bias = F == 3 ? 7 : 15, least_normal = (128 - bias) << 23, unit = least_normal + ((23 - F) << 23);
+  const int32_t bits = tl::bit_cast<int32_t, float>(x), size = bits & 0x7fffffff;
+  int32_t code = 0x7f;
+  if (size < least_normal) {
+    code = tl::bit_cast<int32_t, float>(tl::bit_cast<float, int32_t>(size) + tl::bit_cast<float, int32_t>(unit)) - unit;
+  } else if (size <= 0x7f800000) {
+    code = ((size + (1 << (22 - F)) - 1 + (size >> (23 - F) & 1)) >> (23 - F)) - ((127 - bias) << F);
+    code = tl::min(code, F == 3 ? 0x7f : 0x7c);
+  }
+  return int8_t(code | (bits < 0 ? 0x80 : 0));
+}""",
 }
 
 _VECTOR_CORE = {
@@ -160,6 +186,11 @@ TL_INLINE AscendC::MmadParams product(uint16_t m, uint16_t n, uint16_t k, bool c
   params.kDirectionAlign = align_k;
   return params;
 }""",
+    "without_gemv": """\
+TL_INLINE AscendC::MmadParams without_gemv(AscendC::MmadParams params) {
+  params.disableGemv = true;
+  return params;
+}""",
     "l0c_to_gm": """\
 // Fractals become rows, through a ReLU and a conversion. A pitch beyond 32 bits takes a call for each row.
 template <class T, class U>
@@ -167,7 +198,7 @@ TL_INLINE void l0c_to_gm(const AscendC::GlobalTensor<T>& dst, const AscendC::Loc
     int64_t columns, int64_t gm_pitch, uint16_t height, QuantMode_t conversion, bool relu, float scale = 0.0f) {
   if (rows == 0 || columns == 0) return;
   const bool at_once = gm_pitch >= columns && gm_pitch <= 0xffffffff;
-  AscendC::FixpipeParamsV220 params;
+  AscendC::TL_FIXPIPE_PARAMS params;
   params.nSize = columns;
   params.mSize = at_once ? rows : 1;
   params.srcStride = height;
@@ -180,7 +211,48 @@ TL_INLINE void l0c_to_gm(const AscendC::GlobalTensor<T>& dst, const AscendC::Loc
 }""",
 }
 
-DEVICE_HELPERS = {**SCALAR_HELPERS, **_SCALARS, **_VECTOR_CORE, **_CUBE_CORE}
+_BETWEEN_CORES = {
+    "ub_to_l1": """\
+// Rows become fractals: a call for each 32-byte column.
+template <class T>
+TL_INLINE void ub_to_l1(const AscendC::LocalTensor<T>& dst, const AscendC::LocalTensor<T>& src, int32_t rows,
+    int32_t columns, int32_t ub_pitch, int32_t height) {
+  constexpr int32_t block = 32 / sizeof(T);
+  for (int32_t row = 0; row < rows; row += 4095) {
+    const AscendC::DataCopyParams params(tl::min(rows - row, 4095), 1, ub_pitch / block - 1, 0);
+    for (int32_t column = 0; column < columns; column += block)
+      AscendC::DataCopy(dst[column * height + row * block], src[row * ub_pitch + column], params);
+  }
+}""",
+    "ROWS_IN_UB": "constexpr AscendC::FixpipeConfig ROWS_IN_UB = {AscendC::CO2Layout::ROW_MAJOR, true};",
+    "split_to_ub": """\
+// In one call, vector core 0 gets the first `rows` rows and core 1 the next.
+template <class T>
+TL_INLINE void split_to_ub(const AscendC::LocalTensor<T>& dst, const AscendC::LocalTensor<T>& src, uint16_t rows,
+    uint16_t columns, uint32_t ub_pitch, uint16_t height) {
+  AscendC::TL_FIXPIPE_PARAMS params(columns, 2 * rows, height, ub_pitch);
+  params.dualDstCtl = 1;
+  AscendC::Fixpipe<T, T, tl::ROWS_IN_UB>(dst, src, params);
+}""",
+    "l0c_to_ub": """\
+// A call for each vector core, which may convert. Core 1's rows start at `second_row`.
+template <class T, class U>
+TL_INLINE void l0c_to_ub(const AscendC::LocalTensor<T>& dst, const AscendC::LocalTensor<U>& src, uint16_t rows,
+    uint16_t columns, uint32_t ub_pitch, uint16_t height, int32_t second_row, QuantMode_t conversion, bool relu) {
+  AscendC::TL_FIXPIPE_PARAMS params(columns, rows, height, ub_pitch);
+  params.quantPre = conversion;
+  params.reluEn = relu;
+  AscendC::Fixpipe<T, U, tl::ROWS_IN_UB>(dst, src, params);
+  params.subBlockId = true;
+  AscendC::Fixpipe<T, U, tl::ROWS_IN_UB>(dst, src[second_row * 16], params);
+}""",
+}
+
+
+def device_helpers(chip: Chip) -> dict[str, str]:
+    helpers = {**SCALAR_HELPERS, **_SCALARS, **_VECTOR_CORE, **_CUBE_CORE, **_BETWEEN_CORES}
+    return {name: text.replace("TL_FIXPIPE_PARAMS", chip.fixpipe_params) for name, text in helpers.items()}
+
 
 CORE_COUNT_HELPER = {
     "count_cores": """\

@@ -19,7 +19,7 @@ from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of, statements
 from tilemlir.builder import Builder, Int, index
-from tilemlir.diagnostics import name_of, remark
+from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.ascend.base import BLOCK_BYTES, per_block
 from tilemlir.dialects.ascend.transfers import CopyOutOp, PadWindowOp
 from tilemlir.dialects.tile import (
@@ -40,6 +40,7 @@ from tilemlir.lowering.ascend.bias import STARTS_FROM_BIAS, attach_bias
 from tilemlir.lowering.ascend.places import column_divisor, owns_last_block
 from tilemlir.lowering.ascend.transfers import pad_value
 from tilemlir.lowering.ascend.windows import window_of
+from tilemlir.targets.ascend import FP8
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
@@ -59,12 +60,14 @@ class LegalizeCopies(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         ranges = Ranges(launch)
         for op in statements(launch):
+            if isinstance(op, StoreOp | CopyOp) and op.add and (element := element_type_of(op.dest)) in FP8:
+                raise CompileError(f"{target.name} has no atomic add of {element}; sum in f16 or f32 instead", op)
             if isinstance(op, StoreOp) and isinstance(op.dest.type, MemRefType):
                 _stage_store(op)
-            elif isinstance(op, CopyOp) and engine_of(op) in (_LOADS, _STORES):
+            elif isinstance(op, CopyOp) and engine_of(op) in (_LOADS, _STORES) and memory_of(op.dest) != "l1":
                 _Copy(op, ranges).legalize()
             elif isinstance(op, GemmOp) and STARTS_FROM_BIAS in op.attributes:
-                attach_bias(op)
+                attach_bias(op, target)
         privatise_views(launch)
 
 

@@ -12,12 +12,13 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tilemlir.analysis.accesses import memory_of, root_of, written_memrefs
+from tilemlir.analysis.copies import CopyAnalysis
 from tilemlir.analysis.memory import slot_bytes
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of
 from tilemlir.builder import Builder, index
-from tilemlir.diagnostics import CompileError
-from tilemlir.dialects.ascend.base import AtOp
+from tilemlir.diagnostics import CompileError, name_of, remark
+from tilemlir.dialects.ascend.base import AtOp, TransferOp
 from tilemlir.dialects.ascend.cube import Hf32Op
 from tilemlir.dialects.ascend.flags import CrossSetOp, CrossWaitOp, PipeBarrierOp, SetFlagOp, WaitFlagOp
 from tilemlir.dialects.tile import (
@@ -34,13 +35,13 @@ from tilemlir.dialects.tile import (
     element_type_of,
     marks,
 )
-from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.plain import set_attribute, text_attribute
 from tilemlir.dialects.tile.sync import BarrierOp, ChannelOp, PositionOp, RoleOp, SignalOp, SlotOp, TokenOp
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.lowering.ascend import products, transfers
 from tilemlir.lowering.ascend.places import element_offset
 from tilemlir.lowering.c_names import kernel_name
-from tilemlir.targets.ascend import CROSS_CORE
+from tilemlir.targets.ascend import CROSS_CORE, as_chip
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
@@ -49,7 +50,6 @@ _COPIES = {
     "vector.mte2": transfers.lower_copy_in,
     "vector.mte3": transfers.lower_copy_out,
     "cube.mte2": transfers.lower_nd2nz,
-    "cube.mte1": products.lower_operand_load,
     "cube.fix": transfers.lower_fixpipe,
 }
 
@@ -88,18 +88,47 @@ def _switch_hf32(launch: LaunchOp) -> None:
         Builder.after(last).add(Hf32Op())
 
 
+def _bypasses_l2(copy: CopyOp, launch: LaunchOp) -> bool:
+    if copy.cache is None or copy.memref is None:
+        return False
+    if (policy := text_attribute(copy, "cache")) == "keep":
+        objection = "L2 holds every copy's data by default, and has no stronger mode"
+    elif policy != "stream":
+        objection = 'it is neither "keep" nor "stream"'
+    elif copy.add or not CopyAnalysis(launch).facts(copy).exclusive:
+        objection = f"L2 may hold other accesses of this launch to {name_of(copy.memref)}"
+    else:
+        return True
+    remark(copy, f"the hint cache = {copy.cache} is ignored, since {objection}")
+    return False
+
+
+def _mark_uncached(previous: Operation | None, copy: Operation) -> None:
+    """The transfers that `copy` became, which stand between the two."""
+    step = copy
+    while (step := step.prev_op or copy) not in (previous, copy):
+        for op in step.walk():
+            if isinstance(op, TransferOp):
+                set_attribute(op, "uncached", True)
+
+
 def _lower_statements(launch: LaunchOp, target: Target) -> None:
     ranges, written = Ranges(launch), written_memrefs(launch)
     parallels = [op for op in launch.walk() if isinstance(op, ParallelOp) and engine_of(op) == target.scalar_engine]
+    streamed = [op for op in launch.walk() if isinstance(op, CopyOp) and _bypasses_l2(op, launch)]
     for op in list(launch.body.walk()):
-        b = Builder.before(op)
+        b, previous = Builder.before(op), op.prev_op
         match op:
+            case CopyOp() if engine_of(op) == "cube.mte1":
+                products.lower_operand_load(b, op, ranges, as_chip(target))
+            case CopyOp() if (memory_of(op.source), memory_of(op.dest)) == ("ub", "l1"):
+                transfers.lower_copy_to_l1(b, op)
             case CopyOp() if engine_of(op) in _COPIES:
                 _COPIES[engine_of(op)](b, op, ranges)
             case GemmOp():
                 products.lower_gemm(b, op, ranges, target)
             case FillOp() if memory_of(op.dest) in target.fill_engines:
-                products.lower_fill(b, op, ranges)
+                products.lower_fill(b, op, ranges, as_chip(target))
             case LoadOp():
                 transfers.lower_load(b, op, ranges, written)
             case StoreOp():
@@ -110,6 +139,8 @@ def _lower_statements(launch: LaunchOp, target: Target) -> None:
                 raise CompileError(f"this {op.name} is work for the vector unit, so tile-vectorize must run first", op)
             case _:
                 continue
+        if op in streamed:
+            _mark_uncached(previous, op)
         erase(op)
     for parallel in parallels:
         _as_loops(parallel)
@@ -156,7 +187,8 @@ def _lower_signals(launch: LaunchOp, target: Target) -> None:
                 b.add(PipeBarrierOp(pipe="ALL"))
                 b.add(CrossSetOp(flag, pipe="MTE2"))
             elif link.pool == CROSS_CORE:
-                b.add(CrossSetOp(flag, pipe=_pipe(source)) if sets else CrossWaitOp(flag))
+                held = None if link.stalls_role else _pipe(dest)
+                b.add(CrossSetOp(flag, pipe=_pipe(source)) if sets else CrossWaitOp(flag, pipe=held))
             else:
                 b.add((SetFlagOp if sets else WaitFlagOp)(flag, event=f"{_pipe(source)}_{_pipe(dest)}"))
             erase(token)

@@ -13,13 +13,15 @@ from tilemlir.dialects.tile.sync import AdvanceOp, PositionOp
 from tilemlir.lowering.ascend.scalars import DeviceSyntax
 from tilemlir.lowering.c_printer import CPrinter
 from tilemlir.lowering.c_scalars import SUM, Expr, call, infix
+from tilemlir.targets.ascend import Chip
 
 _SHORT = 48
 
 
 class KernelPrinter(CPrinter):
-    def __init__(self) -> None:
+    def __init__(self, chip: Chip) -> None:
         super().__init__(DeviceSyntax())
+        self.chip = chip
         self._places: dict[SSAValue, tuple[SSAValue, Expr]] = {}
         self._floors: dict[SSAValue, tuple[Expr, Expr]] = {}
 

@@ -16,7 +16,7 @@ from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.ascend.base import FRACTAL_ROWS, per_block
 from tilemlir.dialects.ascend.cube import MAX_ND_PITCH, FixpipeOp, Nd2NzOp, ZeroOutsideOp
 from tilemlir.dialects.ascend.flags import PipeBarrierOp
-from tilemlir.dialects.ascend.transfers import CopyInOp, CopyInPaddedOp, CopyOutOp, GetValueOp, SetValueOp
+from tilemlir.dialects.ascend.transfers import CopyInOp, CopyInPaddedOp, CopyOutOp, CopyToL1Op, GetValueOp, SetValueOp
 from tilemlir.dialects.tile import CopyOp, LoadOp, StoreOp, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.lowering.ascend.places import at, column_divisor, element_offset, owns_last_block, row_strides
@@ -78,6 +78,11 @@ def lower_copy_out(b: Builder, copy: CopyOp, ranges: Ranges) -> None:
     with window.planes() as plane, window.unless_before_start():
         src = _in_tile(window, copy.source, [*plane, window.rows.low, window.columns.low])
         b.add(CopyOutOp(window.first_inside(plane), src, *_sizes(window), pitch=_pitch(copy.source), add=copy.add))
+
+
+def lower_copy_to_l1(b: Builder, copy: CopyOp) -> None:
+    (rows, columns), height = shape_of(copy.dest), height_of(copy.dest)
+    b.add(CopyToL1Op(copy.dest, copy.source, rows=rows, columns=columns, pitch=_pitch(copy.source), height=height))
 
 
 def lower_nd2nz(b: Builder, copy: CopyOp, ranges: Ranges) -> None:

@@ -13,6 +13,7 @@ from tilemlir.analysis.memory import positions, tenants
 from tilemlir.analysis.points import slice_offsets
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of, statements
+from tilemlir.builder import Builder
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.tile import (
     PORTABLE_SCOPES,
@@ -30,11 +31,11 @@ from tilemlir.dialects.tile import (
 from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.cleanup import clean
+from tilemlir.transforms.cleanup import clean, erase
 from tilemlir.transforms.copies import CopyRouter
 from tilemlir.transforms.place.accumulators import place_accumulators
 from tilemlir.transforms.place.operands import choose_unit, feed_operands, keeps_fragment, reads_in_place
-from tilemlir.transforms.views import allocs, privatise_views, retype
+from tilemlir.transforms.views import allocs, derived_name, privatise_views, retype
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Place(LaunchPass):
                 retype(alloc.result, alloc.result.type.with_scope(_home(alloc.result, target, Ranges(launch))))
         for gemm in _gemms(launch):
             feed_operands(gemm, launch, target)
+        _stage_fills(launch, target)
         _route_copies(launch, target)
         written = written_memrefs(launch)
         for op in statements(launch):
@@ -115,6 +117,19 @@ def _home(tile: SSAValue, target: Target, ranges: Ranges) -> str:
     if any(isinstance(op, GemmOp) for op in uses) and all(map(is_operand_use, uses)) and buf_type(tile).rank == 2:
         return target.operand_scope
     return target.elementwise_scope[buf_type(tile).scope]
+
+
+def _stage_fills(launch: LaunchOp, target: Target) -> None:
+    """A factor's memory that has no fill of its own takes the value from the memory that feeds it."""
+    scope = target.operand_scope
+    fed = {memory for unit in target.matrix_units for memory in unit.scopes[:2]} - set(target.fill_engines)
+    for op in statements(launch):
+        if isinstance(op, FillOp) and scope in target.fill_engines and memory_of(op.dest) in fed:
+            b, dest = Builder.before(op), op.dest
+            staged = b.alloc(buf_type(dest).with_scope(scope).with_layout(None), derived_name(dest, scope))
+            b.add(FillOp(op.value, staged))
+            b.add(CopyOp(staged, dest))
+            erase(op)
 
 
 def _route_copies(launch: LaunchOp, target: Target) -> None:

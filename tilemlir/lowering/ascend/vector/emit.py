@@ -10,7 +10,9 @@ from tilemlir.dialects.ascend import vector
 from tilemlir.dialects.tile import constant_int
 from tilemlir.lowering.ascend.printer import KernelPrinter
 from tilemlir.lowering.c_scalars import PRODUCT, SUM, Expr, infix
+from tilemlir.targets.ascend import Chip
 
+_FLUSHING = ("Exp", "Ln", "Sqrt", "Div")
 VECTOR_HELPERS = {
     "ramp": """\
 // 0, 1, 2, ...: each bit of the lane number is added under a mask, then the finished part is doubled.
@@ -25,7 +27,12 @@ template <class T> TL_INLINE void ramp(const AscendC::LocalTensor<T>& dest, int3
       AscendC::Adds(dest[done], dest, T(done), count - done < done ? count - done : done);
     }
   }
-}"""
+}""",
+    **{
+        f"EXACT_{name.upper()}": f"constexpr AscendC::{name}Config EXACT_{name.upper()} = "
+        f"{{AscendC::{name}Algo::PRECISION_1ULP_FTZ_FALSE}};  // Keeps subnormals."
+        for name in _FLUSHING
+    },
 }
 _C_TYPES = {
     "i8": "int8_t", "u8": "uint8_t", "i16": "int16_t", "u16": "uint16_t", "i32": "int32_t", "u32": "uint32_t",
@@ -37,7 +44,8 @@ def emit_vector(printer: KernelPrinter, op: Operation) -> bool:
     """Prints `op` if it is one of `VECTOR_OPS`, and says whether it was."""
     if isinstance(op, vector.MeetOp):
         printer.line(f"AscendC::CrossCoreSetFlag<1, PIPE_MTE3>({op.integer('flag')});")
-        printer.line(f"AscendC::CrossCoreWaitFlag({op.integer('flag')});")
+        held = "<1, PIPE_MTE3>" if printer.chip.waits_on_pipes else ""
+        printer.line(f"AscendC::CrossCoreWaitFlag{held}({op.integer('flag')});")
         return True
     if not isinstance(op, vector.VectorOp):
         return False
@@ -50,7 +58,7 @@ def emit_vector(printer: KernelPrinter, op: Operation) -> bool:
         if (scalar := getattr(op, "scalar", None)) is not None:
             plain = op.text("type") in ("f16", "bf16", "f32") or isinstance(op, vector.GatherOp)
             arguments.append(str(printer[scalar]) if plain else f"{_C_TYPES[op.text('type')]}({printer[scalar]})")
-        printer.line(f"{_callee(op)}({', '.join([*arguments, *_settings(op)])});")
+        printer.line(f"{_callee(op, printer.chip)}({', '.join([*arguments, *_settings(op, printer.chip)])});")
     printer.names.close()
     return True
 
@@ -66,20 +74,25 @@ def _tensor(printer: KernelPrinter, op: vector.VectorOp, position: int, counters
     return printer.tensor(op.tensors[position], offset, _C_TYPES[op.type_of(op.roles[position])]).text
 
 
-def _callee(op: vector.VectorOp) -> str:
+def _callee(op: vector.VectorOp, chip: Chip) -> str:
+    function, type = op.text("function"), op.text("type")
+    # The form that keeps subnormals is done in software. Exp of f32 loses only results below 1.2e-38 without it.
+    if chip.flushes_subnormals and function in _FLUSHING and (function, type) != ("Exp", "f32"):
+        return f"AscendC::{function}<{_C_TYPES[type]}, {'' if op.count else 'true, '}tl::EXACT_{function.upper()}>"
     if isinstance(op, vector.ReduceRepeatOp):
         return f"AscendC::ReduceRepeat<AscendC::ReduceType::{op.text('mode')}>"
     return f"{'tl' if isinstance(op, vector.RampOp) else 'AscendC'}::{op.text('function')}"
 
 
-def _settings(op: vector.VectorOp) -> list[str]:
+def _settings(op: vector.VectorOp, chip: Chip) -> list[str]:
     """The arguments after the tensors and the scalar."""
     blocks, repeats = (list(map(str, op.integers(name))) for name in ("block_strides", "repeat_strides"))
     lanes = [str(op.integer("mask")), str(op.integer("repeats"))]
     extent = [str(op.integer("count"))] if op.count else [*lanes, f"{{{', '.join(blocks + repeats)}}}"]
     match op:
         case vector.CastOp():
-            return [f"AscendC::RoundMode::CAST_{op.text('mode')}", *extent]
+            mode = "RINT" if chip.names_rounding and op.rounds_by_default else op.text("mode")
+            return [f"AscendC::RoundMode::CAST_{mode}", *extent]
         case vector.ComparisonOp():
             return [f"AscendC::CMPMODE::{op.text('mode')}", *extent]
         case vector.SelectOp():

@@ -4,6 +4,8 @@ Every UB tile starts out split: each core holds half of its rows. A tile goes ba
 if any op needs more of it than the core's own rows; whatever writes a whole tile is then done by both cores, which in
 turn needs its inputs whole. Only core 0 stores a whole tile. With an odd number of rows both cores compute the middle
 one, and core 1 stores it. Nothing that signals is put under a branch, so both cores take part in every hand-over.
+
+Where Fixpipe reaches UB, it brings each core the rows that the core holds, whichever those turn out to be.
 """
 
 from __future__ import annotations
@@ -17,12 +19,14 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import Access, accesses, memory_of, root_of, view_chain
+from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import block_of, enclosing_loops, engine_of, roles_of, statements
 from tilemlir.builder import Builder, Int, index, named
 from tilemlir.diagnostics import name_of, remark
-from tilemlir.dialects.ascend.base import SubBlockOp
+from tilemlir.dialects.ascend.base import FRACTAL_ROWS, SubBlockOp, per_block
+from tilemlir.dialects.ascend.cube import FixpipeToUbOp
 from tilemlir.dialects.ascend.vector import MeetOp
 from tilemlir.dialects.tile import (
     BufType,
@@ -35,6 +39,7 @@ from tilemlir.dialects.tile import (
     SliceOp,
     StoreOp,
     buf_type,
+    marks,
     shape_of,
 )
 from tilemlir.dialects.tile.plain import set_attribute
@@ -54,7 +59,10 @@ class SplitRows(LaunchPass):
     AFTER: ClassVar = "tile-stage-memrefs"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
+        arrivals = [op for op in statements(launch) if engine_of(op) == "cube.fix" and _in_ub(op)]
         if len(roles_of(launch, target)) < 2:
+            for unread in arrivals:
+                erase(unread)
             return
         forward_scalars(launch, target)
         work = [op for op in statements(launch) if engine_of(op).startswith("vector.")]
@@ -66,7 +74,26 @@ class SplitRows(LaunchPass):
                 for b in (Builder.before(store), Builder.after(store)):
                     b.add(MeetOp(memref, flag=MEETING_FLAG), "vector.mte3")
         _Halver(launch, tiles).rewrite(work, split)
+        for copy in arrivals:
+            _deal_out(copy)
         privatise_views(launch)
+
+
+def _deal_out(copy: Operation) -> None:
+    assert isinstance(copy, CopyOp)
+    (all_rows, columns), rows = shape_of(copy.source), shape_of(copy.dest)[0]
+    delivery = FixpipeToUbOp(
+        copy.dest,
+        copy.source,
+        rows=rows,
+        columns=round_up(columns, FRACTAL_ROWS),
+        pitch=round_up(columns, per_block(copy.dest)),
+        height=round_up(all_rows, FRACTAL_ROWS),
+        second_row=all_rows - rows,
+        relu=marks.RELU in copy.attributes,
+    )
+    Builder.before(copy).add(delivery, engine_of(copy))
+    erase(copy)
 
 
 def _row_point(op: ParallelOp) -> BlockArgument | None:

@@ -19,10 +19,13 @@ from tilemlir.dialects.tile import (
     element_type_of,
     shape_of,
 )
+from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 from tilemlir.lowering.ascend.vector.scalar_loops import convert_scalar
 from tilemlir.lowering.c_scalars import bits_of
+from tilemlir.targets.ascend import FP8
 from tilemlir.transforms.cleanup import erase
 
+_LARGEST: dict[Attribute, float] = {f8E4M3FN: 448.0, f8E5M2: 57344.0}
 _COMBINERS = {
     "add": (arith.AddiOp, arith.AddfOp),
     "max": (arith.MaxSIOp, arith.MaxnumfOp),
@@ -35,9 +38,14 @@ def _converted(b: Builder, value: SSAValue, type: Attribute) -> SSAValue:
     if is_float(value.type) and not is_float(type):
         return b.pure(arith.FPToSIOp(b.pure(math.RoundEvenOp(value)), type))  # type: ignore[arg-type]
     if is_float(type) and not is_float(value.type):
-        return b.pure(arith.SIToFPOp(value, type))  # type: ignore[arg-type]
+        if type not in FP8:
+            return b.pure(arith.SIToFPOp(value, type))  # type: ignore[arg-type]
+        value = b.pure(arith.SIToFPOp(value, f32))
     if is_float(type) and value.type != type:
         value = convert_scalar(b, value, f32)
+        if largest := _LARGEST.get(type):  # these keep NaN
+            value = b.pure(arith.MinimumfOp(value, b.constant(largest, f32)))
+            value = b.pure(arith.MaximumfOp(value, b.constant(-largest, f32)))
     return convert_scalar(b, value, type)
 
 

@@ -50,6 +50,7 @@ from tilemlir.lowering.ascend.vector.scalar_loops import Unvectorisable, Value
 from tilemlir.lowering.ascend.vector.scratch import place_values
 from tilemlir.lowering.ascend.vector.statements import as_parallel, saturate_conversions
 from tilemlir.lowering.ascend.vector.unit import VectorUnit
+from tilemlir.targets.ascend import FP8
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
@@ -110,6 +111,8 @@ class _Statement:
         self._order = _axis_order(op) if isinstance(op, ParallelOp) else list(range(len(self._extents)))
         types = {element_type_of(access.view) for access in accesses(op)}
         types |= {value.type for inner in op.walk() for value in (*inner.operands, *inner.results)}
+        if types & FP8:
+            raise Unvectorisable("the compiler has no vector code for fp8")
         narrowest = min(2 if type == i16 else ELEMENT_BYTES.get(type, 4) for type in types)
         # An i8 is never in scratch, but rows that match its tiles' let one call cover them all.
         self._layout = DenseLayout(BLOCK_BYTES // narrowest)

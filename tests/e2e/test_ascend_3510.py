@@ -1,0 +1,154 @@
+"""What dav-3510 does differently, against the interpreter: its loads, the wires between cores, fp8 and L2 hints."""
+
+import itertools
+import re
+
+import numpy as np
+import pytest
+
+import tilemlir
+from tests.e2e.test_ascend_cube import ADD_RELU, DEQUANTISE, gemm, is_cube_only, squared
+from tests.support import ascend_programs
+from tests.support.ascend_programs import DTYPES, Part, epilogue, numbers, program
+from tests.support.end_to_end import compiled
+from tests.support.samples import SAMPLE_FILES
+
+TARGET = "dav-3510"
+FLIPS = list(itertools.product([False, True], repeat=2))
+
+
+def check(parts, target=TARGET, rtol=0.0):
+    return ascend_programs.check(parts, tilemlir.compile(program(parts), target), rtol)
+
+
+def remarks(kernel):
+    return " ".join(remark.message for remark in kernel.remarks)
+
+
+@pytest.mark.parametrize("path", SAMPLE_FILES, ids=lambda path: path.stem)
+def test_no_sample_needs_the_workspace_or_a_barrier_between_vector_calls(path):
+    kernels = compiled(path, TARGET).source.split("__global__", 1)[1]
+    assert "__gm__ uint8_t* workspace" not in kernels and "PipeBarrier<PIPE_V>" not in kernels
+
+
+@pytest.mark.parametrize("element", ["f16", "f32", "i8", "f8E4M3FN"])
+def test_every_orientation_and_odd_size(element):
+    sizes = [(1, 40, 36), (35, 7, 100), (24, 112, 600)]
+    kernel = check([gemm(element, *size, *flip, short=(0, 1, 3)) for size in sizes for flip in FLIPS])
+    assert is_cube_only(kernel) and not kernel.remarks
+
+
+def test_the_bias_table_and_fixpipe_do_the_epilogue():
+    parts = [
+        epilogue("bf16", ADD_RELU, "f32", "bf16", "f32"),
+        epilogue("f8E5M2", "%v = arith.extf %w : f16 to f32 %y = arith.addf %x, %v : f32", "f32", "f16", "f16", 0),
+        epilogue("i8", DEQUANTISE, "f16", "f16", "i32"),
+    ]
+    assert is_cube_only(check(parts))
+
+
+def round_trip(rows, columns, moved="f32", mix="%i"):
+    """A product goes to the vector cores as `moved`, and comes back as a factor. `mix` is a row that each row adds."""
+    a, b, acc = f"<{rows}x32xf16>", f"<32x{columns}xf16>", f"<{rows}x{columns}xf32>"
+    near, back, out = f"<{rows}x{columns}x{moved}>", f"<{rows}x{columns}xf16>", f"<{rows}x32xf32>"
+    body = f"""
+        %a = tile.alloc : {a}
+        %b = tile.alloc : {b}
+        %acc = tile.alloc : {acc}
+        %near = tile.alloc : {near}
+        %sum = tile.alloc : {near}
+        %back = tile.alloc : {back}
+        %out = tile.alloc : {out}
+        %true = arith.constant true
+        %row = arith.muli %block, #{rows} : index
+        tile.copy %A[%row, #0] to %a : !A, {a}
+        tile.copy %B[#0, #0] to %b : !B, {b}
+        tile.gemm %a, %b, %acc clear %true : {a}, {b}, {acc}
+        tile.copy %acc to %near : {acc}, {near}
+        tile.parallel (%i, %j) in ({rows}, {columns}) {{
+          %x = tile.load %near[%i, %j] : {near}
+          %y = tile.load %near[{mix}, %j] : {near}
+          %z = arith.{"addi" if moved == "i32" else "addf"} %x, %y : {moved}
+          tile.store %z, %sum[%i, %j] : {near}
+        }}
+        tile.copy %sum to %back : {near}, {back}
+        tile.gemm %back, %b, %out clear %true {{transpose_b}} : {back}, {b}, {out}
+        tile.copy %out to %C[%row, #0] : {out}, !C"""
+    arrays = {"A": numbers("f16", 5 * rows, 30), "B": numbers("f16", 32, columns), "C": numbers("f32", 5 * rows, 32)}
+    return Part(body, arrays, blocks=5)
+
+
+def test_tiles_go_straight_between_the_cores():
+    calls = {
+        "split_to_ub(near, acc, 12, 48,": round_trip(24, 48),
+        "/*second_row=*/3, QuantMode_t::NoQuant": round_trip(7, 29),
+        "/*second_row=*/16, QuantMode_t::F322F16": round_trip(32, 20, "f16"),
+        "/*second_row=*/0,": round_trip(16, 16, mix="#9"),
+        "(near, acc, 1, 32,": round_trip(1, 32),
+        "split_to_ub(acc_ub, acc,": round_trip(32, 32, "i32"),
+    }
+    source = check(list(calls.values())).source
+    kernels = [kernel.split("\n}\n")[0] for kernel in source.split("__global__")[1:]]
+    for call, kernel in zip(calls, kernels, strict=True):
+        assert call in re.sub(r"\[.*?\]", "", kernel) and "tl::ub_to_l1" in kernel and "workspace" not in kernel
+
+
+def test_what_the_wires_cannot_carry_goes_through_the_workspace_with_a_remark():
+    overwritten = """tile.copy %A[#0, #0] to %a {pad = 1.0 : f16} : !A, <32x32xf16>
+        %again = arith.cmpi eq, %block, #0 : index
+        scf.if %again { tile.copy %A[#1, #9] to %a : !A, <32x32xf16> }"""
+    parts = {
+        "workspace, since Fixpipe writes 16 columns at a time, which rows of 20 in UB": round_trip(16, 20),
+        "workspace, since it does not fill a whole matrix that the cube core reads next": squared(overwritten),
+    }
+    messages = remarks(check(list(parts.values())))
+    assert [cause for cause in parts if cause not in messages] == []
+
+
+def converted(values, element):
+    tile = f"<{len(values)}x{element}>"
+    body = f"""%t = tile.alloc : {tile}
+        tile.copy %X[#0] to %t : !X, {tile}
+        tile.copy %t to %Y[#0] : {tile}, !Y"""
+    return Part(body, {"X": values, "Y": np.zeros(len(values), DTYPES[element])})
+
+
+@pytest.mark.parametrize("element", ["f8E4M3FN", "f8E5M2"])
+def test_every_fp8_widens_and_every_tie_narrows(element):
+    every = np.arange(256, dtype=np.uint8).view(DTYPES[element])
+    exact = np.sort(every.astype(np.float32))
+    with np.errstate(invalid="ignore"):
+        ties = (exact[1:] + exact[:-1]) / 2
+    wide = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, 1e9), np.float32([1e9, -np.inf])])
+    check([converted(every, "f32"), converted(wide, element), converted(numbers("i32", 40) * 301, element)])
+
+
+def test_the_two_fp8_types_multiply_each_other():
+    part = gemm("f8E4M3FN", 32, 48, 64, short=(1, 2, 3))
+    part.body = part.body.replace("<64x48xf8E4M3FN>", "<64x48xf8E5M2>")
+    part.arguments["B"] = part.arguments["B"].astype(np.float32).astype(DTYPES["f8E5M2"])
+    assert is_cube_only(check([part]))
+
+
+@pytest.mark.parametrize("target", ["dav-2201", TARGET])
+def test_streamed_copies_bypass_l2(target):
+    product, copy = gemm("f16", 32, 32, 32, store='{cache = "stream"}'), converted(numbers("f32", 40), "f32")
+    product.body = product.body.replace("to %a :", 'to %a {cache = "stream"} :')
+    copy.body = copy.body.replace("to %t :", 'to %t {cache = "stream"} :')
+    kernel = check([product, copy], target)
+    assert kernel.source.count("tl::uncached(") == 3 and not kernel.remarks
+
+
+def test_subnormals_survive_the_vector_unit():
+    body = """%t = tile.alloc : <64xf32>
+        tile.copy %X[#0] to %t : !X, <64xf32>
+        tile.parallel (%i) in (64) {
+          %x = tile.load %t[%i] : <64xf32>
+          %root = math.sqrt %x : f32
+          %log = math.log %x : f32
+          %ratio = arith.divf %x, %root : f32
+          %y = arith.mulf %log, %ratio : f32
+          tile.store %y, %t[%i] : <64xf32>
+        }
+        tile.copy %t to %X[#0] : <64xf32>, !X"""
+    check([Part(body, {"X": np.arange(1, 65, dtype=np.float32) * np.float32(1e-40)})], rtol=1e-5)
