@@ -31,7 +31,9 @@ TILES = [TileLabel("kernel", name, "ub", 8192 * slot, 8192 * (slot + 1)) for slo
 class Bodies:
     """Each body sees the pointers x, y and z, and the float tensors gx, gy, gz (global) and a, b, c, d (UB)."""
 
-    def __init__(self, kind, before="InitSocState();", after="DRAIN;"):
+    def __init__(self, kind, before="InitSocState();", after="DRAIN;", arch="dav-2201", top="", helpers=""):
+        """`top` comes before the headers, and `helpers` before the kernel."""
+        self.arch, self.top, self.helpers = arch, top, helpers
         self.kind, self.before, self.after, self.bodies = kind, before, after, []
 
     def add(self, body):
@@ -39,16 +41,18 @@ class Bodies:
         self.bodies.append(body)
         which = len(self.bodies) - 1
 
-        def run(*arrays, blocks=1, cores=24):
+        def run(*arrays, blocks=1, cores=24, ub=0):
             args = [*arrays, *(np.ones(2048, np.float32) for _ in range(3 - len(arrays)))]
-            args += [np.int32(which), np.uint32(blocks)]
-            return ascend.call(self.source(), "run", args, cores=cores, labels=Labels(TILES), names="xyz")
+            args += [np.int32(which), np.uint32(blocks), np.uint32(ub)]
+            return ascend.call(
+                self.source(), "run", args, arch=self.arch, cores=cores, labels=Labels(TILES), names="xyz"
+            )
 
         return run
 
     def source(self):
         cases = "".join(f"case {which}: {{\n{body}\n}} break;\n" for which, body in enumerate(self.bodies))
-        return f"""{PRELUDE}
+        return f"""{self.top}{PRELUDE}{self.helpers}
 __global__ {self.kind} void kernel(GM_ADDR x, GM_ADDR y, GM_ADDR z, int32_t which) {{
 auto gx = gm<float>(x), gy = gm<float>(y), gz = gm<float>(z);
 auto a = ub<float>(0), b = ub<float>(1), c = ub<float>(2), d = ub<float>(3);
@@ -57,8 +61,8 @@ switch (which) {{
 {cases}}}
 {self.after}
 }}
-extern "C" int run(uint8_t* x, uint8_t* y, uint8_t* z, int32_t which, uint32_t blocks) {{
-    kernel<<<blocks, nullptr, nullptr>>>(x, y, z, which);
+extern "C" int run(uint8_t* x, uint8_t* y, uint8_t* z, int32_t which, uint32_t blocks, uint32_t ub) {{
+    kernel<<<blocks, ub, nullptr>>>(x, y, z, which);
     return 0;
 }}
 """

@@ -72,6 +72,10 @@ class Arch:
     vectors_in_registers: bool = False
     """Whether the vector calls are library code over registers, which differs from the instructions in corners."""
     most_dynamic_ub: int = 0
+    """Bytes of UB that a launch may declare. What it leaves is the cache of SIMT functions."""
+    least_simt_cache: int = 32 * 1024
+    simt_cache_line: int = 128
+    most_threads: int = 2048
 
 
 def _names(text: str) -> frozenset[str]:

@@ -22,6 +22,12 @@ _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DO
 _LAUNCH = re.compile(r"\b(?:\w+::)*(\w+)\s*(?:<[^;{}]*?>\s*)?(<<<)[^;]*?(>>>)")
 _KERNEL = re.compile(r"((?:__\w+__(?:\([^()]*\))?\s+)+)void\s+(\w+)\s*\(")
 _HELPER_CALL = re.compile(r"(?<![\w:])tl::\w+(?:<[\w\s,]*>)?\(")
+_SIMT_FUNCTION = re.compile(r"\b(?:__simt_vf__|__simt_callee__|__callee__)\b")
+_QUALIFIED_POINTER = re.compile(
+    r"(?P<cast>\breinterpret_cast\s*<\s*)?(?P<before>(?:\b(?:const|volatile)\s+)*)\b__(?P<space>ubuf|gm)__\b"
+    r"(?P<type>[\w:\s]+)\*(?:[ \t]*__restrict(?:__)?\b)?|\bGM_ADDR\b"
+)
+_UB_ARRAY = re.compile(r"\b__ubuf__\b[\w:\s]+[\[;=]")
 
 
 def _code_only(source: str) -> str:
@@ -73,6 +79,36 @@ def _mark_helper_calls(source: str) -> str:
     return "".join(pieces) + source[done:]
 
 
+def _checked_pointer(match: re.Match[str]) -> str:
+    element = match["before"] + match["type"] if match["space"] else "uint8_t"
+    cast = (match["cast"] or "").replace("reinterpret", "static")
+    return f"{cast}tilemlir_model::Pointer<{element}, tilemlir_model::{match['space'] or 'gm'}> "
+
+
+def _rewrite_simt_functions(source: str) -> str:
+    """Their pointers become objects that log each access, and each first checks its __launch_bounds__."""
+    code, pieces, done = _code_only(source), [], 0
+    if array := _UB_ARRAY.search(code):
+        line = source.count("\n", 0, array.start()) + 1
+        raise SimulationError(f"line {line}: the model has no __ubuf__ variables; use a LocalTensor's GetPhyAddr()")
+    for function in _SIMT_FUNCTION.finditer(code):
+        head_end = re.compile("[{;]").search(code, function.start())
+        if function.start() < done or not head_end:
+            continue
+        start = max(done, *(code.rfind(mark, 0, function.start()) + 1 for mark in ";{}\n"))
+        head, body, end = source[start : head_end.end()], "", head_end.end()
+        if head_end[0] == "{":
+            end = _past_group(code, head_end.start(), "{}")
+            body = source[head_end.end() : end]
+            if function[0] == "__simt_vf__":
+                at = code.find("__launch_bounds__", start, head_end.start())
+                bound = code[code.find("(", at) : _past_group(code, at, "()")] if at >= 0 else "1024"
+                body = f"tilemlir_model::enter_simt_function({' '.join(bound.split())}, {{__LINE__}});{body}"
+        pieces += [source[done:start], _QUALIFIED_POINTER.sub(_checked_pointer, head + body)]
+        done = end
+    return "".join(pieces) + source[done:]
+
+
 def _compiler() -> list[str]:
     if chosen := shlex.split(os.environ.get("CXX", "")):
         if not shutil.which(chosen[0]):
@@ -86,7 +122,7 @@ def _compiler() -> list[str]:
 
 @cache
 def _own_sources() -> str:
-    return "".join(path.read_text() for path in [_HERE / "runtime.cpp", *sorted(_HERE.glob("include/**/*.h"))])
+    return "".join(path.read_text() for path in [*sorted(_HERE.glob("*.cpp")), *sorted(_HERE.glob("include/**/*.h"))])
 
 
 @cache
@@ -128,17 +164,22 @@ def build(source: str, function: str, arch: Arch) -> Path:
         raise SimulationError(f"the source has no function named {function!r}")
     command = [*_compiler(), *_FLAGS, f"-D__NPU_ARCH__={arch.number}"]
     text = (
-        f"{_rewrite_launches(_mark_helper_calls(source))}\n"
+        f"{_rewrite_launches(_mark_helper_calls(_rewrite_simt_functions(source)))}\n"
         f'#include "model/launch.h"\nvoid tilemlir_model_main() {{ tilemlir_model::enter({function}); }}\n'
     )
 
-    def make_runtime(path: Path) -> None:
-        _compile([*command, "-O1", "-c", str(_HERE / "runtime.cpp"), "-o", str(path)], path.parent)
+    def runtime(name: str) -> str:
+        def make(path: Path) -> None:
+            _compile([*command, "-O1", "-c", str(_HERE / name), "-o", str(path)], path.parent)
+
+        return str(_cached([*command, name], ".o", make))
 
     def make_program(path: Path) -> None:
         (path.parent / "source.cpp").write_text(text, encoding="utf-8")
         _compile([*command, *_DIAGNOSE, "source.cpp"], path.parent)
-        runtime = _cached(command, ".o", make_runtime)
-        _compile([*command, "-w", "-Wno-narrowing", "source.cpp", str(runtime), "-o", str(path)], path.parent)
+        objects = [runtime("runtime.cpp")]
+        if _SIMT_FUNCTION.search(_code_only(source)):
+            objects.append(runtime("simt_runtime.cpp"))
+        _compile([*command, "-w", "-Wno-narrowing", "source.cpp", *objects, "-o", str(path)], path.parent)
 
     return _cached([*command, text], "", make_program)

@@ -145,6 +145,8 @@ class Core:
                     f"{self.describe(tensor)} was declared as {tensor.size} bytes at {tensor.base}, "
                     f"beyond the {usable} usable bytes of {spec.title}"
                 )
+            if tensor.memory == "ub" and high > self.shared.ub_ends[self.place.group]:
+                self.shared.ub_ends[self.place.group] = high
         if tensor.size >= 0 and (low < tensor.base or high > tensor.base + tensor.size):
             raise Fault(
                 f"out-of-range access: {self.describe(tensor)} is a tensor of {tensor.size} bytes, "

@@ -122,7 +122,7 @@ class Host:
         arguments = tuple(self._describe(*argument) for argument in call.fields["arguments"])
         launch = Launch(call.name, call["blocks"], call["stream"] % 2**64, arguments)
         self._launches.append(launch)
-        Scheduler(self._process, self._chip, launch, self._kinds[call.name]).run()
+        Scheduler(self._process, self._chip, launch, self._kinds[call.name], dynamic).run()
 
     def _describe(self, declared: str, bits: int) -> Pointer | np.generic | None:
         if declared == "struct":

@@ -22,6 +22,7 @@ namespace tilemlir_model {
 namespace {
 
 constexpr size_t kFlushAt = 1 << 16, kPageBytes = 1024, kPages = 512, kStackBytes = 1 << 20;
+constexpr int64_t kAllDone = -1, kRunDeferred = -2;  // What the model may say in place of a core's number.
 
 int channel;
 long patience;  // Seconds of CPU time that the program may use without a word to the model.
@@ -167,6 +168,17 @@ int64_t answer() {
     return value;
 }
 
+void receive_bytes(void* bytes, size_t size) { receive(bytes, size); }
+
+void send_bytes(const void* bytes, size_t size) {
+    for (size_t sent = 0; sent < size; sent += kFlushAt) {
+        size_t part = size - sent < kFlushAt ? size - sent : kFlushAt;
+        memcpy(output + used, static_cast<const char*>(bytes) + sent, part);
+        used += part;
+        flush();
+    }
+}
+
 uint64_t access_scalar(Access kind, const Operand& tensor, int64_t index, int size, uint64_t bits, Line line) {
     bool reads = kind == Access::get || kind == Access::bypass_get;
     uint64_t offset = tensor.offset + uint64_t(index) * size;
@@ -205,7 +217,13 @@ void yield() {
 void run_cores(void (*body)(void*), void* context) {
     kernel_body = body, kernel_context = context;
     Core** cores = static_cast<Core**>(calloc(answer(), sizeof(Core*)));
-    for (int64_t index; (index = answer()) >= 0;) {
+    for (int64_t index; (index = answer()) != kAllDone;) {
+        if (index == kRunDeferred) {
+            Deferred* deferred = reinterpret_cast<Deferred*>(answer());
+            deferred->run();
+            delete deferred;
+            continue;
+        }
         Place where = {answer() != 0, answer(), answer(), answer(), answer()};
         if (!cores[index]) {
             Core* core = cores[index] = static_cast<Core*>(calloc(1, sizeof(Core)));
@@ -264,12 +282,7 @@ aclError aclrtMemcpy(void* dst, size_t destMax, const void* src, size_t count, a
     TILEMLIR_CALL("memcpy", "aclrtMemcpy")("dst", reinterpret_cast<int64_t>(dst))("src", reinterpret_cast<int64_t>(src))
         TILEMLIR_FIELD(count) TILEMLIR_FIELD(fromHost) TILEMLIR_FIELD(toHost);
     if (toHost) receive(dst, count);
-    for (size_t sent = 0; fromHost && sent < count; sent += kFlushAt) {
-        size_t size = count - sent < kFlushAt ? count - sent : kFlushAt;
-        memcpy(output + used, static_cast<const char*>(src) + sent, size);
-        used += size;
-        flush();
-    }
+    if (fromHost) send_bytes(src, count);
     return ACL_SUCCESS;
 }
 

@@ -13,6 +13,7 @@ from tilemlir.sim.ascend.locks import Locks
 from tilemlir.sim.ascend.process import Process
 from tilemlir.sim.ascend.results import Launch
 from tilemlir.sim.ascend.scalar import ScalarUnit, cast_scalar
+from tilemlir.sim.ascend.simt import SimtUnit, simt_problem
 from tilemlir.sim.ascend.state import Chip, Shared
 from tilemlir.sim.progress import show_progress
 
@@ -37,13 +38,15 @@ class Task:
     core: Core
     scalar: ScalarUnit
     locks: Locks
+    simt: SimtUnit
     last: Call | None = None
     messages: int = 0
     returned: bool = False
 
 
 class Scheduler:
-    def __init__(self, process: Process, chip: Chip, launch: Launch, kind: str) -> None:
+    def __init__(self, process: Process, chip: Chip, launch: Launch, kind: str, declared_ub: int) -> None:
+        self._declared_ub = declared_ub
         self._process, self._launch, self._arch = process, launch, chip.arch
         cubes, vectors = _cores_per_block(chip.arch, kind)
         self._places = [
@@ -69,7 +72,9 @@ class Scheduler:
             for index, place in enumerate(self._places):
                 progress.current = index
                 core = Core(self._shared, place, self._first_agents[index])
-                self._resume(Task(index, core, ScalarUnit(core), Locks(core)))
+                scalar = ScalarUnit(core)
+                simt = SimtUnit(core, self._process, scalar.peek, self._declared_ub)
+                self._resume(Task(index, core, scalar, Locks(core), simt))
                 while ready := self._next_with_a_free_scalar() if self._arch.waits_on_pipes else self._next_signalled():
                     del self._waiting[ready.index]
                     (self._finish if ready.returned else self._resume)(ready)
@@ -109,6 +114,7 @@ class Scheduler:
     def _resume(self, task: Task) -> None:
         core, checker = task.core, self._shared.checker
         self._process.answer(task.index, *core.place)
+        task.simt.process_is_free = False
         while True:
             try:
                 call = self._process.next_call()
@@ -124,6 +130,7 @@ class Scheduler:
             task.returned = call.form == "finished"
             if task.returned or call.form == "yield":
                 self._waiting[task.index] = task, task.last or call
+                task.simt.process_is_free = True
                 return
             if call.name:
                 self._launch.counts[call.name, call.site.line] += 1
@@ -138,6 +145,7 @@ class Scheduler:
         task.locks.finish()
         task.core.finish()
         task.scalar.finish()
+        task.simt.finish()
         group = task.core.place.group
         self._unfinished[group] -= 1
         if not self._unfinished[group]:
@@ -157,6 +165,10 @@ class Scheduler:
                 self._flags.set(task.core, call)
             case "cross_wait":
                 self._flags.wait(task.core, call)
+            case "simt":
+                task.simt.issue(call)
+            case "simt_problem":
+                raise simt_problem(call)
             case "lock":
                 task.locks.lock(call)
             case "unlock":

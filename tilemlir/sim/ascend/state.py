@@ -1,5 +1,6 @@
 """What the cores of a launch share, and the mode registers that each has for itself."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -59,6 +60,8 @@ class Shared:
         self.dirty_lines: dict[int, DirtyLine] = {}
         self.on_chip: dict[int, dict[tuple[str, int], tuple[Array, Memory]]] = {}
         """For each block, the cells and the shadow of each memory, by its kind and its vector core."""
+        self.ub_ends: Counter[int] = Counter()
+        """For each block, the end of the highest access to UB."""
         self.has_both_kinds = has_both_kinds
         self._tile_names: dict[tuple[str, int], str] = {}
 

@@ -63,6 +63,17 @@ public:
 
 // Waits for the model's answer to the last message.
 int64_t answer();
+void receive_bytes(void* bytes, size_t size);
+void send_bytes(const void* bytes, size_t size);
+
+// Code that the model asks for while no core is running. It runs once and is deleted.
+struct Deferred {
+    virtual void run() = 0;
+    virtual ~Deferred() {}
+};
+
+// The address of a UB tensor carries this bit, and in bits 32 and 45 up the blocks where the tensor starts and ends.
+constexpr uint64_t kTensorMark = uint64_t(1) << 60;
 
 enum class Access { get, set, bypass_get, bypass_set };
 uint64_t access_scalar(Access kind, const Operand& tensor, int64_t index, int size, uint64_t bits, Line line);

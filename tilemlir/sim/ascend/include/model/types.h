@@ -9,6 +9,9 @@
 #define __vector__
 #define __mix__(cubes, vectors)
 #define __gm__
+#if __NPU_ARCH__ == 3510
+#define __ubuf__
+#endif
 #define GM_ADDR uint8_t*
 
 // The scalar unit converts half to and from float, and has no arithmetic on it.
@@ -112,7 +115,16 @@ template <typename T> class LocalTensor : public tilemlir_model::Operand {
 public:
     LocalTensor() {}
     LocalTensor(TPosition pos, tilemlir_model::U32 addr, tilemlir_model::U32 tileSize)
-        : Operand{int(pos), tilemlir_model::type_name<T>(), addr, tileSize * int64_t(sizeof(T)), 0} {}
+        : Operand{int(pos), tilemlir_model::type_name<T>(), addr, tileSize * int64_t(sizeof(T)), 0} {
+        if (base > 0 && base & tilemlir_model::kTensorMark) base = uint32_t(base);
+    }
+#if __NPU_ARCH__ == 3510
+    uint64_t GetPhyAddr(tilemlir_model::U32 elements = 0) const {
+        uint64_t address = base + offset + elements * sizeof(T), start = base / 32, end = (base + bytes) / 32;
+        bool marked = position >= int(TPosition::VECIN) && start < end && end < 1 << 13;
+        return marked ? tilemlir_model::kTensorMark | end << 45 | start << 32 | uint32_t(address) : address;
+    }
+#endif
     LocalTensor operator[](tilemlir_model::U32 elements) const {
         LocalTensor rest = *this;
         rest.offset += elements * int64_t(sizeof(T));
