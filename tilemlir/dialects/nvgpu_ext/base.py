@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import ClassVar
 
 from xdsl.dialects.builtin import IndexType, MemRefType, i32
-from xdsl.ir import ParametrizedAttribute, TypeAttribute
+from xdsl.ir import Attribute, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import base, eq, irdl_attr_definition, traits_def
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
@@ -65,3 +65,8 @@ class AccessOp(NvgpuOp):
 
 class OrderedOp(NvgpuOp):
     traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
+
+
+def check_result(op: NvgpuOp, wanted: Attribute) -> None:
+    if op.results[0].type != wanted:
+        raise VerifyException(f"{op.name} gives {wanted} here, not {op.results[0].type}")

@@ -5,19 +5,13 @@ from __future__ import annotations
 from typing import ClassVar
 
 from xdsl.dialects.builtin import IntegerAttr, f32, i1, i8, i32
-from xdsl.ir import Attribute
 from xdsl.irdl import attr_def, eq, irdl_op_definition, operand_def, result_def
 from xdsl.utils.exceptions import VerifyException
 
-from tilemlir.dialects.nvgpu_ext.base import OFFSET, AccessOp, NvgpuOp, OrderedOp, PureOp
+from tilemlir.dialects.nvgpu_ext.base import OFFSET, AccessOp, OrderedOp, PureOp, check_result
 from tilemlir.dialects.tile import BufType
 from tilemlir.dialects.tile.compute import REDUCTIONS
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2, one_of
-
-
-def _check_result(op: NvgpuOp, wanted: Attribute) -> None:
-    if op.results[0].type != wanted:
-        raise VerifyException(f"{op.name} gives {wanted} here, not {op.results[0].type}")
 
 
 @irdl_op_definition
@@ -54,7 +48,7 @@ class ShuffleOp(OrderedOp):
 
     def verify_(self) -> None:
         super().verify_()
-        _check_result(self, self.value.type)
+        check_result(self, self.value.type)
 
 
 @irdl_op_definition
@@ -78,7 +72,7 @@ class KeepOp(OrderedOp):
     result = result_def(OFFSET)
 
     def verify_(self) -> None:
-        _check_result(self, self.value.type)
+        check_result(self, self.value.type)
 
 
 @irdl_op_definition

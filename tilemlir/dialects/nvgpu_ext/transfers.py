@@ -11,7 +11,16 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.nvgpu_ext.base import MEMORY, OFFSET, AccessOp, MbarriersType, NvgpuOp, OrderedOp, TensorMapType
+from tilemlir.dialects.nvgpu_ext.base import (
+    MEMORY,
+    OFFSET,
+    AccessOp,
+    MbarriersType,
+    NvgpuOp,
+    OrderedOp,
+    TensorMapType,
+    check_result,
+)
 from tilemlir.dialects.tile import ELEMENT_BYTES, BufType, element_type_of, shape_of
 from tilemlir.dialects.tile.traits import KnownAttributes
 from tilemlir.dialects.tile.types import one_of
@@ -52,7 +61,7 @@ class ReadOp(AccessOp):
     result = result_def()
 
     def verify_(self) -> None:
-        _check_result(self, element_type_of(self.source))
+        check_result(self, element_type_of(self.source))
 
 
 @irdl_op_definition
