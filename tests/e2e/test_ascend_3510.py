@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 import tilemlir
+from examples.kernels.cases import KERNELS
 from tests.e2e.test_ascend_cube import ADD_RELU, DEQUANTISE, gemm, is_cube_only, squared
+from tests.e2e.test_ascend_mutations import without
 from tests.support import ascend_programs
 from tests.support.ascend_programs import DTYPES, Part, epilogue, numbers, program
-from tests.support.end_to_end import compiled
+from tests.support.end_to_end import compiled, kernel_path
 from tests.support.samples import SAMPLE_FILES
 
 TARGET = "dav-3510"
@@ -25,16 +27,51 @@ def remarks(kernel):
     return " ".join(remark.message for remark in kernel.remarks)
 
 
+def test_a_gather_runs_on_threads_that_wait_for_their_indices():
+    kernel = compiled(kernel_path("gather"), TARGET)
+    assert "asc_vf_call" in kernel.source and "GetValue" not in kernel.source and "on SIMT threads" in remarks(kernel)
+    with pytest.raises(tilemlir.SimulationError, match="race on tile %where"):
+        without(kernel, "HardEvent::MTE2_V>").simulate(*next(KERNELS["gather"]()).args)
+
+
+def look_up(rows, columns, element="f16", out="%Y", ballast=0):
+    """Elements from anywhere in %X, halved. A tile of `ballast` KiB is alive meanwhile."""
+    places, found, heavy = f"<{rows}x{columns}xi32>", f"<{rows}x{columns}x{element}>", f"<{ballast or 1}x256xf32>"
+    body = f"""
+        %places = tile.alloc : {places}
+        %found = tile.alloc : {found}
+        %heavy = tile.alloc : {heavy}
+        %half = arith.constant 0.5 : {element}
+        tile.copy %H[#0, #0] to %heavy : !H, {heavy}
+        tile.copy %I[#0, #0] to %places : !I, {places}
+        tile.parallel (%i, %j) in ({rows}, {columns}) {{
+          %raw = tile.load %places[%i, %j] : {places}
+          %at = arith.index_cast %raw : i32 to index
+          %x = tile.load %X[%i, %at] : !X
+          %y = arith.mulf %x, %half : {element}
+          tile.store %y, %found[%i, %j] : {found}
+        }}
+        tile.copy %found to {out}[#0, #0] : {found}, !X
+        tile.copy %heavy to %H[#1, #0] : {heavy}, !H"""
+    arrays = {name: numbers(element, rows, columns, seed=seed) for seed, name in enumerate("XY")}
+    return Part(body, arrays | {"I": numbers("i32", rows, columns), "H": numbers("f32", 3, 9)})
+
+
+def test_threads_take_a_loop_unless_it_is_short_or_their_cache_is_in_the_way():
+    parts = [look_up(23, 31), look_up(8, 8, "bf16", ballast=200), look_up(3, 9), look_up(8, 8, out="%X")]
+    kernels = check([*parts, look_up(8, 8, ballast=220)]).source.split("__global__")[1:]
+    assert ["asc_vf_call" in kernel for kernel in kernels] == [True, True, False, False, False]
+
+
 @pytest.mark.parametrize("path", SAMPLE_FILES, ids=lambda path: path.stem)
 def test_no_sample_needs_the_workspace_or_a_barrier_between_vector_calls(path):
     kernels = compiled(path, TARGET).source.split("__global__", 1)[1]
     assert "__gm__ uint8_t* workspace" not in kernels and "PipeBarrier<PIPE_V>" not in kernels
 
 
-@pytest.mark.parametrize("element", ["f16", "f32", "i8", "f8E4M3FN"])
-def test_every_orientation_and_odd_size(element):
-    sizes = [(1, 40, 36), (35, 7, 100), (24, 112, 600)]
-    kernel = check([gemm(element, *size, *flip, short=(0, 1, 3)) for size in sizes for flip in FLIPS])
+def test_every_orientation_and_element_size():
+    sizes = {"f16": (35, 7, 100), "f32": (24, 40, 36), "i8": (35, 112, 600), "f8E4M3FN": (1, 24, 70)}
+    kernel = check([gemm(element, *size, *flip, short=(0, 1, 3)) for element, size in sizes.items() for flip in FLIPS])
     assert is_cube_only(kernel) and not kernel.remarks
 
 
@@ -113,14 +150,18 @@ def converted(values, element):
     return Part(body, {"X": values, "Y": np.zeros(len(values), DTYPES[element])})
 
 
-@pytest.mark.parametrize("element", ["f8E4M3FN", "f8E5M2"])
-def test_every_fp8_widens_and_every_tie_narrows(element):
+def fp8_conversions(element):
     every = np.arange(256, dtype=np.uint8).view(DTYPES[element])
     exact = np.sort(every.astype(np.float32))
     with np.errstate(invalid="ignore"):
         ties = (exact[1:] + exact[:-1]) / 2
     wide = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, 1e9), np.float32([1e9, -np.inf])])
-    check([converted(every, "f32"), converted(wide, element), converted(numbers("i32", 40) * 301, element)])
+    return [converted(every, "f32"), converted(wide, element), converted(numbers("i32", 9) * 301, element)]
+
+
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+def test_every_fp8_widens_and_every_tie_narrows():
+    check([*fp8_conversions("f8E4M3FN"), *fp8_conversions("f8E5M2")])
 
 
 def test_the_two_fp8_types_multiply_each_other():

@@ -53,6 +53,8 @@ class Chip(Target):
     """Exp, Ln, Sqrt and Div do, unless they are told otherwise."""
     names_rounding: bool = False
     """A Cast that can round must say how."""
+    simt_ub_bytes: int = 0
+    """If it has SIMT threads: the bytes of UB that their cache leaves."""
 
     @property
     def waits_on_pipes(self) -> bool:
@@ -294,6 +296,7 @@ DAV_3510 = replace(
     fixpipe_params="FixpipeParamsArch3510<AscendC::CO2Layout::ROW_MAJOR>",
     flushes_subnormals=True,
     names_rounding=True,
+    simt_ub_bytes=216 * _KIB,
 )
 
 TARGETS = (DAV_2201, DAV_3510)

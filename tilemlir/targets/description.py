@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 
@@ -233,6 +233,11 @@ class Target:
     """A copy out of the accumulator's memory can apply a ReLU."""
     schedules_blocks: bool = False
     """The chip deals out more blocks than it has cores, cheaply."""
+
+    def with_room(self, size: int) -> Target:
+        """The same chip, with only `size` bytes of the memory in which elementwise work keeps shared tiles."""
+        scope = self.elementwise_scope["shared"]
+        return replace(self, memories={**self.memories, scope: replace(self.memories[scope], capacity=size)})
 
     def role_of_stream(self, stream: str) -> str:
         return next(engine.role for engine in self.engines.values() if engine.stream == stream)

@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 from tilemlir.analysis.structure import launches
 from tilemlir.diagnostics import CompileError, collect_remarks
 from tilemlir.dialects.tile import LaunchOp, marks
-from tilemlir.dialects.tile.plain import set_attribute, text_attribute
+from tilemlir.dialects.tile.plain import int_attribute, set_attribute, text_attribute
 from tilemlir.targets import find_target, target_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.cleanup import clean
@@ -54,6 +54,7 @@ class LaunchPass(ModulePass):
         for launch in pending:
             # The general variant exists to take the slower routes, so they are no news there.
             with collect_remarks() if text_attribute(launch, marks.VARIANT) == "general" else nullcontext():
-                self.run(launch, target)
+                room = int_attribute(launch, marks.ROOM)
+                self.run(launch, target.with_room(room) if room else target)
         clean(op)
         set_attribute(op, marks.PASSED, " ".join((*passed, self.name)))

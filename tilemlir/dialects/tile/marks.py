@@ -29,6 +29,7 @@ SWEEP = _declare("tile.sweep", "on a launch: blocks run in bands this many rows 
 REVERSED = _declare("tile.reversed", "on a launch: the grid dimension whose last blocks have the most work")
 BLOCKS = _declare("tile.blocks", "on a loop: its trips are independent blocks of the user's grid")
 COORDINATE = _declare("tile.coordinate", "on a cast to index: it gives a place in the grid, from 0 to this")
+ROOM = _declare("tile.room", "on a launch: the bytes of elementwise memory that its tiles may use, if not all")
 ADDRESS = _declare("tile.address", "on an alloc: the byte address of its first slot")
 KERNEL = _declare("tile.kernel", "on a lowered launch: the name of its kernel")
 BLOCK_SIZE = _declare("tile.block_size", "on a lowered launch: threads in a block")

@@ -17,10 +17,13 @@ template <class T> TL_INLINE AscendC::GlobalTensor<T> uncached(AscendC::GlobalTe
   return tensor;
 }""",
     "from_fp8": """\
-// An fp8 with F bits of fraction is the upper part of an f16, but for E4M3's bias and its NaN.
+// F is the number of fraction bits: 3 in E4M3 and 2 in E5M2.
 template <int F> TL_INLINE float from_fp8(int8_t byte) {
-  const int32_t size = byte & 0x7f, bits = (byte & 0x80) << 8 | (size == 0x7f ? 0x7e00 : size << (10 - F));
-  return static_cast<float>(tl::bit_cast<half, uint16_t>(uint16_t(bits))) * (F == 3 ? 256.0f : 1.0f);
+  constexpr int32_t bias = F == 3 ? 7 : 15, infinite = F == 3 ? 0x7f : 0x7c;
+  const int32_t size = byte & 0x7f, special = size == 0x7c ? 0x7f800000 : 0x7fc00000;
+  const int32_t bits = size < infinite ? (size << (23 - F)) + ((127 - bias) << 23) : special;
+  const float x = size < 1 << F ? float(size) / float(1 << (bias - 1 + F)) : tl::bit_cast<float, int32_t>(bits);
+  return byte < 0 ? -x : x;
 }""",
     "to_fp8": """\
 // Rounds to nearest even. Overflow gives infinity, or NaN in E4M3.

@@ -40,6 +40,7 @@ from tilemlir.dialects.tile.sync import BarrierOp, ChannelOp, PositionOp, RoleOp
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.lowering.ascend import products, transfers
 from tilemlir.lowering.ascend.places import element_offset
+from tilemlir.lowering.ascend.simt import THREADS
 from tilemlir.lowering.c_names import kernel_name
 from tilemlir.targets.ascend import CROSS_CORE, as_chip
 from tilemlir.targets.description import Target
@@ -135,6 +136,8 @@ def _lower_statements(launch: LaunchOp, target: Target) -> None:
                 transfers.lower_store(b, op)
             case BarrierOp():
                 b.add(PipeBarrierOp(pipe=_pipe(op.text("engine"))))
+            case ParallelOp() if THREADS in op.attributes:
+                continue
             case CopyOp() | FillOp() | ReduceOp() | ParallelOp() if op not in parallels:
                 raise CompileError(f"this {op.name} is work for the vector unit, so tile-vectorize must run first", op)
             case _:

@@ -61,8 +61,8 @@ def convert_scalar(b: Builder, value: SSAValue, type: Attribute) -> SSAValue:
 class ScalarLoops:
     def __init__(self, unit: VectorUnit, engine: str) -> None:
         self._unit, self._engine = unit, engine
-        self.made: list[tuple[Operation, str, Shape]] = []
-        """For each loop: the op that needs it, why, and its points."""
+        self.made: list[tuple[ParallelOp, Operation, str, Shape]] = []
+        """Each loop, the op that needs it, why, and its points."""
 
     def run(
         self,
@@ -77,12 +77,12 @@ class ScalarLoops:
         unit, b = self._unit, self._unit.b
         inputs = [*inputs, (active, i1)] if active is not None else inputs
         shape = union(points, *(shape_of_value(value) for value, _ in inputs))
-        self.made.append((b.origin, cause, shape))
         spilled: dict[Value, Array] = {}
         for value, _ in inputs:
             self._spill(value, spilled)
         outputs = [unit.variable(shape, f32 if is_float(type) else i32) for type in results]
         loop = b.add(ParallelOp([axis.extent for axis in shape] or [1]), self._engine)
+        self.made.append((loop, b.origin, cause, shape))
         point = _Point(b, dict(zip(shape, loop.indices, strict=False)), spilled)
         body = loop.body.block
         with b.inside(body):

@@ -49,8 +49,9 @@ from tilemlir.lowering.ascend.vector.reductions import Reduction
 from tilemlir.lowering.ascend.vector.scalar_loops import Unvectorisable, Value
 from tilemlir.lowering.ascend.vector.scratch import place_values
 from tilemlir.lowering.ascend.vector.statements import as_parallel, saturate_conversions
+from tilemlir.lowering.ascend.vector.threads import Leftover, settle
 from tilemlir.lowering.ascend.vector.unit import VectorUnit
-from tilemlir.targets.ascend import FP8
+from tilemlir.targets.ascend import FP8, as_chip
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
@@ -72,15 +73,17 @@ class Vectorize(LaunchPass):
         work = [op for op in statements(launch) if isinstance(op, kinds) and engine_of(op) == target.elementwise_engine]
         ranges, written = Ranges(launch), written_memrefs(launch)
         unclaimed = _unclaimed_bytes(launch, target)
+        leftovers: list[Leftover] = []
         for op, free in zip(work, free_bytes(launch, target, work), strict=True):
             statement = op if isinstance(op, ReduceOp) else as_parallel(op)
             try:
-                _Statement(statement, target, ranges, written).vectorize(free, unclaimed)
+                leftovers += _Statement(statement, target, ranges, written).vectorize(free, unclaimed)
             except Unvectorisable as cause:
                 parallel = as_parallel(statement)
-                remark(cause.at or parallel, f"this runs one point at a time on the scalar unit, since {cause}")
+                leftovers.append(Leftover(parallel, cause.at or parallel, str(cause), whole=True))
                 saturate_conversions(parallel)
                 set_attribute(parallel, marks.ENGINE, target.scalar_engine)
+        settle(leftovers, launch, as_chip(target))
 
 
 def _unclaimed_bytes(launch: LaunchOp, target: Target) -> int:
@@ -117,7 +120,7 @@ class _Statement:
         # An i8 is never in scratch, but rows that match its tiles' let one call cover them all.
         self._layout = DenseLayout(BLOCK_BYTES // narrowest)
 
-    def vectorize(self, free: int, unclaimed: int) -> None:
+    def vectorize(self, free: int, unclaimed: int) -> list[Leftover]:
         budget, sizes = min(free, max(_AT_LEAST, free // _SHARE_OF_FREE, unclaimed)), self._extents
         while True:
             b, block = Builder.before(self._op), Block([scf.YieldOp()])
@@ -144,6 +147,7 @@ class _Statement:
         for body in bodies:
             _remark_on(body)
         erase(self._op)
+        return [Leftover(loop, at, cause, whole=False) for body in bodies for loop, at, cause, _ in body.loops.made]
 
     def _strips(self, b: Builder, sizes: list[int], dims: list[int]) -> Iterator[dict[int, tuple[Int, int]]]:
         """Opens loops over the strips, and gives the start and size of each different strip along each dimension."""
@@ -181,7 +185,7 @@ class _Statement:
         """Vector steps that only carry integers to and from scalar loops are not worth their flags."""
         loops, points = bodies[0].loops.made, bodies[0].points
         if isinstance(self._op, ParallelOp) and not bodies[0].computes_floats:
-            for op, cause, shape in loops:
+            for _, op, cause, shape in loops:
                 if shape == points:
                     raise Unvectorisable(cause, op)
 
@@ -213,8 +217,6 @@ def _axis_order(op: ParallelOp) -> list[int]:
 
 
 def _remark_on(body: Body) -> None:
-    for op, cause, _ in body.loops.made:
-        remark(op, f"this op takes a loop on the scalar unit, since {cause}")
     for op, tile in body.memory.gathers:
         in_loop = isinstance(op, LoadOp) and any(
             isinstance(parent, scf.ForOp) and parent.results for parent in _ops_within_statement(op)
