@@ -72,7 +72,7 @@ def test_their_placement_is_accepted_and_a_trip_of_ours_syncs_no_more(name):
 def test_ids_are_as_documented():
     """Mostly we take more of them than they do. docs/ascend.md says why."""
     ids = {name: (ours(name)[1], theirs(name)[1]) for name in LOOPS}
-    assert ids == {"add": (8, 6), "in-place": (6, 3), "invariant": (14, 8), "chain": (8, 8)}
+    assert ids == {"add": (8, 6), "in-place": (6, 3), "invariant": (9, 8), "chain": (8, 8)}
 
 
 @each_loop

@@ -460,8 +460,8 @@ func.func @small_products(%X: !h, %Y: !m, %n: index) {
 // CHECK: tile.copy %t0
 // CHECK: tile.wait(%t2_ready
 func.func @out_of_flags(%X: !v) {
-  %c1 = arith.constant 1 : index
-  tile.launch (%block) in (%c1) {
+  %c2 = arith.constant 2 : index
+  tile.launch (%block) in (%c2) {
     %sum = tile.alloc : !col
     %t0 = tile.alloc : !col
     // expected-remark @below {{since vector.v>vector.mte2 has only 6 flags}}

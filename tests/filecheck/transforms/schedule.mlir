@@ -485,3 +485,21 @@ func.func @flags_limit_a_hint(%X: !h, %Y: !m, %n: index) {
 
 
 }
+
+// -----
+
+// A grid of one block has no next block to overlap with, so it gets no loop over blocks and no second versions.
+// CHECK-LABEL: func.func @one_block(
+// CHECK-NOT: tile.versions
+// CHECK-NOT: tile.resident
+module attributes {tile.target = "dav-2201"} {
+  func.func @one_block(%X: memref<64xf32>, %Y: memref<64xf32>) {
+    %c1 = arith.constant 1 : index
+    tile.launch (%block) in (%c1) {
+      %t = tile.alloc : !tile.buf<64xf32, shared>
+      tile.copy %X[%block] to %t : memref<64xf32>, !tile.buf<64xf32, shared>
+      tile.copy %t to %Y[%block] : !tile.buf<64xf32, shared>, memref<64xf32>
+    }
+    return
+  }
+}

@@ -10,6 +10,7 @@ from xdsl.ir import Block
 
 from tilemlir.analysis.accesses import written_memrefs
 from tilemlir.analysis.memory import extent, pack, tenants, versions_of
+from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import roles_of
 from tilemlir.diagnostics import remark
@@ -33,6 +34,7 @@ class Schedule(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         # With a role that runs ahead, the next block's loads overlap this one's last steps.
         persistent = not target.schedules_blocks or len(roles_of(launch, target)) > 1
+        persistent &= any(Ranges(launch)[size].high > 1 for size in launch.grid)
         loops = [op for op in launch.walk() if isinstance(op, scf.ForOp)]
         for loop in loops:
             if plan_rotation(loop, target) and not fits_at_all(launch, target):
