@@ -267,6 +267,7 @@ LOCK, UNLOCK = "Mutex::Lock<PIPE_MTE2>(0);", "Mutex::Unlock<PIPE_MTE2>(0);"
 VECTOR_RULES = [
     ("Duplicate(at<float>(TPosition::VECIN, 241 * 1024), 1.0f, 8);", "beyond the 253952 usable bytes of UB"),
     ("Abs(a, a, 0);", "count is 0, which dav-3510 does not promise"),
+    ("Adds<float, false>(a, a, 1.0f, 8);", "ignores isSetMask = false"),
     ("Abs(a, a, 64, 0, {});", "repeatTime is 0"),
     ("Abs(ub<int8_t>(0), ub<int8_t>(0), 64, 1, {});", "only the form with a count"),
     ("Exp(ub<bfloat16_t>(0), ub<bfloat16_t>(0), 16);", "dst has the type bfloat16"),

@@ -107,6 +107,8 @@ def _check_reach(core: Core, call: Call, memory: str) -> None:
 
 
 def _check_library_call(arch: Arch, call: Call) -> None:
+    if "count" in call and not call.get("isSetMask", 1):
+        raise Fault(f"{arch.name} ignores isSetMask = false in the form with a count, and uses that count")
     for field in ("count", "repeatTime", "mask"):
         unused = field == "mask" and not call.get("isSetMask", 1)
         if not call.get(field, 1) and not unused and (field != "mask" or call.form == "reduce_repeats"):
