@@ -53,6 +53,8 @@ PRODUCTS = [
     *(("sm_90a", "i8", 64, 48, width, False, True, "i32", True) for width in (32, 64, 128)),
     ("sm_90a", "f16", 64, 24, 16, False, True, "f16", True),
     ("sm_90a", "f16", 64, 24, 16, False, True, "f16", False),
+    ("sm_90a", "f16", 320, 32, 272, False, False, "f16", False),  # several boxes down each tile
+    ("sm_90a", "f16", 192, 224, 32, False, False, "f16", False),
     ("sm_90a", "f32", 64, 32, 32, True, False, "f32", False),
     *(("sm_100a", "f16", 128, width, width, *order, "f16", False) for width in (16, 32, 64) for order in ORDERS),
     *(("sm_100a", type, m, n, 64, False, True, result, True) for m, n in ((64, 48), (256, 32), (128, 288))
@@ -90,6 +92,15 @@ def test_each_fp8_factor_keeps_its_own_type(target):
     a, b, c = rng.integers(-3, 4, (64, 64)), rng.integers(-3, 4, (32, 64)), np.zeros((64, 32), np.float32)
     tilemlir.compile(text, target).simulate(a.astype(DTYPE_OF["f8E4M3FN"]), b.astype(DTYPE_OF["f8E5M2"]), c)
     np.testing.assert_array_equal(c, a @ b.T)
+
+
+@pytest.mark.parametrize(("m", "n"), [(192, 224), (192, 256), (256, 160)])
+def test_a_wide_product_fits_the_registers_that_more_warpgroups_start_with(m, n):
+    text = gemm("f16", m, n, 32, False, True, "f16", False).replace(
+        "}\n      return", "} {threads = 512}\n      return"
+    )
+    kernel = tilemlir.compile(text, "sm_90a")
+    assert f"__launch_bounds__({2 * m + 128}" in kernel.source and "wgmma" in kernel.source and kernel.cubin
 
 
 def test_the_products_reach_most_modes():

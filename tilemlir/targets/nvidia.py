@@ -67,7 +67,7 @@ def _tma_rule(copy: CopyFacts) -> Objection:
         return "the launch both writes the memref and uses it elsewhere"
     if copy.memref_rank > 5:
         return f"the memref has rank {copy.memref_rank}, and TMA takes at most 5"
-    if max(copy.tile.shape[:-1], default=1) > layouts.MAX_BOX or layouts.box_width(copy.tile) is None:
+    if layouts.box_rows(copy.tile) is None or layouts.box_width(copy.tile) is None:
         return f"the tile does not divide into boxes of at most {layouts.MAX_BOX} elements a side"
     return None
 

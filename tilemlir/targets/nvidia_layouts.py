@@ -16,7 +16,8 @@ WARPGROUP = 128
 MAX_BOX = 256
 # Accumulator registers for each thread: with more, the other values spill.
 _ACCUMULATOR_BUDGET = 128
-_WORKING_REGISTERS = 32
+WORKING_REGISTERS = 32
+"""For addresses, counters and the values in between."""
 
 
 def with_element(tile: BufType, element: Attribute) -> BufType:
@@ -37,6 +38,14 @@ def box_width(tile: BufType) -> int | None:
         ):
             return width
     return None
+
+
+def box_rows(tile: BufType) -> tuple[int, ...] | None:
+    """The other sizes of a TMA box. A tall matrix takes several, each a whole number of 8-row swizzle patterns."""
+    if max(outer := tile.shape[:-1], default=1) <= MAX_BOX:
+        return outer
+    heights = (rows for rows in range(MAX_BOX, 0, -8) if tile.rank == 2 and outer[0] % rows == 0)
+    return next(((rows,) for rows in heights), None)
 
 
 def shared_layout(tile: BufType, usage: Usage) -> Layout:
@@ -90,6 +99,11 @@ def consumer_registers(warpgroups: int) -> int:
     return min((pool - 32) // warpgroups // 8 * 8, 248)
 
 
+def widest_wgmma(warpgroups: int) -> int:
+    """ptxas fits each instruction into the registers that a thread starts with, whatever setmaxnreg gives it later."""
+    return min(2 * (entry_registers(warpgroups + 1) - WORKING_REGISTERS), 256)
+
+
 def warpgroup_choices(gemms: Sequence[GemmFacts]) -> list[int]:
     """Warpgroups split only the rows. Accumulators in flight cannot spill, so they must fit with room to spare."""
     return [
@@ -97,7 +111,7 @@ def warpgroup_choices(gemms: Sequence[GemmFacts]) -> list[int]:
         for groups in range(1, 5)
         if all(
             gemm.common_rows % (64 * groups) == 0
-            and gemm.held // (groups * WARPGROUP) + _WORKING_REGISTERS <= consumer_registers(groups)
+            and gemm.held // (groups * WARPGROUP) + WORKING_REGISTERS <= consumer_registers(groups)
             for gemm in gemms
         )
     ]

@@ -11,7 +11,7 @@
 !few = !tile.buf<8xf16, fragment>
 !part = !tile.buf<32x64xf16, shared>
 !six = memref<?x?x?x?x?x?xf16>
-!tall = !tile.buf<264x64xf16, shared>
+!tall = !tile.buf<257x64xf16, shared>
 
 builtin.module attributes {tile.target = "sm_90a"} {
 

@@ -11,7 +11,7 @@ from tilemlir.dialects.nvgpu_ext import DescriptorOp, LdmatrixOp, MmaOp, ReadOp,
 from tilemlir.dialects.tile import GemmOp, buf_type, element_type_of, shape_of
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.lowering.cuda.places import Coordinate, Site
-from tilemlir.targets.nvidia_layouts import WARP, warp_grid
+from tilemlir.targets.nvidia_layouts import WARP, warp_grid, widest_wgmma
 
 DEPTH_BYTES = 32
 """Of K, in one instruction."""
@@ -55,10 +55,10 @@ class Descriptor:
         return (self._base + (distance >> 4).to(i64)).value
 
 
-def instruction_width(op: GemmOp, step: int) -> int:
+def instruction_width(op: GemmOp, step: int, most: int = 256) -> int:
     """How much of N one instruction takes: a multiple of `step`, and of whole panels if they run along N."""
     n, step = op.mnk[1], step if op.transpose_b else layout_of(root_of(op.b)).run
-    return n if n <= 256 else next(width for width in range(256, 0, -1) if n % width == 0 and width % step == 0)
+    return n if n <= most else next(width for width in range(most, 0, -1) if n % width == 0 and width % step == 0)
 
 
 def lower_wgmma(op: GemmOp, site: Site) -> None:
@@ -68,7 +68,7 @@ def lower_wgmma(op: GemmOp, site: Site) -> None:
     first_row = (b.wrap(site.block.warp) >> 2) * 64 if groups > 1 else site.zero
     left = None if memory_of(op.a) == "fragment" else Descriptor(site, op.a, op.transpose_a, first_row)
     right = Descriptor(site, op.b, not op.transpose_b, site.zero)
-    width = instruction_width(op, 16 if size == 1 else 8)
+    width = instruction_width(op, 16 if size == 1 else 8, widest_wgmma(groups))
     keeps = b.true if op.clear is None else b.wrap(op.clear) ^ 1
     b.add(WgmmaFenceOp())
     with (

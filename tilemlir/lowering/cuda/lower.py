@@ -45,7 +45,7 @@ from tilemlir.lowering.cuda.reductions import lower_warp_reduce
 from tilemlir.lowering.cuda.registers import most_registers, remark_on_spills
 from tilemlir.lowering.cuda.tidying import tidy
 from tilemlir.targets.description import Target
-from tilemlir.targets.nvidia_layouts import WARP, WARPGROUP, consumer_registers, entry_registers
+from tilemlir.targets.nvidia_layouts import WARP, WARPGROUP, WORKING_REGISTERS, consumer_registers, entry_registers
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean, erase
 from tilemlir.transforms.views import allocs
@@ -76,7 +76,8 @@ class _Lowering:
         held = sum(layout_of(tile).span * buf_type(tile).element_bytes // 4 for tile in self._pinned | unloaded)
         self._helpers = [role for role in ("producer", "issuer") if role in self._roles]
         split = bool(self._helpers)
-        self._moves_registers = split and self._workers > WARPGROUP and held >= _REGISTERS_WORTH_MOVING
+        enough = min(_REGISTERS_WORTH_MOVING, most_registers(self._workers + WARP) - WORKING_REGISTERS)
+        self._moves_registers = split and self._workers > WARPGROUP and held >= enough
         self._threads = self._workers + (WARPGROUP if self._moves_registers else WARP * len(self._helpers))
         self._top = Builder(InsertPoint.at_start(launch.body.block), launch)
         thread = self._top.result(nv.ThreadIdOp(result=i32), "thread")

@@ -8,10 +8,8 @@ from tilemlir.analysis.memory import lifetime, positions, round_up
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.tile import AllocOp, LaunchOp
 from tilemlir.dialects.tile.layout import layout_of
-from tilemlir.targets.nvidia_layouts import WARPGROUP
+from tilemlir.targets.nvidia_layouts import WARPGROUP, WORKING_REGISTERS
 
-# For addresses, counters and the values in between.
-_WORKING_REGISTERS = 32
 _MOST_NAMED = 5
 
 
@@ -34,12 +32,12 @@ def remark_on_spills(launch: LaunchOp, available: int) -> None:
     for position in sorted(changes):
         held += changes[position]
         most, peak = max((most, peak), (held, position))
-    if most + _WORKING_REGISTERS <= available:
+    if most + WORKING_REGISTERS <= available:
         return
     largest = sorted((alloc for alloc, life in lives.items() if peak in life), key=_words, reverse=True)
     shares = ", ".join(f"{name_of(alloc.result)} takes {_words(alloc)}" for alloc in largest[:_MOST_NAMED])
     remark(
         launch,
-        f"registers may spill to memory: a thread needs about {most + _WORKING_REGISTERS} and has {available} "
+        f"registers may spill to memory: a thread needs about {most + WORKING_REGISTERS} and has {available} "
         f"({shares}); smaller fragments would help",
     )

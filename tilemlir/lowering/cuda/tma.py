@@ -18,7 +18,7 @@ from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute, ints_attribute
 from tilemlir.lowering.cuda.copies import cache_policy
 from tilemlir.lowering.cuda.places import Site
-from tilemlir.targets.nvidia_layouts import box_width
+from tilemlir.targets.nvidia_layouts import box_rows, box_width
 
 
 def tile_bytes(op: CopyOp) -> int:
@@ -36,9 +36,9 @@ def lower_tma_store(op: CopyOp, site: Site) -> None:
         site.b.add(TmaStoreOp(*start, *coordinates, add=op.add, cache=cache_policy(op)))
 
 
-def _tensor_map(op: CopyOp, width: int, swizzle: int) -> SSAValue:
+def _tensor_map(op: CopyOp, part: tuple[int, ...], swizzle: int) -> SSAValue:
     assert op.memref is not None
-    sizes = dict(zip(op.window_dims, (*shape_of(op.tile)[:-1], width), strict=True))
+    sizes = dict(zip(op.window_dims, part, strict=True))
     box = tuple(sizes.get(dim, 1) for dim in range(len(op.offsets)))
     launch = launch_of(op)
     for use in op.memref.uses:
@@ -55,14 +55,21 @@ def _boxes(op: CopyOp, site: Site) -> Iterator[tuple[list[SSAValue], list[SSAVal
     b, tile = site.b, root_of(op.tile)
     layout, shape = layout_of(tile), shape_of(tile)
     width = layout.run if layout.swizzle else box_width(buf_type(tile))
-    assert width is not None
+    rows = box_rows(buf_type(tile))
+    assert width is not None and rows is not None
     coordinates = []
     for offset in op.offsets:  # A regular memref ends before the clamp, so a clamped box is outside it too.
         at, known = b.wrap(offset), site.block.ranges[offset]
         at = at if known.low >= -MAX_REGULAR_SIZE else at.max(-MAX_REGULAR_SIZE)
         coordinates.append((at if known.high <= MAX_REGULAR_SIZE else at.min(MAX_REGULAR_SIZE)).to(i32))
-    tensor_map = _tensor_map(op, width, layout.swizzle)
-    with b.loop(shape[-1], "panel", step=width, unroll=True) as column:
-        start = site.slot_offset(op.tile) + site.linear_bytes(tile, [*(site.zero for _ in shape[:-1]), column])
-        at_box = [*coordinates[:-1], coordinates[-1] + column]
-        yield [tensor_map, tile, start.value], [coordinate.value for coordinate in at_box]
+    tensor_map = _tensor_map(op, (*rows, width), layout.swizzle)
+    height, step = (shape[0], rows[0]) if rows else (1, 1)
+    with (
+        b.loop(shape[-1], "panel", step=width, unroll=True) as column,
+        b.loop(height, "band", step=step, unroll=True) as row,
+    ):
+        corner = [*[row, *(site.zero for _ in rows)][: len(rows)], column]
+        for dim, moved in zip(op.window_dims, corner, strict=True):
+            coordinates[dim] += moved
+        start = site.slot_offset(op.tile) + site.linear_bytes(tile, corner)
+        yield [tensor_map, tile, start.value], [coordinate.value for coordinate in coordinates]
