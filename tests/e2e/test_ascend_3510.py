@@ -59,7 +59,10 @@ def look_up(rows, columns, element="f16", out="%Y", ballast=0):
 
 def test_threads_take_a_loop_unless_it_is_short_or_their_cache_is_in_the_way():
     parts = [look_up(23, 31), look_up(8, 8, "bf16", ballast=200), look_up(3, 9), look_up(8, 8, out="%X")]
-    kernels = check([*parts, look_up(8, 8, ballast=220)]).source.split("__global__")[1:]
+    parts.append(look_up(8, 8, ballast=220))
+    # With an assertion, the launcher is printed from copies of the function.
+    text = program(parts).replace("return }", '%ok = arith.cmpi ne, %c0, %c1 : index cf.assert %ok, "" return }')
+    kernels = ascend_programs.check(parts, tilemlir.compile(text, TARGET)).source.split("__global__")[1:]
     assert ["asc_vf_call" in kernel for kernel in kernels] == [True, True, False, False, False]
 
 
@@ -193,3 +196,28 @@ def test_subnormals_survive_the_vector_unit():
         }
         tile.copy %t to %X[#0] : <64xf32>, !X"""
     check([Part(body, {"X": np.arange(1, 65, dtype=np.float32) * np.float32(1e-40)})], rtol=1e-5)
+
+
+def test_a_product_with_every_scope_pinned():
+    a, b, acc, near = (f"!tile.buf<32x32x{rest}>" for rest in ("bf16, l0a", "bf16, l0b", "f32, l0c", "f32, ub"))
+    body = f"""
+        %a = tile.alloc : {a}
+        %b = tile.alloc : {b}
+        %acc = tile.alloc : {acc}
+        %near = tile.alloc : {near}
+        %true = arith.constant true
+        %zero = arith.constant 0.0 : f32
+        %row = arith.muli %block, #32 : index
+        %v = tile.load %A[%block, #2] : !A
+        tile.fill %v, %b : {b}
+        tile.copy %A[%row, #0] to %a : !A, {a}
+        tile.gemm %a, %b, %acc clear %true : {a}, {b}, {acc}
+        tile.copy %acc to %near : {acc}, {near}
+        tile.parallel (%i, %j) in (32, 32) {{
+          %x = tile.load %near[%i, %j] : {near}
+          %y = arith.maxnumf %x, %zero : f32
+          tile.store %y, %near[%i, %j] : {near}
+        }}
+        tile.copy %near to %C[%row, #0] : {near}, !C"""
+    kernel = check([Part(body, {"A": numbers("bf16", 150, 30), "C": numbers("f32", 150, 30)}, blocks=5)])
+    assert "tl::split_to_ub(near" in kernel.source and not kernel.remarks

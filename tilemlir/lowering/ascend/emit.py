@@ -95,14 +95,14 @@ def _position(tile: SSAValue) -> str:
     return _POSITIONS[position_of(tile)]
 
 
-def _has_threads(launch: LaunchOp) -> bool:
-    return any(isinstance(op, ParallelOp) for op in launch.walk()) and as_chip(target_of(launch)).simt_ub_bytes > 0
+def _has_threads(launch: LaunchOp, target: Target) -> bool:
+    return as_chip(target).simt_ub_bytes > 0 and any(isinstance(op, ParallelOp) for op in launch.walk())
 
 
-def _declared_ub(launch: LaunchOp) -> int:
+def _declared_ub(launch: LaunchOp, target: Target) -> int:
     """What a launch does not declare of UB becomes the cache of its SIMT threads."""
-    tiles = [op for op in allocs(launch) if op.result.type.scope == "ub"] if _has_threads(launch) else []
-    return max((byte_range(op, target_of(launch)).stop for op in tiles), default=0)
+    tiles = [op for op in allocs(launch) if op.result.type.scope == "ub"] if _has_threads(launch, target) else []
+    return max((byte_range(op, target).stop for op in tiles), default=0)
 
 
 class _Kernel(KernelPrinter):
@@ -110,7 +110,7 @@ class _Kernel(KernelPrinter):
         """The kernel's SIMT functions are added to `functions`."""
         super().__init__(as_chip(target))
         self._launch, self._functions = launch, functions
-        self._target = target.with_room(self.chip.simt_ub_bytes) if _has_threads(launch) else target
+        self._target = target.with_room(self.chip.simt_ub_bytes) if _has_threads(launch, target) else target
         self._roles = tuple(sorted({op.role.data for op in launch.body.ops if isinstance(op, RoleOp)})) or ("vector",)
 
     def print(self) -> str:
@@ -213,5 +213,5 @@ class _Launcher(LauncherPrinter):
         ]
         if int_attribute(op, marks.WORKSPACE_BYTES):
             arguments.append("(uint8_t*)workspace")
-        brackets = f"<<<uint32_t({blocks}), {_declared_ub(op)}, stream>>>"
+        brackets = f"<<<uint32_t({blocks}), {_declared_ub(op, target_of(self.function))}, stream>>>"
         self.line(f"{text_attribute(op, marks.KERNEL)}{brackets}({', '.join(arguments)});")
