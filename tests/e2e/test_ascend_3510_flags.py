@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilemlir
-from tests.e2e.test_ascend_mutations import CUBE, cross_core, without
+from tests.e2e.test_ascend_mutations import cross_core, events, without
 from tests.support.end_to_end import compiled, kernel_path
 
 TARGET = "dav-3510"
@@ -29,9 +29,9 @@ def main_loop(name, start):
 )
 def test_flags_in_a_trip_of_the_cube_core(name, loop, expected):
     body = main_loop(name, loop)
-    events = re.findall(r"SetFlag<AscendC::HardEvent::(\w+)>", body)
-    for_l0 = sum(event in ("MTE1_M", "M_MTE1") for event in events)
-    assert (len(events) - for_l0, for_l0, body.count("CrossCore")) == expected and "PipeBarrier" not in body
+    sets = re.findall(r"SetFlag<AscendC::HardEvent::(\w+)>", body)
+    for_l0 = sum(event in ("MTE1_M", "M_MTE1") for event in sets)
+    assert (len(sets) - for_l0, for_l0, body.count("CrossCore")) == expected and "PipeBarrier" not in body
 
 
 def assert_reported(mutant, name):
@@ -45,8 +45,10 @@ def test_the_source_as_emitted_is_silent(name):
     compiled(kernel_path(name), TARGET).simulate(*arguments(name), cores=1)
 
 
+# The GEMM's other flags are those of dav-2201.
 @pytest.mark.parametrize(
-    ("name", "pattern"), [*(("gemm_relu", each) for each in CUBE), *(("attention", n) for n in cross_core(0, 1, 2, 3))]
+    ("name", "pattern"),
+    [*(("gemm_relu", each) for each in events("M_MTE1", "FIX_M")), *(("attention", n) for n in cross_core(0, 1, 2, 3))],
 )
 def test_a_missing_flag_is_reported(name, pattern):
     assert_reported(without(compiled(kernel_path(name), TARGET), pattern), name)
