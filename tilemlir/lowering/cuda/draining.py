@@ -16,7 +16,7 @@ from xdsl.rewriter import InsertPoint
 from tilemlir.analysis.accesses import accesses, memory_of, users
 from tilemlir.analysis.structure import blocks_of, engine_of, owner_of
 from tilemlir.builder import Builder
-from tilemlir.dialects.tile import GemmOp
+from tilemlir.dialects.tile import FillOp, GemmOp
 from tilemlir.dialects.tile.sync import AwaitOp, CommitOp
 from tilemlir.transforms.cleanup import erase
 
@@ -67,11 +67,20 @@ def _products(op: Operation) -> list[GemmOp]:
 def _only_multiplies(loop: scf.ForOp) -> bool:
     products = _products(loop)
     held = {tile for op in products for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
+    # Beside divergent threads, ptxas may also move values that threads gave an accumulator into the loop.
+    writers = (op for tile in held for op in users(tile) if any(a.writes and a.root is tile for a in accesses(op)))
+    if _may_diverge(loop) and not all(isinstance(op, GemmOp | FillOp) for op in writers if _precedes(op, loop)):
+        return False
     return (
         all(op.parent is loop.body.block for op in products)
         and not any(loop.is_ancestor(tile.owner) for tile in held)
         and all(op in products for tile in held for op in users(tile) if loop.is_ancestor(op))
     )
+
+
+def _precedes(op: Operation, loop: scf.ForOp) -> bool:
+    """Whether `op` comes first in the program's text."""
+    return next(found for found in loop.get_toplevel_object().walk() if found is op or found is loop) is op
 
 
 def _drain(point: InsertPoint, origin: Operation) -> None:
