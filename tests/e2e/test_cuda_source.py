@@ -51,7 +51,7 @@ def test_every_helper_builds_with_no_message(tmp_path):
     ]
     kernels = []
     for name, text in helpers.items():
-        for result, parameters in re.findall(rf"(?m)^TL_DEVICE (\S+) {name}\((.*?)\) {{", text):
+        for result, parameters in re.findall(rf"(?m)(?<!>\n)^TL_DEVICE (\S+) {name}\((.*?)\) {{", text):
             formals = [
                 part.replace("const tl::TensorMap&", "const __grid_constant__ tl::TensorMap")
                 for part in parameters.split(", ")
