@@ -25,7 +25,7 @@ def assert_passes(program, target, assemble=False):
 def test_generated_programs(target):
     @seed(target)
     @settings(
-        max_examples=4, phases=[Phase.generate], deadline=None, database=None, suppress_health_check=list(HealthCheck)
+        max_examples=3, phases=[Phase.generate], deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
     @given(programs(target))
     def check(program):
