@@ -214,7 +214,7 @@ DAV_2201 = Chip(
         "l0b": Memory(_L0_BYTES, 512, versions=2),
         "l0c": Memory(128 * _KIB, 1024, versions=2),
         "bt": Memory(_KIB, 64),
-        "workspace": Memory(None, 512, versions=2),
+        "workspace": Memory(None, 512, versions=2, reused=False),
     },
     engines={
         name: _engine(name)

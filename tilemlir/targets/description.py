@@ -27,6 +27,8 @@ class Memory:
     """Registers: only their owner sees them, and they have no address."""
     one_door: bool = False
     """Every engine reaches it in the same way, so none needs a fence after another."""
+    reused: bool = True
+    """A dead tile's bytes may go to another. Not where several cores run one stream, whose signals order only each."""
 
 
 class Finish(Enum):

@@ -181,6 +181,21 @@ func.func @memories_apart(%n: index) {
   return
 }
 
+// Nothing orders one vector core's write of %second after the other's of %first, so they share no bytes.
+// CHECK-LABEL: func.func @workspace_is_not_reused(
+// CHECK: %first = tile.alloc {{.*}}tile.address = 0 :
+// CHECK: %second = tile.alloc {{.*}}tile.address = 16384 :
+func.func @workspace_is_not_reused(%n: index) {
+  %one = arith.constant 1.0 : f32
+  tile.launch (%block) in (%n) {
+    %first = tile.alloc : !gm
+    %second = tile.alloc : !gm
+    tile.fill %one, %first {tile.engine = "vector.mte3"} : !gm
+    tile.fill %one, %second {tile.engine = "vector.mte3"} : !gm
+  }
+  return
+}
+
 }
 
 // -----
