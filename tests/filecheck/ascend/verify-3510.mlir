@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --split-input-file --verify-diagnostics
+// RUN: tile-opt %s --emit=source --split-input-file --verify-diagnostics
 
 module attributes {tile.target = "dav-3510"} {
   func.func @by_hand(%n: index) {

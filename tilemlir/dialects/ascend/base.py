@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import TYPE_CHECKING, ClassVar
 
 from xdsl.dialects.builtin import IndexType, MemRefType, i32
@@ -13,11 +13,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import ELEMENT_BYTES, AllocOp, BufType, constant_int, element_type_of, marks
-from tilemlir.dialects.tile.plain import PlainOp, int_attribute, text_attribute
+from tilemlir.dialects.tile.plain import PlainOp, int_attribute
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes, enclosing_ops
-from tilemlir.targets import all_targets
-from tilemlir.targets.ascend import Chip
 
 TENSOR = base(BufType) | base(MemRefType)
 INTEGER = AttrSetConstraint[Attribute](frozenset((IndexType(), i32)))
@@ -73,13 +71,6 @@ class AscendOp(PlainOp):
             raise VerifyException(f"{self.name} runs on a {core} core, but stands in the role '{found}'")
         if found is None and any(marks.KERNEL in parent.attributes for parent in enclosing_ops(self)):
             raise VerifyException(f'in a kernel, {self.name} must be inside a tile.role "{core}"')
-
-    def require_chip(self, has: Callable[[Chip], object], what: str) -> None:
-        """Once the module has a target."""
-        module = self.get_toplevel_object()
-        name = text_attribute(module, marks.TARGET) if isinstance(module, Operation) else ""
-        if name and isinstance(chip := all_targets().get(name), Chip) and not has(chip):
-            raise VerifyException(f"{name} has no {what}, which this {self.name} needs")
 
     def require_position(self, name: str, *positions: str) -> None:
         tensor = getattr(self, name)

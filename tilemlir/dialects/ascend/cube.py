@@ -26,8 +26,8 @@ from tilemlir.dialects.tile import BufType, element_type_of
 from tilemlir.dialects.tile.plain import Ordered
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
-from tilemlir.targets.ascend import FP8
 
+_FP8 = (f8E4M3FN, f8E5M2)
 ACCUMULATORS: dict[Attribute, Attribute] = {f16: f32, bf16: f32, f32: f32, i8: i32, f8E4M3FN: f32, f8E5M2: f32}
 CONVERSIONS: dict[tuple[Attribute, Attribute], str] = {
     (f32, f32): "NoQuant",
@@ -118,8 +118,6 @@ class FillBlocksOp(OperandFill):
 
     def verify_(self) -> None:
         self.require_destination("l1", "l0a", "l0b")
-        memory = position_of(self.dst)
-        self.require_chip(lambda chip: memory in chip.fill_engines, f"Fill of {memory}")
         self.require_scalar("value", self.dst)
         for name in ("repeats", "blocks", "gap"):
             self.require_range(name, 0, 32767)
@@ -133,7 +131,6 @@ class FractalLoad(TransferOp):
     dst_gap = attr_def(IntegerAttr)
 
     def require_fields(self) -> None:
-        self.require_chip(lambda chip: not chip.nz_factors, "load of this form (use ascend.load_block)")
         self.require_path("cube", "l1", "l0a", "l0b")
         self.require_range("repeats", 0, 255)
         self.require_range("src_stride", 0, 65535)
@@ -186,7 +183,6 @@ class Load3dOp(TransferOp):
     transpose = opt_attr_def(UnitAttr)
 
     def verify_(self) -> None:
-        self.require_chip(lambda chip: not chip.nz_factors, "load of this form (use ascend.load_block)")
         self.require_path("cube", "l1", "l0a", "l0b")
         if position_of(self.dst) == "l0b" and not self.has("transpose"):
             raise VerifyException("ascend.load_3d always transposes on the way to l0b, so it needs 'transpose'")
@@ -217,7 +213,6 @@ class LoadBlockOp(TransferOp):
     transpose = opt_attr_def(UnitAttr)
 
     def verify_(self) -> None:
-        self.require_chip(lambda chip: chip.nz_factors, "LoadData2DParamsV2")
         self.require_path("cube", "l1", "l0a", "l0b")
         for name, most in (("down", 255), ("across", 255), ("src_stride", 65535), ("dst_stride", 65535)):
             self.require_range(name, 1, most)
@@ -250,13 +245,8 @@ class ProductOp(AscendOp):
             self.require_alignment(name, alignment)
         self.require_element("a", ACCUMULATORS)
         element = element_type_of(self.a)
-        self.require_chip(lambda chip: element in chip.elements, str(element))
-        self.require_element("b", (f8E4M3FN, f8E5M2) if element in FP8 else [element])
+        self.require_element("b", _FP8 if element in _FP8 else [element])
         self.require_element("c", [ACCUMULATORS[element]])
-        if self.has("align_k"):
-            self.require_chip(lambda chip: not chip.nz_factors, "kDirectionAlign")
-        if self.has("no_gemv"):
-            self.require_chip(lambda chip: chip.gemv_switch, "disableGemv")
         for name in "mnk":
             self.require_range(name, 1, 4095)
 
@@ -276,10 +266,6 @@ class MmadOp(ProductOp):
         self.require_factors()
 
 
-def _require_bias_room(op: AscendOp, count: int) -> None:
-    op.require_chip(lambda chip: 4 * count <= (chip.memories["bt"].capacity or 0), f"room for {count} biases")
-
-
 @irdl_op_definition
 class CopyBiasOp(TransferOp):
     """`count` elements of L1 go to the bias table, on MTE1, in blocks of 64 bytes. f16 becomes f32."""
@@ -297,7 +283,6 @@ class CopyBiasOp(TransferOp):
         self.require_element("src", (f16, f32, i32))
         self.require_element("dst", [i32 if element_type_of(self.src) == i32 else f32])
         self.require_range("count", 1, _MOST_BIASES)
-        _require_bias_room(self, self.integer("count"))
         self.require_multiple("count", 2 * per_block(self.src))
 
 
@@ -317,7 +302,6 @@ class MmadBiasOp(ProductOp):
         self.require_position("bias", "bt")
         self.require_alignment("bias", ALIGNMENT["bt"])
         self.require_element("bias", [element_type_of(self.c)])
-        _require_bias_room(self, self.integer("n"))
 
 
 @irdl_op_definition
@@ -393,7 +377,6 @@ class FixpipeToUbOp(TransferOp):
         return element_type_of(self.src), element_type_of(self.dst)
 
     def verify_(self) -> None:
-        self.require_chip(lambda chip: chip.has_wire("l0c", "ub"), "path from l0c to ub")
         self.require_core("cube")
         for name, position in (("src", "l0c"), ("dst", "ub")):
             self.require_position(name, position)

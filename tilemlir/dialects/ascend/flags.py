@@ -92,7 +92,6 @@ class CrossWaitOp(SyncOp):
 
     def verify_(self) -> None:
         if self.has("pipe"):
-            self.require_chip(lambda chip: chip.waits_on_pipes, "cross-core wait for a single pipe")
             self.require_choice("pipe", _PIPES)
         self.require_range("id", 0, LAST_CROSS_CORE_FLAG)
 

@@ -96,7 +96,6 @@ class CopyToL1Op(TransferOp):
     height = attr_def(IntegerAttr)
 
     def verify_(self) -> None:
-        self.require_chip(lambda chip: chip.has_wire("ub", "l1"), "path from ub to l1")
         self.require_path("vector", "ub", "l1")
         self.require_multiple("pitch", per_block(self.src))
         self.require_range("pitch", 1, _UB_BYTES)

@@ -20,6 +20,7 @@ from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
 from tilemlir.dialects.tile.plain import int_attribute, text_attribute
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.lowering.ascend.calls import emit_call
+from tilemlir.lowering.ascend.chip_check import check_against_chip
 from tilemlir.lowering.ascend.helpers import CORE_COUNT_HELPER, device_helpers
 from tilemlir.lowering.ascend.printer import KernelPrinter
 from tilemlir.lowering.ascend.scalar_math import MATH_HELPERS
@@ -123,6 +124,7 @@ class _Kernel(KernelPrinter):
             raise CompileError(
                 f"the roles of an Ascend kernel are cube and vector, not {', '.join(self._roles)}", launch
             )
+        check_against_chip(launch, self.chip)
         prologue: list[str] = []
         parameters = [self._parameter(value, prologue) for value in kernel_parameters(launch)]
         if int_attribute(launch, marks.WORKSPACE_BYTES):
