@@ -16,6 +16,7 @@ from tests.fuzz.generator import program_from
 from tests.fuzz.oracle import find_failure
 from tests.fuzz.program import Program
 from tests.fuzz.shrink import shrink
+from tests.support.end_to_end import on_gpu, simulate
 from tilemlir.targets import all_targets
 
 ALL_TARGETS = list(all_targets())
@@ -32,6 +33,7 @@ def parse_options():
     add("--first", type=int, default=0, help="the number of the seed's first program to try")
     add("--jobs", type=int, default=1, help="processes")
     add("--assemble", action="store_true", help="on NVIDIA targets, build the cubin too")
+    add("--gpu", action="store_true", help="run on this machine's GPU instead of the emulator, and shrink nothing")
     add("--shrink", type=int, default=60, metavar="N", help="attempts on the first failure of each cause")
     add("--out", type=Path, default=Path("build/fuzz"), help="where failures are saved")
     options = parser.parse_args()
@@ -45,10 +47,10 @@ def parse_options():
 
 
 def try_program(options, name):
-    trials = []
+    trials, run = [], on_gpu if options.gpu else simulate
     for target in options.targets:
         program = Program.parse(name.read_text()) if options.files else program_from(name, target)
-        trials.append((target, program, find_failure(program, target, options.assemble)))
+        trials.append((target, program, find_failure(program, target, options.assemble, run)))
     return trials
 
 
@@ -65,7 +67,7 @@ def outcomes(options):
 
 
 def save(options, name, program, target, failure, is_new):
-    if is_new:
+    if is_new and not options.gpu:
         program, failure = shrink(program, failure, target, options.assemble, options.shrink)
     options.out.mkdir(parents=True, exist_ok=True)
     path = options.out / f"{name}-{target}.mlir"

@@ -15,6 +15,7 @@ import numpy as np
 
 import tilemlir
 from tests.fuzz.program import GUARD
+from tests.support.end_to_end import simulate
 from tilemlir.sim.interpreter import evaluator
 from tilemlir.sim.interpreter.buffers import Tile
 from tilemlir.sim.interpreter.tile_ops import Device
@@ -83,14 +84,14 @@ class Failure:
     message: str
 
 
-def find_failure(program, target, assemble=False):
-    """`None` if the compiled program, simulated on two cores, leaves every argument as the interpreter does."""
+def find_failure(program, target, assemble=False, run=simulate):
+    """`None` if the compiled program, once `run`, leaves every argument as the interpreter does."""
     expected, arguments = expected_results(program), program.make_arguments()
     try:
         kernel = tilemlir.compile(str(program), target)
         if assemble and target.startswith("sm_"):
             assert kernel.cubin
-        kernel.simulate(*arguments, cores=2)
+        run(kernel, arguments)
     except Exception as error:
         return _describe(error)
     for position, (got, wanted) in enumerate(zip(arguments, expected, strict=True)):

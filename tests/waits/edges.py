@@ -1,7 +1,9 @@
 """Takes the sync edges out of a compiled kernel, one at a time, to see whether the checker misses each."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import takewhile
+from unittest.mock import patch
 
 import numpy as np
 from xdsl.dialects.builtin import i1
@@ -91,7 +93,9 @@ def calls(name):
 
 
 def is_missed(module, edge, name, target):
-    kernel = without(module, edge, target)
+    # For ptxas's sake, the lowering would put a wait for wgmma back. That wait is taken out too.
+    with patch("tilemlir.lowering.cuda.lower.drain_at_joins") if edge.text.startswith("tile.await") else nullcontext():
+        kernel = without(module, edge, target)
     for args in calls(name):
         try:
             kernel.simulate(*map(guarded, args), cores=1)

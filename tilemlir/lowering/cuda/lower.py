@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import ClassVar
 
 from xdsl.dialects import scf
@@ -15,7 +16,7 @@ from tilemlir.analysis.accesses import accesses, memory_of
 from tilemlir.analysis.copies import is_unload
 from tilemlir.analysis.memory import byte_range, round_up
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.structure import block_of, engine_of, engines_under, owner_of, statements
+from tilemlir.analysis.structure import block_of, engine_of, engines_under, statements
 from tilemlir.builder import Builder
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import nvgpu_ext as nv
@@ -113,6 +114,7 @@ class _Lowering:
                 self._start = self._tmem.start(part)
             plain = {block_of(op) for op in ops if self._touches_shared_itself(op)}
             self._converged = {op for op in ops if self._follows_wgmma_wait(op) and block_of(op) not in plain}
+            self._converged.update(_before_any_work(part))
             for op in ops:
                 if self._lower(op, role):
                     erase(op)
@@ -267,12 +269,16 @@ class _Lowering:
             b.add(nv.TmemCommitOp(self._barriers[op.channel], site.position(op).value))
             return
         if role == "consumer":  # one lane arrives for its warp, so the others must have got here
-            priming = isinstance(owner_of(block_of(op)), RoleOp)
-            if op not in self._converged and not priming:
+            if op not in self._converged:
                 b.add(nv.SyncWarpOp())
             elected = b.wrap(b.result(nv.ElectOp(result=i1)))
         with b.when(elected):
             b.add(nv.MbarrierArriveOp(self._barriers[op.channel], site.position(op).value))
+
+
+def _before_any_work(part: RoleOp) -> list[Operation]:
+    """A role's first ops. A signal among them only primes a ring, and speaks for no lane's accesses."""
+    return list(takewhile(lambda op: not (op.regions or engines_under(op)), part.body.ops))
 
 
 def _ends_overlap(op: Operation) -> bool:

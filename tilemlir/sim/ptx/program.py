@@ -1,6 +1,5 @@
 """A kernel that is ready to run: its basic blocks, compiled to steps when threads first reach them."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,7 +14,7 @@ from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compile_st
 from tilemlir.sim.ptx.flow import basic_blocks, may_wait
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.linker import link
-from tilemlir.sim.ptx.operands import Instruction, registers_in
+from tilemlir.sim.ptx.operands import Instruction
 from tilemlir.sim.ptx.pending_loads import LoadWatch
 from tilemlir.sim.ptx.registers import RegisterFile, Row
 from tilemlir.sim.ptx.syntax import parse
@@ -44,8 +43,6 @@ class Program:
     def __init__(self, ptx: str, entry: str, block: tuple[int, int, int], ptx_lines: bool) -> None:
         self.kernel = link(_parse_cached(ptx), entry)
         self.registers = RegisterFile(self.kernel.registers, block)
-        mentions = Counter(register for line in self.kernel.code for register in registers_in(*line.operands))
-        self.registers.unread = {register for register, count in mentions.items() if count == 1}
         self.everyone = Group(np.arange(self.registers.threads), {})
         self.everyone = self.everyone.of(self.everyone.ids)
         self.lock = Lock()

@@ -38,8 +38,6 @@ class RegisterFile:
             bits: np.zeros((counts.get(bits, 0), threads), DTYPES["pred" if bits == 1 else f"b{bits}"])
             for bits in (1, 8, 16, 32, 64)
         }
-        self.unread: set[tuple[int, int]] = set()
-        """The registers that only one instruction names."""
         self.carry = np.zeros(threads, np.bool_)
         self._constants: dict[tuple[int, int], Row] = {}
         thread = np.arange(threads, dtype=np.int64)

@@ -49,16 +49,7 @@ def _load(decoder: Decoder) -> Step:
         for result, column in zip(results, load(machine, access, group, address(group), dtype).T, strict=True):
             result[group.index] = column
 
-    def partial_step(machine: Machine, group: Group) -> None:
-        starts, element = address(group), access._replace(width=dtype.itemsize)
-        require_alignment(machine, access, group, starts, access.width)
-        for position in used:
-            values = load(machine, element, group, starts + position * dtype.itemsize, dtype)
-            results[position][group.index] = values[:, 0]
-
-    # NVRTC turns three neighbouring loads into one of four, whatever the fourth element belongs to.
-    used = [at for at, item in enumerate(items(decoder.operand(0))) if item not in decoder.registers.unread]
-    return partial_step if access.space == "shared" and 0 < len(used) < len(results) else step
+    return step
 
 
 @compiles("st")
