@@ -21,23 +21,28 @@ from tilemlir.lowering.c_scalars import SCALAR_HELPERS
 from tilemlir.lowering.cuda.helpers import DEVICE_HELPERS, PREAMBLE, wgmma_helper
 
 
-@pytest.mark.parametrize(
-    ("target", "keeps", "streams"),
-    [("sm_80", "cp.async.cg", {"cp.async.cg", "st.global"}), ("sm_90a", "cp.async.bulk", {"cp.async.bulk"})],
-)
-def test_cache_hints_become_policies(target, keeps, streams):
+def with_cache_hints(target):
     text = kernel_path("gemm_relu").read_text().replace("to %a :", 'to %a {cache = "keep"} :')
     text = re.sub(r"(to %b|to %C\[%m, %n\]) :", r'\1 {cache = "stream"} :', text)
     kernel, case = tilemlir.compile(text, target), list(KERNELS["gemm_relu"]())[1]
     kernel.simulate(*case.args, cores=2)
-    assert case.error() <= case.tolerance and not kernel.remarks
-    policies = re.findall(r"createpolicy\.fractional\.L2::(\w+)", kernel.ptx)
-    assert set(policies) == {"evict_last", "evict_first"}
-    hinted = set(re.findall(r"(cp\.async\.\w+|st\.global)\S*\.L2::cache_hint", kernel.ptx))
-    assert hinted == {keeps} | streams
-    assert re.search(r"_l2\((A_map, )?a \+.*tl::l2_keep\(\)\);", kernel.source)
-    assert re.search(r"_l2\((B_map, )?b \+.*tl::l2_stream\(\)\);", kernel.source)
+    assert case.error() <= case.tolerance
     assert disassemble(kernel.source, target).spilled_bytes == 0
+    return kernel, set(re.findall(r"(cp\.async\.\w+|st\.global)\S*\.L2::cache_hint", kernel.ptx))
+
+
+def test_cache_hints_become_policies():
+    kernel, hinted = with_cache_hints("sm_90a")
+    assert hinted == {"cp.async.bulk"} and not kernel.remarks
+    assert set(re.findall(r"createpolicy\.fractional\.L2::(\w+)", kernel.ptx)) == {"evict_last", "evict_first"}
+    assert re.search(r"_l2\(A_map, a \+.*tl::l2_keep\(\)\);", kernel.source)
+    assert re.search(r"_l2\(B_map, b \+.*tl::l2_stream\(\)\);", kernel.source)
+
+
+def test_cp_async_takes_no_policy():
+    kernel, hinted = with_cache_hints("sm_80")
+    assert hinted == {"st.global"}
+    assert ["ptxas miscompiles cp.async" in str(remark) for remark in kernel.remarks] == [True, True]
 
 
 def test_every_helper_builds_with_no_message(tmp_path):

@@ -152,7 +152,6 @@ class CpAsyncOp(OrderedOp):
     source = operand_def(MemRefType)
     source_offset = operand_def(IndexType)
     inside = operand_def(i1)
-    cache = opt_attr_def(one_of(CACHE_POLICIES))
 
 
 class _TmaOp(OrderedOp):

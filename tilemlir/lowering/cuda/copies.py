@@ -63,11 +63,13 @@ def cache_policy(op: CopyOp) -> str | None:
 def lower_cp_async(op: CopyOp, site: Site, known_inside: frozenset[int]) -> None:
     points, window = points_of(op), Window(site, op, known_inside)
     assert points is not None
+    if cache_policy(op):  # with ptxas 13.0, some such kernels stop an H100 with an illegal instruction
+        remark(op, f"the hint cache = {op.cache} is ignored, since ptxas miscompiles cp.async with an L2 policy")
     step = _VECTOR_BYTES // ELEMENT_BYTES[element_type_of(op.dest)]
     with site.b.when(site.leads(points)), site.each_point(points, shape_of(op.dest), step=step) as (_, point):
         offset, inside = site.shared_offset(op.dest, point), window.inside(point)
         source = op.source, window.offset(point).value
-        site.b.add(CpAsyncOp(root_of(op.dest), offset.value, *source, inside.value, cache=cache_policy(op)))
+        site.b.add(CpAsyncOp(root_of(op.dest), offset.value, *source, inside.value))
 
 
 def lower_thread_copy(op: CopyOp, site: Site) -> None:

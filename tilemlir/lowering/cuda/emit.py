@@ -250,7 +250,7 @@ class _Kernel(CPrinter):
                 self._copy(op, _transfer_helper(op), words, self._pointer(op.memory, op.offset))
             case nv.CpAsyncOp():
                 source = self._pointer(op.source, op.source_offset)
-                self._copy(op, "cp_async", self._pointer(op.tile, op.offset), source, self[op.inside])
+                self._call("cp_async", self._pointer(op.tile, op.offset), source, self[op.inside])
             case nv.TmaLoadOp() | nv.TmaStoreOp():
                 arguments = [self[op.map], self._pointer(op.tile, op.offset)]
                 if isinstance(op, nv.TmaLoadOp):

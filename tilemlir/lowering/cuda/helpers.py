@@ -332,10 +332,9 @@ template <int N> TL_DEVICE void pin(float (&fragment)[N]) {
 // Orders nothing. ptxas would move the next wgmma wait above the arithmetic that is meant to overlap the product, but
 // not across a branch; and a wait on a barrier that nobody arrives on is a branch that is never taken.
 TL_DEVICE void schedule_boundary(uint64_t* idle) { tl::mbarrier_wait(idle, 1); }""",
-    **_hinted(
-        "cp_async",
-        "void* tile, const void* source, bool inside",
-        "{ .reg .pred zeros; setp.eq.b32 zeros, %2, 0;\n cp.async.cg.shared.globalCACHE [%0], [%1], 16, zerosPOLICY; }",
+    "cp_async": asm_helper(
+        "cp_async(void* tile, const void* source, bool inside)",
+        "{ .reg .pred zeros; setp.eq.b32 zeros, %2, 0;\n cp.async.cg.shared.global [%0], [%1], 16, zeros; }",
         "",
         '"r"(tl::address(tile)), "l"(source), "r"(int32_t(inside))',
     ),
