@@ -126,6 +126,7 @@ class ParallelOp(IRDLOperation):
 
     extents_attr = attr_def(DenseArrayBase.constr(i64), attr_name="extents")
     body = region_def("single_block")
+    vector = opt_attr_def(Attribute)  # a hint, "simd" or "simt", so it may hold anything
 
     traits = traits_def(KnownAttributes(), InLaunch(), SingleBlockImplicitTerminator(YieldOp), RecursiveMemoryEffect())
 
