@@ -10,7 +10,7 @@ WITH_NVCC := $(if $(NVCC),PATH="$(CURDIR)/.venv-nvcc/nvidia/cu13/bin:$$PATH")
 # The GPU targets install nothing. They use the machine's own Python, which has its PyTorch.
 ON_GPU := PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(CURDIR):$(CURDIR)/.venv-carried" $(PYTHON)
 
-.PHONY: help demo test fuzz lint test-peers test-waits test-package test-gpu bench bench-gpu carry
+.PHONY: help demo test fuzz lint test-peers test-waits test-examples test-package test-gpu bench bench-gpu carry
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -35,6 +35,9 @@ test-peers: .venv-peers/.ready $(NVCC) ## check against Triton, CUTLASS, mlir-op
 
 test-waits: .venv/.ready ## take out each wait of each sample kernel in turn, and check that it is missed
 	$(BIN)/python -m pytest -q $(PYTEST_FLAGS) tests/waits
+
+test-examples: .venv/.ready $(NVCC) ## simulate the examples on every target
+	$(WITH_NVCC) $(BIN)/python -m pytest -q $(PYTEST_FLAGS) tests/examples
 
 test-package: ## install from a wheel and from a git URL, and run both targets outside the checkout
 	PYTHON=$(PYTHON) tools/check-package.sh
