@@ -22,12 +22,14 @@ LABELS = Labels(
 )
 
 
-def gemm(source, m=512, k=136):
+def gemm(source, m=512, k=136, blocks=1):
     random = np.random.default_rng(0)
     a, b = (random.integers(-3, 4, shape).astype(np.float16) for shape in ((m, k), (k, 64)))
     c = np.full((m, 64), -77, np.float32)
-    maps = [TensorMap(x, "f16", x.shape[::-1], x.strides[:1], (64, rows), 128) for x, rows in ((a, 128), (b, 64))]
-    stats = run(source, *maps, c, np.int32(m), np.int32(k), threads=192, shared_bytes=49220, labels=LABELS, arch="100a")
+    boxes = (a, 128), (b, 64 // blocks)
+    maps = [TensorMap(x, "f16", x.shape[::-1], x.strides[:1], (64, rows), 128) for x, rows in boxes]
+    options = {"blocks": blocks, "threads": 192, "shared_bytes": 49220, "labels": LABELS, "arch": "100a"}
+    stats = run(source, *maps, c, np.int32(m), np.int32(k), **options)
     np.testing.assert_array_equal(c, a.astype(np.float32) @ b.astype(np.float32))
     return stats
 
@@ -247,3 +249,48 @@ def test_an_mn_major_tf32_operand():
     # A's swizzle swaps the halves of rows 4 to 7, so they pick k = 1, and the others k = 5.
     expected = 3 * 8 + np.where(np.arange(128) % 8 < 4, 5, 1)
     np.testing.assert_array_equal(small(f"{body} {FINISH}; got.x = got.w"), expected)
+
+
+CLUSTER_SYNC = 'asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");'
+
+
+def paired():
+    """The GEMM for two blocks, with half of M each. Each loads half of B for both, and both release a stage."""
+    source = SOURCE
+    for old, new in {
+        "void k(": "void __cluster_dims__(2) k(",
+        "at >> 4": "(at & 0x3FFFF) >> 4",
+        "init(empty + 8 * slot, 1)": "init(empty + 8 * slot, 2)",
+        "__syncthreads();": CLUSTER_SYNC,
+        "tile < M / 128": "tile < M / 256",
+        "128 * tile": "128 * (2 * tile + blockIdx.x)",
+        "load(b + 8192 * slot, B, 0, k, full + 8 * slot);": """asm volatile(
+            "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+            " [%0], [%1, {0, %2}], [%3], 3;"
+            :: "r"(b + 8192 * slot + 4096 * blockIdx.x), "l"(&B), "r"(k + 32 * blockIdx.x), "r"(full + 8 * slot));""",
+        "commit(empty + 8 * slot);": """asm volatile(
+            "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64 [%0], %1;"
+            :: "r"(empty + 8 * slot), "h"(short(3)));""",
+    }.items():
+        assert old in source
+        source = source.replace(old, new)
+    return source
+
+
+def test_a_pair_of_blocks_reads_b_half_as_often(interleaving):
+    a_bytes, b_bytes = 512 * 136 * 2, 136 * 64 * 2
+    assert gemm(SOURCE).bulk_bytes_read == a_bytes + 4 * b_bytes
+    assert gemm(paired(), blocks=2).bulk_bytes_read == a_bytes + 2 * b_bytes
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "problem"),
+    [
+        ("short(3)", "short(1 << blockIdx.x)", "deadlock in the cluster.*b_tile"),
+        (f"{CLUSTER_SYNC}  // barrier before", "__syncthreads();  //", "(?s)can exit while.*tcgen05.commit"),
+    ],
+    ids=["a commit to one block", "no barrier at the end"],
+)
+def test_a_pair_that_does_not_keep_in_step(old, new, problem, interleaving):
+    with pytest.raises(SimulationError, match=problem):
+        gemm(paired().replace(old, new), blocks=2)

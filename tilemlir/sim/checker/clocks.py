@@ -1,5 +1,6 @@
 """Who makes an access, what they know when they make it, and where it stands in the source."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -43,6 +44,8 @@ class Actor:
     """What to call that fence in a report."""
     began: int | None = None
     """`checker.now` when this operation began. Its own accesses since then do not race: it may work in place."""
+    explain: Callable[[int, int], str] | None = None
+    """Gives a report one more line, or none, from the earlier access's agent and time."""
 
     def knows(self, own: int | Indices, agents: int | Indices, times: int | Indices) -> NDArray[np.bool_]:
         """Whether each access (`agents`, `times`) is complete before the matching access of the agent `own`."""

@@ -28,7 +28,8 @@ class Checker:
         self._origins = labels.origins
         self._tiles = [tile for tile in labels.tiles if not kernel or tile.kernel == kernel]
         self._sites = [Site(0, "")]
-        self._era_starts, self._era_names = [0], [""]
+        self._era_starts = [0]
+        self._era_names: list[tuple[str, ...]] = [("",)]
 
     def clock(self) -> Clock:
         """A clock that knows nothing."""
@@ -46,15 +47,18 @@ class Checker:
         self._sites.append(site)
         return self.now
 
-    def isolate(self, name: str) -> None:
-        """Reuse the agents for `name`, such as the next block: nothing from here on is ordered with the past."""
+    def isolate(self, *names: str) -> None:
+        """Reuse the agents for a name, such as the next block: nothing from here on is ordered with the past.
+
+        Several names, such as the blocks of a cluster, each take an equal run of the agents.
+        """
         self._era_starts.append(self.now)
-        self._era_names.append(name)
+        self._era_names.append(names)
 
     @property
     def era(self) -> str:
-        """The name last given to `isolate`."""
-        return self._era_names[-1]
+        """The names last given to `isolate`."""
+        return ", ".join(self._era_names[-1])
 
     def on_chip(self, kind: str, size: int, title: str = "", *, must_be_written: bool = True) -> "Memory":
         """A fresh, unwritten memory. `kind` is what tile labels call it, and `title` what reports do."""
@@ -106,7 +110,8 @@ class Checker:
 
     def who(self, agent: int, time: int | None = None) -> str:
         """The agent's name, with its block at `time` (by default, now)."""
-        era = self._era_names[-1 if time is None else bisect_left(self._era_starts, time) - 1]
+        names = self._era_names[-1 if time is None else bisect_left(self._era_starts, time) - 1]
+        era = names[agent * len(names) // len(self.agents)]
         return f"{self.agents[agent]} of {era}" if era else self.agents[agent]
 
     def event(self, agent: int, time: int) -> str:
@@ -176,15 +181,18 @@ class Memory:
         time = checker.tick(site)
         conflict = self._shadow.access(kind, region, self._origin, actor, time, floor * (floor > self._created), values)
         if conflict:
-            self._report(kind, conflict, time, actor.fence)
+            self._report(kind, conflict, time, actor)
 
-    def _report(self, kind: str, conflict: Conflict, time: int, fence: str) -> NoReturn:
+    def _report(self, kind: str, conflict: Conflict, time: int, actor: Actor) -> NoReturn:
         checker, place = self.checker, self.describe(conflict.offset - self._origin)
         later = f"{kind} by {checker.event(conflict.agent, time)}"
         if not conflict.earlier_time:
             checker.fail(f"read of unwritten memory in {place}: no write is ordered before it", later)
         earlier = f"{conflict.earlier_kind} by {checker.event(conflict.earlier_agent, conflict.earlier_time)}"
+        details = [earlier, later]
+        if actor.explain and (cause := actor.explain(conflict.earlier_agent, conflict.earlier_time)):
+            details.append(cause)
         if conflict.unfenced:
-            checker.fail(f"missing {fence} on {place}: none lies between these accesses", earlier, later)
+            checker.fail(f"missing {actor.fence} on {place}: none lies between these accesses", *details)
         hazard = f"{'R' if kind == READ else 'W'}A{'R' if conflict.earlier_kind == READ else 'W'}"
-        checker.fail(f"{hazard} race on {place}: nothing orders these accesses", earlier, later)
+        checker.fail(f"{hazard} race on {place}: nothing orders these accesses", *details)

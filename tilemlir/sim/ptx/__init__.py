@@ -1,7 +1,7 @@
 """Runs PTX on the CPU and checks it for races, missing fences, deadlock and bad addresses.
 
-Threads at the same instruction run together as NumPy vectors, blocks run one after another, and asynchronous work
-is done when it is issued. The happens-before checker then says whether any other order could have differed.
+Threads at the same instruction run together as NumPy vectors, clusters run one after another, and asynchronous
+work is done when it is issued. The happens-before checker then says whether any other order could have differed.
 """
 
 from tilemlir.sim.ptx.launcher import launch

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tilemlir.sim.checker import Actor, Region, Site
 from tilemlir.sim.ptx.groups import Group
-from tilemlir.sim.ptx.linker import SHARED_START
+from tilemlir.sim.ptx.linker import RANK_SHIFT, SHARED_START
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.ordering import THREAD
 from tilemlir.sim.ptx.registers import Row
@@ -27,6 +27,8 @@ class Access(NamedTuple):
     site: Site
     role: int = THREAD
     coherent: bool = True
+    cluster: bool = False
+    """Whether the space is `.shared::cluster`."""
 
 
 class Place(NamedTuple):
@@ -38,6 +40,8 @@ class Place(NamedTuple):
 
 
 def locate(machine: Machine, access: Access, group: Group, addresses: Row, values: Row | None = None) -> list[Place]:
+    if access.space == "shared" and (machine.clustered or access.cluster):
+        return _in_cluster(machine, access, group, addresses, values)
     if access.space not in ("", "global"):
         return [Place(_ALL, *_in_space(machine, access, access.space, group, addresses, values))]
     segments = addresses >> SEGMENT_BITS
@@ -46,6 +50,11 @@ def locate(machine: Machine, access: Access, group: Group, addresses: Row, value
         which: slice | NDArray[np.bool_] = _ALL if part is group else segments == segment
         stored = None if values is None else values[which]
         space = _SPACE_OF_SEGMENT.get(segment)
+        if space == "shared" and machine.clustered and not access.space:
+            chosen = np.flatnonzero(segments == segment)
+            for place in _in_cluster(machine, access, part, addresses[which] - WINDOWS[space], stored):
+                places.append(place._replace(which=np.isin(np.arange(group.size), chosen[place.which])))
+            continue
         if space and not access.space:
             found = _in_space(machine, access, space, part, addresses[which] - WINDOWS[space], stored)
         else:
@@ -108,7 +117,8 @@ def require_alignment(machine: Machine, access: Access, group: Group, addresses:
         buffer = find_buffer(machine, address, thread, access.site)
         place = buffer.memory.describe(address - buffer.base - buffer.lead)
     elif access.space == "shared":
-        place = machine.shared.memory.describe(address - SHARED_START)
+        owner, offset = machine.peers.resolve(address, thread, access.site, True)
+        place = owner.shared.memory.describe(offset)
     else:
         place = f"{access.space} memory, byte {address}"
     rule = f"the address must be a multiple of {alignment}, and is {address % alignment} past one"
@@ -128,18 +138,38 @@ def _in_global(machine: Machine, access: Access, group: Group, addresses: Row, v
     return buffer.data, offsets
 
 
+def _in_cluster(machine: Machine, access: Access, group: Group, addresses: Row, values: Row | None) -> list[Place]:
+    ranks, places = addresses >> RANK_SHIFT, []
+    for rank, part in group.by_value(ranks):
+        which: slice | NDArray[np.bool_] = _ALL if part is group else ranks == rank
+        owner, offset = machine.peers.resolve(
+            addresses[which].item(0), part, access.site, access.cluster or not access.space
+        )
+        if owner is not machine:
+            machine.peers.visit(owner, offset, part, access.site)
+        found = _in_shared(machine, owner, access, part, addresses[which], None if values is None else values[which])
+        places.append(Place(which, *found))
+    return places
+
+
+def _in_shared(
+    machine: Machine, owner: Machine, access: Access, group: Group, addresses: Row, values: Row | None
+) -> tuple[Bytes, Row]:
+    offsets = addresses - (SHARED_START + (owner.rank << RANK_SHIFT))
+    region, conflicts = machine.patterns.analyse(group, offsets, access.width)
+    if region.alignment < access.width:
+        require_alignment(machine, access._replace(space="shared"), group, addresses, access.width)
+    owner.shared.check(access.kind, region, group, machine.order.actor(group, access.role), access.site, values)
+    if conflicts:
+        machine.stats.bank_conflicts[access.site.line] += conflicts
+    return owner.shared.data, offsets
+
+
 def _in_space(
     machine: Machine, access: Access, space: str, group: Group, addresses: Row, values: Row | None
 ) -> tuple[Bytes, Row]:
     if space == "shared":
-        offsets = addresses - SHARED_START
-        region, conflicts = machine.patterns.analyse(group, offsets, access.width)
-        if region.alignment < access.width:
-            require_alignment(machine, access._replace(space=space), group, addresses, access.width)
-        machine.shared.check(access.kind, region, group, machine.order.actor(group, access.role), access.site, values)
-        if conflicts:
-            machine.stats.bank_conflicts[access.site.line] += conflicts
-        return machine.shared.data, offsets
+        return _in_shared(machine, machine, access, group, addresses, values)
     size = machine.kernel.ends[space]
     outside = (addresses < 0) | (addresses > size - access.width)
     if outside.any():

@@ -11,6 +11,7 @@ import numpy as np
 
 from tilemlir.sim.checker import Site
 from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.linker import RANK_SHIFT
 from tilemlir.sim.ptx.operands import Address, Immediate, Instruction, Name, Negated, Operand, Register, Symbol
 from tilemlir.sim.ptx.registers import DTYPES, RegisterFile, Row, is_float, reinterpret, type_bytes
 
@@ -74,7 +75,8 @@ class Decoder:
         elif isinstance(operand, Immediate):
             row = self.registers.constant(_pattern(operand, type_name), size)
         elif isinstance(operand, Symbol):
-            row = self.registers.constant(operand.address, size)
+            window = self.registers.rank << RANK_SHIFT if operand.space == "shared" else 0
+            row = self.registers.constant(window + operand.address, size)
         elif isinstance(operand, Name) and operand.text in self.registers.special and size <= 4:
             row = self.registers.special[operand.text]
         else:

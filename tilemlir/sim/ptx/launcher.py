@@ -1,4 +1,4 @@
-"""Checks a launch as the driver would, and runs its blocks one after another."""
+"""Checks a launch as the driver would, and runs its clusters one after another."""
 
 import math
 from collections.abc import Sequence
@@ -11,15 +11,16 @@ from tilemlir.sim.checker import Checker
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.labels import Labels
 from tilemlir.sim.progress import show_progress
+from tilemlir.sim.ptx.cluster import Cluster, Launch
 from tilemlir.sim.ptx.linker import SHARED_START, Kernel
-from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.ordering import agent_names
-from tilemlir.sim.ptx.program import load_program
+from tilemlir.sim.ptx.program import Program, load_program
 from tilemlir.sim.ptx.shared import AccessPatterns
 from tilemlir.sim.ptx.spaces import Parameter, Spaces
 from tilemlir.sim.ptx.stats import Stats
 
 _MOST_SHARED_BYTES = 232448
+_MOST_BLOCKS_IN_A_CLUSTER = 8
 _NO_LABELS = Labels()
 
 
@@ -31,6 +32,7 @@ def launch(
     block: tuple[int, int, int],
     shared_bytes: int,
     params: Sequence[Parameter],
+    cluster: tuple[int, int, int] | None = None,
     source: str | None = None,
     labels: Labels = _NO_LABELS,
     names: Sequence[str] = (),
@@ -42,7 +44,8 @@ def launch(
     `shared_bytes` is the dynamic shared memory, from whose start the labels of shared tiles count. Lines are those of
     `source`, which needs PTX with line information; with neither source nor labels, they are the PTX's own. `names`
     are what reports call the parameters. With `wait_before_use`, the results of a `tcgen05.ld` may be used only after
-    its wait, which is more than the ISA asks.
+    its wait, which is more than the ISA asks. `cluster` is the launch attribute, which a kernel that declares its
+    cluster's shape does not need.
     """
     for what, sizes, limits in (("grid", grid, (2**31 - 1, 65535, 65535)), ("block", block, (1024, 1024, 64))):
         if len(sizes) != 3 or not all(1 <= size <= limit for size, limit in zip(sizes, limits, strict=True)):
@@ -51,27 +54,71 @@ def launch(
         raise SimulationError(f"{entry}: a block has at most 1024 threads, not {math.prod(block)}")
     ptx_lines = source is None and not labels.tiles and not labels.origins
     program = load_program(ptx, entry, tuple(block), ptx_lines)
-    kernel, registers = program.kernel, program.registers
+    kernel = program.kernel
+    explicit = _cluster_shape(kernel, grid, cluster)
+    shape = explicit or (1, 1, 1)
+    size, clusters = math.prod(shape), [blocks // each for blocks, each in zip(grid, shape, strict=True)]
     checker = Checker(
-        agent_names(registers.threads),
+        agent_names(program.registers.threads) * size,
         source=ptx if ptx_lines else source,
         labels=_moved(labels, kernel.dynamic_start - SHARED_START if shared_bytes else 0),
         kernel=entry,
     )
     shared = (kernel.dynamic_start + shared_bytes if shared_bytes else kernel.ends["shared"]) - SHARED_START
     _check_limits(checker, kernel, block, shared)
-    spaces, stats, patterns = Spaces(checker, kernel, params, names), Stats(), AccessPatterns()
+    common = Launch(checker, Spaces(checker, kernel, params, names), Stats(), AccessPatterns(), shared, wait_before_use)
     blocks = math.prod(grid)
     with program.lock, np.errstate(all="ignore"), show_progress(f"simulating {entry}", "block", blocks) as progress:
-        registers.scramble()
-        registers.special["%dynamic_smem_size"][:] = shared_bytes
-        for progress.current in range(blocks):
-            z, y, x = (int(index) for index in np.unravel_index(progress.current, grid[::-1]))
-            for axis, index, size in zip("xyz", (x, y, z), grid, strict=True):
-                registers.special[f"%ctaid.{axis}"][:], registers.special[f"%nctaid.{axis}"][:] = index, size
-            checker.isolate(f"block {x}" if grid[1] == grid[2] == 1 else f"block ({x}, {y}, {z})")
-            Machine(program, checker, spaces, stats, patterns, shared, wait_before_use).run()
-    return stats
+        programs = program.for_cluster(size)
+        for rank, registers in enumerate(one.registers for one in programs):
+            registers.scramble()
+            registers.special["%dynamic_smem_size"][:] = shared_bytes
+            registers.special["%cluster_nctarank"][:] = size
+            registers.special["%is_explicit_cluster"][:] = explicit is not None
+            registers.set_axes("%nctaid", grid)
+            registers.set_axes("%nclusterid", clusters)
+            registers.set_axes("%cluster_nctaid", shape)
+            registers.set_axes("%cluster_ctaid", _coordinates(rank, shape))
+        for progress.current in range(0, blocks, size):
+            place = _coordinates(progress.current // size, clusters)
+            titles = [_place_block(one, place, shape, grid) for one in programs]
+            checker.isolate(*titles)
+            Cluster(common, programs, titles).run()
+    return common.stats
+
+
+def _coordinates(index: int, shape: Sequence[int]) -> tuple[int, int, int]:
+    return index % shape[0], index // shape[0] % shape[1], index // (shape[0] * shape[1])
+
+
+def _place_block(program: Program, cluster: Sequence[int], shape: Sequence[int], grid: Sequence[int]) -> str:
+    """Tell the program's block where it stands, and give its name."""
+    within = _coordinates(program.registers.rank, shape)
+    x, y, z = (outer * each + inner for outer, each, inner in zip(cluster, shape, within, strict=True))
+    program.registers.set_axes("%clusterid", cluster)
+    program.registers.set_axes("%ctaid", (x, y, z))
+    return f"block {x}" if grid[1] == grid[2] == 1 else f"block ({x}, {y}, {z})"
+
+
+def _cluster_shape(kernel: Kernel, grid: Sequence[int], given: Sequence[int] | None) -> tuple[int, ...] | None:
+    """The shape that the kernel or the launch states, if either does."""
+    entry, limits = kernel.function.name, kernel.function.limits
+    declared = (*limits["reqnctapercluster"], 1, 1)[:3] if "reqnctapercluster" in limits else None
+    shape = declared if given is None else tuple(given)
+    if "blocksareclusters" in limits:
+        raise SimulationError(f"{entry}: the emulator does not know .blocksareclusters")
+    if shape is None:
+        if "explicitcluster" in limits:
+            raise SimulationError(f"{entry}: the kernel must be launched with a cluster shape, and none is given")
+        return None
+    if declared and shape != declared:
+        raise SimulationError(f"{entry}: the kernel is built for clusters of {declared}, not {shape}")
+    most = min([_MOST_BLOCKS_IN_A_CLUSTER, *limits.get("maxclusterrank", [])])
+    if len(shape) != 3 or min(shape) < 1 or math.prod(shape) > most:
+        raise SimulationError(f"{entry}: the cluster is {shape}, and must have three sizes and 1 to {most} blocks")
+    if any(blocks % each for blocks, each in zip(grid, shape, strict=True)):
+        raise SimulationError(f"{entry}: the grid {tuple(grid)} is not a whole number of clusters of {shape}")
+    return shape
 
 
 def _moved(labels: Labels, by: int) -> Labels:
@@ -90,5 +137,3 @@ def _check_limits(checker: Checker, kernel: Kernel, block: tuple[int, int, int],
         checker.fail(f"the kernel is built for at most {math.prod(limits['maxntid'])} threads, not {threads}")
     if "reqntid" in limits and [*limits["reqntid"], 1, 1][:3] != list(block):
         checker.fail(f"the kernel is built for blocks of {limits['reqntid']}, not {block}")
-    if math.prod(limits.get("reqnctapercluster", [1])) > 1:
-        checker.fail("the emulator does not run clusters")

@@ -23,6 +23,8 @@ from tilemlir.sim.ptx.syntax import Function, Module, Scope, Statement, Variable
 
 SHARED_START = 1024
 """The driver keeps the first kilobyte of a block's shared memory."""
+RANK_SHIFT = 24
+"""A shared address has its block's rank in the cluster from this bit up, the block's own addresses too."""
 STATIC_START = 1 << 39
 """Where the module's `.global` variables lie."""
 

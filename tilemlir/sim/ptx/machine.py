@@ -1,47 +1,42 @@
 """Runs one block. Of the threads that can go on, those at the lowest basic block run next, together."""
 
 from collections.abc import Callable
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
-from tilemlir.sim.checker import Checker, Site
-from tilemlir.sim.errors import SimulationError
+from tilemlir.sim.checker import Site
 from tilemlir.sim.ptx.accumulators import Warpgroup
 from tilemlir.sim.ptx.barriers import NamedBarriers
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.mbarriers import MBarriers
 from tilemlir.sim.ptx.ordering import BULK_READ, WARPGROUPS, CommitGroups, Ordering
+from tilemlir.sim.ptx.peers import Peers
 from tilemlir.sim.ptx.program import Node, Program
 from tilemlir.sim.ptx.register_pool import RegisterPool
 from tilemlir.sim.ptx.registers import Row
-from tilemlir.sim.ptx.shared import AccessPatterns, SharedMemory
-from tilemlir.sim.ptx.spaces import Spaces, padded
-from tilemlir.sim.ptx.stats import Stats
+from tilemlir.sim.ptx.shared import SharedMemory
+from tilemlir.sim.ptx.spaces import padded
 from tilemlir.sim.ptx.tensor_memory import TensorMemory
+
+if TYPE_CHECKING:
+    from tilemlir.sim.ptx.cluster import Cluster
 
 IDLE_STEP_LIMIT = 2_000_000
 """How many instructions a block may run before a line reaches a new global address. A group's count once."""
-_FRUITLESS_POLLS = 4
 
 
 class Machine:
-    def __init__(
-        self,
-        program: Program,
-        checker: Checker,
-        spaces: Spaces,
-        stats: Stats,
-        patterns: AccessPatterns,
-        shared: int,
-        wait_before_use: bool,
-    ) -> None:
-        self.program, self.kernel, self.checker = program, program.kernel, checker
-        self.spaces, self.stats, self.patterns = spaces, stats, patterns
+    def __init__(self, cluster: "Cluster", program: Program, name: str) -> None:
+        launch = cluster.launch
+        self.cluster, self.name, self.rank, self.clustered = cluster, name, program.registers.rank, cluster.size > 1
+        self.program, self.kernel, self.checker = program, program.kernel, launch.checker
+        self.spaces, self.stats, self.patterns = launch.spaces, launch.stats, launch.patterns
         self.threads = threads = program.registers.threads
-        self.order = Ordering(checker, threads)
-        self.shared = SharedMemory(checker, shared)
-        self.tmem = TensorMemory(self, wait_before_use)
+        self.order = Ordering(self.checker, threads, self.rank, cluster.size)
+        self.shared = SharedMemory(self.checker, launch.shared, f"shared memory of {name}" if self.clustered else "")
+        self.tmem = TensorMemory(self, launch.wait_before_use)
+        self.peers = Peers(self)
         self.local = np.full((threads, padded(self.kernel.ends["local"])), 0xFF, np.uint8)
         self.mbarriers, self.barriers = MBarriers(self), NamedBarriers(self)
         self.warpgroups = [Warpgroup() for _ in range(WARPGROUPS)]
@@ -61,35 +56,28 @@ class Machine:
         """The basic blocks whose parked threads may instead be told that their wait failed."""
         self.timed_out: set[int] = set()
 
-    def run(self) -> None:
-        try:
-            self._run_until_stuck()
-            self._check_exit()
-        except SimulationError:
-            self.mbarriers.check_initialisation()
-            raise
-        self.mbarriers.check_initialisation()
+    @property
+    def can_run(self) -> bool:
+        return bool(self._ready)
 
-    def _run_until_stuck(self) -> None:
-        ready, nodes, polls, polled_at = self._ready, self.program.nodes, 0, -1
-        while True:
-            while ready:
-                self.position = position = min(ready)
-                group = ready.pop(position)
-                node = nodes[position] or self.program.compile(position, self.checker)
-                for step in node.steps:
-                    step(self, group)
-                self._leave(node, group)
-                self._idle_steps += len(node.steps) + 2
-                if self._idle_steps > IDLE_STEP_LIMIT:
-                    problem = f"it ran {IDLE_STEP_LIMIT} instructions without reaching a new global address"
-                    self.fail(f"the kernel does not seem to end: {problem}", group, node.site)
-            # A try_wait only fails when nothing else can run, as the code after it may be what ends the phase.
-            polls = polls + 1 if self.checker.now == polled_at else 0
-            polled_at = self.checker.now
-            self.timed_out = self.polling & self._parked.keys()
-            if not self.timed_out or polls == _FRUITLESS_POLLS:
-                return
+    def run_until_stuck(self) -> None:
+        ready, nodes = self._ready, self.program.nodes
+        while ready:
+            self.position = position = min(ready)
+            group = ready.pop(position)
+            node = nodes[position] or self.program.compile(position, self.checker)
+            for step in node.steps:
+                step(self, group)
+            self._leave(node, group)
+            self._idle_steps += len(node.steps) + 2
+            if self._idle_steps > IDLE_STEP_LIMIT:
+                problem = f"it ran {IDLE_STEP_LIMIT} instructions without reaching a new global address"
+                self.fail(f"the kernel does not seem to end: {problem}", group, node.site)
+
+    def time_out(self) -> None:
+        """Let the threads that are parked at a try_wait go on, with a failure."""
+        self.timed_out = self.polling & self._parked.keys()
+        if self.timed_out:
             self.wake()
 
     def _leave(self, node: Node, group: Group) -> None:
@@ -166,6 +154,7 @@ class Machine:
     def exit(self, group: Group) -> None:
         self.live_lanes &= ~group.lanes
         self.barriers.release_complete()
+        self.cluster.barrier.release_complete()
         self.release_warp_syncs()
         self.wake()
 
@@ -190,27 +179,30 @@ class Machine:
                 self.schedule(resume, passed)
 
     def describe(self, group: Group, site: Site) -> str:
-        return f"{group}, {self.checker.where(site)}"
+        return f"{self._who(group)}, {self.checker.where(site)}"
+
+    def _who(self, group: Group) -> str:
+        return f"{group} of {self.name}" if self.clustered else str(group)
 
     def fail(self, problem: str, group: Group, site: Site, *details: str) -> NoReturn:
-        self.checker.fail(problem, f"by {group} of {self.checker.era}, {self.checker.where(site)}", *details)
+        self.checker.fail(problem, f"by {group} of {self.name}, {self.checker.where(site)}", *details)
 
-    def _check_exit(self) -> None:
+    def check_exit(self) -> None:
         checker = self.checker
-        if self.live_lanes.any():
-            self._report_deadlock()
         for thread, (time, offset) in self.bulk_stores.items():
             if self.order.completed(BULK_READ)[thread] < time:
                 checker.fail(
                     f"the block exits while a bulk store may still read {self.shared.memory.describe(offset)}: "
                     "cp.async.bulk.commit_group or wait_group is missing",
-                    f"read by {checker.event(BULK_READ * self.threads + thread, time)}",
+                    f"read by {checker.event(self.order.agent(thread, BULK_READ), time)}",
                 )
         self.mbarriers.check_exit()
+        self.peers.check_exit()
         self.tmem.check_exit()
         self.register_pool.check_exit()
 
-    def _report_deadlock(self) -> NoReturn:
+    def describe_waits(self) -> list[str]:
+        """Who waits where and for what, for the report of a deadlock."""
         waits = [(group, self._node(at).site, reason(group)) for at, (group, reason) in self._parked.items()]
         waits += self.barriers.waiters()
         waits += [(group, site, "the rest of their warp") for group, site, _ in self.warp_sync_waiters]
@@ -219,6 +211,5 @@ class Machine:
             lines += [self.describe(group, site), f"  waiting for {reason}"]
         everyone = self.program.everyone
         if exited := everyone.where(self.live_lanes[everyone.ids >> 5] >> (everyone.ids & 31) & 1 == 0):
-            lines.append(f"{exited} exited")
-        tiles = self.shared.tiles_used([])
-        self.checker.fail(f"deadlock in {self.checker.era}" + f", which uses {tiles}" * bool(tiles), *lines)
+            lines.append(f"{self._who(exited)} exited")
+        return lines

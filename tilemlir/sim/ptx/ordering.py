@@ -4,18 +4,22 @@ Threads that synchronised together share one *view*, so the cost of a barrier is
 thread. A view has three rows: the clock; what has been fenced for the async proxy in shared memory; the same in
 global memory. What a thread alone knows (its own accesses, its own waited-for copies) is kept apart in `private`, and
 enters a view when the thread releases.
+
+In a cluster the clocks cover the agents of every block, and a view has a fourth row for what was only *heard*: passed
+on from another block by an mbarrier whose scope is too narrow to order memory. That still tells which phases have
+ended, and lets a bulk copy overwrite what was read, which is all that CUTLASS's multicast pipeline takes from it.
 """
 
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilemlir.sim.checker import Actor, Checker, Clock
+from tilemlir.sim.checker import Actor, Checker, Clock, join
 from tilemlir.sim.ptx.groups import Group
 
 View = NDArray[np.int32]
-CLOCK, FENCED_SHARED, FENCED_GLOBAL = range(3)
+CLOCK, FENCED_SHARED, FENCED_GLOBAL, HEARD = range(4)
 THREAD, CP_ASYNC, BULK_READ, BULK_WRITE = range(4)
 """The agents that each thread has."""
 TMEM_ALLOCATOR, TMEM_LOAD, TMEM_STORE = range(3)
@@ -32,30 +36,60 @@ def agent_names(threads: int) -> list[str]:
         *(["a bulk copy"] * MBARRIERS),
         *(f"{work}warp {warp}" for work in ("", "a load of ", "a store of ") for warp in range(WARPS)),
         *(["the tensor cores"] * ISSUERS),
+        "the cluster's barrier",
     ]
 
 
+CLUSTER_BARRIER = -1
+"""The one agent that all blocks of a cluster share."""
+
+
+def heard(view: View) -> Clock:
+    """All that is known to have happened, whether or not its effect on memory is visible."""
+    return join(view[CLOCK], view[HEARD]) if len(view) > HEARD else view[CLOCK]
+
+
+def hearsay(view: View) -> View:
+    """What is left of `view` when it reaches another block by too narrow a scope."""
+    weakened = np.zeros_like(view)
+    weakened[HEARD] = heard(view)
+    return weakened
+
+
+def _explain_scope(view: View, agent: int, time: int) -> str:
+    if view[CLOCK, agent] < time <= view[HEARD, agent]:
+        return (
+            "an mbarrier lies between them, but orders the memory of two blocks only if arrival and wait are .cluster"
+        )
+    return ""
+
+
 class Ordering:
-    def __init__(self, checker: Checker, threads: int) -> None:
-        self.checker, self.threads = checker, threads
-        self.first_warpgroup = 4 * threads
+    def __init__(self, checker: Checker, threads: int, rank: int, blocks: int) -> None:
+        self.checker, self.threads, self._blocks = checker, threads, blocks
+        agents = len(checker.agents)
+        self.first_thread = first = agents // blocks * rank
+        self.first_warpgroup = first + 4 * threads
         self.first_named_barrier = self.first_warpgroup + WARPGROUPS
         self.first_mbarrier = self.first_named_barrier + NAMED_BARRIERS
         self._first_warp = self.first_mbarrier + MBARRIERS
         self.first_issuer = self._first_warp + 3 * WARPS
-        agents = len(checker.agents)
-        self.nothing: View = np.zeros((3, agents), np.int32)
+        self.nothing: View = np.zeros((HEARD + (blocks > 1), agents), np.int32)
         self._views = {0: self.nothing}
         self._next_view = 1
         self._view_of = np.zeros(threads, np.intp)
+        self._owned = slice(first, self.first_warpgroup)
         self._owners = np.arange(agents)
-        self._owners[: 4 * threads] %= threads
+        self._owners[self._owned].reshape(4, -1)[1:] = self._owners[first : first + threads]
         self._private = checker.clock()
-        self._private[:threads] = np.iinfo(np.int32).max
+        self._private[first : first + threads] = np.iinfo(np.int32).max
         self._actors: dict[tuple[Group, int], Actor] = {}
 
-    def agents(self, group: Group, role: int) -> NDArray[np.intp]:
-        return group.ids + role * self.threads
+    def agent(self, thread: int, role: int = THREAD) -> int:
+        return self.first_thread + role * self.threads + thread
+
+    def agents(self, group: Group, role: int = THREAD) -> NDArray[np.intp]:
+        return group.ids + self.agent(0, role)
 
     def warp_agent(self, warp: Group, role: int) -> int:
         return self._first_warp + role * WARPS + warp.first // 32
@@ -69,17 +103,25 @@ class Ordering:
             if len(parts) > 1:
                 clock, row_of = np.stack([view[CLOCK] for view, _ in parts]), np.zeros(len(self._owners), np.intp)
                 for row, (_, part) in enumerate(parts):
-                    row_of[part.index] = row
+                    row_of[self.agents(part)] = row
                 rows = row_of[self._owners]
             actor = Actor(self.agents(group, role), clock, rows=rows, private=(self._owners, self._private))
+            if self._blocks > 1:
+                actor.explain = lambda agent, time: _explain_scope(self.common(group), agent, time)
             self._actors[group, role] = actor
         return actor
 
-    def async_actor(self, agent: int, view: View, fenced: int) -> Actor:
-        """An agent of the async proxy, which sees a generic write only after a proxy fence."""
-        visible, generic = view[CLOCK].copy(), slice(2 * self.threads)
-        np.minimum(visible[generic], view[fenced, generic], out=visible[generic])
-        return Actor(agent, view[CLOCK], visible=visible, fence="fence.proxy.async")
+    def async_actor(self, agent: int, view: View, fenced: int, overwrites: bool = False) -> Actor:
+        """An agent of the async proxy, which sees a generic write only after a proxy fence.
+
+        One that `overwrites` shared memory need only have heard that the reads are over.
+        """
+        clock = heard(view) if overwrites else view[CLOCK]
+        visible, by_block, generic = clock.copy(), (self._blocks, -1), np.s_[:, : 2 * self.threads]
+        written = visible.reshape(by_block)[generic]
+        np.minimum(written, view[fenced].reshape(by_block)[generic], out=written)
+        explain = partial(_explain_scope, view) if self._blocks > 1 else None
+        return Actor(agent, clock, visible=visible, fence="fence.proxy.async", explain=explain)
 
     def views(self, group: Group) -> list[tuple[View, Group]]:
         return [(self._views[key], part) for key, part in group.by_value(self._view_of[group.index])]
@@ -126,7 +168,7 @@ class Ordering:
 
     def completed(self, role: int) -> Clock:
         """For each thread, the time up to which it has waited for its copies."""
-        return self._private[role * self.threads : (role + 1) * self.threads]
+        return self._private[self.agent(0, role) : self.agent(self.threads, role)]
 
     def fence(self, group: Group, rows: tuple[int, ...]) -> None:
         for view, part in self.views(group):
@@ -137,7 +179,7 @@ class Ordering:
             self.adopt(part, later)
 
     def _publish(self, clock: Clock, group: Group) -> None:
-        owned, private = (whole[: 4 * self.threads].reshape(4, -1) for whole in (clock, self._private))
+        owned, private = (whole[self._owned].reshape(4, -1) for whole in (clock, self._private))
         index = group.index
         owned[:, index] = np.maximum(owned[:, index], np.minimum(private[:, index], self.checker.now))
 

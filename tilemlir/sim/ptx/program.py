@@ -1,6 +1,7 @@
 """A kernel that is ready to run: its basic blocks, compiled to steps when threads first reach them."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
 from threading import Lock
@@ -38,18 +39,32 @@ class Node:
 
 
 class Program:
-    """Its steps are bound to its registers, so it runs one launch at a time."""
+    """Its steps are bound to its registers, so it runs one block at a time."""
 
     def __init__(self, ptx: str, entry: str, block: tuple[int, int, int], ptx_lines: bool) -> None:
         self.kernel = link(_parse_cached(ptx), entry)
-        self.registers = RegisterFile(self.kernel.registers, block)
-        self.everyone = Group(np.arange(self.registers.threads), {})
-        self.everyone = self.everyone.of(self.everyone.ids)
         self.lock = Lock()
-        self._ptx_lines = ptx_lines
+        self.arrives_relaxed = any(
+            one.opcode.startswith("barrier.cluster.arrive") and ".relaxed" in one.opcode for one in self.kernel.code
+        )
+        self._block, self._ptx_lines = block, ptx_lines
         self._blocks = basic_blocks(self.kernel.code)
         self._watches = RegisterWatch(self.kernel.code), LoadWatch(self.kernel.code)
+        self._peers: list[Program] = []
+        self._take_registers(0)
+
+    def _take_registers(self, rank: int) -> None:
+        self.registers = RegisterFile(self.kernel.registers, self._block, rank)
+        self.everyone = Group(np.arange(self.registers.threads), {})
+        self.everyone = self.everyone.of(self.everyone.ids)
         self.nodes: list[Node | None] = [None] * len(self._blocks)
+
+    def for_cluster(self, size: int) -> list["Program"]:
+        """A program for each rank. They share one lock."""
+        for rank in range(len(self._peers) + 1, size):
+            self._peers.append(copy(self))
+            self._peers[-1]._take_registers(rank)
+        return [self, *self._peers[: size - 1]]
 
     def compile(self, index: int, checker: Checker) -> Node:
         block = self._blocks[index]

@@ -1,6 +1,6 @@
 """The registers of one block. Every operand, constants included, is a *row*: an array with an element per thread."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import ml_dtypes
@@ -32,7 +32,8 @@ def type_bytes(type_name: str) -> int:
 
 
 class RegisterFile:
-    def __init__(self, counts: Mapping[int, int], block: tuple[int, int, int]) -> None:
+    def __init__(self, counts: Mapping[int, int], block: tuple[int, int, int], rank: int = 0) -> None:
+        self.rank = rank
         self.threads = threads = block[0] * block[1] * block[2]
         self.banks = {
             bits: np.zeros((counts.get(bits, 0), threads), DTYPES["pred" if bits == 1 else f"b{bits}"])
@@ -45,14 +46,16 @@ class RegisterFile:
         values: dict[str, Any] = {"%laneid": thread % 32, "%warpid": thread // 32, "%dynamic_smem_size": 0}
         masks = {"eq": bit, "lt": bit - 1, "le": 2 * bit - 1, "gt": -2 * bit, "ge": -bit}
         values |= {f"%lanemask_{name}": mask for name, mask in masks.items()}
-        values |= {"%cluster_ctarank": 0, "%cluster_nctarank": 1}
+        values |= {"%cluster_ctarank": rank, "%cluster_nctarank": 1, "%is_explicit_cluster": 0}
         for axis, size, index in zip("xyz", block, np.unravel_index(thread, block, order="F"), strict=True):
             values |= {f"%tid.{axis}": index, f"%ntid.{axis}": size, f"%ctaid.{axis}": 0, f"%nctaid.{axis}": 0}
-            values |= {f"%cluster_ctaid.{axis}": 0, f"%cluster_nctaid.{axis}": 1}
+            values |= {f"%{name}.{axis}": 0 for name in ("cluster_ctaid", "cluster_nctaid", "clusterid", "nclusterid")}
         self.special = {name: np.broadcast_to(value, threads).astype(np.uint32) for name, value in values.items()}
-        for axis in "xyz":
-            self.special[f"%clusterid.{axis}"] = self.special[f"%ctaid.{axis}"]
-            self.special[f"%nclusterid.{axis}"] = self.special[f"%nctaid.{axis}"]
+
+    def set_axes(self, name: str, values: Iterable[int]) -> None:
+        """Set the x, y and z of a special register."""
+        for axis, value in zip("xyz", values, strict=True):
+            self.special[f"{name}.{axis}"].fill(value)
 
     def scramble(self) -> None:
         """Make a register that is read before it is written a NaN, and not a lucky zero."""

@@ -25,9 +25,9 @@ def bank_conflicts(ids: Ids, offsets: NDArray[np.int64], width: int) -> int:
 class SharedMemory:
     """Offsets count from the first byte that the kernel may use."""
 
-    def __init__(self, checker: Checker, size: int) -> None:
+    def __init__(self, checker: Checker, size: int, title: str) -> None:
         self.checker = checker
-        self.memory = checker.on_chip("shared", size)
+        self.memory = checker.on_chip("shared", size, title)
         self.data = np.zeros(padded(size), np.uint8)
         self.chunks = self.data.reshape(-1, 16)
         self._mbarriers: NDArray[np.int64] = np.zeros(0, np.int64)

@@ -14,6 +14,8 @@ class Stats:
     """By line and then by access width, the bytes read. The width of a bulk copy is that of its rows."""
     global_writes: defaultdict[int, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     """The same for bytes written, atomic updates included."""
+    bulk_bytes_read: int = 0
+    """The part of `bytes_read` that bulk copies read. A multicast reads its bytes once."""
     modes: set[str] = field(default_factory=set)
     """The layout-dependent instruction modes that ran, such as `wgmma B MN-major swizzle 128`."""
 

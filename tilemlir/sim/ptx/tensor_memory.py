@@ -40,7 +40,7 @@ class Allocation:
 
 @dataclass(frozen=True)
 class Issue:
-    """An mma that `thread` issued, with the agent that does its work."""
+    """An mma that the agent `thread` issued, with the agent that does its work."""
 
     thread: int
     agent: int

@@ -8,7 +8,7 @@ import numpy as np
 from tilemlir.sim.ptx.access import Access, Place, locate
 from tilemlir.sim.ptx.decoder import Decoder, Step, compiles
 from tilemlir.sim.ptx.groups import Group, Ids
-from tilemlir.sim.ptx.instructions.loads import SCOPES, state_space
+from tilemlir.sim.ptx.instructions.loads import SCOPES, names_cluster, state_space
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import items
 from tilemlir.sim.ptx.registers import DTYPES, Row, type_bytes
@@ -52,7 +52,7 @@ def _locate_swap(machine: Machine, access: Access, group: Group, addresses: Row,
 
 @compiles("atom", "red")
 def _atomic(decoder: Decoder) -> Step:
-    space, name = state_space(decoder), decoder.choice(*UPDATES, *_EXCHANGES)
+    cluster, space, name = names_cluster(decoder), state_space(decoder), decoder.choice(*UPDATES, *_EXCHANGES)
     decoder.ignore("relaxed", "acquire", "release", "acq_rel", "noftz", "L2::cache_hint", "v2", "v4", "v8", *SCOPES)
     first = int(decoder.name == "atom")
     results = [decoder.result(item) for item in items(decoder.operand(0))] if first else []
@@ -61,7 +61,7 @@ def _atomic(decoder: Decoder) -> Step:
         for index in range(2 if name == "cas" else 1)
     ]
     address, dtype = decoder.address(first), DTYPES[decoder.type]
-    access = Access("atomic update", space, len(operands[0]) * type_bytes(decoder.type), decoder.site)
+    access = Access("atomic update", space, len(operands[0]) * type_bytes(decoder.type), decoder.site, cluster=cluster)
     update, count = (UPDATES | _EXCHANGES)[name], access.width // dtype.itemsize
 
     def step(machine: Machine, group: Group) -> None:
@@ -75,7 +75,8 @@ def _atomic(decoder: Decoder) -> Step:
             cells, slots = data.view(dtype).reshape(-1, count), offsets // access.width
             threads = np.arange(group.size)[which]
             # Only global memory flushes single-precision subnormals.
-            prepare = flush if dtype == np.float32 and data is not machine.shared.data else np.asarray
+            shared = any(data is block.shared.data for block in machine.cluster.blocks)
+            prepare = flush if dtype == np.float32 and not shared else np.asarray
             for batch in _rounds(slots):
                 old[threads[batch]] = before = cells[slots[batch]]
                 given = [prepare(value[threads[batch]]) for value in values]

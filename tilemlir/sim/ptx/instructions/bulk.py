@@ -1,4 +1,4 @@
-"""Bulk copies between global and shared memory, with and without a tensor map."""
+"""Bulk copies between global and shared memory, with and without a tensor map, and from one block to another."""
 
 import math
 from collections.abc import Callable
@@ -14,12 +14,14 @@ from tilemlir.sim.ptx.access import Access, check_global, find_buffer, require_a
 from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.instructions.atomics import UPDATES
+from tilemlir.sim.ptx.instructions.clusters import multicast
 from tilemlir.sim.ptx.instructions.loads import SHARED, groups_left
 from tilemlir.sim.ptx.linker import SHARED_START
 from tilemlir.sim.ptx.machine import Machine
+from tilemlir.sim.ptx.mbarriers import MBarrier
 from tilemlir.sim.ptx.operands import Address
-from tilemlir.sim.ptx.ordering import BULK_READ, BULK_WRITE, FENCED_GLOBAL, FENCED_SHARED
-from tilemlir.sim.ptx.registers import DTYPES
+from tilemlir.sim.ptx.ordering import BULK_READ, BULK_WRITE, FENCED_GLOBAL, FENCED_SHARED, View
+from tilemlir.sim.ptx.registers import DTYPES, Row
 from tilemlir.sim.ptx.spaces import Buffer
 from tilemlir.sim.ptx.tensormap import swizzled
 
@@ -47,8 +49,9 @@ _Locate = Callable[[Machine, Group], _Transfer]
 
 
 @lru_cache(maxsize=256)
-def _box_chunks(start: int, size: int, swizzle: int) -> tuple[NDArray[np.int64], Region]:
+def _box_chunks(offset: int, size: int, swizzle: int) -> tuple[NDArray[np.int64], Region]:
     """Where each 16 bytes of a box lie in shared memory."""
+    start = SHARED_START + offset
     offsets = swizzled(np.arange(start, start + size, 16), swizzle) - SHARED_START
     return offsets >> 4, scattered(offsets, 16)
 
@@ -92,14 +95,19 @@ def _tensor_side(decoder: Decoder, operand: int, loads: bool, verb: str) -> _Loc
     return locate
 
 
+def _linear_size(machine: Machine, thread: Group, sizes: Row, site: Site) -> int:
+    size: int = sizes.item(thread.first)
+    if size % 16 or not 0 < size < 2**18:
+        machine.fail(f"a bulk copy moves a multiple of 16 bytes that fits shared memory, not {size}", thread, site)
+    return size
+
+
 def _linear_side(decoder: Decoder, operand: int, loads: bool) -> _Locate:
     address, sizes = decoder.address(operand), decoder.source(2, "u32")
     dtype, site = DTYPES[decoder.type if decoder.types else "u8"], decoder.site
 
     def locate(machine: Machine, thread: Group) -> _Transfer:
-        at, size = address(thread), sizes.item(thread.first)
-        if size % 16 or not 0 < size < 2**18:
-            machine.fail(f"a bulk copy moves a multiple of 16 bytes that fits shared memory, not {size}", thread, site)
+        at, size = address(thread), _linear_size(machine, thread, sizes, site)
         require_alignment(machine, Access("read" if loads else "write", "global", size, site), thread, at, 16)
         buffer, count = find_buffer(machine, at.item(), thread, site), size // dtype.itemsize
         region = span(at.item() - buffer.base - buffer.lead, size)
@@ -108,17 +116,40 @@ def _linear_side(decoder: Decoder, operand: int, loads: bool) -> _Locate:
     return locate
 
 
-def _load(machine: Machine, thread: Group, transfer: _Transfer, start: int, mbarrier: int, site: Site) -> None:
+def _deliver(
+    machine: Machine,
+    thread: Group,
+    box: NDArray[Any],
+    start: int,
+    swizzle: int,
+    barrier: MBarrier,
+    view: View,
+    site: Site,
+) -> None:
+    """Write `box` into the block that has `barrier`, and credit its bytes there."""
+    chunks, region = _box_chunks(start, box.nbytes, swizzle)
+    shared, actor = barrier.home.shared, machine.order.async_actor(barrier.agent, view, FENCED_SHARED, overwrites=True)
+    # The agent belongs to the receiver, so the site has to name the sender.
+    sent = site if barrier.home is machine else site._replace(what=f"{site.what} sent by {machine.name}")
+    shared.check("write", region, thread, actor, sent)
+    shared.chunks[chunks] = box.view(np.uint8).reshape(-1, 16)
+    machine.mbarriers.credit(barrier, region, box.nbytes, view, thread, site)
+
+
+def _load(
+    machine: Machine, thread: Group, transfer: _Transfer, start: int, barriers: list[MBarrier], site: Site
+) -> None:
     order, box = machine.order, np.zeros(transfer.box, transfer.dtype)
-    barrier, view = machine.mbarriers.get(mbarrier - SHARED_START, thread, site), order.release(thread)
-    if transfer.region.alignment:
-        actor = order.async_actor(barrier.agent, view, FENCED_GLOBAL)
-        check_global(machine, "read", transfer.buffer, transfer.region, thread, actor, site)
+    view, region = order.release(thread), transfer.region
+    if region.alignment:
+        reader = next((one for one in barriers if one.home is machine), barriers[0])
+        check_global(
+            machine, "read", transfer.buffer, region, thread, order.async_actor(reader.agent, view, FENCED_GLOBAL), site
+        )
+        machine.stats.bulk_bytes_read += region.width * len(region.starts)
         box[transfer.inside] = transfer.elements()
-    chunks, region = _box_chunks(start, box.nbytes, transfer.swizzle)
-    machine.shared.check("write", region, thread, order.async_actor(barrier.agent, view, FENCED_SHARED), site)
-    machine.shared.chunks[chunks] = box.view(np.uint8).reshape(-1, 16)
-    machine.mbarriers.credit(barrier, region.low, region.high, box.nbytes, thread, site)
+    for barrier in barriers:
+        _deliver(machine, thread, box, start, transfer.swizzle, barrier, view, site)
 
 
 def _store(
@@ -131,7 +162,9 @@ def _store(
     machine.shared.memory.check_range("read", region, reader, site)
     if transfer.region.width * len(transfer.region.starts) != size:
         # Elements outside the tensor go nowhere, so they need not have been written.
-        offsets = np.arange(start, start + size, itemsize).reshape(transfer.box)[transfer.inside]
+        offsets = np.arange(SHARED_START + start, SHARED_START + start + size, itemsize).reshape(transfer.box)[
+            transfer.inside
+        ]
         region = scattered(swizzled(offsets, transfer.swizzle) - SHARED_START, itemsize)
     if not transfer.region.alignment:
         return
@@ -147,35 +180,111 @@ def _store(
     elements[...] = UPDATES[update](elements, values) if update else values
 
 
-@compiles("cp.async.bulk", "cp.reduce.async.bulk")
-def _bulk_copy(decoder: Decoder) -> Step:
-    loads = decoder.choice("global", *SHARED) != "global"
-    decoder.choice(*(["global"] if loads else SHARED))
-    decoder.choice("mbarrier::complete_tx::bytes" if loads else "bulk_group")
-    decoder.ignore("L2::cache_hint", "noftz")
-    update = decoder.choice(*UPDATES) if "reduce" in decoder.name else ""
-    tensor, site = decoder.flag("tensor"), decoder.site
-    if tensor:
-        locate = _tensor_side(decoder, int(loads), loads, "load" if loads else update or "store")
-    else:
-        locate = _linear_side(decoder, int(loads), loads)
-    shared = decoder.address(0 if loads else 1)
-    mbarrier = decoder.address(2 if tensor else 3) if loads else None
-    access = Access("write" if loads else "read", "shared", 16, site)
+def _shared_side(
+    decoder: Decoder, operand: int, kind: str, remote: bool
+) -> Callable[[Machine, Group, int], tuple[Machine, int]]:
+    """A function that gives the block and the offset of an address, which must have the given alignment."""
+    address, access = decoder.address(operand), Access(kind, "shared", 16, decoder.site)
+
+    def locate(machine: Machine, thread: Group, alignment: int) -> tuple[Machine, int]:
+        at = address(thread)
+        require_alignment(machine, access, thread, at, alignment)
+        return machine.peers.resolve(at.item(), thread, access.site, remote)
+
+    return locate
+
+
+def _completion(decoder: Decoder, operand: int, remote: bool) -> Callable[[Machine, Group, Machine], list[MBarrier]]:
+    """A function that gives the mbarrier in each block that a copy reaches, from the block of its destination."""
+    decoder.choice("mbarrier::complete_tx::bytes")
+    address, receivers, site = decoder.address(operand), multicast(decoder, operand + 1), decoder.site
+
+    def find(machine: Machine, thread: Group, destination: Machine) -> list[MBarrier]:
+        home, offset = machine.peers.resolve(address(thread).item(), thread, site, remote)
+        if home is not destination:
+            problem = f"a bulk copy into {destination.name} must signal an mbarrier there, and names one of {home.name}"
+            machine.fail(problem, thread, site)
+        return [machine.mbarriers.get(one, offset, thread, site) for one in receivers(machine, thread, home)]
+
+    return find
+
+
+def _global_side(decoder: Decoder, loads: bool, verb: str) -> _Locate:
+    if decoder.flag("tensor"):
+        return _tensor_side(decoder, int(loads), loads, verb)
+    return _linear_side(decoder, int(loads), loads)
+
+
+def _compile_load(decoder: Decoder, remote: bool) -> Step:
+    decoder.ignore("cta_group::1")
+    barriers, site = _completion(decoder, 2 if "tensor" in decoder.modifiers else 3, remote), decoder.site
+    locate, target = _global_side(decoder, True, "load"), _shared_side(decoder, 0, "write", remote)
+
+    def step(machine: Machine, group: Group) -> None:
+        for _, thread in group.by_value(group.ids):
+            transfer = locate(machine, thread)
+            home, start = target(machine, thread, transfer.alignment)
+            _load(machine, thread, transfer, start, barriers(machine, thread, home), site)
+
+    return step
+
+
+def _compile_store(decoder: Decoder) -> Step:
+    decoder.choice("bulk_group")
+    update, site = decoder.choice(*UPDATES) if "reduce" in decoder.name else "", decoder.site
+    locate, origin = _global_side(decoder, False, update or "store"), _shared_side(decoder, 1, "read", False)
 
     def step(machine: Machine, group: Group) -> None:
         stored = set()
         for _, thread in group.by_value(group.ids):
-            transfer, start = locate(machine, thread), shared(thread)
-            require_alignment(machine, access, thread, start, transfer.alignment)
-            if mbarrier:
-                _load(machine, thread, transfer, start.item(), mbarrier(thread).item(), site)
-            else:
-                key = (start.item(), transfer.buffer.base, transfer.region.low, transfer.region.high)
-                _store(machine, thread, transfer, start.item(), update, key in stored, site)
-                stored.add(key)
+            transfer = locate(machine, thread)
+            _, start = origin(machine, thread, transfer.alignment)
+            key = (start, transfer.buffer.base, transfer.region.low, transfer.region.high)
+            _store(machine, thread, transfer, start, update, key in stored, site)
+            stored.add(key)
 
     return step
+
+
+def _compile_send(decoder: Decoder) -> Step:
+    """A copy from this block's shared memory to another's."""
+    if "multicast::cluster" in decoder.modifiers:
+        raise UnsupportedError("only a copy from global memory can be multicast")
+    target, origin = _shared_side(decoder, 0, "write", True), _shared_side(decoder, 1, "read", False)
+    sizes, barriers, site = decoder.source(2, "u32"), _completion(decoder, 3, True), decoder.site
+
+    def step(machine: Machine, group: Group) -> None:
+        for _, thread in group.by_value(group.ids):
+            (home, start), (_, offset) = target(machine, thread, 16), origin(machine, thread, 16)
+            if home is machine:
+                machine.fail("a bulk copy within shared memory must go to another block", thread, site)
+            (barrier,), size = barriers(machine, thread, home), _linear_size(machine, thread, sizes, site)
+            view, (chunks, region) = machine.order.release(thread), _box_chunks(offset, size, 0)
+            sent = site._replace(what=f"{site.what} sent by {machine.name}")
+            machine.shared.check(
+                "read", region, thread, machine.order.async_actor(barrier.agent, view, FENCED_SHARED), sent
+            )
+            machine.peers.await_work(barrier.agent, offset, barrier.agent)
+            _deliver(machine, thread, machine.shared.chunks[chunks], start, 0, barrier, view, site)
+
+    return step
+
+
+@compiles("cp.async.bulk", "cp.reduce.async.bulk")
+def _bulk_copy(decoder: Decoder) -> Step:
+    decoder.ignore("L2::cache_hint", "noftz")
+    target = decoder.choice("global", *SHARED)
+    if target == "global":
+        decoder.choice(*SHARED)
+        return _compile_store(decoder)
+    if "reduce" in decoder.name:
+        raise UnsupportedError("a bulk reduction into shared memory is not modelled")
+    if target != "shared::cluster" and "multicast::cluster" in decoder.modifiers:
+        raise UnsupportedError("a multicast needs .shared::cluster")
+    if target == "shared::cluster" and decoder.flag("shared::cta"):
+        return _compile_send(decoder)
+    decoder.choice("global")
+    return _compile_load(decoder, target == "shared::cluster")
 
 
 @compiles("cp.async.bulk.commit_group")

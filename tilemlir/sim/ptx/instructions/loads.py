@@ -5,6 +5,7 @@ import numpy as np
 from tilemlir.sim.ptx.access import Access, load, require_alignment, store
 from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles, elementwise, nothing
 from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.linker import RANK_SHIFT
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import Address, Register, Symbol, items
 from tilemlir.sim.ptx.ordering import CP_ASYNC, CommitGroups
@@ -20,6 +21,11 @@ CACHE_HINTS = (
 )
 
 
+def names_cluster(decoder: Decoder) -> bool:
+    """Whether the state space, which is not yet taken, is that of the whole cluster."""
+    return "shared::cluster" in decoder.modifiers
+
+
 def state_space(decoder: Decoder) -> str:
     """The space that the modifiers name; empty for generic addressing."""
     return decoder.option(*SHARED, "global", "local", "const", "param", "param::entry", "param::func").split(":")[0]
@@ -27,7 +33,7 @@ def state_space(decoder: Decoder) -> str:
 
 def _describe(decoder: Decoder, kind: str, address: int, data: int) -> tuple[Access, str]:
     """The access of a load or store, and the integer type that carries its elements."""
-    space, operand = state_space(decoder), decoder.operand(address)
+    cluster, space, operand = names_cluster(decoder), state_space(decoder), decoder.operand(address)
     if isinstance(operand, Address) and isinstance(operand.base, Symbol):
         space = operand.base.space
     decoder.ignore("weak", "volatile", "relaxed", *SCOPES, *CACHE_HINTS)
@@ -35,7 +41,7 @@ def _describe(decoder: Decoder, kind: str, address: int, data: int) -> tuple[Acc
     if count != len(items(decoder.operand(data))):
         raise UnsupportedError(f"it needs {count} values")
     size = type_bytes(decoder.type)
-    access = Access(kind, space, count * size, decoder.site, coherent=not decoder.flag("nc"))
+    access = Access(kind, space, count * size, decoder.site, coherent=not decoder.flag("nc"), cluster=cluster)
     return access, f"b{8 * size}" if is_float(decoder.type) else decoder.type
 
 
@@ -76,24 +82,14 @@ def _convert_address(decoder: Decoder) -> Step:
     return elementwise(lambda address: address + shift, decoder.result(), *decoder.sources(1))
 
 
-@compiles("mapa")
-def _map_to_block(decoder: Decoder) -> Step:
-    decoder.ignore("shared::cluster")
-    result, address, ranks = decoder.result(), decoder.source(1), decoder.source(2, "u32")
-
-    def step(machine: Machine, group: Group) -> None:
-        if remote := group.where(ranks[group.index] != 0):
-            machine.fail("mapa names another block, and the emulator does not run clusters", remote, decoder.site)
-        result[group.index] = address[group.index]
-
-    return step
-
-
 @compiles("isspacep")
 def _test_space(decoder: Decoder) -> Step:
-    space = state_space(decoder)
+    cluster, space = names_cluster(decoder), state_space(decoder)
     low = WINDOWS.get(space, 0)
     high = WINDOWS["shared"] if space == "global" else low + (1 << SEGMENT_BITS)
+    if space == "shared" and not cluster:
+        low += decoder.registers.rank << RANK_SHIFT
+        high = low + (1 << RANK_SHIFT)
     return elementwise(lambda at: (at >= low) & (at < high), decoder.result(0, "pred"), decoder.source(1, "u64"))
 
 

@@ -9,8 +9,8 @@ from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles, 
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.instructions.loads import SCOPES, SHARED
 from tilemlir.sim.ptx.instructions.warps import member_masks
-from tilemlir.sim.ptx.linker import SHARED_START
 from tilemlir.sim.ptx.machine import Machine
+from tilemlir.sim.ptx.operands import Name
 from tilemlir.sim.ptx.ordering import CLOCK, CP_ASYNC, FENCED_GLOBAL, FENCED_SHARED
 from tilemlir.sim.ptx.registers import Row
 from tilemlir.sim.ptx.spaces import WINDOWS
@@ -80,9 +80,18 @@ def _proxy_fence(decoder: Decoder) -> Step:
 
 @compiles("fence", "membar")
 def _memory_fence(decoder: Decoder) -> Step:
-    """These order nothing without a flag that another thread polls, and that is reported as a race."""
-    decoder.ignore("sc", "acq_rel", "acquire", "release", "mbarrier_init", "gl", *SCOPES)
-    return nothing
+    """These order nothing by themselves, and a flag that another thread polls is reported as a race."""
+    only_inits, releases = decoder.flag("mbarrier_init"), not decoder.flag("acquire")
+    decoder.ignore("sc", "acq_rel", "release")
+    if decoder.choice("gl", *SCOPES) == "cta" or not releases:
+        return nothing
+
+    def step(machine: Machine, group: Group) -> None:
+        if machine.program.arrives_relaxed:
+            released = machine.mbarriers.initialised_by(group) if only_inits else machine.order.release(group)
+            machine.cluster.barrier.fence(machine, group, released)
+
+    return step
 
 
 @compiles("griddepcontrol.wait", "griddepcontrol.launch_dependents")
@@ -90,12 +99,19 @@ def _grid_dependency(decoder: Decoder) -> Step:
     return nothing
 
 
-def by_mbarrier(decoder: Decoder, operand: int) -> Callable[[Group], list[tuple[int, Group]]]:
-    """A function that splits a group by the shared offset of the mbarrier that each thread names."""
+def by_mbarrier(
+    decoder: Decoder, operand: int, remote: bool = False
+) -> Callable[[Machine, Group], list[tuple[Machine, int, Group]]]:
+    """A function that splits a group by the block and offset of the mbarrier that each thread names.
+
+    With `remote` the instruction has a form that reaches other blocks.
+    """
     decoder.ignore("cta", "cluster")
-    start = SHARED_START + (0 if decoder.option(*SHARED) else WINDOWS["shared"])
-    address = decoder.address(operand)
-    return lambda group: group.by_value(address(group) - start)
+    space, address, site = decoder.option(*SHARED), decoder.address(operand), decoder.site
+    window, remote = 0 if space else WINDOWS["shared"], remote and space in ("", "shared::cluster")
+    return lambda machine, group: [
+        (*machine.peers.resolve(at - window, part, site, remote), part) for at, part in group.by_value(address(group))
+    ]
 
 
 @compiles("mbarrier.init")
@@ -103,7 +119,7 @@ def _init(decoder: Decoder) -> Step:
     split, counts = by_mbarrier(decoder, 0), decoder.source(1, "u32")
 
     def step(machine: Machine, group: Group) -> None:
-        for offset, part in split(group):
+        for _, offset, part in split(machine, group):
             machine.mbarriers.init(offset, int(counts[part.first]), part, decoder.site)
 
     return step
@@ -114,8 +130,8 @@ def _invalidate(decoder: Decoder) -> Step:
     split = by_mbarrier(decoder, 0)
 
     def step(machine: Machine, group: Group) -> None:
-        for offset, part in split(group):
-            machine.mbarriers.invalidate(machine.mbarriers.get(offset, part, decoder.site))
+        for home, offset, part in split(machine, group):
+            machine.mbarriers.invalidate(machine.mbarriers.get(home, offset, part, decoder.site))
 
     return step
 
@@ -123,11 +139,11 @@ def _invalidate(decoder: Decoder) -> Step:
 @compiles("mbarrier.expect_tx")
 def _expect(decoder: Decoder) -> Step:
     decoder.ignore("relaxed")
-    split, sizes = by_mbarrier(decoder, 0), decoder.source(1, "u32")
+    split, sizes = by_mbarrier(decoder, 0, remote=True), decoder.source(1, "u32")
 
     def step(machine: Machine, group: Group) -> None:
-        for offset, part in split(group):
-            barrier = machine.mbarriers.get(offset, part, decoder.site)
+        for home, offset, part in split(machine, group):
+            barrier = machine.mbarriers.get(home, offset, part, decoder.site)
             machine.mbarriers.expect(barrier, int(sizes[part.index].sum()), part, decoder.site)
 
     return step
@@ -136,15 +152,16 @@ def _expect(decoder: Decoder) -> Step:
 @compiles("mbarrier.arrive")
 def _arrive(decoder: Decoder) -> Step:
     decoder.ignore("release")
-    split, token, expects = by_mbarrier(decoder, 1), decoder.result(0, "b64"), decoder.flag("expect_tx")
+    wide, token, expects = decoder.flag("cluster"), decoder.result(0, "b64"), decoder.flag("expect_tx")
+    split = by_mbarrier(decoder, 1, remote=decoder.operand(0) == Name("_"))
     amounts = decoder.source(2, "u32") if len(decoder.operands) > 2 else decoder.registers.constant(1, 4)
 
     def step(machine: Machine, group: Group) -> None:
-        for offset, part in split(group):
-            barrier, total = machine.mbarriers.get(offset, part, decoder.site), int(amounts[part.index].sum())
+        for home, offset, part in split(machine, group):
+            barrier, total = machine.mbarriers.get(home, offset, part, decoder.site), int(amounts[part.index].sum())
             token[part.index] = barrier.phase
             count, size = (part.size, total) if expects else (total, 0)
-            machine.mbarriers.arrive(barrier, part, count, machine.order.release(part), decoder.site, size)
+            machine.mbarriers.arrive(barrier, part, count, machine.order.release(part), decoder.site, size, wide)
 
     return step
 
@@ -154,11 +171,11 @@ def _arrive_after_copies(decoder: Decoder) -> Step:
     split, counted = by_mbarrier(decoder, 0), decoder.flag("noinc")
 
     def step(machine: Machine, group: Group) -> None:
-        for offset, part in split(group):
+        for home, offset, part in split(machine, group):
             # It tracks the threads' copies, and does not release their ordinary stores.
             released = machine.order.known(part).copy()
             released[CLOCK, machine.order.agents(part, CP_ASYNC)] = machine.checker.now
-            barrier = machine.mbarriers.get(offset, part, decoder.site)
+            barrier = machine.mbarriers.get(home, offset, part, decoder.site)
             machine.mbarriers.arrive(barrier, part, part.size * counted, released, decoder.site)
 
     return step
@@ -167,22 +184,23 @@ def _arrive_after_copies(decoder: Decoder) -> Step:
 @compiles("mbarrier.try_wait", "mbarrier.test_wait")
 def _wait(decoder: Decoder) -> Step:
     decoder.ignore("acquire")
-    split, result = by_mbarrier(decoder, 1), decoder.result(0, "pred")
+    wide, split, result = decoder.flag("cluster"), by_mbarrier(decoder, 1), decoder.result(0, "pred")
     phases = decoder.source(2, "u32" if decoder.flag("parity") else "b64")
 
     def step(machine: Machine, group: Group) -> Group | None:
         result[group.index] = False
-        for offset, part in split(group):
-            barrier = machine.mbarriers.find(offset, part, decoder.site)
+        for home, offset, part in split(machine, group):
+            barrier = machine.mbarriers.find(home, offset, part, decoder.site)
             if barrier and (passed := part.where(phases[part.index] & 1 != barrier.phase & 1)):
-                machine.mbarriers.observe(barrier, passed, decoder.site)
+                machine.mbarriers.observe(barrier, passed, decoder.site, wide)
                 result[passed.index] = True
         if machine.position in machine.timed_out:
             machine.timed_out.remove(machine.position)
             return group
         if waiting := group.where(~result[group.index]):
             machine.polling.add(machine.position)
-            machine.park(waiting, lambda stuck: " and ".join(machine.mbarriers.state(at) for at, _ in split(stuck)))
+            state = machine.mbarriers.state
+            machine.park(waiting, lambda stuck: " and ".join(state(at) for _, at, _ in split(machine, stuck)))
         return group.where(result[group.index])
 
     return step

@@ -10,7 +10,6 @@ from tilemlir.sim.ptx.access import Access, require_alignment
 from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles, nothing
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.instructions.mma import Fragment, result_fragment
-from tilemlir.sim.ptx.linker import SHARED_START
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.ordering import CLOCK, TMEM_ALLOCATOR, TMEM_LOAD, TMEM_STORE
 from tilemlir.sim.ptx.registers import Row
@@ -51,7 +50,7 @@ def _allocate(decoder: Decoder) -> Step:
 
     def allocate(machine: Machine, warp: Group) -> bool:
         columns, targets = _uniform(machine, warp, counts[warp.index], "column count", site), address(warp) - window
-        offset = _uniform(machine, warp, targets, "address", site) - SHARED_START
+        _, offset = machine.peers.resolve(_uniform(machine, warp, targets, "address", site), warp, site, False)
         require_alignment(machine, Access("write", "shared", 4, site), warp, targets, 4)
         first = machine.tmem.allocate(columns, warp, site)
         if first is None:

@@ -17,6 +17,7 @@ from tilemlir.sim.ptx.descriptors import (
     tcgen05_swizzle,
 )
 from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.instructions.clusters import multicast
 from tilemlir.sim.ptx.instructions.mma import add_to_words, numbers
 from tilemlir.sim.ptx.instructions.synchronisation import by_mbarrier
 from tilemlir.sim.ptx.instructions.tcgen05 import require_one_block
@@ -121,7 +122,7 @@ class _Multiply:
         elif keeps:
             tmem.check("read", region, thread, actor, self.site)
         tmem.check("write", region, thread, actor, self.site)
-        tmem.pipelines[key] = Issue(thread.first, int(actor.agent), checker.now, region)
+        tmem.pipelines[key] = Issue(machine.order.agent(thread.first), int(actor.agent), checker.now, region)
         addend = words if keeps else np.zeros_like(words)
         words[...] = add_to_words(product.reshape(words.shape), addend, self.kind == "i8", shape.saturates)
 
@@ -135,14 +136,22 @@ def _multiply(decoder: Decoder) -> Step:
 def _commit(decoder: Decoder) -> Step:
     require_one_block(decoder)
     decoder.choice("mbarrier::arrive::one")
-    split, site = by_mbarrier(decoder, 0), decoder.site
+    receivers, site = multicast(decoder, 1), decoder.site
+    split = by_mbarrier(decoder, 0, remote=True)
 
     def step(machine: Machine, group: Group) -> None:
-        for offset, part in split(group):
-            released = machine.order.release(part)
+        for home, offset, part in split(machine, group):
             for _, thread in part.by_value(part.ids):
-                if machine.tmem.has_issued(thread):
-                    released[CLOCK, machine.tmem.issuer(thread, site)] = machine.checker.now
-            machine.mbarriers.arrive(machine.mbarriers.get(offset, part, site), part, part.size, released, site)
+                issuers = [machine.tmem.issuer(thread, site)] if machine.tmem.has_issued(thread) else []
+                barriers = [
+                    machine.mbarriers.get(one, offset, thread, site) for one in receivers(machine, thread, home)
+                ]
+                for barrier in barriers:
+                    if barrier.home is not machine and issuers:
+                        barrier.home.peers.await_work(issuers[0], offset, barrier.agent)
+                released = machine.order.release(thread)
+                released[CLOCK, issuers] = machine.checker.now
+                for barrier in barriers:
+                    machine.mbarriers.arrive(barrier, thread, 1, released, site, wide=True)
 
     return step

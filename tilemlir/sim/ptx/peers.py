@@ -1,0 +1,80 @@
+"""A block's dealings with the others of its cluster, whose shared memory exists only while they run.
+
+Only the cluster's barrier can tell a thread that a peer has started. A block exits with its last thread, so for
+each visit to its memory, some thread of the block must come to know that the visit is over.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tilemlir.sim.checker import Site
+from tilemlir.sim.ptx.groups import Group, Ids
+from tilemlir.sim.ptx.linker import RANK_SHIFT, SHARED_START
+from tilemlir.sim.ptx.ordering import CLOCK, CLUSTER_BARRIER, heard
+
+if TYPE_CHECKING:
+    from tilemlir.sim.ptx.machine import Machine
+
+
+class _Visit(NamedTuple):
+    agents: Ids
+    time: int
+    offset: int
+    mbarrier: int | None
+    """The agent of an mbarrier whose phase cannot end before the visit does."""
+
+
+class Peers:
+    def __init__(self, machine: "Machine") -> None:
+        self.machine = machine
+        self._visits: dict[tuple[Group | int, int | None], _Visit] = {}
+        self._introduced: set[Group] = set()
+        """Groups of this block that are known to know that all blocks have started."""
+
+    def resolve(self, address: int, group: Group, site: Site, remote: bool) -> tuple["Machine", int]:
+        """The block and the offset of a shared address. Only a `remote` operand may name another block."""
+        machine, rank = self.machine, address >> RANK_SHIFT
+        blocks, offset = machine.cluster.blocks, address - (rank << RANK_SHIFT) - SHARED_START
+        if rank == machine.rank:
+            return machine, offset
+        if not 0 <= rank < len(blocks):
+            problem = f"it would be in the block of rank {rank}, and the cluster has {len(blocks)}"
+            machine.fail(f"out-of-range shared address {address % 2**64:#x}: {problem}", group, site)
+        if not remote:
+            place = blocks[rank].shared.memory.describe(offset)
+            machine.fail(f"this operand must be in the block's own shared memory, and names {place}", group, site)
+        return blocks[rank], offset
+
+    def visit(self, peer: "Machine", offset: int, group: Group, site: Site, mbarrier: int | None = None) -> None:
+        """`group` is about to touch the memory of `peer`; with `mbarrier`, to signal the barrier of that agent."""
+        machine = self.machine
+        if group not in self._introduced:
+            if not all(heard(view)[CLUSTER_BARRIER] for view, _ in machine.order.views(group)):
+                problem = (
+                    f"{peer.shared.memory.describe(offset)} is addressed before {peer.name} is known to have started"
+                )
+                machine.fail(f"{problem}: no barrier.cluster.wait is ordered before it", group, site)
+            self._introduced.add(group)
+        visit = _Visit(machine.order.agents(group), machine.checker.tick(site), offset, mbarrier)
+        peer.peers._visits[group, mbarrier] = visit
+        if not peer.live_lanes.any():
+            peer.peers.check_exit()
+
+    def await_work(self, agent: int, offset: int, mbarrier: int) -> None:
+        """What `agent` has just begun needs this block's memory until it is complete, and `mbarrier` waits for it."""
+        self._visits[agent, mbarrier] = _Visit(np.array([agent]), self.machine.checker.now, offset, mbarrier)
+
+    def check_exit(self) -> None:
+        if not self._visits:
+            return
+        machine = self.machine
+        view = machine.order.known(machine.program.everyone)
+        for agents, time, offset, mbarrier in self._visits.values():
+            unknown = agents[view[CLOCK, agents] < time]
+            if unknown.size and (mbarrier is None or heard(view)[mbarrier] < time):
+                machine.checker.fail(
+                    f"{machine.name} can exit while {machine.shared.memory.describe(offset)} is still in use: "
+                    "it waits for no mbarrier or cluster barrier that is ordered after this access",
+                    f"by {machine.checker.event(int(unknown[0]), time)}",
+                )
