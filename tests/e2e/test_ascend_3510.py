@@ -13,7 +13,7 @@ from tests.e2e.test_ascend_mutations import without
 from tests.support import ascend_programs
 from tests.support.ascend_programs import DTYPES, Part, epilogue, numbers, program
 from tests.support.end_to_end import compiled, kernel_path
-from tests.support.samples import SAMPLE_FILES
+from tests.support.samples import EXAMPLES, SAMPLE_FILES
 
 TARGET = "dav-3510"
 FLIPS = list(itertools.product([False, True], repeat=2))
@@ -87,7 +87,7 @@ def test_the_bias_table_and_fixpipe_do_the_epilogue():
     assert is_cube_only(check(parts))
 
 
-def round_trip(rows, columns, moved="f32", mix="%i"):
+def round_trip(rows, columns, moved="f32", mix="%i", hint=""):
     """A product goes to the vector cores as `moved`, and comes back as a factor. `mix` is a row that each row adds."""
     a, b, acc = f"<{rows}x32xf16>", f"<32x{columns}xf16>", f"<{rows}x{columns}xf32>"
     near, back, out = f"<{rows}x{columns}x{moved}>", f"<{rows}x{columns}xf16>", f"<{rows}x32xf32>"
@@ -110,7 +110,7 @@ def round_trip(rows, columns, moved="f32", mix="%i"):
           %y = tile.load %near[{mix}, %j] : {near}
           %z = arith.{"addi" if moved == "i32" else "addf"} %x, %y : {moved}
           tile.store %z, %sum[%i, %j] : {near}
-        }}
+        }} {hint}
         tile.copy %sum to %back : {near}, {back}
         tile.gemm %back, %b, %out clear %true {{transpose_b}} : {back}, {b}, {out}
         tile.copy %out to %C[%row, #0] : {out}, !C"""
@@ -124,7 +124,10 @@ def test_tiles_go_straight_between_the_cores():
         "/*second_row=*/3, QuantMode_t::NoQuant": round_trip(7, 29),
         "/*second_row=*/16, QuantMode_t::F322F16": round_trip(32, 20, "f16"),
         "/*second_row=*/0,": round_trip(16, 16, mix="#9"),
-        "(near, acc, 1, 32,": round_trip(1, 32),
+        "l0c_to_ub(near, acc, 1, 48,": round_trip(1, 48),
+        "split_columns_to_ub(near, acc, 1, 16,": round_trip(1, 32),
+        "split_columns_to_ub(near, acc, 24, 32,": round_trip(24, 64, mix="#9"),
+        "F322F16, /*relu=*/false, /*second_column=*/48": round_trip(7, 96, "f16"),
         "split_to_ub(acc_ub, acc,": round_trip(32, 32, "i32"),
     }
     source = check(list(calls.values())).source
@@ -143,6 +146,63 @@ def test_what_the_wires_cannot_carry_goes_through_the_workspace_with_a_remark():
     }
     messages = remarks(check(list(parts.values())))
     assert [cause for cause in parts if cause not in messages] == []
+
+
+def test_column_sums_of_a_product_are_split_by_columns():
+    a, acc, row = "<64x32xf16>", "<64x64xf32>", "<64xf32>"
+    body = f"""%a = tile.alloc : {a}
+        %acc = tile.alloc : {acc}
+        %sums = tile.alloc : {row}
+        %true = arith.constant true
+        %column = arith.muli %block, #64 : index
+        tile.copy %A[%column, #0] to %a : !A, {a}
+        tile.gemm %a, %a, %acc clear %true {{transpose_b}} : {a}, {a}, {acc}
+        tile.reduce add %acc, %sums {{axis = 0}} : {acc}, {row}
+        tile.parallel (%i, %j) in (64, 64) {{
+          %x = tile.load %acc[%i, %j] : {acc}
+          %sum = tile.load %sums[%j] : {row}
+          %number = arith.index_cast %j : index to i32
+          %factor = arith.sitofp %number : i32 to f32
+          %y = math.fma %x, %factor, %sum : f32
+          tile.store %y, %acc[%i, %j] : {acc}
+        }}
+        tile.copy %acc to %C[#0, %column] limit [#50, #40] : {acc}, !C
+        tile.copy %sums to %S[%column] : {row}, !S"""
+    arrays = {"A": numbers("f16", 300, 32), "C": numbers("f32", 60, 270), "S": numbers("f32", 270)}
+    kernel = check([Part(body, arrays, blocks=5)])
+    assert "tl::split_columns_to_ub(acc" in kernel.source and not kernel.remarks
+
+
+def test_the_vector_cores_meet_before_they_write_bytes_of_l1_that_another_tile_had():
+    def load(name, tile):
+        return f"%{name} = tile.alloc : {tile} tile.copy %A[#0, #0] to %{name} {{pad = 1.0 : f16}} : !A, {tile}"
+
+    def square(name, tile, acc):
+        return f"""%{name}_acc = tile.alloc : {acc}
+            tile.gemm %{name}, %{name}, %{name}_acc clear %true {{transpose_b}} : {tile}, {tile}, {acc}
+            tile.copy %{name}_acc to %C[#0, #0] : {acc}, !C"""
+
+    # With no trip, no signal passes between the first tile's write and the last one's.
+    body = f"""%true = arith.constant true
+        {load("tall", "<64x32xf16>")}
+        scf.for %k = #0 to %trips step #1 {{
+          {load("small", "<16x16xf16>")} {square("small", "<16x16xf16>", "<16x16xf32>")}
+          {square("tall", "<64x32xf16>", "<64x64xf32>")}
+        }}
+        {load("wide", "<31x64xf16>")} {square("wide", "<31x64xf16>", "<31x31xf32>")}"""
+    parts = [Part(body, {"A": numbers("f16", 60, 60), "C": numbers("f32", 64, 64), "trips": 0})]
+    kernel = check(parts)
+    assert "since %wide and %tall share L1" in remarks(kernel)
+    with pytest.raises(tilemlir.SimulationError, match="WAW race on tiles %tall, %wide"):
+        ascend_programs.check(parts, without(kernel, "Flag<1, PIPE_MTE3>"))
+
+
+def test_the_example_splits_its_accumulator_for_a_relu_on_threads():
+    kernel = compiled(EXAMPLES / "ascend_950_gemm_relu.mlir", TARGET)
+    assert "tl::split_to_ub(sum" in kernel.source and "__simt_vf__" in kernel.source and not kernel.remarks
+    a, b, c = numbers("bf16", 130, 150), numbers("bf16", 140, 150), numbers("bf16", 130, 140)
+    kernel.simulate(a, b, c, 1)
+    assert (c == np.maximum(a.astype(np.float32) @ b.astype(np.float32).T, 0).astype(c.dtype)).all()
 
 
 def converted(values, element):

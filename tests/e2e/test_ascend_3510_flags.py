@@ -1,4 +1,4 @@
-"""The flags of dav-3510: how many a trip takes, and that each is needed on the very pipe that waits for it."""
+"""The flags and locks of dav-3510: how many a trip takes, and that each is needed on the very pipe that waits."""
 
 import re
 
@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import tilemlir
+from tests.e2e.test_ascend_3510 import check, remarks
 from tests.e2e.test_ascend_mutations import cross_core, events, without
+from tests.support import ascend_programs
+from tests.support.ascend_programs import Part, numbers, program
 from tests.support.end_to_end import compiled, kernel_path
 
 TARGET = "dav-3510"
@@ -14,7 +17,7 @@ TARGET = "dav-3510"
 
 def arguments(name):
     """With one core, these send a block round its rings, of which the GEMM has one for its accumulator too."""
-    shapes = [(1, 300, 128)] * 4 if name == "attention" else [(300, 400), (400, 40), (300, 40)]
+    shapes = [(1, 640, 128)] * 4 if name == "attention" else [(300, 400), (400, 40), (300, 40)]
     return [np.ones(shape, np.float16) for shape in shapes]
 
 
@@ -25,13 +28,13 @@ def main_loop(name, start):
 
 
 @pytest.mark.parametrize(
-    ("name", "loop", "expected"), [("gemm_relu", "k = 0", (2, 2, 0)), ("attention", "col0 = 128", (6, 3, 4))]
+    ("name", "loop", "expected"), [("gemm_relu", "k = 0", (2, 1, 0)), ("attention", "col0 = 128", (5, 2, 4))]
 )
-def test_flags_in_a_trip_of_the_cube_core(name, loop, expected):
+def test_flag_pairs_locks_and_cross_core_calls_in_a_trip_of_the_cube_core(name, loop, expected):
     body = main_loop(name, loop)
-    sets = re.findall(r"SetFlag<AscendC::HardEvent::(\w+)>", body)
-    for_l0 = sum(event in ("MTE1_M", "M_MTE1") for event in sets)
-    assert (len(sets) - for_l0, for_l0, body.count("CrossCore")) == expected and "PipeBarrier" not in body
+    locks = re.findall(r"Mutex::Lock<\w+>\((.*)\)", body)
+    assert (body.count("SetFlag<AscendC::HardEvent"), len(set(locks)), body.count("CrossCore")) == expected
+    assert len(locks) == 2 * len(set(locks)) and "PipeBarrier" not in body
 
 
 def assert_reported(mutant, name):
@@ -48,9 +51,12 @@ def test_the_source_as_emitted_is_silent(name):
 # The GEMM's other flags are those of dav-2201.
 @pytest.mark.parametrize(
     ("name", "pattern"),
-    [*(("gemm_relu", each) for each in events("M_MTE1", "FIX_M")), *(("attention", n) for n in cross_core(0, 1, 2, 3))],
+    [
+        *(("gemm_relu", each) for each in (*events("FIX_M"), "ock<PIPE_M>", "ock<PIPE_MTE1>")),
+        *(("attention", each) for each in (*cross_core(0, 1, 2, 3), "ock<PIPE_MTE2>", r"ock<\w+>\(4\)")),
+    ],
 )
-def test_a_missing_flag_is_reported(name, pattern):
+def test_a_missing_flag_or_lock_is_reported(name, pattern):
     assert_reported(without(compiled(kernel_path(name), TARGET), pattern), name)
 
 
@@ -60,3 +66,50 @@ def test_a_cross_core_wait_on_another_pipe_is_reported(pipe, wrong):
     source = kernel.source.replace(f"WaitFlag<2, PIPE_{pipe}>", f"WaitFlag<2, PIPE_{wrong}>")
     assert source != kernel.source
     assert_reported(kernel.with_source(source), "attention")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "message"),
+    [
+        (r".*Unlock<PIPE_M>.*", "", "is taken twice with no Unlock between"),
+        (r".*::Lock<PIPE_M>.*", "", r"RAW race on tile %[ab]_l0"),
+        (r"(ock<PIPE_M>\(.*)\)", r"\1 + 2)", r"tile %[ab]_l0"),
+        (r"(?s)(AscendC::Mmad\(.*?;)(.*?Unlock<PIPE_M>.*?;)", r"\2 \1", r"WAR race on tile %[ab]_l0"),
+    ],
+    ids=["never released", "never taken", "another id", "released early"],
+)
+def test_a_misused_lock_is_reported(pattern, replacement, message):
+    kernel = compiled(kernel_path("gemm_relu"), TARGET)
+    with pytest.raises(tilemlir.SimulationError, match=message):
+        kernel.with_source(re.sub(pattern, replacement, kernel.source)).simulate(*arguments("gemm_relu"), cores=1)
+
+
+def streams(count, stages):
+    """Adds up `count` rows of a memref, each through a ring and a token of its own."""
+    steps = (
+        f"""%t{n} = tile.alloc : <16xf32>
+        tile.copy %X[#{n}, %k] to %t{n} : !X, <16xf32>
+        tile.parallel (%i) in (16) {{
+          %x = tile.load %t{n}[%i] : <16xf32>
+          %sum = tile.load %total[%i] : <16xf32>
+          %y = arith.addf %x, %sum : f32
+          tile.store %y, %total[%i] : <16xf32>
+        }}"""
+        for n in range(count)
+    )
+    body = f"""%total = tile.alloc : <16xf32>
+        tile.copy %X[#0, #0] to %total : !X, <16xf32>
+        scf.for %k = #0 to #300 step #16 {{ {" ".join(steps)} }} {{tile.stages = {stages}}}
+        tile.copy %total to %Y[#0] : <16xf32>, !Y"""
+    return Part(body, {"X": numbers("f32", count, 300), "Y": numbers("f32", 16)})
+
+
+def test_locks_take_over_when_flags_run_out_and_are_shared_when_they_do():
+    roomy = check([streams(3, 8)])
+    assert not roomy.remarks and "Mutex::Lock<PIPE_V>" in roomy.source
+    assert "this loop has 1 stage, not 8" in remarks(tilemlir.compile(program([streams(3, 8)]), "dav-2201"))
+    parts = [streams(5, 7)]
+    crowded = check(parts)
+    assert "its 28 locks are all taken" in remarks(crowded)
+    with pytest.raises(tilemlir.SimulationError, match="tile %t"):
+        ascend_programs.check(parts, without(crowded, r"ock<PIPE_V>\(27\)"))

@@ -53,6 +53,9 @@ class Chip(Target):
     """Exp, Ln, Sqrt and Div do, unless they are told otherwise."""
     names_rounding: bool = False
     """A Cast that can round must say how."""
+    vector_kinds: tuple[str, ...] = ()
+    locks: int = 0
+    """The pipe locks of a core."""
     simt_ub_bytes: int = 0
     """If it has SIMT threads: the bytes of UB that their cache leaves."""
 
@@ -270,6 +273,9 @@ DAV_3510 = replace(
     engines={**DAV_2201.engines, "vector.v": Engine("vector", "vector.v", Finish.IN_ORDER)},
     # Holding the scalar unit back still holds everything that it would issue.
     links=[replace(link, stalls_role=link.stalls_role and link.dest.endswith(".s")) for link in DAV_2201.links],
+    # Within a core, locks take over where the flags run out.
+    tokens={CROSS_CORE: MEETING_FLAG},
+    locks=28,
     routes={
         **DAV_2201.routes,
         (GLOBAL, "l1"): (Direct("cube.mte2", _nd_to_nz_rule), Via("ub", convert_first=True, slow=_THROUGH_UB)),
@@ -296,6 +302,7 @@ DAV_3510 = replace(
     fixpipe_params="FixpipeParamsArch3510<AscendC::CO2Layout::ROW_MAJOR>",
     flushes_subnormals=True,
     names_rounding=True,
+    vector_kinds=("simd", "simt"),
     simt_ub_bytes=216 * _KIB,
 )
 

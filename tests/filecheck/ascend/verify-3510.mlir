@@ -75,3 +75,28 @@ module attributes {tile.target = "dav-2201"} {
     return
   }
 }
+
+// -----
+
+module attributes {tile.target = "dav-2201"} {
+  func.func @by_hand(%n: index) {
+    tile.launch (%block) in (%n) {
+      tile.role "vector" {
+        // expected-error @+1 {{dav-2201 has no pipe locks}}
+        ascend.lock(%block) {pipe = "V"}
+      }
+    } {tile.kernel = "kernel"}
+    return
+  }
+}
+
+// -----
+
+func.func @reserved_lock(%n: index) {
+  tile.launch (%block) in (%n) {
+    %id = arith.constant 28 : i32
+    // expected-error @+1 {{'id' of ascend.unlock is from 0 to 27, not 28}}
+    ascend.unlock(%id) {pipe = "S"}
+  }
+  return
+}

@@ -357,9 +357,10 @@ class FixpipeOp(TransferOp):
 
 @irdl_op_definition
 class FixpipeToUbOp(TransferOp):
-    """On FIX, each vector core gets `rows` x `columns` of L0C: core 0 from row 0, and core 1 from `second_row`.
+    """On FIX, each vector core gets `rows` x `columns` of L0C: core 0 from its start, and core 1 from `second_row`.
 
-    Rows lie `pitch` apart in UB. They may pass through a ReLU and a conversion.
+    With `second_column`, core 1's part starts that far to the right. Rows lie `pitch` apart in UB. They may pass
+    through a ReLU and a conversion.
     """
 
     name = "ascend.fixpipe_to_ub"
@@ -370,6 +371,7 @@ class FixpipeToUbOp(TransferOp):
     pitch = attr_def(IntegerAttr)
     height = attr_def(IntegerAttr)
     second_row = attr_def(IntegerAttr)
+    second_column = opt_attr_def(IntegerAttr)
     relu = opt_attr_def(UnitAttr)
 
     @property
@@ -387,7 +389,8 @@ class FixpipeToUbOp(TransferOp):
         self.require_range("rows", 1, self.integer("height"))
         self.require_range("second_row", 0, self.integer("height") - self.integer("rows"))
         self.require_range("columns", 1, min(self.integer("pitch"), 4095))
-        for name in ("height", "columns"):
+        self.require_range("second_column", 0, 4095)
+        for name in ("height", "columns", "second_column"):
             self.require_multiple(name, FRACTAL_ROWS)
         self.require_multiple("pitch", per_block(self.dst))
 

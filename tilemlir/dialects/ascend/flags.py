@@ -1,4 +1,4 @@
-"""Flags between the pipes of a core, barriers within a pipe, and flags between a block's cube and vector cores."""
+"""Flags and locks between the pipes of a core, barriers within a pipe, and flags between the cores of a block."""
 
 from __future__ import annotations
 
@@ -20,8 +20,9 @@ _EVENTS = {
     core: [f"{source}_{dest}" for source, dest in permutations(pipes, 2)]
     for core, pipes in (("cube", _PIPES["cube"]), ("vector", ("S", *_PIPES["vector"])))
 }
-# Ids 6 and 7 of each pair are reserved, and so are the cross-core ids from 11.
+# Ids 6 and 7 of each pair are reserved, and so are the cross-core ids from 11 and the locks from 28.
 LAST_FLAG = 5
+LAST_LOCK = 27
 LAST_CROSS_CORE_FLAG = 10
 
 
@@ -55,6 +56,30 @@ class WaitFlagOp(FlagOp):
     """Holds the event's second pipe back until the flag is set, and clears it."""
 
     name = "ascend.wait_flag"
+
+
+class MutexOp(SyncOp):
+    id = operand_def(INTEGER)
+    pipe = attr_def(one_of([*_ALL_PIPES, "S"]))
+
+    def verify_(self) -> None:
+        if self.text("pipe") != "S":
+            self.require_choice("pipe", _PIPES)
+        self.require_range("id", 0, LAST_LOCK)
+
+
+@irdl_op_definition
+class LockOp(MutexOp):
+    """Holds `pipe` back until the lock's last unlock in the program has happened."""
+
+    name = "ascend.lock"
+
+
+@irdl_op_definition
+class UnlockOp(MutexOp):
+    """Releases a lock once `pipe`, which took it, has finished its earlier work."""
+
+    name = "ascend.unlock"
 
 
 @irdl_op_definition
@@ -96,4 +121,4 @@ class CrossWaitOp(SyncOp):
         self.require_range("id", 0, LAST_CROSS_CORE_FLAG)
 
 
-FLAG_OPS = (SetFlagOp, WaitFlagOp, PipeBarrierOp, CrossSetOp, CrossWaitOp)
+FLAG_OPS = (SetFlagOp, WaitFlagOp, LockOp, UnlockOp, PipeBarrierOp, CrossSetOp, CrossWaitOp)

@@ -18,13 +18,13 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import ClassVar
 
-from xdsl.dialects.builtin import DenseArrayBase, IndexType, IntegerAttr, MemRefType, StringAttr, i32, i64
+from xdsl.dialects.builtin import DenseArrayBase, IndexType, IntegerAttr, StringAttr, i32, i64
 from xdsl.ir import SSAValue
 from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, traits_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.ascend.base import AscendOp
+from tilemlir.dialects.ascend.base import TENSOR, AscendOp
 from tilemlir.dialects.tile import BufType, buf_type
 from tilemlir.dialects.tile.layout import as_layout
 from tilemlir.dialects.tile.plain import Ordered
@@ -440,15 +440,15 @@ class RampOp(VectorOp):
 
 @irdl_op_definition
 class MeetOp(AscendOp):
-    """Holds each of a block's two vector cores back until both have finished their earlier accesses to a memref.
+    """Holds each of a block's two vector cores back until both have finished their earlier accesses to a tensor.
 
-    It counts as a store to the memref, so the flags within each core order those accesses before it.
+    It counts as a store to the tensor, so the flags within each core order those accesses before it.
     """
 
     name = "ascend.meet"
-    READS: ClassVar = ("memref",)
-    WRITES: ClassVar = ("memref",)
-    memref = operand_def(MemRefType)
+    READS: ClassVar = ("tensor",)
+    WRITES: ClassVar = ("tensor",)
+    tensor = operand_def(TENSOR)
     flag = attr_def(IntegerAttr)
     traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
 

@@ -113,6 +113,7 @@ def _bias_load(term: SSAValue, tile: SSAValue, start: Operation, copies: CopyAna
         not isinstance(read, LoadOp)
         or not term.has_one_use()
         or not isinstance(parallel := read.parent_op(), ParallelOp)
+        or parallel.vector is not None
     ):
         return None
     row = read.source

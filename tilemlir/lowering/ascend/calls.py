@@ -31,6 +31,9 @@ def _sync_call(p: KernelPrinter, op: Operation) -> Expr | None:
             number = op.field("id")
             flag = p[op.id] if number is None else f"EVENT_ID{number}"
             return call(f"AscendC::{verb}Flag<AscendC::HardEvent::{op.text('event')}>", flag)
+        case flags.MutexOp():
+            verb = "Lock" if isinstance(op, flags.LockOp) else "Unlock"
+            return call(f"AscendC::Mutex::{verb}<PIPE_{op.text('pipe')}>", p[op.id])
         case flags.PipeBarrierOp():
             return call(f"AscendC::PipeBarrier<PIPE_{op.text('pipe')}>")
         case flags.CrossSetOp():
@@ -42,6 +45,19 @@ def _sync_call(p: KernelPrinter, op: Operation) -> Expr | None:
         case cube.Hf32Op():
             return call("AscendC::SetHF32Mode", f"AscendC::HF32Mode::{'ENABLE' if op.has('on') else 'DISABLE'}")
     return None
+
+
+def _delivery(op: cube.FixpipeToUbOp, ends: list[Expr]) -> Expr:
+    rows, columns, *_ = sizes = list(map(op.integer, ("rows", "columns", "pitch", "height")))
+    second = op.integer("second_row"), op.integer("second_column")
+    if len(set(op.types)) == 1 and not op.has("relu"):
+        if second == (rows, 0):
+            return call("tl::split_to_ub", *ends, *sizes)
+        if second == (0, columns) and 2 * columns <= 4095:
+            return call("tl::split_columns_to_ub", *ends, *sizes)
+    options = [f"QuantMode_t::{cube.CONVERSIONS[op.types]}", f"/*relu=*/{_bool(op, 'relu')}"]
+    across = _fields(op, "second_column") if op.has("second_column") else []
+    return call("tl::l0c_to_ub", *ends, *sizes, *_fields(op, "second_row"), *options, *across)
 
 
 def _transfer_call(p: KernelPrinter, op: TransferOp) -> Expr | None:
@@ -66,11 +82,7 @@ def _transfer_call(p: KernelPrinter, op: TransferOp) -> Expr | None:
             params = call("AscendC::LoadData2DParamsV2", 0, 0, *fields, _bool(op, "transpose"), 0)
             return call("AscendC::LoadData", *ends, params)
         case cube.FixpipeToUbOp():
-            sizes = map(op.integer, ("rows", "columns", "pitch", "height"))
-            if op.integer("second_row") == op.integer("rows") and len(set(op.types)) == 1 and not op.has("relu"):
-                return call("tl::split_to_ub", *ends, *sizes)
-            options = [f"QuantMode_t::{cube.CONVERSIONS[op.types]}", f"/*relu=*/{_bool(op, 'relu')}"]
-            return call("tl::l0c_to_ub", *ends, *sizes, *_fields(op, "second_row"), *options)
+            return _delivery(op, ends)
         case cube.Nd2NzOp():
             return call("tl::gm_to_l1", *ends, *scalars, op.integer("height"))
         case cube.Load3dOp():

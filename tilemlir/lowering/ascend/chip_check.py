@@ -18,7 +18,7 @@ from tilemlir.dialects.ascend.cube import (
     MmadBiasOp,
     ProductOp,
 )
-from tilemlir.dialects.ascend.flags import CrossWaitOp
+from tilemlir.dialects.ascend.flags import CrossWaitOp, MutexOp
 from tilemlir.dialects.ascend.transfers import CopyToL1Op
 from tilemlir.dialects.tile import LaunchOp, element_type_of
 from tilemlir.targets.ascend import Chip
@@ -48,6 +48,8 @@ def _needs(op: Operation, chip: Chip) -> Iterator[tuple[bool, str]]:
             yield chip.has_wire("l0c", "ub"), "path from l0c to ub"
         case CopyToL1Op():
             yield chip.has_wire("ub", "l1"), "path from ub to l1"
+        case MutexOp():
+            yield chip.locks > 0, "pipe locks"
         case CrossWaitOp():
             yield not op.has("pipe") or chip.waits_on_pipes, "cross-core wait for a single pipe"
     if isinstance(op, CopyBiasOp | MmadBiasOp):

@@ -86,6 +86,8 @@ class _Exit:
 
 def _exit_through(parallel: ParallelOp, tile: SSAValue) -> tuple[_Exit, SSAValue] | None:
     """What `parallel` makes of each element of `tile`, and the tile in which it puts that."""
+    if parallel.vector is not None:
+        return None
     match [access.op for access in accesses(parallel)]:
         case [LoadOp() as load, StoreOp() as store] if load.source is tile and store.parent_op() is parallel:
             if point_dims(load, parallel) != [0, 1] or store.indices != load.indices or store.add:

@@ -237,17 +237,27 @@ TL_INLINE void split_to_ub(const AscendC::LocalTensor<T>& dst, const AscendC::Lo
   params.dualDstCtl = 1;
   AscendC::Fixpipe<T, T, tl::ROWS_IN_UB>(dst, src, params);
 }""",
+    "split_columns_to_ub": """\
+// In one call, vector core 0 gets the first `columns` columns and core 1 the next.
+template <class T>
+TL_INLINE void split_columns_to_ub(const AscendC::LocalTensor<T>& dst, const AscendC::LocalTensor<T>& src,
+    uint16_t rows, uint16_t columns, uint32_t ub_pitch, uint16_t height) {
+  AscendC::TL_FIXPIPE_PARAMS params(2 * columns, rows, height, ub_pitch);
+  params.dualDstCtl = 2;
+  AscendC::Fixpipe<T, T, tl::ROWS_IN_UB>(dst, src, params);
+}""",
     "l0c_to_ub": """\
-// A call for each vector core, which may convert. Core 1's rows start at `second_row`.
+// A call for each vector core, which may convert. Core 1's part starts at `second_row` and `second_column`.
 template <class T, class U>
 TL_INLINE void l0c_to_ub(const AscendC::LocalTensor<T>& dst, const AscendC::LocalTensor<U>& src, uint16_t rows,
-    uint16_t columns, uint32_t ub_pitch, uint16_t height, int32_t second_row, QuantMode_t conversion, bool relu) {
+    uint16_t columns, uint32_t ub_pitch, uint16_t height, int32_t second_row, QuantMode_t conversion, bool relu,
+    int32_t second_column = 0) {
   AscendC::TL_FIXPIPE_PARAMS params(columns, rows, height, ub_pitch);
   params.quantPre = conversion;
   params.reluEn = relu;
   AscendC::Fixpipe<T, U, tl::ROWS_IN_UB>(dst, src, params);
   params.subBlockId = true;
-  AscendC::Fixpipe<T, U, tl::ROWS_IN_UB>(dst, src[second_row * 16], params);
+  AscendC::Fixpipe<T, U, tl::ROWS_IN_UB>(dst, src[second_column * height + second_row * 16], params);
 }""",
 }
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import ClassVar
 
-from xdsl.dialects.builtin import f32, i32
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import f32
+from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
 from tilemlir.analysis.accesses import memory_of, root_of, written_memrefs
@@ -20,7 +19,7 @@ from tilemlir.builder import Builder, index
 from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.ascend.base import AtOp, TransferOp
 from tilemlir.dialects.ascend.cube import Hf32Op
-from tilemlir.dialects.ascend.flags import CrossSetOp, CrossWaitOp, PipeBarrierOp, SetFlagOp, WaitFlagOp
+from tilemlir.dialects.ascend.flags import PipeBarrierOp
 from tilemlir.dialects.tile import (
     AllocOp,
     CopyOp,
@@ -36,13 +35,15 @@ from tilemlir.dialects.tile import (
     marks,
 )
 from tilemlir.dialects.tile.plain import set_attribute, text_attribute
-from tilemlir.dialects.tile.sync import BarrierOp, ChannelOp, PositionOp, RoleOp, SignalOp, SlotOp, TokenOp
+from tilemlir.dialects.tile.sync import BarrierOp, RoleOp, SlotOp
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.lowering.ascend import products, transfers
+from tilemlir.lowering.ascend.meetings import order_writes_to_l1
 from tilemlir.lowering.ascend.places import element_offset
+from tilemlir.lowering.ascend.signals import lower_signals, pipe_of, position
 from tilemlir.lowering.ascend.simt import THREADS
 from tilemlir.lowering.c_names import kernel_name
-from tilemlir.targets.ascend import CROSS_CORE, as_chip
+from tilemlir.targets.ascend import as_chip
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
@@ -64,16 +65,13 @@ class LowerToAscend(LaunchPass):
         if target.family != "ascend":
             raise CompileError(f"{self.name} needs an Ascend target, not {target.name}", launch)
         _switch_hf32(launch)
+        order_writes_to_l1(launch, target)
         _lower_statements(launch, target)
-        _lower_signals(launch, target)
+        lower_signals(launch, as_chip(target))
         _lower_views(launch, target)
         for op in launch.walk():
             set_attribute(op, marks.ENGINE, None)
         set_attribute(launch, marks.KERNEL, kernel_name(launch))
-
-
-def _pipe(stream: str) -> str:
-    return stream.partition(".")[2].upper()
 
 
 def _switch_hf32(launch: LaunchOp) -> None:
@@ -135,7 +133,7 @@ def _lower_statements(launch: LaunchOp, target: Target) -> None:
             case StoreOp():
                 transfers.lower_store(b, op)
             case BarrierOp():
-                b.add(PipeBarrierOp(pipe=_pipe(op.text("engine"))))
+                b.add(PipeBarrierOp(pipe=pipe_of(op.text("engine"))))
             case ParallelOp() if THREADS in op.attributes:
                 continue
             case CopyOp() | FillOp() | ReduceOp() | ParallelOp() if op not in parallels:
@@ -162,42 +160,6 @@ def _as_loops(parallel: ParallelOp) -> None:
     erase(parallel)
 
 
-def _position(b: Builder, op: TokenOp | SlotOp) -> SSAValue:
-    if op.slots == 1:
-        return b.constant(0, i32)
-    return b.result(PositionOp(op.ring, result=i32, ahead=op.integer("ahead") or None))
-
-
-def _lower_signals(launch: LaunchOp, target: Target) -> None:
-    used: Counter[str] = Counter()
-    for channel in [op for op in launch.walk() if isinstance(op, ChannelOp)]:
-        source, dest = channel.text("source"), channel.text("dest")
-        if (link := target.link(source, dest)) is None:
-            raise CompileError(f"{target.name} has no flag from {source} to {dest}", channel)
-        first = used[link.pool]
-        used[link.pool] += channel.integer("slots")
-        if used[link.pool] > target.tokens[link.pool]:
-            raise CompileError(
-                f"the signals from {source} to {dest} need {used[link.pool]} flag ids, "
-                f"but {target.name} has {target.tokens[link.pool]}",
-                channel,
-            )
-        for token in [use.operation for use in channel.result.uses]:
-            assert isinstance(token, TokenOp)
-            b, sets = Builder.before(token), isinstance(token, SignalOp)
-            flag = (b.wrap(_position(b, token)) + first).value
-            if sets and source == "cube.s":  # the scalar unit cannot set a flag, so it finishes and has a pipe do it
-                b.add(PipeBarrierOp(pipe="ALL"))
-                b.add(CrossSetOp(flag, pipe="MTE2"))
-            elif link.pool == CROSS_CORE:
-                held = None if link.stalls_role else _pipe(dest)
-                b.add(CrossSetOp(flag, pipe=_pipe(source)) if sets else CrossWaitOp(flag, pipe=held))
-            else:
-                b.add((SetFlagOp if sets else WaitFlagOp)(flag, event=f"{_pipe(source)}_{_pipe(dest)}"))
-            erase(token)
-        erase(channel)
-
-
 def _lower_views(launch: LaunchOp, target: Target) -> None:
     """The last view first, since each looks through its source for the tile's layout."""
     ranges = Ranges(launch)
@@ -208,6 +170,6 @@ def _lower_views(launch: LaunchOp, target: Target) -> None:
         else:
             alloc = root_of(op.source).owner
             assert isinstance(alloc, AllocOp)
-            offset = b.wrap(_position(b, op)) * (slot_bytes(alloc, target) // alloc.result.type.element_bytes)
+            offset = b.wrap(position(b, op)) * (slot_bytes(alloc, target) // alloc.result.type.element_bytes)
         op.result.replace_all_uses_with(b.result(AtOp(op.source, offset.value, result=op.result.type)))
         erase(op)

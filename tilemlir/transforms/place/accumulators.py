@@ -98,7 +98,7 @@ def _final_relu(uses: TileUses) -> ParallelOp | None:
     """A ReLU in place after which the tile is only copied out."""
     others = [op for op in uses.at(uses.home) if not _copies_out(op, uses.tile)]
     last = others[-1] if others else None
-    if not isinstance(last, ParallelOp):
+    if not isinstance(last, ParallelOp) or last.vector is not None:
         return None
     match [op for op in last.body.block.ops if not isinstance(op, arith.ConstantOp)]:
         case [LoadOp() as load, arith.MaxnumfOp() | arith.MaxSIOp() as peak, StoreOp() as store, _]:

@@ -5,7 +5,8 @@ if any op needs more of it than the core's own rows; whatever writes a whole til
 turn needs its inputs whole. Only core 0 stores a whole tile. With an odd number of rows both cores compute the middle
 one, and core 1 stores it. Nothing that signals is put under a branch, so both cores take part in every hand-over.
 
-Where Fixpipe reaches UB, it brings each core the rows that the core holds, whichever those turn out to be.
+Where Fixpipe reaches UB, it brings each core the rows that the core holds, whichever those turn out to be. There a
+launch may also be cut by columns, if that shares out more. All of the above then holds for the last dimension.
 """
 
 from __future__ import annotations
@@ -15,10 +16,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from xdsl.dialects import arith, scf
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from tilemlir.analysis.accesses import Access, accesses, memory_of, root_of, view_chain
+from tilemlir.analysis.accesses import accesses, memory_of, root_of, view_chain
 from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
@@ -31,11 +32,9 @@ from tilemlir.dialects.ascend.vector import MeetOp
 from tilemlir.dialects.tile import (
     BufType,
     CopyOp,
-    FillOp,
     LaunchOp,
     LoadOp,
     ParallelOp,
-    ReduceOp,
     SliceOp,
     StoreOp,
     buf_type,
@@ -43,12 +42,13 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.lowering.ascend.vector.cuts import Cut, choose_cut, in_ub
 from tilemlir.lowering.ascend.vector.forwarding import forward_scalars
 from tilemlir.targets.ascend import MEETING_FLAG
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
-from tilemlir.transforms.views import allocs, privatise_views
+from tilemlir.transforms.views import privatise_views
 
 
 @dataclass(frozen=True)
@@ -59,21 +59,24 @@ class SplitRows(LaunchPass):
     AFTER: ClassVar = "tile-stage-memrefs"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        arrivals = [op for op in statements(launch) if engine_of(op) == "cube.fix" and _in_ub(op)]
+        arrivals = [op for op in statements(launch) if engine_of(op) == "cube.fix" and in_ub(op)]
         if len(roles_of(launch, target)) < 2:
             for unread in arrivals:
                 erase(unread)
             return
         forward_scalars(launch, target)
         work = [op for op in statements(launch) if engine_of(op).startswith("vector.")]
-        tiles = _split_tiles(launch, work)
-        split = [op for op in work if _is_split(op, tiles)]
-        for memref, ops in _contested(launch, work, split).items():
+        cut = choose_cut(launch, work, [access.root for op in arrivals for access in in_ub(op)])
+        for statement, name in cut.spoilt:
+            cause = f"this op does not keep to its {cut.parts}"
+            remark(statement, f"each vector core computes all of {name}, since {cause}")
+        split = [op for op in work if cut.splits(op)]
+        for memref, ops in _contested(launch, work, split, cut.dim).items():
             for store in ops:
                 remark(store, f"the two vector cores wait for each other here, since both use {name_of(memref)}")
                 for b in (Builder.before(store), Builder.after(store)):
                     b.add(MeetOp(memref, flag=MEETING_FLAG), "vector.mte3")
-        _Halver(launch, tiles).rewrite(work, split)
+        _Halver(launch, cut).rewrite(work, split)
         for copy in arrivals:
             _deal_out(copy)
         privatise_views(launch)
@@ -81,7 +84,7 @@ class SplitRows(LaunchPass):
 
 def _deal_out(copy: Operation) -> None:
     assert isinstance(copy, CopyOp)
-    (all_rows, columns), rows = shape_of(copy.source), shape_of(copy.dest)[0]
+    (all_rows, all_columns), (rows, columns) = shape_of(copy.source), shape_of(copy.dest)
     delivery = FixpipeToUbOp(
         copy.dest,
         copy.source,
@@ -90,65 +93,16 @@ def _deal_out(copy: Operation) -> None:
         pitch=round_up(columns, per_block(copy.dest)),
         height=round_up(all_rows, FRACTAL_ROWS),
         second_row=all_rows - rows,
+        second_column=all_columns - columns or None,
         relu=marks.RELU in copy.attributes,
     )
     Builder.before(copy).add(delivery, engine_of(copy))
     erase(copy)
 
 
-def _row_point(op: ParallelOp) -> BlockArgument | None:
-    """The point index that is the row of the first tile that `op` stores."""
-    row = next((inner.indices[0] for inner in op.walk() if isinstance(inner, StoreOp)), None)
-    return row if isinstance(row, BlockArgument) and row.block is op.body.block else None
-
-
-def _is_row_wise(statement: Operation, access: Access) -> bool:
-    """Whether row `r` of the statement touches only row `r` of the view."""
-    if isinstance(statement, ParallelOp):
-        assert isinstance(access.op, LoadOp | StoreOp)
-        row = _row_point(statement)
-        return (
-            row is not None and access.op.indices[0] is row and statement.extents[row.index] == shape_of(access.view)[0]
-        )
-    return isinstance(statement, FillOp | CopyOp) or (isinstance(statement, ReduceOp) and statement.axis != 0)
-
-
-def _has_all_rows(view: SSAValue) -> bool:
-    shape, whole = shape_of(view), shape_of(root_of(view))
-    return len(shape) == len(whole) and shape[0] == whole[0]
-
-
-def _in_ub(statement: Operation) -> list[Access]:
-    return [access for access in accesses(statement) if memory_of(access.view) == "ub"]
-
-
-def _is_split(statement: Operation, tiles: set[SSAValue]) -> bool:
-    """It is if the tiles that it writes are; a store, if the one that it reads is."""
-    used = _in_ub(statement)
-    deciding = [access for access in used if access.writes] or used
-    return bool(deciding) and all(access.root in tiles and _is_row_wise(statement, access) for access in deciding)
-
-
-def _split_tiles(launch: LaunchOp, work: list[Operation]) -> set[SSAValue]:
-    tiles: set[SSAValue] = {op.result for op in allocs(launch) if memory_of(op.result) == "ub"}
-    tiles = {tile for tile in tiles if shape_of(tile)[0] > 1}
-    for statement in work:
-        for access in _in_ub(statement):
-            if access.root in tiles and not (_is_row_wise(statement, access) and _has_all_rows(access.view)):
-                tiles.remove(access.root)
-                if buf_type(access.root).rank > 1:
-                    name = name_of(access.root)
-                    remark(
-                        statement, f"each vector core computes all of {name}, since this op does not keep to its rows"
-                    )
-    while whole := {
-        access.root for op in work if not _is_split(op, tiles) for access in _in_ub(op) if access.root in tiles
-    }:
-        tiles -= whole
-    return tiles
-
-
-def _contested(launch: LaunchOp, work: list[Operation], split: list[Operation]) -> dict[SSAValue, list[Operation]]:
+def _contested(
+    launch: LaunchOp, work: list[Operation], split: list[Operation], dim: int
+) -> dict[SSAValue, list[Operation]]:
     """The stores to each memref that one vector core may write where the other reads or writes."""
     users: defaultdict[SSAValue, dict[Operation, bool]] = defaultdict(dict)
     for op in work:
@@ -163,13 +117,13 @@ def _contested(launch: LaunchOp, work: list[Operation], split: list[Operation]) 
             if one_core or alone or all(isinstance(op, CopyOp | StoreOp) and op.add for op in ops):
                 continue
         copies = [op for op in ops if isinstance(op, CopyOp) and op in split]
-        if stores and not (len(copies) == len(ops) and _rows_keep_their_core(copies, ranges)):
+        if stores and not (len(copies) == len(ops) and _rows_keep_their_core(copies, ranges, dim)):
             contested[memref] = stores
     return contested
 
 
-def _rows_keep_their_core(copies: list[CopyOp], ranges: Ranges) -> bool:
-    (dim, rows), *others = {(copy.window_dims[0], shape_of(copy.tile)[0]) for copy in copies}
+def _rows_keep_their_core(copies: list[CopyOp], ranges: Ranges, cut: int) -> bool:
+    (dim, rows), *others = {(copy.window_dims[cut], shape_of(copy.tile)[cut]) for copy in copies}
     if others or rows % 2:
         return False
     starts = {copy.offsets[dim] for copy in copies}
@@ -183,25 +137,21 @@ def _half(rows: int) -> int:
     return -(-rows // 2)
 
 
-def _with_rows(tile: BufType, rows: int) -> BufType:
-    return BufType([rows, *tile.shape[1:]], tile.element_type, tile.scope)
-
-
 class _Halver:
-    def __init__(self, launch: LaunchOp, tiles: set[SSAValue]) -> None:
+    def __init__(self, launch: LaunchOp, cut: Cut) -> None:
         start = Builder(InsertPoint.at_start(launch.body.block), launch)
         core = start.result(SubBlockOp(result=index), "core")
         # The launch's own first op may be moved or replaced, so what goes at the top stands before one of ours.
-        self._top, self._tiles = Builder.before(start.add(arith.ConstantOp.from_int_and_width(0, index))), tiles
-        self._core = self._top.wrap(core)
+        self._top, self._tiles = Builder.before(start.add(arith.ConstantOp.from_int_and_width(0, index))), cut.tiles
+        self._core, self._cut, self._dim = self._top.wrap(core), cut, cut.dim
 
     def _first_row(self, rows: int) -> SSAValue:
         # A choice between two constants, so that the range analysis knows its bounds and its divisors.
         zero, later = self._top.constant(0, index), self._top.constant(rows - _half(rows), index)
-        return named(self._top.select(self._core.eq(0), zero, later), "first_row")
+        return named(self._top.select(self._core.eq(0), zero, later), "first_column" if self._dim else "first_row")
 
     def rewrite(self, work: list[Operation], split: list[Operation]) -> None:
-        views = {op.result for statement in split for access in _in_ub(statement) for op in view_chain(access.view)}
+        views = {op.result for statement in split for access in in_ub(statement) for op in view_chain(access.view)}
         halved = [value for value in (*self._tiles, *views) if root_of(value) in self._tiles]
         for op in work:
             if op in split:
@@ -209,7 +159,7 @@ class _Halver:
             elif any(access.writes and memory_of(access.view) != "ub" for access in accesses(op)):
                 self._only_where(op, self._core.eq(0))
         for value in halved:
-            half = _with_rows(buf_type(value), _half(shape_of(value)[0]))
+            half = self._with_rows(value, _half(shape_of(value)[self._dim]))
             named(Rewriter.replace_value_with_new_type(value, half), value.name_hint)
 
     @staticmethod
@@ -218,15 +168,20 @@ class _Halver:
         with b.when(condition):
             Rewriter.insert_op(block_of(op).detach_op(op), b.point)
 
-    @staticmethod
-    def _rows(b: Builder, view: SSAValue, first: SSAValue, rows: int) -> SSAValue:
-        offsets = [first, *[b.constant(0, index)] * (len(shape_of(view)) - 1)]
-        return b.result(SliceOp(view, offsets, _with_rows(buf_type(view), rows)))
+    def _with_rows(self, view: SSAValue, rows: int) -> BufType:
+        tile, shape = buf_type(view), list(shape_of(view))
+        shape[self._dim] = rows
+        return BufType(shape, tile.element_type, tile.scope)
+
+    def _rows(self, b: Builder, view: SSAValue, first: SSAValue, rows: int) -> SSAValue:
+        offsets = [b.constant(0, index)] * len(shape_of(view))
+        offsets[self._dim] = first
+        return b.result(SliceOp(view, offsets, self._with_rows(view, rows)))
 
     def _halve(self, op: Operation) -> None:
         if isinstance(op, ParallelOp):
             return self._halve_points(op)
-        b, rows = Builder.before(op), shape_of(_in_ub(op)[0].view)[0]
+        b, rows = Builder.before(op), shape_of(in_ub(op)[0].view)[self._dim]
         first = self._first_row(rows)
         for position, view in enumerate(op.operands):
             if isinstance(view.type, BufType) and root_of(view) not in self._tiles:
@@ -240,29 +195,30 @@ class _Halver:
             self._only_where(op, self._core.ne(0))
 
     def _halve_window(self, op: CopyOp, first: SSAValue, rows: int) -> None:
-        b = Builder.before(op)
+        b, dim = Builder.before(op), self._dim
         offsets, limits = list(op.offsets), list(op.limits)
-        offsets[op.window_dims[0]] = (b.wrap(first) + offsets[op.window_dims[0]]).value
+        offsets[op.window_dims[dim]] = (b.wrap(first) + offsets[op.window_dims[dim]]).value
         if limits:
-            limits[0] = (b.wrap(limits[0]).max(0) - first).value
+            limits[dim] = (b.wrap(limits[dim]).max(0) - first).value
         if op.is_store and rows % 2:
             limits = limits or [b.constant(size, index) for size in shape_of(op.tile)]
-            limits[0] = (b.wrap(self._core.value) + rows // 2).min(limits[0]).value
+            limits[dim] = (b.wrap(self._core.value) + rows // 2).min(limits[dim]).value
         copy = CopyOp(op.source, op.dest, offsets, limits)
         copy.attributes = op.attributes | {name: copy.attributes[name] for name in ("operandSegmentSizes",)}
         b.add(copy)
         erase(op)
 
     def _halve_points(self, op: ParallelOp) -> None:
-        row, extents = _row_point(op), list(op.extents)
+        row, extents = self._cut.point_of(op), list(op.extents)
         assert row is not None and op.body.block.first_op is not None
         uses = list(row.uses)
         in_whole = (Builder.before(op.body.block.first_op).wrap(row) + self._first_row(extents[row.index])).value
         for use in uses:
             user = use.operation
-            holder = user.source if isinstance(user, LoadOp) else user.dest if isinstance(user, StoreOp) else None
             is_own_row = (
-                holder is not None and root_of(holder) in self._tiles and user.operands[use.index - 1] is holder
+                isinstance(user, LoadOp | StoreOp)
+                and root_of(user.source if isinstance(user, LoadOp) else user.dest) in self._tiles
+                and use.index == range(len(user.operands))[-len(user.indices) :][self._dim]
             )
             if not is_own_row:
                 user.operands[use.index] = in_whole

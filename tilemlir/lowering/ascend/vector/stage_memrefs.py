@@ -35,6 +35,7 @@ from tilemlir.dialects.tile import (
     marks,
 )
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.lowering.ascend.vector.threads import report_unmet
 from tilemlir.lowering.ascend.vector.vectorize import free_bytes
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass
@@ -177,6 +178,7 @@ class _Stager:
         for op in _memref_accesses(parallel):
             if isinstance(op, StoreOp):
                 remark(op, f"the points store to {name_of(op.dest)} one at a time, since {self._cause(op)}")
+        report_unmet(parallel, "its points store to a memref one at a time")
         clean(parallel)
         for inner in parallel.walk():
             if _needs_engine(inner, self._written):

@@ -49,7 +49,7 @@ from tilemlir.lowering.ascend.vector.reductions import Reduction
 from tilemlir.lowering.ascend.vector.scalar_loops import Unvectorisable, Value
 from tilemlir.lowering.ascend.vector.scratch import place_values
 from tilemlir.lowering.ascend.vector.statements import as_parallel, saturate_conversions
-from tilemlir.lowering.ascend.vector.threads import Leftover, settle
+from tilemlir.lowering.ascend.vector.threads import Leftover, Threads
 from tilemlir.lowering.ascend.vector.unit import VectorUnit
 from tilemlir.targets.ascend import FP8, as_chip
 from tilemlir.targets.description import Target
@@ -72,18 +72,28 @@ class Vectorize(LaunchPass):
         kinds = (FillOp, CopyOp, ReduceOp, ParallelOp)
         work = [op for op in statements(launch) if isinstance(op, kinds) and engine_of(op) == target.elementwise_engine]
         ranges, written = Ranges(launch), written_memrefs(launch)
+        threads = Threads(launch, as_chip(target))
+        claimed = threads.claim(work)
+        if claimed:
+            target = target.with_room(as_chip(target).simt_ub_bytes)
         unclaimed = _unclaimed_bytes(launch, target)
         leftovers: list[Leftover] = []
         for op, free in zip(work, free_bytes(launch, target, work), strict=True):
             statement = op if isinstance(op, ReduceOp) else as_parallel(op)
             try:
-                leftovers += _Statement(statement, target, ranges, written).vectorize(free, unclaimed)
+                leftovers += (
+                    [claimed[op]]
+                    if op in claimed
+                    else _Statement(statement, target, ranges, written).vectorize(free, unclaimed)
+                )
             except Unvectorisable as cause:
                 parallel = as_parallel(statement)
                 leftovers.append(Leftover(parallel, cause.at or parallel, str(cause), whole=True))
-                saturate_conversions(parallel)
-                set_attribute(parallel, marks.ENGINE, target.scalar_engine)
-        settle(leftovers, launch, as_chip(target))
+        for leftover in leftovers:
+            if leftover.whole:
+                saturate_conversions(leftover.loop)
+                set_attribute(leftover.loop, marks.ENGINE, target.scalar_engine)
+        threads.settle(leftovers)
 
 
 def _unclaimed_bytes(launch: LaunchOp, target: Target) -> int:
