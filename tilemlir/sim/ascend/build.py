@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import NoReturn
 
 from tilemlir.sim.ascend.arch import Arch
 from tilemlir.sim.errors import SimulationError
@@ -23,6 +24,9 @@ _LAUNCH = re.compile(r"\b(?:\w+::)*(\w+)\s*(?:<[^;{}]*?>\s*)?(<<<)[^;]*?(>>>)")
 _KERNEL = re.compile(r"((?:__\w+__(?:\([^()]*\))?\s+)+)void\s+(\w+)\s*\(")
 _HELPER_CALL = re.compile(r"(?<![\w:])tl::\w+(?:<[\w\s,]*>)?\(")
 _SIMT_FUNCTION = re.compile(r"\b(?:__simt_vf__|__simt_callee__|__callee__)\b")
+_SIMD_FUNCTION = re.compile(r"\b(?:__simd_vf__|__simd_callee__)\b")
+_SIMD_RUNTIME = ("simd_runtime.cpp", "simd_moves.cpp", "simd_lanes.cpp", "simd_compute.cpp")
+_MOST_SIMD_LOOPS = 4
 _QUALIFIED_POINTER = re.compile(
     r"(?P<cast>\breinterpret_cast\s*<\s*)?(?P<before>(?:\b(?:const|volatile)\s+)*)\b__(?P<space>ubuf|gm)__\b"
     r"(?P<type>[\w:\s]+)\*(?:[ \t]*__restrict(?:__)?\b)?|\bGM_ADDR\b"
@@ -89,8 +93,7 @@ def _rewrite_simt_functions(source: str) -> str:
     """Their pointers become objects that log each access, and each first checks its __launch_bounds__."""
     code, pieces, done = _code_only(source), [], 0
     if array := _UB_ARRAY.search(code):
-        line = source.count("\n", 0, array.start()) + 1
-        raise SimulationError(f"line {line}: the model has no __ubuf__ variables; use a LocalTensor's GetPhyAddr()")
+        _refuse_at(source, array.start(), "the model has no __ubuf__ variables; use a LocalTensor's GetPhyAddr()")
     for function in _SIMT_FUNCTION.finditer(code):
         head_end = re.compile("[{;]").search(code, function.start())
         if function.start() < done or not head_end:
@@ -107,6 +110,50 @@ def _rewrite_simt_functions(source: str) -> str:
         pieces += [source[done:start], _QUALIFIED_POINTER.sub(_checked_pointer, head + body)]
         done = end
     return "".join(pieces) + source[done:]
+
+
+def _refuse_at(source: str, position: int, problem: str) -> NoReturn:
+    line = source.count("\n", 0, position) + 1
+    raise SimulationError(f"line {line}: {problem}")
+
+
+def _check_simd_body(source: str, code: str, start: int, end: int) -> None:
+    loop_ends: list[int] = []
+    for word in re.compile(r"\b(?:for|while|do|switch|goto)\b").finditer(code, start, end):
+        if word[0] != "for":
+            _refuse_at(source, word.start(), f"a SIMD function may use `for` and `if`, but not `{word[0]}`")
+        loop_ends = [*(last for last in loop_ends if last > word.start()), _past_statement(code, word.start())]
+        if len(loop_ends) > _MOST_SIMD_LOOPS:
+            _refuse_at(source, word.start(), f"a SIMD function may nest at most {_MOST_SIMD_LOOPS} loops")
+
+
+def _past_statement(code: str, start: int) -> int:
+    """The position after the first block or semicolon that lies outside parentheses."""
+    while (mark := re.compile("[({;]").search(code, start)) and mark[0] == "(":
+        start = _past_group(code, mark.start(), "()")
+    return _past_group(code, mark.start(), "{}") if mark and mark[0] == "{" else mark.end() if mark else len(code)
+
+
+def _rewrite_simd_functions(source: str) -> str:
+    """Each checks first that asc_vf_call started it, and asc_vf_call learns its line."""
+    code = _code_only(source)
+    edits = [
+        (*call.span(), "tilemlir_model::simd::Launcher{{__LINE__}}.call")
+        for call in re.finditer(r"(?:(?<![\w>])::)?\basc_vf_call\b", code)
+    ]
+    for function in _SIMD_FUNCTION.finditer(code):
+        head_end = re.compile("[{;]").search(code, function.start())
+        if not head_end or head_end[0] == ";":
+            continue
+        _check_simd_body(source, code, head_end.end(), _past_group(code, head_end.start(), "{}"))
+        if function[0] == "__simd_vf__":
+            for pointer in re.compile(r"[^(),]*\*").finditer(code, function.end(), head_end.start()):
+                if "__ubuf__" not in pointer[0]:
+                    _refuse_at(source, pointer.end(), "each pointer that a SIMD function takes must be __ubuf__")
+            edits.append((head_end.end(), head_end.end(), "tilemlir_model::simd::enter({__LINE__});"))
+    for start, end, text in sorted(edits, reverse=True):
+        source = source[:start] + text + source[end:]
+    return source
 
 
 def _compiler() -> list[str]:
@@ -163,6 +210,11 @@ def build(source: str, function: str, arch: Arch) -> Path:
     if not re.search(rf"\b{re.escape(function)}\s*\(", _code_only(source)):
         raise SimulationError(f"the source has no function named {function!r}")
     command = [*_compiler(), *_FLAGS, f"-D__NPU_ARCH__={arch.number}"]
+    features = []
+    if simd := _SIMD_FUNCTION.search(_code_only(source)):
+        if not arch.vectors_in_registers:
+            _refuse_at(source, simd.start(), f"{arch.name} has no SIMD functions")
+        source, features = _rewrite_simd_functions(source), ["-DTILEMLIR_HAS_SIMD"]
     text = (
         f"{_rewrite_launches(_mark_helper_calls(_rewrite_simt_functions(source)))}\n"
         f'#include "model/launch.h"\nvoid tilemlir_model_main() {{ tilemlir_model::enter({function}); }}\n'
@@ -176,10 +228,11 @@ def build(source: str, function: str, arch: Arch) -> Path:
 
     def make_program(path: Path) -> None:
         (path.parent / "source.cpp").write_text(text, encoding="utf-8")
-        _compile([*command, *_DIAGNOSE, "source.cpp"], path.parent)
+        _compile([*command, *features, *_DIAGNOSE, "source.cpp"], path.parent)
         objects = [runtime("runtime.cpp")]
         if _SIMT_FUNCTION.search(_code_only(source)):
             objects.append(runtime("simt_runtime.cpp"))
-        _compile([*command, "-w", "-Wno-narrowing", "source.cpp", *objects, "-o", str(path)], path.parent)
+        objects += map(runtime, _SIMD_RUNTIME if simd else ())
+        _compile([*command, *features, "-w", "-Wno-narrowing", "source.cpp", *objects, "-o", str(path)], path.parent)
 
     return _cached([*command, text], "", make_program)

@@ -130,6 +130,10 @@ class Core:
             return f"{tensor.role}, in {self.shared.memory.find(tensor.base).name},"
         return f"{tensor.role}, at {self.memory(tensor.memory)[1].describe(tensor.address)},"
 
+    def usable_bytes(self, kind: str) -> int:
+        spec = self.arch.memories[kind]
+        return spec.capacity - spec.kept_when_mixed * self.shared.mixed
+
     def check_bounds(self, tensor: Tensor, low: int, high: int) -> None:
         """Check the tensor's declaration, and that it holds the addresses from `low` up to `high`."""
         if tensor.memory != "global":
@@ -139,7 +143,7 @@ class Core:
                     f"{self.describe(tensor)} was declared as {tensor.size} bytes at {tensor.base}, "
                     f"but a LocalTensor is one or more whole blocks of {BLOCK} bytes"
                 )
-            usable = spec.capacity - spec.kept_when_mixed * self.shared.mixed
+            usable = self.usable_bytes(tensor.memory)
             if tensor.base < 0 or tensor.base + tensor.size > usable:
                 raise Fault(
                     f"{self.describe(tensor)} was declared as {tensor.size} bytes at {tensor.base}, "

@@ -51,6 +51,8 @@ def issue(core: Core, call: Call) -> None:
         if step.pipe.name == "V":
             if core.arch.vectors_in_registers and call.form not in core.arch.paths:
                 _check_library_call(core.arch, call)
+            if call.form == "cast" and core.modes.saturation_by_trait:
+                raise Fault("the manual does not say how a Cast of tensors saturates while bit 60 of CTRL is clear")
             core.modes = _mask_after(core.modes, call)
         core.issue_work(step.pipe, call, lambda: step.run(_MODELS[call.form]))
         return
@@ -141,7 +143,12 @@ def _mask_after(modes: Modes, call: Call) -> Modes:
 def _modes_after(arch: Arch, modes: Modes, call: Call) -> Modes:
     match call.form:
         case "init":
-            return modes._replace(atomic=None, counter=None, mask=ALL_LANES)
+            return modes._replace(atomic=None, counter=None, mask=ALL_LANES, saturation_by_trait=False)
+        case "control":
+            setting = call["startBit"], call["endBit"], call["value"]
+            if setting not in ((48, 48, 1), (60, 60, 0), (60, 60, 1)):
+                raise Fault("of the bits of CTRL, the model can only set 48, and set or clear 60")
+            return modes._replace(saturation_by_trait=not call["value"]) if call["startBit"] == 60 else modes
         case "atomic_on":
             if call.text("type") not in arch.types["atomic"]:
                 raise Fault(f"atomics take {', '.join(sorted(arch.types['atomic']))}, not {call.text('type')}")

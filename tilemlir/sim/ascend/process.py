@@ -14,6 +14,7 @@ from tilemlir.sim.ascend.calls import Call, Fault
 PATIENCE = 10
 """Seconds of CPU time that the program may use without the model hearing from it."""
 
+_RUN_DEFERRED = -2
 _SIGNALS = {
     signal.SIGVTALRM: "the program does not end: it ran on and on without a call",
     signal.SIGFPE: "the program crashed on an integer division by zero, or one that overflows",
@@ -28,6 +29,8 @@ class Process:
             command = [str(program), str(theirs.fileno()), str(PATIENCE)]
             self._child = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
         self._input = self._socket.makefile("rb")
+        self.is_free = False
+        """The program runs ahead while a core does, and takes a request only once that core has stopped."""
 
     def __enter__(self) -> Self:
         return self
@@ -50,6 +53,9 @@ class Process:
 
     def answer(self, *numbers: int) -> None:
         self.send(struct.pack(f"={len(numbers)}Q", *(number % 2**64 for number in numbers)))
+
+    def run_deferred(self, closure: int, *settings: int) -> None:
+        self.answer(_RUN_DEFERRED, closure, *settings)
 
     def send(self, data: bytes) -> None:
         # If the program has died, its last words are still to be read.

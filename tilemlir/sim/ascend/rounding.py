@@ -6,7 +6,7 @@ import numpy as np
 
 from tilemlir.sim.ascend.calls import Array
 
-ROUND_MODES = ("NONE", "RINT", "FLOOR", "CEIL", "ROUND", "TRUNC", "ODD")
+ROUND_MODES = ("NONE", "RINT", "FLOOR", "CEIL", "ROUND", "TRUNC", "ODD", "UNKNOWN")
 
 
 def to_whole(values: Array, mode: str) -> Array:

@@ -13,6 +13,7 @@ from tilemlir.sim.ascend.locks import Locks
 from tilemlir.sim.ascend.process import Process
 from tilemlir.sim.ascend.results import Launch
 from tilemlir.sim.ascend.scalar import ScalarUnit, cast_scalar
+from tilemlir.sim.ascend.simd import SimdUnit
 from tilemlir.sim.ascend.simt import SimtUnit, simt_problem
 from tilemlir.sim.ascend.state import Chip, Shared
 from tilemlir.sim.progress import show_progress
@@ -39,6 +40,7 @@ class Task:
     scalar: ScalarUnit
     locks: Locks
     simt: SimtUnit
+    simd: SimdUnit
     last: Call | None = None
     messages: int = 0
     returned: bool = False
@@ -74,7 +76,7 @@ class Scheduler:
                 core = Core(self._shared, place, self._first_agents[index])
                 scalar = ScalarUnit(core)
                 simt = SimtUnit(core, self._process, scalar.peek, self._declared_ub)
-                self._resume(Task(index, core, scalar, Locks(core), simt))
+                self._resume(Task(index, core, scalar, Locks(core), simt, SimdUnit(core, self._process)))
                 while ready := self._next_with_a_free_scalar() if self._arch.waits_on_pipes else self._next_signalled():
                     del self._waiting[ready.index]
                     (self._finish if ready.returned else self._resume)(ready)
@@ -114,7 +116,7 @@ class Scheduler:
     def _resume(self, task: Task) -> None:
         core, checker = task.core, self._shared.checker
         self._process.answer(task.index, *core.place)
-        task.simt.process_is_free = False
+        self._process.is_free = False
         while True:
             try:
                 call = self._process.next_call()
@@ -130,7 +132,7 @@ class Scheduler:
             task.returned = call.form == "finished"
             if task.returned or call.form == "yield":
                 self._waiting[task.index] = task, task.last or call
-                task.simt.process_is_free = True
+                self._process.is_free = True
                 return
             if call.name:
                 self._launch.counts[call.name, call.site.line] += 1
@@ -169,6 +171,10 @@ class Scheduler:
                 task.simt.issue(call)
             case "simt_problem":
                 raise simt_problem(call)
+            case "simd":
+                task.simd.issue(call)
+            case "simd_problem":
+                raise Fault(call.text("problem"))
             case "lock":
                 task.locks.lock(call)
             case "unlock":

@@ -26,7 +26,6 @@ _RECORD = np.dtype(
 )
 _LOAD, _VOLATILE_LOAD, _STORE, _ATOMIC = range(4)
 _KINDS = ("a load", "a load", "a store", "an atomic update")
-_RUN_DEFERRED = -2
 _TENSOR_MARK = 1 << 60
 _PROBLEMS = {
     "outside": "SIMT code runs only through asc_vf_call",
@@ -100,8 +99,6 @@ class Cells:
 class SimtUnit:
     def __init__(self, core: Core, process: Process, peek: Callable[[int, int], bytes], declared_ub: int) -> None:
         self._core, self._process, self._peek, self._declared_ub = core, process, peek, declared_ub
-        self.process_is_free = False
-        """The C++ side runs ahead while the core does, and takes a request only once the core has stopped."""
         self._first: Call | None = None
         self._loaded: dict[int, Clock] = {}
         """For each line in the cache of global memory, what the pipe knew when it loaded it."""
@@ -116,7 +113,7 @@ class SimtUnit:
         self._first = self._first or call
 
         def run() -> None:
-            if not self.process_is_free:
+            if not self._process.is_free:
                 raise Blocked("the scalar unit to stop")
             if (log := self._run_threads(call)).size:
                 self._apply(log, call)
@@ -133,7 +130,7 @@ class SimtUnit:
             )
 
     def _run_threads(self, call: Call) -> Array:
-        self._process.answer(_RUN_DEFERRED, call["closure"])
+        self._process.run_deferred(call["closure"])
         while (message := self._process.next_call()).form == "fetch":
             self._process.send(self._peek(message["address"], message["size"]))
         if message.form == "simt_log":

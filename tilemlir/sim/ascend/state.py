@@ -36,6 +36,8 @@ class Modes(NamedTuple):
     hf32_ties_to_even: bool = True
     pad_value: Array | None = None
     deq_scale: Array | None = None
+    saturation_by_trait: bool = False
+    """Bit 60 of CTRL is clear, so each Cast of a SIMD function says for itself whether it saturates."""
 
 
 @dataclass

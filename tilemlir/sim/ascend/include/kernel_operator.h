@@ -12,3 +12,8 @@
 #include "model/cube_3510.h"
 #include "model/vector_3510.h"
 #endif
+
+#ifdef TILEMLIR_HAS_SIMD  // From build.py, so that other kernels do not pay for these.
+#include "model/simd_compute.h"
+#include "model/simd_moves.h"
+#endif

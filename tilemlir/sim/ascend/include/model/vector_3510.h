@@ -16,17 +16,28 @@ template <typename T> void CreateVecIndex(TILEMLIR_IN(T) dst, const T& scalar, t
     TILEMLIR_CALL("indices", "CreateVecIndex") TILEMLIR_FIELD(dst) TILEMLIR_SCALAR(scalar) TILEMLIR_FIELD(count);
 }
 
+#define TILEMLIR_ALGORITHMS(Name, ...) \
+    enum class Name##Algo { INTRINSIC, PRECISION_1ULP_FTZ_TRUE, PRECISION_1ULP_FTZ_FALSE, __VA_ARGS__ };
+TILEMLIR_ALGORITHMS(Exp, )
+TILEMLIR_ALGORITHMS(Ln, )
+TILEMLIR_ALGORITHMS(Rsqrt, )
+TILEMLIR_ALGORITHMS(Reciprocal, )
+TILEMLIR_ALGORITHMS(Sqrt, FAST_INVERSE, PRECISION_0ULP_FTZ_FALSE)
+TILEMLIR_ALGORITHMS(Div, DIFF_COMPENSATION, PRECISION_0ULP_FTZ_TRUE, PRECISION_0ULP_FTZ_FALSE)
+
 // These calls flush subnormals to zero, unless their last template argument names an algorithm that does not.
-#define TILEMLIR_SUBNORMALS(Name) ("keepsSubnormals", config.algo == Name##Algo::PRECISION_1ULP_FTZ_FALSE)
+#define TILEMLIR_SUBNORMALS(Name) \
+    ("keepsSubnormals", config.algo == Name##Algo::PRECISION_1ULP_FTZ_FALSE); \
+    static_assert(config.is_modelled(), "the model has this algorithm only for registers")
 #define TILEMLIR_CONFIGURED_MASK_FORM(form, Name, operands, fields, Params, maskParameter)                          \
     template <typename T, bool isSetMask, const Name##Config& config>                                               \
     void Name(TILEMLIR_UNWRAP operands, maskParameter, tilemlir_model::U8 repeatTime, const Params& params, TILEMLIR_LINE) { \
         TILEMLIR_CALL(form, #Name) fields TILEMLIR_LANES(T)(params) TILEMLIR_SUBNORMALS(Name);                      \
     }
 #define TILEMLIR_CONFIGURED(form, Name, operands, fields, Params)                                                   \
-    enum class Name##Algo { INTRINSIC, PRECISION_1ULP_FTZ_TRUE, PRECISION_1ULP_FTZ_FALSE };                         \
     struct Name##Config {                                                                                           \
         Name##Algo algo = Name##Algo::INTRINSIC;                                                                    \
+        constexpr bool is_modelled() const { return algo <= Name##Algo::PRECISION_1ULP_FTZ_FALSE; }                 \
     };                                                                                                              \
     TILEMLIR_CONFIGURED_MASK_FORM(form, Name, operands, fields, Params, uint64_t mask)                              \
     TILEMLIR_CONFIGURED_MASK_FORM(form, Name, operands, fields, Params, uint64_t mask[])                            \
