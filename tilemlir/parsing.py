@@ -19,6 +19,7 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
 
 from tilemlir.diagnostics import CompileError, SourceFile
 from tilemlir.dialects import make_context
+from tilemlir.dialects.upstream_syntax import STAND_INS
 from tilemlir.printing import print_module
 from tilemlir.verification import verify
 
@@ -169,8 +170,9 @@ class _LocatingParser(Parser):
     def _get_op_by_name(self, name: str) -> type[Operation]:
         op_type = self.ctx.get_optional_op(name, dialect_stack=self._parser_state.dialect_stack)
         if op_type is None:
-            self.raise_error(f"unknown operation '{name}'", self._op_name_positions[-1])
-        return op_type
+            known = "tile-from-linalg does not support" if name.startswith("linalg.") else "unknown operation"
+            self.raise_error(f"{known} '{name}'", self._op_name_positions[-1])
+        return STAND_INS.get(name, op_type)
 
     def parse_optional_region(self, arguments: Sequence[Parser.Argument] | None = None) -> Region | None:
         if self._depth == MAX_NESTING and self._current_token.kind == MLIRTokenKind.L_BRACE:

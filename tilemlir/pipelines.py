@@ -13,6 +13,7 @@ from tilemlir.targets import find_target, target_of
 
 _HOMES = {
     "tile-set-target": "transforms.base:SetTarget",
+    "tile-from-linalg": "from_linalg:FromLinalg",
     "tile-specialise": "transforms.specialise:Specialise",
     "tile-simplify": "transforms.simplify:Simplify",
     "tile-split-live-ranges": "transforms.split_live_ranges:SplitLiveRanges",
@@ -35,7 +36,7 @@ _HOMES = {
     "tile-lower-to-ascend": "lowering.ascend.lower:LowerToAscend",
 }
 
-_PLACING = ("tile-specialise", "tile-simplify", "tile-split-live-ranges", "tile-place")
+_PLACING = ("tile-from-linalg", "tile-specialise", "tile-simplify", "tile-split-live-ranges", "tile-place")
 _OVERLAPPING = ("tile-schedule", "tile-pipeline", "tile-plan-memory", "tile-insert-sync", "tile-peel", "tile-partition")
 _ORDER = {
     "cuda": (

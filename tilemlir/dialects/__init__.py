@@ -24,6 +24,9 @@ _UPSTREAM_DIALECTS = {
     "memref": "xdsl.dialects.memref:MemRef",
     "cf": "xdsl.dialects.cf:Cf",
     "gpu": "tilemlir.dialects.tile:GpuTerminator",
+    "linalg": "tilemlir.dialects.linalg:Linalg",
+    "tensor": "xdsl.dialects.tensor:Tensor",
+    "bufferization": "xdsl.dialects.bufferization:Bufferization",
 }
 _DIALECTS = _UPSTREAM_DIALECTS | OWN_DIALECTS
 
@@ -31,7 +34,7 @@ _DIALECTS = _UPSTREAM_DIALECTS | OWN_DIALECTS
 def load_dialect(name: str) -> Dialect:
     module, _, attribute = _DIALECTS[name].partition(":")
     dialect: Dialect = getattr(import_module(module), attribute)
-    if name == "arith":
+    if name == "arith" or name in OWN_DIALECTS:  # another's context loads arith without us
         _declare_missing_effects()
     return dialect
 
@@ -45,10 +48,13 @@ def _declare_missing_effects() -> None:
         op.traits.add_trait(NoMemoryEffect())
 
 
+DIALECT_FACTORIES = {name: partial(load_dialect, name) for name in _DIALECTS}
+
+
 def make_context(allow_unregistered: bool = False) -> Context:
     from xdsl.context import Context
 
     context = Context(allow_unregistered=allow_unregistered)
-    for name in _DIALECTS:
-        context.register_dialect(name, partial(load_dialect, name))
+    for name, factory in DIALECT_FACTORIES.items():
+        context.register_dialect(name, factory)
     return context

@@ -1,0 +1,243 @@
+"""One element of a result, as a formula of the function's arguments.
+
+    Y = relu(A @ B)   is   Y[i, j] = max(Reduce(add, k, A[i, k] * B[k, j]), 0)
+
+Writing each op's operands into its formula is all that fusion takes. A `Graph` makes equal formulas one object, so
+they are compared by identity.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, f32, i1, i8, i32, i64
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from tilemlir.builder import is_float
+
+index = IndexType()
+Settings = tuple[tuple[str, Attribute], ...]
+_Node = TypeVar("_Node", bound="Expr")
+
+# For each kind of reduction: its op and identity on floats, then on i32. Like tile.reduce, max and min skip NaN.
+_REDUCTIONS: dict[str, tuple[tuple[type[Operation], float], tuple[type[Operation], float]]] = {
+    "add": ((arith.AddfOp, 0.0), (arith.AddiOp, 0)),
+    "mul": ((arith.MulfOp, 1.0), (arith.MuliOp, 1)),
+    "max": ((arith.MaxnumfOp, math.nan), (arith.MaxSIOp, -(2**31))),
+    "min": ((arith.MinnumfOp, math.nan), (arith.MinSIOp, 2**31 - 1)),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Expr:
+    type: Attribute
+    operands: tuple[Expr, ...]
+    origin: Operation = field(kw_only=True)
+    axes: frozenset[Axis] = field(init=False)
+    """The axes that its value depends on."""
+    on_host: bool = field(init=False)
+    """It depends on scalar arguments and sizes alone."""
+
+    def __post_init__(self) -> None:
+        axes = frozenset[Axis]().union(*(operand.axes for operand in self.operands))
+        if isinstance(self, Axis | Reduce):
+            axes = frozenset({self}) if isinstance(self, Axis) else axes - {self.axis}
+        on_host = not isinstance(self, Axis | Load | Reduce) and all(operand.on_host for operand in self.operands)
+        object.__setattr__(self, "axes", axes)
+        object.__setattr__(self, "on_host", on_host)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Constant(Expr):
+    value: Attribute
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Argument(Expr):
+    value: SSAValue
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dim(Expr):
+    array: SSAValue
+    dim: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Axis(Expr):
+    """An index that runs from 0 to `size`."""
+
+    size: Expr
+    number: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Apply(Expr):
+    op: type[Operation]
+    settings: Settings
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Load(Expr):
+    """An element of an array. The operands are its indices."""
+
+    array: SSAValue
+    original: bool
+    """It wants what the caller passed, and not what an earlier kernel has stored there."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduce(Expr):
+    """Combines its one operand, an f32 or i32, along `axis`. That may hide an axis of the formula around it."""
+
+    kind: str
+    axis: Axis
+
+    @property
+    def body(self) -> Expr:
+        return self.operands[0]
+
+    @cached_property
+    def _factors(self) -> tuple[Expr, Expr] | None:
+        if self.kind != "add" or not is_op(self.body, arith.MulfOp, arith.MuliOp):
+            return None
+        a, b = map(unwidened, self.body.operands)
+        if a.type == b.type and (is_float(a.type) or a.type == i8):
+            return a, b
+        return (self.body.operands[0], self.body.operands[1]) if self.type == f32 else None
+
+    def factors(self, rows: Axis, columns: Axis) -> tuple[Expr, Expr] | None:
+        """The left and the right factor, if this is a matrix product over those two axes."""
+        for a, b in (self._factors, self._factors[::-1]) if self._factors else ():
+            if {rows, self.axis} <= a.axes - {columns} and {columns, self.axis} <= b.axes - {rows}:
+                return None if columns in a.axes or rows in b.axes else (a, b)
+        return None
+
+    def is_product(self, rows: Axis, columns: Axis) -> bool:
+        """Whether this is a matrix product over those two axes, or a sum of several."""
+        if isinstance(self.body, Reduce) and self.kind == "add":
+            return self.body.is_product(rows, columns)
+        return self.factors(rows, columns) is not None
+
+    @cached_property
+    def multiplies(self) -> bool:
+        return any(self.is_product(rows, columns) for rows in self.axes for columns in self.axes - {rows})
+
+
+def number(value: Expr) -> float | None:
+    """The value of a constant."""
+    if isinstance(value, Constant) and isinstance(value.value, IntegerAttr | FloatAttr):
+        return value.value.value.data
+    return None
+
+
+def known(size: Expr) -> int | None:
+    return None if (found := number(size)) is None else int(found)
+
+
+def is_op(value: Expr, *ops: type[Operation]) -> bool:
+    return isinstance(value, Apply) and value.op in ops
+
+
+def unwidened(value: Expr) -> Expr:
+    while is_op(value, arith.ExtFOp, arith.ExtSIOp):
+        value = value.operands[0]
+    return value
+
+
+def walk(roots: Iterable[Expr], *, into_reductions: bool = True) -> Iterator[Expr]:
+    """Each part of the formulas once, operands first."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        value, expanded = stack.pop()
+        if expanded:
+            yield value
+        elif value not in seen:
+            seen.add(value)
+            stack.append((value, True))
+            if into_reductions or not isinstance(value, Reduce):
+                stack += ((operand, False) for operand in reversed(value.operands))
+
+
+def outer_reductions(roots: Iterable[Expr]) -> list[Reduce]:
+    return [value for value in walk(roots, into_reductions=False) if isinstance(value, Reduce)]
+
+
+def has_product(roots: Iterable[Expr]) -> bool:
+    return any(isinstance(value, Reduce) and value.multiplies for value in walk(roots))
+
+
+def identity_of(kind: str, type: Attribute) -> float:
+    return _REDUCTIONS[kind][not is_float(type)][1]
+
+
+def combiner_of(kind: str, type: Attribute) -> type[Operation]:
+    return _REDUCTIONS[kind][not is_float(type)][0]
+
+
+class Graph:
+    """Makes formulas. A new one is blamed on `origin`."""
+
+    def __init__(self, origin: Operation) -> None:
+        self.origin = origin
+        self._made: dict[object, Expr] = {}
+
+    def make(self, kind: type[_Node], type: Attribute, operands: Sequence[Expr], *fields: object) -> _Node:
+        key = (kind, type, tuple(operands), *fields)
+        if key not in self._made:
+            self._made[key] = kind(type, tuple(operands), *fields, origin=self.origin)
+        return self._made[key]  # type: ignore[return-value]
+
+    def constant(self, value: float, type: Attribute = index) -> Expr:
+        attribute = FloatAttr(value, type) if is_float(type) else IntegerAttr(int(value), type)  # type: ignore[call-overload]
+        return self.make(Constant, type, (), attribute)
+
+    def apply(self, op: type[Operation], *operands: Expr, to: Attribute | None = None, settings: Settings = ()) -> Expr:
+        """The result has the last operand's type, unless `to` gives another."""
+        type, value = to or operands[-1].type, number(operands[0]) if operands else None
+        # Front ends spell constants in f64, which not every chip has.
+        if op in (arith.ExtFOp, arith.TruncFOp) and value is not None and (type == f32 or value == 0):
+            return self.constant(value, type)
+        return self.make(Apply, type, operands, op, settings)
+
+    def times(self, left: Expr, right: Expr) -> Expr:
+        a, b = known(left), known(right)
+        if a is not None and b is not None:
+            return self.constant(a * b)
+        return right if a == 1 else left if b == 1 else self.apply(arith.MuliOp, left, right)
+
+    def compare(self, op: type[Operation], predicate: str, left: Expr, right: Expr) -> Expr:
+        predicates = arith.CMPI_COMPARISON_OPERATIONS if op is arith.CmpiOp else arith.CMPF_COMPARISON_OPERATIONS
+        return self.apply(
+            op, left, right, to=i1, settings=(("predicate", IntegerAttr(predicates.index(predicate), i64)),)
+        )
+
+    def select(self, condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
+        return self.apply(arith.SelectOp, condition, chosen, otherwise)
+
+    def within(self, axis: Axis, value: Expr, beyond: float) -> Expr:
+        """`value`, but `beyond` where a tile sticks out past the end of `axis`."""
+        return self.select(self.compare(arith.CmpiOp, "slt", axis, axis.size), value, self.constant(beyond, value.type))
+
+    def widened(self, value: Expr, *, unsigned: bool = False) -> Expr:
+        """`value` as an f32 or an i32."""
+        if value.type in (f32, i32):
+            return value
+        if is_float(value.type):
+            return self.apply(arith.ExtFOp, value, to=f32)
+        return self.apply(arith.ExtUIOp if unsigned else arith.ExtSIOp, value, to=i32)
+
+    def narrowed(self, value: Expr, type: Attribute) -> Expr:
+        if value.type == type:
+            return value
+        return self.apply(arith.TruncFOp if is_float(type) else arith.TruncIOp, value, to=type)
+
+    def reduce(self, kind: str, axis: Expr, body: Expr) -> Expr:
+        """`axis` is a constant where its size is 1."""
+        return self.make(Reduce, body.type, (body,), kind, axis) if isinstance(axis, Axis) else body

@@ -1,0 +1,118 @@
+"""Tile sizes: the candidates for a kernel from large to small, and whether a target has room for one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import f32
+from xdsl.ir import Attribute, SSAValue
+
+from tilemlir.dialects.tile import ELEMENT_BYTES, AllocOp, GemmOp, LaunchOp, buf_type
+from tilemlir.from_linalg.expressions import Axis, Load, has_product, known, outer_reductions, walk
+from tilemlir.from_linalg.fusion import Kernel
+from tilemlir.targets.description import Target
+
+_REGISTER_BYTES = 256 * 1024
+_ACCUMULATOR_BYTES = 128 * 1024  # Ascend's L0C, or half of an SM's registers
+_PRODUCT_TILES = ((128, 128), (128, 64), (64, 64), (64, 32), (32, 32), (16, 16))
+_SMALLEST_PRODUCT = (64, 32, 32)  # what every matrix instruction takes
+_DEPTH_BYTES = 128  # one line of the widest swizzle
+_ELEMENTS = (4096, 2048, 1024, 512, 256, 128, 64)
+_UNKNOWN_ROW = 1024
+_ROW_STEP = 32  # keeps rows of every element type on 32 bytes
+
+
+@dataclass(frozen=True)
+class Overrides:
+    m: int | None
+    n: int | None
+    k: int | None
+
+
+def _covering(axis: Axis, most: int, least: int = 1) -> int:
+    """The smallest power of two that covers `axis`, within bounds."""
+    size = known(axis.size)
+    return most if size is None else min(most, max(least, 1 << max(size - 1, 0).bit_length()))
+
+
+class Tiling:
+    """How far a tile reaches along each axis."""
+
+    def __init__(self, kernel: Kernel, overrides: Overrides) -> None:
+        self._kernel, self._overrides = kernel, overrides
+
+    def extent(self, axis: Axis) -> int:
+        """For an axis of the outputs or of a plain reduction."""
+        raise NotImplementedError
+
+    def depth(self, axis: Axis, factor: Attribute) -> int:
+        """For the axis that a product sums over."""
+        return self._overrides.k or _covering(axis, _DEPTH_BYTES // ELEMENT_BYTES[factor], _SMALLEST_PRODUCT[2])
+
+
+class _ProductTiling(Tiling):
+    def __init__(self, kernel: Kernel, overrides: Overrides, rows: int, columns: int) -> None:
+        super().__init__(kernel, overrides)
+        self._rows, self._columns = rows, columns
+
+    def extent(self, axis: Axis) -> int:
+        if axis in self._kernel.tiled[:1]:
+            return self._overrides.m or _covering(axis, self._rows, _SMALLEST_PRODUCT[0])
+        return self._overrides.n or _covering(axis, self._columns, _SMALLEST_PRODUCT[1])
+
+
+class _RowTiling(Tiling):
+    """Tiles of about `elements`, as long as possible along the axes that are contiguous in memory."""
+
+    def __init__(self, kernel: Kernel, overrides: Overrides, elements: int) -> None:
+        super().__init__(kernel, overrides)
+        values = list(walk(kernel.values))
+        accesses = [value.operands for value in values if isinstance(value, Load)] + [kernel.tiled]
+        shapes = [axes for access in accesses if (axes := [at for at in access if isinstance(at, Axis)])]
+        lanes = {axes[-1] for axes in shapes if len(axes) > 1} or {axes[-1] for axes in shapes}
+        longest = elements
+        if any(len(lanes.intersection(axes)) > 1 for axes in shapes):  # a transpose
+            longest = 1 << (elements.bit_length() - 1) // 2
+        elif any(len(found.axes & lanes) for found in outer_reductions(kernel.values)):  # sums of columns
+            longest = min(elements, 128)
+        self._lanes = {axis: overrides.n or self._row(axis, longest) for axis in lanes}
+        self._rows = 1 << max(elements // max(self._lanes.values(), default=1), 1).bit_length() - 1
+
+    @staticmethod
+    def _row(axis: Axis, longest: int) -> int:
+        if (size := known(axis.size)) is None:
+            return min(longest, _UNKNOWN_ROW)
+        pieces = max(-(-size // longest), 1)
+        return min(longest, max(-(-size // (pieces * _ROW_STEP)), 1) * _ROW_STEP)
+
+    def extent(self, axis: Axis) -> int:
+        return self._lanes.get(axis) or self._overrides.m or _covering(axis, self._rows)
+
+
+def tilings(kernel: Kernel, overrides: Overrides) -> Iterator[Tiling]:
+    if has_product(kernel.values):
+        return (_ProductTiling(kernel, overrides, *sizes) for sizes in _PRODUCT_TILES)
+    return (_RowTiling(kernel, overrides, elements) for elements in _ELEMENTS)
+
+
+def has_room(launch: LaunchOp, targets: Sequence[Target]) -> bool:
+    """An estimate that takes all tiles to be alive together, and leaves half of each memory for their versions."""
+    tiles: list[SSAValue] = [op.result for op in launch.walk() if isinstance(op, AllocOp)]
+    accumulators = {op.c for op in launch.walk() if isinstance(op, GemmOp)}
+
+    def size(tile: SSAValue) -> int:
+        return buf_type(tile).element_count * buf_type(tile).element_bytes
+
+    factors = sum(size(tile) for tile in tiles if buf_type(tile).scope == "shared")
+    # Narrow elements are widened to be computed on.
+    fragments = sum(buf_type(tile).element_count * f32.size for tile in tiles if buf_type(tile).scope == "fragment")
+    for target in targets:
+        working = target.memories[target.elementwise_scope["fragment"]].capacity
+        if working is None:
+            working = _REGISTER_BYTES
+        elif accumulators:
+            working *= 2  # two vector cores serve one matrix unit
+        if 2 * fragments > working or 2 * factors > (target.memories[target.operand_scope].capacity or factors):
+            return False
+    return sum(map(size, accumulators)) <= _ACCUMULATOR_BYTES
