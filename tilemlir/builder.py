@@ -293,6 +293,16 @@ class Builder:
         with self.inside(body):
             yield
 
+    def branch(self, condition: Int, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        if condition.known is not None:
+            (then if condition.known else otherwise)()
+            return
+        sides = Block([scf.YieldOp()]), Block([scf.YieldOp()])
+        self.add(scf.IfOp(condition.value, [], Region(sides[0]), Region(sides[1])))
+        for side, build in zip(sides, (then, otherwise), strict=True):
+            with self.inside(side):
+                build()
+
     def choose(self, condition: Int, chosen: Callable[[], SSAValue], otherwise: SSAValue) -> SSAValue:
         """Like `select`, but `chosen` is only computed where the condition holds."""
         if condition.known is not None:

@@ -9,9 +9,9 @@ import tilemlir
 from tests.support.end_to_end import compiled, kernel_path
 
 HOPPER = [
-    "mbarrier_init", "mbarrier_expect", "mbarrier_arrive", r"mbarrier_wait\(\w+_ready", r"mbarrier_wait\(\w+_free",
+    "mbarrier_init", "mbarrier_expect", "peer_arrive", r"mbarrier_wait\(\w+_ready", r"mbarrier_wait\(\w+_free",
     "wgmma_fence", "wgmma_commit", "wgmma_wait<1>", "wgmma_wait<0>", "tma_store_commit", "tma_store_wait<0>",
-    "proxy_fence", "barrier<0", "barrier<1",
+    "proxy_fence", "cluster_sync", "barrier<1",
 ]  # fmt: skip
 # The kernel, the target, whether its rows are aligned, and the calls to take out, one kind at a time.
 MUTATIONS = {
@@ -19,12 +19,12 @@ MUTATIONS = {
     ("gemm_relu", "sm_90a", False): ["wgmma_wait<1>", "proxy_fence", "barrier<"],
     ("gemm_relu", "sm_80", True): ["cp_async_commit", "cp_async_wait", "barrier<"],
     ("attention", "sm_90a", True): [
-        "wgmma_wait<1>", "wgmma_wait<0>",
+        "wgmma_wait<1>", "wgmma_wait<0>", "mbarrier_arrive", "barrier<0",
         *(rf"mbarrier_wait\({name}" for name in ("q_ready", "k_ready", "v_ready", "k_free", "v_free")),
     ],
     ("gemm_relu", "sm_100a", True): [
         r"tcgen05_commit\(a_free", r"tcgen05_commit\(acc_product_ready", "tmem_load_wait", "mbarrier_expect",
-        r"mbarrier_arrive\(acc_product_free", "tma_store_wait<1>", "proxy_fence",
+        r"mbarrier_arrive\(acc_product_free", "tma_store_wait<1>", "proxy_fence", "peer_commit",
         *(rf"mbarrier_wait\({name}" for name in ("a_ready", "a_free", "acc_product_ready", "acc_product_free")),
     ],
     ("gemm_relu", "sm_100a", False): ["proxy_fence", "tcgen05_commit"],
@@ -33,9 +33,9 @@ MUTATIONS = {
 
 
 def arguments(name, aligned):
-    """With one core, these send a block round its rings and on to a further tile."""
+    """With one core, or the one pair that a cluster needs, these send a block round its rings and on to a further tile."""
     shapes = {
-        "gemm_relu": [(264, 328), (328, 256), (264, 256)] if aligned else [(8, 199), (199, 8), (8, 8)],
+        "gemm_relu": [(520, 328), (328, 256), (520, 256)] if aligned else [(8, 199), (199, 8), (8, 8)],
         "attention": [(1, 384, 128)] * 4,
         "softmax": [(1, 4096)] * 2,
     }
@@ -63,6 +63,6 @@ def test_a_missing_signal_is_reported_with_its_tile_and_line(name, target, align
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
 def test_the_mutations_cover_every_kind(target):
     source = compiled(kernel_path("gemm_relu"), target).source
-    calls = set(re.findall(r"tl::(\w*(?:wait|commit|fence|barrier)\w*[<(].*)", source))
+    calls = set(re.findall(r"tl::(\w*(?:wait|commit|fence|barrier|arrive|_sync)\w*[<(].*)", source))
     patterns = [call for (_, chip, _), each in MUTATIONS.items() if chip == target for call in each]
     assert calls and [call for call in calls if not any(re.match(pattern, call) for pattern in patterns)] == []

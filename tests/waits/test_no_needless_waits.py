@@ -1,9 +1,9 @@
-"""Every sync edge of every sample kernel is needed, but for those in NEEDLESS: without it, the checker objects."""
+"""Every sync edge of every sample kernel is needed: without it, the checker objects."""
 
 import pytest
 
 from examples.kernels.cases import KERNELS
-from tests.waits.edges import Edge, edges, is_missed, synchronised
+from tests.waits.edges import edges, is_missed, synchronised
 
 # On NVIDIA a gather touches no shared memory, so it has no edge to take out.
 CASES = [
@@ -13,13 +13,10 @@ CASES = [
     if name != "gather" or target == "dav-2201"
 ]
 
-# A known fault: sync insertion does not see the wait that the lowering adds for ptxas, which makes this one redundant.
-NEEDLESS = {("attention", "sm_90a"): [Edge(1, 0, "general", 'tile.barrier "threads" at lines [37]')]}
-
 
 @pytest.mark.parametrize(("name", "target"), CASES)
 def test_each_edge_is_missed(name, target):
     module = synchronised(name, target)
     found = edges(module)
     assert found
-    assert [edge for edge in found if not is_missed(module, edge, name, target)] == NEEDLESS.get((name, target), [])
+    assert [edge for edge in found if not is_missed(module, edge, name, target)] == []

@@ -120,7 +120,9 @@ def overwrites(op: Operation, tile: SSAValue) -> bool:
         return False
     if isinstance(op, ParallelOp) and isinstance(first.op, StoreOp):
         return first.op.parent is op.body.block and point_dims(first.op, op) is not None
-    return isinstance(op, CopyOp | FillOp | GemmOp | ReduceOp)
+    if isinstance(op, CopyOp):
+        return op.peer != "dest"
+    return isinstance(op, FillOp | GemmOp | ReduceOp)
 
 
 def written_memrefs(launch: Operation) -> set[SSAValue]:

@@ -100,7 +100,7 @@ def tenants(launch: LaunchOp, target: Target) -> dict[str, list[Tenant]]:
         loops = [
             spans[loop] for loop in enclosing_loops(alloc) if {marks.BLOCKS, marks.UNROLL}.isdisjoint(loop.attributes)
         ]
-        if not target.memories[alloc.result.type.scope].reused:
+        if not target.memories[alloc.result.type.scope].reused or marks.EXPOSED in alloc.attributes:
             life, loops = spans[launch], []
         sizes = slot_bytes(alloc, target), alignment_of(alloc, target)
         tenant = Tenant(alloc, life[0], life[-1], *sizes, busy, loops[-1] if loops else None)

@@ -51,6 +51,10 @@ class Engine:
     """It works beside the engine that does elementwise work, so its tiles gain from having several versions."""
     side_door: bool = False
     """It reaches memory by another way than ordinary accesses do, so it needs a fence after them."""
+    ends_with_trip: bool = False
+    """Its work cannot stay in flight over the back edge of a loop whose other ops use its registers."""
+    multicast_rows: int = 0
+    """If not 0, it can load a part of a tile into both blocks of a pair, in multiples of this many rows."""
 
 
 @dataclass(frozen=True)
@@ -235,6 +239,9 @@ class Target:
     """A copy out of the accumulator's memory can apply a ReLU."""
     schedules_blocks: bool = False
     """The chip deals out more blocks than it has cores, cheaply."""
+    most_cluster_blocks: int = 1
+    vector_kinds: tuple[str, ...] = ()
+    """The values of the hint `vector` that mean something here."""
 
     def with_room(self, size: int) -> Target:
         """The same chip, with only `size` bytes of the memory in which elementwise work keeps shared tiles."""

@@ -209,12 +209,18 @@ def _hopper() -> Target:
         memories={**base.memories, "shared": replace(base.memories["shared"], alignment=128, versions=4)},
         engines={
             **base.engines,
-            "tma_load": Engine("producer", "producer", Finish.TOKEN, asynchronous=True, side_door=True),
+            "tma_load": Engine(
+                "producer", "producer", Finish.TOKEN, asynchronous=True, side_door=True, multicast_rows=8
+            ),
             "tma_store": Engine("consumer", "consumer", Finish.GROUP, asynchronous=True, side_door=True),
-            "wgmma": Engine("consumer", "consumer", Finish.GROUP, asynchronous=True, side_door=True),
+            # ptxas would serialise every wgmma of the kernel: see lowering/cuda/draining.py.
+            "wgmma": Engine(
+                "consumer", "consumer", Finish.GROUP, asynchronous=True, side_door=True, ends_with_trip=True
+            ),
         },
         links=(Link("producer", "consumer", "mbarrier"), Link("consumer", "producer", "mbarrier")),
-        tokens={"mbarrier": BARRIER_BYTES // 8 - 1},
+        tokens={"mbarrier": BARRIER_BYTES // 8 - 3},  # the lowering has mbarriers of its own
+        most_cluster_blocks=8,
         routes={
             **base.routes,
             (GLOBAL, "shared"): (
@@ -251,7 +257,7 @@ def _blackwell() -> Target:
             "tcgen05": Engine("issuer", "issuer", asynchronous=True, side_door=True),
         },
         links=tuple(Link(*pair, "mbarrier") for pair in permutations(("producer", "issuer", "consumer"), 2)),
-        tokens={"mbarrier": BARRIER_BYTES // 8 - 3},
+        tokens={"mbarrier": BARRIER_BYTES // 8 - 5},
         routes={
             **base.routes,
             ("tmem", "fragment"): (

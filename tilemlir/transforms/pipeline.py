@@ -6,25 +6,22 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import ClassVar
 
-from xdsl.dialects import arith, cf, scf
+from xdsl.dialects import arith, scf
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import users
 from tilemlir.analysis.memory import versions_of
-from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.structure import ancestor_in, block_of, in_order, roles_of
+from tilemlir.analysis.structure import ancestor_in, block_of, in_order
 from tilemlir.builder import Builder, Int, index, named
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
-from tilemlir.dialects.tile.host import CoreCountOp
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.sync import AdvanceOp, RingOp, RingType, SlotOp
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean
+from tilemlir.transforms.grid import flatten_grid
 from tilemlir.transforms.views import allocs, privatise_views, redirect
-
-MOST_BLOCKS = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class Pipeline(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         privatise_views(launch)
         clean(launch)
-        _flatten_grid(launch, target)
+        flatten_grid(launch, target)
         for alloc in allocs(launch):
             if versions_of(alloc) > 1:
                 _use_slots(alloc, launch)
@@ -44,71 +41,6 @@ class Pipeline(LaunchPass):
             if any(marks.STAGE in op.attributes for op in loop.body.block.ops):
                 _widen_counter(loop)
                 _skew(loop)
-
-
-def _flatten_grid(launch: LaunchOp, target: Target) -> None:
-    host, ranges = Builder.before(launch), Ranges(launch)
-    # Sizes are clamped first, so that their product cannot overflow and then look small.
-    sizes = [host.wrap(size) if ranges[size].low >= 0 else host.wrap(size).max(0) for size in launch.grid]
-    sizes = [size if ranges[size.value].high <= MOST_BLOCKS else size.min(MOST_BLOCKS + 1) for size in sizes]
-    for size, block_id in zip(sizes, launch.block_ids, strict=True):
-        size.named(f"{block_id.name_hint or 'grid'}_count")
-    total = sizes[0]
-    for size in sizes[1:]:
-        total *= size
-        total = total if ranges[total.value].high <= MOST_BLOCKS else total.min(MOST_BLOCKS + 1)
-    if ranges[total.value].high > MOST_BLOCKS:
-        host.add(cf.AssertOp((total <= MOST_BLOCKS).value, f"a grid has at most {MOST_BLOCKS} blocks"))
-        total = total.min(MOST_BLOCKS)
-    total = blocks = total.named("block_count")
-    if resident := int_attribute(launch, marks.RESIDENT):
-        cores = host.result(CoreCountOp(result=index, kind=target.core_kind(roles_of(launch, target))), "cores")
-        blocks = total.min(host.wrap(cores) * resident).named("workers")
-
-    old = launch.body.detach_block(0)
-    assert old.last_op is not None
-    new = Block([old.detach_op(old.last_op)], arg_types=[index])
-    launch.body.add_block(new)
-    launch.operands = [blocks.value]
-    number = named(new.args[0], "worker" if resident else "block")
-    b = Builder(InsertPoint.at_start(new), launch)
-    if resident:
-        body = Block([scf.YieldOp()], arg_types=[index])
-        set_attribute(b.add(scf.ForOp(number, total.value, blocks.value, [], body)), marks.BLOCKS, True)
-        number, b = named(body.args[0], "block"), Builder(InsertPoint.at_start(body), launch)
-    coordinates = _coordinates(b, number, [size.value for size in sizes], launch)
-    for coordinate, argument, size in zip(coordinates, old.args, sizes, strict=True):
-        if isinstance(cast := coordinate.owner, arith.IndexCastOp):  # or lowering would have to allow for any value
-            set_attribute(cast, marks.COORDINATE, int(max(min(ranges[size.value].high, MOST_BLOCKS) - 1, 0)))
-        if coordinate is not number and argument.name_hint:
-            named(coordinate, argument.name_hint)
-    Rewriter.inline_block(old, b.point, coordinates)
-    for mark in (marks.SWEEP, marks.REVERSED):
-        set_attribute(launch, mark, None)
-
-
-def _coordinates(b: Builder, number: SSAValue, grid: list[SSAValue], launch: LaunchOp) -> list[SSAValue]:
-    """From a block's number to its place in the user's grid, in 32 bits."""
-    longest_last = int_attribute(launch, marks.REVERSED, -1)
-    if len(grid) == 1 and longest_last < 0:
-        return [number]
-    rest, sizes = b.int32(number), [b.int32(size).max(1) if b.wrap(size).known == 0 else b.int32(size) for size in grid]
-    order = sorted(range(len(grid)), key=lambda dim: dim == longest_last)
-    found: dict[int, Int] = {}
-    if band_rows := int_attribute(launch, marks.SWEEP):
-        columns, rows, order = sizes[0], sizes[1], order[2:]
-        within, rest = (rest % (columns * rows), rest // (columns * rows)) if order else (rest, rest)
-        height = rows.min(band_rows)
-        band = (height * columns).named("band_blocks")
-        top = (within // band * height).named("band_top")
-        height = height.min(rows - top).max(1).named("band_rows")
-        within = (within % band).named("in_band")
-        found = {0: within // height, 1: top + within % height}
-    for dim in order:
-        found[dim], rest = (rest, rest) if dim == order[-1] else (rest % sizes[dim], rest // sizes[dim])
-    if longest_last >= 0:
-        found[longest_last] = (sizes[longest_last] - 1 - found[longest_last]).max(0)
-    return [found[dim].to(index).value for dim in range(len(grid))]
 
 
 def ring_of(block: Block, slots: int, launch: LaunchOp) -> SSAValue:

@@ -16,7 +16,9 @@ from tilemlir.analysis.liveness import TileUses
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import control_blocks
 from tilemlir.builder import Builder
+from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import FillOp, GemmOp, LaunchOp, LoadOp, ParallelOp, StoreOp
+from tilemlir.dialects.tile.plain import set_attribute, text_attribute
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
@@ -28,12 +30,23 @@ class Simplify(LaunchPass):
     name = "tile-simplify"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
+        _drop_idle_hints(launch, target)
         fold_fills(launch, target)
         for block in control_blocks(launch):
             working = [op for op in block.ops if accesses(op)]
             for first, second in pairwise(working):
                 if isinstance(first, ParallelOp) and isinstance(second, ParallelOp) and _can_fuse(first, second):
                     _fuse(first, second)
+
+
+def _drop_idle_hints(launch: LaunchOp, target: Target) -> None:
+    """A hint that stays keeps its `tile.parallel` from being fused or folded away."""
+    for op in launch.walk():
+        hinted = isinstance(op, ParallelOp) and "vector" in op.attributes
+        if hinted and text_attribute(op, "vector") not in target.vector_kinds:
+            if kinds := " nor ".join(f'"{kind}"' for kind in target.vector_kinds):
+                remark(op, f"the hint vector = {op.attributes['vector']} is ignored, since it is neither {kinds}")
+            set_attribute(op, "vector", None)
 
 
 def is_zero_fill(op: Operation) -> bool:
@@ -79,7 +92,7 @@ def _clear_first_product(op: Operation, uses: TileUses, ranges: Ranges, free: se
 
 def _can_fuse(first: ParallelOp, second: ParallelOp) -> bool:
     """They can if each point of the second touches only what the same point of the first did."""
-    if first.extents != second.extents:
+    if first.extents != second.extents or first.vector != second.vector:
         return False
 
     def point(access: Access, parallel: ParallelOp) -> list[int | None] | None:

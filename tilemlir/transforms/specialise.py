@@ -21,6 +21,7 @@ from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import is_scalar_math, sweep
+from tilemlir.transforms.clusters import open_clusters
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Specialise(LaunchPass):
         super().apply(ctx, op)
 
     def run(self, launch: LaunchOp, target: Target) -> None:
+        open_clusters(launch, target)
         arrays = _worth_checking(launch, target.copy_alignment)
         if not arrays:
             return

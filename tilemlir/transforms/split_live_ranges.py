@@ -15,7 +15,7 @@ from tilemlir.analysis.liveness import TileUses
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import blocks_of
 from tilemlir.builder import Builder, named
-from tilemlir.dialects.tile import AllocOp, LaunchOp
+from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.views import allocs, redirect
@@ -28,6 +28,8 @@ class SplitLiveRanges(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         ranges = Ranges(launch)
         for alloc in allocs(launch):
+            if marks.EXPOSED in alloc.attributes:
+                continue
             uses = TileUses(alloc.result, ranges)
             for web in _webs(uses, uses.home):
                 _give_own_tile(alloc, web, uses)

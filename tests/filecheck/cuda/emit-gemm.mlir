@@ -5,7 +5,7 @@
 // CHECK-NOT: {{cp_async|ldmatrix|bf16}}
 
 // CHECK: #if !defined(TL_ONLY) || TL_ONLY == 0
-// CHECK-NEXT: extern "C" __global__ void __launch_bounds__(384, 1) gemm_relu_fast(
+// CHECK-NEXT: extern "C" __global__ void __launch_bounds__(384, 1) __cluster_dims__(2, 1, 1) gemm_relu_fast(
 // CHECK: extern __shared__ __align__(1024) uint8_t shared[];
 // CHECK-NEXT: uint8_t* const b = shared + 0;  // tile %b: shared bytes 0..131072
 // CHECK-NEXT: uint8_t* const a = shared + 131072;  // tile %a: shared bytes 131072..196608
@@ -14,9 +14,9 @@
 // CHECK: if (warp >= 8) {
 // CHECK-NOT: uint8_t* const
 // CHECK: tl::registers_inc<232>();
-// CHECK: if (tl::elect()) {
-// CHECK-NEXT: tl::mbarrier_arrive(a_free + a_ring.slot);
-// CHECK-NEXT: tl::mbarrier_arrive(a_free + a_ring.ahead(1));
+// CHECK: if (signals) {
+// CHECK-NEXT: tl::peer_arrive(a_free + a_ring.slot, rank);
+// CHECK-NEXT: tl::peer_arrive(a_free + a_ring.ahead(1), rank);
 // CHECK: // gemm_relu.mlir:29
 // CHECK-NEXT: tl::mbarrier_wait(a_ready + a_ring.slot, a_ring.phase);
 // CHECK: a_descriptor = tl::descriptor<128, 16, 1024>(a + (warp >> 2) * 8192) + int64_t(a_slot * 1024);
@@ -26,7 +26,7 @@
 // CHECK-NEXT: tl::tma_store_commit();
 
 // CHECK: TL_ONLY == 1
-// CHECK: const tl::f16 value = {{.*}} ? A[{{.*}}] : tl::f16{0};
+// CHECK: {{.*}} ? A[{{.*}}] : tl::f16{0};
 
 // CHECK: #if !defined(__CUDACC_RTC__) && !defined(TL_ONLY)
 // CHECK: extern "C" size_t gemm_relu_workspace_size(int64_t A_size0, int64_t A_size1,

@@ -2,11 +2,11 @@
 // RUN: tile-opt %S/../../../examples/kernels/gemm_relu.mlir --target=sm_80 | tile-opt | filecheck %s --check-prefix=AMPERE
 
 // HOPPER: %A_map = nvgpu_ext.tensor_map(%A) {box = array<i64: 128, 64>, swizzle = 128
-// HOPPER: %B_map = nvgpu_ext.tensor_map(%B) {box = array<i64: 64, 64>, swizzle = 128
+// HOPPER: %B_map = nvgpu_ext.tensor_map(%B) {box = array<i64: 32, 64>, swizzle = 128
 // HOPPER: tile.launch
 // HOPPER: nvgpu_ext.mbarrier_init(%a_ready, %{{.*}}) {arrivals = 1 :
-// HOPPER: nvgpu_ext.mbarrier_init(%a_free, %{{.*}}) {arrivals = 8 :
-// HOPPER: nvgpu_ext.barrier() {id = 0 : i64, threads = 384
+// HOPPER: nvgpu_ext.mbarrier_init(%a_free, %{{.*}}) {arrivals = 16 :
+// HOPPER: nvgpu_ext.cluster_sync()
 
 // The producer announces the bytes of both tiles at once.
 // HOPPER: nvgpu_ext.set_max_registers() {count = 40 : i64, direction = "dec"}
@@ -15,7 +15,9 @@
 // HOPPER: nvgpu_ext.mbarrier_arrive(%a_ready, %{{.*}}) {bytes = 49152
 // HOPPER: nvgpu_ext.tma_load(%A_map, %a,
 // HOPPER-NOT: mbarrier
-// HOPPER: nvgpu_ext.tma_load(%B_map, %b,
+// HOPPER: nvgpu_ext.tma_load(%B_map, %b, {{.*}} {multicast}
+// HOPPER: } else {
+// HOPPER: nvgpu_ext.tma_load(%B_map_1, %b,
 
 // HOPPER: nvgpu_ext.set_max_registers() {count = 232 : i64, direction = "inc"}
 // HOPPER: nvgpu_ext.mbarrier_wait(%a_ready
@@ -23,7 +25,7 @@
 // HOPPER: nvgpu_ext.wgmma(%acc, {{.*}} {n = 256 : i64, b_mn_major}
 // HOPPER: nvgpu_ext.commit_group() {queue = "wgmma"}
 // HOPPER-NEXT: nvgpu_ext.wait_group() {queue = "wgmma", pending = 1
-// HOPPER: nvgpu_ext.mbarrier_arrive(%a_free
+// HOPPER: nvgpu_ext.peer_arrive(%a_free, %{{.*}}, %receiver)
 // HOPPER: nvgpu_ext.wait_group() {queue = "wgmma", pending = 0
 // HOPPER: nvgpu_ext.stmatrix(%acc_shared
 // HOPPER: nvgpu_ext.proxy_fence()

@@ -10,6 +10,7 @@ from xdsl.ir import Dialect
 
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.nvgpu_ext.base import MbarriersType, NvgpuOp, TensorMapType
+from tilemlir.dialects.nvgpu_ext.clusters import CLUSTER_OPS, ClusterSyncOp, PeerArriveOp, PeerCommitOp, PeerOp, RankOp
 from tilemlir.dialects.nvgpu_ext.products import FACTOR_TYPES, DescriptorOp, MmaOp, PinOp, WgmmaFenceOp, WgmmaOp
 from tilemlir.dialects.nvgpu_ext.sync import (
     QUEUES,
@@ -74,19 +75,21 @@ NvgpuExt = Dialect(
         CommitGroupOp, WaitGroupOp, CpAsyncOp, MbarriersOp, MbarrierInitOp, MbarrierArriveOp, MbarrierWaitOp,
         ScheduleBoundaryOp, TmaLoadOp, TmaStoreOp, PrefetchMapOp, NamedBarrierOp, SyncWarpOp, ProxyFenceOp,
         SetMaxRegistersOp, WarpReduceOp, TmemAllocateOp, TmemStartOp, TmemFreeOp, TmemMmaOp, TmemCommitOp, TmemLoadOp,
-        TmemWaitOp, TmemFenceOp,
+        TmemWaitOp, TmemFenceOp, *CLUSTER_OPS,
     ],
     [TensorMapType, MbarriersType],
 )  # fmt: skip
 
 __all__ = [
     "CACHE_POLICIES",
+    "CLUSTER_OPS",
     "ELEMENT_BYTES",
     "FACTOR_TYPES",
     "QUEUES",
     "REDUCTIONS",
     "AllocatesResult",
     "BufType",
+    "ClusterSyncOp",
     "CommitGroupOp",
     "CpAsyncOp",
     "DeclaredEffects",
@@ -107,10 +110,14 @@ __all__ = [
     "NvgpuExt",
     "NvgpuOp",
     "Ordered",
+    "PeerArriveOp",
+    "PeerCommitOp",
+    "PeerOp",
     "PinOp",
     "PlainOp",
     "PrefetchMapOp",
     "ProxyFenceOp",
+    "RankOp",
     "ReadOp",
     "SaturateOp",
     "ScheduleBoundaryOp",

@@ -66,12 +66,13 @@ class MbarrierArriveOp(_MbarrierOp):
 
 @irdl_op_definition
 class MbarrierWaitOp(OrderedOp):
-    """Waits until the phase with this parity is over."""
+    """Waits until the phase with this parity is over. With `from_peers` it then sees what other blocks published."""
 
     name = "nvgpu_ext.mbarrier_wait"
     barriers = operand_def(MbarriersType)
     slot = operand_def(i32)
     parity = operand_def(i32)
+    from_peers = opt_attr_def(UnitAttr)
 
 
 @irdl_op_definition

@@ -170,6 +170,8 @@ class _TmaOp(OrderedOp):
 
 @irdl_op_definition
 class TmaLoadOp(_TmaOp):
+    """With `multicast`, the box and its bytes' credit go to the same place in every block of the cluster."""
+
     name = "nvgpu_ext.tma_load"
     WRITES: ClassVar = ("tile",)
     map = operand_def(TensorMapType)
@@ -178,6 +180,7 @@ class TmaLoadOp(_TmaOp):
     barriers = operand_def(MbarriersType)
     slot = operand_def(i32)
     coordinates = var_operand_def(i32)
+    multicast = opt_attr_def(UnitAttr)
 
     def verify_(self) -> None:
         super().verify_()

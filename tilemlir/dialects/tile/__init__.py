@@ -3,6 +3,7 @@
 from xdsl.ir import Dialect
 
 from tilemlir.dialects.tile import marks
+from tilemlir.dialects.tile.clusters import CLUSTER_OPS
 from tilemlir.dialects.tile.compute import GemmOp, ReduceOp
 from tilemlir.dialects.tile.host import HOST_OPS
 from tilemlir.dialects.tile.layout import LayoutAttr
@@ -15,9 +16,12 @@ from tilemlir.dialects.tile.types import ELEMENT_BYTES, PORTABLE_SCOPES, SCOPES,
 
 Tile = Dialect(
     "tile",
-    [LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, ParallelOp, LoadOp, StoreOp, *SYNC_OPS, *HOST_OPS],
+    [
+        LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, ParallelOp, LoadOp, StoreOp,
+        *CLUSTER_OPS, *SYNC_OPS, *HOST_OPS,
+    ],
     [BufType, LayoutAttr, RingType, ChannelType],
-)
+)  # fmt: skip
 
 # The one op of upstream's gpu dialect that we use.
 GpuTerminator = Dialect("gpu", [YieldOp])

@@ -5,6 +5,7 @@ The op verifiers hold at every stage of compilation. These rules hold for the in
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from xdsl.dialects.builtin import IndexType, MemRefType, ModuleOp, bf16, f16, f32, f64, i1, i8, i16, i32, i64
@@ -13,6 +14,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import CompileError, name_of
+from tilemlir.dialects.tile.clusters import ClusterBarrierOp, ClusterRankOp
 from tilemlir.dialects.tile.compute import GemmOp, ReduceOp
 from tilemlir.dialects.tile.memory import AllocOp, CopyOp, FillOp, LoadOp, SliceOp, StoreOp, root_tile
 from tilemlir.dialects.tile.operands import check_memref, shape_of
@@ -29,7 +31,10 @@ from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 
 SCALAR_TYPES = (IndexType(), i1, i8, i16, i32, i64, f8E4M3FN, f8E5M2, f16, bf16, f32, f64)
 
-_USER_OPS = (LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, ParallelOp, LoadOp, StoreOp)
+_USER_OPS = (
+    LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, ParallelOp, LoadOp, StoreOp, ClusterRankOp,
+    ClusterBarrierOp,
+)  # fmt: skip
 _OTHER_OPS = ("scf.for", "scf.if", "scf.yield", "memref.dim", "cf.assert", "func.return", "gpu.yield")
 
 
@@ -77,6 +82,10 @@ def _check_scalar(value: SSAValue, op: Operation, rule: str) -> None:
 
 
 def _check_op(op: Operation) -> None:
+    if isinstance(op, ClusterBarrierOp) and op.tiles:
+        raise CompileError("only the compiler may give tile.cluster_barrier operands", op)
+    if isinstance(op, CopyOp) and op.peer is not None:
+        _check_peer(op)
     if op.name.startswith("tile."):
         return
     if not op.name.startswith(("arith.", "math.")) and op.name not in _OTHER_OPS:
@@ -95,11 +104,25 @@ def _check_op(op: Operation) -> None:
         _check_scalar(value, op, f"{op.name} works on scalars")
 
 
+def _check_peer(copy: CopyOp) -> None:
+    launch = next(op for op in enclosing_ops(copy) if isinstance(op, LaunchOp))
+    blocks, rank = math.prod(launch.cluster_shape), constant_int(copy.offsets[0])
+    if rank is not None and not 0 <= rank < blocks:
+        raise CompileError(f"this launch's 'cluster_dims' give ranks from 0 to {blocks - 1}, not {rank}", copy)
+    assert copy.peer_view is not None
+    tile = root_tile(copy.peer_view)
+    if isinstance(tile.owner, AllocOp) and tile.owner.parent_op() is not launch:
+        rule = "other blocks reach it, so it must be allocated outside every loop and branch of the launch"
+        raise CompileError(f"{name_of(tile)} may not exist in the other block; {rule}", copy)
+
+
 def _check_reads_follow_writes(function: FuncOp) -> None:
     """Refuses a read of a tile that no op can have written yet."""
     position = {op: number for number, op in enumerate(function.walk())}
     for alloc in (op for op in position if isinstance(op, AllocOp)):
         users = sorted(set(_users(alloc.result)), key=position.__getitem__)
+        if any(isinstance(op, CopyOp) and op.peer_view and root_tile(op.peer_view) is alloc.result for op in users):
+            continue  # another block may be further on in the text
         writers = [op for op in users if not isinstance(op, TileAccess) or alloc.result in map(root_tile, op.writes)]
         for reader in users:
             if writers and position[writers[0]] < position[reader]:

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from xdsl.dialects.builtin import DenseArrayBase, FloatAttr, IndexType, IntegerAttr, MemRefType, UnitAttr, i64
+from xdsl.dialects.builtin import (
+    DenseArrayBase,
+    FloatAttr,
+    IndexType,
+    IntegerAttr,
+    MemRefType,
+    StringAttr,
+    UnitAttr,
+    i64,
+)
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     AttrSizedOperandSegments,
@@ -34,8 +43,9 @@ from tilemlir.dialects.tile.operands import (
     shape_of,
 )
 from tilemlir.dialects.tile.traits import AllocatesResult, DeclaredEffects, InLaunch, KnownAttributes, TileAccess
-from tilemlir.dialects.tile.types import BufType, spell_shape
+from tilemlir.dialects.tile.types import BufType, one_of, spell_shape
 
+_SIDES = ("source", "dest")
 TILE_OR_MEMREF = base(BufType) | base(MemRefType)
 
 
@@ -114,6 +124,8 @@ class CopyOp(TileAccess):
     pad = opt_attr_def(base(FloatAttr) | base(IntegerAttr))
     add_attr = opt_attr_def(UnitAttr, attr_name="add")
     cache = opt_attr_def(Attribute)  # a hint, so it may hold anything
+    peer_attr = opt_attr_def(one_of(_SIDES), attr_name="peer")
+    """The side that is another block's tile, as in `tile.copy %t on %rank to %u`. The rank is then the only offset."""
 
     irdl_options = (AttrSizedOperandSegments(),)
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
@@ -164,6 +176,14 @@ class CopyOp(TileAccess):
         return self.add_attr is not None
 
     @property
+    def peer(self) -> str | None:
+        return None if self.peer_attr is None else self.peer_attr.data
+
+    @property
+    def peer_view(self) -> SSAValue | None:
+        return None if self.peer is None else self.operands[_SIDES.index(self.peer)]
+
+    @property
     def reads(self) -> tuple[SSAValue, ...]:
         return (self.source, self.dest) if self.add else (self.source,)
 
@@ -181,13 +201,23 @@ class CopyOp(TileAccess):
                 raise VerifyException("'pad' applies only to a copy out of a memref")
             if self.pad.type != element_type_of(self.dest):
                 raise VerifyException(f"'pad' has the tile's type, {element_type_of(self.dest)}, not {self.pad.type}")
+        if self.peer_view is not None:
+            self._verify_peer(self.peer_view)
         if self.memref is None:
             self._verify_between_tiles()
         else:
             self._verify_window(self.memref)
 
+    def _verify_peer(self, view: SSAValue) -> None:
+        if self.memref is not None:
+            raise VerifyException("a copy to or from another block's tile needs a tile on both sides")
+        if len(self.offsets) != 1:
+            raise VerifyException(f"a copy with 'peer' takes the block's rank, not {len(self.offsets)} indices")
+        if (scope := buf_type(view).scope) != "shared":
+            raise VerifyException(f"another block can reach only shared tiles, but {name_of(view)} is {scope}")
+
     def _verify_between_tiles(self) -> None:
-        if self.offsets or self.limits or self.dims_attr is not None:
+        if (self.offsets and self.peer is None) or self.limits or self.dims_attr is not None:
             raise VerifyException("a copy between tiles takes no offsets, 'limit' or 'dims'; use tile.slice for a part")
         if shape_of(self.source) != shape_of(self.dest):
             raise VerifyException(
@@ -215,9 +245,14 @@ class CopyOp(TileAccess):
     def parse(cls, parser: Parser) -> Self:
         source = parser.parse_unresolved_operand()
         source_offsets = syntax.parse_optional_indices(parser)
+        ranks = {"source": syntax.parse_index(parser)} if parser.parse_optional_keyword("on") else {}
         parser.parse_keyword("to")
         dest = parser.parse_unresolved_operand()
         dest_offsets = syntax.parse_optional_indices(parser)
+        if parser.parse_optional_keyword("on"):
+            if ranks:
+                parser.raise_error("one side of a copy must be the block's own tile", dest.span)
+            ranks["dest"] = syntax.parse_index(parser)
         limits: list[SSAValue] = []
         if parser.parse_optional_keyword("limit") and not (limits := syntax.parse_indices(parser)):
             parser.raise_error("'limit' takes one value for each dimension of the tile")
@@ -226,18 +261,22 @@ class CopyOp(TileAccess):
         for operand, value, offsets in zip((source, dest), values, (source_offsets, dest_offsets), strict=True):
             if offsets is not None and not isinstance(value.type, MemRefType):
                 parser.raise_error("only a memref takes offsets; use tile.slice for a part of a tile", operand.span)
-        op = cls(values[0], values[1], source_offsets or dest_offsets or (), limits)
+        op = cls(values[0], values[1], source_offsets or dest_offsets or list(ranks.values()), limits)
         op.attributes |= attributes
+        for side in ranks:
+            op.attributes["peer"] = StringAttr(side)
         return op
 
     def print(self, printer: Printer) -> None:
-        for before, value in ((" ", self.source), (" to ", self.dest)):
+        for side, before, value in (("source", " ", self.source), ("dest", " to ", self.dest)):
             syntax.print_values(printer, [value], before)
             if value is self.memref:
                 syntax.print_values(printer, self.offsets, "[", "]")
+            elif side == self.peer:
+                syntax.print_values(printer, self.offsets, " on ")
         if self.limits:
             syntax.print_values(printer, self.limits, " limit [", "]")
-        syntax.print_attributes(printer, self)
+        syntax.print_attributes(printer, self, "peer")
         syntax.print_types_of(printer, (self.source, self.dest))
 
 

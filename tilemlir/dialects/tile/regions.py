@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -24,6 +25,8 @@ from xdsl.utils.exceptions import VerifyException
 from tilemlir.dialects.tile import syntax
 from tilemlir.dialects.tile.traits import InLaunch, KnownAttributes, enclosing_construct
 from tilemlir.dialects.tile.types import check_extents
+
+MOST_CLUSTER_BLOCKS = 8
 
 
 @irdl_op_definition
@@ -85,6 +88,7 @@ class LaunchOp(IRDLOperation):
     # Hints never cause an error, so they may hold anything.
     threads = opt_attr_def(Attribute)
     cluster = opt_attr_def(Attribute)
+    cluster_dims = opt_attr_def(DenseArrayBase.constr(i64))
 
     traits = traits_def(KnownAttributes(), SingleBlockImplicitTerminator(YieldOp), RecursiveMemoryEffect())
 
@@ -95,9 +99,25 @@ class LaunchOp(IRDLOperation):
     def block_ids(self) -> tuple[BlockArgument, ...]:
         return self.body.block.args
 
+    @property
+    def cluster_shape(self) -> tuple[int, ...]:
+        """Empty without `cluster_dims`."""
+        return () if self.cluster_dims is None else tuple(self.cluster_dims.get_values())
+
+    def whole_clusters_rule(self, dim: int) -> str:
+        return f"size {dim} of the grid must be a multiple of {self.cluster_shape[dim]}, for its 'cluster_dims'"
+
     def verify_(self) -> None:
         if not 1 <= len(self.grid) <= 3:
             raise VerifyException(f"a grid has 1 to 3 dimensions, not {len(self.grid)}")
+        shape = self.cluster_shape
+        if self.cluster_dims is not None and (
+            len(shape) != len(self.grid) or min(shape) < 1 or math.prod(shape) > MOST_CLUSTER_BLOCKS
+        ):
+            raise VerifyException(
+                f"'cluster_dims' needs a positive size for each of the grid's {len(self.grid)} dimensions, "
+                f"with a product of at most {MOST_CLUSTER_BLOCKS}, but is {list(shape)}"
+            )
         _check_coordinates(self, len(self.grid))
         construct = enclosing_construct(self)
         if construct not in ("func.func", None):

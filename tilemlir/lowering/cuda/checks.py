@@ -47,8 +47,13 @@ def check_kernel(launch: LaunchOp, target: Target) -> None:
     if not 1 <= threads <= 1024:
         raise CompileError(f"a lowered launch needs a {marks.BLOCK_SIZE} from 1 to 1024, not {threads}", launch)
     ops = list(launch.body.walk())
+    blocks = int_attribute(launch, marks.CLUSTER_SIZE, 1)
+    if not 1 <= blocks <= target.most_cluster_blocks:
+        limit = f"from 1 to {target.most_cluster_blocks}"
+        raise CompileError(f"on {target.name}, {marks.CLUSTER_SIZE} is {limit}, not {blocks}", launch)
     for op in ops:
         _check_availability(op, target)
+        _check_cluster(op, blocks)
         _check_threads(op, threads)
     _check_shared_memory(launch, ops, target)
     for op in ops:
@@ -63,7 +68,7 @@ def _check_availability(op: Operation, target: Target) -> None:
     for applies, engine, chip in (
         (multiplies, "wgmma", "sm_90a"),
         (isinstance(op, _FROM_HOPPER) or queue == "tma_store", "tma_store", "sm_90a"),
-        (isinstance(op, nv.TmemOp), "tcgen05", "sm_100a"),
+        (isinstance(op, nv.TmemOp | nv.PeerCommitOp), "tcgen05", "sm_100a"),
     ):
         if applies and engine not in target.engines:
             raise CompileError(f"{op.name}{queue and f' on {queue}'} needs {chip}; {target.name} does not have it", op)
@@ -73,6 +78,16 @@ def _check_availability(op: Operation, target: Target) -> None:
     if isinstance(op, nv.TensorMapOp | nv.WarpReduceOp):
         advice = "belongs on the host, before the launch" if op.results else "must be lowered first"
         raise CompileError(f"{op.name} {advice}", op)
+
+
+def _check_cluster(op: Operation, blocks: int) -> None:
+    if blocks == 1 and (isinstance(op, nv.CLUSTER_OPS) or {"multicast", "from_peers"} & op.attributes.keys()):
+        raise CompileError(f"{op.name} needs a cluster here, but the launch has no {marks.CLUSTER_SIZE}", op)
+    if isinstance(op, nv.PeerOp | nv.PeerArriveOp | nv.PeerCommitOp) and not 0 <= (constant_int(op.rank) or 0) < blocks:
+        raise CompileError(f"the cluster has ranks from 0 to {blocks - 1}, not {constant_int(op.rank)}", op)
+    reaches_peer = any(isinstance(operand.owner, nv.PeerOp) for operand in op.operands)
+    if reaches_peer and not isinstance(op, nv.ReadOp | nv.WriteOp | nv.LoadVectorOp | nv.StoreVectorOp):
+        raise CompileError(f"{op.name} cannot reach another block's tile; read, write and the vector copies can", op)
 
 
 def _check_threads(op: Operation, threads: int) -> None:

@@ -17,6 +17,7 @@ from tilemlir.dialects.nvgpu_ext import (
     CACHE_POLICIES,
     CpAsyncOp,
     LoadVectorOp,
+    PeerOp,
     ReadOp,
     SaturateOp,
     StmatrixOp,
@@ -32,6 +33,7 @@ from tilemlir.targets.nvidia_layouts import WARP, holds_atoms
 
 _VECTOR_BYTES = 16
 _UNROLLED_ROUNDS = 32
+_MOST_LOADS_IN_FLIGHT = 64
 
 
 def convert(b: Builder, value: SSAValue, wanted: Attribute) -> SSAValue:
@@ -75,7 +77,7 @@ def lower_cp_async(op: CopyOp, site: Site, known_inside: frozenset[int]) -> None
 def lower_thread_copy(op: CopyOp, site: Site) -> None:
     points = points_of(op)
     assert points is not None
-    if _suits_stmatrix(op, points, site):
+    if op.peer is None and _suits_stmatrix(op, points, site):
         _store_matrices(op, points, site)
     else:
         _Transfer(op, points, site).build()
@@ -121,6 +123,11 @@ class _Transfer:
     def __init__(self, op: CopyOp, points: Layout, site: Site) -> None:
         self._op, self._points, self._site, self._b = op, points, site, site.b
         self._window = None if op.memref is None else Window(site, op)
+        self._holders = [root_of(op.source), root_of(op.dest)]
+        if op.peer is not None:
+            side = int(op.peer == "dest")
+            theirs = PeerOp(self._holders[side], site.b.int32(op.offsets[0]).value, result=self._holders[side].type)
+            self._holders[side] = site.b.result(theirs, f"{self._holders[side].name_hint or 'tile'}_peer")
         # A wider piece could straddle the end of a row, or of the thread's own run.
         most = math.gcd(points.run, shape_of(op.tile)[-1], _VECTOR_BYTES)
         self._widths = [self._width(view, most) for view in (op.source, op.dest)]
@@ -141,6 +148,10 @@ class _Transfer:
 
     def build(self) -> None:
         op, site, b = self._op, self._site, self._b
+        singly = op.is_load and memory_of(op.dest) == "shared" and self._run == 1
+        if singly and 1 < self._points.span <= _MOST_LOADS_IN_FLIGHT:
+            self._load_all_then_store()
+            return
         in_registers = "fragment" in (memory_of(op.source), memory_of(op.dest))
         unroll = in_registers or self._points.span <= _UNROLLED_ROUNDS * self._run
         runs = b.true if memory_of(op.dest) == "fragment" else site.leads(self._points)
@@ -156,6 +167,19 @@ class _Transfer:
                     b.add(WriteOp(value, stored, step.value))
             if stored is not None:
                 self._move_vectors(StoreVectorOp, 1, stored, point)
+
+    def _load_all_then_store(self) -> None:
+        """A store after each load would make the thread wait for memory once for each element."""
+        op, site, b, points = self._op, self._site, self._b, self._points
+        assert self._window is not None
+        element, shape = element_type_of(op.dest), shape_of(op.dest)
+        with b.when(site.leads(points)):
+            self._window.anchor([site.worker_part(points, dim) for dim in range(len(shape))])
+            held = site.registers(points.span, element, "in")
+            with site.each_point(points, shape) as (register, point):
+                b.add(WriteOp(self._element(None, site.zero, register, point), held, register.value))
+            with site.each_point(points, shape) as (register, point):
+                self._write(b.result(ReadOp(held, register.value, result=element)), register, point)
 
     def _moved(self, point: list[Coordinate], step: Int) -> list[Coordinate]:
         return [*point[:-1], Coordinate(point[-1].varying, point[-1].fixed + step)]
@@ -178,7 +202,7 @@ class _Transfer:
             with self._b.when(inside):
                 size = width * ELEMENT_BYTES[element_type_of(view)]
                 cache = cache_policy(self._op) if memory_of(view) == GLOBAL else None
-                self._b.add(op_type(root_of(view), offset.value, held, first.value, bytes=size, cache=cache))
+                self._b.add(op_type(self._holders[side], offset.value, held, first.value, bytes=size, cache=cache))
 
     def _load_vectors(self, point: list[Coordinate]) -> SSAValue:
         element = element_type_of(self._op.source)
@@ -197,7 +221,7 @@ class _Transfer:
         else:
             value = b.choose(
                 inside,
-                lambda: b.result(ReadOp(root_of(op.source), offset.value, result=element)),
+                lambda: b.result(ReadOp(self._holders[0], offset.value, result=element)),
                 b.constant(0, element),
             )
         value = convert(b, value, element_type_of(op.dest))
@@ -206,4 +230,4 @@ class _Transfer:
     def _write(self, value: SSAValue, register: Int, point: list[Coordinate]) -> None:
         offset, inside = self._place(self._op.dest, register, point)
         with self._b.when(inside):
-            self._b.add(WriteOp(value, root_of(self._op.dest), offset.value, add=self._op.add))
+            self._b.add(WriteOp(value, self._holders[1], offset.value, add=self._op.add))

@@ -24,6 +24,7 @@ from tilemlir.lowering.c_launcher import LauncherPrinter
 from tilemlir.lowering.c_printer import CPrinter, tile_label, used_helpers
 from tilemlir.lowering.c_scalars import ATOM, CHOICE, OR, PRODUCT, Expr, ScalarSyntax, bits_of, call
 from tilemlir.lowering.cuda.checks import check_kernel
+from tilemlir.lowering.cuda.cluster_helpers import CLUSTER_HELPERS
 from tilemlir.lowering.cuda.helpers import DEVICE_HELPERS, LAUNCH_HELPERS, PREAMBLE, wgmma_helper
 from tilemlir.lowering.cuda.naming import suggest_name
 from tilemlir.lowering.cuda.tcgen05_helpers import TCGEN05_HELPERS, mma_helper
@@ -48,7 +49,7 @@ def _factor_names(op: nv.MmaOp | nv.WgmmaOp) -> str:
 
 def emit_source(module: ModuleOp) -> str:
     target = target_of(module)
-    helpers = DEVICE_HELPERS | TCGEN05_HELPERS
+    helpers = DEVICE_HELPERS | TCGEN05_HELPERS | CLUSTER_HELPERS
     kernels = "\n\n".join(
         f"#if !defined(TL_ONLY) || TL_ONLY == {number}\n{_Kernel(launch, target, helpers).print()}\n#endif"
         for number, launch in enumerate(launches(module))
@@ -108,7 +109,9 @@ class _Kernel(CPrinter):
         tiles = [op for op in allocs(launch) if op.result.type.scope == "shared" and op.result.first_use is not None]
         self._shared = self.names.fresh("shared")
         parameters = ",\n    ".join(map(self._parameter, kernel_parameters(launch)))
-        with self.braces(f'extern "C" __global__ void __launch_bounds__({threads}, 1) {name}(\n    {parameters})'):
+        blocks = int_attribute(launch, marks.CLUSTER_SIZE, 1)
+        bounds = f"__launch_bounds__({threads}, 1)" + (f" __cluster_dims__({blocks}, 1, 1)" if blocks > 1 else "")
+        with self.braces(f'extern "C" __global__ void {bounds} {name}(\n    {parameters})'):
             if tiles or any(isinstance(op, nv.MbarriersOp) for op in launch.walk()):
                 self.line(f"extern __shared__ __align__(1024) uint8_t {self._shared}[];")
             self._declare_shared(tiles)
@@ -165,6 +168,9 @@ class _Kernel(CPrinter):
         elif isinstance(op, nv.MbarriersOp):
             at = f"{self._shared} + {op.integer('address')}"
             self.line(f"uint64_t* const {self.declare(op.result, 'barriers')} = reinterpret_cast<uint64_t*>({at});")
+        elif isinstance(op, nv.PeerOp):
+            theirs = call("tl::peer", self[op.tile], self[op.rank])
+            self.line(f"uint8_t* const {self.declare(op.result, 'peer')} = {theirs};")
         elif isinstance(op, nv.NvgpuOp) and op.results:
             self._value(op)
         elif not (isinstance(op, nv.NvgpuOp) and (self._transfer(op) or self._synchronise(op))):
@@ -214,6 +220,8 @@ class _Kernel(CPrinter):
         match op:
             case nv.ThreadIdOp():
                 text = "int32_t(threadIdx.x)"
+            case nv.RankOp():
+                text = "tl::cluster_rank()"
             case nv.WarpIdOp():
                 text, pure = "tl::warp_id()", False
             case nv.ElectOp():
@@ -254,10 +262,14 @@ class _Kernel(CPrinter):
             case nv.TmaLoadOp() | nv.TmaStoreOp():
                 arguments = [self[op.map], self._pointer(op.tile, op.offset)]
                 if isinstance(op, nv.TmaLoadOp):
-                    kind, arguments = "load", [*arguments, self._pointer(op.barriers, op.slot)]
+                    kind = "load" if op.multicast is None else "multicast"
+                    arguments.append(self._pointer(op.barriers, op.slot))
                 else:
                     kind = "store" if op.add is None else "add"
-                self._copy(op, f"tma_{kind}_{len(op.coordinates)}d", *arguments, *(self[at] for at in op.coordinates))
+                arguments += [self[at] for at in op.coordinates]
+                if kind == "multicast":
+                    arguments.append(f"0b{'1' * int_attribute(self._launch, marks.CLUSTER_SIZE)}")
+                self._copy(op, f"tma_{kind}_{len(op.coordinates)}d", *arguments)
             case nv.MmaOp():
                 factors = self._words(op.a, op.a_element), self._words(op.b, op.b_element)
                 self._call(f"mma_{_factor_names(op)}", self._pointer(op.c, op.c_element), *factors)
@@ -304,7 +316,11 @@ class _Kernel(CPrinter):
             case nv.MbarrierArriveOp():
                 self._call("mbarrier_arrive", self._pointer(op.barriers, op.slot))
             case nv.MbarrierWaitOp():
-                self._call("mbarrier_wait", self._pointer(op.barriers, op.slot), self[op.parity])
+                helper = "mbarrier_wait" if op.from_peers is None else "peer_wait"
+                self._call(helper, self._pointer(op.barriers, op.slot), self[op.parity])
+            case nv.PeerArriveOp() | nv.PeerCommitOp():
+                helper = "peer_publish" if "publishes" in op.attributes else op.name.partition(".")[2]
+                self._call(helper, self._pointer(op.barriers, op.slot), self[op.rank])
             case nv.ScheduleBoundaryOp():
                 self._call("schedule_boundary", self._pointer(op.barriers, op.slot))
             case nv.CommitGroupOp():
@@ -318,7 +334,7 @@ class _Kernel(CPrinter):
                 self._call(f"registers_{op.text('direction')}<{op.integer('count')}>")
             case nv.SyncWarpOp():
                 self.line("__syncwarp();")
-            case nv.PinOp() | nv.PrefetchMapOp() | nv.ProxyFenceOp() | nv.WgmmaFenceOp():
+            case nv.PinOp() | nv.PrefetchMapOp() | nv.ProxyFenceOp() | nv.WgmmaFenceOp() | nv.ClusterSyncOp():
                 self._call(op.name.partition(".")[2], *(self[operand] for operand in op.operands))
             case _:
                 return False
@@ -347,7 +363,8 @@ def _transfer_helper(op: nv.LoadVectorOp | nv.StoreVectorOp | nv.LdmatrixOp | nv
         return f"ldmatrix_x{op.integer('count')}{'' if op.transpose is None else '_trans'}"
     if isinstance(op, nv.StmatrixOp):
         return "stmatrix_x4"
-    space = "global" if memory_of(op.memory) == GLOBAL else "shared"
+    on_chip = "peer" if isinstance(op.memory.owner, nv.PeerOp) else "shared"
+    space = "global" if memory_of(op.memory) == GLOBAL else on_chip
     return f"{'load' if isinstance(op, nv.LoadVectorOp) else 'store'}_{space}_{op.integer('bytes')}"
 
 

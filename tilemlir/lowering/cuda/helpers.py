@@ -159,6 +159,14 @@ def _tma() -> dict[str, str]:
             "",
             f'{start}, "r"(tl::address(barrier)), {coordinates}',
         )
+        helpers |= _hinted(
+            f"tma_multicast_{rank}d",
+            f"const tl::TensorMap& map, void* tile, uint64_t* barrier, {parameters}, uint16_t blocks",
+            f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes\n"
+            f".multicast::clusterCACHE [%1], [%0, {register_list(rank, 3)}], [%2], %{rank + 3}POLICY;",
+            "",
+            f'{start}, "r"(tl::address(barrier)), {coordinates}, "h"(blocks)',
+        )
         for name, instruction, operation in (("store", "cp", ""), ("add", "cp.reduce", ".add")):
             helpers |= _hinted(
                 f"tma_{name}_{rank}d",

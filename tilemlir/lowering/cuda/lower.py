@@ -21,6 +21,7 @@ from tilemlir.builder import Builder
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import CopyOp, FillOp, GemmOp, LaunchOp, LoadOp, ParallelOp, StoreOp, buf_type, marks
+from tilemlir.dialects.tile.clusters import ClusterBarrierOp, PairingOp
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.sync import (
@@ -31,12 +32,15 @@ from tilemlir.dialects.tile.sync import (
     CommitOp,
     FenceOp,
     PhaseOp,
+    PositionOp,
+    RingOp,
+    RingType,
     RoleOp,
     SignalOp,
     WaitOp,
 )
 from tilemlir.lowering.c_names import kernel_name
-from tilemlir.lowering.cuda import copies, elementwise, gemm, tcgen05, tma
+from tilemlir.lowering.cuda import clusters, copies, elementwise, gemm, tcgen05, tma
 from tilemlir.lowering.cuda.draining import drain_at_joins
 from tilemlir.lowering.cuda.hoisting import hoist_addresses
 from tilemlir.lowering.cuda.narrowing import narrow_indices
@@ -83,8 +87,10 @@ class _Lowering:
         self._top = Builder(InsertPoint.at_start(launch.body.block), launch)
         thread = self._top.result(nv.ThreadIdOp(result=i32), "thread")
         warp = self._top.result(nv.WarpIdOp(result=i32), "warp") if split or products else None
-        self._block = Block(target, Ranges(launch), self._workers, thread, warp)
-        self._barriers: dict[SSAValue | None, SSAValue] = {}
+        self._blocks = int_attribute(launch, marks.CLUSTER_SIZE, 1)
+        rank = self._top.result(nv.RankOp(result=i32), "rank") if self._blocks > 1 else None
+        self._block = Block(target, Ranges(launch), self._workers, thread, warp, rank)
+        self._barriers: dict[SSAValue | str, SSAValue] = {}
         self._counts: dict[SSAValue, int] = {}
 
     def run(self) -> None:
@@ -94,10 +100,15 @@ class _Lowering:
         channels = [op for op in launch.body.ops if isinstance(op, ChannelOp)]
         drain_at_joins(self._roles["consumer"].body.block)
         self._overlapped = {op for op in launch.walk() if _ends_overlap(op)}
-        wanted = [(op.result, op.integer("slots"), op.result.name_hint, self._arrivals(op)) for op in channels]
-        for key, count, name, arrivals in [*wanted, *([(None, 1, "idle", 1)] if self._overlapped else [])]:
+        wanted: list[tuple[SSAValue | str, int, int]]
+        wanted = [(op.result, op.integer("slots"), self._arrivals(op)) for op in channels]
+        wanted += [("idle", 1, 1)] if self._overlapped else []
+        if any(isinstance(op, ClusterBarrierOp) for op in launch.walk()):
+            wanted.append(("cluster", clusters.BARRIER_SLOTS, self._blocks * self._workers // WARP))
+            self._meetings = self._top.result(RingOp(result=RingType(), slots=clusters.BARRIER_SLOTS), "cluster_ring")
+        for key, count, arrivals in wanted:
             made = nv.MbarriersOp(result=nv.MbarriersType(), address=used, count=count)
-            self._barriers[key] = self._top.result(made, name)
+            self._barriers[key] = self._top.result(made, key if isinstance(key, str) else key.name_hint)
             self._counts[made.result] = arrivals
             used += 8 * count
         if "issuer" in self._roles:
@@ -117,6 +128,9 @@ class _Lowering:
             self._converged.update(_before_any_work(part))
             for op in ops:
                 if self._lower(op, role):
+                    erase(op)
+            for op in ops:
+                if isinstance(op, PairingOp):
                     erase(op)
         if "issuer" in self._roles:
             self._tmem.free(self._roles["issuer"], self._roles["consumer"])
@@ -144,7 +158,8 @@ class _Lowering:
         return isinstance(earlier, AwaitOp) and earlier.text("engine") == "wgmma"
 
     def _arrivals(self, channel: ChannelOp) -> int:
-        return self._workers // WARP if channel.text("source") == "consumer" else 1
+        own = self._workers // WARP if channel.text("source") == "consumer" else 1
+        return own * (2 if marks.MULTICAST in channel.attributes else 1)
 
     def _initialise(self) -> None:
         b = self._top
@@ -156,7 +171,10 @@ class _Lowering:
                 assert isinstance(barriers.owner, nv.MbarriersOp)
                 with b.loop(barriers.owner.integer("count"), "slot", unroll=True) as slot:
                     b.add(nv.MbarrierInitOp(barriers, slot.value, arrivals=arrivals))
-        b.add(nv.NamedBarrierOp(id=0, threads=self._threads))
+        if self._blocks == 1 or "issuer" in self._roles:  # the cluster's shows only mbarriers, not the tmem address
+            b.add(nv.NamedBarrierOp(id=0, threads=self._threads))
+        if self._blocks > 1:
+            b.add(nv.ClusterSyncOp())
 
     def _dispatch(self) -> None:
         """Consumers are the first warps. Each other role runs in one thread of a warp after them."""
@@ -207,12 +225,17 @@ class _Lowering:
             case SignalOp():
                 self._lower_signal(op, role, site)
             case WaitOp():
-                parity = b.result(PhaseOp(op.ring, result=i32))
-                b.add(nv.MbarrierWaitOp(self._barriers[op.channel], site.position(op).value, parity))
+                slot, parity = site.position(op), b.result(PhaseOp(op.ring, result=i32))
+                if op.integer("ahead"):  # a slot before the counter's own is in the next lap
+                    laps = slot < b.result(PositionOp(op.ring, result=i32))
+                    parity = b.select(laps, (b.wrap(parity) ^ 1).value, parity)
+                b.add(nv.MbarrierWaitOp(self._barriers[op.channel], slot.value, parity))
+            case ClusterBarrierOp():
+                clusters.lower_barrier(self._barriers["cluster"], self._meetings, self._blocks, site)
             case CommitOp() | AwaitOp():
                 queue = op.text("engine")
                 if op in self._overlapped:
-                    b.add(nv.ScheduleBoundaryOp(self._barriers[None], site.zero.value))
+                    b.add(nv.ScheduleBoundaryOp(self._barriers["idle"], site.zero.value))
                 with b.when(site.thread.eq(0) if queue == "tma_store" else b.true):
                     if isinstance(op, CommitOp):
                         b.add(nv.CommitGroupOp(queue=queue))
@@ -265,12 +288,15 @@ class _Lowering:
         if marks.ENGINE in op.attributes:  # its copies have arrived for it
             return
         b, elected = site.b, site.b.true
+        if role == "consumer" and op not in self._converged:  # one lane arrives for its warp
+            b.add(nv.SyncWarpOp())
+        if marks.MULTICAST in op.declaration.attributes:
+            clusters.signal_both(op, self._barriers[op.channel], role, site)
+            return
         if role == "issuer":
             b.add(nv.TmemCommitOp(self._barriers[op.channel], site.position(op).value))
             return
-        if role == "consumer":  # one lane arrives for its warp, so the others must have got here
-            if op not in self._converged:
-                b.add(nv.SyncWarpOp())
+        if role == "consumer":
             elected = b.wrap(b.result(nv.ElectOp(result=i1)))
         with b.when(elected):
             b.add(nv.MbarrierArriveOp(self._barriers[op.channel], site.position(op).value))

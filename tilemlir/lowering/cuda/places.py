@@ -18,7 +18,7 @@ from tilemlir.analysis.points import slice_offsets, view_layout
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import enclosing_loops
 from tilemlir.builder import Builder, Int, index
-from tilemlir.dialects.nvgpu_ext import SwizzleOp
+from tilemlir.dialects.nvgpu_ext import KeepOp, SwizzleOp
 from tilemlir.dialects.tile import AllocOp, BufType, CopyOp, buf_type, shape_of
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr, layout_of
 from tilemlir.dialects.tile.sync import PositionOp, RingReader
@@ -49,6 +49,8 @@ class Block:
     workers: int
     thread: SSAValue
     warp: SSAValue | None
+    rank: SSAValue | None
+    """Its number in its cluster."""
 
 
 class Site:
@@ -58,6 +60,10 @@ class Site:
         self.b, self.block = Builder.before(op), block
         self.thread = self.b.wrap(block.thread)
         self.zero = self.b.int32(0)
+
+    @property
+    def rank(self) -> Int:
+        return self.zero if self.block.rank is None else self.b.wrap(self.block.rank)
 
     def at(self, varying: Int | int = 0, fixed: Int | int = 0) -> Coordinate:
         return Coordinate(self.b.int32(varying), self.b.int32(fixed))
@@ -227,6 +233,7 @@ class Window:
         self._ranges = ranges
         self._b, self._strides = b, [b.stride(array, dim) for dim in dims]
         self._exists = b.true
+        self._anchor: Int | None = None
         self._starts = [(_loop_depth(value), b.wrap(value) * b.stride(array, dim)) for dim, value in enumerate(offsets)]
         self._bounds: list[tuple[Int | None, Int | None]] = [(None, None)] * len(dims)
         for dim, value in enumerate(offsets):
@@ -257,15 +264,19 @@ class Window:
             inside &= self._b.true if end is None else coordinate.fixed < end - coordinate.varying
         return inside
 
-    def offset(self, point: Sequence[Coordinate]) -> Int:
+    def anchor(self, varying: Sequence[Int]) -> None:
+        """Computes a thread's first offset once. NVVM would otherwise redo that under each element's bounds check."""
+        self._anchor = self._b.wrap(self._b.result(KeepOp(self._first(varying).value, result=index), "start"))
+
+    def _first(self, varying: Sequence[Int]) -> Int:
         """The terms that change least often come first, so that their sum can leave the loops."""
-        offset = sum(
-            (part.varying.to(index) * stride for part, stride in zip(point, self._strides, strict=True)),
-            self._b.wrap(0),
-        )
-        for _, start in sorted(self._starts, key=lambda item: item[0]):
-            offset += start
-        return sum((part.fixed.to(index) * stride for part, stride in zip(point, self._strides, strict=True)), offset)
+        terms = (part.to(index) * stride for part, stride in zip(varying, self._strides, strict=True))
+        starts = (start for _, start in sorted(self._starts, key=lambda item: item[0]))
+        return sum(starts, sum(terms, self._b.wrap(0)))
+
+    def offset(self, point: Sequence[Coordinate]) -> Int:
+        first = self._first([part.varying for part in point]) if self._anchor is None else self._anchor
+        return sum((part.fixed.to(index) * stride for part, stride in zip(point, self._strides, strict=True)), first)
 
 
 def _loop_depth(value: SSAValue) -> int:

@@ -12,10 +12,11 @@ from tilemlir.analysis.accesses import root_of
 from tilemlir.analysis.structure import launch_of
 from tilemlir.builder import Builder, Int
 from tilemlir.dialects.nvgpu_ext import TensorMapOp, TensorMapType, TmaLoadOp, TmaStoreOp
-from tilemlir.dialects.tile import CopyOp, buf_type, shape_of
+from tilemlir.dialects.tile import BufType, CopyOp, buf_type, marks, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute, ints_attribute
+from tilemlir.lowering.cuda.clusters import is_paired
 from tilemlir.lowering.cuda.copies import cache_policy
 from tilemlir.lowering.cuda.places import Site
 from tilemlir.targets.nvidia_layouts import box_rows, box_width
@@ -27,8 +28,14 @@ def tile_bytes(op: CopyOp) -> int:
 
 
 def lower_tma_load(op: CopyOp, barriers: SSAValue, slot: Int, site: Site) -> None:
-    with _boxes(op, site) as (start, coordinates):
-        site.b.add(TmaLoadOp(*start, barriers, slot.value, *coordinates, cache=cache_policy(op)))
+    def load(halves: bool) -> None:
+        with _boxes(op, site, halves) as (start, coordinates):
+            site.b.add(TmaLoadOp(*start, barriers, slot.value, *coordinates, cache=cache_policy(op), multicast=halves))
+
+    if marks.MULTICAST in op.attributes:
+        site.b.branch(is_paired(op, site.b), lambda: load(halves=True), lambda: load(halves=False))
+    else:
+        load(halves=False)
 
 
 def lower_tma_store(op: CopyOp, site: Site) -> None:
@@ -51,11 +58,13 @@ def _tensor_map(op: CopyOp, part: tuple[int, ...], swizzle: int) -> SSAValue:
 
 
 @contextmanager
-def _boxes(op: CopyOp, site: Site) -> Iterator[tuple[list[SSAValue], list[SSAValue]]]:
+def _boxes(op: CopyOp, site: Site, halves: bool = False) -> Iterator[tuple[list[SSAValue], list[SSAValue]]]:
+    """With `halves`, only those of the rows that this block of a pair loads."""
     b, tile = site.b, root_of(op.tile)
     layout, shape = layout_of(tile), shape_of(tile)
     width = layout.run if layout.swizzle else box_width(buf_type(tile))
-    rows = box_rows(buf_type(tile))
+    shape = (shape[0] // 2, *shape[1:]) if halves else shape
+    rows = box_rows(BufType(shape, buf_type(tile).element_type, "shared"))
     assert width is not None and rows is not None
     coordinates = []
     for offset in op.offsets:  # A regular memref ends before the clamp, so a clamped box is outside it too.
@@ -68,6 +77,7 @@ def _boxes(op: CopyOp, site: Site) -> Iterator[tuple[list[SSAValue], list[SSAVal
         b.loop(shape[-1], "panel", step=width, unroll=True) as column,
         b.loop(height, "band", step=step, unroll=True) as row,
     ):
+        row += site.rank * height if halves else 0
         corner = [*[row, *(site.zero for _ in rows)][: len(rows)], column]
         for dim, moved in zip(op.window_dims, corner, strict=True):
             coordinates[dim] += moved

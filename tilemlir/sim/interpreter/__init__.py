@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +11,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from tilemlir.arguments import ArrayInfo, Signature
+from tilemlir.diagnostics import format_diagnostic
 from tilemlir.dialects.tile import LaunchOp
 from tilemlir.dialects.tile.language import check_language
 from tilemlir.numerics import Numbers
 from tilemlir.sim.interpreter.buffers import Memref
-from tilemlir.sim.interpreter.evaluator import Evaluator
+from tilemlir.sim.interpreter.clusters import launch_clusters, uses_clusters
+from tilemlir.sim.interpreter.evaluator import Evaluator, refuse_runaway
 from tilemlir.sim.interpreter.tile_ops import Device
 
 
@@ -31,9 +34,19 @@ def run(function: FuncOp, args: Sequence[object]) -> None:
     launches: list[tuple[LaunchOp, tuple[int, ...], dict[SSAValue, Any]]] = []
 
     def defer(launch: LaunchOp, *grid: Numbers) -> None:
-        launches.append((launch, tuple(map(int, grid)), dict(host.values)))
+        for dim, (size, extent) in enumerate(zip(grid, launch.cluster_shape, strict=False)):
+            if size > 0 and size % extent:
+                raise ValueError(
+                    format_diagnostic("error", f"{launch.whole_clusters_rule(dim)}, but is {size}", launch)
+                )
+        if min(grid) > 0:
+            launches.append((launch, tuple(map(int, grid)), dict(host.values)))
 
     host = Evaluator({LaunchOp.name: defer})
     host.run(function.body.block, values)
     for launch, grid, host_values in launches:
-        Device(host_values).launch(launch, grid)
+        refuse_runaway(launch, math.prod(grid), "blocks")
+        if uses_clusters(launch):
+            launch_clusters(launch, grid, host_values)
+        else:
+            Device(host_values).launch(launch, grid)

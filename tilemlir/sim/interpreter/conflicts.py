@@ -38,7 +38,8 @@ class ConflictLog:
     numbers its workers above those of earlier rounds, so old marks need no clearing.
     """
 
-    def __init__(self, name: str, shape: tuple[int, ...], worker_noun: str) -> None:
+    def __init__(self, name: str, shape: tuple[int, ...], worker_noun: str, rule: str = "") -> None:
+        self._rule = rule or f"no {worker_noun} may read what another writes, and only 'add' writes may meet"
         self._name, self._shape, self._noun = name, shape, worker_noun
         self._marks: dict[Access, Numbers] = defaultdict(lambda: np.zeros(math.prod(shape), np.int64))
         self._grid: tuple[int, ...] = ()
@@ -81,6 +82,5 @@ class ConflictLog:
         where = f"{self._name}[{spell_index(np.unravel_index(element, self._shape))}]"
         return simulation_error(
             op,
-            f"{self._worker(mine)} {access.value} {where}, which {self._worker(theirs)} {earlier.value}; "
-            f"no {self._noun} may read what another writes, and only 'add' writes may meet",
+            f"{self._worker(mine)} {access.value} {where}, which {self._worker(theirs)} {earlier.value}; {self._rule}",
         )

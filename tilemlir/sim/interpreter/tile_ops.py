@@ -17,7 +17,7 @@ from tilemlir.dialects.tile.types import spell_shape
 from tilemlir.numerics import DTYPES, Numbers, convert_as_copy, is_integer
 from tilemlir.sim.interpreter.buffers import Memref, Tile
 from tilemlir.sim.interpreter.conflicts import Access, ConflictLog, spell_index
-from tilemlir.sim.interpreter.evaluator import Evaluator, refuse_runaway, simulation_error
+from tilemlir.sim.interpreter.evaluator import Evaluator, Hook, simulation_error
 from tilemlir.sim.progress import show_progress
 
 
@@ -25,19 +25,7 @@ class Device:
     """Runs a launch's blocks one after another, and all points of a `tile.parallel` at once."""
 
     def __init__(self, host_values: dict[SSAValue, Any]) -> None:
-        self._evaluator = Evaluator(
-            {
-                tile.AllocOp.name: self._alloc,
-                tile.SliceOp.name: self._slice,
-                tile.CopyOp.name: self._copy,
-                tile.FillOp.name: lambda op, value, dest: dest.write(value),
-                tile.GemmOp.name: self._gemm,
-                tile.ReduceOp.name: self._reduce,
-                tile.ParallelOp.name: self._parallel,
-                tile.LoadOp.name: self._load,
-                tile.StoreOp.name: self._store,
-            }
-        )
+        self._evaluator = Evaluator(self._hooks())
         self._evaluator.values.update(host_values)
         self._block = 0
         self._points: Numbers = np.int64(0)
@@ -45,18 +33,34 @@ class Device:
         self._watched: set[ConflictLog] = set()
         self._writes_of: dict[Operation, set[SSAValue]] = {}
 
+    def _hooks(self) -> dict[str, Hook]:
+        return {
+            tile.AllocOp.name: self._alloc,
+            tile.SliceOp.name: self._slice,
+            tile.CopyOp.name: self._copy,
+            tile.FillOp.name: lambda op, value, dest: dest.write(value),
+            tile.GemmOp.name: self._gemm,
+            tile.ReduceOp.name: self._reduce,
+            tile.ParallelOp.name: self._parallel,
+            tile.LoadOp.name: self._load,
+            tile.StoreOp.name: self._store,
+        }
+
     def launch(self, op: tile.LaunchOp, grid: tuple[int, ...]) -> None:
-        if min(grid) <= 0:
-            return
-        refuse_runaway(op, math.prod(grid), "blocks")
+        self.watch(op, grid)
+        with show_progress("interpreting", "block", math.prod(grid)) as progress:
+            for progress.current in range(math.prod(grid)):
+                self.run_block(op, grid, progress.current)
+
+    def watch(self, op: tile.LaunchOp, grid: tuple[int, ...]) -> None:
         self._watched = {buffer.blocks for buffer in self._written_by(op) if isinstance(buffer, Memref)}
         for log in self._watched:
             log.start_round(grid)
-        with show_progress("interpreting", "block", math.prod(grid)) as progress:
-            for self._block in range(math.prod(grid)):
-                progress.current = self._block
-                ids = [np.int64(self._block // math.prod(grid[axis + 1 :]) % size) for axis, size in enumerate(grid)]
-                self._evaluator.run(op.body.block, ids)
+
+    def run_block(self, op: tile.LaunchOp, grid: tuple[int, ...], number: int) -> None:
+        self._block = number
+        ids = [np.int64(number // math.prod(grid[axis + 1 :]) % size) for axis, size in enumerate(grid)]
+        self._evaluator.run(op.body.block, ids)
 
     def _written_by(self, op: Operation) -> list[Tile | Memref]:
         """The buffers from outside `op` that its body may write."""

@@ -18,7 +18,7 @@ from tilemlir.analysis.structure import blocks_of, enclosing_loops, owner_of
 from tilemlir.builder import Builder
 from tilemlir.diagnostics import CompileError, remark
 from tilemlir.dialects.tile import LaunchOp, marks
-from tilemlir.dialects.tile.plain import int_attribute
+from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.sync import (
     AdvanceOp,
     AwaitOp,
@@ -34,6 +34,7 @@ from tilemlir.dialects.tile.sync import (
 )
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.insert_sync.multicast import share_edges
 from tilemlir.transforms.insert_sync.plan import BlockPlan
 from tilemlir.transforms.insert_sync.planner import ending, fill_in
 from tilemlir.transforms.insert_sync.timeline import AWAIT, BARRIER, COMMIT, FENCE, SIGNAL, Edge, Place
@@ -51,6 +52,7 @@ class InsertSync(LaunchPass):
         _fit_pools(plans, launch, target)
         writer = _Writer(launch, target)
         for plan in plans:
+            share_edges(plan)
             writer.write(plan)
         running = (touch.engine for step in top.steps for touch in step.touches if top.leaves_running(touch))
         for engine in dict.fromkeys(running):  # a block's memory must not pass to another while an engine is using it
@@ -162,6 +164,8 @@ class _Writer:
                 items.append((edge.wait, partial(self._meet, edge)))
                 continue
             channel = self._channel(edge.source, edge.dest, edge.slots, _purpose(plan, edge))
+            assert isinstance(channel.owner, ChannelOp)
+            set_attribute(channel.owner, marks.MULTICAST, edge.to_both)
             ring = ring_of(plan.block, edge.slots, self._launch)
             signal = Place(edge.signal.gap + edge.carriers, COMMIT) if edge.carriers else edge.signal
             add(signal, SignalOp(channel, ring, ahead=edge.distance or None, carried=edge.carriers > 0))
@@ -169,7 +173,7 @@ class _Writer:
             # The first waits have no earlier run to signal them, and the last signals no later one to take them.
             for ahead in range(edge.distance):
                 self._at_start.add(SignalOp(channel, ring, ahead=ahead or None))
-                if self._target.drains_tokens:
+                if self._target.drains_tokens or edge.to_both:  # a partner must not signal a block that has exited
                     self.at_end.add(WaitOp(channel, ring, ahead=ahead or None))
         builders: dict[tuple[int, bool], Builder] = {}
         items.sort(key=lambda item: item[0])

@@ -10,8 +10,12 @@ from bisect import insort
 from collections.abc import Hashable, Iterator
 from itertools import pairwise
 
+from xdsl.dialects import scf
+
 from tilemlir.analysis.hazards import Hazard, Touch
-from tilemlir.dialects.tile import GemmOp
+from tilemlir.analysis.structure import owner_of
+from tilemlir.dialects.tile import GemmOp, marks
+from tilemlir.dialects.tile.clusters import ClusterBarrierOp
 from tilemlir.dialects.tile.traits import TileAccess
 from tilemlir.targets.description import GLOBAL, Finish
 from tilemlir.transforms.insert_sync.plan import Await, BlockPlan, Chain
@@ -62,6 +66,7 @@ class _Planner:
     def run(self, repeats: bool) -> None:
         plan = self._plan
         self._place_commits()
+        self._end_products_with_the_trip()
         self._carry_tokens()
         for position in plan.inner:
             for passage in plan.passages(position):
@@ -106,6 +111,21 @@ class _Planner:
                 gaps.pop()
             gaps.append(position + 1)
 
+    def _end_products_with_the_trip(self) -> None:
+        """Such a wait comes whether or not a hazard needs it, so the hazards may as well count on it."""
+        plan, loop = self._plan, owner_of(self._plan.block)
+        if not isinstance(loop, scf.ForOp) or marks.SKEW in loop.attributes:
+            return
+        for engine, last in {name: position for position, name in self._finishing(Finish.GROUP)}.items():
+            distances = {
+                hazard.distance
+                for hazard in self._hazards
+                if hazard.source == last and self._is_private(hazard) and hazard.after.engine != engine
+            }
+            if self._target.engines[engine].ends_with_trip and distances and 0 not in distances:
+                plan.add((AWAIT, engine), len(plan.steps))
+                plan.awaits[engine, len(plan.steps)] = Await(0, False)
+
     def _carry_tokens(self) -> None:
         """A copy that sets a token is waited for in its own block, so to outer blocks it is simply over."""
         plan = self._plan
@@ -135,7 +155,9 @@ class _Planner:
         chain = [(AWAIT, before.engine)] if finish is Finish.GROUP else []
         chain += [(FENCE, workers)] if self._needs_fence(hazard) else []
         same_worker = before.root is after.root and before.owner is not None and before.owner == after.owner
-        if local and finish in (Finish.GROUP, Finish.BARRIER) and not self._is_private(hazard) and not same_worker:
+        source, dest = (isinstance(plan.steps[at].op, ClusterBarrierOp) for at in (hazard.source, hazard.dest))
+        in_order = same_worker or dest or (source and not chain) or self._is_private(hazard)
+        if local and finish in (Finish.GROUP, Finish.BARRIER) and not in_order:
             chain.append((BARRIER, before.engine if finish is Finish.BARRIER else workers))
         rest = tuple(chain[plan.done_in_source(hazard.source, before, tuple(chain)) :])
         return rest[: len(rest) - plan.done_in_dest(hazard.dest, after, rest)] if local else rest

@@ -55,6 +55,8 @@ class Edge:
     slots: int = 1
     in_turn: bool = False
     """Its pool ran out, so both streams meet at the wait instead."""
+    to_both: bool = False
+    """The signal goes to both blocks of a pair, and the wait is for both of theirs."""
 
 
 Moment = tuple[str, Time]

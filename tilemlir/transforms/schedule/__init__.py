@@ -18,6 +18,7 @@ from tilemlir.dialects.tile import GemmOp, LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.schedule.pairs import pair_blocks
 from tilemlir.transforms.schedule.skew import plan_prefetch, plan_rotation, unmark
 from tilemlir.transforms.schedule.versions import choose_versions, fits_at_all
 
@@ -35,6 +36,7 @@ class Schedule(LaunchPass):
         # With a role that runs ahead, the next block's loads overlap this one's last steps.
         persistent = not target.schedules_blocks or len(roles_of(launch, target)) > 1
         persistent &= any(Ranges(launch)[size].high > 1 for size in launch.grid)
+        persistent &= not launch.cluster_shape  # how many clusters fit at once depends on the card
         loops = [op for op in launch.walk() if isinstance(op, scf.ForOp)]
         for loop in loops:
             if plan_rotation(loop, target) and not fits_at_all(launch, target):
@@ -47,15 +49,11 @@ class Schedule(LaunchPass):
         has_gemm = any(isinstance(op, GemmOp) for op in launch.walk())
         if persistent:
             set_attribute(launch, marks.RESIDENT, _resident_blocks(launch, target, has_gemm))
-        if (growing := _growing_dim(launch, loops)) is not None:
+        if not launch.cluster_shape and (growing := _growing_dim(launch, loops)) is not None:
             set_attribute(launch, marks.REVERSED, growing)
         elif has_gemm and len(launch.grid) > 1:
             set_attribute(launch, marks.SWEEP, _BAND_ROWS)
-        if int_attribute(launch, "cluster", 1) != 1 and target.schedules_blocks:
-            remark(
-                launch,
-                f"blocks run in clusters of 1, not {int_attribute(launch, 'cluster')}: clusters are not built yet",
-            )
+        pair_blocks(launch, target)
 
 
 def _resident_blocks(launch: LaunchOp, target: Target, has_gemm: bool) -> int:

@@ -145,7 +145,7 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
     for alloc in allocs(launch):
         scope, home, uses = alloc.result.type.scope, block_of(alloc), users(alloc.result)
         engines = dict.fromkeys(name for op in in_order(home, uses) for name in _engines_using(op, uses))
-        if target.memories[scope].private or len(engines) < 2:
+        if target.memories[scope].private or len(engines) < 2 or marks.EXPOSED in alloc.attributes:
             continue
         loops = [loop for loop in enclosing_loops(alloc) if ranges.most_trips(loop) > 1]
         overlaps = bool(loops or persistent) and any(target.engines[name].asynchronous for name in engines)

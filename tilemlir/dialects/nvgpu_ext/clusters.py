@@ -1,0 +1,63 @@
+"""What blocks of one cluster do to each other. A `rank` is a block's number in its cluster."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from xdsl.dialects.builtin import UnitAttr, i32
+from xdsl.irdl import irdl_op_definition, operand_def, opt_attr_def, result_def
+
+from tilemlir.dialects.nvgpu_ext.base import MbarriersType, OrderedOp, PureOp, check_result
+from tilemlir.dialects.tile import BufType
+
+
+@irdl_op_definition
+class RankOp(PureOp):
+    name = "nvgpu_ext.cluster_rank"
+    result = result_def(i32)
+
+
+@irdl_op_definition
+class ClusterSyncOp(OrderedOp):
+    """Every thread of the cluster waits for the others, and then sees the mbarriers that they have initialised."""
+
+    name = "nvgpu_ext.cluster_sync"
+
+
+@irdl_op_definition
+class PeerOp(PureOp):
+    """Another block's copy of a shared tile, for `read`, `write`, `load_vector` and `store_vector`."""
+
+    name = "nvgpu_ext.peer"
+    SHARED: ClassVar = ("tile",)
+    tile = operand_def(BufType)
+    rank = operand_def(i32)
+    result = result_def(BufType)
+
+    def verify_(self) -> None:
+        super().verify_()
+        check_result(self, self.tile.type)
+
+
+@irdl_op_definition
+class PeerArriveOp(OrderedOp):
+    """Arrives on a block's mbarrier. Only with `publishes` does that block then see this one's writes."""
+
+    name = "nvgpu_ext.peer_arrive"
+    barriers = operand_def(MbarriersType)
+    slot = operand_def(i32)
+    rank = operand_def(i32)
+    publishes = opt_attr_def(UnitAttr)
+
+
+@irdl_op_definition
+class PeerCommitOp(OrderedOp):
+    """A `tmem_commit` that arrives on a block's mbarrier."""
+
+    name = "nvgpu_ext.peer_commit"
+    barriers = operand_def(MbarriersType)
+    slot = operand_def(i32)
+    rank = operand_def(i32)
+
+
+CLUSTER_OPS = (RankOp, ClusterSyncOp, PeerOp, PeerArriveOp, PeerCommitOp)

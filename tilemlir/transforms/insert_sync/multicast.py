@@ -1,0 +1,38 @@
+"""Widens the signals that free a slot to both blocks of a pair, where each of them loads into the other's."""
+
+from __future__ import annotations
+
+from tilemlir.diagnostics import remark
+from tilemlir.dialects.tile import marks
+from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.transforms.insert_sync.plan import BlockPlan
+from tilemlir.transforms.insert_sync.timeline import Time, TokenGraph
+
+
+def share_edges(plan: BlockPlan) -> None:
+    """Both blocks run this plan, so whatever orders a block's own load orders its partner's too, once it goes to both.
+
+    A block must not signal a slot again before its partner has taken the last signal. Only a load that the partner
+    made half of can tell it so.
+    """
+    loads = {position: step.op for position, step in enumerate(plan.steps) if marks.MULTICAST in step.op.attributes}
+    if not loads:
+        return
+    carrying = {plan.landings[position] for position in loads}
+    stream = next(iter(carrying)).source
+    across = TokenGraph(plan.target)
+    for edge in plan.edges:
+        if edge.source != stream or edge in carrying:
+            across.add(edge)
+    freeing = [edge for edge in plan.edges if edge.dest == stream]
+    ways_back = [across.arrivals(stream, Time(0, edge.wait)).get(edge.source) for edge in freeing]
+    if not any(edge.in_turn for edge in plan.edges) and all(
+        back is not None and edge.distance + back.next(edge.signal).run <= edge.slots
+        for edge, back in zip(freeing, ways_back, strict=True)
+    ):
+        for edge in freeing:
+            edge.to_both = True
+        return
+    for load in loads.values():
+        set_attribute(load, marks.MULTICAST, None)
+        remark(load, "each block loads this tile itself, since sharing it would need more signals")

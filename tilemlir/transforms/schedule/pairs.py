@@ -1,0 +1,90 @@
+"""Pairs neighbouring blocks that stream the same tile, so that each loads half of it for both."""
+
+from __future__ import annotations
+
+import math
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import IntegerAttr
+from xdsl.ir import SSAValue
+
+from tilemlir.analysis.accesses import accesses, root_of, users
+from tilemlir.analysis.memory import extent, pack, tenants, versions_of
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.scalars import control_operands, dependencies
+from tilemlir.analysis.structure import enclosing_loops, engine_of, statements
+from tilemlir.diagnostics import remark
+from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, buf_type, marks
+from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.targets.description import Target
+
+
+def pair_blocks(launch: LaunchOp, target: Target) -> None:
+    if not (engines := {name: engine for name, engine in target.engines.items() if engine.multicast_rows}):
+        return
+    hint = int_attribute(launch, "cluster") if isinstance(launch.cluster, IntegerAttr) else None
+    loads = [op for op in statements(launch) if isinstance(op, CopyOp) and engine_of(op) in engines]
+    objection = _objection(launch, target) if hint is None or hint > 1 else "that is the least"
+    dim, shared = _best_dim(launch, [load for load in loads if _can_share(load, loads, target)])
+    # Elsewhere, waiting for a partner costs more than the loads that it saves.
+    worthwhile = hint is not None or any(isinstance(op, GemmOp) for load in shared for op in users(load.dest))
+    if objection is None and shared and worthwhile:
+        set_attribute(launch, marks.PAIRED, dim)
+        for load in shared:
+            set_attribute(load, marks.MULTICAST, True)
+        size, objection = 2, "larger ones would leave cores without a persistent block"
+    else:
+        size = math.prod(launch.cluster_shape)
+    if hint is not None and hint != size:
+        reason = objection or "no loop streams a tile that neighbouring blocks could share"
+        remark(launch, f"blocks run in clusters of {size}, not {hint}: {reason}")
+
+
+def _objection(launch: LaunchOp, target: Target) -> str | None:
+    if launch.cluster_shape:
+        return "the launch has 'cluster_dims'"
+    if marks.REVERSED in launch.attributes:
+        return "neighbouring blocks make different numbers of trips"
+    for scope, tiles in tenants(launch, target).items():
+        needed = extent(pack(tiles, {tile.alloc: versions_of(tile.alloc) for tile in tiles}, thrifty=False))
+        if scope == target.operand_scope and needed > (target.memories[scope].capacity or needed):
+            return "their streamed tiles share bytes with others"
+    return None
+
+
+def _can_share(load: CopyOp, loads: list[CopyOp], target: Target) -> bool:
+    """The partner's writes then need no order but that of this loop's own ring."""
+    loop, tile, alloc = load.parent_op(), buf_type(load.dest), root_of(load.dest).owner
+    if not isinstance(loop, scf.ForOp) or marks.STAGE in load.attributes:
+        return False
+    if any(loop.is_ancestor(other) and other.parent is not load.parent for other in loads):
+        return False
+    if not isinstance(alloc, AllocOp) or alloc.parent is not load.parent or marks.EXPOSED in alloc.attributes:
+        return False
+    others = (access for op in users(load.dest) if op is not load for access in accesses(op))
+    if any(access.writes and access.root is load.dest for access in others):
+        return False
+    return tile.rank == 2 and tile.shape[0] % (2 * target.engines[engine_of(load)].multicast_rows) == 0
+
+
+def _best_dim(launch: LaunchOp, loads: list[CopyOp]) -> tuple[int, list[CopyOp]]:
+    """The dimension of the grid along which the most bytes are loaded alike, in the deepest loops."""
+    ranges = Ranges(launch)
+    inputs: dict[CopyOp, set[SSAValue]] = {
+        load: dependencies([*load.offsets, *control_operands(load)])
+        for load in loads
+        if ranges.most_trips(enclosing_loops(load)[0]) > 1
+    }
+    alike = {
+        coordinate.index: [load for load, needed in inputs.items() if coordinate not in needed]
+        for coordinate, size in zip(launch.block_ids, launch.grid, strict=True)
+        if ranges[size].high > 1
+    }
+
+    def saving(dim: int) -> tuple[int, int, int]:
+        depth = max((len(enclosing_loops(load)) for load in alike[dim]), default=0)
+        tiles = (buf_type(load.dest) for load in alike[dim] if len(enclosing_loops(load)) == depth)
+        return depth, sum(tile.element_count * tile.element_bytes for tile in tiles), dim
+
+    best = max(alike, key=saving, default=0)
+    return best, alike.get(best, [])
