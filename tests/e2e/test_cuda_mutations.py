@@ -33,7 +33,7 @@ MUTATIONS = {
 
 
 def arguments(name, aligned):
-    """With one core, or the one pair that a cluster needs, these send a block round its rings and on to a further tile."""
+    """With one core or one pair, these send a block round its rings and on to a further tile."""
     shapes = {
         "gemm_relu": [(520, 328), (328, 256), (520, 256)] if aligned else [(8, 199), (199, 8), (8, 8)],
         "attention": [(1, 384, 128)] * 4,

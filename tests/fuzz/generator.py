@@ -21,10 +21,10 @@ MOST_TRIPS, MOST_NESTING = 20, 3
 
 
 class Generator:
-    def __init__(self, random, fp8):
+    def __init__(self, random, fp8, clusters):
         self.w = Writer(random, fp8)
         self.memory = Memory(self.w)
-        self.fits = True
+        self.fits, self.clusters = True, clusters
 
     def program(self):
         w = self.w
@@ -44,6 +44,8 @@ class Generator:
         w.note(f"grid of rank {len(grid)}")
         w.note("more blocks than cores", math.prod(grid) > 2)
         sizes = [w.scalar_argument("index", size) if w.chance(0.5) else w.constant(size) for size in grid]
+        shape = [w.pick([1, size, size]) for size in grid] if self.clusters and w.chance(0.2) else []
+        self.peers = math.prod(shape) if shape else 0
         with w.region("launch") as body:
             coordinates = [w.keep(Value(w.name("b"), "index"), size - 1) for size in grid]
             block = coordinates[0]
@@ -52,9 +54,15 @@ class Generator:
             self.memory.begin_launch(coordinates, Value(block.name, "index", math.prod(grid) - 1))
             self.body(statements)
         self.fits &= self.memory.tile_bytes <= MOST_TILE_BYTES
-        hint = f" {{threads = {w.pick([32, 64, 128, 128, 256, 256, 96, 384, 512])}}}" if w.chance(0.25) else ""
-        w.note("threads hint", hint)
-        w.enclose(f"tile.launch ({commas(coordinates)}) in ({commas(sizes)}) {{", body, "}" + hint)
+        settings = {"threads": w.pick([32, 64, 128, 128, 256, 256, 96, 384, 512])} if w.chance(0.25) else {}
+        if shape:
+            settings["cluster_dims"] = f"array<i64: {commas(shape)}>"
+        elif self.clusters and w.chance(0.5):
+            settings["cluster"] = w.pick([2, 2, 2, 1, 4])
+        for name in settings:
+            w.note(f"launch with {name}")
+        attributes = f" {{{commas(f'{name} = {value}' for name, value in settings.items())}}}" if settings else ""
+        w.enclose(f"tile.launch ({commas(coordinates)}) in ({commas(sizes)}) {{", body, "}" + attributes)
 
     def body(self, count, first_statement=None):
         """Up to `count` statements, then stores of the region's own tiles, so that a wrong element shows."""
@@ -68,7 +76,10 @@ class Generator:
             weights = {self.loop: (4 if in_loop else 12) * nests, self.branch: 4 * nests, self.gemm: 7}
             weights |= {self.elementwise: 8, self.load: 4, self.store: 3 * any_tile, self.copy: 2, self.fill: 1}
             weights |= {self.reduce: 4, self.chain: 1, self.scalar_load: 2, self.scalar_store: 2}
-            weights |= {self.product_loop: (2 if in_loop else 6) * nests}
+            weights |= {
+                self.product_loop: (2 if in_loop else 6) * nests,
+                self.exchange: 25 * bool(self.peers and len(w.scopes) == 2),
+            }
             (first_statement if first_statement and not position else w.weighted(weights))()
         for tile in list(w.scopes[-1].tiles):
             if tile.unseen and tile in memory.tiles() and w.chance(0.9):
@@ -277,6 +288,24 @@ class Generator:
         self.w.line(f"tile.copy {source} to {dest} : {source.type}, {dest.type}")
         self.memory.wrote(dest)
 
+    def exchange(self):
+        """Every block copies from the next one, or to it. Only the top level is sure to run in all of them."""
+        w, memory = self.w, self.memory
+        theirs = memory.readable(memory.any_shape(), memory.any_element(), "shared", reuse=0.8)
+        if theirs.scope != "shared":
+            return
+        peer = w.binary("remsi", w.affine(w.compute("tile.cluster_rank", "index", "n"), 1, 1), self.peers)
+        if gets := w.chance(0.5):
+            own = memory.writable(theirs.shape, avoid=[theirs])
+            copy = f"{theirs} on {peer} to {own} : {theirs.type}, {own.type}"
+        else:
+            own = memory.readable(theirs.shape, memory.any_element(), None, [theirs])
+            copy = f"{own} to {theirs} on {peer} : {own.type}, {theirs.type}"
+        for line in ("tile.cluster_barrier", f"tile.copy {copy}", "tile.cluster_barrier"):
+            w.line(line)
+        w.note("copy from a peer" if gets else "copy to a peer")
+        memory.wrote(own if gets else theirs)
+
     def reduce(self):
         w, memory = self.w, self.memory
         source = memory.any_readable()
@@ -308,7 +337,8 @@ class Generator:
 
 def attempt(random, target):
     """A program, or `None` if it came out too large for some target or its numbers too large to be exact."""
-    generator = Generator(random, fp8=f8E4M3FN in find_target(target).elements)
+    chip = find_target(target)
+    generator = Generator(random, fp8=f8E4M3FN in chip.elements, clusters=chip.most_cluster_blocks > 1)
     program = generator.program()
     try:
         return program if generator.fits and expected_results(program) else None
@@ -317,7 +347,7 @@ def attempt(random, target):
 
 
 def program_from(seed, target):
-    """The same program for the same seed, with every choice made evenly. The target says only whether there is fp8."""
+    """The same program for the same seed, with every choice made evenly. The target adds fp8 and clusters."""
     random = Random(seed)
     while not (program := attempt(random, target)):
         pass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 from xdsl.dialects.builtin import DenseArrayBase, IndexType, i64
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
@@ -19,6 +19,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
+from xdsl.rewriter import Rewriter
 from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect, SingleBlockImplicitTerminator
 from xdsl.utils.exceptions import VerifyException
 
@@ -53,6 +54,18 @@ def terminated(body: Region | Block) -> Region:
     return region
 
 
+class BodyOp(IRDLOperation):
+    """An op whose body ends in `YieldOp`, even if parsed in a context where `gpu.yield` is xDSL's own op."""
+
+    @classmethod
+    def create(cls, **parts: Any) -> Self:
+        for region in parts.get("regions", ()):
+            end = region.last_block.last_op if region.last_block else None
+            if end and end.name == YieldOp.name and not isinstance(end, YieldOp) and not end.operands:
+                Rewriter.replace_op(end, YieldOp.create(location=end.location))
+        return super().create(**parts)
+
+
 def _new_body(rank: int) -> Block:
     return Block(arg_types=[IndexType()] * rank)
 
@@ -78,7 +91,7 @@ def _check_coordinates(op: Operation, rank: int) -> None:
 
 
 @irdl_op_definition
-class LaunchOp(IRDLOperation):
+class LaunchOp(BodyOp):
     """`tile.launch (%x, %y) in (%nx, %ny) { ... }` runs its body once for each block of a grid."""
 
     name = "tile.launch"
@@ -139,7 +152,7 @@ class LaunchOp(IRDLOperation):
 
 
 @irdl_op_definition
-class ParallelOp(IRDLOperation):
+class ParallelOp(BodyOp):
     """`tile.parallel (%i, %j) in (128, 64) { ... }` runs its scalar body for every point, in no order."""
 
     name = "tile.parallel"

@@ -7,7 +7,6 @@ from typing import ClassVar
 from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, i32
 from xdsl.ir import Block, ParametrizedAttribute, Region, TypeAttribute
 from xdsl.irdl import (
-    IRDLOperation,
     attr_def,
     irdl_attr_definition,
     irdl_op_definition,
@@ -23,7 +22,7 @@ from xdsl.traits import NoMemoryEffect, RecursiveMemoryEffect, SingleBlockImplic
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.tile.plain import Ordered, PlainOp, int_attribute
-from tilemlir.dialects.tile.regions import YieldOp, terminated
+from tilemlir.dialects.tile.regions import BodyOp, YieldOp, terminated
 from tilemlir.dialects.tile.traits import AllocatesResult, DeclaredEffects, InLaunch, KnownAttributes
 from tilemlir.dialects.tile.types import BufType
 
@@ -229,7 +228,7 @@ class EitherOp(PlainOp):
 
 
 @irdl_op_definition
-class RoleOp(IRDLOperation):
+class RoleOp(BodyOp):
     """`tile.role "producer" { ... }` is the part of a kernel that one kind of warp or core runs, beside the others."""
 
     name = "tile.role"
