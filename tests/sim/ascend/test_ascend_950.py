@@ -30,6 +30,7 @@ template <typename T, typename U> __aicore__ inline void multiply(GM_ADDR x, GM_
     Mmad(at<Sum>(TPosition::CO1, 0), left, operand<U>(TPosition::B2, y, 32, transposed), params); SYNC(M_FIX);
 }
 #define TRANSPOSE_ONE LoadData2DParamsV2(0, 0, 1, 1, 1, 1, true, 0)
+#define COPY_ONE LoadData2DParamsV2(0, 0, 1, 1, 1, 1, false, 0)
 #define CUBE if ASCEND_IS_AIC
 #define VECTORS if ASCEND_IS_AIV
 """
@@ -122,6 +123,16 @@ def hand_over(cube):
             lambda c: c.reshape(2, 16, 2, 16).swapaxes(1, 2),
         ),
         (
+            hand_over("""FixpipeParamsArch3510<CO2Layout::NZ> nz(32, 32, 32, 512); nz.dualDstCtl = 2;
+                Fixpipe<float, float, NZ_UB>(a, acc, nz);"""),
+            lambda c: np.hsplit(c, 2),
+        ),
+        (
+            hand_over(f"""fix.mSize = fix.dstStride = 16; fix.params = Nz2NdParams(2, 16, 256);
+                fix.dualDstCtl = 2; {TO_UB}"""),
+            lambda c: np.hsplit(c, 2),
+        ),
+        (
             hand_over(f"fix.mSize = 16; fix.params = Nz2NdParams(2, 16, 256); fix.dualDstCtl = 1; {TO_UB}"),
             lambda c: c.reshape(2, 2, 8, 32).swapaxes(0, 1),
         ),
@@ -170,6 +181,40 @@ LOCKED = """for (int i = 0; i < 4; ++i) { auto t = ub<float>(i % 2);
     Mutex::Lock<PIPE_V>(i % 2); Abs(t, t, 8); Adds(t, t, 1.0f, 8); Mutex::Unlock<PIPE_V>(i % 2);
     Mutex::Lock<PIPE_S>(i % 2); t.SetValue(0, -t.GetValue(0)); Mutex::Unlock<PIPE_S>(i % 2);
     Mutex::Lock<PIPE_MTE3>(i % 2); DataCopy(gy[8 * i], t, 8); Mutex::Unlock<PIPE_MTE3>(i % 2); }"""
+
+
+# Each pipe of a cube core, the locks of the buffers that it uses, and its work.
+CUBE_STAGES = [
+    ("MTE2", (0,), "DataCopy(l1, gm<half>(x)[256 * i], Nd2NzParams(1, 16, 16, 0, 16, 16, 1, 0));"),
+    ("MTE1", (0, 1), "LoadData(l0a, l1, COPY_ONE); LoadData(l0b, l1, COPY_ONE);"),
+    ("M", (1, 2), "Mmad(acc, l0a, l0b, MmadParams(16, 16, 16, 0, false, true));"),
+    ("FIX", (2,), "Fixpipe(gz[256 * i], acc, FixpipeParamsArch3510<>(16, 16, 16, 16));"),
+]
+
+
+def locked_products(without=None):
+    body = ""
+    for pipe, locks, work in CUBE_STAGES:
+        for lock in locks:
+            if (pipe, lock) != without:
+                work = f"Mutex::Lock<PIPE_{pipe}>({lock}); {work} Mutex::Unlock<PIPE_{pipe}>({lock});"
+        body += work + "\n"
+    return MIXED.add(f"CUBE {{ for (int i = 0; i < 3; ++i) {{ {body} }} }}")
+
+
+def test_locks_order_a_cube_core(run=locked_products()):
+    x, z = integers((3, 16, 16), np.float16), np.zeros((3, 16, 16), np.float32)
+    run(x, x, z)
+    np.testing.assert_array_equal(z, x @ x.swapaxes(1, 2))
+
+
+@pytest.mark.parametrize(
+    ("run", "pipe"),
+    [(locked_products((pipe, lock)), pipe) for pipe, locks, _ in CUBE_STAGES for lock in locks],
+)
+def test_a_missing_lock_is_a_race(run, pipe):
+    with pytest.raises(SimulationError, match=rf"(?s)race on .* by pipe {pipe} of"):
+        run()
 
 
 def test_locks_order_a_pipeline(run=VECTOR.add(LOCKED)):

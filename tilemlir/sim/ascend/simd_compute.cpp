@@ -123,7 +123,7 @@ double float_result(Op op, Type type, double x, double y, double z) {
         case Op::Abs: return __builtin_fabs(x);
         case Op::Neg: return -x;
         case Op::Relu: return x <= 0 ? 0 : x;
-        case Op::Prelu: return x > 0 ? x : x * y;
+        case Op::Prelu: return __builtin_signbit(x) ? x * y : x;
         case Op::Exp: return __builtin_exp(x);
         case Op::Sqrt: return __builtin_sqrt(x);
         case Op::Ln: return __builtin_log(x);

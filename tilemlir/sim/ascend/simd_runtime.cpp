@@ -396,8 +396,8 @@ void Transfer::write(int64_t address, const uint32_t* cells, int count) const {
                  "bytes %ld to %ld", long(high - low), long(address - low), long(end - low - 1));
         report(site, text, low);
     }
-    if (uint32_t word = junk_in(cells, count); word >= (kOwn | kFatal)) report_fatal(site, word);
     for (int64_t at = address; at < end; ++at) {
+        if (cells[at - address] >= (kOwn | kFatal)) report_fatal(site, cells[at - address]);
         uint32_t store = last_store[at];
         if (store == number) refuse(site, "the call writes {place} twice", at);
         if (store && !store_precedes(store, number))
