@@ -1,5 +1,5 @@
 // Instantiates CUTLASS's warp-specialised sm_90a GEMM. The program needs no GPU: it only writes out the launch.
-// Usage: cutlass_gemm M N K
+// Build with -DCLUSTER_M and -DCLUSTER_N. Usage: cutlass_gemm M N K
 #define CUTLASS_ENABLE_DIRECT_CUDA_DRIVER_CALL 1
 #include <cstdio>
 #include <cstdlib>
@@ -14,7 +14,7 @@
 using Half = cutlass::half_t;
 using Rows = cutlass::layout::RowMajor;
 using Tile = cute::Shape<cute::_128, cute::_128, cute::_64>;
-using Cluster = cute::Shape<cute::_1, cute::_1, cute::_1>;
+using Cluster = cute::Shape<cute::Int<CLUSTER_M>, cute::Int<CLUSTER_N>, cute::_1>;
 using Epilogue = cutlass::epilogue::collective::CollectiveBuilder<
     cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, Tile, Cluster, cutlass::epilogue::collective::EpilogueTileAuto,
     float, float, Half, Rows, 8, Half, Rows, 8, cutlass::epilogue::TmaWarpSpecializedCooperative>::CollectiveOp;
@@ -50,7 +50,7 @@ int main(int, char** words) {
   arguments.problem_shape = {m, n, k, 1};
   arguments.mainloop = {operand(1), {k, {}, 0}, operand(2), {{}, n, 0}};
   arguments.epilogue = {{1.0f, 2.0f}, operand(3), {n, {}, 0}, operand(4), {n, {}, 0}};
-  arguments.hw_info.sm_count = 2;
+  arguments.hw_info.sm_count = 2 * CLUSTER_M * CLUSTER_N;
   const Kernel::Params params = Kernel::to_underlying_arguments(arguments, nullptr);
   const dim3 grid = Kernel::get_grid_shape(params);
   std::printf("%u %u %u %u %d ", grid.x, grid.y, grid.z, Kernel::get_block_shape().x, Kernel::SharedStorageSize);

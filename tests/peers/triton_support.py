@@ -59,7 +59,7 @@ def run(kernel, grid, arguments, constants, arch=90, edit=lambda text: text, **o
     stats = ptx.launch(
         edit(text),
         compiled.metadata.name,
-        grid=grid,
+        grid=(grid[0] * compiled.metadata.num_ctas, *grid[1:]),
         block=(32 * compiled.metadata.num_warps, 1, 1),
         shared_bytes=compiled.metadata.shared,
         params=params + unused_scratch,

@@ -287,10 +287,15 @@ TWO_PHASES = one_way("""if (!rank && !t) SEND(0);
 def test_bytes_may_come_before_their_expectation_but_not_before_their_phase():
     assert clustered(TWO_PHASES)[0][1, 0] == 38
     assert_reports(without(TWO_PHASES, "between"), "deadlock.*not expected|phase overrun")
-    # Here block 1 does end phase 0 first, but nothing that orders memory or phases tells block 0 so.
+    assert clustered(TWO_PHASES.replace("SYNC;  // between", "RELAXED_SYNC;"))[0][1, 0] == 38
+
+
+def test_bytes_that_reach_the_right_phase_only_by_luck():
+    # Block 0 gives way to block 1 at a barrier, where block 1 has arrived before it ends phase 0.
+    body = TWO_PHASES.replace("SEND(0);", 'SEND(0); RAW("barrier.cluster.arrive;");')
+    body = body.replace("SYNC;  // between", 'RAW("barrier.cluster.wait;");')
     assert_reports(
-        TWO_PHASES.replace("SYNC;  // between", "RELAXED_SYNC;"),
-        "phase overrun.*tile stage.*a copy that completes in phase 1 is not ordered after a wait for phase 0",
+        body, "phase overrun.*tile stage.*a copy that completes in phase 1 is not ordered after a wait for phase 0"
     )
 
 
@@ -338,3 +343,28 @@ def test_a_bulk_copy_from_block_to_block():
     assert_reports(without(SEND, "end"), "WAR race on tile stage")
     assert_reports(without(without(SEND, "end"), "reuse"), "can exit while tile stage")
     assert_reports(SEND, "must go to another block", size=1)
+
+
+def test_a_proxy_fence_covers_a_peer_only_for_the_cluster():
+    body = """SYNC; in(next, s)[t] = 5; WRITER; SYNC; OWNER; __syncthreads();
+    if (!t) ASM("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 256;", "l"(out), "r"(at));
+    RAW("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;");"""
+
+    def fenced(by, space):
+        return body.replace(by, f'RAW("fence.proxy.async.shared::{space};")').replace("WRITER", "").replace("OWNER", "")
+
+    for right in (fenced("WRITER", "cluster"), fenced("OWNER", "cta")):
+        assert (clustered(right)[0][:, :64] == 5).all()
+    assert_reports(fenced("WRITER", "cta"), "missing fence.proxy.async on tile stage")
+
+
+def test_an_mbarrier_is_not_invalidated_under_a_peer():
+    body = """if (t == 0) INIT(full, 2);
+    SYNC;
+    if (!rank && !t) ASM("mbarrier.arrive.shared::cluster.b64 _, [%0];", "r"(in(1, full)));
+    SYNC;  // before invalidating
+    if (t == 0) ASM("mbarrier.inval.shared.b64 [%0];", "r"(full));
+    SYNC;
+    out[t] = 1;"""
+    assert clustered(body)[0][1, 0] == 1
+    assert_reports(body.replace("SYNC;  // before", "RELAXED_SYNC;  //"), "invalidated before a peer's signal")

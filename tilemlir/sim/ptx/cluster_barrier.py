@@ -36,8 +36,9 @@ class ClusterBarrier:
         for rank, fenced in list(self._fenced):
             if rank == machine.rank and (fenced.lanes & group.lanes).any():
                 self._gathered = np.maximum(self._gathered, self._fenced.pop((rank, fenced)))
-        if not relaxed:
-            self._gathered = np.maximum(self._gathered, machine.order.release(group))
+        # A relaxed arrival orders no memory, but comes after the thread's waits. Triton's multicast loops rely on that.
+        released = machine.order.phases_known(group) if relaxed else machine.order.release(group)
+        self._gathered = np.maximum(self._gathered, released)
         self._arrived[machine.rank] |= group.lanes
         self._last_arrival = site
         self.release_complete()

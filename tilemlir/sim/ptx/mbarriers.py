@@ -120,7 +120,7 @@ class MBarriers:
         """An arrival is `wide` if its scope is the cluster."""
         machine = self.machine
         barrier.arrivers.add(group)
-        self._require_phase(barrier, "an arrival", group, site)
+        self.require_phase(barrier, "an arrival", group, site)
         if count > barrier.pending:
             problem = f"{count} arrivals where phase {barrier.phase} lacks only {barrier.pending} of {barrier.count}"
             self._overrun(barrier, problem, group, site, barrier.last_arrival)
@@ -145,13 +145,13 @@ class MBarriers:
         """A bulk copy has put `size` bytes into `region`. `issued` is what its thread knew."""
         barrier.copied.add((region.low, region.high))
         if self.machine.clustered:
-            self._require_phase(barrier, "a copy that completes", group, site)
+            self.require_phase(barrier, "a copy that completes", group, site)
         if barrier.home is not self.machine:
             barrier.gathered = np.maximum(barrier.gathered, hearsay(issued))
         barrier.unawaited_copy = self.machine.checker.now
         self.expect(barrier, -size, group, site)
 
-    def _require_phase(self, barrier: MBarrier, what: str, group: Group, site: Site) -> None:
+    def require_phase(self, barrier: MBarrier, what: str, group: Group, site: Site) -> None:
         if heard(self.machine.order.common(group))[barrier.agent] < barrier.ended_at[1]:
             problem = f"{what} in phase {barrier.phase} is not ordered after a wait for phase {barrier.phase - 1}"
             self._overrun(barrier, problem, group, site, barrier.last_arrival)

@@ -8,6 +8,7 @@ enters a view when the thread releases.
 In a cluster the clocks cover the agents of every block, and a view has a fourth row for what was only *heard*: passed
 on from another block by an mbarrier whose scope is too narrow to order memory. That still tells which phases have
 ended, and lets a bulk copy overwrite what was read, which is all that CUTLASS's multicast pipeline takes from it.
+Further rows say what has been fenced in the shared memory of each block but the first.
 """
 
 from functools import partial, reduce
@@ -19,7 +20,7 @@ from tilemlir.sim.checker import Actor, Checker, Clock, join
 from tilemlir.sim.ptx.groups import Group
 
 View = NDArray[np.int32]
-CLOCK, FENCED_SHARED, FENCED_GLOBAL, HEARD = range(4)
+CLOCK, _FENCED_SHARED, FENCED_GLOBAL, HEARD = range(4)
 THREAD, CP_ASYNC, BULK_READ, BULK_WRITE = range(4)
 """The agents that each thread has."""
 TMEM_ALLOCATOR, TMEM_LOAD, TMEM_STORE = range(3)
@@ -74,7 +75,9 @@ class Ordering:
         self.first_mbarrier = self.first_named_barrier + NAMED_BARRIERS
         self._first_warp = self.first_mbarrier + MBARRIERS
         self.first_issuer = self._first_warp + 3 * WARPS
-        self.nothing: View = np.zeros((HEARD + (blocks > 1), agents), np.int32)
+        self.fenced_in_cluster = (_FENCED_SHARED, *range(HEARD + 1, HEARD + blocks))
+        self.fenced_shared = self.fenced_in_cluster[rank]
+        self.nothing: View = np.zeros((HEARD + blocks * (blocks > 1), agents), np.int32)
         self._views = {0: self.nothing}
         self._next_view = 1
         self._view_of = np.zeros(threads, np.intp)
@@ -138,6 +141,16 @@ class Ordering:
         """All that the threads of `group` have done or know."""
         view = self.known(group).copy()
         self._publish(view[CLOCK], group)
+        return view
+
+    def phases_known(self, group: Group) -> View:
+        """Only which phases of mbarriers `group` knows to have ended, as hearsay."""
+        view = self.nothing.copy()
+        if self._blocks > 1:
+            first = self.first_mbarrier - self.first_thread
+            mbarriers = np.s_[:, first : first + MBARRIERS]
+            known = heard(self.known(group)).reshape(self._blocks, -1)
+            view[HEARD].reshape(self._blocks, -1)[mbarriers] = known[mbarriers]
         return view
 
     def acquire(self, group: Group, released: View) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from tilemlir.sim.checker import Site
 from tilemlir.sim.ptx.groups import Group, Ids
 from tilemlir.sim.ptx.linker import RANK_SHIFT, SHARED_START
-from tilemlir.sim.ptx.ordering import CLOCK, CLUSTER_BARRIER, heard
+from tilemlir.sim.ptx.ordering import CLOCK, CLUSTER_BARRIER, View, heard
 
 if TYPE_CHECKING:
     from tilemlir.sim.ptx.machine import Machine
@@ -65,16 +65,31 @@ class Peers:
         """What `agent` has just begun needs this block's memory until it is complete, and `mbarrier` waits for it."""
         self._visits[agent, mbarrier] = _Visit(np.array([agent]), self.machine.checker.now, offset, mbarrier)
 
+    def check_invalidation(self, mbarrier: int, group: Group, site: Site) -> None:
+        machine = self.machine
+        for visit in self._visits.values():
+            if visit.mbarrier == mbarrier and (unfinished := self._unfinished(visit, machine.order.common(group))):
+                place = machine.shared.memory.describe(visit.offset)
+                machine.fail(
+                    f"the mbarrier at {place} can be invalidated before a peer's signal", group, site, unfinished
+                )
+
     def check_exit(self) -> None:
         if not self._visits:
             return
         machine = self.machine
         view = machine.order.known(machine.program.everyone)
-        for agents, time, offset, mbarrier in self._visits.values():
-            unknown = agents[view[CLOCK, agents] < time]
-            if unknown.size and (mbarrier is None or heard(view)[mbarrier] < time):
+        for visit in self._visits.values():
+            if unfinished := self._unfinished(visit, view):
                 machine.checker.fail(
-                    f"{machine.name} can exit while {machine.shared.memory.describe(offset)} is still in use: "
+                    f"{machine.name} can exit while {machine.shared.memory.describe(visit.offset)} is still in use: "
                     "it waits for no mbarrier or cluster barrier that is ordered after this access",
-                    f"by {machine.checker.event(int(unknown[0]), time)}",
+                    unfinished,
                 )
+
+    def _unfinished(self, visit: _Visit, view: View) -> str:
+        """A line of a report, unless `view` knows that the visit is over."""
+        unknown = visit.agents[view[CLOCK, visit.agents] < visit.time]
+        if not unknown.size or (visit.mbarrier is not None and heard(view)[visit.mbarrier] >= visit.time):
+            return ""
+        return f"access by {self.machine.checker.event(int(unknown[0]), visit.time)}"

@@ -20,7 +20,7 @@ from tilemlir.sim.ptx.linker import SHARED_START
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.mbarriers import MBarrier
 from tilemlir.sim.ptx.operands import Address
-from tilemlir.sim.ptx.ordering import BULK_READ, BULK_WRITE, FENCED_GLOBAL, FENCED_SHARED, View
+from tilemlir.sim.ptx.ordering import BULK_READ, BULK_WRITE, FENCED_GLOBAL, View
 from tilemlir.sim.ptx.registers import DTYPES, Row
 from tilemlir.sim.ptx.spaces import Buffer
 from tilemlir.sim.ptx.tensormap import swizzled
@@ -116,6 +116,11 @@ def _linear_side(decoder: Decoder, operand: int, loads: bool) -> _Locate:
     return locate
 
 
+def _sent(sender: Machine, site: Site) -> Site:
+    """A copy's agent belongs to the block that receives it, so its site has to name the sender."""
+    return site._replace(what=f"{site.what} sent by {sender.name}")
+
+
 def _deliver(
     machine: Machine,
     thread: Group,
@@ -128,10 +133,9 @@ def _deliver(
 ) -> None:
     """Write `box` into the block that has `barrier`, and credit its bytes there."""
     chunks, region = _box_chunks(start, box.nbytes, swizzle)
-    shared, actor = barrier.home.shared, machine.order.async_actor(barrier.agent, view, FENCED_SHARED, overwrites=True)
-    # The agent belongs to the receiver, so the site has to name the sender.
-    sent = site if barrier.home is machine else site._replace(what=f"{site.what} sent by {machine.name}")
-    shared.check("write", region, thread, actor, sent)
+    shared, order = barrier.home.shared, barrier.home.order
+    actor = order.async_actor(barrier.agent, view, order.fenced_shared, overwrites=True)
+    shared.check("write", region, thread, actor, site if barrier.home is machine else _sent(machine, site))
     shared.chunks[chunks] = box.view(np.uint8).reshape(-1, 16)
     machine.mbarriers.credit(barrier, region, box.nbytes, view, thread, site)
 
@@ -168,7 +172,7 @@ def _store(
         region = scattered(swizzled(offsets, transfer.swizzle) - SHARED_START, itemsize)
     if not transfer.region.alignment:
         return
-    machine.shared.check("read", region, thread, order.async_actor(reader, view, FENCED_SHARED), site)
+    machine.shared.check("read", region, thread, order.async_actor(reader, view, order.fenced_shared), site)
     machine.bulk_stores[thread.first] = (machine.checker.now, region.low)
     if repeats and not update:
         # As with any store, threads that run it together may write the same bytes. CUTLASS has a whole warp do so.
@@ -260,10 +264,8 @@ def _compile_send(decoder: Decoder) -> Step:
                 machine.fail("a bulk copy within shared memory must go to another block", thread, site)
             (barrier,), size = barriers(machine, thread, home), _linear_size(machine, thread, sizes, site)
             view, (chunks, region) = machine.order.release(thread), _box_chunks(offset, size, 0)
-            sent = site._replace(what=f"{site.what} sent by {machine.name}")
-            machine.shared.check(
-                "read", region, thread, machine.order.async_actor(barrier.agent, view, FENCED_SHARED), sent
-            )
+            reader = machine.order.async_actor(barrier.agent, view, machine.order.fenced_shared)
+            machine.shared.check("read", region, thread, reader, _sent(machine, site))
             machine.peers.await_work(barrier.agent, offset, barrier.agent)
             _deliver(machine, thread, machine.shared.chunks[chunks], start, 0, barrier, view, site)
 

@@ -11,7 +11,7 @@ from tilemlir.sim.ptx.instructions.loads import SCOPES, SHARED
 from tilemlir.sim.ptx.instructions.warps import member_masks
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import Name
-from tilemlir.sim.ptx.ordering import CLOCK, CP_ASYNC, FENCED_GLOBAL, FENCED_SHARED
+from tilemlir.sim.ptx.ordering import CLOCK, CP_ASYNC, FENCED_GLOBAL
 from tilemlir.sim.ptx.registers import Row
 from tilemlir.sim.ptx.spaces import WINDOWS
 
@@ -74,8 +74,13 @@ def _warp_barrier(decoder: Decoder) -> Step:
 @compiles("fence.proxy.async")
 def _proxy_fence(decoder: Decoder) -> Step:
     space = decoder.option("global", *SHARED)
-    rows = (FENCED_SHARED, FENCED_GLOBAL) if not space else (FENCED_GLOBAL if space == "global" else FENCED_SHARED,)
-    return lambda machine, group: machine.order.fence(group, rows)
+
+    def step(machine: Machine, group: Group) -> None:
+        order = machine.order
+        shared = order.fenced_in_cluster if space in ("", "shared::cluster") else (order.fenced_shared,)
+        order.fence(group, shared * (space != "global") + (FENCED_GLOBAL,) * (space in ("", "global")))
+
+    return step
 
 
 @compiles("fence", "membar")
@@ -131,7 +136,9 @@ def _invalidate(decoder: Decoder) -> Step:
 
     def step(machine: Machine, group: Group) -> None:
         for home, offset, part in split(machine, group):
-            machine.mbarriers.invalidate(machine.mbarriers.get(home, offset, part, decoder.site))
+            barrier = machine.mbarriers.get(home, offset, part, decoder.site)
+            machine.peers.check_invalidation(barrier.agent, part, decoder.site)
+            machine.mbarriers.invalidate(barrier)
 
     return step
 
@@ -144,6 +151,8 @@ def _expect(decoder: Decoder) -> Step:
     def step(machine: Machine, group: Group) -> None:
         for home, offset, part in split(machine, group):
             barrier = machine.mbarriers.get(home, offset, part, decoder.site)
+            if machine.clustered:
+                machine.mbarriers.require_phase(barrier, "an expect_tx", part, decoder.site)
             machine.mbarriers.expect(barrier, int(sizes[part.index].sum()), part, decoder.site)
 
     return step

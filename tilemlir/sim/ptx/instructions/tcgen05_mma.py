@@ -23,7 +23,7 @@ from tilemlir.sim.ptx.instructions.synchronisation import by_mbarrier
 from tilemlir.sim.ptx.instructions.tcgen05 import require_one_block
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import Address, Vector, items
-from tilemlir.sim.ptx.ordering import CLOCK, FENCED_SHARED
+from tilemlir.sim.ptx.ordering import CLOCK
 from tilemlir.sim.ptx.registers import DTYPES
 from tilemlir.sim.ptx.tensor_memory import LANES, STRIP, Issue, strips
 
@@ -57,7 +57,7 @@ class _Multiply:
             agent = machine.tmem.issuer(thread, self.site)
             view, address = order.release(thread), self.d_address(thread).item()
             self._check_lanes(machine, thread, shape, address)
-            reader, actor = order.async_actor(agent, view, FENCED_SHARED), Actor(agent, view[CLOCK])
+            reader, actor = order.async_actor(agent, view, order.fenced_shared), Actor(agent, view[CLOCK])
             if self.a_address:
                 a = self._from_tensor_memory(machine, thread, shape, self.a_address(thread).item(), actor)
             else:

@@ -25,7 +25,6 @@ from tilemlir.sim.ptx.instructions.mma import (
 )
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import Vector
-from tilemlir.sim.ptx.ordering import FENCED_SHARED
 from tilemlir.sim.ptx.registers import DTYPES, Row
 
 _SWIZZLES = (0, 128, 64, 32)
@@ -93,7 +92,7 @@ def _multiply(decoder: Decoder) -> Step:
 
     def run(machine: Machine, index: int, group: Group) -> None:
         order = machine.order
-        actor = order.async_actor(order.first_warpgroup + index, order.common(group), FENCED_SHARED)
+        actor = order.async_actor(order.first_warpgroup + index, order.common(group), order.fenced_shared)
         if isinstance(a, Fragment):
             left, regions, inputs = a_matrices(a.read(group), a_type).reshape(m, k), [], a.registers
         else:
