@@ -56,6 +56,10 @@ def test_a_missing_barrier_is_named(run, needed):
     + [
         SIMD.function(body + KEEP)
         for body in [
+            # As many address registers as there are, twice over.
+            """for (uint16_t i = 0; i < 2; ++i) { AddrReg at[8];
+                for (auto& one : at) one = CreateAddrReg<T>(0, 8);
+                for (auto one : at) LoadAlign(x, p, one); }""",
             # One register, which still holds what was stored.
             "LoadAlign(x, p); StoreAlign(spare, x, all); LoadAlign(x, spare);" + KEEP,
             # Each store follows the last through a barrier, a load and its data.
@@ -125,6 +129,10 @@ FAULTS = [
         Load(x, q); for (auto& one : from) LoadUnAlign(x, one, p);""",
         "more than 4 registers for unaligned access",
     ),
+    (
+        "AddrReg at[9]; for (auto& one : at) one = CreateAddrReg<T>(0, 8); for (auto one : at) LoadAlign(x, p, one);",
+        "more than 8 address registers",
+    ),
     ("Interleave(x, x, y, z);", "must be different registers"),
     ("PipeBarrier<PIPE_V>();", "a SIMD function cannot use PipeBarrier"),
     ("twice(nullptr);", "runs only through asc_vf_call"),
@@ -193,6 +201,7 @@ LOOP = "for (uint16_t i = 0; i < (2); ++i) "
         ("f() { while (true) {} }", "dav-3510", "line 1: .* but not `while`"),
         (f"f() {{ {LOOP * 4} {{}} {LOOP * 4}\n{{ {LOOP}; }} }}", "dav-3510", "line 2: .* at most 4 loops"),
         ("f(__ubuf__ float* a, __gm__ float* b) {}", "dav-3510", "must be __ubuf__"),
+        ("f() { g<1>(); } template <int> __aicore__ inline void g() {}", "dav-3510", "calls g, which is not __simd"),
         ("f() {}", "dav-2201", "dav-2201 has no SIMD functions"),
     ],
 )

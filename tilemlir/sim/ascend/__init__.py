@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilemlir.sim.ascend.arch import find_arch
-from tilemlir.sim.ascend.build import build, kernel_kinds
+from tilemlir.sim.ascend.build import build
 from tilemlir.sim.ascend.host import Host
 from tilemlir.sim.ascend.process import Process
 from tilemlir.sim.ascend.results import Launch, Pointer, Result
+from tilemlir.sim.ascend.rewriting import kernel_kinds
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.labels import Labels
 

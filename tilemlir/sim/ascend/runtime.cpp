@@ -16,7 +16,7 @@
 #include "model/launch.h"
 #include "model/system.h"
 
-void tilemlir_model_main();  // build.py appends this to the user's source.
+void tilemlir_model_main();  // rewriting.py appends this to the user's source.
 
 namespace tilemlir_model {
 namespace {

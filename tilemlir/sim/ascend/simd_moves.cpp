@@ -7,7 +7,6 @@ namespace tilemlir_model::simd {
 namespace {
 
 int64_t aligned_start(const Transfer& transfer, Address address, int alignment) {
-    if (address.offset < 0) refuse(transfer.site, "the AddrReg does not come from CreateAddrReg");
     if (transfer.start % alignment)
         refuse(transfer.site, "misaligned access: {place} must be at a multiple of %ld", transfer.start, alignment);
     if (int64_t step = address.offset + address.step; step % alignment)
@@ -93,6 +92,18 @@ void require_next(const Transfer& transfer, const Stream& stream) {
 
 }  // namespace
 
+Offset make_offset(Site site, int64_t bytes) {
+    instruction(site, {});
+    return {bytes, begin_lifetime(site, Scarce::offsets)};
+}
+
+Address displaced(const void* pointer, Offset offset, Line line) {
+    if (offset.lifetime < 0) refuse({"an access", line}, "the AddrReg does not come from CreateAddrReg");
+    instruction({"an access", line}, {});  // So that this use comes after the last register was made.
+    extend_lifetime(offset.lifetime, false);
+    return {pointer, offset.bytes};
+}
+
 void load(Site site, Register& dst, Register* odd, Address address, Layout layout) {
     Transfer transfer(site, address.pointer, false, {}, &dst);
     int bytes = bytes_in_memory(layout), size = layout.size;
@@ -174,7 +185,7 @@ void store_mask(Site site, Address address, const Register& src, int bytes) {
 void open_stream(Site site, Stream& stream, Address address, int size) {
     Transfer transfer(site, address.pointer, false, {}, nullptr);
     hold(transfer, stream, aligned_start(transfer, address, size));
-    stream.lifetime = begin_lifetime(site, false);
+    stream.lifetime = begin_lifetime(site, Scarce::load_streams);
 }
 
 void load_stream(Site site, Register& dst, Stream& stream, Address address, int size) {
@@ -195,7 +206,7 @@ void store_stream(Site site, Address address, const Register& src, Stream& strea
     Transfer transfer(site, address.pointer, true, {&src, &stream.held}, &src);
     int64_t start = aligned_start(transfer, address, size), end = start + address.step;
     if (address.step > kBytes) refuse(site, "the call stores %ld bytes, but a register has %ld", 0, address.step, kBytes);
-    if (stream.lifetime < 0) stream.lifetime = begin_lifetime(site, true);
+    if (stream.lifetime < 0) stream.lifetime = begin_lifetime(site, Scarce::store_streams);
     if (stream.start >= stream.end) stream.start = stream.end = start;
     require_next(transfer, stream);
     extend_lifetime(stream.lifetime, true);

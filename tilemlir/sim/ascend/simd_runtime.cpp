@@ -17,7 +17,7 @@ namespace {
 
 constexpr int64_t kUbBytes = 256 << 10, kPage = 8 << 10;
 constexpr uint32_t kMostInstructions = 1 << 22, kMostStories = 1 << 22, kUnwritten = 0x1FF00;
-constexpr int kStreams = 4;
+constexpr size_t kStreams = 4, kOffsets = 8;
 
 // Every build of a new cache would pay a second for <vector> and <algorithm>.
 template <typename T> struct List {
@@ -84,7 +84,8 @@ struct Overtaking {
 
 struct Lifetime {
     Site site;
-    bool storing, is_open;
+    Scarce kind;
+    bool is_open;
     size_t first, last;
 };
 
@@ -215,16 +216,16 @@ void start_over() {
 }
 
 void check_lifetimes() {
-    List<size_t> ends[2] = {};
+    size_t busy_until[3][kOffsets] = {};
     for (Lifetime& lifetime : lifetimes) {
         if (lifetime.is_open) refuse(lifetime.site, "no StoreUnAlignPost follows, so the last bytes may never reach UB");
-        List<size_t>& slots = ends[lifetime.storing];
-        size_t slot = 0;
-        while (slot < slots.size && slots[slot] > lifetime.first) ++slot;
-        if (slot == kStreams) refuse(lifetime.site, "more than %ld registers for unaligned access are in use", 0, kStreams);
-        (slot < slots.size ? slots[slot] : slots.add(0)) = lifetime.last;
+        bool is_offset = lifetime.kind == Scarce::offsets;
+        size_t *slots = busy_until[int(lifetime.kind)], slot = 0, most = is_offset ? kOffsets : kStreams;
+        while (slot < most && slots[slot] > lifetime.first) ++slot;
+        if (slot == most && is_offset) refuse(lifetime.site, "more than %ld address registers are in use", 0, most);
+        if (slot == most) refuse(lifetime.site, "more than %ld registers for unaligned access are in use", 0, most);
+        slots[slot] = lifetime.last;
     }
-    free(ends[0].items), free(ends[1].items);
 }
 
 int64_t by_start(const Range& range) { return range.start; }
@@ -305,8 +306,8 @@ void barrier(Site site, bool store_load, bool load_store, bool store_store) {
     if (load_store) of_next_store.learn({of_past_loads.stores, now});
 }
 
-int begin_lifetime(Site site, bool storing) {
-    lifetimes.add({site, storing, false, instructions.size, instructions.size});
+int begin_lifetime(Site site, Scarce kind) {
+    lifetimes.add({site, kind, false, instructions.size, instructions.size});
     return lifetimes.size - 1;
 }
 

@@ -24,7 +24,7 @@ struct Line {
     static constexpr Line here(int number = __builtin_LINE()) { return {number}; }
 };
 
-// While one lives, the running core's calls are reported at its line. build.py puts one before each helper's call.
+// While one lives, the running core's calls are reported at its line. rewriting.py puts one before each helper's call.
 class Caller {
 public:
     explicit Caller(int line);

@@ -1,4 +1,4 @@
-// Entering the host function, and launching kernels. build.py rewrites k<<<b, u, s>>> as launch("k", k, b, u, s).
+// Entering the host function, and launching kernels. rewriting.py rewrites k<<<b, u, s>>> as launch("k", k, b, u, s).
 #pragma once
 
 #include "types.h"

@@ -61,7 +61,7 @@ template <typename Body> struct Closure : Function {
     void body() override { call(); }
 };
 
-// build.py puts this at the top of each __simd_vf__ function.
+// rewriting.py puts this at the top of each __simd_vf__ function.
 void enter(Line line);
 
 template <typename T>
@@ -71,7 +71,7 @@ template <typename Result, typename... Parameters> constexpr bool has_plain_sign
     return std::is_void_v<Result> && (is_plain<Parameters> && ...);
 }
 
-// build.py rewrites asc_vf_call as Launcher{line}.call, since no default argument can follow a pack.
+// rewriting.py rewrites asc_vf_call as Launcher{line}.call, since no default argument can follow a pack.
 struct Launcher {
     Line line;
 

@@ -24,6 +24,13 @@ struct Stream {
     int lifetime = -1;
 };
 
+struct Offset {
+    int64_t bytes = 0;
+    int lifetime = -1;
+};
+
+Offset make_offset(Site site, int64_t bytes);
+Address displaced(const void* pointer, Offset offset, Line line);
 void load(Site site, Register& dst, Register* odd, Address address, Layout layout);
 void store(Site site, Address address, const Register& src, const Register* odd, const Register& mask, Layout layout);
 void load_blocks(Site site, Register& dst, Address address, int64_t stride, const Register& mask, int size);
@@ -72,9 +79,7 @@ enum class MemType { VEC_STORE, VEC_LOAD, SCALAR_STORE, SCALAR_LOAD, VEC_ALL, SC
 enum class LoadDist { TILEMLIR_LOAD_DISTS(TILEMLIR_DIST_NAME) };
 enum class StoreDist { TILEMLIR_STORE_DISTS(TILEMLIR_DIST_NAME) };
 
-struct AddrReg {
-    int64_t bytes = -1;
-};
+struct AddrReg : TILEMLIR_SIMD::Offset {};
 struct UnalignReg : TILEMLIR_SIMD::Stream {};
 using UnalignRegForLoad = UnalignReg;
 using UnalignRegForStore = UnalignReg;
@@ -113,8 +118,9 @@ namespace AscendC::Reg {
 
 template <typename T>
 AddrReg CreateAddrReg(uint16_t index0, uint32_t stride0, uint16_t index1 = 0, uint32_t stride1 = 0, uint16_t index2 = 0,
-                      uint32_t stride2 = 0, uint16_t index3 = 0, uint32_t stride3 = 0) {
-    return {int64_t(sizeof(T)) * uint32_t(index0 * stride0 + index1 * stride1 + index2 * stride2 + index3 * stride3)};
+                      uint32_t stride2 = 0, uint16_t index3 = 0, uint32_t stride3 = 0, TILEMLIR_LINE) {
+    uint32_t elements = index0 * stride0 + index1 * stride1 + index2 * stride2 + index3 * stride3;
+    return {make_offset(TILEMLIR_SITE(CreateAddrReg), elements * sizeof(T))};
 }
 
 #define TILEMLIR_LOAD(dual, odd, ...) \
@@ -130,7 +136,7 @@ void LoadAlign(U& dstReg, T*& srcAddr, int32_t postUpdateStride, TILEMLIR_LINE) 
     TILEMLIR_LOAD(false, nullptr, TILEMLIR_UPDATED(srcAddr));
 }
 template <typename T = DefaultType, LoadDist dist = LoadDist::DIST_NORM, typename U>
-void LoadAlign(U& dstReg, T* srcAddr, AddrReg offset, TILEMLIR_LINE) { TILEMLIR_LOAD(false, nullptr, {srcAddr, offset.bytes}); }
+void LoadAlign(U& dstReg, T* srcAddr, AddrReg offset, TILEMLIR_LINE) { TILEMLIR_LOAD(false, nullptr, displaced(srcAddr, offset, line)); }
 
 template <typename T = DefaultType, LoadDist dist, typename U>
 void LoadAlign(U& dstReg, U& dstReg1, T* srcAddr, TILEMLIR_LINE) { TILEMLIR_LOAD(true, &dstReg1, {srcAddr}); }
@@ -140,7 +146,7 @@ void LoadAlign(U& dstReg, U& dstReg1, T*& srcAddr, int32_t postUpdateStride, TIL
 }
 template <typename T = DefaultType, LoadDist dist, typename U>
 void LoadAlign(U& dstReg, U& dstReg1, T* srcAddr, AddrReg offset, TILEMLIR_LINE) {
-    TILEMLIR_LOAD(true, &dstReg1, {srcAddr, offset.bytes});
+    TILEMLIR_LOAD(true, &dstReg1, displaced(srcAddr, offset, line));
 }
 
 template <typename T = DefaultType, StoreDist dist = StoreDist::DIST_NORM, typename U>
@@ -151,14 +157,14 @@ void StoreAlign(T*& dstAddr, U& srcReg, int32_t postUpdateStride, MaskReg& mask,
 }
 template <typename T = DefaultType, StoreDist dist = StoreDist::DIST_NORM, typename U>
 void StoreAlign(T* dstAddr, U& srcReg, AddrReg offset, MaskReg& mask, TILEMLIR_LINE) {
-    TILEMLIR_STORE(false, nullptr, {dstAddr, offset.bytes});
+    TILEMLIR_STORE(false, nullptr, displaced(dstAddr, offset, line));
 }
 
 template <typename T = DefaultType, StoreDist dist, typename U>
 void StoreAlign(T* dstAddr, U& srcReg, U& srcReg1, MaskReg& mask, TILEMLIR_LINE) { TILEMLIR_STORE(true, &srcReg1, {dstAddr}); }
 template <typename T = DefaultType, StoreDist dist, typename U>
 void StoreAlign(T* dstAddr, U& srcReg, U& srcReg1, AddrReg offset, MaskReg& mask, TILEMLIR_LINE) {
-    TILEMLIR_STORE(true, &srcReg1, {dstAddr, offset.bytes});
+    TILEMLIR_STORE(true, &srcReg1, displaced(dstAddr, offset, line));
 }
 
 #define TILEMLIR_SIZE TILEMLIR_SIMD::size_of(TILEMLIR_SIMD::element<T, U>())
@@ -187,7 +193,7 @@ void StoreAlign(T*& dstAddr, U& srcReg, uint32_t dataBlockStride, uint32_t repea
 template <typename T, MaskDist dist = MaskDist::DIST_NORM>
 void LoadAlign(MaskReg& mask, T* srcAddr, TILEMLIR_LINE) { TILEMLIR_LOAD_MASK({srcAddr}); }
 template <typename T, MaskDist dist = MaskDist::DIST_NORM>
-void LoadAlign(MaskReg& mask, T* srcAddr, AddrReg offset, TILEMLIR_LINE) { TILEMLIR_LOAD_MASK({srcAddr, offset.bytes}); }
+void LoadAlign(MaskReg& mask, T* srcAddr, AddrReg offset, TILEMLIR_LINE) { TILEMLIR_LOAD_MASK(displaced(srcAddr, offset, line)); }
 template <typename T, PostLiteral postMode, MaskDist dist = MaskDist::DIST_NORM>
 void LoadAlign(MaskReg& mask, T*& srcAddr, int32_t offset, TILEMLIR_LINE) {
     TILEMLIR_LOAD_MASK(TILEMLIR_SIMD::post_update<postMode>(srcAddr, offset));
@@ -195,7 +201,7 @@ void LoadAlign(MaskReg& mask, T*& srcAddr, int32_t offset, TILEMLIR_LINE) {
 template <typename T, MaskDist dist = MaskDist::DIST_NORM>
 void StoreAlign(T* dstAddr, MaskReg& mask, TILEMLIR_LINE) { TILEMLIR_STORE_MASK({dstAddr}); }
 template <typename T, MaskDist dist = MaskDist::DIST_NORM>
-void StoreAlign(T* dstAddr, MaskReg& mask, AddrReg offset, TILEMLIR_LINE) { TILEMLIR_STORE_MASK({dstAddr, offset.bytes}); }
+void StoreAlign(T* dstAddr, MaskReg& mask, AddrReg offset, TILEMLIR_LINE) { TILEMLIR_STORE_MASK(displaced(dstAddr, offset, line)); }
 template <typename T, PostLiteral postMode, MaskDist dist = MaskDist::DIST_NORM>
 void StoreAlign(T*& dstAddr, MaskReg& mask, int32_t offset, TILEMLIR_LINE) {
     TILEMLIR_STORE_MASK(TILEMLIR_SIMD::post_update<postMode>(dstAddr, offset));

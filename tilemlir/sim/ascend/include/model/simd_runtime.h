@@ -56,8 +56,9 @@ struct Transfer {
     int record;
 };
 
-// Unaligned accesses have four registers for loads and four for stores. One is in use from its start to its last use.
-int begin_lifetime(Site site, bool storing);
+// Registers that the vendor's compiler cannot spill. One is in use from when it is set up to its last use.
+enum class Scarce { load_streams, store_streams, offsets };
+int begin_lifetime(Site site, Scarce kind);
 void extend_lifetime(int lifetime, bool is_open);
 
 }  // namespace tilemlir_model::simd

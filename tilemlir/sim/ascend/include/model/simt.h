@@ -1,4 +1,4 @@
-// SIMT vector functions. In their text, build.py turns each pointer to UB or GM into a Pointer, which logs every
+// SIMT vector functions. In their text, rewriting.py turns each pointer to UB or GM into a Pointer, which logs every
 // access for the model. A pointer that it misses holds an address of the model's, so using that one crashes.
 #pragma once
 
