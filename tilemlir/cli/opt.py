@@ -7,37 +7,32 @@ import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tilemlir import passes
+from tilemlir.cli import estimates
 from tilemlir.cli.expectations import mismatches, remark_location
 from tilemlir.cli.output import write_output
+from tilemlir.cli.usage import ArgumentParser
 from tilemlir.diagnostics import CompileError, SourceFile, collect_remarks, format_diagnostic
 from tilemlir.dialects import make_context
 from tilemlir.dialects.tile import marks
-from tilemlir.dialects.tile.language import check_module
 from tilemlir.parsing import parse_module, print_module, read_source, read_stream
 
-_FORMATS = ("mlir", "source", "ptx", "cubin", "irdl")
+if TYPE_CHECKING:
+    from tilemlir.arguments import Signature
+
+_REPORTS = ("report", "report-json")
+_FORMATS = ("mlir", "source", "ptx", "cubin", *_REPORTS, "irdl")
 _SEPARATOR = "// -----"
 
 
-class _ArgumentParser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(1, f"error: {message}\nRun '{self.prog} --help' for the options.\n")
-
-
-def _output_format(name: str) -> str:
-    if name == "report":
-        raise argparse.ArgumentTypeError(f"'report' is not available yet; the formats are {', '.join(_FORMATS)}")
-    return name
-
-
 def _argument_parser() -> argparse.ArgumentParser:
-    parser = _ArgumentParser(
+    parser = ArgumentParser(
         prog="tile-opt", description="Parses, transforms and compiles tile programs.", allow_abbrev=False
     )
 
@@ -49,7 +44,12 @@ def _argument_parser() -> argparse.ArgumentParser:
     parser.add_argument("input", nargs="?", default="-", help="an .mlir file, or - for standard input (the default)")
     parser.add_argument("-o", dest="output", default="-", metavar="FILE", help="where to write the result")
     option("target", metavar="CHIP", help="run the standard pipeline for a chip, such as sm_90a or dav-2201")
-    option("emit", type=_output_format, choices=_FORMATS, default="mlir", help="what to write (default: mlir)")
+    option("emit", choices=_FORMATS, default="mlir", help="what to write (default: mlir)")
+    option("arg", action="append", metavar="VALUE", help="for a report: each argument's shape, .npy file or value")
+    option("entry", metavar="NAME", help="for a report: the function, where there are several")
+    option("figure", action="append", metavar="NAME=NUMBER", help=f"for a report: {estimates.FIGURE_HELP}")
+    timeline_help = f"with a report: {estimates.TIMELINE_HELP}"
+    option("timeline", nargs="?", const=estimates.TIMELINE, metavar="NAME", help=timeline_help)
     option("pass-pipeline", "-p", metavar="PASSES", help="passes to run: 'builtin.module(a{x=1},b)' or 'a{x=1},b'")
     option("print-pipeline", help="write the pipeline instead of running it")
     option("list-passes", help="write the name and purpose of each pass")
@@ -66,7 +66,7 @@ def _argument_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        options = _argument_parser().parse_args(argv)
+        options = _argument_parser().parse_args(estimates.join_values(sys.argv[1:] if argv is None else argv))
     except SystemExit as stop:
         return 1 if stop.code else 0
     try:
@@ -77,6 +77,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+@contextmanager
+def _as_compile_errors() -> Iterator[None]:
+    """For the errors that wrong arguments raise."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise CompileError(str(error)) from None
 
 
 def _split(source: SourceFile) -> Iterator[SourceFile]:
@@ -139,6 +148,11 @@ class _Driver:
         options = self._options
         if options.emit in ("ptx", "cubin") and not (options.target or "").startswith("sm_"):
             raise CompileError(f"--emit={options.emit} needs an NVIDIA target, such as --target=sm_90a")
+        for name in ("arg", "entry", "figure", "timeline"):
+            if getattr(options, name) is not None and options.emit not in _REPORTS:
+                raise CompileError(f"--{name} is for a report, so it needs --emit=report or --emit=report-json")
+        if options.timeline is not None and options.split_input_file:
+            raise CompileError("--timeline draws one program, so it cannot be used with --split-input-file")
         if options.emit == "cubin" and options.split_input_file:
             raise CompileError("--emit=cubin writes one binary, so it cannot be used with --split-input-file")
         if options.emit == "cubin" and options.output == "-" and sys.stdout.isatty():
@@ -172,11 +186,19 @@ class _Driver:
         module = parse_module(source.text, source, context=context)
         # A module that names its target is the output of earlier passes, which the rules for input do not bind.
         if self._options.target is not None and marks.TARGET not in module.attributes:
-            check_module(module)
+            from tilemlir.loading import check_input
+            from tilemlir.transforms.base import SetTarget
+
+            check_input(module)
+            SetTarget(self._options.target).apply(context, module)  # for the passes that precede the standard ones
+        signature = None
+        if self._options.emit in _REPORTS:
+            with _as_compile_errors():
+                module, signature = estimates.one_function(module, self._options.target, self._options.entry)
         self._finish_step("parse")
         passes.run_passes(context, module, self._pipeline, after=self._after_pass)
         with passes.internal_errors(f"--emit={self._options.emit}", module):
-            output = self._emit(module)
+            output = self._report(module, signature) if signature else self._emit(module)
         self._finish_step(f"emit {self._options.emit}")
         return output
 
@@ -204,6 +226,20 @@ class _Driver:
 
         compiled = compile_source(source, self._options.target)
         return compiled.ptx.encode() if kind == "ptx" else compiled.cubin
+
+    def _report(self, module: ModuleOp, signature: Signature) -> bytes:
+        from tilemlir.cli.values import describe_arguments
+
+        options, model = self._options, estimates.model_of_lowered(module, signature)
+        with _as_compile_errors():
+            args = describe_arguments(signature, options.arg) if options.arg else []
+            analysis = model.analyse(args, estimates.read_figures(options.figure or ()))
+            if options.timeline is not None:
+                if analysis.report.seconds is None:
+                    raise ValueError(f"--timeline needs an --arg for each argument of @{signature.name}")
+                files = estimates.timeline_files(options.timeline, options.input, options.output)
+                estimates.write_timeline(analysis.timelines, files)
+        return (analysis.report.json() if options.emit == "report-json" else f"{analysis.report}\n").encode()
 
     def _finish_step(self, name: str) -> None:
         started, self._step_started = self._step_started, time.perf_counter()

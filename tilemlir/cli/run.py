@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tilemlir.cli import estimates
 from tilemlir.cli.usage import ArgumentParser
 
 if TYPE_CHECKING:
@@ -37,11 +38,11 @@ def _parse_options(argv: Sequence[str]) -> argparse.Namespace:
     where.add_argument("--cores", type=int, metavar="N", help="simulate a chip with this many SMs or AI cores")
     where.add_argument("--device", action="store_true", help="run on the first GPU instead of simulating")
     parser.add_argument("--remarks", action="store_true", help="print what the compiler had to give up")
-    # argparse would take a value such as -1e-3 or -inf for an option.
-    words = iter(argv)
-    return parser.parse_args(
-        [f"{w}={v}" if w == "--arg" and (v := next(words, None)) is not None else w for w in words]
+    parser.add_argument("--timeline", nargs="?", const=estimates.TIMELINE, metavar="NAME", help=estimates.TIMELINE_HELP)
+    parser.add_argument(
+        "--figure", action="append", default=[], metavar="NAME=NUMBER", help=f"for --timeline: {estimates.FIGURE_HELP}"
     )
+    return parser.parse_args(estimates.join_values(argv))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -74,13 +75,16 @@ def _run(options: argparse.Namespace) -> bool:
     from tilemlir.dialects.tile import marks
     from tilemlir.interpreting import interpret
     from tilemlir.kernel import compile
-    from tilemlir.loading import select_function
+    from tilemlir.loading import load_module, select_function
     from tilemlir.runtime.staging import on_device
 
+    if options.figure and options.timeline is None:
+        raise ValueError("--figure is for the estimate, so it needs --timeline")
     module = _read(options.input)
     kernel = compile(module, options.target, entry=options.entry)
     for remark in kernel.remarks if options.remarks else ():
         print(remark, file=sys.stderr)
+    module = load_module(module, options.target)  # converts linalg, whose results become arguments
     function = select_function(module, options.entry)
     signature = Signature.of(function)
     got, expected = make_arguments(signature, options.arg), make_arguments(signature, options.arg)
@@ -91,6 +95,8 @@ def _run(options: argparse.Namespace) -> bool:
     is_lowered = any(marks.KERNEL in op.attributes for op in function.walk())
     if not is_lowered:  # first, since it tells a fault of the program itself in the program's own terms
         interpret(module, *expected, entry=options.entry)
+    if options.timeline is not None:  # before the run, which may fail or take long
+        _write_timeline(module, got, options)
     if options.device:
         with on_device(got) as tensors:
             kernel(*tensors)
@@ -109,11 +115,18 @@ def _run(options: argparse.Namespace) -> bool:
     return True
 
 
+def _write_timeline(module: ModuleOp, args: Sequence[object], options: argparse.Namespace) -> None:
+    files = estimates.timeline_files(options.timeline, options.input)
+    figures = ({} if options.cores is None else {"cores": options.cores}) | estimates.read_figures(options.figure)
+    analysis = estimates.model_of(module, options.target, options.entry).analyse(args, figures)
+    estimates.write_timeline(analysis.timelines, files)
+
+
 def _read(path: str) -> ModuleOp:
-    from tilemlir.loading import load_module
+    from tilemlir.loading import read_module
     from tilemlir.parsing import parse_module, read_stream
 
-    return parse_module(read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>") if path == "-" else load_module(Path(path))
+    return parse_module(read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>") if path == "-" else read_module(Path(path))
 
 
 def _report(function: FuncOp, parameter: MemrefParameter, got: Any, expected: Any) -> bool:

@@ -3,31 +3,44 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tilemlir.arguments import MemrefParameter, ScalarParameter, Signature
 from tilemlir.numerics import Numbers, is_integer, round_to_float
+from tilemlir.performance.call import element_strides
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def make_arguments(signature: Signature, texts: Sequence[str]) -> list[Any]:
     """Fresh arguments, which are the same for the same texts."""
+    return _read_all(signature, texts, partial(_random, np.random.default_rng(0)))
+
+
+def describe_arguments(signature: Signature, texts: Sequence[str]) -> list[Any]:
+    """The same, but a shape stays a shape."""
+    return _read_all(signature, texts, lambda parameter, shape: shape)
+
+
+def _read_all(
+    signature: Signature, texts: Sequence[str], of_shape: Callable[[MemrefParameter, tuple[int, ...]], object]
+) -> list[Any]:
     if len(texts) != len(signature.parameters):
         names = ", ".join(parameter.name for parameter in signature.parameters)
         raise ValueError(f"@{signature.name}({names}) needs {len(signature.parameters)} --arg, got {len(texts)}")
-    rng = np.random.default_rng(0)
     arguments = []
     for parameter, text in zip(signature.parameters, texts, strict=True):
         try:
             if isinstance(parameter, ScalarParameter):
                 arguments.append(_scalar(parameter, text))
+            elif text.endswith(".npy"):
+                arguments.append(_laid_out(parameter, _load(parameter, text)))
             else:
-                contents = _load(parameter, text) if text.endswith(".npy") else _random(parameter, text, rng)
-                arguments.append(_laid_out(parameter, contents))
+                arguments.append(of_shape(parameter, _shape(text)))
         except (ValueError, MemoryError) as error:
             raise ValueError(f"argument {parameter.name}: {error}") from None
     return arguments
@@ -43,12 +56,15 @@ def _scalar(parameter: ScalarParameter, text: str) -> object:
         raise ValueError(f"expected {kind}, got '{text}'") from None
 
 
-def _random(parameter: MemrefParameter, text: str, rng: np.random.Generator) -> Numbers:
+def _shape(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"([0-9]+(x[0-9]+)*)?", text):
         raise ValueError(f"expected a shape such as 200x72 or a .npy file, got '{text}'")
-    shape = tuple(int(size) for size in text.split("x") if size)
+    return tuple(int(size) for size in text.split("x") if size)
+
+
+def _random(rng: np.random.Generator, parameter: MemrefParameter, shape: tuple[int, ...]) -> Numbers:
     values = rng.integers(0, 4, shape) if is_integer(parameter.dtype) else rng.standard_normal(shape, np.float32)
-    return np.asarray(values).astype(parameter.dtype)
+    return _laid_out(parameter, np.asarray(values).astype(parameter.dtype))
 
 
 def _load(parameter: MemrefParameter, path: str) -> Numbers:
@@ -72,11 +88,7 @@ def _laid_out(parameter: MemrefParameter, contents: Numbers) -> Numbers:
     """A copy with the strides that the type fixes, and packed elsewhere."""
     if parameter.strides is None or len(parameter.strides) != contents.ndim:
         return np.array(contents, order="C")
-    strides: list[int] = []
-    reach = 1
-    for size, fixed in zip(reversed(contents.shape), reversed(parameter.strides), strict=True):
-        strides.insert(0, reach if fixed is None else fixed)
-        reach = max(reach, strides[0] * size, reach + strides[0] * (size - 1))
+    strides, reach = element_strides(parameter, contents.shape)
     memory = np.zeros(reach, contents.dtype)
     array = np.ndarray(contents.shape, contents.dtype, memory, 0, [stride * memory.itemsize for stride in strides])
     array[...] = contents

@@ -1,0 +1,93 @@
+"""What both tools need for a report or a timeline."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tilemlir.cli.output import write_output
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+    from tilemlir.arguments import Signature
+    from tilemlir.loading import Program
+    from tilemlir.performance.analyse import Model
+    from tilemlir.performance.timeline import Timeline
+
+FIGURE_HELP = "estimate for another model of the chip, such as cores=114 or dram_gb_per_s=2000"
+TIMELINE_HELP = "write a Perfetto trace and a picture, as NAME.json and NAME.svg (default: timeline)"
+TIMELINE = "timeline"
+
+
+def join_values(argv: Sequence[str]) -> list[str]:
+    """argparse would take an --arg such as -1e-3 or -inf for an option."""
+    words = iter(argv)
+    return [f"{w}={v}" if w in ("--arg", "-arg") and (v := next(words, None)) is not None else w for w in words]
+
+
+def one_function(program: Program, target: str | None, entry: str | None) -> tuple[ModuleOp, Signature]:
+    """A module that holds only the chosen function, and its signature, which lowering would blur."""
+    from tilemlir.arguments import Signature
+    from tilemlir.loading import load_module, select_function
+
+    module = load_module(program, target)
+    function = select_function(module, entry)
+    for other in [op for op in module.ops if op is not function]:
+        module.body.block.erase_op(other)
+    return module, Signature.of(function)
+
+
+def model_of_lowered(module: ModuleOp, signature: Signature) -> Model:
+    from tilemlir.loading import select_function
+    from tilemlir.performance.analyse import Model
+    from tilemlir.pipelines import emit_source
+    from tilemlir.runtime.plan import Plan
+    from tilemlir.targets import target_of
+
+    function = select_function(module)
+    return Model(emit_source(module), target_of(module), function, Plan(function, signature))
+
+
+def model_of(program: Program, target: str, entry: str | None = None) -> Model:
+    """For a program that is known to be valid."""
+    from tilemlir.dialects import make_context
+    from tilemlir.passes import run_passes
+    from tilemlir.pipelines import standard_pipeline
+
+    module, signature = one_function(program, target, entry)
+    run_passes(make_context(), module, standard_pipeline(target))
+    return model_of_lowered(module, signature)
+
+
+def read_figures(texts: Sequence[str]) -> dict[str, float]:
+    figures = {}
+    for text in texts:
+        name, _, value = text.partition("=")
+        try:
+            figures[name.strip()] = float(value)
+        except ValueError:
+            raise ValueError(f"--figure takes NAME=NUMBER, such as cores=114, not '{text}'") from None
+    return figures
+
+
+def timeline_files(name: str, *others: str) -> tuple[str, str]:
+    """`others` are the files that the run reads or writes besides."""
+    stem = name.rpartition(".")[0] if name.endswith((".json", ".svg")) else name
+    if os.path.basename(stem) in ("", "-", ".", "..") or name.endswith(".mlir"):
+        raise ValueError(f"--timeline takes a name for its two files, such as out/gemm, not '{name}'")
+    files = f"{stem}.json", f"{stem}.svg"
+    if clash := next((file for file in files if os.path.realpath(file) in map(os.path.realpath, others)), None):
+        raise ValueError(f"--timeline would overwrite '{clash}', which this run also uses; give it another name")
+    return files
+
+
+def write_timeline(timelines: Sequence[Timeline], files: tuple[str, str]) -> None:
+    from tilemlir.performance.picture import as_picture
+    from tilemlir.performance.timeline import as_trace
+
+    for file, text in zip(files, (as_trace(timelines), as_picture(timelines)), strict=True):
+        write_output(text.encode(), file)
+    print(f"timeline: {files[0]} for ui.perfetto.dev, and the picture {files[1]}", file=sys.stderr)

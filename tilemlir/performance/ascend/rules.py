@@ -1,0 +1,233 @@
+"""What each op of `ascend` costs. A stream is one core's scalar unit, which hands the calls to its pipes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from xdsl.dialects.builtin import f32
+from xdsl.ir import Operation, SSAValue
+
+from tilemlir.analysis.memory import round_up
+from tilemlir.diagnostics import name_of
+from tilemlir.dialects.ascend import cube, flags, transfers, vector
+from tilemlir.dialects.ascend.base import FRACTAL_BYTES, FRACTAL_ROWS, GM, AscendOp, AtOp, SubBlockOp, position_of
+from tilemlir.dialects.tile import ELEMENT_BYTES, BufType, ParallelOp, element_type_of
+from tilemlir.dialects.tile.sync import RoleOp
+from tilemlir.performance.ascend.vector_unit import function_cycles, vector_cycles, vector_flops
+from tilemlir.performance.setting import Setting
+from tilemlir.performance.steps import FLOPS, Cost, Kind, Site, Source, Step, Stream, Transfer, is_float_arithmetic
+from tilemlir.performance.values import UNKNOWN, Lanes
+from tilemlir.targets.description import GLOBAL, Direct
+
+SCALAR, ALL, ACROSS, LOCK = "S", "ALL", "across", "lock"
+_FREE = ("arith.constant", "arith.index_cast", "tile.alloc", "tile.ring", "scf.yield", "gpu.yield")
+_DIVISION_CYCLES, _BIAS_BYTES_PER_CYCLE, _L1_BYTES_PER_CYCLE = 16, 32, 256
+
+
+def root_of(tensor: SSAValue) -> SSAValue:
+    while isinstance(tensor.owner, AtOp):
+        tensor = tensor.owner.source
+    return tensor
+
+
+def _offsets(tensor: SSAValue) -> list[SSAValue]:
+    return [*_offsets(tensor.owner.source), tensor.owner.offset] if isinstance(tensor.owner, AtOp) else []
+
+
+def _size(tensor: SSAValue) -> int:
+    return ELEMENT_BYTES[element_type_of(tensor)]
+
+
+def roles_of(launch: Operation) -> list[str]:
+    return sorted({op.role.data for op in launch.walk() if isinstance(op, RoleOp)}) or ["vector"]
+
+
+class AscendRules:
+    def __init__(self, setting: Setting) -> None:
+        self._setting, self._figures = setting, setting.figures
+        roles, one = roles_of(setting.launch), Lanes.all(1)
+        self.streams = [Stream(roles[0], one, roles[0])]
+        if len(roles) > 1:
+            self.streams += [Stream(f"vector {number}", one, "vector", number) for number in (0, 1)]
+        self._hf32: set[Operation] = set()
+        on = False
+        for op in setting.launch.walk():
+            on = op.has("on") if isinstance(op, cube.Hf32Op) else on
+            self._hf32.update([op] * on)
+
+    def source(self, op: Operation) -> Source | None:
+        if isinstance(op, SubBlockOp):
+            return Source(lambda stream: stream.number)
+        if isinstance(op, transfers.GetValueOp) and (at := self._setting.argument_of(root_of(op.src))) is not None:
+            return Source(
+                lambda stream, *steps: self._setting.call.read(at, sum(steps)), [*_offsets(op.src), op.offset]
+            )
+        return None
+
+    def cost(self, op: Operation) -> Cost:
+        if op.name in _FREE:
+            return {}
+        if isinstance(op, transfers.GetValueOp) and position_of(op.src) == GM:
+            return {SCALAR: self._figures["l2_latency_cycles"]}
+        if isinstance(op, transfers.GetValueOp | transfers.SetValueOp):
+            return {SCALAR: self._figures["scalar_access_cycles"]}
+        if isinstance(op, AscendOp) and not op.results and not isinstance(op, flags.SyncOp):
+            calls = math.prod(op.integers("trips")) if isinstance(op, vector.VectorOp) else 1
+            return {SCALAR: self._figures["call_cycles"] * calls}
+        slow = op.name.startswith(("math.", "arith.div", "arith.rem", "arith.ceildiv", "arith.floordiv"))
+        return {SCALAR: _DIVISION_CYCLES if slow else 1, FLOPS: is_float_arithmetic(op)}
+
+    def fold(self, cost: Cost, op: Operation) -> Site:
+        step = Step(Kind.WORK, op, "scalar code", SCALAR, cost.get(SCALAR, 0.0), flops=cost.get(FLOPS, 0.0))
+        return Site(lambda lanes: step)
+
+    def site(self, op: Operation) -> Site | None:
+        if isinstance(op, flags.SyncOp | vector.MeetOp):
+            return self._signal(op)
+        if isinstance(op, ParallelOp):
+            kind, cycles, flops = function_cycles(op, self._figures)
+            return self._always(Step(Kind.WORK, op, f"{kind} function", "V", cycles, flops=flops))
+        if not isinstance(op, AscendOp) or op.results or not op.writes or isinstance(op, transfers.SetValueOp):
+            return None
+        if isinstance(op, vector.VectorOp):
+            cycles, latency = vector_cycles(op, self._setting.target, self._figures)
+            label = f"{op.text('function')} {name_of(op.writes[0])}"
+            return self._always(Step(Kind.WORK, op, label, "V", cycles, latency, flops=vector_flops(op)))
+        if isinstance(op, cube.ProductOp):
+            return self._always(self._product(op))
+        if isinstance(op, cube.ZeroOutsideOp | transfers.PadWindowOp):
+            return self._padding(op)
+        if any(position_of(tensor) == GM for tensor in (*op.reads, *op.writes)) and hasattr(op, "gm_pitch"):
+            return self._window(op)
+        return self._always(self._on_chip(op))
+
+    def _always(self, step: Step) -> Site:
+        return Site(lambda lanes: step)
+
+    def _label(self, op: AscendOp) -> str:
+        return f"{op.name.partition('.')[2]} {name_of(op.writes[0])}"
+
+    def _pipe(self, op: AscendOp) -> str:
+        """From what the op reads and writes, by the target's routes."""
+        target = self._setting.target
+        source, dest = (
+            tensors[0].type.scope if tensors and isinstance(tensors[0].type, BufType) else GLOBAL
+            for tensors in (op.reads, op.writes)
+        )
+        engines = [route.engine for route in target.routes.get((source, dest), ()) if isinstance(route, Direct)]
+        engine = engines[0] if engines and op.reads else target.fill_engines.get(dest, target.elementwise_engine)
+        return engine.partition(".")[2].upper()
+
+    def _product(self, op: cube.ProductOp) -> Step:
+        m, n, k = map(op.integer, "mnk")
+        peak = self._figures["matrix_flops_per_cycle"] * 2 / _size(op.a)
+        if element_type_of(op.a) == f32 and op not in self._hf32:
+            peak = self._figures["f32_matrix_flops_per_cycle"]
+        padded = 2 * round_up(m, FRACTAL_ROWS) * round_up(n, FRACTAL_ROWS) * round_up(k, 32 // _size(op.a))
+        cycles, latency, flops = padded / peak, self._figures["matrix_latency_cycles"], 2 * m * n * k
+        return Step(
+            Kind.WORK, op, self._label(op), "M", cycles, latency, matrix_flops=flops, matrix_cycles=flops / peak
+        )
+
+    def _on_chip(self, op: AscendOp) -> Step:
+        dest, figures = op.writes[0], self._figures
+        scope, area = position_of(dest), op.integer("rows") * op.integer("columns")
+        rate = {"l0a": figures["l0a_bytes_per_cycle"], "l0b": figures["l0b_bytes_per_cycle"]}.get(
+            scope, _BIAS_BYTES_PER_CYCLE if scope == "bt" else _L1_BYTES_PER_CYCLE
+        )
+        match op:
+            case cube.FixpipeToUbOp():  # only two halves that are not changed on the way move at the same time
+                second = op.integer("second_row"), op.integer("second_column")
+                halves = second in ((op.integer("rows"), 0), (0, op.integer("columns")))
+                together = halves and len(set(op.types)) == 1 and not op.has("relu")
+                size, rate = area * _size(op.src) * (2 - together), figures["fixpipe_bytes_per_cycle"]
+            case cube.Load3dOp() | transfers.CopyToL1Op():
+                size = area * _size(dest)
+            case cube.LoadBlockOp():
+                size = op.integer("down") * op.integer("across") * FRACTAL_BYTES
+            case cube.FractalLoad():
+                size = (
+                    op.integer("repeats")
+                    * FRACTAL_BYTES
+                    * (1 + (isinstance(op, cube.LoadTransposedOp) and _size(dest) != 2))
+                )
+            case cube.FillBlocksOp():
+                size = op.integer("repeats") * op.integer("blocks") * (32 if scope == "l1" else FRACTAL_BYTES)
+            case cube.CopyBiasOp():
+                size = op.integer("count") * _size(op.src)
+            case _:
+                self._setting.assumptions.add(
+                    op, f"the model has no rule for {op.name}, and times it by its tile's size"
+                )
+                size = dest.type.element_count * _size(dest) if isinstance(dest.type, BufType) else 0
+        return Step(Kind.WORK, op, self._label(op), self._pipe(op), size / rate, figures["load_latency_cycles"])
+
+    def _padding(self, op: cube.ZeroOutsideOp | transfers.PadWindowOp) -> Site:
+        if isinstance(op, cube.ZeroOutsideOp):
+            area, sides = op.integer("tile_rows") * op.integer("tile_columns"), [op.rows, op.columns]
+        else:
+            area, sides = op.integer("rows") * op.integer("columns"), [op.bottom, op.right, op.top, op.left]
+        pipe = self._pipe(op)
+
+        @cache
+        def step(lanes: Lanes, *ends: Any) -> Step | None:
+            if any(end is UNKNOWN for end in ends):
+                return None
+            bottom, right, top, left = (*ends, 0, 0)[:4]
+            size = (area - (bottom - top) * (right - left)) * _size(op.dst)
+            return Step(Kind.WORK, op, self._label(op), pipe, size / _L1_BYTES_PER_CYCLE) if size > 0 else None
+
+        return Site(step, sides)
+
+    def _window(self, op: Any) -> Site:
+        """Rows that move to or from global memory. One that is short takes as long as a longer one."""
+        figures, writes, pipe = self._figures, position_of(op.dst) == GM, self._pipe(op)
+        far, near = (op.dst, op.src) if writes else (op.src, op.dst)
+        argument, whole = self._setting.argument_of(root_of(far)), (1, *near.type.shape)[-2:]
+        rate = (
+            {
+                "ub": figures["port_bytes_per_cycle"] / 2,  # the two vector cores share one
+                "l1": figures["nd2nz_bytes_per_cycle"],
+                "l0c": figures["fixpipe_bytes_per_cycle"],
+            }[position_of(near)]
+            * _size(far)
+            / _size(near)
+        )
+
+        @cache
+        def step(lanes: Lanes, rows: Any, columns: Any, pitch: Any) -> Step | None:
+            rows, columns = (full if v is UNKNOWN else v for v, full in zip((rows, columns), whole, strict=True))
+            size, runs = rows * columns * _size(far), 1 if pitch is not UNKNOWN and pitch == columns else rows
+            cycles = max(size / rate, runs * figures["row_cycles"], figures["copy_cycles"])
+            transfer = Transfer(argument, size, writes)
+            return Step(Kind.WORK, op, self._label(op), pipe, cycles, transfer=transfer) if size > 0 else None
+
+        return Site(step, [op.rows, op.columns, op.gm_pitch], _offsets(far) or [op.rows])
+
+    def _signal(self, op: AscendOp) -> Site | None:
+        def numbered(kind: Kind, pipe: str, name: str, key: str) -> Site:
+            make: Callable[..., Step] = cache(lambda lanes, at: Step(kind, op, f"{name} {at}", pipe, key=(key, at)))
+            return Site(make, op.operands[:1], works=False)
+
+        def fixed(step: Step) -> Site:
+            return Site(lambda lanes: step, works=False)
+
+        match op:
+            case flags.FlagOp():
+                event, waits = op.text("event"), isinstance(op, flags.WaitFlagOp)
+                return numbered(Kind.WAIT if waits else Kind.SIGNAL, event.split("_")[waits], event, event)
+            case flags.CrossSetOp() | flags.CrossWaitOp():
+                kind = Kind.WAIT if isinstance(op, flags.CrossWaitOp) else Kind.SIGNAL
+                return numbered(kind, op.text("pipe") or SCALAR, "cross-core flag", ACROSS)
+            case flags.MutexOp():
+                return numbered(Kind.WAIT if isinstance(op, flags.LockOp) else Kind.SIGNAL, op.text("pipe"), LOCK, LOCK)
+            case flags.PipeBarrierOp():
+                return fixed(Step(Kind.DRAIN, op, "pipe barrier", op.text("pipe")))
+            case vector.MeetOp():  # the other vector core does the same work, so it is there at about the same time
+                latency = self._figures["cross_core_cycles"]
+                return fixed(Step(Kind.DRAIN, op, "the other vector core", ALL, latency=latency))
+        self._setting.assumptions.add(op, f"the model has no rule for {op.name}, and ignores it")
+        return None

@@ -1,0 +1,112 @@
+"""How long the vector unit takes over one op."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import AnyFloat, VectorType
+from xdsl.ir import Block, Operation
+
+from tilemlir.analysis.structure import blocks_of
+from tilemlir.dialects.ascend import vector
+from tilemlir.dialects.ascend.base import AscendOp
+from tilemlir.dialects.tile import AllocOp, ParallelOp, buf_type, marks
+from tilemlir.dialects.tile.plain import int_attribute
+from tilemlir.performance.outline import static_trips
+from tilemlir.performance.steps import FLOPS, LATENCY, Cost, add_costs, is_float_arithmetic, longest
+from tilemlir.targets.description import Finish, Target
+from tilemlir.targets.figures import Figures
+
+_SPECIAL = ("Exp", "Ln", "Sqrt", "Div")
+_MOVES = ("Cast", "Bits", "Duplicate", "Select")
+_SIMD = "ascend.simd"
+_ARITHMETIC = (vector.UnaryOp, vector.BinaryOp, vector.BinaryScalarOp, vector.ReduceRepeatOp)
+_BANK_GROUPS, _GATHER_LANES, _SIMT_LANES = 16, 8, 64
+
+
+def _repeats(op: vector.VectorOp) -> int:
+    if isinstance(op, vector.BroadcastBlocksOp):
+        return op.integer("count") // 8
+    return op.integer("repeats") or -(-op.integer("count") // op.width)
+
+
+def vector_flops(op: vector.VectorOp) -> int:
+    elements = op.integer("count") or op.integer("mask") * op.integer("repeats")
+    return elements * math.prod(op.integers("trips")) * (isinstance(op, _ARITHMETIC) and op.text("type")[0] == "f")
+
+
+def vector_cycles(op: vector.VectorOp, target: Target, figures: Figures) -> tuple[float, float]:
+    """The cycles for which it holds the unit, and those after which its result is there."""
+    # Where calls run in order, each is a loop over registers that loads one source at a time.
+    in_order = target.engines[target.elementwise_engine].finish is Finish.IN_ORDER
+    each = vector.REPEAT_BYTES / figures["vector_bytes_per_cycle"]
+    each *= max(len(op.reads), 1) if in_order else 1 + _sources_collide(op)
+    if op.text("function") in _SPECIAL:
+        each = max(each, op.width / figures["special_lanes"])
+    elif isinstance(op, vector.ReduceRepeatOp):
+        each = max(each, figures["reduce_cycles"])
+    elif isinstance(op, vector.GatherOp):
+        each = max(each, op.width / _GATHER_LANES)
+    calls, latency = math.prod(op.integers("trips")), figures["vector_latency_cycles"]
+    return (calls * (_repeats(op) * each + latency), 0.0) if in_order else (calls * _repeats(op) * each, latency)
+
+
+def _sources_collide(op: vector.VectorOp) -> bool:
+    """Whether a repeat reads both its sources from one of UB's groups of banks, which takes a second cycle."""
+    sources = [at for at, role in enumerate(op.roles) if role in op.READS and role != "bits"]
+    if len(sources) != 2 or isinstance(op, vector.GatherOp):
+        return False
+    blocks = []
+    for at in sources:
+        tile = (*op.writes, *op.reads)[at]
+        start = (op.integers("starts")[at] if op.starts else 0) * buf_type(tile).element_bytes
+        start += int_attribute(tile.owner, marks.ADDRESS) if isinstance(tile.owner, AllocOp) else 0
+        stride = op.integers("block_strides")[at] if op.block_strides else 1
+        blocks.append({start // vector.BLOCK_BYTES + block * stride for block in range(8)})
+    if min(map(len, blocks)) == 1:  # a broadcast block is read once
+        return False
+    touched = blocks[0] | blocks[1]
+    return len({block % _BANK_GROUPS for block in touched}) < len(touched)
+
+
+def function_cycles(function: ParallelOp, figures: Figures) -> tuple[str, float, float]:
+    """The kind of a vector function, its cycles and its arithmetic."""
+    points = math.prod(function.extents)
+    if _SIMD in function.attributes:  # loads, stores and arithmetic have units of their own
+        cost = _total(function.body.block, lambda op: _on_registers(op, figures))
+        cycles = longest({unit: cost[unit] for unit in cost if unit != LATENCY}) + cost.get(LATENCY, 0.0)
+        return "SIMD", figures["vector_latency_cycles"] + points * cycles, points * cost.get(FLOPS, 0.0)
+    cost = _total(function.body.block, _on_threads)
+    return "SIMT", figures["simt_start_cycles"] + points * longest(cost), points * cost.get(FLOPS, 0.0)
+
+
+def _total(block: Block, cost_of: Callable[[Operation], Cost]) -> Cost:
+    """Both sides of a branch count, and a loop of unknown length counts once."""
+    parts: list[tuple[Cost, float]] = []
+    for op in block.ops:
+        trips = static_trips(op) if isinstance(op, scf.ForOp) else None
+        parts.append((cost_of(op), 1))
+        parts += [(_total(body, cost_of), 1 if trips is None else trips) for body in blocks_of(op)]
+    return add_costs(parts)
+
+
+def _on_threads(op: Operation) -> Cost:
+    if op.name in ("arith.constant", "arith.index_cast", "scf.yield", "gpu.yield"):
+        return {}
+    return {"threads": 1 / _SIMT_LANES, FLOPS: is_float_arithmetic(op)}
+
+
+def _on_registers(op: Operation, figures: Figures) -> Cost:
+    registers = [value.type for value in (*op.results, *op.operands) if isinstance(value.type, VectorType)]
+    if not isinstance(op, AscendOp):
+        return {}
+    if not registers:  # a barrier
+        return {LATENCY: figures["vector_latency_cycles"] / 2}
+    if op.reads or op.writes:
+        return {"stores" if op.writes else "loads": 2 if op.name.endswith("gather") else 1}
+    lanes, function = registers[0].element_count(), op.text("function")
+    computes = isinstance(registers[0].element_type, AnyFloat) and function not in _MOVES
+    cycles = lanes / figures["special_lanes"] if function in _SPECIAL else function != "Bits"
+    return {"arithmetic": cycles, FLOPS: lanes * computes}

@@ -1,0 +1,1 @@
+"""How long an NVIDIA SM takes."""

@@ -1,0 +1,154 @@
+"""Draws timelines as one SVG file that needs no script, font or other file."""
+
+from __future__ import annotations
+
+import math
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from html import escape
+from itertools import accumulate
+
+from tilemlir.performance.text import spell_seconds
+from tilemlir.performance.timeline import Slice, Timeline
+
+_LEFT, _PLOT, _RIGHT = 140, 900, 60
+_LANE, _THIN_LANE, _LETTER = 22, 13, 6.2
+_NAME_WIDTH, _MOST_BLOCKS = 64, 2
+_STYLE = """text{font-family:Helvetica,Arial,sans-serif;font-size:12px;fill:#222}
+.h{font-weight:bold;font-size:14px}.e{text-anchor:end}
+.m{text-anchor:middle}.s{font-size:10px}.w{fill:#fff}.r{fill:#8c2318}.n{fill:#666}line{stroke:#ddd}
+.copy{fill:#2f6fb5}.matrix{fill:#2a8352}.other{fill:#7a5ab0}.stall{fill:#fbd9d3}.view{fill:none;stroke:#222}"""
+_KEY = (("copy", "copies"), ("matrix", "matrix products"), ("other", "other work"), ("stall", "stalled: waits for …"))
+
+
+def as_picture(timelines: Sequence[Timeline], *, to_compare: bool = False) -> str:
+    """With `to_compare`, all are drawn whole and to one scale."""
+    axis = max(timeline.length for timeline in timelines) if to_compare else None
+    parts: list[str] = []
+    top = 8
+    for timeline in timelines:
+        top = _draw(timeline, axis, top, parts)
+    for at, (kind, meaning) in enumerate(_KEY):
+        parts.append(f'<rect class="{kind}" x="{_LEFT + 150 * at}" y="{top}" width="14" height="12"/>')
+        parts.append(_text(_LEFT + 150 * at + 20, top + 10, meaning))
+    width, height = _LEFT + _PLOT + _RIGHT, top + 24
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">\n'
+        f'<style>{_STYLE}</style>\n<rect class="w" width="{width}" height="{height}"/>\n'
+        + "\n".join(parts)
+        + "\n</svg>\n"
+    )
+
+
+def _safe(text: str) -> str:
+    return escape("".join(c if c.isprintable() else " " for c in text))
+
+
+def _text(x: float, y: float, text: str, style: str = "") -> str:
+    return f'<text x="{x:.1f}" y="{y:.0f}"' + f' class="{style}"' * bool(style) + f">{_safe(text)}</text>"
+
+
+def _draw(timeline: Timeline, axis: float | None, top: int, parts: list[str]) -> int:
+    """A launch with too many slices to read gets an overview, and under it a close-up of a typical stretch."""
+    found, length = timeline.estimate, timeline.length
+    lanes = {
+        lane: pieces
+        for lane, pieces in timeline.lanes.items()
+        if not (block := re.match(r"block (\d+)", lane)) or int(block[1]) < _MOST_BLOCKS
+    }
+    summary = f"Estimated, with the launch: {spell_seconds(found.seconds)}. Bottleneck: {found.bottleneck}. This is the busiest core"
+    summary += "" if timeline.is_whole else f", for its first {spell_seconds(length / 1e6)}"
+    summary += "." if len(lanes) == len(timeline.lanes) else f", with {_MOST_BLOCKS} of the blocks that share it."
+    parts += [_text(8, top + 14, timeline.title, "h"), _text(8, top + 32, summary, "n")]
+    parts.append(_text(_LEFT + _PLOT + _RIGHT - 12, top + 32, "busy", "e n"))
+    top += 40
+    if not lanes or not length:
+        return top
+    start, end = (0.0, axis) if axis else _close_up(list(lanes.values()), length)
+    if end - start < length:
+        parts += _panel(lanes, 0, length, top, _THIN_LANE, length)
+        left, width = _LEFT + start / length * _PLOT, max((end - start) / length * _PLOT, 1)
+        tall = len(lanes) * _THIN_LANE + 2
+        parts.append(f'<rect class="view" x="{left:.1f}" y="{top - 2}" width="{width:.1f}" height="{tall}"/>')
+        top += len(lanes) * _THIN_LANE + 44
+        parts.append(_text(_LEFT, top - 8, "The framed part:", "n"))
+    parts += _panel(lanes, start, end, top, _LANE, None if end - start < length else length)
+    return top + len(lanes) * _LANE + 30
+
+
+def _close_up(lanes: Sequence[Sequence[Slice]], length: float) -> tuple[float, float]:
+    """A stretch that is short enough for most of the stalled time to lie in slices with room for a signal's name."""
+    durations = sorted(piece.end - piece.start for pieces in lanes for piece in pieces if piece.stalled)
+    at = bisect_left(list(accumulate(durations)), sum(durations) / 4)
+    width = durations[at] * _PLOT / _NAME_WIDTH if durations else length
+    return (0.0, length) if width > length / 2 else (0.3 * length, 0.3 * length + width)
+
+
+def _panel(
+    lanes: dict[str, list[Slice]], start: float, end: float, top: int, height: int, whole: float | None
+) -> Iterator[str]:
+    """Each lane's busy time is given as a share of `whole`."""
+    scale, bottom = _PLOT / (end - start), top + len(lanes) * height
+    power = 10 ** math.floor(math.log10((end - start) / 10))
+    tick = next(power * factor for factor in (1, 2, 5, 10) if (end - start) / (power * factor) <= 10)
+    for number in range(math.ceil(start / tick), math.floor(end / tick) + 1):
+        x = _LEFT + (number * tick - start) * scale
+        yield f'<line x1="{x:.1f}" x2="{x:.1f}" y1="{top}" y2="{bottom + 2}"/>'
+        yield _text(x, bottom + 14, f"{number * tick:.9g} µs", "m s n")
+    for row, (lane, pieces) in enumerate(lanes.items()):
+        y, small = top + row * height, " s" * (height < _LANE)
+        yield _text(_LEFT - 8, y + height / 2 + 3, lane, "e" + small)
+        if whole:
+            busy = sum(piece.end - piece.start for piece in pieces if not piece.stalled) / whole
+            yield _text(_LEFT + _PLOT + _RIGHT - 12, y + height / 2 + 3, f"{busy:.0%}", "e" + small)
+        shown = [
+            piece._replace(start=(max(piece.start, start) - start) * scale, end=(min(piece.end, end) - start) * scale)
+            for piece in pieces
+            if piece.end > start and piece.start < end
+        ]
+        yield from (_shades if height < _LANE else _boxes)(shown, _kind(lane), y, height - 3)
+
+
+def _kind(lane: str) -> str:
+    return (
+        "matrix" if re.search("tensor| M$", lane) else "copy" if re.search("MTE|FIX|load|store|cp", lane) else "other"
+    )
+
+
+def _shades(pieces: Sequence[Slice], kind: str, y: int, height: int) -> Iterator[str]:
+    """Each column is filled as far as the lane works in it."""
+    column = 3
+    filled = [0.0] * (_PLOT // column + 1)
+    for piece in pieces:
+        for at in range(int(piece.start / column), int(piece.end / column) + 1) if not piece.stalled else ():
+            filled[at] += min(piece.end / column, at + 1) - max(piece.start / column, at)
+    levels = [round(share * height) for share in filled[:-1]]
+    path = "".join(
+        f"H{_LEFT + at * column}V{y + height - level}"
+        for at, level in enumerate(levels)
+        if not at or level != levels[at - 1]
+    )
+    yield f'<rect fill="#f0f0f0" x="{_LEFT}" y="{y}" width="{_PLOT}" height="{height}"/>'
+    yield f'<path class="{kind}" d="M{_LEFT} {y + height}{path}H{_LEFT + _PLOT}V{y + height}z"/>'
+
+
+def _boxes(pieces: Sequence[Slice], kind: str, y: int, height: int) -> Iterator[str]:
+    merged: list[Slice] = []
+    for piece in pieces:
+        last = merged[-1] if merged else None
+        if last and last.stalled == piece.stalled and last.label == piece.label and piece.start - last.end < 1:
+            merged[-1] = last._replace(end=piece.end)
+        elif piece.end - piece.start > 0.1:
+            merged.append(piece)
+    for piece in merged:
+        x, width = _LEFT + piece.start, piece.end - piece.start
+        hint = _safe(f"{'waits for ' * piece.stalled}{piece.label} ({piece.location})")
+        yield (
+            f'<rect class="{"stall" if piece.stalled else kind}" x="{x:.1f}" y="{y}" '
+            f'width="{width - 0.6 * (width > 3):.1f}" height="{height}"><title>{hint}</title></rect>'
+        )
+        short = re.sub(r" ?\[?\d+\]?$| groups", "", piece.label, count=1) if piece.stalled else piece.label.split()[-1]
+        fitting = [text for text in (piece.label, short, short.split()[0]) if len(text) * _LETTER < width - 2]
+        if fitting:
+            yield _text(x + width / 2, y + height / 2 + 3.5, fitting[0], "m s " + ("r" if piece.stalled else "w"))
