@@ -57,7 +57,8 @@ def _draw(timeline: Timeline, axis: float | None, top: int, parts: list[str]) ->
         for lane, pieces in timeline.lanes.items()
         if not (block := re.match(r"block (\d+)", lane)) or int(block[1]) < _MOST_BLOCKS
     }
-    summary = f"Estimated, with the launch: {spell_seconds(found.seconds)}. Bottleneck: {found.bottleneck}. This is the busiest core"
+    summary = f"Estimated, with the launch: {spell_seconds(found.seconds)}. Bottleneck: {found.bottleneck}. "
+    summary += "This is the busiest core"
     summary += "" if timeline.is_whole else f", for its first {spell_seconds(length / 1e6)}"
     summary += "." if len(lanes) == len(timeline.lanes) else f", with {_MOST_BLOCKS} of the blocks that share it."
     parts += [_text(8, top + 14, timeline.title, "h"), _text(8, top + 32, summary, "n")]
