@@ -53,7 +53,6 @@ class Chip(Target):
     """Exp, Ln, Sqrt and Div do, unless they are told otherwise."""
     names_rounding: bool = False
     """A Cast that can round must say how."""
-    vector_kinds: tuple[str, ...] = ()
     locks: int = 0
     """The pipe locks of a core."""
     simt_ub_bytes: int = 0
@@ -63,6 +62,11 @@ class Chip(Target):
     def waits_on_pipes(self) -> bool:
         """A cross-core wait holds back only the pipe that it names."""
         return any(link.pool == CROSS_CORE and not link.stalls_role for link in self.links)
+
+    @property
+    def has_registers(self) -> bool:
+        """It runs SIMD vector functions."""
+        return "simd" in self.vector_kinds
 
     def has_wire(self, source: str, dest: str) -> bool:
         return any(isinstance(route, Direct) for route in self.routes.get((source, dest), ()))

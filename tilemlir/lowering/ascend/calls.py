@@ -12,8 +12,8 @@ from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 from tilemlir.lowering.ascend.printer import KernelPrinter
 from tilemlir.lowering.c_scalars import Expr, call
 
-_FP8: dict[Attribute, str] = {f8E4M3FN: "fp8_e4m3fn_t", f8E5M2: "fp8_e5m2_t"}
-"""Everywhere but in a product, these are bytes."""
+FP8_NAMES: dict[Attribute, str] = {f8E4M3FN: "fp8_e4m3fn_t", f8E5M2: "fp8_e5m2_t"}
+"""Everywhere but in a product or a conversion of registers, these are bytes."""
 
 
 def _bool(op: AscendOp, name: str) -> str:
@@ -131,7 +131,9 @@ def _other_call(p: KernelPrinter, op: Operation) -> Expr | None:
             params = call("tl::product", *map(op.integer, "mnk"), *options)
             params = call("tl::without_gemv", params) if op.has("no_gemv") else params
             return call(
-                "AscendC::Mmad", *(p.tensor(tile, as_type=_FP8.get(element_type_of(tile))) for tile in tiles), params
+                "AscendC::Mmad",
+                *(p.tensor(tile, as_type=FP8_NAMES.get(element_type_of(tile))) for tile in tiles),
+                params,
             )
     return None
 

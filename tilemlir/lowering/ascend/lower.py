@@ -20,6 +20,7 @@ from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.ascend.base import AtOp, TransferOp
 from tilemlir.dialects.ascend.cube import Hf32Op
 from tilemlir.dialects.ascend.flags import PipeBarrierOp
+from tilemlir.dialects.ascend.registers import SIMD
 from tilemlir.dialects.tile import (
     AllocOp,
     CopyOp,
@@ -134,7 +135,7 @@ def _lower_statements(launch: LaunchOp, target: Target) -> None:
                 transfers.lower_store(b, op)
             case BarrierOp():
                 b.add(PipeBarrierOp(pipe=pipe_of(op.text("engine"))))
-            case ParallelOp() if THREADS in op.attributes:
+            case ParallelOp() if THREADS in op.attributes or SIMD in op.attributes:
                 continue
             case CopyOp() | FillOp() | ReduceOp() | ParallelOp() if op not in parallels:
                 raise CompileError(f"this {op.name} is work for the vector unit, so tile-vectorize must run first", op)

@@ -6,14 +6,14 @@ import math
 import re
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import MemRefType, bf16, f16
+from xdsl.dialects.builtin import bf16, f16
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.diagnostics import CompileError
-from tilemlir.dialects.ascend.base import GM, position_of
 from tilemlir.dialects.ascend.transfers import GetValueOp, SetValueOp
-from tilemlir.dialects.tile import BufType, ParallelOp
+from tilemlir.dialects.tile import ParallelOp
 from tilemlir.dialects.tile.plain import int_attribute
+from tilemlir.lowering.ascend.functions import NAME, Function, arguments, captured, parameters
 from tilemlir.lowering.ascend.printer import KernelPrinter
 from tilemlir.lowering.ascend.scalars import DeviceSyntax
 from tilemlir.lowering.c_scalars import Expr, call
@@ -33,32 +33,15 @@ class _SimtSyntax(DeviceSyntax):
         return call(f"__float2{_NAMES[type]}", value) if type in _NAMES else super().narrow(value, type)
 
 
-def _captured(parallel: ParallelOp) -> list[SSAValue]:
-    used = (value for op in parallel.walk() for value in op.operands if not parallel.is_ancestor(value.owner))
-    return [value for value in dict.fromkeys(used) if not isinstance(value.owner, arith.ConstantOp)]
-
-
-def _pointer_type(printer: KernelPrinter, value: SSAValue) -> str | None:
-    if not isinstance(value.type, BufType | MemRefType):
-        return None
-    return f"{'__gm__' if position_of(value) == GM else '__ubuf__'} {printer.element_name(value)}*"
-
-
-def emit_simt_call(kernel: KernelPrinter, parallel: ParallelOp, name: str) -> str:
-    """Prints the call, and returns the function's definition."""
+def simt_function(kernel: KernelPrinter, parallel: ParallelOp) -> Function:
     threads = int_attribute(parallel, THREADS)
     if not kernel.chip.simt_ub_bytes:
         raise CompileError(f"{kernel.chip.name} has no SIMT functions, so a tile.parallel must be lowered", parallel)
     if not 1 <= threads <= MOST_THREADS:
         raise CompileError(f"in a kernel, a tile.parallel needs {THREADS} from 1 to {MOST_THREADS}", parallel)
-    arguments = [
-        f"({pointer}){kernel.tensor(value)}.GetPhyAddr()"
-        if (pointer := _pointer_type(kernel, value))
-        else kernel[value]
-        for value in _captured(parallel)
-    ]
-    kernel.line(f"{call(f'asc_vf_call<{name}>', call('dim3', threads), *arguments)};")
-    return _Function(kernel.chip).print(parallel, name, threads)
+    values = [value for value in captured(parallel) if not isinstance(value.owner, arith.ConstantOp)]
+    definition = _Function(kernel.chip).print(parallel, threads, values)
+    return Function(definition, [f"dim3({threads})", *arguments(kernel, values)])
 
 
 class _Function(KernelPrinter):
@@ -66,13 +49,10 @@ class _Function(KernelPrinter):
         super().__init__(chip)
         self.syntax = _SimtSyntax()
 
-    def print(self, parallel: ParallelOp, name: str, threads: int) -> str:
+    def print(self, parallel: ParallelOp, threads: int, values: list[SSAValue]) -> str:
         self._op = parallel
-        parameters = [
-            f"{_pointer_type(self, value) or self.type_name(value)} {self.declare(value, 'arg')}"
-            for value in _captured(parallel)
-        ]
-        heading = f"__simt_vf__ __launch_bounds__({threads}) inline void {name}(\n    {', '.join(parameters)})"
+        declared = ", ".join(parameters(self, values))
+        heading = f"__simt_vf__ __launch_bounds__({threads}) inline void {NAME}(\n    {declared})"
         point, count = self.names.fresh("point"), math.prod(parallel.extents)
         loop = f"for (int32_t {point} = threadIdx.x; {point} < {count}; {point} += {threads})"
         with self.braces(heading), self.braces(loop):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import ClassVar
 
 from xdsl.dialects import arith, math, scf
 from xdsl.dialects.builtin import MemRefType, f32, i1, i8, i32, i64
@@ -65,6 +66,8 @@ def _alternatives(value: SSAValue) -> list[SSAValue] | None:
 
 
 class Body:
+    TYPES: ClassVar[Sequence[Attribute]] = LANE_TYPES
+
     def __init__(self, unit: VectorUnit, ranges: Ranges, scalar_engine: str, written: set[SSAValue]) -> None:
         """`written` are the memrefs that the launch writes."""
         self.unit, self.memory, self.loops = unit, TileMemory(unit, ranges), ScalarLoops(unit, scalar_engine)
@@ -113,15 +116,14 @@ class Body:
             return [Recipe(op, operands, cause)]
         return self._in_scalar_loop(op, cause)
 
-    @staticmethod
-    def _lack(op: Operation) -> str:
+    def _lack(self, op: Operation) -> str:
         if isinstance(op, _DIVISIONS):
             return "the vector unit has no integer division"
         if op.name.startswith("arith.sh"):
             return "the vector unit shifts all lanes by one count"
         if any(value.type in _WIDE for value in op.operands):
             return f"the operands of this {op.name} may need more than the 32 bits of a lane"
-        odd = next((value.type for value in (*op.operands, *op.results) if value.type not in LANE_TYPES), None)
+        odd = next((value.type for value in (*op.operands, *op.results) if value.type not in self.TYPES), None)
         return f"the vector unit has no {op.name}" + ("" if odd is None else f" for {odd}")
 
     # Values
@@ -151,7 +153,7 @@ class Body:
         return Range(min(leaf.low for leaf in leaves), max(leaf.high for leaf in leaves))
 
     def _is_storable(self, value: SSAValue) -> bool:
-        return fits_i32(self._bounds(value)) if value.type in _WIDE else value.type in LANE_TYPES
+        return fits_i32(self._bounds(value)) if value.type in _WIDE else value.type in self.TYPES
 
     def _num(self, value: SSAValue) -> Num | None:
         """As lanes hold it; of a 64-bit integer, the low 32 bits."""
@@ -161,7 +163,7 @@ class Body:
         if value.type in _WIDE:
             wide = self._index(value)
             return None if wide is None else wide.low_bits()
-        if not isinstance(found, SSAValue) or value.type not in LANE_TYPES:
+        if not isinstance(found, SSAValue) or value.type not in self.TYPES:
             return None
         type, known = held_type(value.type), constant_int(found)
         if known is not None:
@@ -202,7 +204,7 @@ class Body:
         if any(value.type in _WIDE for value in (*op.operands, result)):
             return self._compute_wide(op)
         operands = [found for operand in op.operands if (found := self._num(operand)) is not None]
-        if len(operands) != len(op.operands) or result.type not in LANE_TYPES:
+        if len(operands) != len(op.operands) or result.type not in self.TYPES:
             return None
         source, first = op.operands[0].type, op.operands[0].owner
         self.computes_floats |= is_float(source) or is_float(result.type)
@@ -250,7 +252,7 @@ class Body:
         operands = [low for operand in op.operands if (low := self._num(operand)) is not None]
         if not (exact or isinstance(op, _MODULAR)) or len(operands) != len(op.operands):
             return None
-        if result.type not in (*_WIDE, *LANE_TYPES):
+        if result.type not in (*_WIDE, *self.TYPES):
             return None
         held = arithmetic.compute(op, operands, i32, i32 if result.type in _WIDE else result.type)
         return None if held is None else self._as_value(held, result)

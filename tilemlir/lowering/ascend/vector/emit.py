@@ -74,10 +74,14 @@ def _tensor(printer: KernelPrinter, op: vector.VectorOp, position: int, counters
     return printer.tensor(op.tensors[position], offset, _C_TYPES[op.type_of(op.roles[position])]).text
 
 
+def keeps_subnormals(function: str, type: str, chip: Chip) -> bool:
+    """Whether to ask for that form, which is done in software. Exp of f32 loses only results below 1.2e-38 without."""
+    return chip.flushes_subnormals and function in _FLUSHING and (function, type) != ("Exp", "f32")
+
+
 def _callee(op: vector.VectorOp, chip: Chip) -> str:
     function, type = op.text("function"), op.text("type")
-    # The form that keeps subnormals is done in software. Exp of f32 loses only results below 1.2e-38 without it.
-    if chip.flushes_subnormals and function in _FLUSHING and (function, type) != ("Exp", "f32"):
+    if keeps_subnormals(function, type, chip):
         return f"AscendC::{function}<{_C_TYPES[type]}, {'' if op.count else 'true, '}tl::EXACT_{function.upper()}>"
     if isinstance(op, vector.ReduceRepeatOp):
         return f"AscendC::ReduceRepeat<AscendC::ReduceType::{op.text('mode')}>"

@@ -27,7 +27,7 @@ _UNARY_ON_SCALARS: dict[str, _ScalarOp] = {
     "Exp": math.ExpOp, "Ln": math.LogOp, "Sqrt": math.SqrtOp, "Abs": math.AbsFOp, "RINT": math.RoundEvenOp,
     "FLOOR": math.FloorOp, "CEIL": math.CeilOp, "ROUND": math.RoundOp, "TRUNC": math.TruncOp,
 }  # fmt: skip
-_MIRRORED = {"LT": "GT", "LE": "GE", "EQ": "EQ"}
+MIRRORED = {"LT": "GT", "LE": "GE", "EQ": "EQ"}
 
 
 class Num:
@@ -301,14 +301,16 @@ class VectorUnit:
         result = self.step(vector.BinaryScalarOp, result, (x.term,), scalar, function=function, type=seen_as)
         return Num(self, result, x.type)
 
-    def shift(self, x: Num, count: SSAValue | int, direction: str, *, signed: bool = False) -> Num:
-        """An i32, "Left" or "Right". A count above 31 shifts everything out."""
+    def shift_count(self, count: SSAValue | int) -> SSAValue:
         known = count if isinstance(count, int) else constant_int(count)
         if known is not None:
-            bits = self.b.constant(min(known % 2**32, 32), i32)
-        else:
-            assert isinstance(count, SSAValue)
-            bits = self.b.pure(arith.MinUIOp(count, self.b.constant(32, i32)))
+            return self.b.constant(min(known % 2**32, 32), i32)
+        assert isinstance(count, SSAValue)
+        return self.b.pure(arith.MinUIOp(count, self.b.constant(32, i32)))
+
+    def shift(self, x: Num, count: SSAValue | int, direction: str, *, signed: bool = False) -> Num:
+        """An i32, "Left" or "Right". A count above 31 shifts everything out."""
+        bits = self.shift_count(count)
         lanes = x if isinstance(x.term, Lanes) else Num(self, self.dense(x, ()), i32)
         return self._with_scalar(f"Shift{direction}", lanes, bits, "i32" if signed else "u32")
 
@@ -333,7 +335,7 @@ class VectorUnit:
         if x.type == i32 and mode != "EQ":  # the unit only tells whether integers are equal
             return x.min(y).eq(x) if mode == "LE" else ~(y <= x)
         if isinstance(x.term, SSAValue):
-            mode, x, y = _MIRRORED[mode], y, x
+            mode, x, y = MIRRORED[mode], y, x
         shape = union(x.shape, y.shape)
         result, settings = self.lanes(shape, i1), {"type": str(x.type), "mode": mode}
         inputs = tuple(self.dense(side, shape) for side in (x, y) if isinstance(side.term, Lanes))

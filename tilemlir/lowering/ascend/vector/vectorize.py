@@ -2,6 +2,8 @@
 
 Each op runs over a whole strip of points, so each value that is live needs scratch of that size. A statement is first
 compiled as one strip. If its scratch is more than its share of UB, it is compiled again as a loop over smaller ones.
+
+A chip with registers takes that route only for what has no SIMD function, and what its threads do not claim.
 """
 
 from __future__ import annotations
@@ -41,6 +43,7 @@ from tilemlir.dialects.tile import (
 )
 from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.traits import enclosing_ops
+from tilemlir.lowering.ascend.simd.statements import compile_function
 from tilemlir.lowering.ascend.vector.arrays import Axis, DenseLayout, tile_bytes
 from tilemlir.lowering.ascend.vector.body import Body
 from tilemlir.lowering.ascend.vector.calls import write_calls
@@ -49,7 +52,7 @@ from tilemlir.lowering.ascend.vector.reductions import Reduction
 from tilemlir.lowering.ascend.vector.scalar_loops import Unvectorisable, Value
 from tilemlir.lowering.ascend.vector.scratch import place_values
 from tilemlir.lowering.ascend.vector.statements import as_parallel, saturate_conversions
-from tilemlir.lowering.ascend.vector.threads import Leftover, Threads
+from tilemlir.lowering.ascend.vector.threads import Leftover, Threads, hint_of, report_unmet
 from tilemlir.lowering.ascend.vector.unit import VectorUnit
 from tilemlir.targets.ascend import FP8, as_chip
 from tilemlir.targets.description import Target
@@ -88,6 +91,8 @@ class Vectorize(LaunchPass):
                 )
             except Unvectorisable as cause:
                 parallel = as_parallel(statement)
+                if hint_of(parallel, as_chip(target)) == "simd":
+                    report_unmet(parallel, str(cause))
                 leftovers.append(Leftover(parallel, cause.at or parallel, str(cause), whole=True))
         for leftover in leftovers:
             if leftover.whole:
@@ -124,13 +129,32 @@ class _Statement:
         self._order = _axis_order(op) if isinstance(op, ParallelOp) else list(range(len(self._extents)))
         types = {element_type_of(access.view) for access in accesses(op)}
         types |= {value.type for inner in op.walk() for value in (*inner.operands, *inner.results)}
-        if types & FP8:
-            raise Unvectorisable("the compiler has no vector code for fp8")
+        self._has_fp8 = bool(types & FP8)
         narrowest = min(2 if type == i16 else ELEMENT_BYTES.get(type, 4) for type in types)
         # An i8 is never in scratch, but rows that match its tiles' let one call cover them all.
         self._layout = DenseLayout(BLOCK_BYTES // narrowest)
 
     def vectorize(self, free: int, unclaimed: int) -> list[Leftover]:
+        objection = self._in_registers() if as_chip(self._target).has_registers else ""
+        if objection is not None and self._has_fp8:
+            raise Unvectorisable(objection or "the vector unit has no fp8")
+        leftovers = [] if objection is None else self._in_memory(free, unclaimed)
+        if objection and hint_of(self._op, as_chip(self._target)) == "simd":
+            report_unmet(self._op, objection)
+        elif objection:
+            remark(self._op, f"this takes vector calls from memory to memory, not registers, since {objection}")
+        erase(self._op)
+        return leftovers
+
+    def _in_registers(self) -> str | None:
+        """Says why not, if it cannot be done. The scalars that it then leaves behind are unused."""
+        try:
+            _remark_on(compile_function(self._op, self._order, self._target, self._ranges, self._written))
+        except Unvectorisable as cause:
+            return str(cause)
+        return None
+
+    def _in_memory(self, free: int, unclaimed: int) -> list[Leftover]:
         budget, sizes = min(free, max(_AT_LEAST, free // _SHARE_OF_FREE, unclaimed)), self._extents
         while True:
             b, block = Builder.before(self._op), Block([scf.YieldOp()])
@@ -156,7 +180,6 @@ class _Statement:
         erase(trial)
         for body in bodies:
             _remark_on(body)
-        erase(self._op)
         return [Leftover(loop, at, cause, whole=False) for body in bodies for loop, at, cause, _ in body.loops.made]
 
     def _strips(self, b: Builder, sizes: list[int], dims: list[int]) -> Iterator[dict[int, tuple[Int, int]]]:
