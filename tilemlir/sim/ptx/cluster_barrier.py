@@ -17,10 +17,8 @@ if TYPE_CHECKING:
 class ClusterBarrier:
     def __init__(self, blocks: Sequence["Machine"]) -> None:
         self._blocks = blocks
-        self._arrived = np.zeros((len(blocks), 32), np.int64)
-        """By block and warp, the lanes that have arrived in this round."""
-        self._may_pass = np.zeros_like(self._arrived)
-        """The lanes that arrived in the round before, and have not waited since."""
+        self._arrived, self._may_pass = np.zeros((2, len(blocks), 32), np.int64)
+        """By block and warp, the lanes that have arrived in this round, and in the last with no wait since."""
         self._gathered = self._published = blocks[0].order.nothing
         self._fenced: dict[tuple[int, Group], View] = {}
         self._last_arrival: Site | None = None

@@ -93,8 +93,8 @@ def _coordinates(index: int, shape: Sequence[int]) -> tuple[int, int, int]:
 
 def _place_block(program: Program, cluster: Sequence[int], shape: Sequence[int], grid: Sequence[int]) -> str:
     """Tell the program's block where it stands, and give its name."""
-    within = _coordinates(program.registers.rank, shape)
-    x, y, z = (outer * each + inner for outer, each, inner in zip(cluster, shape, within, strict=True))
+    x, y, z = _coordinates(program.registers.rank, shape)
+    x, y, z = cluster[0] * shape[0] + x, cluster[1] * shape[1] + y, cluster[2] * shape[2] + z
     program.registers.set_axes("%clusterid", cluster)
     program.registers.set_axes("%ctaid", (x, y, z))
     return f"block {x}" if grid[1] == grid[2] == 1 else f"block ({x}, {y}, {z})"

@@ -171,11 +171,11 @@ class MBarriers:
 
     def _end_phase(self, barrier: MBarrier, group: Group, site: Site) -> None:
         machine, order = barrier.home, barrier.home.order
-        clock = heard(barrier.gathered)
+        clock, first = heard(barrier.gathered), order.first_thread
         for waiters, (time, wait) in barrier.waits.items():
             for index, warp in waiters.warps:
                 # One lane vouches for its warp, and a finished wgmma for its warpgroup.
-                lanes = slice(order.agent(32 * index), order.agent(min(32 * index + 32, order.threads)))
+                lanes = slice(first + 32 * index, first + min(32 * index + 32, order.threads))
                 issued = clock[CP_ASYNC * order.threads :][lanes]
                 if max(clock[order.first_warpgroup + index // 4], clock[lanes].max(), issued.max()) < time:
                     problem = f"phase {barrier.phase} can end before a wait for the phase before it has looked"

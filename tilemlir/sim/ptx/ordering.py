@@ -11,7 +11,7 @@ ended, and lets a bulk copy overwrite what was read, which is all that CUTLASS's
 Further rows say what has been fenced in the shared memory of each block but the first.
 """
 
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,6 +65,14 @@ def _explain_scope(view: View, agent: int, time: int) -> str:
     return ""
 
 
+@lru_cache(maxsize=32)
+def _owners(agents: int, first: int, threads: int) -> NDArray[np.intp]:
+    """For the agents of one block's threads, the thread's own; for any other agent, itself."""
+    owners = np.arange(agents)
+    owners[first : first + 4 * threads] = np.tile(owners[first : first + threads], 4)
+    return owners
+
+
 class Ordering:
     def __init__(self, checker: Checker, threads: int, rank: int, blocks: int) -> None:
         self.checker, self.threads, self._blocks = checker, threads, blocks
@@ -81,9 +89,9 @@ class Ordering:
         self._views = {0: self.nothing}
         self._next_view = 1
         self._view_of = np.zeros(threads, np.intp)
+        self._generic = [slice(start, start + 2 * threads) for start in range(0, agents, agents // blocks)]
         self._owned = slice(first, self.first_warpgroup)
-        self._owners = np.arange(agents)
-        self._owners[self._owned].reshape(4, -1)[1:] = self._owners[first : first + threads]
+        self._owners = _owners(agents, first, threads)
         self._private = checker.clock()
         self._private[first : first + threads] = np.iinfo(np.int32).max
         self._actors: dict[tuple[Group, int], Actor] = {}
@@ -92,7 +100,7 @@ class Ordering:
         return self.first_thread + role * self.threads + thread
 
     def agents(self, group: Group, role: int = THREAD) -> NDArray[np.intp]:
-        return group.ids + self.agent(0, role)
+        return group.ids + (self.first_thread + role * self.threads)
 
     def warp_agent(self, warp: Group, role: int) -> int:
         return self._first_warp + role * WARPS + warp.first // 32
@@ -120,9 +128,9 @@ class Ordering:
         One that `overwrites` shared memory need only have heard that the reads are over.
         """
         clock = heard(view) if overwrites else view[CLOCK]
-        visible, by_block, generic = clock.copy(), (self._blocks, -1), np.s_[:, : 2 * self.threads]
-        written = visible.reshape(by_block)[generic]
-        np.minimum(written, view[fenced].reshape(by_block)[generic], out=written)
+        visible = clock.copy()
+        for generic in self._generic:
+            np.minimum(visible[generic], view[fenced, generic], out=visible[generic])
         explain = partial(_explain_scope, view) if self._blocks > 1 else None
         return Actor(agent, clock, visible=visible, fence="fence.proxy.async", explain=explain)
 

@@ -1,6 +1,6 @@
 """The registers of one block. Every operand, constants included, is a *row*: an array with an element per thread."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -21,6 +21,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 DTYPES |= {f"{name}x2": DTYPES[name] for name in ("f16", "bf16", "e4m3", "e5m2", "f32", "s16", "u16")}
 """The element type of each PTX type. The row of a packed type has two columns."""
+_PLACES = ("%ctaid", "%nctaid", "%clusterid", "%nclusterid", "%cluster_ctaid", "%cluster_nctaid")
 
 
 def is_float(type_name: str) -> bool:
@@ -48,14 +49,15 @@ class RegisterFile:
         values |= {f"%lanemask_{name}": mask for name, mask in masks.items()}
         values |= {"%cluster_ctarank": rank, "%cluster_nctarank": 1, "%is_explicit_cluster": 0}
         for axis, size, index in zip("xyz", block, np.unravel_index(thread, block, order="F"), strict=True):
-            values |= {f"%tid.{axis}": index, f"%ntid.{axis}": size, f"%ctaid.{axis}": 0, f"%nctaid.{axis}": 0}
-            values |= {f"%{name}.{axis}": 0 for name in ("cluster_ctaid", "cluster_nctaid", "clusterid", "nclusterid")}
+            values |= {f"%tid.{axis}": index, f"%ntid.{axis}": size}
         self.special = {name: np.broadcast_to(value, threads).astype(np.uint32) for name, value in values.items()}
+        self._axes = {name: np.zeros((3, threads), np.uint32) for name in _PLACES}
+        for name, rows in self._axes.items():
+            self.special |= {f"{name}.{axis}": row for axis, row in zip("xyz", rows, strict=True)}
 
-    def set_axes(self, name: str, values: Iterable[int]) -> None:
+    def set_axes(self, name: str, values: Sequence[int]) -> None:
         """Set the x, y and z of a special register."""
-        for axis, value in zip("xyz", values, strict=True):
-            self.special[f"{name}.{axis}"].fill(value)
+        self._axes[name].T[:] = values
 
     def scramble(self) -> None:
         """Make a register that is read before it is written a NaN, and not a lucky zero."""
