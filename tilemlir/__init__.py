@@ -9,23 +9,37 @@ if TYPE_CHECKING:
     from tilemlir.diagnostics import CompileError
     from tilemlir.interpreting import interpret
     from tilemlir.kernel import compile
+    from tilemlir.language.autotuning import autotune
+    from tilemlir.language.jitting import jit
     from tilemlir.sim.errors import SimulationError
 
-__all__ = ["CompileError", "SimulationError", "compile", "interpret"]
+__all__ = ["CompileError", "SimulationError", "autotune", "compile", "interpret", "jit"]
 
 # Imported on first use, so that the command-line tools start quickly.
 _HOMES = {
-    "CompileError": "tilemlir.diagnostics",
-    "SimulationError": "tilemlir.sim.errors",
-    "compile": "tilemlir.kernel",
-    "interpret": "tilemlir.interpreting",
+    "CompileError": "diagnostics",
+    "SimulationError": "sim.errors",
+    "autotune": "language.autotuning",
+    "compile": "kernel",
+    "interpret": "interpreting",
+    "jit": "language.jitting",
+    # What TileLang's kernels expect of its top level.
+    "PassConfigKey": "language.hints",
+    "TensorSupplyType": "runtime.profiler",
+    "cdiv": "language",
+    "next_power_of_2": "language.maths",
 }
+_MODULES = ("autotuner", "language", "layout", "profiler")
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"tilemlir.{name}")
+    if name == "math":  # TileLang's has cdiv and next_power_of_2
+        return import_module("tilemlir")
     if name not in _HOMES:
         raise AttributeError(f"module 'tilemlir' has no attribute '{name}'")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"tilemlir.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

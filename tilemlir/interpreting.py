@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from tilemlir.loading import Program, load_module, select_function
+from tilemlir.runtime.arrays import HOST, complete
+from tilemlir.runtime.interface import Interface, Traced
 from tilemlir.sim.interpreter import run
 
 
-def interpret(program: Program, *args: object, entry: str | None = None) -> None:
-    """Runs `program` (IR text, a `Path` or a module) one operation after another, updating NumPy arrays in place.
+def interpret(
+    program: Program | Traced, *args: object, entry: str | None = None, out_idx: int | Sequence[int] | None = None
+) -> Any:
+    """Runs `program` (a `T.prim_func`, IR text, a `Path` or a module) one operation after another, on NumPy arrays.
 
-    `entry` names the function where there are several. Raises `CompileError` for a bad program, `TypeError` or
+    `entry` and `out_idx` are those of `compile`. Raises `CompileError` for a bad program, `TypeError` or
     `ValueError` for bad arguments or a failed assertion, and `SimulationError` for a rule broken while running.
     """
-    run(select_function(load_module(program), entry), args)
+    function = select_function(program.module if isinstance(program, Traced) else load_module(program), entry)
+    interface = program.interface if isinstance(program, Traced) else Interface.of(function)
+    arguments, results = complete(interface.returning(out_idx), args, HOST)
+    run(function, arguments)
+    return results

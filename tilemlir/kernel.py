@@ -3,124 +3,229 @@
 from __future__ import annotations
 
 import numbers
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from tilemlir.diagnostics import Remark, collect_remarks
-from tilemlir.dialects import make_context
+from tilemlir.diagnostics import Remark
 from tilemlir.dialects.tile import marks
 from tilemlir.dialects.tile.language import check_module
 from tilemlir.loading import Program, load_module, select_function
-from tilemlir.passes import internal_errors, run_passes
-from tilemlir.pipelines import emit_source, standard_pipeline
+from tilemlir.printing import print_module
+from tilemlir.runtime.building import Build, build
+from tilemlir.runtime.interface import Interface, Traced
 from tilemlir.runtime.nvrtc import compile_source
+from tilemlir.runtime.targeting import OPEN_TARGETS, default_target, target_of_device
 from tilemlir.targets import find_target
 from tilemlir.targets.description import Target
 
 if TYPE_CHECKING:
-    from tilemlir.runtime.device import DeviceCall
     from tilemlir.runtime.plan import Plan
+    from tilemlir.runtime.profiler import Profiler
 
 _MOST_CORES = 1024
+HINTS = ("pass_configs", "compile_flags", "execution_backend", "target_host", "verbose", "debug_root_path")
+"""TileLang's options, which tune or debug its own compiler."""
 
 
-def compile(program: Program, target: str, *, entry: str | None = None) -> Kernel:
-    """Compiles `program` (IR text, a `Path` or a module) for a chip, such as "sm_90a" or "dav-2201".
+def compile(
+    program: Program | Traced,
+    target: str | None = None,
+    *,
+    entry: str | None = None,
+    out_idx: int | Sequence[int] | None = None,
+    **hints: Any,
+) -> Kernel:
+    """Compiles `program` (a `T.prim_func`, IR text, a `Path` or a module) for a chip, such as "sm_90a" or "dav-2201".
 
-    `entry` names the function where there are several; the others are left out. Raises `CompileError`.
+    With no target, each call runs on the device of its tensors. `out_idx` gives the positions of the arguments that a
+    call allocates and returns. `entry` names the function where there are several. Raises `CompileError`.
     """
-    if not isinstance(target, str):
+    check_hints("compile", hints)
+    if isinstance(program, Traced) and out_idx is None and isinstance(target, int | list | tuple):
+        target, out_idx = None, target  # the order of TileLang's arguments
+    kernel = prepare(program, target, entry, out_idx)
+    _ = kernel.source
+    return kernel
+
+
+def check_hints(function: str, hints: dict[str, Any]) -> None:
+    if unknown := [name for name in hints if name not in HINTS]:
+        raise TypeError(f"{function}() got an unexpected keyword argument '{unknown[0]}'")
+
+
+def check_target(target: object) -> None:
+    if target is not None and not isinstance(target, str):
         raise TypeError(f"a target is a name such as 'sm_90a', not {type(target).__name__}")
-    chip, module = find_target(target), load_module(program)
+    if target is not None and target not in OPEN_TARGETS:
+        find_target(target)
+
+
+def prepare(program: Program | Traced, target: str | None, entry: str | None, out_idx: Any) -> Kernel:
+    """A kernel that is compiled when it is first used."""
+    check_target(target)
+    if isinstance(program, Traced):
+        select_function(program.module, entry)
+        return Kernel(program.module, target, program.interface.returning(out_idx), program.remarks)
+    module = load_module(program)
     if marks.TARGET not in module.attributes:  # one that names its target may hold kernels written by hand
         check_module(module)
     function = select_function(module, entry)
-    written = function.clone()
     for other in [op for op in module.ops if op is not function]:
         module.body.block.erase_op(other)
-    with collect_remarks() as remarks:
-        run_passes(make_context(), module, standard_pipeline(target))
-        with internal_errors("the emitter", module):
-            source = emit_source(module)
-    return Kernel(source, chip, written, select_function(module), tuple(remarks))
+    return Kernel(module, target, Interface.of(function).returning(out_idx))
 
 
 class Kernel:
-    """A compiled function. Make one with `tilemlir.compile`."""
+    """A compiled function. Make one with `tilemlir.compile` or `tilemlir.jit`."""
 
     def __init__(
-        self, source: str, target: Target, written: FuncOp, lowered: FuncOp, remarks: tuple[Remark, ...]
+        self, module: ModuleOp, target: str | None, interface: Interface, remarks: tuple[Remark, ...] = ()
     ) -> None:
-        self._source, self._target, self._remarks = source, target, remarks
-        self._written, self._lowered = written, lowered
+        self._module, self._asked, self._interface, self._early_remarks = module, target, interface, remarks
+        self._builds: dict[str, Build] = {}
 
     def __repr__(self) -> str:
-        return f"<tilemlir kernel @{self._written.sym_name.data} for {self._target.name}>"
+        return f"<tilemlir kernel @{self._interface.name} for {self.target}>"
+
+    @cached_property
+    def target(self) -> str:
+        """The chip that `source` and `simulate` are for."""
+        if self._asked is not None and self._asked not in OPEN_TARGETS:
+            return self._asked
+        return next(iter(self._builds), None) or default_target(self._module, OPEN_TARGETS[self._asked])
+
+    @property
+    def ir(self) -> str:
+        """The function in the tile dialect, before any pass. Its locations are the lines of the user's source."""
+        return print_module(self._module, locations=True)
 
     @property
     def source(self) -> str:
         """CUDA C++ or Ascend C: one self-contained file, with the kernels and their C launcher."""
-        return self._source
+        return self._build.source
+
+    def get_kernel_source(self) -> str:
+        """`source`, by TileLang's name."""
+        return self.source
 
     @property
     def ptx(self) -> str:
         """The whole file, compiled on first use. NVIDIA only; needs the `cuda` extra."""
-        return compile_source(self._source, self._target.name).ptx
+        return compile_source(self.source, self.target).ptx
 
     @property
     def cubin(self) -> bytes:
         """The whole file, compiled on first use. NVIDIA only; needs the `cuda` extra."""
-        return compile_source(self._source, self._target.name).cubin
+        return compile_source(self.source, self.target).cubin
 
     @property
     def remarks(self) -> tuple[Remark, ...]:
         """What the compiler had to give up. Each has a `message`, `file`, `line` and `column`."""
-        return self._remarks
+        return self._early_remarks + self._build.remarks
 
     def with_source(self, source: str) -> Kernel:
         """The same kernel with hand-edited source, which must keep the kernels' names and parameters."""
         if not isinstance(source, str):
             raise TypeError(f"a kernel's source is a str, not {type(source).__name__}")
-        return Kernel(source, self._target, self._written, self._lowered, self._remarks)
+        edited = Kernel(self._module, self.target, self._interface, self._early_remarks)
+        edited._builds[self.target] = replace(self._build, source=source)
+        return edited
 
-    def simulate(self, *args: object, cores: int | None = None) -> None:
-        """Runs the emitted code on the CPU, on NumPy arrays that it updates in place, and scalars.
+    def simulate(self, *args: object, cores: int | None = None) -> Any:
+        """Runs the emitted code on the CPU, on NumPy arrays or CPU tensors, and scalars. Returns the results.
 
         Raises `SimulationError` for a race or any other broken rule. `cores` is the number of SMs or AI cores to
         pretend; with few of them, small inputs make a persistent block take several tiles.
         """
+        from tilemlir.runtime.arrays import HOST, complete
         from tilemlir.runtime.simulation import TYPICAL_CORES, simulate_ascend, simulate_cuda
 
         if cores is None:
-            cores = TYPICAL_CORES[self._target.name]
+            cores = TYPICAL_CORES[self.target]
         if isinstance(cores, bool) or not isinstance(cores, numbers.Integral):
             raise TypeError(f"cores: expected an integer, got {type(cores).__name__}")
         if not 1 <= cores <= _MOST_CORES:
             raise ValueError(f"cores: {cores} is outside the range 1 to {_MOST_CORES}")
         simulator = simulate_cuda if self._target.family == "cuda" else simulate_ascend
-        simulator(self._source, self._target.name, self._plan, args, int(cores))
+        arguments, results = complete(self._interface, args, HOST)
+        simulator(self.source, self.target, self._plan, arguments, int(cores))
+        return results
 
-    def __call__(self, *args: object) -> None:
-        """Runs on the GPU that holds the tensors (PyTorch, CuPy or any DLPack), on the caller's current stream."""
-        self._device_call(args)
+    def __call__(self, *args: object) -> Any:
+        """Runs on the device that holds the tensors, on the caller's current stream, and returns the results.
 
-    @cached_property
-    def _plan(self) -> Plan:
-        """Made on the first call, since it imports NumPy and ml_dtypes, which take longer than compiling."""
+        NumPy arrays and CPU tensors go to the simulator, with a warning.
+        """
+        from tilemlir.runtime.arrays import HOST, complete, device_of_call
+
+        device = device_of_call(args)
+        if device == HOST:
+            _warn_of_simulation(f"{self._interface.name} runs in the {self.target} simulator")
+            return self.simulate(*args)
+        call = self._build_for(self._target_for(*device)).device_call
+        arguments, results = complete(self._interface, args, device)
+        call(arguments)
+        return results
+
+    def as_torch_op(self, name: str) -> Any:
+        """Registers the kernel with `torch.library` as "namespace::name", and returns the op."""
         from tilemlir.arguments import Signature
-        from tilemlir.runtime.plan import Plan
+        from tilemlir.runtime.torch_op import register
 
-        return Plan(self._lowered, Signature.of(self._written))
+        return register(name, self, self._interface, Signature.of(self._written))
 
-    @cached_property
-    def _device_call(self) -> DeviceCall:
-        from tilemlir.runtime.device import DeviceCall
+    def get_profiler(self, tensor_supply_type: Any = None) -> Profiler:
+        """Checks and times the kernel on random inputs, as TileLang's does."""
+        from tilemlir.runtime.profiler import Profiler
 
-        if self._target.family != "cuda":
-            raise NotImplementedError(
-                f"a kernel for {self._target.name} cannot be run on a device from Python yet: build kernel.source "
-                "with bisheng and call its C launcher, or use kernel.simulate(...)"
-            )
-        return DeviceCall(self._source, self._target.name, self._plan)
+        return Profiler(self, self._interface, self.target, tensor_supply_type)
+
+    def _target_for(self, kind: str, ordinal: int) -> str:
+        if kind not in ("cuda", "npu"):
+            raise TypeError(f"a kernel runs on an NVIDIA GPU, an Ascend NPU or the CPU, but a tensor is on {kind}")
+        if self._asked is not None and self._asked not in OPEN_TARGETS:
+            return self._asked
+        if OPEN_TARGETS[self._asked] not in (None, kind):
+            raise TypeError(f"@{self._interface.name} has the target '{self._asked}', but a tensor is on {kind}")
+        return target_of_device(kind, ordinal)
+
+    def _build_for(self, target: str) -> Build:
+        if target not in self._builds:
+            self._builds[target] = build(self._module, find_target(target))
+        return self._builds[target]
+
+    @property
+    def _build(self) -> Build:
+        return self._build_for(self.target)
+
+    @property
+    def _target(self) -> Target:
+        return self._build.target
+
+    @property
+    def _written(self) -> FuncOp:
+        return select_function(self._module)
+
+    @property
+    def _lowered(self) -> FuncOp:
+        return self._build.lowered()
+
+    @property
+    def _plan(self) -> Plan:
+        return self._build.plan
+
+
+def _warn_of_simulation(what: str) -> None:
+    """The warning names the user's line, so Python shows it once for each such line."""
+    level, frame = 2, sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("tilemlir."):
+        level, frame = level + 1, frame.f_back
+    advice = "which checks it and is slow; call .simulate(...) to ask for that"
+    warnings.warn(f"the arrays are on the CPU, so {what}, {advice}", stacklevel=level)

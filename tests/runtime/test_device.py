@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import tilemlir
 from tests.runtime.programs import gemm_answer, gemm_arguments, two_steps, two_steps_answer, two_steps_arguments
 from tests.support.end_to_end import assert_guards_intact, compiled, kernel_path, on_gpu
 from tilemlir.runtime.driver import find_card
@@ -82,7 +83,7 @@ def cupy(monkeypatch):
 
 @pytest.mark.parametrize(
     ("sizes", "offset", "maps"),
-    [((136, 264, 72), 0, 3), ((8, 8, 8), 2, 0), ((5, 7, 9), 0, 0), ((8, 8, 0), 0, 0)],
+    [((136, 264, 72), 0, 4), ((8, 8, 8), 2, 0), ((5, 7, 9), 0, 0), ((8, 8, 0), 0, 0)],
     ids=str,
 )
 def test_gemm(stub, gemm, sizes, offset, maps):
@@ -121,7 +122,10 @@ def test_a_repeated_call_only_launches(stub, gemm):
     assert stub.launches[0] == stub.launches[1] != stub.launches[2]
 
 
-def test_runs_on_the_device_of_its_tensors(stub, gemm):
+def test_runs_on_the_device_of_its_tensors(stub):
+    gemm = tilemlir.compile(
+        kernel_path("gemm_relu").read_text().replace("  }\n  return", "  } {cluster = 1}\n  return")
+    )
     stub.executes = False
     for device in (1, 0):
         gemm(*resident(stub, gemm_arguments(1024, 8, 8), on(device)))

@@ -13,9 +13,12 @@ both_vendors = pytest.mark.parametrize("target", ["sm_90a", "dav-2201"])
 
 
 def test_the_public_names():
-    assert sorted(tilemlir.__all__) == ["CompileError", "SimulationError", "compile", "interpret"]
+    assert sorted(tilemlir.__all__) == ["CompileError", "SimulationError", "autotune", "compile", "interpret", "jit"]
     members = [name for name in dir(two_steps("sm_90a")) if not name.startswith("_")]
-    assert members == ["cubin", "ptx", "remarks", "simulate", "source", "with_source"]
+    assert members == [
+        *("as_torch_op", "cubin", "get_kernel_source", "get_profiler", "ir", "ptx", "remarks", "simulate"),
+        *("source", "target", "with_source"),
+    ]
 
 
 def test_a_module_is_compiled_like_its_file_and_left_alone():
@@ -55,12 +58,10 @@ def test_ptx_and_cubin_hold_the_whole_file():
     assert kernel.cubin.startswith(b"\x7fELF")
 
 
-def test_ascend_has_no_ptx_and_no_device_call():
+def test_ascend_has_no_ptx():
     kernel = two_steps("dav-2201")
     with pytest.raises(tilemlir.CompileError, match="only for NVIDIA targets, not for dav-2201"):
         _ = kernel.ptx
-    with pytest.raises(NotImplementedError, match="call its C launcher"):
-        kernel(*two_steps_arguments())
 
 
 @both_vendors

@@ -38,20 +38,25 @@ def check_status(name: str, status: int) -> None:
         raise RuntimeError(f"{name} failed with {load_driver().CUresult(status).name}")
 
 
+def _attribute(ordinal: int, name: str) -> int:
+    code = getattr(load_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(call("cuDeviceGetAttribute", code, call("cuDeviceGet", ordinal)))
+
+
+def capability_of(ordinal: int) -> int:
+    """Such as 90. Unlike `find_card`, it makes no context, which would take memory on the card."""
+    return 10 * _attribute(ordinal, "COMPUTE_CAPABILITY_MAJOR") + _attribute(ordinal, "COMPUTE_CAPABILITY_MINOR")
+
+
 class Card:
     """`with card:` makes its primary context current, which is the one that PyTorch, CuPy and JAX use."""
 
     def __init__(self, ordinal: int) -> None:
         device = call("cuDeviceGet", ordinal)
-
-        def attribute(name: str) -> int:
-            code = getattr(load_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-            return int(call("cuDeviceGetAttribute", code, device))
-
         self.name: str = call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace")
-        self.capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
-        self.cores = attribute("MULTIPROCESSOR_COUNT")
-        self.shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.capability = capability_of(ordinal)
+        self.cores = _attribute(ordinal, "MULTIPROCESSOR_COUNT")
+        self.shared_bytes = _attribute(ordinal, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self._context = call("cuDevicePrimaryCtxRetain", device)
         self._functions: dict[tuple[bytes, str, int], object] = {}
 

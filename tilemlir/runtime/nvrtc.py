@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from tilemlir.diagnostics import CompileError
+from tilemlir.runtime.cache import Entry
 
 SOURCE_NAME = "kernel.cu"
 NEEDS_EXTRA = "install tilemlir with its cuda extra, as in: pip install '.[cuda]'"
@@ -51,6 +52,15 @@ class Compiled:
         # A hit in the driver's cache would leave out the log.
         flags = [f"-arch={architecture}", "-std=c++17", "--generate-line-info", "--no-cache", *options]
         flags += [] if self.only is None else [f"-DTL_ONLY={self.only}"]
+        entry = Entry("nvrtc", _version(), product, *flags, self.source)
+        if (found := entry.read()) is not None:
+            log_bytes, _, data = found.partition(b"\0")
+            return data, log_bytes.decode()
+        data, log = self._run(nvrtc, product, flags)
+        entry.write(log.encode() + b"\0" + data)
+        return data, log
+
+    def _run(self, nvrtc: Any, product: str, flags: list[str]) -> tuple[bytes, str]:
         text = self.source.encode(errors="backslashreplace")
         program = _checked(*nvrtc.nvrtcCreateProgram(text, SOURCE_NAME.encode(), 0, [], []))
         try:
@@ -81,6 +91,14 @@ def _library() -> Any:
     except (ImportError, RuntimeError) as error:
         raise CompileError(f"CUDA source is compiled by NVRTC, which is missing; {NEEDS_EXTRA}") from error
     return nvrtc
+
+
+@cache
+def _version() -> str:
+    """NVRTC reports no patch level, so that is taken from its wheel, if it came in one."""
+    from importlib.metadata import distributions
+
+    return str([_library().nvrtcVersion()[1:], *(wheel.version for wheel in distributions(name="nvidia-cuda-nvrtc"))])
 
 
 def _fetch(program: object, product: str) -> bytes:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # The SMs of an A100, A10, RTX 4090, H100 SXM and B200, and the AI cores of an Ascend A2 and a 950PR.
 TYPICAL_CORES = {"sm_80": 108, "sm_86": 72, "sm_89": 128, "sm_90a": 132, "sm_100a": 148, "dav-2201": 24, "dav-3510": 32}
 _MAP_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int32": "s32"}
-_STATUSES = {FAILED_ASSERTION: "a failed assertion", WORKSPACE_TOO_SMALL: "a workspace that is too small"}
+STATUSES = {FAILED_ASSERTION: "a failed assertion", WORKSPACE_TOO_SMALL: "a workspace that is too small"}
 _WORKSPACE_ALIGNMENT = 512
 
 
@@ -74,7 +74,7 @@ def simulate_ascend(source: str, target: str, plan: Plan, args: Sequence[Any], c
     extra = [("workspace", _workspace(size) if size else None), ("workspace_bytes", np.uint64(size)), ("stream", None)]
     result = call(launcher, [*arguments, *extra], np.int32)
     if status := int(result.value or 0):
-        raise SimulationError(f"{launcher} returned {status}, for {_STATUSES.get(status, 'an error of the runtime')}")
+        raise SimulationError(f"{launcher} returned {status}, for {STATUSES.get(status, 'an error of the runtime')}")
     return list(result.launches)
 
 

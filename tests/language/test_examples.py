@@ -1,0 +1,44 @@
+"""The Python examples. tests/examples runs them on every case and every target."""
+
+import pytest
+
+import tilemlir
+from examples.kernels.cases import KERNELS
+from examples.python import PROGRAMS
+from tests.language.support import check_example, example
+from tests.support.sass import count, disassemble
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_an_example_means_what_its_cases_say(name):
+    for case in KERNELS[name]():
+        tilemlir.interpret(PROGRAMS[name], *case.args)
+        assert case.error() <= case.tolerance, case.label
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "dav-2201"])
+def test_a_fused_kernel_on_both_vendors(target):
+    check_example("linear_silu", target, list(KERNELS["linear_silu"]())[3])
+
+
+def waits(loop):
+    """The position of each wait for wgmma, and how many groups it leaves in flight."""
+    return [(at, int(text[-1])) for at, text in enumerate(loop) if text.startswith("WARPGROUP.DEPBAR")]
+
+
+def test_a_k_step_on_hopper():
+    sass = disassemble(example("gemm_relu", "sm_90a").source, "sm_90a")
+    step = sass.loop_with("HGMMA")
+    assert (count(step, "HGMMA"), count(step, "BAR"), sass.spilled_bytes) == (4, 0, 0)
+    assert [pending for _, pending in waits(step)] == [1]
+    assert len(step) <= 56
+
+
+def test_the_softmax_runs_beside_a_product_on_hopper():
+    sass = disassemble(example("attention", "sm_90a").source, "sm_90a")
+    trip = sass.loop_with("HGMMA")
+    assert (count(trip, "HGMMA"), sass.spilled_bytes) == (16, 0)
+    assert len(trip) <= 500
+    (start, in_flight), (end, drained) = waits(trip)
+    assert (in_flight, drained) == (1, 0)
+    assert count(trip[start:end], "MUFU") >= 64

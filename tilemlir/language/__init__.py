@@ -1,0 +1,189 @@
+"""TileLang's tile-level language: `import tilemlir.language as T`. docs/front-end.md describes it."""
+
+# ruff: noqa: F401
+from __future__ import annotations
+
+from types import ModuleType as _ModuleType
+from typing import Any as _Any
+
+from tilemlir.language import buffers as _buffers
+from tilemlir.language import dtypes as _dtypes
+from tilemlir.language import hints as _hints
+from tilemlir.language import unsupported as _unsupported
+from tilemlir.language.allocation import (
+    StridedTensor,
+    Tensor,
+    alloc_fragment,
+    alloc_global,
+    alloc_l0a,
+    alloc_l0b,
+    alloc_l0c,
+    alloc_l1,
+    alloc_local,
+    alloc_shared,
+    alloc_tmem,
+    alloc_var,
+    const,
+    dynamic,
+    empty,
+    reshape,
+    view,
+)
+from tilemlir.language.compute import (
+    GemmWarpPolicy,
+    all_of,
+    any_of,
+    cummax,
+    cumsum,
+    gemm,
+    reduce,
+    reduce_absmax,
+    reduce_abssum,
+    reduce_bitand,
+    reduce_bitor,
+    reduce_bitxor,
+    reduce_max,
+    reduce_min,
+    reduce_sum,
+)
+from tilemlir.language.copies import (
+    atomic_add,
+    atomic_addx2,
+    atomic_addx4,
+    clear,
+    copy,
+    dual_copy,
+    fill,
+    im2col,
+    transpose,
+)
+from tilemlir.language.dtypes import (
+    bfloat16,
+    dtype,
+    float8_e4m3fn,
+    float8_e5m2,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    tfloat32,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from tilemlir.language.frames import Ref
+from tilemlir.language.functions import PrimFunc, macro, prim_func
+from tilemlir.language.hints import annotate_safe_value
+from tilemlir.language.loops import (
+    Kernel,
+    Parallel,
+    Persistent,
+    Pipelined,
+    SimdVF,
+    SimtVF,
+    get_block_binding,
+    get_block_bindings,
+    get_block_extent,
+    get_block_extents,
+    grid,
+    loop_break,
+    serial,
+    unroll,
+    vectorized,
+)
+from tilemlir.language.maths import (
+    And,
+    Cast,
+    Not,
+    Or,
+    abs,
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    bitwise_and,
+    bitwise_not,
+    bitwise_or,
+    bitwise_xor,
+    cast,
+    ceil,
+    ceildiv,
+    clamp,
+    copysign,
+    cos,
+    cosh,
+    erf,
+    exp,
+    exp2,
+    exp10,
+    expm1,
+    floor,
+    floordiv,
+    floormod,
+    fma,
+    hypot,
+    if_then_else,
+    infinity,
+    isfinite,
+    isinf,
+    isnan,
+    log,
+    log1p,
+    log2,
+    log10,
+    max,
+    max_value,
+    min,
+    min_value,
+    nearbyint,
+    popcount,
+    pow,
+    reinterpret,
+    round,
+    rsqrt,
+    shift_left,
+    shift_right,
+    sigmoid,
+    sin,
+    sinh,
+    sqrt,
+    tan,
+    tanh,
+    trunc,
+    truncdiv,
+    truncmod,
+)
+
+# TileLang's other names for the same things.
+bool, half, float, double = _dtypes.boolean, float16, float32, float64
+short, int, long, uint, float8_e4m3 = int16, int32, int64, uint32, float8_e4m3fn
+Buffer = SharedBuffer = FragmentBuffer = LocalBuffer = Tensor
+Serial, Unroll, Vectorized, parallel = serial, unroll, vectorized, Parallel
+symbolic, cdiv, Select, fabs, fmod, c2d_im2col = dynamic, ceildiv, if_then_else, abs, truncmod, im2col
+__exp, __exp10, __log, __log2, __log10, __sin, __cos, __tan = exp, exp10, log, log2, log10, sin, cos, tan
+index_to_coordinates = _buffers.coordinates
+
+use_swizzle = annotate_layout = annotate_l2_hit_ratio = annotate_min_blocks_per_sm = assume = _hints.hint
+annotate_restrict_buffers = annotate_pass_configs = annotate_compile_flags = func_attr = _hints.hint
+annotate_producer_reg_dealloc = annotate_consumer_reg_alloc = disable_warp_group_reg_alloc = _hints.hint
+no_set_max_nreg = annotate_buffer_versions = assume_no_conflict = set_mmad_direction = _hints.hint
+Layout = Fragment = _hints.hint
+
+__all__ = [
+    name
+    for name, value in list(globals().items())
+    if not name.startswith("_") and name != "annotations" and not isinstance(value, _ModuleType)
+]
+
+
+def __getattr__(name: str) -> _Any:
+    if name.startswith("_"):
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    _unsupported.look_up(name, __all__)

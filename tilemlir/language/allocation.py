@@ -1,0 +1,201 @@
+"""Declaring tensors and sizes, and making tiles and variables."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from tilemlir.language import statements
+from tilemlir.language.buffers import Buffer, Memory, Reshaped, Scalars, Variable, is_one, spell
+from tilemlir.language.dtypes import dtype as DType
+from tilemlir.language.expressions import Constant, Expr, Size, integer
+from tilemlir.language.places import refusal
+from tilemlir.language.polynomials import difference
+from tilemlir.language.tracing import current, in_block, in_kernel
+
+_MOST_SCALARS = 64
+
+
+def sizes(shape: Any) -> tuple[Any, ...]:
+    """Each a Python integer or an expression."""
+    found = []
+    for size in shape if isinstance(shape, tuple | list) else (shape,):
+        if not isinstance(size, numbers.Integral | Expr):
+            raise refusal(f"a size must be an integer, not {type(size).__name__}")
+        known = integer(size, "a size")
+        found.append(known.value if isinstance(known, Constant) else known)
+        if known.high < 0:
+            raise refusal(f"a size cannot be negative, and this one is {known}")
+    return tuple(found)
+
+
+@dataclass(frozen=True, eq=False)
+class TensorType:
+    shape: tuple[Any, ...]
+    dtype: DType
+    strides: tuple[Any, ...] | None = None
+
+    def make(self) -> Memory:
+        return Memory(self.shape, self.dtype, "global", self.strides)
+
+
+class Tensor:
+    """`A: T.Tensor((M, K), T.float16)` declares a contiguous, row-major argument."""
+
+    def __new__(cls, shape: Any, dtype: Any = "float32") -> Any:
+        declared = TensorType(sizes(shape), DType(dtype))
+        if not declared.shape:
+            raise refusal("a tensor has at least one dimension; give a single element the shape (1,)")
+        declared.make()  # refuses a type that a tensor cannot hold
+        return declared
+
+    def __class_getitem__(cls, key: Any) -> Any:
+        has_type = isinstance(key, tuple) and any(isinstance(part, tuple | list | str) for part in key)
+        return cls(*key) if has_type else cls(key)
+
+
+class StridedTensor(Tensor):
+    """`A: T.StridedTensor((M, K), (pitch, 1), T.float16)` declares an argument with gaps between its rows."""
+
+    def __new__(cls, shape: Any, strides: Any, dtype: Any = "float32") -> Any:
+        packed: Any = Tensor(shape, dtype)
+        steps = sizes(strides)
+        if len(steps) != len(packed.shape) or not is_one(steps[-1]):
+            raise refusal(f"the shape {spell(packed.shape)} takes as many strides, the last one 1, not {spell(steps)}")
+        return TensorType(packed.shape, packed.dtype, steps)
+
+
+def _names(text: str) -> list[str]:
+    names = re.findall(r"[^\s,]+", text) if isinstance(text, str) else []
+    if not names:
+        raise refusal(f'expected names, such as "M, N", not {text!r}')
+    return names
+
+
+def dynamic(name: str, dtype: Any = "int32") -> Any:
+    """A size that each call may choose, or several: `M, N = T.dynamic("M, N")`."""
+    found = [Size(each, DType(dtype)) for each in _names(name)]
+    return found[0] if len(found) == 1 else tuple(found)
+
+
+def const(name: str, dtype: Any = "int32") -> Any:
+    """A size that is taken from the call's tensors, with one compilation for each value, or several such sizes."""
+    value_of = current("T.const").constant
+    if value_of is None:
+        raise refusal("T.const belongs in a function under @tilemlir.jit; in a @T.prim_func use T.dynamic or a number")
+    found = [value_of(each) for each in _names(name)]
+    return found[0] if len(found) == 1 else tuple(found)
+
+
+def empty(*shape: Any, dtype: Any = "float32") -> Memory:
+    """A result, which each call allocates. The function must return it."""
+    if len(shape) == 2 and (isinstance(shape[0], tuple | list) or not isinstance(shape[1], numbers.Integral | Expr)):
+        dtype = shape[1]
+        shape = shape[:1]
+    if current("T.empty").constant is None:
+        raise refusal("T.empty belongs in a function under @tilemlir.jit; a @T.prim_func names results with out_idx")
+    return alloc_global(shape[0] if len(shape) == 1 else shape, dtype)
+
+
+def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Memory:
+    """A tensor that each call allocates, to pass data from one `T.Kernel` to the next."""
+    trace = current("T.alloc_global")
+    if len(trace.blocks) > 1:
+        raise refusal("a tensor is allocated outside T.Kernel, and outside any loop or branch")
+    declared: Any = Tensor(shape, dtype)
+    trace.made.append(declared.make())
+    return trace.made[-1]
+
+
+def _fixed(shape: Any) -> tuple[int, ...]:
+    found = tuple(size if isinstance(size, int) else difference(size, 0) for size in sizes(shape)) or (1,)
+    if not all(isinstance(size, int) and size > 0 for size in found):
+        raise refusal(f"a tile's sizes must be positive and known when compiling, but these are {spell(found)}")
+    return found
+
+
+def tile(shape: Any, dtype: Any, space: str, name: str | None = None) -> Memory:
+    trace = in_block("allocating a tile")
+    made = Memory(_fixed(shape), DType(dtype), space)
+    made.home, made.name = trace.scope, name
+    trace.add(statements.Allocate(made))
+    return made
+
+
+def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Memory:
+    """A tile that any worker may address: shared memory, L1 or UB."""
+    return tile(shape, dtype, "shared")
+
+
+def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Memory:
+    """A tile that is dealt out among the workers: registers, L0C or UB."""
+    return tile(shape, dtype, "fragment")
+
+
+def alloc_l1(shape: Any, dtype: Any, scope: str = "shared.l1") -> Memory:
+    return tile(shape, dtype, "l1")
+
+
+def alloc_l0a(shape: Any, dtype: Any, scope: str = "shared.l0a") -> Memory:
+    return tile(shape, dtype, "l0a")
+
+
+def alloc_l0b(shape: Any, dtype: Any, scope: str = "shared.l0b") -> Memory:
+    return tile(shape, dtype, "l0b")
+
+
+def alloc_l0c(shape: Any, dtype: Any, scope: str = "shared.l0c", layout: bool = True) -> Memory:
+    return tile(shape, dtype, "l0c")
+
+
+def alloc_tmem(shape: Any, dtype: Any) -> Memory:
+    return tile(shape, dtype, "tmem")
+
+
+def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Variable:
+    """A scalar that can be assigned to in loops and branches. It starts as `init`, or as 0."""
+    if args and not isinstance(args[0], str):
+        init = args[0]
+    if current("T.alloc_var").lacks_source:
+        raise refusal("T.alloc_var needs the function's source, to see the assignments; put the function in a file")
+    return variable_of(DType(dtype), init)
+
+
+def variable_of(dtype: DType, init: Any) -> Variable:
+    variable = Variable(dtype, current("T.alloc_var").scope)
+    variable.assign(0 if init is None else init, declares=True)
+    return variable
+
+
+def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
+    """A few scalars, each like one from `T.alloc_var`."""
+    trace, fixed = in_kernel("T.alloc_local"), _fixed(shape)
+    if math.prod(fixed) > _MOST_SCALARS:
+        raise refusal(
+            f"T.alloc_local holds at most {_MOST_SCALARS} scalars, not {math.prod(fixed)}",
+            "there is no per-thread code; use T.alloc_fragment for a tile, and T.Parallel to work on it",
+        )
+    made = Scalars(fixed, DType(dtype), trace.scope)
+    for variable in made.variables:
+        variable.assign(0, declares=True)
+    return made
+
+
+def reshape(src: Any, shape: Any) -> Buffer:
+    """The same elements, in row-major order, under another shape."""
+    if not isinstance(src, Buffer):
+        raise refusal(f"T.reshape takes a whole tile or tensor, not {getattr(src, 'description', 'a scalar')}")
+    wanted = sizes(shape)
+    gap = difference(math.prod(wanted), math.prod(src.shape))
+    if isinstance(gap, int) and gap:
+        raise refusal(f"{src!r} cannot take the shape {spell(wanted)}, which has another number of elements")
+    return Reshaped(src, wanted)
+
+
+def view(src: Any, shape: Any = None, dtype: Any = None) -> Buffer:
+    if dtype is not None and DType(dtype) != getattr(src, "dtype", None):
+        raise refusal("T.view cannot change the type of the elements; use T.reinterpret on each of them")
+    return reshape(src, getattr(src, "shape", ()) if shape is None else shape)

@@ -1,0 +1,198 @@
+"""`T.prim_func` and `T.macro`: running a Python function to get a program."""
+
+from __future__ import annotations
+import __future__
+
+import functools
+import inspect
+import numbers
+import sys
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tilemlir.diagnostics import CompileError, collect_remarks
+from tilemlir.language import dtypes
+from tilemlir.language.allocation import TensorType
+from tilemlir.language.buffers import Memory
+from tilemlir.language.expressions import ON_INTEGERS, Apply, Constant, Expr, Size, Symbol
+from tilemlir.language.frames import Frame, Ref
+from tilemlir.language.lowering import Parameter, lower
+from tilemlir.language.places import Place, refusal, source_file
+from tilemlir.language.polynomials import solve
+from tilemlir.language.rewriting import definition_of, rewritten
+from tilemlir.language.tracing import Trace, current, recording
+from tilemlir.printing import print_module
+from tilemlir.runtime.interface import Argument, Interface, Traced
+
+
+def locals_around() -> dict[str, Any]:
+    """Those of the user's frame that is applying a decorator."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("tilemlir."):
+        frame = frame.f_back
+    return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
+
+
+class Source:
+    """A user's function, ready to be traced."""
+
+    def __init__(self, function: Any, decorator: str) -> None:
+        if not isinstance(function, types.FunctionType):
+            raise TypeError(f"{decorator} takes a function, not {type(function).__name__}")
+        self.function, self.definition = function, definition_of(function)
+        self.signature = inspect.signature(function, follow_wrapped=False)
+        is_postponed = function.__code__.co_flags & __future__.annotations.compiler_flag
+        quotes = any(type(each) is str for each in function.__annotations__.values())
+        self._outer = locals_around() if is_postponed or quotes else {}
+        line = self.definition.lineno if self.definition else function.__code__.co_firstlineno
+        column = self.definition.col_offset + 1 if self.definition else 1
+        self.at: Place = source_file(function.__code__.co_filename).location(line, column)
+
+    def annotation(self, name: str) -> Any:
+        found = self.function.__annotations__.get(name)
+        return eval(found, self.function.__globals__, self._outer) if type(found) is str else found
+
+    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any], **frame: Any) -> Any:
+        """With no source to rewrite, the function runs as it is, which is enough if it has no branch or variable."""
+        trace = current(f"a call of {self.function.__name__}")
+        if self.definition is not None:
+            frames = iter([frame])  # those of nested functions are plain
+            function = rewritten(self.function, self.definition, lambda: Frame(**next(frames, {})), self._outer)
+            return function(*args, **kwargs)
+        before, trace.lacks_source = trace.lacks_source, True
+        result = self.function(*args, **kwargs)
+        trace.lacks_source = before
+        if trace.unfinished:
+            raise CompileError("to leave a loop early, the function's source must be in a file", trace.unfinished[-1])
+        return result
+
+
+def parameter(name: str, annotation: Any) -> Parameter | None:
+    """What a function sees of an argument that is passed at run time."""
+    if isinstance(annotation, dtypes.dtype):
+        if annotation in (dtypes.uint8, dtypes.uint16, dtypes.uint32, dtypes.uint64):
+            raise refusal(f"the scalar '{name}' cannot be passed as {annotation}; take a T.int64 and convert it")
+        return Symbol(name, annotation)
+    if not isinstance(annotation, TensorType):
+        return None
+    tensor = annotation.make()
+    tensor.name = name
+    return tensor
+
+
+class PrimFunc(Traced):
+    """A program, to give to `tilemlir.compile`."""
+
+    def __init__(self, source: Source, run: Callable[[Trace], tuple[list[Parameter], Any]], trace: Trace) -> None:
+        self.__name__ = source.function.__name__
+        with collect_remarks() as remarks:
+            with recording(trace):
+                passed, returned = run(trace)
+            results = list(returned) if isinstance(returned, tuple | list) else [] if returned is None else [returned]
+            if not all(any(result is made for made in trace.made) for result in results):
+                raise CompileError(f"{self.__name__} can return only the tensors that it makes with T.empty", source.at)
+            for position, made in enumerate(trace.made):
+                made.name = made.name or f"result{position}"
+            self._parameters: list[Parameter] = [*passed, *trace.made]
+            self.module = lower(self.__name__, self._parameters, trace.blocks[0].body, source.at)
+        self.remarks = tuple(remarks)
+        positions = {made: len(passed) + position for position, made in enumerate(trace.made)}
+        self.interface = Interface(
+            self.__name__,
+            tuple(map(_argument, self._parameters)),
+            self._shape_of,
+            returned=tuple(positions[result] for result in results),
+            scratch=tuple(position for made, position in positions.items() if made not in results),
+        )
+
+    def __repr__(self) -> str:
+        return print_module(self.module)
+
+    @functools.cached_property
+    def _dimensions(self) -> list[tuple[int, int, Expr]]:
+        """Each size that is no number, with its argument's position and its dimension. Bare names come first."""
+        tensors = [(at, each) for at, each in enumerate(self._parameters) if isinstance(each, Memory)]
+        found = [
+            (at, dim, size) for at, each in tensors for dim, size in enumerate(each.shape) if isinstance(size, Expr)
+        ]
+        return sorted(found, key=lambda each: not isinstance(each[2], Size))
+
+    def _shape_of(self, position: int, given: Mapping[int, Any]) -> tuple[Any, ...] | None:
+        tensor = self._parameters[position]
+        assert isinstance(tensor, Memory)
+        if all(isinstance(size, int) for size in tensor.shape):
+            return tensor.shape
+        values: dict[object, Any] = {id(self._parameters[at]): value for at, value in given.items()}
+        for at, dim, size in self._dimensions:
+            unknown = next((part for part in size.walk() if isinstance(part, Size) and part.name not in values), None)
+            if unknown is not None and at in given:
+                solved = given[at][dim] if size is unknown else solve(size, unknown, given[at][dim])
+                values |= {} if solved is None else {unknown.name: solved}
+        try:
+            return tuple(_evaluate(size, values) for size in tensor.shape)
+        except KeyError:
+            return None
+
+
+def _evaluate(size: Any, values: Mapping[object, Any]) -> Any:
+    """The values may be PyTorch's symbolic integers."""
+    match size:
+        case Constant():
+            return size.value
+        case Symbol():
+            value = values[size.name if isinstance(size, Size) else id(size)]
+            if not isinstance(value, numbers.Integral) and type(value).__name__ != "SymInt":
+                raise TypeError(f"argument %{size.name}: expected an integer, got {type(value).__name__}")
+            return int(value) if isinstance(value, numbers.Integral) else value
+        case Apply():
+            operands = [_evaluate(operand, values) for operand in size.operands]
+            if size.name == "select":
+                return operands[1] if operands[0] else operands[2]
+            return operands[0] if size.name == "cast" else ON_INTEGERS[size.name](*operands)
+    return size
+
+
+def _argument(parameter: Parameter) -> Argument:
+    type = dtypes.array_type(parameter.dtype)
+    if isinstance(parameter, Symbol):
+        return Argument(f"%{parameter.name}", type, type, None)
+    return Argument(f"%{parameter.name}", type, str(parameter.stored), len(parameter.shape))
+
+
+def prim_func(func: Callable[..., Any] | None = None) -> Any:
+    """Makes a program of a function whose parameters are annotated with `T.Tensor(...)` or a scalar type."""
+    if func is None:
+        return prim_func
+    source = Source(func, "T.prim_func")
+
+    def run(trace: Trace) -> tuple[list[Parameter], Any]:
+        passed: dict[str, Parameter] = {}
+        for name in source.signature.parameters:
+            if (found := parameter(name, source.annotation(name))) is None:
+                message = f"the parameter '{name}' needs an annotation such as T.Tensor((M, N), T.float16) or T.int32"
+                raise CompileError(message, source.at)
+            passed[name] = found
+        bound = source.signature.bind_partial()
+        bound.arguments.update(passed)
+        return list(passed.values()), source.run(bound.args, bound.kwargs)
+
+    return PrimFunc(source, run, Trace())
+
+
+def macro(func: Callable[..., Any] | None = None) -> Any:
+    """Makes a function that kernels can call. Its statements are written out at each call."""
+    if func is None:
+        return macro
+    source = Source(func, "T.macro")
+
+    def is_reference(annotation: Any) -> bool:
+        return annotation is Ref or (type(annotation) is str and annotation.rpartition(".")[2] == "Ref")
+
+    references = [name for name, annotation in func.__annotations__.items() if is_reference(annotation)]
+
+    @functools.wraps(func)
+    def expand(*args: Any, **kwargs: Any) -> Any:
+        return source.run(args, kwargs, references=references)
+
+    return expand

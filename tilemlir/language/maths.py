@@ -1,0 +1,179 @@
+"""Functions of scalars. On Python integers, those that stay whole give Python integers."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tilemlir.language import dtypes
+from tilemlir.language.dtypes import dtype as DType
+from tilemlir.language.expressions import (
+    ON_INTEGERS,
+    Apply,
+    Constant,
+    Expr,
+    binary,
+    both,
+    choose,
+    convert,
+    either,
+    expression,
+    function,
+    negation,
+    plain,
+)
+from tilemlir.language.places import refusal
+
+
+def _of_floats(name: str, count: int = 1) -> Callable[..., Expr]:
+    def apply(*arguments: Any) -> Expr:
+        if len(arguments) != count:
+            raise refusal(f"T.{name} takes {count} argument{'s' * (count > 1)}, not {len(arguments)}")
+        return function(name, *arguments)
+
+    return apply
+
+
+def _of_two(name: str) -> Callable[[Any, Any], Any]:
+    def apply(a: Any, b: Any) -> Any:
+        if type(a) is int and type(b) is int and b and name in ON_INTEGERS:
+            return ON_INTEGERS[name](a, b)
+        return binary(name, a, b)
+
+    return apply
+
+
+def _rounding(name: str) -> Callable[[Any], Any]:
+    return lambda x: function(name, x) if dtypes.is_float(expression(x).dtype) else x
+
+
+exp, exp2, expm1, log, log2, log10, log1p = map(_of_floats, ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p"))
+sqrt, rsqrt, erf, sin, cos, tan = map(_of_floats, ("sqrt", "rsqrt", "erf", "sin", "cos", "tan"))
+asin, acos, atan, sinh, cosh, tanh = map(_of_floats, ("asin", "acos", "atan", "sinh", "cosh", "tanh"))
+asinh, acosh, atanh = map(_of_floats, ("asinh", "acosh", "atanh"))
+atan2, copysign, fma = _of_floats("atan2", 2), _of_floats("copysign", 2), _of_floats("fma", 3)
+floor, ceil, trunc, nearbyint = map(_rounding, ("floor", "ceil", "trunc", "roundeven"))
+ceildiv, floordiv, floormod, truncdiv, truncmod = map(_of_two, ("ceildiv", "floordiv", "mod", "truncdiv", "truncmod"))
+bitwise_and, bitwise_or, bitwise_xor, shift_left, shift_right = map(_of_two, ("and", "or", "xor", "lshift", "rshift"))
+pow = _of_two("pow")
+
+
+def round(x: Any, rounding_mode: str = "ties-to-even") -> Any:
+    modes = {"ties-to-even": "roundeven", "ties-away-from-zero": "round"}
+    if rounding_mode not in modes:
+        raise refusal(f"the rounding modes are {' and '.join(modes)}, not {rounding_mode!r}")
+    return _rounding(modes[rounding_mode])(x)
+
+
+def max(a: Any, b: Any, *more: Any) -> Any:
+    """Of floats, it skips NaN."""
+    return functools.reduce(_of_two("max"), (b, *more), a)
+
+
+def min(a: Any, b: Any, *more: Any) -> Any:
+    """Of floats, it skips NaN."""
+    return functools.reduce(_of_two("min"), (b, *more), a)
+
+
+def clamp(dst: Any, min_val: Any, max_val: Any) -> Any:
+    return min(max(dst, min_val), max_val)
+
+
+def abs(x: Any) -> Any:
+    return builtins.abs(x if isinstance(x, int | float) else expression(x))
+
+
+def exp10(x: Any) -> Expr:
+    return function("powf", convert(10, function("exp", x).dtype), x)
+
+
+def sigmoid(x: Any) -> Any:
+    return 1 / (1 + exp(-expression(x)))
+
+
+def hypot(x: Any, y: Any) -> Expr:
+    return sqrt(x * x + y * y)
+
+
+def bitwise_not(x: Any) -> Any:
+    return ~expression(x)
+
+
+def popcount(x: Any) -> Expr:
+    value = expression(x)
+    if dtypes.is_float(value.dtype):
+        raise refusal(f"T.popcount takes an integer, not {value.dtype}")
+    return Apply("ctpop", value.dtype, value)
+
+
+def isnan(x: Any) -> Any:
+    return expression(x) != x
+
+
+def isinf(x: Any) -> Any:
+    return abs(convert(x, function("exp", x).dtype)) == math.inf
+
+
+def isfinite(x: Any) -> Any:
+    return abs(convert(x, function("exp", x).dtype)) < math.inf
+
+
+def infinity(dtype: Any) -> Expr:
+    kind = DType(dtype)
+    if not dtypes.is_float(kind) or kind == dtypes.float8_e4m3fn:
+        raise refusal(f"{kind} has no infinity; use T.max_value")
+    return Constant(math.inf, kind)
+
+
+def max_value(dtype: Any) -> Expr:
+    """The largest finite value."""
+    kind = DType(dtype)
+    return Constant(dtypes.largest_float(kind) if dtypes.is_float(kind) else dtypes.limits(kind)[1], kind)
+
+
+def min_value(dtype: Any) -> Any:
+    """The lowest finite value."""
+    kind = DType(dtype)
+    return -max_value(kind) if dtypes.is_float(kind) else Constant(dtypes.limits(kind)[0], kind)
+
+
+def Cast(dtype: Any, value: Any) -> Any:
+    """Converts a scalar. A float becomes an integer by rounding toward zero, and an fp8 by saturating."""
+    return plain(convert(value, DType(dtype)))
+
+
+def cast(value: Any, dtype: Any) -> Any:
+    return Cast(dtype, value)
+
+
+def reinterpret(value: Any, dtype: Any) -> Expr:
+    """The same bits, as another type. The arguments may come in either order."""
+    if isinstance(value, str):
+        value, dtype = dtype, value
+    source, kind = expression(value), DType(dtype)
+    if source.dtype.bits != kind.bits or dtypes.boolean in (source.dtype, kind):
+        raise refusal(f"T.reinterpret needs two types of one width, not {source.dtype} and {kind}")
+    return Apply("bitcast", kind, source)
+
+
+def if_then_else(cond: Any, t: Any, f: Any) -> Any:
+    """`t` where `cond` holds and otherwise `f`. Only the chosen one is evaluated."""
+    return choose(cond, t, f)
+
+
+def And(*conditions: Any) -> Any:
+    return functools.reduce(both, conditions, True)
+
+
+def Or(*conditions: Any) -> Any:
+    return functools.reduce(either, conditions, False)
+
+
+Not = negation
+
+
+def next_power_of_2(x: int) -> int:
+    return 1 << builtins.max(x - 1, 0).bit_length()

@@ -1,0 +1,56 @@
+"""What TileLang has and the tile language has not, each with the way to say it here."""
+
+from __future__ import annotations
+
+import re
+from typing import NoReturn
+
+from tilemlir.diagnostics import CompileError
+from tilemlir.language.places import here
+
+_ADVICE = {
+    r"get_(thread|lane|warp)_.*|thread_binding|launch_thread|env_thread|shuffle_elect|activemask": (
+        "there is no per-thread code; write what each element needs in a loop over T.Parallel"
+    ),
+    r"shfl_.*|warp_reduce_.*|ballot.*|(any|all)_sync|match_.*_sync|tvm_(warp_.*|thread_allreduce)|comm_reducer": (
+        "there is no per-thread code; put the values in a fragment and use T.reduce_sum, T.reduce_max or T.copy"
+    ),
+    r"sync_(grid|global)": "blocks are independent; end this T.Kernel and start another, which runs after it",
+    r"sync_?.*|.*barrier.*|.*fence.*|wait_.*|.*_(wait|arrive|commit).*|(set|wait)_.*flag|.*_sync": (
+        "the compiler places every barrier and wait; remove this, and write the operations in the order that you mean"
+    ),
+    r"ws|ws_op|WS\w+|annotate_ws_.*|.*_max_nreg|Cube|Vector|MixedKernel|Stage|Task|PerCoreTask": (
+        "the compiler gives warps and cores their roles; write one sequence of operations in a loop over T.Pipelined"
+    ),
+    r"(tma|async)_.*|ptx_cp_async.*|(ld|st)[gs]\d+|create_tma_descriptor": (
+        "use T.copy; the compiler picks the instruction, and waits for it"
+    ),
+    r"wgmma_.*|tcgen05_.*|ptx_.*|mma_.*|dp4a": "use T.gemm; the compiler picks the instruction, and waits for it",
+    r"gemm_sp|gemm_blockscaled": "expand or scale the factors in a loop over T.Parallel, then use T.gemm",
+    r"atomic_.*": "there is only T.atomic_add; else store each block's part, and combine them in a second T.Kernel",
+    r"(alloc|finalize)_reducer|reducer_.*": "store the terms in a fragment, and use T.reduce_sum or T.reduce_max",
+    r"ptr|handle|make_tensor.*|match_buffer|access_ptr|address_of": (
+        "there are no pointers; declare the argument as T.Tensor or T.StridedTensor, and index it"
+    ),
+    r"call_.*|import_source|CUDASourceCodeKernel|simd|vmi": (
+        "a kernel cannot call C or intrinsics; use T's maths, or edit kernel.source and use kernel.with_source"
+    ),
+    r"print|device_assert": "a kernel cannot print or assert; store the values in a tensor, and run kernel.simulate",
+    r"\w*TileScheduler": "loop over T.Persistent, or launch a block for each tile: the compiler makes it persistent",
+    r"rng_.*": "pass random numbers in a tensor, or hash the index with T.uint32 arithmetic",
+    r"u?int4|float[46]_.*|float8_.*|\w+\d+x\d+": "keep such elements packed in T.uint8, and unpack them with shifts",
+}
+
+
+class UnknownName(CompileError, AttributeError):
+    """An `AttributeError` too, as Python expects of a module."""
+
+
+def look_up(name: str, known: list[str]) -> NoReturn:
+    import difflib
+
+    advice = next((text for pattern, text in _ADVICE.items() if re.fullmatch(pattern, name)), None)
+    if advice is not None:
+        raise UnknownName(f"T.{name} is not supported: {advice}", here())
+    similar = difflib.get_close_matches(name, known, 1)
+    raise UnknownName(f"there is no T.{name}" + (f"; did you mean T.{similar[0]}?" if similar else ""), here())

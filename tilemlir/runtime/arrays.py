@@ -1,0 +1,122 @@
+"""Finds where a call's arrays are, views them as a simulator or a launcher needs them, and allocates results."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tilemlir.runtime.interface import Argument, Interface
+from tilemlir.runtime.tensors import Tensor, named_dtype
+
+Device = tuple[str, int]
+"""Such as ("cuda", 0) or ("npu", 1)."""
+HOST: Device = ("cpu", 0)
+_DLPACK_PLACES = {1: "cpu", 2: "cuda", 3: "cpu", 13: "cuda"}
+
+
+def _is_instance(value: object, library: str, name: str) -> bool:
+    """A caller who has such a tensor has imported its library."""
+    module = sys.modules.get(library)
+    return module is not None and isinstance(value, getattr(module, name))
+
+
+def is_torch(value: object) -> bool:
+    return _is_instance(value, "torch", "Tensor")
+
+
+def device_of(value: Any) -> Device | None:
+    """None for what is no array."""
+    if is_torch(value):
+        device = value.device
+        return device.type, device.index or 0
+    if isinstance(value, np.ndarray):
+        return HOST
+    if isinstance(value, Tensor):
+        return "cuda", value.device
+    if _is_instance(value, "cupy", "ndarray"):
+        return "cuda", value.device.id
+    if hasattr(value, "__dlpack_device__"):
+        kind, ordinal = map(int, value.__dlpack_device__())
+        return _DLPACK_PLACES.get(kind, f"a device of DLPack type {kind}"), ordinal
+    return None
+
+
+def device_of_call(args: Sequence[object]) -> Device:
+    """That of the first tensor that is not on the host. A call with no tensors goes where PyTorch has a device."""
+    has_arrays = False
+    for value in args:
+        if (device := device_of(value)) is not None and device[0] != "cpu":
+            return device
+        has_arrays |= device is not None
+    for kind in () if has_arrays else ("cuda", "npu"):
+        if (backend := getattr(sys.modules.get("torch"), kind, None)) and backend.is_available():
+            return kind, backend.current_device()
+    return HOST
+
+
+def as_numpy(value: Any) -> Any:
+    """A PyTorch tensor on the CPU as an array with the same memory. Anything else is passed on."""
+    if not is_torch(value) or value.device.type != "cpu":
+        return value
+    torch, dtype = sys.modules["torch"], named_dtype(value.dtype)
+    if value.layout != torch.strided or value.is_nested or value.is_neg() or dtype.kind == "c":
+        raise TypeError("expected a dense tensor of real numbers")
+    return value.detach().view(getattr(torch, f"int{8 * dtype.itemsize}")).numpy().view(dtype)
+
+
+def _unwritten(shape: tuple[int, ...], type: str) -> np.ndarray[Any, Any]:
+    """All ones, which is NaN in every float type, so that an element that the kernel leaves out shows."""
+    array = np.empty(shape, named_dtype(type))
+    array.reshape(-1).view(np.uint8)[:] = 1 if type == "bool" else 0xFF
+    return array
+
+
+def _torch_empty(device: Device, shape: tuple[int, ...], type: str) -> Any:
+    torch = sys.modules["torch"]
+    tensor = torch.empty(shape, dtype=getattr(torch, type), device="cpu" if device == HOST else torch.device(*device))
+    if device == HOST:
+        as_numpy(tensor)[...] = _unwritten(shape, type)
+    return tensor
+
+
+def _cupy_empty(device: Device, shape: tuple[int, ...], type: str) -> Any:
+    with sys.modules["cupy"].cuda.Device(device[1]):
+        return sys.modules["cupy"].empty(shape, named_dtype(type))
+
+
+def allocator(args: Sequence[object], device: Device) -> Callable[[tuple[int, ...], str], Any]:
+    """Results are of the library of the first tensor."""
+    like = next((value for value in args if device_of(value) == device), None)
+    if is_torch(like) or (like is None and device != HOST):
+        return partial(_torch_empty, device)
+    if device == HOST:
+        return _unwritten
+    if _is_instance(like, "cupy", "ndarray"):
+        return partial(_cupy_empty, device)
+
+    def refuse(shape: tuple[int, ...], type_name: str) -> Any:
+        raise TypeError(f"results are allocated for PyTorch, CuPy and NumPy, not for a {type(like).__name__}")
+
+    return refuse
+
+
+def _as_stored(argument: Argument, value: Any) -> Any:
+    if argument.type == argument.stored or not hasattr(value, "view"):
+        return value
+    if (found := str(value.dtype).removeprefix("torch.")) != argument.type:
+        raise TypeError(f"argument {argument.name}: expected elements of {argument.type}, got {found}")
+    return value.view(getattr(sys.modules["torch"], argument.stored) if is_torch(value) else argument.stored)
+
+
+def complete(interface: Interface, args: Sequence[Any], device: Device) -> tuple[Sequence[Any], Any]:
+    """The function's own arguments for a call, and what the call is to return."""
+    results = None
+    if not interface.is_plain:
+        every = interface.allocate(args, allocator(args, device))
+        args = [_as_stored(argument, every[position]) for position, argument in enumerate(interface.arguments)]
+        results = interface.results(every)
+    return [as_numpy(value) for value in args] if device == HOST else args, results

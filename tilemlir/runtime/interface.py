@@ -1,0 +1,121 @@
+"""How a call from Python maps to a function's arguments: which of them it allocates, and which it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, ModuleOp
+from xdsl.dialects.func import FuncOp
+
+from tilemlir.diagnostics import Remark, name_of
+
+_TYPE_NAMES = {
+    **{f"{short}{bits}": f"{long}{bits}" for short, long in (("f", "float"), ("i", "int")) for bits in (8, 16, 32, 64)},
+    **{"bf16": "bfloat16", "f8E4M3FN": "float8_e4m3fn", "f8E5M2": "float8_e5m2", "i1": "bool", "index": "int64"},
+}
+
+
+@dataclass(frozen=True)
+class Argument:
+    """`type` is what the caller sees, by NumPy's name, and `stored` what the IR sees. A scalar has no `rank`."""
+
+    name: str
+    type: str
+    stored: str
+    rank: int | None
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str
+    arguments: tuple[Argument, ...]
+    shape_of: Callable[[int, Mapping[int, Any]], tuple[Any, ...] | None]
+    """Of the argument at a position, from the shapes and scalars of those passed. None if they do not decide it."""
+    returned: tuple[int, ...] = ()
+    scratch: tuple[int, ...] = ()
+
+    @staticmethod
+    def of(function: FuncOp) -> Interface:
+        arguments, shapes = [], {}
+        for position, value in enumerate(function.args):
+            array = value.type if isinstance(value.type, MemRefType) else None
+            type = str(value.type if array is None else array.element_type)
+            type = _TYPE_NAMES.get(type, type)
+            arguments.append(Argument(name_of(value), type, type, None if array is None else len(array.shape)))
+            shapes[position] = None if array is None or DYNAMIC_INDEX in array.get_shape() else array.get_shape()
+        return Interface(function.sym_name.data, tuple(arguments), lambda position, given: shapes[position])
+
+    @cached_property
+    def passed(self) -> tuple[int, ...]:
+        return tuple(at for at in range(len(self.arguments)) if at not in (*self.returned, *self.scratch))
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether a call's arguments are the function's."""
+        return not (self.returned or self.scratch or any(each.type != each.stored for each in self.arguments))
+
+    def returning(self, out_idx: int | Sequence[int] | None) -> Interface:
+        indices = () if out_idx is None else out_idx if isinstance(out_idx, tuple | list) else (out_idx,)
+        if not indices:
+            return self
+        if self.returned:
+            raise ValueError(f"out_idx: {self.name} returns its T.empty tensors, so it takes no out_idx")
+        count = len(self.passed)
+        for index in indices:
+            if isinstance(index, bool) or not isinstance(index, int):
+                raise TypeError(f"out_idx: expected an integer or a list of them, got {type(index).__name__}")
+            if not -count <= index < count:
+                raise ValueError(f"out_idx: {self.name} has {count} arguments, so there is none at {index}")
+            if self.arguments[self.passed[index]].rank is None:
+                raise ValueError(f"out_idx: the argument {self.arguments[self.passed[index]].name} is a scalar")
+        positions = tuple(self.passed[index] for index in indices)
+        if len(set(positions)) < len(positions):
+            raise ValueError(f"out_idx: {list(indices)} names an argument twice")
+        return replace(self, returned=positions)
+
+    def check_count(self, args: Sequence[object]) -> None:
+        if len(args) != len(self.passed):
+            names = ", ".join(self.arguments[at].name for at in self.passed)
+            results = ", ".join(self.arguments[at].name for at in self.returned)
+            note = f"; it allocates and returns {results}" if results else ""
+            raise TypeError(f"@{self.name}({names}) takes {len(self.passed)} arguments, got {len(args)}{note}")
+
+    def allocate(self, args: Sequence[Any], empty: Callable[[tuple[Any, ...], str], Any]) -> dict[int, Any]:
+        """Every argument, by its position."""
+        self.check_count(args)
+        every, facts = dict(zip(self.passed, args, strict=True)), {}
+        for position, value in every.items():
+            argument, shape = self.arguments[position], getattr(value, "shape", None)
+            if argument.rank is not None and shape is None:
+                raise TypeError(f"argument {argument.name}: expected a tensor, got {type(value).__name__}")
+            if argument.rank is not None and len(value.shape) != argument.rank:
+                raise ValueError(
+                    f"argument {argument.name}: expected rank {argument.rank}, got the shape {(*value.shape,)}"
+                )
+            facts[position] = value if argument.rank is None else shape
+        for position in (*self.returned, *self.scratch):
+            argument, shape = self.arguments[position], self.shape_of(position, facts)
+            if shape is None:
+                raise ValueError(
+                    f"{argument.name} cannot be allocated, since the other arguments do not give its shape"
+                )
+            if any(isinstance(size, int) and size < 0 for size in shape):
+                raise ValueError(f"{argument.name} cannot be allocated with the shape {shape}")
+            every[position] = empty(shape, argument.type)
+        return every
+
+    def results(self, every: Mapping[int, Any]) -> Any:
+        """None, one tensor, or a tuple of several."""
+        found = tuple(every[position] for position in self.returned)
+        return found[0] if len(found) == 1 else found or None
+
+
+class Traced:
+    """A program that was written in Python."""
+
+    module: ModuleOp
+    interface: Interface
+    remarks: tuple[Remark, ...]

@@ -1,0 +1,130 @@
+"""Calls a kernel on an Ascend NPU: builds its source with bisheng, and calls its C launcher on PyTorch's stream."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilemlir.arguments import ArrayInfo
+from tilemlir.diagnostics import CompileError
+from tilemlir.lowering.c_names import function_identifier
+from tilemlir.runtime.arrays import device_of, is_torch
+from tilemlir.runtime.cache import Entry
+from tilemlir.runtime.plan import Plan
+from tilemlir.runtime.simulation import STATUSES, TYPICAL_CORES, c_arguments
+from tilemlir.runtime.tensors import named_dtype
+
+_HOMES = ("BISHENG_HOME", "ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME")
+_SETUP = "run 'source /usr/local/Ascend/cann/set_env.sh', or the set_env.sh of your own installation"
+
+
+def find_bisheng() -> str:
+    folders = [os.path.join(os.environ[home], "bin") for home in _HOMES if os.environ.get(home)]
+    found = shutil.which("bisheng") or (folders and shutil.which("bisheng", path=os.pathsep.join(folders)))
+    if not found:
+        raise RuntimeError(
+            f"an NPU needs CANN's compiler, bisheng, which is not on PATH or in bin/ of {', '.join(_HOMES)}; "
+            f"install the CANN toolkit and {_SETUP}. kernel.simulate(...) runs on the CPU"
+        )
+    return found
+
+
+def _run(*command: str, folder: str | None = None) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+    except OSError as error:
+        raise RuntimeError(f"{command[0]} could not be started: {error.strerror}") from None
+
+
+@cache
+def _version(compiler: str) -> str:
+    return os.path.realpath(compiler) + _run(compiler, "--version").stdout
+
+
+def load_library(source: str, target: str) -> ctypes.CDLL:
+    compiler = os.path.abspath(find_bisheng())
+    command = (compiler, "-shared", "-fPIC", f"--npu-arch={target}", "kernel.asc", "-o", "libkernel.so")
+    entry = Entry("bisheng", _version(compiler), *command[1:], source)
+    # The loader knows a library by its path, so each gets a folder of its own.
+    with tempfile.TemporaryDirectory(prefix="tilemlir-") as folder:
+        library = Path(folder, "libkernel.so")
+        if (found := entry.read()) is not None:
+            library.write_bytes(found)
+        else:
+            Path(folder, "kernel.asc").write_text(source, "utf-8", "backslashreplace")
+            done = _run(*command, folder=folder)
+            if done.returncode or not library.exists():
+                output = (done.stdout + done.stderr).strip()
+                raise CompileError(f"bisheng could not compile the source for {target}:\n{output}")
+            entry.write(library.read_bytes())
+        try:
+            return ctypes.CDLL(str(library))
+        except OSError as error:
+            raise RuntimeError(f"the kernel was built, but could not be loaded ({error}); {_SETUP}") from None
+
+
+def _describe(tensor: Any) -> ArrayInfo:
+    if not is_torch(tensor) or tensor.device.type != "npu":
+        found = f"it is on {place[0]}" if (place := device_of(tensor)) else f"got {type(tensor).__name__}"
+        raise TypeError(f"expected a PyTorch tensor on an Ascend NPU, but {found}")
+    # torch_npu may keep a tensor in one of the chip's blocked formats. 0, 2 and 30 are the row-major ones.
+    format_of = getattr(sys.modules.get("torch_npu"), "get_npu_format", None)
+    if format_of is not None and int(format_of(tensor)) not in (0, 2, 30):
+        raise ValueError("it is in a private format of the NPU; convert it with torch_npu.npu_format_cast(tensor, 2)")
+    dtype = named_dtype(tensor.dtype)
+    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
+    return ArrayInfo(tensor.data_ptr(), dtype, tuple(tensor.shape), strides)
+
+
+class NpuCall:
+    def __init__(self, source: str, target: str, plan: Plan) -> None:
+        self._source, self._target, self._plan = source, target, plan
+        self._name = function_identifier(plan.signature.name)
+
+    @cached_property
+    def _entry_points(self) -> tuple[Any, Any]:
+        library = load_library(self._source, self._target)
+        try:
+            launcher, workspace_size = library[self._name], library[f"{self._name}_workspace_size"]
+        except AttributeError:
+            raise CompileError(f"the source must define {self._name} and {self._name}_workspace_size") from None
+        workspace_size.restype = ctypes.c_size_t
+        return launcher, workspace_size
+
+    def __call__(self, args: Sequence[Any]) -> None:
+        checked = self._plan.signature.check(args, _describe)
+        tensors = {
+            p.name: value for p, value in zip(self._plan.signature.parameters, args, strict=True) if is_torch(value)
+        }
+        if len({tensor.device for tensor in tensors.values()}) > 1:
+            places = ", ".join(f"{name} is on {tensor.device}" for name, tensor in tensors.items())
+            raise ValueError(f"the tensors of a call must be on one NPU, but {places}")
+        self._plan.launches(checked, TYPICAL_CORES[self._target])  # it can say which assertion fails
+        (launcher, workspace_size), torch = self._entry_points, sys.modules["torch"]
+        device = next((tensor.device for tensor in tensors.values()), torch.device("npu", torch.npu.current_device()))
+        values = [_as_c(value) for _, value in c_arguments(self._plan, checked, checked)]
+        with torch.npu.device(device):
+            size = workspace_size(*(value for value in values if not isinstance(value, ctypes.c_void_p)))
+            # PyTorch's allocator gives these bytes out again only to later work on the same stream.
+            workspace = torch.empty(size, dtype=torch.uint8, device=device) if size else None
+            stream = torch.npu.current_stream(device).npu_stream
+            pointer = None if workspace is None else workspace.data_ptr()
+            status = launcher(*values, ctypes.c_void_p(pointer), ctypes.c_size_t(size), ctypes.c_void_p(stream))
+        if status:
+            raise RuntimeError(f"{self._name} returned {status}, for {STATUSES.get(status, 'an error of the runtime')}")
+
+
+def _as_c(value: Any) -> Any:
+    if isinstance(value, np.ndarray):  # of one object, an ArrayInfo
+        return ctypes.c_void_p(value.item().address)
+    return np.ctypeslib.as_ctypes_type(value.dtype)(value.item())
