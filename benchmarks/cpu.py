@@ -54,7 +54,12 @@ def measure(target: str) -> dict[str, float]:
 
 def measure_afresh(target: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as cache:
-        environment = {**os.environ, "XDG_CACHE_HOME": cache, "OPENBLAS_NUM_THREADS": "1", "TILEMLIR_DISABLE_CACHE": "1"}
+        environment = {
+            **os.environ,
+            "XDG_CACHE_HOME": cache,
+            "OPENBLAS_NUM_THREADS": "1",
+            "TILEMLIR_DISABLE_CACHE": "1",
+        }
         command = [sys.executable, __file__, "--one", target]
         return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
 

@@ -15,11 +15,7 @@ def _window(row, column, ROWS: tl.constexpr, WIDTH: tl.constexpr, PITCH: tl.cons
 
 @triton.jit
 def _load(x, row, column, ROWS: tl.constexpr, WIDTH: tl.constexpr, PITCH: tl.constexpr, TMA: tl.constexpr):
-    if TMA:
-        tile = x.load([row, column])
-    else:
-        tile = tl.load(x + _window(row, column, ROWS, WIDTH, PITCH))
-    return tile
+    return x.load([row, column]) if TMA else tl.load(x + _window(row, column, ROWS, WIDTH, PITCH))
 
 
 @triton.jit
