@@ -7,10 +7,12 @@ PEERS_BIN := .venv-peers/bin
 # nvcc from NVIDIA's wheels, where the machine has no CUDA 13.
 NVCC := $(if $(shell nvcc --version 2>/dev/null | grep 'release 13\.'),,.venv-nvcc/.ready)
 WITH_NVCC := $(if $(NVCC),PATH="$(CURDIR)/.venv-nvcc/nvidia/cu13/bin:$$PATH")
+# MLIR's Python bindings are conda-forge's. The PyPI package of that name is a placeholder.
+BINDINGS ?= $(if $(shell command -v micromamba),.venv-mlir/.ready)
 # The GPU targets install nothing. They use the machine's own Python, which has its PyTorch.
 ON_GPU := PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(CURDIR):$(CURDIR)/.venv-carried" $(PYTHON)
 
-.PHONY: help demo test fuzz lint test-peers test-waits test-examples test-package test-gpu bench bench-gpu carry
+.PHONY: help demo test fuzz lint dialect-docs test-peers test-waits test-examples test-package test-gpu bench bench-gpu carry
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -30,8 +32,16 @@ lint: .venv/.ready ## check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-peers: .venv-peers/.ready $(NVCC) ## check against Triton, CUTLASS, mlir-opt and the sync pass of AscendNPU IR
+dialect-docs: .venv/.ready ## write docs/dialects.md from the op definitions
+	$(BIN)/python tools/dialect-reference.py
+
+test-peers: .venv-peers/.ready $(NVCC) $(BINDINGS) ## check against Triton, CUTLASS, MLIR, xdsl-opt and AscendNPU IR
 	$(WITH_NVCC) $(PEERS_BIN)/python -m pytest -q tests/peers
+ifeq ($(BINDINGS),)
+	@echo "SKIPPED: the tests with MLIR's Python bindings, since micromamba, which installs them, is not on the PATH"
+else
+	.venv-mlir/bin/python -m pytest -q tests/peers/bindings
+endif
 
 test-waits: .venv/.ready ## take out each wait of each sample kernel in turn, and check that it is missed
 	$(BIN)/python -m pytest -q $(PYTEST_FLAGS) tests/waits
@@ -74,6 +84,12 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 	$(create_environment)
 	$(PEERS_BIN)/pip install -q -e '.[cuda]' pytest $$(grep -o 'nvidia-cuda-nvrtc==[0-9.]*' pyproject.toml)
 	$(PEERS_BIN)/pip install -q --no-deps -r tests/peers/requirements.txt
+	@touch $@
+
+.venv-mlir/.ready: pyproject.toml
+	test -x $(@D)/bin/pip || micromamba create -q -y -p "$(CURDIR)/$(@D)" --override-channels -c conda-forge \
+		mlir-python-bindings=19.1.7 python=3.12 pip
+	$(@D)/bin/python -m pip install -q --root-user-action=ignore -e . pytest
 	@touch $@
 
 .venv-nvcc/.ready: tests/requirements-nvcc.txt | .venv/.ready

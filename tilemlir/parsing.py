@@ -19,6 +19,7 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
 
 from tilemlir.diagnostics import CompileError, SourceFile
 from tilemlir.dialects import make_context
+from tilemlir.dialects.operand_lists import SEGMENT_SIZES, takes_mixed_list
 from tilemlir.dialects.upstream_syntax import STAND_INS
 from tilemlir.printing import print_module
 from tilemlir.verification import verify
@@ -163,6 +164,8 @@ class _LocatingParser(Parser):
     def parse_operation(self) -> Operation:
         op = super().parse_operation()
         position = self._op_name_positions.pop()
+        if SEGMENT_SIZES in op.attributes and takes_mixed_list(type(op)):
+            del op.attributes[SEGMENT_SIZES]
         if isinstance(op.location, UnknownLoc):
             op.location = self._location_at(position)
         return op

@@ -10,6 +10,8 @@ from itertools import count
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.printer import Printer
 
+from tilemlir.dialects.operand_lists import SEGMENT_SIZES, places_taken, takes_mixed_list
+
 
 class _NamingPrinter(Printer):
     """Renames a value only while another of that name is in scope. xDSL's printer numbers every repeat."""
@@ -43,6 +45,16 @@ class _NamingPrinter(Printer):
             self._choose_name(result)
         with self._name_scope():
             super().print_op(op)
+
+    def print_op_with_default_format(self, op: Operation) -> None:
+        if not takes_mixed_list(type(op)):
+            super().print_op_with_default_format(op)
+            return
+        attributes, op.attributes = op.attributes, {**op.attributes, SEGMENT_SIZES: places_taken(op)}
+        try:
+            super().print_op_with_default_format(op)
+        finally:
+            op.attributes = attributes
 
     def print_region(
         self,

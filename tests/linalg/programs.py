@@ -278,3 +278,68 @@ def arrays_that_trade_contents(f):
     x, y = f.argument((9, 40)), f.argument((9, 40))
     kept = f.convert(x, "f32")
     f.give(f.convert(y, "f32", into=x), f.convert(kept, "f32", into=y))
+
+
+def spelt_out(f, maps, inputs, output, data, body):
+    """A generic over the loops m and n. Its body names the elements %a, %b, ... in order."""
+    kinds = ", ".join('"parallel"' if loop in maps[-1] else '"reduction"' for loop in "mn")
+    maps = ", ".join(f"affine_map<(m, n) -> ({indices})>" for indices in maps)
+    elements = ", ".join(f"%{name}: {value.element}" for name, value in zip("abc", (*inputs, output), strict=False))
+    head = f"generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}}"
+    return f.op(head, inputs, output, data, f"{{\n^bb0({elements}):\n{body}\n}}")
+
+
+@program()
+def causal_softmax_with_a_computed_scale(f):
+    x, (rows, columns) = f.argument((40, 45)), np.indices((40, 45))
+    scale = f.scalar(f"math.rsqrt {f.scalar('arith.constant 0.25 : f32')} : f32")
+    body = f"""%m = linalg.index 0 : index
+        %n = linalg.index 1 : index
+        %seen = arith.cmpi sle, %n, %m : index
+        %hidden = arith.constant 0xFF800000 : f32
+        %scaled = arith.mulf %a, {scale} : f32
+        %y = arith.select %seen, %scaled, %hidden : f32
+        linalg.yield %y : f32"""
+    masked = np.where(columns <= rows, 2 * x.wide, -np.inf)
+    f.give(f.softmax(spelt_out(f, ["m, n", "m, n"], [x], f.empty((40, 45), "f32"), masked, body), 1))
+
+
+@program()
+def rows_picked_by_index(f):
+    table, picks = f.argument((10, 40)), f.argument((7,), "i32", [9, 0, 3, 3, 8, 1, 2])
+    body = f"""%m = arith.index_cast %a : i32 to index
+        %n = linalg.index 1 : index
+        %y = {"memref.load" if f.memrefs else "tensor.extract"} {table.name}[%m, %n] : {table.type}
+        linalg.yield %y : f32"""
+    f.give(spelt_out(f, ["m", "m, n"], [picks], f.empty((7, 40), "f32"), table.data[picks.data], body))
+
+
+@program()
+def constant_indices_and_an_f64_constant(f):
+    x = f.argument((9, 70))
+    body = "%sum = math.fma %a, %a, %b : f32\nlinalg.yield %sum : f32"
+    sums = spelt_out(f, ["m, n", "m, 0"], [x], f.full((9, 1), "f32", 2), 2 + (x.wide**2).sum(1, keepdims=True), body)
+    body = """%wide = arith.constant 0.125 : f64
+        %eps = arith.truncf %wide : f64 to f32
+        %safe = arith.addf %b, %eps : f32
+        %y = arith.divf %a, %safe : f32
+        linalg.yield %y : f32"""
+    data = x.wide[3] / (sums.wide + 0.125)
+    f.give(spelt_out(f, ["3, n", "m, 0", "m, n"], [x, sums], f.empty((9, 70), "f32"), data, body))
+
+
+@program()
+def bytes_subtracted_with_wrapping(f):
+    x, start = f.argument((5, 300), "i8", np.arange(1500).reshape(5, 300) % 101), f.argument((5,), "i8")
+    body = "%rest = arith.subi %b, %a : i8\nlinalg.yield %rest : i8"
+    f.give(spelt_out(f, ["m, n", "m"], [x], start, start.wide - x.wide.sum(1), body))
+
+
+@program()
+def products_that_wrap_before_they_are_summed(f):
+    x = f.argument((5, 40), "i8", np.arange(200).reshape(5, 40) - 100)
+    body = """%square = arith.muli %a, %a : i8
+        %term = arith.extsi %square : i8 to i32
+        %sum = arith.addi %b, %term : i32
+        linalg.yield %sum : i32"""
+    f.give(spelt_out(f, ["m, n", "m"], [x], f.full((5,), "i32", 0), (x.data * x.data).sum(1), body))

@@ -1,12 +1,18 @@
-"""`tile-from-linalg` against NumPy, by way of the interpreter. tests/peers/test_linalg.py simulates the kernels."""
+"""`tile-from-linalg` against NumPy, mostly by way of the interpreter. tests/peers/test_linalg.py simulates more."""
 
 from functools import partial
 
+import numpy as np
 import pytest
 
 import tilemlir
+from tests.linalg.generator import generate
 from tests.linalg.programs import FORMS, PROGRAMS, written
-from tilemlir.loading import load_module
+from tests.linalg.writing import Function
+from tests.support.samples import EXAMPLES
+from tilemlir.dialects import make_context
+from tilemlir.interop import FromLinalg
+from tilemlir.loading import load_module, read_module
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -16,3 +22,70 @@ def test_a_program_gives_numpys_answer(name, form):
     module = load_module(function.text)
     assert PROGRAMS[name][1] in (None, sum(op.name == "tile.launch" for op in module.walk()))
     function.check(partial(tilemlir.interpret, module))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_generated_program_gives_numpys_answer(seed):
+    function = generate(seed)
+    function.check(partial(tilemlir.interpret, function.text))
+
+
+@pytest.mark.parametrize("name", ["linear_that_starts_from_its_bias", "norm_then_linear", "softmax_in_place"])
+def test_odd_tile_sizes_change_no_result(name):
+    function = written(name, "memrefs")
+    module = read_module(function.text)
+    FromLinalg(tile_m=7, tile_n=19, tile_k=25).apply(make_context(), module)
+    function.check(partial(tilemlir.interpret, module))
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "dav-2201"])
+def test_a_kernel_is_right(target):
+    function = written("linear_that_starts_from_its_bias", "tensors")
+    function.check(partial(tilemlir.compile(function.text, target).simulate, cores=2))
+
+
+def test_sizes_that_disagree_are_refused_at_the_call():
+    x, y = np.ones((3, 8), np.float32), np.full((3, 8), -77, np.float32)
+    with pytest.raises(ValueError, match=r"(?s)rmsnorm.mlir:23.*dimension 1 of %X must equal dimension 0 of %W"):
+        tilemlir.interpret(EXAMPLES / "linalg" / "rmsnorm.mlir", x, np.ones(7, np.float32), y, 0.0)
+    assert (y == -77).all()
+
+
+def test_several_outputs_booleans_and_arithmetic_on_tensors():
+    text = """
+    #all = affine_map<(m, n) -> (m, n)>
+    #row = affine_map<(m, n) -> (m)>
+    !v = tensor<3xf32>
+    func.func @f(%X: memref<?x50xf32>, %start: tensor<f32>, %Y: memref<3xf32>) -> !v {
+      %any = bufferization.to_tensor %X restrict : memref<?x50xf32> to tensor<?x50xf32>
+      %x = tensor.cast %any : tensor<?x50xf32> to tensor<3x50xf32>
+      %first = tensor.extract %start[] : tensor<f32>
+      %starts = tensor.splat %first : !v
+      %true = arith.constant dense<true> : tensor<3xi1>
+      %r:2 = linalg.generic {indexing_maps = [#all, #row, #row], iterator_types = ["parallel", "reduction"]}
+          ins(%x : tensor<3x50xf32>) outs(%starts, %true : !v, tensor<3xi1>) {
+      ^bb0(%a: f32, %sum: f32, %all: i1):
+        %more = arith.addf %a, %sum : f32
+        %above = arith.cmpf ogt, %a, %first : f32
+        %still = arith.andi %all, %above : i1
+        linalg.yield %more, %still : f32, i1
+      } -> (!v, tensor<3xi1>)
+      %flags = linalg.copy {cast = #linalg.type_fn<cast_unsigned>} ins(%r#1 : tensor<3xi1>) outs(%starts : !v) -> !v
+      bufferization.materialize_in_destination %flags in writable %Y : (!v, memref<3xf32>) -> ()
+      %twos = arith.constant dense<2.0> : !v
+      %twice = arith.mulf %r#0, %twos : !v
+      return %twice : !v
+    }"""
+    x, flags, sums = np.arange(150, dtype=np.float32).reshape(3, 50), np.empty(3, np.float32), np.empty(3, np.float32)
+    tilemlir.interpret(text, x, np.array(60, np.float32), flags, sums)
+    assert (flags.tolist(), sums.tolist()) == ([0, 0, 1], (2 * (60 + x.sum(1))).tolist())
+
+
+def test_a_chain_too_long_to_fuse_is_a_located_error():
+    f = Function()
+    x = f.argument((4,))
+    for _ in range(400):
+        x = f.convert(x, "f32")
+    f.give(x)
+    with pytest.raises(tilemlir.CompileError, match="<string>:1:1: error: @f chains too many ops"):
+        load_module(f.text)

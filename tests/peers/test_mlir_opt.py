@@ -1,20 +1,17 @@
-"""Upstream MLIR as a peer: it verifies our generic form against our IRDL file, and we read what it prints.
-
-Needs mlir-opt 22 (Debian: `apt-get install mlir-22-tools`), on the PATH or named by MLIR_OPT.
-"""
+"""Upstream MLIR as a peer: it verifies our generic form against our IRDL file, and we read what it prints."""
 
 import itertools
-import os
-import shutil
-import subprocess
+import re
 
 import numpy as np
 import pytest
 
 import tilemlir
+from examples.kernels.cases import KERNELS as CASES
+from tests.peers.mlir_support import accepted, mlir_opt
+from tests.support.end_to_end import simulate
 from tests.support.samples import EXAMPLES, SAMPLE_FILES, calls_of
 from tilemlir.dialects import make_context
-from tilemlir.dialects.irdl import export_irdl
 from tilemlir.loading import load_module, select_function
 from tilemlir.parsing import parse_module, print_module
 from tilemlir.passes import run_passes
@@ -24,26 +21,8 @@ from tilemlir.sim.interpreter.evaluator import Evaluator
 KERNELS = EXAMPLES / "kernels"
 
 
-@pytest.fixture(scope="module")
-def mlir_opt(tmp_path_factory):
-    tool = os.environ.get("MLIR_OPT") or shutil.which("mlir-opt-22") or shutil.which("mlir-opt")
-    assert tool, "mlir-opt 22 is missing: install mlir-22-tools, or set MLIR_OPT"
-    irdl = tmp_path_factory.mktemp("irdl") / "tilemlir.irdl"
-    irdl.write_text(export_irdl())
-
-    def run(text, *flags):
-        return subprocess.run([tool, f"--irdl-file={irdl}", *flags], input=text, capture_output=True, text=True)
-
-    return run
-
-
-def accepted(run):
-    assert run.returncode == 0, run.stderr[:3000]
-    return run.stdout
-
-
 @pytest.mark.parametrize("path", SAMPLE_FILES, ids=lambda path: path.stem)
-def test_a_sample_survives_upstream_passes(path, mlir_opt):
+def test_a_sample_survives_upstream_passes(path):
     generic = print_module(load_module(path), generic=True, locations=True)
     returned = parse_module(accepted(mlir_opt(generic, "--canonicalize", "--cse", "--mlir-print-debuginfo")))
     launch = next(op for op in returned.walk() if op.name == "tile.launch")
@@ -70,7 +49,7 @@ def test_a_sample_survives_upstream_passes(path, mlir_opt):
         ('"arith.muli"(%bq, %c128) <{overflowFlags = #arith.overflow<none>}>', '"tile.slice"(%bq, %c128)', "tile.buf"),
     ],
 )
-def test_corrupted_ir_is_rejected(good, bad, complaint, mlir_opt):
+def test_corrupted_ir_is_rejected(good, bad, complaint):
     generic = print_module(load_module(KERNELS / "attention.mlir"), generic=True)
     assert good in generic
     run = mlir_opt(generic.replace(good, bad))
@@ -78,14 +57,61 @@ def test_corrupted_ir_is_rejected(good, bad, complaint, mlir_opt):
     assert complaint in run.stderr
 
 
+F16, F32 = (f'!tile.buf<array<i64: 16, 16>, {element}, "shared", unit>' for element in ("f16", "f32"))
+CORNER = F16.replace("16, 16", "8, 8")
+
+
+@pytest.mark.parametrize(
+    ("op", "good", "bad"),
+    [
+        ('"tile.fill"(%a0, %a1) : ({}) -> ()', f"f16, {F16}", f"f32, {F16}"),
+        ('"tile.store"(%a0, %a1) : ({}) -> ()', f"f16, {F16}", f"f32, {F16}"),
+        ('"tile.store"(%a0, %a1) : ({}) -> ()', "f16, memref<f16>", f"{F16}, memref<f16>"),
+        ('%r = "tile.load"(%a0) : ({}) -> f32', F32, F16),
+        (f'%r = "tile.slice"(%a0) : ({{}}) -> {CORNER}', F16, F32),
+        (f'%r = "tile.slice"(%a0) : ({{}}) -> {CORNER}', F16, F16.replace("shared", "fragment")),
+        ('"tile.gemm"(%a0, %a1, %a2) : ({}) -> ()', f"{F16}, {F16}, {F32}", f"{F16}, {F16}, {F16}"),
+    ],
+    ids=["fill", "store", "stored-tile", "load", "slice-element", "slice-scope", "accumulator"],
+)
+def test_types_that_do_not_go_together_are_rejected(op, good, bad):
+    def verdict(types):
+        arguments = ", ".join(f"%a{n}: {type}" for n, type in enumerate(re.findall(r"!.*?unit>|[\w<>]+", types)))
+        return mlir_opt(f"func.func @f({arguments}) {{\n{op.format(types)}\nreturn\n}}")
+
+    accepted(verdict(good))
+    assert re.search("expected .* but got|does not satisfy", verdict(bad).stderr)
+
+
 @pytest.mark.parametrize("target", ["sm_90a", "dav-2201"])
 @pytest.mark.parametrize("kernel", ["gemm_relu", "add"])
-def test_ir_after_every_pass_round_trips(kernel, target, mlir_opt):
+def test_ir_after_every_pass_round_trips(kernel, target):
     def check(instance, module):
         returned = parse_module(accepted(mlir_opt(print_module(module, generic=True))))
         assert returned.is_structurally_equivalent(module), instance.name
 
     run_passes(make_context(), load_module(KERNELS / f"{kernel}.mlir"), standard_pipeline(target), after=check)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a", "dav-2201", "dav-3510"])
+def test_lowered_attention_round_trips(target):
+    module = load_module(KERNELS / "attention.mlir")
+    run_passes(make_context(), module, standard_pipeline(target))
+    assert parse_module(accepted(mlir_opt(print_module(module, generic=True)))).is_structurally_equivalent(module)
+
+
+@pytest.mark.parametrize(("kernel", "target"), [("linear_silu", "sm_90a"), ("softmax", "dav-2201")])
+def test_what_upstream_prints_compiles_to_a_right_kernel(kernel, target):
+    path = KERNELS / f"{kernel}.mlir"
+    generic = print_module(load_module(path), generic=True, locations=True)
+    compiled = tilemlir.compile(
+        accepted(mlir_opt(generic, "--canonicalize", "--cse", "--mlir-print-debuginfo")), target
+    )
+    case = next(iter(CASES[kernel]()))
+    simulate(compiled, case.args)
+    assert case.error() <= case.tolerance
+    copies = [number for number, line in enumerate(path.read_text().splitlines(), 1) if "tile.copy" in line]
+    assert all(f"// {path.name}:{line}\n" in compiled.source for line in copies)
 
 
 FLOATS = ["0.0", "-0.0", "1.5", "-2.5", "0.1", "3.0e-5", "200.0"]
@@ -98,7 +124,7 @@ INTEGER_OPS = ["addi", "muli", "divsi", "divui", "ceildivsi", "floordivsi", "rem
     [(kind, FLOAT_OPS, FLOATS) for kind in ("f8E4M3FN", "f8E5M2", "f16", "bf16", "f32")]
     + [(kind, INTEGER_OPS, ["-127", "-7", "-1", "2", "100"]) for kind in ("i8", "i32", "index")],
 )
-def test_the_interpreter_agrees_with_upstream_constant_folding(kind, names, literals, mlir_opt):
+def test_the_interpreter_agrees_with_upstream_constant_folding(kind, names, literals):
     cases = list(itertools.product(names, range(len(literals)), range(len(literals))))
     lines = [f"%c{n} = arith.constant {literal} : {kind}" for n, literal in enumerate(literals)]
     lines += [f"%r{n} = arith.{name} %c{a}, %c{b} : {kind}" for n, (name, a, b) in enumerate(cases)]

@@ -1,7 +1,7 @@
 """Writes our dialects as IRDL, so that upstream MLIR can parse and verify their generic form.
 
-Everything is derived from the definitions of the ops, types and attributes. IRDL has no way to say that an attribute
-is optional, nor to run a verifier, so those rules stay with tile-opt.
+All but `_tightened` is derived from the definitions of the ops, types and attributes. IRDL has no way to say that an
+attribute is optional, nor to run a verifier, so those rules stay with tile-opt.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, TypeAttribute
 from xdsl.printer import Printer
 
 from tilemlir.dialects import OWN_DIALECTS, load_dialect
+from tilemlir.dialects.operand_lists import PLACES, is_mixed, member_constraint, takes_mixed_list
+from tilemlir.dialects.tile import ELEMENT_BYTES, BufType
 
 # MLIR's names for the builtin classes, which differ from xDSL's.
 _BUILTIN_BASES: Mapping[type[Attribute], str] = {
@@ -103,13 +105,9 @@ class _Definition:
         only = next((attribute for attribute in _SINGLETONS if type(attribute) is base), None)
         return self.value("any" if only is None else f"is {_spell(only)}")
 
-    def values(self, definition: irdl.OperandDef | irdl.ResultDef) -> str:
+    def values(self, definition: irdl.OperandDef | irdl.ResultDef, tighter: irdl.AttrConstraint | None) -> str:
         """The constraint on one operand or result, with its count."""
-        members = definition.constr
-        while isinstance(members, irdl.RangeLengthConstraint | irdl.RangeVarConstraint):
-            members = members.constraint
-        is_uniform = isinstance(members, irdl.RangeOf | irdl.SingleOf)
-        value = self.constraint(members.constr) if is_uniform else self.value("any")  # type: ignore[attr-defined]
+        value = self.constraint(tighter or member_constraint(definition))
         if isinstance(definition, irdl.OptionalDef):
             return f"optional {value}"
         return f"variadic {value}" if isinstance(definition, irdl.VariadicDef) else value
@@ -137,12 +135,44 @@ def _attribute(attribute: type[Attribute]) -> list[str]:
     return _block(f"irdl.{kind} {_symbol(attribute.name)}", body.lines or ["irdl.parameters()"])
 
 
-def _operation(definition: irdl.OpDef) -> list[str]:
+def _tightened(op: str) -> Mapping[str, irdl.AttrConstraint]:
+    """What the verifiers ask of an op's types, where IRDL can say it. As declarations these would blur the errors."""
+
+    def tile(element: irdl.AttrConstraint, scope: irdl.AttrConstraint | None = None) -> irdl.AttrConstraint:
+        return irdl.ParamAttrConstraint(BufType, (irdl.AnyAttr(), element, scope or irdl.AnyAttr(), irdl.AnyAttr()))
+
+    def among(types: Iterable[Attribute]) -> irdl.AttrConstraint:
+        return irdl.AttrSetConstraint(frozenset(types))
+
+    element = irdl.VarConstraint("element", among(ELEMENT_BYTES))
+    holder = irdl.AnyOf((tile(element), irdl.base(builtin.MemRefType)))
+    view, factor = (
+        tile(element, irdl.VarConstraint("scope", irdl.AnyAttr())),
+        tile(among({*ELEMENT_BYTES} - {builtin.i32})),
+    )
+    return {
+        "tile.fill": {"value": element, "dest": tile(element)},
+        "tile.load": {"source": holder, "result": element},
+        "tile.store": {"value": element, "dest": holder},
+        "tile.slice": {"source": view, "result": view},
+        "tile.gemm": {"a": factor, "b": factor, "c": tile(among((builtin.f32, builtin.i32)))},
+    }.get(op, {})
+
+
+def _operation(op: type[irdl.IRDLOperation]) -> list[str]:
+    definition = op.get_irdl_definition()
     if definition.properties:
         raise TypeError(f"IRDL cannot describe {definition.name}, which has properties instead of attributes")
     body = _Definition()
-    body.declare("operands", [(name, body.values(operand)) for name, operand in definition.operands])
-    body.declare("results", [(name, body.values(result)) for name, result in definition.results])
+    tighter = _tightened(definition.name)
+    operands = definition.operands
+    if takes_mixed_list(op):
+        ((name, listed),) = operands
+        operands = [(f"{name}{place}", irdl.OptOperandDef(member_constraint(listed))) for place in range(PLACES)]
+    for kind, values in (("operands", operands), ("results", definition.results)):
+        if any(is_mixed(value) for _, value in values):
+            raise TypeError(f"IRDL cannot describe {op.name}: a list of mixed types must be its op's only operand")
+        body.declare(kind, [(name, body.values(value, tighter.get(name))) for name, value in values])
     required = [
         f'"{name}" = {body.constraint(attribute.constr)}'
         for name, attribute in definition.attributes.items()
@@ -162,7 +192,7 @@ def _dialect(dialect: Dialect) -> list[str]:
     lines = [line for attribute in dialect.attributes for line in _attribute(attribute)]
     for op in dialect.operations:
         assert issubclass(op, irdl.IRDLOperation)
-        lines += _operation(op.get_irdl_definition())
+        lines += _operation(op)
     return _block(f"irdl.dialect @{dialect.name}", lines)
 
 
