@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from tilemlir.diagnostics import Remark
+from tilemlir.diagnostics import Remark, collect_remarks
 from tilemlir.dialects.tile import marks
 from tilemlir.dialects.tile.language import check_module
 from tilemlir.loading import Program, load_module, select_function
@@ -26,6 +26,7 @@ from tilemlir.targets import find_target
 from tilemlir.targets.description import Target
 
 if TYPE_CHECKING:
+    from tilemlir.performance.report import Report
     from tilemlir.runtime.plan import Plan
     from tilemlir.runtime.profiler import Profiler
 
@@ -73,13 +74,14 @@ def prepare(program: Program | Traced, target: str | None, entry: str | None, ou
     if isinstance(program, Traced):
         select_function(program.module, entry)
         return Kernel(program.module, target, program.interface.returning(out_idx), program.remarks)
-    module = load_module(program)
+    with collect_remarks() as remarks:
+        module = load_module(program, None if target in OPEN_TARGETS else target)
     if marks.TARGET not in module.attributes:  # one that names its target may hold kernels written by hand
         check_module(module)
     function = select_function(module, entry)
     for other in [op for op in module.ops if op is not function]:
         module.body.block.erase_op(other)
-    return Kernel(module, target, Interface.of(function).returning(out_idx))
+    return Kernel(module, target, Interface.of(function).returning(out_idx), tuple(remarks))
 
 
 class Kernel:
@@ -173,6 +175,16 @@ class Kernel:
         arguments, results = complete(self._interface, args, device)
         call(arguments)
         return results
+
+    def report(self, *args: object, figures: Mapping[str, float] | None = None) -> Report:
+        """Memories, registers and the estimated time of a call. A tensor may be given as its shape alone.
+
+        `figures` describes another model of the chip, as in {"cores": 114}. Edits by `with_source` are not timed.
+        """
+        from tilemlir.performance.analyse import Model
+
+        shapes = self._interface.stored_shapes(args) if args else ()
+        return Model(self.source, self._target, self._lowered, self._plan).analyse(shapes, figures).report
 
     def as_torch_op(self, name: str) -> Any:
         """Registers the kernel with `torch.library` as "namespace::name", and returns the op."""

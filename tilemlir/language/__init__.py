@@ -80,7 +80,6 @@ from tilemlir.language.functions import PrimFunc, macro, prim_func
 from tilemlir.language.hints import annotate_safe_value
 from tilemlir.language.loops import (
     Kernel,
-    Parallel,
     Persistent,
     Pipelined,
     SimdVF,
@@ -93,7 +92,6 @@ from tilemlir.language.loops import (
     loop_break,
     serial,
     unroll,
-    vectorized,
 )
 from tilemlir.language.maths import (
     And,
@@ -103,6 +101,7 @@ from tilemlir.language.maths import (
     abs,
     acos,
     acosh,
+    align_up,
     asin,
     asinh,
     atan,
@@ -159,6 +158,14 @@ from tilemlir.language.maths import (
     trunc,
     truncdiv,
     truncmod,
+)
+from tilemlir.language.parallels import (
+    Parallel,
+    alloc_reducer,
+    finalize_reducer,
+    reducer_init,
+    reducer_update,
+    vectorized,
 )
 
 # TileLang's other names for the same things.

@@ -13,7 +13,7 @@ from tilemlir.language.buffers import Buffer, Memory, Reshaped, Scalars, Variabl
 from tilemlir.language.dtypes import dtype as DType
 from tilemlir.language.expressions import Constant, Expr, Size, integer
 from tilemlir.language.places import refusal
-from tilemlir.language.polynomials import difference
+from tilemlir.language.polynomials import are_equal, difference
 from tilemlir.language.tracing import current, in_block, in_kernel
 
 _MOST_SCALARS = 64
@@ -45,11 +45,12 @@ class TensorType:
 class Tensor:
     """`A: T.Tensor((M, K), T.float16)` declares a contiguous, row-major argument."""
 
-    def __new__(cls, shape: Any, dtype: Any = "float32") -> Any:
+    def __new__(cls, shape: Any, dtype: Any = "float32", data: Any = None) -> Any:
+        if data is not None:
+            return view(data, shape, dtype)
         declared = TensorType(sizes(shape), DType(dtype))
         if not declared.shape:
             raise refusal("a tensor has at least one dimension; give a single element the shape (1,)")
-        declared.make()  # refuses a type that a tensor cannot hold
         return declared
 
     def __class_getitem__(cls, key: Any) -> Any:
@@ -63,7 +64,10 @@ class StridedTensor(Tensor):
     def __new__(cls, shape: Any, strides: Any, dtype: Any = "float32") -> Any:
         packed: Any = Tensor(shape, dtype)
         steps = sizes(strides)
-        if len(steps) != len(packed.shape) or not is_one(steps[-1]):
+        if packed.make().words > 1:
+            raise refusal(f"a tensor of {packed.dtype} must be contiguous; declare it with T.Tensor")
+        # A last stride that is left open must turn out to be 1, which each call checks.
+        if len(steps) != len(packed.shape) or not (is_one(steps[-1]) or isinstance(steps[-1], Size)):
             raise refusal(f"the shape {spell(packed.shape)} takes as many strides, the last one 1, not {spell(steps)}")
         return TensorType(packed.shape, packed.dtype, steps)
 
@@ -178,7 +182,7 @@ def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
             f"T.alloc_local holds at most {_MOST_SCALARS} scalars, not {math.prod(fixed)}",
             "there is no per-thread code; use T.alloc_fragment for a tile, and T.Parallel to work on it",
         )
-    made = Scalars(fixed, DType(dtype), trace.scope)
+    made = Scalars(fixed, [Variable(DType(dtype), trace.scope) for _ in range(math.prod(fixed))])
     for variable in made.variables:
         variable.assign(0, declares=True)
     return made
@@ -192,7 +196,7 @@ def reshape(src: Any, shape: Any) -> Buffer:
     gap = difference(math.prod(wanted), math.prod(src.shape))
     if isinstance(gap, int) and gap:
         raise refusal(f"{src!r} cannot take the shape {spell(wanted)}, which has another number of elements")
-    return Reshaped(src, wanted)
+    return src if len(wanted) == len(src.shape) and all(map(are_equal, wanted, src.shape)) else Reshaped(src, wanted)
 
 
 def view(src: Any, shape: Any = None, dtype: Any = None) -> Buffer:

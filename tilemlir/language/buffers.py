@@ -9,7 +9,19 @@ from typing import Any, NoReturn
 
 from tilemlir.language import statements
 from tilemlir.language.dtypes import dtype, stored_type
-from tilemlir.language.expressions import Apply, Constant, Expr, Named, Scope, Symbol, choose, convert, integer, plain
+from tilemlir.language.expressions import (
+    Apply,
+    Constant,
+    Expr,
+    Named,
+    Scope,
+    Symbol,
+    both,
+    choose,
+    convert,
+    integer,
+    plain,
+)
 from tilemlir.language.places import here, refusal
 from tilemlir.language.polynomials import difference
 from tilemlir.language.tracing import check_alive, current, in_kernel
@@ -102,6 +114,21 @@ class Buffer:
     def __repr__(self) -> str:
         return f"{self.name or 'a buffer'} of shape {spell(self.shape)}"
 
+    @property
+    def data(self) -> Buffer:
+        """For `T.Tensor(shape, dtype, A.data)`, which is a `T.reshape`."""
+        return self
+
+    @property
+    def is_tile(self) -> bool:
+        return True
+
+    def holds(self, indices: Sequence[Expr]) -> Any:
+        inside: Any = True
+        for index, size in zip(indices, self.shape, strict=True):
+            inside = both(inside, both(index >= 0, index < size))
+        return inside
+
     def load(self, indices: Sequence[Expr]) -> Expr:
         raise NotImplementedError
 
@@ -169,6 +196,10 @@ class Memory(Buffer):
         self.halved: int | None = None
         """The dimension along which each of two vector cores has a tile of this shape, after `T.dual_copy`."""
         self.pad: float | None = None
+        self.reduction: str | None = None
+        """The operation of a `T.alloc_reducer`."""
+        self.words = max(kind.bits // self.stored.bits, 1)
+        """How many stored elements, side by side along the last dimension, make up one. The lowest comes first."""
 
     @property
     def is_tile(self) -> bool:
@@ -181,14 +212,13 @@ class Memory(Buffer):
     def load(self, indices: Sequence[Expr]) -> Expr:
         if self.pad is None:
             return Load(self, indices)
-        inside: Any = True
-        for index, size in zip(indices, self.shape, strict=True):
-            inside = inside & (index >= 0) & (index < size)
-        return convert(choose(inside, Load(self, indices), convert(self.pad, self.dtype)), self.dtype)
+        return convert(choose(self.holds(indices), Load(self, indices), convert(self.pad, self.dtype)), self.dtype)
 
     def store(self, indices: Sequence[Expr], value: Any, add: bool = False) -> None:
         trace = in_kernel(f"a store to {self.name}")
         check_alive(self)
+        if add and not self.is_tile and (self.words > 1 or self.dtype == "bool"):
+            raise refusal(f"there is no atomic add of {self.dtype}; use int32 or float32")
         trace.add(statements.Store(self, tuple(indices), convert(value, self.dtype), add))
 
 
@@ -199,8 +229,14 @@ class Reshaped(Buffer):
         super().__init__(shape, base.dtype)
         self.base, self.home = base, base.home
 
+    @property
+    def is_tile(self) -> bool:
+        return self.base.is_tile
+
     def _in_base(self, indices: Sequence[Expr]) -> list[Expr]:
-        return [integer(index, "an index") for index in coordinates(flat_index(indices, self.shape), self.base.shape)]
+        """What is outside a tensor in this shape goes before the start of the other, where it is outside too."""
+        first, *rest = coordinates(flat_index(indices, self.shape), self.base.shape)
+        return [integer(index, "an index") for index in (choose(self.is_tile or self.holds(indices), first, -1), *rest)]
 
     def load(self, indices: Sequence[Expr]) -> Expr:
         return self.base.load(self._in_base(indices))
@@ -212,10 +248,9 @@ class Reshaped(Buffer):
 class Scalars(Buffer):
     """A small `T.alloc_local`: a variable for each element."""
 
-    def __init__(self, shape: tuple[int, ...], kind: dtype, scope: Scope) -> None:
-        super().__init__(shape, kind)
-        self.home = scope
-        self.variables = [Variable(kind, scope) for _ in range(math.prod(shape))]
+    def __init__(self, shape: tuple[int, ...], variables: list[Variable]) -> None:
+        super().__init__(shape, variables[0].dtype)
+        self.home, self.name, self.variables = variables[0].scope, variables[0].name, variables
 
     def _position(self, indices: Sequence[Expr]) -> Any:
         at = flat_index(indices, self.shape)
@@ -263,6 +298,8 @@ def coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
 def region_of(value: Any, what: str) -> Region:
     while isinstance(value, Named):
         value = value.value
+    if isinstance(value, Variable):
+        value = Scalars((1,), [value])
     if isinstance(value, Buffer):
         value = Region(value, tuple(integer(0, "") for _ in value.shape), value.shape)
     elif isinstance(value, Element):
@@ -278,6 +315,8 @@ def view_of(region: Region, rank: int | None = None) -> statements.View | None:
     """`region` as the tile dialect can name it, if it can, with no more leading ones than make up `rank`."""
     tile, shape = region.buffer, region.shape
     if not isinstance(tile, Memory) or not tile.is_tile or not all(isinstance(size, int) for size in shape):
+        return None
+    if tile.words > 1:
         return None
     at_origin = all(isinstance(start, Constant) and start.value == 0 for start in region.starts)
     if at_origin and shape == tile.shape and rank in (None, len(shape)):

@@ -11,8 +11,8 @@ from typing import Any
 
 from tilemlir.language import dtypes
 from tilemlir.language.allocation import tile, variable_of
-from tilemlir.language.buffers import Region, coordinates, region_of, spell, view_of
-from tilemlir.language.copies import each_point, move
+from tilemlir.language.buffers import Region, Scalars, coordinates, region_of, spell, view_of
+from tilemlir.language.copies import each_element, each_point, move
 from tilemlir.language.dtypes import boolean, dtype, float32, int32, is_float
 from tilemlir.language.expressions import Constant, binary, convert
 from tilemlir.language.loops import counting
@@ -46,13 +46,24 @@ def _matrix_shape(region: Region) -> tuple[Any, ...]:
     return long if len(long) == 2 else region.shape[-2:]
 
 
-def _factor(region: Region) -> View:
+def _factors(a: Region, b: Region) -> tuple[View, View]:
+    """Of one type, except that the two fp8 types may be mixed."""
+    for region in (a, b):
+        if region.dtype != dtypes.int8 and not (is_float(region.dtype) and region.dtype.bits <= 32):
+            raise refusal(
+                f"T.gemm multiplies floats of up to 32 bits or int8, but {region.buffer.name} holds {region.dtype}"
+            )
+    if a.dtype.bits == b.dtype.bits == 8 and is_float(a.dtype) == is_float(b.dtype):
+        return _factor(a, a.dtype), _factor(b, b.dtype)
+    kind = dtypes.common_type(a.dtype, b.dtype)
+    return _factor(a, kind), _factor(b, kind)
+
+
+def _factor(region: Region, kind: dtype) -> View:
     shape, view = _matrix_shape(region), view_of(region, 2)
-    if region.dtype != dtypes.int8 and not is_float(region.dtype):
-        raise refusal(f"T.gemm multiplies floats or int8, but {region.buffer.name} holds {region.dtype}")
-    if view is not None and view.tile.stored == dtypes.stored_type(region.dtype, in_tile=True):
+    if view is not None and view.tile.stored == dtypes.stored_type(kind, in_tile=True):
         return view
-    staged = _temporary(shape, region.dtype, region, "factor", "shared")
+    staged = _temporary(shape, kind, region, "factor", "shared")
     move(region, staged, "T.gemm")
     return _whole(staged)
 
@@ -75,7 +86,7 @@ def gemm(
     trace, (a, b, c) = in_block("T.gemm"), (region_of(each, "T.gemm") for each in (A, B, C))
     flag = convert(clear_accum, boolean)
     clear = None if isinstance(flag, Constant) and not flag.value else flag
-    factors, shape, total = (_factor(a), _factor(b)), _matrix_shape(c), view_of(c, 2)
+    factors, shape, total = _factors(a, b), _matrix_shape(c), view_of(c, 2)
     if total is not None:
         if c.dtype in (dtypes.float16, dtypes.bfloat16):
             total.tile.stored = float32  # no matrix unit of ours accumulates in less
@@ -88,7 +99,7 @@ def gemm(
     move(staged, c, "T.gemm")
 
 
-_COMBINE: dict[str, Callable[[Any, Any], Any]] = {
+COMBINE: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
     "max": lambda a, b: binary("max", a, b),
     "min": lambda a, b: binary("min", a, b),
@@ -96,8 +107,13 @@ _COMBINE: dict[str, Callable[[Any, Any], Any]] = {
     "bitor": operator.or_,
     "bitxor": operator.xor,
 }
-_NEUTRAL = {"add": 0, "max": -math.inf, "min": math.inf}
-_KINDS = {"sum": "add", "abssum": "add", "absmax": "max", **{kind: kind for kind in _COMBINE if kind != "add"}}
+REDUCTIONS = {"sum": "add", "abssum": "add", "absmax": "max", **{kind: kind for kind in COMBINE if kind != "add"}}
+
+
+def neutral(kind: str, element: dtype) -> Constant:
+    """The value that changes no result."""
+    low, high = (-math.inf, math.inf) if is_float(element) else dtypes.limits(element)
+    return Constant({"max": low, "min": high, "bitand": -1}.get(kind, 0), element)
 
 
 def _axis(region: Region, dim: Any, what: str) -> int:
@@ -120,7 +136,7 @@ def _was_just_made_neutral(view: View | None, kind: str) -> bool:
     last = next(reversed(current().blocks[-1].body), None)
     if view is None or not isinstance(last, Fill) or last.dest.tile is not view.tile or last.dest.starts:
         return False
-    return isinstance(last.value, Constant) and last.value.value == _NEUTRAL.get(kind)
+    return isinstance(last.value, Constant) and last.value.value == neutral(kind, view.tile.dtype).value
 
 
 def reduce(
@@ -128,9 +144,9 @@ def reduce(
 ) -> None:
     """Reduces `buffer` along `dim` into `out`. Without `clear`, what `out` held takes part."""
     what = f"T.reduce_{reduce_type}"
-    if reduce_type not in _KINDS:
-        raise refusal(f"there is no reduction {reduce_type!r}; there are {', '.join(_KINDS)}")
-    trace, source, dest, kind = in_block(what), region_of(buffer, what), region_of(out, what), _KINDS[reduce_type]
+    if reduce_type not in REDUCTIONS:
+        raise refusal(f"there is no reduction {reduce_type!r}; there are {', '.join(REDUCTIONS)}")
+    trace, source, dest, kind = in_kernel(what), region_of(buffer, what), region_of(out, what), REDUCTIONS[reduce_type]
     axis = _axis(source, dim, what)
     rest = source.shape[:axis] + source.shape[axis + 1 :] or (1,)
     if not all(isinstance(size, int) for size in (*source.shape, *dest.shape)):
@@ -140,9 +156,11 @@ def reduce(
             f"{what} of {spell(source.shape)} along dimension {axis} gives {spell(rest)}, "
             f"but {dest.buffer.name} has the shape {spell(dest.shape)}"
         )
-    if kind not in _NEUTRAL or dtypes.uint32 in (source.dtype, dest.dtype):
-        _fold(source, dest, axis, kind, bool(clear))
+    is_wide = any(each.dtype == dtypes.uint32 or each.dtype.bits > 32 for each in (source, dest))
+    if kind.startswith("bit") or is_wide or isinstance(source.buffer, Scalars) or isinstance(dest.buffer, Scalars):
+        _fold(source, dest, axis, reduce_type, bool(clear))
         return
+    in_block(what)
     working = float32 if is_float(source.dtype) or is_float(dest.dtype) else int32
     view = view_of(source, len(source.shape))
     is_plain = is_float(source.dtype) if working == float32 else source.dtype in (dtypes.int8, int32)
@@ -159,14 +177,14 @@ def reduce(
         return
     part = _temporary(rest, working, dest, "part")
     trace.add(Reduce(kind, view, _whole(part), axis))
-    _set_each(dest, lambda point: _at(part, point) if clear else _COMBINE[kind](_at(dest, point), _at(part, point)))
+    _set_each(dest, lambda point: _at(part, point) if clear else COMBINE[kind](_at(dest, point), _at(part, point)))
 
 
 @contextmanager
-def _lines(region: Region, axis: int) -> Iterator[tuple[list[Any], Callable[[Region, Any], Any]]]:
+def _lines(region: Region, axis: int, dest: Region) -> Iterator[tuple[list[Any], Callable[[Region, Any], Any]]]:
     """Runs the block for each line along `axis`. Gives its point, and a way to the indices of a position on it."""
     across = [dim for dim in region.long_dims if dim != axis]
-    with each_point([region.shape[dim] for dim in across]) as point:
+    with each_element([region.shape[dim] for dim in across], dest.buffer) as point:
 
         def indices(like: Region, position: Any) -> Any:
             coordinate = {**dict(zip(across, point, strict=True)), axis: position}
@@ -175,12 +193,14 @@ def _lines(region: Region, axis: int) -> Iterator[tuple[list[Any], Callable[[Reg
         yield point, indices
 
 
-def _fold(source: Region, dest: Region, axis: int, kind: str, clear: bool) -> None:
-    with _lines(source, axis) as (point, indices):
-        total = variable_of(dest.dtype, init=source.buffer.load(indices(source, 0)))
+def _fold(source: Region, dest: Region, axis: int, reduce_type: str, clear: bool) -> None:
+    """Walks along each line, for what `tile.reduce` cannot do."""
+    combine, take = COMBINE[REDUCTIONS[reduce_type]], abs if reduce_type.startswith("abs") else operator.pos
+    with _lines(source, axis, dest) as (point, indices):
+        total = variable_of(dest.dtype, init=take(source.buffer.load(indices(source, 0))))
         with counting(1, source.shape[axis]) as position:
-            total.assign(_COMBINE[kind](total, source.buffer.load(indices(source, position))))
-        dest.buffer.store(dest.indices(point), total if clear else _COMBINE[kind](_at(dest, point), total))
+            total.assign(combine(total, take(source.buffer.load(indices(source, position)))))
+        dest.buffer.store(dest.indices(point), total if clear else combine(_at(dest, point), total))
 
 
 def _reduction(reduce_type: str) -> Callable[..., None]:
@@ -216,11 +236,11 @@ def _scan(what: str, kind: str, src: Any, dst: Any, dim: int, reverse: bool) -> 
     # Each line is walked by one worker, which may only address any element of a shared tile.
     lines = _temporary(source.shape, dest.dtype, dest, "lines", "shared")
     move(source, lines, what)
-    with _lines(lines, axis) as (_, indices):
+    with _lines(lines, axis, lines) as (_, indices):
         total = variable_of(dest.dtype, init=lines.buffer.load(indices(lines, length - 1 if reverse else 0)))
         with counting(1, length) as step:
             at = indices(lines, length - 1 - step if reverse else step)
-            total.assign(_COMBINE[kind](total, lines.buffer.load(at)))
+            total.assign(COMBINE[kind](total, lines.buffer.load(at)))
             lines.buffer.store(at, total)
     move(lines, dest, what)
 

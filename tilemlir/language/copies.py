@@ -9,7 +9,7 @@ from typing import Any
 
 from tilemlir.diagnostics import remark
 from tilemlir.language import dtypes
-from tilemlir.language.buffers import Buffer, Element, Memory, Region, Scalars, Variable, region_of, spell, view_of
+from tilemlir.language.buffers import Buffer, Element, Memory, Region, Reshaped, Scalars, region_of, spell, view_of
 from tilemlir.language.expressions import Constant, Expr, Named, binary, convert, expression, integer
 from tilemlir.language.loops import counting, points
 from tilemlir.language.places import here, refusal
@@ -76,9 +76,11 @@ def _resized(region: Region, extents: Sequence[Any]) -> Region:
     return replace(region, extents=tuple(sizes.get(dim, 1) for dim in range(len(region.starts))))
 
 
-def _converts_alike(source: Buffer, dest: Buffer) -> bool:
+def converts_alike(source: Buffer, dest: Buffer) -> bool:
     """Whether `tile.copy`, which sees the stored types and rounds to an integer, does what a cast does."""
     if not (isinstance(source, Memory) and isinstance(dest, Memory)):
+        return False
+    if source.words > 1 or dest.words > 1:
         return False
     if source.dtype == dest.dtype:
         return True
@@ -136,7 +138,7 @@ def move(src: Any, dst: Any, what: str, add: bool = False, cache: str | None = N
     if 0 in [extent for extent in extents if isinstance(extent, int)]:
         return
     is_element = all(extent is None for extent in (*source.extents, *dest.extents))
-    if not trace.in_parallel and not is_element and _converts_alike(source.buffer, dest.buffer):
+    if not trace.in_parallel and not is_element and converts_alike(source.buffer, dest.buffer):
         if _is_tensor(source) and not _is_tensor(dest) and not add:
             if _transfer(dest, source, extents, True, cache=cache, pad=pad):
                 return
@@ -151,18 +153,21 @@ def move(src: Any, dst: Any, what: str, add: bool = False, cache: str | None = N
                     return
     if pad is not None:
         raise refusal("pad_value needs a copy of a fixed shape from a tensor to a tile")
-    with _each_element(extents, dest.buffer) as point:
+    for side in (source.buffer, dest.buffer):
+        if isinstance(side, Reshaped) and not side.is_tile and not is_element:
+            remark(here(), f"{what} goes element by element, since {side.name} is a reshaped tensor")
+    with each_element(extents, dest.buffer) as point:
         dest.buffer.store(dest.indices(point), source.buffer.load(source.indices(point)), add)
 
 
 @contextmanager
-def _each_element(extents: Sequence[Any], dest: Buffer) -> Iterator[list[Any]]:
+def each_element(extents: Sequence[Any], dest: Buffer) -> Iterator[list[Any]]:
     """Variables are not shared out among points, so they are written in turn."""
     if not isinstance(dest, Scalars) or not extents:
         with each_point(extents) as point:
             yield point
         return
-    with counting(0, extents[0]) as index, _each_element(extents[1:], dest) as rest:
+    with counting(0, extents[0]) as index, each_element(extents[1:], dest) as rest:
         yield [index, *rest]
 
 
@@ -210,12 +215,7 @@ def _copy_transposed(src: Any, dst: Any) -> None:
         raise refusal(f"the transpose of {spell(source.shape)} does not have the shape {spell(dest.shape)}")
     part, window = (dest, source) if _is_tensor(source) else (source, dest)
     view = view_of(part, 2) if len(a) == 2 and not trace.in_parallel else None
-    if (
-        view
-        and isinstance(window.buffer, Memory)
-        and _is_tensor(window)
-        and _converts_alike(source.buffer, dest.buffer)
-    ):
+    if view and isinstance(window.buffer, Memory) and _is_tensor(window) and converts_alike(source.buffer, dest.buffer):
         trace.add(Transfer(view, window.buffer, window.starts, tuple(window.long_dims[::-1]), (), window is source))
         return
     with each_point(b) as point:
@@ -257,9 +257,6 @@ def dual_copy(src: Any, dst: Any, *, unit_flag_ctrl: Any = None, l2_cache_ctrl: 
 
 def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
     """Sets every element of a tile, or of a slice."""
-    if isinstance(buffer, Variable):
-        buffer.assign(value)
-        return
     trace, region = in_kernel("T.fill"), region_of(buffer, "T.fill")
     scalar = trace.name(convert(value, region.dtype))
     if not trace.in_parallel and (view := view_of(region)):
@@ -268,7 +265,7 @@ def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
         for variable in region.buffer.variables:
             variable.assign(scalar)
     else:
-        with _each_element(_squeezed(region).extents, region.buffer) as point:
+        with each_element(_squeezed(region).extents, region.buffer) as point:
             region.buffer.store(region.indices(point), scalar)
 
 

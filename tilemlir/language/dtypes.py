@@ -36,7 +36,7 @@ class dtype(str):
             raise refusal(f"the type '{name}' is not supported", f"the types are {', '.join(_NAMES)}")
         return super().__new__(cls, name)
 
-    def __call__(self, value: Any) -> Any:
+    def __call__(self, value: Any = 0) -> Any:
         """`T.float32(x)` converts a scalar."""
         from tilemlir.language.expressions import convert
 
@@ -64,9 +64,11 @@ boolean, int8, int16, int32, int64, uint8, uint16, uint32, uint64 = map(dtype, _
 float8_e4m3fn, float8_e5m2, float16, bfloat16, tfloat32, float32, float64 = map(dtype, _NAMES[9:])
 
 # The tile dialect has fewer element types. The rest are kept in one of its own, and converted at each access.
-_IN_TENSORS = {boolean: int8, uint8: int8, uint32: int32, tfloat32: float32}
-_IN_TILES = {**_IN_TENSORS, int16: int32, uint16: int32}
-_ELEMENTS = (float16, bfloat16, float32, int8, int32, float8_e4m3fn, float8_e5m2)
+_IN_TILES = {
+    **{boolean: int8, uint8: int8, tfloat32: float32},
+    **dict.fromkeys((int16, uint16, uint32, int64, uint64, float64), int32),
+}
+_IN_TENSORS = {**_IN_TILES, int16: int8, uint16: int8}
 
 
 def array_type(kind: dtype) -> str:
@@ -75,13 +77,7 @@ def array_type(kind: dtype) -> str:
 
 
 def stored_type(kind: dtype, in_tile: bool) -> dtype:
-    others = _IN_TILES if in_tile else _IN_TENSORS
-    if kind not in _ELEMENTS and kind not in others:
-        raise refusal(
-            f"a {'tile' if in_tile else 'tensor'} cannot hold {kind}",
-            f"it can hold {', '.join([*_ELEMENTS, *others])}",
-        )
-    return others.get(kind, kind)
+    return (_IN_TILES if in_tile else _IN_TENSORS).get(kind, kind)
 
 
 def is_float(kind: dtype) -> bool:

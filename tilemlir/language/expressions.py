@@ -167,7 +167,7 @@ class Size(Symbol):
 class Named(Symbol):
     """The value that an expression had where it was given a name."""
 
-    def __init__(self, name: str | None, value: Expr, scope: Scope) -> None:
+    def __init__(self, name: str | None, value: Expr, scope: Scope | None) -> None:
         super().__init__(name, value.dtype, scope)
         self.value, self.low, self.high, self.varies = value, value.low, value.high, value.varies
 
@@ -291,6 +291,10 @@ def binary(name: str, left: Any, right: Any) -> Any:
         raise refusal(f"cannot shift by {y} bits")
     if x is not None and y is not None:
         return plain(Constant(ON_INTEGERS[name](x, y), kind))
+    if name in ("lt", "le", "gt", "ge"):
+        outcomes = {COMPARISONS[name](a.low, b.high), COMPARISONS[name](a.high, b.low)}
+        if len(outcomes) == 1 and (a.high < math.inf or b.high < math.inf) and (a.low > -math.inf or b.low > -math.inf):
+            return outcomes.pop()
     if (name, y) in (("add", 0), ("sub", 0), ("mul", 1), ("floordiv", 1), ("ceildiv", 1), ("or", 0)):
         return plain(a)
     if (name, x) in (("add", 0), ("mul", 1), ("or", 0)):

@@ -12,13 +12,13 @@ from tilemlir.language import expressions
 from tilemlir.language.buffers import Buffer, Element, Region, Variable
 from tilemlir.language.dtypes import boolean, dtype
 from tilemlir.language.expressions import Constant, Expr, Scope, Symbol, convert, plain
-from tilemlir.language.loops import Loop, serial
+from tilemlir.language.loops import Loop, repeating, serial
 from tilemlir.language.places import refusal
 from tilemlir.language.statements import Assert, If, Launch, Leave, Let
 from tilemlir.language.tracing import current, outside_scope
 
 _UNBOUND = object()
-_MOST_REPEATS = 100_000
+_MOST_REPEATS = 10_000
 
 
 class Ref(Element):
@@ -57,7 +57,7 @@ class Frame:
         self, references: Collection[str] = (), declare: dict[str, Callable[[Any], Any]] | None = None
     ) -> None:
         self._references, self._declarations = references, declare or {}
-        self._depth, self._repeats = len(current().blocks), 0
+        self._depth = len(current().blocks)
         self._rebound: dict[str, Scope] = {}
         """The names that were given another Python number in a block, which may run any number of times."""
         self._loops: list[tuple[bool, int]] = []
@@ -164,16 +164,14 @@ class Frame:
             finally:
                 self._loops.pop()
 
-    def repeats(self, condition: Any) -> bool:
-        if _is_dynamic(condition):
-            raise refusal(
-                "a 'while' loop cannot depend on a value that is only known when the kernel runs",
-                "write 'for _ in T.serial(most_trips):' and leave it with 'if not condition: break'",
-            )
-        self._repeats += 1
-        if self._repeats > _MOST_REPEATS:
-            raise refusal(f"this 'while' runs when compiling, and has not ended after {_MOST_REPEATS} trips")
-        return bool(condition)
+    def repetition(self, condition: Callable[[], Any]) -> Any:
+        """What a `while` loop iterates over."""
+        body = current().blocks[-1].body
+        before, first = len(body), condition()
+        if _is_dynamic(first):
+            del body[before:]
+            return Loop(lambda: repeating(condition))
+        return _while_compiling(first, condition)
 
     def leave(self, breaks: bool) -> bool:
         """Whether Python should break out of its own loop."""
@@ -207,6 +205,17 @@ class Frame:
                 "put the rest under the opposite condition, and carry a result out in a T.alloc_var",
             )
         return value
+
+
+def _while_compiling(holds: Any, condition: Callable[[], Any]) -> Iterator[None]:
+    for _ in range(_MOST_REPEATS):
+        if _is_dynamic(holds):
+            raise refusal("this condition was known at first, and no longer is; keep its variables in T.alloc_var")
+        if not holds:
+            return
+        yield
+        holds = condition()
+    raise refusal(f"this 'while' runs when compiling, and has not ended after {_MOST_REPEATS} trips")
 
 
 def _is_new(value: Any) -> bool:

@@ -157,7 +157,7 @@ def _argument(parameter: Parameter) -> Argument:
     type = dtypes.array_type(parameter.dtype)
     if isinstance(parameter, Symbol):
         return Argument(f"%{parameter.name}", type, type, None)
-    return Argument(f"%{parameter.name}", type, str(parameter.stored), len(parameter.shape))
+    return Argument(f"%{parameter.name}", type, str(parameter.stored), len(parameter.shape), parameter.words)
 
 
 def prim_func(func: Callable[..., Any] | None = None) -> Any:

@@ -10,13 +10,13 @@ from typing import Any
 from tilemlir.language import statements
 from tilemlir.language.buffers import Load, Variable, coordinates
 from tilemlir.language.dtypes import boolean, common_type, int32
-from tilemlir.language.expressions import Constant, Scope, Symbol, binary, convert, integer, plain
+from tilemlir.language.expressions import Constant, Scope, Symbol, binary, convert, integer, negation, plain
 from tilemlir.language.places import here, refusal
-from tilemlir.language.polynomials import difference
 from tilemlir.language.statements import Assign, For, If, Launch, Leave, Let, Statement, Store
 from tilemlir.language.tracing import current, in_kernel
 
 _MOST_UNROLLED = 128
+_MOST_ROUNDS = 31
 _POINTS_AT_A_TIME = 256
 
 
@@ -44,7 +44,7 @@ def _index(scope: Scope, low: float, high: float, kind: Any = int32) -> Symbol:
     return index
 
 
-def _one_or_all(values: Sequence[Any]) -> Any:
+def one_or_all(values: Sequence[Any]) -> Any:
     return values[0] if len(values) == 1 else tuple(values)
 
 
@@ -74,7 +74,7 @@ class Kernel:
         launch.indices = [_BlockIndex(None, int32, scope) for _ in self._grid]
         for index, size in zip(launch.indices, self._grid, strict=True):
             index.low, index.high = 0, max(0, size.high - 1)
-        return _one_or_all(launch.indices)
+        return one_or_all(launch.indices)
 
     def __exit__(self, *exception: Any) -> None:
         self._stack.close()
@@ -138,16 +138,32 @@ def counting(start: Any, stop: Any, step: Any = 1, stages: int | None = None) ->
     siblings[-1:-1] = _remove_leaves(loop)
 
 
+@contextmanager
+def repeating(condition: Callable[[], Any]) -> Iterator[None]:
+    """The IR has only counted loops. So a `while` runs in rounds of 1, 2, 4, ... trips, until it has ended."""
+    trace, running = current("a loop"), Variable(boolean, None)
+    running.name = "running"
+    running.assign(True, declares=True)
+    with counting(0, _MOST_ROUNDS) as round, when(running):
+        loop = trace.add(For(Constant(0, int32), 1 << round, Constant(1, int32)))
+        with trace.inside("loop", loop, loop.body) as scope:
+            loop.indices = [_index(scope, 0, math.inf)]
+            with when(negation(condition())):
+                trace.add(Leave(True))
+            yield
+        _remove_leaves(loop, running)
+
+
 def _leaves(body: Sequence[Statement]) -> list[Leave]:
     return [statement for statement in statements.walk(body) if isinstance(statement, Leave)]
 
 
-def _remove_leaves(loop: statements.Nest) -> list[Statement]:
+def _remove_leaves(loop: statements.Nest, running: Variable | None = None) -> list[Statement]:
     """Turns `break` and `continue` into flags that guard the rest. Returns what must come before the loop."""
     leaves = _leaves(loop.body)
     if not leaves:
         return []
-    running, active = Variable(boolean, None), Variable(boolean, None)
+    running, active = Variable(boolean, None) if running is None else running, Variable(boolean, None)
     running.name, active.name = "running", "active"
     yes, no = Constant(1, boolean), Constant(0, boolean)
 
@@ -225,25 +241,6 @@ def in_turn(loop: statements.Parallel) -> Statement:
     return body[0]
 
 
-def Parallel(
-    *extents: Any,
-    coalesced_width: Any = None,
-    loop_layout: Any = None,
-    prefer_async: Any = None,
-    annotations: Any = None,
-) -> Loop:
-    """A loop over points that do not depend on each other. The keywords are hints."""
-    if not extents:
-        raise refusal("T.Parallel takes at least one extent")
-
-    @contextmanager
-    def enter() -> Iterator[Any]:
-        with points(extents) as indices:
-            yield _one_or_all(indices)
-
-    return Loop(enter)
-
-
 def _bounds(start: Any, stop: Any, step: Any = None) -> tuple[Any, Any, Any]:
     first, end = (0, start) if stop is None else (start, stop)
     return first, end, 1 if step is None else step
@@ -283,27 +280,13 @@ def unroll(
     return Loop(lambda: counting(*bounds), known if known is not None and len(known) <= _MOST_UNROLLED else None)
 
 
-def vectorized(start: Any, stop: Any = None, *, annotations: Any = None) -> Loop:
-    """Inside `T.Parallel`, a short loop for each point. Elsewhere, a `T.Parallel`."""
-    first, end, _ = _bounds(start, stop)
-    if in_kernel("T.vectorized").in_parallel:
-        return unroll(first, end)
-
-    @contextmanager
-    def enter() -> Iterator[Any]:
-        with points([difference(end, first)]) as (index,):
-            yield first + index
-
-    return Loop(enter)
-
-
 def grid(*extents: Any) -> Loop:
     """Serial loops, one inside another."""
 
     @contextmanager
     def enter() -> Iterator[Any]:
         with counting(0, math.prod(extents)) as trip:
-            yield _one_or_all(coordinates(trip, extents))
+            yield one_or_all(coordinates(trip, extents))
 
     return Loop(enter)
 
@@ -334,7 +317,7 @@ def Persistent(
             column = band * group + inner
             is_whole = not leading or (isinstance(last, int) and isinstance(group, int) and last % group == 0)
             with when(is_whole or column < last):
-                yield _one_or_all([*outer, column])
+                yield one_or_all([*outer, column])
 
     return Loop(enter)
 

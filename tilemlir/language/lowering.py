@@ -57,11 +57,16 @@ def lower(name: str, parameters: Sequence[Parameter], body: Sequence[Statement],
     return module
 
 
+def _in_words(shape: Sequence[Any], memory: Memory) -> list[Any]:
+    return [*shape[:-1], shape[-1] * memory.words]
+
+
 def _parameter_type(parameter: Parameter) -> Attribute:
     if isinstance(parameter, Symbol):
         return ir_type(parameter.dtype)
-    shape = [size if isinstance(size, int) else DYNAMIC_INDEX for size in parameter.shape]
+    shape = [size if isinstance(size, int) else DYNAMIC_INDEX for size in _in_words(parameter.shape, parameter)]
     strides = [step if isinstance(step, int) else None for step in parameter.given_strides or ()]
+    strides[-1:] = [1] * bool(strides)
     return MemRefType(ir_type(parameter.stored), shape, StridedLayoutAttr(strides) if strides else NoneAttr())
 
 
@@ -87,7 +92,9 @@ class _Lowering(ScalarLowering):
             for dim, size in enumerate(parameter.shape):
                 if isinstance(size, Expr):
                     actual = Symbol(None, dtypes.int32)
-                    found = self.add(memref.DimOp(argument, self.constant(dim, INDEX))).result
+                    found = self.add(memref.DimOp(argument, self.constant(dim, INDEX))).results[0]
+                    if parameter.words > 1 and dim == len(parameter.shape) - 1:
+                        found = self.emit("arith.divsi", found, self.constant(parameter.words, INDEX))
                     self.values[self.key(actual)], actual.low = found, 0
                     dimensions.append((parameter, dim, size, actual))
         origins: dict[object, str] = {}
@@ -118,22 +125,17 @@ class _Lowering(ScalarLowering):
     def _assign(self, assign: statements.Assign) -> None:
         self.values[self.key(assign.variable)] = self.typed(assign.value)
 
-    def _stored(self, value: Expr, memory: Memory) -> SSAValue:
-        if isinstance(value, Constant):
-            return self.typed(convert(value, memory.stored))
-        return self.converted(self.typed(value), memory.dtype, memory.stored)
-
     def _store(self, store: statements.Store) -> None:
         memory, value = store.memory, store.value
         if store.add and memory.is_tile:  # its points were put in turn
             value = convert(memory.load(store.indices) + value, memory.dtype)
-        stored, indices = self._stored(value, memory), self.indices(memory, store.indices)
-        self.add(tile.StoreOp(stored, self.memories[memory], indices, add=store.add and not memory.is_tile))
+        for word, indices in zip(self.words(value, memory), self.addresses(memory, store.indices), strict=True):
+            self.add(tile.StoreOp(word, self.memories[memory], indices, add=store.add and not memory.is_tile))
 
     def _allocate(self, allocate: statements.Allocate) -> None:
         made = allocate.tile
         try:
-            type = tile.BufType(whole_shape(made), ir_type(made.stored), made.space)
+            type = tile.BufType(_in_words(whole_shape(made), made), ir_type(made.stored), made.space)
         except VerifyException as error:
             raise CompileError(str(error), self.at) from None
         self.memories[made] = named(self.add(tile.AllocOp(type)).result, ir_name(made.name))
@@ -164,7 +166,7 @@ class _Lowering(ScalarLowering):
         self.add(tile.CopyOp(self._view(move.source), self._view(move.dest)))
 
     def _fill(self, fill: statements.Fill) -> None:
-        self.add(tile.FillOp(self._stored(fill.value, fill.dest.tile), self._view(fill.dest)))
+        self.add(tile.FillOp(self.words(fill.value, fill.dest.tile)[0], self._view(fill.dest)))
 
     def _gemm(self, gemm: statements.Gemm) -> None:
         a, b, c = self._view(gemm.a), self._view(gemm.b), self._view(gemm.c)

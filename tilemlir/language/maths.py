@@ -82,6 +82,10 @@ def clamp(dst: Any, min_val: Any, max_val: Any) -> Any:
     return min(max(dst, min_val), max_val)
 
 
+def align_up(x: Any, multiple: Any) -> Any:
+    return ceildiv(x, multiple) * multiple
+
+
 def abs(x: Any) -> Any:
     return builtins.abs(x if isinstance(x, int | float) else expression(x))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import linecache
-import os
 import sys
 from functools import lru_cache
 from itertools import islice
@@ -14,15 +13,12 @@ from xdsl.dialects.builtin import FileLineColLoc
 from tilemlir.diagnostics import CompileError, SourceFile
 
 Place = FileLineColLoc | None
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def here() -> Place:
     """What the innermost frame outside tilemlir is running."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and (
-        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__") in ("contextlib", "functools")
-    ):
+    while frame is not None and str(frame.f_globals.get("__name__")).startswith(("tilemlir.", "contextlib")):
         frame = frame.f_back
     return None if frame is None else _place(frame.f_code, frame.f_code.co_filename, frame.f_lasti)
 

@@ -78,7 +78,7 @@ def _compiled(definition: ast.FunctionDef, filename: str, free_names: tuple[str,
     return code.replace(co_name=definition.name, co_qualname=definition.name)
 
 
-def _fill(template: str, at: ast.AST, **parts: Any) -> list[Any]:
+def _fill(template: str, at: ast.stmt | ast.expr, **parts: Any) -> list[Any]:
     """The statements of `template`, placed at `at`. `$` is the frame, and `?X` the node or nodes `parts["X"]`."""
 
     class Filler(ast.NodeTransformer):
@@ -91,12 +91,15 @@ def _fill(template: str, at: ast.AST, **parts: Any) -> list[Any]:
 
     tree = ast.parse(template.replace("$", f"{_FRAME}.").replace("?", _PART))
     for node in ast.walk(tree):
-        ast.copy_location(node, at)
+        # Python places a method's call at its end, so the end must not be that of a whole block.
+        vars(node).update(
+            lineno=at.lineno, end_lineno=at.lineno, col_offset=at.col_offset, end_col_offset=at.col_offset
+        )
     body: list[Any] = Filler().visit(tree).body
     return body
 
 
-def _expression(template: str, at: ast.AST, **parts: Any) -> Any:
+def _expression(template: str, at: ast.stmt | ast.expr, **parts: Any) -> Any:
     return _fill(template, at, **parts)[0].value
 
 
@@ -163,7 +166,7 @@ class _Rewriter(ast.NodeTransformer):
         ]
         return self.visit(ast.copy_location(ast.BoolOp(ast.And(), list(pair)), node))
 
-    def _bind(self, target: ast.expr, value: ast.expr, at: ast.AST, method: str = "assign") -> list[Any]:
+    def _bind(self, target: ast.expr, value: ast.expr, at: ast.stmt | ast.expr, method: str = "assign") -> list[Any]:
         if isinstance(target, ast.Name):
             return _fill(f"{target.id} = ${method}({target.id!r}, ?X, lambda: {target.id})", at, X=value)
         if not isinstance(target, ast.Tuple | ast.List):
@@ -223,7 +226,8 @@ class _Rewriter(ast.NodeTransformer):
     def visit_While(self, node: ast.While) -> Any:
         if node.orelse:
             raise self._refusal(node, "a kernel's loop cannot have an 'else'")
-        template = "with $loop((), False):\n while $repeats(?C): ?BODY"
+        name = self._fresh()
+        template = f"with $loop($repetition(lambda: ?C), True) as {name}:\n for {name}_trip in {name}: ?BODY"
         return _fill(template, node, C=self.visit(node.test), BODY=self._block(node.body))
 
     def visit_Break(self, node: ast.Break) -> Any:

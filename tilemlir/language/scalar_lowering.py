@@ -24,7 +24,7 @@ from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 from tilemlir.language import dtypes
 from tilemlir.language.buffers import Load, Memory, Variable
 from tilemlir.language.dtypes import boolean, dtype, int32, int64, is_float, is_unsigned
-from tilemlir.language.expressions import COMPARISONS, Apply, Constant, Expr, Size, Symbol
+from tilemlir.language.expressions import COMPARISONS, Apply, Constant, Expr, Size, Symbol, convert
 from tilemlir.language.places import Place
 
 INDEX = IndexType()
@@ -110,11 +110,36 @@ class ScalarLowering:
     def index(self, value: Expr) -> SSAValue:
         return self.typed(value, INDEX)
 
-    def indices(self, memory: Memory, indices: Sequence[Expr]) -> list[SSAValue]:
-        return [
+    def addresses(self, memory: Memory, indices: Sequence[Expr]) -> list[list[SSAValue]]:
+        """The indices of each of an element's words."""
+        *leading, last = [
             self.joined_indices[self.key(index)] if dim == memory.halved else self.index(index)
             for dim, index in enumerate(indices)
         ]
+        if memory.words == 1:
+            return [[*leading, last]]
+        first = self.emit("arith.muli", last, self.constant(2, INDEX))
+        return [[*leading, first], [*leading, self.emit("arith.addi", first, self.constant(1, INDEX))]]
+
+    def _load(self, memory: Memory, indices: Sequence[Expr]) -> SSAValue:
+        words = [self.add(LoadOp(self.memories[memory], at)).results[0] for at in self.addresses(memory, indices)]
+        if memory.words == 1:
+            return self.converted(words[0], memory.stored, memory.dtype)
+        whole = IntegerType(memory.dtype.bits)
+        low, high = (self.emit("arith.extui", word, whole) for word in words)
+        bits = self.emit("arith.ori", low, self.emit("arith.shli", high, self.constant(memory.stored.bits, whole)))
+        return self.emit("arith.bitcast", bits, f64) if is_float(memory.dtype) else bits
+
+    def words(self, value: Expr, memory: Memory) -> list[SSAValue]:
+        """What `memory` keeps of a value of its type."""
+        if memory.words == 1 and isinstance(value, Constant):
+            return [self.typed(convert(value, memory.stored))]
+        bits, whole = self.typed(value), IntegerType(memory.dtype.bits)
+        if memory.words == 1:
+            return [self.converted(bits, memory.dtype, memory.stored)]
+        bits = self.emit("arith.bitcast", bits, whole) if is_float(memory.dtype) else bits
+        high = self.emit("arith.shrui", bits, self.constant(memory.stored.bits, whole))
+        return [self.emit("arith.trunci", word, ir_type(memory.stored)) for word in (bits, high)]
 
     def _retyped(self, value: SSAValue, type: Attribute) -> SSAValue:
         if value.type == type:
@@ -134,15 +159,14 @@ class ScalarLowering:
                 return self._symbol(value)
             case Load():
                 memory = value.buffer
-                stored = self.add(LoadOp(self.memories[memory], self.indices(memory, value.operands))).results[0]
                 varies = value.varies or any(self.key(part) in self.private for part in value.walk())
-                return self.natural(self.converted(stored, memory.stored, memory.dtype), value.dtype, varies)
+                return self.natural(self._load(memory, value.operands), value.dtype, varies)
         assert isinstance(value, Apply)
         return self._apply(value)
 
     def _symbol(self, symbol: Symbol) -> SSAValue:
         if self.key(symbol) not in self.values:
-            problem = "is not a size or stride of any tensor" if isinstance(symbol, Size) else "is not defined here"
+            problem = "is not the size of any tensor's dimension" if isinstance(symbol, Size) else "is not defined here"
             raise CompileError(f"'{symbol!r}' {problem}", self.at)
         found = self.values[self.key(symbol)]
         if found is None:

@@ -89,9 +89,9 @@ def _cupy_empty(device: Device, shape: tuple[int, ...], type: str) -> Any:
 
 
 def allocator(args: Sequence[object], device: Device) -> Callable[[tuple[int, ...], str], Any]:
-    """Results are of the library of the first tensor."""
+    """Results are of the library of the first tensor. With none, they are PyTorch's if it has been imported."""
     like = next((value for value in args if device_of(value) == device), None)
-    if is_torch(like) or (like is None and device != HOST):
+    if is_torch(like) or (like is None and "torch" in sys.modules):
         return partial(_torch_empty, device)
     if device == HOST:
         return _unwritten
@@ -109,7 +109,10 @@ def _as_stored(argument: Argument, value: Any) -> Any:
         return value
     if (found := str(value.dtype).removeprefix("torch.")) != argument.type:
         raise TypeError(f"argument {argument.name}: expected elements of {argument.type}, got {found}")
-    return value.view(getattr(sys.modules["torch"], argument.stored) if is_torch(value) else argument.stored)
+    try:
+        return value.view(getattr(sys.modules["torch"], argument.stored) if is_torch(value) else argument.stored)
+    except (RuntimeError, ValueError):
+        raise ValueError(f"argument {argument.name}: expected a contiguous row-major array") from None
 
 
 def complete(interface: Interface, args: Sequence[Any], device: Device) -> tuple[Sequence[Any], Any]:

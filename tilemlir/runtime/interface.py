@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, ModuleOp
@@ -26,6 +27,8 @@ class Argument:
     type: str
     stored: str
     rank: int | None
+    words: int = 1
+    """How many stored elements make up one."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,18 @@ class Interface:
                 raise ValueError(f"{argument.name} cannot be allocated with the shape {shape}")
             every[position] = empty(shape, argument.type)
         return every
+
+    def stored_shapes(self, args: Sequence[Any]) -> Sequence[Any]:
+        """The function's own arguments for a call, with shapes for tensors. `args` may have shapes too."""
+        if self.is_plain:
+            return args
+        given = [SimpleNamespace(shape=value) if isinstance(value, tuple | list) else value for value in args]
+        every = self.allocate(given, lambda shape, type: SimpleNamespace(shape=shape))
+        for position, argument in enumerate(self.arguments):
+            if argument.rank is not None:
+                *leading, last = every[position].shape
+                every[position] = (*leading, last * argument.words)
+        return [every[position] for position in range(len(self.arguments))]
 
     def results(self, every: Mapping[int, Any]) -> Any:
         """None, one tensor, or a tuple of several."""
