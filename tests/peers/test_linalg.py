@@ -16,7 +16,7 @@ from tilemlir.loading import load_module
 from tilemlir.parsing import parse_module, print_module
 
 TARGETS = ("sm_90a", "dav-2201")
-PRINTINGS = {"custom": (), "generic": ("--mlir-print-op-generic", "--mlir-print-debuginfo")}
+PRINTINGS = {"custom": ("--mlir-print-debuginfo",), "generic": ("--mlir-print-op-generic", "--mlir-print-debuginfo")}
 REWRITES = {
     **PRINTINGS,
     "fused": ("--linalg-generalize-named-ops", "--linalg-fuse-elementwise-ops", "--canonicalize", "--cse"),

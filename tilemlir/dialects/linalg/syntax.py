@@ -82,6 +82,12 @@ def _parse_ins_and_outs(parser: Parser) -> tuple[list[SSAValue], list[SSAValue]]
     return inputs, outputs
 
 
+def _parse_argument(parser: Parser) -> Parser.Argument:
+    argument = parser.parse_argument()
+    parser.parse_optional_location()
+    return argument
+
+
 def _parse_results(parser: Parser) -> list[Attribute]:
     if not parser.parse_optional_punctuation("->"):
         return []
@@ -191,7 +197,7 @@ class _ListingOp(_StructuredOp):
             listed[key] = DenseArrayBase.from_list(i64, numbers)
         settings = parser.parse_optional_attr_dict()
         if has_body and not short:
-            arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_argument)
+            arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: _parse_argument(parser))
             region = parser.parse_region(arguments)
         else:
             body = Body(parser.ctx, [scalar_of(value.type) for value in (*inputs, *outputs)])
