@@ -19,7 +19,9 @@ CONTROL_FLOW = (scf.ForOp, scf.IfOp, RoleOp)
 
 
 def launches(module: Operation) -> list[LaunchOp]:
-    return [op for op in module.walk() if isinstance(op, LaunchOp)]
+    if isinstance(module, LaunchOp):  # they do not nest, and their bodies are most of a module
+        return [module]
+    return [found for block in blocks_of(module) for op in block.ops if op.regions for found in launches(op)]
 
 
 def launch_of(op: Operation) -> LaunchOp:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-
 from xdsl.dialects import scf
 from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -26,27 +24,27 @@ def erase(op: Operation) -> None:
 
 
 def clean(op: Operation) -> None:
-    _merge(op, ChainMap())
+    _merge(op, {})
     sweep(op)
 
 
-def _merge(parent: Operation, outer: ChainMap[object, Operation]) -> None:
+def _merge(parent: Operation, outer: dict[object, Operation]) -> None:
     for block in blocks_of(parent):
-        seen = ChainMap() if parent.has_trait(IsolatedFromAbove, value_if_unregistered=False) else outer.new_child()
-        op = block.first_op
+        seen = {} if parent.has_trait(IsolatedFromAbove, value_if_unregistered=False) else outer
+        op, inherited = block.first_op, len(seen)
         while op is not None:
             following = op.next_op
-            if isinstance(op, scf.IfOp) and (condition := constant_int(op.cond)) is not None:
+            if op.regions and isinstance(op, scf.IfOp) and (condition := constant_int(op.cond)) is not None:
                 following = _inline_branch(op, bool(condition))
             elif is_scalar_math(op):
                 key = (op.name, *op.operands, *op.result_types, *op.properties.items(), *op.attributes.items())
-                if (first := seen.get(key)) is None:
-                    seen[key] = op
-                else:
+                if (first := seen.setdefault(key, op)) is not op:
                     Rewriter.replace_op(op, [], first.results)
             elif op.regions:
                 _merge(op, seen)
             op = following
+        while len(seen) > inherited:  # this block's values are out of scope from here on
+            seen.popitem()
 
 
 def _inline_branch(branch: scf.IfOp, taken: bool) -> Operation | None:
@@ -70,15 +68,16 @@ def sweep(parent: Operation) -> None:
                 continue
             if op.regions:
                 sweep(op)
-            unread = isinstance(op, AdvanceOp) and all(isinstance(use.operation, AdvanceOp) for use in op.ring.uses)
+            unread = type(op) is AdvanceOp and all(isinstance(use.operation, AdvanceOp) for use in op.ring.uses)
             if unread or _is_dead(op):
                 erase(op)
 
 
 def _is_dead(op: Operation) -> bool:
-    if any(result.first_use is not None for result in op.results):
-        return False
-    if isinstance(op, scf.ForOp | scf.IfOp | ParallelOp):
+    for result in op.results:
+        if result.first_use is not None:
+            return False
+    if op.regions and isinstance(op, scf.ForOp | scf.IfOp | ParallelOp):
         return all(inner is block.last_op or _is_harmless(inner) for block in blocks_of(op) for inner in block.ops)
     return bool(op.results) and _is_harmless(op)
 

@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation
 from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.accesses import accesses, memory_of, users
-from tilemlir.analysis.structure import blocks_of, engine_of, owner_of
+from tilemlir.analysis.structure import blocks_of, engine_of, launch_of, owner_of
 from tilemlir.builder import Builder
 from tilemlir.dialects.tile import FillOp, GemmOp
 from tilemlir.dialects.tile.sync import AwaitOp, CommitOp
@@ -69,7 +69,8 @@ def _only_multiplies(loop: scf.ForOp) -> bool:
     held = {tile for op in products for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
     # Beside divergent threads, ptxas may also move values that threads gave an accumulator into the loop.
     writers = (op for tile in held for op in users(tile) if any(a.writes and a.root is tile for a in accesses(op)))
-    if _may_diverge(loop) and not all(isinstance(op, GemmOp | FillOp) for op in writers if _precedes(op, loop)):
+    others = {op for op in writers if not isinstance(op, GemmOp | FillOp)}
+    if others and _may_diverge(loop) and _any_precedes(others, loop):
         return False
     return (
         all(op.parent is loop.body.block for op in products)
@@ -78,9 +79,9 @@ def _only_multiplies(loop: scf.ForOp) -> bool:
     )
 
 
-def _precedes(op: Operation, loop: scf.ForOp) -> bool:
-    """Whether `op` comes first in the program's text."""
-    return next(found for found in loop.get_toplevel_object().walk() if found is op or found is loop) is op
+def _any_precedes(ops: set[Operation], loop: scf.ForOp) -> bool:
+    """Whether one of `ops` comes first in the program's text."""
+    return next(found for found in launch_of(loop).walk() if found in ops or found is loop) is not loop
 
 
 def _drain(point: InsertPoint, origin: Operation) -> None:
