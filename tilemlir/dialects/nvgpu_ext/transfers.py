@@ -52,12 +52,13 @@ class TensorMapOp(NvgpuOp):
 
 @irdl_op_definition
 class ReadOp(AccessOp):
-    """One element of shared memory, a memref or a fragment."""
+    """One element of shared memory, a memref or a fragment. With `alone`, a shared one joins no wider load."""
 
     name = "nvgpu_ext.read"
     READS: ClassVar = ("source",)
     source = operand_def(MEMORY)
     offset = operand_def(OFFSET)
+    alone = opt_attr_def(UnitAttr)
     result = result_def()
 
     def verify_(self) -> None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects import arith, scf
+from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tilemlir.analysis.accesses import accesses, memory_of, point_dims, root_of
-from tilemlir.analysis.points import points_of
+from tilemlir.analysis.points import points_of, slice_offsets
 from tilemlir.builder import Builder, Int, index, named
 from tilemlir.dialects.nvgpu_ext import ReadOp, WriteOp
 from tilemlir.dialects.tile import FillOp, LoadOp, ParallelOp, StoreOp, element_type_of, shape_of
@@ -32,7 +33,7 @@ def lower_fill(op: FillOp, site: Site) -> None:
 
 def lower_single(op: LoadOp | StoreOp, site: Site) -> None:
     """Every thread loads; one stores, unless each keeps its own copy in a register."""
-    _lower_access(op, site, site.zero, {}, site.thread.eq(0))
+    _lower_access(op, site, site.zero, {}, site.thread.eq(0), alone=True)
 
 
 def lower_parallel(op: ParallelOp, site: Site) -> None:
@@ -50,14 +51,38 @@ def lower_parallel(op: ParallelOp, site: Site) -> None:
             if b.wrap(value).known is None:
                 named(value, argument.name_hint)
         inner = [inner for inner in op.walk() if isinstance(inner, LoadOp | StoreOp)]
+        alone = {access for access in inner if isinstance(access, LoadOp) and _could_be_widened(access, op, site)}
         erase(op.body.block.ops.last or op)
         Rewriter.inline_block(op.body.block, b.point, indices)
         for access in inner:
             there = Site(access, site.block)
             known = {value: _rebuilt(there.b, part) for value, part in zip(indices, point, strict=True)}
             element = _rebuilt_int(there.b, elements.get(access, site.zero))
-            _lower_access(access, there, element, known, _rebuilt_int(there.b, leads) if all_run else there.b.true)
+            may_store = _rebuilt_int(there.b, leads) if all_run else there.b.true
+            _lower_access(access, there, element, known, may_store, access in alone)
             erase(access)
+
+
+def _could_be_widened(load: LoadOp, parallel: ParallelOp, site: Site) -> bool:
+    """NVVM turns three neighbouring loads into one of four elements, and the fourth may be another thread's to write.
+
+    That cannot happen to a thread that reads aligned runs: those of its points, or of a loop over whole fours.
+    """
+    shape, ranges = shape_of(load.source), site.block.ranges
+    last = next((at for at, size in zip(load.indices[::-1], shape[::-1], strict=True) if size > 1), None)
+    if last is None or shape_of(root_of(load.source))[-1] % 4:
+        return True
+    terms = [*last.owner.operands] if isinstance(last.owner, arith.AddiOp) else [last]
+    terms += [offset for dim, offset in slice_offsets(load.source) if dim == len(shape_of(root_of(load.source))) - 1]
+
+    def keeps_runs(term: SSAValue) -> bool:
+        loop = term.owner.parent_op() if isinstance(term, BlockArgument) and term.index == 0 else None
+        if isinstance(loop, scf.ForOp) and parallel.is_ancestor(loop):
+            return ranges[loop.lb].divisor % 4 == ranges[loop.ub].divisor % 4 == 0
+        return term in parallel.indices
+
+    moving = [term for term in terms if ranges[term].divisor % 4]
+    return len(moving) != 1 or not keeps_runs(moving[0])
 
 
 def _rebuilt_int(b: Builder, number: Int) -> Int:
@@ -75,7 +100,7 @@ def _register(site: Site, op: ParallelOp, access: Operation, view: SSAValue, poi
 
 
 def _lower_access(
-    op: LoadOp | StoreOp, site: Site, register: Int, known: dict[SSAValue, Coordinate], may_store: Int
+    op: LoadOp | StoreOp, site: Site, register: Int, known: dict[SSAValue, Coordinate], may_store: Int, alone: bool
 ) -> None:
     b, view = site.b, op.source if isinstance(op, LoadOp) else op.dest
     inside, memory = b.true, memory_of(view)
@@ -90,8 +115,10 @@ def _lower_access(
         with b.when(inside & may_store):
             b.add(WriteOp(op.value, root_of(view), offset.value, add=op.add))
         return
-    element = element_type_of(view)
+    element, alone = element_type_of(view), alone and memory == "shared"
     value = b.choose(
-        inside, lambda: b.result(ReadOp(root_of(view), offset.value, result=element)), b.constant(0, element)
+        inside,
+        lambda: b.result(ReadOp(root_of(view), offset.value, result=element, alone=alone)),
+        b.constant(0, element),
     )
     op.result.replace_all_uses_with(value)

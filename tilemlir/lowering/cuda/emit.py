@@ -236,6 +236,8 @@ class _Kernel(CPrinter):
                 text = f"tl::to_{_short(result.type)}({self[op.value]})"
             case nv.ReadOp():
                 text, pure = self._element(op.source, op.offset), _is_used_at_once(result)
+                if op.alone is not None and memory_of(op.source) == "shared":
+                    text = "tl::read_alone" + text.removeprefix("tl::at")
             case nv.DescriptorOp():
                 fields = ", ".join(
                     str(op.integer(name))

@@ -272,6 +272,15 @@ DEVICE_HELPERS = {
     "TensorMap": "struct alignas(64) TensorMap { uint64_t opaque[16]; };",
     "address": "TL_DEVICE uint32_t address(const void* shared) { return uint32_t(__cvta_generic_to_shared(shared)); }",
     "at": "template <class T> TL_DEVICE T& at(uint8_t* bytes) { return *reinterpret_cast<T*>(bytes); }",
+    "read_alone": """\
+// The compiler would otherwise merge neighbouring loads into a wider one, which may take in a further element.
+template <class T> TL_DEVICE T read_alone(uint8_t* bytes) {
+  union { uint8_t byte; uint16_t half; uint32_t word; T value; } read;
+  if constexpr (sizeof(T) == 1) read.byte = *reinterpret_cast<volatile uint8_t*>(bytes);
+  else if constexpr (sizeof(T) == 2) read.half = *reinterpret_cast<volatile uint16_t*>(bytes);
+  else read.word = *reinterpret_cast<volatile uint32_t*>(bytes);
+  return read.value;
+}""",
     "words": "TL_DEVICE uint32_t* words(void* registers) { return static_cast<uint32_t*>(registers); }",
     "swizzle": """\
 // Address bits from 7 up flip the bits from 4 up. This moves a swizzled offset by a step that shares no bit with
