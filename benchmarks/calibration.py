@@ -52,6 +52,7 @@ ON_H100 = [
     ("gemm_relu", "4096x4096x4096", gemm(4096, 4096, 4096), FIT, 185.4),
     ("gemm_relu", "8192x8192x8192", gemm(8192, 8192, 8192), CHECK, 1580),
     ("gemm_relu", "8192x8192x1024", gemm(8192, 8192, 1024), CHECK, 202.2),
+    ("gemm_relu", "4095x4097x4099", gemm(4095, 4097, 4099), CHECK, 2553),
     ("attention", "128x1024x128", attention(128, 1024), FIT, 119.5),
     ("attention", "32x4096x128", attention(32, 4096), CHECK, 247.9),
     ("attention", "16x8192x128", attention(16, 8192), CHECK, 466.2),

@@ -19,6 +19,11 @@ class MachineCode:
     registers: int
     stack_bytes: int
 
+    def per_step_of(self, other: "MachineCode") -> float:
+        """Its instructions for as many products as the other's loop has, in case it was unrolled further."""
+        unrolled = self.product == other.product and self.products > other.products
+        return self.instructions * (other.products / self.products if unrolled else 1)
+
     def __str__(self) -> str:
         products = f" ({self.products} {self.product})" * bool(self.products)
         return f"{self.instructions}{products}, {self.registers}, {self.stack_bytes}"

@@ -107,7 +107,7 @@ def code_rows(contenders: list[Contender], targets: list[str]) -> Iterator[Row]:
                 cubins = (cubin_in(folder, kernel, target) for target in targets)
                 columns.append([read_cubin(cubin) if cubin.exists() else None for cubin in cubins])
         for target, (ours, *peers) in zip(targets, zip(*columns, strict=True), strict=True):
-            counts = [peer.instructions for peer in peers if peer]
+            counts = [peer.per_step_of(ours) for peer in peers if peer and ours]
             marked = kernel in KERNELS[:2] and target in ("sm_90a", "sm_100a") and bool(ours and counts)
             yield Row(
                 "Instructions, registers, stack bytes",
