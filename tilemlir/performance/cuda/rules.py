@@ -67,11 +67,17 @@ class CudaRules:
         threads = int_attribute(setting.launch, marks.BLOCK_SIZE, WARP)
         self._threads, self._cluster = threads, int_attribute(setting.launch, marks.CLUSTER_SIZE, 1)
         workers = min(int_attribute(setting.launch, marks.WORKERS, threads), threads)
-        self.streams = [
-            Stream(f"warpgroup {first // GROUP}", Lanes.all(min(GROUP, workers - first)), number=first)
-            for first in range(0, workers, GROUP)
-        ]
         kinds = {type(op) for op in setting.launch.walk()}
+        # In a kernel that is written by hand, any warp may have a role of its own.
+        name, size = (
+            ("warpgroup", GROUP)
+            if marks.WORKERS in setting.launch.attributes or nv.WgmmaOp in kinds
+            else ("warp", WARP)
+        )
+        self.streams = [
+            Stream(f"{name} {first // size}", Lanes.all(min(size, workers - first)), number=first)
+            for first in range(0, workers, size)
+        ]
         roles = [role for role, kind in (("producer", nv.TmaLoadOp), ("issuer", nv.TmemMmaOp)) if kind in kinds]
         for first in range(workers, threads, WARP):
             self.streams.append(Stream(f"{roles.pop(0) if roles else SPARE} warp", Lanes.all(WARP), number=first))
