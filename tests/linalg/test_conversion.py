@@ -44,6 +44,13 @@ def test_a_kernel_is_right(target):
     function.check(partial(tilemlir.compile(function.text, target).simulate, cores=2))
 
 
+def test_compile_picks_tiles_for_its_target_and_keeps_the_remarks():
+    text = written("linear_then_softmax", "dynamic-tensors").text
+    hopper, ascend = (tilemlir.compile(text, target) for target in ("sm_90a", "dav-2201"))
+    assert "<64x64xf32" in hopper.ir and "<128x64xf32" in ascend.ir
+    assert any("computed again" in remark.message for remark in hopper.remarks)
+
+
 def test_sizes_that_disagree_are_refused_at_the_call():
     x, y = np.ones((3, 8), np.float32), np.full((3, 8), -77, np.float32)
     with pytest.raises(ValueError, match=r"(?s)rmsnorm.mlir:23.*dimension 1 of %X must equal dimension 0 of %W"):
