@@ -343,3 +343,14 @@ def products_that_wrap_before_they_are_summed(f):
         %sum = arith.addi %b, %term : i32
         linalg.yield %sum : i32"""
     f.give(spelt_out(f, ["m, n", "m"], [x], f.full((5,), "i32", 0), (x.data * x.data).sum(1), body))
+
+
+@program()
+def sums_over_a_corner_of_a_larger_table(f):
+    table, x = f.argument((10, 64)), f.argument((7, 40))
+    body = f"""%m = linalg.index 0 : index
+        %n = linalg.index 1 : index
+        %y = {"memref.load" if f.memrefs else "tensor.extract"} {table.name}[%m, %n] : {table.type}
+        %sum = arith.addf %b, %y : f32
+        linalg.yield %sum : f32"""
+    f.give(spelt_out(f, ["m, n", "m"], [x], f.full((7,), "f32", 0), table.wide[:7, :40].sum(1), body))

@@ -194,7 +194,7 @@ class LoopNest:
             if inner.name == "linalg.index":
                 found = point[dimension_of(inner, "dim", len(self._loops))]
             elif inner.name in EXTRACTS:
-                found = ev.at(self.captured[inner.operands[0]], tuple(values[at] for at in inner.operands[1:]))
+                found = ev.extract(self.captured[inner.operands[0]], tuple(values[at] for at in inner.operands[1:]))
             else:
                 found = arithmetic(ev.graph, inner, [values[operand] for operand in inner.operands])
             values[inner.results[0]] = found

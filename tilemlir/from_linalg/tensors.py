@@ -90,6 +90,18 @@ class Evaluator:
             self.graph.origin = outer
         return found[indices]
 
+    def extract(self, tensor: Tensor, indices: Indices) -> Expr:
+        """`at`, for indices that the program has computed. A bare axis would claim to end where the tensor does."""
+        return self.at(
+            tensor,
+            tuple(
+                self.graph.apply(arith.AddiOp, at, self.graph.constant(0))
+                if isinstance(at, Axis) and at.size is not self._sizes.find(size)
+                else at
+                for at, size in zip(indices, tensor.shape, strict=True)
+            ),
+        )
+
     def axes(self, sizes: Iterable[Expr], beside: Iterable[Expr] = ()) -> Indices:
         """An index along each size, on which nothing in `beside` depends.
 

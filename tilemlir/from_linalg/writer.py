@@ -98,7 +98,7 @@ class KernelWriter:
         self._kernel, self._tiling, self._graph, self._host = kernel, tiling, graph, host
         self._windows: dict[Axis, _Window] = {}
         self._made: dict[object, SSAValue] = {}
-        self._products: set[Operation] = set()
+        self._reductions: set[Reduce] = set()
         self._work = 0
         self.remarks: list[tuple[Operation, str]] = []
 
@@ -346,8 +346,16 @@ class KernelWriter:
             for value in _above_loads(root)
         )
 
+    def _remark_if_repeated(self, reduction: Reduce) -> None:
+        needless = (window for axis, window in self._windows.items() if axis not in reduction.axes)
+        if reduction in self._reductions or any(not isinstance(window.start, int) for window in needless):
+            message = "this is fused into a consumer that needs it more than once, so it is computed again"
+            self.remarks.append((reduction.origin, f"{message}; return it as well, and it is computed once"))
+        self._reductions.add(reduction)
+
     def _reduce(self, reduction: Reduce, order: Order) -> SSAValue:
         self.b.origin, axis = reduction.origin, reduction.axis
+        self._remark_if_repeated(reduction)
         if len(order) == 2 and (factors := reduction.factors(*order)):
             return self._product(reduction, order, *factors)
         nested = [inner for inner in outer_reductions(reduction.operands) if inner.axes.issuperset((*order, axis))]
@@ -394,13 +402,6 @@ class KernelWriter:
 
     def _product(self, reduction: Reduce, order: Order, a: Expr, b: Expr) -> SSAValue:
         (rows, columns), depth = order, reduction.axis
-        repeated = any(
-            axis not in reduction.axes and not isinstance(window.start, int) for axis, window in self._windows.items()
-        )
-        if repeated or reduction.origin in self._products:
-            message = "this product is fused into a consumer that needs it more than once, so it is computed again"
-            self.remarks.append((reduction.origin, f"{message}; return it as well, and it is computed once"))
-        self._products.add(reduction.origin)
         total = self._filled(self.b.constant(0, reduction.type), order, "product")
         with self._along(depth, self._tiling.depth(depth, a.type), (a, b), order):
             a_order, b_order = self._memory_order(a, (rows, depth)), self._memory_order(b, (depth, columns))
