@@ -10,6 +10,7 @@ from tests.support.cluster_programs import (
     CLUSTER_CALLS,
     CLUSTER_TARGETS,
     PASS_ROUND,
+    SHARE_BY_HAND,
     SPLIT_K,
     check_exactly,
     product,
@@ -129,3 +130,19 @@ def test_without_cluster_dims_a_block_is_its_own_cluster(target):
 def test_what_can_be_seen_in_the_text_is_refused_there(old, new, message):
     with pytest.raises(tilemlir.CompileError, match=rf":\d+:\d+: error: .*{message}"):
         tilemlir.compile(PASS_ROUND.replace(old, new), "sm_90a")
+
+
+def test_no_more_blocks_of_a_cluster_fit_an_sm_than_its_tensor_memory_serves():
+    source = compiled(SHARE_BY_HAND, "sm_100a").source
+    columns = int(re.search(r"tl::tmem_allocate\(\w+, (\d+)", source)[1])
+    shared = int(re.search(r"tl::launch\(share_by_hand_fast, \w+, \d+, (\d+)", source)[1])
+    text = GEMM.read_text().replace("x256", "x192").replace("x64", "x16").replace("<64", "<16")
+    small = tilemlir.compile(text.replace("(128, 256)", "(128, 192)"), "sm_100a")
+    assert 228 * 1024 // (shared + 1024) <= 512 // columns
+    assert int(re.search(r"tl::launch\(gemm_relu_fast, \w+, \d+, (\d+)", small.source)[1]) + 1024 > 228 * 1024 // 2
+
+
+def test_a_slot_that_is_also_stored_is_freed_only_once_the_store_has_read_it():
+    stores = "%b, %acc : !a, !b, !acc\n      tile.copy %b to %D[%m, %n] : !b, !mat"
+    text = GEMM.read_text().replace("%C: !mat", "%C: !mat, %D: !mat").replace("%b, %acc : !a, !b, !acc", stores)
+    check_exactly(text, lambda: [*product(256, 256, 328), np.zeros((256, 256), np.float16)], "sm_90a", simulate)

@@ -11,7 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tilemlir.analysis.accesses import root_of
 from tilemlir.analysis.structure import ancestor_in, statements
 from tilemlir.builder import Builder
-from tilemlir.diagnostics import CompileError
+from tilemlir.diagnostics import CompileError, remark
 from tilemlir.dialects.tile import AllocOp, BufType, CopyOp, LaunchOp, buf_type, marks
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp, ClusterRankOp
 from tilemlir.dialects.tile.plain import set_attribute
@@ -31,6 +31,8 @@ def open_clusters(launch: LaunchOp, target: Target) -> None:
     copies = [op for op in statements(launch) if isinstance(op, CopyOp) and op.peer_view is not None]
     barriers = [op for op in statements(launch) if isinstance(op, ClusterBarrierOp)]
     if blocks == 1:  # the only peer is the block itself
+        if (copies or barriers) and launch.cluster is not None:
+            remark(launch, "each block is its own cluster here: 'cluster' only shares loads; use 'cluster_dims'")
         set_attribute(launch, "cluster_dims", None)
         for copy in copies:
             Builder.before(copy).add(CopyOp(copy.source, copy.dest))

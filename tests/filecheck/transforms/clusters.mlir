@@ -57,10 +57,21 @@ func.func @no_clusters(%n: index) {
 
 // -----
 
+builtin.module attributes {tile.target = "sm_90a"} {
 func.func @too_large(%n: index) {
-  // expected-error @below {{with a product of at most 8, but is [4, 4]}}
+  // expected-error @below {{asks for clusters of 16 blocks, but sm_90a has at most 8 blocks in a cluster}}
   tile.launch (%x, %y) in (%n, %n) {
   } {cluster_dims = array<i64: 4, 4>}
+  return
+}
+}
+
+// -----
+
+func.func @a_number(%n: index) {
+  // expected-error @below {{for each dimension of the grid, as in array<i64: 2, 1>, but is 2 : i64}}
+  tile.launch (%x, %y) in (%n, %n) {
+  } {cluster_dims = 2}
   return
 }
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -26,8 +25,6 @@ from xdsl.utils.exceptions import VerifyException
 from tilemlir.dialects.tile import syntax
 from tilemlir.dialects.tile.traits import InLaunch, KnownAttributes, enclosing_construct
 from tilemlir.dialects.tile.types import check_extents
-
-MOST_CLUSTER_BLOCKS = 8
 
 
 @irdl_op_definition
@@ -101,7 +98,7 @@ class LaunchOp(BodyOp):
     # Hints never cause an error, so they may hold anything.
     threads = opt_attr_def(Attribute)
     cluster = opt_attr_def(Attribute)
-    cluster_dims = opt_attr_def(DenseArrayBase.constr(i64))
+    cluster_dims = opt_attr_def(Attribute)  # checked below, for an error that shows its form
 
     traits = traits_def(KnownAttributes(), SingleBlockImplicitTerminator(YieldOp), RecursiveMemoryEffect())
 
@@ -115,7 +112,8 @@ class LaunchOp(BodyOp):
     @property
     def cluster_shape(self) -> tuple[int, ...]:
         """Empty without `cluster_dims`."""
-        return () if self.cluster_dims is None else tuple(self.cluster_dims.get_values())
+        dims = self.cluster_dims
+        return tuple(map(int, dims.get_values())) if isinstance(dims, DenseArrayBase) and dims.elt_type == i64 else ()
 
     def whole_clusters_rule(self, dim: int) -> str:
         return f"size {dim} of the grid must be a multiple of {self.cluster_shape[dim]}, for its 'cluster_dims'"
@@ -124,12 +122,11 @@ class LaunchOp(BodyOp):
         if not 1 <= len(self.grid) <= 3:
             raise VerifyException(f"a grid has 1 to 3 dimensions, not {len(self.grid)}")
         shape = self.cluster_shape
-        if self.cluster_dims is not None and (
-            len(shape) != len(self.grid) or min(shape) < 1 or math.prod(shape) > MOST_CLUSTER_BLOCKS
-        ):
+        if self.cluster_dims is not None and (len(shape) != len(self.grid) or min(shape) < 1):
+            example = ", ".join(["2", "1", "1"][: len(self.grid)])
             raise VerifyException(
-                f"'cluster_dims' needs a positive size for each of the grid's {len(self.grid)} dimensions, "
-                f"with a product of at most {MOST_CLUSTER_BLOCKS}, but is {list(shape)}"
+                f"'cluster_dims' needs a positive size for each dimension of the grid, as in array<i64: {example}>, "
+                f"but is {self.cluster_dims}"
             )
         _check_coordinates(self, len(self.grid))
         construct = enclosing_construct(self)

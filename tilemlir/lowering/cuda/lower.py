@@ -16,7 +16,7 @@ from tilemlir.analysis.accesses import accesses, memory_of
 from tilemlir.analysis.copies import is_unload
 from tilemlir.analysis.memory import byte_range, round_up
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.structure import block_of, engine_of, engines_under, statements
+from tilemlir.analysis.structure import engine_of, engines_under, statements
 from tilemlir.builder import Builder
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import nvgpu_ext as nv
@@ -123,9 +123,7 @@ class _Lowering:
             ops = list(statements(part))
             if "issuer" in self._roles and role != "producer":
                 self._start = self._tmem.start(part)
-            plain = {block_of(op) for op in ops if self._touches_shared_itself(op)}
-            self._converged = {op for op in ops if self._follows_wgmma_wait(op) and block_of(op) not in plain}
-            self._converged.update(_before_any_work(part))
+            self._converged = set(_before_any_work(part))
             for op in ops:
                 if self._lower(op, role):
                     erase(op)
@@ -145,17 +143,10 @@ class _Lowering:
         groups = self._workers // WARPGROUP
         remark_on_spills(launch, consumer_registers(groups) if self._moves_registers else most_registers(self._threads))
         set_attribute(launch, marks.BLOCK_SIZE, self._threads)
+        if self._blocks > 1 and "issuer" in self._roles:
+            used = max(used, self._tmem.least_shared_bytes())
         set_attribute(launch, marks.SHARED_BYTES, used)
         set_attribute(launch, marks.KERNEL, kernel_name(launch))
-
-    def _touches_shared_itself(self, op: Operation) -> bool:
-        return engine_of(op) == "threads" and any(memory_of(access.view) == "shared" for access in accesses(op))
-
-    def _follows_wgmma_wait(self, op: Operation) -> bool:
-        earlier = op.prev_op
-        while isinstance(earlier, SignalOp):
-            earlier = earlier.prev_op
-        return isinstance(earlier, AwaitOp) and earlier.text("engine") == "wgmma"
 
     def _arrivals(self, channel: ChannelOp) -> int:
         own = self._workers // WARP if channel.text("source") == "consumer" else 1

@@ -39,6 +39,8 @@ COLUMN_BYTES = 4
 _LANE = 1 << 16
 """In a tensor memory address; the low half is the column."""
 _MOST_ATOMS = 8
+# Of an SM, and what the driver takes of it for each block.
+_SM_SHARED_BYTES, _RESERVED_BYTES = 228 * 1024, 1024
 
 
 def _first_column(view: SSAValue, base: SSAValue, site: Site) -> Int:
@@ -106,6 +108,14 @@ class Allocation:
         with top.when(self._is_first_warp(top)):
             top.add(TmemAllocateOp(self._cell, columns=self._columns))
         top.add(TmemFenceOp(side="before"))
+
+    def least_shared_bytes(self) -> int:
+        """With this much, no more blocks fit an SM than its tensor memory can serve.
+
+        One more would wait for columns while its cluster holds some elsewhere, and two such clusters could deadlock.
+        """
+        served = (self._block.target.memories["tmem"].capacity or 0) // (self._columns * COLUMN_BYTES)
+        return _SM_SHARED_BYTES // (served + 1) - _RESERVED_BYTES + 8
 
     def _is_first_warp(self, b: Builder) -> Int:
         assert self._block.warp is not None

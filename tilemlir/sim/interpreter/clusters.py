@@ -22,6 +22,7 @@ from tilemlir.sim.interpreter.evaluator import Hook, simulation_error
 from tilemlir.sim.interpreter.tile_ops import Device
 from tilemlir.sim.progress import show_progress
 
+_MOST_BLOCKS = 64
 _RULE = "between two cluster barriers, no block may read or write what another writes"
 
 
@@ -33,6 +34,8 @@ def uses_clusters(launch: tile.LaunchOp) -> bool:
 
 
 def launch_clusters(op: tile.LaunchOp, grid: tuple[int, ...], host_values: dict[SSAValue, Any]) -> None:
+    if (blocks := math.prod(op.cluster_shape)) > _MOST_BLOCKS:
+        raise simulation_error(op, f"the interpreter runs clusters of at most {_MOST_BLOCKS} blocks, not {blocks}")
     shape, cluster = op.cluster_shape or (1,) * len(grid), _Cluster(op, host_values)
     for member in cluster.members:
         member.watch(op, grid)

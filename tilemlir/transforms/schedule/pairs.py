@@ -24,7 +24,7 @@ def pair_blocks(launch: LaunchOp, target: Target) -> None:
         return
     hint = int_attribute(launch, "cluster") if isinstance(launch.cluster, IntegerAttr) else None
     loads = [op for op in statements(launch) if isinstance(op, CopyOp) and engine_of(op) in engines]
-    objection = _objection(launch, target) if hint is None or hint > 1 else "that is the least"
+    objection = _objection(launch, target) or (None if hint is None or hint > 1 else "that is the least")
     dim, shared = _best_dim(launch, [load for load in loads if _can_share(load, loads, target)])
     # Elsewhere, waiting for a partner costs more than the loads that it saves.
     worthwhile = hint is not None or any(isinstance(op, GemmOp) for load in shared for op in users(load.dest))
