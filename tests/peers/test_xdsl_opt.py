@@ -36,11 +36,12 @@ def test_every_pass_is_listed():
     assert [name for name in PASSES if name not in listed] == []
 
 
-@pytest.mark.parametrize(("target", "generic"), [("sm_90a", True), ("dav-2201", False)])
+@pytest.mark.parametrize(("target", "generic"), [("sm_90a", True), ("dav-2201", False), ("dav-3510", True)])
 def test_the_standard_pipeline_gives_a_right_kernel(target, generic):
     text = print_module(load_module(kernel_path("linear_silu")), generic)
     lowered = xdsl_opt(text, "-p", pipeline(target), *["--print-op-generic"] * generic)
     assert "tile.gemm" not in lowered
+    lowered = print_module(load_module(lowered), generic)
     case = next(iter(KERNELS["linear_silu"]()))
     simulate(tilemlir.compile(xdsl_opt(lowered), target), case.args)
     assert case.error() <= case.tolerance

@@ -176,6 +176,8 @@ class VectorOp(AscendOp):
 
 @irdl_op_definition
 class UnaryOp(VectorOp):
+    """`function` of each element."""
+
     name = "ascend.unary"
     READS: ClassVar = ("source",)
     FUNCTIONS: ClassVar = {**dict.fromkeys(("Exp", "Ln", "Sqrt", "Abs"), _FLOATS), "Not": _BITS}
@@ -253,6 +255,8 @@ class CastOp(VectorOp):
 
 @irdl_op_definition
 class DuplicateOp(VectorOp):
+    """Sets each element to a scalar."""
+
     name = "ascend.duplicate"
     FUNCTIONS: ClassVar = {"Duplicate": _MOVABLE}
     dest = operand_def(BufType)
@@ -262,6 +266,8 @@ class DuplicateOp(VectorOp):
 
 @irdl_op_definition
 class CopyLanesOp(VectorOp):
+    """Copies elements within UB."""
+
     name = "ascend.copy_lanes"
     READS: ClassVar = ("source",)
     FUNCTIONS: ClassVar = {"Copy": _MOVABLE}
@@ -299,6 +305,8 @@ class ComparisonOp(BitsOp):
 
 @irdl_op_definition
 class CompareOp(ComparisonOp):
+    """One bit for each pair of elements, by `mode`."""
+
     name = "ascend.compare"
     READS: ClassVar = ("left", "right")
     FUNCTIONS: ClassVar = {"Compare": (*_FLOATS, "i32")}
@@ -310,6 +318,8 @@ class CompareOp(ComparisonOp):
 
 @irdl_op_definition
 class CompareScalarOp(ComparisonOp):
+    """One bit for each element against a scalar, by `mode`."""
+
     name = "ascend.compare_scalar"
     READS: ClassVar = ("source",)
     FUNCTIONS: ClassVar = {"Compares": (*_FLOATS, "i32")}

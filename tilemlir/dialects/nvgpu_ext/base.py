@@ -24,11 +24,15 @@ OFFSET = eq(i32) | base(IndexType)
 
 @irdl_attr_definition
 class TensorMapType(ParametrizedAttribute, TypeAttribute):
+    """The value of a `nvgpu_ext.tensor_map`."""
+
     name = "nvgpu_ext.map"
 
 
 @irdl_attr_definition
 class MbarriersType(ParametrizedAttribute, TypeAttribute):
+    """The value of a `nvgpu_ext.mbarriers`."""
+
     name = "nvgpu_ext.barriers"
 
 

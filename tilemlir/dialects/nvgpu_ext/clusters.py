@@ -13,6 +13,8 @@ from tilemlir.dialects.tile import BufType
 
 @irdl_op_definition
 class RankOp(PureOp):
+    """The block's number in its cluster."""
+
     name = "nvgpu_ext.cluster_rank"
     result = result_def(i32)
 

@@ -103,6 +103,8 @@ class WgmmaOp(OrderedOp):
 
 @irdl_op_definition
 class WgmmaFenceOp(OrderedOp):
+    """Orders earlier accesses to registers before the wgmmas that follow."""
+
     name = "nvgpu_ext.wgmma_fence"
 
 

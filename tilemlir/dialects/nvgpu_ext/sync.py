@@ -16,6 +16,8 @@ QUEUES = ("wgmma", "cp_async", "tma_store")
 
 @irdl_op_definition
 class CommitGroupOp(OrderedOp):
+    """Closes a group of a queue's asynchronous operations."""
+
     name = "nvgpu_ext.commit_group"
     queue = attr_def(one_of(QUEUES))
 
@@ -50,6 +52,8 @@ class _MbarrierOp(OrderedOp):
 
 @irdl_op_definition
 class MbarrierInitOp(_MbarrierOp):
+    """Sets how many arrivals end each phase of an mbarrier."""
+
     name = "nvgpu_ext.mbarrier_init"
     CHOICES: ClassVar = {"arrivals": range(1, 2**20)}
     arrivals = attr_def(IntegerAttr)
@@ -84,6 +88,8 @@ class ScheduleBoundaryOp(_MbarrierOp):
 
 @irdl_op_definition
 class NamedBarrierOp(OrderedOp):
+    """Waits until `threads` threads have reached the barrier `id`."""
+
     name = "nvgpu_ext.barrier"
     CHOICES: ClassVar = {"id": range(16), "threads": range(32, 1025, 32)}
     id = attr_def(IntegerAttr)
@@ -92,6 +98,8 @@ class NamedBarrierOp(OrderedOp):
 
 @irdl_op_definition
 class SyncWarpOp(OrderedOp):
+    """Waits for the other lanes of the warp."""
+
     name = "nvgpu_ext.sync_warp"
 
 
@@ -104,6 +112,8 @@ class ProxyFenceOp(OrderedOp):
 
 @irdl_op_definition
 class SetMaxRegistersOp(OrderedOp):
+    """setmaxnreg: a warpgroup gives up or claims registers, to `count` for each thread."""
+
     name = "nvgpu_ext.set_max_registers"
     CHOICES: ClassVar = {"count": range(24, 257, 8)}
     count = attr_def(IntegerAttr)

@@ -42,6 +42,8 @@ class TmemStartOp(TmemOp):
 
 @irdl_op_definition
 class TmemFreeOp(TmemOp):
+    """Gives back the columns that `tmem_allocate` took."""
+
     name = "nvgpu_ext.tmem_free"
     CHOICES: ClassVar = TmemAllocateOp.CHOICES
     start = operand_def(i32)

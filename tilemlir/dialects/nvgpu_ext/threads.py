@@ -16,6 +16,8 @@ from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2, one_of
 
 @irdl_op_definition
 class ThreadIdOp(PureOp):
+    """The thread's number in its block."""
+
     name = "nvgpu_ext.thread_id"
     result = result_def(i32)
 

@@ -67,6 +67,8 @@ class ReadOp(AccessOp):
 
 @irdl_op_definition
 class WriteOp(AccessOp):
+    """Stores one element; with `add`, adds it atomically."""
+
     name = "nvgpu_ext.write"
     WRITES: ClassVar = ("dest",)
     value = operand_def()
@@ -111,6 +113,8 @@ class _StoreOp(_TransferOp):
 
 @irdl_op_definition
 class LoadVectorOp(_LoadOp):
+    """Loads `bytes` at once into a thread's part of a fragment."""
+
     name = "nvgpu_ext.load_vector"
     CHOICES: ClassVar = {"bytes": (4, 8, 16)}
     bytes = attr_def(IntegerAttr)
@@ -119,6 +123,8 @@ class LoadVectorOp(_LoadOp):
 
 @irdl_op_definition
 class StoreVectorOp(_StoreOp):
+    """Stores `bytes` at once from a thread's part of a fragment."""
+
     name = "nvgpu_ext.store_vector"
     CHOICES: ClassVar = {"bytes": (4, 8, 16)}
     bytes = attr_def(IntegerAttr)
@@ -127,6 +133,8 @@ class StoreVectorOp(_StoreOp):
 
 @irdl_op_definition
 class LdmatrixOp(_LoadOp):
+    """A warp loads `count` 8x8 matrices from shared memory."""
+
     name = "nvgpu_ext.ldmatrix"
     CHOICES: ClassVar = {"count": (2, 4)}
     count = attr_def(IntegerAttr)
@@ -190,6 +198,8 @@ class TmaLoadOp(_TmaOp):
 
 @irdl_op_definition
 class TmaStoreOp(_TmaOp):
+    """Starts to copy a box from shared memory to a memref; with `add`, to add it."""
+
     name = "nvgpu_ext.tma_store"
     READS: ClassVar = ("tile",)
     map = operand_def(TensorMapType)
@@ -211,5 +221,7 @@ class TmaStoreOp(_TmaOp):
 
 @irdl_op_definition
 class PrefetchMapOp(OrderedOp):
+    """Fetches a tensor map ahead of its first use."""
+
     name = "nvgpu_ext.prefetch_map"
     map = operand_def(TensorMapType)

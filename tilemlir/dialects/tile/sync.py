@@ -29,11 +29,15 @@ from tilemlir.dialects.tile.types import BufType
 
 @irdl_attr_definition
 class RingType(ParametrizedAttribute, TypeAttribute):
+    """The value of a `tile.ring`."""
+
     name = "tile.counter"
 
 
 @irdl_attr_definition
 class ChannelType(ParametrizedAttribute, TypeAttribute):
+    """The value of a `tile.channel`."""
+
     name = "tile.tokens"
 
 

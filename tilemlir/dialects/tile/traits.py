@@ -12,6 +12,8 @@ from xdsl.irdl import IRDLOperation
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind, OpTrait
 from xdsl.utils.exceptions import VerifyException
 
+from tilemlir.dialects.operand_lists import SEGMENT_SIZES, takes_mixed_list
+
 STAGES_HINT = "tile.stages"
 
 COMPILER_ATTRIBUTES: dict[str, str] = {}
@@ -63,7 +65,8 @@ class KnownAttributes(OpTrait):
         own = op.get_irdl_definition().attributes
         for name in op.attributes:
             foreign = "." in name[1:] and not name.startswith("tile.")
-            if not (foreign or name in own or name in COMPILER_ATTRIBUTES):
+            for_irdl = name == SEGMENT_SIZES and takes_mixed_list(type(op))
+            if not (foreign or for_irdl or name in own or name in COMPILER_ATTRIBUTES):
                 raise _unknown_attribute(op, name, [known for known in own if known != "operandSegmentSizes"])
 
 
