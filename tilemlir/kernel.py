@@ -74,6 +74,9 @@ def prepare(program: Program | Traced, target: str | None, entry: str | None, ou
     if isinstance(program, Traced):
         select_function(program.module, entry)
         return Kernel(program.module, target, program.interface.returning(out_idx), program.remarks)
+    if hasattr(program, "__wrapped__") and hasattr(program, "compile"):
+        name = getattr(program, "__name__", "it")
+        raise TypeError(f"{name} is under @tilemlir.jit, so call it, or {name}.compile(...), with its arguments")
     with collect_remarks() as remarks:
         module = load_module(program, None if target in OPEN_TARGETS else target)
     if marks.TARGET not in module.attributes:  # one that names its target may hold kernels written by hand

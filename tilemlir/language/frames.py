@@ -14,10 +14,9 @@ from tilemlir.language.dtypes import boolean, dtype
 from tilemlir.language.expressions import Constant, Expr, Scope, Symbol, convert, plain
 from tilemlir.language.loops import Loop, repeating, serial
 from tilemlir.language.places import refusal
-from tilemlir.language.statements import Assert, If, Launch, Leave, Let
-from tilemlir.language.tracing import current, outside_scope
+from tilemlir.language.statements import Assert, For, If, Launch, Leave, Let, Parallel
+from tilemlir.language.tracing import Block, current, outside_scope
 
-_UNBOUND = object()
 _MOST_REPEATS = 10_000
 
 
@@ -58,6 +57,8 @@ class Frame:
     ) -> None:
         self._references, self._declarations = references, declare or {}
         self._depth = len(current().blocks)
+        self._homes: dict[str, Block] = {}
+        """The block in which each name was last bound."""
         self._rebound: dict[str, Scope] = {}
         """The names that were given another Python number in a block, which may run any number of times."""
         self._loops: list[tuple[bool, int]] = []
@@ -89,11 +90,25 @@ class Frame:
             return values
         return [current().name(v) if isinstance(v, Expr) and v.reads and not _is_new(v) else v for v in values]
 
+    def update(self, name: str, value: Any, previous: Callable[[], Any]) -> Any:
+        """An assignment whose value mentions the name."""
+        blocks, old = current().blocks, _value_of(previous)
+        if (
+            isinstance(value, Expr | int | float)
+            and isinstance(old, Expr | int | float)
+            and not isinstance(old, Variable | Ref)
+        ):
+            home = self._homes.get(name)
+            since = blocks[blocks.index(home) + 1 if home in blocks else self._depth :]
+            if any(isinstance(block.owner, For | Parallel) for block in since):
+                raise refusal(
+                    f"'{name}' is read and then given a new value in this loop, but names carry nothing over",
+                    f"to accumulate, make it with '{name} = T.alloc_var(dtype, init)'; otherwise use another name",
+                )
+        return self.assign(name, value, previous)
+
     def assign(self, name: str, value: Any, previous: Callable[[], Any]) -> Any:
-        try:
-            old = previous()
-        except NameError:
-            old = _UNBOUND
+        old = _value_of(previous)
         if isinstance(value, Expr | int | float) and not _is_new(value) and name != "_":
             if isinstance(old, Variable) and old.scope is not None and old.scope.is_open:
                 old.assign(value)
@@ -101,7 +116,11 @@ class Frame:
             if isinstance(old, Ref):
                 old.buffer.store(old.indices, value)
                 return old
-        new, block = self.index(name, value), current().blocks[-1]
+        home, block, was_rebound = self._homes.get(name), current().blocks[-1], name in self._rebound
+        new = self.index(name, value)
+        if home is block or (home is not None and not home.scope.is_open):
+            self._rebound |= {name: block.scope} if was_rebound else {}
+            return new
         is_number = isinstance(new, int | float | Expr) and isinstance(old, int | float | Expr)
         is_same = new is old or (not isinstance(new, Expr) and not isinstance(old, Expr) and is_number and new == old)
         if is_number and not is_same and block.owner is not None and not isinstance(block.owner, Launch):
@@ -111,6 +130,7 @@ class Frame:
     def index(self, name: str, value: Any, previous: Any = None) -> Any:
         """Binds a name anew, as a loop does."""
         self._rebound.pop(name, None)
+        self._homes[name] = current().blocks[-1]
         if isinstance(value, Buffer | Symbol) and value.name is None:
             value.name = name
             return value
@@ -216,6 +236,13 @@ def _while_compiling(holds: Any, condition: Callable[[], Any]) -> Iterator[None]
         yield
         holds = condition()
     raise refusal(f"this 'while' runs when compiling, and has not ended after {_MOST_REPEATS} trips")
+
+
+def _value_of(name: Callable[[], Any]) -> Any:
+    try:
+        return name()
+    except NameError:
+        return None
 
 
 def _is_new(value: Any) -> bool:

@@ -92,7 +92,7 @@ class _Lowering(ScalarLowering):
             for dim, size in enumerate(parameter.shape):
                 if isinstance(size, Expr):
                     actual = Symbol(None, dtypes.int32)
-                    found = self.add(memref.DimOp(argument, self.constant(dim, INDEX))).results[0]
+                    found: SSAValue = self.add(memref.DimOp(argument, self.constant(dim, INDEX))).results[0]
                     if parameter.words > 1 and dim == len(parameter.shape) - 1:
                         found = self.emit("arith.divsi", found, self.constant(parameter.words, INDEX))
                     self.values[self.key(actual)], actual.low = found, 0

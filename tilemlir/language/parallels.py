@@ -239,7 +239,8 @@ def _box(memory: Memory, indices: Sequence[Expr], loop: statements.Parallel) -> 
 
 
 def _become_copy(body: list[Statement], loop: statements.Parallel) -> bool:
-    conditions, inner = [], loop.body
+    conditions: list[Expr] = []
+    inner = loop.body
     while len(work := [each for each in inner if not isinstance(each, Let) or each.value.reads]) == 1:
         if not isinstance(work[0], If) or work[0].otherwise:
             break

@@ -182,7 +182,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Assign(self, node: ast.Assign) -> Any:
         if len(node.targets) == 1:
-            return self._bind(node.targets[0], self.visit(node.value), node)
+            names = {each.id for each in (node.value, *own_nodes(node.value)) if isinstance(each, ast.Name)}
+            method = "update" if getattr(node.targets[0], "id", None) in names else "assign"
+            return self._bind(node.targets[0], self.visit(node.value), node, method)
         name = self._fresh()
         bound = _fill(f"[{name}] = $snapshot([?X])", node, X=self.visit(node.value))
         return bound + [each for target in node.targets for each in self._bind(target, _expression(name, node), node)]
@@ -192,7 +194,11 @@ class _Rewriter(ast.NodeTransformer):
             return self.generic_visit(node)
         name, old = self._fresh(), self.visit(ast.copy_location(ast.Name(node.target.id, ast.Load()), node))
         update = ast.copy_location(ast.AugAssign(ast.Name(name, ast.Store()), node.op, self.visit(node.value)), node)
-        return [*_fill(f"{name} = ?X", node, X=old), update, *self._bind(node.target, _expression(name, node), node)]
+        return [
+            *_fill(f"{name} = ?X", node, X=old),
+            update,
+            *self._bind(node.target, _expression(name, node), node, "update"),
+        ]
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         annotation = self.visit(node.annotation)

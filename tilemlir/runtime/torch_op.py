@@ -32,12 +32,12 @@ def register(name: str, call: Callable[..., Any], interface: Interface, signatur
         declared.append(f"{kind} {label}")
     results = ", ".join(["Tensor"] * len(interface.returned))
     schema = f"({', '.join(declared)}) -> {results if len(interface.returned) == 1 else f'({results})'}"
-    # Inductor is free to change the strides of what it passes, unless the op is tagged.
-    strides = getattr(torch.Tag, "needs_exact_strides", None)
-    tags = {} if strides is None else {"tags": (strides,)}
+    # PyTorch's own ops take any strides, and a compiled graph may choose others than the eager one had.
+    parameters = [signature.parameters[position] for position in interface.passed]
+    packs = [isinstance(each, MemrefParameter) and not each.written and each.strides is None for each in parameters]
 
     def run(*args: Any) -> Any:
-        return call(*args)
+        return call(*(value.contiguous() if pack else value for value, pack in zip(args, packs, strict=True)))
 
     def describe(*args: Any) -> Any:
         device = next((value.device for value in args if isinstance(value, torch.Tensor)), None)
@@ -47,6 +47,6 @@ def register(name: str, call: Callable[..., Any], interface: Interface, signatur
 
         return interface.results(interface.allocate(args, empty))
 
-    op = torch.library.custom_op(name, run, mutates_args=mutated, schema=schema, **tags)
+    op = torch.library.custom_op(name, run, mutates_args=mutated, schema=schema)
     op.register_fake(describe)
     return op

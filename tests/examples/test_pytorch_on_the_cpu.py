@@ -1,0 +1,25 @@
+"""PyTorch's CPU tensors, which go to the simulator. tests/gpu makes the same checks on a GPU."""
+
+import pytest
+
+from tests.language import with_pytorch
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore:the arrays are on the CPU")
+
+
+def test_results_are_allocated_and_returned():
+    with_pytorch.check_results(torch, "cpu")
+
+
+@pytest.mark.parametrize("check", [with_pytorch.check_compiled_op, with_pytorch.check_mutating_op])
+def test_a_custom_op_under_torch_compile(check):
+    check(torch, "cpu", "aot_eager")
+
+
+def test_the_profiler_tells_a_wrong_reference():
+    profiler = with_pytorch.matmul.compile(N=80, K=40).get_profiler()
+    inputs = with_pytorch.factors(torch, "cpu")
+    profiler.assert_allclose(with_pytorch.product, inputs)
+    with pytest.raises(AssertionError, match="elements of result 0 differ"):
+        profiler.assert_allclose(lambda a, b: with_pytorch.product(a, b) + 1, inputs)

@@ -1,0 +1,154 @@
+"""`tilemlir.jit`, `out_idx` and `tilemlir.autotune`."""
+
+from __future__ import annotations
+
+import numpy as np
+import pytest
+
+import tilemlir
+import tilemlir.language as T
+from tests.language.support import integers
+from tilemlir.language import autotuning
+from tilemlir.runtime import profiler
+
+
+@tilemlir.jit(pass_configs={tilemlir.PassConfigKey.TL_ENABLE_FAST_MATH: True})
+def scaled(X, scale: T.float32, Bias=None, block: int = 4, dtype: T.dtype = T.float32):
+    rows, columns = T.dynamic("rows"), T.const("columns")
+    X: T.Tensor((rows, columns), dtype)
+    if Bias is not None:
+        Bias: T.Tensor[[columns], dtype]
+    Y, Sums = T.empty((rows, columns), dtype), T.empty(rows, dtype=dtype)
+    with T.Kernel(T.ceildiv(rows, block), threads=32) as (bx,):
+        x, sums = T.alloc_shared((block, columns), dtype), T.alloc_fragment(block, dtype)
+        T.use_swizzle(10)
+        T.copy(X[bx * block, 0], x, disable_tma=True)
+        for i, j in T.Parallel(block, columns):
+            x[i, j] = x[i, j] * scale + (0 if Bias is None else Bias[j])
+        T.reduce_sum(x, sums)
+        T.copy(x, Y[bx * block, 0])
+        T.copy(sums, Sums[bx * block])
+    return Sums, Y
+
+
+@tilemlir.jit(out_idx=-1, target="dav-2201")
+def differences(width, step=1):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def main(X: T.Tensor((2 * n + 1, width), "int32"), Y: T.Tensor((n, 4), "int32")):
+        with T.Kernel(n) as row:
+            for j in T.Parallel(4):
+                Y[row, j] = X[2 * row + step, j] - X[2 * row, j]
+
+    return main
+
+
+X = integers(np.float32, 6, 8)
+
+
+def test_a_call_with_numpy_arrays_is_simulated_and_says_so():
+    with pytest.warns(UserWarning, match="on the CPU, so scaled runs in the sm_90a simulator") as caught:
+        sums, y = scaled(X, 2.0)
+    assert caught[0].filename == __file__
+    assert (y == 2 * X).all() and (sums == 2 * X.sum(1)).all()
+
+
+def test_an_optional_tensor():
+    _, y = tilemlir.interpret(scaled.get_tir(X, Bias=X[0]), X, 1.0, X[0])
+    assert (y == X + X[0]).all()
+
+
+def test_one_kernel_for_each_set_of_constants():
+    def kernel(*args, **kwargs):
+        return scaled.specialise(args, kwargs)[0]
+
+    assert kernel(X, 1.0) is kernel(X[:3], scale=5.0, block=4) is scaled.compile(columns=8)
+    others = [kernel(X[:, :4], 1.0), kernel(X, 1.0, block=2), kernel(X, 1.0, X[0]), kernel(X, 1.0)]
+    assert len(set(others)) == 4
+
+
+def test_a_function_that_returns_a_program():
+    kernel, x = differences(4), integers(np.int32, 7, 4)
+    assert kernel is differences(width=4, step=1) and kernel.target == "dav-2201"
+    assert (kernel.simulate(x) == x[1::2] - x[:-1:2]).all()
+    with pytest.raises(ValueError, match=r"test_jit.py:\d+:.*dimension 0 of X must be \(\(2 \* n\) \+ 1\)"):
+        kernel.simulate(x[:6])
+
+
+def test_scratch_between_two_launches_and_strides():
+    @tilemlir.jit
+    def twice(X):
+        n, pitch, unit = T.const("n, pitch, unit")
+        X: T.StridedTensor((n, 2), (pitch, unit), T.float32)
+        Between, Y = T.alloc_global(n, T.float32), T.empty((n,), "float32")
+        with T.Kernel(n) as i:
+            Between[i] = X[i, 0] + X[i, 1]
+        with T.Kernel(n) as i:
+            Y[i] = Between[n - 1 - i]
+        return Y
+
+    assert (tilemlir.interpret(twice.get_tir(X[:, 2:4]), X[:, 2:4]) == X[::-1, 2:4].sum(1)).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "message"),
+    [
+        (lambda: scaled.simulate(X), TypeError, r"scaled\(\) is missing the argument 'scale'"),
+        (lambda: scaled.simulate(X, 1.0, blok=2), TypeError, "unexpected keyword argument 'blok'"),
+        (lambda: scaled.simulate([1.0], 1.0), TypeError, "argument %X: expected a tensor, got list"),
+        (lambda: scaled.simulate(X[0], 1.0), ValueError, r"argument %X: expected a rank of at least 2"),
+        (lambda: scaled.simulate(X.astype("f2"), 1.0), TypeError, "%X: expected elements of float32, got float16"),
+        (lambda: scaled.simulate(X, 1.0, block=X), TypeError, "argument block: a ndarray cannot be a compile-time"),
+        (lambda: scaled.compile(), TypeError, r"needs the constant columns: pass columns=\.\.\., or the tensor X"),
+        (lambda: differences(), TypeError, "is missing the argument 'width'"),
+        (lambda: differences(4).simulate(X, X), TypeError, "takes 1 arguments, got 2; it allocates and returns %Y"),
+        (lambda: tilemlir.compile(differences.get_tir(4), out_idx=2), ValueError, "2 arguments, so there is none at 2"),
+        (lambda: tilemlir.compile(differences.get_tir(4), out_idx=[1, -1]), ValueError, "names an argument twice"),
+        (lambda: tilemlir.interpret(differences.get_tir(4), out_idx=[0, 1]), ValueError, "%X cannot be allocated"),
+        (lambda: tilemlir.compile(scaled.get_tir(X), out_idx=0), ValueError, "so it takes no out_idx"),
+        (lambda: tilemlir.compile(scaled), TypeError, r"scaled is under @tilemlir.jit.*scaled.compile\(...\)"),
+        (lambda: tilemlir.jit(out_index=1), TypeError, "unexpected keyword argument 'out_index'"),
+        (lambda: tilemlir.jit(target="hip"), tilemlir.CompileError, "unknown target 'hip'"),
+        (lambda: tilemlir.jit(lambda: 3)(), tilemlir.CompileError, "must return a T.prim_func.*got int"),
+    ],
+)
+def test_wrong_calls(call, kind, message):
+    with pytest.raises(kind, match=message):
+        call()
+
+
+def test_a_report_takes_the_shapes_of_the_inputs():
+    kernel = differences(4)
+    assert kernel.report((2001, 4)).seconds > kernel.report(integers(np.int32, 7, 4)).seconds
+
+
+TOO_LARGE = {"block": 2**14}
+
+
+def test_autotune_with_no_device_takes_the_first_that_fits():
+    tuned = tilemlir.autotune(configs=[TOO_LARGE, {"block": 4}, {"block": 2}])(scaled)
+    with pytest.warns(UserWarning, match=r"no device to time scaled on.*\{'block': 4\}"):
+        _, y = tuned.simulate(X, 3.0)
+    assert (y == 3 * X).all()
+    kernel = tuned.compile(X, 3.0)
+    assert (kernel.config, kernel.latency) == ({"block": 4}, None)
+
+
+def test_autotune_takes_the_fastest_and_remembers(monkeypatch):
+    times = {scaled.compile(columns=8, block=block): time for block, time in [(4, 3.0), (2, 1.0), (1, 2.0)]}
+    monkeypatch.setattr(profiler, "present_device", lambda kinds: "cuda")
+    monkeypatch.setattr(profiler, "random_inputs", lambda *args: [])
+    monkeypatch.setattr(autotuning.TunedFunction, "_bench", lambda self, kernel, inputs: times[kernel])
+    configs = [{"block": 4}, TOO_LARGE, {"block": 2}, {"block": 1}]
+    tuned = tilemlir.autotune(configs)(scaled)
+    best = tuned.compile(columns=8)
+    assert (best.config, best.latency) == ({"block": 2}, 1.0)
+    times.clear()
+    assert tuned.compile(columns=8) is best
+    assert tuned.compile(columns=8, block=1) is scaled.compile(columns=8, block=1)
+
+
+def test_autotune_says_why_nothing_fits():
+    with pytest.raises(tilemlir.CompileError, match=r"(?s)none of the 2 configurations.*\{'block': 16384\}: .*bytes"):
+        tilemlir.autotune([TOO_LARGE, {"block": 0}])(scaled).compile(columns=8)
