@@ -5,7 +5,7 @@ import pytest
 import tilemlir
 from examples.kernels.cases import KERNELS
 from examples.python import PROGRAMS
-from tests.language.support import check_example, example
+from tests.language.support import example, run_code_blocks
 from tests.support.sass import count, disassemble
 
 
@@ -16,9 +16,9 @@ def test_an_example_means_what_its_cases_say(name):
         assert case.error() <= case.tolerance, case.label
 
 
-@pytest.mark.parametrize("target", ["sm_90a", "dav-2201"])
-def test_a_fused_kernel_on_both_vendors(target):
-    check_example("linear_silu", target, list(KERNELS["linear_silu"]())[3])
+def test_the_readmes_example_runs_for_both_vendors(tmp_path, capsys):
+    run_code_blocks("README.md", tmp_path)
+    assert capsys.readouterr().out == "72.0\n72.0\n"
 
 
 def waits(loop):

@@ -29,6 +29,19 @@ from tilemlir.language.allocation import (
     reshape,
     view,
 )
+from tilemlir.language.clusters import (
+    ClusterKernel,
+    block_rank_in_cluster,
+    cluster_arrive,
+    cluster_sync,
+    copy_cluster,
+    get_cluster_dims,
+    get_cluster_extent,
+    get_cluster_extents,
+    get_cluster_id,
+    get_cluster_ids,
+    get_cluster_size,
+)
 from tilemlir.language.compute import (
     GemmWarpPolicy,
     all_of,
@@ -175,6 +188,7 @@ Buffer = SharedBuffer = FragmentBuffer = LocalBuffer = Tensor
 Serial, Unroll, Vectorized, parallel = serial, unroll, vectorized, Parallel
 symbolic, cdiv, Select, fabs, fmod, c2d_im2col = dynamic, ceildiv, if_then_else, abs, truncmod, im2col
 __exp, __exp10, __log, __log2, __log10, __sin, __cos, __tan = exp, exp10, log, log2, log10, sin, cos, tan
+cluster_wait, cluster_arrive_relaxed = cluster_sync, cluster_arrive
 index_to_coordinates = _buffers.coordinates
 
 use_swizzle = annotate_layout = annotate_l2_hit_ratio = annotate_min_blocks_per_sm = assume = _hints.hint

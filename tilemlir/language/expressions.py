@@ -176,7 +176,7 @@ class Apply(Expr):
     def __init__(self, name: str, kind: dtype, *operands: Expr) -> None:
         super().__init__(kind, *operands)
         self.name = name
-        if kind in (int32, int64):
+        if kind in (int32, int64) and operands:
             self.low, self.high = _bounds(name, operands)
 
     def __repr__(self) -> str:

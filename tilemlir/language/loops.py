@@ -55,13 +55,21 @@ def _hint(value: Any) -> int | None:
 class Kernel:
     """`with T.Kernel(nx, ny, threads=128) as (bx, by):` runs its body for each block of a grid."""
 
-    def __init__(self, *blocks: Any, threads: Any = None, prelude: Any = None, name: Any = None) -> None:
+    def __init__(
+        self, *blocks: Any, threads: Any = None, cluster_dims: Any = None, prelude: Any = None, name: Any = None
+    ) -> None:
         if prelude is not None:
             raise refusal("T.Kernel takes no prelude of C code; edit kernel.source and use kernel.with_source")
         if not 1 <= len(blocks) <= 3:
             raise refusal(f"T.Kernel takes a grid of 1 to 3 sizes, not {len(blocks)}")
         self._grid = tuple(integer(size, "a grid's size") for size in blocks)
         self._threads = _hint(math.prod(threads) if isinstance(threads, tuple | list) else threads)
+        dims = (
+            () if cluster_dims is None else cluster_dims if isinstance(cluster_dims, tuple | list) else (cluster_dims,)
+        )
+        if not all(isinstance(size, int) and size > 0 for size in dims) or math.prod(dims[len(blocks) :]) != 1:
+            raise refusal(f"cluster_dims takes a positive integer for each dimension of the grid, not {cluster_dims!r}")
+        self._cluster_dims = (*dims, 1, 1)[: len(blocks)] if dims else ()
         self._stack = ExitStack()
 
     def __enter__(self) -> Any:
@@ -69,7 +77,7 @@ class Kernel:
         if trace.launch is not None:
             raise refusal("a T.Kernel cannot stand inside another")
         trace.before_launch()
-        launch = trace.add(Launch(self._grid, self._threads))
+        launch = trace.add(Launch(self._grid, self._threads, self._cluster_dims))
         scope = self._stack.enter_context(trace.inside("T.Kernel", launch, launch.body))
         launch.indices = [_BlockIndex(None, int32, scope) for _ in self._grid]
         for index, size in zip(launch.indices, self._grid, strict=True):
@@ -86,7 +94,7 @@ class _BlockIndex(Symbol):
         yield self
 
 
-def _launch(what: str) -> Launch:
+def current_launch(what: str) -> Launch:
     launch = in_kernel(what).launch
     assert launch is not None
     return launch
@@ -97,7 +105,7 @@ def get_block_binding(dim: int = 0) -> Any:
 
 
 def get_block_bindings() -> list[Any]:
-    return list(_launch("T.get_block_binding").indices)
+    return list(current_launch("T.get_block_binding").indices)
 
 
 def get_block_extent(dim: int = 0) -> Any:
@@ -105,7 +113,7 @@ def get_block_extent(dim: int = 0) -> Any:
 
 
 def get_block_extents() -> list[Any]:
-    return [plain(size) for size in _launch("T.get_block_extent").grid]
+    return [plain(size) for size in current_launch("T.get_block_extent").grid]
 
 
 @contextmanager

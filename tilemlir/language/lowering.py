@@ -8,6 +8,7 @@ from typing import Any
 from xdsl.dialects import cf, func, memref, scf
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
+    DenseArrayBase,
     FloatAttr,
     IntegerAttr,
     MemRefType,
@@ -24,6 +25,7 @@ from xdsl.utils.exceptions import VerifyException
 from tilemlir.builder import named
 from tilemlir.diagnostics import CompileError, remark
 from tilemlir.dialects import tile
+from tilemlir.dialects.tile.clusters import ClusterBarrierOp
 from tilemlir.dialects.tile.language import check_module
 from tilemlir.language import dtypes, statements
 from tilemlir.language.buffers import Memory, Variable
@@ -163,7 +165,13 @@ class _Lowering(ScalarLowering):
             op.attributes["cache"] = StringAttr(copy.cache)
 
     def _move(self, move: statements.Move) -> None:
-        self.add(tile.CopyOp(self._view(move.source), self._view(move.dest)))
+        rank = [] if move.peer is None else [self.index(move.peer)]
+        op = self.add(tile.CopyOp(self._view(move.source), self._view(move.dest), rank))
+        if rank:
+            op.attributes["peer"] = StringAttr("dest")
+
+    def _clusterbarrier(self, barrier: statements.ClusterBarrier) -> None:
+        self.add(ClusterBarrierOp.create())
 
     def _fill(self, fill: statements.Fill) -> None:
         self.add(tile.FillOp(self.words(fill.value, fill.dest.tile)[0], self._view(fill.dest)))
@@ -266,5 +274,7 @@ class _Lowering(ScalarLowering):
             self.run(launch.body)
             self.add(tile.YieldOp())
         op = self.add(tile.LaunchOp(grid, body))
+        if launch.cluster_dims:
+            op.attributes["cluster_dims"] = DenseArrayBase.from_list(i64, list(launch.cluster_dims))
         if launch.threads is not None:
             op.attributes["threads"] = IntegerAttr(launch.threads, i64)

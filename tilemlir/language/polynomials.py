@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from tilemlir.language.dtypes import int32, int64
-from tilemlir.language.expressions import Apply, Constant, Expr, Named, Size, Symbol, expression, plain
+from tilemlir.language.expressions import Apply, Constant, Expr, Named, Size, expression, plain
 
 _Terms = dict[tuple[int, ...], int]
 """The coefficient of each product of numbered factors."""
@@ -33,7 +33,7 @@ class _Expansion:
             return self._factor(value, id(value))
         if isinstance(value, Named) and not value.value.reads:
             return self.terms(value.value, depth)
-        if isinstance(value, Symbol) or not value.operands:
+        if not value.operands and not isinstance(value, Apply):
             return self._factor(value, value.name if isinstance(value, Size) else id(value))
         parts = [self.terms(operand, depth) for operand in value.operands]
         name = value.name if isinstance(value, Apply) else id(getattr(value, "buffer", value))

@@ -20,6 +20,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from tilemlir.builder import named
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import LoadOp
+from tilemlir.dialects.tile.clusters import ClusterRankOp
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 from tilemlir.language import dtypes
 from tilemlir.language.buffers import Load, Memory, Variable
@@ -162,7 +163,7 @@ class ScalarLowering:
                 varies = value.varies or any(self.key(part) in self.private for part in value.walk())
                 return self.natural(self._load(memory, value.operands), value.dtype, varies)
         assert isinstance(value, Apply)
-        return self._apply(value)
+        return self.add(ClusterRankOp()).results[0] if value.name == "cluster_rank" else self._apply(value)
 
     def _symbol(self, symbol: Symbol) -> SSAValue:
         if self.key(symbol) not in self.values:

@@ -94,6 +94,13 @@ class Transfer(Statement):
 class Move(Statement):
     source: View
     dest: View
+    peer: Expr | None = None
+    """The block of the cluster whose `dest` is meant."""
+
+
+@dataclass(eq=False)
+class ClusterBarrier(Statement):
+    pass
 
 
 @dataclass(eq=False)
@@ -172,3 +179,4 @@ class Parallel(Nest):
 class Launch(Nest):
     grid: tuple[Expr, ...]
     threads: int | None = None
+    cluster_dims: tuple[int, ...] = ()

@@ -16,6 +16,7 @@ _ADVICE = {
         "there is no per-thread code; put the values in a fragment and use T.reduce_sum, T.reduce_max or T.copy"
     ),
     r"sync_(grid|global)": "blocks are independent; end this T.Kernel and start another, which runs after it",
+    r".*cluster_barrier": "call T.cluster_sync() between a copy to another block and its use",
     r"sync_?.*|.*barrier.*|.*fence.*|wait_.*|.*_(wait|arrive|commit).*|(set|wait)_.*flag|.*_sync": (
         "the compiler places every barrier and wait; remove this, and write the operations in the order that you mean"
     ),
@@ -35,7 +36,8 @@ _ADVICE = {
         "a kernel cannot call C or intrinsics; use T's maths, or edit kernel.source and use kernel.with_source"
     ),
     r"print|device_assert": "a kernel cannot print or assert; store the values in a tensor, and run kernel.simulate",
-    r"\w*TileScheduler": "loop over T.Persistent, or launch a block for each tile: the compiler makes it persistent",
+    r"\w*TileScheduler|clc_.*": "loop over T.Persistent, or launch a block for each tile: the compiler makes it persistent",
+    r"alloc_buffer|allocate": "use T.alloc_shared, T.alloc_fragment or T.alloc_global",
     r"rng_.*": "pass random numbers in a tensor, or hash the index with T.uint32 arithmetic",
     r"u?int4|float[46]_.*|float8_.*|\w+\d+x\d+": "keep such elements packed in T.uint8, and unpack them with shifts",
 }
