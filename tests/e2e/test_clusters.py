@@ -137,7 +137,9 @@ def test_no_more_blocks_of_a_cluster_fit_an_sm_than_its_tensor_memory_serves():
     columns = int(re.search(r"tl::tmem_allocate\(\w+, (\d+)", source)[1])
     shared = int(re.search(r"tl::launch\(share_by_hand_fast, \w+, \d+, (\d+)", source)[1])
     text = GEMM.read_text().replace("x256", "x192").replace("x64", "x16").replace("<64", "<16")
-    small = tilemlir.compile(text.replace("(128, 256)", "(128, 192)"), "sm_100a")
+    small = tilemlir.compile(
+        text.replace("(128, 256)", "(128, 192)").replace("}\n  return", "} {cluster = 2}\n  return"), "sm_100a"
+    )
     assert 228 * 1024 // (shared + 1024) <= 512 // columns
     assert int(re.search(r"tl::launch\(gemm_relu_fast, \w+, \d+, (\d+)", small.source)[1]) + 1024 > 228 * 1024 // 2
 

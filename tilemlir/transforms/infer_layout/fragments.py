@@ -44,7 +44,7 @@ from tilemlir.transforms.copies import copy_into_new
 from tilemlir.transforms.views import allocs, derived_name, redirect, retype
 
 FRAGMENT, MEMORY = "fragment", "shared"
-_VECTOR_BYTES = 16
+_VECTOR_BYTES, _BANK_BYTES = 16, 4
 
 
 def infer_fragments(launch: LaunchOp, target: Target, workers: Workers) -> None:
@@ -180,7 +180,9 @@ class _Inference:
             if not (self._ranges.is_regular(op.memref) and is_aligned_window(op, self._ranges, _VECTOR_BYTES)):
                 return 1
             return _VECTOR_BYTES // ELEMENT_BYTES[element_type_of(op.memref)]
-        return _VECTOR_BYTES // min((ELEMENT_BYTES[element_type_of(access.view)] for access in accesses(op)), default=4)
+        # Only copies move vectors. Other ops on shared tiles alone give neighbouring lanes neighbouring banks.
+        width = _VECTOR_BYTES if isinstance(op, CopyOp) or _fragment_accesses(op) else _BANK_BYTES
+        return width // min((ELEMENT_BYTES[element_type_of(access.view)] for access in accesses(op)), default=4)
 
     def _spread(self, settled: list[SSAValue]) -> None:
         while settled:

@@ -18,6 +18,9 @@ from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, buf_type, 
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.targets.description import Target
 
+# On an H100, pairs that share 32 KiB in a trip are as fast as lone blocks; with 16 KiB they are up to 9% slower.
+_WORTH_SHARING = 32 * 1024
+
 
 def pair_blocks(launch: LaunchOp, target: Target) -> None:
     if not (engines := {name: engine for name, engine in target.engines.items() if engine.multicast_rows}):
@@ -26,8 +29,8 @@ def pair_blocks(launch: LaunchOp, target: Target) -> None:
     loads = [op for op in statements(launch) if isinstance(op, CopyOp) and engine_of(op) in engines]
     objection = _objection(launch, target) or (None if hint is None or hint > 1 else "that is the least")
     dim, shared = _best_dim(launch, [load for load in loads if _can_share(load, loads, target)])
-    # Elsewhere, waiting for a partner costs more than the loads that it saves.
-    worthwhile = hint is not None or any(isinstance(op, GemmOp) for load in shared for op in users(load.dest))
+    factors = [load for load in shared if any(isinstance(op, GemmOp) for op in users(load.dest))]
+    worthwhile = hint is not None or _bytes(factors) >= _WORTH_SHARING
     if objection is None and shared and worthwhile:
         set_attribute(launch, marks.PAIRED, dim)
         for load in shared:
@@ -38,6 +41,10 @@ def pair_blocks(launch: LaunchOp, target: Target) -> None:
     if hint is not None and hint != size:
         reason = objection or "no loop streams a tile that neighbouring blocks could share"
         remark(launch, f"blocks run in clusters of {size}, not {hint}: {reason}")
+
+
+def _bytes(loads: list[CopyOp]) -> int:
+    return sum(buf_type(load.dest).element_count * buf_type(load.dest).element_bytes for load in loads)
 
 
 def _objection(launch: LaunchOp, target: Target) -> str | None:
@@ -83,8 +90,7 @@ def _best_dim(launch: LaunchOp, loads: list[CopyOp]) -> tuple[int, list[CopyOp]]
 
     def saving(dim: int) -> tuple[int, int, int]:
         depth = max((len(enclosing_loops(load)) for load in alike[dim]), default=0)
-        tiles = (buf_type(load.dest) for load in alike[dim] if len(enclosing_loops(load)) == depth)
-        return depth, sum(tile.element_count * tile.element_bytes for tile in tiles), dim
+        return depth, _bytes([load for load in alike[dim] if len(enclosing_loops(load)) == depth]), dim
 
     best = max(alike, key=saving, default=0)
     return best, alike.get(best, [])
