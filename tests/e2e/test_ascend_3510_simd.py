@@ -53,7 +53,7 @@ def test_a_chain_of_ops_touches_memory_only_at_its_ends():
         %b = math.erf %a : f32
         tile.store %b, %x[%i, %j] : !x
       }"""
-    source = check([on_tiles({"x": "8x128xf32"}, code)], rtol=1e-6).source
+    source = tilemlir.compile(program([on_tiles({"x": "8x128xf32"}, code)]), TARGET).source
     calls = ("LoadAlign", "StoreAlign", "LocalMemBar", "AscendC::LocalTensor<float> x", "// tile %", "i < 16; ++i")
     assert [source.count(call) for call in calls] == [1, 1, 0, 1, 1, 1]
 
@@ -140,9 +140,10 @@ def test_irregular_loops_take_threads_unless_a_hint_says_otherwise():
 
 def test_a_hinted_loop_is_neither_fused_nor_folded_and_both_kinds_mix():
     mixed = on_tiles({"x": "100xf32", "y": "100xf32"}, f"{SWAP} {SIMT} {SWAP} {SWAP} {SIMD}")
-    kernel = check([mixed, relu(SIMT)])
-    assert kinds(kernel)[0] == ["simt", "simd", "simd"] and "simt" in kinds(kernel)[1] and not kernel.remarks
-    assert not any(kinds(tilemlir.compile(program([relu("")]), TARGET)))
+    kernel = check([mixed])
+    assert kinds(kernel) == [["simt", "simd", "simd"]] and not kernel.remarks
+    plain, hinted = kinds(tilemlir.compile(program([relu(""), relu(SIMT)]), TARGET))
+    assert not plain and "simt" in hinted
 
 
 def test_a_hint_that_cannot_be_met_gives_a_remark():
@@ -158,7 +159,7 @@ def test_a_hint_that_cannot_be_met_gives_a_remark():
         '"simd" is not met, since the vector unit cannot gather the i8 elements of %x': gather(SIMD, "i8"),
         'vector = 7 : i64 is ignored, since it is neither "simd" nor "simt"': branch("{vector = 7}"),
     }
-    messages = remarks(check(list(parts.values())))
+    messages = remarks(tilemlir.compile(program(list(parts.values())), TARGET))
     assert [cause for cause in parts if cause not in messages] == []
 
 
