@@ -146,7 +146,7 @@ def estimate_rows() -> Iterator[Row]:
         for target in targets:
             found = estimate(program, target, *args)
             share = found.work.roofline_seconds / found.seconds
-            cell = f"{share:.0%} (DRAM {found.busy['DRAM']:.0%} busy)"
+            cell = f"{share:.1%} (DRAM {found.busy['DRAM']:.0%} busy)"
             yield Row("Estimated share of the memory bound", f"`{name}`, `{target}`", (cell,), "85%", share >= 0.85)
 
 
