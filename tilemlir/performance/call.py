@@ -5,14 +5,12 @@ from __future__ import annotations
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tilemlir.arguments import ArrayInfo, MemrefParameter, Signature, describe_numpy
 from tilemlir.performance.values import UNKNOWN, plain
-from tilemlir.runtime.interface import Interface
 
 _MOST_BYTES = 2**48
 
@@ -51,20 +49,6 @@ class Call:
     def __str__(self) -> str:
         spelt = ("x".join(map(str, v.shape)) if isinstance(v, ArrayInfo) else str(v) for v in self.checked)
         return ", ".join(spelt)
-
-
-def completed(interface: Interface, args: Sequence[Any]) -> list[object]:
-    """The function's own arguments, for a call that leaves out what it returns."""
-    if not args or interface.is_plain:
-        return list(args)
-    shaped = [SimpleNamespace(shape=tuple(value)) if isinstance(value, tuple | list) else value for value in args]
-    every = interface.allocate(shaped, lambda shape, type: shape)
-    return [
-        every[at].view(argument.stored)
-        if isinstance(every[at], np.ndarray) and every[at].dtype.name == argument.type != argument.stored
-        else every[at]
-        for at, argument in enumerate(interface.arguments)
-    ]
 
 
 def fixed_arguments(signature: Signature) -> list[object] | None:
