@@ -68,6 +68,20 @@ def test_one_kernel_for_each_set_of_constants():
     assert len(set(others)) == 4
 
 
+def test_python_may_compute_with_a_constant_which_may_also_be_left_open():
+    @tilemlir.jit
+    def first_row(X):
+        rows, columns = T.const("rows"), T.const("columns")
+        X: T.Tensor((rows, columns), T.float32)
+        Y = T.empty(1 << columns.bit_length(), T.float32)
+        with T.Kernel(1):
+            T.copy(X[0, 0], Y)
+        return Y
+
+    program = first_row.get_tir(rows=T.dynamic("m"), columns=8)
+    assert tilemlir.interpret(program, X).tolist() == [*X[0], *[0] * 8]
+
+
 def test_a_function_that_returns_a_program():
     kernel, x = differences(4), integers(np.int32, 7, 4)
     assert kernel is differences(width=4, step=1) and kernel.target == "dav-2201"
@@ -89,6 +103,7 @@ def test_scratch_between_two_launches_and_strides():
         return Y
 
     assert (tilemlir.interpret(twice.get_tir(X[:, 2:4]), X[:, 2:4]) == X[::-1, 2:4].sum(1)).all()
+    assert len({twice.specialise([x], {})[0] for x in (X[:, :2], X[:, :2].copy(), X[:, 2:4])}) == 2
 
 
 @pytest.mark.parametrize(
@@ -126,13 +141,13 @@ def test_a_report_takes_the_shapes_of_the_inputs():
 TOO_LARGE = {"block": 2**14}
 
 
-def test_autotune_with_no_device_takes_the_first_that_fits():
-    tuned = tilemlir.autotune(configs=[TOO_LARGE, {"block": 4}, {"block": 2}])(scaled)
-    with pytest.warns(UserWarning, match=r"no device to time scaled on.*\{'block': 4\}"):
-        _, y = tuned.simulate(X, 3.0)
-    assert (y == 3 * X).all()
-    kernel = tuned.compile(X, 3.0)
-    assert (kernel.config, kernel.latency) == ({"block": 4}, None)
+def test_autotune_with_no_device_goes_by_the_estimate():
+    tuned, large = tilemlir.autotune([TOO_LARGE, {"block": 1}, {"block": 64}])(scaled), np.empty((2**16, 8), np.float32)
+    with pytest.warns(UserWarning, match=r"no device to time scaled on.*best estimate: \{'block': 64\}"):
+        kernel = tuned.compile(large, 3.0)
+    assert (kernel.config, kernel.latency) == ({"block": 64}, None)
+    with pytest.warns(UserWarning, match=r"no sizes to estimate it for.*first configuration that fits: \{'block': 1\}"):
+        tuned.compile(columns=8)
 
 
 def test_autotune_takes_the_fastest_and_remembers(monkeypatch):

@@ -96,6 +96,9 @@ def no_windows(A, Out, tile, n):
     for i, j in T.Parallel(4, 8):
         if i >= n:
             Out[i, j] = tile[i, j]
+    for i in T.Parallel(16):
+        if i < n:
+            Out[0, i] = tile[3, i]
 
 
 @pytest.mark.parametrize(
@@ -103,7 +106,7 @@ def no_windows(A, Out, tile, n):
     [
         (guarded_store, nines(A[1, 3:5, 0, 2:7], np.s_[1:3, :5]), 0),
         (guarded_load, 9 + padded(A[1, :4, 0, :3]), 0),
-        (no_windows, nines(A[1, 6, 0, :8], 3), 2),
+        (no_windows, nines(A[1, 6, 0, :8], 3) + nines(A[1, 6, 0, :3], np.s_[0, :3]) - 9, 3),
     ],
 )
 def test_a_loop_that_moves_a_window_becomes_a_copy(body, expected, loops):

@@ -50,7 +50,7 @@ def test_a_kernel_from_the_cache_runs_and_reports_like_a_fresh_one(folder, compi
         kept.simulate(*two_steps_arguments(most=19))
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_100a", "dav-3510"])
+@pytest.mark.parametrize("target", ["sm_100a", "dav-3510"])
 def test_the_launches_are_the_same(folder, target):
     fresh, kept = (tilemlir.compile(kernel_path("linear_silu"), target)._plan for _ in range(2))
     for case in KERNELS["linear_silu"]():

@@ -115,18 +115,22 @@ class TunedFunction:
         self, args: Sequence[Any], kwargs: Mapping[str, Any], configs: list[Any]
     ) -> tuple[dict[str, Any], Kernel]:
         name, dropped = self._function.__name__, []  # type: ignore[attr-defined]
-        best: tuple[float, dict[str, Any], Kernel, Sequence[Any]] | None = None
+        best: tuple[float, dict[str, Any], Kernel, Sequence[Any] | None] | None = None
         for config in configs:
             try:
                 kernel, inputs = self._compiled(args, {**kwargs, **config})
-                inputs = None if configs == [{}] else self._timing_inputs(kernel, inputs)
-                if inputs is None:
-                    if len(configs) > 1:
-                        message = f"there is no device to time {name} on, so it takes the first configuration that fits"
-                        warnings.warn(f"{message}: {config}", stacklevel=4)
+                timed = None if configs == [{}] else self._timing_inputs(kernel, inputs)
+                if timed is None and len(configs) == 1:
                     return config, _labelled(kernel, config)
-                latency = self._time(kernel, inputs)
-                best = best if best and best[0] <= latency else (latency, config, kernel, inputs)
+                if timed is not None:
+                    latency = self._time(kernel, timed)
+                elif (seconds := kernel.report(*(inputs or ())).seconds) is not None:
+                    latency = seconds * 1e3
+                else:
+                    message = f"there is no device to time {name} on, and no sizes to estimate it for"
+                    warnings.warn(f"{message}, so it takes the first configuration that fits: {config}", stacklevel=4)
+                    return config, _labelled(kernel, config)
+                best = best if best and best[0] <= latency else (latency, config, kernel, timed)
             except (CompileError, AssertionError) as error:
                 if len(configs) == 1:
                     raise
@@ -134,6 +138,10 @@ class TunedFunction:
         if best is None:
             raise CompileError(f"none of the {len(configs)} configurations of {name} fits", notes=dropped[:8])
         latency, config, kernel, inputs = best
+        if inputs is None:
+            message = f"there is no device to time {name} on, so it takes the configuration with the best estimate"
+            warnings.warn(f"{message}: {config}", stacklevel=4)
+            return config, _labelled(kernel, config)
         reference = self._options.ref_prog
         return config, _labelled(kernel, config, latency, reference and self._bench(reference, inputs))
 

@@ -169,7 +169,9 @@ def prim_func(func: Callable[..., Any] | None = None) -> Any:
     def run(trace: Trace) -> tuple[list[Parameter], Any]:
         passed: dict[str, Parameter] = {}
         for name in source.signature.parameters:
-            if (found := parameter(name, source.annotation(name))) is None:
+            annotation = source.annotation(name)
+            found = parameter(name, dtypes.dtype(annotation) if annotation in (int, float, bool) else annotation)
+            if found is None:
                 message = f"the parameter '{name}' needs an annotation such as T.Tensor((M, N), T.float16) or T.int32"
                 raise CompileError(message, source.at)
             passed[name] = found

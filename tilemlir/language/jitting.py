@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
-import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -23,6 +22,7 @@ from tilemlir.language.rewriting import own_nodes
 from tilemlir.language.tracing import Trace, recording
 
 _PYTHON_TYPES = ("int", "float", "bool", "str", "tuple", "list", "dtype")
+_REMEMBERED_CALLS = 1024
 _Origin = tuple[str, bool, int]
 """Where a `T.const` comes from: a parameter, whether from its strides rather than its shape, and a dimension."""
 
@@ -44,10 +44,12 @@ def jit(
 
 def frozen(name: str, value: Any) -> Hashable:
     """A key that tells 1 from 1.0 and True, and 0.0 from -0.0."""
+    if type(value) is int or isinstance(value, str):
+        return value
     if isinstance(value, tuple | list):
         return tuple(frozen(name, part) for part in value)
     if isinstance(value, dict):
-        return tuple((key, frozen(name, part)) for key, part in value.items())
+        return dict, *((key, frozen(name, part)) for key, part in value.items())
     if isinstance(value, Size):
         return Size, value.name
     if not isinstance(value, Hashable) or hasattr(value, "data_ptr"):
@@ -87,6 +89,11 @@ class JitFunction:
         self.is_kernel = bool(self.passed or launches)
         self._origins: dict[Hashable, dict[str, _Origin | None]] = {}
         self._kernels: dict[Hashable, tuple[Kernel, list[str]]] = {}
+        self._calls: dict[Hashable, tuple[Kernel, list[str]]] = {}
+        parameters = self.signature.parameters.values()
+        self._positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+        self._reads_strides = False
 
     def _annotated(self) -> dict[str, Any]:
         found = {}
@@ -110,7 +117,7 @@ class JitFunction:
 
     def compile(self, *args: Any, **kwargs: Any) -> Kernel:
         """The kernel for these arguments. Tensors may be left out, if each `T.const` is given by its name."""
-        kernel, _ = self._kernel(self.bind(args, kwargs))
+        kernel, _ = self._remembered(args, kwargs)
         _ = kernel.source
         return kernel
 
@@ -124,11 +131,28 @@ class JitFunction:
 
     def specialise(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Kernel, list[Any]]:
         """The kernel for a call, and its arguments."""
-        given = self.bind(args, kwargs)
-        kernel, names = self._kernel(given)
+        given = {**self._defaults, **dict(zip(self._positional, args, strict=False)), **kwargs}
+        kernel, names = self._remembered(args, kwargs)
         if missing := [name for name in names if name not in given]:
             raise TypeError(f"{self._name}() is missing the argument '{missing[0]}'; .compile(...) needs no tensors")
         return kernel, [given[name] for name in names]
+
+    def _remembered(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Kernel, list[str]]:
+        """A call like an earlier one is one look-up, which is several times quicker than binding its arguments."""
+        if len(args) > len(self._positional) or self._reads_strides:
+            return self._kernel(self.bind(args, kwargs))
+        key = (
+            len(args),
+            *[
+                (name, getattr(value, "shape", value is None) if name in self.passed else frozen(name, value))
+                for name, value in (*zip(self._positional, args, strict=False), *kwargs.items())
+            ],
+        )
+        if key not in self._calls:
+            if len(self._calls) >= _REMEMBERED_CALLS:
+                self._calls.clear()
+            self._calls[key] = self._kernel(self.bind(args, kwargs))
+        return self._calls[key]
 
     @property
     def _name(self) -> str:
@@ -158,13 +182,13 @@ class JitFunction:
     def _kernel(self, given: Mapping[str, Any]) -> tuple[Kernel, list[str]]:
         settings = self._key(given)
         constants = self._constants(given, settings)
-        key = settings, *constants.items()
+        key = settings, frozen("constants", constants)
         if key not in self._kernels:
             program, names = self._program(given, constants)
             self._kernels[key] = prepare(program, self._target, None, self._out_idx), names
         return self._kernels[key]
 
-    def _constants(self, given: Mapping[str, Any], settings: Hashable) -> dict[str, int]:
+    def _constants(self, given: Mapping[str, Any], settings: Hashable) -> dict[str, Any]:
         if not self.is_kernel:
             return {}
         if settings not in self._origins:
@@ -176,7 +200,7 @@ class JitFunction:
             if name in given and name not in self.passed:
                 if isinstance(given[name], bool) or not hasattr(given[name], "__index__"):
                     raise TypeError(f"the constant {name}: expected an integer, got {type(given[name]).__name__}")
-                constants[name] = int(given[name])
+                constants[name] = given[name] if isinstance(given[name], Size) else int(given[name])
             elif origin is not None and origin[0] in given:
                 constants[name] = _measure(given[origin[0]], *origin)
             else:
@@ -200,19 +224,20 @@ class JitFunction:
                 for dim, size in enumerate(sizes):
                     if isinstance(size, Size) and size.name in symbols and origins[size.name] is None:
                         origins[size.name] = str(made.name), bool(is_stride), dim
-            if origins and all(origins.values()) and len(origins) >= wanted:
-                raise _Enough
+                        self._reads_strides |= bool(is_stride)
 
         def enough() -> None:
             raise _Enough
 
-        calls = [node for node in own_nodes(self._source.definition or ast.Pass()) if isinstance(node, ast.Call)]
-        count = sum(ast.unparse(node.func).rpartition(".")[2] == "const" for node in calls)
-        wanted = 0 if count == 1 else math.inf  # a later call may bring more
         trace = Trace(constant)
         trace.before_launch = enough
-        with suppress(_Enough), collect_remarks(), recording(trace):
-            self._run(given, declared)
+        try:
+            with suppress(_Enough), collect_remarks(), recording(trace):
+                self._run(given, declared)
+        except Exception:
+            # Python may compute with a constant, which fails on a symbol. A real mistake comes back in the next run.
+            if not origins or not all(origin or name in given for name, origin in origins.items()):
+                raise
         return origins
 
     def _run(self, given: Mapping[str, Any], declared: Callable[[Parameter], None]) -> Any:
@@ -232,7 +257,7 @@ class JitFunction:
         declarations = {name: functools.partial(declare, name) for name in self.passed}
         return self._source.run(bound.args, bound.kwargs, declare=declarations)
 
-    def _program(self, given: Mapping[str, Any], constants: Mapping[str, int]) -> tuple[PrimFunc, list[str]]:
+    def _program(self, given: Mapping[str, Any], constants: Mapping[str, Any]) -> tuple[PrimFunc, list[str]]:
         if not self.is_kernel:
             bound = inspect.BoundArguments(self.signature, dict(given))
             program = self._source.function(*bound.args, **bound.kwargs)
@@ -244,7 +269,7 @@ class JitFunction:
             return program, []
         made: dict[str | None, Parameter] = {}
 
-        def constant(name: str) -> int:
+        def constant(name: str) -> Any:
             if name not in constants:
                 raise refusal(f"the constant {name} must be declared before the first T.Kernel")
             return constants[name]

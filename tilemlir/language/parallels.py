@@ -13,7 +13,7 @@ from typing import Any
 from tilemlir.diagnostics import CompileError, remark
 from tilemlir.language import dtypes, statements
 from tilemlir.language.allocation import tile
-from tilemlir.language.buffers import Element, Load, Memory, Region, Variable, region_of
+from tilemlir.language.buffers import Element, Load, Memory, Region, region_of
 from tilemlir.language.compute import COMBINE, REDUCTIONS, neutral, reduce
 from tilemlir.language.copies import converts_alike, each_point, fill, move
 from tilemlir.language.expressions import Apply, Constant, Expr, Named, Symbol, binary, both, convert, expression
@@ -115,13 +115,14 @@ def _settle(body: list[Statement]) -> None:
 
 
 def _axes_in(values: Sequence[Expr], loop: statements.Parallel) -> set[int]:
-    """The axes along which the values may differ. A variable may differ along any."""
+    """The axes along which the values may differ. A variable that the loop assigns to may differ along any."""
+    assigned = {id(each.variable) for each in walk(loop.body) if isinstance(each, Assign)}
     pending, seen, axes = list(values), set(), set()
     while pending:
         if id(value := pending.pop()) not in seen:
             seen.add(id(value))
             pending += [value.value] if isinstance(value, Named) else value.operands
-            axes |= {at for at, index in enumerate(loop.indices) if index is value or isinstance(value, Variable)}
+            axes |= {at for at, index in enumerate(loop.indices) if index is value or id(value) in assigned}
     return axes
 
 
@@ -265,7 +266,10 @@ def _become_copy(body: list[Statement], loop: statements.Parallel) -> bool:
         return False
     if (store.add and store.memory.is_tile) or store.memory.halved is not None or load.buffer.halved is not None:
         return False
-    window, axes = dest if load.buffer.is_tile else source
+    (part, _), (window, axes) = (source, dest) if load.buffer.is_tile else (dest, source)
+    spans = zip(part.starts, part.extents, part.buffer.shape, strict=True)
+    if conditions and any(length > 1 and not 0 <= at.low <= at.high <= size - length for at, length, size in spans):
+        return False  # the condition may be what keeps the loop inside the tile
     extents = list(window.extents)
     for axis, bound in (limit for each in limits for limit in each or ()):
         if axis not in axes or isinstance(bound, int):
@@ -274,7 +278,7 @@ def _become_copy(body: list[Statement], loop: statements.Parallel) -> bool:
         extents[dim] = binary("min", extents[dim], bound)
     window = Region(window.buffer, window.starts, tuple(extents))
     position = len(body)
-    ends = (source[0], window) if load.buffer.is_tile else (window, dest[0])
+    ends = (part, window) if load.buffer.is_tile else (window, part)
     move(*ends, "T.Parallel", add=store.add)
     if len(body) != position + 1 or not isinstance(body[-1], statements.Transfer):
         del body[position:]

@@ -36,7 +36,7 @@ _ADVICE = {
         "a kernel cannot call C or intrinsics; use T's maths, or edit kernel.source and use kernel.with_source"
     ),
     r"print|device_assert": "a kernel cannot print or assert; store the values in a tensor, and run kernel.simulate",
-    r"\w*TileScheduler|clc_.*": "loop over T.Persistent, or launch a block for each tile: the compiler makes it persistent",
+    r"\w*TileScheduler|clc_.*": "loop over T.Persistent, or launch a block for each tile",
     r"alloc_buffer|allocate": "use T.alloc_shared, T.alloc_fragment or T.alloc_global",
     r"rng_.*": "pass random numbers in a tensor, or hash the index with T.uint32 arithmetic",
     r"u?int4|float[46]_.*|float8_.*|\w+\d+x\d+": "keep such elements packed in T.uint8, and unpack them with shifts",

@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import sys
 import tempfile
 import time
 import warnings
@@ -30,12 +31,15 @@ def directory() -> Path | None:
     return Path(os.path.expanduser(os.environ.get("TILEMLIR_CACHE_DIR") or usual), "kernels")
 
 
+def wheel_version(name: str) -> str:
+    """The names of its metadata folders, if any. `importlib.metadata` takes far longer to import."""
+    return " ".join(found.name for folder in sys.path for found in Path(folder).glob(f"{name}-*.dist-info"))
+
+
 @cache
 def own_version() -> str:
     """A hash of the package's code, which also tells one edit of a checkout from the next, and xDSL's version."""
-    from importlib.metadata import version
-
-    digest = hashlib.sha256(version("xdsl").encode())
+    digest = hashlib.sha256(wheel_version("xdsl").encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +13,7 @@ from xdsl.dialects.func import FuncOp
 
 from tilemlir.diagnostics import Remark, name_of
 
+_REMEMBERED_CALLS = 1024
 _TYPE_NAMES = {
     **{f"{short}{bits}": f"{long}{bits}" for short, long in (("f", "float"), ("i", "int")) for bits in (8, 16, 32, 64)},
     **{"bf16": "bfloat16", "f8E4M3FN": "float8_e4m3fn", "f8E5M2": "float8_e5m2", "i1": "bool", "index": "int64"},
@@ -89,26 +90,41 @@ class Interface:
     def allocate(self, args: Sequence[Any], empty: Callable[[tuple[Any, ...], str], Any]) -> dict[int, Any]:
         """Every argument, by its position."""
         self.check_count(args)
-        every, facts = dict(zip(self.passed, args, strict=True)), {}
-        for position, value in every.items():
-            argument, shape = self.arguments[position], getattr(value, "shape", None)
-            if argument.rank is not None and shape is None:
-                raise TypeError(f"argument {argument.name}: expected a tensor, got {type(value).__name__}")
-            if argument.rank is not None and len(value.shape) != argument.rank:
-                raise ValueError(
-                    f"argument {argument.name}: expected rank {argument.rank}, got the shape {(*value.shape,)}"
-                )
-            facts[position] = value if argument.rank is None else shape
-        for position in (*self.returned, *self.scratch):
-            argument, shape = self.arguments[position], self.shape_of(position, facts)
-            if shape is None:
-                raise ValueError(
-                    f"{argument.name} cannot be allocated, since the other arguments do not give its shape"
-                )
-            if any(isinstance(size, int) and size < 0 for size in shape):
-                raise ValueError(f"{argument.name} cannot be allocated with the shape {shape}")
-            every[position] = empty(shape, argument.type)
+        every = dict(zip(self.passed, args, strict=True))
+        facts = [
+            value if self.arguments[at].rank is None else getattr(value, "shape", None) for at, value in every.items()
+        ]
+        try:
+            shapes = self._remembered_shapes(*facts)
+        except TypeError:  # PyTorch's symbolic sizes have no hash, and an error wants the argument itself
+            for position, value in every.items():
+                if self.arguments[position].rank is not None and not hasattr(value, "shape"):
+                    name = self.arguments[position].name
+                    raise TypeError(f"argument {name}: expected a tensor, got {type(value).__name__}") from None
+            shapes = self._shapes(*facts)
+        for position, shape in shapes:
+            every[position] = empty(shape, self.arguments[position].type)
         return every
+
+    @cached_property
+    def _remembered_shapes(self) -> Callable[..., list[tuple[int, tuple[Any, ...]]]]:
+        return lru_cache(_REMEMBERED_CALLS, typed=True)(self._shapes)
+
+    def _shapes(self, *facts: Any) -> list[tuple[int, tuple[Any, ...]]]:
+        """Of the arguments to allocate, from the shape or the value of each that is passed."""
+        given, shapes = dict(zip(self.passed, facts, strict=True)), []
+        for position, fact in given.items():
+            name, rank = self.arguments[position].name, self.arguments[position].rank
+            if rank is not None and len(fact) != rank:
+                raise ValueError(f"argument {name}: expected rank {rank}, got the shape {(*fact,)}")
+        for position in (*self.returned, *self.scratch):
+            name, shape = self.arguments[position].name, self.shape_of(position, given)
+            if shape is None:
+                raise ValueError(f"{name} cannot be allocated, since the other arguments do not give its shape")
+            if any(isinstance(size, int) and size < 0 for size in shape):
+                raise ValueError(f"{name} cannot be allocated with the shape {shape}")
+            shapes.append((position, shape))
+        return shapes
 
     def stored_shapes(self, args: Sequence[Any]) -> Sequence[Any]:
         """The function's own arguments for a call, with shapes for tensors. `args` may have shapes too."""

@@ -8,7 +8,7 @@ from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from tilemlir.diagnostics import CompileError
-from tilemlir.runtime.cache import Entry
+from tilemlir.runtime.cache import Entry, wheel_version
 
 SOURCE_NAME = "kernel.cu"
 NEEDS_EXTRA = "install tilemlir with its cuda extra, as in: pip install '.[cuda]'"
@@ -48,7 +48,6 @@ class Compiled:
         return cubin, log
 
     def _build(self, product: str, architecture: str, *options: str) -> tuple[bytes, str]:
-        nvrtc = _library()
         # A hit in the driver's cache would leave out the log.
         flags = [f"-arch={architecture}", "-std=c++17", "--generate-line-info", "--no-cache", *options]
         flags += [] if self.only is None else [f"-DTL_ONLY={self.only}"]
@@ -56,7 +55,7 @@ class Compiled:
         if (found := entry.read()) is not None:
             log_bytes, _, data = found.partition(b"\0")
             return data, log_bytes.decode()
-        data, log = self._run(nvrtc, product, flags)
+        data, log = self._run(_library(), product, flags)
         entry.write(log.encode() + b"\0" + data)
         return data, log
 
@@ -95,10 +94,8 @@ def _library() -> Any:
 
 @cache
 def _version() -> str:
-    """NVRTC reports no patch level, so that is taken from its wheel, if it came in one."""
-    from importlib.metadata import distributions
-
-    return str([_library().nvrtcVersion()[1:], *(wheel.version for wheel in distributions(name="nvidia-cuda-nvrtc"))])
+    """That of its wheel, if it came in one: NVRTC reports no patch level, and loading it would double a hit's time."""
+    return wheel_version("nvidia_cuda_nvrtc") or str(_library().nvrtcVersion()[1:])
 
 
 def _fetch(program: object, product: str) -> bytes:
