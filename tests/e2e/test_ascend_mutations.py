@@ -90,10 +90,10 @@ def test_the_gemm_is_multi_buffered_on_the_cube_core_alone():
     for name, size in one_version.items():
         start, end = re.search(rf"tile %{name}: \w+ bytes (\d+)\.\.(\d+)", kernel.source).groups()
         assert int(end) - int(start) >= 2 * size
-    whole = [np.ones(shape, np.float16) for shape in ((256, 192), (192, 256), (256, 256))]
+    whole = [np.ones(shape, np.float16) for shape in ((256, 512), (512, 256), (256, 256))]
     (launch,) = simulate_ascend(kernel.source, TARGET, kernel._plan, whole, 2)
     counts = {call: launch.count(call) for call in ("DataCopy", "Fill", "LoadData", "Mmad", "Fixpipe", "PipeBarrier")}
-    assert counts == {"DataCopy": 12, "Fill": 0, "LoadData": 12, "Mmad": 6, "Fixpipe": 2, "PipeBarrier": 2}
+    assert counts == {"DataCopy": 8, "Fill": 0, "LoadData": 32, "Mmad": 16, "Fixpipe": 2, "PipeBarrier": 2}
 
 
 @pytest.mark.parametrize("name", ["gemm_relu", "linear_silu", "rmsnorm"])

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from xdsl.dialects import scf
-from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
-from tilemlir.analysis.structure import blocks_of
+from tilemlir.analysis.structure import blocks_of, in_order
 from tilemlir.dialects.tile import LaunchOp
 from tilemlir.dialects.tile.traits import enclosing_ops
 
@@ -56,3 +56,15 @@ def dependencies(values: Iterable[SSAValue]) -> set[SSAValue]:
             found.add(value)
             stack += _sources(value)
     return found
+
+
+def inputs_in(block: Block, op: Operation, known: Container[SSAValue]) -> list[Operation]:
+    """The scalars, views and allocs of `block` that `op` needs, less those known, in order."""
+    found: set[Operation] = set()
+    stack = [operand for inner in op.walk() for operand in inner.operands]
+    while stack:
+        owner = (value := stack.pop()).owner
+        if value not in known and isinstance(owner, Operation) and owner.parent is block and owner not in found:
+            found.add(owner)
+            stack += owner.operands
+    return in_order(block, found)

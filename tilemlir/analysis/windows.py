@@ -40,6 +40,13 @@ def _linear(value: SSAValue, factor: int, terms: dict[SSAValue | None, int], dep
         terms[value] = terms.get(value, 0) + factor
 
 
+def linear_terms(value: SSAValue) -> dict[SSAValue | None, int]:
+    """`value` as a sum of others with constant factors. The constant term has the key None."""
+    terms: dict[SSAValue | None, int] = {}
+    _linear(value, 1, terms)
+    return terms
+
+
 def _spans(op: Operation, is_fixed: Callable[[SSAValue], bool], ranges: Ranges) -> list[_Span]:
     """One for each dimension of the memref; none for an op whose window is unknown."""
     if isinstance(op, CopyOp):
@@ -51,8 +58,7 @@ def _spans(op: Operation, is_fixed: Callable[[SSAValue], bool], ranges: Ranges) 
         return []
     spans = []
     for dim, start in enumerate(starts):
-        terms: dict[SSAValue | None, int] = {}
-        _linear(start, 1, terms)
+        terms = linear_terms(start)
         low: float = terms.pop(None, 0)
         high = low + lengths.get(dim, 1) - 1
         fixed = set()

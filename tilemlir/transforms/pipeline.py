@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
 from dataclasses import dataclass
 from typing import ClassVar
 
 from xdsl.dialects import arith, scf
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import users
 from tilemlir.analysis.memory import versions_of
-from tilemlir.analysis.structure import ancestor_in, block_of, in_order
+from tilemlir.analysis.scalars import inputs_in
+from tilemlir.analysis.structure import ancestor_in, block_of
 from tilemlir.builder import Builder, Int, index, named
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
@@ -84,18 +84,6 @@ def _widen_counter(loop: scf.ForOp) -> None:
     body.erase_arg(narrow)
 
 
-def _inputs_in(block: Block, op: Operation, known: Container[SSAValue]) -> list[Operation]:
-    """The scalars, views and allocs of `block` that `op` needs, less those known, in order."""
-    found: set[Operation] = set()
-    stack = [operand for inner in op.walk() for operand in inner.operands]
-    while stack:
-        owner = (value := stack.pop()).owner
-        if value not in known and isinstance(owner, Operation) and owner.parent is block and owner not in found:
-            found.add(owner)
-            stack += owner.operands
-    return in_order(block, found)
-
-
 def _at_least(b: Builder, trip: Int, start: SSAValue) -> SSAValue:
     """A late stage's counter, with the lower bound that its guard ensures made plain to see."""
     clamp = b.add(arith.MaxSIOp(trip.value, start))
@@ -128,7 +116,7 @@ def _skew(loop: scf.ForOp) -> None:
         if stage not in copies:
             copies[stage] = {old.args[0]: _at_least(b, trip, lb) if stage else counter}
         values = copies[stage]
-        Rewriter.insert_op([needed.clone(values) for needed in _inputs_in(old, op, values)], b.point)
+        Rewriter.insert_op([needed.clone(values) for needed in inputs_in(old, op, values)], b.point)
         active = ((trip >= lb) if stage else b.true) & ((trip < ub) if stage < last else b.true)
         copy = op.clone(values)
         for mark in (marks.STAGE, marks.ORDER):

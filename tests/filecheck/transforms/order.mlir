@@ -16,7 +16,7 @@
 // CHECK: module attributes {tile.target = "sm_80", tile.passed = "tile-simplify"}
 // SAME: module attributes {tile.target = "sm_80"}
 // UNKNOWN: error: unknown target 'sm_70'; the targets are sm_80, {{.*}}dav-2201
-// OTHER: error: the module is already being compiled for sm_80, not dav-2201
+// OTHER: error: the module is already being compiled for dav-2201, not sm_80
 // NONE: error: the module has no target; run tile-set-target{target=...} first
 func.func @f(%Y: memref<?xf32>, %x: f32, %n: index) {
   // PLACE: error: tile-place must run after tile-split-live-ranges; --print-pipeline shows the order
