@@ -52,9 +52,8 @@ test-examples: .venv/.ready $(NVCC) ## simulate the examples on every target
 test-package: ## install from a wheel and from a git URL, and run both targets outside the checkout
 	PYTHON=$(PYTHON) tools/check-package.sh
 
-bench: .venv/.ready ## time the compiler and the simulators, and see how compiling grows with a kernel
-	$(BIN)/python benchmarks/cpu.py
-	$(BIN)/python benchmarks/scaling.py
+bench: .venv/.ready .venv-peers/.ready .venv-tilelang/.ready $(NVCC) ## one table, beside Triton and TileLang; try BENCH_FLAGS=--help
+	$(WITH_NVCC) $(BIN)/python -m benchmarks.table $(BENCH_FLAGS)
 
 test-gpu: ## run the kernels on this machine's GPU
 	@$(ON_GPU) tools/require-gpu.py pytest
@@ -90,6 +89,12 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 	test -x $(@D)/bin/pip || micromamba create -q -y -p "$(CURDIR)/$(@D)" --override-channels -c conda-forge \
 		mlir-python-bindings=19.1.7 python=3.12 pip
 	$(@D)/bin/python -m pip install -q --root-user-action=ignore -e . pytest
+	@touch $@
+
+.venv-tilelang/.ready:
+	$(create_environment)
+	$(@D)/bin/pip install -q torch==2.13.0
+	$(@D)/bin/pip install -q tilelang==0.1.16
 	@touch $@
 
 .venv-nvcc/.ready: tests/requirements-nvcc.txt | .venv/.ready
