@@ -130,6 +130,15 @@ def pack(tiles: Sequence[Tenant], versions: Mapping[AllocOp, int], *, thrifty: b
     return {tile.alloc: where for tile, where in placed}
 
 
+def fits_apart(launch: LaunchOp, target: Target) -> bool:
+    """Whether every version of every busy tile can have bytes of its own."""
+    for scope, tiles in tenants(launch, target).items():
+        needed = extent(pack(tiles, {tile.alloc: versions_of(tile.alloc) for tile in tiles}, thrifty=False))
+        if needed > (target.memories[scope].capacity or needed):
+            return False
+    return True
+
+
 def _held(tile: Tenant, sharing: Sharing) -> tuple[int, int]:
     """The first and last positions at which a tile keeps its bytes to itself."""
     if sharing is Sharing.BETWEEN_LOOPS and tile.busy and tile.loop:

@@ -19,7 +19,7 @@ from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.schedule.pairs import pair_blocks
-from tilemlir.transforms.schedule.skew import plan_prefetch, plan_rotation, unmark
+from tilemlir.transforms.schedule.skew import plan_block_prefetch, plan_prefetch, plan_rotation, unmark
 from tilemlir.transforms.schedule.versions import choose_versions, fits_at_all
 
 # Blocks that run together then cover a near-square patch of the output, whose operands stay in L2.
@@ -46,6 +46,8 @@ class Schedule(LaunchPass):
         written = written_memrefs(launch)
         for loop in loops:
             plan_prefetch(loop, written, target)
+        if persistent:
+            plan_block_prefetch(launch, written, target)
         has_gemm = any(isinstance(op, GemmOp) for op in launch.walk())
         if persistent:
             set_attribute(launch, marks.RESIDENT, _resident_blocks(launch, target, has_gemm))

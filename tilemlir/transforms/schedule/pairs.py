@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import SSAValue
 
 from tilemlir.analysis.accesses import accesses, root_of, users
-from tilemlir.analysis.memory import extent, pack, tenants, versions_of
+from tilemlir.analysis.memory import fits_apart
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import control_operands, dependencies
 from tilemlir.analysis.structure import enclosing_loops, engine_of, statements
@@ -52,11 +52,7 @@ def _objection(launch: LaunchOp, target: Target) -> str | None:
         return "the launch has 'cluster_dims'"
     if marks.REVERSED in launch.attributes:
         return "neighbouring blocks make different numbers of trips"
-    for scope, tiles in tenants(launch, target).items():
-        needed = extent(pack(tiles, {tile.alloc: versions_of(tile.alloc) for tile in tiles}, thrifty=False))
-        if scope == target.operand_scope and needed > (target.memories[scope].capacity or needed):
-            return "their streamed tiles share bytes with others"
-    return None
+    return None if fits_apart(launch, target) else "their streamed tiles share bytes with others"
 
 
 def _can_share(load: CopyOp, loads: list[CopyOp], target: Target) -> bool:

@@ -11,14 +11,17 @@ from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, root_of, users
-from tilemlir.analysis.memory import versions_of
-from tilemlir.analysis.structure import engine_of, engines_under, statements
-from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, GemmOp, constant_int, marks
+from tilemlir.analysis.memory import fits_apart, versions_of
+from tilemlir.analysis.structure import engine_of, engines_under, in_order, roles_of, statements
+from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, GemmOp, LaunchOp, constant_int, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.targets.description import Finish, Target
 
+# With their barriers, fewer instructions than this fit in an engine's queue, so the next loads are issued at once.
+_QUEUED_OPS = 12
 
-def working_ops(loop: scf.ForOp) -> list[Operation]:
+
+def working_ops(loop: scf.ForOp | LaunchOp) -> list[Operation]:
     return [op for op in loop.body.block.ops if engines_under(op)]
 
 
@@ -26,6 +29,10 @@ def _is_simple(loop: scf.ForOp) -> bool:
     """Each stage must be able to work out its own scalars, for a trip that may not exist."""
     if loop.iter_args or marks.UNROLL in loop.attributes or (constant_int(loop.step) or 0) < 1:
         return False
+    return _has_simple_scalars(loop)
+
+
+def _has_simple_scalars(loop: scf.ForOp | LaunchOp) -> bool:
     working = working_ops(loop)
     for op in loop.body.block.ops:
         if op in working:
@@ -84,6 +91,29 @@ def plan_prefetch(loop: scf.ForOp, written: set[SSAValue], target: Target) -> No
         rest = [(op, last) for op in working_ops(loop) if op not in ahead]
         loads = [(op, last - trips) for op, trips in ahead.items()]
         _mark([*loads, *rest] if last == 1 else [*rest, *loads])
+
+
+def plan_block_prefetch(launch: LaunchOp, written: set[SSAValue], target: Target) -> None:
+    """A persistent block issues the next one's loads before its own arithmetic, where one unit issues both.
+
+    That unit stalls while the queue of arithmetic is full, so loads behind it would start only as the block ends.
+    """
+    workers, ops = target.engines[target.elementwise_engine], working_ops(launch)
+    if roles_of(launch, target) != {workers.role} or not _has_simple_scalars(launch):
+        return
+    if any(isinstance(op, scf.ForOp) and marks.UNROLL not in op.attributes for op in ops):
+        return
+
+    def runs_ahead(op: Operation) -> bool:
+        if not isinstance(op, CopyOp) or not op.is_load or op.source in written:
+            return False
+        alloc = root_of(op.dest).owner
+        is_first_use = in_order(launch.body.block, users(root_of(op.dest)))[0] is op
+        return isinstance(alloc, AllocOp) and versions_of(alloc) > 1 and is_first_use
+
+    loads = [op for op in ops if runs_ahead(op)]
+    if loads and len(ops) > _QUEUED_OPS and fits_apart(launch, target):
+        _mark([*((op, 0) for op in loads), *((op, 1) for op in ops if op not in loads)])
 
 
 def plan_rotation(loop: scf.ForOp, target: Target) -> bool:
