@@ -43,7 +43,8 @@ def _spare_directory() -> tempfile.TemporaryDirectory[str]:
 
 
 def _cache_directory() -> Path:
-    directory = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tilemlir", "ascend")
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tilemlir")
+    directory = Path(os.path.expanduser(os.environ.get("TILEMLIR_CACHE_DIR") or usual), "ascend")
     try:
         directory.mkdir(parents=True, exist_ok=True)
     except OSError:
