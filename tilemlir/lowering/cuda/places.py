@@ -122,10 +122,12 @@ class Site:
         found = register
         if layout.dims != tuple(() if dim is None else points.dims[dim] for dim in dims) or layout.span != points.span:
             found = self.zero
-            for modes, dim in zip(layout.dims, dims, strict=True):
-                for mode, own in zip(modes, () if dim is None else points.dims[dim], strict=dim is not None):
-                    if not mode.worker:
-                        found += _digit(register, own.stride, own.extent, points.span) * mode.stride
+            for axis, dim in enumerate(dims):
+                # By places and not one for one: two digits may have become one, where a dimension between them is gone.
+                for own, at in () if dim is None else points.digits(dim):
+                    if not own.worker:
+                        mode, place = next((mode, place) for mode, place in layout.digits(axis) if place <= at)
+                        found += _digit(register, own.stride, own.extent, points.span) * (mode.stride * at // place)
         for dim, offset in slice_offsets(view):
             if shape_of(view)[dim] != shape_of(root_of(view))[dim]:
                 outer, place = root.digits(dim)[0]
