@@ -150,8 +150,11 @@ def estimate_rows() -> Iterator[Row]:
             yield Row("Estimated share of the memory bound", f"`{name}`, `{target}`", (cell,), "85%", share >= 0.85)
 
 
-def growth_rows() -> Iterator[Row]:
+def growth_rows(runs: int) -> Iterator[Row]:
     def measure(target: str, size: str) -> list[float]:
+        return [min(column) for column in zip(*(once(target, size) for _ in range(runs)), strict=True)]
+
+    def once(target: str, size: str) -> list[float]:
         command = [sys.executable, "-m", "benchmarks.growth", target, size]
         environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
         return json.loads(subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, check=True).stdout)
@@ -180,7 +183,7 @@ def main() -> None:
         "compile": compile_rows(contenders, options.runs),
         "code": code_rows(contenders, list(options.targets)),
         "estimates": estimate_rows(),
-        "growth": growth_rows(),
+        "growth": growth_rows(options.runs),
     }
     print(f"{processor()}, Python {platform.python_version()}\n")
     names = " | ".join(f"{contender.name} {contender.version()}" for contender in contenders)
