@@ -28,7 +28,7 @@ def main_loop(name, start):
 
 
 @pytest.mark.parametrize(
-    ("name", "loop", "expected"), [("gemm_relu", "k_batch = 0", (2, 1, 0)), ("attention", "col0 = 128", (5, 2, 4))]
+    ("name", "loop", "expected"), [("gemm_relu", "k_batch = 0", (2, 1, 0)), ("attention", "col0 = 128", (5, 2, 3))]
 )
 def test_flag_pairs_locks_and_cross_core_calls_in_a_trip_of_the_cube_core(name, loop, expected):
     body = main_loop(name, loop)
@@ -53,14 +53,14 @@ def test_the_source_as_emitted_is_silent(name):
     ("name", "pattern"),
     [
         *(("gemm_relu", each) for each in (*events("FIX_M"), "ock<PIPE_M>", "ock<PIPE_MTE1>")),
-        *(("attention", each) for each in (*cross_core(0, 1, 2, 3), "ock<PIPE_MTE2>")),
+        *(("attention", each) for each in (*cross_core(2, 3), r"CrossCore.*s_ring", "ock<PIPE_MTE2>")),
     ],
 )
 def test_a_missing_flag_or_lock_is_reported(name, pattern):
     assert_reported(without(compiled(kernel_path(name), TARGET), pattern), name)
 
 
-@pytest.mark.parametrize(("pipe", "wrong"), [("FIX", "MTE2"), ("MTE1", "FIX")])
+@pytest.mark.parametrize(("pipe", "wrong"), [("V", "MTE2"), ("MTE1", "FIX")])
 def test_a_cross_core_wait_on_another_pipe_is_reported(pipe, wrong):
     kernel = compiled(kernel_path("attention"), TARGET)
     source = kernel.source.replace(f"WaitFlag<2, PIPE_{pipe}>", f"WaitFlag<2, PIPE_{wrong}>")

@@ -113,7 +113,8 @@ def _fit_tokens(rings: list[_Ring], target: Target) -> None:
         drawing = [ring for ring in rings if any(pool == name for name, _ in ring.handovers)]
         taken = tokens(pool, sharers)
         while (needed := sum(taken.values())) > size:
-            free = [ring for ring in drawing if ring.versions > 1]
+            # Of equal rings, the one with the fewest tiles loses the least overlap.
+            free = sorted((ring for ring in drawing if ring.versions > 1), key=lambda ring: len(ring.tiles))
             if not (shrunk := _shrink(free, f"one more needs {needed} flags of {pool}, which has {size}")):
                 break
             taken.update(tokens(pool, shrunk.handovers))
