@@ -33,13 +33,13 @@ def loads_then_uses(count, offset="%k"):
 
 def test_a_hint_cannot_use_up_the_mbarriers():
     remarks, _ = through_sync("sm_90a", loads_then_uses(9), "{tile.stages = 16}")
-    assert "this loop has 12 stages, not 16: one more needs 130 flags of mbarrier, which has 127" in remarks
+    assert "this loop has 12 stages, not 16: one more needs 130 flags of mbarrier, which has 125" in remarks
 
 
 def test_loads_beyond_the_last_mbarrier_do_without_tma():
-    remarks, text = through_sync("sm_90a", loads_then_uses(126))
-    assert "with cp.async instead of TMA, since the chip has signals for only 125 such copies" in remarks[0]
-    assert text.count('"tma_load"') == 125
+    remarks, text = through_sync("sm_90a", loads_then_uses(124))
+    assert "with cp.async instead of TMA, since the chip has signals for only 123 such copies" in remarks[0]
+    assert text.count('"tma_load"') == 123
 
 
 def test_a_long_chain_of_scalars_can_be_skewed():

@@ -15,12 +15,21 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import launches
 from tilemlir.builder import Builder, is_float
-from tilemlir.dialects.tile import ELEMENT_BYTES, CopyOp, GemmOp, LaunchOp, element_type_of, marks, shape_of
+from tilemlir.dialects.tile import (
+    ELEMENT_BYTES,
+    CopyOp,
+    GemmOp,
+    LaunchOp,
+    constant_int,
+    element_type_of,
+    marks,
+    shape_of,
+)
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, IsRegularOp, kernel_parameters
 from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.cleanup import is_scalar_math, sweep
+from tilemlir.transforms.cleanup import erase, is_scalar_math, sweep
 from tilemlir.transforms.clusters import open_clusters
 
 
@@ -35,6 +44,7 @@ class Specialise(LaunchPass):
         super().apply(ctx, op)
 
     def run(self, launch: LaunchOp, target: Target) -> None:
+        _hoist_sizes(launch)
         open_clusters(launch, target)
         arrays = _worth_checking(launch, target.copy_alignment)
         if not arrays:
@@ -51,6 +61,14 @@ class Specialise(LaunchPass):
         fast_end = scf.YieldOp()
         b.add(scf.IfOp(regular.value, [], Region(Block([fast_end])), Region(Block([general, scf.YieldOp()]))))
         Rewriter.insert_op(b.point.block.detach_op(launch), InsertPoint.before(fast_end))
+
+
+def _hoist_sizes(launch: LaunchOp) -> None:
+    """A kernel has only a memref's pointer, so the host reads the sizes that it asks for."""
+    for op in [op for op in launch.walk() if isinstance(op, memref.DimOp)]:
+        if (dim := constant_int(op.index)) is not None:
+            op.result.replace_all_uses_with(Builder.before(op).size(op.source, dim).value)
+            erase(op)
 
 
 def _worth_checking(launch: LaunchOp, alignment: int) -> list[BlockArgument]:
