@@ -36,7 +36,7 @@ dialect-docs: .venv/.ready ## write docs/dialects.md from the op definitions
 	$(BIN)/python tools/dialect-reference.py
 
 test-peers: .venv-peers/.ready $(NVCC) $(BINDINGS) ## check against Triton, CUTLASS, MLIR, xdsl-opt and AscendNPU IR
-	$(WITH_NVCC) $(PEERS_BIN)/python -m pytest -q tests/peers
+	$(WITH_NVCC) $(PEERS_BIN)/python -m pytest -q $(PYTEST_FLAGS) --dist=loadfile tests/peers
 ifeq ($(BINDINGS),)
 	@echo "SKIPPED: the tests with MLIR's Python bindings, since micromamba, which installs them, is not on the PATH"
 else
@@ -81,7 +81,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .venv-peers/.ready: pyproject.toml tests/peers/requirements.txt
 	$(create_environment)
-	$(PEERS_BIN)/pip install -q -e '.[cuda]' pytest $$(grep -o 'nvidia-cuda-nvrtc==[0-9.]*' pyproject.toml)
+	$(PEERS_BIN)/pip install -q -e '.[cuda]' pytest pytest-xdist $$(grep -o 'nvidia-cuda-nvrtc==[0-9.]*' pyproject.toml)
 	$(PEERS_BIN)/pip install -q --no-deps -r tests/peers/requirements.txt
 	@touch $@
 

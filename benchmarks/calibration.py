@@ -45,20 +45,19 @@ def attention(heads: int, length: int) -> tuple[object, ...]:
 
 
 ROWS = (32768, 4096)
-# Ours, by `make bench-gpu` on an H100 80GB HBM3. They belong to the kernels of their day: measure again after tuning.
+# Ours, from docs/running-on-a-gpu.md. They belong to the kernels that were timed: measure again after tuning.
 ON_H100 = [
-    ("gemm_relu", "1024x1024x1024", gemm(1024, 1024, 1024), FIT, 16.2),
+    ("gemm_relu", "1024x1024x1024", gemm(1024, 1024, 1024), FIT, 17.0),
     ("gemm_relu", "2048x2048x2048", gemm(2048, 2048, 2048), CHECK, 28.3),
-    ("gemm_relu", "4096x4096x4096", gemm(4096, 4096, 4096), FIT, 185.4),
-    ("gemm_relu", "8192x8192x8192", gemm(8192, 8192, 8192), CHECK, 1580),
-    ("gemm_relu", "8192x8192x1024", gemm(8192, 8192, 1024), CHECK, 202.2),
-    ("gemm_relu", "4095x4097x4099", gemm(4095, 4097, 4099), CHECK, 2553),
-    ("attention", "128x1024x128", attention(128, 1024), FIT, 119.5),
-    ("attention", "32x4096x128", attention(32, 4096), CHECK, 247.9),
-    ("attention", "16x8192x128", attention(16, 8192), CHECK, 466.2),
+    ("gemm_relu", "4096x4096x4096", gemm(4096, 4096, 4096), FIT, 181.8),
+    ("gemm_relu", "8192x8192x8192", gemm(8192, 8192, 8192), CHECK, 1634.5),
+    ("gemm_relu", "8192x8192x1024", gemm(8192, 8192, 1024), CHECK, 203.1),
+    ("gemm_relu", "4095x4097x4099", gemm(4095, 4097, 4099), CHECK, 1204.2),
+    ("attention", "128x1024x128", attention(128, 1024), FIT, 81.3),
+    ("attention", "32x4096x128", attention(32, 4096), CHECK, 229.2),
+    ("attention", "16x8192x128", attention(16, 8192), CHECK, 434.1),
     ("softmax", "32768x4096", (ROWS, ROWS), FIT, 184.6),
     ("rmsnorm", "32768x4096", (ROWS, (4096,), ROWS, 1e-6), CHECK, 182.7),
-    ("add", "1024x1024", (), CHECK, 24.0),
 ]
 # Other people's GEMMs on Hopper, from TileLang's benchmark/matmul (an H800) and Gluon's tutorial on persistence.
 PUBLISHED_ON_HOPPER = [

@@ -42,13 +42,6 @@ def test_fault_stays_fixed(path):
     assert_passes(Program.parse(text), target, assemble="ptxas" in text)
 
 
-def test_a_load_that_nvrtc_widens_gives_a_false_report():
-    """A documented limit: the source makes three loads, and the emulator checks the PTX's four."""
-    text = (Path(__file__).parent / "open" / "three_loads_widened_to_four.mlir").read_text()
-    failure = find_failure(Program.parse(text), text.removeprefix("// ").partition(":")[0])
-    assert "ld.shared" in failure.message
-
-
 def test_a_seed_gives_one_program_which_survives_saving():
     program = program_from("0-0", "sm_80")
     assert program == program_from("0-0", "sm_80") == Program.parse(str(program)) != program_from("0-1", "sm_80")

@@ -16,7 +16,7 @@ def test_the_public_names():
     assert sorted(tilemlir.__all__) == ["CompileError", "SimulationError", "autotune", "compile", "interpret", "jit"]
     members = [name for name in dir(two_steps("sm_90a")) if not name.startswith("_")]
     assert members == [
-        *("as_torch_op", "cubin", "get_kernel_source", "get_profiler", "ir", "ptx", "remarks", "simulate"),
+        *("as_torch_op", "cubin", "get_kernel_source", "get_profiler", "ir", "ptx", "remarks", "report", "simulate"),
         *("source", "target", "with_source"),
     ]
 
