@@ -150,10 +150,10 @@ class Kernel:
         pretend; with few of them, small inputs make a persistent block take several tiles.
         """
         from tilemlir.runtime.arrays import HOST, complete
-        from tilemlir.runtime.simulation import TYPICAL_CORES, simulate_ascend, simulate_cuda
+        from tilemlir.runtime.simulation import simulate_ascend, simulate_cuda, typical_cores
 
         if cores is None:
-            cores = TYPICAL_CORES[self.target]
+            cores = typical_cores(self.target)
         if isinstance(cores, bool) or not isinstance(cores, numbers.Integral):
             raise TypeError(f"cores: expected an integer, got {type(cores).__name__}")
         if not 1 <= cores <= _MOST_CORES:

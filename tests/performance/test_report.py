@@ -13,7 +13,7 @@ from tilemlir.cli.estimates import model_of
 from tilemlir.dialects.ascend.flags import SetFlagOp
 from tilemlir.performance import replay
 from tilemlir.performance.walk import spread
-from tilemlir.runtime.simulation import TYPICAL_CORES
+from tilemlir.runtime.simulation import typical_cores
 from tilemlir.targets import all_targets
 from tilemlir.targets.figures import figures_of
 
@@ -26,9 +26,10 @@ def report(program, target, *args, **figures):
 
 
 def test_every_target_has_figures_with_sources():
+    cores = {"sm_80": 108, "sm_86": 72, "sm_89": 128, "sm_90a": 132, "sm_100a": 148, "dav-2201": 24, "dav-3510": 32}
     for name in all_targets():
         figures = figures_of(name)
-        assert figures["cores"] == TYPICAL_CORES[name]
+        assert figures["cores"] == typical_cores(name) == cores[name]
         assert all(figure.source for figure in figures.table.values())
 
 

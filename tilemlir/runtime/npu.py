@@ -21,7 +21,7 @@ from tilemlir.lowering.c_names import function_identifier
 from tilemlir.runtime.arrays import device_of, is_torch
 from tilemlir.runtime.cache import Entry
 from tilemlir.runtime.plan import Plan
-from tilemlir.runtime.simulation import STATUSES, TYPICAL_CORES, c_arguments
+from tilemlir.runtime.simulation import STATUSES, c_arguments, typical_cores
 from tilemlir.runtime.tensors import named_dtype
 
 _HOMES = ("BISHENG_HOME", "ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME")
@@ -109,7 +109,7 @@ class NpuCall:
         if len({tensor.device for tensor in tensors.values()}) > 1:
             places = ", ".join(f"{name} is on {tensor.device}" for name, tensor in tensors.items())
             raise ValueError(f"the tensors of a call must be on one NPU, but {places}")
-        self._plan.launches(checked, TYPICAL_CORES[self._target])  # it can say which assertion fails
+        self._plan.launches(checked, typical_cores(self._target))  # it can say which assertion fails
         (launcher, workspace_size), torch = self._entry_points, sys.modules["torch"]
         device = next((tensor.device for tensor in tensors.values()), torch.device("npu", torch.npu.current_device()))
         values = [_as_c(value) for _, value in c_arguments(self._plan, checked, checked)]

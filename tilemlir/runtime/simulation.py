@@ -14,15 +14,18 @@ from tilemlir.runtime.nvrtc import compile_source
 from tilemlir.runtime.plan import Array, Plan, TensorMap
 from tilemlir.runtime.source_labels import read_labels
 from tilemlir.sim.errors import SimulationError
+from tilemlir.targets.figures import figures_of
 
 if TYPE_CHECKING:
     from tilemlir.sim import ascend, ptx
 
-# The SMs of an A100, A10, RTX 4090, H100 SXM and B200, and the AI cores of an Ascend A2 and a 950PR.
-TYPICAL_CORES = {"sm_80": 108, "sm_86": 72, "sm_89": 128, "sm_90a": 132, "sm_100a": 148, "dav-2201": 24, "dav-3510": 32}
 _MAP_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int32": "s32"}
 STATUSES = {FAILED_ASSERTION: "a failed assertion", WORKSPACE_TOO_SMALL: "a workspace that is too small"}
 _WORKSPACE_ALIGNMENT = 512
+
+
+def typical_cores(target: str) -> int:
+    return int(figures_of(target)["cores"])
 
 
 def simulate_cuda(source: str, target: str, plan: Plan, args: Sequence[Any], cores: int) -> list[ptx.Stats]:
