@@ -186,6 +186,31 @@ def test_what_it_forbids(body, problem):
         small(body)
 
 
+RESCALE = f"""{FIRST}
+    if (t == 0) commit(done);
+    wait(done, 0);  // wait for the product
+    asm volatile("tcgen05.fence::after_thread_sync;");
+    fetch(got, mine);
+    WAIT(ld);
+    put(mine, __float_as_uint(got.x * t));
+    WAIT(st);  // wait for the store
+    asm volatile("tcgen05.fence::before_thread_sync;");
+    asm volatile("bar.sync 1, 128;" ::: "memory");  // meet
+    asm volatile("tcgen05.fence::after_thread_sync;");
+    if (t == 0) mma(acc, ones, ones, SHAPE(8), 1), commit(done);
+    wait(done, 1); fetch(got, mine); WAIT(ld)"""
+
+
+def test_an_accumulator_is_scaled_between_two_products(interleaving):
+    np.testing.assert_array_equal(small(RESCALE), 16 * np.arange(128) + 16)
+
+
+@pytest.mark.parametrize("mark", ["wait for the product", "wait for the store", "meet"])
+def test_scaling_an_accumulator_needs_each_wait(mark, interleaving):
+    with pytest.raises(SimulationError, match=r"(race on|unwritten memory in) tile acc"):
+        small(without(RESCALE, mark))
+
+
 def test_exit_with_an_mma_in_flight():
     with pytest.raises(SimulationError, match="exits while an mma may still write tile acc"):
         small(FIRST, ending="{}")
@@ -204,11 +229,30 @@ def test_arithmetic_on_pairs_of_singles():
         np.testing.assert_array_equal(result.view(np.float32), expected)
 
 
+@pytest.mark.parametrize("operation", ["add.rm", "sub.rz", "mul", "mul.rp.ftz", "fma.rn", "fma.rm.ftz"])
+def test_a_pair_rounds_as_two_singles_do(operation):
+    count = 3 if operation.startswith("fma") else 2
+    values = np.random.default_rng(0).normal(size=(count, 64)).astype(np.float32)
+    values[0, :4] = np.nan, np.inf, -0.0, 1e-40
+    pairs = assemble(f"{operation}.f32x2", np.uint64, *values.view(np.uint64), arch="100a")
+    singles = assemble(f"{operation}.f32", np.float32, *values, arch="100a")
+    np.testing.assert_array_equal(pairs.view(np.float32), singles)
+
+
+def test_pairs_are_packed_from_singles_in_some_threads():
+    a, b = np.random.default_rng(0).integers(-99, 99, (2, 32)).astype(np.float32)
+    statement = """if (t % 3) asm volatile("{ .reg .b64 x, y; mov.b64 x, {%0, %1}; mov.b64 y, {%2, %2};"
+        "fma.rn.f32x2 x, x, y, x; mov.b64 {%0, %1}, x; }" : "+f"(a), "+f"(b) : "f"(2.0f)); d = 1000 * a + b"""
+    expected = (1000 * a + b) * np.where(np.arange(32) % 3, 3, 1)
+    np.testing.assert_array_equal(evaluate(statement, np.float32, a, b, arch="100a"), expected)
+
+
 def test_extremes_of_three():
     values = np.random.default_rng(0).normal(size=(3, 32)).astype(np.float32)
     values[[0, 1, 2], [0, 1, 2]] = np.nan
     for instruction, expected in (
         ("max.f32", np.nanmax(values, 0)),
+        ("max.ftz.NaN.abs.f32", abs(values).max(0)),
         ("min.NaN.f32", values.min(0)),
         ("min.abs.f32", np.nanmin(abs(values), 0)),
     ):
