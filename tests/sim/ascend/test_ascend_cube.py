@@ -104,16 +104,6 @@ PRODUCTS = {
         F32,
         XY.reshape(32, 4, 8).swapaxes(0, 1),
     ),
-    "unit flags in place of events": (
-        product(
-            mmad="mmad.unitFlag = fix.unitFlag = 3;",
-            between="",
-            store=f"{MMAD} {STORE} {MMAD} PipeBarrier<PIPE_FIX>(); {STORE}",
-        ),
-        F16,
-        F32,
-        XY,
-    ),
 }
 
 

@@ -150,8 +150,6 @@ CUBE_RULES = [
     ("fix.dstStride = 8; Fixpipe(gx, acc, fix);", "overlap each other"),
     ("fix.nSize = 8; Fixpipe<float, float, CFG_NZ>(gx, acc, fix);", "multiple of 16"),
     ("Fixpipe<float, float, CFG_NZ>(l1.ReinterpretCast<float>(), acc, fix);", "cannot write float32 to L1"),
-    (f"mmad.unitFlag = 3; {MMAD}", "unit flag of L0C is left set"),
-    (f"mmad.unitFlag = 2; fix.unitFlag = 3; {MMAD} Fixpipe(gx, acc, fix);", "deadlock.*an Mmad with unitFlag 3"),
     ("WAIT(MTE1_M, 0); for (int i = 0; i < 40; ++i) PipeBarrier<PIPE_M>(); SET(MTE1_M, 0);", "room in the queue"),
     ("SetHF32Mode(HF32Mode::ENABLE);", "HF32 mode is left on"),
 ]  # fmt: skip

@@ -10,6 +10,8 @@ BLOCK = 32
 """Bytes in the unit that copies and vector strides count in."""
 FRACTAL = 512
 """Bytes in one tile of 16 rows of one block each, the unit of L0A and L0B."""
+RESULT_FRACTAL = 1024
+"""Bytes in one tile of 16 x 16 sums, the unit of L0C."""
 REPEAT = 256
 """Bytes that the vector unit handles in one repeat."""
 
@@ -168,6 +170,7 @@ _PATHS: dict[str, Mapping[tuple[str, str], str]] = {
     "load_2d": _LOADS | {("global", "l0a"): "MTE2", ("global", "l0b"): "MTE2", ("global", "l1"): "MTE2"},
     "load_3d": _LOADS,
     "load_transposed": _LOADS,
+    "clear_unit_flags": {("", "l0c"): "FIX"},
     "fixpipe_rows": {("l0c", "global"): "FIX"},
     "fixpipe_nz": {("l0c", "global"): "FIX", ("l0c", "l1"): "FIX"},
 }

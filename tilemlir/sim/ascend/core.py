@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from tilemlir.sim.ascend.arch import BLOCK
+from tilemlir.sim.ascend.arch import BLOCK, RESULT_FRACTAL
 from tilemlir.sim.ascend.calls import Array, Call, Fault, Tensor
 from tilemlir.sim.ascend.cells import UNWRITTEN
 from tilemlir.sim.ascend.state import Modes, Shared
@@ -96,6 +96,9 @@ class Core:
         self.modes = Modes()
         self.initialised = False
         self.unit_flags: dict[int, UnitFlag] = {}
+        self.unit_flags_cleared: tuple[Call, int] | None = None
+        """The last call that cleared them all, and its time."""
+        self.last_mmads: dict[int, Call] = {}
         self.self_ordered: dict[int, int] = {}
         """For a fractal of L0C, the time of its last Mmad if the next one need not wait for that."""
         self._flags: defaultdict[tuple[str, int], Flag] = defaultdict(Flag)
@@ -300,11 +303,10 @@ class Core:
             if flag.raised is not None and flag.last_set:
                 problem = f"flag {event} {number} is left set at the end of the kernel{self.after(flag.announces)}"
                 self.fail(problem, flag.last_set)
-        for unit in self.unit_flags.values():
+        for fractal, unit in self.unit_flags.items():
             if unit.readable:
-                self.fail(
-                    "a unit flag of L0C is left set: no Fixpipe with unitFlag 3 reads all of this result", unit.call
-                )
+                place = self.memory("l0c")[1].describe(fractal * RESULT_FRACTAL)
+                self.fail(f"the unit flag of {place} is left set: no Fixpipe with unitFlag 3 reads it", unit.call)
         modes = self.modes
         for mode, call in ("atomic", modes.atomic), ("counter mask", modes.counter), ("HF32", modes.hf32):
             if call:

@@ -1,14 +1,16 @@
 """Fixpipe: results leave L0C, through a ReLU and a conversion, as rows or as fractals."""
 
+from functools import reduce
+
 import numpy as np
 
-from tilemlir.sim.ascend.arch import BLOCK
+from tilemlir.sim.ascend import unit_flags
+from tilemlir.sim.ascend.arch import BLOCK, RESULT_FRACTAL
 from tilemlir.sim.ascend.calls import Array, Call, Fault, Tensor, from_bits
 from tilemlir.sim.ascend.cells import decode, encode
-from tilemlir.sim.ascend.mmad import RESULT_FRACTAL, await_unit_flags, flip_unit_flags
 from tilemlir.sim.ascend.rounding import saturate
 from tilemlir.sim.ascend.step import Step
-from tilemlir.sim.checker import span, strided
+from tilemlir.sim.checker import Region, join, span, strided
 
 _CASTS = ("NoQuant", "F322F16", "F322BF16")
 _QUANT_MODES = (
@@ -43,6 +45,21 @@ def _quantise(values: Array, word: int, dst: Tensor) -> Array:
     return saturate(np.clip(np.rint(scaled), -256, 255) + offset, dst.dtype)
 
 
+def _read(step: Step, src: Tensor, source: Region) -> Array:
+    fractals = [
+        fractal
+        for start in source.starts.tolist()
+        for fractal in range(start // RESULT_FRACTAL, -(-(start + source.width) // RESULT_FRACTAL))
+    ]
+    if step.call["unitFlag"] == unit_flags.FLIP and len(set(fractals)) < len(fractals):
+        raise Fault("the strides come to a fractal twice, so with unitFlag 3 the call waits for a flag that it cleared")
+    clock = reduce(join, (clock for _, clock in unit_flags.wait(step, fractals, readable=True)))
+    unit_flags.require_agreement(step, fractals, reads=True)
+    cells = step.read(src, source, clock)
+    unit_flags.flip(step, fractals, False, clock)
+    return cells
+
+
 def _take(step: Step, dst: Tensor, matrices: int) -> Array | None:
     """The converted cells, a row for each row of each matrix. None if the call does nothing."""
     call, src = step.call, step.tensor("src")
@@ -57,10 +74,7 @@ def _take(step: Step, dst: Tensor, matrices: int) -> Array | None:
     matrix_stride = call["srcNdStride"] * (_ROW if _is_3510_form(call) else RESULT_FRACTAL)
     source = strided(src.address, m * _ROW, (across, call["srcStride"] * _ROW), (matrices, matrix_stride))
     step.core.check_bounds(src, source.low, source.high)
-    fractals = np.unique(source.cells(6) // (RESULT_FRACTAL // _ROW)).tolist()
-    clock = await_unit_flags(step, fractals, readable=True)
-    cells = step.read(src, source, clock).reshape(matrices, across, m, _ROW).swapaxes(1, 2)
-    flip_unit_flags(step, fractals, False, clock)
+    cells = _read(step, src, source).reshape(matrices, across, m, _ROW).swapaxes(1, 2)
     values, junk = decode(cells.reshape(matrices * m, -1)[:, : n * 4], src.dtype)
     if call["reluEn"]:
         values = np.maximum(values, 0)
@@ -118,6 +132,8 @@ def to_fractals(step: Step) -> None:
         raise Fault(f"Fixpipe cannot write {dst.type} to L1")
     if call["isChannelSplit"] and dst.type != "float32":
         raise Fault(f"isChannelSplit needs float32, not {dst.type}")
+    if call["isChannelSplit"] and call["unitFlag"]:
+        raise Fault(f"isChannelSplit needs unitFlag 0, not {call['unitFlag']}")
     multiple = 8 if call["isChannelSplit"] else 16
     if call["nSize"] % multiple:
         raise Fault(f"nSize is {call['nSize']}, but must be a multiple of {multiple} with CFG_NZ")

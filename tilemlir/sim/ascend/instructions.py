@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tilemlir.sim.ascend import copies, elementwise, fixpipe, loads, mmad, rearrange, reductions, selection
+from tilemlir.sim.ascend import copies, elementwise, fixpipe, loads, mmad, rearrange, reductions, selection, unit_flags
 from tilemlir.sim.ascend.arch import Arch
 from tilemlir.sim.ascend.calls import Call, Fault
 from tilemlir.sim.ascend.core import Core
@@ -28,6 +28,7 @@ _MODELS: dict[str, Callable[[Step], None]] = {
     "fixpipe_nz": fixpipe.to_fractals,
     "fixpipe_rows_3510": fixpipe.to_rows,
     "fixpipe_nz_3510": fixpipe.to_fractals,
+    "clear_unit_flags": unit_flags.clear_all,
     "unary": elementwise.compute,
     "binary": elementwise.compute,
     "cast": elementwise.cast,

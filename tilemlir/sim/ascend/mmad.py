@@ -1,39 +1,18 @@
-"""Mmad, and the unit flags by which it hands fractals of L0C to Fixpipe and back."""
+"""Mmad: the product of L0A and L0B is written or added to L0C."""
 
-from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
-from tilemlir.sim.ascend.arch import BLOCK, FRACTAL
+from tilemlir.sim.ascend import unit_flags
+from tilemlir.sim.ascend.arch import BLOCK, FRACTAL, RESULT_FRACTAL
 from tilemlir.sim.ascend.calls import Array, Fault, Tensor, round_up
 from tilemlir.sim.ascend.cells import JUNK_BITS, Junk, decode, encode, worst
-from tilemlir.sim.ascend.core import Blocked, UnitFlag
 from tilemlir.sim.ascend.rounding import keep_fraction_bits, saturate
 from tilemlir.sim.ascend.step import Step
-from tilemlir.sim.checker import Clock, join, span, strided
+from tilemlir.sim.checker import Clock, Region, join, scattered, span, strided
 
 HOMES = {"dst": "l0c", "fm": "l0a", "filter": "l0b", "bias": "bt"}
-RESULT_FRACTAL = 1024
-
-
-def await_unit_flags(step: Step, fractals: Sequence[int], readable: bool) -> Clock:
-    """What the instruction knows about these fractals of L0C, once their unit flags let it start."""
-    mode, clock = step.call["unitFlag"], step.pipe.clock
-    if mode not in (0, 2, 3):
-        raise Fault(f"unitFlag is {mode}, but must be 0, 2 or 3")
-    if mode:
-        flags = [step.core.unit_flags.get(fractal) for fractal in fractals]
-        if any(bool(flag and flag.readable) != readable for flag in flags):
-            raise Blocked(f"{'an Mmad' if readable else 'a Fixpipe'} with unitFlag 3")
-        for flag in {id(flag): flag for flag in flags if flag}.values():
-            clock = join(clock, flag.clock)
-    return clock
-
-
-def flip_unit_flags(step: Step, fractals: Sequence[int], readable: bool, clock: Clock) -> None:
-    if step.call["unitFlag"] == 3:
-        flag = UnitFlag(readable, step.core.checker.signal(clock, step.pipe.agent), step.call)
-        step.core.unit_flags.update(dict.fromkeys(fractals, flag))
 
 
 def _matrix(step: Step, tensor: Tensor, cells: Array, rows: int, depth: int) -> tuple[Array, Junk]:
@@ -65,6 +44,10 @@ def _by_columns(step: Step, tensor: Tensor, n: int, k: int) -> tuple[Array, Junk
     return _matrix(step, tensor, cells.reshape(blocks, columns, BLOCK).swapaxes(0, 1).reshape(columns, -1), n, k)
 
 
+def _fractals(result: Region) -> range:
+    return range(result.low // RESULT_FRACTAL, result.high // RESULT_FRACTAL)
+
+
 def _start(step: Step, dst: Tensor, m: int, n: int, clock: Clock) -> tuple[Array, Junk]:
     """What the product is added to."""
     call = step.call
@@ -79,7 +62,9 @@ def _start(step: Step, dst: Tensor, m: int, n: int, clock: Clock) -> tuple[Array
         bias.require_type([dst.type])
         return decode(step.read(bias, span(bias.address, n * 4)), dst.dtype)
     rows, across = round_up(m, 16), -(-n // 16)
-    cells = step.read(dst, span(dst.address, across * rows * 64), clock)
+    source = span(dst.address, across * rows * 64)
+    unit_flags.require_agreement(step, _fractals(source), reads=True)
+    cells = step.read(dst, source, clock)
     return decode(cells.reshape(across, rows, 64).swapaxes(0, 1).reshape(rows, -1)[:m, : n * 4], dst.dtype)
 
 
@@ -96,20 +81,31 @@ def mmad(step: Step) -> None:
     rows, columns = round_up(m, 16), round_up(n, 16)
     target = span(dst.address, rows * columns * 4)
     core.check_bounds(dst, target.low, target.high)
-    fractals = range(target.low // RESULT_FRACTAL, target.high // RESULT_FRACTAL)
-    clock = await_unit_flags(step, fractals, readable=False)
-    clock = core.checker.signal(clock, step.pipe.agent, max(core.self_ordered.get(fractal, 0) for fractal in fractals))
+    fractals = _fractals(target)
+    ordered = max(core.self_ordered.get(fractal, 0) for fractal in fractals)
+    groups = [
+        (group, core.checker.signal(clock, step.pipe.agent, ordered))
+        for group, clock in unit_flags.wait(step, fractals, readable=False)
+    ]
+    unit_flags.require_agreement(step, fractals, reads=False)
 
     (a, a_junk), (b, b_junk) = _left(step, left, m, k), _by_columns(step, right, n, k)
-    start, junk = _start(step, dst, m, n, clock)
+    start, junk = _start(step, dst, m, n, reduce(join, (clock for _, clock in groups)))
     junk = worst(junk, None if a_junk is None else a_junk[:, None], b_junk)
     total = np.einsum("mk,nk->mn", a, b) + start  # Not BLAS: its threads take longer to wake than this does to run.
     cells = np.full(
         (rows, columns * 4), step.junk("the padding of") if rows * columns > m * n else JUNK_BITS, np.uint32
     )
     cells[:m, : n * 4] = encode(saturate(total, dst.dtype) if dst.type == "int32" else total, junk)
-    step.write(dst, target, cells.reshape(rows, -1, 64).swapaxes(0, 1), clock)
+    cells = cells.reshape(rows, -1, 64).swapaxes(0, 1).reshape(-1, RESULT_FRACTAL)
+    for group, clock in groups:
+        if len(groups) == 1:
+            step.write(dst, target, cells, clock)
+        else:
+            numbers = np.array(group)
+            step.write(dst, scattered(numbers * RESULT_FRACTAL, RESULT_FRACTAL), cells[numbers - fractals[0]], clock)
+        unit_flags.flip(step, group, True, clock)
 
     large = (m // 16) * (n // 16) >= core.arch.self_ordering_fractals
     core.self_ordered.update(dict.fromkeys(fractals, core.checker.now if large else 0))
-    flip_unit_flags(step, fractals, True, clock)
+    core.last_mmads.update(dict.fromkeys(fractals, call))

@@ -184,6 +184,11 @@ void Mmad(const LocalTensor<T>& dst, const LocalTensor<U>& fm, const LocalTensor
 TILEMLIR_FIXPIPE(GlobalTensor)
 TILEMLIR_FIXPIPE(LocalTensor)
 
+template <typename T, bool setRelu = false>
+void SetFixPipeConfig(const LocalTensor<T>& dst, bool isUnitFlag = false, TILEMLIR_LINE) {
+    TILEMLIR_CALL("clear_unit_flags", "SetFixPipeConfig") TILEMLIR_FIELD(dst) TILEMLIR_FIELD(isUnitFlag);
+}
+
 enum class HF32Mode { ENABLE, DISABLE };
 enum class HF32TransMode { NEAREST_ZERO, NEAREST_EVEN };
 inline void SetHF32Mode(bool on, TILEMLIR_LINE) { TILEMLIR_CALL("hf32", "SetHF32Mode") TILEMLIR_FIELD(on); }
