@@ -64,6 +64,13 @@ def test_the_softmax_runs_beside_a_product_on_hopper():
     assert count(trip[start:end], "MUFU") >= 64
 
 
+def test_the_softmax_works_in_pairs_on_blackwell():
+    sass = fast_kernel(kernel_path("attention"), "sm_100a")
+    trip = sass.loop_with("MUFU.EX2")
+    assert (count(trip, "FFMA2"), count(trip, "FMUL2"), count(trip, "FADD2"), sass.spilled_bytes) == (32, 32, 64, 0)
+    assert len(trip) + len(sass.loop_with("UTCHMMA")) <= 457
+
+
 def test_a_k_step_on_ampere():
     sass = fast_kernel(kernel_path("gemm_relu"), "sm_80")
     step = sass.loop_with("HMMA")

@@ -99,6 +99,33 @@ def test_exact_float_ops(type):
     assert_exact(type, type, exact_float_ops(type))
 
 
+@pytest.mark.parametrize("op", ["arith.addf %a, %b", "arith.subf %a, %b", "arith.mulf %a, %b", "math.fma %a, %b, %b"])
+def test_paired_ops_are_exact(op):
+    text = f"""
+    !X = memref<{POINTS}xf32>
+    !t = !tile.buf<{POINTS}xf32, fragment>
+    func.func @pairs(%X: !X, %Y: !X, %Z: !X) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      tile.launch (%block) in (%c1) {{
+        %t = tile.alloc : !t
+        tile.copy %X[%c0] to %t : !X, !t
+        tile.parallel (%i) in ({POINTS}) {{
+          %a = tile.load %t[%i] : !t
+          %b = tile.load %Y[%i] : !X
+          %r = {op} : f32
+          tile.store %r, %Z[%i] : !X
+        }}
+      }} {{threads = 32}}
+      return
+    }}"""
+    x, y = operands("f32")
+    x[-2:], y[-2:] = 3e-41, (1e-42, 0.5)
+    assert "tl::paired_" in tilemlir.compile(text, "sm_100a").source
+    ((got, expected),) = both(text, [x, y], [np.zeros_like(x)], "sm_100a")
+    np.testing.assert_array_equal(got, expected)
+
+
 def integer_ops(type):
     binary = "addi subi muli andi ori xori minsi maxsi minui maxui"
     bodies = [f"%r = arith.{op} %a, %b : {type}" for op in binary.split()]

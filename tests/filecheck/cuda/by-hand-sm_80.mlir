@@ -45,3 +45,15 @@ module attributes {tile.target = "sm_80"} {
     return
   }
 }
+
+// -----
+
+module attributes {tile.target = "sm_80"} {
+  func.func @paired(%x: f32, %n: index) {
+    tile.launch (%block) in (%n) {
+      // expected-error @+1 {{nvgpu_ext.paired needs sm_100a; sm_80 does not have it}}
+      %low, %high = nvgpu_ext.paired(%x, %x, %x, %x) {kind = "add"} : f32, f32
+    } {tile.kernel = "kernel", tile.block_size = 128, tile.shared_bytes = 4096}
+    return
+  }
+}

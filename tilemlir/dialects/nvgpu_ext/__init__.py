@@ -40,6 +40,7 @@ from tilemlir.dialects.nvgpu_ext.tensor_memory import (
 from tilemlir.dialects.nvgpu_ext.threads import (
     ElectOp,
     KeepOp,
+    PairedOp,
     SaturateOp,
     ShuffleOp,
     SwizzleOp,
@@ -75,7 +76,7 @@ NvgpuExt = Dialect(
         CommitGroupOp, WaitGroupOp, CpAsyncOp, MbarriersOp, MbarrierInitOp, MbarrierArriveOp, MbarrierWaitOp,
         ScheduleBoundaryOp, TmaLoadOp, TmaStoreOp, PrefetchMapOp, NamedBarrierOp, SyncWarpOp, ProxyFenceOp,
         SetMaxRegistersOp, WarpReduceOp, TmemAllocateOp, TmemStartOp, TmemFreeOp, TmemMmaOp, TmemCommitOp, TmemLoadOp,
-        TmemWaitOp, TmemFenceOp, *CLUSTER_OPS,
+        TmemWaitOp, TmemFenceOp, PairedOp, *CLUSTER_OPS,
     ],
     [TensorMapType, MbarriersType],
 )  # fmt: skip
@@ -110,6 +111,7 @@ __all__ = [
     "NvgpuExt",
     "NvgpuOp",
     "Ordered",
+    "PairedOp",
     "PeerArriveOp",
     "PeerCommitOp",
     "PeerOp",

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, f32, i1, i8, i32
-from xdsl.irdl import attr_def, eq, irdl_op_definition, operand_def, result_def
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, f32, i1, i8, i32
+from xdsl.ir import Operation, SSAValue
+from xdsl.irdl import attr_def, eq, irdl_op_definition, operand_def, result_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.nvgpu_ext.base import OFFSET, AccessOp, OrderedOp, PureOp, check_result
@@ -88,6 +89,25 @@ class SaturateOp(PureOp):
     def verify_(self) -> None:
         if self.result.type not in (i8, i32, f8E4M3FN, f8E5M2):
             raise VerifyException(f"{self.name} gives i8, i32 or fp8, not {self.result.type}")
+
+
+@irdl_op_definition
+class PairedOp(PureOp):
+    """Two f32 operations in one instruction. Each argument is two operands: its low half, then its high one."""
+
+    name = "nvgpu_ext.paired"
+    ARGUMENTS: ClassVar = {"add": 2, "sub": 2, "mul": 2, "fma": 3}
+    halves = var_operand_def(f32)
+    kind = attr_def(one_of(tuple(ARGUMENTS)))
+    low = result_def(f32)
+    high = result_def(f32)
+
+    def __init__(self, *halves: SSAValue, kind: str) -> None:
+        Operation.__init__(self, operands=halves, result_types=[f32, f32], attributes={"kind": StringAttr(kind)})
+
+    def verify_(self) -> None:
+        if len(self.halves) != (wanted := 2 * self.ARGUMENTS[self.text("kind")]):
+            raise VerifyException(f"a paired {self.text('kind')} takes {wanted} operands, not {len(self.halves)}")
 
 
 @irdl_op_definition

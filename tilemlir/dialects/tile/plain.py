@@ -90,16 +90,17 @@ class PlainOp(TileAccess):
     def parse(cls, parser: Parser) -> Self:
         operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: _parse_defined_operand(parser))
         attributes = parser.parse_optional_attr_dict()
-        results = [parser.parse_type()] if parser.parse_optional_punctuation(":") else []
+        typed = parser.parse_optional_punctuation(":")
+        results = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type) if typed else []
         return cls.create(operands=operands, result_types=results, attributes=attributes)
 
     def print(self, printer: Printer) -> None:
         with printer.in_parens():
             printer.print_list(self.operands, printer.print_ssa_value)
         printer.print_op_attributes(self.attributes)
-        for result in self.results:
+        if self.results:
             printer.print_string(" : ")
-            printer.print_attribute(result.type)
+            printer.print_list(self.result_types, printer.print_attribute)
 
 
 class Ordered(MemoryEffect):

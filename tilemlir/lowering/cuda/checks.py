@@ -68,7 +68,7 @@ def _check_availability(op: Operation, target: Target) -> None:
     for applies, engine, chip in (
         (multiplies, "wgmma", "sm_90a"),
         (isinstance(op, _FROM_HOPPER) or queue == "tma_store", "tma_store", "sm_90a"),
-        (isinstance(op, nv.TmemOp | nv.PeerCommitOp), "tcgen05", "sm_100a"),
+        (isinstance(op, nv.TmemOp | nv.PeerCommitOp | nv.PairedOp), "tcgen05", "sm_100a"),
     ):
         if applies and engine not in target.engines:
             raise CompileError(f"{op.name}{queue and f' on {queue}'} needs {chip}; {target.name} does not have it", op)

@@ -14,6 +14,7 @@ from tilemlir.builder import Builder, Int, index, named
 from tilemlir.dialects.nvgpu_ext import ReadOp, WriteOp
 from tilemlir.dialects.tile import FillOp, LoadOp, ParallelOp, StoreOp, element_type_of, shape_of
 from tilemlir.dialects.tile.layout import Layout
+from tilemlir.lowering.cuda.pairing import pair_trips
 from tilemlir.lowering.cuda.places import Coordinate, Site
 from tilemlir.targets.description import GLOBAL
 from tilemlir.transforms.cleanup import erase
@@ -61,6 +62,7 @@ def lower_parallel(op: ParallelOp, site: Site) -> None:
             may_store = _rebuilt_int(there.b, leads) if all_run else there.b.true
             _lower_access(access, there, element, known, may_store, access in alone)
             erase(access)
+    pair_trips(register, site.block.target)
 
 
 def _could_be_widened(load: LoadOp, parallel: ParallelOp, site: Site) -> bool:

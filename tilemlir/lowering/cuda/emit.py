@@ -171,6 +171,8 @@ class _Kernel(CPrinter):
         elif isinstance(op, nv.PeerOp):
             theirs = call("tl::peer", self[op.tile], self[op.rank])
             self.line(f"uint8_t* const {self.declare(op.result, 'peer')} = {theirs};")
+        elif isinstance(op, nv.PairedOp):
+            self._paired(op)
         elif isinstance(op, nv.NvgpuOp) and op.results:
             self._value(op)
         elif not (isinstance(op, nv.NvgpuOp) and (self._transfer(op) or self._synchronise(op))):
@@ -214,6 +216,13 @@ class _Kernel(CPrinter):
             return False
         self.define(op.results[0], Expr(f"{self[op.cond].at_least(OR)} ? {sides[0]} : {sides[1]}", CHOICE), pure=False)
         return True
+
+    def _paired(self, op: nv.PairedOp) -> None:
+        pairs = (f"{{{self[low]}, {self[high]}}}" for low, high in zip(op.halves[::2], op.halves[1::2], strict=True))
+        name, helper = self.declare(op.low, "pair"), f"tl::paired_{op.text('kind')}"
+        unused = "[[maybe_unused]] " * all(result.first_use is None for result in op.results)
+        self.line(f"{unused}const float2 {name} = {call(helper, *pairs)};")
+        self.values[op.low], self.values[op.high] = Expr(f"{name}.x"), Expr(f"{name}.y")
 
     def _value(self, op: nv.NvgpuOp) -> None:
         result, pure = op.results[0], True

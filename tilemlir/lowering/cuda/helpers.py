@@ -77,7 +77,8 @@ def _narrow_floats() -> dict[str, str]:
             f"tl::{name}", f"to_{name}(float x)", f"cvt.rn.{name}.f32 %0, %1;", '"=h"(y.bits)', '"f"(x)'
         )
     helpers["from_f16"] = _function("float", "from_f16(tl::f16 x)", "cvt.f32.f16 %0, %1;", '"=f"(y)', '"h"(x.bits)')
-    helpers["from_bf16"] = "TL_DEVICE float from_bf16(tl::bf16 x) { return __uint_as_float(uint32_t(x.bits) << 16); }"
+    # Written as a shift or a cvt, the upper half of a word takes two instructions.
+    helpers["from_bf16"] = _function("float", "from_bf16(tl::bf16 x)", "mov.b32 %0, {0, %1};", '"=f"(y)', '"h"(x.bits)')
     helpers["round_to_odd"] = """\
 // Sets the last bit if anything was cut off, so that a narrower type can round the result as if it were exact.
 template <class T> TL_DEVICE float round_to_odd(T x) {
@@ -105,6 +106,17 @@ template <class T> TL_DEVICE float round_to_odd(T x) {
             "  return tl::from_f16({uint16_t(pair)});\n}"
         )
     return helpers
+
+
+def _paired(name: str, instruction: str, arguments: str) -> str:
+    packs = " ".join(f"mov.b64 {x}, {register_list(2, 2 + 2 * at)};" for at, x in enumerate(arguments))
+    inputs = ", ".join(f'"f"({x}.x), "f"({x}.y)' for x in arguments)
+    return (
+        f"TL_DEVICE float2 paired_{name}({', '.join(f'float2 {x}' for x in arguments)}) {{\n  float2 y;\n"
+        f'  asm("{{ .reg .b64 y, {", ".join(arguments)}; {packs}"\n'
+        f'      " {instruction}.f32x2 y, {", ".join(arguments)}; mov.b64 {register_list(2)}, y; }}"\n'
+        f'      : "=f"(y.x), "=f"(y.y) : {inputs});\n  return y;\n}}'
+    )
 
 
 def _vectors() -> dict[str, str]:
@@ -268,6 +280,9 @@ DEVICE_HELPERS = {
     **_tma(),
     **_atomics(),
     **_mma(),
+    # With no rounding mode named, ptxas may fuse a product into a sum.
+    **{f"paired_{name}": _paired(name, name, "ab") for name in ("add", "sub", "mul")},
+    "paired_fma": _paired("fma", "fma.rn", "abc"),
     "Ring": RING_HELPER,
     "TensorMap": "struct alignas(64) TensorMap { uint64_t opaque[16]; };",
     "address": "TL_DEVICE uint32_t address(const void* shared) { return uint32_t(__cvta_generic_to_shared(shared)); }",
@@ -317,7 +332,9 @@ template <int N> TL_DEVICE void pin(float (&fragment)[N]) {
     "exp2": _function("float", "exp2(float x)", "ex2.approx.ftz.f32 %0, %1;", '"=f"(y)', '"f"(x)'),
     "exp": "TL_DEVICE float exp(float x) { return tl::exp2(x * 1.44269504f); }",
     "rsqrt": _function("float", "rsqrt(float x)", "rsqrt.approx.ftz.f32 %0, %1;", '"=f"(y)', '"f"(x)'),
-    "divide": _function("float", "divide(float a, float b)", "div.full.f32 %0, %1, %2;", '"=f"(y)', '"f"(a), "f"(b)'),
+    "divide": _function(
+        "float", "divide(float a, float b)", "div.full.ftz.f32 %0, %1, %2;", '"=f"(y)', '"f"(a), "f"(b)'
+    ),
     "to_i32": _function("int32_t", "to_i32(float x)", "cvt.rni.s32.f32 %0, %1;", '"=r"(y)', '"f"(x)'),
     "to_i8": "TL_DEVICE int8_t to_i8(float x) { return int8_t(tl::max(-128, tl::min(127, tl::to_i32(x)))); }",
     "barrier": _template(

@@ -11,7 +11,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from tilemlir.builder import Builder, is_float
+from tilemlir.builder import Builder, Int, is_float, named
 from tilemlir.dialects.nvgpu_ext import ReadOp, ShuffleOp, WarpReduceOp, WriteOp
 from tilemlir.dialects.tile import (
     BufType,
@@ -27,6 +27,7 @@ from tilemlir.dialects.tile import (
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr, Mode, layout_of
 from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.lowering.cuda.copies import convert
+from tilemlir.lowering.cuda.pairing import FEWEST_PAIRED, has_pairs, pair_trips
 from tilemlir.lowering.cuda.places import Site
 from tilemlir.targets.description import Target
 from tilemlir.targets.nvidia_layouts import WARP
@@ -115,12 +116,23 @@ def lower_warp_reduce(op: WarpReduceOp, site: Site) -> None:
     wide, results = f32 if element_type_of(op.dest) == f32 else i32, layout_of(op.dest).span
     kept: list[int | None] = [dim for dim in range(len(source.dims)) if dim != axis]
     kept += [None] * (len(shape_of(op.dest)) - len(kept))
-    with b.loop(results, "r", unroll=True) as register:
-        b.add(WriteOp(b.constant(_IDENTITY[wide][kind], wide), op.dest, register.value))
+    in_pairs = (kind, wide) == ("add", f32) and has_pairs(site.block.target)
+    # Neighbouring registers that belong to one sum are added to one half of it each, so that they can go as a pair.
+    neighbours = any(not mode.worker and mode.stride == 1 and mode.extent % 2 == 0 for mode in source.dims[axis])
+    ways = 2 if in_pairs and neighbours and source.span >= 2 * FEWEST_PAIRED * results else 1
+    partial = op.dest if ways == 1 else site.registers(ways * results, wide, "halves")
+
+    def read(tile: SSAValue, at: Int) -> SSAValue:
+        return convert(b, b.result(ReadOp(tile, at.value, result=element_type_of(tile))), wide)
+
+    with b.loop(ways * results, "r", unroll=True) as register:
+        b.add(WriteOp(b.constant(_IDENTITY[wide][kind], wide), partial, register.value))
     with site.each_point(source, shape_of(op.source)) as (register, _):
-        at = site.register_of(op.dest, source, kept, register)
-        value = convert(b, b.result(ReadOp(op.source, register.value, result=element_type_of(op.source))), wide)
-        b.add(WriteOp(_combine(b, kind, b.result(ReadOp(op.dest, at.value, result=wide)), value), op.dest, at.value))
+        at = site.register_of(op.dest, source, kept, register) * ways + register % ways
+        value = read(op.source, register)
+        b.add(WriteOp(_combine(b, kind, read(partial, at), value), partial, at.value))
+    if ways == 2:
+        pair_trips(register, site.block.target)
     masks = [
         mode.stride << bit
         for mode in source.dims[axis]
@@ -128,7 +140,9 @@ def lower_warp_reduce(op: WarpReduceOp, site: Site) -> None:
         for bit in range(_lane_extent(mode).bit_length() - 1)
     ]
     with b.loop(results, "r", unroll=True) as register:
-        total = b.result(ReadOp(op.dest, register.value, result=wide), "total")
+        total = named(read(partial, register * ways), "total")
+        if ways == 2:
+            total = _combine(b, kind, total, read(partial, register * 2 + 1))
         for mask in masks:
             total = _combine(b, kind, total, b.result(ShuffleOp(total, result=wide, mask=mask)))
         b.add(WriteOp(total, op.dest, register.value))

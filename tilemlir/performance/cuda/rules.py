@@ -133,6 +133,8 @@ class CudaRules:
             case nv.MmaOp():
                 flops = 4 * 2 * 16 * 8 * _DEPTH_BYTES / ELEMENT_BYTES[element_type_of(op.a)]
                 return {ISSUE: 1, TENSOR: flops / self._peak(op.a), MATRIX_FLOPS: flops / GROUP}
+            case nv.PairedOp():
+                return self._paired(op)
             case nv.TmemLoadOp():
                 return {ISSUE: 4 * op.integer("atoms")}
             case nv.TmemWaitOp() | nv.ProxyFenceOp():
@@ -140,6 +142,13 @@ class CudaRules:
             case scf.ForOp() | AdvanceOp():
                 return self._on(ALU, 3)
         return {ISSUE: 1}
+
+    def _paired(self, op: nv.PairedOp) -> Cost:
+        """It saves an issue slot, but holds the lanes as long as two instructions would."""
+        kind, user = op.text("kind"), op.low.get_user_of_unique_use()
+        if kind == "mul" and isinstance(user, nv.PairedOp) and user.text("kind") in ("add", "sub"):
+            return {FLOPS: 2}
+        return {**self._on(FMA, 2, flops=4 if kind == "fma" else 2), ISSUE: 1}
 
     def _arithmetic(self, op: Operation) -> Cost:
         on_floats = isinstance(op.results[0].type, AnyFloat)

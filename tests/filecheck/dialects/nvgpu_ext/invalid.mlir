@@ -288,3 +288,13 @@ func.func @adding_bytes(%A: memref<?x?xf16>, %n: index) {
   }
   return
 }
+
+// -----
+
+func.func @paired_operands(%x: f32, %n: index) {
+  tile.launch (%block) in (%n) {
+    // expected-error @+1 {{a paired fma takes 6 operands, not 4}}
+    %low, %high = nvgpu_ext.paired(%x, %x, %x, %x) {kind = "fma"} : f32, f32
+  }
+  return
+}
