@@ -1,4 +1,4 @@
-"""Errors and remarks that point at the user's source."""
+"""Errors and remarks that point at the user's source. A hit in the cache needs them, so xDSL is imported late."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, TypeAlias
 
-from xdsl.dialects.builtin import CallSiteLoc, FileLineColLoc, FusedLoc, IntAttr, NameLoc, StringAttr
-from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import FileLineColLoc
+    from xdsl.ir import Attribute, Operation, SSAValue
 
 _EXCERPT_WIDTH = 160
 
@@ -32,15 +34,20 @@ class SourceFile(str):
         return self.text.split("\n")
 
     def location(self, line: int, column: int) -> FileLineColLoc:
+        from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
+
         return FileLineColLoc(StringAttr(self), IntAttr(line), IntAttr(column))
 
 
-Place = Operation | Attribute | None
+Place: TypeAlias = "Operation | Attribute | None"
 """What a message is about: an operation, a location attribute, or nothing in particular."""
 
 
 def location_of(place: Place) -> FileLineColLoc | None:
     """The file, line and column of `place`. An op without one takes that of the nearest enclosing op."""
+    from xdsl.dialects.builtin import CallSiteLoc, FileLineColLoc, FusedLoc, NameLoc
+    from xdsl.ir import Operation
+
     while isinstance(place, Operation):
         if found := location_of(place.location):
             return found
@@ -61,6 +68,8 @@ def name_of(value: SSAValue) -> str:
     """`%name` as the source spells it, or a stand-in for a value without a name."""
     if value.name_hint:
         return f"%{value.name_hint}"
+    from xdsl.ir import BlockArgument, Operation
+
     if isinstance(value, BlockArgument):
         return f"%arg{value.index}"
     return f"%{value.owner.name.rpartition('.')[2]}" if isinstance(value.owner, Operation) else "%value"

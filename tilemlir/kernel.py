@@ -10,22 +10,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
-
-from tilemlir.diagnostics import Remark, collect_remarks
-from tilemlir.dialects.tile import marks
-from tilemlir.dialects.tile.language import check_module
-from tilemlir.loading import Program, load_module, select_function
-from tilemlir.printing import print_module
-from tilemlir.runtime.building import Build, build
+from tilemlir.preparing import prepare_function
+from tilemlir.runtime.building import Build, Written, build, rare_collections
 from tilemlir.runtime.interface import Interface, Traced
 from tilemlir.runtime.nvrtc import compile_source
 from tilemlir.runtime.targeting import OPEN_TARGETS, default_target, target_of_device
-from tilemlir.targets import find_target
-from tilemlir.targets.description import Target
 
 if TYPE_CHECKING:
+    from tilemlir.diagnostics import Remark
+    from tilemlir.loading import Program
     from tilemlir.performance.report import Report
     from tilemlir.runtime.plan import Plan
     from tilemlir.runtime.profiler import Profiler
@@ -51,9 +44,8 @@ def compile(
     check_hints("compile", hints)
     if isinstance(program, Traced) and out_idx is None and isinstance(target, int | list | tuple):
         target, out_idx = None, target  # the order of TileLang's arguments
-    kernel = prepare(program, target, entry, out_idx)
-    _ = kernel.source
-    return kernel
+    with rare_collections():
+        return prepare(program, target, entry, out_idx)._compiled()
 
 
 def check_hints(function: str, hints: dict[str, Any]) -> None:
@@ -61,39 +53,17 @@ def check_hints(function: str, hints: dict[str, Any]) -> None:
         raise TypeError(f"{function}() got an unexpected keyword argument '{unknown[0]}'")
 
 
-def check_target(target: object) -> None:
-    if target is not None and not isinstance(target, str):
-        raise TypeError(f"a target is a name such as 'sm_90a', not {type(target).__name__}")
-    if target is not None and target not in OPEN_TARGETS:
-        find_target(target)
-
-
 def prepare(program: Program | Traced, target: str | None, entry: str | None, out_idx: Any) -> Kernel:
     """A kernel that is compiled when it is first used."""
-    check_target(target)
-    if isinstance(program, Traced):
-        select_function(program.module, entry)
-        return Kernel(program.module, target, program.interface.returning(out_idx), program.remarks)
-    if hasattr(program, "__wrapped__") and hasattr(program, "compile"):
-        name = getattr(program, "__name__", "it")
-        raise TypeError(f"{name} is under @tilemlir.jit, so call it, or {name}.compile(...), with its arguments")
-    with collect_remarks() as remarks:
-        module = load_module(program, None if target in OPEN_TARGETS else target)
-    if marks.TARGET not in module.attributes:  # one that names its target may hold kernels written by hand
-        check_module(module)
-    function = select_function(module, entry)
-    for other in [op for op in module.ops if op is not function]:
-        module.body.block.erase_op(other)
-    return Kernel(module, target, Interface.of(function).returning(out_idx), tuple(remarks))
+    written = prepare_function(program, target, entry)
+    return Kernel(written, target, written.interface.returning(out_idx))
 
 
 class Kernel:
     """A compiled function. Make one with `tilemlir.compile` or `tilemlir.jit`."""
 
-    def __init__(
-        self, module: ModuleOp, target: str | None, interface: Interface, remarks: tuple[Remark, ...] = ()
-    ) -> None:
-        self._module, self._asked, self._interface, self._early_remarks = module, target, interface, remarks
+    def __init__(self, written: Written, target: str | None, interface: Interface) -> None:
+        self._written, self._asked, self._interface = written, target, interface
         self._builds: dict[str, Build] = {}
 
     def __repr__(self) -> str:
@@ -104,17 +74,19 @@ class Kernel:
         """The chip that `source` and `simulate` are for."""
         if self._asked is not None and self._asked not in OPEN_TARGETS:
             return self._asked
-        return next(iter(self._builds), None) or default_target(self._module, OPEN_TARGETS[self._asked])
+        return next(iter(self._builds), None) or default_target(self._written.scopes, OPEN_TARGETS[self._asked])
 
     @property
     def ir(self) -> str:
         """The function in the tile dialect, before any pass. Its locations are the lines of the user's source."""
-        return print_module(self._module, locations=True)
+        from tilemlir.printing import print_module
+
+        return print_module(self._written.module(), locations=True)
 
     @property
     def source(self) -> str:
         """CUDA C++ or Ascend C: one self-contained file, with the kernels and their C launcher."""
-        return self._build.source
+        return self._build.whole.source
 
     def get_kernel_source(self) -> str:
         """`source`, by TileLang's name."""
@@ -133,14 +105,14 @@ class Kernel:
     @property
     def remarks(self) -> tuple[Remark, ...]:
         """What the compiler had to give up. Each has a `message`, `file`, `line` and `column`."""
-        return self._early_remarks + self._build.remarks
+        return self._written.remarks + self._build.remarks
 
     def with_source(self, source: str) -> Kernel:
         """The same kernel with hand-edited source, which must keep the kernels' names and parameters."""
         if not isinstance(source, str):
             raise TypeError(f"a kernel's source is a str, not {type(source).__name__}")
-        edited = Kernel(self._module, self.target, self._interface, self._early_remarks)
-        edited._builds[self.target] = replace(self._build, source=source)
+        edited = Kernel(self._written, self.target, self._interface)
+        edited._builds[self.target] = replace(self._build.whole, source=source)
         return edited
 
     def simulate(self, *args: object, cores: int | None = None) -> Any:
@@ -158,7 +130,7 @@ class Kernel:
             raise TypeError(f"cores: expected an integer, got {type(cores).__name__}")
         if not 1 <= cores <= _MOST_CORES:
             raise ValueError(f"cores: {cores} is outside the range 1 to {_MOST_CORES}")
-        simulator = simulate_cuda if self._target.family == "cuda" else simulate_ascend
+        simulator = simulate_cuda if self._build.is_cuda else simulate_ascend
         arguments, results = complete(self._interface, args, HOST)
         simulator(self.source, self.target, self._plan, arguments, int(cores))
         return results
@@ -185,16 +157,17 @@ class Kernel:
         `figures` describes another model of the chip, as in {"cores": 114}. Edits by `with_source` are not timed.
         """
         from tilemlir.performance.analyse import Model
+        from tilemlir.targets import find_target
 
         shapes = self._interface.stored_shapes(args) if args else ()
-        return Model(self.source, self._target, self._lowered, self._plan).analyse(shapes, figures).report
+        model = Model(self.source, find_target(self.target), self._build.whole.lowered(), self._plan)
+        return model.analyse(shapes, figures).report
 
     def as_torch_op(self, name: str) -> Any:
         """Registers the kernel with `torch.library` as "namespace::name", and returns the op."""
-        from tilemlir.arguments import Signature
         from tilemlir.runtime.torch_op import register
 
-        return register(name, self, self._interface, Signature.of(self._written))
+        return register(name, self, self._interface, self._written.signature)
 
     def get_profiler(self, tensor_supply_type: Any = None) -> Profiler:
         """Checks and times the kernel on random inputs, as TileLang's does."""
@@ -211,9 +184,14 @@ class Kernel:
             raise TypeError(f"@{self._interface.name} has the target '{self._asked}', but a tensor is on {kind}")
         return target_of_device(kind, ordinal)
 
+    def _compiled(self) -> Kernel:
+        """The kernel, once every error in its program has had the chance to show."""
+        self._build_for(self.target)
+        return self
+
     def _build_for(self, target: str) -> Build:
         if target not in self._builds:
-            self._builds[target] = build(self._module, find_target(target))
+            self._builds[target] = build(self._written, target)
         return self._builds[target]
 
     @property
@@ -221,20 +199,8 @@ class Kernel:
         return self._build_for(self.target)
 
     @property
-    def _target(self) -> Target:
-        return self._build.target
-
-    @property
-    def _written(self) -> FuncOp:
-        return select_function(self._module)
-
-    @property
-    def _lowered(self) -> FuncOp:
-        return self._build.lowered()
-
-    @property
     def _plan(self) -> Plan:
-        return self._build.plan
+        return self._build.whole.plan
 
 
 def _warn_of_simulation(what: str) -> None:

@@ -45,8 +45,11 @@ def read_module(program: Program) -> ModuleOp:
 
 
 def load_module(program: Program, target: str | None = None) -> ModuleOp:
-    """Reads a program and converts its linalg functions, with tiles that suit `target` or else every chip."""
-    module = read_module(program)
+    return convert_linalg(read_module(program), target)
+
+
+def convert_linalg(module: ModuleOp, target: str | None) -> ModuleOp:
+    """In place, with tiles that suit `target` or else every chip."""
     if any(map(is_linalg, module.ops)):
         run_passes(make_context(), module, [FromLinalg(target)])
     return module

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
 import struct
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import FileLineColLoc, LocationAttr, ModuleOp, UnknownLoc
@@ -22,11 +21,11 @@ from tilemlir.dialects import make_context
 from tilemlir.dialects.operand_lists import SEGMENT_SIZES, takes_mixed_list
 from tilemlir.dialects.upstream_syntax import STAND_INS
 from tilemlir.printing import print_module
+from tilemlir.reading import check_size, read_source, read_stream
 from tilemlir.verification import verify
 
 __all__ = ["parse_module", "print_module", "read_source", "read_stream", "verify"]
 
-MAX_SOURCE_BYTES = 16 * 2**20
 MAX_NESTING = 48
 _MAX_LITERAL_DIGITS = 400
 _HUGE_INTEGER_TYPE = re.compile(r"[su]?i[0-9]{5,}")
@@ -48,35 +47,9 @@ _UNLOCATED_ERRORS = (
 _Type = TypeVar("_Type", bound=Attribute)
 
 
-def read_source(path: str | os.PathLike[str]) -> str:
-    try:
-        with open(path, "rb") as stream:
-            return read_stream(stream, os.fspath(path))
-    except OSError as error:
-        raise CompileError(f"cannot read '{os.fspath(path)}': {error.strerror}") from None
-
-
-def read_stream(stream: BinaryIO, filename: str) -> str:
-    data = stream.read(MAX_SOURCE_BYTES + 1)
-    _check_size(len(data), filename)
-    if data.startswith(b"ML\xefR"):
-        raise CompileError(f"'{filename}' is MLIR bytecode; print it as text with mlir-opt first")
-    try:
-        return data.decode("utf-8").removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        before = data[: error.start].decode("utf-8").split("\n")
-        at = SourceFile(filename, data.decode("utf-8", "replace")).location(len(before), len(before[-1]) + 1)
-        raise CompileError(f"the file is not UTF-8 text: it holds the byte 0x{data[error.start]:02x}", at) from None
-
-
-def _check_size(size: int, filename: str) -> None:
-    if size > MAX_SOURCE_BYTES:
-        raise CompileError(f"'{filename}' is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
-
-
 def parse_module(text: str, filename: str = "<string>", *, context: Context | None = None) -> ModuleOp:
     """Parses and verifies `text`."""
-    _check_size(len(text), filename)
+    check_size(len(text), filename)
     source = SourceFile(filename, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
     module = _LocatingParser(context or make_context(), source).parse_file()
     verify(module)

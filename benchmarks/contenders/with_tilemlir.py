@@ -19,7 +19,9 @@ FIXED = {
 def cubin(kernel: str, target: str) -> bytes:
     text = (KERNELS / f"{kernel}.mlir").read_text().replace(*FIXED[kernel])
     compiled = tilemlir.compile(text, target=target)
-    return compiled.cubin if os.environ.get("BOTH_VARIANTS") else compile_source(compiled.source, target, 0).cubin
+    if os.environ.get("BOTH_VARIANTS"):
+        return compiled.cubin
+    return compile_source(compiled._build.source, target, 0).cubin  # what a call with aligned tensors loads
 
 
 if __name__ == "__main__":

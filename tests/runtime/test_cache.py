@@ -1,5 +1,6 @@
 """The disk cache."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import tilemlir
 from examples.kernels.cases import KERNELS
 from tests.runtime.programs import TWO_STEPS, two_steps_answer, two_steps_arguments
 from tests.support.end_to_end import kernel_path
-from tilemlir.runtime import building, cache, nvrtc
+from tilemlir.runtime import cache, compiling, nvrtc
 
 
 @pytest.fixture
@@ -26,8 +27,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def compilations(monkeypatch):
     """Grows by one whenever the passes run."""
-    runs, run_passes = [], building.run_passes
-    monkeypatch.setattr(building, "run_passes", lambda *args: runs.append(run_passes(*args)))
+    runs, pipeline = [], compiling.standard_pipeline
+    monkeypatch.setattr(compiling, "standard_pipeline", lambda target: runs.append(target) or pipeline(target))
     return runs
 
 
@@ -35,6 +36,7 @@ def entries(folder):
     return sorted(path for path in folder.iterdir() if path.name != "trimmed")
 
 
+ROOT = Path(tilemlir.__file__).parents[1]
 SMALL = "func.func @small(%n: index) {\n  return\n}"
 
 
@@ -78,6 +80,35 @@ def test_the_key_has_the_program_its_lines_the_target_and_the_version(folder, co
     assert len(compilations) == 5
 
 
+def test_the_key_has_the_entry_and_the_name_of_the_file(folder, tmp_path):
+    for name in ("one.mlir", "other.mlir"):
+        (tmp_path / name).write_text(SMALL + "\n" + SMALL.replace("small", "tiny"))
+    for name, entry in list(itertools.product(("one.mlir", "other.mlir"), ("small", "tiny"))) * 2:
+        kernel = tilemlir.compile(tmp_path / name, "sm_80", entry=entry)
+        assert f"int {entry}(" in kernel.source and f"@{entry} " in repr(kernel) and name in kernel.ir
+
+
+def test_a_kernel_from_the_cache_outlives_its_file_and_takes_another_out_idx(folder, tmp_path):
+    path = tmp_path / "add.mlir"
+    path.write_text(kernel_path("add").read_text())
+    tilemlir.compile(path, "dav-2201")
+    kept = tilemlir.compile(path, "dav-2201", out_idx=-1)
+    path.unlink()
+    x = np.ones((1024, 1024), np.float32)
+    assert (kept.simulate(x, x) == 2).all()
+
+
+def test_a_hit_imports_neither_xdsl_nor_numpy(folder):
+    path = kernel_path("softmax")
+    kernel = tilemlir.compile(path, "sm_80")
+    script = (
+        f"import pathlib, sys, tilemlir; kernel = tilemlir.compile(pathlib.Path({str(path)!r}), 'sm_80');"
+        "print(len(kernel.source), len(kernel.cubin), kernel.remarks, {'xdsl', 'numpy'} & set(sys.modules))"
+    )
+    expected = f"{len(kernel.source)} {len(kernel.cubin)} {kernel.remarks} set()\n"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == expected
+
+
 def test_what_nvrtc_makes_is_kept(folder, monkeypatch):
     source = 'extern "C" __global__ void k() {}'
     fresh = nvrtc.Compiled(source, "sm_80", None)
@@ -94,8 +125,8 @@ def test_what_nvrtc_makes_is_kept(folder, monkeypatch):
 )
 def test_a_damaged_entry_is_made_again(folder, compilations, spoil):
     source = tilemlir.compile(SMALL, "sm_80").source
-    (entry,) = entries(folder)
-    entry.write_bytes(spoil(entry.read_bytes()))
+    for entry in entries(folder):
+        entry.write_bytes(spoil(entry.read_bytes()))
     assert [tilemlir.compile(SMALL, "sm_80").source for _ in range(2)] == [source, source]
     assert len(compilations) == 2
 
@@ -105,8 +136,7 @@ def test_readers_never_see_part_of_an_entry(folder):
     writer = (
         "import sys; from tilemlir.runtime.cache import Entry\nwhile 1: Entry('k').write(sys.argv[1].encode() * 2**20)"
     )
-    root = Path(tilemlir.__file__).parents[1]
-    writers = [subprocess.Popen([sys.executable, "-c", writer, byte], cwd=root) for byte in "ab"]
+    writers = [subprocess.Popen([sys.executable, "-c", writer, byte], cwd=ROOT) for byte in "ab"]
     seen, deadline = set(), time.monotonic() + 60
     try:
         while len(seen) < 2 and time.monotonic() < deadline:

@@ -10,11 +10,20 @@ import numpy as np
 import pytest
 
 import tilemlir
-from tests.runtime.programs import gemm_answer, gemm_arguments, two_steps, two_steps_answer, two_steps_arguments
+from tests.runtime.programs import (
+    TWO_STEPS,
+    gemm_answer,
+    gemm_arguments,
+    two_steps,
+    two_steps_answer,
+    two_steps_arguments,
+)
 from tests.support.end_to_end import assert_guards_intact, compiled, kernel_path, on_gpu
+from tilemlir.lowering.cuda.lower import LowerToNvgpu
 from tilemlir.runtime.driver import find_card
 from tilemlir.runtime.plan import Launch
 from tilemlir.runtime.tensors import Tensor, framework_of
+from tilemlir.transforms.base import is_general
 
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -109,6 +118,22 @@ def test_only_the_variant_that_is_needed_is_compiled(stub, gemm):
     unseen = gemm.with_source("\n" * 3 + gemm.source)
     unseen(*resident(stub, gemm_arguments(8, 8, 8), on(0)))
     assert [code.count(".entry") for code, _ in stub.modules[before:]] == [1]
+
+
+@pytest.mark.parametrize("hit", [False, True])
+def test_the_general_variant_is_lowered_by_the_first_call_that_needs_it(stub, monkeypatch, tmp_path, hit):
+    monkeypatch.setenv("TILEMLIR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TILEMLIR_DISABLE_CACHE", str(int(not hit)))
+    lowered, run = [], LowerToNvgpu.run
+    monkeypatch.setattr(LowerToNvgpu, "run", lambda *args: lowered.append(is_general(args[1])) or run(*args))
+    for _ in range(1 + hit):
+        kernel = tilemlir.compile(TWO_STEPS, "sm_90a")
+    for pitch, needs_general in (72, False), (67, True), (72, True):
+        args = two_steps_arguments(pitch=pitch)
+        on_gpu(kernel, args)
+        np.testing.assert_array_equal(args[2], two_steps_answer(*args))
+        assert any(lowered) == needs_general
+    assert lowered == [False] * (2 + 2 * hit) + [True] * 2
 
 
 def test_a_repeated_call_only_launches(stub, gemm):

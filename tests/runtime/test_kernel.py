@@ -1,13 +1,18 @@
 """`tilemlir.compile` and the kernel's members, but for the call on a device."""
 
+import gc
+
 import numpy as np
 import pytest
 
 import tilemlir
 from tests.runtime.programs import TWO_STEPS, gemm_arguments, two_steps, two_steps_answer, two_steps_arguments
 from tests.support.end_to_end import compiled, kernel_path
+from tilemlir.dialects import make_context
 from tilemlir.loading import load_module
-from tilemlir.parsing import print_module
+from tilemlir.parsing import parse_module, print_module
+from tilemlir.passes import run_passes
+from tilemlir.pipelines import emit_source, standard_pipeline
 
 both_vendors = pytest.mark.parametrize("target", ["sm_90a", "dav-2201"])
 
@@ -126,3 +131,17 @@ def test_a_launcher_that_fails_is_reported():
     head, _, tail = kernel.source.rpartition("return 0;")
     with pytest.raises(tilemlir.SimulationError, match="two_steps returned -2, for a workspace that is too small"):
         kernel.with_source(f"{head}return -2;{tail}").simulate(*two_steps_arguments())
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_lowering_in_two_steps_gives_the_source_that_the_pipeline_gives(target):
+    module = parse_module(TWO_STEPS)
+    run_passes(make_context(), module, standard_pipeline(target))
+    assert two_steps(target).source == emit_source(module)
+
+
+def test_compiling_leaves_the_collector_as_it_was():
+    before = gc.get_threshold()
+    with pytest.raises(tilemlir.CompileError):
+        tilemlir.compile("func.func @", "sm_80")
+    assert gc.get_threshold() == before

@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from tilemlir import CompileError
+from tilemlir.runtime import libnvrtc
 from tilemlir.runtime.nvrtc import compile_source
 
 TWO_KERNELS = """
@@ -39,7 +40,19 @@ def test_a_c75xx_message_fails_the_build():
         _ = compile_source(kernel_of("setmaxnreg.dec.sync.aligned.u32 40;"), "sm_90a").cubin
 
 
+def without_the_wheel(monkeypatch):
+    monkeypatch.setattr(libnvrtc, "_IN_ITS_WHEEL", "nowhere")
+    libnvrtc._library.cache_clear()
+
+
+def test_a_library_that_is_not_where_the_wheel_puts_it(monkeypatch):
+    without_the_wheel(monkeypatch)
+    assert libnvrtc.nvrtc_version()[0] == 13
+    assert "trap;" in compile_source(kernel_of("trap;"), "sm_80").ptx
+
+
 def test_without_the_cuda_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    without_the_wheel(monkeypatch)
+    monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
     with pytest.raises(CompileError, match="install tilemlir with its cuda extra"):
         _ = compile_source(kernel_of("exit;"), "sm_80").ptx

@@ -152,7 +152,7 @@ class TunedFunction:
             return self._function.compile(*args, **kwargs), _inputs.get()
         kernel, inputs = self._function.specialise(args, kwargs)
         if device_of_call(inputs) == HOST:
-            _ = kernel.source
+            kernel._compiled()
         return kernel, inputs
 
     def _timing_inputs(self, kernel: Kernel, inputs: Sequence[Any] | None) -> Sequence[Any] | None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from tilemlir.diagnostics import CompileError, collect_remarks
-from tilemlir.kernel import Kernel, check_hints, check_target, prepare
+from tilemlir.kernel import Kernel, check_hints, prepare
 from tilemlir.language import dtypes
 from tilemlir.language.allocation import TensorType
 from tilemlir.language.buffers import Memory
@@ -20,6 +20,7 @@ from tilemlir.language.lowering import Parameter
 from tilemlir.language.places import refusal
 from tilemlir.language.rewriting import own_nodes
 from tilemlir.language.tracing import Trace, recording
+from tilemlir.preparing import check_target
 
 _PYTHON_TYPES = ("int", "float", "bool", "str", "tuple", "list", "dtype")
 _REMEMBERED_CALLS = 1024
@@ -117,9 +118,7 @@ class JitFunction:
 
     def compile(self, *args: Any, **kwargs: Any) -> Kernel:
         """The kernel for these arguments. Tensors may be left out, if each `T.const` is given by its name."""
-        kernel, _ = self._remembered(args, kwargs)
-        _ = kernel.source
-        return kernel
+        return self._remembered(args, kwargs)[0]._compiled()
 
     def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
         return self.compile(*args, **kwargs).source

@@ -70,7 +70,8 @@ def global_names(function: func.FuncOp) -> set[str]:
     for op in functions:
         name, label = function_identifier(op.sym_name.data), f"@{op.sym_name.data}"
         claims: list[tuple[str, str, Operation]] = [(name, label, op), (f"{name}_workspace_size", label, op)]
-        claims += [(text_attribute(launch, marks.KERNEL), f"a kernel of {label}", launch) for launch in launches(op)]
+        lowered = (launch for launch in launches(op) if marks.KERNEL in launch.attributes)
+        claims += [(text_attribute(launch, marks.KERNEL), f"a kernel of {label}", launch) for launch in lowered]
         for name, label, owner in claims:
             if isinstance(owner, LaunchOp) and name != function_identifier(name):
                 raise CompileError(f"C does not allow a kernel to be called '{name}'", owner)

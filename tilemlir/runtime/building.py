@@ -1,97 +1,158 @@
-"""Compiles one function for one target, or finds it in the cache."""
+"""Compiles one function for one target, or finds it in the cache. A hit imports neither xDSL nor the compiler."""
 
 from __future__ import annotations
 
+import gc
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from functools import cache, cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from xdsl.dialects.builtin import ModuleOp, UnrealizedConversionCastOp, i1
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block
-
-from tilemlir.analysis.structure import launches
-from tilemlir.diagnostics import Remark, collect_remarks
-from tilemlir.dialects import make_context
-from tilemlir.dialects.tile import YieldOp
-from tilemlir.dialects.tile.host import kernel_parameters
-from tilemlir.parsing import parse_module
-from tilemlir.passes import internal_errors, run_passes
-from tilemlir.pipelines import emit_source, standard_pipeline
-from tilemlir.printing import print_module
+from tilemlir.diagnostics import Remark
 from tilemlir.runtime import cache as disk
-from tilemlir.targets.description import Target
+from tilemlir.runtime.interface import Interface
 
 if TYPE_CHECKING:
-    from tilemlir.runtime.plan import Plan
+    from xdsl.dialects.builtin import ModuleOp
+    from xdsl.dialects.func import FuncOp
+
+    from tilemlir.arguments import Signature
+    from tilemlir.runtime.compiling import Compilation
+    from tilemlir.runtime.plan import Launch, Plan
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
+
+@dataclass(frozen=True)
+class Written:
+    """A function that has passed the language's checks, before any pass."""
+
+    module: Callable[[], ModuleOp]
+    """It holds this function alone, and is never changed."""
+    key: Callable[[], str]
+    """All that decides the module, for the cache."""
+    interface: Interface
+    remarks: tuple[Remark, ...]
+    scopes: frozenset[str]
+    """Those of its tiles."""
+
+    @cached_property
+    def signature(self) -> Signature:
+        from tilemlir.arguments import Signature
+
+        return Signature.of(_function(self.module()))
 
 
 @dataclass
 class Build:
+    """On NVIDIA, the first build of a function lacks the general variants, which few calls need. See `whole`."""
+
     source: str
-    target: Target
+    target: str
     remarks: tuple[Remark, ...]
-    written: FuncOp
+    written: Written
     lowered: Callable[[], FuncOp]
-    """After a hit in the cache, this runs the passes again."""
+    """With every variant. After a hit in the cache, this runs the passes again."""
     host_code: Callable[[], FuncOp]
     """The lowered function, perhaps without what its launches do."""
+    finish: Callable[[], Build] | None = None
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.target.startswith("sm_")
+
+    @cached_property
+    def whole(self) -> Build:
+        """The build with every kernel."""
+        return self if self.finish is None else self.finish()
 
     @cached_property
     def plan(self) -> Plan:
-        """Made on the first call, since it imports NumPy and ml_dtypes, which take longer than compiling."""
-        from tilemlir.arguments import Signature
+        """Made on the first call, since it imports xDSL, NumPy and ml_dtypes."""
         from tilemlir.runtime.plan import Plan
 
-        return Plan(self.host_code(), Signature.of(self.written))
+        return Plan(self.host_code(), self.written.signature)
+
+    def launches(self, checked: Sequence[Any], cores: int) -> tuple[str, tuple[Launch, ...]]:
+        """A source that holds the kernels of a call, and what `Plan.launches` gives for it."""
+        launches = self.plan.launches(checked, cores)
+        if self.finish is None or all(launch.kernel for launch in launches):
+            return self.source, launches
+        return self.whole.launches(checked, cores)
 
     @cached_property
     def device_call(self) -> Callable[[Sequence[object]], None]:
         from tilemlir.runtime.device import DeviceCall
         from tilemlir.runtime.npu import NpuCall
 
-        return (DeviceCall if self.target.family == "cuda" else NpuCall)(self.source, self.target.name, self.plan)
+        return DeviceCall(self) if self.is_cuda else NpuCall(self.source, self.target, self.plan)
 
 
-def build(module: ModuleOp, target: Target) -> Build:
-    """`module` holds one function, and is left as it is."""
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Importing the compiler and running it make many objects that live on, which Python would scan again and again."""
+    youngest, *older = gc.get_threshold()
+    is_frequent = 0 < youngest < _OBJECTS_BETWEEN_COLLECTIONS  # not if another thread is in here, and will restore it
+    if is_frequent:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *older)
+    try:
+        yield
+    finally:
+        if is_frequent:
+            gc.set_threshold(youngest, *older)
+
+
+def build(written: Written, target: str) -> Build:
+    unfinished: list[Compilation] = []
+
+    def start() -> Compilation:
+        from tilemlir.runtime.compiling import Compilation
+
+        return Compilation(written.module(), target)
 
     @cache
-    def compiled() -> tuple[ModuleOp, str, tuple[Remark, ...]]:
-        copy = module.clone()
-        with collect_remarks() as remarks:
-            run_passes(make_context(), copy, standard_pipeline(target.name))
-            with internal_errors("the emitter", copy):
-                return copy, emit_source(copy), tuple(remarks)
+    def finished() -> Compilation:
+        try:
+            compilation = unfinished.pop()  # so that no other thread gets it, nor a later try if this one fails
+        except IndexError:
+            compilation = start()
+        compilation.finish()
+        return compilation
 
     def lowered() -> FuncOp:
-        return _function(compiled()[0])
+        return _function(finished().module)
 
-    written, entry = _function(module), None
-    if disk.directory() is not None:
-        entry = disk.Entry("source", disk.own_version(), target.name, print_module(module, locations=True))
-    if entry and (found := entry.read()):
-        source, noted, host = json.loads(found)
-        remarks = tuple(Remark(*fields) for fields in noted)
-        return Build(source, target, remarks, written, lowered, lambda: _function(parse_module(host)))
-    done, source, remarks = compiled()
-    if entry:
-        entry.write(json.dumps([source, list(map(astuple, remarks)), _host_code(done)]).encode())
-    return Build(source, target, remarks, written, lowered, lowered)
+    def made(stage: str, compile: Callable[[], Compilation]) -> Build:
+        entry = disk.directory() and disk.Entry(stage, disk.own_version(), target, written.key())
+        if entry and (found := entry.read()):
+            source, noted, host, is_whole = json.loads(found)
+            remarks = tuple(Remark(*fields) for fields in noted)
+        else:
+            with rare_collections():
+                done = compile()
+            source, remarks, is_whole = done.source, done.remarks, done.is_whole
+            host = done.host_code() if entry or not is_whole else ""
+            if entry:
+                entry.write(json.dumps([source, list(map(astuple, remarks)), host, is_whole]).encode())
+            if compile is start:
+                unfinished.append(done)
+            if is_whole:
+                return Build(source, target, remarks, written, lowered, lowered)
+        finish = None if is_whole else lambda: made("whole source", finished)
+        return Build(source, target, remarks, written, lowered, lambda: _parse_function(host), finish)
+
+    return made("source", start)
 
 
-def _host_code(lowered: ModuleOp) -> str:
-    """Each launch keeps only a use of its parameters, since parsing its body would take as long as compiling it."""
-    module = lowered.clone()
-    for launch in launches(module):
-        use = UnrealizedConversionCastOp.get(kernel_parameters(launch), [i1])
-        body = Block([use, YieldOp()], arg_types=launch.body.block.arg_types)
-        launch.body.erase_block(0, safe_erase=False)
-        launch.body.add_block(body)
-    return print_module(module, locations=True)
+def _parse_function(text: str) -> FuncOp:
+    from tilemlir.parsing import parse_module
+
+    return _function(parse_module(text))
 
 
 def _function(module: ModuleOp) -> FuncOp:
+    from xdsl.dialects.func import FuncOp
+
     return next(op for op in module.ops if isinstance(op, FuncOp))

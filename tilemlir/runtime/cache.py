@@ -10,7 +10,6 @@ import hashlib
 import os
 import re
 import sys
-import tempfile
 import time
 import warnings
 from contextlib import suppress
@@ -66,6 +65,8 @@ class Entry:
         """A cache that cannot be written costs time, and is no error."""
         if self._path is None:
             return
+        import tempfile  # slow to import, and a hit has no use for it
+
         folder, part = self._path.parent, None
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)

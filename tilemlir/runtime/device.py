@@ -5,16 +5,19 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilemlir.arguments import ArrayInfo, ScalarParameter
 from tilemlir.runtime import dlpack
 from tilemlir.runtime.driver import Card, call, find_card
-from tilemlir.runtime.plan import Array, Launch, Plan, TensorMap
+from tilemlir.runtime.plan import Array, Launch, TensorMap
 from tilemlir.runtime.tensor_maps import encode_tensor_map
 from tilemlir.runtime.tensors import Framework, Tensor, framework_of
+
+if TYPE_CHECKING:
+    from tilemlir.runtime.building import Build
 
 # Frameworks recycle their memory, so the same addresses come back and a repeated call is one look-up.
 _REMEMBERED_CALLS = 1024
@@ -43,8 +46,8 @@ def _bits(parameter: Array | TensorMap | np.generic, arguments: Sequence[Any]) -
 
 
 class DeviceCall:
-    def __init__(self, source: str, target: str, plan: Plan) -> None:
-        self._source, self._target, self._plan = source, target, plan
+    def __init__(self, build: Build) -> None:
+        self._build, self._target, self._plan = build, build.target, build.plan
         self._prepared = lru_cache(_REMEMBERED_CALLS)(self._prepare)
 
     def __call__(self, args: Sequence[object]) -> None:
@@ -89,10 +92,11 @@ class DeviceCall:
         card = find_card(_common_device({p.name: value.device for p, value in named if isinstance(value, Tensor)}))
         if not card.runs(self._target):
             raise RuntimeError(f"@{signature.name} was compiled for {self._target}, which {card} cannot run")
+        source, launches = self._build.launches(checked, card.cores)
         packed = []
         with card:
-            for launch in self._plan.launches(checked, card.cores):
-                function = card.function(self._source, self._target, launch)
+            for launch in launches:
+                function = card.function(source, self._target, launch)
                 packed.append(PackedLaunch(function, launch, checked))
         return card, packed
 

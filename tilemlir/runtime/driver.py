@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tilemlir.runtime.nvrtc import NEEDS_EXTRA, compile_source
-from tilemlir.runtime.plan import Launch
+from tilemlir.runtime.libnvrtc import NEEDS_EXTRA
+from tilemlir.runtime.nvrtc import compile_source
+
+if TYPE_CHECKING:
+    from tilemlir.runtime.plan import Launch
 
 
 @cache

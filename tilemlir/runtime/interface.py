@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from types import SimpleNamespace
-from typing import Any
-
-from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, ModuleOp
-from xdsl.dialects.func import FuncOp
+from typing import TYPE_CHECKING, Any
 
 from tilemlir.diagnostics import Remark, name_of
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+    from xdsl.dialects.func import FuncOp
 
 _REMEMBERED_CALLS = 1024
 _TYPE_NAMES = {
@@ -43,14 +44,22 @@ class Interface:
 
     @staticmethod
     def of(function: FuncOp) -> Interface:
-        arguments, shapes = [], {}
-        for position, value in enumerate(function.args):
+        from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType
+
+        arguments, shapes = [], []
+        for value in function.args:
             array = value.type if isinstance(value.type, MemRefType) else None
             type = str(value.type if array is None else array.element_type)
             type = _TYPE_NAMES.get(type, type)
             arguments.append(Argument(name_of(value), type, type, None if array is None else len(array.shape)))
-            shapes[position] = None if array is None or DYNAMIC_INDEX in array.get_shape() else array.get_shape()
-        return Interface(function.sym_name.data, tuple(arguments), lambda position, given: shapes[position])
+            shapes.append(None if array is None or DYNAMIC_INDEX in array.get_shape() else array.get_shape())
+        return Interface.with_shapes(function.sym_name.data, arguments, shapes)
+
+    @staticmethod
+    def with_shapes(name: str, arguments: Sequence[Argument], shapes: Sequence[Sequence[int] | None]) -> Interface:
+        """For a function in IR, whose sizes are either fixed or open."""
+        fixed = [None if shape is None else tuple(shape) for shape in shapes]
+        return Interface(name, tuple(arguments), lambda position, given: fixed[position])
 
     @cached_property
     def passed(self) -> tuple[int, ...]:

@@ -5,13 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from typing import Any
 
 from tilemlir.diagnostics import CompileError
 from tilemlir.runtime.cache import Entry, wheel_version
 
 SOURCE_NAME = "kernel.cu"
-NEEDS_EXTRA = "install tilemlir with its cuda extra, as in: pip install '.[cuda]'"
 
 # ptxas prints these as information and goes on, having serialised wgmma, dropped setmaxnreg or added a wait.
 _DEGRADED = re.compile(r"^.*\bC75\d\d\b.*$", re.MULTILINE)
@@ -55,23 +53,17 @@ class Compiled:
         if (found := entry.read()) is not None:
             log_bytes, _, data = found.partition(b"\0")
             return data, log_bytes.decode()
-        data, log = self._run(_library(), product, flags)
+        data, log = self._run(product, flags)
         entry.write(log.encode() + b"\0" + data)
         return data, log
 
-    def _run(self, nvrtc: Any, product: str, flags: list[str]) -> tuple[bytes, str]:
-        text = self.source.encode(errors="backslashreplace")
-        program = _checked(*nvrtc.nvrtcCreateProgram(text, SOURCE_NAME.encode(), 0, [], []))
-        try:
-            (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
-            log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
-            if status:
-                raise CompileError(
-                    f"NVRTC could not compile the source for {self.target}:\n{log.strip() or status.name}"
-                )
-            return _fetch(program, product), log
-        finally:
-            nvrtc.nvrtcDestroyProgram(program)
+    def _run(self, product: str, flags: list[str]) -> tuple[bytes, str]:
+        from tilemlir.runtime.libnvrtc import run_nvrtc
+
+        data, log = run_nvrtc(self.source.encode(errors="backslashreplace"), SOURCE_NAME, flags, product)
+        if data is None:
+            raise CompileError(f"NVRTC could not compile the source for {self.target}:\n{log.strip()}")
+        return data, log
 
 
 @lru_cache(maxsize=64)
@@ -82,30 +74,11 @@ def compile_source(source: str, target: str, only: int | None = None) -> Compile
     return Compiled(source, target, only)
 
 
-def _library() -> Any:
-    try:
-        from cuda.bindings import nvrtc
-
-        nvrtc.nvrtcVersion()  # loads the library itself, which comes in a wheel of its own
-    except (ImportError, RuntimeError) as error:
-        raise CompileError(f"CUDA source is compiled by NVRTC, which is missing; {NEEDS_EXTRA}") from error
-    return nvrtc
-
-
 @cache
 def _version() -> str:
     """That of its wheel, if it came in one: NVRTC reports no patch level, and loading it would double a hit's time."""
-    return wheel_version("nvidia_cuda_nvrtc") or str(_library().nvrtcVersion()[1:])
+    if version := wheel_version("nvidia_cuda_nvrtc"):
+        return version
+    from tilemlir.runtime.libnvrtc import nvrtc_version
 
-
-def _fetch(program: object, product: str) -> bytes:
-    nvrtc = _library()
-    data = bytearray(_checked(*getattr(nvrtc, f"nvrtcGet{product}Size")(program)))
-    _checked(*getattr(nvrtc, f"nvrtcGet{product}")(program, data))
-    return bytes(data)
-
-
-def _checked(status: Any, result: Any = None) -> Any:
-    if status:
-        raise CompileError(f"NVRTC failed with {status.name}")
-    return result
+    return str(nvrtc_version())

@@ -72,6 +72,7 @@ class TensorMap:
 @dataclass(frozen=True)
 class Launch:
     kernel: str
+    """Empty if the launch has not been lowered."""
     position: int
     """Among the module's launches; `-DTL_ONLY=position` compiles this kernel alone."""
     blocks: int

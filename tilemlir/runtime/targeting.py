@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Set
 from functools import cache
 from importlib.util import find_spec
-
-from xdsl.ir import Operation
-
-from tilemlir.dialects.tile import AllocOp
 
 OPEN_TARGETS = {None: None, "auto": None, "cuda": "cuda", "ascend": "npu"}
 """The names that leave the choice to us, and the kind of device that each allows."""
@@ -43,9 +40,11 @@ def _present(kind: str) -> str | None:
         return None
 
 
-def default_target(program: Operation, kind: str | None) -> str:
-    """For a call with no tensor on a device: the machine's own device, or else a chip that can be simulated here."""
-    scopes = {op.result.type.scope for op in program.walk() if isinstance(op, AllocOp)}
+def default_target(scopes: Set[str], kind: str | None) -> str:
+    """For a call with no tensor on a device: the machine's own device, or else a chip that can be simulated here.
+
+    `scopes` are those of the program's tiles.
+    """
     if kind is None and scopes & {"l1", "l0a", "l0b", "l0c", "ub"}:
         kind = "npu"
     if kind != "npu" and "tmem" in scopes:

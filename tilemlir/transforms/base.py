@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import ClassVar
@@ -45,16 +46,26 @@ class LaunchPass(ModulePass):
         raise NotImplementedError
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target, passed = target_of(op), text_attribute(op, marks.PASSED).split()
+        target_of(op)
+        passed = text_attribute(op, marks.PASSED).split()
         pending = [launch for launch in launches(op) if marks.KERNEL not in launch.attributes]
         if self.name in passed or not pending:
             return
         if self.AFTER and self.AFTER not in passed:
             raise CompileError(f"{self.name} must run after {self.AFTER}; --print-pipeline shows the order", pending[0])
-        for launch in pending:
+        self.run_on(op, pending)
+        set_attribute(op, marks.PASSED, " ".join((*passed, self.name)))
+
+    def run_on(self, module: ModuleOp, chosen: Sequence[LaunchOp]) -> None:
+        """Leaves the module's other launches exactly as they are."""
+        target = target_of(module)
+        for launch in chosen:
             # The general variant exists to take the slower routes, so they are no news there.
-            with collect_remarks() if text_attribute(launch, marks.VARIANT) == "general" else nullcontext():
+            with collect_remarks() if is_general(launch) else nullcontext():
                 room = int_attribute(launch, marks.ROOM)
                 self.run(launch, target.with_room(room) if room else target)
-        clean(op)
-        set_attribute(op, marks.PASSED, " ".join((*passed, self.name)))
+        clean(module, spared=set(launches(module)) - set(chosen))
+
+
+def is_general(launch: LaunchOp) -> bool:
+    return text_attribute(launch, marks.VARIANT) == "general"

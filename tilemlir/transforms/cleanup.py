@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+from functools import cache
+
 from xdsl.dialects import scf
 from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.traits import IsolatedFromAbove, MemoryEffectKind, get_effects
+from xdsl.traits import IsolatedFromAbove, MemoryEffect, MemoryEffectKind, RecursiveMemoryEffect
 
 from tilemlir.analysis.structure import blocks_of
 from tilemlir.dialects.tile import ParallelOp, constant_int
@@ -16,35 +19,49 @@ _HARMLESS = (MemoryEffectKind.READ, MemoryEffectKind.ALLOC)
 
 
 def is_scalar_math(op: Operation) -> bool:
-    return op.name.startswith(("arith.", "math.", "memref.dim")) or isinstance(op, HOST_OPS)
+    return _is_scalar_class(type(op))
+
+
+@cache  # `isinstance` is slow for xDSL's classes, and this is asked of every op after every pass
+def _is_scalar_class(kind: type[Operation]) -> bool:
+    return kind.name.startswith(("arith.", "math.", "memref.dim")) or issubclass(kind, HOST_OPS)
 
 
 def erase(op: Operation) -> None:
     Rewriter.erase_op(op)
 
 
-def clean(op: Operation) -> None:
-    _merge(op, {})
-    sweep(op)
+def clean(op: Operation, spared: Container[Operation] = ()) -> None:
+    """It does not look inside the `spared` ops."""
+    _merge(op, {}, spared)
+    sweep(op, spared)
 
 
-def _merge(parent: Operation, outer: dict[object, Operation]) -> None:
+def _merge(parent: Operation, outer: dict[object, Operation], spared: Container[Operation]) -> None:
     for block in blocks_of(parent):
-        seen = {} if parent.has_trait(IsolatedFromAbove, value_if_unregistered=False) else outer
+        seen = {} if _is_isolated(type(parent)) else outer
         op, inherited = block.first_op, len(seen)
         while op is not None:
             following = op.next_op
-            if op.regions and isinstance(op, scf.IfOp) and (condition := constant_int(op.cond)) is not None:
-                following = _inline_branch(op, bool(condition))
-            elif is_scalar_math(op):
-                key = (op.name, *op.operands, *op.result_types, *op.properties.items(), *op.attributes.items())
-                if (first := seen.setdefault(key, op)) is not op:
+            if not op.regions:
+                if _is_scalar_class(type(op)) and (first := seen.setdefault(_identity(op), op)) is not op:
                     Rewriter.replace_op(op, [], first.results)
-            elif op.regions:
-                _merge(op, seen)
+            elif type(op) is scf.IfOp and (condition := constant_int(op.cond)) is not None:
+                following = _inline_branch(op, bool(condition))
+            elif op not in spared:
+                _merge(op, seen, spared)
             op = following
         while len(seen) > inherited:  # this block's values are out of scope from here on
             seen.popitem()
+
+
+@cache
+def _is_isolated(kind: type[Operation]) -> bool:
+    return kind.has_trait(IsolatedFromAbove, value_if_unregistered=False)
+
+
+def _identity(op: Operation) -> object:
+    return op.name, *op.operands, *op.result_types, *op.properties.items(), *op.attributes.items()
 
 
 def _inline_branch(branch: scf.IfOp, taken: bool) -> Operation | None:
@@ -60,14 +77,14 @@ def _inline_branch(branch: scf.IfOp, taken: bool) -> Operation | None:
     return first
 
 
-def sweep(parent: Operation) -> None:
+def sweep(parent: Operation, spared: Container[Operation] = ()) -> None:
     """Drops what nothing uses."""
     for block in blocks_of(parent):
-        for op in reversed(list(block.ops)):
-            if op.parent is None:
-                continue
-            if op.regions:
-                sweep(op)
+        earlier = block.last_op
+        while (op := earlier) is not None:
+            earlier = op.prev_op
+            if op.regions and op not in spared:
+                sweep(op, spared)
             unread = type(op) is AdvanceOp and all(isinstance(use.operation, AdvanceOp) for use in op.ring.uses)
             if unread or _is_dead(op):
                 erase(op)
@@ -77,13 +94,22 @@ def _is_dead(op: Operation) -> bool:
     for result in op.results:
         if result.first_use is not None:
             return False
-    if op.regions and isinstance(op, scf.ForOp | scf.IfOp | ParallelOp):
+    if op.regions and type(op) in (scf.ForOp, scf.IfOp, ParallelOp):
         return all(inner is block.last_op or _is_harmless(inner) for block in blocks_of(op) for inner in block.ops)
     return bool(op.results) and _is_harmless(op)
 
 
 def _is_harmless(op: Operation) -> bool:
-    if is_scalar_math(op) or isinstance(op, RingOp):
-        return True
-    effects = get_effects(op)
-    return effects is not None and all(effect.kind in _HARMLESS for effect in effects)
+    return _is_scalar_class(type(op)) or type(op) is RingOp or _has_harmless_effects(op)
+
+
+def _has_harmless_effects(op: Operation) -> bool:
+    """Unlike xDSL's `get_effects`, it stops at the first effect that matters."""
+    declarations = op.get_traits_of_type(MemoryEffect)  # type: ignore[type-abstract]
+    for declared in declarations:
+        if type(declared) is RecursiveMemoryEffect:
+            if not all(_has_harmless_effects(inner) for block in blocks_of(op) for inner in block.ops):
+                return False
+        elif (effects := declared.get_effects(op)) is None or any(each.kind not in _HARMLESS for each in effects):
+            return False
+    return bool(declarations)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
 from typing import ClassVar
 
 from xdsl.dialects import arith, func, scf
@@ -48,12 +49,31 @@ def _factor_names(op: nv.MmaOp | nv.WgmmaOp) -> str:
 
 
 def emit_source(module: ModuleOp) -> str:
-    target = target_of(module)
-    helpers = DEVICE_HELPERS | TCGEN05_HELPERS | CLUSTER_HELPERS
-    kernels = "\n\n".join(
-        f"#if !defined(TL_ONLY) || TL_ONLY == {number}\n{_Kernel(launch, target, helpers).print()}\n#endif"
-        for number, launch in enumerate(launches(module))
-    )
+    return Emitter(module).source(launches(module))
+
+
+class Emitter:
+    """Prints each kernel once, however often the file is asked for."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._module, self._target = module, target_of(module)
+        self._helpers = DEVICE_HELPERS | TCGEN05_HELPERS | CLUSTER_HELPERS
+        self._kernels: dict[LaunchOp, str] = {}
+
+    def source(self, chosen: Sequence[LaunchOp]) -> str:
+        """A file that lacks some of the kernels is only good for building one of the others, with `TL_ONLY`."""
+        for launch in chosen:
+            if launch not in self._kernels:
+                self._kernels[launch] = _Kernel(launch, self._target, self._helpers).print()
+        kernels = "\n\n".join(
+            f"#if !defined(TL_ONLY) || TL_ONLY == {number}\n{self._kernels[launch]}\n#endif"
+            for number, launch in enumerate(launches(self._module))
+            if launch in chosen
+        )
+        return _file(self._module, self._target, self._helpers, kernels)
+
+
+def _file(module: ModuleOp, target: Target, helpers: dict[str, str], kernels: str) -> str:
     functions = [op for op in module.walk() if isinstance(op, func.FuncOp) and op.body.blocks]
     launchers = "\n\n".join(_Launcher(function).print_entry_points() for function in functions)
     architecture = f"-gencode arch={target.name.replace('sm', 'compute')},code={target.name}"

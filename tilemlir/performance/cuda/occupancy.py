@@ -11,7 +11,8 @@ from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.performance.report import Occupancy
 from tilemlir.performance.values import WARP
-from tilemlir.runtime.nvrtc import NEEDS_EXTRA, compile_source
+from tilemlir.runtime.libnvrtc import NEEDS_EXTRA
+from tilemlir.runtime.nvrtc import compile_source
 from tilemlir.targets.description import Target
 from tilemlir.targets.figures import Figures
 
