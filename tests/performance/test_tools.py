@@ -54,6 +54,8 @@ def test_the_timeline_shows_each_engine_and_what_it_waits_for(tmp_path, capsys):
         (opt, ["--emit=report", "--arg", "8x8"], "needs 3 --arg, got 1"),
         (opt, ["--emit=report", "--entry=other"], "no function 'other'"),
         (opt, ["--emit=report", "--figure", "cores"], "--figure takes NAME=NUMBER"),
+        (opt, ["--emit=report", "--figure", "=3"], "--figure takes NAME=NUMBER"),
+        (opt, ["--emit=report", "--figure", "cores=0"], "from 1 to 1024, not 0\n"),
         (opt, ["--emit=report", "--timeline"], "--timeline needs an --arg"),
         (opt, ["--emit=report-json", *SIZES, "--timeline=out", "-o", "out.json"], "would overwrite 'out.json'"),
         (run, [*SIZES, "--timeline=missing/out"], "cannot write 'missing/out.json'"),
@@ -65,3 +67,20 @@ def test_a_wrong_command_is_refused_and_writes_nothing(tool, flags, message, tmp
     monkeypatch.chdir(tmp_path)
     assert tool.main([GEMM, "--target=dav-2201", *flags]) == 1
     assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_a_report_needs_a_target(capsys):
+    assert opt.main([GEMM, "--emit=report"]) == 1
+    assert "such as --target=sm_90a" in capsys.readouterr().err
+
+
+def test_the_input_is_not_taken_for_the_timelines_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert opt.main(["--timeline", ADD, "--target=dav-2201", "--emit=report"]) == 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["timeline.json", "timeline.svg"]
+
+
+def test_a_folder_in_the_pictures_place_leaves_no_trace(tmp_path, capsys):
+    (tmp_path / "out.svg").mkdir()
+    assert opt.main([ADD, "--target=dav-2201", "--emit=report", f"--timeline={tmp_path}/out.SVG"]) == 1
+    assert "is a folder" in capsys.readouterr().err and not (tmp_path / "out.json").exists()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from tilemlir.cli.output import write_output
@@ -23,9 +24,13 @@ TIMELINE = "timeline"
 
 
 def join_values(argv: Sequence[str]) -> list[str]:
-    """argparse would take an --arg such as -1e-3 or -inf for an option."""
+    """argparse would take an --arg such as -1e-3 or -inf for an option, and the input for the name of a timeline."""
     words = iter(argv)
-    return [f"{w}={v}" if w in ("--arg", "-arg") and (v := next(words, None)) is not None else w for w in words]
+    joined = [f"{w}={v}" if w in ("--arg", "-arg") and (v := next(words, None)) is not None else w for w in words]
+    return [
+        f"{word}={TIMELINE}" if word in ("--timeline", "-timeline") and following.endswith(".mlir") else word
+        for word, following in pairwise([*joined, ""])
+    ]
 
 
 def one_function(program: Program, target: str | None, entry: str | None) -> tuple[ModuleOp, Signature]:
@@ -41,12 +46,16 @@ def one_function(program: Program, target: str | None, entry: str | None) -> tup
 
 
 def model_of_lowered(module: ModuleOp, signature: Signature) -> Model:
+    from tilemlir.diagnostics import CompileError
+    from tilemlir.dialects.tile import marks
     from tilemlir.loading import select_function
     from tilemlir.performance.analyse import Model
     from tilemlir.pipelines import emit_source
     from tilemlir.runtime.plan import Plan
     from tilemlir.targets import target_of
 
+    if marks.TARGET not in module.attributes:
+        raise CompileError("a report is for one chip, so it needs a target, such as --target=sm_90a")
     function = select_function(module)
     return Model(emit_source(module), target_of(module), function, Plan(function, signature))
 
@@ -67,20 +76,23 @@ def read_figures(texts: Sequence[str]) -> dict[str, float]:
     for text in texts:
         name, _, value = text.partition("=")
         try:
-            figures[name.strip()] = float(value)
+            number = float(value if name.strip() else "")
         except ValueError:
             raise ValueError(f"--figure takes NAME=NUMBER, such as cores=114, not '{text}'") from None
+        figures[name.strip()] = int(number) if number.is_integer() and abs(number) < 2**53 else number
     return figures
 
 
 def timeline_files(name: str, *others: str) -> tuple[str, str]:
     """`others` are the files that the run reads or writes besides."""
-    stem = name.rpartition(".")[0] if name.endswith((".json", ".svg")) else name
+    stem = name.rpartition(".")[0] if name.lower().endswith((".json", ".svg")) else name
     if os.path.basename(stem) in ("", "-", ".", "..") or name.endswith(".mlir"):
         raise ValueError(f"--timeline takes a name for its two files, such as out/gemm, not '{name}'")
     files = f"{stem}.json", f"{stem}.svg"
     if clash := next((file for file in files if os.path.realpath(file) in map(os.path.realpath, others)), None):
         raise ValueError(f"--timeline would overwrite '{clash}', which this run also uses; give it another name")
+    if folder := next(filter(os.path.isdir, files), None):
+        raise ValueError(f"--timeline cannot write '{folder}', which is a folder; give it another name")
     return files
 
 

@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from itertools import accumulate
 
-from tilemlir.performance.text import spell_seconds
-from tilemlir.performance.timeline import Slice, Timeline
+from tilemlir.performance.text import NO_LAUNCH, spell_seconds
+from tilemlir.performance.timeline import WRITE_BACK, Slice, Timeline
 
 _LEFT, _PLOT, _RIGHT = 140, 900, 60
 _LANE, _THIN_LANE, _LETTER = 22, 13, 6.2
-_NAME_WIDTH, _MOST_BLOCKS = 64, 2
+_NAME_WIDTH, _NARROW, _MOST_BLOCKS, _TITLE_LETTERS = 64, 2, 2, 120
+_SEVERAL = "short ops"
 _STYLE = """text{font-family:Helvetica,Arial,sans-serif;font-size:12px;fill:#222}
 .h{font-weight:bold;font-size:14px}.e{text-anchor:end}
 .m{text-anchor:middle}.s{font-size:10px}.w{fill:#fff}.r{fill:#8c2318}.n{fill:#666}line{stroke:#ddd}
@@ -24,12 +25,14 @@ _KEY = (("copy", "copies"), ("matrix", "matrix products"), ("other", "other work
 
 def as_picture(timelines: Sequence[Timeline], *, to_compare: bool = False) -> str:
     """With `to_compare`, all are drawn whole and to one scale."""
-    axis = max(timeline.length for timeline in timelines) if to_compare else None
+    axis = max((timeline.length for timeline in timelines), default=0) if to_compare else None
     parts: list[str] = []
     top = 8
     for timeline in timelines:
         top = _draw(timeline, axis, top, parts)
-    for at, (kind, meaning) in enumerate(_KEY):
+    if not timelines:
+        parts.append(_text(8, top + 14, NO_LAUNCH, "h"))
+    for at, (kind, meaning) in enumerate(_KEY if timelines else ()):
         parts.append(f'<rect class="{kind}" x="{_LEFT + 150 * at}" y="{top}" width="14" height="12"/>')
         parts.append(_text(_LEFT + 150 * at + 20, top + 10, meaning))
     width, height = _LEFT + _PLOT + _RIGHT, top + 24
@@ -57,11 +60,14 @@ def _draw(timeline: Timeline, axis: float | None, top: int, parts: list[str]) ->
         for lane, pieces in timeline.lanes.items()
         if not (block := re.match(r"block (\d+)", lane)) or int(block[1]) < _MOST_BLOCKS
     }
-    summary = f"Estimated, with the launch: {spell_seconds(found.seconds)}. Bottleneck: {found.bottleneck}. "
-    summary += "This is the busiest core"
-    summary += "" if timeline.is_whole else f", for its first {spell_seconds(length / 1e6)}"
+    summary = f"Estimated, with the launch: {spell_seconds(found.seconds, 'µ')}. Bottleneck: {found.bottleneck}"
+    summary += f", {found.busy[found.bottleneck]:.0%} busy" if found.bottleneck in found.busy else ""
+    summary += ". This is the busiest core"
+    summary += "" if timeline.is_whole else f", for its first {spell_seconds(length / 1e6, 'µ')}"
     summary += "." if len(lanes) == len(timeline.lanes) else f", with {_MOST_BLOCKS} of the blocks that share it."
-    parts += [_text(8, top + 14, timeline.title, "h"), _text(8, top + 32, summary, "n")]
+    title, half = timeline.title, _TITLE_LETTERS // 2
+    title = f"{title[:half]}…{title[1 - half :]}" if len(title) > _TITLE_LETTERS else title
+    parts += [_text(8, top + 14, title, "h"), _text(8, top + 32, summary, "n")]
     parts.append(_text(_LEFT + _PLOT + _RIGHT - 12, top + 32, "busy", "e n"))
     top += 40
     if not lanes or not length:
@@ -78,9 +84,16 @@ def _draw(timeline: Timeline, axis: float | None, top: int, parts: list[str]) ->
     return top + len(lanes) * _LANE + 30
 
 
+def _is_for_queue(piece: Slice) -> bool:
+    return piece.label.endswith("'s queue")
+
+
 def _close_up(lanes: Sequence[Sequence[Slice]], length: float) -> tuple[float, float]:
-    """A stretch that is short enough for most of the stalled time to lie in slices with room for a signal's name."""
-    durations = sorted(piece.end - piece.start for pieces in lanes for piece in pieces if piece.stalled)
+    """A stretch that is short enough for most of the stalled time to lie in slices with room for a signal's name.
+
+    A scalar unit that has run ahead waits for a queue after each call. That is no cause of delay, and is left out.
+    """
+    durations = sorted(p.end - p.start for pieces in lanes for p in pieces if p.stalled and not _is_for_queue(p))
     at = bisect_left(list(accumulate(durations)), sum(durations) / 4)
     width = durations[at] * _PLOT / _NAME_WIDTH if durations else length
     return (0.0, length) if width > length / 2 else (0.3 * length, 0.3 * length + width)
@@ -112,9 +125,9 @@ def _panel(
 
 
 def _kind(lane: str) -> str:
-    return (
-        "matrix" if re.search("tensor| M$", lane) else "copy" if re.search("MTE|FIX|load|store|cp", lane) else "other"
-    )
+    if re.search("tensor| M$", lane):
+        return "matrix"
+    return "copy" if lane == WRITE_BACK or re.search("MTE|FIX|load|store|cp", lane) else "other"
 
 
 def _shades(pieces: Sequence[Slice], kind: str, y: int, height: int) -> Iterator[str]:
@@ -134,22 +147,41 @@ def _shades(pieces: Sequence[Slice], kind: str, y: int, height: int) -> Iterator
     yield f'<path class="{kind}" d="M{_LEFT} {y + height}{path}H{_LEFT + _PLOT}V{y + height}z"/>'
 
 
-def _boxes(pieces: Sequence[Slice], kind: str, y: int, height: int) -> Iterator[str]:
+def _merged(pieces: Sequence[Slice]) -> list[Slice]:
+    """Neighbours are one box if they are alike, or are work too narrow to tell apart. Times are in pixels here."""
     merged: list[Slice] = []
     for piece in pieces:
-        last = merged[-1] if merged else None
-        if last and last.stalled == piece.stalled and last.label == piece.label and piece.start - last.end < 1:
-            merged[-1] = last._replace(end=piece.end)
-        elif piece.end - piece.start > 0.1:
+        width, last = piece.end - piece.start, merged[-1] if merged else None
+        if last and last.stalled == piece.stalled and piece.start - last.end < 1:
+            if (last.label, last.location) == (piece.label, piece.location):
+                merged[-1] = last._replace(end=piece.end)
+                continue
+            if not piece.stalled and width < _NARROW and (last.label == _SEVERAL or last.end - last.start < _NARROW):
+                merged[-1] = Slice(last.start, piece.end, _SEVERAL, "", False)
+                continue
+        if width > 0.1 or not piece.stalled:
             merged.append(piece)
-    for piece in merged:
+    return [piece for piece in merged if piece.end - piece.start > 0.1]
+
+
+def _captions(piece: Slice) -> tuple[str, ...]:
+    """What to write on a box, the best first."""
+    words = piece.label.split()
+    if _is_for_queue(piece):
+        return piece.label, "queue"
+    if piece.stalled:
+        short = re.sub(r" ?\[?\d+\]?$| groups", "", piece.label, count=1)
+        return (piece.label, short, words[0]) if "groups" in words else (piece.label, short)
+    return (piece.label, words[-1], words[0]) if words[-1].startswith("%") else (piece.label,)
+
+
+def _boxes(pieces: Sequence[Slice], kind: str, y: int, height: int) -> Iterator[str]:
+    for piece in _merged(pieces):
         x, width = _LEFT + piece.start, piece.end - piece.start
-        hint = _safe(f"{'waits for ' * piece.stalled}{piece.label} ({piece.location})")
+        hint = _safe("waits for " * piece.stalled + piece.label + f" ({piece.location})" * bool(piece.location))
         yield (
             f'<rect class="{"stall" if piece.stalled else kind}" x="{x:.1f}" y="{y}" '
             f'width="{width - 0.6 * (width > 3):.1f}" height="{height}"><title>{hint}</title></rect>'
         )
-        short = re.sub(r" ?\[?\d+\]?$| groups", "", piece.label, count=1) if piece.stalled else piece.label.split()[-1]
-        fitting = [text for text in (piece.label, short, short.split()[0]) if len(text) * _LETTER < width - 2]
-        if fitting:
-            yield _text(x + width / 2, y + height / 2 + 3.5, fitting[0], "m s " + ("r" if piece.stalled else "w"))
+        if caption := next((text for text in _captions(piece) if len(text) * _LETTER < width - 2), ""):
+            yield _text(x + width / 2, y + height / 2 + 3.5, caption, "m s " + ("r" if piece.stalled else "w"))

@@ -94,6 +94,7 @@ class Replay:
         """From this time on, some spans are missing."""
         self.stalls: dict[tuple[str, str, Operation], float] = defaultdict(float)
         self.end = self.load = 0.0
+        self.stopped_early = False
         self._steps, self._clock = 0, 0.0
         self._ready: deque[Process] = deque()
         self._awaited: dict[int, Waiters] = {}
@@ -129,7 +130,7 @@ class Replay:
             else:
                 heapq.heappush(sleeping, (request, next(order), process))
         else:
-            self.end = self._clock
+            self.end, self.stopped_early = self._clock, True
         self.end = max(self.end, self.memory.drained_at)
 
     def wait(

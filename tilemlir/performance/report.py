@@ -92,7 +92,7 @@ class KernelReport:
     estimate: Estimate | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     """`print` it, or read its fields. All times are estimates."""
 
@@ -106,7 +106,7 @@ class Report:
     """Those that the call launches, in order; or all, if the sizes are not known."""
     figures: Mapping[str, Figure]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         from tilemlir.performance.text import as_text
 
         return as_text(self)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +12,10 @@ from typing import NamedTuple
 from tilemlir.performance.estimate import spell_location
 from tilemlir.performance.replay import Replay
 from tilemlir.performance.report import Estimate
+
+WRITE_BACK = "write-back"
+"""A lane for the time after the core's last op, while DRAM still takes what it stored."""
+_LEAST_WRITE_BACK = 0.02
 
 
 class Slice(NamedTuple):
@@ -43,13 +48,23 @@ def make_timeline(title: str, replay: Replay, estimate: Estimate, clock_ghz: flo
             piece = Slice(span.start * scale, min(span.end, end) * scale, span.label, where(span.op), span.stalled)
             lanes[span.lane].append(piece)
     lanes = {lane: pieces for lane, pieces in lanes.items() if pieces}
-    return Timeline(title, lanes, end * scale, estimate, end == replay.end)
+    is_whole = end == replay.end and not replay.stopped_early
+    last = max((piece.end for pieces in lanes.values() for piece in pieces), default=0.0)
+    if is_whole and end == replay.memory.drained_at and last < (1 - _LEAST_WRITE_BACK) * end * scale:
+        lanes[WRITE_BACK] = [Slice(last, end * scale, "last stores from L2 to DRAM", "", False)]
+    return Timeline(title, lanes, end * scale, estimate, is_whole)
+
+
+def _microseconds(nanoseconds: int) -> float:
+    """Some releases of Perfetto multiply this by 1000 and round down, which must not lose a nanosecond."""
+    value = nanoseconds / 1000
+    return value if value * 1000 >= nanoseconds else math.nextafter(value, math.inf)
 
 
 def as_trace(timelines: Sequence[Timeline]) -> str:
     """In Chrome's JSON trace format: a process for each launch, and a thread for each lane."""
     events: list[dict[str, object]] = []
-    begin, thread = 0.0, 0
+    begin, thread = 0.0, len(timelines)  # a thread with the number of a process is taken for its main thread
     for process, timeline in enumerate(timelines, 1):
         events.append({"ph": "M", "name": "process_name", "pid": process, "args": {"name": timeline.title}})
         for lane, pieces in timeline.lanes.items():
@@ -63,7 +78,7 @@ def as_trace(timelines: Sequence[Timeline]) -> str:
                 events.append({
                     "ph": "X", "name": f"wait for {piece.label}" if piece.stalled else piece.label,
                     "cat": "stall" if piece.stalled else "work", **place,
-                    "ts": start / 1000, "dur": (end - start) / 1000, "args": {"source": piece.location},
+                    "ts": _microseconds(start), "dur": _microseconds(end - start), "args": {"source": piece.location},
                 })  # fmt: skip
         begin += max(timeline.estimate.seconds * 1e6, timeline.length)
     return '{"displayTimeUnit": "ns", "traceEvents": [\n' + ",\n".join(map(json.dumps, events)) + "\n]}\n"
