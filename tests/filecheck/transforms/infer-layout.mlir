@@ -297,3 +297,30 @@ func.func @fractals(%X: !h, %Y: !m, %n: index) {
 }
 
 }
+
+// -----
+
+!h = memref<?x?xf16>
+!wide = !tile.buf<64x256xf16, shared>
+!flat = !tile.buf<8x256xf16, shared>
+
+builtin.module attributes {tile.target = "sm_80"} {
+
+// Eight threads share a row of a cp.async copy, unless that would leave some of them without one.
+// CHECK-LABEL: func.func @cache_lines(
+// CHECK: to %wide {{.*}}"[2:8, 32:8w] [4:16, 8:1w, 8:1]"
+// CHECK: to %flat {{.*}}"[8:32w] [32:1w, 8:1]"
+func.func @cache_lines(%X: !h, %Y: !h, %n: index) {
+  %c0 = arith.constant 0 : index
+  tile.launch (%block) in (%n) {
+    %wide = tile.alloc : !wide
+    %flat = tile.alloc : !flat
+    tile.copy %X[%block, %c0] to %wide : !h, !wide
+    tile.copy %X[%block, %c0] to %flat : !h, !flat
+    tile.copy %wide to %Y[%block, %c0] {add} : !wide, !h
+    tile.copy %flat to %Y[%block, %c0] {add} : !flat, !h
+  } {threads = 256, tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+}

@@ -1,16 +1,23 @@
-"""Trims the bounds checks of the cp.async copies in a skewed loop, which otherwise crowd its products."""
+"""Trims the bounds checks and branches of a loop that is skewed for cp.async, which otherwise crowd its products."""
 
 from __future__ import annotations
 
-from xdsl.dialects import scf
-from xdsl.ir import Operation
+from collections import Counter
+
+from xdsl.dialects import arith, scf
+from xdsl.dialects.builtin import i1
+from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.hazards import is_guard
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engines_under, statements
-from tilemlir.builder import Builder
-from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, marks, shape_of
+from tilemlir.analysis.windows import linear_terms
+from tilemlir.builder import Builder, index
+from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, constant_int, marks, shape_of
 from tilemlir.dialects.tile.plain import int_attribute
+
+# What a comparison gives if its left side is the smaller, and if it is the greater.
+_OUTCOMES = {"eq": (0, 0), "ne": (1, 1), "slt": (1, 0), "sle": (1, 0), "sgt": (0, 1), "sge": (0, 1)}
 
 
 def simplify_prefetches(launch: LaunchOp) -> dict[Operation, frozenset[int]]:
@@ -44,8 +51,29 @@ def _split_interior(loop: scf.ForOp, ranges: Ranges, found: dict[Operation, froz
             end = end.min(b.size(op.source, dim) - (lengths.get(dim, 1) - 1))
     split = (start + (end - start + step - 1).max(0) // step * step).named("interior_end").value
     interior = b.add(loop.clone())
+    _settle_tests(interior)
     interior.operands[1], loop.operands[0] = split, split
     clones = (op for guard in _guards(interior) for op in statements(guard) if isinstance(op, CopyOp))
     found.update(zip(clones, moving, strict=True))
     for guard in _guards(interior):  # without the branch, ptxas can spread the copies among the products
         guard.operands[0] = Builder.before(guard).true.value
+
+
+def _settle_tests(interior: scf.ForOp) -> None:
+    """The late stages never reach their last trip here, so what singles it out, such as a causal mask, drops out."""
+    if not (step := constant_int(interior.step)):
+        return
+    # In each trip this sum, of the old end less the counter, is above 0.
+    left = Counter(linear_terms(interior.ub))
+    left.subtract({interior.body.block.args[0]: 1, None: step * int_attribute(interior, marks.SKEW)})
+
+    def is_less(one: SSAValue, other: SSAValue) -> bool:
+        room = Counter(linear_terms(other))
+        room.subtract(linear_terms(one))
+        room.subtract(left)
+        return room.pop(None, 0) >= 0 and not any(room.values())
+
+    for op in [op for op in interior.walk() if isinstance(op, arith.CmpiOp) and op.lhs.type == index]:
+        outcomes = _OUTCOMES.get(arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data])
+        if outcomes and ((greater := is_less(op.rhs, op.lhs)) or is_less(op.lhs, op.rhs)):
+            op.result.replace_all_uses_with(Builder.before(op).constant(outcomes[greater], i1))

@@ -8,7 +8,7 @@ through shared memory for that use.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import IntegerAttr
@@ -37,14 +37,14 @@ from tilemlir.dialects.tile import (
     marks,
     shape_of,
 )
-from tilemlir.dialects.tile.layout import Layout, LayoutAttr
+from tilemlir.dialects.tile.layout import Layout, LayoutAttr, Mode
 from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.targets.description import Target, Workers
 from tilemlir.transforms.copies import copy_into_new
 from tilemlir.transforms.views import allocs, derived_name, redirect, retype
 
 FRAGMENT, MEMORY = "fragment", "shared"
-_VECTOR_BYTES, _BANK_BYTES = 16, 4
+_VECTOR_BYTES, _BANK_BYTES, _LINE_BYTES = 16, 4, 128
 
 
 def infer_fragments(launch: LaunchOp, target: Target, workers: Workers) -> None:
@@ -57,6 +57,19 @@ def _fragment_accesses(op: Operation) -> list[Access]:
 
 def _reduced_dims(op: ReduceOp) -> list[int | None]:
     return [dim for dim in range(buf_type(op.source).rank) if dim != op.axis] or [None]
+
+
+def _line_by_line(shape: Sequence[int], workers: int, vector: int) -> Layout:
+    """For a copy in vectors of a fixed width. A row goes to no more workers than fill a cache line.
+
+    A worker's vectors then lie in fewer rows. Each row costs an address, but a step along it only an immediate.
+    """
+    lanes = _LINE_BYTES // _VECTOR_BYTES
+    lines, rest = divmod(shape[-1], lanes * vector)
+    if rest or lines < 2 or math.prod(shape[:-1]) * lanes % workers:
+        return blocked_layout(shape, workers, vector, exact=True)
+    first = blocked_layout([*shape[:-1], lanes * vector], workers, vector, exact=True)
+    return Layout([*first.dims[:-1], [Mode(lines, first.span), *first.dims[-1]]])
 
 
 class _Inference:
@@ -170,8 +183,8 @@ class _Inference:
         self._spread(list(self._tiles))
         for op in sorted(self._shared_ops(), key=lambda op: (-math.prod(extents_of(op)), not isinstance(op, CopyOp))):
             if op not in self._points:
-                fixed_width = engine_of(op) != self._engine
-                points = blocked_layout(extents_of(op), self._count, self._vector(op), exact=fixed_width)
+                deal = blocked_layout if engine_of(op) == self._engine else _line_by_line
+                points = deal(extents_of(op), self._count, self._vector(op))
                 self._spread(self._fix(op, points))
 
     def _vector(self, op: Operation) -> int:

@@ -1,0 +1,58 @@
+"""A loop that is skewed for cp.async has an interior, in which some tests of its counter are settled beforehand."""
+
+from itertools import product
+
+import numpy as np
+
+import tilemlir
+
+TESTS = list(product(("eq", "ne", "slt", "sle", "sgt", "sge", "ult"), (-17, -16), (False, True)))
+
+
+def program():
+    """Row n of the counts is the number of trips that pass the n-th test."""
+    tests = "".join(
+        f"""
+        %distance{n} = arith.constant {distance} : index
+        %mark{n} = arith.addi %end, %distance{n} : index
+        %holds{n} = arith.cmpi {predicate}, {f"%mark{n}, %k" if swapped else f"%k, %mark{n}"} : index
+        %count{n} = arith.extui %holds{n} : i1 to i32
+        %row{n} = arith.constant {n} : index
+        tile.store %count{n}, %N[%row{n}] {{add}} : !N"""
+        for n, (predicate, distance, swapped) in enumerate(TESTS)
+    )
+    return f"""
+    !X = memref<256x16xf16>
+    !Y = memref<16x16xf32>
+    !N = memref<{len(TESTS)}xi32>
+    !a = !tile.buf<16x16xf16, shared>
+    !c = !tile.buf<16x16xf32, fragment>
+    func.func @count(%X: !X, %Y: !Y, %N: !N, %end: index) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c16 = arith.constant 16 : index
+      %zero = arith.constant 0.0 : f32
+      tile.launch (%block) in (%c1) {{
+        %a = tile.alloc : !a
+        %c = tile.alloc : !c
+        tile.fill %zero, %c : !c
+        scf.for %k = %c0 to %end step %c16 {{
+          tile.copy %X[%k, %c0] to %a : !X, !a
+          tile.gemm %a, %a, %c : !a, !a, !c
+          {tests}
+        }} {{tile.stages = 2}}
+        tile.copy %c to %Y[%c0, %c0] : !c, !Y
+      }}
+      return
+    }}"""
+
+
+def test_each_trip_sees_its_own_counter():
+    text = program()
+    kernel, x = tilemlir.compile(text, "sm_80"), np.ones((256, 16), np.float16)
+    assert "interior_end" in kernel.source
+    for end in (16, 96, 97, 111):
+        got, expected = np.zeros((2, len(TESTS)), np.int32)
+        kernel.simulate(x, np.zeros((16, 16), np.float32), got, end)
+        tilemlir.interpret(text, x, np.zeros((16, 16), np.float32), expected, end)
+        np.testing.assert_array_equal(got, expected)
