@@ -147,6 +147,17 @@ def test_reductions_along_every_axis(shape, source, result):
     check(tiles, body, remarks=["Gather"] * (shape[-1] == 1))
 
 
+def test_reductions_by_blocks():
+    tiles, body = {}, ""
+    for at, shape in enumerate([(3, 1536), (13, 64), (2, 11, 8), (2, 9, 128), (1, 4096)]):
+        tiles[f"x{at}"] = "x".join(map(str, [*shape, "f32"]))
+        for kind in ("add", "max"):
+            name = f"y_{kind}{at}"
+            tiles[name] = "x".join(map(str, [*shape[:-1], "f32"]))
+            body += f"tile.reduce {kind} %x{at}, %{name} {{axis = {len(shape) - 1}}} : !x{at}, !{name}\n"
+    assert check(tiles, body).source.count("ReduceDataBlock") >= 10
+
+
 def test_a_long_reduction_goes_in_chunks():
     check({"x": "80001xf16", "y": "1xf32"}, "tile.reduce add %x, %y {axis = 0} : !x, !y")
 

@@ -86,7 +86,8 @@ func.func @branches(%X: !vec, %n: index, %flag: i1) {
 // CHECK-LABEL: @row_sums
 // CHECK:      ascend.binary(%sum_terms, %sum_terms, %x) {function = "Add", type = "f32", mask = 64 : i64, repeats = 32 : i64
 // CHECK:      ascend.binary(%sum_terms, %sum_terms, %x) {function = "Add", type = "f32", mask = 37 : i64
-// CHECK:      ascend.reduce_repeat(%sum, %sum_terms) {function = "ReduceRepeat", type = "f32", mode = "SUM"
+// CHECK:      ascend.reduce_blocks(%[[BLOCKS:.*]], %sum_terms) {function = "ReduceDataBlock", type = "f32", mode = "SUM"
+// CHECK-NEXT: ascend.reduce_blocks(%sum, %[[BLOCKS]]) {{.*}} mask = 64 : i64, repeats = 4 : i64
 func.func @row_sums(%X: !mat, %S: !vec, %n: index) {
   tile.launch (%b) in (%n) {
     %x = tile.alloc : !tile.buf<32x229xf32, shared>
@@ -94,6 +95,22 @@ func.func @row_sums(%X: !mat, %S: !vec, %n: index) {
     tile.copy %X[%b, %b] to %x : !mat, !tile.buf<32x229xf32, shared>
     tile.reduce add %x, %sum {axis = 1} : !tile.buf<32x229xf32, shared>, !col
     tile.copy %sum to %S[%b] : !col, !vec
+  }
+  return
+}
+
+// Each call leaves an eighth of a long row.
+// CHECK-LABEL: @long_row
+// CHECK:      ascend.reduce_blocks({{.*}}, %x) {{.*}} repeats = 64 : i64
+// CHECK-NEXT: ascend.reduce_blocks({{.*}} repeats = 8 : i64
+// CHECK-NEXT: ascend.reduce_repeat(%sum, {{.*}} repeats = 1 : i64
+func.func @long_row(%X: !mat, %S: !vec, %n: index) {
+  tile.launch (%b) in (%n) {
+    %x = tile.alloc : !tile.buf<1x4096xf32, shared>
+    %sum = tile.alloc : !tile.buf<1xf32, shared>
+    tile.copy %X[%b, %b] to %x : !mat, !tile.buf<1x4096xf32, shared>
+    tile.reduce add %x, %sum {axis = 1} : !tile.buf<1x4096xf32, shared>, !tile.buf<1xf32, shared>
+    tile.copy %sum to %S[%b] : !tile.buf<1xf32, shared>, !vec
   }
   return
 }

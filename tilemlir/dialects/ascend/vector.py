@@ -93,6 +93,11 @@ class VectorOp(AscendOp):
         """The lanes of a repeat."""
         return REPEAT_BYTES // max(TYPE_BYTES[self.type_of(role)] for role in self.roles)
 
+    @property
+    def repeat_count(self) -> int:
+        """Of one call, in either form."""
+        return self.integer("repeats") or -(-self.integer("count") // self.width)
+
     def verify_(self) -> None:
         self.require_core("vector")
         for role in self.roles:
@@ -369,6 +374,10 @@ class BroadcastBlocksOp(VectorOp):
     source = operand_def(BufType)
     offsets = var_operand_def(IndexType)
 
+    @property
+    def repeat_count(self) -> int:
+        return self.integer("count") // 8
+
     def verify_(self) -> None:
         super().verify_()
         if (count := self.integer("count")) % 8 or count > 8 * MOST_REPEATS:
@@ -402,18 +411,12 @@ class GatherOp(VectorOp):
         return 0 if self.roles[position] == "source" else super()._reach(position)
 
 
-@irdl_op_definition
-class ReduceRepeatOp(VectorOp):
-    """One result for each repeat, by `mode`. The destination's repeat stride counts results. NaN spreads."""
-
-    name = "ascend.reduce_repeat"
+class ReductionOp(VectorOp):
     READS: ClassVar = ("source",)
-    FUNCTIONS: ClassVar = {"ReduceRepeat": _FLOATS}
     COUNTED: ClassVar = False
     LONGEST_STRIDE: ClassVar = 65535
-    dest = operand_def(BufType)
-    source = operand_def(BufType)
-    offsets = var_operand_def(IndexType)
+    RESULTS: ClassVar[int]
+    """Those of a whole repeat. The destination starts on that many, and its repeat stride counts in that unit."""
     mode = attr_def(StringAttr)
 
     def verify_(self) -> None:
@@ -422,12 +425,37 @@ class ReduceRepeatOp(VectorOp):
             raise VerifyException(f"the mode of {self.name} is SUM, MAX or MIN, not {self.text('mode')}")
 
     def _alignment(self, role: str) -> int:
-        return TYPE_BYTES[self.text("type")] if role == "dest" else BLOCK_BYTES
+        return TYPE_BYTES[self.text("type")] * self.RESULTS if role == "dest" else BLOCK_BYTES
 
     def _reach(self, position: int) -> int:
         if position:
             return super()._reach(position)
-        return ((self.integer("repeats") - 1) * self.integers("repeat_strides")[0] + 1) * self._alignment("dest")
+        earlier = (self.integer("repeats") - 1) * self.integers("repeat_strides")[0] * self.RESULTS
+        return (earlier + -(-self.integer("mask") * self.RESULTS // self.width)) * TYPE_BYTES[self.text("type")]
+
+
+@irdl_op_definition
+class ReduceRepeatOp(ReductionOp):
+    """One result for each repeat, by `mode`. The destination's repeat stride counts results. NaN spreads."""
+
+    name = "ascend.reduce_repeat"
+    FUNCTIONS: ClassVar = {"ReduceRepeat": _FLOATS}
+    RESULTS: ClassVar = 1
+    dest = operand_def(BufType)
+    source = operand_def(BufType)
+    offsets = var_operand_def(IndexType)
+
+
+@irdl_op_definition
+class ReduceBlocksOp(ReductionOp):
+    """One result for each block, by `mode`. NaN spreads. On dav-3510 a block outside the mask gets a result too."""
+
+    name = "ascend.reduce_blocks"
+    FUNCTIONS: ClassVar = {"ReduceDataBlock": ("f32",)}
+    RESULTS: ClassVar = 8
+    dest = operand_def(BufType)
+    source = operand_def(BufType)
+    offsets = var_operand_def(IndexType)
 
 
 @irdl_op_definition
@@ -469,5 +497,5 @@ class MeetOp(AscendOp):
 
 VECTOR_OPS = (
     UnaryOp, BinaryOp, BinaryScalarOp, CastOp, DuplicateOp, CopyLanesOp, CompareOp, CompareScalarOp, SelectOp,
-    SelectScalarOp, BroadcastBlocksOp, GatherOp, ReduceRepeatOp, RampOp, MeetOp,
+    SelectScalarOp, BroadcastBlocksOp, GatherOp, ReduceRepeatOp, ReduceBlocksOp, RampOp, MeetOp,
 )  # fmt: skip

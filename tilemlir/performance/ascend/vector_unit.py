@@ -22,14 +22,8 @@ from tilemlir.targets.figures import Figures
 _SPECIAL = ("Exp", "Ln", "Sqrt", "Div")
 _MOVES = ("Cast", "Bits", "Duplicate", "Select")
 _SIMD = "ascend.simd"
-_ARITHMETIC = (vector.UnaryOp, vector.BinaryOp, vector.BinaryScalarOp, vector.ReduceRepeatOp)
+_ARITHMETIC = (vector.UnaryOp, vector.BinaryOp, vector.BinaryScalarOp, vector.ReductionOp)
 _BANK_GROUPS, _GATHER_LANES, _SIMT_LANES = 16, 8, 64
-
-
-def _repeats(op: vector.VectorOp) -> int:
-    if isinstance(op, vector.BroadcastBlocksOp):
-        return op.integer("count") // 8
-    return op.integer("repeats") or -(-op.integer("count") // op.width)
 
 
 def vector_flops(op: vector.VectorOp) -> int:
@@ -50,7 +44,7 @@ def vector_cycles(op: vector.VectorOp, target: Target, figures: Figures) -> tupl
     elif isinstance(op, vector.GatherOp):
         each = max(each, op.width / _GATHER_LANES)
     calls, latency = math.prod(op.integers("trips")), figures["vector_latency_cycles"]
-    return (calls * (_repeats(op) * each + latency), 0.0) if in_order else (calls * _repeats(op) * each, latency)
+    return (calls * (op.repeat_count * each + latency), 0.0) if in_order else (calls * op.repeat_count * each, latency)
 
 
 def _sources_collide(op: vector.VectorOp) -> bool:

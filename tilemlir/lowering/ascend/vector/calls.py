@@ -36,6 +36,8 @@ class Call:
     repeats: Sweep | None = None
     skips: tuple[tuple[int, ...], ...] = ()
     """Byte distances from the operands' starts, which add up."""
+    block_strides: tuple[int, ...] = ()
+    """If the blocks of a repeat are not simply neighbours."""
 
 
 def _issued(calls: Sequence[Call]) -> int:
@@ -103,6 +105,23 @@ def _strided_calls(step: Step, arrays: list[Array]) -> list[Call]:
     return min(choices, key=_issued)
 
 
+def _block_reductions(step: Step, arrays: list[Array]) -> list[Call]:
+    """A repeat takes eight blocks: those of a long row, or eight rows of one block each."""
+    *outer, last = (
+        Sweep(axis.extent, tuple(array.stride(axis) for array in arrays)) for axis in step.inputs[0].shape
+    )
+    per_block, longest = BLOCK_BYTES // step.result.size, step.op_type.LONGEST_STRIDE
+    if last.extent > per_block:
+        along = Sweep(last.extent // (8 * per_block), (BLOCK_BYTES, REPEAT_BYTES))
+        return _repeated(8 * per_block, _merged([*outer, along]), longest, (0, 0))
+    *outer, rows = outer
+    whole, rest = divmod(rows.extent, 8)
+    along = Sweep(whole, rows.times(8))
+    calls = _repeated(8 * per_block, _merged([*outer, along]), longest, (0, 0)) if whole else []
+    calls += _repeated(rest * per_block, _merged(outer), longest, along.times(whole)) if rest else []
+    return [replace(call, block_strides=(1, rows.strides[1] // BLOCK_BYTES)) for call in calls]
+
+
 def _calls(step: Step, arrays: list[Array], layout: DenseLayout) -> list[Call]:
     count, size = layout.count(step.result.shape), TYPE_BYTES[step.settings["type"]]
     if issubclass(step.op_type, vector.ComparisonOp):
@@ -114,6 +133,8 @@ def _calls(step: Step, arrays: list[Array], layout: DenseLayout) -> list[Call]:
     if step.op_type is vector.BroadcastBlocksOp:
         groups = _within_repeat_limit(Call(8, repeats=Sweep(-(-count // 8), (REPEAT_BYTES, 8 * size))))
         return [replace(call, lanes=8 * call.repeats.extent, repeats=None) for call in groups if call.repeats]
+    if step.op_type is vector.ReduceBlocksOp:
+        return _block_reductions(step, arrays)
     return [Call(BLOCK_BYTES // size)] if step.result.blocked else _strided_calls(step, arrays)
 
 
@@ -137,7 +158,7 @@ def write_calls(step: Step, layout: DenseLayout, engine: str) -> None:
             units = [BLOCK_BYTES] * len(arrays)
             units[0] = step.result.size if step.op_type is vector.ReduceRepeatOp else BLOCK_BYTES
             settings |= {"mask": call.lanes, "repeats": call.repeats.extent}
-            settings["block_strides"] = [int(not value.blocked) for value in values]
+            settings["block_strides"] = list(call.block_strides) or [int(not value.blocked) for value in values]
             settings["repeat_strides"] = [
                 stride // unit for stride, unit in zip(call.repeats.strides, units, strict=True)
             ]

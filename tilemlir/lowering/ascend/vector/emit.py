@@ -83,8 +83,8 @@ def _callee(op: vector.VectorOp, chip: Chip) -> str:
     function, type = op.text("function"), op.text("type")
     if keeps_subnormals(function, type, chip):
         return f"AscendC::{function}<{_C_TYPES[type]}, {'' if op.count else 'true, '}tl::EXACT_{function.upper()}>"
-    if isinstance(op, vector.ReduceRepeatOp):
-        return f"AscendC::ReduceRepeat<AscendC::ReduceType::{op.text('mode')}>"
+    if isinstance(op, vector.ReductionOp):
+        return f"AscendC::{function}<AscendC::ReduceType::{op.text('mode')}>"
     return f"{'tl' if isinstance(op, vector.RampOp) else 'AscendC'}::{op.text('function')}"
 
 
@@ -107,7 +107,8 @@ def _settings(op: vector.VectorOp, chip: Chip) -> list[str]:
             return [str(op.integer("count") // 8), "{1, 8}"]
         case vector.DuplicateOp() if not op.count:
             return [*lanes, *blocks, *repeats]
-        case vector.ReduceRepeatOp():
-            order = [] if op.text("mode") == "SUM" else ["AscendC::ReduceOrder::ORDER_ONLY_VALUE"]
+        case vector.ReductionOp():
+            has_index = isinstance(op, vector.ReduceRepeatOp) and op.text("mode") != "SUM"
+            order = ["AscendC::ReduceOrder::ORDER_ONLY_VALUE"] * has_index
             return [*lanes, repeats[0], blocks[1], repeats[1], *order]
     return extent

@@ -1,4 +1,4 @@
-"""`tile.reduce` for one strip: halves are combined until one slice, or one repeat of lanes, is left."""
+"""`tile.reduce` for one strip: halves are combined, or each block is reduced, until one element is left."""
 
 from __future__ import annotations
 
@@ -25,15 +25,19 @@ from tilemlir.lowering.ascend.vector.unit import Num
 _COMBINE: dict[str, Callable[[Num, Num], Num]] = {"add": operator.add, "max": Num.max, "min": Num.min}
 _MODES = {"add": "SUM", "max": "MAX", "min": "MIN"}
 _REPEAT, _BLOCK = REPEAT_BYTES // 4, BLOCK_BYTES // 4
+# ReduceRepeat takes seven cycles a row and ReduceDataBlock one, but a second call costs as much as these rows do.
+_ROWS_FOR_TWO_CALLS = 4
 
 
 class Reduction:
-    def __init__(self, body: Body, op: ReduceOp, kept: Sequence[Index]) -> None:
-        """`kept` are the strip's indices along the other axes."""
+    def __init__(self, body: Body, op: ReduceOp, kept: Sequence[Index], by_blocks: bool) -> None:
+        """`kept` are the strip's indices along the other axes. `by_blocks` allows ReduceDataBlock."""
         self._body, self._unit, self._op, self._kept = body, body.unit, op, list(kept)
         self._type = f32 if is_float(element_type_of(op.source)) else i32
         self._combine = _COMBINE[op.kind]
         self._along_lanes = not any(position.multiples for position in kept[op.axis :])
+        self._across_lanes = self._along_lanes and self._type == f32
+        self._by_blocks = by_blocks and self._across_lanes
 
     def compile(self, chunk: int) -> None:
         """Takes `chunk` elements of the reduced axis at a time."""
@@ -41,12 +45,12 @@ class Reduction:
         unit.name = self._op.dest.name_hint and f"{self._op.dest.name_hint}_terms"
         if length == 1:
             return self._store(self._load(Index(unit), None))
+        if chunk == length and self._across_lanes and self._needs_no_halving(length):
+            return self._store(self._reduce_lanes(self._load(Index(unit), Axis(self._op.axis, length))))
         if chunk == length and self._is_used_as_it_is() and length > (_REPEAT if self._along_lanes else 1):
             chunk = self._half(length)  # so that the first step already combines, and copies nothing
         axis = Axis(self._op.axis, chunk)
         first = self._load(Index(unit), axis)
-        if chunk == length and self._along_lanes and self._type == f32 and length <= _REPEAT:
-            return self._store(unit.reduce_lanes(_MODES[self._op.kind], first))
         totals, whole = unit.variable(first.shape, self._type), length - length % chunk
         if whole > chunk:
             first = self._combine(first, self._load(Index(unit, constant=chunk), axis))
@@ -70,14 +74,32 @@ class Reduction:
         leading = totals if extent == axis.extent else totals.part(axis, 0, extent)
         self._unit.store(leading, self._combine(self._unit.load(leading, self._type), terms))
 
+    def _needs_no_halving(self, length: int) -> bool:
+        if self._across_lanes:
+            return length <= _REPEAT or (self._by_blocks and length % (8 * _REPEAT) == 0)
+        return length <= (_BLOCK if self._along_lanes else 1)
+
+    def _reduce_lanes(self, terms: Num) -> Num:
+        """Of a length that needs no halving."""
+        unit, mode, (*rows, lanes) = self._unit, _MODES[self._op.kind], terms.shape
+        if lanes.extent > _REPEAT:
+            terms = unit.reduce_blocks(mode, terms)
+            if self._needs_no_halving(terms.shape[-1].extent):
+                return self._reduce_lanes(terms)
+            unit.store(totals := unit.variable(terms.shape, f32), terms)
+            return self._fold(totals, terms.shape[-1])
+        if self._by_blocks and rows and rows[-1].extent >= _ROWS_FOR_TWO_CALLS and lanes.extent in (_REPEAT, _BLOCK):
+            return unit.reduce_blocks(mode, unit.reduce_blocks(mode, terms) if lanes.extent == _REPEAT else terms)
+        return unit.reduce_lanes(mode, terms)
+
     def _fold(self, totals: Array, axis: Axis) -> Num:
         unit, length = self._unit, axis.extent
-        while length > (1 if not self._along_lanes else _REPEAT if self._type == f32 else _BLOCK):
+        while not self._needs_no_halving(length):
             half = self._half(length)
             self._accumulate(totals, axis, unit.load(totals.part(axis, half, length - half), self._type), length - half)
             length = half
-        if self._along_lanes and self._type == f32:
-            return unit.reduce_lanes(_MODES[self._op.kind], unit.load(totals.part(axis, 0, length), f32))
+        if self._across_lanes:
+            return self._reduce_lanes(unit.load(totals.part(axis, 0, length), f32))
         others = tuple(other for other in totals.shape if other != axis)
         strides = tuple(map(totals.stride, others))
         if not self._along_lanes:

@@ -22,7 +22,7 @@ from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.lowering.ascend.vector.arrays import Array, Lanes, Step
 from tilemlir.lowering.ascend.vector.unit import VectorUnit
 
-_NEVER_IN_PLACE = (vector.GatherOp, vector.BroadcastBlocksOp, vector.ReduceRepeatOp)
+_NEVER_IN_PLACE = (vector.GatherOp, vector.BroadcastBlocksOp, vector.ReductionOp)
 
 
 def place_values(unit: VectorUnit, container: Operation) -> list[Step]:

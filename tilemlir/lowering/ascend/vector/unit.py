@@ -377,3 +377,11 @@ class VectorUnit:
         assert isinstance(x.term, Lanes)
         result = self.lanes(x.shape[:-1], f32)
         return Num(self, self.step(vector.ReduceRepeatOp, result, (x.term,), type="f32", mode=mode), f32)
+
+    def reduce_blocks(self, mode: str, x: Num) -> Num:
+        """Reduces each block of f32. The last axis is either one block, and then goes, or whole repeats."""
+        assert isinstance(x.term, Lanes)
+        *rows, lanes = x.shape
+        blocks = lanes.extent * 4 // vector.BLOCK_BYTES
+        result = self.lanes((*rows, *[Axis(lanes.number, blocks)] * (blocks > 1)), f32)
+        return Num(self, self.step(vector.ReduceBlocksOp, result, (x.term,), type="f32", mode=mode), f32)

@@ -206,7 +206,9 @@ class _Statement:
             along = {Axis(self._order.index(dim), size): 1} if size > 1 else {}
             point[dim] = Index.of(unit, start.value) + Index(unit, multiples=along)
         if isinstance(op, ReduceOp):
-            Reduction(body, op, list(point.values())).compile(sizes[op.axis])
+            # With registers, ReduceDataBlock is no faster and writes past its mask.
+            by_blocks = not as_chip(self._target).has_registers
+            Reduction(body, op, list(point.values()), by_blocks).compile(sizes[op.axis])
         else:
             values: list[Value] = [at if at.multiples else at.uniform.value for at in point.values()]
             body.compile(op.body.block, dict(zip(op.indices, values, strict=True)))
