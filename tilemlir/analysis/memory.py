@@ -52,6 +52,12 @@ class Tenant:
     """An asynchronous engine uses it, so giving its bytes to another tile would cost a wait."""
     loop: range | None = None
     """The outermost of the user's loops that allocates it anew on every trip."""
+    offset: int = 0
+    period: int = 1
+    """It starts a multiple of `period` past `offset`."""
+
+    def start_from(self, address: int) -> int:
+        return round_up(max(address - self.offset, 0), max(self.alignment, self.period)) + self.offset
 
 
 class Sharing(IntEnum):
@@ -116,7 +122,7 @@ def pack(tiles: Sequence[Tenant], versions: Mapping[AllocOp, int], *, thrifty: b
 
     placed: list[tuple[Tenant, range]] = []
     for tile in sorted(tiles, key=lambda tile: (-tile.alignment, not thrifty and not tile.busy, -size(tile))):
-        start, length = 0, size(tile)
+        start, length = tile.start_from(0), size(tile)
         taken = [
             where
             for other, where in placed
@@ -125,7 +131,7 @@ def pack(tiles: Sequence[Tenant], versions: Mapping[AllocOp, int], *, thrifty: b
         for where in sorted(taken, key=lambda where: where.start):
             if start + length <= where.start:
                 break
-            start = max(start, round_up(where.stop, tile.alignment))
+            start = max(start, tile.start_from(where.stop))
         placed.append((tile, range(start, start + length)))
     return {tile.alloc: where for tile, where in placed}
 

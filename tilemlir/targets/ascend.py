@@ -215,7 +215,7 @@ DAV_2201 = Chip(
     name="dav-2201",
     family="ascend",
     memories={
-        "ub": Memory(184 * _KIB - 256, BLOCK_BYTES, versions=2),
+        "ub": Memory(184 * _KIB - 256, BLOCK_BYTES, versions=2, bank_row=16 * BLOCK_BYTES, bank_span=64 * _KIB),
         "l1": Memory(512 * _KIB - 256, 512, versions=4),
         "l0a": Memory(_L0_BYTES, 512, versions=2),
         "l0b": Memory(_L0_BYTES, 512, versions=2),

@@ -29,6 +29,9 @@ class Memory:
     """Every engine reaches it in the same way, so none needs a fence after another."""
     reused: bool = True
     """A dead tile's bytes may go to another. Not where several cores run one stream, whose signals order only each."""
+    bank_row: int = 0
+    bank_span: int = 0
+    """Where a tile's place matters: the bytes after which the banks come round, and after which others take over."""
 
 
 class Finish(Enum):

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import ClassVar
 
-from tilemlir.analysis.memory import Tenant, arrange, extent, sharings, tenants, versions_of
+from tilemlir.analysis.memory import Tenant, arrange, extent, round_up, sharings, tenants, versions_of
 from tilemlir.diagnostics import CompileError, Place, name_of
 from tilemlir.dialects.tile import LaunchOp, marks
-from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.types import spell_shape
-from tilemlir.targets.description import Target
+from tilemlir.targets.description import Memory, Target
 from tilemlir.transforms.base import LaunchPass
 
 
@@ -24,8 +26,9 @@ class PlanMemory(LaunchPass):
         for scope, tiles in tenants(launch, target).items():
             capacity = target.memories[scope].capacity
             versions = {tile.alloc: versions_of(tile.alloc) for tile in tiles}
-            for sharing in sharings(marks.RESIDENT in launch.attributes):
-                if extent(plan := arrange(tiles, versions, sharing)) <= (capacity or math.inf):
+            choices = [*_in_banks(tiles, target.memories[scope]), tiles]
+            for sharing, placed in product(sharings(marks.RESIDENT in launch.attributes), choices):
+                if extent(plan := arrange(placed, versions, sharing)) <= (capacity or math.inf):
                     break
             else:
                 raise _does_not_fit(launch, target, scope, tiles, extent(plan))
@@ -33,6 +36,20 @@ class PlanMemory(LaunchPass):
                 set_attribute(alloc, marks.ADDRESS, where.start)
             if scope == "workspace":
                 set_attribute(launch, marks.WORKSPACE_BYTES, extent(plan))
+
+
+def _in_banks(tiles: list[Tenant], memory: Memory) -> Iterator[list[Tenant]]:
+    """With the shifted tiles in the last banks, then in ever earlier ones: a bank cannot read and write at once."""
+
+    def placed(tile: Tenant, start: int) -> Tenant:
+        if marks.BANK_OFFSET not in tile.alloc.attributes or memory.bank_row % tile.alignment:
+            return tile
+        shift = round_up(int_attribute(tile.alloc, marks.BANK_OFFSET), tile.alignment) % memory.bank_row
+        return replace(tile, offset=shift and start + shift, period=memory.bank_row)
+
+    if memory.bank_row and memory.capacity:
+        for start in reversed(range(0, memory.capacity, memory.bank_span)):
+            yield [placed(tile, start) for tile in tiles]
 
 
 def _does_not_fit(launch: LaunchOp, target: Target, scope: str, tiles: list[Tenant], needed: int) -> CompileError:

@@ -8,7 +8,7 @@
 
 // A chain of values stays in the tile that it ends in. Only the blocks of the broadcast need scratch.
 // CHECK-LABEL: @in_place
-// CHECK:      %m_blocks = tile.alloc : !tile.buf<256xf32, ub
+// CHECK:      %m_blocks = tile.alloc {{.*}} !tile.buf<256xf32, ub
 // CHECK-NOT:  tile.alloc
 // CHECK:      ascend.binary_scalar(%x, %x, %scale) {function = "Muls", type = "f32", count = 4096 : i64, tile.engine = "vector.v"}
 // CHECK-NEXT: ascend.broadcast_blocks(%m_blocks, %max) {{.*}} count = 32 : i64
@@ -115,10 +115,31 @@ func.func @long_row(%X: !mat, %S: !vec, %n: index) {
   return
 }
 
+// Two tiles that one call reads start half a row of banks apart.
+// CHECK-LABEL: @banks
+// CHECK-DAG:  tile.alloc {tile.bank_offset = 0 :
+// CHECK-DAG:  tile.alloc {tile.bank_offset = 256 :
+func.func @banks(%X: !mat, %Y: !mat, %n: index) {
+  tile.launch (%b) in (%n) {
+    %x = tile.alloc : !t
+    %y = tile.alloc : !t
+    tile.copy %X[%b, %b] to %x : !mat, !t
+    tile.copy %Y[%b, %b] to %y : !mat, !t
+    tile.parallel (%i, %j) in (32, 128) {
+      %u = tile.load %x[%i, %j] : !t
+      %v = tile.load %y[%i, %j] : !t
+      %sum = arith.addf %u, %v : f32
+      tile.store %sum, %x[%i, %j] : !t
+    }
+    tile.copy %x to %X[%b, %b] : !t, !mat
+  }
+  return
+}
+
 // The tile leaves 56 KiB of UB, and scratch takes at most a quarter of that.
 // CHECK-LABEL: @strips
 // CHECK:      scf.for %strip =
-// CHECK:        %square = tile.alloc : !tile.buf<2048xf32, ub
+// CHECK:        %square = tile.alloc {{.*}} !tile.buf<2048xf32, ub
 // CHECK:        ascend.binary(%square, %x, %x, {{.*}}"Mul"{{.*}} count = 2048 : i64
 func.func @strips(%X: !mat, %n: index) {
   tile.launch (%b) in (%n) {

@@ -245,3 +245,38 @@ func.func @too_large(%n: index) {
 }
 
 }
+
+// -----
+
+!x = !tile.buf<4096xf32, ub>
+!rest = !tile.buf<42944xf32, ub>
+
+builtin.module attributes {tile.target = "dav-2201", tile.passed = "tile-pipeline"} {
+
+// CHECK-LABEL: func.func @staggered(
+// CHECK: %x = tile.alloc {{.*}}tile.address = 0 :
+// CHECK: %y = tile.alloc {{.*}}tile.address = 131328 :
+func.func @staggered(%n: index) {
+  tile.launch (%block) in (%n) {
+    %x = tile.alloc {tile.bank_offset = 0} : !x
+    %y = tile.alloc {tile.bank_offset = 256} : !x
+    tile.copy %x to %y {tile.engine = "vector.v"} : !x, !x
+  }
+  return
+}
+
+// CHECK-LABEL: func.func @no_room_to_stagger(
+// CHECK: %x = tile.alloc {{.*}}tile.address = 171776 :
+func.func @no_room_to_stagger(%n: index) {
+  %one = arith.constant 1.0 : f32
+  tile.launch (%block) in (%n) {
+    %x = tile.alloc {tile.bank_offset = 0} : !x
+    %y = tile.alloc {tile.bank_offset = 0} : !rest
+    tile.fill %one, %y {tile.engine = "vector.v"} : !rest
+    tile.fill %one, %x {tile.engine = "vector.v"} : !x
+    tile.fill %one, %y {tile.engine = "vector.v"} : !rest
+  }
+  return
+}
+
+}

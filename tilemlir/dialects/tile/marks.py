@@ -34,6 +34,9 @@ CLUSTER_SIZE = _declare("tile.cluster_size", "on a launch with a flat grid: how 
 BLOCKS = _declare("tile.blocks", "on a loop: its trips are independent blocks of the user's grid")
 COORDINATE = _declare("tile.coordinate", "on a cast to index: it gives a place in the grid, from 0 to this")
 ROOM = _declare("tile.room", "on a launch: the bytes of elementwise memory that its tiles may use, if not all")
+BANK_OFFSET = _declare(
+    "tile.bank_offset", "on an alloc: its start in a row of banks, given room; unless 0, in far banks"
+)
 ADDRESS = _declare("tile.address", "on an alloc: the byte address of its first slot")
 KERNEL = _declare("tile.kernel", "on a lowered launch: the name of its kernel")
 BLOCK_SIZE = _declare("tile.block_size", "on a lowered launch: threads in a block")

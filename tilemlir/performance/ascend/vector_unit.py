@@ -7,13 +7,14 @@ from collections.abc import Callable
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import AnyFloat, VectorType
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.analysis.structure import blocks_of
 from tilemlir.dialects.ascend import vector
 from tilemlir.dialects.ascend.base import AscendOp
-from tilemlir.dialects.tile import AllocOp, ParallelOp, buf_type, marks
+from tilemlir.dialects.tile import AllocOp, ParallelOp, marks
 from tilemlir.dialects.tile.plain import int_attribute
+from tilemlir.lowering.ascend.vector.banks import cycles_of_a_repeat
 from tilemlir.performance.outline import static_trips
 from tilemlir.performance.steps import FLOPS, LATENCY, Cost, add_costs, is_float_arithmetic, longest
 from tilemlir.targets.description import Finish, Target
@@ -23,7 +24,7 @@ _SPECIAL = ("Exp", "Ln", "Sqrt", "Div")
 _MOVES = ("Cast", "Bits", "Duplicate", "Select")
 _SIMD = "ascend.simd"
 _ARITHMETIC = (vector.UnaryOp, vector.BinaryOp, vector.BinaryScalarOp, vector.ReductionOp)
-_BANK_GROUPS, _GATHER_LANES, _SIMT_LANES = 16, 8, 64
+_GATHER_LANES, _SIMT_LANES = 8, 64
 
 
 def vector_flops(op: vector.VectorOp) -> int:
@@ -36,7 +37,7 @@ def vector_cycles(op: vector.VectorOp, target: Target, figures: Figures) -> tupl
     # Where calls run in order, each is a loop over registers that loads one source at a time.
     in_order = target.engines[target.elementwise_engine].finish is Finish.IN_ORDER
     each = vector.REPEAT_BYTES / figures["vector_bytes_per_cycle"]
-    each *= max(len(op.reads), 1) if in_order else 1 + _sources_collide(op)
+    each *= max(len(op.reads), 1) if in_order else cycles_of_a_repeat(op, _address)
     if op.text("function") in _SPECIAL:
         each = max(each, op.width / figures["special_lanes"])
     elif isinstance(op, vector.ReduceRepeatOp):
@@ -47,22 +48,8 @@ def vector_cycles(op: vector.VectorOp, target: Target, figures: Figures) -> tupl
     return (calls * (op.repeat_count * each + latency), 0.0) if in_order else (calls * op.repeat_count * each, latency)
 
 
-def _sources_collide(op: vector.VectorOp) -> bool:
-    """Whether a repeat reads both its sources from one of UB's groups of banks, which takes a second cycle."""
-    sources = [at for at, role in enumerate(op.roles) if role in op.READS and role != "bits"]
-    if len(sources) != 2 or isinstance(op, vector.GatherOp):
-        return False
-    blocks = []
-    for at in sources:
-        tile = (*op.writes, *op.reads)[at]
-        start = (op.integers("starts")[at] if op.starts else 0) * buf_type(tile).element_bytes
-        start += int_attribute(tile.owner, marks.ADDRESS) if isinstance(tile.owner, AllocOp) else 0
-        stride = op.integers("block_strides")[at] if op.block_strides else 1
-        blocks.append({start // vector.BLOCK_BYTES + block * stride for block in range(8)})
-    if min(map(len, blocks)) == 1:  # a broadcast block is read once
-        return False
-    touched = blocks[0] | blocks[1]
-    return len({block % _BANK_GROUPS for block in touched}) < len(touched)
+def _address(tile: SSAValue) -> int:
+    return int_attribute(tile.owner, marks.ADDRESS) if isinstance(tile.owner, AllocOp) else 0
 
 
 def function_cycles(function: ParallelOp, figures: Figures) -> tuple[str, float, float]:

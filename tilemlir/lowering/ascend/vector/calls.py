@@ -107,9 +107,7 @@ def _strided_calls(step: Step, arrays: list[Array]) -> list[Call]:
 
 def _block_reductions(step: Step, arrays: list[Array]) -> list[Call]:
     """A repeat takes eight blocks: those of a long row, or eight rows of one block each."""
-    *outer, last = (
-        Sweep(axis.extent, tuple(array.stride(axis) for array in arrays)) for axis in step.inputs[0].shape
-    )
+    *outer, last = (Sweep(axis.extent, tuple(array.stride(axis) for array in arrays)) for axis in step.inputs[0].shape)
     per_block, longest = BLOCK_BYTES // step.result.size, step.op_type.LONGEST_STRIDE
     if last.extent > per_block:
         along = Sweep(last.extent // (8 * per_block), (BLOCK_BYTES, REPEAT_BYTES))

@@ -22,6 +22,8 @@ from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.lowering.ascend.vector.arrays import Array, Lanes, Step
 from tilemlir.lowering.ascend.vector.unit import VectorUnit
 
+# Scratch leaves most of the free memory to tiles that want a second version, but tiny strips waste instructions.
+SHARE_OF_FREE, LEAST_SCRATCH = 4, 8 * 1024
 _NEVER_IN_PLACE = (vector.GatherOp, vector.BroadcastBlocksOp, vector.ReductionOp)
 
 

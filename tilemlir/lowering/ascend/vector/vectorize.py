@@ -45,12 +45,13 @@ from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.lowering.ascend.simd.statements import compile_function
 from tilemlir.lowering.ascend.vector.arrays import Axis, DenseLayout, tile_bytes
+from tilemlir.lowering.ascend.vector.banks import stagger_tiles
 from tilemlir.lowering.ascend.vector.body import Body
 from tilemlir.lowering.ascend.vector.calls import write_calls
 from tilemlir.lowering.ascend.vector.indices import Index
 from tilemlir.lowering.ascend.vector.reductions import Reduction
 from tilemlir.lowering.ascend.vector.scalar_loops import Unvectorisable, Value
-from tilemlir.lowering.ascend.vector.scratch import place_values
+from tilemlir.lowering.ascend.vector.scratch import LEAST_SCRATCH, SHARE_OF_FREE, place_values
 from tilemlir.lowering.ascend.vector.statements import as_parallel, saturate_conversions
 from tilemlir.lowering.ascend.vector.threads import Leftover, Threads, hint_of, report_unmet
 from tilemlir.lowering.ascend.vector.unit import VectorUnit
@@ -59,8 +60,6 @@ from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
 
-# Scratch leaves most of the free memory to tiles that want a second version, but tiny strips waste instructions.
-_SHARE_OF_FREE, _AT_LEAST = 4, 8 * 1024
 _NARROWEST_STRIP = 64
 
 
@@ -99,6 +98,8 @@ class Vectorize(LaunchPass):
                 saturate_conversions(leftover.loop)
                 set_attribute(leftover.loop, marks.ENGINE, target.scalar_engine)
         threads.settle(leftovers)
+        if target.memories["ub"].bank_row:
+            stagger_tiles(launch)
 
 
 def _unclaimed_bytes(launch: LaunchOp, target: Target) -> int:
@@ -155,7 +156,7 @@ class _Statement:
         return None
 
     def _in_memory(self, free: int, unclaimed: int) -> list[Leftover]:
-        budget, sizes = min(free, max(_AT_LEAST, free // _SHARE_OF_FREE, unclaimed)), self._extents
+        budget, sizes = min(free, max(LEAST_SCRATCH, free // SHARE_OF_FREE, unclaimed)), self._extents
         while True:
             b, block = Builder.before(self._op), Block([scf.YieldOp()])
             trial = b.add(scf.IfOp(b.true.value, [], Region(block)))
