@@ -104,7 +104,7 @@ D void mma_from(unsigned d, unsigned a, unsigned long long b) {
 """
 
 
-def small(body, ending="release(acc, 32)"):
+def small(body, ending="release(acc, 32)", **options):
     """Run `body` with a matrix of `ones` and 32 columns at `acc`, and give each thread's `got.x`."""
     source = kernel(
         "float* out",
@@ -125,7 +125,7 @@ def small(body, ending="release(acc, 32)"):
         HELPERS + SMALL,
     )
     out = np.zeros(128, np.float32)
-    run(source, out, threads=128, shared_bytes=16400, labels=LABELS, arch="100a")
+    run(source, out, threads=128, shared_bytes=16400, labels=LABELS, arch="100a", **options)
     return out
 
 
@@ -189,26 +189,40 @@ def test_what_it_forbids(body, problem):
 RESCALE = f"""{FIRST}
     if (t == 0) commit(done);
     wait(done, 0);  // wait for the product
-    asm volatile("tcgen05.fence::after_thread_sync;");
+    asm volatile("tcgen05.fence::after_thread_sync;");  // fence the load
     fetch(got, mine);
     WAIT(ld);
     put(mine, __float_as_uint(got.x * t));
     WAIT(st);  // wait for the store
-    asm volatile("tcgen05.fence::before_thread_sync;");
+    asm volatile("tcgen05.fence::before_thread_sync;");  // fence the store
     asm volatile("bar.sync 1, 128;" ::: "memory");  // meet
-    asm volatile("tcgen05.fence::after_thread_sync;");
+    asm volatile("tcgen05.fence::after_thread_sync;");  // fence the product
     if (t == 0) mma(acc, ones, ones, SHAPE(8), 1), commit(done);
-    wait(done, 1); fetch(got, mine); WAIT(ld)"""
+    wait(done, 1); asm volatile("tcgen05.fence::after_thread_sync;"); fetch(got, mine); WAIT(ld)"""
 
 
 def test_an_accumulator_is_scaled_between_two_products(interleaving):
-    np.testing.assert_array_equal(small(RESCALE), 16 * np.arange(128) + 16)
+    np.testing.assert_array_equal(small(RESCALE, require_fences=True), 16 * np.arange(128) + 16)
 
 
 @pytest.mark.parametrize("mark", ["wait for the product", "wait for the store", "meet"])
 def test_scaling_an_accumulator_needs_each_wait(mark, interleaving):
     with pytest.raises(SimulationError, match=r"(race on|unwritten memory in) tile acc"):
         small(without(RESCALE, mark))
+
+
+@pytest.mark.parametrize(("what", "side"), [("load", "after"), ("store", "before"), ("product", "after")])
+def test_each_fence_is_needed_only_if_the_launch_asks(what, side):
+    body = without(RESCALE, f"fence the {what}")
+    np.testing.assert_array_equal(small(body), 16 * np.arange(128) + 16)
+    with pytest.raises(SimulationError, match=f"(?s)race on tile acc.*fence::{side}_thread_sync is missing"):
+        small(body, require_fences=True)
+
+
+def test_a_fence_does_not_cover_a_store_that_is_waited_for_later():
+    body = without(RESCALE, "wait for the store").replace("// fence the store", "WAIT(st);")
+    with pytest.raises(SimulationError, match="before_thread_sync is missing"):
+        small(body, require_fences=True)
 
 
 def test_exit_with_an_mma_in_flight():

@@ -26,6 +26,7 @@ class Launch:
     patterns: AccessPatterns
     shared: int
     wait_before_use: bool
+    require_fences: bool
 
 
 class Cluster:

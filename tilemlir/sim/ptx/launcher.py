@@ -37,6 +37,7 @@ def launch(
     labels: Labels = _NO_LABELS,
     names: Sequence[str] = (),
     wait_before_use: bool = True,
+    require_fences: bool = False,
 ) -> Stats:
     """Run the kernel `entry`, or raise `SimulationError`.
 
@@ -44,8 +45,8 @@ def launch(
     `shared_bytes` is the dynamic shared memory, from whose start the labels of shared tiles count. Lines are those of
     `source`, which needs PTX with line information; with neither source nor labels, they are the PTX's own. `names`
     are what reports call the parameters. With `wait_before_use`, the results of a `tcgen05.ld` may be used only after
-    its wait, which is more than the ISA asks. `cluster` is the launch attribute, which a kernel that declares its
-    cluster's shape does not need.
+    its wait, which is more than the ISA asks. With `require_fences`, `tcgen05.fence` must stand where the ISA puts it.
+    `cluster` is the launch attribute, which a kernel that declares its cluster's shape does not need.
     """
     for what, sizes, limits in (("grid", grid, (2**31 - 1, 65535, 65535)), ("block", block, (1024, 1024, 64))):
         if len(sizes) != 3 or not all(1 <= size <= limit for size, limit in zip(sizes, limits, strict=True)):
@@ -66,7 +67,8 @@ def launch(
     )
     shared = (kernel.dynamic_start + shared_bytes if shared_bytes else kernel.ends["shared"]) - SHARED_START
     _check_limits(checker, kernel, block, shared)
-    common = Launch(checker, Spaces(checker, kernel, params, names), Stats(), AccessPatterns(), shared, wait_before_use)
+    spaces = Spaces(checker, kernel, params, names)
+    common = Launch(checker, spaces, Stats(), AccessPatterns(), shared, wait_before_use, require_fences)
     blocks = math.prod(grid)
     with program.lock, np.errstate(all="ignore"), show_progress(f"simulating {entry}", "block", blocks) as progress:
         programs = program.for_cluster(size)

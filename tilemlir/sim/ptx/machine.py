@@ -35,7 +35,7 @@ class Machine:
         self.threads = threads = program.registers.threads
         self.order = Ordering(self.checker, threads, self.rank, cluster.size)
         self.shared = SharedMemory(self.checker, launch.shared, f"shared memory of {name}" if self.clustered else "")
-        self.tmem = TensorMemory(self, launch.wait_before_use)
+        self.tmem = TensorMemory(self, launch.wait_before_use, launch.require_fences)
         self.peers = Peers(self)
         self.local = np.full((threads, padded(self.kernel.ends["local"])), 0xFF, np.uint8)
         self.mbarriers, self.barriers = MBarriers(self), NamedBarriers(self)

@@ -83,6 +83,8 @@ class Ordering:
         self.first_mbarrier = self.first_named_barrier + NAMED_BARRIERS
         self._first_warp = self.first_mbarrier + MBARRIERS
         self.first_issuer = self._first_warp + 3 * WARPS
+        self.tensor_moves = slice(self._first_warp + TMEM_LOAD * WARPS, self.first_issuer)
+        """The agents of all loads and stores of tensor memory."""
         self.fenced_in_cluster = (_FENCED_SHARED, *range(HEARD + 1, HEARD + blocks))
         self.fenced_shared = self.fenced_in_cluster[rank]
         self.nothing: View = np.zeros((HEARD + blocks * (blocks > 1), agents), np.int32)

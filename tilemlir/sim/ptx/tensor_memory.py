@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from tilemlir.sim.checker import Actor, Checker, Extent, Memory, Region, Site, span, strided
+from tilemlir.sim.checker import Actor, Checker, Clock, Extent, Memory, Region, Site, span, strided
 from tilemlir.sim.checker.shadow import Shadow
 from tilemlir.sim.labels import TileLabel
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.operands import Register
 from tilemlir.sim.ptx.ordering import CLOCK, ISSUERS, TMEM_ALLOCATOR
+from tilemlir.sim.ptx.tensor_fences import TensorFences
 
 if TYPE_CHECKING:
     from tilemlir.sim.ptx.machine import Machine
@@ -70,8 +71,9 @@ class _Checked(Memory):
 
 
 class TensorMemory:
-    def __init__(self, machine: "Machine", wait_before_use: bool) -> None:
+    def __init__(self, machine: "Machine", wait_before_use: bool, require_fences: bool) -> None:
         self.machine, self.wait_before_use = machine, wait_before_use
+        self.fences = TensorFences(machine.order) if require_fences else None
         self.allocations: dict[int, Allocation] = {}
         self.pipelines: dict[tuple[int, int, int, str], Issue] = {}
         """The last mma for each accumulator address, M, N and kind. The next such mma runs after it."""
@@ -131,6 +133,10 @@ class TensorMemory:
             key: issue for key, issue in self.pipelines.items() if not whole.low <= issue.accumulator.low < whole.high
         }
         machine.wake()
+
+    def actor(self, agent: int, clock: Clock, group: Group) -> Actor:
+        """A load, a store or an mma that `group` issues."""
+        return self.fences.restrict(Actor(agent, clock), group) if self.fences else Actor(agent, clock)
 
     def check(self, kind: str, region: Region, group: Group, actor: Actor, site: Site) -> None:
         first, last = region.low // LANES, (region.high - 1) // LANES

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilemlir.sim.checker import Actor, Site, span
 from tilemlir.sim.ptx.access import Access, require_alignment
-from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles, nothing
+from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.instructions.mma import Fragment, result_fragment
 from tilemlir.sim.ptx.machine import Machine
@@ -121,7 +121,7 @@ def _move(decoder: Decoder) -> Step:
             problem = f"warp {index} reaches only lanes {own[0]} to {own[-1]} of tensor memory, {height} at a time"
             machine.fail(f"{problem}, and cannot start at lane {lane}", warp, site)
         region = strips(tuple(range(lane, lane + height, STRIP)), tuple(column + half for half in halves), width)
-        actor = Actor(order.warp_agent(warp, TMEM_LOAD if loads else TMEM_STORE), order.common(warp)[CLOCK])
+        actor = tmem.actor(order.warp_agent(warp, TMEM_LOAD if loads else TMEM_STORE), order.common(warp)[CLOCK], warp)
         tmem.check("read" if loads else "write", region, warp, actor, site)
         if loads:
             fragment.write(warp, tmem.words[lane + lanes, column + columns])
@@ -148,5 +148,12 @@ def _wait(decoder: Decoder) -> Step:
 
 @compiles("tcgen05.fence::before_thread_sync", "tcgen05.fence::after_thread_sync")
 def _fence(decoder: Decoder) -> Step:
-    """These wait for nothing. Triton hands tensor memory between threads without them, so they are not required."""
-    return nothing
+    """These wait for nothing. Triton hands tensor memory between threads without them, so a launch must ask."""
+
+    def step(machine: Machine, group: Group) -> None:
+        if (fences := machine.tmem.fences) and "before" in decoder.name:
+            fences.before(group, decoder.site)
+        elif fences:
+            fences.after(group)
+
+    return step

@@ -57,7 +57,8 @@ class _Multiply:
             agent = machine.tmem.issuer(thread, self.site)
             view, address = order.release(thread), self.d_address(thread).item()
             self._check_lanes(machine, thread, shape, address)
-            reader, actor = order.async_actor(agent, view, order.fenced_shared), Actor(agent, view[CLOCK])
+            reader = order.async_actor(agent, view, order.fenced_shared)
+            actor = machine.tmem.actor(agent, view[CLOCK], thread)
             if self.a_address:
                 a = self._from_tensor_memory(machine, thread, shape, self.a_address(thread).item(), actor)
             else:
@@ -140,6 +141,8 @@ def _commit(decoder: Decoder) -> Step:
     split = by_mbarrier(decoder, 0, remote=True)
 
     def step(machine: Machine, group: Group) -> None:
+        if machine.tmem.fences:
+            machine.tmem.fences.before(group, site)
         for home, offset, part in split(machine, group):
             for _, thread in part.by_value(part.ids):
                 issuers = [machine.tmem.issuer(thread, site)] if machine.tmem.has_issued(thread) else []
