@@ -1,12 +1,14 @@
 """Every kind of wait, arrival, commit, barrier and fence in emitted CUDA is needed, and a report says where."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 
 import tilemlir
 from tests.support.end_to_end import compiled, kernel_path
+from tilemlir.sim import ptx
 
 HOPPER = [
     "mbarrier_init", "mbarrier_expect", "peer_arrive", r"mbarrier_wait\(\w+_ready", r"mbarrier_wait\(\w+_free",
@@ -27,9 +29,15 @@ MUTATIONS = {
         r"mbarrier_arrive\(acc_product_free", "tma_store_wait<1>", "proxy_fence", "peer_commit",
         *(rf"mbarrier_wait\({name}" for name in ("a_ready", "a_free", "acc_product_ready", "acc_product_free")),
     ],
-    ("gemm_relu", "sm_100a", False): ["proxy_fence", "tcgen05_commit"],
+    ("gemm_relu", "sm_100a", False): ["proxy_fence", "tcgen05_commit", "tmem_fence_after"],
+    ("attention", "sm_100a", True): ["tmem_fence_before"],
     ("softmax", "sm_80", True): ["barrier<"],
 }  # fmt: skip
+
+
+@pytest.fixture(autouse=True)
+def with_the_fences_of_tensor_memory(monkeypatch):
+    monkeypatch.setattr(ptx, "launch", partial(ptx.launch, require_fences=True))
 
 
 def arguments(name, aligned):
