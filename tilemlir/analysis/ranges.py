@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, IntegerType
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from tilemlir.dialects.tile import LaunchOp, ParallelOp, constant_int, marks, shape_of
-from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE
+from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, CoreCountOp
 from tilemlir.dialects.tile.plain import int_attribute, ints_attribute
 
 _INDEX_LIMIT = 2**63
@@ -100,6 +100,8 @@ class Ranges:
         if isinstance(op, memref.DimOp):
             dim = constant_int(op.index)
             return self.size(op.source, dim) if dim is not None and 0 <= dim < len(shape_of(op.source)) else Range(0)
+        if isinstance(op, CoreCountOp):
+            return Range(1)
         assert not isinstance(op, Block)
         return _of_arithmetic(op, inputs)
 

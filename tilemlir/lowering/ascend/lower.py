@@ -43,6 +43,7 @@ from tilemlir.lowering.ascend.meetings import order_writes_to_l1
 from tilemlir.lowering.ascend.places import element_offset
 from tilemlir.lowering.ascend.signals import lower_signals, pipe_of, position
 from tilemlir.lowering.ascend.simt import THREADS
+from tilemlir.lowering.ascend.tidying import tidy
 from tilemlir.lowering.c_names import kernel_name
 from tilemlir.targets.ascend import as_chip
 from tilemlir.targets.description import Target
@@ -70,6 +71,7 @@ class LowerToAscend(LaunchPass):
         _lower_statements(launch, target)
         lower_signals(launch, as_chip(target))
         _lower_views(launch, target)
+        tidy(launch)
         for op in launch.walk():
             set_attribute(op, marks.ENGINE, None)
         set_attribute(launch, marks.KERNEL, kernel_name(launch))

@@ -1,0 +1,88 @@
+"""Makes a skewed loop read as if written by hand: one guard for a run of calls, and no idle barrier."""
+
+from __future__ import annotations
+
+from xdsl.dialects import scf
+from xdsl.ir import Block, Operation
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tilemlir.analysis.structure import block_of, blocks_of
+from tilemlir.dialects.ascend.base import AtOp
+from tilemlir.dialects.ascend.flags import PipeBarrierOp, SyncOp
+from tilemlir.dialects.tile import AllocOp, LaunchOp
+from tilemlir.dialects.tile.sync import AdvanceOp, PositionOp, RoleOp
+from tilemlir.transforms.cleanup import erase, is_scalar_math
+
+
+def tidy(launch: LaunchOp) -> None:
+    for op in list(launch.walk()):
+        if isinstance(op, scf.IfOp):
+            _join_previous(op)
+    _drop_idle_barriers(launch.body.block, frozenset())
+
+
+def _is_pure(op: Operation) -> bool:
+    return is_scalar_math(op) or isinstance(op, AtOp | AllocOp | PositionOp)
+
+
+def _else_ops(branch: scf.IfOp) -> list[Operation]:
+    return [op for block in branch.false_region.blocks for op in block.ops][:-1]
+
+
+def _is_guard(op: Operation | None) -> bool:
+    if not isinstance(op, scf.IfOp) or op.results:
+        return False
+    return all(isinstance(other, PipeBarrierOp) for other in _else_ops(op))
+
+
+def _end(block: Block) -> InsertPoint:
+    assert block.last_op is not None
+    return InsertPoint.before(block.last_op)
+
+
+def _join_previous(branch: scf.IfOp) -> None:
+    """The barriers between the two go to both sides, since calls outside the guards may rely on them."""
+    between: list[Operation] = []
+    earlier = branch.prev_op
+    while earlier is not None and (_is_pure(earlier) or isinstance(earlier, PipeBarrierOp)):
+        between.insert(0, earlier)
+        earlier = earlier.prev_op
+    if not isinstance(earlier, scf.IfOp) or earlier.cond is not branch.cond:
+        return
+    if not _is_guard(earlier) or not _is_guard(branch) or _else_ops(branch):
+        return
+    if any(isinstance(op, PositionOp) for op in between) and any(isinstance(op, AdvanceOp) for op in earlier.walk()):
+        return
+    for op in between:
+        block_of(op).detach_op(op)
+        if not isinstance(op, PipeBarrierOp):
+            Rewriter.insert_op(op, InsertPoint.before(earlier))
+            continue
+        if not earlier.false_region.blocks:
+            earlier.false_region.add_block(Block([scf.YieldOp()]))
+        Rewriter.insert_op(op.clone(), _end(earlier.false_region.block))
+        Rewriter.insert_op(op, _end(earlier.true_region.block))
+    body = branch.true_region.block
+    assert body.last_op is not None
+    erase(body.last_op)
+    Rewriter.inline_block(body, _end(earlier.true_region.block))
+    erase(branch)
+
+
+def _drop_idle_barriers(block: Block, idle: frozenset[str]) -> frozenset[str]:
+    """`idle` are the pipes that have been given no work since their last barrier. Returns those at the block's end."""
+    for op in list(block.ops):
+        if isinstance(op, PipeBarrierOp):
+            if (pipe := op.text("pipe")) in idle and pipe != "ALL":
+                erase(op)
+            idle |= {pipe}
+        elif isinstance(op, scf.IfOp):
+            ends = [_drop_idle_barriers(side, idle) for side in blocks_of(op)]
+            idle = ends[0] & (ends[1] if len(ends) > 1 else idle)
+            if len(ends) > 1 and not op.results and not _else_ops(op):
+                op.false_region.erase_block(0)
+        elif isinstance(op, scf.ForOp | RoleOp):
+            idle &= _drop_idle_barriers(op.regions[0].block, frozenset())
+        elif not _is_pure(op) and not isinstance(op, SyncOp | AdvanceOp | scf.YieldOp):
+            idle = frozenset()
+    return idle
