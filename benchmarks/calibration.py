@@ -110,9 +110,9 @@ func.func @gemm(%A: !mat, %B: !mat, %C: !mat) {{
 }}"""
 
 
-def streaming_add(blocks: int, width: int, stages: int | None = None) -> str:
-    """Z = X + Y on 8192x8192 elements of f16, taken as rows of `width` that the blocks take in turn."""
-    rows, hint = 8192 * 8192 // width, f"{{tile.stages = {stages}}}" if stages else ""
+def streaming_add(blocks: int, width: int, stages: int | None = None, times: int = 1) -> str:
+    """Z = X + Y on `times` x 8192x8192 elements of f16, as rows of `width` that the blocks take in turn."""
+    rows, hint = times * 8192 * 8192 // width, f"{{tile.stages = {stages}}}" if stages else ""
     return f"""
 !mat = memref<{rows}x{width}xf16>
 !row = !tile.buf<1x{width}xf16, shared>

@@ -137,17 +137,21 @@ def estimate_rows() -> Iterator[Row]:
         busy = estimate(sample("attention"), target, *attention(HEADS, LENGTH)).busy
         engine, use = next(item for item in busy.items() if item[0] not in ("L2", "DRAM"))
         yield Row("Estimated busiest engine", f"`attention`, `{target}`", (f"{use:.0%} ({engine})",), "80%", use >= 0.8)
-    rows = (ROWS, COLUMNS)
-    for name, program, args in (
-        ("add", streaming_add(2048, 8192), ()),
-        ("softmax", sample("softmax"), (rows, rows)),
-        ("rmsnorm", sample("rmsnorm"), (rows, rows[1:], rows, 1e-6)),
-    ):
+
+    def streams(times: int) -> dict[str, tuple[object, ...]]:
+        rows = (ROWS * times, COLUMNS)
+        return {
+            "add": (streaming_add(2048, 8192, times=times),),
+            "softmax": (sample("softmax"), rows, rows),
+            "rmsnorm": (sample("rmsnorm"), rows, rows[1:], rows, 1e-6),
+        }
+
+    for name in streams(1):
         for target in targets:
-            found = estimate(program, target, *args)
-            share = found.work.roofline_seconds / found.seconds
-            cell = f"{share:.1%} (DRAM {found.busy['DRAM']:.0%} busy)"
-            yield Row("Estimated share of the memory bound", f"`{name}`, `{target}`", (cell,), "85%", share >= 0.85)
+            usual, large = (estimate(streams(n)[name][0], target, *streams(n)[name][1:]) for n in (1, 8))
+            shares = [found.work.roofline_seconds / found.seconds for found in (large, usual)]
+            cell = f"{shares[0]:.1%} (DRAM {large.busy['DRAM']:.0%} busy); {shares[1]:.1%} at an eighth of the size"
+            yield Row("Estimated share of the memory bound", f"`{name}`, `{target}`", (cell,), "85%", shares[0] >= 0.85)
 
 
 def growth_rows(runs: int) -> Iterator[Row]:
