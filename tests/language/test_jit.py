@@ -143,11 +143,21 @@ TOO_LARGE = {"block": 2**14}
 
 def test_autotune_with_no_device_goes_by_the_estimate():
     tuned, large = tilemlir.autotune([TOO_LARGE, {"block": 1}, {"block": 64}])(scaled), np.empty((2**16, 8), np.float32)
-    with pytest.warns(UserWarning, match=r"no device to time scaled on.*best estimate: \{'block': 64\}"):
+    with pytest.warns(
+        UserWarning, match=r"no device to time scaled on.*best estimate: \{'block': 64\}.*1 of 3 did not"
+    ):
         kernel = tuned.compile(large, 3.0)
     assert (kernel.config, kernel.latency) == ({"block": 64}, None)
     with pytest.warns(UserWarning, match=r"no sizes to estimate it for.*first configuration that fits: \{'block': 1\}"):
         tuned.compile(columns=8)
+
+
+def test_autotune_by_the_estimate_avoids_spills(monkeypatch):
+    spills = iter([4000, 0])
+    monkeypatch.setattr("tilemlir.performance.cuda.occupancy._ask_ptxas", lambda *args: (32, next(spills)))
+    tuned = tilemlir.autotune([{"block": 64}, {"block": 1}], ref_prog=print)(scaled)
+    with pytest.warns(UserWarning, match="ref_prog was not run"):
+        assert tuned.compile(np.empty((2**16, 8), np.float32), 3.0).config == {"block": 1}
 
 
 def test_autotune_takes_the_fastest_and_remembers(monkeypatch):

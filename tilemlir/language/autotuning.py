@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilemlir.diagnostics import CompileError
 from tilemlir.kernel import Kernel
@@ -17,6 +17,10 @@ from tilemlir.language.jitting import JitFunction, frozen, jit
 from tilemlir.runtime import profiler
 from tilemlir.runtime.arrays import HOST, device_of, device_of_call, is_torch
 
+if TYPE_CHECKING:
+    from tilemlir.performance.report import Report
+
+_HARMLESS_SPILL = 128
 _inputs: ContextVar[Sequence[Any] | None] = ContextVar("inputs", default=None)
 _UNUSED_OPTIONS = (
     "timeout",
@@ -115,7 +119,7 @@ class TunedFunction:
         self, args: Sequence[Any], kwargs: Mapping[str, Any], configs: list[Any]
     ) -> tuple[dict[str, Any], Kernel]:
         name, dropped = self._function.__name__, []  # type: ignore[attr-defined]
-        best: tuple[float, dict[str, Any], Kernel, Sequence[Any] | None] | None = None
+        best: tuple[tuple[bool, float], dict[str, Any], Kernel, Sequence[Any] | None] | None = None
         for config in configs:
             try:
                 kernel, inputs = self._compiled(args, {**kwargs, **config})
@@ -123,24 +127,27 @@ class TunedFunction:
                 if timed is None and len(configs) == 1:
                     return config, _labelled(kernel, config)
                 if timed is not None:
-                    latency = self._time(kernel, timed)
-                elif (seconds := kernel.report(*(inputs or ())).seconds) is not None:
-                    latency = seconds * 1e3
+                    rank = False, self._time(kernel, timed)
+                elif (report := kernel.report(*(inputs or ()))).seconds is not None:
+                    rank = _spills_much(report), report.seconds * 1e3
                 else:
                     message = f"there is no device to time {name} on, and no sizes to estimate it for"
                     warnings.warn(f"{message}, so it takes the first configuration that fits: {config}", stacklevel=4)
                     return config, _labelled(kernel, config)
-                best = best if best and best[0] <= latency else (latency, config, kernel, timed)
+                best = best if best and best[0] <= rank else (rank, config, kernel, timed)
             except (CompileError, AssertionError) as error:
                 if len(configs) == 1:
                     raise
                 dropped.append((f"{config}: {getattr(error, 'message', error)}", getattr(error, "location", None)))
         if best is None:
             raise CompileError(f"none of the {len(configs)} configurations of {name} fits", notes=dropped[:8])
-        latency, config, kernel, inputs = best
+        (_, latency), config, kernel, inputs = best
         if inputs is None:
             message = f"there is no device to time {name} on, so it takes the configuration with the best estimate"
-            warnings.warn(f"{message}: {config}", stacklevel=4)
+            notes = [f"{message}: {config}, at {latency * 1e3:.1f} us"]
+            notes += [f"{len(dropped)} of {len(configs)} did not compile"] * bool(dropped)
+            notes += ["ref_prog was not run"] * (self._options.ref_prog is not None)
+            warnings.warn("; ".join(notes), stacklevel=4)
             return config, _labelled(kernel, config)
         reference = self._options.ref_prog
         return config, _labelled(kernel, config, latency, reference and self._bench(reference, inputs))
@@ -210,6 +217,11 @@ class AutoTuner:
         tune = autotune(self._configs, **{**self._for_autotune, **options})
         best: Any = tune(jit(self._function, **self._for_jit)).compile()
         return SimpleNamespace(kernel=best, config=best.config, latency=best.latency, ref_latency=best.ref_latency)
+
+
+def _spills_much(report: Report) -> bool:
+    """The estimate leaves spills out, so such a kernel must lose to any other."""
+    return any((part.occupancy.spilled_bytes or 0) > _HARMLESS_SPILL for part in report.kernels if part.occupancy)
 
 
 def _labelled(kernel: Kernel, config: dict[str, Any], latency: Any = None, ref_latency: Any = None) -> Kernel:
