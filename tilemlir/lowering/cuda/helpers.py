@@ -108,17 +108,6 @@ template <class T> TL_DEVICE float round_to_odd(T x) {
     return helpers
 
 
-def _paired(name: str, instruction: str, arguments: str) -> str:
-    packs = " ".join(f"mov.b64 {x}, {register_list(2, 2 + 2 * at)};" for at, x in enumerate(arguments))
-    inputs = ", ".join(f'"f"({x}.x), "f"({x}.y)' for x in arguments)
-    return (
-        f"TL_DEVICE float2 paired_{name}({', '.join(f'float2 {x}' for x in arguments)}) {{\n  float2 y;\n"
-        f'  asm("{{ .reg .b64 y, {", ".join(arguments)}; {packs}"\n'
-        f'      " {instruction}.f32x2 y, {", ".join(arguments)}; mov.b64 {register_list(2)}, y; }}"\n'
-        f'      : "=f"(y.x), "=f"(y.y) : {inputs});\n  return y;\n}}'
-    )
-
-
 def _vectors() -> dict[str, str]:
     helpers: dict[str, str] = {}
     for space, pointer in (("global", '"l"(p)'), ("shared", '"r"(tl::address(p))')):
@@ -280,9 +269,6 @@ DEVICE_HELPERS = {
     **_tma(),
     **_atomics(),
     **_mma(),
-    # With no rounding mode named, ptxas may fuse a product into a sum.
-    **{f"paired_{name}": _paired(name, name, "ab") for name in ("add", "sub", "mul")},
-    "paired_fma": _paired("fma", "fma.rn", "abc"),
     "Ring": RING_HELPER,
     "TensorMap": "struct alignas(64) TensorMap { uint64_t opaque[16]; };",
     "address": "TL_DEVICE uint32_t address(const void* shared) { return uint32_t(__cvta_generic_to_shared(shared)); }",
