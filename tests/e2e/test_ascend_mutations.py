@@ -31,8 +31,9 @@ def events(*names):
     return [rf"HardEvent::{name}>" for name in names]
 
 
-def cross_core(*numbers):
-    return [rf"CrossCore\w+Flag(<.*>)?\((?:[\w.()]+ \+ {number}|{number})\)" for number in numbers]
+def cross_core(*firsts):
+    """The flags of the channels whose ids start at these."""
+    return [rf"CrossCore\w+Flag(<.*>)?\([\w.()]+{f' [+] {first}' if first else ''}\);" for first in firsts]
 
 
 CUBE = events("MTE2_MTE1", "MTE1_MTE2", "MTE1_M", "M_MTE1", "M_FIX", "FIX_M")
@@ -41,7 +42,7 @@ MUTATIONS = {
     "gemm_relu": [*CUBE, "PIPE_ALL", "WaitFlag<AscendC::HardEvent::M_MTE1", "SetFlag<AscendC::HardEvent::MTE1_MTE2"],
     "add": VECTOR,
     "linear_silu": ["PIPE_V>", "CrossCoreWaitFlag", "CrossCoreSetFlag<2, PIPE_MTE2>"],
-    "attention": cross_core(0, 1, 2, 3),
+    "attention": cross_core(0, 3, 6),
 }
 
 

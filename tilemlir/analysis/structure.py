@@ -9,7 +9,7 @@ from itertools import islice
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation
 
-from tilemlir.dialects.tile import LaunchOp, marks
+from tilemlir.dialects.tile import LaunchOp, constant_int, marks
 from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.dialects.tile.traits import enclosing_ops
@@ -92,6 +92,11 @@ def enclosing_loops(op: Operation) -> list[scf.ForOp]:
         if isinstance(parent, scf.ForOp):
             loops.append(parent)
     return loops
+
+
+def static_trips(loop: scf.ForOp) -> int | None:
+    start, stop, step = map(constant_int, (loop.lb, loop.ub, loop.step))
+    return None if start is None or stop is None or not step else max(-((start - stop) // step), 0)
 
 
 def engine_of(op: Operation) -> str:

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from tilemlir.dialects.tile import LaunchOp, constant_int, marks
+from tilemlir.analysis.structure import static_trips
+from tilemlir.costs.units import Cost, add_costs, longest
+from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.sync import RoleOp
-from tilemlir.performance.steps import Cost, Rules, Site, add_costs, longest
+from tilemlir.performance.steps import Rules, Site
 
 _NEGLIGIBLE_CYCLES, _MOST_UNROLLED = 24, 16
 
@@ -33,11 +35,6 @@ class _Run:
         self.cost = add_costs([(self.cost, 1), (cost, times)])
         if cost and (self.dearest is None or longest(cost) * times > self.dearest[0]):
             self.dearest = longest(cost) * times, op
-
-
-def static_trips(loop: scf.ForOp) -> int | None:
-    start, stop, step = map(constant_int, (loop.lb, loop.ub, loop.step))
-    return None if start is None or stop is None or not step else max(-((start - stop) // step), 0)
 
 
 def _is_unrolled(op: Operation | None) -> bool:

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Protocol
 
-from xdsl.dialects.builtin import AnyFloat
 from xdsl.ir import Operation, SSAValue
 
+from tilemlir.costs.units import Cost
 from tilemlir.performance.values import Lanes
-
-FLOPS, MATRIX_FLOPS, LATENCY = "flops", "matrix flops", "latency"
-Cost = Mapping[str, float]
-"""Cycles on each of a core's units, and under those three keys the arithmetic done and the cycles spent waiting."""
 
 
 class Kind(Enum):
@@ -123,22 +119,3 @@ class Assumptions:
 
     def add(self, op: Operation, text: str) -> None:
         self.found.setdefault(text, op)
-
-
-def add_costs(parts: Iterable[tuple[Cost, float]]) -> dict[str, float]:
-    total: dict[str, float] = {}
-    for cost, times in parts:
-        for unit, cycles in cost.items():
-            total[unit] = total.get(unit, 0.0) + cycles * times
-    return {unit: cycles for unit, cycles in total.items() if cycles}
-
-
-def is_float_arithmetic(op: Operation) -> bool:
-    """Conversions and choices are not."""
-    if not op.name.startswith(("arith.", "math.")) or not op.operands:
-        return False
-    return isinstance(op.results[0].type, AnyFloat) and op.results[0].type == op.operands[0].type
-
-
-def longest(cost: Cost) -> float:
-    return max((cycles for unit, cycles in cost.items() if unit not in (FLOPS, MATRIX_FLOPS)), default=0.0)

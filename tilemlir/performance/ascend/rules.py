@@ -7,24 +7,26 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from xdsl.dialects.builtin import f32
 from xdsl.ir import Operation, SSAValue
 
-from tilemlir.analysis.memory import round_up
+from tilemlir.costs import pipes
+from tilemlir.costs.units import FLOPS, Cost, is_float_arithmetic
+from tilemlir.costs.vector_unit import function_cycles, vector_cycles, vector_flops
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.ascend import cube, flags, transfers, vector
-from tilemlir.dialects.ascend.base import FRACTAL_BYTES, FRACTAL_ROWS, GM, AscendOp, AtOp, SubBlockOp, position_of
-from tilemlir.dialects.tile import ELEMENT_BYTES, BufType, ParallelOp, element_type_of
+from tilemlir.dialects.ascend.base import FRACTAL_BYTES, GM, AscendOp, AtOp, SubBlockOp, position_of
+from tilemlir.dialects.tile import ELEMENT_BYTES, AllocOp, BufType, ParallelOp, element_type_of, marks
+from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.sync import RoleOp
-from tilemlir.performance.ascend.vector_unit import function_cycles, vector_cycles, vector_flops
+from tilemlir.lowering.ascend.vector.banks import cycles_of_a_repeat
 from tilemlir.performance.setting import Setting
-from tilemlir.performance.steps import FLOPS, Cost, Kind, Site, Source, Step, Stream, Transfer, is_float_arithmetic
+from tilemlir.performance.steps import Kind, Site, Source, Step, Stream, Transfer
 from tilemlir.performance.values import UNKNOWN, Lanes
 from tilemlir.targets.description import GLOBAL, Direct
 
 SCALAR, ALL, ACROSS, LOCK = "S", "ALL", "across", "lock"
 _FREE = ("arith.constant", "arith.index_cast", "tile.alloc", "tile.ring", "scf.yield", "gpu.yield")
-_DIVISION_CYCLES, _BIAS_BYTES_PER_CYCLE, _L1_BYTES_PER_CYCLE = 16, 32, 256
+_DIVISION_CYCLES = 16
 
 
 def root_of(tensor: SSAValue) -> SSAValue:
@@ -35,6 +37,10 @@ def root_of(tensor: SSAValue) -> SSAValue:
 
 def _offsets(tensor: SSAValue) -> list[SSAValue]:
     return [*_offsets(tensor.owner.source), tensor.owner.offset] if isinstance(tensor.owner, AtOp) else []
+
+
+def _address(tile: SSAValue) -> int:
+    return int_attribute(tile.owner, marks.ADDRESS) if isinstance(tile.owner, AllocOp) else 0
 
 
 def _size(tensor: SSAValue) -> int:
@@ -93,7 +99,7 @@ class AscendRules:
         if not isinstance(op, AscendOp) or op.results or not op.writes or isinstance(op, transfers.SetValueOp):
             return None
         if isinstance(op, vector.VectorOp):
-            cycles, latency = vector_cycles(op, self._setting.target, self._figures)
+            cycles, latency = vector_cycles(op, self._setting.target, self._figures, cycles_of_a_repeat(op, _address))
             label = f"{op.text('function')} {name_of(op.writes[0])}"
             return self._always(Step(Kind.WORK, op, label, "V", cycles, latency, flops=vector_flops(op)))
         if isinstance(op, cube.ProductOp):
@@ -123,11 +129,9 @@ class AscendRules:
 
     def _product(self, op: cube.ProductOp) -> Step:
         m, n, k = map(op.integer, "mnk")
-        peak = self._figures["matrix_flops_per_cycle"] * 2 / _size(op.a)
-        if element_type_of(op.a) == f32 and op not in self._hf32:
-            peak = self._figures["f32_matrix_flops_per_cycle"]
-        padded = 2 * round_up(m, FRACTAL_ROWS) * round_up(n, FRACTAL_ROWS) * round_up(k, 32 // _size(op.a))
-        cycles, latency, flops = padded / peak, self._figures["matrix_latency_cycles"], 2 * m * n * k
+        figures, element, hf32 = self._figures, element_type_of(op.a), op in self._hf32
+        cycles, latency = pipes.product_cycles(m, n, k, element, hf32, figures), figures["matrix_latency_cycles"]
+        flops, peak = 2 * m * n * k, pipes.peak_flops(element, hf32, figures)
         return Step(
             Kind.WORK, op, self._label(op), "M", cycles, latency, matrix_flops=flops, matrix_cycles=flops / peak
         )
@@ -135,9 +139,7 @@ class AscendRules:
     def _on_chip(self, op: AscendOp) -> Step:
         dest, figures = op.writes[0], self._figures
         scope, area = position_of(dest), op.integer("rows") * op.integer("columns")
-        rate = {"l0a": figures["l0a_bytes_per_cycle"], "l0b": figures["l0b_bytes_per_cycle"]}.get(
-            scope, _BIAS_BYTES_PER_CYCLE if scope == "bt" else _L1_BYTES_PER_CYCLE
-        )
+        rate = pipes.rate_into(scope, figures)
         match op:
             case cube.FixpipeToUbOp():  # only two halves that are not changed on the way move at the same time
                 second = op.integer("second_row"), op.integer("second_column")
@@ -178,7 +180,7 @@ class AscendRules:
                 return None
             bottom, right, top, left = (*ends, 0, 0)[:4]
             size = (area - (bottom - top) * (right - left)) * _size(op.dst)
-            return Step(Kind.WORK, op, self._label(op), pipe, size / _L1_BYTES_PER_CYCLE) if size > 0 else None
+            return Step(Kind.WORK, op, self._label(op), pipe, size / pipes.L1_BYTES_PER_CYCLE) if size > 0 else None
 
         return Site(step, sides)
 
@@ -187,21 +189,12 @@ class AscendRules:
         figures, writes, pipe = self._figures, position_of(op.dst) == GM, self._pipe(op)
         far, near = (op.dst, op.src) if writes else (op.src, op.dst)
         argument, whole = self._setting.argument_of(root_of(far)), (1, *near.type.shape)[-2:]
-        rate = (
-            {
-                "ub": figures["port_bytes_per_cycle"] / 2,  # the two vector cores share one
-                "l1": figures["nd2nz_bytes_per_cycle"],
-                "l0c": figures["fixpipe_bytes_per_cycle"],
-            }[position_of(near)]
-            * _size(far)
-            / _size(near)
-        )
 
         @cache
         def step(lanes: Lanes, rows: Any, columns: Any, pitch: Any) -> Step | None:
             rows, columns = (full if v is UNKNOWN else v for v, full in zip((rows, columns), whole, strict=True))
             size, runs = rows * columns * _size(far), 1 if pitch is not UNKNOWN and pitch == columns else rows
-            cycles = max(size / rate, runs * figures["row_cycles"], figures["copy_cycles"])
+            cycles = pipes.window_cycles(position_of(near), rows * columns * _size(near), runs, figures)
             transfer = Transfer(argument, size, writes)
             return Step(Kind.WORK, op, self._label(op), pipe, cycles, transfer=transfer) if size > 0 else None
 

@@ -18,6 +18,7 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import AnyFloat, MemRefType
 from xdsl.ir import Operation, SSAValue
 
+from tilemlir.costs.units import FLOPS, LATENCY, MATRIX_FLOPS, Cost, longest
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import ELEMENT_BYTES, BufType, buf_type, element_type_of, marks
@@ -25,19 +26,7 @@ from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.sync import AdvanceOp
 from tilemlir.performance.cuda.banks import Banks
 from tilemlir.performance.setting import Setting
-from tilemlir.performance.steps import (
-    FLOPS,
-    LATENCY,
-    MATRIX_FLOPS,
-    Cost,
-    Kind,
-    Site,
-    Source,
-    Step,
-    Stream,
-    Transfer,
-    longest,
-)
+from tilemlir.performance.steps import Kind, Site, Source, Step, Stream, Transfer
 from tilemlir.performance.values import UNKNOWN, WARP, Lanes
 
 ISSUE, FMA, ALU, SPECIAL, SHARED, TENSOR = "issue", "FMA", "ALU", "special functions", "shared memory", "tensor cores"

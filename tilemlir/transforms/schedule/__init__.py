@@ -13,12 +13,14 @@ from tilemlir.analysis.memory import extent, pack, tenants, versions_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import roles_of
+from tilemlir.costs.statements import timings_of
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import GemmOp, LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.schedule.pairs import pair_blocks
+from tilemlir.transforms.schedule.relay import plan_relays
 from tilemlir.transforms.schedule.skew import plan_block_prefetch, plan_prefetch, plan_rotation, unmark
 from tilemlir.transforms.schedule.versions import choose_versions, fits_at_all
 
@@ -42,6 +44,8 @@ class Schedule(LaunchPass):
             if plan_rotation(loop, target) and not fits_at_all(launch, target):
                 remark(loop, "the trips of this loop do not overlap their products, since that needs more memory")
                 unmark(loop)
+        if timings := timings_of(target):
+            plan_relays(launch, loops, target, timings, persistent)
         choose_versions(launch, target, persistent)
         written = written_memrefs(launch)
         for loop in loops:

@@ -20,12 +20,15 @@ from tilemlir.targets.description import Finish, Target
 # With their barriers, fewer instructions than this fit in an engine's queue, so the next loads are issued at once.
 _QUEUED_OPS = 12
 
+Body = Sequence[tuple[Operation, int]]
+"""The working ops of a loop in their new order, each with its stage."""
+
 
 def working_ops(loop: scf.ForOp | LaunchOp) -> list[Operation]:
     return [op for op in loop.body.block.ops if engines_under(op)]
 
 
-def _is_simple(loop: scf.ForOp) -> bool:
+def is_simple(loop: scf.ForOp) -> bool:
     """Each stage must be able to work out its own scalars, for a trip that may not exist."""
     if loop.iter_args or marks.UNROLL in loop.attributes or (constant_int(loop.step) or 0) < 1:
         return False
@@ -45,16 +48,20 @@ def _has_simple_scalars(loop: scf.ForOp | LaunchOp) -> bool:
     return True
 
 
-def _mark(body: Sequence[tuple[Operation, int]]) -> None:
+def mark(body: Body) -> None:
+    skewed = any(stage for _, stage in body)
     for order, (op, stage) in enumerate(body):
-        set_attribute(op, marks.STAGE, stage)
-        set_attribute(op, marks.ORDER, order)
+        set_attribute(op, marks.STAGE, stage if skewed else None)
+        set_attribute(op, marks.ORDER, order if skewed else None)
 
 
 def unmark(loop: scf.ForOp) -> None:
-    for op in loop.body.block.ops:
-        set_attribute(op, marks.STAGE, None)
-        set_attribute(op, marks.ORDER, None)
+    mark([(op, 0) for op in working_ops(loop)])
+
+
+def marked_body(loop: scf.ForOp) -> Body:
+    ops = sorted(working_ops(loop), key=lambda op: int_attribute(op, marks.ORDER))
+    return [(op, int_attribute(op, marks.STAGE)) for op in ops]
 
 
 def needs_prefetch(op: Operation, target: Target) -> bool:
@@ -64,7 +71,7 @@ def needs_prefetch(op: Operation, target: Target) -> bool:
 
 def can_prefetch(alloc: AllocOp, written: set[SSAValue], target: Target) -> bool:
     loop = alloc.parent_op()
-    if not isinstance(loop, scf.ForOp) or not _is_simple(loop):
+    if not isinstance(loop, scf.ForOp) or not is_simple(loop):
         return False
     # Other asynchronous engines cannot stand under the guards of the stages.
     if any(target.engines[name].side_door for name in engines_under(loop)):
@@ -90,7 +97,7 @@ def plan_prefetch(loop: scf.ForOp, written: set[SSAValue], target: Target) -> No
         last = max(ahead.values())
         rest = [(op, last) for op in working_ops(loop) if op not in ahead]
         loads = [(op, last - trips) for op, trips in ahead.items()]
-        _mark([*loads, *rest] if last == 1 else [*rest, *loads])
+        mark([*loads, *rest] if last == 1 else [*rest, *loads])
 
 
 def plan_block_prefetch(launch: LaunchOp, written: set[SSAValue], target: Target) -> None:
@@ -113,7 +120,7 @@ def plan_block_prefetch(launch: LaunchOp, written: set[SSAValue], target: Target
 
     loads = [op for op in ops if runs_ahead(op)]
     if loads and len(ops) > _QUEUED_OPS and fits_apart(launch, target):
-        _mark([*((op, 0) for op in loads), *((op, 1) for op in ops if op not in loads)])
+        mark([*((op, 0) for op in loads), *((op, 1) for op in ops if op not in loads)])
 
 
 def plan_rotation(loop: scf.ForOp, target: Target) -> bool:
@@ -123,7 +130,7 @@ def plan_rotation(loop: scf.ForOp, target: Target) -> bool:
     """
     ops = working_ops(loop)
     products = [op for op in ops if _has_asynchronous_product(op, target)]
-    if len(products) < 2 or not _is_simple(loop) or int_attribute(loop, STAGES_HINT, 2) <= 1:
+    if len(products) < 2 or not is_simple(loop) or int_attribute(loop, STAGES_HINT, 2) <= 1:
         return False
     trip, first, second = _Trip(ops, target), products[0], products[-1]
     between = (op for op in trip.followers(first)[1:] if op is not second)
@@ -133,7 +140,7 @@ def plan_rotation(loop: scf.ForOp, target: Target) -> bool:
     body = trip.rotated(late, first)
     if body.index(second) < body.index(first):
         return False
-    _mark([(op, int(op in late)) for op in body])
+    mark([(op, int(op in late)) for op in body])
     return True
 
 

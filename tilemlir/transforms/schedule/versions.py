@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import groupby, pairwise
 
 from xdsl.dialects import scf
@@ -13,8 +15,16 @@ from xdsl.ir import Block, Operation, SSAValue
 from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
 from tilemlir.analysis.memory import Sharing, Tenant, arrange, extent, least_extent, pack, positions, sharings, tenants
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.structure import block_of, enclosing_loops, engine_of, engines_under, in_order, owner_of
-from tilemlir.diagnostics import remark
+from tilemlir.analysis.structure import (
+    ancestor_in,
+    block_of,
+    enclosing_loops,
+    engine_of,
+    engines_under,
+    in_order,
+    owner_of,
+)
+from tilemlir.diagnostics import collect_remarks, remark
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.targets.description import GLOBAL, Finish, Target
@@ -37,6 +47,14 @@ class _Ring:
     """Each token pool that it draws on, with a key that is equal for tiles that can share tokens."""
     limit: str = f"the compiler keeps from 1 to {_MOST_VERSIONS}"
     """Why it has no more versions."""
+    least: int = 1
+    """The stages of its loop need this many."""
+    round_trip: int = 0
+    """If not 0: with this many versions, the other role's answer already says that a slot is free."""
+    ways_back: set[tuple[str, object]] = field(default_factory=set)
+
+    def tokens(self, handover: tuple[str, object]) -> int:
+        return 0 if handover in self.ways_back and 0 < self.round_trip <= self.versions else self.versions
 
 
 def fits_at_all(launch: LaunchOp, target: Target) -> bool:
@@ -54,6 +72,44 @@ def choose_versions(launch: LaunchOp, target: Target, persistent: bool) -> None:
     for tile, versions in _versions(rings).items():
         set_attribute(tile, marks.VERSIONS, versions if versions > 1 else None)
     _report_unmet_hints(rings, launch)
+
+
+class Trials:
+    """Tries other stages for a launch's loops than those that it has at first."""
+
+    def __init__(self, launch: LaunchOp, target: Target, persistent: bool) -> None:
+        self._launch, self._target, self._persistent = launch, target, persistent
+        self._crowded = self._overfull({}, set())
+        """The memories in which busy tiles must take turns in each trip anyway."""
+
+    def _overfull(self, versions: dict[AllocOp, int], crowded: set[str]) -> set[str]:
+        def needed(scope: str, tiles: list[Tenant]) -> int:
+            return extent(arrange(tiles, versions, Sharing.ALWAYS if scope in crowded else Sharing.BETWEEN_LOOPS))
+
+        room = {scope: memory.capacity or math.inf for scope, memory in self._target.memories.items()}
+        return {at for at, tiles in tenants(self._launch, self._target).items() if needed(at, tiles) > room[at]}
+
+    def versions(self) -> dict[SSAValue, int] | None:
+        """Those that the tiles would get; None if the stages as they stand break a hint or do not fit."""
+        with collect_remarks():
+            rings = _rings(self._launch, self._target, self._persistent)
+        if any(ring.hinted and ring.least > int_attribute(ring.hinted, STAGES_HINT) for ring in rings):
+            return None
+        if self._overfull({tile: ring.least for ring in rings for tile in ring.tiles}, self._crowded):
+            return None
+        _fit_memories(rings, self._launch, self._target, self._persistent)
+        if any(ring.least > 1 for ring in _fit_tokens(rings, self._target)):
+            return None
+        return {tile.result: versions for tile, versions in _versions(rings).items()}
+
+
+def handed_over(op: Operation, target: Target) -> list[AllocOp]:
+    """The tiles under `op` that several roles use."""
+
+    def roles(alloc: AllocOp) -> set[str]:
+        return {target.engines[name].role for user in users(alloc.result) if (name := engine_of(user))}
+
+    return [alloc for alloc in allocs(op) if len(roles(alloc)) > 1]
 
 
 def _shrink(candidates: list[_Ring], reason: str) -> _Ring | None:
@@ -93,31 +149,35 @@ def _fit_memories(rings: list[_Ring], launch: LaunchOp, target: Target, persiste
         # Only a hint or the main loop's overlap is worth sharing bytes, and only a hint is worth a stall in each trip.
         for sharing in sharings(persistent):
             while (needed := bytes_needed(tiles, sharing, capacity)) > capacity:
-                floors = [2 if sharing is Sharing.NEVER and ring.depth == deepest else 1 for ring in here]
+                floors = [max(ring.least, 1 + (sharing is Sharing.NEVER and ring.depth == deepest)) for ring in here]
                 free = [ring for ring, floor in zip(here, floors, strict=True) if ring.versions > floor]
                 free = [ring for ring in free if sharing is Sharing.ALWAYS or ring.hinted is None]
                 if not _shrink(free, f"one more needs {needed} bytes of {scope}, which has {capacity}"):
                     break
 
 
-def _fit_tokens(rings: list[_Ring], target: Target) -> None:
+def _fit_tokens(rings: list[_Ring], target: Target) -> list[_Ring]:
+    """Returns the rings that draw on a pool which is still too small."""
+    short: list[_Ring] = []
     sharers: dict[tuple[str, object], list[_Ring]] = {}
     for ring in rings:
         for handover in ring.handovers:
             sharers.setdefault(handover, []).append(ring)
 
     def tokens(pool: str, handovers: Iterable[tuple[str, object]]) -> dict[object, int]:
-        return {key: max(ring.versions for ring in sharers[pool, key]) for name, key in handovers if name == pool}
+        return {each[1]: max(ring.tokens(each) for ring in sharers[each]) for each in handovers if each[0] == pool}
 
     for pool, size in target.tokens.items():
         drawing = [ring for ring in rings if any(pool == name for name, _ in ring.handovers)]
         taken = tokens(pool, sharers)
         while (needed := sum(taken.values())) > size:
             # Of equal rings, the one with the fewest tiles loses the least overlap.
-            free = sorted((ring for ring in drawing if ring.versions > 1), key=lambda ring: len(ring.tiles))
+            free = sorted((ring for ring in drawing if ring.versions > ring.least), key=lambda ring: len(ring.tiles))
             if not (shrunk := _shrink(free, f"one more needs {needed} flags of {pool}, which has {size}")):
+                short += drawing
                 break
             taken.update(tokens(pool, shrunk.handovers))
+    return short
 
 
 def _report_unmet_hints(rings: list[_Ring], launch: LaunchOp) -> None:
@@ -140,18 +200,25 @@ def _versions(rings: list[_Ring]) -> dict[AllocOp, int]:
 
 def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
     ranges, written = Ranges(launch), written_memrefs(launch)
-    rings: dict[tuple[Block, str, int, bool], _Ring] = {}
+    rings: dict[tuple[object, ...], _Ring] = {}
     runs: dict[Block, dict[Operation, int]] = {}
     carrying = {engine.stream for engine in target.engines.values() if engine.finish is Finish.TOKEN}
+    lags = cache(lambda owner: _lag(owner, target))
     for alloc in allocs(launch):
         scope, home, uses = alloc.result.type.scope, block_of(alloc), users(alloc.result)
         engines = dict.fromkeys(name for op in in_order(home, uses) for name in _engines_using(op, uses))
-        if target.memories[scope].private or len(engines) < 2 or marks.EXPOSED in alloc.attributes:
+        least = _least_versions(alloc)
+        if target.memories[scope].private or (len(engines) < 2 and least < 2) or marks.EXPOSED in alloc.attributes:
             continue
         loops = [loop for loop in enclosing_loops(alloc) if ranges.most_trips(loop) > 1]
         overlaps = bool(loops or persistent) and any(target.engines[name].asynchronous for name in engines)
         wish = _wish(alloc, loops, overlaps, written, target)
-        ring = rings.setdefault((home, scope, wish.versions, wish.hinted is not None), wish)
+        if target.memories[scope].capacity is None and (lag := lags(owner_of(home))):
+            wish.versions = wish.round_trip = lag + 1
+        wish.versions, wish.least = max(wish.versions, least), least
+        key = home, scope, wish.versions, wish.hinted is not None, 0 if wish.round_trip else least
+        ring = rings.setdefault(key, wish)
+        ring.least = max(ring.least, least)
         ring.tiles.append(alloc)
         if home not in runs:
             runs[home] = _runs(home)
@@ -159,9 +226,33 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
         for pair in pairwise(target.engines[name].stream for name in engines):
             for link in filter(None, (target.link(*pair), target.link(*pair[::-1]))):
                 # A copy that sets its own token shares it only with neighbours that are needed at the same step.
-                key = alloc if link.source in carrying else (home, link, *(runs[home][holders[at]] for at in (0, -1)))
-                ring.handovers.add((link.pool, key))
+                way = alloc if link.source in carrying else (home, link, *(runs[home][holders[at]] for at in (0, -1)))
+                ring.handovers.add((link.pool, way))
+                if link.source != pair[0]:
+                    ring.ways_back.add((link.pool, way))
     return list(rings.values())
+
+
+def _staged_uses(alloc: AllocOp) -> list[tuple[int, int]]:
+    """The stage and the place in the body of each."""
+    holders = (ancestor_in(block_of(alloc), op) for op in users(alloc.result))
+    return [(int_attribute(op, marks.STAGE), int_attribute(op, marks.ORDER)) for op in holders]
+
+
+def _least_versions(alloc: AllocOp) -> int:
+    """A slot's last use must come before the first use of its next turn."""
+    uses = _staged_uses(alloc) or [(0, 0)]
+    (first, first_place), (last, last_place) = min(uses), max(uses)
+    return max(last - first + (last_place > first_place), 1)
+
+
+def _lag(owner: Operation, target: Target) -> int:
+    """The stages from the first hand-over between roles in a trip to the last."""
+    if not isinstance(owner, scf.ForOp) or not any(marks.STAGE in op.attributes for op in owner.body.block.ops):
+        return 0
+    tiles = (alloc for alloc in handed_over(owner, target) if alloc.parent_op() is owner)
+    stages = [stage for alloc in tiles for stage, _ in _staged_uses(alloc)]
+    return max(stages, default=0) - min(stages, default=0)
 
 
 def _wish(alloc: AllocOp, loops: list[scf.ForOp], overlaps: bool, written: set[SSAValue], target: Target) -> _Ring:

@@ -7,16 +7,13 @@ from collections.abc import Callable
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import AnyFloat, VectorType
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation
 
-from tilemlir.analysis.structure import blocks_of
+from tilemlir.analysis.structure import blocks_of, static_trips
+from tilemlir.costs.units import FLOPS, LATENCY, Cost, add_costs, is_float_arithmetic, longest
 from tilemlir.dialects.ascend import vector
 from tilemlir.dialects.ascend.base import AscendOp
-from tilemlir.dialects.tile import AllocOp, ParallelOp, marks
-from tilemlir.dialects.tile.plain import int_attribute
-from tilemlir.lowering.ascend.vector.banks import cycles_of_a_repeat
-from tilemlir.performance.outline import static_trips
-from tilemlir.performance.steps import FLOPS, LATENCY, Cost, add_costs, is_float_arithmetic, longest
+from tilemlir.dialects.tile import ParallelOp
 from tilemlir.targets.description import Finish, Target
 from tilemlir.targets.figures import Figures
 
@@ -32,12 +29,15 @@ def vector_flops(op: vector.VectorOp) -> int:
     return elements * math.prod(op.integers("trips")) * (isinstance(op, _ARITHMETIC) and op.text("type")[0] == "f")
 
 
-def vector_cycles(op: vector.VectorOp, target: Target, figures: Figures) -> tuple[float, float]:
-    """The cycles for which it holds the unit, and those after which its result is there."""
+def vector_cycles(op: vector.VectorOp, target: Target, figures: Figures, bank_cycles: float = 1) -> tuple[float, float]:
+    """The cycles for which it holds the unit, and those after which its result is there.
+
+    `bank_cycles` are those that UB's banks need for a repeat, which depend on the addresses of its tiles.
+    """
     # Where calls run in order, each is a loop over registers that loads one source at a time.
     in_order = target.engines[target.elementwise_engine].finish is Finish.IN_ORDER
     each = vector.REPEAT_BYTES / figures["vector_bytes_per_cycle"]
-    each *= max(len(op.reads), 1) if in_order else cycles_of_a_repeat(op, _address)
+    each *= max(len(op.reads), 1) if in_order else bank_cycles
     if op.text("function") in _SPECIAL:
         each = max(each, op.width / figures["special_lanes"])
     elif isinstance(op, vector.ReduceRepeatOp):
@@ -46,10 +46,6 @@ def vector_cycles(op: vector.VectorOp, target: Target, figures: Figures) -> tupl
         each = max(each, op.width / _GATHER_LANES)
     calls, latency = math.prod(op.integers("trips")), figures["vector_latency_cycles"]
     return (calls * (op.repeat_count * each + latency), 0.0) if in_order else (calls * op.repeat_count * each, latency)
-
-
-def _address(tile: SSAValue) -> int:
-    return int_attribute(tile.owner, marks.ADDRESS) if isinstance(tile.owner, AllocOp) else 0
 
 
 def function_cycles(function: ParallelOp, figures: Figures) -> tuple[str, float, float]:

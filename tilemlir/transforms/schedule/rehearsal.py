@@ -1,0 +1,134 @@
+"""Estimates how long a loop would take under a schedule, by playing its trips against the clock.
+
+It is the report's model in small: each role issues its statements in order to the queues of its engines, a wait for
+another role may hold up all issue, and the copies share the core's part of L2. Signals are taken to be free to have.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from xdsl.dialects import scf
+from xdsl.ir import Operation, SSAValue
+
+from tilemlir.analysis.accesses import accesses, memory_of
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, engine_of
+from tilemlir.costs.statements import Timing, Timings
+from tilemlir.targets.description import GLOBAL, Target
+from tilemlir.transforms.schedule.skew import Body
+
+# What a loop of unknown length is taken to run, and the most that are played.
+_TRIPS = 16
+_LONGEST_KNOWN_LOOP = 1024
+# A statement's barrier or flag takes a place in the queue too.
+_PLACES_OF_A_STATEMENT = 2
+
+
+@dataclass(eq=False)
+class _Task:
+    engine: str
+    timing: Timing
+    needs: list[_Task] = field(default_factory=list)
+    issued: float | None = None
+    start: float | None = None
+    done: float = 0.0
+
+
+class Rehearsal:
+    def __init__(self, loop: scf.ForOp, ops: Sequence[Operation], ranges: Ranges, target: Target, timings: Timings):
+        self._target, self._timings, self._ranges = target, timings, ranges
+        self._trips = int(min(ranges.most_trips(loop), _TRIPS))
+        self._work = {op: self._on_each_engine(op) for op in ops}
+        self._uses = {
+            op: {(use.root, use.writes): None for use in accesses(op) if memory_of(use.view) != GLOBAL} for op in ops
+        }
+
+    def _statements(self, op: Operation, runs: float) -> Iterator[tuple[Operation, float]]:
+        if isinstance(op, CONTROL_FLOW):
+            trips = self._ranges.most_trips(op) if isinstance(op, scf.ForOp) else 0.5
+            for inner in (inner for block in blocks_of(op) for inner in block.ops):
+                yield from self._statements(inner, runs * (trips if trips <= _LONGEST_KNOWN_LOOP else _TRIPS))
+        elif engine_of(op):
+            yield op, runs
+
+    def _on_each_engine(self, op: Operation) -> dict[str, Timing]:
+        """The engines of an inner loop are taken to overlap fully."""
+        found: dict[str, Timing] = {}
+        for statement, runs in self._statements(op, 1):
+            before, own = found.get(engine_of(statement), Timing(0)), self._timings.of(statement)
+            cycles, shared = before.cycles + own.cycles * runs, before.shared_cycles + own.shared_cycles * runs
+            found[engine_of(statement)] = Timing(cycles, own.latency, shared)
+        return found
+
+    def _tasks(self, body: Body, versions: Mapping[SSAValue, int]) -> Iterator[_Task]:
+        writers: dict[tuple[SSAValue, int], list[_Task]] = defaultdict(list)
+        readers: dict[tuple[SSAValue, int], dict[str, _Task]] = defaultdict(dict)
+        for turn in range(self._trips + max(stage for _, stage in body)):
+            for op, stage in body:
+                if not 0 <= (trip := turn - stage) < self._trips:
+                    continue
+                slots = [((tile, trip % versions.get(tile, 1)), writes) for tile, writes in self._uses[op]]
+                needs = [task for slot, _ in slots for task in writers[slot]]
+                needs += [task for slot, writes in slots if writes for task in readers[slot].values()]
+                tasks = [_Task(engine, timing, needs) for engine, timing in self._work[op].items()]
+                for slot, writes in slots:
+                    if writes:
+                        writers[slot], readers[slot] = tasks, {}
+                    else:
+                        readers[slot].update((task.engine, task) for task in tasks)
+                yield from tasks
+
+    def cycles(self, body: Body, versions: Mapping[SSAValue, int]) -> float:
+        programs: dict[str, deque[_Task]] = defaultdict(deque)
+        for task in self._tasks(body, versions):
+            programs[self._role(task)].append(task)
+        queues: dict[str, list[_Task]] = defaultdict(list)
+        started: dict[str, int] = defaultdict(int)
+        free: dict[str, float] = defaultdict(float)
+        """When each role can issue again, and each engine and L2 can take more."""
+        end = 0.0
+        while True:
+            for role, program in programs.items():
+                while program and (time := self._issue_time(program[0], queues[program[0].engine])) is not None:
+                    program[0].issued = free[role] = max(free[role], time)
+                    queues[program[0].engine].append(program[0])
+                    program.popleft()
+            heads = (queue[started[engine]] for engine, queue in queues.items() if started[engine] < len(queue))
+            ready = {task: time for task in heads if (time := self._arrival(task, task.needs)) is not None}
+            starts = {task: max(time, task.issued or 0.0, free[task.engine]) for task, time in ready.items()}
+            if not starts:
+                return end
+            task = min(starts, key=starts.__getitem__)
+            task.start = starts[task]
+            started[task.engine] += 1
+            free[task.engine] = task.start + task.timing.cycles
+            if task.timing.shared_cycles:
+                free[GLOBAL] = max(free[GLOBAL], task.start) + task.timing.shared_cycles
+                free[task.engine] = max(free[task.engine], free[GLOBAL])
+            task.done = free[task.engine] + task.timing.latency
+            end = max(end, task.done)
+
+    def _role(self, task: _Task) -> str:
+        return self._target.engines[task.engine].role
+
+    def _issue_time(self, task: _Task, queue: list[_Task]) -> float | None:
+        """None until it is known."""
+        depth = self._timings.queue_depth // _PLACES_OF_A_STATEMENT
+        room = queue[-depth].start if len(queue) >= depth else 0.0
+        links = ((need, self._target.link(need.engine, task.engine)) for need in task.needs)
+        arrival = self._arrival(task, [need for need, link in links if link and link.stalls_role])
+        return None if room is None or arrival is None else max(room, arrival)
+
+    def _arrival(self, task: _Task, needs: Sequence[_Task]) -> float | None:
+        """When `task` has heard that all of these are over."""
+        time = 0.0
+        for need in needs:
+            if need.start is None:
+                return None
+            crosses = self._role(need) != self._role(task)
+            delay = self._timings.crossing_cycles if crosses else self._timings.signal_cycles
+            time = max(time, need.done + delay * (need.engine != task.engine))
+        return time
