@@ -259,6 +259,8 @@ DAV_2201 = Chip(
     memory_layout=memory_layout,
     view_granule=lambda size, summed: (32, 32) if size == 1 else (16, 16),
     core_kind=lambda roles: "cube" if "cube" in roles else "vector",
+    burst_bytes=512,
+    queued_ops=12,
     relu_on_exit=True,
 )
 

@@ -238,6 +238,10 @@ class Target:
     """A token left set would outlive the kernel."""
     copy_alignment: int = 1
     """What the fast copies ask of a memref, in bytes."""
+    burst_bytes: int = 1
+    """Rows of global memory move best in multiples of this."""
+    queued_ops: int = 0
+    """With their barriers and flags, this many elementwise ops fit in their engine's queue."""
     relu_on_exit: bool = False
     """A copy out of the accumulator's memory can apply a ReLU."""
     schedules_blocks: bool = False

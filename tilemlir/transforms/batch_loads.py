@@ -5,6 +5,7 @@ The loop becomes two. The outer one loads a wider tile, and each trip of the inn
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,12 +15,13 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import is_whole, memory_of, root_of, users, written_memrefs
 from tilemlir.analysis.copies import runs_along_rows
-from tilemlir.analysis.memory import tenants
+from tilemlir.analysis.memory import round_up, tenants
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies, inputs_in
 from tilemlir.analysis.structure import block_of, engines_under
 from tilemlir.analysis.windows import linear_terms
 from tilemlir.builder import Builder, index, named
+from tilemlir.costs.statements import timings_of
 from tilemlir.dialects.tile import (
     STAGES_HINT,
     AllocOp,
@@ -37,8 +39,6 @@ from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase, is_scalar_math
 from tilemlir.transforms.views import privatise_views
 
-# Ascend's copies reach their full rate with rows this long.
-_ROW_BYTES = 512
 # The rest is left for tiles that later passes add.
 _USABLE_SHARE = 0.76
 
@@ -49,16 +49,19 @@ class BatchLoads(LaunchPass):
     AFTER: ClassVar = "tile-place"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
+        if (timings := timings_of(target)) is None:
+            return
         written = written_memrefs(launch)
+        row_bytes = round_up(math.ceil(timings.full_row_bytes(target.operand_scope)), target.burst_bytes)
         for loop in [op for op in launch.walk() if isinstance(op, scf.ForOp) and _is_plain(op, target)]:
             copies = (op for op in loop.body.block.ops if isinstance(op, CopyOp) and op.source not in written)
             axes = {op: _moving_axis(op, loop) for op in copies if _is_factor_load(op, target)}
             short = {op: axis for op, axis in axes.items() if axis == 1}
-            if not short or (trips := _trips_in_batch(loop, short, launch, target)) < 2:
+            if not short or (trips := _trips_in_batch(loop, short, row_bytes, launch, target)) < 2:
                 continue
             # Those that move down gain no rate, but in the same batch they need no signals of their own.
             moving = {op: axis for op, axis in axes.items() if axis is not None}
-            _batch(loop, moving if _trips_in_batch(loop, moving, launch, target) == trips else short, trips)
+            _batch(loop, moving if _trips_in_batch(loop, moving, row_bytes, launch, target) == trips else short, trips)
             privatise_views(launch)
 
 
@@ -97,15 +100,15 @@ def _moving_axis(load: CopyOp, loop: scf.ForOp) -> int | None:
     return None
 
 
-def _trips_in_batch(loop: scf.ForOp, loads: dict[CopyOp, int], launch: LaunchOp, target: Target) -> int:
-    """As many as fill the shortest row, if every tile can then still have the versions that overlap needs."""
+def _trips_in_batch(loop: scf.ForOp, loads: dict[CopyOp, int], row_bytes: int, launch: LaunchOp, target: Target) -> int:
+    """As many as fill `row_bytes` of the shortest row, if every tile can still have the versions that overlap needs."""
     tiles = [buf_type(load.dest) for load in loads]
     shortest = min(tile.shape[1] * tile.element_bytes for tile, axis in zip(tiles, loads.values(), strict=True) if axis)
     used = sum(tenant.slot_bytes for tenant in tenants(launch, target)[target.operand_scope])
     capacity = (target.memories[target.operand_scope].capacity or 0) * _USABLE_SHARE
     room = capacity / max(int_attribute(loop, STAGES_HINT, 2), 1) - used
     fitting = 1 + room // sum(tile.element_count * tile.element_bytes for tile in tiles)
-    return int(min(_ROW_BYTES // shortest, fitting, Ranges(launch).most_trips(loop)))
+    return int(min(row_bytes // shortest, fitting, Ranges(launch).most_trips(loop)))
 
 
 def _batch(loop: scf.ForOp, loads: dict[CopyOp, int], trips: int) -> None:

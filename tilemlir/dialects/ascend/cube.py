@@ -6,8 +6,17 @@ import math
 from typing import TYPE_CHECKING, ClassVar
 
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, UnitAttr, bf16, f16, f32, i1, i8, i32
-from xdsl.ir import Attribute
-from xdsl.irdl import Operand, attr_def, irdl_op_definition, operand_def, opt_attr_def, traits_def
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    Operand,
+    OptOperand,
+    attr_def,
+    irdl_op_definition,
+    operand_def,
+    opt_attr_def,
+    opt_operand_def,
+    traits_def,
+)
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.ascend.base import (
@@ -22,7 +31,7 @@ from tilemlir.dialects.ascend.base import (
     per_block,
     position_of,
 )
-from tilemlir.dialects.tile import BufType, element_type_of
+from tilemlir.dialects.tile import BufType, constant_int, element_type_of
 from tilemlir.dialects.tile.plain import Ordered
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
@@ -44,11 +53,19 @@ SCALED_CONVERSIONS: dict[tuple[Attribute, Attribute], str] = {
 _MOST_BIASES = 1024
 MAX_NZ_HEIGHT = 16384
 MAX_ND_PITCH = 65535
+KEEP_UNIT_FLAGS, TURN_UNIT_FLAGS = 2, 3
+"""With either as its `unit_flag`, Mmad waits for each fractal of L0C to be read, and Fixpipe for it to be written.
+With the second, the op then hands the fractal over."""
 
 
 def is_fixpipe_scale(scale: float) -> bool:
     """Whether it is a normal f32 with 10 bits of fraction."""
     return 2.0**-126 <= abs(scale) < 2.0**128 and (math.frexp(scale)[0] * 2**11).is_integer()
+
+
+def _verify_unit_flag(op: AscendOp, flag: SSAValue | None) -> None:
+    if flag is not None and (mode := constant_int(flag)) not in (None, 0, KEEP_UNIT_FLAGS, TURN_UNIT_FLAGS):
+        raise VerifyException(f"'unit_flag' of {op.name} is 0, {KEEP_UNIT_FLAGS} or {TURN_UNIT_FLAGS}, not {mode}")
 
 
 @irdl_op_definition
@@ -231,6 +248,7 @@ class ProductOp(AscendOp):
         c: Operand
         a: Operand
         b: Operand
+        unit_flag: OptOperand
     m = attr_def(IntegerAttr)
     n = attr_def(IntegerAttr)
     k = attr_def(IntegerAttr)
@@ -249,6 +267,7 @@ class ProductOp(AscendOp):
         self.require_element("c", [ACCUMULATORS[element]])
         for name in "mnk":
             self.require_range(name, 1, 4095)
+        _verify_unit_flag(self, self.unit_flag)
 
 
 @irdl_op_definition
@@ -261,6 +280,7 @@ class MmadOp(ProductOp):
     a = operand_def(BufType)
     b = operand_def(BufType)
     clear = operand_def(i1)
+    unit_flag = opt_operand_def(INTEGER)
 
     def verify_(self) -> None:
         self.require_factors()
@@ -296,6 +316,7 @@ class MmadBiasOp(ProductOp):
     a = operand_def(BufType)
     b = operand_def(BufType)
     bias = operand_def(BufType)
+    unit_flag = opt_operand_def(INTEGER)
 
     def verify_(self) -> None:
         self.require_factors()
@@ -326,6 +347,7 @@ class FixpipeOp(TransferOp):
     rows = operand_def(INTEGER)
     columns = operand_def(INTEGER)
     gm_pitch = operand_def(INTEGER)
+    unit_flag = opt_operand_def(INTEGER)
     height = attr_def(IntegerAttr)
     relu = opt_attr_def(UnitAttr)
     scale = opt_attr_def(FloatAttr)
@@ -352,6 +374,7 @@ class FixpipeOp(TransferOp):
         self.require_multiple("height", FRACTAL_ROWS)
         self.require_range("rows", 0, min(self.integer("height"), 8192))
         self.require_range("columns", 0, 4095)
+        _verify_unit_flag(self, self.unit_flag)
         self.require_range("gm_pitch", 0, 2**63 - 1)
 
 

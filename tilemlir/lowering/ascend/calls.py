@@ -98,9 +98,9 @@ def _transfer_call(p: KernelPrinter, op: TransferOp) -> Expr | None:
         case cube.FixpipeOp():
             mode = (cube.CONVERSIONS | cube.SCALED_CONVERSIONS)[op.types]
             options = [f"QuantMode_t::{mode}", f"/*relu=*/{_bool(op, 'relu')}"]
-            if op.scale is not None:
-                options.append(f"/*scale=*/{p.syntax.literal(op.scale.value.data, f32)}")
-            return call("tl::l0c_to_gm", *ends, *scalars, op.integer("height"), *options)
+            if op.scale is not None or op.unit_flag is not None:
+                options.append(f"/*scale=*/{p.syntax.literal(op.scale.value.data if op.scale else 0.0, f32)}")
+            return call("tl::l0c_to_gm", *ends, *scalars[:3], op.integer("height"), *options, *scalars[3:])
         case cube.CopyBiasOp():
             unit = p.chip.bias_block_bytes
             blocks = f"/*{unit}-byte blocks=*/{op.integer('count') // per_block(op.src) * BLOCK_BYTES // unit}"
@@ -126,10 +126,11 @@ def _other_call(p: KernelPrinter, op: Operation) -> Expr | None:
             return call(name, p.tensor(op.dst), p[op.value], *_fields(op, "repeats", "blocks", "gap"))
         case cube.ProductOp():
             clear = p[op.clear] if isinstance(op, cube.MmadOp) else "false"
-            tiles = op.operands[:3] if isinstance(op, cube.MmadOp) else op.operands
+            tiles = op.operands[: 3 if isinstance(op, cube.MmadOp) else 4]
             options = [f"/*clear=*/{clear}", *(["/*align_k=*/true"] if op.has("align_k") else [])]
             params = call("tl::product", *map(op.integer, "mnk"), *options)
             params = call("tl::without_gemv", params) if op.has("no_gemv") else params
+            params = params if op.unit_flag is None else call("tl::with_unit_flag", params, p[op.unit_flag])
             return call(
                 "AscendC::Mmad",
                 *(p.tensor(tile, as_type=FP8_NAMES.get(element_type_of(tile))) for tile in tiles),

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import ClassVar
 
 from xdsl.dialects.builtin import f32
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tilemlir.analysis.accesses import memory_of, root_of, written_memrefs
@@ -18,7 +19,7 @@ from tilemlir.analysis.structure import engine_of
 from tilemlir.builder import Builder, index
 from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.ascend.base import AtOp, TransferOp
-from tilemlir.dialects.ascend.cube import Hf32Op
+from tilemlir.dialects.ascend.cube import FixpipeOp, Hf32Op, ProductOp
 from tilemlir.dialects.ascend.flags import PipeBarrierOp
 from tilemlir.dialects.ascend.registers import SIMD
 from tilemlir.dialects.tile import (
@@ -44,6 +45,7 @@ from tilemlir.lowering.ascend.places import element_offset
 from tilemlir.lowering.ascend.signals import lower_signals, pipe_of, position
 from tilemlir.lowering.ascend.simt import THREADS
 from tilemlir.lowering.ascend.tidying import tidy
+from tilemlir.lowering.ascend.unit_flags import use_unit_flags
 from tilemlir.lowering.c_names import kernel_name
 from tilemlir.targets.ascend import as_chip
 from tilemlir.targets.description import Target
@@ -68,7 +70,7 @@ class LowerToAscend(LaunchPass):
             raise CompileError(f"{self.name} needs an Ascend target, not {target.name}", launch)
         _switch_hf32(launch)
         order_writes_to_l1(launch, target)
-        _lower_statements(launch, target)
+        _lower_statements(launch, target, use_unit_flags(launch, target))
         lower_signals(launch, as_chip(target))
         _lower_views(launch, target)
         tidy(launch)
@@ -105,16 +107,14 @@ def _bypasses_l2(copy: CopyOp, launch: LaunchOp) -> bool:
     return False
 
 
-def _mark_uncached(previous: Operation | None, copy: Operation) -> None:
-    """The transfers that `copy` became, which stand between the two."""
-    step = copy
-    while (step := step.prev_op or copy) not in (previous, copy):
-        for op in step.walk():
-            if isinstance(op, TransferOp):
-                set_attribute(op, "uncached", True)
+def _made_for(statement: Operation, previous: Operation | None) -> Iterator[Operation]:
+    """The ops that `statement` became, which stand between the two."""
+    step = statement
+    while (step := step.prev_op or statement) not in (previous, statement):
+        yield from step.walk()
 
 
-def _lower_statements(launch: LaunchOp, target: Target) -> None:
+def _lower_statements(launch: LaunchOp, target: Target, unit_flags: dict[Operation, SSAValue]) -> None:
     ranges, written = Ranges(launch), written_memrefs(launch)
     parallels = [op for op in launch.walk() if isinstance(op, ParallelOp) and engine_of(op) == target.scalar_engine]
     streamed = [op for op in launch.walk() if isinstance(op, CopyOp) and _bypasses_l2(op, launch)]
@@ -141,10 +141,16 @@ def _lower_statements(launch: LaunchOp, target: Target) -> None:
                 continue
             case CopyOp() | FillOp() | ReduceOp() | ParallelOp() if op not in parallels:
                 raise CompileError(f"this {op.name} is work for the vector unit, so tile-vectorize must run first", op)
+            case ProductOp() if op in unit_flags:
+                op.operands = [*op.operands, unit_flags[op]]
+                continue
             case _:
                 continue
-        if op in streamed:
-            _mark_uncached(previous, op)
+        for made in _made_for(op, previous):
+            if op in streamed and isinstance(made, TransferOp):
+                set_attribute(made, "uncached", True)
+            if op in unit_flags and isinstance(made, ProductOp | FixpipeOp):
+                made.operands = [*made.operands, unit_flags[op]]
         erase(op)
     for parallel in parallels:
         _as_loops(parallel)

@@ -81,7 +81,7 @@ class Window:
                 inside &= index >= side.low
             if side.high.known != side.extent:
                 inside &= index < side.high
-        return _either(self.b, inside, self.rows.high, self.rows.low)
+        return either(self.b, inside, self.rows.high, self.rows.low)
 
     @contextmanager
     def unless_before_start(self) -> Iterator[None]:
@@ -94,7 +94,7 @@ class Window:
             yield
 
 
-def _either(b: Builder, condition: Int, chosen: Int, otherwise: Int) -> Int:
+def either(b: Builder, condition: Int, chosen: Int, otherwise: Int) -> Int:
     if condition.known is not None:
         return chosen if condition.known else otherwise
     return b.wrap(b.select(condition, chosen.value, otherwise.value))
@@ -151,7 +151,7 @@ def window_of(b: Builder, copy: CopyOp, ranges: Ranges) -> Window:
     if len(sides) == 1:
         sides.insert(0, Side(1, zero, b.wrap(1), b.wrap(sides[0].extent)))
     rows = sides[-2]
-    sides[-2] = Side(rows.extent, rows.low, _either(b, exists, rows.high, rows.low), rows.stride)
+    sides[-2] = Side(rows.extent, rows.low, either(b, exists, rows.high, rows.low), rows.stride)
     name = root_of(copy.tile).name_hint or "window"
     for side, (low, high) in ((sides[-2], ("top", "rows")), (sides[-1], ("left", "columns"))):
         side.low.named(f"{name}_{low}")

@@ -7,7 +7,7 @@ from collections.abc import Generator, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from tilemlir.performance.ascend.rules import ACROSS, ALL, LOCK, SCALAR
+from tilemlir.performance.ascend.rules import ACROSS, ALL, LOCK, SCALAR, UNIT
 from tilemlir.performance.replay import Process, Replay, Waiters
 from tilemlir.performance.steps import Kind, Step, Steps, Stream
 from tilemlir.performance.walk import Walk
@@ -58,6 +58,8 @@ class _Group:
         self._signal_cycles, self._crossing_cycles = figures["signal_cycles"], figures["cross_core_cycles"]
         self._others = {stream.name: [o.name for o in streams if o.role != stream.role] for stream in streams}
         self._flags: dict[Hashable, _Flag] = defaultdict(_Flag)
+        self._fractals_held: dict[Hashable, bool] = {}
+        """For an accumulator with unit flags and a pipe, whether it is that pipe's turn."""
 
     def scalar_unit(self, stream: Stream, steps: Steps, pipes: dict[str, _Pipe]) -> Process:
         replay, own = self._replay, pipes[SCALAR]
@@ -98,9 +100,27 @@ class _Group:
             if pipe.room:
                 self._replay.wake(pipe.room)
 
+    def _take_fractals(self, pipe: _Pipe, step: Step) -> Generator[Waiters, bool | None, float]:
+        """It follows the other pipe's op through the accumulator, so it neither starts nor ends before that one."""
+        flag = self._flags[step.key, step.engine]
+        if self._fractals_held.setdefault((step.key, step.engine), step.engine == "M"):
+            return 0.0
+        yield from self._replay.wait(flag.waiters, flag.set_at.__len__, step)
+        self._fractals_held[step.key, step.engine] = True
+        start, end = (flag.set_at.popleft() if flag.set_at else 0.0 for _ in range(2))
+        pipe.now = self._replay.stall(pipe.lane, pipe.now, start, step, UNIT)
+        return end
+
+    def _hand_over_fractals(self, step: Step, start: float, end: float) -> None:
+        self._fractals_held[step.key, step.engine] = False
+        flag = self._flags[step.key, "FIX" if step.engine == "M" else "M"]
+        flag.set_at += (start + self._signal_cycles, end + self._signal_cycles)
+        self._replay.wake(flag.waiters)
+
     def _execute(self, pipe: _Pipe, step: Step, stream: Stream) -> Generator[float | Waiters, bool | None, None]:
         replay = self._replay
         if step.kind is Kind.WORK:
+            soonest_end = (yield from self._take_fractals(pipe, step)) if step.key else 0.0
             start, latency = pipe.now, step.latency
             yield start
             pipe.now, pipe.latest = start + step.cycles, step
@@ -110,6 +130,11 @@ class _Group:
             pipe.done = max(pipe.done, pipe.now + latency)
             replay.units[pipe.lane].busy += pipe.now - start
             replay.show(pipe.lane, start, pipe.now, step)
+            if step.key:
+                pipe.now = replay.stall(pipe.lane, pipe.now, soonest_end, step, UNIT)
+                pipe.done = max(pipe.done, pipe.now + latency)
+            if step.key and step.count:
+                self._hand_over_fractals(step, start, pipe.now)
         elif step.kind is Kind.DRAIN:
             # The pipe is still at its last op, so this counts as busy, as it does in the vendor's profiler.
             replay.units[pipe.lane].busy += max(pipe.done - pipe.now, 0.0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -24,7 +25,7 @@ from tilemlir.performance.steps import Kind, Site, Source, Step, Stream, Transfe
 from tilemlir.performance.values import UNKNOWN, Lanes
 from tilemlir.targets.description import GLOBAL, Direct
 
-SCALAR, ALL, ACROSS, LOCK = "S", "ALL", "across", "lock"
+SCALAR, ALL, ACROSS, LOCK, UNIT = "S", "ALL", "across", "lock", "unit flags"
 _FREE = ("arith.constant", "arith.index_cast", "tile.alloc", "tile.ring", "scf.yield", "gpu.yield")
 _DIVISION_CYCLES = 16
 
@@ -45,6 +46,21 @@ def _address(tile: SSAValue) -> int:
 
 def _size(tensor: SSAValue) -> int:
     return ELEMENT_BYTES[element_type_of(tensor)]
+
+
+def _with_unit_flag(site: Site, flag: SSAValue | None, accumulator: SSAValue) -> Site:
+    """A step that uses the unit flags names them as its key, and has a count of 1 if it hands them over."""
+    if flag is None:
+        return site
+
+    @cache
+    def step(lanes: Lanes, mode: Any, *values: Any) -> Step | None:
+        plain = site.make(lanes, *values)
+        if plain is None or mode is UNKNOWN or not mode:
+            return plain
+        return replace(plain, key=(UNIT, root_of(accumulator)), count=int(mode == cube.TURN_UNIT_FLAGS))
+
+    return replace(site, make=step, operands=[flag, *site.operands])
 
 
 def roles_of(launch: Operation) -> list[str]:
@@ -103,11 +119,12 @@ class AscendRules:
             label = f"{op.text('function')} {name_of(op.writes[0])}"
             return self._always(Step(Kind.WORK, op, label, "V", cycles, latency, flops=vector_flops(op)))
         if isinstance(op, cube.ProductOp):
-            return self._always(self._product(op))
+            return _with_unit_flag(self._always(self._product(op)), op.unit_flag, op.c)
         if isinstance(op, cube.ZeroOutsideOp | transfers.PadWindowOp):
             return self._padding(op)
         if any(position_of(tensor) == GM for tensor in (*op.reads, *op.writes)) and hasattr(op, "gm_pitch"):
-            return self._window(op)
+            site = self._window(op)
+            return _with_unit_flag(site, op.unit_flag, op.src) if isinstance(op, cube.FixpipeOp) else site
         return self._always(self._on_chip(op))
 
     def _always(self, step: Step) -> Site:

@@ -6,8 +6,9 @@ another role may hold up all issue, and the copies share the core's part of L2. 
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from xdsl.dialects import scf
@@ -37,31 +38,41 @@ class _Task:
     done: float = 0.0
 
 
+def _statements(op: Operation, runs: float, ranges: Ranges) -> Iterator[tuple[Operation, float]]:
+    if isinstance(op, CONTROL_FLOW):
+        trips = ranges.most_trips(op) if isinstance(op, scf.ForOp) else 0.5
+        for inner in (inner for block in blocks_of(op) for inner in block.ops):
+            yield from _statements(inner, runs * (trips if trips <= _LONGEST_KNOWN_LOOP else _TRIPS), ranges)
+    elif engine_of(op):
+        yield op, runs
+
+
+def _on_each_engine(ops: Iterable[Operation], ranges: Ranges, timings: Timings) -> dict[str, Timing]:
+    """The engines of an inner loop are taken to overlap fully."""
+    found: dict[str, Timing] = {}
+    for statement, runs in (each for op in ops for each in _statements(op, 1, ranges)):
+        before, own = found.get(engine_of(statement), Timing(0)), timings.of(statement)
+        cycles, shared = before.cycles + own.cycles * runs, before.shared_cycles + own.shared_cycles * runs
+        found[engine_of(statement)] = Timing(cycles, own.latency, shared)
+    return found
+
+
+def versions_to_hide(loader: str, loop: scf.ForOp, ranges: Ranges, target: Target, timings: Timings) -> int:
+    """The trips that pass while the engine `loader` brings one trip's tiles and the elementwise work uses them."""
+    work = _on_each_engine(loop.body.block.ops, ranges, timings)
+    period = max(sum(each.shared_cycles for each in work.values()), *(each.cycles for each in work.values()), 1)
+    load, use = work[loader], work.get(target.elementwise_engine, Timing(0))
+    return math.ceil((max(load.cycles, load.shared_cycles) + load.latency + use.cycles) / period)
+
+
 class Rehearsal:
     def __init__(self, loop: scf.ForOp, ops: Sequence[Operation], ranges: Ranges, target: Target, timings: Timings):
-        self._target, self._timings, self._ranges = target, timings, ranges
+        self._target, self._timings = target, timings
         self._trips = int(min(ranges.most_trips(loop), _TRIPS))
-        self._work = {op: self._on_each_engine(op) for op in ops}
+        self._work = {op: _on_each_engine([op], ranges, timings) for op in ops}
         self._uses = {
             op: {(use.root, use.writes): None for use in accesses(op) if memory_of(use.view) != GLOBAL} for op in ops
         }
-
-    def _statements(self, op: Operation, runs: float) -> Iterator[tuple[Operation, float]]:
-        if isinstance(op, CONTROL_FLOW):
-            trips = self._ranges.most_trips(op) if isinstance(op, scf.ForOp) else 0.5
-            for inner in (inner for block in blocks_of(op) for inner in block.ops):
-                yield from self._statements(inner, runs * (trips if trips <= _LONGEST_KNOWN_LOOP else _TRIPS))
-        elif engine_of(op):
-            yield op, runs
-
-    def _on_each_engine(self, op: Operation) -> dict[str, Timing]:
-        """The engines of an inner loop are taken to overlap fully."""
-        found: dict[str, Timing] = {}
-        for statement, runs in self._statements(op, 1):
-            before, own = found.get(engine_of(statement), Timing(0)), self._timings.of(statement)
-            cycles, shared = before.cycles + own.cycles * runs, before.shared_cycles + own.shared_cycles * runs
-            found[engine_of(statement)] = Timing(cycles, own.latency, shared)
-        return found
 
     def _tasks(self, body: Body, versions: Mapping[SSAValue, int]) -> Iterator[_Task]:
         writers: dict[tuple[SSAValue, int], list[_Task]] = defaultdict(list)

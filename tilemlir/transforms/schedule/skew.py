@@ -17,9 +17,6 @@ from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, GemmOp, LaunchO
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.targets.description import Finish, Target
 
-# With their barriers, fewer instructions than this fit in an engine's queue, so the next loads are issued at once.
-_QUEUED_OPS = 12
-
 Body = Sequence[tuple[Operation, int]]
 """The working ops of a loop in their new order, each with its stage."""
 
@@ -119,7 +116,7 @@ def plan_block_prefetch(launch: LaunchOp, written: set[SSAValue], target: Target
         return isinstance(alloc, AllocOp) and versions_of(alloc) > 1 and is_first_use
 
     loads = [op for op in ops if runs_ahead(op)]
-    if loads and len(ops) > _QUEUED_OPS and fits_apart(launch, target):
+    if loads and len(ops) > target.queued_ops and fits_apart(launch, target):
         mark([*((op, 0) for op in loads), *((op, 1) for op in ops if op not in loads)])
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import groupby, pairwise
@@ -24,14 +24,16 @@ from tilemlir.analysis.structure import (
     in_order,
     owner_of,
 )
+from tilemlir.costs.statements import timings_of
 from tilemlir.diagnostics import collect_remarks, remark
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.targets.description import GLOBAL, Finish, Target
+from tilemlir.transforms.schedule.rehearsal import versions_to_hide
 from tilemlir.transforms.schedule.skew import can_prefetch, needs_prefetch
 from tilemlir.transforms.views import allocs
 
-_MOST_VERSIONS = 16
+_MOST_VERSIONS, _MOST_UNHINTED = 16, 4
 
 
 @dataclass
@@ -203,7 +205,12 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
     rings: dict[tuple[object, ...], _Ring] = {}
     runs: dict[Block, dict[Operation, int]] = {}
     carrying = {engine.stream for engine in target.engines.values() if engine.finish is Finish.TOKEN}
-    lags = cache(lambda owner: _lag(owner, target))
+    lags, timings = cache(lambda owner: _lag(owner, target)), timings_of(target)
+
+    @cache
+    def hiding(loader: str, loop: scf.ForOp) -> int:
+        return min(versions_to_hide(loader, loop, ranges, target, timings), _MOST_UNHINTED) if timings else 1
+
     for alloc in allocs(launch):
         scope, home, uses = alloc.result.type.scope, block_of(alloc), users(alloc.result)
         engines = dict.fromkeys(name for op in in_order(home, uses) for name in _engines_using(op, uses))
@@ -212,7 +219,7 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
             continue
         loops = [loop for loop in enclosing_loops(alloc) if ranges.most_trips(loop) > 1]
         overlaps = bool(loops or persistent) and any(target.engines[name].asynchronous for name in engines)
-        wish = _wish(alloc, loops, overlaps, written, target)
+        wish = _wish(alloc, loops, overlaps, written, hiding, target)
         if target.memories[scope].capacity is None and (lag := lags(owner_of(home))):
             wish.versions = wish.round_trip = lag + 1
         wish.versions, wish.least = max(wish.versions, least), least
@@ -255,7 +262,14 @@ def _lag(owner: Operation, target: Target) -> int:
     return max(stages, default=0) - min(stages, default=0)
 
 
-def _wish(alloc: AllocOp, loops: list[scf.ForOp], overlaps: bool, written: set[SSAValue], target: Target) -> _Ring:
+def _wish(
+    alloc: AllocOp,
+    loops: list[scf.ForOp],
+    overlaps: bool,
+    written: set[SSAValue],
+    hiding: Callable[[str, scf.ForOp], int],
+    target: Target,
+) -> _Ring:
     """An empty ring of the size that would suit a tile. `loops` are those that repeat it, innermost first."""
     scope, uses = alloc.result.type.scope, users(alloc.result)
     rolled = [loop for loop in loops if marks.UNROLL not in loop.attributes]
@@ -276,8 +290,8 @@ def _wish(alloc: AllocOp, loops: list[scf.ForOp], overlaps: bool, written: set[S
             remark(alloc, "this tile is not prefetched, since its load is not a plain step of a simple loop")
     elif in_main_loop and streamed and hint is not None:
         versions = hint
-    elif in_main_loop and any(not access.writes for access in streamed):
-        versions = target.memories[scope].versions
+    elif in_main_loop and (loads := [access.op for access in streamed if not access.writes]):
+        versions = max(target.memories[scope].versions, hiding(engine_of(loads[0]), loops[0]))
     else:
         versions = min(hint or 2, 2)
     return _Ring(scope, len(rolled), versions, hinted if in_main_loop and streamed and hint == versions else None)
