@@ -89,4 +89,4 @@ def test_blocks_of_no_trips_to_more_than_the_stages(trip):
 def test_attention_is_held_up_by_l2_and_not_by_waits():
     found = estimate(KERNELS / "attention.mlir", "dav-2201", *attention(6, 2048))
     assert found.bottleneck == "L2"
-    assert found.busy["L2"] > 0.8
+    assert found.busy["L2"] > 0.85

@@ -360,3 +360,19 @@ func.func @f(%Q: memref<?xi8>, %n: index) {
   }
   return
 }
+
+// -----
+
+func.func @f(%n: index, %clear: i1) {
+  tile.launch (%block) in (%n) {
+    tile.role "cube" {
+      %a = tile.alloc : !tile.buf<32x32xf16, l0a>
+      %b = tile.alloc : !tile.buf<32x32xf16, l0b>
+      %c = tile.alloc : !tile.buf<32x32xf32, l0c>
+      %reserved = arith.constant 1 : i32
+      // expected-error @+1 {{'unit_flag' of ascend.mmad is 0, 2 or 3, not 1}}
+      ascend.mmad(%c, %a, %b, %clear, %reserved) {m = 32, n = 32, k = 32}
+    }
+  }
+  return
+}
