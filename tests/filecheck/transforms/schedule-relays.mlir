@@ -6,12 +6,12 @@
 !in = !tile.buf<128x128xf16, shared>
 !acc = !tile.buf<128x128xf32, fragment>
 
-// The second product runs two trips late, and its factor and the workspaces get the versions for that.
+// The second product runs three trips late, and its factor and the workspaces get the versions for that.
 // CHECK-LABEL: @there_and_back
-// CHECK: %b = tile.alloc {tile.versions = 3
+// CHECK: %b = tile.alloc {tile.versions = 4
 // CHECK: tile.gemm {{.*}}tile.stage = 0
-// CHECK: workspace = tile.alloc {tile.versions = 3
-// CHECK: tile.gemm {{.*}}tile.stage = 2
+// CHECK: workspace = tile.alloc {tile.versions = 4
+// CHECK: tile.gemm {{.*}}tile.stage = 3
 func.func @there_and_back(%A: !h, %C: !h, %end: index) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
