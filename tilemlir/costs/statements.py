@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, memory_of, root_of
 from tilemlir.analysis.structure import engine_of
-from tilemlir.costs import pipes
+from tilemlir.costs import Timing, pipes
 from tilemlir.costs.vector_unit import function_cycles, vector_cycles
 from tilemlir.dialects.ascend.vector import VectorOp
 from tilemlir.dialects.tile import ELEMENT_BYTES, CopyOp, GemmOp, ParallelOp, buf_type, element_type_of, shape_of
@@ -18,16 +17,6 @@ from tilemlir.targets.figures import figures_of
 
 _FAR = (GLOBAL, "workspace")
 _VECTOR_CORES = 2
-
-
-@dataclass(frozen=True)
-class Timing:
-    cycles: float
-    """For which it holds its engine."""
-    latency: float = 0.0
-    """After those, until its result is there."""
-    shared_cycles: float = 0.0
-    """For which it holds the core's share of L2, together with the same statement on other cores of its role."""
 
 
 class Timings:
@@ -76,8 +65,3 @@ class Timings:
 
 def _bytes(tile: SSAValue) -> int:
     return buf_type(tile).element_count * buf_type(tile).element_bytes
-
-
-def timings_of(target: Target) -> Timings | None:
-    """None for a chip whose instructions are chosen only after scheduling."""
-    return Timings(target) if target.family == "ascend" else None

@@ -21,7 +21,7 @@ from tilemlir.analysis.scalars import dependencies, inputs_in
 from tilemlir.analysis.structure import block_of, engines_under
 from tilemlir.analysis.windows import linear_terms
 from tilemlir.builder import Builder, index, named
-from tilemlir.costs.statements import timings_of
+from tilemlir.costs import timings_of
 from tilemlir.dialects.tile import (
     STAGES_HINT,
     AllocOp,

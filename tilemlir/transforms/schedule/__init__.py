@@ -13,7 +13,7 @@ from tilemlir.analysis.memory import extent, pack, tenants, versions_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import roles_of
-from tilemlir.costs.statements import timings_of
+from tilemlir.costs import timings_of
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import GemmOp, LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute

@@ -10,6 +10,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
@@ -17,9 +18,12 @@ from xdsl.ir import Operation, SSAValue
 from tilemlir.analysis.accesses import accesses, memory_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, engine_of
-from tilemlir.costs.statements import Timing, Timings
+from tilemlir.costs import Timing
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.schedule.skew import Body
+
+if TYPE_CHECKING:
+    from tilemlir.costs.statements import Timings
 
 # What a loop of unknown length is taken to run, and the most that are played.
 _TRIPS = 16

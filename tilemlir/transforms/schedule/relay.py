@@ -17,6 +17,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
@@ -24,13 +25,15 @@ from xdsl.ir import Operation, SSAValue
 from tilemlir.analysis.accesses import accesses, memory_of, root_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import enclosing_loops, engine_of, engines_under
-from tilemlir.costs.statements import Timings
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, LaunchOp, buf_type
 from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.schedule.rehearsal import Rehearsal
 from tilemlir.transforms.schedule.skew import Body, is_simple, mark, marked_body, working_ops
 from tilemlir.transforms.schedule.versions import Trials, handed_over
+
+if TYPE_CHECKING:
+    from tilemlir.costs.statements import Timings
 
 _LAGS = (1, 2, 3)
 _MOST_ARRIVALS = 3

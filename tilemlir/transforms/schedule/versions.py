@@ -24,7 +24,7 @@ from tilemlir.analysis.structure import (
     in_order,
     owner_of,
 )
-from tilemlir.costs.statements import timings_of
+from tilemlir.costs import timings_of
 from tilemlir.diagnostics import collect_remarks, remark
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
