@@ -10,10 +10,8 @@ from typing import TypeVar
 from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
-    AnyFloat,
     FloatAttr,
     IndexType,
-    IntegerAttr,
     IntegerType,
     MemRefType,
     StridedLayoutAttr,
@@ -25,13 +23,14 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, ParallelOp, constant_int, marks, shape_of
 from tilemlir.dialects.tile.host import StrideOp
-from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.plain import integer_attribute, set_attribute
 from tilemlir.dialects.tile.traits import enclosing_ops
 
 index = IndexType()
 _Op = TypeVar("_Op", bound=Operation)
 # Marks the compiler's own arithmetic, which cannot overflow, so that it prints without casts.
 NO_WRAP = arith.IntegerOverflowAttr([arith.IntegerOverflowFlag.NSW])
+_MAY_WRAP = (arith.AddiOp, arith.SubiOp, arith.MuliOp)
 _COMPARISONS = {"eq": operator.eq, "ne": operator.ne, "slt": operator.lt, "sle": operator.le}
 
 
@@ -69,12 +68,12 @@ class Int:
     def _like(self, other: Term) -> Int:
         return self._builder.wrap(other, self.type)
 
-    def _binary(self, op_type: Callable[..., Operation], other: Int, fold: Callable[[int, int], int]) -> Int:
+    def _binary(self, op_type: type[Operation], other: Int, fold: Callable[[int, int], int]) -> Int:
         if self.known is not None and other.known is not None:
             return self._like(fold(self.known, other.known))
-        op = op_type(self.value, other.value)
-        if isinstance(op, arith.AddiOp | arith.SubiOp | arith.MuliOp) and self.type != index:
-            op.overflow_flags = NO_WRAP
+        # `create` leaves out the checks of xDSL's constructors, which take three times as long as the rest.
+        flags = {"overflowFlags": NO_WRAP} if op_type in _MAY_WRAP and self.type != index else {}
+        op = op_type.create(operands=(self.value, other.value), result_types=(self.type,), properties=flags)
         return self._like(self._builder.pure(op))
 
     def __add__(self, term: Term) -> Int:
@@ -217,21 +216,19 @@ class Builder:
         """Adds an op without effects, unless this builder has made the same one in an enclosing block."""
         settings = (*op.properties.items(), *op.attributes.items())
         key = (op.name, tuple(op.operands), settings, op.results[0].type)
-        if key in self._seen:
-            op.drop_all_references()
+        if (found := self._seen.get(key)) is None:
+            found = self._seen[key] = self.result(op)
         else:
-            self._seen[key] = self.result(op)
-        return self._seen[key]
+            op.drop_all_references()
+        return found
 
     def constant(self, number: float, type: Attribute) -> SSAValue:
         key = (repr(number), type)
-        if key not in self._seen:
-            if isinstance(type, IntegerType | IndexType):
-                self._seen[key] = self.result(arith.ConstantOp(IntegerAttr(int(number), type)))
-            else:
-                float_type: AnyFloat = type  # type: ignore[assignment]
-                self._seen[key] = self.result(arith.ConstantOp(FloatAttr(number, float_type)))
-        return self._seen[key]
+        if (found := self._seen.get(key)) is None:
+            value = FloatAttr(number, type) if is_float(type) else integer_attribute(int(number), type)  # type: ignore[call-overload]
+            made = arith.ConstantOp.create(result_types=(type,), properties={"value": value})
+            found = self._seen[key] = self.result(made)
+        return found
 
     def wrap(self, term: Term, type: Attribute = index) -> Int:
         """`type` is only for a Python integer."""

@@ -45,21 +45,21 @@ Place: TypeAlias = "Operation | Attribute | None"
 
 def location_of(place: Place) -> FileLineColLoc | None:
     """The file, line and column of `place`. An op without one takes that of the nearest enclosing op."""
-    from xdsl.dialects.builtin import CallSiteLoc, FileLineColLoc, FusedLoc, NameLoc
-    from xdsl.ir import Operation
+    import xdsl.dialects.builtin as builtin
+    import xdsl.ir as ir
 
-    while isinstance(place, Operation):
+    while isinstance(place, ir.Operation):
         if found := location_of(place.location):
             return found
         place = place.parent_op()
     match place:
-        case FileLineColLoc():
+        case builtin.FileLineColLoc():
             return place
-        case NameLoc():
+        case builtin.NameLoc():
             return location_of(place.location)
-        case CallSiteLoc():
+        case builtin.CallSiteLoc():
             return location_of(place.callee) or location_of(place.caller)
-        case FusedLoc():
+        case builtin.FusedLoc():
             return next(filter(None, map(location_of, place.locations)), None)  # type: ignore[call-overload]
     return None
 

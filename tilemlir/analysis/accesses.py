@@ -23,7 +23,7 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.dialects.tile.sync import SlotOp
-from tilemlir.dialects.tile.traits import TileAccess, enclosing_ops
+from tilemlir.dialects.tile.traits import TileAccess, enclosing_ops, ops_of
 from tilemlir.targets.description import GLOBAL
 
 VIEWS = (SliceOp, SlotOp)
@@ -70,11 +70,10 @@ def accesses(op: Operation) -> list[Access]:
     """Those of `op` and everything in it, in order, with each op's reads before its writes."""
     return [
         Access(inner, view, writes)
-        for inner in op.walk()
-        if isinstance(inner, TileAccess)
+        for inner in ops_of(op, TileAccess)
         for views, writes in ((inner.reads, False), (inner.writes, True))
         for view in views
-        if isinstance(view.type, BufType | MemRefType)
+        if type(view.type) in (BufType, MemRefType)
     ]
 
 

@@ -13,12 +13,13 @@ from tilemlir.analysis.points import slice_offsets
 from tilemlir.analysis.scalars import control_operands
 from tilemlir.analysis.structure import engine_of
 from tilemlir.dialects.tile import AllocOp, FillOp, GemmOp, LaunchOp, buf_type, element_type_of
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import GemmFacts, MatrixUnit, Target
 
 
 def gemm_facts(launch: LaunchOp) -> dict[GemmOp, GemmFacts]:
     """For each gemm of the launch, in order."""
-    gemms = [op for op in launch.walk() if isinstance(op, GemmOp)]
+    gemms = ops_of(launch, GemmOp)
     spans = positions(launch) if gemms else {}
     lives = {
         tile: lifetime(tile.owner, spans) for gemm in gemms if isinstance((tile := root_of(gemm.c)).owner, AllocOp)

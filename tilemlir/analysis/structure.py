@@ -29,14 +29,20 @@ def launch_of(op: Operation) -> LaunchOp:
 
 
 def blocks_of(op: Operation) -> list[Block]:
-    return [block for region in op.regions for block in region.blocks]
+    blocks = []
+    for region in op.regions:
+        block = region.first_block
+        while block is not None:
+            blocks.append(block)
+            block = block.next_block
+    return blocks
 
 
 def statements(op: Operation) -> Iterator[Operation]:
     """The ops under `op` that run once per block, in order: not control flow, and not a `tile.parallel`'s body."""
     for block in blocks_of(op):
         for inner in list(block.ops):
-            if isinstance(inner, CONTROL_FLOW):
+            if inner.regions and isinstance(inner, CONTROL_FLOW):
                 yield from statements(inner)
             else:
                 yield inner
@@ -47,7 +53,7 @@ def control_blocks(op: Operation) -> Iterator[Block]:
     for block in blocks_of(op):
         yield block
         for inner in list(block.ops):
-            if isinstance(inner, CONTROL_FLOW):
+            if inner.regions and isinstance(inner, CONTROL_FLOW):
                 yield from control_blocks(inner)
 
 

@@ -13,7 +13,7 @@ from tilemlir.analysis.structure import launches
 from tilemlir.dialects.tile import ELEMENT_BYTES, LaunchOp, constant_int, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_PITCH, MAX_REGULAR_SIZE, CoreCountOp, IsRegularOp, StrideOp
 from tilemlir.dialects.tile.plain import int_attribute
-from tilemlir.dialects.tile.traits import enclosing_ops
+from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 from tilemlir.lowering.c_names import comment_text, function_identifier, global_names
 from tilemlir.lowering.c_printer import CPrinter
@@ -108,7 +108,7 @@ class LauncherPrinter(CPrinter):
     def _print_without(self, kind: type[Operation]) -> None:
         """Host code reads no memory, so it gives the same values each time that it runs."""
         copy = self.function.clone()
-        for op in [op for op in copy.walk() if isinstance(op, kind)]:
+        for op in ops_of(copy, kind):
             erase(op)
         clean(copy)
         for argument, own in zip(copy.args, self.function.args, strict=True):

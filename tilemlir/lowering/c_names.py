@@ -12,7 +12,7 @@ from tilemlir.analysis.structure import launches
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.plain import text_attribute
-from tilemlir.dialects.tile.traits import enclosing_ops
+from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
 
 _WORDS = """
 alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept const consteval
@@ -66,7 +66,7 @@ def function_identifier(name: str) -> str:
 def global_names(function: func.FuncOp) -> set[str]:
     """The C names of all launchers and kernels in the file of `function`. Two that are the same are an error."""
     owners: dict[str, tuple[str, Operation]] = {}
-    functions = [op for op in function.get_toplevel_object().walk() if isinstance(op, func.FuncOp) and op.body.blocks]
+    functions = [op for op in ops_of([function, *enclosing_ops(function)][-1], func.FuncOp) if op.body.blocks]
     for op in functions:
         name, label = function_identifier(op.sym_name.data), f"@{op.sym_name.data}"
         claims: list[tuple[str, str, Operation]] = [(name, label, op), (f"{name}_workspace_size", label, op)]
@@ -87,7 +87,7 @@ def kernel_name(launch: LaunchOp) -> str:
     *_, module = parents = list(enclosing_ops(launch))
     function = next(op for op in parents if isinstance(op, func.FuncOp))
     taken = {text_attribute(other, marks.KERNEL) for other in launches(module)}
-    for name in (function_identifier(op.sym_name.data) for op in module.walk() if isinstance(op, func.FuncOp)):
+    for name in (function_identifier(op.sym_name.data) for op in ops_of(module, func.FuncOp)):
         taken |= {name, f"{name}_workspace_size"}
     stem = (
         f"{function_identifier(function.sym_name.data).rstrip('_')}_{text_attribute(launch, marks.VARIANT) or 'kernel'}"

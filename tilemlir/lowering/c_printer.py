@@ -120,13 +120,18 @@ class CPrinter:
     def block(self, block: Block) -> None:
         outer = self._op
         for op in block.ops:
-            if not op.has_trait(IsTerminator):
+            if op.next_op is not None or not op.has_trait(IsTerminator):
                 self._op = op
                 self.statement(op)
         self._op = outer
 
     def statement(self, op: Operation) -> None:
         match op:
+            case _ if op.name == "arith.constant":
+                pass  # spelt where it is used, since the host may have no such type
+            case _ if op.name.startswith(("arith.", "math.")):
+                expr = self.syntax.expression(op, [self[operand] for operand in op.operands])
+                self.define(op.results[0], expr)
             case scf.ForOp():
                 self._loop(op)
             case scf.IfOp():
@@ -140,11 +145,6 @@ class CPrinter:
                 self._read_ring(op, f"{self[op.ring]}.{f'ahead({ahead})' if ahead else 'slot'}")
             case PhaseOp():
                 self._read_ring(op, f"{self[op.ring]}.phase")
-            case _ if op.name == "arith.constant":
-                pass  # spelt where it is used, since the host may have no such type
-            case _ if op.name.startswith(("arith.", "math.")):
-                expr = self.syntax.expression(op, [self[operand] for operand in op.operands])
-                self.define(op.results[0], expr)
             case _:
                 raise CompileError(f"{op.name} cannot be emitted here: it must be lowered first", op)
 

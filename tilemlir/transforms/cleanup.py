@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from functools import cache
 
-from xdsl.dialects import scf
+from xdsl.dialects import arith, scf
 from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import IsolatedFromAbove, MemoryEffect, MemoryEffectKind, RecursiveMemoryEffect
@@ -61,6 +61,9 @@ def _is_isolated(kind: type[Operation]) -> bool:
 
 
 def _identity(op: Operation) -> object:
+    """Attributes are slow to hash, so an integer constant goes by its number."""
+    if type(op) is arith.ConstantOp and not op.attributes and (number := constant_int(op.result)) is not None:
+        return number, op.result.type
     return op.name, *op.operands, *op.result_types, *op.properties.items(), *op.attributes.items()
 
 

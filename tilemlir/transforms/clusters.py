@@ -15,6 +15,7 @@ from tilemlir.diagnostics import CompileError, remark
 from tilemlir.dialects.tile import AllocOp, BufType, CopyOp, LaunchOp, buf_type, marks
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp, ClusterRankOp
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.views import derived_name
@@ -26,7 +27,7 @@ def open_clusters(launch: LaunchOp, target: Target) -> None:
         most = target.most_cluster_blocks
         limit = f"has at most {most} blocks in a cluster" if most > 1 else "has no clusters"
         raise CompileError(f"'cluster_dims' asks for clusters of {blocks} blocks, but {target.name} {limit}", launch)
-    for op in [op for op in launch.walk() if isinstance(op, ClusterRankOp)]:
+    for op in ops_of(launch, ClusterRankOp):
         _compute_rank(op, launch)
     copies = [op for op in statements(launch) if isinstance(op, CopyOp) and op.peer_view is not None]
     barriers = [op for op in statements(launch) if isinstance(op, ClusterBarrierOp)]

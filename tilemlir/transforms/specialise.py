@@ -27,6 +27,7 @@ from tilemlir.dialects.tile import (
 )
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, IsRegularOp, kernel_parameters
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase, is_scalar_math, sweep
@@ -65,7 +66,7 @@ class Specialise(LaunchPass):
 
 def _hoist_sizes(launch: LaunchOp) -> None:
     """A kernel has only a memref's pointer, so the host reads the sizes that it asks for."""
-    for op in [op for op in launch.walk() if isinstance(op, memref.DimOp)]:
+    for op in ops_of(launch, memref.DimOp):
         if (dim := constant_int(op.index)) is not None:
             op.result.replace_all_uses_with(Builder.before(op).size(op.source, dim).value)
             erase(op)

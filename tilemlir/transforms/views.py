@@ -11,10 +11,11 @@ from tilemlir.analysis.accesses import VIEWS, is_whole, root_of, view_chain
 from tilemlir.analysis.structure import statements
 from tilemlir.builder import Builder, named
 from tilemlir.dialects.tile import AllocOp, BufType, SliceOp, buf_type
+from tilemlir.dialects.tile.traits import ops_of
 
 
 def allocs(op: Operation) -> list[AllocOp]:
-    return [inner for inner in op.walk() if isinstance(inner, AllocOp)]
+    return ops_of(op, AllocOp)
 
 
 def retype(tile: SSAValue, new_type: BufType) -> SSAValue:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, StringAttr, i1
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.irdl import attr_def, irdl_op_definition, operand_def, result_def, traits_def
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
@@ -11,7 +11,7 @@ from xdsl.utils.exceptions import VerifyException
 from tilemlir.dialects.tile.operands import shape_of
 from tilemlir.dialects.tile.plain import PlainOp
 from tilemlir.dialects.tile.regions import LaunchOp
-from tilemlir.dialects.tile.traits import KnownAttributes
+from tilemlir.dialects.tile.traits import KnownAttributes, ops_of
 
 MAX_REGULAR_SIZE = 2**30
 MAX_REGULAR_PITCH = 2**36
@@ -65,8 +65,7 @@ def kernel_parameters(launch: LaunchOp) -> list[SSAValue]:
 
     A memref passes as its bare pointer. A launch with `tile.workspace_bytes` takes the workspace last.
     """
-    inside = set(launch.body.walk())
-    used = {operand for op in inside for operand in op.operands}
+    used = {operand for op in ops_of(launch, Operation)[1:] for operand in op.operands}
     chain = []
     op = launch
     while (block := op.parent) is not None and (parent := block.parent_op()) is not None:

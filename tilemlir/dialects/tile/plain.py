@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from functools import lru_cache
+from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, StringAttr, UnitAttr, i64
 from xdsl.ir import Attribute, Operation, SSAValue
@@ -16,6 +17,12 @@ from tilemlir.dialects.tile.traits import DeclaredEffects, TileAccess
 Setting = Attribute | bool | int | str | Sequence[int] | None
 
 
+@lru_cache(maxsize=4096)
+def integer_attribute(value: int, type: Any) -> Attribute:
+    """xDSL verifies each attribute that it makes, which is slow, and the same few are made again and again."""
+    return IntegerAttr(value, type)
+
+
 def as_attribute(value: Setting) -> Attribute | None:
     """True is a unit attribute; False and None are an absent one."""
     if value is None or isinstance(value, Attribute):
@@ -23,7 +30,7 @@ def as_attribute(value: Setting) -> Attribute | None:
     if isinstance(value, bool):
         return UnitAttr() if value else None
     if isinstance(value, int):
-        return IntegerAttr(value, i64)
+        return integer_attribute(value, i64)
     return StringAttr(value) if isinstance(value, str) else DenseArrayBase.from_list(i64, list(value))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
@@ -70,6 +71,11 @@ def _check_parameters(shape: Sequence[int], element_type: Attribute, scope: str)
         raise VerifyException(f"unknown scope '{scope}'; the scopes are {', '.join(SCOPES)}")
 
 
+@lru_cache(maxsize=1024)
+def _unpack_sizes(data: bytes) -> tuple[int, ...]:
+    return tuple(i64.iter_unpack(data))
+
+
 @irdl_attr_definition
 class BufType(ParametrizedAttribute, TypeAttribute):
     """A tile: `!tile.buf<128x64xf16, shared>`, with a layout as an optional last parameter.
@@ -94,7 +100,7 @@ class BufType(ParametrizedAttribute, TypeAttribute):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.shape_attr.get_values())
+        return _unpack_sizes(self.shape_attr.data.data)
 
     @property
     def rank(self) -> int:

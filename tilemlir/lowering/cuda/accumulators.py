@@ -15,6 +15,7 @@ from tilemlir.analysis.structure import blocks_of, engine_of
 from tilemlir.builder import Builder
 from tilemlir.dialects.tile import AllocOp, FillOp, GemmOp, LaunchOp, buf_type, marks
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
@@ -32,7 +33,7 @@ class SettleAccumulators(LaunchPass):
     AFTER: ClassVar = "tile-infer-layout"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        products = [op for op in launch.walk() if isinstance(op, GemmOp) and engine_of(op) == "wgmma"]
+        products = [op for op in ops_of(launch, GemmOp) if engine_of(op) == "wgmma"]
         if not products:
             return
         needed: set[Operation] = set()

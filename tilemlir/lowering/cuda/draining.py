@@ -18,6 +18,7 @@ from tilemlir.analysis.structure import blocks_of, engine_of, launch_of, owner_o
 from tilemlir.builder import Builder
 from tilemlir.dialects.tile import FillOp, GemmOp
 from tilemlir.dialects.tile.sync import AwaitOp, CommitOp
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.transforms.cleanup import erase
 
 _ENGINE = "wgmma"
@@ -61,7 +62,7 @@ def _may_diverge(op: Operation) -> bool:
 
 
 def _products(op: Operation) -> list[GemmOp]:
-    return [inner for inner in op.walk() if isinstance(inner, GemmOp) and engine_of(inner) == _ENGINE]
+    return [inner for inner in ops_of(op, GemmOp) if engine_of(inner) == _ENGINE]
 
 
 def _only_multiplies(loop: scf.ForOp) -> bool:

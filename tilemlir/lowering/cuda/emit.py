@@ -20,6 +20,7 @@ from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute, text_attribute
 from tilemlir.dialects.tile.sync import PositionOp
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 from tilemlir.lowering.c_launcher import LauncherPrinter
 from tilemlir.lowering.c_printer import CPrinter, tile_label, used_helpers
@@ -74,7 +75,7 @@ class Emitter:
 
 
 def _file(module: ModuleOp, target: Target, helpers: dict[str, str], kernels: str) -> str:
-    functions = [op for op in module.walk() if isinstance(op, func.FuncOp) and op.body.blocks]
+    functions = [op for op in ops_of(module, func.FuncOp) if op.body.blocks]
     launchers = "\n\n".join(_Launcher(function).print_entry_points() for function in functions)
     architecture = f"-gencode arch={target.name.replace('sm', 'compute')},code={target.name}"
     host_helpers = _namespace(used_helpers(LAUNCH_HELPERS, launchers))
@@ -132,7 +133,7 @@ class _Kernel(CPrinter):
         blocks = int_attribute(launch, marks.CLUSTER_SIZE, 1)
         bounds = f"__launch_bounds__({threads}, 1)" + (f" __cluster_dims__({blocks}, 1, 1)" if blocks > 1 else "")
         with self.braces(f'extern "C" __global__ void {bounds} {name}(\n    {parameters})'):
-            if tiles or any(isinstance(op, nv.MbarriersOp) for op in launch.walk()):
+            if tiles or len(ops_of(launch, nv.MbarriersOp)):
                 self.line(f"extern __shared__ __align__(1024) uint8_t {self._shared}[];")
             self._declare_shared(tiles)
             if launch.block_ids[0].first_use is not None:

@@ -14,6 +14,7 @@ from tilemlir.analysis.scalars import dependencies
 from tilemlir.builder import Builder, index
 from tilemlir.dialects.nvgpu_ext import CpAsyncOp, KeepOp, LdmatrixOp, SwizzleOp
 from tilemlir.dialects.tile import LaunchOp, constant_int, marks
+from tilemlir.dialects.tile.traits import ops_of
 
 # None of them can trap, so they may leave a branch or a loop of no trips.
 _MOVABLE = (
@@ -23,7 +24,7 @@ _MOVABLE = (
 
 
 def hoist_addresses(launch: LaunchOp, thread: SSAValue) -> None:
-    for loop in [op for op in launch.walk() if isinstance(op, scf.ForOp) and marks.ROLLED in op.attributes]:
+    for loop in [op for op in ops_of(launch, scf.ForOp) if marks.ROLLED in op.attributes]:
         inner = [op for op in loop.body.walk()]
         if any(marks.ROLLED in op.attributes for op in inner):
             continue

@@ -39,6 +39,7 @@ from tilemlir.dialects.tile.sync import (
     SignalOp,
     WaitOp,
 )
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.lowering.c_names import kernel_name
 from tilemlir.lowering.cuda import clusters, copies, elementwise, gemm, tcgen05, tma
 from tilemlir.lowering.cuda.draining import drain_at_joins
@@ -75,9 +76,9 @@ class _Lowering:
         self._launch, self._target = launch, target
         self._roles = {op.role.data: op for op in launch.body.ops if isinstance(op, RoleOp)}
         self._workers = int_attribute(launch, marks.WORKERS, WARP)
-        products = [op for op in launch.walk() if isinstance(op, GemmOp) and engine_of(op) == "wgmma"]
+        products = [op for op in ops_of(launch, GemmOp) if engine_of(op) == "wgmma"]
         self._pinned = {tile for op in products for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
-        unloaded = {op.dest for op in launch.walk() if isinstance(op, CopyOp) and is_unload(op)}
+        unloaded = {op.dest for op in ops_of(launch, CopyOp) if is_unload(op)}
         held = sum(layout_of(tile).span * buf_type(tile).element_bytes // 4 for tile in self._pinned | unloaded)
         self._helpers = [role for role in ("producer", "issuer") if role in self._roles]
         split = bool(self._helpers)
@@ -103,7 +104,7 @@ class _Lowering:
         wanted: list[tuple[SSAValue | str, int, int]]
         wanted = [(op.result, op.integer("slots"), self._arrivals(op)) for op in channels]
         wanted += [("idle", 1, 1)] if self._overlapped else []
-        if any(isinstance(op, ClusterBarrierOp) for op in launch.walk()):
+        if ops_of(launch, ClusterBarrierOp):
             wanted.append(("cluster", clusters.BARRIER_SLOTS, self._blocks * self._workers // WARP))
             self._meetings = self._top.result(RingOp(result=RingType(), slots=clusters.BARRIER_SLOTS), "cluster_ring")
         for key, count, arrivals in wanted:

@@ -15,6 +15,7 @@ from tilemlir.analysis.windows import linear_terms
 from tilemlir.builder import Builder, index
 from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, constant_int, marks, shape_of
 from tilemlir.dialects.tile.plain import int_attribute
+from tilemlir.dialects.tile.traits import ops_of
 
 # What a comparison gives if its left side is the smaller, and if it is the greater.
 _OUTCOMES = {"eq": (0, 0), "ne": (1, 1), "slt": (1, 0), "sle": (1, 0), "sgt": (0, 1), "sge": (0, 1)}
@@ -23,7 +24,7 @@ _OUTCOMES = {"eq": (0, 0), "ne": (1, 1), "slt": (1, 0), "sle": (1, 0), "sgt": (0
 def simplify_prefetches(launch: LaunchOp) -> dict[Operation, frozenset[int]]:
     """Returns, for the copies that it could help, the memref's dimensions along which they need no check."""
     found: dict[Operation, frozenset[int]] = {}
-    for loop in [op for op in launch.walk() if isinstance(op, scf.ForOp) and marks.SKEW in op.attributes]:
+    for loop in [op for op in ops_of(launch, scf.ForOp) if marks.SKEW in op.attributes]:
         _split_interior(loop, Ranges(launch), found)
     return found
 
@@ -36,7 +37,7 @@ def _guards(loop: scf.ForOp) -> list[scf.IfOp]:
 def _split_interior(loop: scf.ForOp, ranges: Ranges, found: dict[Operation, frozenset[int]]) -> None:
     """The trips whose windows end inside their memrefs get a loop of their own. The rest drain it."""
     counter, guards = loop.body.block.args[0], _guards(loop)
-    if not any(isinstance(op, GemmOp) for op in loop.walk()) or ranges[counter].low < 0 or not guards:
+    if not ops_of(loop, GemmOp) or ranges[counter].low < 0 or not guards:
         return
     copies = [op for guard in guards for op in statements(guard) if isinstance(op, CopyOp)]
     if any(int_attribute(guard, marks.GUARD) for guard in guards) or not all(counter in op.offsets for op in copies):

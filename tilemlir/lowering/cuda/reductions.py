@@ -26,6 +26,7 @@ from tilemlir.dialects.tile import (
 )
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr, Mode, layout_of
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.lowering.cuda.copies import convert
 from tilemlir.lowering.cuda.pairing import FEWEST_PAIRED, has_pairs, pair_trips
 from tilemlir.lowering.cuda.places import Site
@@ -63,7 +64,7 @@ class SplitReductions(LaunchPass):
     AFTER: ClassVar = "tile-infer-layout"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        for op in [op for op in launch.walk() if isinstance(op, ReduceOp)]:
+        for op in ops_of(launch, ReduceOp):
             _split(op, target.elementwise_engine)
             erase(op)
 

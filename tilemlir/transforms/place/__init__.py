@@ -29,6 +29,7 @@ from tilemlir.dialects.tile import (
     marks,
 )
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean, erase
@@ -73,7 +74,7 @@ def _choose_units(launch: LaunchOp, target: Target) -> None:
 
 
 def _gemms(launch: LaunchOp) -> list[GemmOp]:
-    return [op for op in launch.walk() if isinstance(op, GemmOp)]
+    return ops_of(launch, GemmOp)
 
 
 def _check_supported(launch: LaunchOp, target: Target) -> None:

@@ -17,6 +17,7 @@ from tilemlir.costs import timings_of
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import GemmOp, LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.schedule.pairs import pair_blocks
@@ -39,7 +40,7 @@ class Schedule(LaunchPass):
         persistent = not target.schedules_blocks or len(roles_of(launch, target)) > 1
         persistent &= any(Ranges(launch)[size].high > 1 for size in launch.grid)
         persistent &= not launch.cluster_shape  # how many clusters fit at once depends on the card
-        loops = [op for op in launch.walk() if isinstance(op, scf.ForOp)]
+        loops = ops_of(launch, scf.ForOp)
         for loop in loops:
             if plan_rotation(loop, target) and not fits_at_all(launch, target):
                 remark(loop, "the trips of this loop do not overlap their products, since that needs more memory")
