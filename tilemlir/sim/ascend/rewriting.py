@@ -1,6 +1,7 @@
 """Turns Ascend C text into C++ on the same lines, and refuses the forms that only its text shows."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
 from tilemlir.sim.ascend.arch import Arch
@@ -35,6 +36,7 @@ def kernel_kinds(source: str) -> dict[str, str]:
     return kinds
 
 
+@lru_cache(maxsize=16)  # it is slow, and every call of a kernel asks again
 def _rewrite_launches(source: str) -> str:
     pieces, done = [], 0
     for match in _LAUNCH.finditer(_code_only(source)):

@@ -78,7 +78,7 @@ class _Log:
         self._sweep_at = 4096
 
     def add(self, record: _Record, cells: Indices) -> None:
-        record.displaced = _distinct(self.newest[cells])
+        record.displaced = _distinct(self.newest.take(cells))
         self.newest[cells] = record.time
         self.records[record.time] = record
         if len(self.records) > self._sweep_at:
@@ -126,7 +126,7 @@ class Shadow:
                 self._reads.add(record, self._cells(record.region, record.origin))
             self._early_reads = None
         cells, own = self._cells(region, origin), _column(actor.agent)
-        written = self._time[cells]
+        written = self._time.take(cells)
         oldest = int(written.min())
         if oldest == 0 and self._must_be_written and kind != WRITE:
             return Conflict(_pick(cells, written == 0) << self._shift, _pick(own, written == 0), WRITE, 0, 0)
@@ -134,7 +134,7 @@ class Shadow:
             return conflict
         for log in (self._reads, self._atomics):
             if log.kind != kind and log.records:
-                for record in log.since(log.newest[cells], oldest):
+                for record in log.since(log.newest.take(cells), oldest):
                     if conflict := self._against_record(log.kind, record, cells, own, actor, floor):
                         return conflict
                 if kind == WRITE:
@@ -163,7 +163,7 @@ class Shadow:
     def _against_writes(
         self, cells: Indices, own: int | Indices, times: Indices, actor: Actor, floor: int
     ) -> Conflict | None:
-        agents = self._agent[cells]
+        agents = self._agent.take(cells)
         ordered = actor.knows(own, agents, times) if actor.visible is None else actor.visible[agents] >= times
         isolated = (times <= floor) & (times > 0) if floor else np.False_
         if ordered.all() and not isolated.any():

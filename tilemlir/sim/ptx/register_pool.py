@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class RegisterPool:
     def __init__(self, machine: "Machine") -> None:
         self.machine = machine
-        self._spare = [0] * 4
+        self._entry, self._spare = 0, [0] * 4
         self._counts: defaultdict[int, list[int]] = defaultdict(list)
         self._last: dict[int, tuple[Group, Site]] = {}
 
@@ -26,7 +26,8 @@ class RegisterPool:
         """Give the warp `wanted` registers a thread, or park it."""
         machine, index = self.machine, warp.first // 32
         counts, quarter = self._counts[index], index % 4
-        held = counts[-1] if counts else self._at_entry(warp, site)
+        self._entry = self._entry or self._at_entry(warp, site)
+        held = counts[-1] if counts else self._entry
         if wanted < held if raises else wanted > held:
             verb = "inc cannot lower" if raises else "dec cannot raise"
             machine.fail(f"setmaxnreg.{verb} the register count from {held} to {wanted}", warp, site)

@@ -20,6 +20,8 @@ from tilemlir.sim.ptx.registers import DTYPES, Row
 
 # The result's type, and the types of which A and B may each have any.
 _FAMILIES = [("f32", {"f16"}), ("f32", {"bf16"}), ("f32", {"tf32"}), ("f32", {"e4m3", "e5m2"}), ("s32", {"s8", "u8"})]
+# Looking a half up is quicker than converting it.
+_HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
 class Fragment:
@@ -70,6 +72,8 @@ def numbers(raw: NDArray[Any], type_name: str) -> NDArray[np.float32]:
     """The values in contiguous bytes. Singles hold one instruction's integer sums exactly."""
     if type_name == "tf32":
         return (raw.view(np.uint32) & 0xFFFFE000).view(np.float32)
+    if type_name == "f16":
+        return _HALVES.take(raw.view(np.uint16))
     return raw.view(DTYPES[type_name]).astype(np.float32)
 
 
