@@ -19,7 +19,7 @@ from xdsl.dialects.builtin import (
     i32,
 )
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import InsertPoint
 
 from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, ParallelOp, constant_int, marks, shape_of
 from tilemlir.dialects.tile.host import StrideOp
@@ -206,7 +206,10 @@ class Builder:
         op.location = self.origin.location
         if engine is not None:
             set_attribute(op, marks.ENGINE, engine)
-        Rewriter.insert_op(op, self.point)
+        if (following := self.point.insert_before) is None:
+            self.point.block.add_op(op)
+        else:
+            self.point.block.insert_op_before(op, following)
         return op
 
     def result(self, op: Operation, name: str | None = None) -> SSAValue:

@@ -31,9 +31,9 @@ VIEWS = (SliceOp, SlotOp)
 
 def view_chain(view: SSAValue) -> Iterator[SliceOp | SlotOp]:
     """The ops that lead from a view back to its tile."""
-    while isinstance(view.owner, VIEWS):
-        yield view.owner
-        view = view.owner.source
+    while type(op := view.owner) is SliceOp or type(op) is SlotOp:
+        yield op
+        view = op.source
 
 
 def root_of(view: SSAValue) -> SSAValue:
@@ -51,7 +51,7 @@ def is_whole(view: SSAValue) -> bool:
 
 
 def memory_of(value: SSAValue) -> str:
-    return GLOBAL if isinstance(value.type, MemRefType) else buf_type(value).scope
+    return GLOBAL if type(value.type) is MemRefType else buf_type(value).scope
 
 
 @dataclass(frozen=True)

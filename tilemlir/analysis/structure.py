@@ -41,7 +41,7 @@ def blocks_of(op: Operation) -> list[Block]:
 def statements(op: Operation) -> Iterator[Operation]:
     """The ops under `op` that run once per block, in order: not control flow, and not a `tile.parallel`'s body."""
     for block in blocks_of(op):
-        for inner in list(block.ops):
+        for inner in list(iter(block.ops)):  # or `list` would first count them, one by one
             if inner.regions and isinstance(inner, CONTROL_FLOW):
                 yield from statements(inner)
             else:

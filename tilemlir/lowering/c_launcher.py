@@ -44,7 +44,7 @@ def _strides(array: SSAValue) -> list[int | None] | None:
 
 
 def _asserts_after_a_launch(function: func.FuncOp) -> bool:
-    ops = [op for op in function.walk() if isinstance(op, LaunchOp | cf.AssertOp)]
+    ops = ops_of(function, LaunchOp, cf.AssertOp)
     return any(
         not _exclude_each_other(launch, check) and (ops.index(launch) < at or _is_in_loop(launch))
         for at, check in enumerate(ops)

@@ -64,7 +64,8 @@ def _identity(op: Operation) -> object:
     """Attributes are slow to hash, so an integer constant goes by its number."""
     if type(op) is arith.ConstantOp and not op.attributes and (number := constant_int(op.result)) is not None:
         return number, op.result.type
-    return op.name, *op.operands, *op.result_types, *op.properties.items(), *op.attributes.items()
+    types = [result.type for result in op.results]
+    return op.name, *op.operands, *types, *op.properties.items(), *op.attributes.items()
 
 
 def _inline_branch(branch: scf.IfOp, taken: bool) -> Operation | None:

@@ -28,7 +28,7 @@ def element_type_of(value: SSAValue) -> Attribute:
 
 def shape_of(value: SSAValue) -> tuple[int, ...]:
     """The sizes of a tile or a memref, with `DYNAMIC_INDEX` for `?`."""
-    return value.type.get_shape() if isinstance(value.type, MemRefType) else buf_type(value).shape
+    return value.type.get_shape() if type(value.type) is MemRefType else buf_type(value).shape
 
 
 def check_memref(value: SSAValue) -> None:

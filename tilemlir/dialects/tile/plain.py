@@ -44,12 +44,12 @@ def set_attribute(op: Operation, name: str, value: Setting) -> None:
 
 def int_attribute(op: Operation, name: str, default: int = 0) -> int:
     attribute = op.attributes.get(name)
-    return int(attribute.value.data) if isinstance(attribute, IntegerAttr) else default
+    return int(attribute.value.data) if type(attribute) is IntegerAttr else default
 
 
 def text_attribute(op: Operation, name: str) -> str:
     attribute = op.attributes.get(name)
-    return attribute.data if isinstance(attribute, StringAttr) else ""
+    return attribute.data if type(attribute) is StringAttr else ""
 
 
 def ints_attribute(op: Operation, name: str) -> tuple[int, ...]:

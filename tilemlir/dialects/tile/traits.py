@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cache
 from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import IntegerAttr
@@ -39,23 +40,32 @@ def enclosing_ops(op: Operation) -> Iterator[Operation]:
         parent = parent.parent_op()
 
 
-def ops_of(root: Operation, kind: type[_Op]) -> list[_Op]:
-    """Those of `root.walk()` that are of this kind, in a third of the time."""
-    found: list[_Op] = []
-    _gather(root, kind, found)
+def ops_of(root: Operation, *kinds: type[_Op]) -> list[_Op]:
+    """Those of `root.walk()` that are of one of these kinds, in a fraction of the time."""
+    is_wanted = _subclass_test(kinds)
+    found: list[Any] = [root] if is_wanted(type(root)) else []
+    if root.regions:
+        _gather(root, is_wanted, found)
     return found
 
 
-def _gather(op: Operation, kind: type[Operation], found: list[Any]) -> None:
-    if kind in type(op).__mro__:  # `isinstance` is slow for abstract classes, which xDSL's are
-        found.append(op)
-    for region in op.regions:
+@cache
+def _subclass_test(kinds: tuple[type, ...]) -> Callable[[type], bool]:
+    """`isinstance` is slow for abstract classes, which xDSL's are."""
+    return cache(lambda kind: issubclass(kind, kinds))
+
+
+def _gather(parent: Operation, is_wanted: Callable[[type], bool], found: list[Operation]) -> None:
+    for region in parent.regions:
         block = region.first_block
         while block is not None:
-            inner = block.first_op
-            while inner is not None:
-                _gather(inner, kind, found)
-                inner = inner.next_op
+            op = block.first_op
+            while op is not None:
+                if is_wanted(type(op)):
+                    found.append(op)
+                if op.regions:
+                    _gather(op, is_wanted, found)
+                op = op.next_op
             block = block.next_block
 
 

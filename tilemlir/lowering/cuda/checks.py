@@ -19,15 +19,18 @@ from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import ELEMENT_BYTES, AllocOp, LaunchOp, buf_type, constant_int, element_type_of, marks
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute, text_attribute
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 from tilemlir.targets.description import Target
 from tilemlir.targets.nvidia import BARRIER_BYTES
 from tilemlir.targets.nvidia_layouts import WARP, WARPGROUP, entry_registers
+from tilemlir.transforms.cleanup import is_scalar_math
 
 _FROM_HOPPER = (
     nv.ElectOp, nv.StmatrixOp, nv.DescriptorOp, nv.MbarriersOp, nv.TmaLoadOp,
     nv.TmaStoreOp, nv.PrefetchMapOp, nv.ProxyFenceOp, nv.SetMaxRegistersOp,
 )  # fmt: skip
+_FP8 = (type(f8E4M3FN), type(f8E5M2))
 _WHOLE_WARPS = (nv.WarpIdOp, nv.ElectOp, nv.ShuffleOp, nv.SyncWarpOp, nv.LdmatrixOp, nv.StmatrixOp, nv.MmaOp)
 _WHOLE_WARPGROUPS = (nv.WgmmaOp, nv.SetMaxRegistersOp)
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
@@ -46,20 +49,22 @@ def check_kernel(launch: LaunchOp, target: Target) -> None:
         raise CompileError(f"the grid of a lowered launch has 1 dimension, not {len(launch.grid)}", launch)
     if not 1 <= threads <= 1024:
         raise CompileError(f"a lowered launch needs a {marks.BLOCK_SIZE} from 1 to 1024, not {threads}", launch)
-    ops = list(launch.body.walk())
+    ops = ops_of(launch, Operation)[1:]
     blocks = int_attribute(launch, marks.CLUSTER_SIZE, 1)
     if not 1 <= blocks <= target.most_cluster_blocks:
         limit = f"from 1 to {target.most_cluster_blocks}"
         raise CompileError(f"on {target.name}, {marks.CLUSTER_SIZE} is {limit}, not {blocks}", launch)
     for op in ops:
+        if is_scalar_math(op):  # most of a kernel
+            _check_scalar_types(op, target)
+            continue
         _check_availability(op, target)
         _check_cluster(op, blocks)
         _check_threads(op, threads)
-    _check_shared_memory(launch, ops, target)
-    for op in ops:
-        if isinstance(op, nv.NvgpuOp):
-            _check_places(op, target)
-    _check_register_pool([op for op in ops if isinstance(op, nv.SetMaxRegistersOp)], threads // WARPGROUP)
+    _check_shared_memory(launch, ops_of(launch, nv.MbarriersOp, AllocOp), target)
+    for op in ops_of(launch, nv.NvgpuOp):
+        _check_places(op, target)
+    _check_register_pool(ops_of(launch, nv.SetMaxRegistersOp), threads // WARPGROUP)
 
 
 def _check_availability(op: Operation, target: Target) -> None:
@@ -72,12 +77,16 @@ def _check_availability(op: Operation, target: Target) -> None:
     ):
         if applies and engine not in target.engines:
             raise CompileError(f"{op.name}{queue and f' on {queue}'} needs {chip}; {target.name} does not have it", op)
-    for type in (*op.operand_types, *op.result_types):
-        if type in (f8E4M3FN, f8E5M2) and type not in target.elements:
-            raise CompileError(f"{target.name} has no scalars of type {type}", op)
+    _check_scalar_types(op, target)
     if isinstance(op, nv.TensorMapOp | nv.WarpReduceOp):
         advice = "belongs on the host, before the launch" if op.results else "must be lowered first"
         raise CompileError(f"{op.name} {advice}", op)
+
+
+def _check_scalar_types(op: Operation, target: Target) -> None:
+    for value in (*op.operands, *op.results):
+        if type(value.type) in _FP8 and value.type not in target.elements:
+            raise CompileError(f"{target.name} has no scalars of type {value.type}", op)
 
 
 def _check_cluster(op: Operation, blocks: int) -> None:

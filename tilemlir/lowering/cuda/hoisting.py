@@ -25,7 +25,7 @@ _MOVABLE = (
 
 def hoist_addresses(launch: LaunchOp, thread: SSAValue) -> None:
     for loop in [op for op in ops_of(launch, scf.ForOp) if marks.ROLLED in op.attributes]:
-        inner = [op for op in loop.body.walk()]
+        inner = ops_of(loop, Operation)[1:]
         if any(marks.ROLLED in op.attributes for op in inner):
             continue
         wanted = dependencies(

@@ -155,7 +155,8 @@ class _Lowering:
 
     def _initialise(self) -> None:
         b = self._top
-        maps = dict.fromkeys(op.map for op in self._launch.walk() if isinstance(op, nv.TmaLoadOp | nv.TmaStoreOp))
+        boxes: list[nv.TmaLoadOp | nv.TmaStoreOp] = ops_of(self._launch, nv.TmaLoadOp, nv.TmaStoreOp)
+        maps = dict.fromkeys(op.map for op in boxes)
         with b.when(b.wrap(self._block.thread).eq(0)):
             for tensor_map in maps:
                 b.add(nv.PrefetchMapOp(tensor_map))

@@ -10,6 +10,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.builder import NO_WRAP, Builder, index, named
 from tilemlir.dialects.tile import LaunchOp
+from tilemlir.dialects.tile.traits import ops_of
 
 _CHECKED = (arith.AddiOp, arith.SubiOp, arith.MuliOp)
 _NARROWABLE = (*_CHECKED, arith.DivSIOp, arith.RemSIOp, arith.MinSIOp, arith.MaxSIOp, arith.AndIOp, arith.CmpiOp)
@@ -24,10 +25,11 @@ def narrow_indices(launch: LaunchOp) -> None:
 
     # Everything is decided first, while the ranges still describe the IR.
     loops, whole, widening = [], [], []
-    for op in launch.body.walk():
-        if isinstance(op, scf.ForOp) and fits(op.lb) and fits(op.step) and fits(op.ub, ranges[op.step].high):
-            loops.append(op)
-        elif isinstance(op, _NARROWABLE) and all(map(fits, op.operands)):
+    for op in ops_of(launch, scf.ForOp, *_NARROWABLE):
+        if isinstance(op, scf.ForOp):
+            if fits(op.lb) and fits(op.step) and fits(op.ub, ranges[op.step].high):
+                loops.append(op)
+        elif all(map(fits, op.operands)):
             if isinstance(op, arith.CmpiOp) or fits(op.results[0]):
                 whole.append(op)
             elif isinstance(op, arith.MuliOp):
@@ -39,10 +41,9 @@ def narrow_indices(launch: LaunchOp) -> None:
     for op in widening:  # a product of two values that are seen to be narrow is one instruction
         b = Builder.before(op)
         op.operands = [b.int32(operand).to(index).value for operand in op.operands]
-    for op in list(launch.body.walk()):
-        inner = op.operands[0].owner if isinstance(op, arith.IndexCastOp) else None
-        if isinstance(inner, arith.IndexCastOp) and inner.input.type == op.results[0].type == i32:
-            op.results[0].replace_all_uses_with(inner.input)
+    for cast in ops_of(launch, arith.IndexCastOp):
+        if isinstance(inner := cast.input.owner, arith.IndexCastOp) and inner.input.type == cast.result.type == i32:
+            cast.result.replace_all_uses_with(inner.input)
 
 
 def _widen_for_users(value: SSAValue, point: InsertPoint, origin: Operation) -> None:

@@ -9,6 +9,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tilemlir.builder import NO_WRAP, Builder, Int, index
 from tilemlir.dialects.nvgpu_ext import ElectOp
 from tilemlir.dialects.tile import LaunchOp, constant_int
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.transforms.cleanup import erase
 
 _OPPOSITES = {"eq": "ne", "slt": "sge", "sle": "sgt", "ult": "uge", "ule": "ugt"}
@@ -16,7 +17,7 @@ _OPPOSITES |= {other: one for one, other in _OPPOSITES.items()}
 
 
 def tidy(launch: LaunchOp) -> None:
-    for op in list(launch.body.walk()):
+    for op in ops_of(launch, scf.IfOp, arith.MuliOp, arith.ShRSIOp, arith.XOrIOp):
         if isinstance(op, scf.IfOp):
             _join_previous(op)
         elif (simpler := _simplified(op)) is not None:
