@@ -33,7 +33,8 @@ def events(*names):
 
 def cross_core(*firsts):
     """The flags of the channels whose ids start at these."""
-    return [rf"CrossCore\w+Flag(<.*>)?\([\w.()]+{f' [+] {first}' if first else ''}\);" for first in firsts]
+    ids = (rf"(?:[\w.()]+ \+ )?{first}" if first else r"(?:0|\w+\.[\w()]+)" for first in firsts)
+    return [rf"CrossCore\w+Flag(<.*>)?\({pattern}\);" for pattern in ids]
 
 
 CUBE = events("MTE2_MTE1", "MTE1_MTE2", "MTE1_M", "M_MTE1", "M_FIX", "FIX_M")

@@ -83,6 +83,15 @@ class Trials:
         self._launch, self._target, self._persistent = launch, target, persistent
         self._crowded = self._overfull({}, set())
         """The memories in which busy tiles must take turns in each trip anyway."""
+        rings = self._wishes()
+        _fit_memories(rings, launch, target, persistent)
+        _fit_tokens(rings, target)
+        self._hinted = _versions([ring for ring in rings if ring.hinted])
+        """How nearly the hints are met at first."""
+
+    def _wishes(self) -> list[_Ring]:
+        with collect_remarks():
+            return _rings(self._launch, self._target, self._persistent)
 
     def _overfull(self, versions: dict[AllocOp, int], crowded: set[str]) -> set[str]:
         def needed(scope: str, tiles: list[Tenant]) -> int:
@@ -93,8 +102,7 @@ class Trials:
 
     def versions(self) -> dict[SSAValue, int] | None:
         """Those that the tiles would get; None if the stages as they stand break a hint or do not fit."""
-        with collect_remarks():
-            rings = _rings(self._launch, self._target, self._persistent)
+        rings = self._wishes()
         if any(ring.hinted and ring.least > int_attribute(ring.hinted, STAGES_HINT) for ring in rings):
             return None
         if self._overfull({tile: ring.least for ring in rings for tile in ring.tiles}, self._crowded):
@@ -102,7 +110,10 @@ class Trials:
         _fit_memories(rings, self._launch, self._target, self._persistent)
         if any(ring.least > 1 for ring in _fit_tokens(rings, self._target)):
             return None
-        return {tile.result: versions for tile, versions in _versions(rings).items()}
+        found = _versions(rings)
+        if any(found[tile] < versions for tile, versions in self._hinted.items()):
+            return None
+        return {tile.result: versions for tile, versions in found.items()}
 
 
 def handed_over(op: Operation, target: Target) -> list[AllocOp]:
