@@ -136,7 +136,8 @@ def estimate_rows() -> Iterator[Row]:
     for target in targets:
         busy = estimate(sample("attention"), target, *attention(HEADS, LENGTH)).busy
         engine, use = next(item for item in busy.items() if item[0] not in ("L2", "DRAM"))
-        yield Row("Estimated busiest engine", f"`attention`, `{target}`", (f"{use:.0%} ({engine})",), "80%", use >= 0.8)
+        cell = f"{use:.0%} ({engine})" + f"; L2 is {busy['L2']:.0%} busy" * (busy["L2"] > use)
+        yield Row("Estimated busiest engine", f"`attention`, `{target}`", (cell,), "80%", use >= 0.8)
 
     def streams(times: int) -> dict[str, tuple[object, ...]]:
         rows = (ROWS * times, COLUMNS)
