@@ -69,7 +69,7 @@ def test_only_a_successful_run_replaces_the_output_file(tmp_path):
         ([ADD, "-o", "missing/out.mlir"], "error: cannot write 'missing/out.mlir'"),
         ([ADD, "--targ=sm_90a"], "error: unrecognized arguments"),
         ([ADD, "--target=sm_10"], "sm_10"),
-        ([ADD, "--emit=report"], "the module has no target"),
+        ([ADD, "--emit=report"], "a report is for one chip, so it needs a target"),
         ([ADD, "--emit=ptx", "--target=dav-2201"], "--emit=ptx needs an NVIDIA target"),
         ([ADD, "--emit=cubin", "--target=sm_90a", "--split-input-file"], "writes one binary"),
         (["--print-pipeline"], "needs --target or --pass-pipeline"),
