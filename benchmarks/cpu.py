@@ -36,8 +36,13 @@ def measure(target: str) -> dict[str, float]:
 
     import tilemlir
 
-    kernel = timed("import and compile to source", lambda: tilemlir.compile(PROGRAM, target=target))
-    timed("compile to source again", lambda: tilemlir.compile(PROGRAM, target=target))
+    def compile_both_variants():
+        kernel = tilemlir.compile(PROGRAM, target=target)
+        assert kernel.source
+        return kernel
+
+    kernel = timed("import and compile to source", compile_both_variants)
+    timed("compile to source again", compile_both_variants)
 
     import numpy as np
 

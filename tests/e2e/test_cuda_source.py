@@ -3,6 +3,7 @@
 import ctypes
 import re
 import subprocess
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -175,3 +176,13 @@ def test_a_memref_behind_a_tensor_map_counts_as_written(tmp_path):
     assert "add_general" not in kernel.source
     with pytest.raises(ValueError, match="%Z is written"):
         kernel.simulate(x, x.copy(), x)
+
+
+def test_a_fragment_is_pinned_after_each_wait_but_not_twice_running():
+    source = compiled(kernel_path("attention"), "sm_90a").source
+    lines = re.findall(r"^ *([^/ ].*)", source, re.MULTILINE)
+    assert not [line for line, following in pairwise(lines) if line.startswith("tl::pin(") and line == following]
+    waits = re.split(r"tl::wgmma_wait<\d>", source)[1:]
+    accumulators = "|".join(set(re.findall(r"tl::wgmma_m\w+\((\w+),", source)))
+    first_reads = [found for text in waits if (found := re.match(rf"(?s)(.*?)\b({accumulators})\[r\]", text))]
+    assert len(first_reads) > 4 and all(f"tl::pin({found[2]})" in found[1] for found in first_reads)

@@ -93,6 +93,8 @@ class _Lowering:
         self._block = Block(target, Ranges(launch), self._workers, thread, warp, rank)
         self._barriers: dict[SSAValue | str, SSAValue] = {}
         self._counts: dict[SSAValue, int] = {}
+        self._last_pins: dict[SSAValue, IRBlock | None] = {}
+        """The block in which each tile was last pinned, if no product or wait has come since."""
 
     def run(self) -> None:
         launch = self._launch
@@ -198,6 +200,8 @@ class _Lowering:
         """Builds the replacement of `op` before it, if it needs one."""
         site, engine = Site(op, self._block), engine_of(op)
         b = site.b
+        if isinstance(op, GemmOp | AwaitOp):
+            self._last_pins.clear()
         match op:
             case CopyOp() if engine == "tma_load":
                 self._lower_tma_load(op, site)
@@ -246,7 +250,9 @@ class _Lowering:
         touched = [access for access in accesses(op) if access.root in self._pinned]
         first = {access.root: access for access in reversed(touched)}
         for tile in (tile for tile, access in first.items() if not access.writes):
-            site.b.add(nv.PinOp(tile))
+            if self._last_pins.get(tile) is not op.parent:  # a second pin holds nothing more, and slows NVRTC down
+                site.b.add(nv.PinOp(tile))
+                self._last_pins[tile] = op.parent
         match op:
             case CopyOp():
                 copies.lower_thread_copy(op, site)
@@ -262,6 +268,7 @@ class _Lowering:
                 lower_warp_reduce(op, site)
         for tile in dict.fromkeys(access.root for access in touched if access.writes):
             site.b.add(nv.PinOp(tile))
+            self._last_pins[tile] = op.parent
 
     def _lower_tma_load(self, op: CopyOp, site: Site) -> None:
         """The first of the copies that carry one signal announces the bytes of them all."""
