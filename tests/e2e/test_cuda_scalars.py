@@ -99,6 +99,11 @@ def test_exact_float_ops(type):
     assert_exact(type, type, exact_float_ops(type))
 
 
+def test_division_keeps_denormal_divisors():
+    inputs = [np.resize(np.float32(values), POINTS) for values in ([0, 2.0**-125], [2.0**-130, 2.0**-128])]
+    assert_exact("f32", "f32", ["%r = arith.divf %a, %b : f32"], inputs)
+
+
 @pytest.mark.parametrize("op", ["arith.addf %a, %b", "arith.subf %a, %b", "arith.mulf %a, %b", "math.fma %a, %b, %b"])
 def test_paired_ops_are_exact(op):
     text = f"""
