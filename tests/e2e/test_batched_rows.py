@@ -51,16 +51,27 @@ func.func @statistics(%X: !in, %W: memref<?xf32>, %Y: !out, %S: !sums, %rows: in
 }}"""
 
 
+def test_only_a_large_grid_is_batched():
+    kernel = compiled(statistics(1000, "1x1000"), "dav-2201")
+
+    def launched(rows, **figures):
+        shape = (2, rows, 1000)
+        return kernel.report(shape, (1000,), shape, shape[:2], rows, 0, 1000, figures=figures).kernels[0].name
+
+    assert (launched(48), launched(384)) == ("statistics_kernel", "statistics_batched")
+    assert launched(33, cores=2) == "statistics_batched"  # as in the test below
+
+
 @pytest.mark.parametrize(
-    ("width", "tile", "target"), [(1000, "1x1000", "dav-2201"), (64, "64", "dav-2201"), (1024, "1024", "dav-3510")]
+    ("width", "tile", "target"), [(1000, "1x1000", "dav-2201"), (520, "520", "dav-2201"), (1024, "1024", "dav-3510")]
 )
 def test_rows_past_the_grid_are_left_alone(width, tile, target):
     text = statistics(width, tile)
     assert "rows_in_batch" in compiled(text, target).source
-    for rows, shift, kept in ((19, 0, width), (9, -3, 37), (30, 2, 0), (-2, 0, width)):
+    for rows, shift, kept in ((35, 0, width), (33, -3, 37), (45, 2, 0), (3, 0, width), (-2, 0, width)):
 
         def arguments(scalars=(rows, shift, kept)):
-            results = np.full((2, 21, width), -77, np.float32), np.ones((2, 25), np.float32)
-            return [integers(np.float16, 2, 23, width - 3), integers(np.float32, width), *results, *scalars]
+            results = np.full((2, 37, width), -77, np.float32), np.ones((2, 41), np.float32)
+            return [integers(np.float16, 2, 39, width - 3), integers(np.float32, width), *results, *scalars]
 
         check_exactly(text, arguments, target, simulate)

@@ -55,13 +55,17 @@ class Specialise(LaunchPass):
         for array in arrays:
             check = IsRegularOp(array, result=i1, alignment=target.copy_alignment)
             regular &= b.result(check, f"{array.name_hint or 'arg'}_regular")
-        general = launch.clone()
-        set_attribute(general, marks.VARIANT, "general")
+        set_attribute(add_fallback(launch, regular.value), marks.VARIANT, "general")
         set_attribute(launch, marks.VARIANT, "fast")
         set_attribute(launch, marks.ALIGNED, [array.index for array in arrays])
-        fast_end = scf.YieldOp()
-        b.add(scf.IfOp(regular.value, [], Region(Block([fast_end])), Region(Block([general, scf.YieldOp()]))))
-        Rewriter.insert_op(b.point.block.detach_op(launch), InsertPoint.before(fast_end))
+
+
+def add_fallback(launch: LaunchOp, condition: SSAValue) -> LaunchOp:
+    """Runs `launch` only if the condition holds, and otherwise a copy of it, which is returned."""
+    b, fallback, end = Builder.before(launch), launch.clone(), scf.YieldOp()
+    b.add(scf.IfOp(condition, [], Region(Block([end])), Region(Block([fallback, scf.YieldOp()]))))
+    Rewriter.insert_op(b.point.block.detach_op(launch), InsertPoint.before(end))
+    return fallback
 
 
 def _hoist_sizes(launch: LaunchOp) -> None:

@@ -9,6 +9,7 @@
 
 // The weights are loaded once for eight rows. X ends where the grid does, so it needs no limit.
 // CHECK-LABEL: @weighted_sums
+// CHECK:      scf.if %is_large
 // CHECK:      tile.launch (%batch)
 // CHECK:      %r = arith.muli %batch,
 // CHECK:      tile.copy %X[%r, %c0] to %x {{{.*}} !tile.buf<8x1024xf32, ub>
@@ -18,6 +19,8 @@
 // CHECK-NEXT:   tile.load %w[%j]
 // CHECK:      tile.reduce add {{.*}}axis = 1 {{.*}} !tile.buf<8xf32, ub>
 // CHECK:      tile.copy %sum to %S[%r] limit [%rows_in_batch]
+// CHECK:      } else {
+// CHECK-NEXT: tile.launch (%r{{.*}}) in (%rows)
 func.func @weighted_sums(%X: !mat, %W: !vec, %S: !vec) {
   %c0 = arith.constant 0 : index
   %rows = memref.dim %X, %c0 : !mat
@@ -39,17 +42,36 @@ func.func @weighted_sums(%X: !mat, %W: !vec, %S: !vec) {
   return
 }
 
-// Each of the 48 vector cores keeps a block.
+// Each of the 48 vector cores keeps two batches.
 // CHECK-LABEL: @small_grid
+// CHECK-NOT:  scf.if
 // CHECK:      !tile.buf<2x1024xf32, ub>
 // CHECK-NOT:  limit
 func.func @small_grid(%X: !mat, %Y: !mat) {
   %c0 = arith.constant 0 : index
-  %rows = arith.constant 100 : index
+  %rows = arith.constant 200 : index
   tile.launch (%r) in (%rows) {
     %x = tile.alloc : !row
     tile.copy %X[%r, %c0] to %x : !mat, !row
     tile.copy %x to %Y[%r, %c0] : !row, !mat
+  }
+  return
+}
+
+// Eight rows would leave no room for the four stages.
+// CHECK-LABEL: @hinted
+// CHECK:      !tile.buf<4x1024xf32, ub>
+func.func @hinted(%X: !mat, %Y: !mat, %n: index, %length: index) {
+  %c0 = arith.constant 0 : index
+  %c1024 = arith.constant 1024 : index
+  tile.launch (%r) in (%n) {
+    %x = tile.alloc : !row
+    %y = tile.alloc : !row
+    scf.for %k = %c0 to %length step %c1024 {
+      tile.copy %X[%r, %k] to %x : !mat, !row
+      tile.copy %x to %y : !row, !row
+      tile.copy %y to %Y[%r, %k] : !row, !mat
+    } {tile.stages = 4}
   }
   return
 }
@@ -99,22 +121,6 @@ func.func @divides(%X: memref<?x?xi32>, %n: index) {
       tile.store %q, %x[%j] : !tile.buf<64xi32, shared>
     }
     tile.copy %x to %X[%r, %c0] : !tile.buf<64xi32, shared>, memref<?x?xi32>
-  }
-  return
-}
-
-// A few long rows would leave cores idle.
-// CHECK-LABEL: @long_rows
-// CHECK-NOT:  %batch
-func.func @long_rows(%X: !mat, %Y: !mat, %n: index, %length: index) {
-  %c0 = arith.constant 0 : index
-  %c1024 = arith.constant 1024 : index
-  tile.launch (%r) in (%n) {
-    %x = tile.alloc : !row
-    scf.for %k = %c0 to %length step %c1024 {
-      tile.copy %X[%r, %k] to %x : !mat, !row
-      tile.copy %x to %Y[%r, %k] : !row, !mat
-    }
   }
   return
 }

@@ -10,7 +10,7 @@ def _declare(name: str, meaning: str) -> str:
 
 TARGET = _declare("tile.target", "on the module: the chip that it is compiled for")
 PASSED = _declare("tile.passed", "on the module: the passes that have run")
-VARIANT = _declare("tile.variant", "on a launch: fast or general")
+VARIANT = _declare("tile.variant", "on a launch: fast, general or batched")
 ALIGNED = _declare("tile.aligned", "on a launch: the arguments that are known to pass tile.is_regular")
 ENGINE = _declare("tile.engine", "on an op that touches memory: the engine that runs it")
 RELU = _declare("tile.relu", "on a copy: negative elements become zero on the way")

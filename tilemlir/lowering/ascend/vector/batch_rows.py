@@ -2,6 +2,7 @@
 
 Every tile that differs between the rows gains a first dimension for them, in place of one of size 1 if it has that.
 The others, such as a row of weights, are loaded once for all. Rows past the grid's end are padding and are not stored.
+A small grid needs all its cores, so where the size is not known the host chooses between this and the launch as it was.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from tilemlir.analysis.windows import linear_terms
 from tilemlir.builder import Builder, Int, index, named
 from tilemlir.dialects.ascend.vector import BLOCK_BYTES
 from tilemlir.dialects.tile import (
+    STAGES_HINT,
     AllocOp,
     BufType,
     CopyOp,
@@ -35,9 +37,11 @@ from tilemlir.dialects.tile import (
     StoreOp,
     buf_type,
     constant_int,
+    marks,
     shape_of,
 )
-from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.host import CoreCountOp
+from tilemlir.dialects.tile.plain import int_attribute, set_attribute, text_attribute
 from tilemlir.dialects.tile.regions import YieldOp
 from tilemlir.dialects.tile.types import MAX_RANK
 from tilemlir.lowering.ascend.vector.scratch import SHARE_OF_FREE
@@ -45,11 +49,16 @@ from tilemlir.targets.description import Target
 from tilemlir.targets.figures import figures_of
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase, is_scalar_math
+from tilemlir.transforms.specialise import add_fallback
 from tilemlir.transforms.views import allocs, retype
 
-# With this many elements, a call's fixed cost is a seventh of its time. More would leave cores idle in small grids.
+# With this many elements, a call's fixed cost is a seventh of its time.
 _ENOUGH_ELEMENTS = 8192
+# With more, only huge grids would be batched.
+_MOST_ROWS = 16
 _VECTOR_CORES = 2
+# With fewer, the cores that get one batch less would idle for too much of the time.
+_BATCHES_OF_A_CORE = 2
 _PLAIN = (AllocOp, CopyOp, FillOp, ReduceOp, ParallelOp, LoadOp, scf.YieldOp, YieldOp)
 # These could fail on a row of padding.
 _PARTIAL = ("arith.divs", "arith.divu", "arith.rems", "arith.remu", "arith.ceildiv", "arith.floordiv", "math.ipowi")
@@ -67,6 +76,7 @@ class BatchRows(LaunchPass):
             copies = _copies_of_rows(launch, block_id)
             tiles = copies and _tiles_of_rows(launch, copies)
             if tiles and (rows := _rows_in_batch(launch, block_id, tiles, target)) > 1:
+                _leave_small_grids(launch, block_id, rows, target)
                 return _batch(launch, block_id, copies, tiles, rows)
 
 
@@ -165,16 +175,33 @@ def _takes_rows(op: Operation, copies: dict[CopyOp, int]) -> bool:
     return not isinstance(op, CopyOp) or op.memref is None or op in copies
 
 
+def _enough_blocks(rows: int, target: Target) -> float:
+    return rows * _BATCHES_OF_A_CORE * figures_of(target.name)["cores"] * _VECTOR_CORES
+
+
+def _leave_small_grids(launch: LaunchOp, block_id: BlockArgument, rows: int, target: Target) -> None:
+    ranges, host = Ranges(launch), Builder.before(launch)
+    least = [max(ranges[size].low, 0) for size in launch.grid]
+    if least[block_id.index] >= rows and math.prod(least) >= _enough_blocks(rows, target):
+        return
+    # Each size is clamped, so that their product cannot overflow.
+    blocks = math.prod((host.wrap(size).max(0).min(2**20) for size in launch.grid), start=host.wrap(1))
+    cores = host.wrap(host.result(CoreCountOp(result=index, kind="vector"), "cores"))
+    is_large = blocks >= cores * (rows * _BATCHES_OF_A_CORE)
+    if len(launch.grid) > 1:
+        is_large &= host.wrap(launch.grid[block_id.index]) >= rows
+    add_fallback(launch, is_large.named("is_large").value)
+    set_attribute(launch, marks.VARIANT, text_attribute(launch, marks.VARIANT) or "batched")
+
+
 def _rows_in_batch(launch: LaunchOp, block_id: BlockArgument, tiles: list[SSAValue], target: Target) -> int:
     ranges = Ranges(launch)
-    # With a loop a block may be long, so idle cores would cost more than the calls do: the grid must be surely large.
-    is_long = any(isinstance(op, scf.ForOp) for op in launch.walk())
-    sizes = [max(ranges[size].low if is_long else ranges[size].high, 0) for size in launch.grid]
-    blocks = math.prod(sizes) if all(sizes) else 0
+    sizes = [max(ranges[size].high, 0) for size in launch.grid]
     most = min(
         _ENOUGH_ELEMENTS // max(buf_type(tile).element_count for tile in tiles),
-        blocks / (figures_of(target.name)["cores"] * _VECTOR_CORES),
-        ranges[launch.grid[block_id.index]].high,
+        math.prod(sizes) / _enough_blocks(1, target) if all(sizes) else 0,
+        sizes[block_id.index],
+        _MOST_ROWS,
     )
     rows = 1
     while rows * 2 <= most and _fits(launch, tiles, rows * 2, target):
@@ -185,12 +212,13 @@ def _rows_in_batch(launch: LaunchOp, block_id: BlockArgument, tiles: list[SSAVal
 def _fits(launch: LaunchOp, tiles: list[SSAValue], rows: int, target: Target) -> bool:
     """With scratch, and with the versions that let copies overlap the rest."""
     ub = target.memories["ub"]
+    versions = max(ub.versions, *(int_attribute(op, STAGES_HINT) for op in launch.walk()))
     once = again = 0
     for tile in (alloc.result for alloc in allocs(launch)):
         *outer, columns = (rows, *_row_shape(shape_of(tile))) if tile in tiles else shape_of(tile)
         size = math.prod(outer) * round_up(columns * tile.type.element_bytes, BLOCK_BYTES)
         once += size
-        again += size * (ub.versions - 1) * any(isinstance(op, CopyOp) and bool(op.memref) for op in users(tile))
+        again += size * (versions - 1) * any(isinstance(op, CopyOp) and bool(op.memref) for op in users(tile))
     free = (ub.capacity or 0) - once
     return again + free // SHARE_OF_FREE <= free
 
