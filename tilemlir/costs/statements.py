@@ -12,11 +12,11 @@ from tilemlir.costs import Timing, pipes
 from tilemlir.costs.vector_unit import function_cycles, vector_cycles
 from tilemlir.dialects.ascend.vector import VectorOp
 from tilemlir.dialects.tile import ELEMENT_BYTES, CopyOp, GemmOp, ParallelOp, buf_type, element_type_of, shape_of
+from tilemlir.targets.ascend import VECTOR_CORES
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.targets.figures import figures_of
 
 _FAR = (GLOBAL, "workspace")
-_VECTOR_CORES = 2
 
 
 class Timings:
@@ -55,7 +55,7 @@ class Timings:
         *outer, columns = shape_of(near)
         runs = 1 if shape_of(root_of(far))[-1:] == (columns,) else math.prod(outer)
         moved = math.prod(outer) * columns * ELEMENT_BYTES[element_type_of(far)]
-        moved *= _VECTOR_CORES if memory_of(near) == "ub" else 1
+        moved *= VECTOR_CORES if memory_of(near) == "ub" else 1
         return Timing(
             pipes.window_cycles(memory_of(near), _bytes(near), runs, figures),
             figures["dram_latency_cycles" if op.is_load else "l2_latency_cycles"],

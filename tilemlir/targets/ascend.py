@@ -30,6 +30,8 @@ from tilemlir.targets.description import (
 
 BLOCK_BYTES = 32
 FRACTAL_ROWS = 16
+VECTOR_CORES = 2
+"""Those that go with each cube core."""
 CROSS_CORE = "cross_core"
 MEETING_FLAG = 10
 """The cross-core id on which a block's two vector cores wait for each other."""

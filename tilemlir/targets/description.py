@@ -255,6 +255,11 @@ class Target:
         scope = self.elementwise_scope["shared"]
         return replace(self, memories={**self.memories, scope: replace(self.memories[scope], capacity=size)})
 
+    def pool(self, source: str, dest: str) -> str:
+        link = self.link(source, dest)
+        assert link is not None
+        return link.pool
+
     def role_of_stream(self, stream: str) -> str:
         return next(engine.role for engine in self.engines.values() if engine.stream == stream)
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain
 from typing import ClassVar
 
 from xdsl.dialects import scf
@@ -47,8 +48,11 @@ class InsertSync(LaunchPass):
     AFTER: ClassVar = "tile-plan-memory"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        plans: list[BlockPlan] = []
-        top = _plan(launch.body.block, Hazards(launch, target), Ranges(launch), target, plans)
+        hazards, ranges = Hazards(launch, target), Ranges(launch)
+        plans = _plans(launch.body.block, hazards, ranges, target, frozenset())
+        if scarce := _short_between_roles(plans, target):
+            plans = _plans(launch.body.block, hazards, ranges, target, scarce)
+        top = plans[0]
         _fit_pools(plans, launch, target)
         writer = _Writer(launch, target)
         for plan in plans:
@@ -59,21 +63,23 @@ class InsertSync(LaunchPass):
             writer.at_end.add(AwaitOp(engine=engine, pending=0))
 
 
-def _plan(block: Block, hazards: Hazards, ranges: Ranges, target: Target, plans: list[BlockPlan]) -> BlockPlan:
-    """Inner blocks come first, since what they do anyway need not be done again around them."""
-    plan = BlockPlan(block, hazards.steps(block), target)
-    plans.append(plan)
+def _plans(block: Block, hazards: Hazards, ranges: Ranges, target: Target, scarce: frozenset[str]) -> list[BlockPlan]:
+    """This block's, then those of inner blocks. These are made first, since what they do need not be done again."""
+    plan = BlockPlan(block, hazards.steps(block), target, scarce)
+    plans = [plan]
     for position, step in enumerate(plan.steps):
         if step.statement is None:
             op = blocks_of(step.op)[0].ops.first if is_guard(step.op) else step.op
             assert op is not None
-            plan.inner[position] = [_plan(inner, hazards, ranges, target, plans) for inner in blocks_of(op)]
+            nests = [_plans(inner, hazards, ranges, target, scarce) for inner in blocks_of(op)]
+            plan.inner[position] = [nest[0] for nest in nests]
+            plans += chain.from_iterable(nests)
             if isinstance(op, scf.ForOp) and op is step.op:
                 plan.sure_trips[position] = _sure_trips(op, ranges)
     if plan.steps:
         found = hazards.within(block, plan.steps, cache(partial(ending, plan)))
         fill_in(plan, found, repeats=bool(enclosing_loops(plan.steps[0].op)))
-    return plan
+    return plans
 
 
 def _sure_trips(loop: scf.ForOp, ranges: Ranges) -> int:
@@ -84,18 +90,23 @@ def _sure_trips(loop: scf.ForOp, ranges: Ranges) -> int:
     return added + 1 if ranges[loop.lb].high + added * ranges[loop.step].high < ranges[loop.ub].low else 0
 
 
-def _pool(source: str, dest: str, target: Target) -> str:
-    link = target.link(source, dest)
-    assert link is not None
-    return link.pool
+def _used(plans: list[BlockPlan], target: Target) -> Counter[str]:
+    used: Counter[str] = Counter()
+    for edge in (edge for plan in plans for edge in plan.edges):
+        used[target.pool(edge.source, edge.dest)] += edge.slots
+    return used
+
+
+def _short_between_roles(plans: list[BlockPlan], target: Target) -> frozenset[str]:
+    used, role = _used(plans, target), target.role_of_stream
+    short = {pool for pool, size in target.tokens.items() if used[pool] > size}
+    return frozenset(link.pool for link in target.links if link.pool in short and role(link.source) != role(link.dest))
 
 
 def _fit_pools(plans: list[BlockPlan], launch: LaunchOp, target: Target) -> None:
     """Where a pool is too small, the edges that run least often give up their own tokens."""
     edges = [(plan, edge) for plan in plans for edge in plan.edges]
-    used: Counter[str] = Counter()
-    for _, edge in edges:
-        used[_pool(edge.source, edge.dest, target)] += edge.slots
+    used = _used(plans, target)
 
     def is_over(pool: str) -> bool:
         return used[pool] > target.tokens.get(pool, used[pool])
@@ -103,7 +114,7 @@ def _fit_pools(plans: list[BlockPlan], launch: LaunchOp, target: Target) -> None
     meeting: set[frozenset[str]] = set()
     ranked = sorted(edges, key=lambda item: (len(enclosing_loops(item[0].steps[0].op)), -item[1].slots))
     while (pool := next(filter(is_over, used), None)) is not None:
-        rivals = [item for item in ranked if _pool(item[1].source, item[1].dest, target) == pool]
+        rivals = [item for item in ranked if target.pool(item[1].source, item[1].dest) == pool]
         for plan, edge in rivals:
             if not is_over(pool):
                 break
@@ -113,7 +124,7 @@ def _fit_pools(plans: list[BlockPlan], launch: LaunchOp, target: Target) -> None
             used[pool] -= edge.slots
             if (pair := frozenset((edge.source, edge.dest))) not in meeting:
                 meeting.add(pair)
-                used.update((pool, _pool(edge.dest, edge.source, target)))
+                used.update((pool, target.pool(edge.dest, edge.source)))
             remark(
                 plan.steps[min(edge.wait.gap, len(plan.steps) - 1)].op,
                 f"{edge.source} and {edge.dest} wait for each other here instead of overlapping, "
@@ -128,7 +139,7 @@ def _fit_pools(plans: list[BlockPlan], launch: LaunchOp, target: Target) -> None
         sizes = sorted(ring.integer("slots") for ring in rings if isinstance(ring, RingOp))
         for edge in plan.edges:
             pool, more = (
-                _pool(edge.source, edge.dest, target),
+                target.pool(edge.source, edge.dest),
                 next((s - edge.slots for s in sizes if s >= edge.slots), 0),
             )
             if edge.slots > 1 and not edge.in_turn and used[pool] + more <= target.tokens.get(pool, used[pool] + more):

@@ -31,8 +31,10 @@ class Await:
 
 
 class BlockPlan:
-    def __init__(self, block: Block, steps: list[Step], target: Target) -> None:
+    def __init__(self, block: Block, steps: list[Step], target: Target, scarce: frozenset[str]) -> None:
         self.block, self.steps, self.target = block, steps, target
+        self.scarce = scarce
+        """The pools whose tokens are worth saving at the price of others."""
         self.events: dict[Event, list[int]] = {}
         """The gaps of each, sorted."""
         self.awaits: dict[tuple[str, int], Await] = {}

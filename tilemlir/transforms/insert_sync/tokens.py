@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tilemlir.transforms.insert_sync.plan import BlockPlan
@@ -39,6 +40,48 @@ def choose_tokens(plan: BlockPlan, wanted: Sequence[tuple[Edge, Need]], runs: Se
             plan.edges.remove(edge)
         else:
             graph.add(edge)
+    scarce = [edge for edge in plan.edges if edge in serves and plan.target.pool(edge.source, edge.dest) in plan.scarce]
+    for edge in sorted(scarce, key=lambda edge: -edge.distance):
+        _ride_along(plan, edge, [need for _, need in wanted])
+
+
+def _ride_along(plan: BlockPlan, edge: Edge, needs: Sequence[Need]) -> None:
+    """Gives up `edge` if another of its pool can take its news along, once a token of a pool with room has fed it.
+
+    A trip's own tokens often do that, but not through a loop or a branch that may not run.
+    """
+    graph, pool = plan.graph, plan.target.pool
+    plan.edges.remove(edge)
+    graph.remove(edge)
+    if all(need.is_met(graph) for need in needs):
+        return
+    used = Counter(pool(other.source, other.dest) for other in plan.edges)
+    for feeder in sorted(_feeders(plan, edge), key=lambda new: (-new.distance, used[pool(new.source, new.dest)])):
+        graph.add(feeder)
+        if all(need.is_met(graph) for need in needs):
+            plan.edges.append(feeder)
+            return
+        graph.remove(feeder)
+    plan.edges.append(edge)
+    graph.add(edge)
+
+
+def _feeders(plan: BlockPlan, edge: Edge) -> Iterator[Edge]:
+    """From each stream that hears of `edge`'s signal, to the last signal of each token that comes before its wait."""
+    graph, target, sent = plan.graph, plan.target, Time(0, edge.signal)
+    heard = {
+        stream: Time(time.run, Place(time.place.gap, time.place.phase + 0.25))
+        for stream, time in graph.arrivals(edge.source, sent).items()
+    }
+    for other in plan.edges:
+        if target.pool(other.source, other.dest) not in plan.scarce or other.carriers:
+            continue
+        wait = Place(other.signal.gap, other.signal.phase - 0.25)
+        runs = [run for run in range(edge.distance + 1) if graph.orders((other.source, Time(run, wait)), _end(edge))]
+        for stream, time in {**heard, edge.source: sent}.items() if runs else ():
+            link = target.link(stream, other.source)
+            if link and link.pool not in plan.scarce and time < Time(runs[-1], wait):
+                yield Edge(stream, other.source, time.place, wait, runs[-1] - time.run)
 
 
 def _merge(wanted: Sequence[tuple[Edge, Need]], runs: Sequence[int]) -> dict[Edge, list[Need]]:
@@ -55,9 +98,12 @@ def _merge(wanted: Sequence[tuple[Edge, Need]], runs: Sequence[int]) -> dict[Edg
     return serves
 
 
+def _end(edge: Edge) -> Moment:
+    return edge.dest, Time(edge.distance, Place(edge.wait.gap, START) if edge.wait.phase == WAIT else edge.wait)
+
+
 def _is_implied(edge: Edge, graph: TokenGraph) -> bool:
-    end = Time(edge.distance, Place(edge.wait.gap, START) if edge.wait.phase == WAIT else edge.wait)
-    return graph.orders((edge.source, Time(0, edge.signal)), (edge.dest, end))
+    return graph.orders((edge.source, Time(0, edge.signal)), _end(edge))
 
 
 def give_slots(plan: BlockPlan) -> None:

@@ -22,7 +22,7 @@ from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.schedule.pairs import pair_blocks
 from tilemlir.transforms.schedule.relay import plan_relays
-from tilemlir.transforms.schedule.skew import plan_block_prefetch, plan_prefetch, plan_rotation, unmark
+from tilemlir.transforms.schedule.skew import marked_body, plan_block_prefetch, plan_prefetch, plan_rotation, unmark
 from tilemlir.transforms.schedule.versions import choose_versions, fits_at_all
 
 # Blocks that run together then cover a near-square patch of the output, whose operands stay in L2.
@@ -41,12 +41,16 @@ class Schedule(LaunchPass):
         persistent &= any(Ranges(launch)[size].high > 1 for size in launch.grid)
         persistent &= not launch.cluster_shape  # how many clusters fit at once depends on the card
         loops = ops_of(launch, scf.ForOp)
+        too_large = []
         for loop in loops:
             if plan_rotation(loop, target) and not fits_at_all(launch, target):
-                remark(loop, "the trips of this loop do not overlap their products, since that needs more memory")
+                too_large.append(loop)
                 unmark(loop)
         if timings := timings_of(target):
             plan_relays(launch, loops, target, timings, persistent)
+        for loop in too_large:
+            if not any(stage for _, stage in marked_body(loop)):
+                remark(loop, "the trips of this loop do not overlap their products, since that needs more memory")
         choose_versions(launch, target, persistent)
         written = written_memrefs(launch)
         for loop in loops:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from xdsl.dialects import scf
@@ -19,6 +19,7 @@ from tilemlir.analysis.accesses import accesses, memory_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, engine_of
 from tilemlir.costs import Timing
+from tilemlir.dialects.tile import AllocOp
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.schedule.skew import Body
 
@@ -61,6 +62,17 @@ def _on_each_engine(ops: Iterable[Operation], ranges: Ranges, timings: Timings) 
     return found
 
 
+def _turns(op: Operation, ranges: Ranges, timings: Timings) -> dict[SSAValue, dict[str, float]]:
+    """For each tile that passes between engines within `op`, the cycles until each has handed it on."""
+    held: dict[SSAValue, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for statement, runs in _statements(op, 1, ranges):
+        for tile in {use.root for use in accesses(statement)}:
+            if isinstance(tile.owner, AllocOp) and op.is_ancestor(tile.owner):
+                own = timings.of(statement)
+                held[tile][engine_of(statement)] += (own.cycles + own.latency + timings.signal_cycles) * runs
+    return {tile: engines for tile, engines in held.items() if len(engines) > 1}
+
+
 def versions_to_hide(loader: str, loop: scf.ForOp, ranges: Ranges, target: Target, timings: Timings) -> int:
     """The trips that pass while the engine `loader` brings one trip's tiles and the elementwise work uses them."""
     work = _on_each_engine(loop.body.block.ops, ranges, timings)
@@ -74,11 +86,21 @@ class Rehearsal:
         self._target, self._timings = target, timings
         self._trips = int(min(ranges.most_trips(loop), _TRIPS))
         self._work = {op: _on_each_engine([op], ranges, timings) for op in ops}
+        self._turns = {op: _turns(op, ranges, timings) for op in ops}
         self._uses = {
             op: {(use.root, use.writes): None for use in accesses(op) if memory_of(use.view) != GLOBAL} for op in ops
         }
 
+    def _work_of(self, op: Operation, versions: Mapping[SSAValue, int]) -> dict[str, Timing]:
+        """Within an inner loop, the engines that share a tile of one version take turns."""
+        work = dict(self._work[op])
+        for tile, held in self._turns[op].items():
+            for engine in held if versions.get(tile, 1) == 1 else ():
+                work[engine] = replace(work[engine], cycles=max(work[engine].cycles, sum(held.values())))
+        return work
+
     def _tasks(self, body: Body, versions: Mapping[SSAValue, int]) -> Iterator[_Task]:
+        work = {op: self._work_of(op, versions) for op, _ in body}
         writers: dict[tuple[SSAValue, int], list[_Task]] = defaultdict(list)
         readers: dict[tuple[SSAValue, int], dict[str, _Task]] = defaultdict(dict)
         for turn in range(self._trips + max(stage for _, stage in body)):
@@ -88,7 +110,7 @@ class Rehearsal:
                 slots = [((tile, trip % versions.get(tile, 1)), writes) for tile, writes in self._uses[op]]
                 needs = [task for slot, _ in slots for task in writers[slot]]
                 needs += [task for slot, writes in slots if writes for task in readers[slot].values()]
-                tasks = [_Task(engine, timing, needs) for engine, timing in self._work[op].items()]
+                tasks = [_Task(engine, timing, needs) for engine, timing in work[op].items()]
                 for slot, writes in slots:
                     if writes:
                         writers[slot], readers[slot] = tasks, {}

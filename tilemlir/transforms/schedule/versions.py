@@ -241,12 +241,15 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
         if home not in runs:
             runs[home] = _runs(home)
         holders = in_order(home, uses)
+        first, last = holders[0], holders[-1]
+        span = runs[home][first], runs[home][last], int_attribute(last, marks.STAGE) - int_attribute(first, marks.STAGE)
         for pair in pairwise(target.engines[name].stream for name in engines):
             for link in filter(None, (target.link(*pair), target.link(*pair[::-1]))):
                 # A copy that sets its own token shares it only with neighbours that are needed at the same step.
-                way = alloc if link.source in carrying else (home, link, *(runs[home][holders[at]] for at in (0, -1)))
+                way = alloc if link.source in carrying else (home, link, span)
                 ring.handovers.add((link.pool, way))
-                if link.source != pair[0]:
+                # tile-insert-sync can let it ride on an answer's token, if the wait for that holds up the whole role.
+                if link.source != pair[0] and link.stalls_role:
                     ring.ways_back.add((link.pool, way))
     return list(rings.values())
 
@@ -313,6 +316,7 @@ def _engines_using(holder: Operation, uses: list[Operation]) -> list[str]:
 
 
 def _runs(block: Block) -> dict[Operation, int]:
-    """Numbers the runs of ops on the same engines, which signal together."""
-    working = [(op, engines) for op in block.ops if (engines := engines_under(op))]
+    """Numbers the runs of ops on the same engines, which signal together, as they will stand once skewed."""
+    ops = sorted(block.ops, key=lambda op: int_attribute(op, marks.ORDER))
+    working = [(op, engines) for op in ops if (engines := engines_under(op))]
     return {op: number for number, (_, run) in enumerate(groupby(working, lambda item: item[1])) for op, _ in run}
