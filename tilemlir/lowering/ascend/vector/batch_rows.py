@@ -45,6 +45,7 @@ from tilemlir.dialects.tile.plain import int_attribute, set_attribute, text_attr
 from tilemlir.dialects.tile.regions import YieldOp
 from tilemlir.dialects.tile.types import MAX_RANK
 from tilemlir.lowering.ascend.vector.scratch import SHARE_OF_FREE
+from tilemlir.targets.ascend import VECTOR_CORES
 from tilemlir.targets.description import Target
 from tilemlir.targets.figures import figures_of
 from tilemlir.transforms.base import LaunchPass
@@ -56,7 +57,6 @@ from tilemlir.transforms.views import allocs, retype
 _ENOUGH_ELEMENTS = 8192
 # With more, only huge grids would be batched.
 _MOST_ROWS = 16
-_VECTOR_CORES = 2
 # With fewer, the cores that get one batch less would idle for too much of the time.
 _BATCHES_OF_A_CORE = 2
 _PLAIN = (AllocOp, CopyOp, FillOp, ReduceOp, ParallelOp, LoadOp, scf.YieldOp, YieldOp)
@@ -176,7 +176,7 @@ def _takes_rows(op: Operation, copies: dict[CopyOp, int]) -> bool:
 
 
 def _enough_blocks(rows: int, target: Target) -> float:
-    return rows * _BATCHES_OF_A_CORE * figures_of(target.name)["cores"] * _VECTOR_CORES
+    return rows * _BATCHES_OF_A_CORE * figures_of(target.name)["cores"] * VECTOR_CORES
 
 
 def _leave_small_grids(launch: LaunchOp, block_id: BlockArgument, rows: int, target: Target) -> None:
