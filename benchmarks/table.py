@@ -150,9 +150,9 @@ def estimate_rows() -> Iterator[Row]:
     for name in streams(1):
         for target in targets:
             usual, large = (estimate(streams(n)[name][0], target, *streams(n)[name][1:]) for n in (1, 8))
-            shares = [found.work.roofline_seconds / found.seconds for found in (large, usual)]
-            cell = f"{shares[0]:.1%} (DRAM {large.busy['DRAM']:.0%} busy); {shares[1]:.1%} at an eighth of the size"
-            yield Row("Estimated share of the memory bound", f"`{name}`, `{target}`", (cell,), "85%", shares[0] >= 0.85)
+            share, later = (found.work.roofline_seconds / found.seconds for found in (usual, large))
+            cell = f"{share:.1%} (DRAM {usual.busy['DRAM']:.0%} busy); {later:.1%} at 8 times the size"
+            yield Row("Estimated share of the memory bound", f"`{name}`, `{target}`", (cell,), "85%", share >= 0.85)
 
 
 def growth_rows(runs: int) -> Iterator[Row]:
