@@ -7,9 +7,10 @@ import pytest
 
 import tilemlir
 from tests.fuzz.generator import program_from
+from tilemlir.targets import all_targets
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a", "dav-2201", "dav-3510"])
+@pytest.mark.parametrize("target", list(all_targets()))
 @pytest.mark.parametrize("seed", ["77-2", "77-12"])
 def test_bounds_hold_with_arrays_and_with_their_shapes(seed, target):
     program = program_from(seed, target)
