@@ -24,7 +24,7 @@ _HOMES = {
     "interpret": "interpreting",
     "jit": "language.jitting",
     # What TileLang's kernels expect of its top level.
-    "PassConfigKey": "language.hints",
+    "PassConfigKey": "fast_math",
     "TensorSupplyType": "runtime.profiler",
     "cdiv": "language",
     "next_power_of_2": "language.maths",

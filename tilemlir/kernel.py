@@ -10,7 +10,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tilemlir.preparing import prepare_function
+from tilemlir.fast_math import asks_for_fast_math
+from tilemlir.preparing import prepare_function, with_fast_math
 from tilemlir.runtime.building import Build, Written, build, rare_collections
 from tilemlir.runtime.interface import Interface, Traced
 from tilemlir.runtime.nvrtc import compile_source
@@ -40,12 +41,13 @@ def compile(
 
     With no target, each call runs on the device of its tensors. `out_idx` gives the positions of the arguments that a
     call allocates and returns. `entry` names the function where there are several. Raises `CompileError`.
+    `pass_configs={"tl.enable_fast_math": True}` allows the chip's approximations of division, `exp` and the like.
     """
     check_hints("compile", hints)
     if isinstance(program, Traced) and out_idx is None and isinstance(target, int | list | tuple):
         target, out_idx = None, target  # the order of TileLang's arguments
     with rare_collections():
-        return prepare(program, target, entry, out_idx)._compiled()
+        return prepare(program, target, entry, out_idx, asks_for_fast_math(hints.get("pass_configs")))._compiled()
 
 
 def check_hints(function: str, hints: dict[str, Any]) -> None:
@@ -53,9 +55,13 @@ def check_hints(function: str, hints: dict[str, Any]) -> None:
         raise TypeError(f"{function}() got an unexpected keyword argument '{unknown[0]}'")
 
 
-def prepare(program: Program | Traced, target: str | None, entry: str | None, out_idx: Any) -> Kernel:
+def prepare(
+    program: Program | Traced, target: str | None, entry: str | None, out_idx: Any, fast_math: bool = False
+) -> Kernel:
     """A kernel that is compiled when it is first used."""
     written = prepare_function(program, target, entry)
+    if fast_math:
+        written = with_fast_math(written)
     return Kernel(written, target, written.interface.returning(out_idx))
 
 

@@ -10,6 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from tilemlir.diagnostics import Remark, collect_remarks
+from tilemlir.fast_math import allow_approximations
 from tilemlir.reading import read_source
 from tilemlir.runtime import cache as disk
 from tilemlir.runtime.building import Written
@@ -43,6 +44,16 @@ def prepare_function(program: Program | Traced, target: str | None, entry: str |
         return _decode(found, lambda: load().module(), key)
     kept.write(_encode(load()))
     return replace(load(), key=lambda: key)
+
+
+def with_fast_math(written: Written) -> Written:
+    @cache
+    def module() -> ModuleOp:
+        copy = written.module().clone()
+        allow_approximations(copy)
+        return copy
+
+    return replace(written, module=module, key=lambda: f"fast math: {written.key()}")
 
 
 def _load(program: Program | Traced, target: str | None, entry: str | None, path: str | None = None) -> Written:

@@ -13,6 +13,7 @@ from xdsl.traits import IsTerminator
 
 from tilemlir.diagnostics import CompileError, location_of, name_of
 from tilemlir.dialects.tile import marks
+from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
 from tilemlir.dialects.tile.sync import AdvanceOp, PhaseOp, PositionOp, RingOp
 from tilemlir.lowering.c_names import Names, comment_text
 from tilemlir.lowering.c_scalars import SUM, Expr, ScalarSyntax, UnsupportedScalar
@@ -129,7 +130,7 @@ class CPrinter:
         match op:
             case _ if op.name == "arith.constant":
                 pass  # spelt where it is used, since the host may have no such type
-            case _ if op.name.startswith(("arith.", "math.")):
+            case _ if op.name.startswith(SCALAR_PREFIXES):
                 expr = self.syntax.expression(op, [self[operand] for operand in op.operands])
                 self.define(op.results[0], expr)
             case scf.ForOp():

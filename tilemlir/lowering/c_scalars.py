@@ -14,6 +14,7 @@ from xdsl.ir import Attribute, Operation
 
 from tilemlir.builder import is_float
 from tilemlir.diagnostics import CompileError
+from tilemlir.dialects.tile.scalars import scalar_name
 
 # C++'s precedence, loosest first. Bit operators get parentheses whenever they mix, as compilers advise.
 CHOICE, OR, AND, BITS, EQUALITY, RELATION, SUM, PRODUCT, UNARY, ATOM = range(10)
@@ -79,7 +80,8 @@ _FLOAT_PREDICATES = (
     "false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord", "ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true",
 )  # fmt: skip
 _SAME_IN_C = "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf exp exp2 expm1 floor fma log"
-_SAME_IN_C += " log10 log1p log2 round sin sinh sqrt tan tanh trunc"
+_SAME_IN_C += " log10 log1p log2 round sin sinh sqrt tan tanh trunc erfc fmod hypot ldexp lgamma nextafter"
+_SAME_IN_C += " remainder tgamma"
 LIBM = {
     **{f"math.{name}": name for name in _SAME_IN_C.split()},
     "math.absf": "fabs", "math.powf": "pow", "math.fpowi": "pow", "math.roundeven": "rint",
@@ -209,7 +211,7 @@ class ScalarSyntax:
             return self._rounded(wide[0] if f64 not in (source, type) else self.to_float(wide[0], source, type), type)
         if op.name == "math.fpowi":
             wide[1] = self._as_float(wide[1], type)
-        return self._rounded(self.function(op.name, wide, f64 if type == f64 else f32), type)
+        return self._rounded(self.function(scalar_name(op), wide, f64 if type == f64 else f32), type)
 
     def _as_float(self, value: Expr, type: Attribute) -> Expr:
         return call(self.type_name(f64 if type == f64 else f32), value)

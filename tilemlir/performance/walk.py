@@ -16,6 +16,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import LaunchOp, marks
+from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
 from tilemlir.dialects.tile.sync import AdvanceOp, PhaseOp, PositionOp, RingOp, RoleOp
 from tilemlir.performance.outline import Node
 from tilemlir.performance.steps import Assumptions, Rules, Site, Steps, Stream
@@ -149,7 +150,7 @@ class _Printer:
         if op is None or isinstance(op, LaunchOp):
             return []
         source = self._walker.rules.source(op)
-        is_scalar = op.name.startswith(("arith.", "math.")) or isinstance(op, PhaseOp | PositionOp)
+        is_scalar = op.name.startswith(SCALAR_PREFIXES) or isinstance(op, PhaseOp | PositionOp)
         return list(source.operands if source else op.operands if is_scalar else ())
 
     def _kept(self, node: Node) -> bool:

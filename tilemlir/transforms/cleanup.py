@@ -13,6 +13,7 @@ from xdsl.traits import IsolatedFromAbove, MemoryEffect, MemoryEffectKind, Recur
 from tilemlir.analysis.structure import blocks_of
 from tilemlir.dialects.tile import ParallelOp, constant_int
 from tilemlir.dialects.tile.host import HOST_OPS
+from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
 from tilemlir.dialects.tile.sync import AdvanceOp, RingOp
 
 _HARMLESS = (MemoryEffectKind.READ, MemoryEffectKind.ALLOC)
@@ -24,7 +25,7 @@ def is_scalar_math(op: Operation) -> bool:
 
 @cache  # `isinstance` is slow for xDSL's classes, and this is asked of every op after every pass
 def _is_scalar_class(kind: type[Operation]) -> bool:
-    return kind.name.startswith(("arith.", "math.", "memref.dim")) or issubclass(kind, HOST_OPS)
+    return kind.name.startswith((*SCALAR_PREFIXES, "memref.dim")) or issubclass(kind, HOST_OPS)
 
 
 def erase(op: Operation) -> None:

@@ -99,7 +99,7 @@ class AscendRules:
         if isinstance(op, AscendOp) and not op.results and not isinstance(op, flags.SyncOp):
             calls = math.prod(op.integers("trips")) if isinstance(op, vector.VectorOp) else 1
             return {SCALAR: self._figures["call_cycles"] * calls}
-        slow = op.name.startswith(("math.", "arith.div", "arith.rem", "arith.ceildiv", "arith.floordiv"))
+        slow = op.name.startswith(("math.", "tile.math", "arith.div", "arith.rem", "arith.ceildiv", "arith.floordiv"))
         return {SCALAR: _DIVISION_CYCLES if slow else 1, FLOPS: is_float_arithmetic(op)}
 
     def fold(self, cost: Cost, op: Operation) -> Site:

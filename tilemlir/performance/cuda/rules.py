@@ -23,6 +23,7 @@ from tilemlir.diagnostics import name_of
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import ELEMENT_BYTES, BufType, buf_type, element_type_of, marks
 from tilemlir.dialects.tile.plain import int_attribute
+from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES, MathOp
 from tilemlir.dialects.tile.sync import AdvanceOp
 from tilemlir.performance.cuda.banks import Banks
 from tilemlir.performance.setting import Setting
@@ -101,9 +102,9 @@ class CudaRules:
         return self._figures["matrix_flops_per_cycle"] * 2 / ELEMENT_BYTES[element_type_of(factor)]
 
     def cost(self, op: Operation) -> Cost:
-        if op.name in _FREE or (op.name.startswith("tile.") and not isinstance(op, AdvanceOp)):
+        if op.name in _FREE or (op.name.startswith("tile.") and not isinstance(op, AdvanceOp | MathOp)):
             return {}
-        if op.name.startswith(("arith.", "math.")):
+        if op.name.startswith(SCALAR_PREFIXES):
             return self._arithmetic(op)
         match op:
             case nv.ReadOp() | nv.WriteOp():
@@ -150,7 +151,7 @@ class CudaRules:
             return self._on(FMA, 2, flops=1)
         if op.name in _ONE_SPECIAL:
             return {**self._on(SPECIAL, flops=op.name.startswith("math.")), ISSUE: 1 + _ONE_SPECIAL[op.name]}
-        if op.name.startswith("math."):
+        if op.name.startswith(("math.", "tile.math")):
             return {**self._on(SPECIAL, flops=on_floats), **self._on(FMA, _LIBRARY_INSTRUCTIONS)}
         if op.name.startswith(_DIVISIONS):
             return self._on(ALU, 4 if op.operands[1].owner.name == "arith.constant" else _LIBRARY_INSTRUCTIONS)  # type: ignore[union-attr]

@@ -17,7 +17,9 @@ from xdsl.dialects.arith import CMPF_COMPARISON_OPERATIONS, CMPI_COMPARISON_OPER
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.ir import Operation
 
+from tilemlir.dialects.tile.scalars import MathOp
 from tilemlir.numerics import DTYPES, DType, Numbers, round_to_float, round_to_odd, saturate_to_integer
+from tilemlir.sim.interpreter.c_functions import c_function
 
 Rule = Callable[..., Any]
 
@@ -233,6 +235,8 @@ def _two_results(op: Operation, dtype: DType) -> Rule:
 
 def rule_for(op: Operation) -> Rule | None:
     """A function from `op`'s operands to its result (a tuple if it has two), or `None` if it is no scalar op."""
+    if isinstance(op, MathOp):
+        return c_function(op.function, DTYPES[op.result.type])
     name = op.name
     if not name.startswith(("arith.", "math.")):
         return None
