@@ -5,6 +5,7 @@ from xdsl.ir import Dialect
 from tilemlir.dialects.tile import marks
 from tilemlir.dialects.tile.clusters import CLUSTER_OPS
 from tilemlir.dialects.tile.compute import GemmOp, ReduceOp
+from tilemlir.dialects.tile.folds import MultiReduceOp, ScanOp
 from tilemlir.dialects.tile.host import HOST_OPS
 from tilemlir.dialects.tile.layout import LayoutAttr
 from tilemlir.dialects.tile.memory import AllocOp, CopyOp, FillOp, LoadOp, SliceOp, StoreOp, root_tile
@@ -17,8 +18,8 @@ from tilemlir.dialects.tile.types import ELEMENT_BYTES, PORTABLE_SCOPES, SCOPES,
 Tile = Dialect(
     "tile",
     [
-        LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, ParallelOp, LoadOp, StoreOp,
-        *CLUSTER_OPS, *SYNC_OPS, *HOST_OPS,
+        LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, MultiReduceOp, ScanOp, ParallelOp, LoadOp,
+        StoreOp, *CLUSTER_OPS, *SYNC_OPS, *HOST_OPS,
     ],
     [BufType, LayoutAttr, RingType, ChannelType],
 )  # fmt: skip
@@ -40,8 +41,10 @@ __all__ = [
     "GpuTerminator",
     "LaunchOp",
     "LoadOp",
+    "MultiReduceOp",
     "ParallelOp",
     "ReduceOp",
+    "ScanOp",
     "SliceOp",
     "StoreOp",
     "Tile",

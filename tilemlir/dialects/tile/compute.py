@@ -15,6 +15,7 @@ from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import syntax
 from tilemlir.dialects.tile.memory import flag
 from tilemlir.dialects.tile.operands import buf_type, element_type_of, shape_of
+from tilemlir.dialects.tile.plain import int_attribute, text_attribute
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes, TileAccess, constant_int
 from tilemlir.dialects.tile.types import BufType, f8E4M3FN, f8E5M2, one_of, spell_shape
 
@@ -126,8 +127,70 @@ class GemmOp(TileAccess):
         syntax.print_types_of(printer, (self.a, self.b, self.c))
 
 
+def check_axis(source: SSAValue, axis: int) -> None:
+    rank = buf_type(source).rank
+    if not 0 <= axis < rank:
+        raise VerifyException(f"{name_of(source)} has axes 0 to {rank - 1}, but 'axis' is {axis}")
+
+
+def check_reduced_shape(source: SSAValue, axis: int, dest: SSAValue) -> None:
+    shape = shape_of(source)
+    left = shape[:axis] + shape[axis + 1 :] or (1,)
+    if shape_of(dest) != left:
+        raise VerifyException(
+            f"reducing {spell_shape(shape)} along axis {axis} gives the shape {spell_shape(left)}, "
+            f"but {name_of(dest)} has the shape {spell_shape(shape_of(dest))}"
+        )
+
+
+def check_same_class(what: str, source: SSAValue, dest: SSAValue) -> None:
+    before, after = element_type_of(source), element_type_of(dest)
+    if isinstance(before, IntegerType) != isinstance(after, IntegerType):
+        raise VerifyException(
+            f"{what} goes from floats to floats or from integers to integers, not from {before} to {after}"
+        )
+
+
+class KindedOp(TileAccess):
+    """An op that applies one of `REDUCTIONS` along an axis of its first operand and overwrites its second."""
+
+    @property
+    def kind(self) -> str:
+        return text_attribute(self, "kind")
+
+    @property
+    def axis(self) -> int:
+        return int_attribute(self, "axis")
+
+    @property
+    def reads(self) -> tuple[SSAValue, ...]:
+        return (self.operands[0],)
+
+    @property
+    def writes(self) -> tuple[SSAValue, ...]:
+        return (self.operands[1],)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        start = parser.pos
+        kind = parser.parse_optional_identifier()
+        if kind is None or kind not in REDUCTIONS:
+            parser.raise_error(f"expected the kind of reduction, one of {', '.join(REDUCTIONS)}", start)
+        operands = syntax.parse_operands(parser, 2)
+        attributes = syntax.parse_attributes(parser, "kind")
+        if "axis" not in attributes:
+            parser.raise_error(f"{cls.name} needs an axis, such as {{axis = 1}}")
+        values = syntax.parse_types_of(parser, operands)
+        return cls.create(operands=values, attributes={"kind": StringAttr(kind), **attributes})
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_values(printer, self.operands, f" {self.kind} ")
+        syntax.print_attributes(printer, self, "kind")
+        syntax.print_types_of(printer, self.operands)
+
+
 @irdl_op_definition
-class ReduceOp(TileAccess):
+class ReduceOp(KindedOp):
     """`tile.reduce max %t, %r {axis = 1} : !t, !r` reduces along one axis and overwrites `%r`."""
 
     name = "tile.reduce"
@@ -142,52 +205,7 @@ class ReduceOp(TileAccess):
     def __init__(self, kind: str, source: SSAValue, dest: SSAValue, axis: int) -> None:
         super().__init__(operands=[source, dest], attributes={"kind": StringAttr(kind), "axis": IntegerAttr(axis, i64)})
 
-    @property
-    def kind(self) -> str:
-        return self.kind_attr.data
-
-    @property
-    def axis(self) -> int:
-        return self.axis_attr.value.data
-
-    @property
-    def reads(self) -> tuple[SSAValue, ...]:
-        return (self.source,)
-
-    @property
-    def writes(self) -> tuple[SSAValue, ...]:
-        return (self.dest,)
-
     def verify_(self) -> None:
-        source, dest = buf_type(self.source), buf_type(self.dest)
-        if not 0 <= self.axis < source.rank:
-            raise VerifyException(f"{name_of(self.source)} has axes 0 to {source.rank - 1}, but 'axis' is {self.axis}")
-        left = source.shape[: self.axis] + source.shape[self.axis + 1 :] or (1,)
-        if dest.shape != left:
-            raise VerifyException(
-                f"reducing {spell_shape(source.shape)} along axis {self.axis} gives the shape {spell_shape(left)}, "
-                f"but {name_of(self.dest)} has the shape {spell_shape(dest.shape)}"
-            )
-        if isinstance(source.element_type, IntegerType) != isinstance(dest.element_type, IntegerType):
-            raise VerifyException(
-                "a reduction goes from floats to floats or from integers to integers, "
-                f"not from {source.element_type} to {dest.element_type}"
-            )
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        start = parser.pos
-        kind = parser.parse_optional_identifier()
-        if kind is None or kind not in REDUCTIONS:
-            parser.raise_error(f"expected the kind of reduction, one of {', '.join(REDUCTIONS)}", start)
-        operands = syntax.parse_operands(parser, 2)
-        attributes = syntax.parse_attributes(parser, "kind")
-        if "axis" not in attributes:
-            parser.raise_error("tile.reduce needs an axis, such as {axis = 1}")
-        values = syntax.parse_types_of(parser, operands)
-        return cls.create(operands=values, attributes={"kind": StringAttr(kind), **attributes})
-
-    def print(self, printer: Printer) -> None:
-        syntax.print_values(printer, self.operands, f" {self.kind} ")
-        syntax.print_attributes(printer, self, "kind")
-        syntax.print_types_of(printer, self.operands)
+        check_axis(self.source, self.axis)
+        check_reduced_shape(self.source, self.axis, self.dest)
+        check_same_class("a reduction", self.source, self.dest)

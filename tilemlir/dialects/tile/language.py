@@ -16,6 +16,7 @@ from xdsl.utils.exceptions import VerifyException
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp, ClusterRankOp
 from tilemlir.dialects.tile.compute import GemmOp, ReduceOp
+from tilemlir.dialects.tile.folds import MultiReduceOp, ScanOp
 from tilemlir.dialects.tile.memory import AllocOp, CopyOp, FillOp, LoadOp, SliceOp, StoreOp, root_tile
 from tilemlir.dialects.tile.operands import check_memref, shape_of
 from tilemlir.dialects.tile.regions import LaunchOp, ParallelOp
@@ -33,7 +34,7 @@ SCALAR_TYPES = (IndexType(), i1, i8, i16, i32, i64, f8E4M3FN, f8E5M2, f16, bf16,
 
 _USER_OPS = (
     LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, ParallelOp, LoadOp, StoreOp, ClusterRankOp,
-    ClusterBarrierOp,
+    ClusterBarrierOp, MultiReduceOp, ScanOp,
 )  # fmt: skip
 _OTHER_OPS = ("scf.for", "scf.if", "scf.yield", "memref.dim", "cf.assert", "func.return", "gpu.yield")
 

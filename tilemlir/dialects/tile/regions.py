@@ -29,17 +29,23 @@ from tilemlir.dialects.tile.types import check_extents
 
 @irdl_op_definition
 class YieldOp(IRDLOperation):
-    """Ends a body, unseen in the custom form.
+    """Ends a body. It is unseen in the custom form, except in a combiner, whose results it takes.
 
     It borrows upstream's name because MLIR wants a terminator in every region and IRDL cannot define one.
     """
 
     name = "gpu.yield"
+    values = var_operand_def()
     traits = traits_def(IsTerminator(), Pure())
-    assembly_format = "attr-dict"
+    assembly_format = "attr-dict ($values^ `:` type($values))?"
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *values: SSAValue) -> None:
+        super().__init__(operands=[values])
+
+    def verify_(self) -> None:
+        parent = self.parent_op()
+        if self.values and parent and parent.has_trait(SingleBlockImplicitTerminator(YieldOp)):
+            raise VerifyException(f"the body of {parent.name} yields no values")
 
 
 def terminated(body: Region | Block) -> Region:
@@ -58,8 +64,8 @@ class BodyOp(IRDLOperation):
     def create(cls, **parts: Any) -> Self:
         for region in parts.get("regions", ()):
             end = region.last_block.last_op if region.last_block else None
-            if end and end.name == YieldOp.name and not isinstance(end, YieldOp) and not end.operands:
-                Rewriter.replace_op(end, YieldOp.create(location=end.location))
+            if end and end.name == YieldOp.name and not isinstance(end, YieldOp):
+                Rewriter.replace_op(end, YieldOp.create(operands=end.operands, location=end.location))
         return super().create(**parts)
 
 

@@ -125,7 +125,7 @@ class _Member(Device):
 
     def _hooks(self) -> dict[str, Hook]:
         hooks = super()._hooks()
-        for op_type in (tile.CopyOp, tile.FillOp, tile.GemmOp, tile.ReduceOp):
+        for op_type in (tile.CopyOp, tile.FillOp, tile.GemmOp, tile.ReduceOp, tile.MultiReduceOp, tile.ScanOp):
             hooks[op_type.name] = partial(self._on_whole_views, hooks[op_type.name])
         hooks[ClusterRankOp.name] = lambda op: np.int64(self._rank)
         hooks[ClusterBarrierOp.name] = partial(self._cluster.barrier, self._rank)

@@ -41,6 +41,8 @@ class Device:
             tile.FillOp.name: lambda op, value, dest: dest.write(value),
             tile.GemmOp.name: self._gemm,
             tile.ReduceOp.name: self._reduce,
+            tile.MultiReduceOp.name: self._multi_reduce,
+            tile.ScanOp.name: self._scan,
             tile.ParallelOp.name: self._parallel,
             tile.LoadOp.name: self._load,
             tile.StoreOp.name: self._store,
@@ -122,6 +124,27 @@ class Device:
         combine: Any = {"add": np.add, "max": np.fmax, "min": np.fmin}[op.kind]
         result = combine.reduce(source.read(op).astype(wide), axis=op.axis).astype(working)
         dest.write(convert_as_copy(result, dest.data.dtype))
+
+    def _scan(self, op: tile.ScanOp, source: Tile, dest: Tile) -> None:
+        wide, working = (np.int64, np.int32) if is_integer(source.data.dtype) else (np.float64, np.float32)
+        combine: Any = {"add": np.add, "max": np.fmax, "min": np.fmin}[op.kind]
+        flipped = (op.axis,) if op.reverse else ()
+        result = combine.accumulate(np.flip(source.read(op).astype(wide), flipped), axis=op.axis).astype(working)
+        dest.write(convert_as_copy(np.flip(result, flipped), dest.data.dtype))
+
+    def _multi_reduce(self, op: tile.MultiReduceOp, *tiles: Tile) -> None:
+        """Combines neighbours in pairs until one is left."""
+        combiner, count = op.body.block, len(op.sources)
+        left = [
+            np.moveaxis(source.read(op), op.axis, 0).astype(DTYPES[argument.type])
+            for source, argument in zip(tiles[:count], combiner.args, strict=False)
+        ]
+        while (paired := len(left[0]) // 2 * 2) > 0:
+            halves = [values[first:paired:2] for first in (0, 1) for values in left]
+            results = [np.broadcast_to(result, halves[0].shape) for result in self._evaluator.run(combiner, halves)]
+            left = [np.concatenate([result, values[paired:]]) for result, values in zip(results, left, strict=True)]
+        for dest, values in zip(tiles[count:], left, strict=True):
+            dest.write(values[0].astype(dest.data.dtype))
 
     def _locate(
         self, op: Operation, access: Access, buffer: Tile | Memref, indices: Sequence[Numbers]

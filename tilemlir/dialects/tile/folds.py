@@ -1,0 +1,182 @@
+"""The running reduction, and the reduction of several tiles by a combiner."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Self
+
+from xdsl.dialects.builtin import IntegerAttr, IntegerType, StringAttr, UnitAttr, i64
+from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.irdl import (
+    attr_def,
+    irdl_op_definition,
+    operand_def,
+    opt_attr_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from tilemlir.diagnostics import name_of
+from tilemlir.dialects.tile import syntax
+from tilemlir.dialects.tile.compute import (
+    REDUCTIONS,
+    KindedOp,
+    check_axis,
+    check_reduced_shape,
+    check_same_class,
+)
+from tilemlir.dialects.tile.memory import flag, root_tile
+from tilemlir.dialects.tile.operands import element_type_of, shape_of
+from tilemlir.dialects.tile.regions import BodyOp, YieldOp
+from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes, TileAccess
+from tilemlir.dialects.tile.types import BufType, one_of, spell_shape
+
+
+@irdl_op_definition
+class ScanOp(KindedOp):
+    """`tile.scan add %t, %r {axis = 1} : !t, !r` gives each element the reduction of those up to and including it.
+
+    With `reverse` it runs from the axis's end. `%r` may be `%t`.
+    """
+
+    name = "tile.scan"
+
+    source = operand_def(BufType)
+    dest = operand_def(BufType)
+    kind_attr = attr_def(one_of(REDUCTIONS), attr_name="kind")
+    axis_attr = attr_def(IntegerAttr, attr_name="axis")
+    reverse_attr = opt_attr_def(UnitAttr, attr_name="reverse")
+
+    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+
+    def __init__(self, kind: str, source: SSAValue, dest: SSAValue, axis: int, reverse: bool = False) -> None:
+        attributes = {"kind": StringAttr(kind), "axis": IntegerAttr(axis, i64), "reverse": flag(reverse)}
+        super().__init__(operands=[source, dest], attributes=attributes)
+
+    @property
+    def reverse(self) -> bool:
+        return self.reverse_attr is not None
+
+    def verify_(self) -> None:
+        check_axis(self.source, self.axis)
+        _check_one_shape("a scan keeps the shape", self.source, self.dest)
+        check_same_class("a scan", self.source, self.dest)
+
+
+@irdl_op_definition
+class MultiReduceOp(BodyOp, TileAccess):
+    """`tile.multi_reduce %x, %y to %p, %q {axis = 1} : !x, !y, !p, !q (%x0: f32, %y0: i32, %x1: f32, %y1: i32) { ... }`
+
+    reduces several tiles together. The body combines two tuples of elements and ends in `gpu.yield`. It must be
+    associative and commutative. `tiles` holds the sources, then as many destinations.
+    """
+
+    name = "tile.multi_reduce"
+
+    tiles = var_operand_def(BufType)
+    axis_attr = attr_def(IntegerAttr, attr_name="axis")
+    body = region_def("single_block")
+
+    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+
+    def __init__(self, sources: Sequence[SSAValue], dests: Sequence[SSAValue], axis: int, body: Block) -> None:
+        attributes = {"axis": IntegerAttr(axis, i64)}
+        super().__init__(operands=[[*sources, *dests]], attributes=attributes, regions=[Region(body)])
+
+    @property
+    def sources(self) -> tuple[SSAValue, ...]:
+        return tuple(self.operands[: len(self.operands) // 2])
+
+    @property
+    def dests(self) -> tuple[SSAValue, ...]:
+        return tuple(self.operands[len(self.operands) // 2 :])
+
+    @property
+    def axis(self) -> int:
+        return self.axis_attr.value.data
+
+    @property
+    def reads(self) -> tuple[SSAValue, ...]:
+        return self.sources
+
+    @property
+    def writes(self) -> tuple[SSAValue, ...]:
+        return self.dests
+
+    def verify_(self) -> None:
+        if not self.operands or len(self.operands) % 2:
+            raise VerifyException(
+                f"{self.name} takes one or more sources and a destination for each, not {len(self.operands)} tiles"
+            )
+        check_axis(self.sources[0], self.axis)
+        for source, dest in zip(self.sources, self.dests, strict=True):
+            _check_one_shape(f"the sources of {self.name} have one shape", self.sources[0], source)
+            check_reduced_shape(source, self.axis, dest)
+            if element_type_of(source) != element_type_of(dest):
+                raise VerifyException(
+                    f"{self.name} keeps each element type, but {name_of(source)} holds {element_type_of(source)} "
+                    f"and {name_of(dest)} holds {element_type_of(dest)}"
+                )
+        roots = [root_tile(dest) for dest in self.dests]
+        if twice := next((root for root in roots if roots.count(root) > 1), None):
+            raise VerifyException(f"each result of {self.name} needs its own tile, but two go to {name_of(twice)}")
+        self._verify_combiner()
+
+    def _verify_combiner(self) -> None:
+        scalars = [_signless(element_type_of(source)) for source in self.sources]
+        block = self.body.block
+        if list(block.arg_types) != scalars * 2:
+            raise VerifyException(
+                f"the combiner takes two tuples of elements, {_spell(scalars * 2)}, not {_spell(block.arg_types)}"
+            )
+        end = block.last_op
+        if not isinstance(end, YieldOp) or list(end.operand_types) != scalars:
+            raise VerifyException(f"the combiner must end in a {YieldOp.name} of {_spell(scalars)}")
+        for op in block.ops:
+            if op is not end and not op.name.startswith(("arith.", "math.")):
+                raise VerifyException(f"a combiner holds only ops of the arith and math dialects, not {op.name}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        start = parser.pos
+        sources = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
+        parser.parse_keyword("to", " and a destination for each source")
+        dests = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
+        if len(sources) != len(dests):
+            parser.raise_error(f"each source needs one destination, but {len(sources)} have {len(dests)}", start)
+        attributes = syntax.parse_attributes(parser)
+        if "axis" not in attributes:
+            parser.raise_error(f"{cls.name} needs an axis, such as {{axis = 1}}")
+        tiles = syntax.parse_types_of(parser, [*sources, *dests])
+        arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_argument)
+        return cls.create(operands=tiles, attributes=attributes, regions=[parser.parse_region(arguments)])
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_values(printer, self.sources)
+        syntax.print_values(printer, self.dests, " to ")
+        syntax.print_attributes(printer, self)
+        syntax.print_types_of(printer, self.operands)
+        printer.print_string(" (")
+        printer.print_list(self.body.block.args, printer.print_block_argument)
+        printer.print_string(") ")
+        printer.print_region(self.body, print_entry_block_args=False)
+
+
+def _check_one_shape(rule: str, first: SSAValue, second: SSAValue) -> None:
+    if shape_of(first) != shape_of(second):
+        raise VerifyException(
+            f"{rule}, but {name_of(first)} is {spell_shape(shape_of(first))} "
+            f"and {name_of(second)} is {spell_shape(shape_of(second))}"
+        )
+
+
+def _signless(element: Attribute) -> Attribute:
+    return IntegerType(element.width.data) if isinstance(element, IntegerType) else element
+
+
+def _spell(types: Sequence[Attribute]) -> str:
+    return f"({', '.join(map(str, types))})"
