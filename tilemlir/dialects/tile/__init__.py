@@ -11,6 +11,7 @@ from tilemlir.dialects.tile.layout import LayoutAttr
 from tilemlir.dialects.tile.memory import AllocOp, CopyOp, FillOp, LoadOp, SliceOp, StoreOp, root_tile
 from tilemlir.dialects.tile.operands import buf_type, element_type_of, shape_of
 from tilemlir.dialects.tile.regions import LaunchOp, ParallelOp, YieldOp
+from tilemlir.dialects.tile.scalars import MathOp
 from tilemlir.dialects.tile.sync import SYNC_OPS, ChannelType, RingType
 from tilemlir.dialects.tile.traits import COMPILER_ATTRIBUTES, STAGES_HINT, constant_int
 from tilemlir.dialects.tile.types import ELEMENT_BYTES, PORTABLE_SCOPES, SCOPES, BufType
@@ -19,7 +20,7 @@ Tile = Dialect(
     "tile",
     [
         LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, MultiReduceOp, ScanOp, ParallelOp, LoadOp,
-        StoreOp, *CLUSTER_OPS, *SYNC_OPS, *HOST_OPS,
+        StoreOp, MathOp, *CLUSTER_OPS, *SYNC_OPS, *HOST_OPS,
     ],
     [BufType, LayoutAttr, RingType, ChannelType],
 )  # fmt: skip
@@ -41,6 +42,7 @@ __all__ = [
     "GpuTerminator",
     "LaunchOp",
     "LoadOp",
+    "MathOp",
     "MultiReduceOp",
     "ParallelOp",
     "ReduceOp",

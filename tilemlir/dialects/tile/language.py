@@ -20,6 +20,7 @@ from tilemlir.dialects.tile.folds import MultiReduceOp, ScanOp
 from tilemlir.dialects.tile.memory import AllocOp, CopyOp, FillOp, LoadOp, SliceOp, StoreOp, root_tile
 from tilemlir.dialects.tile.operands import check_memref, shape_of
 from tilemlir.dialects.tile.regions import LaunchOp, ParallelOp
+from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES, MathOp
 from tilemlir.dialects.tile.traits import (
     COMPILER_ATTRIBUTES,
     STAGES_HINT,
@@ -34,7 +35,7 @@ SCALAR_TYPES = (IndexType(), i1, i8, i16, i32, i64, f8E4M3FN, f8E5M2, f16, bf16,
 
 _USER_OPS = (
     LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, ParallelOp, LoadOp, StoreOp, ClusterRankOp,
-    ClusterBarrierOp, MultiReduceOp, ScanOp,
+    ClusterBarrierOp, MultiReduceOp, ScanOp, MathOp,
 )  # fmt: skip
 _OTHER_OPS = ("scf.for", "scf.if", "scf.yield", "memref.dim", "cf.assert", "func.return", "gpu.yield")
 
@@ -87,9 +88,9 @@ def _check_op(op: Operation) -> None:
         raise CompileError("only the compiler may give tile.cluster_barrier operands", op)
     if isinstance(op, CopyOp) and op.peer is not None:
         _check_peer(op)
-    if op.name.startswith("tile."):
+    if op.name.startswith("tile.") and not isinstance(op, MathOp):
         return
-    if not op.name.startswith(("arith.", "math.")) and op.name not in _OTHER_OPS:
+    if not op.name.startswith(SCALAR_PREFIXES) and op.name not in _OTHER_OPS:
         name = op.attributes.get("op_name__", op.name)
         note = "it has the tile, arith and math dialects, scf.for, scf.if, memref.dim and cf.assert"
         raise CompileError(f"{name} is not part of the tile language", op, [note])

@@ -65,7 +65,7 @@ class MathOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        function = parser.parse_identifier(": the name of a function, such as fmod")
+        function = parser.expect(parser.parse_optional_identifier, "expected the name of a function, such as fmod")
         operands = [parser.parse_unresolved_operand()]
         if parser.parse_optional_punctuation(","):
             operands.append(parser.parse_unresolved_operand())
