@@ -16,7 +16,8 @@ from xdsl.ir import SSAValue
 from xdsl.traits import MemoryEffectKind, get_effects
 
 from tilemlir.diagnostics import name_of
-from tilemlir.numerics import DTYPES, DType, Numbers, is_integer, round_to_float
+from tilemlir.dialects.tile.elements import SCALAR_TYPES
+from tilemlir.numerics import DType, Numbers, dtype_of, is_integer, round_to_float
 
 # Whether strided arrays overlap is NP-hard. Past this much work we assume that they do.
 _OVERLAP_EFFORT = 10**7
@@ -72,7 +73,9 @@ class ScalarParameter:
                 shown = whole if whole.bit_length() < 256 else "the value"
                 raise ValueError(f"{label}: {shown} is outside the range {low} to {high}")
             return self.dtype.type(whole)
-        is_real = isinstance(value, numbers.Real) or (isinstance(value, np.generic) and value.dtype in DTYPES.values())
+        is_real = isinstance(value, numbers.Real) or (
+            isinstance(value, np.generic) and value.dtype in map(dtype_of, SCALAR_TYPES)
+        )
         if is_bool or not is_real:
             raise TypeError(f"{label}: expected a real number, got {_kind(value)}")
         try:
@@ -180,10 +183,10 @@ def _may_be_written(memref: SSAValue) -> bool:
 def _parameter(argument: SSAValue) -> MemrefParameter | ScalarParameter:
     name, memref = name_of(argument), argument.type
     if not isinstance(memref, MemRefType):
-        return ScalarParameter(name, DTYPES[argument.type])
+        return ScalarParameter(name, dtype_of(argument.type))
     shape = tuple(None if size == DYNAMIC_INDEX else size for size in memref.get_shape())
     strides = tuple(memref.layout.get_strides()) if isinstance(memref.layout, StridedLayoutAttr) else None
-    return MemrefParameter(name, DTYPES[memref.element_type], shape, strides, _may_be_written(argument))
+    return MemrefParameter(name, dtype_of(memref.element_type), shape, strides, _may_be_written(argument))
 
 
 @dataclass(frozen=True)

@@ -2,33 +2,24 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import ml_dtypes
 import numpy as np
-from xdsl.dialects.builtin import IndexType, bf16, f16, f32, f64, i1, i8, i16, i32, i64
 from xdsl.ir import Attribute
 
-from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
+from tilemlir.dialects.tile.elements import ElementType
 
 Numbers = Any
 """A NumPy scalar or array."""
 DType = np.dtype[Any]
 
-DTYPES: dict[Attribute, DType] = {
-    i1: np.dtype(np.bool_),
-    i8: np.dtype(np.int8),
-    i16: np.dtype(np.int16),
-    i32: np.dtype(np.int32),
-    i64: np.dtype(np.int64),
-    IndexType(): np.dtype(np.int64),
-    f8E4M3FN: np.dtype(ml_dtypes.float8_e4m3fn),
-    f8E5M2: np.dtype(ml_dtypes.float8_e5m2),
-    f16: np.dtype(np.float16),
-    bf16: np.dtype(ml_dtypes.bfloat16),
-    f32: np.dtype(np.float32),
-    f64: np.dtype(np.float64),
-}
+
+@cache
+def dtype_of(type: Attribute) -> DType:
+    """Of an element type or a scalar type."""
+    return np.dtype(ElementType.of(type).numpy_name)
 
 
 def is_integer(dtype: DType) -> bool:
@@ -74,6 +65,8 @@ def convert_as_copy(values: Numbers, dtype: DType) -> Numbers:
     """The conversion that `tile.copy` makes."""
     if values.dtype == dtype:
         return values
+    if dtype == np.bool_:
+        return values != 0
     if is_integer(dtype):
         if is_integer(values.dtype):
             return values.astype(dtype)

@@ -16,7 +16,7 @@ from tilemlir.dialects.ascend.vector import VectorOp
 from tilemlir.dialects.tile import LoadOp, ParallelOp, StoreOp
 from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.loading import load_module
-from tilemlir.numerics import DTYPES
+from tilemlir.numerics import dtype_of
 from tilemlir.passes import run_passes
 from tilemlir.pipelines import standard_pipeline
 
@@ -46,7 +46,7 @@ def check(tiles, body, memrefs=None, remarks=(), prepare=None):
     """Simulates the program. `remarks` are pieces of all that it may say about the vector and scalar units."""
     text, rng = program(tiles, body, memrefs), np.random.default_rng(0)
     types = [argument.type for argument in load_module(text).body.block.first_op.args[: -len(SCALARS)]]
-    arrays = [rng.integers(-4, 5, type.get_shape()).astype(DTYPES[type.element_type]) for type in types]
+    arrays = [rng.integers(-4, 5, type.get_shape()).astype(dtype_of(type.element_type)) for type in types]
     if prepare:
         prepare(*arrays)
     before, expected = [array.copy() for array in arrays], [array.copy() for array in arrays]

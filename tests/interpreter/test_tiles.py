@@ -277,7 +277,7 @@ def test_programs_outside_the_language(body, message):
     [
         ("func.func @f(%n: index) -> index { // here\nreturn %n : index\n}", "@f cannot return values"),
         ("func.func @f(%T: tensor<4xf32>) { // here\nreturn\n}", "an argument is a memref or a scalar, but %T is"),
-        ("func.func @f(%X: memref<4xf64>) { // here\nreturn\n}", "the memref %X holds one of"),
+        ("func.func @f(%X: memref<4xi4>) { // here\nreturn\n}", "the memref %X holds one of"),
         ("func.func @f() { // here\ncf.br ^next\n^next:\nreturn\n}", "@f must have a body of one block"),
     ],
 )

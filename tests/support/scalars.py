@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from tilemlir.dialects.tile.elements import SCALAR_TYPES
 from tilemlir.loading import select_function
-from tilemlir.numerics import DTYPES
+from tilemlir.numerics import dtype_of
 from tilemlir.parsing import parse_module
 from tilemlir.sim.interpreter.evaluator import Evaluator
 
-DTYPE_OF = {str(scalar_type): dtype for scalar_type, dtype in DTYPES.items()}
+DTYPE_OF = {str(scalar_type): dtype_of(scalar_type) for scalar_type in SCALAR_TYPES}
 
 
 def evaluate(op, operand_types, result_type, *operands):

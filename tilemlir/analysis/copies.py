@@ -13,13 +13,13 @@ from tilemlir.analysis.accesses import accesses, is_whole, memory_of, root_of, s
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import control_operands, dependencies
 from tilemlir.dialects.tile import (
-    ELEMENT_BYTES,
     PORTABLE_SCOPES,
     CopyOp,
     GemmOp,
     LaunchOp,
     LoadOp,
     buf_type,
+    bytes_of,
     element_type_of,
     shape_of,
 )
@@ -58,7 +58,7 @@ def runs_along_rows(copy: CopyOp) -> bool:
 def is_aligned_window(copy: CopyOp, ranges: Ranges, alignment: int) -> bool:
     """Whether each row of the window is whole pieces of `alignment` bytes, provided that the memref is regular."""
     assert copy.memref is not None
-    size = ELEMENT_BYTES[element_type_of(copy.memref)]
+    size = bytes_of(element_type_of(copy.memref))
     columns = math.gcd(shape_of(copy.tile)[-1], ranges[copy.offsets[-1]].divisor)
     return runs_along_rows(copy) and columns * size % alignment == 0
 

@@ -11,7 +11,7 @@ from xdsl.dialects.func import FuncOp
 
 from tilemlir.dialects.tile import CopyOp, GemmOp, element_type_of
 from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
-from tilemlir.numerics import DTYPES, DType, Numbers, is_integer
+from tilemlir.numerics import DType, Numbers, dtype_of, is_integer
 
 # Sums in another order, fused multiplies and the hardware's exp lose far more than one unit of f32 or f64.
 _WIDE_TOLERANCES = {4: 1e-4, 8: 1e-10}
@@ -33,11 +33,11 @@ def _rounded_types(function: FuncOp) -> Iterator[DType]:
         if isinstance(op, GemmOp) and op.tf32:
             yield np.dtype(np.float16)  # as many bits
         elif isinstance(op, CopyOp):
-            source, dest = (DTYPES[element_type_of(side)] for side in (op.source, op.dest))
+            source, dest = (dtype_of(element_type_of(side)) for side in (op.source, op.dest))
             if source != dest and not is_integer(source):
                 yield dest
         elif op.name.startswith(SCALAR_PREFIXES) and op.operands:
-            source, result = DTYPES[op.operands[0].type], DTYPES[op.results[0].type]
+            source, result = dtype_of(op.operands[0].type), dtype_of(op.results[0].type)
             if not is_integer(source) and result != np.bool_ and op.name not in ("arith.bitcast", "arith.extf"):
                 yield result
 

@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute
 
 from tilemlir.analysis.memory import round_up
-from tilemlir.dialects.tile import ELEMENT_BYTES
+from tilemlir.dialects.tile import bytes_of
 from tilemlir.targets.ascend import BLOCK_BYTES, FRACTAL_ROWS
 from tilemlir.targets.figures import Figures
 
@@ -17,11 +17,11 @@ def peak_flops(element: Attribute, hf32: bool, figures: Figures) -> float:
     """In a cycle."""
     if element == f32 and not hf32:
         return figures["f32_matrix_flops_per_cycle"]
-    return figures["matrix_flops_per_cycle"] * 2 / ELEMENT_BYTES[element]
+    return figures["matrix_flops_per_cycle"] * 2 / bytes_of(element)
 
 
 def product_cycles(m: int, n: int, k: int, element: Attribute, hf32: bool, figures: Figures) -> float:
-    padded = round_up(m, FRACTAL_ROWS) * round_up(n, FRACTAL_ROWS) * round_up(k, BLOCK_BYTES // ELEMENT_BYTES[element])
+    padded = round_up(m, FRACTAL_ROWS) * round_up(n, FRACTAL_ROWS) * round_up(k, BLOCK_BYTES // bytes_of(element))
     return 2 * padded / peak_flops(element, hf32, figures)
 
 

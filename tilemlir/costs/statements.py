@@ -11,7 +11,7 @@ from tilemlir.analysis.structure import engine_of
 from tilemlir.costs import Timing, pipes
 from tilemlir.costs.vector_unit import function_cycles, vector_cycles
 from tilemlir.dialects.ascend.vector import VectorOp
-from tilemlir.dialects.tile import ELEMENT_BYTES, CopyOp, GemmOp, ParallelOp, buf_type, element_type_of, shape_of
+from tilemlir.dialects.tile import CopyOp, GemmOp, ParallelOp, buf_type, bytes_of, element_type_of, shape_of
 from tilemlir.targets.ascend import VECTOR_CORES
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.targets.figures import figures_of
@@ -54,7 +54,7 @@ class Timings:
         near, far = (op.dest, op.source) if memory_of(op.source) in _FAR else (op.source, op.dest)
         *outer, columns = shape_of(near)
         runs = 1 if shape_of(root_of(far))[-1:] == (columns,) else math.prod(outer)
-        moved = math.prod(outer) * columns * ELEMENT_BYTES[element_type_of(far)]
+        moved = math.prod(outer) * columns * bytes_of(element_type_of(far))
         moved *= VECTOR_CORES if memory_of(near) == "ub" else 1
         return Timing(
             pipes.window_cycles(memory_of(near), _bytes(near), runs, figures),

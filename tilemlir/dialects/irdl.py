@@ -16,7 +16,8 @@ from xdsl.printer import Printer
 
 from tilemlir.dialects import OWN_DIALECTS, load_dialect
 from tilemlir.dialects.operand_lists import PLACES, is_mixed, member_constraint, takes_mixed_list
-from tilemlir.dialects.tile import ELEMENT_BYTES, BufType
+from tilemlir.dialects.tile import BufType
+from tilemlir.dialects.tile.elements import ELEMENT_TYPES, FACTOR_TYPES, scalar_type
 
 # MLIR's names for the builtin classes, which differ from xDSL's.
 _BUILTIN_BASES: Mapping[type[Attribute], str] = {
@@ -52,6 +53,13 @@ def _spell(attribute: Attribute) -> str:
 
 def _symbol(qualified_name: str) -> str:
     return "@" + qualified_name.partition(".")[2]
+
+
+class _Either(irdl.AnyOf[Attribute]):
+    """Only for printing: xDSL refuses alternatives of one class, such as two sets of integer types. IRDL does not."""
+
+    def __init__(self, *alternatives: irdl.AttrConstraint) -> None:
+        object.__setattr__(self, "attr_constrs", alternatives)
 
 
 class _Definition:
@@ -144,16 +152,19 @@ def _tightened(op: str) -> Mapping[str, irdl.AttrConstraint]:
     def among(types: Iterable[Attribute]) -> irdl.AttrConstraint:
         return irdl.AttrSetConstraint(frozenset(types))
 
-    element = irdl.VarConstraint("element", among(ELEMENT_BYTES))
-    holder = irdl.AnyOf((tile(element), irdl.base(builtin.MemRefType)))
+    element = irdl.VarConstraint("element", among(ELEMENT_TYPES))
+    scalar = irdl.VarConstraint("scalar", among(map(scalar_type, ELEMENT_TYPES)))
+    # IRDL cannot say that the scalar of a ui8 is an i8, so an unsigned tile takes any scalar here.
+    its_tile = tile(_Either(scalar, among(type for type in ELEMENT_TYPES if scalar_type(type) != type)))
+    holder = irdl.AnyOf((its_tile, irdl.base(builtin.MemRefType)))
     view, factor = (
         tile(element, irdl.VarConstraint("scope", irdl.AnyAttr())),
-        tile(among({*ELEMENT_BYTES} - {builtin.i32})),
+        tile(among(FACTOR_TYPES)),
     )
     return {
-        "tile.fill": {"value": element, "dest": tile(element)},
-        "tile.load": {"source": holder, "result": element},
-        "tile.store": {"value": element, "dest": holder},
+        "tile.fill": {"value": scalar, "dest": its_tile},
+        "tile.load": {"source": holder, "result": scalar},
+        "tile.store": {"value": scalar, "dest": holder},
         "tile.slice": {"source": view, "result": view},
         "tile.gemm": {"a": factor, "b": factor, "c": tile(among((builtin.f32, builtin.i32)))},
     }.get(op, {})

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute, SSAValue
 
-from tilemlir.dialects.tile import ELEMENT_BYTES, AllocOp, GemmOp, LaunchOp, buf_type
+from tilemlir.dialects.tile import AllocOp, GemmOp, LaunchOp, buf_type, bytes_of
 from tilemlir.from_linalg.expressions import Axis, Load, has_product, known, outer_reductions, walk
 from tilemlir.from_linalg.fusion import Kernel
 from tilemlir.targets.description import Target
@@ -48,7 +48,7 @@ class Tiling:
 
     def depth(self, axis: Axis, factor: Attribute) -> int:
         """For the axis that a product sums over."""
-        return self._overrides.k or _covering(axis, _DEPTH_BYTES // ELEMENT_BYTES[factor], _SMALLEST_PRODUCT[2])
+        return self._overrides.k or _covering(axis, _DEPTH_BYTES // bytes_of(factor), _SMALLEST_PRODUCT[2])
 
 
 class _ProductTiling(Tiling):

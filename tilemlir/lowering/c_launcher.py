@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.analysis.accesses import written_memrefs
 from tilemlir.analysis.structure import launches
-from tilemlir.dialects.tile import ELEMENT_BYTES, LaunchOp, constant_int, element_type_of, marks, shape_of
+from tilemlir.dialects.tile import LaunchOp, bytes_of, constant_int, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_PITCH, MAX_REGULAR_SIZE, CoreCountOp, IsRegularOp, StrideOp
 from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
@@ -195,7 +195,7 @@ class LauncherPrinter(CPrinter):
     def _is_regular(self, op: IsRegularOp) -> Expr:
         sizes, pitches = self.sizes[op.memref], self.strides[op.memref][:-1]
         alignment = op.integer("alignment")
-        elements = max(alignment // ELEMENT_BYTES[element_type_of(op.memref)], 1)
+        elements = max(alignment // bytes_of(element_type_of(op.memref)), 1)
         tests = [f"tl::in_steps({size}, 1, {MAX_REGULAR_SIZE})" for size in sizes[:-1]]
         tests += [f"tl::in_steps({size}, {elements}, {MAX_REGULAR_SIZE})" for size in sizes[-1:]]
         tests += [f"tl::in_steps({pitch}, {elements}, {MAX_REGULAR_PITCH})" for pitch in pitches if pitch != sizes[-1]]

@@ -11,7 +11,7 @@ from xdsl.dialects.arith import CMPI_COMPARISON_OPERATIONS
 from xdsl.dialects.builtin import IntegerAttr, i1
 from xdsl.ir import Operation
 
-from tilemlir.numerics import DTYPES
+from tilemlir.numerics import dtype_of
 from tilemlir.sim.interpreter.scalar_ops import rule_for
 
 WARP = 32
@@ -119,7 +119,7 @@ def by_interpreter(op: Operation) -> Callable[..., Any] | None:
     """A function for any other `arith` or `math` op with one result."""
     if len(op.results) != 1 or (rule := rule_for(op)) is None:
         return None
-    types = [DTYPES[value.type] for value in op.operands]
+    types = [dtype_of(value.type) for value in op.operands]
 
     def compute(*operands: Any) -> Any:
         if any(value is UNKNOWN for value in operands):

@@ -15,10 +15,6 @@ if TYPE_CHECKING:
     from xdsl.dialects.func import FuncOp
 
 _REMEMBERED_CALLS = 1024
-_TYPE_NAMES = {
-    **{f"{short}{bits}": f"{long}{bits}" for short, long in (("f", "float"), ("i", "int")) for bits in (8, 16, 32, 64)},
-    **{"bf16": "bfloat16", "f8E4M3FN": "float8_e4m3fn", "f8E5M2": "float8_e5m2", "i1": "bool", "index": "int64"},
-}
 
 
 @dataclass(frozen=True)
@@ -46,11 +42,14 @@ class Interface:
     def of(function: FuncOp) -> Interface:
         from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType
 
+        from tilemlir.dialects.tile.elements import ELEMENT_TYPES, SCALAR_TYPES, ElementType
+
         arguments, shapes = [], []
         for value in function.args:
             array = value.type if isinstance(value.type, MemRefType) else None
-            type = str(value.type if array is None else array.element_type)
-            type = _TYPE_NAMES.get(type, type)
+            held = value.type if array is None else array.element_type
+            # Any other type is refused later, at its line.
+            type = ElementType.of(held).numpy_name if held in (*ELEMENT_TYPES, *SCALAR_TYPES) else str(held)
             arguments.append(Argument(name_of(value), type, type, None if array is None else len(array.shape)))
             shapes.append(None if array is None or DYNAMIC_INDEX in array.get_shape() else array.get_shape())
         return Interface.with_shapes(function.sym_name.data, arguments, shapes)

@@ -9,7 +9,7 @@ from itertools import permutations, product
 
 from xdsl.dialects.builtin import bf16, f16, f32, i8, i32
 
-from tilemlir.dialects.tile import ELEMENT_BYTES, BufType
+from tilemlir.dialects.tile import BufType, bytes_of
 from tilemlir.dialects.tile.layout import Layout, Mode
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 from tilemlir.targets.description import (
@@ -136,7 +136,7 @@ def _window_rule(copy: CopyFacts, granule: int) -> Objection:
 def _nd_to_nz_rule(copy: CopyFacts) -> Objection:
     if copy.padded:
         return "it pads with a value other than 0"
-    return _same_type(copy) or _window_rule(copy, BLOCK_BYTES // ELEMENT_BYTES[copy.source_element])
+    return _same_type(copy) or _window_rule(copy, BLOCK_BYTES // bytes_of(copy.source_element))
 
 
 def _fixpipe_rule(copy: CopyFacts) -> Objection:
@@ -147,7 +147,7 @@ def _fixpipe_rule(copy: CopyFacts) -> Objection:
 
 def _ub_rows_rule(copy: CopyFacts) -> Objection:
     """Fixpipe writes whole fractals' widths to UB."""
-    columns, size = copy.tile.shape[-1], ELEMENT_BYTES[copy.source_element]
+    columns, size = copy.tile.shape[-1], bytes_of(copy.source_element)
     if not copy.whole:
         return "it moves a slice"
     if _round_up(columns, BLOCK_BYTES // size) % FRACTAL_ROWS:
@@ -172,9 +172,9 @@ def _ub_to_l1_rule(copy: CopyFacts) -> Objection:
 
 def _mmad_rule(l0c_bytes: int, gemm: GemmFacts) -> Objection:
     """A thin product may fit in UB but not, once padded, in L0. One that is simply too large fails in planning."""
-    square = 32 if ELEMENT_BYTES[gemm.a_element] == 1 else FRACTAL_ROWS
+    square = 32 if bytes_of(gemm.a_element) == 1 else FRACTAL_ROWS
     rows, columns = _round_up(gemm.m, FRACTAL_ROWS), _round_up(gemm.n, square)
-    slab = _round_up(max(rows, columns), square) * square * ELEMENT_BYTES[gemm.a_element]
+    slab = _round_up(max(rows, columns), square) * square * bytes_of(gemm.a_element)
     if gemm.m * gemm.n * 4 <= l0c_bytes and (rows * columns * 4 > l0c_bytes or slab > _L0_BYTES):
         return f"its {gemm.m}x{gemm.n} result, padded to {rows}x{columns}, or its factors do not fit in L0"
     return None

@@ -8,7 +8,7 @@ from itertools import permutations
 
 from xdsl.dialects.builtin import bf16, f16, f32, i8, i32
 
-from tilemlir.dialects.tile import ELEMENT_BYTES
+from tilemlir.dialects.tile import bytes_of
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 from tilemlir.targets import nvidia_layouts as layouts
 from tilemlir.targets.description import (
@@ -36,7 +36,7 @@ _TMEM_COLUMNS = 512
 
 def _vector_rule(copy: CopyFacts) -> Objection:
     """What every copy needs that moves 16 bytes at a time."""
-    size = ELEMENT_BYTES[copy.tile.element_type]
+    size = bytes_of(copy.tile.element_type)
     if not copy.in_order:
         return "its window does not run along the memref's rows"
     if (row := copy.tile.shape[-1] * size) % 16:
@@ -115,7 +115,7 @@ def _wide_rule(copy: CopyFacts) -> Objection:
 def _shape_rule(gemm: GemmFacts, rows: int) -> Objection:
     if gemm.a_element == f32 and not gemm.tf32:
         return "tensor cores cannot multiply true f32 (see {tf32})"
-    depth = 32 // ELEMENT_BYTES[gemm.a_element]
+    depth = 32 // bytes_of(gemm.a_element)
     if gemm.m % rows or gemm.n % 8 or gemm.k % depth:
         return f"{gemm.m}x{gemm.n}x{gemm.k} is no multiple of {rows}x8x{depth}"
     return None
@@ -124,7 +124,7 @@ def _shape_rule(gemm: GemmFacts, rows: int) -> Objection:
 def _wgmma_rule(gemm: GemmFacts) -> Objection:
     if objection := _shape_rule(gemm, 64):
         return objection
-    if ELEMENT_BYTES[gemm.a_element] != 2 and (gemm.transpose_a or not gemm.transpose_b):
+    if bytes_of(gemm.a_element) != 2 and (gemm.transpose_a or not gemm.transpose_b):
         return f"wgmma takes {gemm.a_element} only as A[M,K] and B[N,K]"
     if gemm.n % 16 and (not gemm.transpose_b or gemm.a_element == i8):
         return f"N is {gemm.n}, which is no multiple of 16"
@@ -138,7 +138,7 @@ def _wgmma_rule(gemm: GemmFacts) -> Objection:
 def _tcgen05_rule(gemm: GemmFacts) -> Objection:
     if objection := _shape_rule(gemm, 64):
         return objection
-    if ELEMENT_BYTES[gemm.a_element] != 2 and (gemm.transpose_a or not gemm.transpose_b):
+    if bytes_of(gemm.a_element) != 2 and (gemm.transpose_a or not gemm.transpose_b):
         return f"tcgen05 is given {gemm.a_element} only as A[M,K] and B[N,K]"
     if gemm.n % 16:
         return f"N is {gemm.n}, which is no multiple of 16"

@@ -12,7 +12,6 @@ from tilemlir.analysis.copies import CopyAnalysis
 from tilemlir.builder import Builder, is_float
 from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.tile import (
-    ELEMENT_BYTES,
     BufType,
     CopyOp,
     LaunchOp,
@@ -20,6 +19,7 @@ from tilemlir.dialects.tile import (
     SliceOp,
     StoreOp,
     buf_type,
+    bytes_of,
     element_type_of,
     marks,
     shape_of,
@@ -73,7 +73,7 @@ class CopyRouter:
         b = Builder.before(copy)
         element = element_type_of(copy.dest if via.convert_first else copy.source)
         *rows, columns = shape_of(copy.tile)
-        width = via.chunk_bytes // ELEMENT_BYTES[element]
+        width = via.chunk_bytes // bytes_of(element)
         width = width if width and columns % width == 0 else columns
         name = derived_name(copy.dest if copy.is_load else copy.source, via.scope)
         pad = copy.pad if copy.pad is None or via.convert_first else _exactly(copy.pad, element)
@@ -122,7 +122,7 @@ def _exactly(pad: Attribute, element: Attribute) -> Attribute | None:
     if is_float(element):
         converted = FloatAttr(float(number), element)  # type: ignore[call-overload]
         return converted if converted.value.data == number or math.isnan(number) else None
-    limit = 2 ** (8 * ELEMENT_BYTES[element] - 1)
+    limit = 2 ** (8 * bytes_of(element) - 1)
     whole = -limit <= number < limit and number == int(number) and math.copysign(1, number) * (number or 1) > 0
     return IntegerAttr(int(number), element) if whole else None  # type: ignore[call-overload]
 

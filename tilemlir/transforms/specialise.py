@@ -16,15 +16,16 @@ from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import launches
 from tilemlir.builder import Builder, is_float
 from tilemlir.dialects.tile import (
-    ELEMENT_BYTES,
     CopyOp,
     GemmOp,
     LaunchOp,
+    bytes_of,
     constant_int,
     element_type_of,
     marks,
     shape_of,
 )
+from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, IsRegularOp, kernel_parameters
 from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.traits import ops_of
@@ -97,7 +98,7 @@ def _can_be_regular(array: SSAValue, alignment: int) -> bool:
     steps = [size for size in shape_of(array)[-1:] if size != DYNAMIC_INDEX]
     if isinstance(array.type.layout, StridedLayoutAttr):
         steps += [stride for stride in array.type.layout.get_strides()[:-1] if stride is not None]
-    element = ELEMENT_BYTES[element_type_of(array)]
+    element = bytes_of(element_type_of(array))
     return all(0 < size <= MAX_REGULAR_SIZE for size in sizes) and all(
         step * element % alignment == 0 for step in steps
     )
@@ -107,7 +108,10 @@ def _sink_narrow_floats(launch: LaunchOp) -> bool:
     """A host has no f16 arithmetic, so the kernel takes that over. Returns whether there was any."""
 
     def is_narrow(op: Operation) -> bool:
-        return any(is_float(type) and ELEMENT_BYTES.get(type, 4) < 4 for type in (*op.operand_types, *op.result_types))
+        return any(
+            type in ELEMENT_TYPES and is_float(type) and bytes_of(type) < 4
+            for type in (*op.operand_types, *op.result_types)
+        )
 
     def needs_device(value: SSAValue) -> bool:
         owners = (needed.owner for needed in dependencies([value]))

@@ -128,9 +128,9 @@ func.func @f(%a: tensor<8x8xf32>) -> tensor<8x8xf32> {
 
 // -----
 
-// expected-error @+1 {{the memref %a holds one of f16, bf16, f32, i8, i32, f8E4M3FN, f8E5M2, not f64}}
-func.func @f(%a: tensor<8xf64>) -> tensor<8xf64> {
-  return %a : tensor<8xf64>
+// expected-error @+1 {{the memref %a holds one of i1, i8, i16, i32, i64, ui8, ui16, ui32, ui64, f8E4M3FN, f8E5M2, f16, bf16, f32, f64, not f80}}
+func.func @f(%a: tensor<8xf80>) -> tensor<8xf80> {
+  return %a : tensor<8xf80>
 }
 
 // -----

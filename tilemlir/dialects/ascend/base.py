@@ -12,7 +12,7 @@ from xdsl.traits import NoMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.tile import ELEMENT_BYTES, AllocOp, BufType, constant_int, element_type_of, marks
+from tilemlir.dialects.tile import AllocOp, BufType, bytes_of, constant_int, element_type_of, marks
 from tilemlir.dialects.tile.plain import PlainOp, int_attribute
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes, enclosing_ops
@@ -41,7 +41,7 @@ def position_of(tensor: SSAValue) -> str:
 
 def per_block(tensor: SSAValue) -> int:
     """The elements in 32 bytes, which the vendor calls C0."""
-    return BLOCK_BYTES // ELEMENT_BYTES[element_type_of(tensor)]
+    return BLOCK_BYTES // bytes_of(element_type_of(tensor))
 
 
 def core_of(op: Operation) -> str | None:
@@ -106,7 +106,7 @@ class AscendOp(PlainOp):
         while isinstance(tensor.owner, AtOp):
             if (offset := constant_int(tensor.owner.offset)) is None:
                 return
-            tensor, start = tensor.owner.source, start + offset * ELEMENT_BYTES[element_type_of(tensor)]
+            tensor, start = tensor.owner.source, start + offset * bytes_of(element_type_of(tensor))
         if (
             isinstance(tensor.owner, AllocOp)
             and (start := start + int_attribute(tensor.owner, marks.ADDRESS)) % alignment

@@ -62,7 +62,7 @@ from tilemlir.dialects.nvgpu_ext.transfers import (
     TmaStoreOp,
     WriteOp,
 )
-from tilemlir.dialects.tile import ELEMENT_BYTES, BufType, buf_type, element_type_of, shape_of
+from tilemlir.dialects.tile import BufType, buf_type, bytes_of, element_type_of, shape_of
 from tilemlir.dialects.tile.compute import REDUCTIONS
 from tilemlir.dialects.tile.plain import Ordered, PlainOp
 from tilemlir.dialects.tile.traits import AllocatesResult, DeclaredEffects, InLaunch, KnownAttributes
@@ -84,7 +84,6 @@ NvgpuExt = Dialect(
 __all__ = [
     "CACHE_POLICIES",
     "CLUSTER_OPS",
-    "ELEMENT_BYTES",
     "FACTOR_TYPES",
     "QUEUES",
     "REDUCTIONS",
@@ -150,6 +149,7 @@ __all__ = [
     "WgmmaOp",
     "WriteOp",
     "buf_type",
+    "bytes_of",
     "element_type_of",
     "f8E4M3FN",
     "f8E5M2",

@@ -21,7 +21,7 @@ from tilemlir.dialects.nvgpu_ext.base import (
     TensorMapType,
     check_result,
 )
-from tilemlir.dialects.tile import ELEMENT_BYTES, BufType, element_type_of, shape_of
+from tilemlir.dialects.tile import BufType, bytes_of, element_type_of, shape_of
 from tilemlir.dialects.tile.traits import KnownAttributes
 from tilemlir.dialects.tile.types import one_of
 
@@ -45,7 +45,7 @@ class TensorMapOp(NvgpuOp):
         box, rank = self.integers("box"), len(shape_of(self.memref))
         if len(box) != rank or not 1 <= rank <= 5 or not all(1 <= size <= 256 for size in box):
             raise VerifyException(f"a box has a size from 1 to 256 for each of at most 5 dimensions, not {list(box)}")
-        row, swizzle = box[-1] * ELEMENT_BYTES[element_type_of(self.memref)], self.integer("swizzle")
+        row, swizzle = box[-1] * bytes_of(element_type_of(self.memref)), self.integer("swizzle")
         if row % 16 or (swizzle and row != swizzle):
             raise VerifyException(f"a box's row must be {swizzle or 'a multiple of 16'} bytes, but it is {row}")
 
@@ -215,7 +215,7 @@ class TmaStoreOp(_TmaOp):
     def verify_(self) -> None:
         super().verify_()
         self._check_rank(len(self.coordinates))
-        if self.add is not None and ELEMENT_BYTES[element_type_of(self.tile)] == 1:
+        if self.add is not None and bytes_of(element_type_of(self.tile)) == 1:
             raise VerifyException(f"TMA cannot add {element_type_of(self.tile)}")
 
 

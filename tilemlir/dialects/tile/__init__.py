@@ -5,6 +5,7 @@ from xdsl.ir import Dialect
 from tilemlir.dialects.tile import marks
 from tilemlir.dialects.tile.clusters import CLUSTER_OPS
 from tilemlir.dialects.tile.compute import GemmOp, ReduceOp
+from tilemlir.dialects.tile.elements import bytes_of
 from tilemlir.dialects.tile.folds import MultiReduceOp, ScanOp
 from tilemlir.dialects.tile.host import HOST_OPS
 from tilemlir.dialects.tile.layout import LayoutAttr
@@ -14,7 +15,7 @@ from tilemlir.dialects.tile.regions import LaunchOp, ParallelOp, YieldOp
 from tilemlir.dialects.tile.scalars import MathOp
 from tilemlir.dialects.tile.sync import SYNC_OPS, ChannelType, RingType
 from tilemlir.dialects.tile.traits import COMPILER_ATTRIBUTES, STAGES_HINT, constant_int
-from tilemlir.dialects.tile.types import ELEMENT_BYTES, PORTABLE_SCOPES, SCOPES, BufType
+from tilemlir.dialects.tile.types import PORTABLE_SCOPES, SCOPES, BufType
 
 Tile = Dialect(
     "tile",
@@ -30,7 +31,6 @@ GpuTerminator = Dialect("gpu", [YieldOp])
 
 __all__ = [
     "COMPILER_ATTRIBUTES",
-    "ELEMENT_BYTES",
     "PORTABLE_SCOPES",
     "SCOPES",
     "STAGES_HINT",
@@ -52,6 +52,7 @@ __all__ = [
     "Tile",
     "YieldOp",
     "buf_type",
+    "bytes_of",
     "constant_int",
     "element_type_of",
     "marks",

@@ -13,6 +13,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import syntax
+from tilemlir.dialects.tile.elements import FACTOR_TYPES
 from tilemlir.dialects.tile.memory import flag
 from tilemlir.dialects.tile.operands import buf_type, element_type_of, shape_of
 from tilemlir.dialects.tile.plain import int_attribute, text_attribute
@@ -86,8 +87,8 @@ class GemmOp(TileAccess):
         a, b, c = (element_type_of(value) for value in (self.a, self.b, self.c))
         if a != b and {a, b} != {f8E4M3FN, f8E5M2}:
             raise VerifyException(f"the factors of a gemm must have one element type, but they have {a} and {b}")
-        if a == i32:
-            raise VerifyException("the integer factors of a gemm are i8, not i32")
+        if a not in FACTOR_TYPES:
+            raise VerifyException(f"the factors of a gemm hold one of {', '.join(map(str, FACTOR_TYPES))}, not {a}")
         accumulator = i32 if a == i8 else f32
         if c != accumulator:
             raise VerifyException(f"a gemm of {a} accumulates in {accumulator}, but {name_of(self.c)} holds {c}")

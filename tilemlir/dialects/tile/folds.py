@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from xdsl.dialects.builtin import IntegerAttr, IntegerType, StringAttr, UnitAttr, i64
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, i64
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.irdl import (
     attr_def,
@@ -30,7 +30,7 @@ from tilemlir.dialects.tile.compute import (
     check_same_class,
 )
 from tilemlir.dialects.tile.memory import flag, root_tile
-from tilemlir.dialects.tile.operands import element_type_of, shape_of
+from tilemlir.dialects.tile.operands import element_type_of, scalar_type_of, shape_of
 from tilemlir.dialects.tile.regions import BodyOp, YieldOp
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes, TileAccess
 from tilemlir.dialects.tile.types import BufType, one_of, spell_shape
@@ -127,7 +127,7 @@ class MultiReduceOp(BodyOp, TileAccess):
         self._verify_combiner()
 
     def _verify_combiner(self) -> None:
-        scalars = [_signless(element_type_of(source)) for source in self.sources]
+        scalars = [scalar_type_of(source) for source in self.sources]
         block = self.body.block
         if list(block.arg_types) != scalars * 2:
             raise VerifyException(
@@ -172,10 +172,6 @@ def _check_one_shape(rule: str, first: SSAValue, second: SSAValue) -> None:
             f"{rule}, but {name_of(first)} is {spell_shape(shape_of(first))} "
             f"and {name_of(second)} is {spell_shape(shape_of(second))}"
         )
-
-
-def _signless(element: Attribute) -> Attribute:
-    return IntegerType(element.width.data) if isinstance(element, IntegerType) else element
 
 
 def _spell(types: Sequence[Attribute]) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from xdsl.dialects.builtin import IndexType, MemRefType, ModuleOp, bf16, f16, f32, f64, i1, i8, i16, i32, i64
+from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
@@ -16,6 +16,7 @@ from xdsl.utils.exceptions import VerifyException
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp, ClusterRankOp
 from tilemlir.dialects.tile.compute import GemmOp, ReduceOp
+from tilemlir.dialects.tile.elements import SCALAR_TYPES
 from tilemlir.dialects.tile.folds import MultiReduceOp, ScanOp
 from tilemlir.dialects.tile.memory import AllocOp, CopyOp, FillOp, LoadOp, SliceOp, StoreOp, root_tile
 from tilemlir.dialects.tile.operands import check_memref, shape_of
@@ -29,9 +30,6 @@ from tilemlir.dialects.tile.traits import (
     enclosing_construct,
     enclosing_ops,
 )
-from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
-
-SCALAR_TYPES = (IndexType(), i1, i8, i16, i32, i64, f8E4M3FN, f8E5M2, f16, bf16, f32, f64)
 
 _USER_OPS = (
     LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, ParallelOp, LoadOp, StoreOp, ClusterRankOp,

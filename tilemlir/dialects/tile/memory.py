@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import (
     MemRefType,
     StringAttr,
     UnitAttr,
+    i1,
     i64,
 )
 from xdsl.ir import Attribute, SSAValue
@@ -40,6 +41,7 @@ from tilemlir.dialects.tile.operands import (
     check_inside_tile,
     check_memref,
     element_type_of,
+    scalar_type_of,
     shape_of,
 )
 from tilemlir.dialects.tile.traits import AllocatesResult, DeclaredEffects, InLaunch, KnownAttributes, TileAccess
@@ -51,6 +53,11 @@ TILE_OR_MEMREF = base(BufType) | base(MemRefType)
 
 def flag(is_set: bool) -> UnitAttr | None:
     return UnitAttr() if is_set else None
+
+
+def _check_addable(memref: SSAValue) -> None:
+    if element_type_of(memref) == i1:
+        raise VerifyException(f"'add' needs a memref of numbers, but {name_of(memref)} holds i1")
 
 
 @irdl_op_definition
@@ -196,11 +203,13 @@ class CopyOp(TileAccess):
             raise VerifyException("tile.copy needs a tile on one side, but both operands are memrefs")
         if self.add and not self.is_store:
             raise VerifyException("'add' applies only to a copy into a memref")
+        if self.add:
+            _check_addable(self.dest)
         if self.pad is not None:
             if not self.is_load:
                 raise VerifyException("'pad' applies only to a copy out of a memref")
-            if self.pad.type != element_type_of(self.dest):
-                raise VerifyException(f"'pad' has the tile's type, {element_type_of(self.dest)}, not {self.pad.type}")
+            if self.pad.type != scalar_type_of(self.dest):
+                raise VerifyException(f"'pad' has the tile's type, {scalar_type_of(self.dest)}, not {self.pad.type}")
         if self.peer_view is not None:
             self._verify_peer(self.peer_view)
         if self.memref is None:
@@ -289,7 +298,7 @@ def _parse_holder(parser: Parser, operand: UnresolvedOperand) -> SSAValue:
 
 
 def _check_scalar(scalar: SSAValue, holder: SSAValue) -> None:
-    if scalar.type != element_type_of(holder):
+    if scalar.type != scalar_type_of(holder):
         raise VerifyException(
             f"{name_of(holder)} holds {element_type_of(holder)}, but {name_of(scalar)} is {scalar.type}"
         )
@@ -330,7 +339,7 @@ class FillOp(TileAccess):
         value, operand = syntax.parse_operands(parser, 2)
         attributes = syntax.parse_attributes(parser)
         dest = _parse_holder(parser, operand)
-        op = cls(parser.resolve_operand(value, element_type_of(dest)), dest)
+        op = cls(parser.resolve_operand(value, scalar_type_of(dest)), dest)
         op.attributes |= attributes
         return op
 
@@ -353,7 +362,7 @@ class LoadOp(TileAccess):
     traits = traits_def(KnownAttributes(), InLaunch(scalar=True), DeclaredEffects())
 
     def __init__(self, source: SSAValue, indices: Sequence[SSAValue]) -> None:
-        super().__init__(operands=[source, indices], result_types=[element_type_of(source)])
+        super().__init__(operands=[source, indices], result_types=[scalar_type_of(source)])
 
     @property
     def reads(self) -> tuple[SSAValue, ...]:
@@ -410,6 +419,8 @@ class StoreOp(TileAccess):
         _check_element_access(self, self.value, self.dest, self.indices)
         if self.add and not isinstance(self.dest.type, MemRefType):
             raise VerifyException(f"'add' applies only to a store into a memref, but {name_of(self.dest)} is a tile")
+        if self.add:
+            _check_addable(self.dest)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -417,7 +428,7 @@ class StoreOp(TileAccess):
         indices = syntax.parse_indices(parser)
         attributes = syntax.parse_attributes(parser)
         dest = _parse_holder(parser, operand)
-        op = cls(parser.resolve_operand(value, element_type_of(dest)), dest, indices)
+        op = cls(parser.resolve_operand(value, scalar_type_of(dest)), dest, indices)
         op.attributes |= attributes
         return op
 

@@ -9,6 +9,7 @@ from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
+from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.dialects.tile.regions import ParallelOp
 from tilemlir.dialects.tile.traits import constant_int
 from tilemlir.dialects.tile.types import BufType, check_element_type, spell_shape
@@ -24,6 +25,12 @@ def element_type_of(value: SSAValue) -> Attribute:
     """The element type of a tile or a memref."""
     assert isinstance(value.type, BufType | MemRefType)
     return value.type.element_type
+
+
+def scalar_type_of(value: SSAValue) -> Attribute:
+    """The type of the scalars that are loaded from a tile or a memref and stored to it."""
+    element = element_type_of(value)
+    return ELEMENT_TYPES[element].scalar if element in ELEMENT_TYPES else element  # the verifier refuses the others
 
 
 def shape_of(value: SSAValue) -> tuple[int, ...]:

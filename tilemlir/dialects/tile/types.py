@@ -9,16 +9,9 @@ from functools import lru_cache
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
     DenseArrayBase,
-    Float8E4M3FNType,
-    Float8E5M2Type,
     IntegerType,
     StringAttr,
     UnitAttr,
-    bf16,
-    f16,
-    f32,
-    i8,
-    i32,
     i64,
 )
 from xdsl.ir import Attribute, ParametrizedAttribute, TypeAttribute
@@ -27,10 +20,10 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-f8E4M3FN = Float8E4M3FNType()
-f8E5M2 = Float8E5M2Type()
+from tilemlir.dialects.tile.elements import ELEMENT_TYPES, bytes_of
+from tilemlir.dialects.tile.elements import f8E4M3FN as f8E4M3FN
+from tilemlir.dialects.tile.elements import f8E5M2 as f8E5M2
 
-ELEMENT_BYTES: dict[Attribute, int] = {f16: 2, bf16: 2, f32: 4, i8: 1, i32: 4, f8E4M3FN: 1, f8E5M2: 1}
 PORTABLE_SCOPES = ("shared", "fragment")
 SCOPES = (*PORTABLE_SCOPES, "l1", "l0a", "l0b", "l0c", "ub", "tmem", "workspace", "bt")
 
@@ -49,8 +42,8 @@ def spell_shape(shape: Sequence[int]) -> str:
 
 
 def check_element_type(element_type: Attribute, holder: str) -> None:
-    if element_type not in ELEMENT_BYTES:
-        raise VerifyException(f"{holder} holds one of {', '.join(map(str, ELEMENT_BYTES))}, not {element_type}")
+    if element_type not in ELEMENT_TYPES:
+        raise VerifyException(f"{holder} holds one of {', '.join(map(str, ELEMENT_TYPES))}, not {element_type}")
 
 
 def check_extents(shape: Sequence[int], holder: str) -> None:
@@ -87,7 +80,7 @@ class BufType(ParametrizedAttribute, TypeAttribute):
     name = "tile.buf"
 
     shape_attr: DenseArrayBase[IntegerType]
-    element_type: Attribute = param_def(AttrSetConstraint(frozenset(ELEMENT_BYTES)))
+    element_type: Attribute = param_def(AttrSetConstraint(frozenset(ELEMENT_TYPES)))
     scope_attr: StringAttr = param_def(one_of(SCOPES))
     layout_attr: Attribute
 
@@ -112,7 +105,7 @@ class BufType(ParametrizedAttribute, TypeAttribute):
 
     @property
     def element_bytes(self) -> int:
-        return ELEMENT_BYTES[self.element_type]
+        return bytes_of(self.element_type)
 
     @property
     def scope(self) -> str:

@@ -16,7 +16,7 @@ from xdsl.ir import Operation, SSAValue
 from tilemlir.analysis.memory import byte_range
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects import nvgpu_ext as nv
-from tilemlir.dialects.tile import ELEMENT_BYTES, AllocOp, LaunchOp, buf_type, constant_int, element_type_of, marks
+from tilemlir.dialects.tile import AllocOp, LaunchOp, buf_type, bytes_of, constant_int, element_type_of, marks
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute, text_attribute
 from tilemlir.dialects.tile.traits import ops_of
@@ -163,7 +163,7 @@ def _check_places(op: nv.NvgpuOp, target: Target) -> None:
             if element != element_type_of(op.tile):
                 raise CompileError(f"TMA cannot convert between {element} and {element_type_of(op.tile)}", op)
             user = f"TMA with a swizzle of {swizzle}" if swizzle else "TMA"
-            size = math.prod(made.integers("box")) * ELEMENT_BYTES[element]
+            size = math.prod(made.integers("box")) * bytes_of(element)
             _check_shared(op, op.tile, op.offset, size, max(8 * swizzle, 128), user, target)
         case nv.CpAsyncOp():
             _check_shared(op, op.tile, op.offset, 16, 16, op.name, target)
@@ -183,7 +183,7 @@ def _check_places(op: nv.NvgpuOp, target: Target) -> None:
             _check_registers(op, op.a, op.a_at, 16)
         case nv.ReadOp() | nv.WriteOp():
             holder = op.source if isinstance(op, nv.ReadOp) else op.dest
-            size = ELEMENT_BYTES[element_type_of(holder)]
+            size = bytes_of(element_type_of(holder))
             _check_shared(op, holder, op.offset, size, size, op.name, target)
             _check_registers(op, holder, op.offset, size)
 

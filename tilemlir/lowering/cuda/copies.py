@@ -24,7 +24,7 @@ from tilemlir.dialects.nvgpu_ext import (
     StoreVectorOp,
     WriteOp,
 )
-from tilemlir.dialects.tile import ELEMENT_BYTES, CopyOp, element_type_of, shape_of
+from tilemlir.dialects.tile import CopyOp, bytes_of, element_type_of, shape_of
 from tilemlir.dialects.tile.layout import Layout, layout_of
 from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.lowering.cuda.places import Coordinate, Site, Window
@@ -41,13 +41,13 @@ def convert(b: Builder, value: SSAValue, wanted: Attribute) -> SSAValue:
     if value.type == wanted:
         return value
     if not is_float(value.type) and not is_float(wanted):
-        widens = ELEMENT_BYTES[wanted] > ELEMENT_BYTES[value.type]
+        widens = bytes_of(wanted) > bytes_of(value.type)
         return b.result(arith.ExtSIOp(value, i32) if widens else arith.TruncIOp(value, i8))
     if not is_float(value.type) and wanted == bf16:  # by way of f32 it would round twice
         return b.result(arith.SIToFPOp(value, bf16))
     if value.type != f32:
         value = b.result((arith.ExtFOp if is_float(value.type) else arith.SIToFPOp)(value, f32))
-    if not is_float(wanted) or ELEMENT_BYTES[wanted] == 1:
+    if not is_float(wanted) or bytes_of(wanted) == 1:
         return b.result(SaturateOp(value, result=wanted))
     return value if wanted == f32 else b.result(arith.TruncFOp(value, wanted))
 
@@ -67,7 +67,7 @@ def lower_cp_async(op: CopyOp, site: Site, known_inside: frozenset[int]) -> None
     assert points is not None
     if cache_policy(op):  # with ptxas 13.0, some such kernels stop an H100 with an illegal instruction
         remark(op, f"the hint cache = {op.cache} is ignored, since ptxas miscompiles cp.async with an L2 policy")
-    step = _VECTOR_BYTES // ELEMENT_BYTES[element_type_of(op.dest)]
+    step = _VECTOR_BYTES // bytes_of(element_type_of(op.dest))
     with site.b.when(site.leads(points)), site.each_point(points, shape_of(op.dest), step=step) as (_, point):
         offset, inside = site.shared_offset(op.dest, point), window.inside(point)
         source = op.source, window.offset(point).value
@@ -96,7 +96,7 @@ def _suits_stmatrix(op: CopyOp, points: Layout, site: Site) -> bool:
         "shared",
     ):
         return False
-    if ELEMENT_BYTES[element_type_of(op.dest)] != 2 or len(points.dims) != 2 or points.workers != site.block.workers:
+    if bytes_of(element_type_of(op.dest)) != 2 or len(points.dims) != 2 or points.workers != site.block.workers:
         return False
     return holds_atoms(points) and points.padded_shape == shape_of(op.dest) and _shared_run(op.dest, site) % 8 == 0
 
@@ -136,7 +136,7 @@ class _Transfer:
             remark(op, f"the hint cache = {op.cache} is ignored, since this copy is done element by element")
 
     def _width(self, view: SSAValue, most: int) -> int:
-        op, ranges, size = self._op, self._site.block.ranges, ELEMENT_BYTES[element_type_of(view)]
+        op, ranges, size = self._op, self._site.block.ranges, bytes_of(element_type_of(view))
         if memory_of(view) == "shared":
             most = math.gcd(most, _shared_run(view, self._site))
         elif memory_of(view) == GLOBAL and ranges.is_regular(view) and runs_along_rows(op) and not op.add:
@@ -200,7 +200,7 @@ class _Transfer:
         with self._b.loop(self._run, "v", step=width, unroll=True) as first:
             offset, inside = self._place(view, first, self._moved(point, first))
             with self._b.when(inside):
-                size = width * ELEMENT_BYTES[element_type_of(view)]
+                size = width * bytes_of(element_type_of(view))
                 cache = cache_policy(self._op) if memory_of(view) == GLOBAL else None
                 self._b.add(op_type(self._holders[side], offset.value, held, first.value, bytes=size, cache=cache))
 

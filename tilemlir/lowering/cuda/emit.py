@@ -15,7 +15,7 @@ from tilemlir.analysis.memory import byte_range
 from tilemlir.analysis.structure import launches
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects import nvgpu_ext as nv
-from tilemlir.dialects.tile import ELEMENT_BYTES, AllocOp, BufType, LaunchOp, element_type_of, marks
+from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, bytes_of, element_type_of, marks
 from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute, text_attribute
@@ -420,7 +420,7 @@ class _Launcher(LauncherPrinter):
         element, swizzle = element_type_of(op.memref), op.integer("swizzle")
         name = self.declare(op.result, "map")
         sizes = [f"cuuint64_t({size})" for size in reversed(self.sizes[op.memref])]
-        strides = [f"cuuint64_t({stride} * {ELEMENT_BYTES[element]})" for stride in self.strides[op.memref][-2::-1]]
+        strides = [f"cuuint64_t({stride} * {bytes_of(element)})" for stride in self.strides[op.memref][-2::-1]]
         arrays = [self.names.fresh(f"{name}_{part}") for part in ("sizes", "strides", "box")]
         self.line(f"const cuuint64_t {arrays[0]}[] = {{{', '.join(sizes)}}};")
         self.line(f"const cuuint64_t {arrays[1]}[] = {{{', '.join(strides) or 0}}};")

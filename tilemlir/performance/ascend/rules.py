@@ -16,7 +16,7 @@ from tilemlir.costs.vector_unit import function_cycles, vector_cycles, vector_fl
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.ascend import cube, flags, transfers, vector
 from tilemlir.dialects.ascend.base import FRACTAL_BYTES, GM, AscendOp, AtOp, SubBlockOp, position_of
-from tilemlir.dialects.tile import ELEMENT_BYTES, AllocOp, BufType, ParallelOp, element_type_of, marks
+from tilemlir.dialects.tile import AllocOp, BufType, ParallelOp, bytes_of, element_type_of, marks
 from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.lowering.ascend.vector.banks import cycles_of_a_repeat
@@ -45,7 +45,7 @@ def _address(tile: SSAValue) -> int:
 
 
 def _size(tensor: SSAValue) -> int:
-    return ELEMENT_BYTES[element_type_of(tensor)]
+    return bytes_of(element_type_of(tensor))
 
 
 def _with_unit_flag(site: Site, flag: SSAValue | None, accumulator: SSAValue) -> Site:

@@ -21,7 +21,7 @@ from xdsl.ir import Operation, SSAValue
 from tilemlir.costs.units import FLOPS, LATENCY, MATRIX_FLOPS, Cost, longest
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects import nvgpu_ext as nv
-from tilemlir.dialects.tile import ELEMENT_BYTES, BufType, buf_type, element_type_of, marks
+from tilemlir.dialects.tile import BufType, buf_type, bytes_of, element_type_of, marks
 from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES, MathOp
 from tilemlir.dialects.tile.sync import AdvanceOp
@@ -99,7 +99,7 @@ class CudaRules:
         return {ISSUE: 1, SHARED: cycles, LATENCY: latency}
 
     def _peak(self, factor: SSAValue) -> float:
-        return self._figures["matrix_flops_per_cycle"] * 2 / ELEMENT_BYTES[element_type_of(factor)]
+        return self._figures["matrix_flops_per_cycle"] * 2 / bytes_of(element_type_of(factor))
 
     def cost(self, op: Operation) -> Cost:
         if op.name in _FREE or (op.name.startswith("tile.") and not isinstance(op, AdvanceOp | MathOp)):
@@ -121,7 +121,7 @@ class CudaRules:
             case nv.ShuffleOp():
                 return self._shared(4, self._figures["shared_latency_cycles"])
             case nv.MmaOp():
-                flops = 4 * 2 * 16 * 8 * _DEPTH_BYTES / ELEMENT_BYTES[element_type_of(op.a)]
+                flops = 4 * 2 * 16 * 8 * _DEPTH_BYTES / bytes_of(element_type_of(op.a))
                 return {ISSUE: 1, TENSOR: flops / self._peak(op.a), MATRIX_FLOPS: flops / GROUP}
             case nv.PairedOp():
                 return self._paired(op)
@@ -204,7 +204,7 @@ class CudaRules:
 
     def _product(self, op: nv.WgmmaOp | nv.TmemMmaOp) -> Step:
         m, n = op.integer("m") or 64, op.integer("n")
-        flops = 2 * m * n * _DEPTH_BYTES / ELEMENT_BYTES[element_type_of(op.b)]
+        flops = 2 * m * n * _DEPTH_BYTES / bytes_of(element_type_of(op.b))
         fetching = (n + m * _is_in(op.a, "shared")) * _DEPTH_BYTES / self._figures["shared_bytes_per_cycle"]
         at_peak = flops / self._peak(op.b)
         full_rows = 128 / m if isinstance(op, nv.TmemMmaOp) else 1  # 64 rows use half of the data path
@@ -260,7 +260,7 @@ class CudaRules:
         memref = next((value for value in op.operands if isinstance(value.type, MemRefType)), None)
         if memref is None:
             return None
-        stores, element = memref in op.writes, ELEMENT_BYTES[element_type_of(memref)]
+        stores, element = memref in op.writes, bytes_of(element_type_of(memref))
         step, width = self._access(op, memref, STORE if stores else LOAD), op.integer("bytes") or element
         known: dict[int, Step] = {}
 

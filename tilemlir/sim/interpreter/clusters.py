@@ -15,7 +15,7 @@ from tilemlir.diagnostics import name_of
 from tilemlir.dialects import tile
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp, ClusterRankOp
 from tilemlir.dialects.tile.traits import TileAccess
-from tilemlir.numerics import DTYPES, Numbers, convert_as_copy
+from tilemlir.numerics import Numbers, convert_as_copy, dtype_of
 from tilemlir.sim.interpreter.buffers import Memref, Tile
 from tilemlir.sim.interpreter.conflicts import Access, ConflictLog
 from tilemlir.sim.interpreter.evaluator import Hook, simulation_error
@@ -116,7 +116,7 @@ class _Member(Device):
         """Beforehand, since a peer that runs first may write them."""
         for root in self._cluster.exposed:
             shape, name = tile.shape_of(root), name_of(root)
-            self._tiles[root] = Tile.allocate(name, shape, DTYPES[tile.element_type_of(root)])
+            self._tiles[root] = Tile.allocate(name, shape, dtype_of(tile.element_type_of(root)))
             self._logs[root] = ConflictLog(f"rank {self._rank}'s {name}", shape, "rank", _RULE)
 
     def start_interval(self) -> None:

@@ -18,7 +18,7 @@ from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.ir import Operation
 
 from tilemlir.dialects.tile.scalars import MathOp
-from tilemlir.numerics import DTYPES, DType, Numbers, round_to_float, round_to_odd, saturate_to_integer
+from tilemlir.numerics import DType, Numbers, dtype_of, round_to_float, round_to_odd, saturate_to_integer
 from tilemlir.sim.interpreter.c_functions import c_function
 
 Rule = Callable[..., Any]
@@ -229,18 +229,18 @@ def _two_results(op: Operation, dtype: DType) -> Rule:
     def part(a: Numbers, b: Numbers, shift: int) -> Numbers:
         return _each(lambda x, y: (combine(int(x), int(y)) >> shift) % 2**64, np.uint64, read(a), read(b))
 
-    high_dtype = DTYPES[op.results[1].type]
+    high_dtype = dtype_of(op.results[1].type)
     return lambda a, b: (_wrap(part(a, b, 0), dtype), _wrap(part(a, b, _width(dtype)), high_dtype))
 
 
 def rule_for(op: Operation) -> Rule | None:
     """A function from `op`'s operands to its result (a tuple if it has two), or `None` if it is no scalar op."""
     if isinstance(op, MathOp):
-        return c_function(op.function, DTYPES[op.result.type])
+        return c_function(op.function, dtype_of(op.result.type))
     name = op.name
     if not name.startswith(("arith.", "math.")):
         return None
-    dtype = DTYPES[op.results[0].type]
+    dtype = dtype_of(op.results[0].type)
     if name in _SIGNED or name in _UNSIGNED:
         compute, read = (_SIGNED[name], signed) if name in _SIGNED else (_UNSIGNED[name], _unsigned)
         return lambda *operands: _wrap(compute(*map(read, operands)), dtype)

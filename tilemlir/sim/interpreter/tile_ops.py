@@ -12,13 +12,22 @@ from xdsl.ir import Operation, SSAValue
 
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects import tile
+from tilemlir.dialects.tile.elements import accumulator_type
 from tilemlir.dialects.tile.traits import TileAccess
 from tilemlir.dialects.tile.types import spell_shape
-from tilemlir.numerics import DTYPES, Numbers, convert_as_copy, is_integer
+from tilemlir.numerics import DType, Numbers, convert_as_copy, dtype_of, is_integer
 from tilemlir.sim.interpreter.buffers import Memref, Tile
 from tilemlir.sim.interpreter.conflicts import Access, ConflictLog, spell_index
 from tilemlir.sim.interpreter.evaluator import Evaluator, Hook, simulation_error
 from tilemlir.sim.progress import show_progress
+
+_COMBINE: dict[str, Any] = {"add": np.add, "max": np.fmax, "min": np.fmin}
+
+
+def _accumulators(op: tile.ReduceOp | tile.ScanOp) -> tuple[DType, DType]:
+    """The 64-bit type in which we fold, and the type to which the language rounds or wraps the result."""
+    working = dtype_of(accumulator_type(tile.element_type_of(op.source), tile.element_type_of(op.dest)))
+    return np.dtype(f"{working.kind}8"), working
 
 
 class Device:
@@ -38,7 +47,7 @@ class Device:
             tile.AllocOp.name: self._alloc,
             tile.SliceOp.name: self._slice,
             tile.CopyOp.name: self._copy,
-            tile.FillOp.name: lambda op, value, dest: dest.write(value),
+            tile.FillOp.name: lambda op, value, dest: dest.write(value.astype(dest.data.dtype)),
             tile.GemmOp.name: self._gemm,
             tile.ReduceOp.name: self._reduce,
             tile.MultiReduceOp.name: self._multi_reduce,
@@ -83,7 +92,7 @@ class Device:
         self._watched -= logs
 
     def _alloc(self, op: tile.AllocOp) -> Tile:
-        return Tile.allocate(name_of(op.result), op.result.type.shape, DTYPES[op.result.type.element_type])
+        return Tile.allocate(name_of(op.result), op.result.type.shape, dtype_of(op.result.type.element_type))
 
     def _slice(self, op: tile.SliceOp, whole: Tile, *offsets: Numbers) -> Tile:
         return whole.view(op, name_of(op.result), [int(at) for at in offsets], op.extents, op.result.type.rank)
@@ -98,7 +107,7 @@ class Device:
         window = memref.window(offsets, op.window_dims, list(map(min, limits, buffer.shape)))
         if op.is_load:
             assert isinstance(op.pad, FloatAttr | IntegerAttr | None)
-            buffer.write(0 if op.pad is None else op.pad.value.data)
+            buffer.write(np.array(0 if op.pad is None else op.pad.value.data).astype(buffer.data.dtype))
         if window is None:
             return
         view, in_tile, spans = window
@@ -120,23 +129,21 @@ class Device:
         c.write((total.astype(np.int64) if is_integer(c.data.dtype) else total).astype(c.data.dtype))
 
     def _reduce(self, op: tile.ReduceOp, source: Tile, dest: Tile) -> None:
-        wide, working = (np.int64, np.int32) if is_integer(source.data.dtype) else (np.float64, np.float32)
-        combine: Any = {"add": np.add, "max": np.fmax, "min": np.fmin}[op.kind]
-        result = combine.reduce(source.read(op).astype(wide), axis=op.axis).astype(working)
+        wide, working = _accumulators(op)
+        result = _COMBINE[op.kind].reduce(source.read(op).astype(wide), axis=op.axis).astype(working)
         dest.write(convert_as_copy(result, dest.data.dtype))
 
     def _scan(self, op: tile.ScanOp, source: Tile, dest: Tile) -> None:
-        wide, working = (np.int64, np.int32) if is_integer(source.data.dtype) else (np.float64, np.float32)
-        combine: Any = {"add": np.add, "max": np.fmax, "min": np.fmin}[op.kind]
+        wide, working = _accumulators(op)
         flipped = (op.axis,) if op.reverse else ()
-        result = combine.accumulate(np.flip(source.read(op).astype(wide), flipped), axis=op.axis).astype(working)
-        dest.write(convert_as_copy(np.flip(result, flipped), dest.data.dtype))
+        result = _COMBINE[op.kind].accumulate(np.flip(source.read(op).astype(wide), flipped), axis=op.axis)
+        dest.write(convert_as_copy(np.flip(result.astype(working), flipped), dest.data.dtype))
 
     def _multi_reduce(self, op: tile.MultiReduceOp, *tiles: Tile) -> None:
         """Combines neighbours in pairs until one is left."""
         combiner, count = op.body.block, len(op.sources)
         left = [
-            np.moveaxis(source.read(op), op.axis, 0).astype(DTYPES[argument.type])
+            np.moveaxis(source.read(op), op.axis, 0).astype(dtype_of(argument.type))
             for source, argument in zip(tiles[:count], combiner.args, strict=False)
         ]
         while (paired := len(left[0]) // 2 * 2) > 0:
@@ -177,11 +184,11 @@ class Device:
         taking_part, where = self._locate(op, Access.READ, source, indices)
         values = np.zeros(taking_part.shape, source.data.dtype)
         values[taking_part] = source.read(op, where) if isinstance(source, Tile) else source.data[where]
-        return values[()]
+        return values.view(dtype_of(op.result.type))[()]
 
     def _store(self, op: tile.StoreOp, value: Numbers, dest: Tile | Memref, *indices: Numbers) -> None:
         taking_part, where = self._locate(op, Access.ADD if op.add else Access.WRITE, dest, indices)
-        values = np.broadcast_to(value, taking_part.shape)[taking_part]
+        values = np.broadcast_to(value, taking_part.shape)[taking_part].astype(dest.data.dtype)
         if isinstance(dest, Tile):
             dest.write(values, where)
             return

@@ -23,7 +23,6 @@ from tilemlir.analysis.structure import engine_of, statements
 from tilemlir.builder import Builder
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.tile import (
-    ELEMENT_BYTES,
     BufType,
     CopyOp,
     GemmOp,
@@ -32,6 +31,7 @@ from tilemlir.dialects.tile import (
     ReduceOp,
     StoreOp,
     buf_type,
+    bytes_of,
     constant_int,
     element_type_of,
     marks,
@@ -192,10 +192,10 @@ class _Inference:
         if isinstance(op, CopyOp) and op.memref is not None:
             if not (self._ranges.is_regular(op.memref) and is_aligned_window(op, self._ranges, _VECTOR_BYTES)):
                 return 1
-            return _VECTOR_BYTES // ELEMENT_BYTES[element_type_of(op.memref)]
+            return _VECTOR_BYTES // bytes_of(element_type_of(op.memref))
         # Only copies move vectors. Other ops on shared tiles alone give neighbouring lanes neighbouring banks.
         width = _VECTOR_BYTES if isinstance(op, CopyOp) or _fragment_accesses(op) else _BANK_BYTES
-        return width // min((ELEMENT_BYTES[element_type_of(access.view)] for access in accesses(op)), default=4)
+        return width // min((bytes_of(element_type_of(access.view)) for access in accesses(op)), default=4)
 
     def _spread(self, settled: list[SSAValue]) -> None:
         while settled:

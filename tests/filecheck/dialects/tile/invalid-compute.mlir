@@ -57,7 +57,7 @@ func.func @wide_integers(%n: index) {
     %x = tile.alloc : !tile.buf<4x4xi32, shared>
     %y = tile.alloc : !tile.buf<4x4xi32, shared>
     %c = tile.alloc : !tile.buf<4x4xi32, shared>
-    // expected-error @+1 {{the integer factors of a gemm are i8, not i32}}
+    // expected-error @+1 {{the factors of a gemm hold one of i8, f8E4M3FN, f8E5M2, f16, bf16, f32, not i32}}
     tile.gemm %x, %y, %c : !tile.buf<4x4xi32, shared>, !tile.buf<4x4xi32, shared>, !tile.buf<4x4xi32, shared>
   }
   return

@@ -35,8 +35,8 @@
 
 // -----
 
-// expected-error @+1 {{a tile holds one of f16, bf16, f32, i8, i32, f8E4M3FN, f8E5M2, not f64}}
-!t = !tile.buf<4xf64, shared>
+// expected-error @+1 {{a tile holds one of i1, i8, i16, i32, i64, ui8, ui16, ui32, ui64, f8E4M3FN, f8E5M2, f16, bf16, f32, f64, not i4}}
+!t = !tile.buf<4xi4, shared>
 
 // -----
 
@@ -50,10 +50,10 @@
 
 // -----
 
-func.func @memref(%X: memref<4x4xi64>, %n: index) {
+func.func @memref(%X: memref<4x4xsi64>, %n: index) {
   tile.launch (%b) in (%n) {
-    // expected-error @+1 {{the memref %X holds one of f16, bf16, f32, i8, i32, f8E4M3FN, f8E5M2, not i64}}
-    %v = tile.load %X[%b, %b] : memref<4x4xi64>
+    // expected-error @+1 {{the memref %X holds one of i1, i8, i16, i32, i64, ui8, ui16, ui32, ui64, f8E4M3FN, f8E5M2, f16, bf16, f32, f64, not si64}}
+    %v = tile.load %X[%b, %b] : memref<4x4xsi64>
   }
   return
 }

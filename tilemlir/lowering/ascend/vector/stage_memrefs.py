@@ -24,13 +24,13 @@ from tilemlir.builder import Builder, index, is_float
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.ascend.vector import BLOCK_BYTES
 from tilemlir.dialects.tile import (
-    ELEMENT_BYTES,
     BufType,
     CopyOp,
     LaunchOp,
     LoadOp,
     ParallelOp,
     StoreOp,
+    bytes_of,
     element_type_of,
     marks,
 )
@@ -119,7 +119,7 @@ class _Stager:
     def _hidden_tile(self, op: LoadOp | StoreOp, point: list[BlockArgument]) -> SSAValue | None:
         """Makes `op` use a new tile, if there is room for it."""
         shape, element = [self._parallel.extents[at.index] for at in point], element_type_of(_memref_of(op))
-        size = math.prod(shape[:-1]) * round_up(shape[-1] * ELEMENT_BYTES[element], BLOCK_BYTES)
+        size = math.prod(shape[:-1]) * round_up(shape[-1] * bytes_of(element), BLOCK_BYTES)
         if size > self._room:
             return None
         self._room -= size

@@ -11,11 +11,12 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tilemlir.builder import Builder, is_float
 from tilemlir.dialects.ascend import vector
-from tilemlir.dialects.tile import ELEMENT_BYTES, BufType, constant_int
+from tilemlir.dialects.tile import BufType, bytes_of, constant_int
+from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr
 from tilemlir.lowering.ascend.vector.arrays import Array, Axis, DenseLayout, Lanes, Shape, Step, union
 
-_SIZES = {**ELEMENT_BYTES, i16: 2, i1: 0}
+_SIZES = {type: bytes_of(type) for type in ELEMENT_TYPES} | {i1: 0}
 _ScalarOp = Callable[..., Operation]
 # The same operations for operands that are one scalar for all points: on floats, and on integers.
 _ON_SCALARS: dict[str, tuple[_ScalarOp, _ScalarOp]] = {
@@ -177,7 +178,7 @@ class VectorUnit:
         self.b, self._made = builder, made
 
     def new_tile(self, lanes: Lanes) -> SSAValue:
-        count = self.layout.bytes(lanes) // ELEMENT_BYTES[lanes.element]
+        count = self.layout.bytes(lanes) // bytes_of(lanes.element)
         tile_type = BufType([count], lanes.element, "ub", LayoutAttr(Layout.panels([count], count)))
         self.scratch.append(Builder.before(self._first).alloc(tile_type, lanes.name or "scratch"))
         return self.scratch[-1]

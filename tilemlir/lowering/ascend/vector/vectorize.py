@@ -15,7 +15,7 @@ from itertools import takewhile
 from typing import ClassVar
 
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import i16
+from xdsl.dialects.builtin import i1
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -28,7 +28,6 @@ from tilemlir.builder import Builder, Int, index
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.ascend.vector import BLOCK_BYTES
 from tilemlir.dialects.tile import (
-    ELEMENT_BYTES,
     AllocOp,
     CopyOp,
     FillOp,
@@ -37,10 +36,12 @@ from tilemlir.dialects.tile import (
     ParallelOp,
     ReduceOp,
     StoreOp,
+    bytes_of,
     element_type_of,
     marks,
     shape_of,
 )
+from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.lowering.ascend.simd.statements import compile_function
@@ -131,7 +132,7 @@ class _Statement:
         types = {element_type_of(access.view) for access in accesses(op)}
         types |= {value.type for inner in op.walk() for value in (*inner.operands, *inner.results)}
         self._has_fp8 = bool(types & FP8)
-        narrowest = min(2 if type == i16 else ELEMENT_BYTES.get(type, 4) for type in types)
+        narrowest = min(bytes_of(type) if type in ELEMENT_TYPES and type != i1 else 4 for type in types)
         # An i8 is never in scratch, but rows that match its tiles' let one call cover them all.
         self._layout = DenseLayout(BLOCK_BYTES // narrowest)
 
