@@ -20,6 +20,8 @@ def _verify_op(op: Operation, visible: set[SSAValue]) -> None:
     for operand in op.operands:
         if operand not in visible:
             raise CompileError(f"{op.name} uses {name_of(operand)} where its definition does not dominate the use", op)
+    if op.name == "scf.while":
+        _check_while(op)  # first, since xDSL's own check raises a bare Exception
     try:
         op.verify_()
         if op.name.startswith("scf."):
@@ -70,6 +72,26 @@ def _check_branch_results(branch: Operation) -> None:
             raise CompileError(
                 f"both branches of this scf.if must yield ({expected}), but one yields ({found})", branch
             )
+
+
+def _check_while(loop: Operation) -> None:
+    """The first region passes its values to the second, or out of the loop. The second passes its own to the first."""
+    if len(loop.regions) != 2 or any(len(region.blocks) != 1 for region in loop.regions):
+        raise CompileError("scf.while has two regions of one block each", loop)
+    before, after = (region.block for region in loop.regions)
+    test, end = before.last_op, after.last_op
+    if test is None or test.name != "scf.condition":
+        raise CompileError("the first region of scf.while must end with scf.condition", test or loop)
+    if end is None or end.name != "scf.yield":
+        raise CompileError("the 'do' region of scf.while must end with scf.yield", end or loop)
+    for op, rule, found, expected in (
+        (loop, "the first region of this scf.while must take", before.arg_types, loop.operand_types),
+        (test, "scf.condition must pass on the loop's results,", test.operand_types[1:], loop.result_types),
+        (loop, "the 'do' region of this scf.while must take", after.arg_types, loop.result_types),
+        (end, "scf.yield must pass on what the loop starts with,", end.operand_types, loop.operand_types),
+    ):
+        if tuple(found) != tuple(expected):
+            raise CompileError(f"{rule} ({', '.join(map(str, expected))}), not ({', '.join(map(str, found))})", op)
 
 
 def _check_terminator(parent: Operation, block: Block) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from xdsl.dialects import arith
+from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IntegerAttr, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.parser import Parser, UnresolvedOperand
@@ -83,4 +83,28 @@ class _Copy(_MemrefOp):
         return cls.create(operands=[source, parser.resolve_operand(dest, type)], attributes=attributes)
 
 
-STAND_INS: dict[str, type[Operation]] = {op.name: op for op in (_ExtF, _TruncF, _Cast, _Copy)}
+class _While(Operation):
+    """A loop that carries nothing has no list in parentheses."""
+
+    name = "scf.while"
+
+    @classmethod
+    def create(cls, **parts: Any) -> Any:
+        return scf.WhileOp.create(**parts)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Any:
+        if not parser.parse_optional_punctuation(":"):
+            return scf.WhileOp.parse(parser)
+        type = parser.parse_function_type()
+        if type.inputs.data:
+            raise VerifyException("scf.while needs a first value for each type that it takes, as in (%i = %c0)")
+        before = parser.parse_region()
+        parser.parse_keyword("do")
+        loop = scf.WhileOp([], type.outputs.data, before, parser.parse_region())
+        if attributes := parser.parse_optional_attr_dict_with_keyword():
+            loop.attributes |= attributes.data
+        return loop
+
+
+STAND_INS: dict[str, type[Operation]] = {op.name: op for op in (_ExtF, _TruncF, _Cast, _Copy, _While)}

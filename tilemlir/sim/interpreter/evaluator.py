@@ -1,4 +1,4 @@
-"""Runs scalar code: `arith`, `math`, `scf.for`, `scf.if`, `memref.dim` and `cf.assert`. Other ops go to hooks."""
+"""Runs scalar code: `arith`, `math`, `scf`'s loops and branch, `memref.dim` and `cf.assert`. Other ops go to hooks."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import MemoryEffectKind, get_effects
 
 from tilemlir.diagnostics import CompileError, format_diagnostic, location_of, name_of
 from tilemlir.numerics import Numbers
@@ -45,6 +46,7 @@ class Evaluator:
         self.active: Numbers = np.True_
         self._hooks: dict[str, Hook] = {
             "scf.for": self._loop,
+            "scf.while": self._while,
             "scf.if": self._branch,
             "memref.dim": lambda op, memref, dimension: np.int64(memref.shape[dimension]),
             "cf.assert": self._assert,
@@ -134,6 +136,33 @@ class Evaluator:
                 following = current + step
                 current, running = following, running & (following < stop) & (following > current)  # not wrapped
         return carried[0] if len(carried) == 1 else carried
+
+    def _while(self, op: Operation, *initial: Numbers) -> Any:
+        """A point that has left the loop keeps the values with which it left."""
+        before, after = (region.block for region in op.regions)
+        carried, running, results = list(initial), self.active, None
+        for _ in range(MOST_REPEATS + 1):
+            with self._only(running):
+                going_on, *passed = self._run(before, carried)
+            results = passed if results is None or running.ndim == 0 else _merge(running, passed, results)
+            running = running & going_on
+            if not running.any():
+                return results[0] if len(results) == 1 else results
+            with self._only(running):
+                previous, carried = carried, self._run(after, passed)
+            if all(map(_has_same_bits, previous, carried)) and not _may_write(op):
+                raise simulation_error(op, "this scf.while never ends: a trip changes no value and writes no memory")
+        raise simulation_error(op, f"this scf.while has not ended after {MOST_REPEATS} trips, which is the limit")
+
+
+def _has_same_bits(one: Numbers, other: Numbers) -> bool:
+    return bool(np.shape(one) == np.shape(other) and np.asarray(one).tobytes() == np.asarray(other).tobytes())
+
+
+def _may_write(loop: Operation) -> bool:
+    """A cluster barrier counts, since another block may write meanwhile."""
+    effects = get_effects(loop)
+    return effects is None or any(effect.kind == MemoryEffectKind.WRITE for effect in effects)
 
 
 def _merge(condition: Numbers, where_true: Sequence[Numbers], where_false: Sequence[Numbers]) -> list[Numbers]:
