@@ -35,7 +35,8 @@ _USER_OPS = (
     LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, ParallelOp, LoadOp, StoreOp, ClusterRankOp,
     ClusterBarrierOp, MultiReduceOp, ScanOp, MathOp,
 )  # fmt: skip
-_OTHER_OPS = ("scf.for", "scf.if", "scf.yield", "memref.dim", "cf.assert", "func.return", "gpu.yield")
+_LOOPS = ("scf.for", "scf.while")
+_OTHER_OPS = (*_LOOPS, "scf.if", "scf.condition", "scf.yield", "memref.dim", "cf.assert", "func.return", "gpu.yield")
 
 
 def check_module(module: ModuleOp) -> None:
@@ -90,7 +91,7 @@ def _check_op(op: Operation) -> None:
         return
     if not op.name.startswith(SCALAR_PREFIXES) and op.name not in _OTHER_OPS:
         name = op.attributes.get("op_name__", op.name)
-        note = "it has the tile, arith and math dialects, scf.for, scf.if, memref.dim and cf.assert"
+        note = "it has the tile, arith and math dialects, scf.for, scf.while, scf.if, memref.dim and cf.assert"
         raise CompileError(f"{name} is not part of the tile language", op, [note])
     if op.name == "memref.dim":
         rank, dimension = len(shape_of(op.operands[0])), constant_int(op.operands[1])
@@ -129,7 +130,7 @@ def _check_reads_follow_writes(function: FuncOp) -> None:
                 break
             if not _surely_reads(reader, alloc.result):
                 continue
-            repeats = [op for op in enclosing_ops(reader) if op.name == "scf.for" and not op.is_ancestor(alloc)]
+            repeats = [op for op in enclosing_ops(reader) if op.name in _LOOPS and not op.is_ancestor(alloc)]
             if not any(loop.is_ancestor(writer) for loop in repeats for writer in writers):
                 name = name_of(alloc.result)
                 note = (f"{name} is allocated here, with undefined contents", alloc)
