@@ -19,7 +19,8 @@ from tilemlir.targets.figures import figures_of
 if TYPE_CHECKING:
     from tilemlir.sim import ascend, ptx
 
-_MAP_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int32": "s32"}
+_MAP_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64", "int32": "s32", "int64": "s64"}
+"""Any other type is copied as the unsigned integer of its size."""
 STATUSES = {FAILED_ASSERTION: "a failed assertion", WORKSPACE_TOO_SMALL: "a workspace that is too small"}
 _WORKSPACE_ALIGNMENT = 512
 
@@ -37,7 +38,7 @@ def simulate_cuda(source: str, target: str, plan: Plan, args: Sequence[Any], cor
         array = np.asarray(args[parameter.argument])
         if isinstance(parameter, Array):
             return array
-        element = "u8" if parameter.dtype.itemsize == 1 else _MAP_TYPES[parameter.dtype.name]
+        element = _MAP_TYPES.get(parameter.dtype.name, f"u{8 * parameter.dtype.itemsize}")
         return ptx.TensorMap(array, element, parameter.sizes, parameter.strides, parameter.box, parameter.swizzle)
 
     launches = plan.launches(plan.signature.check(args), cores)

@@ -235,6 +235,25 @@ def test_ragged_rows_of_a_view_and_junk_that_stays_on_chip(
     np.testing.assert_array_equal(y, np.pad(2 * x[:, 2:7], [(0, 0), (1, 1)], constant_values=-77))
 
 
+def copy_of(spelling):
+    return VECTOR.add(f"""
+        auto tile = ub<{spelling}>(0); auto from = gm<{spelling}>(x), to = gm<{spelling}>(y);
+        DataCopyPad(tile, from, {{1, 5 * sizeof({spelling}), 0, 0, 0}}, {{}}); SYNC(MTE2_S);
+        tile.SetValue(5, tile.GetValue(1)); tile.SetValue(6, from.GetValue(2)); SYNC(S_MTE3);
+        DataCopyPad(to, tile, {{1, 7 * sizeof({spelling}), 0, 0, 0}});""")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "run"),
+    [(name, copy_of(f"{name}_t")) for name in ("int8", "uint8", "int16", "uint16", "uint32", "int64", "uint64")]
+    + [("float64", copy_of("double"))],
+)
+def test_copies_and_scalar_access_of_each_width(dtype, run):
+    x, y = (np.arange(5) * -0x0123456789ABCDEF).astype(dtype), np.ones(8, dtype)
+    run(x, y)
+    assert y.tolist() == [*x.tolist(), *x[1:3].tolist(), 1]
+
+
 def test_atomic_adds_of_many_cores_meet(
     run=VECTOR.add("""
         Duplicate(a, static_cast<float>(static_cast<int32_t>(GetBlockIdx())), 8); SYNC(V_MTE3);

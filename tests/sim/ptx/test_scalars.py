@@ -126,7 +126,6 @@ FUNCTIONS = [
     ("powf(fabsf(a), a)", lambda a: abs(a) ** a),
     ("copysignf(rsqrtf(a * a) / sqrtf(3 + a * a), -a)", lambda a: -1 / a / np.sqrt(3 + a * a)),
     ("fmodf(a, 0.75f) + 8 * floorf(a)", lambda a: np.fmod(a, 0.75) + 8 * np.floor(a)),
-    ("__sinf(a)", np.sin),
     ("isinf(1 / (a - a)) + 2 * isnan(sqrtf(a))", lambda a: 1 + 2 * (a < 0)),
 ]
 

@@ -1,5 +1,6 @@
 """IEEE rounding in each direction, on top of NumPy's round-to-nearest."""
 
+from fractions import Fraction
 from functools import cache
 from typing import Any
 
@@ -27,15 +28,27 @@ def saturate(values: Row) -> Any:
     return np.where(values > 0, np.minimum(values, values.dtype.type(1)), values.dtype.type(0))
 
 
+def _to_odd(nearest: Row, error: Row) -> Any:
+    """The neighbour of `nearest + error` whose last bit is set. A later rounding of it is as good as the only one."""
+    moves = (nearest.view(f"u{nearest.itemsize}") & 1 == 0) & np.isfinite(nearest) & ((error > 0) | (error < 0))
+    return np.where(moves, np.nextafter(nearest, np.copysign(np.inf, error).astype(nearest.dtype)), nearest)
+
+
+def _to_odd_single(values: Row) -> Any:
+    """ml_dtypes rounds by way of f32, which would be twice."""
+    nearest = values.astype(np.float32)
+    return _to_odd(nearest, values - nearest)
+
+
 def narrow(values: Row, dtype: np.dtype[Any], mode: str, error: Row | None = None) -> Any:
     """Round `values + error` to `dtype`, where `error` is what an earlier rounding to nearest dropped."""
-    nearest = values.astype(dtype)
+    nearest = (_to_odd_single(values) if values.itemsize > 4 and dtype.char not in "efd" else values).astype(dtype)
     if mode == "rn":
         return nearest
     excess = values - nearest.astype(values.dtype)
     if error is not None:
-        excess = np.where(excess == 0, error, excess)
-    upward = np.full(values.shape, mode == "rp") if mode != "rz" else values < 0
+        excess = np.where((excess == 0) | np.isinf(values), error, excess)
+    upward = np.full(values.shape, mode == "rp") if mode != "rz" else np.signbit(values)
     neighbour = np.nextafter(nearest, np.where(upward, np.inf, -np.inf).astype(dtype))
     return np.where(np.where(upward, excess > 0, excess < 0), neighbour, nearest)
 
@@ -48,25 +61,65 @@ def exact_sum(a: Row, b: Row) -> tuple[Row, Row]:
 
 
 def exact_product(a: Row, b: Row) -> tuple[Row, Row]:
-    """The rounded product of doubles and its error (Dekker), which is taken as 0 where splitting overflows."""
+    """The rounded product of doubles and its error (Dekker), unless a step overflows or underflows."""
     product, a_scaled, b_scaled = a * b, a * (2.0**27 + 1), b * (2.0**27 + 1)
     a_high, b_high = a_scaled - (a_scaled - a), b_scaled - (b_scaled - b)
     a_low, b_low = a - a_high, b - b_high
-    error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-    return product, np.where(np.isfinite(error), error, 0.0)
+    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def _nearest_double(exact: Fraction) -> tuple[float, int]:
+    """With the sign of what the rounding dropped."""
+    try:
+        nearest = float(exact)
+    except OverflowError:
+        return (np.inf, -1) if exact > 0 else (-np.inf, 1)
+    return nearest, (exact > nearest) - (exact < nearest)
+
+
+def _fused_doubles(a: Row, b: Row, c: Row) -> tuple[Row, Row]:
+    """The nearest double to `a * b + c` (Boldo and Melquiond), and a number with the sign of the error."""
+    product, low = exact_product(a, b)
+    rough, error = exact_sum(product, c)
+    correction = _to_odd(*exact_sum(error, low))
+    total, error = exact_sum(rough, correction)
+    total = np.where(correction == 0, rough, total)
+    finite_factors = np.isfinite(a) & np.isfinite(b)
+    for index in np.flatnonzero(~np.isfinite(error) | (np.abs(product) < 2.0**-900) & (a != 0) & (b != 0)):
+        if not finite_factors[index] or not np.isfinite(c[index]):
+            total[index], error[index] = c[index] if finite_factors[index] else rough[index], 0
+        elif exact := Fraction(a[index]) * Fraction(b[index]) + Fraction(c[index]):
+            total[index], error[index] = _nearest_double(exact)
+        else:
+            total[index], error[index] = rough[index], 0
+    return total, error
 
 
 def fused_multiply_add(a: Row, b: Row, c: Row, mode: str) -> Any:
-    if a.itemsize < 8:
-        # A double holds the product exactly.
-        product, addend = np.multiply(a.astype(np.float64), b.astype(np.float64)), c.astype(np.float64)
-        if mode == "rn":
-            return (product + addend).astype(a.dtype)
-        total, error = exact_sum(product, addend)
-    else:
-        product, low = exact_product(a, b)
-        rough, error = exact_sum(product, c)
-        correction = np.where(np.isfinite(rough), error + low, 0.0)
-        total, error = exact_sum(rough, correction)
-        total = np.where(correction == 0, rough, total)
-    return narrow(total, a.dtype, mode, error)
+    if mode == "rm":
+        # By way of the mirror image, since only this mode gives -0 for terms that cancel.
+        return -fused_multiply_add(-a, b, -c, "rp")
+    if a.itemsize == 8:
+        total, error = _fused_doubles(a, b, c)
+        return narrow(total, a.dtype, mode, error)
+    # A double holds the product exactly.
+    product, addend = np.multiply(a.astype(np.float64), b.astype(np.float64)), c.astype(np.float64)
+    if mode == "rn" and a.itemsize == 4:
+        return (product + addend).astype(a.dtype)
+    return narrow(_to_odd(*exact_sum(product, addend)), a.dtype, mode)
+
+
+def _shortfall(a: Row, b: Row, target: Row) -> Any:
+    """The sign of `target - a * b`, or NaN."""
+    total, error = _fused_doubles(*(value.astype(np.float64) for value in (-a, b, target)))
+    return np.sign(np.where(total == 0, error, total))
+
+
+def quotient(a: Row, b: Row, mode: str) -> Any:
+    nearest = a / b
+    return nearest if mode == "rn" else narrow(nearest, a.dtype, mode, _shortfall(nearest, b, a) * np.sign(b))
+
+
+def square_root(a: Row, mode: str) -> Any:
+    nearest = np.sqrt(a)
+    return nearest if mode == "rn" else narrow(nearest, a.dtype, mode, _shortfall(nearest, nearest, a))

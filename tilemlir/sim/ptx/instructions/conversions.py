@@ -50,7 +50,7 @@ def _to_float(decoder: Decoder, target: np.dtype[Any], origin: np.dtype[Any]) ->
     flushes, saturates, rectifies, finite = map(decoder.flag, ("ftz", "sat", "relu", "satfinite"))
     largest = float.fromhex("0x1.ffcp127") if tf32 else float(limits(target).max)
     if origin.kind in "iu":
-        exact: type = np.longdouble if origin.itemsize == 8 and target.itemsize > 2 else np.float64
+        exact: type = np.longdouble if origin.itemsize == 8 and target != np.float16 else np.float64
     else:
         exact = np.float64 if origin.itemsize == 8 else np.float32
 

@@ -1,4 +1,4 @@
-"""Floating-point arithmetic. An `.approx` instruction gives the nearest value, not the hardware's approximation."""
+"""Floating-point arithmetic."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tilemlir.sim.ptx.approximations import approximate, approximate_quotient, approximate_upper_word
 from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles, elementwise
 from tilemlir.sim.ptx.registers import DTYPES, Row
-from tilemlir.sim.ptx.rounding import MODES, flush, fused_multiply_add, narrow, saturate
+from tilemlir.sim.ptx.rounding import MODES, flush, fused_multiply_add, quotient, saturate, square_root
 
 
 def _finish(decoder: Decoder, function: Callable[..., Any], count: int) -> Step:
@@ -45,7 +46,7 @@ def _basic(decoder: Decoder) -> Step:
 
     def directed(a: Row, b: Row) -> Any:
         if name == "mul":
-            return fused_multiply_add(a, b, -np.zeros_like(a), mode)
+            return fused_multiply_add(a, b, np.full_like(a, 0.0 if mode == "rm" else -0.0), mode)
         return fused_multiply_add(a, np.ones_like(a), b if name == "add" else -b, mode)
 
     return _finish(decoder, directed, 2)
@@ -57,31 +58,30 @@ def _fused(decoder: Decoder) -> Step:
     return _finish(decoder, lambda a, b, c: fused_multiply_add(a, b, c, mode), 3)
 
 
-_THROUGH_DOUBLE: dict[str, Callable[..., Any]] = {
-    "div": np.divide,
-    "rcp": np.reciprocal,
-    "sqrt": np.sqrt,
-    "rsqrt": lambda a: 1 / np.sqrt(a),
-    "sin": np.sin,
-    "cos": np.cos,
-    "tanh": np.tanh,
-    "ex2": np.exp2,
-    "lg2": np.log2,
-}
+@compiles("div", floats=True)
+def _divide(decoder: Decoder) -> Step:
+    mode = decoder.choice(*MODES, *["approx", "full"] * (decoder.type == "f32"))
+    if mode in MODES:
+        return _finish(decoder, lambda a, b: quotient(a, b, mode), 2)
+    return _finish(decoder, approximate_quotient(full_range=mode == "full"), 2)
 
 
-@compiles(*_THROUGH_DOUBLE, floats=True)
+@compiles("rcp", "sqrt", "rsqrt", "sin", "cos", "tanh", "ex2", "lg2", floats=True)
 def _function(decoder: Decoder) -> Step:
-    function, dtype = _THROUGH_DOUBLE[decoder.name], DTYPES[decoder.type]
-    mode = decoder.choice(*MODES, "approx", "full")
-    mode = mode if mode in MODES else "rn"
-    if mode != "rn" and decoder.type == "f64":
-        raise UnsupportedError("directed rounding of this operation is known for .f32 only")
-
-    def rounded(*values: Row) -> Any:
-        return narrow(function(*[value.astype(np.float64) for value in values]), dtype, mode)
-
-    return _finish(decoder, rounded, 2 if decoder.name == "div" else 1)
+    name = decoder.name
+    mode = decoder.choice("approx", *MODES * (name in ("rcp", "sqrt")))
+    if mode in MODES and name == "rcp":
+        return _finish(decoder, lambda a: quotient(np.ones_like(a), a, mode), 1)
+    if mode in MODES:
+        return _finish(decoder, lambda a: square_root(a, mode), 1)
+    if decoder.type != "f64":
+        return _finish(decoder, approximate(name, DTYPES[decoder.type]), 1)
+    if name in ("rcp", "rsqrt") and "ftz" in decoder.modifiers:
+        return _finish(decoder, approximate_upper_word(name), 1)
+    if name == "rsqrt":
+        # It is a routine that is good to 1 ulp, as these two roundings are.
+        return _finish(decoder, lambda a: 1 / np.sqrt(a), 1)
+    raise UnsupportedError("only rcp.approx.ftz and rsqrt.approx take .f64")
 
 
 @compiles("abs", "neg", floats=True)
