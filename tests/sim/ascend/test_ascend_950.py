@@ -13,6 +13,8 @@ from tilemlir.sim.errors import SimulationError
 HELPERS = """
 constexpr FixpipeConfig ROWS_UB = {CO2Layout::ROW_MAJOR, true}, NZ_UB = {CO2Layout::NZ, true};
 constexpr ExpConfig EXACT = {ExpAlgo::PRECISION_1ULP_FTZ_FALSE};
+constexpr DivConfig EXACT_DIV = {DivAlgo::PRECISION_0ULP_FTZ_FALSE};
+constexpr SqrtConfig EXACT_SQRT = {SqrtAlgo::PRECISION_0ULP_FTZ_FALSE};
 // An operand of `rows` x 64 in L0, from a matrix in GM that may be stored transposed.
 template <typename T> __aicore__ inline LocalTensor<T> operand(TPosition to, GM_ADDR from, int rows, bool transposed) {
     int height = transposed ? 64 : rows, width = transposed ? rows : 64;
@@ -269,6 +271,10 @@ def vector_case(source, result, call, x, expected):
         ),
         vector_case(np.float16, np.float16, "Exp(r, s, 64)", [-11, 0], [0, 1]),
         vector_case(np.float16, np.float16, "Exp<half, EXACT>(r, s, 64)", [-11, 0], [np.exp(-11), 1]),
+        vector_case(np.float32, np.float32, "Div<float, EXACT_DIV>(r, s, s, 64)", [2**-140, 3], [1, 1]),
+        vector_case(np.float32, np.float32, "Sqrt<float, EXACT_SQRT>(r, s, 64)", [2**-140, 1e38], [2**-70, 0]),
+        vector_case(np.float32, np.float32, "Neg(r, s, 64); Max(r, r, s, 64)", [0.0, -0.0], [0.0, 0.0]),
+        vector_case(np.float16, np.float16, "Mins(r, s, half(0.0f), 64)", [0.0, -0.0], [0.0, -0.0]),
         vector_case(np.float16, BF16, "Cast(r, s, RoundMode::CAST_CEIL, 64)", [257, -257], [258, -256]),
         vector_case(BF16, np.float16, "Cast(r, s, RoundMode::CAST_RINT, 64)", [1.5, 1e6], [1.5, np.inf]),
         vector_case(np.float32, E4M3, "Cast(r, s, RoundMode::CAST_RINT, 64)", [17, 19], [16, 20]),
@@ -293,7 +299,7 @@ def vector_case(source, result, call, x, expected):
 def test_vector_call(run, x, expected):
     y = np.ones_like(expected)
     run(x, y)
-    assert y.tolist() == expected.tolist()
+    assert list(map(repr, y.tolist())) == list(map(repr, expected.tolist()))
 
 
 def test_all_of_ub_and_a_repeated_row(

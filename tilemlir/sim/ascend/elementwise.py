@@ -34,6 +34,12 @@ def _divide(x: Array, y: Array) -> Array:
     return quotient
 
 
+def _extreme(upwards: bool) -> Callable[[Array, Array], Array]:
+    """NaN wins, and +0 is above -0."""
+    pick = np.maximum if upwards else np.minimum
+    return lambda x, y: np.where((x == y) & (np.signbit(x) != upwards), x, np.where(x == y, y, pick(x, y)))
+
+
 def _flushed(x: Array) -> Array:
     return np.where(np.abs(x) < np.finfo(x.dtype).smallest_normal, x * 0, x)
 
@@ -48,10 +54,10 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Div": _divide,
     "Divs": _divide,
     "Neg": np.negative,
-    "Max": np.maximum,
-    "Maxs": np.maximum,
-    "Min": np.minimum,
-    "Mins": np.minimum,
+    "Max": _extreme(upwards=True),
+    "Maxs": _extreme(upwards=True),
+    "Min": _extreme(upwards=False),
+    "Mins": _extreme(upwards=False),
     "Abs": np.abs,
     "Relu": lambda x: np.maximum(x, 0),
     "LeakyRelu": lambda x, slope: np.where(x > 0, x, x * slope),
@@ -69,6 +75,8 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
 _READS_DESTINATION = ("MulAddDst", "Axpy", "FusedMulAdd")
 _ESTIMATES = ("Reciprocal", "Rsqrt")
 _FLUSH_SUBNORMALS = ("Exp", "Ln", "Sqrt", "Rsqrt", "Reciprocal", "Div", "Divs")
+_MOST_FOR_AN_EXACT_ROOT = 2.0**126
+"""The manual gives 0 as the result beyond this."""
 _CAN_FOLD = ("Add", "Sub", "Mul", "Max", "Min")
 
 
@@ -96,6 +104,8 @@ def _evaluate(step: Step, dst: Tensor, sources: Sequence[Tensor], cells: Sequenc
     result = _FUNCTIONS[name](*(map(_flushed, operands) if flushes else operands))
     if integers and name in ("Div", "Divs") and not operands[1].all():
         junk += (np.where(operands[1], 0, step.junk("a division by zero in")).astype(np.uint32),)
+    if name == "Sqrt" and step.call.get("roundsCorrectly", 0):
+        result = np.where(np.isfinite(result) & (operands[0] > _MOST_FOR_AN_EXACT_ROOT), np.float32(0), result)
     if name in _ESTIMATES:
         result = keep_fraction_bits(result, step.core.arch.estimate_fraction_bits).astype(dst.dtype)
     return encode(_flushed(result) if flushes else result, worst(*junk))

@@ -26,9 +26,15 @@ TILEMLIR_ALGORITHMS(Sqrt, FAST_INVERSE, PRECISION_0ULP_FTZ_FALSE)
 TILEMLIR_ALGORITHMS(Div, DIFF_COMPENSATION, PRECISION_0ULP_FTZ_TRUE, PRECISION_0ULP_FTZ_FALSE)
 
 // These calls flush subnormals to zero, unless their last template argument names an algorithm that does not.
-#define TILEMLIR_SUBNORMALS(Name) \
-    ("keepsSubnormals", config.algo == Name##Algo::PRECISION_1ULP_FTZ_FALSE); \
-    static_assert(config.is_modelled(), "the model has this algorithm only for registers")
+template <typename Algo> constexpr bool rounds_correctly(Algo algo) { return algo > Algo::PRECISION_1ULP_FTZ_FALSE; }
+template <typename Algo> constexpr bool keeps_subnormals(Algo algo) {
+    if constexpr (std::is_same_v<Algo, DivAlgo>)
+        return algo == Algo::PRECISION_1ULP_FTZ_FALSE || algo == Algo::PRECISION_0ULP_FTZ_FALSE;
+    return algo >= Algo::PRECISION_1ULP_FTZ_FALSE;
+}
+#define TILEMLIR_SUBNORMALS(Name)                                                                      \
+    ("keepsSubnormals", keeps_subnormals(config.algo))("roundsCorrectly", rounds_correctly(config.algo)); \
+    static_assert(!rounds_correctly(config.algo) || std::is_same_v<T, float>, "this algorithm takes only float")
 #define TILEMLIR_CONFIGURED_MASK_FORM(form, Name, operands, fields, Params, maskParameter)                          \
     template <typename T, bool isSetMask, const Name##Config& config>                                               \
     void Name(TILEMLIR_UNWRAP operands, maskParameter, tilemlir_model::U8 repeatTime, const Params& params, TILEMLIR_LINE) { \
@@ -37,7 +43,6 @@ TILEMLIR_ALGORITHMS(Div, DIFF_COMPENSATION, PRECISION_0ULP_FTZ_TRUE, PRECISION_0
 #define TILEMLIR_CONFIGURED(form, Name, operands, fields, Params)                                                   \
     struct Name##Config {                                                                                           \
         Name##Algo algo = Name##Algo::INTRINSIC;                                                                    \
-        constexpr bool is_modelled() const { return algo <= Name##Algo::PRECISION_1ULP_FTZ_FALSE; }                 \
     };                                                                                                              \
     TILEMLIR_CONFIGURED_MASK_FORM(form, Name, operands, fields, Params, uint64_t mask)                              \
     TILEMLIR_CONFIGURED_MASK_FORM(form, Name, operands, fields, Params, uint64_t mask[])                            \
