@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, IntegerType, f32, f64, i1
+from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, IntegerType, bf16, f32, f64, i1
 from xdsl.ir import Attribute, Operation
 
+from tilemlir.dialects.tile import constant_int
 from tilemlir.builder import is_float
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile.scalars import scalar_name
@@ -103,6 +104,34 @@ SCALAR_HELPERS = {
     "integer_power": f"{_TEMPLATE} T integer_power(T a, T b) {{\n"
     "  if (b < 0) return a == 1 || a == -1 ? (b & 1 ? a : 1) : 0;\n  uint64_t power = 1;\n"
     "  for (uint64_t square = a; b; b >>= 1, square *= square) power *= b & 1 ? square : 1;\n  return T(power);\n}",
+    "shift_left": f"{_TEMPLATE} T shift_left(T a, T n) {{ return n < 8 * sizeof(T) ? T(a << n) : T(0); }}",
+    "shift_right": f"{_TEMPLATE} T shift_right(T a, T n) {{\n"
+    "  return uint64_t(n) < 8 * sizeof(T) ? T(a >> n) : T(a >> (8 * sizeof(T) - 1) >> 1);\n}",
+    "truncate": """\
+// A cast is undefined for what the integer cannot hold. This saturates, and gives 0 for NaN.
+template <class To, class From> TL_INLINE To truncate(From x) {
+  constexpr int32_t is_signed = To(-1) < To(1), bits = 8 * sizeof(To) - is_signed;
+  constexpr To most = To(~uint64_t(0) >> (64 - bits));
+  constexpr From limit = From(int64_t(1) << (bits - 2)) * 4;
+  if (x >= limit) return most;
+  if (!(x > (is_signed ? -limit : 0))) return is_signed && x == x ? To(~most) : To(0);
+  if (bits == 64 && x >= limit / 2) return To(int64_t(x - limit));  // the same bits
+  return bits < 32 ? To(int32_t(x)) : To(int64_t(x));
+}""",
+    "round_to_odd": """\
+// Sets the last bit if anything was cut off, so that a narrower type can round the result as if it were exact.
+template <class T> TL_INLINE float round_to_odd(T x) {
+  if constexpr (T(0.5f) != 0) {
+    const float y = float(x);
+    const uint32_t towards_zero = tl::bit_cast<uint32_t, float>(y) - (x < 0 ? y < x : y > x);
+    return y == x || x != x ? y : tl::bit_cast<float, uint32_t>(towards_zero | 1);
+  } else {
+    float scale = x > 0 || x == 0 ? 1.0f : -1.0f;
+    uint64_t size = x > 0 ? uint64_t(x) : 0 - uint64_t(x);
+    for (; size >> 24; scale *= 2.0f) size = size >> 1 | (size & 1);
+    return float(int32_t(size)) * scale;
+  }
+}""",
     "maximum": f"{_TEMPLATE} T maximum(T a, T b) {{ return a != a || b != b ? a + b : a == b && a == 0 ? a + b : "
     "a > b ? a : b; }",
     "minimum": f"{_TEMPLATE} T minimum(T a, T b) {{ return -tl::maximum(-a, -b); }}",
@@ -139,7 +168,14 @@ class ScalarSyntax:
 
     def to_float(self, value: Expr, source: Attribute, type: Attribute) -> Expr:
         """An integer or a float as the `float` or `double` from which it is rounded to `type`."""
+        # An integer that a float cannot hold is beyond the range of every narrow type but bf16.
+        if bits_of(type) < 32 and (source == f64 or (type == bf16 and bits_of(source) > 24)):
+            return call("tl::round_to_odd", value if bits_of(source) > 32 else call("int64_t", value))
         return self._as_float(value, type)
+
+    def to_integer(self, value: Expr, source: Attribute, name: str) -> Expr:
+        """A `float` or a `double` as the C++ type `name`: towards zero, saturating, and 0 for NaN."""
+        return call(f"tl::truncate<{name}>", value)
 
     def function(self, name: str, arguments: list[Expr], type: Attribute) -> Expr:
         """The float op called `name`, in f32 or f64."""
@@ -203,10 +239,12 @@ class ScalarSyntax:
         ]
         if isinstance(op, arith.CmpfOp):
             return _float_relation(wide[0], wide[1], _FLOAT_PREDICATES[op.predicate.value.data])
+        if isinstance(op, arith.FPToUIOp | arith.FPToSIOp) and type == i1:
+            return _relation(wide[0], *((Expr("1"), "ge") if isinstance(op, arith.FPToUIOp) else (Expr("-1"), "le")))
         if isinstance(op, arith.FPToUIOp):
-            return call(self.type_name(type), call("uint64_t" if bits_of(type) == 64 else "int64_t", *wide))
+            return call(self.type_name(type), self.to_integer(wide[0], source, f"u{self.type_name(type)}"))
         if isinstance(op, arith.FPToSIOp):
-            return call(self.type_name(type), *wide)
+            return self.to_integer(wide[0], source, self.type_name(type))
         if isinstance(op, arith.ExtFOp | arith.TruncFOp):
             return self._rounded(wide[0] if f64 not in (source, type) else self.to_float(wide[0], source, type), type)
         if op.name == "math.fpowi":
@@ -231,7 +269,7 @@ class ScalarSyntax:
             return self._rounded(self.to_float(self._signed(operands[0], source), source, type), type)
         if isinstance(op, arith.UIToFPOp):
             value = self._unsigned(operands[0], source)
-            value = value if bits_of(source) == 64 else call("int64_t", value)
+            value = value if bits_of(source) == 64 else call("int64_t" if bits_of(source) == 32 else "int32_t", value)
             return self._rounded(self.to_float(value, source, type), type)
         if isinstance(op, arith.IndexCastOp | arith.ExtSIOp | arith.TruncIOp):
             value = self._signed(operands[0], source)
@@ -244,13 +282,18 @@ class ScalarSyntax:
             if name.endswith("ui") or name in ("math.ctlz", "math.cttz", "math.ctpop"):
                 return call(result, call(f"tl::{_INTEGER_HELPERS[name]}<u{result}>", *operands))
             return call(f"tl::{_INTEGER_HELPERS[name]}<{result}>", *operands)
+        if name.startswith("arith.sh") and constant_int(op.operands[1]) not in range(bits_of(type)):
+            if name == "arith.shrsi":
+                return call(f"tl::shift_right<{result}>", *operands)
+            return call(result, call(f"tl::shift_{'left' if name == 'arith.shli' else 'right'}<u{result}>", *operands))
         # A literal is an `int`, so it would make the whole operation 32 bits wide.
         if bits_of(type) == 64 and operands[0].text.lstrip("-").isdigit():
             shifts = name.startswith("arith.sh")
             if shifts or operands[1].text.lstrip("-").isdigit():
                 operands = [call(result, operands[0]), operands[1]]
         flags = op.properties.get("overflowFlags")
-        wraps = type != IndexType() and not (isinstance(flags, arith.IntegerOverflowAttr) and flags.data)
+        fits = isinstance(flags, arith.IntegerOverflowAttr) and arith.IntegerOverflowFlag.NSW in flags.data
+        wraps = type != IndexType() and not fits
         if name in _SIGNED and not (wraps and name in _UNSIGNED):
             value = infix(operands[0], _SIGNED[name][0], operands[1], _SIGNED[name][1])
             return value if bits_of(type) >= 32 else call(result, value)
@@ -305,4 +348,12 @@ def _logic(name: str, operands: list[Expr]) -> Expr:
         return infix(left, "||", right, OR)
     if name in ("arith.xori", "arith.addi", "arith.subi"):
         return _not(left) if right.text == "true" else _relation(left, right, "ne")
+    if name in ("arith.shli", "arith.shrui"):
+        return infix(left, "&&", _not(right), AND)
+    if name.startswith("arith.rem"):
+        return Expr("false")
+    if name in ("math.ctlz", "math.cttz"):
+        return _not(left)
+    if "div" in name or name in ("arith.shrsi", "math.absi", "math.ctpop"):  # a divisor can only be true
+        return left
     raise UnsupportedScalar(f"{name} is not supported on i1")

@@ -17,7 +17,7 @@ from xdsl.ir import Operation, SSAValue
 from tilemlir.analysis.structure import launches
 from tilemlir.arguments import ArrayInfo, MemrefParameter, Signature
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.tile import LaunchOp, marks
+from tilemlir.dialects.tile import LaunchOp, element_type_of, marks
 from tilemlir.dialects.tile.host import (
     MAX_REGULAR_PITCH,
     MAX_REGULAR_SIZE,
@@ -27,7 +27,7 @@ from tilemlir.dialects.tile.host import (
     kernel_parameters,
 )
 from tilemlir.dialects.tile.plain import PlainOp, int_attribute, text_attribute
-from tilemlir.numerics import DType
+from tilemlir.numerics import DType, dtype_of
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.interpreter.evaluator import Evaluator
 
@@ -158,7 +158,8 @@ class Plan:
 def _tensor_map(op: PlainOp, array: Array) -> TensorMap:
     pitches = tuple(stride * array.dtype.itemsize for stride in array.strides[:-1])
     box = op.integers("box")
-    return TensorMap(array.argument, array.dtype, array.shape[::-1], pitches[::-1], box[::-1], op.integer("swizzle"))
+    dtype = dtype_of(element_type_of(op.operands[0]))  # as the kernel sees it, which is never unsigned
+    return TensorMap(array.argument, dtype, array.shape[::-1], pitches[::-1], box[::-1], op.integer("swizzle"))
 
 
 def _behind_map(value: SSAValue) -> SSAValue:

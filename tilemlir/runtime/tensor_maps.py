@@ -11,12 +11,12 @@ from collections.abc import Callable
 from ctypes import c_int, c_uint32, c_uint64, c_void_p
 from functools import cache
 
+from tilemlir.targets.nvidia import tensor_map_type
 from tilemlir.runtime.driver import call, check_status, load_driver
 from tilemlir.runtime.plan import TensorMap
 
 _FUNCTION, _SINCE_VERSION = "cuTensorMapEncodeTiled", 12000
 _MAP_BYTES, _MOST_DIMENSIONS = 128, 5
-_TYPES = {"float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "FLOAT32", "int32": "INT32"}
 
 
 @cache
@@ -27,7 +27,7 @@ def _encoder() -> Callable[..., int]:
 
 def encode_tensor_map(tensor_map: TensorMap, address: int) -> bytes:
     driver, longs, ints = load_driver(), c_uint64 * _MOST_DIMENSIONS, c_uint32 * _MOST_DIMENSIONS
-    element = "UINT8" if tensor_map.dtype.itemsize == 1 else _TYPES[tensor_map.dtype.name]
+    element = tensor_map_type(tensor_map.dtype.name, tensor_map.dtype.itemsize)
     swizzle = f"{tensor_map.swizzle}B" if tensor_map.swizzle else "NONE"
     room = ctypes.create_string_buffer(2 * _MAP_BYTES)
     encoded = ctypes.addressof(room) + -ctypes.addressof(room) % _MAP_BYTES

@@ -9,6 +9,7 @@ from itertools import permutations, product
 
 from xdsl.dialects.builtin import bf16, f16, f32, i8, i32
 
+from xdsl.dialects.builtin import f64, i16, i64
 from tilemlir.dialects.tile import BufType, bytes_of
 from tilemlir.dialects.tile.layout import Layout, Mode
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
@@ -252,7 +253,7 @@ DAV_2201 = Chip(
         ("l0c", "l1"): (Via("workspace", True, _fixpipe_rule), Via("ub", convert_first=False, slow=_DETOUR)),
     },
     matrix_units=_cube(128 * _KIB),
-    elements=frozenset((f16, bf16, f32, i8, i32)),
+    elements=frozenset((f16, bf16, f32, f64, i8, i16, i32, i64)),
     elementwise_scope={"shared": "ub", "fragment": "ub"},
     operand_scope="l1",
     elementwise_engine="vector.v",

@@ -8,6 +8,7 @@ from itertools import permutations
 
 from xdsl.dialects.builtin import bf16, f16, f32, i8, i32
 
+from xdsl.dialects.builtin import f64, i16, i64
 from tilemlir.dialects.tile import bytes_of
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 from tilemlir.targets import nvidia_layouts as layouts
@@ -32,6 +33,12 @@ BARRIER_BYTES = 1024
 
 
 _TMEM_COLUMNS = 512
+_MAP_TYPES = {name: name.upper() for name in ("float16", "bfloat16", "float32", "float64", "int32")}
+
+
+def tensor_map_type(numpy_name: str, size: int) -> str:
+    """The end of its name in `CUtensorMapDataType`. Only TMA's sums tell types of one size apart."""
+    return _MAP_TYPES.get(numpy_name, f"UINT{8 * size}")
 
 
 def _vector_rule(copy: CopyFacts) -> Objection:
@@ -188,7 +195,7 @@ def _ampere(name: str, shared_bytes: int, fp8: bool) -> Target:
             ("fragment", GLOBAL): _staged(0),
         },
         matrix_units=(_MMA,),
-        elements=frozenset((f16, bf16, f32, i8, i32, *((f8E4M3FN, f8E5M2) if fp8 else ()))),
+        elements=frozenset((f16, bf16, f32, f64, i8, i16, i32, i64, *((f8E4M3FN, f8E5M2) if fp8 else ()))),
         elementwise_scope={"shared": "shared", "fragment": "fragment"},
         operand_scope="shared",
         elementwise_engine="threads",

@@ -16,6 +16,7 @@ from tilemlir.dialects.tile import (
     CopyOp,
     LaunchOp,
     LoadOp,
+    ParallelOp,
     SliceOp,
     StoreOp,
     buf_type,
@@ -92,27 +93,28 @@ class CopyRouter:
             set_attribute(first if copy.is_load else second, attribute, copy.attributes.get(attribute))
         set_attribute(first, marks.RELU, marks.RELU in copy.attributes)
         if pad is None and copy.pad is not None:
-            self._pad_afterwards(b, copy)
+            set_attribute(pad_afterwards(b, copy), marks.ENGINE, self._target.elementwise_engine)
         erase(copy)
         self.place(first)
         self.place(second)
 
-    def _pad_afterwards(self, b: Builder, copy: CopyOp) -> None:
-        """For a pad value that the memref's own type cannot hold."""
-        assert copy.pad is not None
-        with b.parallel(shape_of(copy.dest)) as point:
-            inside = b.true
-            along = dict(zip(copy.window_dims, point, strict=True))
-            for dim, offset in enumerate(copy.offsets):
-                at = b.wrap(offset) + along.get(dim, 0)
-                inside &= (at >= 0) & (at < b.size(copy.source, dim))
-            for position, limit in zip(point, copy.limits, strict=False):
-                inside &= b.wrap(position) < limit
-            pad = b.constant(copy.pad.value.data, buf_type(copy.dest).element_type)
-            store = b.add(StoreOp(b.select(inside, b.result(LoadOp(copy.dest, point)), pad), copy.dest, point))
-        parallel = store.parent_op()
-        assert parallel is not None
-        set_attribute(parallel, marks.ENGINE, self._target.elementwise_engine)
+
+def pad_afterwards(b: Builder, copy: CopyOp) -> ParallelOp:
+    """Does for a load what its `pad` would, where the instruction or the memref's type cannot hold that value."""
+    assert copy.pad is not None
+    with b.parallel(shape_of(copy.dest)) as point:
+        inside = b.true
+        along = dict(zip(copy.window_dims, point, strict=True))
+        for dim, offset in enumerate(copy.offsets):
+            at = b.wrap(offset) + along.get(dim, 0)
+            inside &= (at >= 0) & (at < b.size(copy.source, dim))
+        for position, limit in zip(point, copy.limits, strict=False):
+            inside &= b.wrap(position) < limit
+        pad = b.constant(copy.pad.value.data, copy.pad.type)
+        store = b.add(StoreOp(b.select(inside, b.result(LoadOp(copy.dest, point)), pad), copy.dest, point))
+    parallel = store.parent_op()
+    assert isinstance(parallel, ParallelOp)
+    return parallel
 
 
 def _exactly(pad: Attribute, element: Attribute) -> Attribute | None:

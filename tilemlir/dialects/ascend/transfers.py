@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, UnitAttr, bf16, f16, f32, i8, i32
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr, bf16, f16, f32, i8, i16, i32
 from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, result_def, traits_def
 
 from tilemlir.dialects.ascend.base import BLOCK_BYTES, GM, INTEGER, TENSOR, AscendOp, TransferOp, per_block
@@ -79,7 +79,7 @@ class CopyOutOp(RowsOp):
     def verify_(self) -> None:
         self.require_path("vector", "ub", GM)
         if self.has("add"):
-            self.require_element("dst", (f16, bf16, f32, i8, i32))
+            self.require_element("dst", (f16, bf16, f32, i8, i16, i32))
         self.require_rows()
 
 

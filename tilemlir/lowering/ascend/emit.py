@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import MemRefType, ModuleOp, bf16, f16
+from xdsl.dialects.builtin import MemRefType, ModuleOp, bf16, f16, f64
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.memory import byte_range
@@ -219,11 +219,13 @@ class _Launcher(LauncherPrinter):
             raise CompileError(f"an Ascend chip has cube and vector cores, not '{kind}'", op)
         return f"tl::count_cores({_CORE_KINDS[kind]}, &{variable})"
 
+    def _argument(self, value: SSAValue) -> str:
+        if value.type == f64:
+            return f"tl::bit_cast<int64_t, double>({self[value]})"
+        return f"(uint8_t*){self[value]}" if isinstance(value.type, MemRefType) else self[value].text
+
     def launch(self, op: LaunchOp, blocks: Expr) -> None:
-        arguments = [
-            f"(uint8_t*){self[value]}" if isinstance(value.type, MemRefType) else self[value].text
-            for value in kernel_parameters(op)
-        ]
+        arguments = [self._argument(value) for value in kernel_parameters(op)]
         if int_attribute(op, marks.WORKSPACE_BYTES):
             arguments.append("(uint8_t*)workspace")
         brackets = f"<<<uint32_t({blocks}), {_declared_ub(op, target_of(self.function))}, stream>>>"

@@ -11,6 +11,11 @@ _SCALARS = {
     "twice": """\
 // Fills have no 8-bit form, so they write pairs of bytes.
 TL_INLINE int16_t twice(int8_t byte) { return int16_t(uint8_t(byte) * 0x101); }""",
+    "from_unsigned": """\
+// The scalar unit converts only signed integers. The last bit stays set, so that the half rounds alike.
+TL_INLINE float from_unsigned(uint64_t x) {
+  return x >> 63 ? 2.0f * float(int64_t(x >> 1 | (x & 1))) : float(int64_t(x));
+}""",
     "uncached": """\
 template <class T> TL_INLINE AscendC::GlobalTensor<T> uncached(AscendC::GlobalTensor<T> tensor) {
   tensor.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);
@@ -87,6 +92,8 @@ TL_INLINE void set_blocks(const AscendC::LocalTensor<T>& dst, T value, int32_t t
   if (top >= bottom || left >= right) return;
   if constexpr (sizeof(T) == 1) {
     tl::set_blocks(dst.template ReinterpretCast<int16_t>(), tl::twice(value), top, bottom, left, right, pitch);
+  } else if constexpr (sizeof(T) == 8) {  // Duplicate has no such form, and the value is 0.
+    tl::set_blocks(dst.template ReinterpretCast<int32_t>(), 0, top, bottom, left, right, pitch);
   } else if (right - left == pitch) {
     AscendC::Duplicate(dst[top * pitch * block], value, (bottom - top) * pitch * block);
   } else if (pitch > 255 || (bottom - top) * 8 <= right - left) {

@@ -11,9 +11,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from xdsl.dialects.builtin import MemRefType
-from xdsl.ir import SSAValue
+from xdsl.dialects.builtin import MemRefType, f64, i64
+from xdsl.ir import Attribute, SSAValue
 
+from tilemlir.transforms.copies import pad_afterwards
+from tilemlir.analysis.copies import is_zero_bits
 from tilemlir.analysis.accesses import memory_of, root_of, statement_of
 from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
@@ -49,6 +51,10 @@ from tilemlir.transforms.views import derived_name, privatise_views
 _LOADS, _STORES, _VECTOR, _SCALAR = "vector.mte2", "vector.mte3", "vector.v", "vector.s"
 # A larger copy goes in parts, so that scratch does not crowd out the program's own tiles.
 _SCRATCH_BYTES = 16 * 1024
+_NO_ATOMICS: dict[Attribute, str] = {
+    **{type: f"{type}; sum in f16 or f32" for type in (*FP8, f64)},
+    i64: "64-bit integers; sum in 32 bits",
+}
 Shape = Sequence[int]
 
 
@@ -60,8 +66,8 @@ class LegalizeCopies(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         ranges = Ranges(launch)
         for op in statements(launch):
-            if isinstance(op, StoreOp | CopyOp) and op.add and (element := element_type_of(op.dest)) in FP8:
-                raise CompileError(f"{target.name} has no atomic add of {element}; sum in f16 or f32 instead", op)
+            if isinstance(op, StoreOp | CopyOp) and op.add and (element := element_type_of(op.dest)) in _NO_ATOMICS:
+                raise CompileError(f"{target.name} has no atomic add of {_NO_ATOMICS[element]} instead", op)
             if isinstance(op, StoreOp) and isinstance(op.dest.type, MemRefType):
                 _stage_store(op)
             elif isinstance(op, CopyOp) and engine_of(op) in (_LOADS, _STORES) and memory_of(op.dest) != "l1":
@@ -94,6 +100,10 @@ class _Copy:
 
     def legalize(self) -> None:
         copy, name = self.copy, name_of(root_of(self.tile))
+        if copy.pad is not None and buf_type(self.tile).element_bytes == 8:  # DataCopyPad then pads only with 0
+            if not is_zero_bits(copy.pad):
+                set_attribute(pad_afterwards(Builder.after(copy), copy), marks.ENGINE, _VECTOR)
+            copy.pad = None
         aligned = column_divisor(self.tile, self.ranges) % self.block == 0
         if copy.memref is not None and copy.window_dims[-1] != len(copy.offsets) - 1:
             remark(copy, f"this copy goes through a scratch tile, since the rows of {name} are not rows of the memref")

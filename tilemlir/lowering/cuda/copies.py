@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import bf16, f32, i8, i32
+from xdsl.dialects.builtin import f32, f64, i8, i32
 from xdsl.ir import Attribute, SSAValue
 
+from tilemlir.transforms.conversions import convert_as_copy
+from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.analysis.accesses import memory_of, root_of
 from tilemlir.analysis.copies import runs_along_rows
 from tilemlir.analysis.points import points_of, slice_offsets
@@ -31,25 +33,17 @@ from tilemlir.lowering.cuda.places import Coordinate, Site, Window
 from tilemlir.targets.description import GLOBAL
 from tilemlir.targets.nvidia_layouts import WARP, holds_atoms
 
+_SATURATED = (i8, i32, f8E4M3FN, f8E5M2)
 _VECTOR_BYTES = 16
 _UNROLLED_ROUNDS = 32
 _MOST_LOADS_IN_FLIGHT = 64
 
 
 def convert(b: Builder, value: SSAValue, wanted: Attribute) -> SSAValue:
-    """As a copy converts: to nearest even, saturating into integers and fp8."""
-    if value.type == wanted:
-        return value
-    if not is_float(value.type) and not is_float(wanted):
-        widens = bytes_of(wanted) > bytes_of(value.type)
-        return b.result(arith.ExtSIOp(value, i32) if widens else arith.TruncIOp(value, i8))
-    if not is_float(value.type) and wanted == bf16:  # by way of f32 it would round twice
-        return b.result(arith.SIToFPOp(value, bf16))
-    if value.type != f32:
-        value = b.result((arith.ExtFOp if is_float(value.type) else arith.SIToFPOp)(value, f32))
-    if not is_float(wanted) or bytes_of(wanted) == 1:
-        return b.result(SaturateOp(value, result=wanted))
-    return value if wanted == f32 else b.result(arith.TruncFOp(value, wanted))
+    """As a copy converts. One instruction rounds an f32 and saturates it."""
+    if wanted not in _SATURATED or value.type in (wanted, f64) or not (is_float(value.type) or is_float(wanted)):
+        return convert_as_copy(b, value, value.type, wanted)
+    return b.result(SaturateOp(convert_as_copy(b, value, value.type, f32), result=wanted))
 
 
 def cache_policy(op: CopyOp) -> str | None:

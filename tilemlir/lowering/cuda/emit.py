@@ -10,6 +10,9 @@ from xdsl.dialects import arith, func, scf
 from xdsl.dialects.builtin import MemRefType, ModuleOp, bf16, f16, f32, f64, i1, i32
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
+from tilemlir.dialects.tile.elements import ElementType
+from tilemlir.numerics import dtype_of
+from tilemlir.targets.nvidia import tensor_map_type
 from tilemlir.analysis.accesses import accesses, memory_of, written_memrefs
 from tilemlir.analysis.memory import byte_range
 from tilemlir.analysis.structure import launches
@@ -37,7 +40,6 @@ from tilemlir.transforms.views import allocs
 
 _WIDTH = 120
 _SHORT_NAMES: dict[Attribute, str] = {f8E4M3FN: "e4m3", f8E5M2: "e5m2"}
-_MAP_TYPES: dict[Attribute, str] = {f16: "FLOAT16", bf16: "BFLOAT16", f32: "FLOAT32", i32: "INT32"}
 _EXPRESSIONS = (nv.ReadOp, nv.SaturateOp, nv.SwizzleOp, PositionOp)
 _FAST_MATH = {"math.exp": "exp", "math.exp2": "exp2", "math.rsqrt": "rsqrt", "arith.divf": "divide"}
 
@@ -107,11 +109,9 @@ class _DeviceSyntax(ScalarSyntax):
             return Expr(f"{self.type_name(type)}{{0}}")
         return call(f"tl::{'round_to' if type in _SHORT_NAMES else 'to'}_{_short(type)}", value)
 
-    def to_float(self, value: Expr, source: Attribute, type: Attribute) -> Expr:
-        # An integer that a float cannot hold is beyond the range of every narrow type but bf16.
-        if bits_of(type) < 32 and (source == f64 or (type == bf16 and bits_of(source) > 24)):
-            return call("tl::round_to_odd", value if bits_of(source) > 32 else call("int64_t", value))
-        return super().to_float(value, source, type)
+    def to_integer(self, value: Expr, source: Attribute, name: str) -> Expr:
+        short = name.replace("uint", "u").replace("int", "s").removesuffix("_t")
+        return call(f"tl::truncate_{'f64' if source == f64 else 'f32'}_to_{short}", value)
 
     def function(self, name: str, arguments: list[Expr], type: Attribute) -> Expr:
         if type == f32 and name in _FAST_MATH:
@@ -426,7 +426,7 @@ class _Launcher(LauncherPrinter):
         self.line(f"const cuuint64_t {arrays[1]}[] = {{{', '.join(strides) or 0}}};")
         self.line(f"const cuuint32_t {arrays[2]}[] = {{{', '.join(map(str, op.integers('box')[::-1]))}}};")
         self.line(f"tl::TensorMap {name};")
-        kind = f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES.get(element, 'UINT8')}"
+        kind = f"CU_TENSOR_MAP_DATA_TYPE_{tensor_map_type(ElementType.of(element).numpy_name, bytes_of(element))}"
         pattern = f"CU_TENSOR_MAP_SWIZZLE_{f'{swizzle}B' if swizzle else 'NONE'}"
         encode = call("tl::encode_map", f"&{name}", kind, self[op.memref], len(sizes), *arrays, pattern)
         self.line(f"if (int status = {encode}) return status;")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from itertools import product
 
 from tilemlir.lowering.c_launcher import HOST_HELPERS
 from tilemlir.lowering.c_printer import RING_HELPER
@@ -108,6 +109,25 @@ template <class T> TL_DEVICE float round_to_odd(T x) {
     return helpers
 
 
+def _truncations() -> dict[str, str]:
+    """cvt saturates, and gives 0 for NaN unless either side has 64 bits."""
+    helpers = {}
+    for source, wide, register in (("f32", "float", "f"), ("f64", "double", "d")):
+        for sign, bits in product("su", (8, 16, 32, 64)):
+            name, held = f"truncate_{source}_to_{sign}{bits}", max(bits, 32)
+            result, constraint = f"{'u' * (sign == 'u')}int{held}_t", "l" if bits == 64 else "r"
+            value = "x == x ? y : 0" if source == "f64" or bits == 64 else "y"
+            if bits < 32:
+                low, high = (0, 2**bits - 1) if sign == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+                value = f"tl::max<{result}>({low}, tl::min<{result}>({high}, {value}))"
+            helpers[name] = (
+                f"TL_DEVICE {result.replace(str(held), str(bits))} {name}({wide} x) {{\n  {result} y;\n"
+                f'  asm("cvt.rzi.{sign}{held}.{source} %0, %1;" : "={constraint}"(y) : "{register}"(x));\n'
+                f"  return {value};\n}}"
+            )
+    return helpers
+
+
 def _vectors() -> dict[str, str]:
     helpers: dict[str, str] = {}
     for space, pointer in (("global", '"l"(p)'), ("shared", '"r"(tl::address(p))')):
@@ -188,6 +208,8 @@ def _atomics() -> dict[str, str]:
         for name, type, kind, operand in (
             ("f32", "float", ".f32", '"f"(x)'),
             ("i32", "int32_t", ".s32", '"r"(x)'),
+            ("f64", "double", ".f64", '"d"(x)'),
+            ("i64", "int64_t", ".u64", '"l"(x)'),
             ("f16", "tl::f16", ".noftz.f16", '"h"(x.bits)'),
         )
     }
@@ -204,10 +226,10 @@ template <class T, class Change> TL_DEVICE void update(T* p, Change change) {
     seen = atomicCAS(pair, expected, next.bits);
   } while (seen != expected);
 }"""
-    for name in ("bf16", "e4m3", "e5m2", "i8"):
-        type = "int8_t" if name == "i8" else f"tl::{name}"
+    for name in ("bf16", "e4m3", "e5m2", "i8", "i16"):
+        type = f"int{name[1:]}_t" if name[0] == "i" else f"tl::{name}"
         rounded = "tl::to_bf16" if name == "bf16" else f"tl::round_to_{name}"
-        total = "int8_t(old + x)" if name == "i8" else f"{rounded}(tl::from_{name}(old) + tl::from_{name}(x))"
+        total = f"{type}(old + x)" if name[0] == "i" else f"{rounded}(tl::from_{name}(old) + tl::from_{name}(x))"
         helpers[f"add_{name}"] = (
             f"TL_DEVICE void add_{name}({type}* p, {type} x) {{\n"
             f"  tl::update(p, [x]({type} old) {{ return {total}; }});\n}}"
@@ -265,6 +287,7 @@ _BARRIER = '"r"(tl::address(barrier))'
 DEVICE_HELPERS = {
     **SCALAR_HELPERS,
     **_narrow_floats(),
+    **_truncations(),
     **_vectors(),
     **_tma(),
     **_atomics(),
@@ -276,10 +299,11 @@ DEVICE_HELPERS = {
     "read_alone": """\
 // The compiler would otherwise merge neighbouring loads into a wider one, which may take in a further element.
 template <class T> TL_DEVICE T read_alone(uint8_t* bytes) {
-  union { uint8_t byte; uint16_t half; uint32_t word; T value; } read;
+  union { uint8_t byte; uint16_t half; uint32_t word; uint64_t pair; T value; } read;
   if constexpr (sizeof(T) == 1) read.byte = *reinterpret_cast<volatile uint8_t*>(bytes);
   else if constexpr (sizeof(T) == 2) read.half = *reinterpret_cast<volatile uint16_t*>(bytes);
-  else read.word = *reinterpret_cast<volatile uint32_t*>(bytes);
+  else if constexpr (sizeof(T) == 4) read.word = *reinterpret_cast<volatile uint32_t*>(bytes);
+  else read.pair = *reinterpret_cast<volatile uint64_t*>(bytes);
   return read.value;
 }""",
     "words": "TL_DEVICE uint32_t* words(void* registers) { return static_cast<uint32_t*>(registers); }",

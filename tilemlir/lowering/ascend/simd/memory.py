@@ -20,7 +20,7 @@ from tilemlir.dialects.tile import buf_type, element_type_of
 from tilemlir.lowering.ascend.simd.unit import Address, RegisterUnit
 from tilemlir.lowering.ascend.vector.arrays import Lanes, Shape, tile_bytes, union
 from tilemlir.lowering.ascend.vector.indices import Index
-from tilemlir.lowering.ascend.vector.memory import TileMemory
+from tilemlir.lowering.ascend.vector.memory import TileMemory, into_lane
 from tilemlir.lowering.ascend.vector.scalar_loops import Unvectorisable
 from tilemlir.lowering.ascend.vector.unit import Num
 
@@ -67,12 +67,11 @@ class RegisterMemory(TileMemory):
         element, shape = element_type_of(view), self._points if tile in self._stored else address.shape
         direct = address.rest is None and (active is None or self._is_inside(view, indices))
         if direct and (self._lane_step(address) == 0 or self._is_row(tile, address)):
-            value = node = unit.add("load", element, shape=shape, address=self._place(tile, address))
+            node = unit.add("load", element, shape=shape, address=self._place(tile, address))
         else:
             self.gathers.append((unit.b.origin, name_of(view)))
-            value = node = self._gather(tile, element, address, shape, None if direct else active)
-        if element == i8:
-            value = unit.cast(node, i32)
+            node = self._gather(tile, element, address, shape, None if direct else active)
+        value = unit.cast(node, i32) if element == i8 else into_lane(node)
         self._history.append(_Access(tile, address, node, False, value if direct or active is None else None))
         return value
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from xdsl.dialects.builtin import f16, f32, i8, i32
+from xdsl.dialects.builtin import f16, f32, i8, i16, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.analysis.accesses import root_of, view_chain
@@ -71,13 +71,13 @@ class TileMemory:
         array = self._array(view, indices, active)
         if array is not None and _runs_along_lanes(array):
             value = unit.load(array, element)
-            return self._from_half(value) if element == i8 else value
+            return self._from_half(value) if element == i8 else into_lane(value)
         if element == i8:
             return None
         self.gathers.append((unit.b.origin, name_of(view)))
         address = self._address(view, indices) * buf_type(view).element_bytes
         safe = active is None or (address.rest is None and self._is_inside(view, indices))
-        return self.gather(root_of(view), element, address, None if safe else active)
+        return into_lane(self.gather(root_of(view), element, address, None if safe else active))
 
     def gather(self, tile: SSAValue, element: Attribute, address: Index, active: Num | None = None) -> Num:
         """`address` is in bytes."""
@@ -103,6 +103,7 @@ class TileMemory:
                 return False
             value = value.where(active, old)
         value = self._to_half(value) if array.size == 1 else value
+        value = self._unit.cast(value, i16) if buf_type(view).element_type == i16 else value
         if not along_lanes:  # a column: each element starts a block of its own
             array = replace(array, shape=(*array.shape, Axis(MAX_RANK, 1)), strides=(*array.strides, array.size))
         elif order and order[-1] != array.shape[-1]:
@@ -135,6 +136,11 @@ class TileMemory:
     def _to_half(self, value: Num) -> Num:
         half = self.half_of(value)
         return self._unit.cast(self._unit.cast(value, f32, "RINT"), f16, "RINT") if half is None else half
+
+
+def into_lane(loaded: Num) -> Num:
+    """An i16 reaches the i32 that holds it by way of f32."""
+    return loaded.unit.cast(loaded.unit.cast(loaded, f32), i32, "RINT") if loaded.type == i16 else loaded
 
 
 def _runs_along_lanes(array: Array) -> bool:

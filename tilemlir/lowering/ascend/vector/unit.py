@@ -16,7 +16,6 @@ from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr
 from tilemlir.lowering.ascend.vector.arrays import Array, Axis, DenseLayout, Lanes, Shape, Step, union
 
-_SIZES = {type: bytes_of(type) for type in ELEMENT_TYPES} | {i1: 0}
 _ScalarOp = Callable[..., Operation]
 # The same operations for operands that are one scalar for all points: on floats, and on integers.
 _ON_SCALARS: dict[str, tuple[_ScalarOp, _ScalarOp]] = {
@@ -189,8 +188,8 @@ class VectorUnit:
         return self.layout.array(lanes, self.new_tile(lanes))
 
     def lanes(self, shape: Shape, type: Attribute, *, blocked: bool = False) -> Lanes:
-        element = {i1: i8, i16: f16}.get(type, type)  # type: ignore[call-overload]
-        return Lanes(shape, _SIZES[type], element, self.name, blocked)
+        element = i8 if type == i1 else type
+        return Lanes(shape, 0 if type == i1 else bytes_of(type), element, self.name, blocked)
 
     def fixed(self, array: Array, type: Attribute) -> Lanes:
         return Lanes(array.shape, array.size, type, fixed=True, array=array)

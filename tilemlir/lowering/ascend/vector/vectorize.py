@@ -36,6 +36,7 @@ from tilemlir.dialects.tile import (
     ParallelOp,
     ReduceOp,
     StoreOp,
+    buf_type,
     bytes_of,
     element_type_of,
     marks,
@@ -53,7 +54,7 @@ from tilemlir.lowering.ascend.vector.indices import Index
 from tilemlir.lowering.ascend.vector.reductions import Reduction
 from tilemlir.lowering.ascend.vector.scalar_loops import Unvectorisable, Value
 from tilemlir.lowering.ascend.vector.scratch import LEAST_SCRATCH, SHARE_OF_FREE, place_values
-from tilemlir.lowering.ascend.vector.statements import as_parallel, saturate_conversions
+from tilemlir.lowering.ascend.vector.statements import as_parallel
 from tilemlir.lowering.ascend.vector.threads import Leftover, Threads, hint_of, report_unmet
 from tilemlir.lowering.ascend.vector.unit import VectorUnit
 from tilemlir.targets.ascend import FP8, as_chip
@@ -96,7 +97,6 @@ class Vectorize(LaunchPass):
                 leftovers.append(Leftover(parallel, cause.at or parallel, str(cause), whole=True))
         for leftover in leftovers:
             if leftover.whole:
-                saturate_conversions(leftover.loop)
                 set_attribute(leftover.loop, marks.ENGINE, target.scalar_engine)
         threads.settle(leftovers)
         if target.memories["ub"].bank_row:
@@ -132,11 +132,13 @@ class _Statement:
         types = {element_type_of(access.view) for access in accesses(op)}
         types |= {value.type for inner in op.walk() for value in (*inner.operands, *inner.results)}
         self._has_fp8 = bool(types & FP8)
-        narrowest = min(bytes_of(type) if type in ELEMENT_TYPES and type != i1 else 4 for type in types)
+        narrowest = min([4, *(bytes_of(type) for type in types if type in ELEMENT_TYPES and type != i1)])
         # An i8 is never in scratch, but rows that match its tiles' let one call cover them all.
         self._layout = DenseLayout(BLOCK_BYTES // narrowest)
 
     def vectorize(self, free: int, unclaimed: int) -> list[Leftover]:
+        if not isinstance(self._op, ParallelOp) and any(buf_type(tile).element_bytes == 8 for tile in self._op.operands):
+            raise Unvectorisable("a lane of the vector unit has at most 32 bits")
         objection = self._in_registers() if as_chip(self._target).has_registers else ""
         if objection is not None and self._has_fp8:
             raise Unvectorisable(objection or "the vector unit has no fp8")
