@@ -30,6 +30,7 @@ _HOMES = {
     "tile-split-reductions": "lowering.cuda.reductions:SplitReductions",
     "tile-lower-to-nvgpu": "lowering.cuda.lower:LowerToNvgpu",
     "tile-fold-epilogue": "lowering.ascend.epilogue:FoldEpilogue",
+    "tile-expand-folds": "lowering.ascend.vector.folds:ExpandFolds",
     "tile-stage-memrefs": "lowering.ascend.vector.stage_memrefs:StageMemrefs",
     "tile-batch-rows": "lowering.ascend.vector.batch_rows:BatchRows",
     "tile-split-rows": "lowering.ascend.vector.split_rows:SplitRows",
@@ -50,7 +51,9 @@ _ORDER = {
         "tile-lower-to-nvgpu",
     ),
     "ascend": (
-        *_PLACING[:-1],
+        *_PLACING[:-2],
+        "tile-expand-folds",
+        "tile-split-live-ranges",
         "tile-fold-epilogue",
         "tile-place",
         "tile-batch-loads",

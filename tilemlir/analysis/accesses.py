@@ -14,8 +14,10 @@ from tilemlir.dialects.tile import (
     FillOp,
     GemmOp,
     LoadOp,
+    MultiReduceOp,
     ParallelOp,
     ReduceOp,
+    ScanOp,
     SliceOp,
     StoreOp,
     buf_type,
@@ -121,7 +123,7 @@ def overwrites(op: Operation, tile: SSAValue) -> bool:
         return first.op.parent is op.body.block and point_dims(first.op, op) is not None
     if isinstance(op, CopyOp):
         return op.peer != "dest"
-    return isinstance(op, FillOp | GemmOp | ReduceOp)
+    return isinstance(op, FillOp | GemmOp | ReduceOp | MultiReduceOp | ScanOp)
 
 
 def written_memrefs(launch: Operation) -> set[SSAValue]:

@@ -49,9 +49,9 @@ class Tenant:
     slot_bytes: int
     alignment: int
     busy: bool
-    """An asynchronous engine uses it, so giving its bytes to another tile would cost a wait."""
+    """Giving its bytes to another tile would cost a wait, such as for an asynchronous engine that uses it."""
     loop: range | None = None
-    """The outermost of the user's loops that allocates it anew on every trip."""
+    """The outermost of the user's loops that allocates it anew on every trip; the launch, if it is kept apart."""
     offset: int = 0
     period: int = 1
     """It starts a multiple of `period` past `offset`."""
@@ -108,6 +108,8 @@ def tenants(launch: LaunchOp, target: Target) -> dict[str, list[Tenant]]:
         ]
         if not target.memories[alloc.result.type.scope].reused or marks.EXPOSED in alloc.attributes:
             life, loops = spans[launch], []
+        elif marks.APART in alloc.attributes:
+            busy, loops = True, [spans[launch]]
         sizes = slot_bytes(alloc, target), alignment_of(alloc, target)
         tenant = Tenant(alloc, life[0], life[-1], *sizes, busy, loops[-1] if loops else None)
         found.setdefault(alloc.result.type.scope, []).append(tenant)

@@ -22,8 +22,8 @@ func.func @within_warps(%X: memref<8x32xf32>, %Y: memref<8xf32>) {
 // Four warps share the row. They meet in a shared tile, and the sum of f16 is kept in f32 until the end.
 // CHECK-LABEL: func.func @between_warps(
 // CHECK: %r_wide = tile.alloc : !tile.buf<1xf32, fragment
-// CHECK: %r_of_warps = tile.alloc : !tile.buf<1x4xf32, shared
 // CHECK: nvgpu_ext.warp_reduce(%x, %r_of_warp) {kind = "add", axis = 0
+// CHECK: %r_of_warps = tile.alloc : !tile.buf<1x4xf32, shared
 // CHECK-NEXT: tile.copy %r_of_warp to %r_of_warps
 // CHECK: tile.parallel
 // CHECK: tile.load %r_of_warps

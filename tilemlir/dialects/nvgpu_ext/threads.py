@@ -4,14 +4,24 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, StringAttr, f32, i1, i8, i32
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, f32, i1, i8, i32
 from xdsl.ir import Operation, SSAValue
-from xdsl.irdl import attr_def, eq, irdl_op_definition, operand_def, result_def, var_operand_def
+from xdsl.irdl import (
+    attr_def,
+    eq,
+    irdl_op_definition,
+    operand_def,
+    opt_attr_def,
+    opt_operand_def,
+    result_def,
+    var_operand_def,
+)
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.nvgpu_ext.base import OFFSET, AccessOp, OrderedOp, PureOp, check_result
 from tilemlir.dialects.tile import BufType
 from tilemlir.dialects.tile.compute import REDUCTIONS
+from tilemlir.dialects.tile.folds import CombinerOp
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2, one_of
 
 
@@ -122,3 +132,49 @@ class WarpReduceOp(AccessOp):
     dest = operand_def(BufType)
     kind = attr_def(one_of(REDUCTIONS))
     axis = attr_def(IntegerAttr)
+
+
+@irdl_op_definition
+class WarpMultiReduceOp(CombinerOp):
+    """The same for `tile.multi_reduce`, with its syntax."""
+
+    name = "nvgpu_ext.warp_multi_reduce"
+
+
+@irdl_op_definition
+class WarpScanOp(AccessOp):
+    """Scans each run of a fragment's `axis` that lies within one warp. `totals` gets an element for each run."""
+
+    name = "nvgpu_ext.warp_scan"
+    READS: ClassVar = ("source",)
+    FRAGMENTS: ClassVar = ("source", "dest")
+    source = operand_def(BufType)
+    dest = operand_def(BufType)
+    totals = opt_operand_def(BufType)
+    kind = attr_def(one_of(REDUCTIONS))
+    axis = attr_def(IntegerAttr)
+    reverse = opt_attr_def(UnitAttr)
+
+    @property
+    def writes(self) -> tuple[SSAValue, ...]:
+        return tuple(self.operands[1:])
+
+
+@irdl_op_definition
+class CarryOp(AccessOp):
+    """Finishes a `warp_scan`: combines each run of `dest` with the `totals` of the runs before it."""
+
+    name = "nvgpu_ext.carry"
+    READS: ClassVar = ("totals", "dest")
+    WRITES: ClassVar = ("dest",)
+    SHARED: ClassVar = ("totals",)
+    FRAGMENTS: ClassVar = ("dest",)
+    totals = operand_def(BufType)
+    dest = operand_def(BufType)
+    kind = attr_def(one_of(REDUCTIONS))
+    axis = attr_def(IntegerAttr)
+    reverse = opt_attr_def(UnitAttr)
+
+
+FOLD_OPS = (WarpReduceOp, WarpMultiReduceOp, WarpScanOp, CarryOp)
+"""The steps of reductions and scans, which `tile-lower-to-nvgpu` expands."""

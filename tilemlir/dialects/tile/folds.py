@@ -67,15 +67,8 @@ class ScanOp(KindedOp):
         check_same_class("a scan", self.source, self.dest)
 
 
-@irdl_op_definition
-class MultiReduceOp(BodyOp, TileAccess):
-    """`tile.multi_reduce %x, %y to %p, %q {axis = 1} : !x, !y, !p, !q (%x0: f32, %y0: i32, %x1: f32, %y1: i32) { ... }`
-
-    reduces several tiles together. The body combines two tuples of elements and ends in `gpu.yield`. It must be
-    associative and commutative. `tiles` holds the sources, then as many destinations.
-    """
-
-    name = "tile.multi_reduce"
+class CombinerOp(BodyOp, TileAccess):
+    """An op whose operands are sources and as many destinations, and whose body combines their elements."""
 
     tiles = var_operand_def(BufType)
     axis_attr = attr_def(IntegerAttr, attr_name="axis")
@@ -115,7 +108,6 @@ class MultiReduceOp(BodyOp, TileAccess):
         check_axis(self.sources[0], self.axis)
         for source, dest in zip(self.sources, self.dests, strict=True):
             _check_one_shape(f"the sources of {self.name} have one shape", self.sources[0], source)
-            check_reduced_shape(source, self.axis, dest)
             if element_type_of(source) != element_type_of(dest):
                 raise VerifyException(
                     f"{self.name} keeps each element type, but {name_of(source)} holds {element_type_of(source)} "
@@ -164,6 +156,22 @@ class MultiReduceOp(BodyOp, TileAccess):
         printer.print_list(self.body.block.args, printer.print_block_argument)
         printer.print_string(") ")
         printer.print_region(self.body, print_entry_block_args=False)
+
+
+@irdl_op_definition
+class MultiReduceOp(CombinerOp):
+    """`tile.multi_reduce %x, %y to %p, %q {axis = 1} : !x, !y, !p, !q (%x0: f32, %y0: i32, %x1: f32, %y1: i32) { ... }`
+
+    reduces several tiles together. The body combines two tuples of elements and ends in `gpu.yield`. It must be
+    associative and commutative. `tiles` holds the sources, then as many destinations.
+    """
+
+    name = "tile.multi_reduce"
+
+    def verify_(self) -> None:
+        super().verify_()
+        for dest in self.dests:
+            check_reduced_shape(self.sources[0], self.axis, dest)
 
 
 def _check_one_shape(rule: str, first: SSAValue, second: SSAValue) -> None:

@@ -56,6 +56,17 @@ def _coalesced(modes: Iterable[Mode]) -> tuple[Mode, ...]:
     return tuple(merged)
 
 
+def cut_at_warps(modes: Iterable[Mode], warp: int) -> list[Mode]:
+    """The same digits, where no mode counts both the workers within a warp of `warp` and the warps."""
+    cut = []
+    for mode in modes:
+        if mode.worker and 1 < (lanes := warp // mode.stride) < mode.extent:
+            cut += [Mode(mode.extent // lanes, warp, True), replace(mode, extent=lanes)]
+        else:
+            cut.append(mode)
+    return cut
+
+
 @dataclass(frozen=True, init=False)
 class Layout:
     """The modes of each dimension, outermost first, in a canonical form so that equal maps compare equal."""

@@ -30,6 +30,7 @@ REVERSED = _declare("tile.reversed", "on a launch: the grid dimension whose last
 PAIRED = _declare("tile.paired", "on a launch: the grid dimension along which neighbours run as a cluster of two")
 MULTICAST = _declare("tile.multicast", "on a load: each block of a pair loads half; on a channel: it goes to both")
 EXPOSED = _declare("tile.exposed", "on an alloc: other blocks of the cluster copy to or from it")
+APART = _declare("tile.apart", "on an alloc: sharing its few bytes would cost a barrier, so it does so only to fit")
 CLUSTER_SIZE = _declare("tile.cluster_size", "on a launch with a flat grid: how many blocks form a cluster")
 BLOCKS = _declare("tile.blocks", "on a loop: its trips are independent blocks of the user's grid")
 COORDINATE = _declare("tile.coordinate", "on a cast to index: it gives a place in the grid, from 0 to this")

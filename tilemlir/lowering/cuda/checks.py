@@ -78,7 +78,7 @@ def _check_availability(op: Operation, target: Target) -> None:
         if applies and engine not in target.engines:
             raise CompileError(f"{op.name}{queue and f' on {queue}'} needs {chip}; {target.name} does not have it", op)
     _check_scalar_types(op, target)
-    if isinstance(op, nv.TensorMapOp | nv.WarpReduceOp):
+    if isinstance(op, (nv.TensorMapOp, *nv.FOLD_OPS)):
         advice = "belongs on the host, before the launch" if op.results else "must be lowered first"
         raise CompileError(f"{op.name} {advice}", op)
 

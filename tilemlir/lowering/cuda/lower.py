@@ -44,11 +44,13 @@ from tilemlir.lowering.c_names import kernel_name
 from tilemlir.lowering.cuda import clusters, copies, elementwise, gemm, tcgen05, tma
 from tilemlir.lowering.cuda.draining import drain_at_joins
 from tilemlir.lowering.cuda.hoisting import hoist_addresses
+from tilemlir.lowering.cuda.multi_reductions import lower_warp_multi_reduce
 from tilemlir.lowering.cuda.narrowing import narrow_indices
 from tilemlir.lowering.cuda.places import Block, Site
 from tilemlir.lowering.cuda.prefetch import simplify_prefetches
 from tilemlir.lowering.cuda.reductions import lower_warp_reduce
 from tilemlir.lowering.cuda.registers import most_registers, remark_on_spills
+from tilemlir.lowering.cuda.scans import lower_carry, lower_warp_scan
 from tilemlir.lowering.cuda.tidying import tidy
 from tilemlir.targets.description import Target
 from tilemlir.targets.nvidia_layouts import WARP, WARPGROUP, WORKING_REGISTERS, consumer_registers, entry_registers
@@ -217,7 +219,9 @@ class _Lowering:
                 tcgen05.lower_load(op, self._start, site)
             case BarrierOp() if role == "issuer":
                 self._tmem.drain(b)
-            case CopyOp() | FillOp() | GemmOp() | LoadOp() | StoreOp() | ParallelOp() | nv.WarpReduceOp():
+            case CopyOp() | FillOp() | GemmOp() | LoadOp() | StoreOp() | ParallelOp():
+                self._lower_thread_op(op, site)
+            case _ if isinstance(op, nv.FOLD_OPS):
                 self._lower_thread_op(op, site)
             case SignalOp():
                 self._lower_signal(op, role, site)
@@ -266,6 +270,12 @@ class _Lowering:
                 elementwise.lower_single(op, site)
             case nv.WarpReduceOp():
                 lower_warp_reduce(op, site)
+            case nv.WarpMultiReduceOp():
+                lower_warp_multi_reduce(op, site)
+            case nv.WarpScanOp():
+                lower_warp_scan(op, site)
+            case nv.CarryOp():
+                lower_carry(op, site)
         for tile in dict.fromkeys(access.root for access in touched if access.writes):
             site.b.add(nv.PinOp(tile))
             self._last_pins[tile] = op.parent

@@ -73,12 +73,12 @@ class Site:
         layout = LayoutAttr(Layout.panels([count], count))
         return self.b.alloc(BufType([count], element, "fragment", layout), name)  # type: ignore[arg-type]
 
-    def worker_part(self, layout: Layout, dim: int, from_stride: int = 1) -> Int:
-        """With `from_stride` a warp, it is the part of the warp's first lane."""
-        part = self.zero
+    def worker_part(self, layout: Layout, dim: int, from_stride: int = 1, *, thread: Int | None = None) -> Int:
+        """With `from_stride` a warp, it is the part of the warp's first lane. `thread` asks for another's part."""
+        part, thread = self.zero, self.thread if thread is None else thread
         for mode, place in layout.digits(dim):
             if mode.worker and mode.stride >= from_stride:
-                part += _digit(self.thread, mode.stride, mode.extent, self.block.workers) * place
+                part += _digit(thread, mode.stride, mode.extent, self.block.workers) * place
         return part
 
     def register_part(self, layout: Layout, dim: int, register: Int, step: int = 1) -> Int:

@@ -28,7 +28,9 @@ from tilemlir.dialects.tile import (
     GemmOp,
     LaunchOp,
     LoadOp,
+    MultiReduceOp,
     ReduceOp,
+    ScanOp,
     StoreOp,
     buf_type,
     bytes_of,
@@ -37,7 +39,7 @@ from tilemlir.dialects.tile import (
     marks,
     shape_of,
 )
-from tilemlir.dialects.tile.layout import Layout, LayoutAttr, Mode
+from tilemlir.dialects.tile.layout import Layout, LayoutAttr, Mode, cut_at_warps
 from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.targets.description import Target, Workers
 from tilemlir.transforms.copies import copy_into_new
@@ -45,6 +47,8 @@ from tilemlir.transforms.views import allocs, derived_name, redirect, retype
 
 FRAGMENT, MEMORY = "fragment", "shared"
 _VECTOR_BYTES, _BANK_BYTES, _LINE_BYTES = 16, 4, 128
+_WARP = 32
+_Fold = ReduceOp | MultiReduceOp | ScanOp
 
 
 def infer_fragments(launch: LaunchOp, target: Target, workers: Workers) -> None:
@@ -55,8 +59,18 @@ def _fragment_accesses(op: Operation) -> list[Access]:
     return [access for access in accesses(op) if memory_of(access.view) == FRAGMENT]
 
 
-def _reduced_dims(op: ReduceOp) -> list[int | None]:
-    return [dim for dim in range(buf_type(op.source).rank) if dim != op.axis] or [None]
+def _result_layout(op: _Fold, source: Layout) -> Layout:
+    if isinstance(op, ScanOp):
+        return source
+    return source.project([dim for dim in range(len(source.dims)) if dim != op.axis] or [None])
+
+
+def _scan_layout(op: ScanOp, workers: int) -> Layout:
+    """Each warp takes one run of the axis, so that only one total for each warp passes through shared memory."""
+    dims = list(blocked_layout(shape_of(op.source), workers, _VECTOR_BYTES // buf_type(op.source).element_bytes).dims)
+    modes = cut_at_warps(dims[op.axis], _WARP)
+    dims[op.axis] = tuple(sorted(modes, key=lambda mode: not mode.worker or mode.stride < _WARP))
+    return Layout(dims)
 
 
 def _line_by_line(shape: Sequence[int], workers: int, vector: int) -> Layout:
@@ -86,7 +100,7 @@ class _Inference:
         for alloc in allocs(self._launch):
             self._demote_if_irregular(alloc.result)
         for op in statements(self._launch):
-            if isinstance(op, ReduceOp):
+            if isinstance(op, _Fold):
                 self._isolate(op)
         self._anchor()
         self._solve()
@@ -144,22 +158,24 @@ class _Inference:
                     retype(tile, buf_type(tile).with_scope(MEMORY))
                     return
 
-    def _isolate(self, op: ReduceOp) -> None:
-        """A reduction goes from a whole fragment to another."""
-        if memory_of(op.source) != FRAGMENT or not is_whole(op.source) or op.source is op.dest:
-            op.operands[0] = copy_into_new(Builder.before(op), op.source, FRAGMENT, "held", self._engine)
-        if memory_of(op.dest) != FRAGMENT or not is_whole(op.dest):
-            self._write_into_new(op)
+    def _isolate(self, op: _Fold) -> None:
+        """A reduction or a scan goes from whole fragments to whole fragments. Only a scan works in place."""
+        for position, tile in enumerate(list(op.operands)):
+            is_source, is_held = position < len(op.reads), memory_of(tile) == FRAGMENT and is_whole(tile)
+            if is_source and (not is_held or (tile in op.writes and not isinstance(op, ScanOp))):
+                op.operands[position] = copy_into_new(Builder.before(op), tile, FRAGMENT, "held", self._engine)
+            elif not is_held:
+                self._write_into_new(op, position)
 
-    def _write_into_new(self, op: ReduceOp | CopyOp) -> CopyOp:
-        dest = op.dest
+    def _write_into_new(self, op: _Fold | CopyOp, position: int) -> CopyOp:
+        dest = op.operands[position]
         held = BufType(shape_of(dest), element_type_of(dest), FRAGMENT)
-        op.operands[1] = Builder.before(op).alloc(held, derived_name(dest, "held"))
-        return Builder.after(op).add(CopyOp(op.dest, dest), self._engine)
+        op.operands[position] = Builder.before(op).alloc(held, derived_name(dest, "held"))
+        return Builder.after(op).add(CopyOp(op.operands[position], dest), self._engine)
 
     def _anchor(self) -> None:
         whole_rows = any(
-            isinstance(op, ReduceOp)
+            isinstance(op, _Fold)
             or (isinstance(op, GemmOp) and memory_of(op.a) == FRAGMENT)
             or not all(is_whole(access.view) for access in _fragment_accesses(op))
             for op in statements(self._launch)
@@ -176,13 +192,24 @@ class _Inference:
                 m, n = shape_of(op.dest)
                 layout = self._points[op] = self._workers.unloaded(m, n, self._count)
                 if self._tiles.setdefault(op.dest, layout) != layout:
-                    self._write_into_new(op)
+                    self._write_into_new(op, 1)
                     self._tiles[op.dest] = layout
 
     def _solve(self) -> None:
         self._spread(list(self._tiles))
-        for op in sorted(self._shared_ops(), key=lambda op: (-math.prod(extents_of(op)), not isinstance(op, CopyOp))):
-            if op not in self._points:
+        scans = [op for op in statements(self._launch) if isinstance(op, ScanOp)]
+
+        def precedence(op: Operation) -> tuple[int, int]:
+            if isinstance(op, ScanOp):
+                return -buf_type(op.source).element_count, 0
+            return -math.prod(extents_of(op)), 1 if isinstance(op, CopyOp) else 2
+
+        for op in sorted([*scans, *self._shared_ops()], key=precedence):
+            if isinstance(op, ScanOp):
+                if op.source not in self._tiles:
+                    self._tiles[op.source] = _scan_layout(op, self._count)
+                    self._spread([op.source])
+            elif op not in self._points:
                 deal = blocked_layout if engine_of(op) == self._engine else _line_by_line
                 points = deal(extents_of(op), self._count, self._vector(op))
                 self._spread(self._fix(op, points))
@@ -201,9 +228,12 @@ class _Inference:
         while settled:
             tile = settled.pop(0)
             for op in users(tile):
-                if isinstance(op, ReduceOp) and op.source is tile and op.dest not in self._tiles:
-                    self._tiles[op.dest] = self._tiles[tile].project(_reduced_dims(op))
-                    settled.append(op.dest)
+                if isinstance(op, _Fold) and (tile in op.reads or isinstance(op, ScanOp)):
+                    source = self._tiles[tile]
+                    for other in op.operands:
+                        if other not in self._tiles:
+                            self._tiles[other] = source if other in op.reads else _result_layout(op, source)
+                            settled.append(other)
                 elif isinstance(op, POINTWISE) and op not in self._points and (points := self._points_from(op, tile)):
                     settled += self._fix(op, points)
 
@@ -233,14 +263,24 @@ class _Inference:
         layout = view_layout(access.view, self._tiles[access.root])
         return layout is not None and layout.same_owners(self._points[op].project(dims_of(access, op) or ()))
 
+    def _reconcile_fold(self, op: _Fold) -> None:
+        """The first source decides. Any other tile that disagrees is copied."""
+        source = self._tiles.setdefault(op.reads[0], blocked_layout(shape_of(op.reads[0]), self._count, 1))
+        for position, tile in enumerate(list(op.operands)):
+            is_source = position < len(op.reads)
+            wanted = source if is_source else _result_layout(op, source)
+            if self._tiles.setdefault(tile, wanted).same_owners(wanted):
+                continue
+            if is_source:
+                op.operands[position] = copy_into_new(Builder.before(op), tile, FRAGMENT, "held", self._engine)
+            copy = op.prev_op if is_source else self._write_into_new(op, position)
+            assert copy is not None
+            self._tiles[op.operands[position]] = self._points[copy] = wanted
+            self._reconcile(copy)
+
     def _reconcile(self, op: Operation) -> None:
-        if isinstance(op, ReduceOp):
-            source = self._tiles.setdefault(op.source, blocked_layout(shape_of(op.source), self._count, 1))
-            result = source.project(_reduced_dims(op))
-            if not self._tiles.setdefault(op.dest, result).same_owners(result):
-                copy = self._write_into_new(op)
-                self._tiles[op.dest] = self._points[copy] = result
-                self._reconcile(copy)
+        if isinstance(op, _Fold):
+            self._reconcile_fold(op)
             return
         used = _fragment_accesses(op)
         for access in used:
