@@ -12,7 +12,7 @@ BINDINGS ?= $(if $(shell command -v micromamba),.venv-mlir/.ready)
 # The GPU targets install nothing. They use the machine's own Python, which has its PyTorch.
 ON_GPU := PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(CURDIR):$(CURDIR)/.venv-carried" $(PYTHON)
 
-.PHONY: help demo test fuzz lint dialect-docs test-peers test-waits test-examples test-package test-gpu bench bench-gpu carry
+.PHONY: help demo test fuzz fuzz-python lint dialect-docs test-peers test-waits test-examples test-package test-gpu bench bench-gpu carry
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -25,6 +25,9 @@ test: .venv/.ready $(NVCC) ## run every test that needs no GPU and no other comp
 
 fuzz: .venv/.ready ## compare generated programs with the interpreter; try FUZZ_FLAGS=--help
 	$(BIN)/python -m tests.fuzz $(FUZZ_FLAGS)
+
+fuzz-python: .venv/.ready ## compare generated Python kernels with CPython; try FUZZ_FLAGS=--help
+	$(BIN)/python -m tests.fuzz_python $(FUZZ_FLAGS)
 
 lint: .venv/.ready ## check style, types and the direction of imports
 	$(BIN)/ruff check .
