@@ -51,14 +51,14 @@ func.func @attention(%Q: !seq, %K: !seq, %V: !seq, %O: !seq) {
           tile.store %y, %s[%i, %j] : !scores
         }
       }
-      tile.reduce max %s, %part {axis = 1} : !scores, !col
+      tile.reduce max %s, %part {axis = 1, fastmath} : !scores, !col
       tile.parallel (%i) in (128) {
         %old = tile.load %max[%i] : !col
         %raw = tile.load %part[%i] : !col
         %seen = arith.mulf %raw, %temp : f32
         %new = arith.maxnumf %old, %seen : f32
         %drop = arith.subf %old, %new : f32
-        %d = math.exp2 %drop : f32
+        %d = math.exp2 %drop fastmath<afn> : f32
         tile.store %new, %max[%i] : !col
         tile.store %d, %decay[%i] : !col
       }
@@ -67,7 +67,7 @@ func.func @attention(%Q: !seq, %K: !seq, %V: !seq, %O: !seq) {
         %m = tile.load %max[%i] : !col
         %scaled = arith.mulf %x, %temp : f32
         %shifted = arith.subf %scaled, %m : f32
-        %e = math.exp2 %shifted : f32
+        %e = math.exp2 %shifted fastmath<afn> : f32
         tile.store %e, %s[%i, %j] : !scores
       }
       tile.reduce add %s, %part {axis = 1} : !scores, !col
@@ -91,7 +91,7 @@ func.func @attention(%Q: !seq, %K: !seq, %V: !seq, %O: !seq) {
     tile.parallel (%i, %j) in (128, 128) {
       %x = tile.load %o[%i, %j] : !acc
       %total = tile.load %sum[%i] : !col
-      %y = arith.divf %x, %total : f32
+      %y = arith.divf %x, %total fastmath<afn> : f32
       tile.store %y, %o[%i, %j] : !acc
     }
     tile.copy %o to %O[%h, %row0, %c0] : !acc, !seq

@@ -39,14 +39,17 @@ def asks_for_fast_math(pass_configs: Mapping[Any, Any] | None) -> bool:
 
 
 def allow_approximations(op: Operation) -> None:
-    """Adds `afn` and `arcp` to the flags of `op` and of every op inside it that takes flags."""
+    """Adds `afn` and `arcp` to the flags of `op` and of every op inside it that takes flags, and marks reductions."""
     from xdsl.dialects.arith import FastMathFlagsAttr
+    from xdsl.dialects.builtin import UnitAttr
     from xdsl.dialects.utils import FastMathFlag
 
     for inner in op.walk():
         if isinstance(flags := inner.properties.get("fastmath"), FastMathFlagsAttr):
             wider = {*flags.data, FastMathFlag.APPROX_FUNC, FastMathFlag.ALLOW_RECIP}
             inner.properties["fastmath"] = FastMathFlagsAttr(wider)
+        elif inner.name == "tile.reduce":
+            inner.attributes["fastmath"] = UnitAttr()
 
 
 def may_approximate(op: Operation) -> bool:

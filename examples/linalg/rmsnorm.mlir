@@ -23,9 +23,9 @@ func.func @rmsnorm(%X: !mat, %W: !vec, %Y: !mat, %eps: f32) {
   linalg.generic {indexing_maps = [#all, #row, #column, #all], iterator_types = ["parallel", "parallel"]}
       ins(%X, %sums, %W : !mat, !vec, !vec) outs(%Y : !mat) {
   ^bb0(%x: f32, %sum: f32, %w: f32, %unused: f32):
-    %mean = arith.divf %sum, %width : f32
+    %mean = arith.divf %sum, %width fastmath<afn> : f32
     %safe = arith.addf %mean, %eps : f32
-    %scale = math.rsqrt %safe : f32
+    %scale = math.rsqrt %safe fastmath<afn> : f32
     %unit = arith.mulf %x, %scale : f32
     %y = arith.mulf %unit, %w : f32
     linalg.yield %y : f32

@@ -17,10 +17,11 @@ from tilemlir import passes
 from tilemlir.cli import estimates
 from tilemlir.cli.expectations import mismatches, remark_location
 from tilemlir.cli.output import write_output
-from tilemlir.cli.usage import ArgumentParser
+from tilemlir.cli.usage import FAST_MATH_HELP, ArgumentParser
 from tilemlir.diagnostics import CompileError, SourceFile, collect_remarks, format_diagnostic
 from tilemlir.dialects import make_context
 from tilemlir.dialects.tile import marks
+from tilemlir.fast_math import allow_approximations
 from tilemlir.parsing import parse_module, print_module, read_source, read_stream
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ def _argument_parser() -> argparse.ArgumentParser:
     option("figure", action="append", metavar="NAME=NUMBER", help=f"for a report: {estimates.FIGURE_HELP}")
     timeline_help = f"with a report: {estimates.TIMELINE_HELP}"
     option("timeline", nargs="?", const=estimates.TIMELINE, metavar="NAME", help=timeline_help)
+    option("fast-math", help=FAST_MATH_HELP)
     option("pass-pipeline", "-p", metavar="PASSES", help="passes to run: 'builtin.module(a{x=1},b)' or 'a{x=1},b'")
     option("print-pipeline", help="write the pipeline instead of running it")
     option("list-passes", help="write the name and purpose of each pass")
@@ -191,6 +193,10 @@ class _Driver:
 
             check_input(module)
             SetTarget(self._options.target).apply(context, module)  # for the passes that precede the standard ones
+        if self._options.fast_math:
+            from tilemlir.loading import convert_linalg
+
+            allow_approximations(convert_linalg(module, self._options.target))
         signature = None
         if self._options.emit in _REPORTS:
             with _as_compile_errors():

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilemlir.cli import estimates
-from tilemlir.cli.usage import ArgumentParser
+from tilemlir.cli.usage import FAST_MATH_HELP, ArgumentParser
+from tilemlir.fast_math import PassConfigKey, allow_approximations
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -37,6 +38,7 @@ def _parse_options(argv: Sequence[str]) -> argparse.Namespace:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--cores", type=int, metavar="N", help="simulate a chip with this many SMs or AI cores")
     where.add_argument("--device", action="store_true", help="run on the first GPU instead of simulating")
+    parser.add_argument("--fast-math", action="store_true", help=FAST_MATH_HELP)
     parser.add_argument("--remarks", action="store_true", help="print what the compiler had to give up")
     parser.add_argument("--timeline", nargs="?", const=estimates.TIMELINE, metavar="NAME", help=estimates.TIMELINE_HELP)
     parser.add_argument(
@@ -81,10 +83,14 @@ def _run(options: argparse.Namespace) -> bool:
     if options.figure and options.timeline is None:
         raise ValueError("--figure is for the estimate, so it needs --timeline")
     module = _read(options.input)
-    kernel = compile(module, options.target, entry=options.entry)
+    kernel = compile(
+        module, options.target, entry=options.entry, pass_configs={PassConfigKey.TL_ENABLE_FAST_MATH: options.fast_math}
+    )
     for remark in kernel.remarks if options.remarks else ():
         print(remark, file=sys.stderr)
     module = load_module(module, options.target)  # converts linalg, whose results become arguments
+    if options.fast_math:  # for the timeline
+        allow_approximations(module)
     function = select_function(module, options.entry)
     signature = Signature.of(function)
     got, expected = make_arguments(signature, options.arg), make_arguments(signature, options.arg)

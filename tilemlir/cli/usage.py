@@ -3,6 +3,8 @@
 import argparse
 from typing import NoReturn
 
+FAST_MATH_HELP = "allow the chip's approximations of division, exp and the like, as fastmath<afn,arcp> on each op does"
+
 
 class ArgumentParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:

@@ -12,10 +12,11 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, IntegerType, bf16, f32, f64, i1
 from xdsl.ir import Attribute, Operation
 
-from tilemlir.dialects.tile import constant_int
 from tilemlir.builder import is_float
 from tilemlir.diagnostics import CompileError
+from tilemlir.dialects.tile import constant_int
 from tilemlir.dialects.tile.scalars import scalar_name
+from tilemlir.fast_math import may_approximate
 
 # C++'s precedence, loosest first. Bit operators get parentheses whenever they mix, as compilers advise.
 CHOICE, OR, AND, BITS, EQUALITY, RELATION, SUM, PRODUCT, UNARY, ATOM = range(10)
@@ -73,6 +74,10 @@ _FLOAT = {
     "arith.mulf": ("*", PRODUCT),
     "arith.divf": ("/", PRODUCT),
 }
+_FLOAT_HELPERS = {
+    "arith.maximumf": "maximum", "arith.minimumf": "minimum", "arith.maxnumf": "max_number",
+    "arith.minnumf": "min_number", "math.fpowi": "whole_power",
+}  # fmt: skip
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _OPPOSITE = {"eq": "ne", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -81,12 +86,11 @@ _FLOAT_PREDICATES = (
     "false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord", "ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true",
 )  # fmt: skip
 _SAME_IN_C = "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf exp exp2 expm1 floor fma log"
-_SAME_IN_C += " log10 log1p log2 round sin sinh sqrt tan tanh trunc erfc fmod hypot ldexp lgamma nextafter"
+_SAME_IN_C += " log10 log1p log2 round sin sinh sqrt tan tanh trunc erfc fmod hypot ldexp lgamma"
 _SAME_IN_C += " remainder tgamma"
 LIBM = {
     **{f"math.{name}": name for name in _SAME_IN_C.split()},
-    "math.absf": "fabs", "math.powf": "pow", "math.fpowi": "pow", "math.roundeven": "rint",
-    "arith.maxnumf": "fmax", "arith.minnumf": "fmin",
+    "math.absf": "fabs", "math.powf": "pow", "math.roundeven": "rint",
 }  # fmt: skip
 
 _TEMPLATE = "template <class T> TL_INLINE"
@@ -135,6 +139,21 @@ template <class T> TL_INLINE float round_to_odd(T x) {
     "maximum": f"{_TEMPLATE} T maximum(T a, T b) {{ return a != a || b != b ? a + b : a == b && a == 0 ? a + b : "
     "a > b ? a : b; }",
     "minimum": f"{_TEMPLATE} T minimum(T a, T b) {{ return -tl::maximum(-a, -b); }}",
+    "max_number": f"{_TEMPLATE} T max_number(T a, T b) {{ return a != a ? b : b != b ? a : tl::maximum(a, b); }}",
+    "min_number": f"{_TEMPLATE} T min_number(T a, T b) {{ return -tl::max_number(-a, -b); }}",
+    "next_after": """\
+// Takes each operand's bits and its value, and gives bits.
+template <class T, class F> TL_INLINE T next_after(T from, T to, F x, F y) {
+  if (!(x < y || x > y)) return x != x ? from : to;
+  if (x == 0) return T(y < 0 ? uint64_t(1) << (8 * sizeof(T) - 1) | 1 : 1);
+  return T((x < y) == (x > 0) ? from + 1 : from - 1);
+}""",
+    "whole_power": """\
+// A float may not hold the exponent, nor a double its last bit.
+template <class F> TL_INLINE F whole_power(F x, int64_t n) {
+  if (sizeof(F) == 4 && n >= -16777216 && n <= 16777216) return F(::powf(float(x), float(n)));
+  return F(::copysign(::pow(::fabs(double(x)), double(n)), n & 1 ? double(x) : 1.0));
+}""",
     "bit_cast": "template <class To, class From> TL_INLINE To bit_cast(From from) {\n"
     "  union { From from; To to; } both{from};\n  return both.to;\n}",
 }
@@ -177,12 +196,16 @@ class ScalarSyntax:
         """A `float` or a `double` as the C++ type `name`: towards zero, saturating, and 0 for NaN."""
         return call(f"tl::truncate<{name}>", value)
 
+    def approximation(self, name: str, arguments: list[Expr]) -> Expr:
+        """The f32 op called `name`, where its flags allow a quicker form."""
+        return self.function(name, arguments, f32)
+
     def function(self, name: str, arguments: list[Expr], type: Attribute) -> Expr:
         """The float op called `name`, in f32 or f64."""
         if name == "math.rsqrt":
             return infix(Expr("1"), "/", self.function("math.sqrt", arguments, type), PRODUCT)
-        if name in ("arith.maximumf", "arith.minimumf"):
-            return call(f"tl::{name[6:-1]}<{self.type_name(type)}>", *arguments)
+        if name in _FLOAT_HELPERS:
+            return call(f"tl::{_FLOAT_HELPERS[name]}<{self.type_name(type)}>", *arguments)
         if name in _FLOAT:
             return infix(arguments[0], _FLOAT[name][0], arguments[1], _FLOAT[name][1])
         if name == "arith.negf":
@@ -247,9 +270,16 @@ class ScalarSyntax:
             return self.to_integer(wide[0], source, self.type_name(type))
         if isinstance(op, arith.ExtFOp | arith.TruncFOp):
             return self._rounded(wide[0] if f64 not in (source, type) else self.to_float(wide[0], source, type), type)
-        if op.name == "math.fpowi":
-            wide[1] = self._as_float(wide[1], type)
-        return self._rounded(self.function(scalar_name(op), wide, f64 if type == f64 else f32), type)
+        name = scalar_name(op)
+        if name == "math.nextafter":
+            own, bits = self.type_name(type), f"int{bits_of(type)}_t"
+            patterns = (call(f"tl::bit_cast<{bits}, {own}>", operand) for operand in operands)
+            return call(f"tl::bit_cast<{own}, {bits}>", call("tl::next_after", *patterns, *wide))
+        if name == "math.fpowi":
+            wide[1] = self._signed(wide[1], op.operands[1].type)
+        if type != f64 and may_approximate(op):
+            return self._rounded(self.approximation(name, wide), type)
+        return self._rounded(self.function(name, wide, f64 if type == f64 else f32), type)
 
     def _as_float(self, value: Expr, type: Attribute) -> Expr:
         return call(self.type_name(f64 if type == f64 else f32), value)

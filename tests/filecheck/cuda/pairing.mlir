@@ -28,7 +28,7 @@ func.func @elementwise(%X: !m, %s: f32) {
     tile.parallel (%i, %j) in (32, 64) {
       %x = tile.load %t[%i, %j] : !t
       %d = arith.subf %x, %s : f32
-      %e = math.exp %d : f32
+      %e = math.exp %d fastmath<afn> : f32
       %y = math.fma %e, %x, %s : f32
       tile.store %y, %t[%i, %j] : !t
     }

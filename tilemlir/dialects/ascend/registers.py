@@ -60,10 +60,11 @@ _FORMS: Mapping[str, _Form] = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Max", "Min"), _Form("rrr", _NUMBERS)),
     **dict.fromkeys(("Adds", "Muls", "Maxs", "Mins"), _Form("rsr", _NUMBERS)),
     **dict.fromkeys(("And", "Or"), _Form("rrr", ("i32", "i1"))),
-    **dict.fromkeys(("Exp", "Ln", "Sqrt", "Abs"), _Form("rr", _FLOATS)),
+    **dict.fromkeys(("Ln", "Abs"), _Form("rr", _FLOATS)),
+    **dict.fromkeys(("Exp", "Sqrt"), _Form("rr", _FLOATS, ("", "EXACT"))),
     "ShiftLefts": _Form("rsr", ("i32",), ("UNSIGNED",)),  # a signed one would keep the sign bit
     "ShiftRights": _Form("rsr", ("i32",), ("", "UNSIGNED")),
-    "Div": _Form("rrr", _FLOATS),
+    "Div": _Form("rrr", _FLOATS, ("", "EXACT")),
     "Not": _Form("rr", ("i32", "i1")),
     "Truncate": _Form("rr", _FLOATS, _ROUNDING),
     "Compare": _Form("rrm", _NUMBERS, _RELATIONS),

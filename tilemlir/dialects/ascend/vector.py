@@ -179,8 +179,22 @@ class VectorOp(AscendOp):
             raise VerifyException(f"{self.name} touches bytes {start} to {end} of {name_of(tensor)}, which has {size}")
 
 
+WITH_EXACT_FORM = ("Exp", "Sqrt", "Div")
+"""With the mode "EXACT", these keep the subnormals of f32, and Sqrt and Div round correctly."""
+
+
+class ArithmeticOp(VectorOp):
+    mode = opt_attr_def(StringAttr)
+
+    def verify_(self) -> None:
+        super().verify_()
+        has_choice = self.text("function") in WITH_EXACT_FORM and self.text("type") == "f32"
+        if self.mode is not None and not (has_choice and self.text("mode") == "EXACT"):
+            raise VerifyException(f"the only mode of {self.name} is EXACT, for {', '.join(WITH_EXACT_FORM)} of f32")
+
+
 @irdl_op_definition
-class UnaryOp(VectorOp):
+class UnaryOp(ArithmeticOp):
     """`function` of each element."""
 
     name = "ascend.unary"
@@ -192,7 +206,7 @@ class UnaryOp(VectorOp):
 
 
 @irdl_op_definition
-class BinaryOp(VectorOp):
+class BinaryOp(ArithmeticOp):
     """Max and Min give NaN if either operand is NaN."""
 
     name = "ascend.binary"

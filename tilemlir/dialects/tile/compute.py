@@ -192,7 +192,10 @@ class KindedOp(TileAccess):
 
 @irdl_op_definition
 class ReduceOp(KindedOp):
-    """`tile.reduce max %t, %r {axis = 1} : !t, !r` reduces along one axis and overwrites `%r`."""
+    """`tile.reduce max %t, %r {axis = 1} : !t, !r` reduces along one axis and overwrites `%r`.
+
+    With `fastmath`, `max` and `min` may give an infinity where every element is NaN, and either zero.
+    """
 
     name = "tile.reduce"
 
@@ -200,6 +203,7 @@ class ReduceOp(KindedOp):
     dest = operand_def(BufType)
     kind_attr = attr_def(one_of(REDUCTIONS), attr_name="kind")
     axis_attr = attr_def(IntegerAttr, attr_name="axis")
+    fastmath = opt_attr_def(UnitAttr)
 
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
 

@@ -1,11 +1,18 @@
 """The functions of libm in plain f32, for the scalar unit. They serve the slow routes, so they are short, not fast."""
 
+from tilemlir.lowering.ascend.wide_floats import WIDE_HELPERS
+
+TWO_OVER_PI = 0xA2F9836E4E441529_FC2757D1F534DDC0_DB6295993C439041_FE5163ABDEBBC561
+"""Times 2^256."""
+SCALED_ERFC = (
+    0.27697837, -0.09276396, -0.16603044, 0.1640552, -0.054213878, -0.008062068, 0.008661998, 0.0013287677,
+    -0.0012606344, -0.00042251547,
+)  # fmt: skip
+"""erfc(x) exp(x²) (2x + 1) - 1 in powers of (x - 2) / (x + 2), interpolated at Chebyshev points up to x = 10.2."""
+
 _FUNCTIONS = {
     "fabs": "(float x) { return tl::bit_cast<float, int32_t>(tl::bit_cast<int32_t, float>(x) & 0x7fffffff); }",
     "copysign": "(float x, float sign) { return tl::bit_cast<int32_t, float>(sign) < 0 ? -tl::fabs(x) : tl::fabs(x); }",
-    "fmax": "(float a, float b) { return a != a || a < b ? b : a; }",
-    "fmin": "(float a, float b) { return a != a || b < a ? b : a; }",
-    "fma": "(float a, float b, float c) { return a * b + c; }",
     "trunc": "(float x) { return tl::fabs(x) < 8388608.0f ? tl::copysign(float(int32_t(x)), x) : x; }",
     "floor": "(float x) { return tl::trunc(x) > x ? tl::trunc(x) - 1.0f : tl::trunc(x); }",
     "ceil": "(float x) { return -tl::floor(-x); }",
@@ -41,13 +48,13 @@ _FUNCTIONS = {
 }""",
     "exp2": """(float x) {
   if (x != x) return x;
-  x = tl::fmin(tl::fmax(x, -200.0f), 200.0f);
+  x = tl::min(tl::max(x, -200.0f), 200.0f);
   const float n = tl::round(x);
   return tl::times_power_of_two(1.0f + tl::small_expm1((x - n) * 0.69314718f), int32_t(n));
 }""",
     "exp": """(float x) {
   if (x != x) return x;
-  x = tl::fmin(tl::fmax(x, -130.0f), 130.0f);
+  x = tl::min(tl::max(x, -130.0f), 130.0f);
   const float n = tl::round(x * 1.44269504f);
   return tl::times_power_of_two(1.0f + tl::small_expm1(x - n * 0.693359375f + n * 2.12194440e-4f), int32_t(n));
 }""",
@@ -64,23 +71,9 @@ _FUNCTIONS = {
 }""",
     "log": "(float x) { return tl::log_in_base(x, 0.69314718f, 1.0f); }",
     "log2": "(float x) { return tl::log_in_base(x, 1.0f, 1.44269504f); }",
-    "log10": "(float x) { return tl::log_in_base(x, 0.30103f, 0.43429448f); }",
     "log1p": """(float x) {
   const float sum = 1.0f + x;
   return sum == 1.0f || x == tl::infinity() ? x : tl::log(sum) * (x / (sum - 1.0f));
-}""",
-    "pow": """(float x, float y) {
-  const float size = tl::fabs(x);
-  if (y == 0.0f || x == 1.0f || (size == 1.0f && tl::fabs(y) == tl::infinity())) return 1.0f;
-  const bool whole = tl::trunc(y) == y, odd = whole && tl::trunc(0.5f * y) != 0.5f * y;
-  if (x < 0.0f && !whole && size != tl::infinity()) return tl::not_a_number();
-  float power = 1.0f, square = size;
-  if (whole && y > 0.0f && y <= 16.0f) {
-    for (int32_t n = int32_t(y); n; n >>= 1, square *= square) power *= n & 1 ? square : 1.0f;
-  } else {
-    power = tl::exp2(y * tl::log2(size));
-  }
-  return odd ? tl::copysign(power, x) : power;
 }""",
     "cbrt": """(float x) {
   if (x == 0.0f || !(tl::fabs(x) < tl::infinity())) return x;
@@ -89,19 +82,21 @@ _FUNCTIONS = {
 }""",
     "turned_sine": """(float x, uint64_t quarters) {  // sin(x + quarters * pi / 2), for x >= 0.
   if (!(x < tl::infinity())) return tl::not_a_number();
-  if (x > 0.785f) {  // x * 2 / pi modulo 4, in fixed point, from the 64 bits of 2 / pi that matter.
-    const uint64_t two_over_pi[] = {0, 0xa2f9836e4e441529, 0xfc2757d1f534ddc0, 0xdb6295993c439041};
+  if (x > 0.785f) {  // x * 2 / pi modulo 4, in fixed point, from the 96 bits of 2 / pi that matter.
+    const uint64_t two_over_pi[] = {0, WORDS};
     const int32_t bits = tl::bit_cast<int32_t, float>(x), first = (bits >> 23) - 88;
     const int32_t word = first / 64, bit = first % 64;
     const uint64_t window = two_over_pi[word] << bit | two_over_pi[word + 1] >> 1 >> (63 - bit);
-    const uint64_t turns = window * uint64_t((bits & 0x7fffff) | 0x800000);
+    const uint64_t next = two_over_pi[word + 1] << bit | two_over_pi[word + 2] >> 1 >> (63 - bit);
+    const uint64_t digits = uint64_t((bits & 0x7fffff) | 0x800000);
+    const uint64_t turns = window * digits + ((next >> 32) * digits >> 32);
     quarters += (turns + (uint64_t(1) << 61)) >> 62;
     x = float(int64_t(turns << 2)) * 8.51530395e-20f;
   }
   float sum = 1.0f;
   for (int32_t n = quarters & 1 ? 10 : 11; n > 1; n -= 2) sum = 1.0f - sum * x * x / float(n * (n - 1));
   return (quarters & 1 ? sum : sum * x) * (quarters & 2 ? -1.0f : 1.0f);
-}""",
+}""".replace("WORDS", ", ".join(hex(TWO_OVER_PI >> bit & 2**64 - 1) for bit in (192, 128, 64, 0))),
     "sin": "(float x) { return tl::turned_sine(tl::fabs(x), 0) * tl::copysign(1.0f, x); }",
     "cos": "(float x) { return tl::turned_sine(tl::fabs(x), 1); }",
     "tan": "(float x) { return tl::sin(x) / tl::cos(x); }",
@@ -145,6 +140,27 @@ _FUNCTIONS = {
   const float value = 1.12837917f * x * tl::exp(-x * x) * (1.0f + sum);
   return tl::fabs(value) > 1.0f ? tl::copysign(1.0f, x) : value;
 }""",
+    "erfc": """(float x) {
+  if (x == 0.0f || x != x) return x + 1.0f;
+  const float size = tl::min(tl::fabs(x), 11.0f), ratio = (size - 2.0f) / (size + 2.0f);
+  const float head = tl::bit_cast<float, int32_t>(tl::bit_cast<int32_t, float>(size) & -4096);  // Its square is exact.
+  const float terms[] = {TERMS};
+  float sum = 0.0f;
+  for (const float term : terms) sum = sum * ratio + term;
+  const float rest = tl::exp((head - size) * (head + size));
+  const float value = (sum + 1.0f) / (2.0f * size + 1.0f) * rest * tl::exp(-head * head);
+  return x < 0.0f ? 2.0f - value : value;
+}""".replace("TERMS", ", ".join(f"{term}f" for term in SCALED_ERFC[::-1])),
+    "remainder": """(float x, float y) {
+  const float size = tl::fabs(y);
+  float rest = tl::fmod(tl::fabs(x), size + size);  // So the quotient is even, and every step below is exact.
+  if (rest + rest > size) {
+    rest -= size;
+    if (rest + rest >= size) rest -= size;
+  }
+  return rest * tl::copysign(1.0f, x);
+}""",
 }
 
-MATH_HELPERS = {name: f"TL_INLINE float {name}{text}" for name, text in _FUNCTIONS.items()}
+MATH_HELPERS = {name: f"TL_INLINE float {name}{text}" for name, text in _FUNCTIONS.items()} | WIDE_HELPERS
+MATH_HELPERS["is_finite"] = "TL_INLINE bool is_finite(float x) { return tl::fabs(x) < tl::infinity(); }"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import struct
 from typing import ClassVar
 
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import bf16, f16, f64, i64
 from xdsl.ir import Attribute, Operation
 
-from xdsl.dialects import arith
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
-from tilemlir.lowering.c_scalars import LIBM, Expr, ScalarSyntax, UnsupportedScalar, call
+from tilemlir.lowering.c_scalars import LIBM, Expr, ScalarSyntax, call
 
 _FRACTION_BITS: dict[Attribute, int] = {f8E4M3FN: 3, f8E5M2: 2}
 _MOVES = (arith.ConstantOp, arith.SelectOp, arith.BitcastOp)
@@ -48,4 +48,6 @@ class DeviceSyntax(ScalarSyntax):
         return call("half" if self.type_name(type) == "half" else "AscendC::Cast", value)
 
     def function(self, name: str, arguments: list[Expr], type: Attribute) -> Expr:
+        if name == "math.fpowi":
+            return call("tl::powi", *arguments)
         return call(f"tl::{LIBM[name]}", *arguments) if name in LIBM else super().function(name, arguments, type)

@@ -7,18 +7,16 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from xdsl.dialects import arith, func, scf
-from xdsl.dialects.builtin import MemRefType, ModuleOp, bf16, f16, f32, f64, i1, i32
+from xdsl.dialects.builtin import MemRefType, ModuleOp, bf16, f16, f32, f64, i1
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
-from tilemlir.dialects.tile.elements import ElementType
-from tilemlir.numerics import dtype_of
-from tilemlir.targets.nvidia import tensor_map_type
 from tilemlir.analysis.accesses import accesses, memory_of, written_memrefs
 from tilemlir.analysis.memory import byte_range
 from tilemlir.analysis.structure import launches
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, bytes_of, element_type_of, marks
+from tilemlir.dialects.tile.elements import ElementType
 from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute, text_attribute
@@ -28,20 +26,22 @@ from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 from tilemlir.lowering.c_launcher import LauncherPrinter
 from tilemlir.lowering.c_printer import CPrinter, tile_label, used_helpers
-from tilemlir.lowering.c_scalars import ATOM, CHOICE, OR, PRODUCT, Expr, ScalarSyntax, bits_of, call
+from tilemlir.lowering.c_scalars import ATOM, CHOICE, OR, PRODUCT, Expr, ScalarSyntax, call
 from tilemlir.lowering.cuda.checks import check_kernel
 from tilemlir.lowering.cuda.cluster_helpers import CLUSTER_HELPERS
+from tilemlir.lowering.cuda.functions import APPROXIMATIONS, FUNCTION_HELPERS
 from tilemlir.lowering.cuda.helpers import DEVICE_HELPERS, LAUNCH_HELPERS, PREAMBLE, wgmma_helper
 from tilemlir.lowering.cuda.naming import suggest_name
 from tilemlir.lowering.cuda.tcgen05_helpers import TCGEN05_HELPERS, mma_helper
 from tilemlir.targets import target_of
 from tilemlir.targets.description import GLOBAL, Target
+from tilemlir.targets.nvidia import tensor_map_type
 from tilemlir.transforms.views import allocs
 
 _WIDTH = 120
 _SHORT_NAMES: dict[Attribute, str] = {f8E4M3FN: "e4m3", f8E5M2: "e5m2"}
 _EXPRESSIONS = (nv.ReadOp, nv.SaturateOp, nv.SwizzleOp, PositionOp)
-_FAST_MATH = {"math.exp": "exp", "math.exp2": "exp2", "math.rsqrt": "rsqrt", "arith.divf": "divide"}
+_BUILT_IN = {"arith.maxnumf": "fmax", "arith.minnumf": "fmin", "math.rsqrt": "rsqrt"}
 
 
 def _short(type: Attribute) -> str:
@@ -61,7 +61,7 @@ class Emitter:
 
     def __init__(self, module: ModuleOp) -> None:
         self._module, self._target = module, target_of(module)
-        self._helpers = DEVICE_HELPERS | TCGEN05_HELPERS | CLUSTER_HELPERS
+        self._helpers = DEVICE_HELPERS | FUNCTION_HELPERS | TCGEN05_HELPERS | CLUSTER_HELPERS
         self._kernels: dict[LaunchOp, str] = {}
 
     def source(self, chosen: Sequence[LaunchOp]) -> str:
@@ -113,9 +113,16 @@ class _DeviceSyntax(ScalarSyntax):
         short = name.replace("uint", "u").replace("int", "s").removesuffix("_t")
         return call(f"tl::truncate_{'f64' if source == f64 else 'f32'}_to_{short}", value)
 
+    def approximation(self, name: str, arguments: list[Expr]) -> Expr:
+        if name in APPROXIMATIONS:
+            return call(f"tl::{APPROXIMATIONS[name]}", *arguments)
+        return super().approximation(name, arguments)
+
     def function(self, name: str, arguments: list[Expr], type: Attribute) -> Expr:
-        if type == f32 and name in _FAST_MATH:
-            return call(f"tl::{_FAST_MATH[name]}", *arguments)
+        if (name, type) == ("math.exp2", f32):  # the library's form only adds denormal results
+            return self.approximation(name, arguments)
+        if name in _BUILT_IN:
+            return call(f"::{_BUILT_IN[name]}{'f' * (type == f32)}", *arguments)
         return super().function(name, arguments, type)
 
 

@@ -339,10 +339,6 @@ template <int N> TL_DEVICE void pin(float (&fragment)[N]) {
     "TL_DEVICE int32_t warp_id() { return __shfl_sync(~0u, int32_t(threadIdx.x / 32), 0); }",
     "elect": 'TL_DEVICE bool elect() {\n  uint32_t chosen;\n  asm volatile("{ .reg .pred p; '
     'elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));\n  return chosen;\n}',
-    "exp2": _function("float", "exp2(float x)", "ex2.approx.ftz.f32 %0, %1;", '"=f"(y)', '"f"(x)'),
-    "exp": "TL_DEVICE float exp(float x) { return tl::exp2(x * 1.44269504f); }",
-    "rsqrt": _function("float", "rsqrt(float x)", "rsqrt.approx.ftz.f32 %0, %1;", '"=f"(y)', '"f"(x)'),
-    "divide": _function("float", "divide(float a, float b)", "div.full.f32 %0, %1, %2;", '"=f"(y)', '"f"(a), "f"(b)'),
     "to_i32": _function("int32_t", "to_i32(float x)", "cvt.rni.s32.f32 %0, %1;", '"=r"(y)', '"f"(x)'),
     "to_i8": "TL_DEVICE int8_t to_i8(float x) { return int8_t(tl::max(-128, tl::min(127, tl::to_i32(x)))); }",
     "barrier": _template(

@@ -12,6 +12,7 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from tilemlir.builder import Builder, Int, named
 from tilemlir.dialects.nvgpu_ext import PairedOp
 from tilemlir.dialects.tile import constant_int, marks
+from tilemlir.fast_math import may_approximate
 from tilemlir.targets.description import Target
 from tilemlir.transforms.cleanup import erase
 
@@ -58,9 +59,9 @@ def _kind(op: Operation) -> str | None:
 
 
 def _expose_products(body: Block) -> None:
-    """Spells out the multiplication within `exp`."""
+    """Spells out the multiplication within an approximate `exp`."""
     for op in list(body.ops):
-        if isinstance(op, math_ops.ExpOp) and op.result.type == f32:
+        if isinstance(op, math_ops.ExpOp) and op.result.type == f32 and may_approximate(op):
             b = Builder.before(op)
             power = b.result(arith.MulfOp(op.operand, b.constant(math.log2(math.e), f32)), "power")
             op.result.replace_all_uses_with(b.result(math_ops.Exp2Op(power), op.result.name_hint))

@@ -151,8 +151,14 @@ _WIDE_FLOAT: dict[str, Rule] = {
     **{f"math.a{name}": getattr(np, f"arc{name}") for name in (*_TRIGONOMETRY, "tan2")},
     "math.rsqrt": lambda x: 1.0 / np.sqrt(x),
     "math.erf": lambda x: _each(math.erf, np.float64, x),
-    "math.powf": np.power,
+    # NumPy takes a square root for a scalar exponent of 0.5, which is wrong for -0 and -inf.
+    "math.powf": lambda x, y: np.power(_select((y == 0.5) & ((x == 0) | np.isinf(x)), np.abs(x), x), y),
 }
+
+
+def _whole_power(x: Numbers, n: Numbers) -> Numbers:
+    """An f64 may not hold the exponent's last bit."""
+    return np.copysign(np.power(np.abs(x), n.astype(np.float64)), _select(n & 1 == 1, x, 1.0))
 
 
 def _exact_fma(a: float, b: float, c: float) -> float:
@@ -276,5 +282,5 @@ def rule_for(op: Operation) -> Rule | None:
         case "math.fma":
             return _fma
         case "math.fpowi":
-            return lambda x, n: round_to_float(np.power(x.astype(np.float64), signed(n).astype(np.float64)), dtype)
+            return lambda x, n: round_to_float(_whole_power(x.astype(np.float64), signed(n)), dtype)
     return None

@@ -17,7 +17,7 @@ from tilemlir.dialects.tile import ParallelOp, constant_int
 from tilemlir.lowering.ascend.calls import FP8_NAMES
 from tilemlir.lowering.ascend.functions import NAME, Function, arguments, captured, parameters
 from tilemlir.lowering.ascend.printer import KernelPrinter
-from tilemlir.lowering.ascend.vector.emit import keeps_subnormals
+from tilemlir.lowering.ascend.vector.emit import precision_of
 from tilemlir.lowering.c_scalars import SUM, Expr, bits_of, call, infix
 from tilemlir.targets.ascend import Chip
 
@@ -184,12 +184,14 @@ class _Function(KernelPrinter):
             function += f"<{', '.join(names)}, {self._cast_trait(op)}>"
         elif function == "Reduce":
             function += f"<Reg::ReduceType::{mode}>"
-        elif mode:
-            function += f"<{type}, AscendC::{'RoundMode::CAST_' if function == 'Truncate' else 'CMPMODE::'}{mode}>"
-        elif keeps_subnormals(function, str(scalar_type(op.result)), self.chip):
-            fields = ["false"] * (function in ("Div", "Sqrt")) + [f"AscendC::{function}Algo::PRECISION_1ULP_FTZ_FALSE"]
+        elif (ulps := precision_of(function, str(scalar_type(op.result)), mode, self.chip)) is not None:
+            fields = ["false" if ulps else "true"] * (function in ("Div", "Sqrt")) + [
+                f"AscendC::{function}Algo::PRECISION_{ulps}ULP_FTZ_FALSE"
+            ]
             exact = self._setting(f"{function}SpecificMode", "exact", "Reg::MaskMergeMode::ZEROING", *fields)
             function += f"<{type}, &{exact}>"
+        elif mode:
+            function += f"<{type}, AscendC::{'RoundMode::CAST_' if function == 'Truncate' else 'CMPMODE::'}{mode}>"
         self._call(function, *inputs, *[self._all] * (function not in ("Select", "Duplicate", "Arange")))
 
     def _cast_trait(self, op: registers.ComputeOp) -> str:

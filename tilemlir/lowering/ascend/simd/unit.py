@@ -57,6 +57,7 @@ class RegisterUnit(VectorUnit):
         return Num(self, result, type)
 
     def compute(self, function: str, type: Attribute, *inputs: Num, mode: str = "", along: Shape = ()) -> Num:
+        mode = self.accuracy(function).get("mode", mode)
         key = (function, type, mode, along, *((value.term, value.type) for value in inputs))
         if key not in self._known:
             shape = union(along, *(value.shape for value in inputs))

@@ -15,9 +15,13 @@ from xdsl.dialects.builtin import bf16, f16, f32, i1, i8, i16, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.builder import is_float
-from tilemlir.lowering.ascend.vector.functions import FUNCTIONS
+from tilemlir.dialects.tile.scalars import scalar_name
+from tilemlir.fast_math import may_approximate
+from tilemlir.lowering.ascend.vector.functions import APPROXIMATIONS, FUNCTIONS
 from tilemlir.lowering.ascend.vector.unit import Num
 from tilemlir.lowering.c_scalars import bits_of
+from tilemlir.targets import target_of
+from tilemlir.targets.ascend import as_chip
 
 LANE_TYPES = (f16, bf16, f32, i1, i8, i16, i32)
 _LOWEST = -(2**31)
@@ -80,25 +84,50 @@ def _from_unsigned(x: Num, source: Attribute, type: Attribute) -> Num | None:
     return to_float(to_float(x.unit.shift(x, 16, "Right"), f32) * 65536 + to_float(x & 65535, f32), type)
 
 
-def _skipping_nan(loses: Callable[[Num, Num], Num]) -> _Rule:
-    """The unit's Max and Min spread NaN, so these compare instead."""
+def _skipping_nan(extreme: _Rule, loses: Callable[[Num, Num], Num], losing_zero: str) -> _Rule:
+    """The unit's Max and Min spread NaN. Against a constant, one comparison does."""
 
     def pick(a: Num, b: Num) -> Num:
         if isinstance(a.term, SSAValue):
             a, b = b, a
         if b.known is not None and not math.isnan(b.known):
-            return a.where(loses(b, a), b)
-        return b.where(loses(a, b) | ~a.eq(a), a)
+            return a.where(loses(b, a) | a.eq(b) if repr(b.known) == losing_zero else loses(b, a), b)
+        a = a.where(a.eq(a), b)
+        return extreme(a, b).where(b.eq(b), a)
 
     return pick
+
+
+def _float_order(x: Num) -> Num:
+    """Maps the bits of an f32 to an i32 that is ordered as the floats are, with -0 below +0. It is its own inverse."""
+    return x.max(-1) - (x.min(0) & 2**31 - 1)
+
+
+def order_key(x: Num, kind: str) -> Num:
+    """An i32 whose "max" or "min" skips NaN. Where all are NaN, `from_order_key` gives one."""
+    return _float_order(x.bits_as(i32)).where(x.eq(x), _LOWEST if kind == "max" else -_LOWEST - 1)
+
+
+def from_order_key(key: Num) -> Num:
+    return _float_order(key).bits_as(f32)
+
+
+def _exact_sqrt(x: Num) -> Num:
+    """The exact call takes nothing above 2^126."""
+    is_large = x > 1
+    root = (x * 0.25).where(is_large, x).sqrt()
+    return x.where(x.eq(math.inf), (root * 2).where(is_large, root))
 
 
 # Those that the unit has for f16 as well.
 _FLOAT: dict[str, _Rule] = {
     "arith.addf": operator.add, "arith.subf": operator.sub, "arith.mulf": operator.mul, "arith.divf": operator.truediv,
     "arith.negf": operator.neg, "arith.maximumf": Num.max, "arith.minimumf": Num.min, "math.absf": abs,
-    "arith.maxnumf": _skipping_nan(operator.lt), "arith.minnumf": _skipping_nan(operator.gt),
+    "arith.maxnumf": _skipping_nan(Num.max, operator.lt, "-0.0"),
+    "arith.minnumf": _skipping_nan(Num.min, operator.gt, "0.0"),
 }  # fmt: skip
+# Those for which a chip that flushes subnormals has an exact form of its call.
+_EXACTLY: dict[str, _Rule] = {"arith.divf": operator.truediv, "math.sqrt": _exact_sqrt, "math.exp": Num.exp}
 _OVERFLOWING: dict[str, _Rule] = {
     "arith.addi": operator.add, "arith.subi": operator.sub, "arith.muli": operator.mul, "math.absi": abs,
 }  # fmt: skip
@@ -177,7 +206,11 @@ def _convert(op: Operation, x: Num, source: Attribute, type: Attribute) -> Num |
 
 def compute(op: Operation, operands: Sequence[Num], source: Attribute, type: Attribute) -> Num | None:
     """The result of `op` from a first operand of type `source`; None if the vector unit has no way to it."""
-    name = op.name
+    name, is_fast = scalar_name(op), may_approximate(op)
+    if name in _EXACTLY and not is_fast and as_chip(target_of(op)).flushes_subnormals:
+        with operands[0].unit.exactly():
+            result = _EXACTLY[name](*(to_float(x, f32) for x in operands))
+        return to_float(result, type)
     if isinstance(op, arith.SelectOp):
         return operands[1].where(operands[0], operands[2])
     if isinstance(op, arith.CmpiOp):
@@ -187,11 +220,10 @@ def compute(op: Operation, operands: Sequence[Num], source: Attribute, type: Att
         if isinstance(op, arith.CmpfOp):
             return _compare_floats(arith.CMPF_COMPARISON_OPERATIONS[op.predicate.value.data], *wide)
         return to_float(_FLOAT[name](*wide), type)
-    if name == "math.fpowi" and (exponent := operands[1].known) is not None:
-        name, operands = "math.powf", [operands[0], operands[0].unit.constant(exponent, f32)]
-    if name in FUNCTIONS or name == "math.fpowi":
-        function = FUNCTIONS.get(name, FUNCTIONS["math.powf"])
-        return to_float(function(*(to_float(x if is_float(x.type) else signed(x), f32) for x in operands)), type)
+    is_fast |= (name, type) == ("math.fma", f16)  # f32 holds the product exactly
+    if function := (APPROXIMATIONS.get(name) if is_fast else None) or FUNCTIONS.get(name):
+        wide = [signed(x) if name == "math.fpowi" and not is_float(x.type) else to_float(x, f32) for x in operands]
+        return to_float(function(*wide), type)
     if name in _BITWISE:
         return _BITWISE[name](*operands)
     if name in _OVERFLOWING:

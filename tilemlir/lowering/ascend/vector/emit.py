@@ -29,9 +29,10 @@ template <class T> TL_INLINE void ramp(const AscendC::LocalTensor<T>& dest, int3
   }
 }""",
     **{
-        f"EXACT_{name.upper()}": f"constexpr AscendC::{name}Config EXACT_{name.upper()} = "
-        f"{{AscendC::{name}Algo::PRECISION_1ULP_FTZ_FALSE}};  // Keeps subnormals."
+        f"{name.upper()}_{ulps}ULP": f"constexpr AscendC::{name}Config {name.upper()}_{ulps}ULP = "
+        f"{{AscendC::{name}Algo::PRECISION_{ulps}ULP_FTZ_FALSE}};  // Keeps subnormals."
         for name in _FLUSHING
+        for ulps in (0, 1)
     },
 }
 _C_TYPES = {
@@ -74,15 +75,19 @@ def _tensor(printer: KernelPrinter, op: vector.VectorOp, position: int, counters
     return printer.tensor(op.tensors[position], offset, _C_TYPES[op.type_of(op.roles[position])]).text
 
 
-def keeps_subnormals(function: str, type: str, chip: Chip) -> bool:
-    """Whether to ask for that form, which is done in software. Exp of f32 loses only results below 1.2e-38 without."""
-    return chip.flushes_subnormals and function in _FLUSHING and (function, type) != ("Exp", "f32")
+def precision_of(function: str, type: str, mode: str, chip: Chip) -> int | None:
+    """The error, in units in the last place, of the form to ask for. Those forms keep subnormals, in software."""
+    if not chip.flushes_subnormals or function not in _FLUSHING:
+        return None
+    if mode == "EXACT":
+        return int(function == "Exp")
+    return None if (function, type) == ("Exp", "f32") else 1  # that loses only results below 1.2e-38
 
 
 def _callee(op: vector.VectorOp, chip: Chip) -> str:
     function, type = op.text("function"), op.text("type")
-    if keeps_subnormals(function, type, chip):
-        return f"AscendC::{function}<{_C_TYPES[type]}, {'' if op.count else 'true, '}tl::EXACT_{function.upper()}>"
+    if (ulps := precision_of(function, type, op.text("mode"), chip)) is not None:
+        return f"AscendC::{function}<{_C_TYPES[type]}, {'' if op.count else 'true, '}tl::{function.upper()}_{ulps}ULP>"
     if isinstance(op, vector.ReductionOp):
         return f"AscendC::{function}<AscendC::ReduceType::{op.text('mode')}>"
     return f"{'tl' if isinstance(op, vector.RampOp) else 'AscendC'}::{op.text('function')}"

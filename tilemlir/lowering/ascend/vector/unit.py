@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from xdsl.dialects import arith, math
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, bf16, f16, f32, i1, i8, i16, i32
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, bf16, f16, f32, i1, i8, i32
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tilemlir.builder import Builder, is_float
 from tilemlir.dialects.ascend import vector
 from tilemlir.dialects.tile import BufType, bytes_of, constant_int
-from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr
 from tilemlir.lowering.ascend.vector.arrays import Array, Axis, DenseLayout, Lanes, Shape, Step, union
 
@@ -147,9 +146,20 @@ class VectorUnit:
         self.scratch: list[SSAValue] = []
         self.name: str | None = None
         """What to call the scratch that is needed next."""
+        self._is_exact = False
         self._made: dict[object, Lanes] = {}
         self._first = builder.add(arith.ConstantOp(IntegerAttr(0, i32)))
         self._loop: tuple[Operation, dict[object, Lanes]] | None = None
+
+    @contextmanager
+    def exactly(self) -> Iterator[None]:
+        """In here, Exp, Sqrt and Div take their most accurate forms."""
+        self._is_exact = True
+        yield
+        self._is_exact = False
+
+    def accuracy(self, function: str) -> dict[str, str]:
+        return {"mode": "EXACT"} if self._is_exact and function in vector.WITH_EXACT_FORM else {}
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -204,6 +214,7 @@ class VectorUnit:
     ) -> Lanes:
         """Gives `result`, or the result of an earlier step that did the same."""
         settings = {"function": next(iter(op_type.FUNCTIONS)), **settings}
+        settings |= self.accuracy(settings["function"])
         key = (op_type, result.shape, result.blocked, inputs, scalar, *settings.items())
         if key in self._made and not result.fixed:
             return self._made[key]
