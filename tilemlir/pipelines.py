@@ -14,6 +14,7 @@ from tilemlir.targets import find_target, target_of
 _HOMES = {
     "tile-set-target": "transforms.base:SetTarget",
     "tile-from-linalg": "from_linalg:FromLinalg",
+    "tile-legalize-types": "transforms.legalize_types:LegalizeTypes",
     "tile-specialise": "transforms.specialise:Specialise",
     "tile-simplify": "transforms.simplify:Simplify",
     "tile-split-live-ranges": "transforms.split_live_ranges:SplitLiveRanges",
@@ -39,7 +40,14 @@ _HOMES = {
     "tile-lower-to-ascend": "lowering.ascend.lower:LowerToAscend",
 }
 
-_PLACING = ("tile-from-linalg", "tile-specialise", "tile-simplify", "tile-split-live-ranges", "tile-place")
+_PLACING = (
+    "tile-from-linalg",
+    "tile-legalize-types",
+    "tile-specialise",
+    "tile-simplify",
+    "tile-split-live-ranges",
+    "tile-place",
+)
 _OVERLAPPING = ("tile-schedule", "tile-pipeline", "tile-plan-memory", "tile-insert-sync", "tile-peel", "tile-partition")
 _ORDER = {
     "cuda": (

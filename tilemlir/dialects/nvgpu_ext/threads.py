@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, f32, i1, i8, i32
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, f32, f64, i1, i8, i32, i64
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
+    AttrSetConstraint,
     attr_def,
-    eq,
     irdl_op_definition,
     operand_def,
     opt_attr_def,
@@ -23,6 +23,8 @@ from tilemlir.dialects.tile import BufType
 from tilemlir.dialects.tile.compute import REDUCTIONS
 from tilemlir.dialects.tile.folds import CombinerOp
 from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2, one_of
+
+_SHUFFLED = AttrSetConstraint[Attribute](frozenset((f32, i32, f64, i64)))
 
 
 @irdl_op_definition
@@ -55,9 +57,9 @@ class ShuffleOp(OrderedOp):
 
     name = "nvgpu_ext.shuffle"
     CHOICES: ClassVar = {"mask": range(1, 32)}
-    value = operand_def(eq(f32) | eq(i32))
+    value = operand_def(_SHUFFLED)
     mask = attr_def(IntegerAttr)
-    result = result_def(eq(f32) | eq(i32))
+    result = result_def(_SHUFFLED)
 
     def verify_(self) -> None:
         super().verify_()

@@ -222,7 +222,7 @@ class _Inference:
             return _VECTOR_BYTES // bytes_of(element_type_of(op.memref))
         # Only copies move vectors. Other ops on shared tiles alone give neighbouring lanes neighbouring banks.
         width = _VECTOR_BYTES if isinstance(op, CopyOp) or _fragment_accesses(op) else _BANK_BYTES
-        return width // min((bytes_of(element_type_of(access.view)) for access in accesses(op)), default=4)
+        return max(width // min((bytes_of(element_type_of(access.view)) for access in accesses(op)), default=4), 1)
 
     def _spread(self, settled: list[SSAValue]) -> None:
         while settled:

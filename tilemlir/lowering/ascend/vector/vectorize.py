@@ -36,7 +36,6 @@ from tilemlir.dialects.tile import (
     ParallelOp,
     ReduceOp,
     StoreOp,
-    buf_type,
     bytes_of,
     element_type_of,
     marks,
@@ -137,7 +136,7 @@ class _Statement:
         self._layout = DenseLayout(BLOCK_BYTES // narrowest)
 
     def vectorize(self, free: int, unclaimed: int) -> list[Leftover]:
-        if not isinstance(self._op, ParallelOp) and any(buf_type(tile).element_bytes == 8 for tile in self._op.operands):
+        if any(bytes_of(element_type_of(access.view)) == 8 for access in accesses(self._op)):
             raise Unvectorisable("a lane of the vector unit has at most 32 bits")
         objection = self._in_registers() if as_chip(self._target).has_registers else ""
         if objection is not None and self._has_fp8:
