@@ -25,6 +25,7 @@ from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, ParallelOp, const
 from tilemlir.dialects.tile.host import StrideOp
 from tilemlir.dialects.tile.plain import integer_attribute, set_attribute
 from tilemlir.dialects.tile.traits import enclosing_ops
+from tilemlir.dialects.value_names import named as named
 
 index = IndexType()
 _Op = TypeVar("_Op", bound=Operation)
@@ -32,11 +33,6 @@ _Op = TypeVar("_Op", bound=Operation)
 NO_WRAP = arith.IntegerOverflowAttr([arith.IntegerOverflowFlag.NSW])
 _MAY_WRAP = (arith.AddiOp, arith.SubiOp, arith.MuliOp)
 _COMPARISONS = {"eq": operator.eq, "ne": operator.ne, "slt": operator.lt, "sle": operator.le}
-
-
-def named(value: SSAValue, name: str | None) -> SSAValue:
-    value._name = name  # the setter would strip a suffix such as _1
-    return value
 
 
 def is_float(element_type: Attribute) -> bool:

@@ -20,6 +20,7 @@ from tilemlir.diagnostics import CompileError, SourceFile
 from tilemlir.dialects import make_context
 from tilemlir.dialects.operand_lists import SEGMENT_SIZES, takes_mixed_list
 from tilemlir.dialects.upstream_syntax import STAND_INS
+from tilemlir.dialects.value_names import named, read_name
 from tilemlir.printing import print_module
 from tilemlir.reading import check_size, read_source, read_stream
 from tilemlir.verification import verify
@@ -170,8 +171,8 @@ class _LocatingParser(Parser):
 
     def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
         super()._register_ssa_definition(name, values, span)
-        if len(values) == 1 and SSAValue.is_valid_name(name):
-            values[0]._name = name  # the setter would strip a suffix such as _1
+        for value in values if SSAValue.is_valid_name(name) else ():
+            named(value, read_name(name))
 
     def _parse_location(self) -> LocationAttr:
         alias = self._current_token.text

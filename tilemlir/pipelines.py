@@ -15,6 +15,7 @@ _HOMES = {
     "tile-set-target": "transforms.base:SetTarget",
     "tile-from-linalg": "from_linalg:FromLinalg",
     "tile-legalize-types": "transforms.legalize_types:LegalizeTypes",
+    "tile-normalise-loops": "transforms.normalise_loops:NormaliseLoops",
     "tile-specialise": "transforms.specialise:Specialise",
     "tile-simplify": "transforms.simplify:Simplify",
     "tile-split-live-ranges": "transforms.split_live_ranges:SplitLiveRanges",
@@ -43,6 +44,7 @@ _HOMES = {
 _PLACING = (
     "tile-from-linalg",
     "tile-legalize-types",
+    "tile-normalise-loops",
     "tile-specialise",
     "tile-simplify",
     "tile-split-live-ranges",

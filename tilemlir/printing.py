@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import StringIO
-from itertools import count
 
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.printer import Printer
 
 from tilemlir.dialects.operand_lists import SEGMENT_SIZES, places_taken, takes_mixed_list
+from tilemlir.dialects.value_names import spell_name
 
 
 class _NamingPrinter(Printer):
@@ -18,22 +18,26 @@ class _NamingPrinter(Printer):
 
     def __init__(self, stream: StringIO, generic: bool, locations: bool) -> None:
         super().__init__(stream, print_generic_format=generic, print_debuginfo=locations)
-        self._in_scope: dict[str, None] = {}
+        self._in_scope: dict[str, tuple[str, int]] = {}
+        """Each name, with the one that was asked for and the suffix that was its latest until then."""
+        self._latest: dict[str, int] = {}
 
     @contextmanager
     def _name_scope(self) -> Iterator[None]:
         outer_count = len(self._in_scope)
         yield
         while len(self._in_scope) > outer_count:
-            self._in_scope.popitem()
+            _, (wanted, suffix) = self._in_scope.popitem()
+            self._latest[wanted] = suffix
 
     def _choose_name(self, value: SSAValue) -> None:
-        name = value.name_hint
-        if not name or value in self._ssa_values:
+        if not value.name_hint or value in self._ssa_values:
             return
-        if name in self._in_scope:
-            name = next(free for n in count(1) if (free := f"{value.name_hint}_{n}") not in self._in_scope)
-        self._in_scope[name] = None
+        name = wanted = spell_name(value.name_hint)
+        suffix = latest = self._latest.get(wanted, 0)
+        while name in self._in_scope:
+            name = f"{wanted}_{(suffix := suffix + 1)}"
+        self._in_scope[name], self._latest[wanted] = (wanted, latest), suffix
         self._ssa_values[value] = name
 
     def print_ssa_value(self, value: SSAValue) -> str:

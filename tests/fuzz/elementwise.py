@@ -93,7 +93,9 @@ class Elementwise:
         w = self.w
         if depth == 0:
             return self._leaf(element)
-        kind = w.weighted({"binary": 12, "select": 2, "unary": 2, "if": 1, "sum": 1})
+        kind = w.weighted({"binary": 12, "select": 2, "unary": 2, "if": 1, "sum": 1, "while": 2})
+        if kind == "while":
+            return self._while(element)
         if kind == "sum":
             return self._serial_sum(element)
         if kind == "if":
@@ -126,6 +128,27 @@ class Elementwise:
         bounds = f"{w.constant(0)} to {w.constant(trips)} step {w.constant(1)}"
         start = w.constant(1, element)
         w.enclose(f"{total} = scf.for {trip} = {bounds} iter_args({partial} = {start}) -> ({element}) {{", body)
+        return total
+
+    def _while(self, element):
+        """Makes up to three trips: as many for every point, or as many as each point's own data says."""
+        w, signature = self.w, f"(i32, {element})"
+        w.note("while in a parallel")
+        with w.outside(self.depth):
+            same = w.convert(w.index_up_to(3), "i32")
+        trips = same if w.chance(0.4) else w.binary("andi", self._leaf("i32"), 3)
+        start = self._leaf(element)
+        left, so_far, count, partial, total = (Value(w.name("v"), kind) for kind in ("i32", element) * 2 + (element,))
+        with w.region("for") as test:
+            more = w.compute(f"arith.cmpi sgt, {left}, {w.constant(0, 'i32')} : i32", "i1", "p")
+            w.line(f"scf.condition({more}) {left}, {so_far} : i32, {element}")
+        with w.region("for") as body:
+            w.line(f"^body({count}: i32, {partial}: {element}):")
+            following = arithmetic(w, partial, self._leaf(element))
+            w.line(f"scf.yield {w.binary('subi', count, 1)}, {following} : i32, {element}")
+        starts = f"({left} = {trips}, {so_far} = {start})"
+        w.enclose(f"{w.name('r')}, {total} = scf.while {starts} : {signature} -> {signature} {{", test, "")
+        w.enclose("} do {", body)
         return total
 
     def _leaf(self, element):

@@ -18,6 +18,7 @@ FACTORS = {"f16": 10, "bf16": 3, "f32": 2, "i8": 3, "f8E4M3FN": 1, "f8E5M2": 1}
 # A launch stops growing at the first figure. The second leaves room for hidden copies in the smallest shared memory.
 ENOUGH_TILE_BYTES, MOST_TILE_BYTES = 44 * 1024, 64 * 1024
 MOST_TRIPS, MOST_NESTING = 20, 3
+CARRIED = ["f32", "f32", "i32", "i32", "index", "index", "index", "f16", "bf16", "i8", "i1"]
 
 
 class Generator:
@@ -111,6 +112,8 @@ class Generator:
 
     def scalar(self, element):
         w = self.w
+        if element == "i1":
+            return self.condition()
         if (values := w.visible(element)) and w.chance(0.6):
             return w.recent(values)
         return w.convert(self.loaded(), element) if w.chance(0.6) else w.constant(w.between(-1, 2), element)
@@ -157,29 +160,68 @@ class Generator:
             "successive loops", any(line.startswith("scf.for") or " = scf.for" in line for line in w.scopes[-1].lines)
         )
         start, step, (first, last, stride), trips = self.bounds(stages or 2)
-        types = [w.pick(["f32", "i32", "index"]) for _ in range(w.weighted({0: 6, 1: 3, 2: 1}))]
+        types = [w.pick(CARRIED) for _ in range(w.weighted({0: 6, 1: 3, 2: 1}))]
         initial = [w.index_up_to(3) if element == "index" else self.scalar(element) for element in types]
+        hint = f" {{tile.stages = {stages}}}" if stages else ""
+        if w.chance(0.35):
+            self.while_loop(start, step, (first, last, stride), trips, initial, first_statement, hint)
+            return
+        grows = w.chance(0.5)
         counter = Value(w.name("k"), "index")
         with w.region("for", max(trips, 1)) as body:
-            carried = [w.keep(Value(w.name("a"), element), 7) for element in types]
+            carried = [w.keep(Value(w.name("a"), element), 7 + trips * grows) for element in types]
             trip = w.affine(counter, 1, -start)
             w.keep(trip if step == 1 else w.binary("divsi", trip, step), max(trips - 1, 0))
             self.body(w.between(1, 3 if first_statement else 4), first_statement)
-            self.yield_values([self.next_value(value) for value in carried])
+            self.yield_values([self.next_value(value, grows) for value in carried])
         opening = f"scf.for {counter} = {first} to {last} step {stride}"
         if types:
             w.note("scalar carried between trips")
             pairs = commas(f"{inside} = {before}" for inside, before in zip(carried, initial, strict=True))
-            opening = f"{commas(self.results(types))} = {opening} iter_args({pairs}) -> ({commas(types)})"
+            opening = (
+                f"{commas(self.results(types, 7 + trips * grows))} = {opening} iter_args({pairs}) -> ({commas(types)})"
+            )
         w.note("tile carried between trips", any(tile in self.memory.tiles() for tile in body.defined))
-        w.enclose(f"{opening} {{", body, f"}} {{tile.stages = {stages}}}" if stages else "}")
+        w.enclose(f"{opening} {{", body, "}" + hint)
+
+    def while_loop(self, start, step, bounds, trips, initial, first_statement, hint):
+        """Counts as the `scf.for` would, and may stop sooner. Its first region may hold statements too."""
+        w, (first, last, stride), types = self.w, bounds, [value.type for value in initial]
+        signature = f"({commas(['index', *types])})"
+        with w.region("for", trips + 1) as test:
+            tested = [Value(w.name("k"), "index"), *(w.keep(Value(w.name("a"), element), 7) for element in types)]
+            if works := w.chance(0.3):
+                self.body(w.between(1, 2))
+            going_on = w.compute(f"arith.cmpi slt, {tested[0]}, {last} : index", "i1", "p")
+            if w.chance(0.6):
+                w.note("while that may stop early")
+                early = w.compute(f"arith.cmpi sle, {tested[0]}, {first} : index", "i1", "p")
+                going_on = w.binary("andi", going_on, w.binary("ori", early, self.condition()))
+            w.line(f"scf.condition({going_on}) {commas(tested)} : {signature[1:-1]}")
+        w.note("while with statements before its test" if works else "while")
+        with w.region("for", max(trips, 1)) as body:
+            counter, carried = Value(w.name("k"), "index"), [w.keep(Value(w.name("a"), kind), 7) for kind in types]
+            w.line(f"^body({commas(f'{value}: {value.type}' for value in (counter, *carried))}):")
+            trip = w.affine(counter, 1, -start)
+            w.keep(trip if step == 1 else w.binary("divsi", trip, step), max(trips - 1, 0))
+            self.body(w.between(1, 3 if first_statement else 4), first_statement)
+            self.yield_values([w.binary("addi", counter, stride), *map(self.next_value, carried)])
+        pairs = commas(f"{inside} = {before}" for inside, before in zip(tested, (first, *initial), strict=True))
+        results = commas([w.name("r"), *self.results(types)])
+        w.enclose(f"{results} = scf.while ({pairs}) : {signature} -> {signature} {{", test, "")
+        w.enclose("} do {", body, "}" + (hint and f" attributes{hint}"))
 
     def product_loop(self):
         """The loop that pipelining is for: it starts with products of freshly loaded tiles."""
         self.loop(partial(self.w.pick([self.gemm, self.gemm, self.chain]), reuse=0.1))
 
-    def next_value(self, value):
+    def next_value(self, value, grows=False):
         w = self.w
+        if value.type == "i1":
+            return w.binary("xori", value, self.condition())
+        if grows and not is_float(value.type):
+            w.note("scalar that grows with each trip")
+            return w.binary("addi", value, 1)
         if value.type != "index":
             return arithmetic(w, value, self.scalar(value.type))
         return w.binary("remsi", w.binary("addi", value, self.loaded_index() if w.chance(0.4) else 1), 8)
@@ -188,12 +230,12 @@ class Generator:
         if values:
             self.w.line(f"scf.yield {commas(values)} : {commas(value.type for value in values)}")
 
-    def results(self, types):
-        return [self.w.keep(Value(self.w.name("r"), element), 7) for element in types]
+    def results(self, types, high=7):
+        return [self.w.keep(Value(self.w.name("r"), element), high) for element in types]
 
     def branch(self):
         w, memory = self.w, self.memory
-        condition, types = self.condition(), [w.pick(["f32", "i32", "index"])] * w.chance(0.2)
+        condition, types = self.condition(), [w.pick(CARRIED) for _ in range(w.weighted({0: 7, 1: 2, 2: 1}))]
         arms = []
         for _ in range(2 if types or w.chance(0.5) else 1):
             with w.region("if") as arm:

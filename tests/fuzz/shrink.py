@@ -48,7 +48,7 @@ def _places(program, edits):
 
 
 def _applies(edit, op):
-    is_region = isinstance(op, scf.ForOp | scf.IfOp)
+    is_region = isinstance(op, scf.ForOp | scf.WhileOp | scf.IfOp)
     if edit is _make_constant:
         return op.name == "tile.load"
     return is_region or (edit is _delete and op.name in _STATEMENTS)
@@ -85,9 +85,11 @@ def _make_constant(op):
 
 def _unwrap(op):
     """Leaves a loop's first trip, or a branch's first arm."""
-    block = op.regions[0].block
-    end = block.last_op
-    Rewriter.inline_block(block, InsertPoint.before(op), [op.lb, *op.iter_args] if block.args else [])
-    results = list(end.operands)
-    Rewriter.erase_op(end)
+    is_while = isinstance(op, scf.WhileOp)
+    results = [op.lb, *op.iter_args] if isinstance(op, scf.ForOp) else list(op.operands) * is_while
+    for block in [region.block for region in op.regions[: 1 + is_while]]:
+        end = block.last_op
+        Rewriter.inline_block(block, InsertPoint.before(op), results)
+        results = list(end.operands)[isinstance(end, scf.ConditionOp) :]
+        Rewriter.erase_op(end)
     Rewriter.replace_op(op, [], results)

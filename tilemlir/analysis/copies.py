@@ -76,12 +76,16 @@ class CopyAnalysis:
     def __init__(self, launch: LaunchOp) -> None:
         self.ranges = Ranges(launch)
         self.written = written_memrefs(launch)
+        self._replayable: set[SSAValue] = set()
         self._uses = Counter(view for view, _ in {(access.view, access.op) for access in accesses(launch)})
 
     def is_replayable(self, values: list[SSAValue]) -> bool:
         """Whether every role can compute these: they come from arguments and from memrefs that do not change."""
-        loads = (value.owner for value in dependencies(values) if isinstance(value.owner, LoadOp))
-        return all(memory_of(load.source) == GLOBAL and load.source not in self.written for load in loads)
+        needed = dependencies(values, stops_at=self._replayable.__contains__)
+        loads = (value.owner for value in needed if isinstance(value.owner, LoadOp))
+        if holds := all(memory_of(load.source) == GLOBAL and load.source not in self.written for load in loads):
+            self._replayable |= needed
+        return holds
 
     def facts(self, copy: CopyOp, spare_bytes: float = math.inf) -> CopyFacts:
         elements = element_type_of(copy.source), element_type_of(copy.dest)

@@ -18,6 +18,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, slot_of, users
 from tilemlir.analysis.gemms import unit_of
+from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.memory import byte_range, versions_of
 from tilemlir.analysis.points import covers, dims_of, extents_of, points_of, slice_offsets
 from tilemlir.analysis.ranges import Ranges
@@ -217,7 +218,7 @@ class Hazards:
     def within(self, block: Block, steps: list[Step], ending: Ending) -> list[Hazard]:
         """Of hazards that differ only in their source's position, it gives the one that implies the others."""
         owner = owner_of(block)
-        repeats = isinstance(owner, scf.ForOp) or (not isinstance(owner, LaunchOp) and bool(enclosing_loops(owner)))
+        repeats = isinstance(owner, Loop) or (not isinstance(owner, LaunchOp) and bool(enclosing_loops(owner)))
         turning = {op.ring for op in block.ops if isinstance(op, AdvanceOp)}
         last, seen = _History(self._pieces, ending), _History(self._pieces, ending)
         for position, step in enumerate(steps if repeats else ()):
@@ -263,7 +264,7 @@ class Hazards:
     def _meet_again(self, owner: Operation, before: Touch, after: Touch, same_step: Step | None) -> bool:
         """Whether a later run of the block has a hazard that no inner block takes care of."""
         if before.window is not None and after.window is not None:
-            if not isinstance(owner, scf.ForOp) or marks.BLOCKS in owner.attributes:
+            if not isinstance(owner, Loop) or marks.BLOCKS in owner.attributes:
                 return False
             return not self._windows.disjoint_across_trips(owner, before.window, after.window)
         if same_step is None or same_step.statement is not None:

@@ -6,6 +6,7 @@ from xdsl.dialects import arith, scf
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.analysis.accesses import is_whole, overwrites, root_of, users
+from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import block_of, blocks_of, in_order, owner_of
 from tilemlir.dialects.tile import GemmOp
@@ -32,7 +33,7 @@ class TileUses:
 
     def under(self, op: Operation) -> list[Operation]:
         """The statements in `op`, or `op` itself."""
-        if not isinstance(op, scf.ForOp | scf.IfOp):
+        if not isinstance(op, Loop | scf.IfOp):
             return [op]
         return [found for block in blocks_of(op) for inner in self.at(block) for found in self.under(inner)]
 
@@ -48,6 +49,9 @@ class TileUses:
         if isinstance(op, scf.ForOp):
             skipped = live_after and not self._ranges.has_trips(op)
             return skipped or (not self._clears_on_first_trip(op) and self.live_into(op.body.block, live_after))
+        if isinstance(op, scf.WhileOp):
+            test, body = blocks_of(op)
+            return self.live_into(test, live_after or self.live_into(body, False))
         return not overwrites(op, self.tile)
 
     def _clears_on_first_trip(self, loop: scf.ForOp) -> bool:

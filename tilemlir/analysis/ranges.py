@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.dialects import arith, memref, scf
-from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, IntegerType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, IntegerType, i1
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
+from tilemlir.analysis.loops import Loop, alternatives
 from tilemlir.dialects.tile import LaunchOp, ParallelOp, constant_int, marks, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, CoreCountOp
 from tilemlir.dialects.tile.plain import int_attribute, ints_attribute
 
 _INDEX_LIMIT = 2**63
-_HASH_FACTOR = 2**24
+_HASH_FACTOR, _HASH_STEP = 2**24, 2**40
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ class Ranges:
         """Whether the loop is sure to run at least once."""
         return self._length(loop).low > 0
 
-    def most_trips(self, loop: scf.ForOp) -> float:
+    def most_trips(self, loop: Loop) -> float:
+        if isinstance(loop, scf.WhileOp):
+            return math.inf
         length, step = self._length(loop).high, max(self[loop.step].low, 1)
         return max(0, -(-length // step)) if math.isfinite(length) else math.inf
 
@@ -86,6 +90,8 @@ class Ranges:
         if (constant := constant_int(value)) is not None:
             return Range(constant, constant, abs(constant))
         inputs = [self._known[needed] for needed in _inputs(value)]
+        if (chosen := _progression(value)) is not None:
+            return _of_progression(inputs[: len(chosen.starts)], inputs[len(chosen.starts) :])
         if isinstance(value, BlockArgument):
             match value.block.parent_op():
                 case scf.ForOp() if value.index == 0:
@@ -106,7 +112,52 @@ class Ranges:
         return _of_arithmetic(op, inputs)
 
 
+class _Progression(NamedTuple):
+    """A value that is one of `starts`, plus any number of `steps`."""
+
+    starts: list[SSAValue]
+    steps: list[SSAValue]
+
+
+def _progression(value: SSAValue) -> _Progression | None:
+    """For a result of a branch, or a carried value that its loop only chooses, or adds fixed amounts to."""
+    loop = value.owner.parent_op() if isinstance(value.owner, Block) else value.owner
+    if loop is None or not loop.name.startswith("scf.") or value.type == i1:
+        return None
+    if not isinstance(loop, Loop):
+        return _Progression(alternatives(value) or [], [])
+
+    def is_fixed(term: SSAValue) -> bool:
+        return constant_int(term) is not None or not loop.is_ancestor(term.owner)
+
+    found, seen, pending = _Progression([], []), {value}, [value]
+    while pending:
+        term = pending.pop()
+        if is_fixed(term):
+            found.starts.append(term)
+            continue
+        if (earlier := alternatives(term)) is None:
+            if not isinstance(term.owner, arith.AddiOp) or not any(map(is_fixed, term.owner.operands)):
+                return None
+            *earlier, step = sorted(term.owner.operands, key=is_fixed)
+            found.steps.append(step)
+        pending += [other for other in dict.fromkeys(earlier) if other not in seen]
+        seen.update(earlier)
+    return found
+
+
+def _of_progression(starts: list[Range], steps: list[Range]) -> Range:
+    divisor = math.gcd(*(term.divisor for term in (*starts, *steps)))
+    if any(_HASH_STEP <= abs(end) < math.inf for step in steps for end in (step.low, step.high)):
+        return Range(divisor=math.gcd(divisor, _INDEX_LIMIT))
+    low = min(start.low for start in starts) if all(step.low >= 0 for step in steps) else -math.inf
+    high = max(start.high for start in starts) if all(step.high <= 0 for step in steps) else math.inf
+    return Range(low, high, divisor)
+
+
 def _inputs(value: SSAValue) -> list[SSAValue]:
+    if (chosen := _progression(value)) is not None:
+        return [*chosen.starts, *chosen.steps]
     if isinstance(value, BlockArgument):
         parent = value.block.parent_op()
         if isinstance(parent, scf.ForOp) and value.index == 0:

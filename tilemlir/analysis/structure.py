@@ -9,13 +9,14 @@ from itertools import islice
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation
 
+from tilemlir.analysis.loops import Loop
 from tilemlir.dialects.tile import LaunchOp, constant_int, marks
 from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.targets.description import Target
 
-CONTROL_FLOW = (scf.ForOp, scf.IfOp, RoleOp)
+CONTROL_FLOW = (scf.ForOp, scf.WhileOp, scf.IfOp, RoleOp)
 
 
 def launches(module: Operation) -> list[LaunchOp]:
@@ -89,18 +90,20 @@ def in_order(block: Block, ops: Iterable[Operation]) -> list[Operation]:
     return list(found)
 
 
-def enclosing_loops(op: Operation) -> list[scf.ForOp]:
+def enclosing_loops(op: Operation) -> list[Loop]:
     """The loops around `op` within its launch, innermost first."""
-    loops = []
+    loops: list[Loop] = []
     for parent in enclosing_ops(op):
         if isinstance(parent, LaunchOp):
             break
-        if isinstance(parent, scf.ForOp):
+        if isinstance(parent, Loop):
             loops.append(parent)
     return loops
 
 
-def static_trips(loop: scf.ForOp) -> int | None:
+def static_trips(loop: Loop) -> int | None:
+    if isinstance(loop, scf.WhileOp):
+        return None
     start, stop, step = map(constant_int, (loop.lb, loop.ub, loop.step))
     return None if start is None or stop is None or not step else max(-((start - stop) // step), 0)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from xdsl.dialects import arith, scf
 from xdsl.ir import Block, Operation, SSAValue
 
+from tilemlir.analysis.loops import Loop, counter_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.dialects.tile import CopyOp, LoadOp, StoreOp, constant_int, marks, shape_of
 
@@ -81,16 +82,16 @@ def _home(value: SSAValue) -> Block | None:
 class Windows:
     def __init__(self, ranges: Ranges) -> None:
         self._ranges = ranges
-        self._known: dict[tuple[Operation, Block | scf.ForOp], list[_Span]] = {}
+        self._known: dict[tuple[Operation, Block | Loop], list[_Span]] = {}
 
-    def _pairs(self, scope: Block | scf.ForOp, one: Operation, other: Operation) -> Iterator[tuple[_Span, _Span]]:
+    def _pairs(self, scope: Block | Loop, one: Operation, other: Operation) -> Iterator[tuple[_Span, _Span]]:
         """Their spans along each dimension, over one run of a block or one trip of a loop."""
 
         def is_fixed(value: SSAValue) -> bool:
             home = _home(value)
             if isinstance(scope, Block):
                 return home is not None and home.is_ancestor(scope)
-            return value is scope.body.block.args[0] or (home is not None and not scope.is_ancestor(home))
+            return value is counter_of(scope) or (home is not None and not scope.is_ancestor(home))
 
         for op in (one, other):
             if (op, scope) not in self._known:
@@ -101,12 +102,12 @@ class Windows:
         """Whether the two never meet within one run of `block`."""
         return any(a.terms == b.terms and (a.high < b.low or b.high < a.low) for a, b in self._pairs(block, one, other))
 
-    def disjoint_across_trips(self, loop: scf.ForOp, one: Operation, other: Operation) -> bool:
+    def disjoint_across_trips(self, loop: Loop, one: Operation, other: Operation) -> bool:
         """Whether the two never meet in different trips of one run of `loop`."""
-        counter, step = loop.body.block.args[0], max(self._ranges[loop.step].low, 1)
+        counter, step = counter_of(loop), max(self._ranges[loop.step].low, 1) if isinstance(loop, scf.ForOp) else 0
         for a, b in self._pairs(loop, one, other):
             if a.terms == b.terms:
-                pace = abs(dict(a.terms).get(counter, 0)) * step
+                pace = sum(abs(factor) for value, factor in a.terms if value is counter) * step
                 if max(a.high - b.low, b.high - a.low) < pace or (not pace and (a.high < b.low or b.high < a.low)):
                     return True
         return False

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, StridedLayoutAttr, 
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.analysis.accesses import written_memrefs
+from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.structure import launches
 from tilemlir.dialects.tile import LaunchOp, bytes_of, constant_int, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_PITCH, MAX_REGULAR_SIZE, CoreCountOp, IsRegularOp, StrideOp
@@ -54,7 +55,7 @@ def _asserts_after_a_launch(function: func.FuncOp) -> bool:
 
 
 def _is_in_loop(op: Operation) -> bool:
-    return any(isinstance(parent, scf.ForOp) for parent in enclosing_ops(op))
+    return any(isinstance(parent, Loop) for parent in enclosing_ops(op))
 
 
 def _exclude_each_other(one: Operation, other: Operation) -> bool:

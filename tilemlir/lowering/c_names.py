@@ -52,14 +52,15 @@ _TAKEN_SHAPES = re.compile(
 
 
 def identifier(name: str) -> str:
-    text = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_") or "v"
+    spelt = name if name.isascii() else "".join(c if c.isascii() else f"u{ord(c):04x}" for c in name)
+    text = re.sub(r"[^A-Za-z0-9]+", "_", spelt).strip("_") or "v"
     text = f"v{text}" if text[0].isdigit() else text
     return f"{text}_" if text in _RESERVED or _TAKEN_SHAPES.fullmatch(text) else text
 
 
 def function_identifier(name: str) -> str:
     """The name of a function's launcher: its own, where C allows."""
-    text = identifier("".join(c if c.isascii() else f"u{ord(c):04x}" for c in name))
+    text = identifier(name)
     return f"{text}_" if {text, _PRECISION.sub("", text)} & _LIBRARY_NAMES else text
 
 
@@ -106,22 +107,24 @@ class Names:
 
     def __init__(self) -> None:
         self._scopes: list[set[str]] = [set()]
-        self._next: dict[str, int] = {}
+        self._latest: list[dict[str, int]] = [{}]
+        """For each scope, the last suffix that it has given to each name."""
 
     def reserve(self, names: set[str]) -> None:
         self._scopes[0] |= names
 
     def open(self) -> None:
         self._scopes.append(set())
+        self._latest.append({})
 
     def close(self) -> None:
         self._scopes.pop()
-        self._next.clear()
+        self._latest.pop()
 
     def fresh(self, hint: str) -> str:
         name = base = identifier(hint)
         while any(name in scope for scope in self._scopes):
-            self._next[base] = self._next.get(base, 1) + 1
-            name = f"{base.rstrip('_')}_{self._next[base]}"
+            self._latest[-1][base] = max(latest.get(base, 1) for latest in self._latest) + 1
+            name = f"{base.rstrip('_')}_{self._latest[-1][base]}"
         self._scopes[-1].add(name)
         return name

@@ -11,12 +11,13 @@ from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
 
+from tilemlir.analysis.loops import Loop, body_of, is_normal, starts_of, yielded
 from tilemlir.diagnostics import CompileError, location_of, name_of
 from tilemlir.dialects.tile import marks
 from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
 from tilemlir.dialects.tile.sync import AdvanceOp, PhaseOp, PositionOp, RingOp
 from tilemlir.lowering.c_names import Names, comment_text
-from tilemlir.lowering.c_scalars import SUM, Expr, ScalarSyntax, UnsupportedScalar
+from tilemlir.lowering.c_scalars import ATOM, SUM, Expr, ScalarSyntax, UnsupportedScalar
 
 RING_HELPER = """\
 // One running counter for a ring of N slots. It outlives every loop, so any trip count leaves it right.
@@ -135,6 +136,8 @@ class CPrinter:
                 self.define(op.results[0], expr)
             case scf.ForOp():
                 self._loop(op)
+            case scf.WhileOp():
+                self._while(op)
             case scf.IfOp():
                 self._branch(op)
             case RingOp():
@@ -156,35 +159,63 @@ class CPrinter:
             later = later.next_op
         self.define(op.result, Expr(text), pure=later is user and user is not None and not user.results)
 
-    def _assign(self, variables: Sequence[SSAValue], block: Block) -> None:
-        assert block.last_op is not None
-        pairs = [(self[name], self[new]) for name, new in zip(variables, block.last_op.operands, strict=True)]
-        if len(pairs) > 1 and isinstance(block.parent_op(), scf.ForOp):  # they all change at once
-            for position, (variable, (name, new)) in enumerate(zip(variables, pairs, strict=True)):
-                temporary = self.names.fresh(f"next_{name}")
+    def _assign(self, variables: Sequence[SSAValue], values: Sequence[SSAValue], *, at_once: bool = False) -> None:
+        """`at_once` is for values that may be spelt with the variables themselves."""
+        changes = [(name, self[new]) for name, new in zip(variables, values, strict=True) if self[name] != self[new]]
+        if at_once and len(changes) > 1:
+            for position, (variable, new) in enumerate(changes):
+                temporary = self.names.fresh(f"next_{self[variable]}")
                 self.line(f"const {self.type_name(variable)} {temporary} = {new};")
-                pairs[position] = name, Expr(temporary)
-        for name, new in pairs:
-            if name != new:
-                self.line(f"{name} = {new};")
+                changes[position] = variable, Expr(temporary)
+        for variable, new in changes:
+            self.line(f"{self[variable]} = {new};")
 
-    def _loop(self, op: scf.ForOp) -> None:
-        counter, *carried = op.body.block.args
-        for result, argument, start in zip(op.results, carried, op.iter_args, strict=True):
+    def _carry(self, op: Loop, carried: Sequence[SSAValue]) -> None:
+        """Declares one variable for each result and the argument that becomes it."""
+        for result, argument, start in zip(op.results, carried, starts_of(op), strict=True):
             name = self.declare(result, argument.name_hint or "v")
             self.line(f"{_unless_used(result, argument)}{self.type_name(result)} {name} = {self[start]};")
             self.values[argument] = self[result]
-        self.names.open()
-        name, step = self.declare(counter, "i"), self[op.step]
+
+    def _while(self, op: scf.WhileOp) -> None:
+        test, body = op.before_region.block, body_of(op)
+        if is_normal(op):
+            self._carry(op, body.args)
+            self._unrolling(op)
+            with self.braces(f"while ({self[op.results[0]]})"):
+                self.block(body)
+                self._assign(op.results, yielded(body), at_once=True)
+            return
+        for argument, start in zip(test.args, op.arguments, strict=True):
+            self.line(f"{_unless_used(argument)}{self.type_name(argument)} {self.declare(argument)} = {self[start]};")
+        for result, argument in zip(op.results, body.args, strict=True):
+            self.line(f"{_unless_used(result, argument)}{self.type_name(result)} {self.declare(result)};")
+            self.values[argument] = self[result]
+        with self.braces("while (true)"):
+            self.block(test)
+            going_on, *passed = yielded(test)
+            self._assign(op.results, passed)
+            self.line(f"if (!{self[going_on].at_least(ATOM)}) break;")
+            self.block(body)
+            self._assign(test.args, yielded(body), at_once=True)
+
+    def _unrolling(self, op: Loop) -> None:
         if marks.UNROLL in op.attributes:
             self.line("#pragma unroll")
         elif marks.ROLLED in op.attributes:
             self.line("#pragma unroll 1")
+
+    def _loop(self, op: scf.ForOp) -> None:
+        counter, *carried = op.body.block.args
+        self._carry(op, carried)
+        self.names.open()
+        name, step = self.declare(counter, "i"), self[op.step]
+        self._unrolling(op)
         advance = f"++{name}" if step.text == "1" else f"{name} += {step}"
         test = f"{name} < {self[op.ub].at_least(SUM)}"
         with self.braces(f"for ({self.type_name(counter)} {name} = {self[op.lb]}; {test}; {advance})"):
             self.block(op.body.block)
-            self._assign(op.results, op.body.block)
+            self._assign(op.results, yielded(op.body.block), at_once=True)
         self.names.close()
 
     def _branch(self, op: scf.IfOp) -> None:
@@ -194,4 +225,4 @@ class CPrinter:
             if heading != "else" or (region.blocks and (op.results or len(region.block.ops) > 1)):
                 with self.braces(heading):
                     self.block(region.block)
-                    self._assign(op.results, region.block)
+                    self._assign(op.results, yielded(region.block))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
+from tilemlir.analysis.loops import Loop, body_of
 from tilemlir.analysis.structure import static_trips
 from tilemlir.costs.units import Cost, add_costs, longest
 from tilemlir.dialects.tile import LaunchOp, marks
@@ -63,11 +64,11 @@ class _Outliner:
         self._written: dict[Operation, set[SSAValue]] = {}
         self._unrolled: set[Operation | None] = set()
 
-    def block(self, block: Block, loops: tuple[scf.ForOp, ...]) -> tuple[list[Node], _Run]:
+    def block(self, block: Block, loops: tuple[Loop, ...]) -> tuple[list[Node], _Run]:
         nodes: list[Node] = []
         run = _Run()
         for op in block.ops:
-            if isinstance(op, scf.ForOp | scf.IfOp | RoleOp):
+            if isinstance(op, Loop | scf.IfOp | RoleOp):
                 node, cost = self._structure(op, loops)
             else:
                 node, cost = Node(op, self._rules.site(op)), self._cost(op, loops)
@@ -88,18 +89,18 @@ class _Outliner:
         def holds_up(inner: Node) -> bool:
             return not inner.site.early if inner.site else any(holds_up(n) for body in inner.bodies for n in body)
 
-        if not isinstance(node.op, scf.ForOp) or _has_sites([node]):
+        if not isinstance(node.op, Loop) or _has_sites([node]):
             return holds_up(node)
         return longest(cost) >= _NEGLIGIBLE_CYCLES and node.op.parent_op() not in self._unrolled
 
-    def _structure(self, op: scf.ForOp | scf.IfOp | RoleOp, loops: tuple[scf.ForOp, ...]) -> tuple[Node, Cost]:
+    def _structure(self, op: Loop | scf.IfOp | RoleOp, loops: tuple[Loop, ...]) -> tuple[Node, Cost]:
         self._varies.update(dict.fromkeys(op.results, frozenset(loops)))
-        if isinstance(op, scf.ForOp):
+        if isinstance(op, Loop):
             outer = frozenset().union(*(self._varies.get(value, ()) for value in op.operands))
-            self._varies.update(dict.fromkeys(op.body.block.args, outer | {op}))
+            self._varies.update(dict.fromkeys(body_of(op).args, outer | {op}))
             self._written[op] = {tile for inner in op.walk() for tile in getattr(inner, "writes", ())}
             self._unrolled.update([op] * _is_unrolled(op))
-            nodes, run = self.block(op.body.block, (*loops, op))
+            nodes, run = self.block(body_of(op), (*loops, op))
             trips, unrolled = static_trips(op), marks.UNROLL in op.attributes
             if trips is not None and (unrolled or not _has_sites(nodes)):
                 return Node(op, bodies=[nodes]), add_costs([(run.cost, trips)])
@@ -111,7 +112,7 @@ class _Outliner:
             return Node(op, bodies=[nodes for nodes, _ in sides]), predicated
         return Node(op, bodies=[self.closed(*side) for side in sides]), {}
 
-    def _cost(self, op: Operation, loops: tuple[scf.ForOp, ...]) -> Cost:
+    def _cost(self, op: Operation, loops: tuple[Loop, ...]) -> Cost:
         """A C++ compiler takes what does not change out of a loop, and works out what unrolling makes constant."""
         varies: frozenset[Operation] = frozenset().union(*(self._varies.get(value, ()) for value in op.operands))
         reads = set(getattr(op, "reads", ()))

@@ -14,10 +14,13 @@ import numpy as np
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
+from tilemlir.analysis.loops import Loop, alternatives, body_of, carried_by, is_normal, yielded
+from tilemlir.analysis.scalars import steering
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
 from tilemlir.dialects.tile.sync import AdvanceOp, PhaseOp, PositionOp, RingOp, RoleOp
+from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.performance.outline import Node
 from tilemlir.performance.steps import Assumptions, Rules, Site, Steps, Stream
 from tilemlir.performance.values import HELPERS, UNKNOWN, Lanes, by_interpreter, spelling
@@ -27,6 +30,7 @@ Walk = Callable[[Stream, int], Steps]
 
 _EXACT_ENDS, _MIDDLE_SAMPLES, _BLOCK_SAMPLES, _CARRIED_TRIPS = 3, 4, 64, 4096
 _GOLDEN = 0.6180339887
+_UNKNOWN_LENGTH = "a loop's length depends on data that the model does not have, so it is 1"
 
 
 def spread(count: int, samples: int) -> list[int]:
@@ -81,7 +85,7 @@ class Walker:
         """`most` bounds the samples. It is None for every trip, and 0 if all trips are alike."""
         span = stop - start + step - 1
         if span is UNKNOWN:
-            self.assumptions.add(op, "a loop's length depends on data that the model does not have, so it is 1")
+            self.assumptions.add(op, _UNKNOWN_LENGTH)
             yield start, lanes, times
             return
         diverges = isinstance(span, np.ndarray)
@@ -94,13 +98,32 @@ class Walker:
             index = start + trip * step
             yield index, (lanes.where(index < stop) or lanes) if diverges else lanes, times * weight
 
+    def rounds(
+        self, condition: Callable[[], Any], lanes: Lanes, times: float, op: Operation
+    ) -> Iterator[tuple[Lanes, float]]:
+        """The trips of an `scf.while`, whose `condition` is read before each."""
+        for trip in range(_CARRIED_TRIPS):
+            if (going_on := condition()) is UNKNOWN:
+                self.assumptions.add(op, _UNKNOWN_LENGTH)
+                going_on = not trip
+            if (staying := lanes.where(going_on)) is None:
+                return
+            lanes = staying
+            yield lanes, times
+        self.assumptions.add(op, f"the model follows a while loop for only {_CARRIED_TRIPS} trips")
+
 
 class _Printer:
     def __init__(
         self, walker: Walker, wanted: Callable[[Site], bool], *, sampled: bool = False, addresses: bool = False
     ) -> None:
         self._walker, self._wanted, self._sampled, self._addresses = walker, wanted, sampled, addresses
-        self._scope: dict[str, Any] = {**HELPERS, "decide": walker.decide, "trips": walker.trips}
+        self._scope: dict[str, Any] = {
+            **HELPERS,
+            "decide": walker.decide,
+            "trips": walker.trips,
+            "rounds": walker.rounds,
+        }
         self._names: dict[SSAValue, str] = {walker.launch.block_ids[0]: "block"}
         self._needed: set[SSAValue] = set()
         self._lines = ["def walk(stream, block):", " lanes0, times0 = stream.lanes, 1.0", " yield from ()"]
@@ -124,7 +147,7 @@ class _Printer:
             if node.site:
                 self._need([*node.site.operands, *(node.site.address if self._addresses else ())])
             elif node.op is not None:
-                self._need(node.op.operands[:3])
+                self._need(_steering(node.op))
                 for body in node.bodies:
                     self._need_what_steers(body)
 
@@ -137,16 +160,14 @@ class _Printer:
 
     def _inputs(self, value: SSAValue) -> list[SSAValue]:
         op = value.owner if isinstance(value.owner, Operation) else value.owner.parent_op()
-        if isinstance(op, scf.ForOp):
-            arguments, end = op.body.block.args, op.body.block.last_op
-            if value is arguments[0] or end is None:
-                return list(op.operands[:3])
-            at = op.results.index(value) if value.owner is op else arguments.index(value) - 1
-            return [*op.operands[:3], op.iter_args[at], end.operands[at], arguments[at + 1]]
+        if isinstance(op, Loop):
+            scalars = (scalar for scalar in carried_by(op) if value in (scalar.argument, scalar.result))
+            return [*_steering(op), *(part for scalar in scalars for part in scalar[:3])]
         if isinstance(op, scf.IfOp):
-            return [op.cond, *(_yielded(region.block.last_op)[op.results.index(value)] for region in op.regions)]
+            return [op.cond, *(alternatives(value) or ())]
         if isinstance(op, RingOp):  # whatever decides whether it advances
-            return [v for use in value.uses if isinstance(use.operation, AdvanceOp) for v in _steering(use.operation)]
+            advances = (use.operation for use in value.uses if isinstance(use.operation, AdvanceOp))
+            return [v for advance in advances for parent in enclosing_ops(advance) for v in _steering(parent)]
         if op is None or isinstance(op, LaunchOp):
             return []
         source = self._walker.rules.source(op)
@@ -197,6 +218,8 @@ class _Printer:
                 self._line(depth, f"if step is not None: yield step, times{times}, {address}")
             if isinstance(op, scf.ForOp):
                 self._loop(node, op, depth, lanes, times)
+            elif isinstance(op, scf.WhileOp):
+                self._while(node, op, depth, lanes, times)
             elif isinstance(op, scf.IfOp):
                 self._branch(node, op, depth, lanes, times)
             elif isinstance(op, RoleOp):
@@ -236,8 +259,17 @@ class _Printer:
         arguments = f"{self._list(op.operands[:3])}lanes{lanes}, times{times}, {most}, {self._bind(op)}"
         self._line(depth, f"for {self._name(index)}, lanes{depth}, times{depth} in trips({arguments}):")
         self._block(node.bodies[0], depth + 1, depth, depth)
-        self._assign(depth + 1, carried, _yielded(op.body.block.last_op))
+        self._assign(depth + 1, carried, yielded(op.body.block))
         self._assign(depth, op.results, carried)
+
+    def _while(self, node: Node, op: scf.WhileOp, depth: int, lanes: int, times: int) -> None:
+        body = body_of(op)
+        self._assign(depth, body.args, op.arguments)
+        arguments = f"lambda: {self._name(body.args[0])}, lanes{lanes}, times{times}, {self._bind(op)}"
+        self._line(depth, f"for lanes{depth}, times{depth} in rounds({arguments}):")
+        self._block(node.bodies[0], depth + 1, depth, depth)
+        self._assign(depth + 1, body.args, yielded(body))
+        self._assign(depth, op.results, body.args)
 
     def _branch(self, node: Node, op: scf.IfOp, depth: int, lanes: int, times: int) -> None:
         results = [result for result in op.results if result in self._needed]
@@ -251,18 +283,15 @@ class _Printer:
             self._line(depth, f"if lanes{depth} := lanes{lanes}.{('where', 'unless')[side]}(taken{depth}):")
             self._block(body, depth + 1, depth, times)
             for result in results:
-                value = _yielded(region.block.last_op)[result.index]
+                value = yielded(region.block)[result.index]
                 self._line(depth + 1, f"{self._name(result)}_{side} = {self._name(value)}")
         for name in map(self._name, results):
             self._line(depth, f"{name} = pick({condition}, {name}_0, {name}_1)")
 
 
-def _yielded(end: Operation | None) -> Sequence[SSAValue]:
-    return end.operands if end else ()
-
-
-def _steering(op: Operation) -> Iterator[SSAValue]:
-    parent = op.parent_op()
-    while parent is not None and not isinstance(parent, LaunchOp):
-        yield from parent.operands[:3]
-        parent = parent.parent_op()
+def _steering(op: Operation) -> Sequence[SSAValue]:
+    if not isinstance(op, scf.WhileOp):
+        return steering(op)
+    if not is_normal(op):
+        raise CompileError("to be estimated, an scf.while must only test its first carried value, and pass all on", op)
+    return body_of(op).args[:1]

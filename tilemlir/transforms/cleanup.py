@@ -99,7 +99,7 @@ def _is_dead(op: Operation) -> bool:
     for result in op.results:
         if result.first_use is not None:
             return False
-    if op.regions and type(op) in (scf.ForOp, scf.IfOp, ParallelOp):
+    if op.regions and type(op) in (scf.ForOp, scf.WhileOp, scf.IfOp, ParallelOp):
         return all(inner is block.last_op or _is_harmless(inner) for block in blocks_of(op) for inner in block.ops)
     return bool(op.results) and _is_harmless(op)
 

@@ -9,6 +9,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
+from tilemlir.analysis.loops import Loop, body_of, carried_by
 from tilemlir.analysis.scalars import control_operands, dependencies
 from tilemlir.analysis.structure import blocks_of, engine_of, roles_of, statements
 from tilemlir.builder import Builder
@@ -71,7 +72,7 @@ def _keep_only(part: RoleOp, role: str, target: Target) -> None:
             result.replace_all_uses_with(Builder.before(op).constant(0, result.type))
         erase(op)
     for op in list(part.walk(reverse=True, region_first=True)):
-        if isinstance(op, scf.ForOp | scf.IfOp):
+        if isinstance(op, Loop | scf.IfOp):
             for position, result in enumerate(op.results):
                 if result not in needed and not _carries(op, position, needed):
                     _drop_result(op, position)
@@ -79,13 +80,15 @@ def _keep_only(part: RoleOp, role: str, target: Target) -> None:
 
 
 def _carries(op: Operation, position: int, needed: set[SSAValue]) -> bool:
-    return isinstance(op, scf.ForOp) and op.body.block.args[position + 1] in needed
+    if isinstance(op, scf.WhileOp) and op.before_region.block.args[position] in needed:
+        return True
+    return isinstance(op, Loop) and carried_by(op)[position].argument in needed
 
 
 def _drop_result(op: Operation, position: int) -> None:
     """Leaves the slot in place, but empty, so that what fed it can go."""
     zero = Builder.before(op).constant(0, op.results[position].type)
     op.results[position].replace_all_uses_with(zero)
-    for block in blocks_of(op):
+    for block in [body_of(op)] if isinstance(op, Loop) else blocks_of(op):
         assert block.last_op is not None
         block.last_op.operands[position] = zero

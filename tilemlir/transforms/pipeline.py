@@ -13,7 +13,7 @@ from tilemlir.analysis.accesses import users
 from tilemlir.analysis.memory import versions_of
 from tilemlir.analysis.scalars import inputs_in
 from tilemlir.analysis.structure import ancestor_in, block_of
-from tilemlir.builder import Builder, Int, index, named
+from tilemlir.builder import Builder, Int, named
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.sync import AdvanceOp, RingOp, RingType, SlotOp
@@ -21,6 +21,7 @@ from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean
 from tilemlir.transforms.grid import flatten_grid
+from tilemlir.transforms.normalise_loops import widen_counter
 from tilemlir.transforms.views import allocs, privatise_views, redirect
 
 
@@ -39,7 +40,7 @@ class Pipeline(LaunchPass):
         clean(launch)
         for loop in [op for op in launch.walk(reverse=True, region_first=True) if isinstance(op, scf.ForOp)]:
             if any(marks.STAGE in op.attributes for op in loop.body.block.ops):
-                _widen_counter(loop)
+                widen_counter(loop)  # or the extra trips could take it past its largest value
                 _skew(loop)
 
 
@@ -70,18 +71,6 @@ def _use_slots(alloc: AllocOp, launch: LaunchOp) -> None:
         b = Builder.before(op)
         slot = b.result(SlotOp(tile, ring, result=tile.type, ahead=last - stage or None), tile.name_hint)
         redirect(op, tile, slot)
-
-
-def _widen_counter(loop: scf.ForOp) -> None:
-    """The extra trips of a skewed loop could take a narrow counter past its largest value."""
-    body = loop.body.block
-    if (narrow := body.args[0]).type == index:
-        return
-    outside = Builder.before(loop)
-    loop.operands = [outside.index(bound).value for bound in loop.operands]
-    wide = named(body.insert_arg(index, 0), narrow.name_hint)
-    narrow.replace_all_uses_with(Builder(InsertPoint.at_start(body), loop).wrap(wide).to(narrow.type).value)
-    body.erase_arg(narrow)
 
 
 def _at_least(b: Builder, trip: Int, start: SSAValue) -> SSAValue:

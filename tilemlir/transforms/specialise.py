@@ -12,7 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.copies import is_aligned_window
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.scalars import dependencies
+from tilemlir.analysis.scalars import defining_ops, dependents
 from tilemlir.analysis.structure import launches
 from tilemlir.builder import Builder, is_float
 from tilemlir.dialects.tile import (
@@ -28,7 +28,7 @@ from tilemlir.dialects.tile import (
 from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, IsRegularOp, kernel_parameters
 from tilemlir.dialects.tile.plain import set_attribute
-from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase, is_scalar_math, sweep
@@ -113,16 +113,18 @@ def _sink_narrow_floats(launch: LaunchOp) -> bool:
             for type in (*op.operand_types, *op.result_types)
         )
 
-    def needs_device(value: SSAValue) -> bool:
-        owners = (needed.owner for needed in dependencies([value]))
-        return any(isinstance(op, Operation) and is_scalar_math(op) and op.operands and is_narrow(op) for op in owners)
+    function = next(op for op in enclosing_ops(launch) if not op.name.startswith("scf."))
+    arithmetic = (op for op in function.walk() if is_scalar_math(op) and op.operands and not launch.is_ancestor(op))
+    if not (narrow := [result for op in arithmetic if is_narrow(op) for result in op.results]):
+        return False
+    for_device = dependents(narrow, function)
 
-    changed = False
-    while sunk := [
-        value.owner for value in kernel_parameters(launch) if isinstance(value.owner, Operation) and needs_device(value)
-    ]:
-        copy, changed = sunk[-1].clone(), True
-        Rewriter.insert_op(copy, InsertPoint.at_start(launch.body.block))
-        for old, new in zip(sunk[-1].results, copy.results, strict=True):
-            old.replace_uses_with_if(new, lambda use: launch.is_ancestor(use.operation))
-    return changed
+    def stays_on_host(value: SSAValue) -> bool:
+        return value not in for_device or not isinstance(value.owner, Operation) or bool(launches(value.owner))
+
+    sunk = defining_ops(kernel_parameters(launch), stays_on_host)
+    users, copies = ops_of(launch, Operation)[1:], dict[SSAValue, SSAValue]()
+    Rewriter.insert_op([op.clone(copies) for op in sunk], InsertPoint.at_start(launch.body.block))
+    for user in users:
+        user.operands = [copies.get(operand, operand) for operand in user.operands]
+    return bool(sunk)

@@ -12,6 +12,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Block, Operation
 
 from tilemlir.analysis.liveness import TileUses
+from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import blocks_of
 from tilemlir.builder import Builder, named
@@ -47,11 +48,16 @@ def _webs(uses: TileUses, block: Block) -> list[list[Operation]]:
     webs = []
     for run in reversed(runs):
         only = run[0] if len(run) == 1 else None
-        if isinstance(only, scf.IfOp) or (isinstance(only, scf.ForOp) and not uses.live_into(only.body.block, False)):
+        if isinstance(only, Loop | scf.IfOp) and not _carries(only, uses):
             webs += [web for inner in blocks_of(only) for web in _webs(uses, inner)]
         else:
             webs.append(run[::-1])
     return webs
+
+
+def _carries(op: Operation, uses: TileUses) -> bool:
+    """Whether a trip may read what an earlier one has left in the tile."""
+    return isinstance(op, Loop) and any(uses.live_into(block, False) for block in blocks_of(op))
 
 
 def _give_own_tile(alloc: AllocOp, web: list[Operation], uses: TileUses) -> None:

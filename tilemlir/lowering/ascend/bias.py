@@ -15,7 +15,8 @@ from xdsl.rewriter import Rewriter
 from tilemlir.analysis.accesses import accesses, memory_of, overwrites, point_dims, users
 from tilemlir.analysis.copies import CopyAnalysis
 from tilemlir.analysis.liveness import TileUses
-from tilemlir.analysis.structure import ancestor_in, block_of, engine_of
+from tilemlir.analysis.scalars import defining_ops
+from tilemlir.analysis.structure import block_of, engine_of
 from tilemlir.builder import Builder
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.ascend.cube import MmadBiasOp
@@ -33,6 +34,7 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.lowering.ascend.products import product_sizes
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.cleanup import erase, is_scalar_math
@@ -122,11 +124,11 @@ def _bias_load(term: SSAValue, tile: SSAValue, start: Operation, copies: CopyAna
     others = [use.operation for use in row.uses if use.operation is not read]
     if len(users(row)) != 2 or len(others) != 1 or not isinstance(load := others[0], CopyOp) or not load.is_load:
         return None
-    stored, scalars = element_type_of(load.source), [*load.offsets, *load.limits]
+    stored = element_type_of(load.source)
     if (
         load.source in copies.written
         or len(load.limits) > 1
-        or not all(_can_precede(value, start) for value in scalars)
+        or not all(map(is_scalar_math, _computed_later(load, start)))
     ):
         return None
     if not block_of(load).is_ancestor(start) or (stored != element_type_of(row) and stored != f16):
@@ -141,30 +143,26 @@ def _bias_load(term: SSAValue, tile: SSAValue, start: Operation, copies: CopyAna
     return None if objection else load
 
 
-def _is_later(value: SSAValue, start: Operation) -> bool:
-    if not isinstance(op := value.owner, Operation) or not block_of(op).is_ancestor(start):
-        return False
-    return not op.is_before_in_block(ancestor_in(block_of(op), start))
-
-
-def _can_precede(value: SSAValue, start: Operation) -> bool:
-    op = value.owner
-    if not isinstance(op, Operation) or not _is_later(value, start):
-        return True
-    return is_scalar_math(op) and all(_can_precede(operand, start) for operand in op.operands)
+def _computed_later(load: CopyOp, start: Operation) -> list[Operation]:
+    """The ops behind `start` that the load's window needs."""
+    later: set[Operation] = set()
+    for holder in (start, *enclosing_ops(start)):
+        op: Operation | None = holder
+        while op is not None:
+            later.add(op)
+            op = op.next_op
+    return defining_ops([*load.offsets, *load.limits], lambda value: value.owner not in later)
 
 
 def _start_from(load: CopyOp, tile: SSAValue, start: Operation) -> None:
     b, (m, n) = Builder.before(start), shape_of(tile)
     b.origin = load
-
-    def early(value: SSAValue) -> SSAValue:
-        if not isinstance(op := value.owner, Operation) or not _is_later(value, start):
-            return value
-        return b.result(op.clone({operand: early(operand) for operand in op.operands}), value.name_hint)
-
+    early: dict[SSAValue, SSAValue] = {}
+    for op in _computed_later(load, start):
+        b.add(op.clone(early))
     row = b.alloc(BufType([n], element_type_of(load.source), "l1"), load.dest.name_hint)
-    b.add(CopyOp(load.source, row, [*map(early, load.offsets)], [*map(early, load.limits)]))
+    offsets, limits = ([early.get(value, value) for value in values] for values in (load.offsets, load.limits))
+    b.add(CopyOp(load.source, row, offsets, limits))
     element, depth = (i8, 32) if element_type_of(tile) == i32 else (f16, 16)
     zeros = [
         b.alloc(BufType((m, depth), element, "l0a"), "zeros_a"),

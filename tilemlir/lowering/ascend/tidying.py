@@ -6,6 +6,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Block, Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.structure import block_of, blocks_of
 from tilemlir.dialects.ascend.base import AtOp
 from tilemlir.dialects.ascend.flags import PipeBarrierOp, SyncOp
@@ -81,8 +82,8 @@ def _drop_idle_barriers(block: Block, idle: frozenset[str]) -> frozenset[str]:
             idle = ends[0] & (ends[1] if len(ends) > 1 else idle)
             if len(ends) > 1 and not op.results and not _else_ops(op):
                 op.false_region.erase_block(0)
-        elif isinstance(op, scf.ForOp | RoleOp):
-            idle &= _drop_idle_barriers(op.regions[0].block, frozenset())
+        elif isinstance(op, Loop | RoleOp):
+            idle &= _drop_idle_barriers(op.regions[-1].block, frozenset())
         elif not _is_pure(op) and not isinstance(op, SyncOp | AdvanceOp | scf.YieldOp):
             idle = frozenset()
     return idle

@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, memory_of, overwrites
 from tilemlir.analysis.liveness import TileUses
+from tilemlir.analysis.loops import Loop, body_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import blocks_of, engine_of
 from tilemlir.builder import Builder
@@ -57,8 +58,8 @@ def _live_into(block: Block, live: frozenset[SSAValue], needed: set[Operation]) 
         if isinstance(op, scf.IfOp):
             arms = [_live_into(arm, live, needed) for arm in blocks_of(op)]
             live = arms[0] | (arms[1] if len(arms) > 1 else live)
-        elif isinstance(op, scf.ForOp):
-            while not (before := _live_into(op.body.block, live, needed)) <= live:
+        elif isinstance(op, Loop):
+            while not (before := _live_into(body_of(op), live, needed)) <= live:
                 live |= before
         elif isinstance(op, AllocOp):
             live -= {op.result}

@@ -14,6 +14,7 @@ from xdsl.ir import Block, Operation
 from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.accesses import accesses, memory_of, users
+from tilemlir.analysis.loops import Loop, body_of
 from tilemlir.analysis.structure import blocks_of, engine_of, launch_of, owner_of
 from tilemlir.builder import Builder
 from tilemlir.dialects.tile import FillOp, GemmOp
@@ -40,14 +41,14 @@ def _walk(block: Block, multiplying: bool) -> float:
             if in_flight <= op.integer("pending"):
                 erase(op)
             in_flight = min(in_flight, op.integer("pending"))
-        elif isinstance(op, scf.ForOp | scf.IfOp) and _products(op):
+        elif isinstance(op, Loop | scf.IfOp) and _products(op):
             if in_flight:
                 _drain(InsertPoint.before(op), op)
             in_flight = 0
-            if not (isinstance(op, scf.ForOp) and _only_multiplies(op)):
+            if not (isinstance(op, Loop) and _only_multiplies(op)):
                 for inner in blocks_of(op):
                     drain_at_joins(inner)
-            elif _walk(op.body.block, multiplying=True):
+            elif _walk(body_of(op), multiplying=True):
                 _drain(InsertPoint.after(op), op)
         elif in_flight and not multiplying and _may_diverge(op):
             _drain(InsertPoint.before(op), op)
@@ -65,7 +66,7 @@ def _products(op: Operation) -> list[GemmOp]:
     return [inner for inner in ops_of(op, GemmOp) if engine_of(inner) == _ENGINE]
 
 
-def _only_multiplies(loop: scf.ForOp) -> bool:
+def _only_multiplies(loop: Loop) -> bool:
     products = _products(loop)
     held = {tile for op in products for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
     # Beside divergent threads, ptxas may also move values that threads gave an accumulator into the loop.
@@ -74,13 +75,13 @@ def _only_multiplies(loop: scf.ForOp) -> bool:
     if others and _may_diverge(loop) and _any_precedes(others, loop):
         return False
     return (
-        all(op.parent is loop.body.block for op in products)
+        all(op.parent is body_of(loop) for op in products)
         and not any(loop.is_ancestor(tile.owner) for tile in held)
         and all(op in products for tile in held for op in users(tile) if loop.is_ancestor(op))
     )
 
 
-def _any_precedes(ops: set[Operation], loop: scf.ForOp) -> bool:
+def _any_precedes(ops: set[Operation], loop: Loop) -> bool:
     """Whether one of `ops` comes first in the program's text."""
     return next(found for found in launch_of(loop).walk() if found in ops or found is loop) is not loop
 

@@ -10,7 +10,7 @@ from xdsl.dialects import arith, scf
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from tilemlir.analysis.scalars import dependencies
+from tilemlir.analysis.scalars import dependencies, dependents
 from tilemlir.builder import Builder, index
 from tilemlir.dialects.nvgpu_ext import CpAsyncOp, KeepOp, LdmatrixOp, SwizzleOp
 from tilemlir.dialects.tile import LaunchOp, constant_int, marks
@@ -24,7 +24,7 @@ _MOVABLE = (
 
 
 def hoist_addresses(launch: LaunchOp, thread: SSAValue) -> None:
-    for loop in [op for op in ops_of(launch, scf.ForOp) if marks.ROLLED in op.attributes]:
+    for loop in [op for op in ops_of(launch, scf.ForOp, scf.WhileOp) if marks.ROLLED in op.attributes]:
         inner = ops_of(loop, Operation)[1:]
         if any(marks.ROLLED in op.attributes for op in inner):
             continue
@@ -51,7 +51,8 @@ def hoist_addresses(launch: LaunchOp, thread: SSAValue) -> None:
         ]
         pitches = [op.rhs for op in products if op.result.type == index and not _is_in(loop, op.rhs)]
         pitches = [value for value in pitches if constant_int(value) is None]
-        for value in dict.fromkeys((*(value for value in moved if thread in dependencies([value])), *pitches)):
+        of_thread = dependents([thread], launch) if moved else set()
+        for value in dict.fromkeys((*(value for value in moved if value in of_thread), *pitches)):
             if any(loop.is_ancestor(use.operation) for use in value.uses):
                 kept = Builder.before(loop).result(KeepOp(value, result=value.type))
                 value.replace_uses_with_if(kept, lambda use, loop=loop: loop.is_ancestor(use.operation))  # type: ignore[misc]

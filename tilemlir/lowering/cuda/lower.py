@@ -14,6 +14,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import accesses, memory_of
 from tilemlir.analysis.copies import is_unload
+from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.memory import byte_range, round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of, engines_under, statements
@@ -121,7 +122,7 @@ class _Lowering:
             self._counts.update(dict.fromkeys(self._tmem.mbarriers, 1))
             used += self._tmem.SHARED_BYTES
         for op in launch.walk():
-            if isinstance(op, scf.ForOp) and marks.UNROLL not in op.attributes:
+            if isinstance(op, Loop) and marks.UNROLL not in op.attributes:
                 set_attribute(op, marks.ROLLED, any(isinstance(inner, AdvanceOp | GemmOp) for inner in op.walk()))
         self._prefetches = simplify_prefetches(launch)
         for role, part in self._roles.items():

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import i32
@@ -181,21 +182,21 @@ class Site:
             return 0 in (coordinate.varying.known, coordinate.fixed.known)
         return not self._bits(coordinate.varying.value) & self._bits(coordinate.fixed.value) & period - 1
 
-    def _bits(self, value: SSAValue) -> int:
+    def _bits(self, value: SSAValue, depth: int = 12) -> int:
         """The bits that may be set in a value that is not negative."""
-        op, known = value.owner, self.block.ranges[value]
+        op, known = value.owner if depth else None, self.block.ranges[value]
         if known.low == known.high:
             return int(known.low)
-        bits = -(known.divisor & -known.divisor)
+        bits, inner = -(known.divisor & -known.divisor), partial(self._bits, depth=depth - 1)
         if known.low >= 0 and math.isfinite(known.high):
             bits &= (1 << int(known.high).bit_length()) - 1
-        if isinstance(op, arith.AddiOp) and not (left := self._bits(op.lhs)) & (right := self._bits(op.rhs)):
+        if isinstance(op, arith.AddiOp) and not (left := inner(op.lhs)) & (right := inner(op.rhs)):
             return bits & (left | right)
         if isinstance(op, arith.MuliOp) and (factor := self.b.wrap(op.rhs).known) and factor.bit_count() == 1:
-            return bits & self._bits(op.lhs) * factor
+            return bits & inner(op.lhs) * factor
         if isinstance(op, arith.ShRSIOp) and (shift := self.b.wrap(op.rhs).known) is not None:
-            return bits & self._bits(op.lhs) >> shift
-        return bits & self._bits(op.lhs) if isinstance(op, arith.AndIOp) else bits
+            return bits & inner(op.lhs) >> shift
+        return bits & inner(op.lhs) if isinstance(op, arith.AndIOp) else bits
 
     def element_of(self, array: SSAValue, indices: Sequence[SSAValue]) -> tuple[Int, Int]:
         """A memref element's offset, and whether it lies inside."""

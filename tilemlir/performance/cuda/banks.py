@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
+from tilemlir.analysis.scalars import defining_ops
+from tilemlir.analysis.structure import CONTROL_FLOW
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.performance.values import WARP, by_interpreter
 
@@ -19,14 +21,14 @@ class Banks:
 
     def passes(self, offset: SSAValue, size: int) -> int:
         """For `size` bytes in each lane of the first warp, on the first trip of every loop."""
+        for op in defining_ops([offset], lambda value: value in self._known or isinstance(value.owner, CONTROL_FLOW)):
+            self._known.update(dict.fromkeys(op.results, self._result(op)))
         starts = np.broadcast_to(self._value(offset), WARP) // _WORD_BYTES
         words = np.unique(starts[:, None] + np.arange(max(size // _WORD_BYTES, 1)))
         return int(np.bincount(words % _BANKS).max())
 
     def _value(self, value: SSAValue) -> Any:
-        if value not in self._known:
-            self._known[value] = self._result(value.owner) if isinstance(value.owner, Operation) else 0
-        return self._known[value]
+        return self._known.get(value, 0)
 
     def _result(self, op: Operation) -> Any:
         match op:

@@ -129,7 +129,7 @@ class CudaRules:
                 return {ISSUE: 4 * op.integer("atoms")}
             case nv.TmemWaitOp() | nv.ProxyFenceOp():
                 return {ISSUE: 1, LATENCY: self._figures["shared_latency_cycles"]}
-            case scf.ForOp() | AdvanceOp():
+            case scf.ForOp() | scf.WhileOp() | AdvanceOp():
                 return self._on(ALU, 3)
         return {ISSUE: 1}
 

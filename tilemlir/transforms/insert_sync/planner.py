@@ -10,9 +10,8 @@ from bisect import insort
 from collections.abc import Hashable, Iterator
 from itertools import pairwise
 
-from xdsl.dialects import scf
-
 from tilemlir.analysis.hazards import Hazard, Touch
+from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.structure import owner_of
 from tilemlir.dialects.tile import GemmOp, marks
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp
@@ -114,7 +113,7 @@ class _Planner:
     def _end_products_with_the_trip(self) -> None:
         """Such a wait comes whether or not a hazard needs it, so the hazards may as well count on it."""
         plan, loop = self._plan, owner_of(self._plan.block)
-        if not isinstance(loop, scf.ForOp) or marks.SKEW in loop.attributes:
+        if not isinstance(loop, Loop) or marks.SKEW in loop.attributes:
             return
         for engine, last in {name: position for position, name in self._finishing(Finish.GROUP)}.items():
             distances = {

@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, is_whole, memory_of, root_of, users, written_memrefs
 from tilemlir.analysis.gemms import best_unit, gemm_facts
+from tilemlir.analysis.loops import is_normal
 from tilemlir.analysis.memory import positions, tenants
 from tilemlir.analysis.points import slice_offsets
 from tilemlir.analysis.ranges import Ranges
@@ -78,6 +80,9 @@ def _gemms(launch: LaunchOp) -> list[GemmOp]:
 
 
 def _check_supported(launch: LaunchOp, target: Target) -> None:
+    for loop in ops_of(launch, scf.WhileOp):
+        if not is_normal(loop):
+            raise CompileError("this scf.while works in both of its regions; run tile-normalise-loops first", loop)
     for alloc in allocs(launch):
         if (scope := alloc.result.type.scope) not in (*PORTABLE_SCOPES, *target.memories):
             scopes = ", ".join(dict.fromkeys((*PORTABLE_SCOPES, *target.memories)))

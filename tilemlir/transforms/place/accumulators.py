@@ -16,6 +16,7 @@ from tilemlir.analysis.accesses import accesses, is_whole, memory_of, point_dims
 from tilemlir.analysis.copies import is_zero_bits
 from tilemlir.analysis.gemms import unit_of
 from tilemlir.analysis.liveness import TileUses
+from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import blocks_of
 from tilemlir.builder import Builder
@@ -163,7 +164,7 @@ class _Splitter:
         return [gemm for op in run for gemm in self._uses.under(op) if isinstance(gemm, GemmOp)]
 
     def _descend(self, op: Operation) -> None:
-        if isinstance(op, scf.ForOp | scf.IfOp):
+        if isinstance(op, Loop | scf.IfOp):
             for block in blocks_of(op):
                 self.split(block)
         elif isinstance(op, GemmOp) and root_of(op.c) is self._tile:

@@ -16,6 +16,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, memory_of
+from tilemlir.analysis.loops import Loop, body_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, engine_of
 from tilemlir.costs import Timing
@@ -45,7 +46,7 @@ class _Task:
 
 def _statements(op: Operation, runs: float, ranges: Ranges) -> Iterator[tuple[Operation, float]]:
     if isinstance(op, CONTROL_FLOW):
-        trips = ranges.most_trips(op) if isinstance(op, scf.ForOp) else 0.5
+        trips = ranges.most_trips(op) if isinstance(op, Loop) else 0.5
         for inner in (inner for block in blocks_of(op) for inner in block.ops):
             yield from _statements(inner, runs * (trips if trips <= _LONGEST_KNOWN_LOOP else _TRIPS), ranges)
     elif engine_of(op):
@@ -73,9 +74,9 @@ def _turns(op: Operation, ranges: Ranges, timings: Timings) -> dict[SSAValue, di
     return {tile: engines for tile, engines in held.items() if len(engines) > 1}
 
 
-def versions_to_hide(loader: str, loop: scf.ForOp, ranges: Ranges, target: Target, timings: Timings) -> int:
+def versions_to_hide(loader: str, loop: Loop, ranges: Ranges, target: Target, timings: Timings) -> int:
     """The trips that pass while the engine `loader` brings one trip's tiles and the elementwise work uses them."""
-    work = _on_each_engine(loop.body.block.ops, ranges, timings)
+    work = _on_each_engine(body_of(loop).ops, ranges, timings)
     period = max(sum(each.shared_cycles for each in work.values()), *(each.cycles for each in work.values()), 1)
     load, use = work[loader], work.get(target.elementwise_engine, Timing(0))
     return math.ceil((max(load.cycles, load.shared_cycles) + load.latency + use.cycles) / period)

@@ -11,6 +11,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, root_of, users
+from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.memory import fits_apart, versions_of
 from tilemlir.analysis.structure import engine_of, engines_under, in_order, roles_of, statements
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, GemmOp, LaunchOp, constant_int, marks
@@ -36,7 +37,7 @@ def _has_simple_scalars(loop: scf.ForOp | LaunchOp) -> bool:
     working = working_ops(loop)
     for op in loop.body.block.ops:
         if op in working:
-            if op.results:
+            if any(result.first_use is not None for result in op.results):
                 return False
         elif op.regions or (
             ("div" in op.name or "rem" in op.name) and op.name[-1] == "i" and not constant_int(op.operands[1])
@@ -105,7 +106,7 @@ def plan_block_prefetch(launch: LaunchOp, written: set[SSAValue], target: Target
     workers, ops = target.engines[target.elementwise_engine], working_ops(launch)
     if roles_of(launch, target) != {workers.role} or not _has_simple_scalars(launch):
         return
-    if any(isinstance(op, scf.ForOp) and marks.UNROLL not in op.attributes for op in ops):
+    if any(isinstance(op, Loop) and marks.UNROLL not in op.attributes for op in ops):
         return
 
     def runs_ahead(op: Operation) -> bool:

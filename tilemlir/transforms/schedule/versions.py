@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
+from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.memory import Sharing, Tenant, arrange, extent, least_extent, pack, positions, sharings, tenants
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import (
@@ -43,7 +44,7 @@ class _Ring:
     scope: str
     depth: int
     versions: int
-    hinted: scf.ForOp | None
+    hinted: Loop | None
     tiles: list[AllocOp] = field(default_factory=list)
     handovers: set[tuple[str, object]] = field(default_factory=set)
     """Each token pool that it draws on, with a key that is equal for tiles that can share tokens."""
@@ -196,7 +197,7 @@ def _fit_tokens(rings: list[_Ring], target: Target) -> list[_Ring]:
 def _report_unmet_hints(rings: list[_Ring], launch: LaunchOp) -> None:
     ranges = Ranges(launch)
     for loop in launch.walk():
-        if not isinstance(loop, scf.ForOp) or not isinstance(loop.attributes.get(STAGES_HINT), IntegerAttr):
+        if not isinstance(loop, Loop) or not isinstance(loop.attributes.get(STAGES_HINT), IntegerAttr):
             continue
         wanted = int_attribute(loop, STAGES_HINT)
         given = [(ring.versions, ring.limit) for ring in rings if ring.hinted is loop]
@@ -219,7 +220,7 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
     lags, timings = cache(lambda owner: _lag(owner, target)), timings_of(target)
 
     @cache
-    def hiding(loader: str, loop: scf.ForOp) -> int:
+    def hiding(loader: str, loop: Loop) -> int:
         return min(versions_to_hide(loader, loop, ranges, target, timings), _MOST_UNHINTED) if timings else 1
 
     for alloc in allocs(launch):
@@ -278,10 +279,10 @@ def _lag(owner: Operation, target: Target) -> int:
 
 def _wish(
     alloc: AllocOp,
-    loops: list[scf.ForOp],
+    loops: list[Loop],
     overlaps: bool,
     written: set[SSAValue],
-    hiding: Callable[[str, scf.ForOp], int],
+    hiding: Callable[[str, Loop], int],
     target: Target,
 ) -> _Ring:
     """An empty ring of the size that would suit a tile. `loops` are those that repeat it, innermost first."""

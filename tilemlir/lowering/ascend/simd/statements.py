@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, root_of
+from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.builder import Builder, is_float
 from tilemlir.diagnostics import name_of
@@ -85,7 +86,7 @@ class _RegisterBody(Body):
             raise Unvectorisable(f"registers only move and convert fp8, and have no {op.name} for it")
         return super()._compute(op)
 
-    def _uniform_control(self, op: scf.IfOp | scf.ForOp) -> NoReturn:
+    def _uniform_control(self, op: scf.IfOp | Loop) -> NoReturn:
         raise Unvectorisable(f"its body has a {'branch' if isinstance(op, scf.IfOp) else 'loop'}")
 
 

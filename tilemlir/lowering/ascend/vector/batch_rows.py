@@ -19,7 +19,7 @@ from xdsl.rewriter import InsertPoint
 from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
 from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.scalars import dependencies
+from tilemlir.analysis.scalars import dependencies, steering
 from tilemlir.analysis.structure import statements
 from tilemlir.analysis.windows import linear_terms
 from tilemlir.builder import Builder, Int, index, named
@@ -59,7 +59,7 @@ _ENOUGH_ELEMENTS = 8192
 _MOST_ROWS = 16
 # With fewer, the cores that get one batch less would idle for too much of the time.
 _BATCHES_OF_A_CORE = 2
-_PLAIN = (AllocOp, CopyOp, FillOp, ReduceOp, ParallelOp, LoadOp, scf.YieldOp, YieldOp)
+_PLAIN = (AllocOp, CopyOp, FillOp, ReduceOp, ParallelOp, LoadOp, scf.ConditionOp, scf.YieldOp, YieldOp)
 # These could fail on a row of padding.
 _PARTIAL = ("arith.divs", "arith.divu", "arith.rems", "arith.remu", "arith.ceildiv", "arith.floordiv", "math.ipowi")
 
@@ -90,24 +90,23 @@ def _is_plain(launch: LaunchOp) -> bool:
             return False
         if isinstance(op, LoadOp) and (isinstance(op.source.type, BufType) or op.source in written):
             return False
-        if isinstance(op, ParallelOp) and not all(map(_is_safe_on_padding, op.walk())):
+        if isinstance(op, ParallelOp) and not _is_safe_on_padding(op):
             return False
     return True
 
 
-def _is_safe_on_padding(op: Operation) -> bool:
-    steering: list[SSAValue] = []
-    if isinstance(op, StoreOp) and not isinstance(op.dest.type, BufType):
-        return False
-    if isinstance(op, LoadOp | StoreOp):
-        steering = list(op.indices)
-    elif isinstance(op, scf.ForOp):
-        steering = [op.lb, op.ub, op.step]
-    elif isinstance(op, scf.IfOp) or op.name.startswith(_PARTIAL):
-        steering = list(op.operands)
+def _is_safe_on_padding(parallel: ParallelOp) -> bool:
+    deciding: list[SSAValue] = []
+    for op in parallel.walk():
+        if isinstance(op, StoreOp) and not isinstance(op.dest.type, BufType):
+            return False
+        if isinstance(op, LoadOp | StoreOp):
+            deciding += op.indices
+        else:
+            deciding += op.operands if op.name.startswith(_PARTIAL) else steering(op)
     return not any(
         isinstance(value.owner, LoadOp) and isinstance(value.owner.source.type, BufType)
-        for value in dependencies(steering)
+        for value in dependencies(deciding)
     )
 
 

@@ -13,10 +13,17 @@ from typing import ClassVar
 
 from xdsl.dialects import arith, math, scf
 from xdsl.dialects.builtin import MemRefType, f32, i1, i8, i32, i64
-from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 
+from tilemlir.analysis.loops import (
+    Loop,
+    alternatives,
+    condition_of,
+    normal_while,
+    yielded,
+)
 from tilemlir.analysis.ranges import Range, Ranges
-from tilemlir.analysis.scalars import dependencies
+from tilemlir.analysis.scalars import dependencies, steering
 from tilemlir.analysis.structure import blocks_of
 from tilemlir.builder import index, is_float, named
 from tilemlir.diagnostics import name_of
@@ -48,21 +55,9 @@ _SIGNED = (arith.MinSIOp, arith.MaxSIOp, arith.ShRSIOp, arith.SIToFPOp, arith.Cm
 _UNSIGNED = (arith.MinUIOp, arith.MaxUIOp, arith.ShRUIOp, arith.UIToFPOp)
 
 
-def _yielded(block: Block) -> Sequence[SSAValue]:
-    assert block.last_op is not None
-    return block.last_op.operands
-
-
-def _alternatives(value: SSAValue) -> list[SSAValue] | None:
-    """The values that `value` is always one of, if it comes from a choice or is carried by a loop."""
-    op = value.block.parent_op() if isinstance(value, BlockArgument) else value.owner
-    assert isinstance(value, BlockArgument | OpResult)
-    position = value.index - isinstance(value, BlockArgument)
-    if isinstance(op, scf.ForOp) and position >= 0:
-        return [op.iter_args[position], _yielded(op.body.block)[position]]
-    if isinstance(op, scf.IfOp):
-        return [_yielded(block)[position] for block in blocks_of(op)]
-    return [op.lhs, op.rhs] if isinstance(op, arith.SelectOp) else None
+def _behind(value: SSAValue, op: Operation) -> set[SSAValue]:
+    """What `value` depends on within `op`, and what that takes from outside."""
+    return dependencies([value], stops_at=lambda needed: not op.is_ancestor(needed.owner))
 
 
 class Body:
@@ -74,6 +69,7 @@ class Body:
         self.computes_floats = False
         self._ranges, self._scalar_engine, self._written = ranges, scalar_engine, written
         self._values: dict[SSAValue, Value] = {}
+        self._known_bounds: dict[SSAValue, Range] = {}
         self.points: Shape = ()
         self._active: Num | None = None
         self._nested = False
@@ -99,10 +95,9 @@ class Body:
                 return self._store(op)
             case scf.IfOp():
                 return self._uniform_control(op) if self._is_uniform(op.cond) else self._masked_branch(op)
-            case scf.ForOp() if all(map(self._is_uniform, (op.lb, op.ub, op.step))):
-                return self._uniform_control(op)
-            case scf.ForOp():
-                return self._in_scalar_loop(op, "the bounds of this loop differ between points")
+            case scf.ForOp() | scf.WhileOp():
+                cause = self._why_points_part(op)
+                return self._uniform_control(op) if cause is None else self._in_scalar_loop(op, cause)
         if all(map(self._is_uniform, op.operands)) and not self._may_trap(op):
             return self._copy(op).results
         operands = tuple(map(self._get, op.operands))
@@ -145,12 +140,13 @@ class Body:
     def _bounds(self, value: SSAValue) -> Range:
         seen, stack, leaves = {value}, [value], []
         while stack:
-            if (alternatives := _alternatives(top := stack.pop())) is None:
-                leaves.append(self._ranges[top])
+            if (top := stack.pop()) in self._known_bounds or (choices := alternatives(top)) is None:
+                leaves.append(self._known_bounds.get(top) or self._ranges[top])
             else:
-                stack += [other for other in alternatives if other not in seen]
-                seen.update(alternatives)
-        return Range(min(leaf.low for leaf in leaves), max(leaf.high for leaf in leaves))
+                stack += [other for other in choices if other not in seen]
+                seen.update(choices)
+        self._known_bounds[value] = Range(min(leaf.low for leaf in leaves), max(leaf.high for leaf in leaves))
+        return self._known_bounds[value]
 
     def _is_storable(self, value: SSAValue) -> bool:
         return fits_i32(self._bounds(value)) if value.type in _WIDE else value.type in self.TYPES
@@ -352,13 +348,23 @@ class Body:
         for block, taken in zip(blocks_of(op), (condition, ~condition), strict=False):
             with self._region(taken if self._active is None else self._active & taken):
                 self._block(block)
-                sides.append([self._held(value) for value in _yielded(block)])
+                sides.append([self._held(value) for value in yielded(block)])
         chosen = [sides[0][position].where(condition, sides[1][position]) for position in range(len(op.results))]
         return [self._as_value(held, result) for held, result in zip(chosen, op.results, strict=True)]
 
+    def _why_points_part(self, loop: Loop) -> str | None:
+        """None if all points can go through the loop together."""
+        if isinstance(loop, scf.ForOp):
+            if not all(map(self._is_uniform, steering(loop))):
+                return "the bounds of this loop differ between points"
+        elif not all(map(self._is_uniform, _behind(condition_of(loop), loop))):
+            return "the condition of this loop differs between points"
+        is_sure_to_end = isinstance(loop, scf.ForOp) and self._ranges[loop.step].low > 0
+        return None if is_sure_to_end or self._active is None else "this loop may end only for the points that reach it"
+
     def _variable_for(self, op: Operation, result: SSAValue) -> Array | None:
         """Scratch for a result of a loop or a branch, unless it is the same for all points."""
-        needed = dependencies([result])
+        needed = _behind(result, op)
         varying = [self._values[value] for value in needed if not self._is_uniform(value)]
         if any(
             self._may_trap(value.op) for value in needed if isinstance(value, OpResult) and op.is_ancestor(value.op)
@@ -396,26 +402,31 @@ class Body:
                 fetched.append(self._as_value(held > 0 if value.type == i1 else held, value))
         return fetched
 
-    def _uniform_control(self, op: scf.IfOp | scf.ForOp) -> list[Value]:
+    def _uniform_control(self, op: scf.IfOp | Loop) -> list[Value]:
         """The loop or branch stays one; results that differ between points pass through scratch."""
         variables = [self._variable_for(op, result) for result in op.results]
         types = [result.type for result, variable in zip(op.results, variables, strict=True) if variable is None]
-        controls = [value for value in map(self._get, op.operands[:3]) if isinstance(value, SSAValue)]
-        new: Operation
-        if isinstance(op, scf.ForOp):
+        controls = [value for value in map(self._get, steering(op)) if isinstance(value, SSAValue)]
+        new: scf.IfOp | Loop
+        if isinstance(op, scf.IfOp):
+            then, otherwise = (Region([Block([scf.YieldOp()]) for _ in region.blocks]) for region in op.regions)
+            new = scf.IfOp(controls[0], types, then, otherwise)
+        elif isinstance(op, scf.ForOp):
             body = Block([scf.YieldOp()], arg_types=[op.lb.type, *types])
             new = scf.ForOp(controls[0], controls[1], controls[2], self._assign(variables, op.iter_args), body)
         else:
-            then, otherwise = (Region([Block([scf.YieldOp()]) for _ in region.blocks]) for region in op.regions)
-            new = scf.IfOp(controls[0], types, then, otherwise)
+            new = normal_while(self._assign(variables, op.arguments), Block([scf.YieldOp()], arg_types=types))
         self.unit.b.add(new)
-        for block, copy in zip(blocks_of(op), blocks_of(new), strict=True):
+        for block, copy in list(zip(blocks_of(op), blocks_of(new), strict=True))[isinstance(op, scf.WhileOp) :]:
             with self.unit.inside(copy, new if block.args else None), self._region(self._active):
-                if block.args:
-                    counter, *carried = block.args
-                    self._values[counter] = named(copy.args[0], counter.name_hint)
-                    self._values.update(zip(carried, self._fetch(variables, carried, copy.args[1:]), strict=True))
+                counters = int(isinstance(op, scf.ForOp))
+                if counters:
+                    self._values[block.args[0]] = named(copy.args[0], block.args[0].name_hint)
+                if carried := block.args[counters:]:
+                    self._values.update(
+                        zip(carried, self._fetch(variables, carried, copy.args[counters:]), strict=True)
+                    )
                 self._block(block)
                 assert copy.last_op is not None
-                copy.last_op.operands = self._assign(variables, _yielded(block))
+                copy.last_op.operands = self._assign(variables, yielded(block))
         return self._fetch(variables, op.results, new.results)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import bf16, f16, f32, i1, i32
@@ -16,6 +17,9 @@ from tilemlir.lowering.ascend.vector.arrays import Array, Axis, Shape, union
 from tilemlir.lowering.ascend.vector.indices import Index, fits_i32
 from tilemlir.lowering.ascend.vector.unit import Num, VectorUnit
 from tilemlir.lowering.c_scalars import bits_of
+
+# With longer ones, computing them again in each scalar loop costs more than the vector steps between them save.
+_DEEPEST_RECIPE = 64
 
 
 class Unvectorisable(Exception):
@@ -36,15 +40,37 @@ class Recipe:
     low_bits: Index | None = None
     """The value modulo 2^32, where that is known."""
 
+    def __post_init__(self) -> None:
+        if self.depth > _DEEPEST_RECIPE:
+            raise Unvectorisable(self.cause, self.op)
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((operand.depth for operand in self.operands if isinstance(operand, Recipe)), default=0)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return union(*map(shape_of_value, self.operands))
+
 
 Value = SSAValue | Num | Index | Recipe
 """A plain `SSAValue` is the same for all points."""
 
 
 def shape_of_value(value: Value) -> Shape:
-    if isinstance(value, Recipe):
-        return union(*map(shape_of_value, value.operands))
     return () if isinstance(value, SSAValue) else value.shape
+
+
+def _ingredients(values: Sequence[Value]) -> Iterator[Value]:
+    """These values, with each recipe among them replaced, once, by what it is made from."""
+    seen: set[Recipe] = set()
+    stack = list(reversed(values))
+    while stack:
+        if not isinstance(value := stack.pop(), Recipe):
+            yield value
+        elif value not in seen:
+            seen.add(value)
+            stack += reversed(value.operands)
 
 
 def convert_scalar(b: Builder, value: SSAValue, type: Attribute) -> SSAValue:
@@ -78,7 +104,7 @@ class ScalarLoops:
         inputs = [*inputs, (active, i1)] if active is not None else inputs
         shape = union(points, *(shape_of_value(value) for value, _ in inputs))
         spilled: dict[Value, Array] = {}
-        for value, _ in inputs:
+        for value in _ingredients([value for value, _ in inputs]):
             self._spill(value, spilled)
         outputs = [unit.variable(shape, f32 if is_float(type) else i32) for type in results]
         loop = b.add(ParallelOp([axis.extent for axis in shape] or [1]), self._engine)
@@ -98,10 +124,7 @@ class ScalarLoops:
 
     def _spill(self, value: Value, spilled: dict[Value, Array]) -> None:
         """Puts the lanes that `value` needs where the scalar unit can load them, as f32 or i32."""
-        if isinstance(value, Recipe):
-            for operand in value.operands:
-                self._spill(operand, spilled)
-        elif isinstance(value, Index) and value.rest is not None:
+        if isinstance(value, Index) and value.rest is not None:
             assert fits_i32(value.rest_bounds)
             self._spill(value.rest, spilled)
         elif isinstance(value, Num) and not isinstance(value.term, SSAValue) and value not in spilled:
@@ -121,6 +144,7 @@ class _Point:
     b: Builder
     counters: dict[Axis, SSAValue]
     spilled: dict[Value, Array]
+    computed: dict[Recipe, SSAValue] = field(default_factory=dict)
 
     def position(self, array: Array) -> SSAValue:
         position = self.b.wrap(0)
@@ -131,9 +155,12 @@ class _Point:
     def read(self, value: Value, type: Attribute) -> SSAValue:
         b = self.b
         if isinstance(value, Recipe):
-            copy = value.op.clone()
-            copy.operands = [self.read(new, old.type) for new, old in zip(value.operands, copy.operands, strict=True)]
-            return b.pure(copy)
+            if value not in self.computed:
+                copy = value.op.clone()
+                pairs = zip(value.operands, copy.operands, strict=True)
+                copy.operands = [self.read(new, old.type) for new, old in pairs]
+                self.computed[value] = b.pure(copy)
+            return self.computed[value]
         if isinstance(value, Index):
             total = value.uniform + (0 if value.rest is None else self.read(value.rest, index))
             for axis, multiple in value.multiples.items():

@@ -10,11 +10,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from xdsl.dialects import scf
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import root_of
+from tilemlir.analysis.loops import Loop, body_of
+from tilemlir.analysis.scalars import defining_ops
 from tilemlir.analysis.structure import ancestor_in, block_of
 from tilemlir.dialects.ascend import vector
 from tilemlir.dialects.tile import BufType, LoadOp, StoreOp
@@ -37,18 +38,6 @@ def _may_replace(step: Step, source: Lanes) -> bool:
     result = step.result
     alike = (source.shape, source.size, source.blocked) == (result.shape, result.size, result.blocked)
     return alike and not issubclass(step.op_type, _NEVER_IN_PLACE)
-
-
-def _make_available(value: SSAValue | None, anchor: Operation) -> bool:
-    """Moves the arithmetic that gives `value` above `anchor`, if it is below."""
-    if not isinstance(value, OpResult) or value.op.parent is not anchor.parent or value.op.is_before_in_block(anchor):
-        return True
-    op = value.op
-    if not op.name.startswith("arith.") or not all(_make_available(operand, anchor) for operand in op.operands):
-        return False
-    block_of(op).detach_op(op)
-    Rewriter.insert_op(op, InsertPoint.before(anchor))
-    return True
 
 
 class _Placer:
@@ -78,8 +67,8 @@ class _Placer:
     def _end_of_use(self, value: Lanes, user: Step) -> int:
         """A value from outside a loop is needed until the loop's end."""
         holder = ancestor_in(block_of(self.maker[value].anchor), user.anchor)
-        loops = [op for op in enclosing_ops(user.anchor) if isinstance(op, scf.ForOp) and holder.is_ancestor(op)]
-        last = loops[-1].body.block.last_op if loops else user.anchor
+        loops = [op for op in enclosing_ops(user.anchor) if isinstance(op, Loop) and holder.is_ancestor(op)]
+        last = body_of(loops[-1]).last_op if loops else user.anchor
         assert last is not None
         return self.time[last]
 
@@ -96,6 +85,21 @@ class _Placer:
                     return True
         return False
 
+    def _make_available(self, value: SSAValue | None, anchor: Operation) -> bool:
+        """Moves the arithmetic that gives `value` above `anchor`, if it is below."""
+
+        def is_ready(used: SSAValue) -> bool:
+            op = used.owner
+            return not isinstance(op, Operation) or op.parent is not anchor.parent or self.time[op] <= self.time[anchor]
+
+        below = defining_ops(filter(None, [value]), is_ready)
+        if not all(op.name.startswith("arith.") for op in below):
+            return False
+        for op in below:
+            Rewriter.insert_op(block_of(op).detach_op(op), InsertPoint.before(anchor))
+            self.time[op] = self.time[anchor]
+        return True
+
     def run(self) -> list[Step]:
         copies = [step for step in self.steps if step.op_type is vector.CopyLanesOp]
         for copy in copies:
@@ -103,7 +107,7 @@ class _Placer:
                 self._leave_in_tile(copy)
         for copy in copies:
             if copy.result.fixed and copy.result.array is not None:
-                self._compute_into(copy.result.array, copy.inputs[0], copy)
+                self._compute_chain_into(copy.result.array, copy)
         self._share_scratch()
         idle = {copy for copy in copies if copy.result.array is copy.inputs[0].array}
         return [step for step in self.steps if step not in idle]
@@ -114,6 +118,15 @@ class _Placer:
         overwritten = self._is_touched(array, self.time[load.anchor], self.death[value], writes_only=True)
         if not overwritten and self.unit.layout.suits(value, array):
             value.array = array
+
+    def _compute_chain_into(self, array: Array, step: Step) -> None:
+        """Follows the stored value back through those that it replaces one by one."""
+        sources = step.inputs[:1]
+        while value := next((source for source in sources if self._compute_into(array, source, step)), None):
+            step = self.maker[value]
+            if any(source.array is not None and source.array.overlaps(array) for source in step.inputs):
+                return
+            sources = tuple(source for source in step.inputs if self.death.get(source) == self.time[step.anchor])
 
     def _compute_into(self, array: Array, value: Lanes, user: Step) -> bool:
         """Puts `value` where `user` will leave its result."""
@@ -132,12 +145,9 @@ class _Placer:
             return False
         if self._is_touched(array, used, self.death[value], writes_only=True):
             return False
-        if not _make_available(array.offset, maker.anchor):
+        if not self._make_available(array.offset, maker.anchor):
             return False
         value.array = array
-        if not sharers:
-            dying = (source for source in maker.inputs if self.death.get(source) == born)
-            any(self._compute_into(array, source, maker) for source in dying)
         return True
 
     def _share_scratch(self) -> None:

@@ -15,11 +15,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import ClassVar
 
-from xdsl.dialects import arith, scf
+from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import accesses, memory_of, root_of, view_chain
+from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
@@ -129,7 +130,7 @@ def _rows_keep_their_core(copies: list[CopyOp], ranges: Ranges, cut: int) -> boo
     starts = {copy.offsets[dim] for copy in copies}
     if all(ranges[start].divisor % rows == 0 for start in starts):
         return True
-    in_loops = (value for value in dependencies(starts) if isinstance(value.owner.parent_op(), scf.ForOp))
+    in_loops = (value for value in dependencies(starts) if isinstance(value.owner.parent_op(), Loop))
     return len(starts) == 1 and not any(in_loops)
 
 

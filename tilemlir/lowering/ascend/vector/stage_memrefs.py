@@ -18,7 +18,7 @@ from xdsl.rewriter import Rewriter
 
 from tilemlir.analysis.accesses import accesses, memory_of, root_of, written_memrefs
 from tilemlir.analysis.memory import round_up
-from tilemlir.analysis.scalars import dependencies
+from tilemlir.analysis.scalars import defining_ops, dependencies
 from tilemlir.analysis.structure import statements
 from tilemlir.builder import Builder, index, is_float
 from tilemlir.diagnostics import name_of, remark
@@ -35,6 +35,7 @@ from tilemlir.dialects.tile import (
     marks,
 )
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.lowering.ascend.vector.threads import report_unmet
 from tilemlir.lowering.ascend.vector.vectorize import free_bytes
 from tilemlir.targets.description import GLOBAL, Target
@@ -72,6 +73,19 @@ class _Stager:
         self._parallel, self._launch, self._target, self._room = parallel, launch, target, room
         self._body, self._written = parallel.body.block, written_memrefs(launch)
         self._before = Builder.before(parallel)
+        self._uniform: set[SSAValue] = set()
+        for op in filter(is_scalar_math, parallel.walk()):
+            may_trap = op.parent is not self._body and ("div" in op.name or "rem" in op.name)
+            if not may_trap and all(map(self._is_uniform, op.operands)):
+                self._uniform.update(op.results)
+        self._points: dict[SSAValue, BlockArgument] = {at: at for at in parallel.indices}
+        """For each value that is a point index plus something uniform, that index."""
+        for change in ops_of(parallel, arith.AddiOp, arith.SubiOp):
+            left, right = change.operands
+            for moving, fixed in [(left, right), (right, left)][: 1 + isinstance(change, arith.AddiOp)]:
+                if moving in self._points and self._is_uniform(fixed):
+                    self._points[change.results[0]] = self._points[moving]
+        self._firsts: dict[SSAValue, SSAValue] = {}
 
     def run(self) -> None:
         stored: set[SSAValue] = set()
@@ -91,30 +105,14 @@ class _Stager:
 
     def _is_uniform(self, value: SSAValue) -> bool:
         """Whether it can be computed before the parallel."""
-        if not self._parallel.is_ancestor(value.owner):
-            return True
-        if not isinstance(value, OpResult) or not is_scalar_math(value.op):
-            return False
-        may_trap = value.op.parent is not self._body and ("div" in value.op.name or "rem" in value.op.name)
-        return not may_trap and all(map(self._is_uniform, value.op.operands))
-
-    def _point_in(self, value: SSAValue) -> BlockArgument | None:
-        """The point index that `value` is, plus something uniform."""
-        if isinstance(value, BlockArgument):
-            return value if value.block is self._body else None
-        op = value.owner
-        if isinstance(op, arith.AddiOp | arith.SubiOp) and self._is_uniform(op.rhs):
-            return self._point_in(op.lhs)
-        return self._point_in(op.rhs) if isinstance(op, arith.AddiOp) and self._is_uniform(op.lhs) else None
+        return value in self._uniform or not self._parallel.is_ancestor(value.owner)
 
     def _at_first_point(self, value: SSAValue) -> SSAValue:
-        if not self._parallel.is_ancestor(value.owner):
-            return value
-        if not isinstance(value, OpResult):
-            return self._before.constant(0, index)
-        return self._before.add(value.op.clone({old: self._at_first_point(old) for old in value.op.operands})).results[
-            0
-        ]
+        firsts = self._firsts
+        firsts.update(dict.fromkeys(self._parallel.indices, self._before.constant(0, index)))
+        for op in defining_ops([value], lambda used: used in firsts or not self._parallel.is_ancestor(used.owner)):
+            self._before.add(op.clone(firsts))
+        return firsts.get(value, value)
 
     def _hidden_tile(self, op: LoadOp | StoreOp, point: list[BlockArgument]) -> SSAValue | None:
         """Makes `op` use a new tile, if there is room for it."""
@@ -131,7 +129,7 @@ class _Stager:
         return tile
 
     def _stage_window(self, op: LoadOp | StoreOp) -> bool:
-        along = {dim: self._point_in(value) for dim, value in enumerate(op.indices) if not self._is_uniform(value)}
+        along = {dim: self._points.get(value) for dim, value in enumerate(op.indices) if not self._is_uniform(value)}
         point = list(dict.fromkeys(at for at in along.values() if at is not None))
         if not point or len(point) != len(along):
             return False

@@ -10,8 +10,9 @@ from xdsl.dialects import scf
 from xdsl.ir import Operation
 
 from tilemlir.analysis.accesses import accesses, written_memrefs
+from tilemlir.analysis.loops import condition_of
 from tilemlir.analysis.memory import round_up
-from tilemlir.analysis.scalars import dependencies
+from tilemlir.analysis.scalars import dependents
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.tile import LaunchOp, LoadOp, ParallelOp, marks
 from tilemlir.dialects.tile.plain import set_attribute, text_attribute
@@ -93,11 +94,13 @@ class Threads:
         if hint_of(loop, self._chip) or not self._chip.simt_ub_bytes:
             return Leftover(loop, loop, "", whole=True) if self._is_asked(loop) else None
         points = {at for at, extent in zip(loop.indices, loop.extents, strict=True) if extent > 1}
+        varying = dependents(points, loop)
+        gathered = dependents((value for value in varying if isinstance(value.owner, LoadOp)), loop)
         for op in loop.walk():
-            if isinstance(op, scf.IfOp) and points & dependencies([op.cond]):
+            if isinstance(op, scf.IfOp) and op.cond in varying:
                 return Leftover(loop, op, "its points take different branches", whole=True)
-            if isinstance(op, LoadOp):
-                loaded = [value for value in dependencies(op.indices) if isinstance(value.owner, LoadOp)]
-                if points & dependencies(loaded):
-                    return Leftover(loop, op, f"it gathers from {name_of(op.source)}", whole=True)
+            if isinstance(op, scf.WhileOp) and condition_of(op) in varying:
+                return Leftover(loop, op, "its points make different numbers of trips", whole=True)
+            if isinstance(op, LoadOp) and not gathered.isdisjoint(op.indices):
+                return Leftover(loop, op, f"it gathers from {name_of(op.source)}", whole=True)
         return None
