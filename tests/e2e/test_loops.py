@@ -82,9 +82,9 @@ def test_a_counted_while_keeps_its_ring_and_its_producer():
 
 def test_the_report_counts_the_trips_of_a_while():
     a, b, c = np.ones((192, 320), np.float16), np.ones((320, 64), np.float16), np.ones((192, 64), np.float32)
-    for target in ("sm_90a", "dav-2201"):
+    for target, zeroing in (("sm_90a", 0), ("dav-2201", 16)):  # the cube core zeroes with a thin product
         report = tilemlir.compile(product(ends_early=False), target).report(a, b, c, 320)
-        assert report.kernels[0].work.matrix_flops == 2 * 192 * 64 * 320
+        assert report.kernels[0].estimate.work.matrix_flops == 2 * 192 * 64 * (320 + zeroing)
 
 
 def to_type(name, value, element):
