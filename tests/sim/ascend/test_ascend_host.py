@@ -1,5 +1,6 @@
 """Building, the host function, and programs that go wrong outside the model."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from tests.sim.ascend.harness import PRELUDE
 from tilemlir.sim import ascend
 from tilemlir.sim.ascend import process, scheduler
+from tilemlir.sim.ascend.build import _cached
 from tilemlir.sim.errors import SimulationError
 
 SOURCE = (
@@ -126,15 +128,46 @@ def test_a_missing_compiler_is_named(monkeypatch, tmp_path):
         run()
 
 
+def double(number):
+    return ascend.call('extern "C" int twice(int n) { return 2 * n; }', "twice", [np.int32(number)]).value
+
+
 def test_builds_may_race_and_are_then_reused(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-
-    def double(number):
-        return ascend.call('extern "C" int twice(int n) { return 2 * n; }', "twice", [np.int32(number)]).value
-
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(double, [1, 2])) == [2, 4]
     built = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/*/*")}
     assert double(3) == 6
-    assert len(built) == 2
+    assert len(built) == 4
     assert built == {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/*/*")}
+    for path in built:  # the program, the object that it is linked from, and their checksums
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2] if path.suffix != ".sha256" else b"")
+    assert double(4) == 8
+
+
+DAMAGE = {
+    "cut short": lambda path: path.write_bytes(path.read_bytes()[:-1]),
+    "empty": lambda path: path.write_bytes(b""),
+    "garbage": lambda path: path.write_bytes(b"?" * path.stat().st_size),
+    "missing": lambda path: path.unlink(),
+    "a folder": lambda path: (path.unlink(), (path / "inner").mkdir(parents=True)),
+    "a broken link": lambda path: (path.unlink(), path.symlink_to("nowhere")),
+    "no permissions": lambda path: path.chmod(0),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("suffix", ["", ".sha256"])
+def test_a_damaged_entry_is_built_again(monkeypatch, tmp_path, damage, suffix):
+    monkeypatch.setenv("TILEMLIR_CACHE_DIR", str(tmp_path))
+    made = []
+
+    def make(path):
+        made.append(path.write_text("program"))
+        path.chmod(0o755)
+
+    DAMAGE[damage](_cached(["source"], "", make).with_suffix(suffix))
+    path = _cached(["source"], "", make)
+    assert path.read_text() == "program" and os.access(path, os.X_OK)
+    count = len(made)
+    assert _cached(["source"], "", make) == path and len(made) == count

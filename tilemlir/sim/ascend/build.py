@@ -5,9 +5,11 @@ import os
 import re
 import shlex
 import shutil
+import stat
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -52,14 +54,29 @@ def _cache_directory() -> Path:
     return directory if os.access(directory, os.W_OK) else Path(_spare_directory().name)
 
 
+def _checksum(path: Path) -> bytes:
+    """It covers the name and whether the file can be run, which a careless copy of the cache loses."""
+    return hashlib.sha256(f"{path.name} {path.stat().st_mode & stat.S_IXUSR} ".encode() + path.read_bytes()).digest()
+
+
 def _cached(ingredients: Sequence[str], suffix: str, make: Callable[[Path], None]) -> Path:
-    """The file that `make` writes. It appears in the cache whole or not at all, so processes may race to build it."""
+    """The file that `make` writes, made again unless it matches the checksum beside it.
+
+    Each of the two appears in the cache whole or not at all, so processes may race to build them.
+    """
     digest = hashlib.sha256("\0".join([_own_sources(), *ingredients]).encode()).hexdigest()[:32]
     path = _cache_directory() / (digest + suffix)
-    if not path.exists():
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            make(Path(scratch, path.name))
-            os.replace(Path(scratch, path.name), path)
+    stamp = path.with_suffix(".sha256")
+    with suppress(OSError):
+        if stamp.read_bytes() == _checksum(path):
+            return path
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        make(Path(scratch, path.name))
+        Path(scratch, stamp.name).write_bytes(_checksum(Path(scratch, path.name)))
+        for each in (path, stamp):
+            if each.is_dir():  # a file cannot replace it, so it goes with the scratch folder
+                os.replace(each, Path(scratch, f"old {each.name}"))
+            os.replace(Path(scratch, each.name), each)
     return path
 
 
