@@ -6,6 +6,7 @@ import math
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -198,6 +199,12 @@ class Signature:
     def of(function: FuncOp) -> Signature:
         """The signature of a function that has passed `check_language` and has not been lowered yet."""
         return Signature(function.sym_name.data, tuple(map(_parameter, function.body.block.args)))
+
+    @cached_property
+    def written(self) -> frozenset[int]:
+        """The positions of the arrays that the function writes."""
+        parameters = enumerate(self.parameters)
+        return frozenset(at for at, each in parameters if isinstance(each, MemrefParameter) and each.written)
 
     def check(
         self, args: Sequence[object], describe: Callable[[object], ArrayInfo] = describe_numpy

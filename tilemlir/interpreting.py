@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tilemlir.arguments import Signature
+from tilemlir.dialects.tile.language import check_language
 from tilemlir.loading import Program, load_module, select_function
-from tilemlir.runtime.arrays import HOST, complete
+from tilemlir.runtime.arrays import HOST, bump_versions, complete
 from tilemlir.runtime.interface import Interface, Traced
 from tilemlir.sim.interpreter import run
 
@@ -21,6 +23,11 @@ def interpret(
     """
     function = select_function(program.module if isinstance(program, Traced) else load_module(program), entry)
     interface = program.interface if isinstance(program, Traced) else Interface.of(function)
-    arguments, results = complete(interface.returning(out_idx), args, HOST)
+    interface = interface.returning(out_idx)
+    arguments, results = complete(interface, args, HOST)
+    check_language(function)
+    signature = Signature.of(function)
+    signature.check(arguments)
+    bump_versions(interface, signature, args)  # first, since a run that fails may write too
     run(function, arguments)
     return results

@@ -71,6 +71,7 @@ class Kernel:
     def __init__(self, written: Written, target: str | None, interface: Interface) -> None:
         self._written, self._asked, self._interface = written, target, interface
         self._builds: dict[str, Build] = {}
+        self._is_edited = False
 
     def __repr__(self) -> str:
         return f"<tilemlir kernel @{self._interface.name} for {self.target}>"
@@ -119,15 +120,18 @@ class Kernel:
             raise TypeError(f"a kernel's source is a str, not {type(source).__name__}")
         edited = Kernel(self._written, self.target, self._interface)
         edited._builds[self.target] = replace(self._build.whole, source=source)
+        edited._is_edited = True
         return edited
 
     def simulate(self, *args: object, cores: int | None = None) -> Any:
         """Runs the emitted code on the CPU, on NumPy arrays or CPU tensors, and scalars. Returns the results.
 
-        Raises `SimulationError` for a race or any other broken rule. `cores` is the number of SMs or AI cores to
-        pretend; with few of them, small inputs make a persistent block take several tiles.
+        Raises `SimulationError` for a race, for a mistake that `interpret` reports, or for any other broken rule.
+        `cores` is the number of SMs or AI cores to pretend; with few of them, small inputs make a persistent block
+        take several tiles.
         """
-        from tilemlir.runtime.arrays import HOST, complete
+        from tilemlir.runtime.arrays import HOST, bump_versions, complete
+        from tilemlir.runtime.mistakes import report_mistakes
         from tilemlir.runtime.simulation import simulate_ascend, simulate_cuda, typical_cores
 
         if cores is None:
@@ -138,6 +142,10 @@ class Kernel:
             raise ValueError(f"cores: {cores} is outside the range 1 to {_MOST_CORES}")
         simulator = simulate_cuda if self._build.is_cuda else simulate_ascend
         arguments, results = complete(self._interface, args, HOST)
+        self._plan.launches(self._plan.signature.check(arguments), int(cores))  # it tells best why a call is refused
+        if not self._is_edited:
+            report_mistakes(self._written.function, arguments)
+        bump_versions(self._interface, self._written.signature, args)  # first, since a run that fails may write too
         simulator(self.source, self.target, self._plan, arguments, int(cores))
         return results
 
@@ -146,7 +154,7 @@ class Kernel:
 
         NumPy arrays and CPU tensors go to the simulator, with a warning.
         """
-        from tilemlir.runtime.arrays import HOST, complete, device_of_call
+        from tilemlir.runtime.arrays import HOST, bump_versions, complete, device_of_call
 
         device = device_of_call(args)
         if device == HOST:
@@ -155,6 +163,7 @@ class Kernel:
         call = self._build_for(self._target_for(*device)).device_call
         arguments, results = complete(self._interface, args, device)
         call(arguments)
+        bump_versions(self._interface, self._written.signature, args)
         return results
 
     def report(self, *args: object, figures: Mapping[str, float] | None = None) -> Report:

@@ -199,7 +199,8 @@ def test_offsets_beyond_32_bits(target):
     x, y, z = (sparse((2**32 + 52,), (1,), np.int8) for _ in range(3))
     x[-21:], start = np.arange(1, 22), 2**31 + 32
     y[start : start + 33] = -1
-    far_copy(target, 1).simulate(x, y, z, 2**32 + 32, start)
+    with pytest.warns(match="%Y has over 67108864 elements, so only the emitted code is checked"):
+        far_copy(target, 1).simulate(x, y, z, 2**32 + 32, start)
     assert y[start : start + 33].tolist() == [*range(2, 22), *[0] * 12, -1] and z[start - 1] == 1
 
 
@@ -220,6 +221,7 @@ def endless():
     return function(f"%X: {VECTOR}, %Y: {VECTOR}, %trips: index", body)
 
 
+@pytest.mark.filterwarnings("ignore:.*only the emitted code is checked")
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_runaway_simulation_stops(target, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(machine, "IDLE_STEP_LIMIT", 5000)
@@ -256,7 +258,8 @@ def test_a_long_simulation_shows_progress_on_a_terminal_only(target, stream, mon
         tilemlir.interpret(kernel_path("gemm_relu"), *args)
     else:
         compiled(kernel_path("gemm_relu"), target).simulate(*args, cores=4)
-    shown = r"(\r(simulating gemm_relu_fast|interpreting): (block|core) [1-4] of 4, \d+ s *)+\r +\r"
+    activities = ["interpreting", *["simulating gemm_relu_fast"] * (target is not None)]
+    shown = "".join(rf"(\r{activity}: (block|core) [1-4] of 4, \d+ s *)+\r +\r" for activity in activities)
     assert re.fullmatch(shown if stream is Terminal else "", sys.stderr.getvalue())
 
 

@@ -30,6 +30,10 @@ def test_results_are_allocated_and_returned(torch):
     with_pytorch.check_results(torch, "cuda")
 
 
+def test_autograd_notices_a_write(torch):
+    with_pytorch.check_versions(torch, "cuda", tally)
+
+
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 @pytest.mark.parametrize("check", [with_pytorch.check_compiled_op, with_pytorch.check_mutating_op])
 def test_a_custom_op_under_torch_compile(torch, check, backend):

@@ -91,3 +91,18 @@ def check_mutating_op(torch, device, backend):
     assert total == 2 * picked.sum() and torch.equal(got, picked.relu() + total)
     with pytest.raises(ValueError, match="the form 'namespace::name'"):
         tally.compile().as_torch_op("tally")
+
+
+def check_versions(torch, device, call):
+    """`call` takes the arguments of `tally`. Autograd must notice that a tensor which it saved has been written."""
+    x, rows, total = tally_inputs(torch, device)
+    weight = torch.ones(1, device=device, requires_grad=True)
+    of_input, of_total = (weight * x).sum(), (weight * total).sum()
+    call(x, rows, total, 2.0, 1)
+    of_input.backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        of_total.backward()
+    with torch.inference_mode():
+        x, rows, total = tally_inputs(torch, device)
+        picked, _ = call(x, rows, total, 2.0, 1)
+        assert total == 2 * picked.sum()

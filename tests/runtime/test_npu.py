@@ -61,6 +61,11 @@ class Tensor:
     def __init__(self, array, index=1):
         self.array, self.device, self.dtype, self.shape = array, Device("npu", index), array.dtype, array.shape
 
+    version = 0
+
+    def is_inference(self):
+        return False
+
     def data_ptr(self):
         return self.array.ctypes.data
 
@@ -82,6 +87,9 @@ def npu(tmp_path, monkeypatch):
         state.allocated.append(Tensor(np.empty(shape, dtype), device.index))
         return state.allocated[-1]
 
+    def increment_version(tensor):
+        tensor.version += 1
+
     backend = SimpleNamespace(
         device=make_current,
         current_device=lambda: state.current,
@@ -90,6 +98,7 @@ def npu(tmp_path, monkeypatch):
         is_available=lambda: False,
     )
     torch = SimpleNamespace(Tensor=Tensor, npu=backend, device=Device, empty=empty, uint8="uint8", bfloat16="bfloat16")
+    torch.autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=increment_version))
     monkeypatch.setitem(sys.modules, "torch", torch)
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin" / "bisheng").write_text(BISHENG.format(python=sys.executable))
@@ -128,6 +137,15 @@ def test_the_launches_are_the_plans_and_the_library_is_built_once(npu, tmp_path,
     monkeypatch.setenv("STUB_STATUS", "507033")
     with pytest.raises(RuntimeError, match="two_steps returned 507033, for an error of the runtime"):
         kernel(*on_npu(args))
+
+
+def test_the_tensors_that_a_call_writes_get_new_versions(npu):
+    args = on_npu(two_steps_arguments())
+    kernel = tilemlir.compile(TWO_STEPS, "dav-2201")
+    with pytest.raises(ValueError, match="too many rows"):
+        kernel(*args[:-1], 0)
+    kernel(*args)
+    assert [tensor.version for tensor in args[:3]] == [0, 1, 1]
 
 
 def test_the_chip_picks_the_target_and_gets_the_result_and_a_workspace(npu):

@@ -5,12 +5,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilemlir.runtime.interface import Argument, Interface
 from tilemlir.runtime.tensors import Tensor, named_dtype
+
+if TYPE_CHECKING:
+    from tilemlir.arguments import Signature
 
 Device = tuple[str, int]
 """Such as ("cuda", 0) or ("npu", 1)."""
@@ -123,3 +126,11 @@ def complete(interface: Interface, args: Sequence[Any], device: Device) -> tuple
         args = [_as_stored(argument, every[position]) for position, argument in enumerate(interface.arguments)]
         results = interface.results(every)
     return [as_numpy(value) for value in args] if device == HOST else args, results
+
+
+def bump_versions(interface: Interface, signature: Signature, args: Sequence[Any]) -> None:
+    """Tells PyTorch which of its tensors a call writes, so that autograd refuses to use their saved values."""
+    for position, value in zip(interface.passed, args, strict=True):
+        # A tensor that was made in inference mode has no version.
+        if position in signature.written and is_torch(value) and not value.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(value)

@@ -38,11 +38,15 @@ class Written:
     scopes: frozenset[str]
     """Those of its tiles."""
 
+    @property
+    def function(self) -> FuncOp:
+        return _function(self.module())
+
     @cached_property
     def signature(self) -> Signature:
         from tilemlir.arguments import Signature
 
-        return Signature.of(_function(self.module()))
+        return Signature.of(self.function)
 
 
 @dataclass

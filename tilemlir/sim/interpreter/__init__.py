@@ -17,18 +17,21 @@ from tilemlir.dialects.tile.language import check_language
 from tilemlir.numerics import Numbers
 from tilemlir.sim.interpreter.buffers import Memref
 from tilemlir.sim.interpreter.clusters import launch_clusters, uses_clusters
-from tilemlir.sim.interpreter.evaluator import Evaluator, refuse_runaway
+from tilemlir.sim.interpreter.evaluator import MOST_REPEATS, Evaluator
 from tilemlir.sim.interpreter.tile_ops import Device
 
 
-def run(function: FuncOp, args: Sequence[object]) -> None:
-    """Runs a verified function on NumPy arrays, which it updates in place, and scalars."""
+def run(function: FuncOp, args: Sequence[object], *, on_copies: bool = False, most_repeats: int = MOST_REPEATS) -> None:
+    """Runs a verified function on scalars and NumPy arrays, which it updates in place unless `on_copies` is set."""
     check_language(function)
     signature = Signature.of(function)
     values = [
         Memref(parameter.name, np.asarray(given)) if isinstance(checked, ArrayInfo) else checked
         for parameter, given, checked in zip(signature.parameters, args, signature.check(args), strict=True)
     ]
+    for position, value in enumerate(values):
+        if on_copies and position in signature.written and isinstance(value, Memref):
+            value.data = value.data.copy()
 
     # Host code cannot read memory. Running all of it first lets a late assertion fail before anything is written.
     launches: list[tuple[LaunchOp, tuple[int, ...], dict[SSAValue, Any]]] = []
@@ -42,11 +45,11 @@ def run(function: FuncOp, args: Sequence[object]) -> None:
         if min(grid) > 0:
             launches.append((launch, tuple(map(int, grid)), dict(host.values)))
 
-    host = Evaluator({LaunchOp.name: defer})
+    host = Evaluator({LaunchOp.name: defer}, most_repeats)
     host.run(function.body.block, values)
     for launch, grid, host_values in launches:
-        refuse_runaway(launch, math.prod(grid), "blocks")
+        host.refuse_runaway(launch, math.prod(grid), "blocks")
         if uses_clusters(launch):
-            launch_clusters(launch, grid, host_values)
+            launch_clusters(launch, grid, host_values, most_repeats)
         else:
-            Device(host_values).launch(launch, grid)
+            Device(host_values, most_repeats).launch(launch, grid)

@@ -33,10 +33,12 @@ def uses_clusters(launch: tile.LaunchOp) -> bool:
     )
 
 
-def launch_clusters(op: tile.LaunchOp, grid: tuple[int, ...], host_values: dict[SSAValue, Any]) -> None:
+def launch_clusters(
+    op: tile.LaunchOp, grid: tuple[int, ...], host_values: dict[SSAValue, Any], most_repeats: int
+) -> None:
     if (blocks := math.prod(op.cluster_shape)) > _MOST_BLOCKS:
         raise simulation_error(op, f"the interpreter runs clusters of at most {_MOST_BLOCKS} blocks, not {blocks}")
-    shape, cluster = op.cluster_shape or (1,) * len(grid), _Cluster(op, host_values)
+    shape, cluster = op.cluster_shape or (1,) * len(grid), _Cluster(op, host_values, most_repeats)
     for member in cluster.members:
         member.watch(op, grid)
     counts = [size // extent for size, extent in zip(grid, shape, strict=True)]
@@ -54,10 +56,12 @@ class _Abandoned(Exception):
 
 
 class _Cluster:
-    def __init__(self, launch: tile.LaunchOp, host_values: dict[SSAValue, Any]) -> None:
+    def __init__(self, launch: tile.LaunchOp, host_values: dict[SSAValue, Any], most_repeats: int) -> None:
         views = (op.peer_view for op in launch.walk() if isinstance(op, tile.CopyOp))
         self.exposed = dict.fromkeys(tile.root_tile(view) for view in views if view is not None)
-        self.members = [_Member(self, rank, host_values) for rank in range(math.prod(launch.cluster_shape))]
+        self.members = [
+            _Member(self, rank, host_values, most_repeats) for rank in range(math.prod(launch.cluster_shape))
+        ]
         self._turns, self._paused = [Semaphore(0) for _ in self.members], Semaphore(0)
         self._waiting: dict[int, Operation] = {}
         self._failure: BaseException | None = None
@@ -106,11 +110,11 @@ class _Cluster:
 
 
 class _Member(Device):
-    def __init__(self, cluster: _Cluster, rank: int, host_values: dict[SSAValue, Any]) -> None:
+    def __init__(self, cluster: _Cluster, rank: int, host_values: dict[SSAValue, Any], most_repeats: int) -> None:
         self._cluster, self._rank = cluster, rank
         self._tiles: dict[SSAValue, Tile] = {}
         self._logs: dict[SSAValue, ConflictLog] = {}
-        super().__init__(host_values)
+        super().__init__(host_values, most_repeats)
 
     def allocate_exposed(self) -> None:
         """Beforehand, since a peer that runs first may write them."""

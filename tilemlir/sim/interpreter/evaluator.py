@@ -27,9 +27,8 @@ def simulation_error(op: Operation, message: str) -> SimulationError:
     return SimulationError(format_diagnostic("error", message, op))
 
 
-def refuse_runaway(op: Operation, count: int, what: str) -> None:
-    if count > MOST_REPEATS:
-        raise simulation_error(op, f"{count} {what} would take hours to interpret; the limit is {MOST_REPEATS}")
+class TooLongError(SimulationError):
+    """The interpreter has given up, on a program that may be valid."""
 
 
 class Evaluator:
@@ -41,14 +40,15 @@ class Evaluator:
     take the current branch or trip. What the other points compute is never used.
     """
 
-    def __init__(self, hooks: Mapping[str, Hook] | None = None) -> None:
+    def __init__(self, hooks: Mapping[str, Hook] | None = None, most_repeats: int = MOST_REPEATS) -> None:
+        self._most_repeats = most_repeats
         self.values: dict[SSAValue, Any] = {}
         self.active: Numbers = np.True_
         self._hooks: dict[str, Hook] = {
             "scf.for": self._loop,
             "scf.while": self._while,
             "scf.if": self._branch,
-            "memref.dim": lambda op, memref, dimension: np.int64(memref.shape[dimension]),
+            "memref.dim": _size,
             "cf.assert": self._assert,
             **(hooks or {}),
         }
@@ -58,6 +58,11 @@ class Evaluator:
         """Runs `block` and returns its terminator's operands. A hook may call this on its op's body."""
         with np.errstate(all="ignore"):
             return self._run(block, arguments)
+
+    def refuse_runaway(self, op: Operation, count: int, what: str) -> None:
+        if count > self._most_repeats:
+            message = f"{count} {what} would take hours to interpret; the limit is {self._most_repeats}"
+            raise TooLongError(format_diagnostic("error", message, op))
 
     def _run(self, block: Block, arguments: Sequence[Any] = ()) -> list[Any]:
         values, end = self.values, block.last_op
@@ -123,13 +128,13 @@ class Evaluator:
             found = np.broadcast_to(step, stuck.shape)[stuck][0]
             raise simulation_error(op, f"the step of scf.for must be positive, but it is {found}")
         if start.ndim == stop.ndim == step.ndim == 0:
-            refuse_runaway(op, -((int(start) - int(stop)) // int(step)), "trips")
+            self.refuse_runaway(op, -((int(start) - int(stop)) // int(step)), "trips")
             for index in range(int(start), int(stop), int(step)):
                 carried = self._run(body, [dtype.type(index), *carried])
         else:
             current, running = start, self.active & (start < stop)
             trips = np.ceil((np.asarray(stop, np.float64) - start) / step)
-            refuse_runaway(op, int(np.where(running, trips, 0).max()), "trips")
+            self.refuse_runaway(op, int(np.where(running, trips, 0).max()), "trips")
             while running.any():
                 with self._only(running):
                     carried = _merge(running, self._run(body, [current, *carried]), carried)
@@ -141,7 +146,7 @@ class Evaluator:
         """A point that has left the loop keeps the values with which it left."""
         before, after = (region.block for region in op.regions)
         carried, running, results = list(initial), self.active, None
-        for _ in range(MOST_REPEATS + 1):
+        for _ in range(self._most_repeats + 1):
             with self._only(running):
                 going_on, *passed = self._run(before, carried)
             results = passed if results is None or running.ndim == 0 else _merge(running, passed, results)
@@ -152,7 +157,12 @@ class Evaluator:
                 previous, carried = carried, self._run(after, passed)
             if all(map(_has_same_bits, previous, carried)) and not _may_write(op):
                 raise simulation_error(op, "this scf.while never ends: a trip changes no value and writes no memory")
-        raise simulation_error(op, f"this scf.while has not ended after {MOST_REPEATS} trips, which is the limit")
+        message = f"this scf.while has not ended after {self._most_repeats} trips, which is the limit"
+        raise TooLongError(format_diagnostic("error", message, op))
+
+
+def _size(op: Operation, memref: Any, dimension: Numbers) -> Numbers:
+    return np.int64(memref.shape[dimension])
 
 
 def _has_same_bits(one: Numbers, other: Numbers) -> bool:

@@ -33,8 +33,8 @@ def _accumulators(op: tile.ReduceOp | tile.ScanOp) -> tuple[DType, DType]:
 class Device:
     """Runs a launch's blocks one after another, and all points of a `tile.parallel` at once."""
 
-    def __init__(self, host_values: dict[SSAValue, Any]) -> None:
-        self._evaluator = Evaluator(self._hooks())
+    def __init__(self, host_values: dict[SSAValue, Any], most_repeats: int) -> None:
+        self._evaluator = Evaluator(self._hooks(), most_repeats)
         self._evaluator.values.update(host_values)
         self._block = 0
         self._points: Numbers = np.int64(0)

@@ -1,0 +1,47 @@
+"""Finds a program's own mistakes before a simulation.
+
+Emitted code hides many of them: an index past a tile's row reads the next row, a division by zero gives some number on
+NVIDIA, and two points that conflict may be one thread's. The interpreter sees each at the user's line.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+
+from tilemlir.arguments import Signature
+from tilemlir.diagnostics import CompileError
+from tilemlir.dialects.tile.language import check_language
+from tilemlir.sim import interpreter
+from tilemlir.sim.interpreter.evaluator import TooLongError
+
+MOST_REPEATS = 2**18
+"""Of one loop's trips, or one launch's blocks. Beyond it the simulators are quicker to report an endless loop."""
+MOST_ELEMENTS = 2**26
+"""Of an array that is written. The interpreter needs a copy of it, and up to 24 bytes of marks for each element."""
+
+
+def report_mistakes(function: FuncOp, args: Sequence[Any]) -> None:
+    """Raises `SimulationError` if a call, whose arguments fit the function, breaks a rule of the language."""
+    try:
+        check_language(function)
+    except CompileError:
+        return  # It is lowered already, or written by hand for one target, so the interpreter has no meaning for it.
+    signature = Signature.of(function)
+    if large := [
+        signature.parameters[at].name for at in sorted(signature.written) if np.size(args[at]) > MOST_ELEMENTS
+    ]:
+        _warn(f"{large[0]} has over {MOST_ELEMENTS} elements, so")
+        return
+    try:
+        interpreter.run(function, args, on_copies=True, most_repeats=MOST_REPEATS)
+    except TooLongError as error:
+        _warn(f"{str(error).partition(': error: ')[0]}: this repeats over {MOST_REPEATS} times, so from there on")
+
+
+def _warn(reason: str) -> None:
+    warnings.warn(f"{reason} only the emitted code is checked, not the program itself", stacklevel=4)
