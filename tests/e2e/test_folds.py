@@ -43,8 +43,13 @@ def test_reductions_by_a_combiner(target):
 
 
 def test_ascend_takes_a_long_axis_in_blocks():
-    values = numbers("i32", (66, 130))
-    check([scan("add", values, 0, reverse=True, in_place=True), by_op("xori", numbers("i32", 17000), 0)], "dav-2201")
+    values = numbers("i32", (300, 70))
+    folds = [scan("add", values, 0, reverse=True, in_place=True), by_op("xori", numbers("i32", 17000), 0)]
+    check(folds, "dav-2201")
+
+
+def test_a_hint_of_1024_threads_leaves_room_for_the_producer():
+    check([scan("add", numbers("i64", (4, 64)), 1)], "sm_90a", threads=1024)
 
 
 def test_ascend_needs_no_scalar_loop():

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from ctypes import c_int, c_uint32, c_uint64, c_void_p
 from functools import cache
 
-from tilemlir.targets.nvidia import tensor_map_type
 from tilemlir.runtime.driver import call, check_status, load_driver
 from tilemlir.runtime.plan import TensorMap
+from tilemlir.targets.nvidia import tensor_map_type
 
 _FUNCTION, _SINCE_VERSION = "cuTensorMapEncodeTiled", 12000
 _MAP_BYTES, _MOST_DIMENSIONS = 128, 5

@@ -19,7 +19,6 @@ from tilemlir.dialects.tile import (
     ParallelOp,
     SliceOp,
     StoreOp,
-    buf_type,
     bytes_of,
     element_type_of,
     marks,

@@ -32,6 +32,7 @@ from tilemlir.dialects.tile.compute import (
 from tilemlir.dialects.tile.memory import flag, root_tile
 from tilemlir.dialects.tile.operands import element_type_of, scalar_type_of, shape_of
 from tilemlir.dialects.tile.regions import BodyOp, YieldOp
+from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes, TileAccess
 from tilemlir.dialects.tile.types import BufType, one_of, spell_shape
 
@@ -129,7 +130,7 @@ class CombinerOp(BodyOp, TileAccess):
         if not isinstance(end, YieldOp) or list(end.operand_types) != scalars:
             raise VerifyException(f"the combiner must end in a {YieldOp.name} of {_spell(scalars)}")
         for op in block.ops:
-            if op is not end and not op.name.startswith(("arith.", "math.")):
+            if op is not end and not op.name.startswith(SCALAR_PREFIXES):
                 raise VerifyException(f"a combiner holds only ops of the arith and math dialects, not {op.name}")
 
     @classmethod

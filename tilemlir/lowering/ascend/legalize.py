@@ -14,9 +14,8 @@ from typing import ClassVar
 from xdsl.dialects.builtin import MemRefType, f64, i64
 from xdsl.ir import Attribute, SSAValue
 
-from tilemlir.transforms.copies import pad_afterwards
-from tilemlir.analysis.copies import is_zero_bits
 from tilemlir.analysis.accesses import memory_of, root_of, statement_of
+from tilemlir.analysis.copies import is_zero_bits
 from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of, statements
@@ -46,6 +45,7 @@ from tilemlir.targets.ascend import FP8
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
+from tilemlir.transforms.copies import pad_afterwards
 from tilemlir.transforms.views import derived_name, privatise_views
 
 _LOADS, _STORES, _VECTOR, _SCALAR = "vector.mte2", "vector.mte3", "vector.v", "vector.s"

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import math
 
-from xdsl.dialects import arith
 from xdsl.dialects.builtin import f32, f64, i8, i32
 from xdsl.ir import Attribute, SSAValue
 
-from tilemlir.transforms.conversions import convert_as_copy
-from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.analysis.accesses import memory_of, root_of
 from tilemlir.analysis.copies import runs_along_rows
 from tilemlir.analysis.points import points_of, slice_offsets
@@ -27,11 +24,13 @@ from tilemlir.dialects.nvgpu_ext import (
     WriteOp,
 )
 from tilemlir.dialects.tile import CopyOp, bytes_of, element_type_of, shape_of
+from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.layout import Layout, layout_of
 from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.lowering.cuda.places import Coordinate, Site, Window
 from tilemlir.targets.description import GLOBAL
 from tilemlir.targets.nvidia_layouts import WARP, holds_atoms
+from tilemlir.transforms.conversions import convert_as_copy
 
 _SATURATED = (i8, i32, f8E4M3FN, f8E5M2)
 _VECTOR_BYTES = 16

@@ -19,7 +19,7 @@ from tilemlir.analysis.copies import is_aligned_window, is_unload, lies_as_accum
 from tilemlir.analysis.gemms import gemm_facts
 from tilemlir.analysis.points import POINTWISE, blocked_layout, covers, dims_of, extents_of, slice_offsets, view_layout
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.structure import engine_of, statements
+from tilemlir.analysis.structure import engine_of, roles_of, statements
 from tilemlir.builder import Builder
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.tile import (
@@ -48,6 +48,8 @@ from tilemlir.transforms.views import allocs, derived_name, redirect, retype
 FRAGMENT, MEMORY = "fragment", "shared"
 _VECTOR_BYTES, _BANK_BYTES, _LINE_BYTES = 16, 4, 128
 _WARP = 32
+# The next choice would fill the block, and leave no thread for the other roles.
+_MOST_BESIDE_HELPERS = 512
 _Fold = ReduceOp | MultiReduceOp | ScanOp
 
 
@@ -120,7 +122,9 @@ class _Inference:
         hint = asked.value.data if isinstance(asked, IntegerAttr) else None
         sizes = [math.prod(extents_of(op)) for op in statements(self._launch) if isinstance(op, POINTWISE)]
         gemms = [(engine_of(gemm), facts) for gemm, facts in self._gemms.items()]
-        count = self._workers.count(gemms, max(sizes, default=1), hint)
+        has_helpers = len(roles_of(self._launch, self._target)) > 1
+        allowed = min(hint, _MOST_BESIDE_HELPERS) if hint is not None and has_helpers else hint
+        count = self._workers.count(gemms, max(sizes, default=1), allowed)
         if hint is not None and count != hint:
             remark(self._launch, f"{count} threads compute, the nearest to {hint} that these tiles and this chip allow")
         return count

@@ -18,16 +18,18 @@ from typing import TypeVar
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerType, i32
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.analysis.accesses import is_whole, memory_of, root_of
-from tilemlir.analysis.memory import round_up
+from tilemlir.analysis.memory import lifetime, positions, round_up
+from tilemlir.analysis.structure import statements
 from tilemlir.builder import Builder, Int, Term, index
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.ascend.vector import BLOCK_BYTES
 from tilemlir.dialects.tile import (
     BufType,
     CopyOp,
+    GemmOp,
     LaunchOp,
     LoadOp,
     MultiReduceOp,
@@ -39,14 +41,14 @@ from tilemlir.dialects.tile import (
 )
 from tilemlir.dialects.tile.elements import accumulator_type, bytes_of
 from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.lowering.ascend.vector.scratch import LEAST_SCRATCH
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.combiners import combine, inline_combiner
 from tilemlir.transforms.copies import copy_into_new
-from tilemlir.transforms.views import derived_name
+from tilemlir.transforms.views import allocs, derived_name
 
-_SCRATCH_BYTES = 32 * 1024
 _LANES = 64
 _SCOPE = "shared"
 _T = TypeVar("_T")
@@ -59,23 +61,37 @@ class ExpandFolds(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         if target.family != "ascend":
             raise CompileError(f"{self.name} needs an Ascend target, not {target.name}", launch)
-        for scan in ops_of(launch, ScanOp):
-            _Scan(scan).expand()
-            erase(scan)
-        for reduction in ops_of(launch, MultiReduceOp):
-            _Reduction(reduction).expand()
-            erase(reduction)
+        folds = [op for op in statements(launch) if isinstance(op, ScanOp | MultiReduceOp)]
+        for op, budget in zip(folds, _budgets(launch, target, folds), strict=True):
+            (_Scan(op, budget) if isinstance(op, ScanOp) else _Reduction(op, budget)).expand()
+            erase(op)
 
 
-def _block_shape(shape: Sequence[int], axis: int, scratch: Sequence[Attribute]) -> list[int]:
+def _bytes(shape: Sequence[int], element: Attribute) -> int:
+    return math.prod(shape[:-1]) * round_up(shape[-1] * bytes_of(element), BLOCK_BYTES)
+
+
+def _budgets(launch: LaunchOp, target: Target, folds: Sequence[Operation]) -> list[int]:
+    """For each op, half of the UB that the live tiles leave. The factors of a gemm will lie elsewhere."""
+    if not folds:
+        return []
+    spans, capacity = positions(launch), target.memories["ub"].capacity or 0
+    factors = {root_of(factor) for gemm in ops_of(launch, GemmOp) for factor in (gemm.a, gemm.b)}
+    lives = [
+        (lifetime(alloc, spans), _bytes(shape_of(alloc.result), element_type_of(alloc.result)))
+        for alloc in allocs(launch)
+        if alloc.result not in factors
+    ]
+    live = (sum(size for life, size in lives if spans[op].start in life) for op in folds)
+    return [max((capacity - size) // 2, LEAST_SCRATCH) for size in live]
+
+
+def _block_shape(shape: Sequence[int], axis: int, scratch: Sequence[Attribute], budget: int) -> list[int]:
     """Cuts the other dimensions before `axis`, to powers of two, until tiles of the `scratch` types fit."""
     sizes = list(shape)
-
-    def size_in_bytes() -> int:
-        return math.prod(sizes[:-1]) * sum(round_up(sizes[-1] * bytes_of(type), BLOCK_BYTES) for type in scratch)
-
     for dim in sorted(range(len(sizes)), key=lambda dim: dim == axis):
-        while size_in_bytes() > _SCRATCH_BYTES and sizes[dim] > (_LANES if dim == len(sizes) - 1 else 1):
+        least = _LANES if dim == len(sizes) - 1 else 1
+        while sum(_bytes(sizes, element) for element in scratch) > budget and sizes[dim] > least:
             sizes[dim] = _power_below(sizes[dim])
     return sizes
 
@@ -105,8 +121,8 @@ def _blocks(b: Builder, shape: Sequence[int], sizes: Sequence[int]) -> Iterator[
 
 
 class _Expansion:
-    def __init__(self, op: ScanOp | MultiReduceOp) -> None:
-        self.b, self.axis = Builder.before(op), op.axis
+    def __init__(self, op: ScanOp | MultiReduceOp, budget: int) -> None:
+        self.b, self.axis, self.budget = Builder.before(op), op.axis, budget
 
     def along(self, values: Sequence[_T], value: _T) -> list[_T]:
         """`values` with another one at the axis."""
@@ -130,8 +146,8 @@ class _Expansion:
 
 
 class _Scan(_Expansion):
-    def __init__(self, op: ScanOp) -> None:
-        super().__init__(op)
+    def __init__(self, op: ScanOp, budget: int) -> None:
+        super().__init__(op, budget)
         self._op = op
         self._wide = accumulator_type(element_type_of(op.source), element_type_of(op.dest))
         # Along the axis, a store starts on a multiple of this.
@@ -139,7 +155,7 @@ class _Scan(_Expansion):
 
     def expand(self) -> None:
         b, op, shape = self.b, self._op, shape_of(self._op.dest)
-        sizes, source = _block_shape(shape, self.axis, [self._wide] * 2), op.source
+        sizes, source = _block_shape(shape, self.axis, [self._wide] * 2, self.budget), op.source
         shifted = root_of(source) is root_of(op.dest) and source is not op.dest and not is_whole(source)
         if shifted and tuple(sizes) != shape:
             source = copy_into_new(b, source, _SCOPE, "before")
@@ -213,8 +229,8 @@ class _Scan(_Expansion):
 
 
 class _Reduction(_Expansion):
-    def __init__(self, op: MultiReduceOp) -> None:
-        super().__init__(op)
+    def __init__(self, op: MultiReduceOp, budget: int) -> None:
+        super().__init__(op, budget)
         self._op = op
         self._scalars = op.body.block.arg_types[: len(op.sources)]
         # `Gather` takes no 8-bit elements.
@@ -226,7 +242,7 @@ class _Reduction(_Expansion):
         sources = [
             copy_into_new(b, tile, _SCOPE, "before") if root_of(tile) in written else tile for tile in op.sources
         ]
-        sizes = _block_shape(self.along(shape, _power_below(length)), self.axis, self._held)
+        sizes = _block_shape(self.along(shape, _power_below(length)), self.axis, self._held, self.budget)
         for starts, lengths in _blocks(b, shape, self.along(sizes, length)):
             self._reduce_block(sources, starts, self.along(lengths, sizes[self.axis]))
 

@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-from math import nan
+from xdsl.ir import Operation, SSAValue
 
-from xdsl.dialects import arith, math
-from xdsl.dialects.builtin import f32, i32
-from xdsl.ir import Attribute, Operation, SSAValue
-
-from tilemlir.transforms.conversions import convert_as_copy
-from tilemlir.dialects.tile.elements import ElementType, accumulator_type
-from tilemlir.builder import Builder, Int, is_float
+from tilemlir.builder import Builder, Int
 from tilemlir.dialects.tile import (
     CopyOp,
     FillOp,
@@ -21,29 +15,21 @@ from tilemlir.dialects.tile import (
     element_type_of,
     shape_of,
 )
-from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
+from tilemlir.dialects.tile.elements import accumulator_type
 from tilemlir.lowering.ascend.vector.scalar_loops import convert_scalar
-from tilemlir.lowering.c_scalars import bits_of
-from tilemlir.targets.ascend import FP8
 from tilemlir.transforms.cleanup import erase
-
-_COMBINERS = {
-    "add": (arith.AddiOp, arith.AddfOp),
-    "max": (arith.MaxSIOp, arith.MaxnumfOp),
-    "min": (arith.MinSIOp, arith.MinnumfOp),
-}
+from tilemlir.transforms.combiners import combine, identity
+from tilemlir.transforms.conversions import convert_as_copy
 
 
 def _reduced(b: Builder, op: ReduceOp, point: list[SSAValue]) -> SSAValue:
     type, kept = accumulator_type(*map(element_type_of, op.operands)), point[: len(shape_of(op.source)) - 1]
-    floats = is_float(type)
 
     def step(position: Int, total: SSAValue) -> SSAValue:
         term = b.result(LoadOp(op.source, [*kept[: op.axis], position.value, *kept[op.axis :]]))
-        return b.result(_COMBINERS[op.kind][floats](total, convert_scalar(b, term, type)))
+        return combine(b, op.kind, type, total, convert_scalar(b, term, type))
 
-    start = 0 if op.kind == "add" else nan if floats else ElementType.of(type).limits[op.kind == "min"]
-    return b.fold(shape_of(op.source)[op.axis], "k", b.constant(start, type), step)
+    return b.fold(shape_of(op.source)[op.axis], "k", identity(b, op.kind, type), step)
 
 
 def as_parallel(op: Operation) -> ParallelOp:
