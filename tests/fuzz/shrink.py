@@ -16,7 +16,9 @@ from tests.fuzz.program import Program
 from tilemlir.loading import load_module
 from tilemlir.printing import print_module
 
-_STATEMENTS = {f"tile.{name}" for name in ("launch", "parallel", "copy", "fill", "gemm", "reduce", "store")}
+_STATEMENTS = {
+    f"tile.{name}" for name in ("launch", "parallel", "copy", "fill", "gemm", "reduce", "multi_reduce", "scan", "store")
+}
 
 
 def shrink(program, failure, target, assemble=False, attempts=60):

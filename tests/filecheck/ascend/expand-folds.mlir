@@ -25,11 +25,11 @@ func.func @along_rows(%n: index) {
 
 !long = !tile.buf<32768xf32, shared>
 
-// The tile leaves 64 KiB of UB, so the scan takes blocks, and carries one element from each to the next.
+// The tile takes most of UB, so the scan takes blocks, and carries one element from each to the next.
 // CHECK-LABEL: func.func @in_blocks(
 // CHECK: %x_carry = tile.alloc : !tile.buf<1xf32, shared>
 // CHECK: scf.for
-// CHECK: tile.alloc : !tile.buf<4096xf32, shared>
+// CHECK: tile.alloc : !tile.buf<2048xf32, shared>
 // CHECK: tile.load %x_carry
 // CHECK: tile.store %{{.*}}, %x_carry
 func.func @in_blocks(%n: index) {
@@ -51,9 +51,8 @@ func.func @in_blocks(%n: index) {
 // CHECK: arith.xori {{.*}} : i8
 // CHECK: tile.parallel {{.*}} in (2, 32)
 // CHECK: arith.xori
-// CHECK: tile.parallel {{.*}} in (1, 32)
-// CHECK: arith.xori
 // CHECK: tile.parallel {{.*}} in (32)
+// CHECK: arith.xori
 // CHECK: tile.store %{{.*}}, %r[
 func.func @by_halves(%n: index) {
   tile.launch (%block) in (%n) {

@@ -259,13 +259,20 @@ class _Reduction(_Expansion):
         for start, span in _spans(b, size, shape_of(sources[0])[self.axis], size):
             with self.points(shape, 0, span) as point:
                 self._fold_in(from_sources(point, start), partial, point)
-        while size := size // 2:
+        while size > 2:
+            size //= 2
             with self.points(shape, 0, size) as point:
                 self._fold_in(self._read(partial, self.along(point, point[self.axis] + size)), partial, point)
         kept = [dim for dim in range(len(shape)) if dim != self.axis]
         with b.parallel([shape[dim] for dim in kept] or [1]) as indices:
-            first: list[Term] = [*indices[: self.axis], 0, *indices[self.axis :]]
-            results = self._read(partial, first[: len(shape)])
+
+            def at_position(position: int) -> list[SSAValue]:
+                point: list[Term] = [*indices[: self.axis], position, *indices[self.axis :]]
+                return self._read(partial, point[: len(shape)])
+
+            results = at_position(0)
+            if size == 2:  # the last step goes straight to the destinations, so that its lanes run across the rows
+                results = inline_combiner(b, op.body.block, results, at_position(1))
             place = [starts[dim] + at for dim, at in zip(kept, indices, strict=False)] or indices
             for result, dest in zip(results, op.dests, strict=True):
                 self.store(result, dest, place)
