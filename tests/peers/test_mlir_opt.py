@@ -9,6 +9,7 @@ import pytest
 import tilemlir
 from examples.kernels.cases import KERNELS as CASES
 from tests.peers.mlir_support import accepted, mlir_opt
+from tests.support import folds
 from tests.support.end_to_end import simulate
 from tests.support.samples import EXAMPLES, SAMPLE_FILES, calls_of
 from tilemlir.dialects import make_context
@@ -98,6 +99,16 @@ def test_lowered_attention_round_trips(target):
     module = load_module(KERNELS / "attention.mlir")
     run_passes(make_context(), module, standard_pipeline(target))
     assert parse_module(accepted(mlir_opt(print_module(module, generic=True)))).is_structurally_equivalent(module)
+
+
+def test_scans_and_combiners_round_trip_after_every_pass():
+    def check(instance, module):
+        returned = parse_module(accepted(mlir_opt(print_module(module, generic=True))))
+        assert returned.is_structurally_equivalent(module), instance.name
+
+    values = folds.numbers("f32", (3, 301))
+    text = folds.program([folds.scan("add", values, 1, reverse=True), folds.argmax(values, 1)])
+    run_passes(make_context(), parse_module(text), standard_pipeline("sm_80"), after=check)
 
 
 @pytest.mark.parametrize(("kernel", "target"), [("linear_silu", "sm_90a"), ("softmax", "dav-2201")])
