@@ -11,6 +11,10 @@ INTEGERS = [name for name in DTYPES if "i" in name]
 FLOATS = ["f16", "bf16", "f32", "f64"]
 
 
+def computed_on(target):
+    return [element for element in (*INTEGERS, *FLOATS) if element != "f64" or not target.startswith("dav")]
+
+
 def scalar(element):
     return element.removeprefix("u")
 
