@@ -2,6 +2,7 @@
 
 from tests.fuzz.memory import commas
 from tests.fuzz.writer import Value, is_float, is_fp8
+from tests.support.typed_programs import scalar
 
 FLOAT_OPS = ("addf", "addf", "subf", "mulf", "maxnumf", "minnumf", "maximumf", "minimumf")
 INTEGER_OPS = ("addi", "addi", "subi", "muli", "maxsi", "minsi", "andi", "ori", "xori")
@@ -12,7 +13,7 @@ def arithmetic(w, left, right):
 
 
 def working_type(w, element):
-    return "f32" if is_fp8(element) or w.chance(0.25) else element
+    return "f32" if is_fp8(element) or w.chance(0.25) else "i32" if element == "i1" else scalar(element)
 
 
 class Elementwise:

@@ -22,8 +22,8 @@ CARRIED = ["f32", "f32", "i32", "i32", "index", "index", "index", "f16", "bf16",
 
 
 class Generator:
-    def __init__(self, random, fp8, clusters):
-        self.w = Writer(random, fp8)
+    def __init__(self, random, lacking, clusters):
+        self.w = Writer(random, lacking)
         self.memory = Memory(self.w)
         self.fits, self.clusters = True, clusters
 
@@ -380,7 +380,8 @@ class Generator:
 def attempt(random, target):
     """A program, or `None` if it came out too large for some target or its numbers too large to be exact."""
     chip = find_target(target)
-    generator = Generator(random, fp8=f8E4M3FN in chip.elements, clusters=chip.most_cluster_blocks > 1)
+    lacking = ["f8E4M3FN", "f8E5M2"] * (f8E4M3FN not in chip.elements) + ["f64"] * (chip.family == "ascend")
+    generator = Generator(random, lacking, clusters=chip.most_cluster_blocks > 1)
     program = generator.program()
     try:
         return program if generator.fits and expected_results(program) else None
@@ -389,7 +390,7 @@ def attempt(random, target):
 
 
 def program_from(seed, target):
-    """The same program for the same seed, with every choice made evenly. The target adds fp8 and clusters."""
+    """The same program for the same seed, with every choice made evenly. The target adds fp8, f64 and clusters."""
     random = Random(seed)
     while not (program := attempt(random, target)):
         pass

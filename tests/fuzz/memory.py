@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 
 from tests.fuzz.program import DTYPES, Array, spell_shape
 from tests.fuzz.writer import is_fp8, literal
+from tests.support.typed_programs import scalar
 
 ELEMENTS = {"f32": 10, "f16": 8, "bf16": 3, "i32": 3, "i8": 2, "f8E4M3FN": 1, "f8E5M2": 1}
+ELEMENTS |= {"i1": 1, "ui8": 2, "i16": 1, "i64": 2, "f64": 1}
 ROUND_SIZES = (16, 16, 32, 32, 32, 64, 64, 64, 48, 8, 128)
 ODD_SIZES = (1, 2, 3, 5, 7, 12, 17, 24, 31, 33, 40, 65, 72, 100)
 MOST_ELEMENTS = 64 * 128
@@ -288,7 +290,7 @@ class Memory:
         w = self.w
         element = None if w.oddity(0.2) else tile.element
         memref, dims, offsets = self.window(tile.shape, element, ["input"] * 5 + ["owned"])
-        pad = [f"pad = {literal(w.pick([1, -1, 3]), tile.element)} : {tile.element}"] if w.oddity(0.15) else []
+        pad = [f"pad = {literal(w.pick([1, -1, 3]), tile.element)} : {scalar(tile.element)}"] if w.oddity(0.15) else []
         w.note("pad", pad)
         additions = self._additions(tile, memref, dims, pad)
         w.line(f"tile.copy {memref}[{commas(offsets)}] to {tile}{additions} : {memref.type}, {tile.type}")
@@ -297,7 +299,7 @@ class Memory:
 
     def target(self, shape, element, reuse=0.4):
         """Where to store: a window, and whether to add. Only wide types take sums from several blocks exactly."""
-        add = not is_fp8(element) and self.w.chance(0.15)
+        add = not is_fp8(element) and element not in self.w.no_atomics and self.w.chance(0.15)
         role = "sum" if add and element in ("f32", "i32") and self.w.chance(0.6) else "owned"
         self.w.note("add", add)
         return *self.window(shape, element, [role], reuse), add

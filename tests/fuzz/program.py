@@ -2,18 +2,10 @@
 
 from dataclasses import dataclass, field
 
-import ml_dtypes
 import numpy as np
 
-DTYPES = {
-    "f16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f32": np.dtype(np.float32),
-    "i8": np.dtype(np.int8),
-    "i32": np.dtype(np.int32),
-    "f8E4M3FN": np.dtype(ml_dtypes.float8_e4m3fn),
-    "f8E5M2": np.dtype(ml_dtypes.float8_e5m2),
-}
+from tests.support.typed_programs import DTYPES
+
 GUARD_BYTES, GUARD = 1024, 0x5A
 _PREFIX = "// ARG: "
 
@@ -45,7 +37,7 @@ class Array:
         memory = np.full((int(np.prod(padded)) + self.skew) * dtype.itemsize + 2 * GUARD_BYTES + 512, GUARD, np.uint8)
         start = GUARD_BYTES + -memory.ctypes.data % 512 + self.skew * dtype.itemsize
         array = np.ndarray(padded, dtype, memory, start)[..., : self.shape[-1]]
-        array[...] = np.random.default_rng(self.seed).integers(self.low, self.high + 1, self.shape).astype(np.float32)
+        array[...] = np.random.default_rng(self.seed).integers(self.low, self.high + 1, self.shape).astype(dtype)
         return array
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tests.fuzz.program import DTYPES, Scalar
+from tests.support.typed_programs import scalar
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,13 @@ def is_fp8(element):
 
 
 def literal(number, element):
-    return f"{number}.0" if is_float(element) else str(number)
+    return f"{number}.0" if is_float(element) else str(number & 1 if element == "i1" else number)
 
 
 class Writer:
-    def __init__(self, random, fp8):
-        self.random, self.fp8 = random, fp8
+    def __init__(self, random, lacking):
+        self.random, self.lacking = random, lacking
+        self.no_atomics = ("i1", "i64") if "f64" in lacking else ("i1",)
         # Almost any oddity rules out the fast instructions, so half of the programs have few.
         self.plain = self.chance(0.5)
         self.scopes = [Scope("function")]
@@ -61,7 +63,7 @@ class Writer:
         return self.chance(probability / 4 if self.plain else probability)
 
     def element(self, weights):
-        return self.weighted({name: weight for name, weight in weights.items() if self.fp8 or not is_fp8(name)})
+        return self.weighted({name: weight for name, weight in weights.items() if name not in self.lacking})
 
     def between(self, low, high):
         return self.random.randint(low, high)
@@ -88,7 +90,7 @@ class Writer:
         self.scopes[-1].lines.append(text)
 
     def compute(self, text, element, stem="v"):
-        value = Value(self.name(stem), element)
+        value = Value(self.name(stem), scalar(element))
         self.line(f"{value} = {text}")
         return value
 
@@ -98,7 +100,7 @@ class Writer:
         return self.scopes[-1].values[-1]
 
     def visible(self, element):
-        return [value for scope in self.scopes for value in scope.values if value.type == element]
+        return [value for scope in self.scopes for value in scope.values if value.type == scalar(element)]
 
     @contextmanager
     def region(self, kind, trips=1):
@@ -118,6 +120,7 @@ class Writer:
         self.scopes += inner
 
     def constant(self, number, element="index"):
+        element = scalar(element)
         name = f"%c{number}".replace("-", "m") + ("" if element == "index" else f"_{element}")
         self._constants[name] = f"{name} = arith.constant {literal(number, element)} : {element}"
         return Value(name, element, number)
@@ -146,9 +149,13 @@ class Writer:
         return self.compute(f"arith.{op} {self.pick(names.split())}, {left}, {right} : {left.type}", "i1", "p")
 
     def convert(self, value, element):
-        source = value.type
+        source, element = value.type, scalar(element)
         if source == element:
             return value
+        if element == "i1":
+            return self.compare(value, 0)
+        if source == "i1":
+            return self.convert(self.compute(f"arith.extui {value} : i1 to i32", "i32"), element)
         if "index" in (source, element):
             if "i32" not in (source, element):
                 return self.convert(self.convert(value, "i32"), element)
@@ -156,8 +163,6 @@ class Writer:
         else:
             widens = DTYPES[element].itemsize - DTYPES[source].itemsize
             floats = is_float(source), is_float(element)
-            if floats == (True, False) and element == "i8":  # a float beyond the integer's range is undefined
-                return self.convert(self.convert(value, "i32"), element)
             if all(floats) and not widens:
                 return self.convert(self.convert(value, "f32"), element)
             same_kind = ("ext" if widens > 0 else "trunc") + ("f" if all(floats) else "si" if widens > 0 else "i")

@@ -12,9 +12,10 @@ from contextlib import contextmanager
 from typing import ClassVar
 
 from xdsl.dialects import arith, math, scf
-from xdsl.dialects.builtin import MemRefType, f32, i1, i8, i32, i64
+from xdsl.dialects.builtin import MemRefType, f32, f64, i1, i8, i32, i64
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 
+from tilemlir.analysis.accesses import accesses, root_of, statement_of
 from tilemlir.analysis.loops import (
     Loop,
     alternatives,
@@ -44,6 +45,7 @@ from tilemlir.lowering.ascend.vector.scalar_loops import (
 )
 from tilemlir.lowering.ascend.vector.unit import Num, VectorUnit
 
+TOO_WIDE = "a lane of the vector unit has at most 32 bits"
 _WIDE = (index, i64)
 _QUOTIENTS = (arith.DivSIOp, arith.DivUIOp, arith.FloorDivSIOp)
 _REMAINDERS = (arith.RemSIOp, arith.RemUIOp)
@@ -58,6 +60,11 @@ _UNSIGNED = (arith.MinUIOp, arith.MaxUIOp, arith.ShRUIOp, arith.UIToFPOp)
 def _behind(value: SSAValue, op: Operation) -> set[SSAValue]:
     """What `value` depends on within `op`, and what that takes from outside."""
     return dependencies([value], stops_at=lambda needed: not op.is_ancestor(needed.owner))
+
+
+def _is_far_from_wrapping(bounds: Range) -> bool:
+    """An i64 wraps and an `Index` does not, so only such a one can be taken apart and compared by subtracting."""
+    return max(-bounds.low, bounds.high) < 2**61
 
 
 class Body:
@@ -221,6 +228,10 @@ class Body:
         result, source = op.results[0], op.operands[0]
         if isinstance(op, _INTEGER_CASTS):
             return self._cast_wide(op, source, result)
+        if any(
+            value.type == i64 and not _is_far_from_wrapping(self._bounds(value)) for value in (*op.operands, result)
+        ):
+            return None
         sides = [found for value in op.operands if value.type in _WIDE and (found := self._index(value)) is not None]
         if len(sides) != sum(value.type in _WIDE for value in op.operands):
             return None
@@ -310,12 +321,17 @@ class Body:
         in_memref = isinstance(op.source.type, MemRefType)
         if all(map(self._is_uniform, op.indices)) and not self._may_trap(op):
             # A float stays on the vector unit if it can, as the scalar unit would have to wait for it.
-            stays = not in_memref and not self._nested and is_float(op.result.type)
+            stays = not in_memref and not self._nested and is_float(op.result.type) and op.result.type != f64
             if not (stays and self.memory.starts_on_block(op.source, self._indices(op))):
                 load = self._copy(op)
                 if not in_memref or op.source in self._written:
                     set_attribute(load, marks.ENGINE, self._scalar_engine)
                 return load.results[0]
+        if op.result.type in (i64, f64):
+            # The scalar loops that need it load it again, which they can only while nothing overwrites it.
+            if any(access.writes and access.root is root_of(op.source) for access in accesses(statement_of(op))):
+                raise Unvectorisable(TOO_WIDE, op)
+            return Recipe(op, tuple(map(self._get, op.operands)), TOO_WIDE)
         if in_memref:
             return self._in_scalar_loop(op, f"only the scalar unit can gather from the memref {name_of(op.source)}")[0]
         found = self.memory.load(op.source, self._indices(op), self._active)
@@ -327,6 +343,8 @@ class Body:
     def _store(self, op: StoreOp) -> list[Value]:
         if isinstance(op.dest.type, MemRefType):
             raise Unvectorisable(f"it stores to the memref {name_of(op.dest)}")
+        if op.value.type in (i64, f64):
+            return self._in_scalar_loop(op, TOO_WIDE)
         strided = all(self._index(value) is not None for value in op.indices)
         if strided and self.memory.store(op.dest, self._indices(op), self._held(op.value), self._active):
             return []

@@ -47,7 +47,7 @@ from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.lowering.ascend.simd.statements import compile_function
 from tilemlir.lowering.ascend.vector.arrays import Axis, DenseLayout, tile_bytes
 from tilemlir.lowering.ascend.vector.banks import stagger_tiles
-from tilemlir.lowering.ascend.vector.body import Body
+from tilemlir.lowering.ascend.vector.body import TOO_WIDE, Body
 from tilemlir.lowering.ascend.vector.calls import write_calls
 from tilemlir.lowering.ascend.vector.indices import Index
 from tilemlir.lowering.ascend.vector.reductions import Reduction
@@ -136,8 +136,8 @@ class _Statement:
         self._layout = DenseLayout(BLOCK_BYTES // narrowest)
 
     def vectorize(self, free: int, unclaimed: int) -> list[Leftover]:
-        if any(bytes_of(element_type_of(access.view)) == 8 for access in accesses(self._op)):
-            raise Unvectorisable("a lane of the vector unit has at most 32 bits")
+        if isinstance(self._op, ReduceOp) and any(bytes_of(element_type_of(tile)) == 8 for tile in self._op.operands):
+            raise Unvectorisable(TOO_WIDE)
         objection = self._in_registers() if as_chip(self._target).has_registers else ""
         if objection is not None and self._has_fp8:
             raise Unvectorisable(objection or "the vector unit has no fp8")
