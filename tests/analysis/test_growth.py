@@ -1,15 +1,19 @@
 """What keeps compiling quick, counted rather than timed. benchmarks/scaling.py has the seconds."""
 
+import inspect
 import subprocess
 import sys
 
 import pytest
 
 from benchmarks.scaling import program
+from tests.support.large_programs import chain, nest
 from tests.support.samples import EXAMPLES
+from tilemlir import CompileError
 from tilemlir.analysis.hazards import Hazards
 from tilemlir.dialects import make_context
 from tilemlir.loading import load_module
+from tilemlir.parsing import MAX_NESTING, parse_module, print_module
 from tilemlir.passes import run_passes
 from tilemlir.pipelines import standard_pipeline
 
@@ -31,6 +35,24 @@ def test_hazards_do_not_grow_with_the_square_of_the_loops(target, monkeypatch):
 
     monkeypatch.setattr(Hazards, "within", recorded)
     assert count(300) < 2.5 * count(150)
+
+
+@pytest.mark.parametrize("place", ["points", "indices", "hash"])
+def test_no_pass_recurses_along_a_chain(place):
+    module, limit = load_module(chain(place, 300)), sys.getrecursionlimit()
+    passes = standard_pipeline("dav-2201")
+    sys.setrecursionlimit(len(inspect.stack(0)) + 250)
+    try:
+        run_passes(make_context(), module, passes)
+    finally:
+        sys.setrecursionlimit(limit)
+    assert "tile.kernel" in print_module(module)
+
+
+def test_nesting_has_a_stated_limit():
+    parse_module(nest("block", MAX_NESTING))
+    with pytest.raises(CompileError, match=f"regions nest at most {MAX_NESTING} deep"):
+        parse_module(nest("block", MAX_NESTING + 1))
 
 
 def test_compiling_does_not_import_numpy():

@@ -89,6 +89,30 @@ def test_a_row_offset_is_known_exactly():
     assert range_of_last("%row = arith.muli %size, %c48 : index") == Range(0, math.inf, 48)
 
 
+@pytest.mark.parametrize(
+    ("following", "expected"),
+    [
+        ("arith.addi %x, %c48", Range(8, math.inf, 8)),
+        ("arith.addi %m6, %x", Range(-math.inf, 8, 2)),
+        ("arith.select %go, %x, %c4", Range(4, 8, 4)),
+        ("arith.addi %x, %n", Range()),
+        ("arith.addi %x, %x", Range()),
+        ("arith.muli %x, %m1", Range()),
+    ],
+)
+def test_a_carried_value(following, expected):
+    loop = f"""%r = scf.while (%y = %c8) : (index) -> index {{
+      %more = arith.cmpi ne, %y, %n : index
+      scf.condition(%more) %y : index
+    }} do {{
+    ^bb0(%x: index):
+      %go = arith.cmpi slt, %x, %n : index
+      %next = {following} : index
+      scf.yield %next : index
+    }}"""
+    assert range_of_last(loop, "%same = arith.addi %r, %c0 : index") == expected
+
+
 def test_a_hash_may_wrap_to_a_negative_number():
     factor = "%factor = arith.constant 7046029254386353131 : index"
     assert range_of_last(factor, "%hash = arith.muli %block, %factor : index") == Range()

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import tilemlir
-from tests.support.targets import PROGRAM_TARGETS as TARGETS
 
+# tests/examples/test_loops_on_other_targets.py has the rest.
+TARGETS = ("sm_90a", "dav-2201")
 PRELUDE = """!mat = memref<?x?xf16>
 !out = memref<?x?xf32>
 !ints = memref<?xi32>

@@ -1,6 +1,7 @@
 """A value keeps its name through every pass, and no name breaks the source that is emitted."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -9,13 +10,13 @@ import tilemlir
 from tilemlir.dialects.value_names import named, read_name, spell_name
 from tilemlir.parsing import parse_module, print_module
 
-AWKWARD = ["_1", "_1_2", "x_1", "x", "x_2", "块1", "α1", "β1", "naïve", "_", "__", "int", "NULL"]
+AWKWARD = ["_1", "_1_2", "x_1", "x", "x_2", "块1", "λ1", "β1", "naïve", "_", "__", "int", "NULL"]
 
 
 def program(names):
     """Each name is a scalar that is live to the end, beside the calls that most kernels make."""
     values = ["%first", *(f"%{spell_name(name)}" for name in names)]
-    sums = [f"{new} = arith.addf {old}, %first : f32" for old, new in zip(values, values[1:], strict=False)]
+    sums = [f"{new} = arith.addf {old}, %first : f32" for old, new in pairwise(values)]
     return """!t = !tile.buf<64xf32, shared>
     func.func @f(%X.: memref<?xf32>, %Y.: memref<?xf32>) {{
       %c0. = arith.constant 0 : index

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
+CHAINS = ("host", "halves", "block", "window", "points", "indices", "hash", "branches")
 _TYPES = "!vec = memref<?xf32>\n!t = !tile.buf<64xf32, shared>\n"
 _CONSTANTS = [f"%c{n} = arith.constant {n} : index" for n in (0, 1, 2, 63, 64)]
 _CONSTANTS += ["%one = arith.constant 1.0 : f32", "%true = arith.constant true"]

@@ -101,7 +101,7 @@ def _give_one_body(loop: scf.WhileOp) -> None:
         then_end.operands = _inline(after, InsertPoint.before(then_end), passed)
         rest = scf.IfOp(going_on, loop.operand_types, Region(then), Region(Block([scf.YieldOp(*state)])))
         end.operands = [going_on, *passed, *Builder(InsertPoint.before(end), loop).add(rest).results]
-    named(body.args[0], body.args[0].name_hint or "going_on")
+    named(body.args[0], "going_on")
     new = b.add(normal_while(starts, body))
     _take_over(loop, new, new.results[1 : 1 + len(loop.results)])
 
@@ -139,25 +139,27 @@ def _compute_instead(loop: Loop, scalar: Carried) -> None:
         return
     amount = change.rhs if change.lhs is argument else change.lhs
     advances = change.lhs is argument or (change.rhs is argument and isinstance(change, arith.AddiOp))
-    step = constant_int(loop.step) or 0
-    if not advances or step < 1 or (loop.is_ancestor(amount.owner) and constant_int(amount) is None):
+    step, known = constant_int(loop.step) or 0, constant_int(amount)
+    if not advances or step < 1 or (loop.is_ancestor(amount.owner) and known is None):
         return
 
-    def after(b: Builder, trips: SSAValue) -> SSAValue:
-        """In the scalar's own type, so that it wraps as the sum would."""
-        each = amount if (known := constant_int(amount)) is None else b.constant(known, amount.type)
-        total = b.result(arith.MuliOp(b.wrap(trips).to(start.type).value, each))
-        return b.result(type(change)(start, total), argument.name_hint)
+    def after(b: Builder, count: SSAValue, parts: int = 1) -> SSAValue:
+        """After `count / parts` trips. It is computed in the scalar's own type, so that it wraps as the sum would."""
+        each = amount if known is None else b.constant(known // parts, amount.type)
+        count = count if start.type == index else b.result(arith.IndexCastOp(count, start.type))
+        return b.result(type(change)(start, b.result(arith.MuliOp(count, each))), argument.name_hint)
 
     b = Builder.after(loop)
-    length = b.index(loop.ub).max(b.index(loop.lb)) - b.index(loop.lb)
-    trips = length if step == 1 else b.wrap(b.result(arith.CeilDivUIOp(length.value, b.constant(step, index))))
-    result.replace_all_uses_with(after(b, trips.value))
+    first = b.index(loop.lb).value
+    length = b.result(arith.SubiOp(b.index(loop.ub).max(first).value, first))
+    trips = length if step == 1 else b.result(arith.CeilDivUIOp(length, b.constant(step, index)))
+    result.replace_all_uses_with(after(b, trips))
     b = Builder(InsertPoint.at_start(loop.body.block), loop)
-    done = (b.index(loop.body.block.args[0]) - b.index(loop.lb)).value
-    argument.replace_all_uses_with(
-        after(b, done if step == 1 else b.result(arith.DivUIOp(done, b.constant(step, index))))
-    )
+    passed = (b.index(loop.body.block.args[0]) - b.index(loop.lb)).value
+    if step == 1 or (known is not None and known % step == 0):
+        argument.replace_all_uses_with(after(b, passed, step))
+    else:
+        argument.replace_all_uses_with(after(b, b.result(arith.DivUIOp(passed, b.constant(step, index)))))
 
 
 def _drop_unused_results(launch: LaunchOp) -> None:
@@ -205,7 +207,8 @@ def _keep_results(op: Operation, keeps: list[bool]) -> None:
     elif isinstance(op, scf.WhileOp):
         new = normal_while(starts, bodies[0])
     else:
-        new = scf.IfOp(op.operands[0], [result.type for result in kept(op.results)], bodies[:1], bodies[1:])
+        otherwise = bodies[1:] if any(keeps) or len(bodies[1].ops) > 1 else []
+        new = scf.IfOp(op.operands[0], [result.type for result in kept(op.results)], bodies[:1], otherwise)
     remaining = iter(b.add(new).results)
     _take_over(op, new, [next(remaining) if keep else None for keep in keeps])
 

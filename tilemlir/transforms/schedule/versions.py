@@ -225,7 +225,8 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
 
     for alloc in allocs(launch):
         scope, home, uses = alloc.result.type.scope, block_of(alloc), users(alloc.result)
-        engines = dict.fromkeys(name for op in in_order(home, uses) for name in _engines_using(op, uses))
+        using = set(uses)
+        engines = dict.fromkeys(name for op in in_order(home, uses) for name in _engines_using(op, using))
         least = _least_versions(alloc)
         if target.memories[scope].private or (len(engines) < 2 and least < 2) or marks.EXPOSED in alloc.attributes:
             continue
@@ -312,7 +313,7 @@ def _wish(
     return _Ring(scope, len(rolled), versions, hinted if in_main_loop and streamed and hint == versions else None)
 
 
-def _engines_using(holder: Operation, uses: list[Operation]) -> list[str]:
+def _engines_using(holder: Operation, uses: set[Operation]) -> list[str]:
     return [engine_of(op) for op in holder.walk() if op in uses and engine_of(op)]
 
 
