@@ -9,7 +9,7 @@ from itertools import permutations
 from xdsl.dialects.builtin import bf16, f16, f32, f64, i8, i16, i32, i64
 
 from tilemlir.dialects.tile import bytes_of
-from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
+from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.targets import nvidia_layouts as layouts
 from tilemlir.targets.description import (
     GLOBAL,

@@ -32,9 +32,9 @@ from tilemlir.dialects.ascend.base import (
     position_of,
 )
 from tilemlir.dialects.tile import BufType, constant_int, element_type_of
+from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.plain import Ordered
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes
-from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 
 _FP8 = (f8E4M3FN, f8E5M2)
 ACCUMULATORS: dict[Attribute, Attribute] = {f16: f32, bf16: f32, f32: f32, i8: i32, f8E4M3FN: f32, f8E5M2: f32}

@@ -68,9 +68,10 @@ from tilemlir.dialects.nvgpu_ext.transfers import (
 )
 from tilemlir.dialects.tile import BufType, buf_type, bytes_of, element_type_of, shape_of
 from tilemlir.dialects.tile.compute import REDUCTIONS
+from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.plain import Ordered, PlainOp
 from tilemlir.dialects.tile.traits import AllocatesResult, DeclaredEffects, InLaunch, KnownAttributes
-from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2, one_of
+from tilemlir.dialects.tile.types import one_of
 
 NvgpuExt = Dialect(
     "nvgpu_ext",

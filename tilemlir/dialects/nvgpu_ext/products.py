@@ -11,7 +11,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.nvgpu_ext.base import AccessOp, NvgpuOp, OrderedOp, PureOp
 from tilemlir.dialects.tile import BufType, buf_type, element_type_of
-from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
+from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 
 FACTOR_TYPES: dict[Attribute, str] = {f16: "f16", bf16: "bf16", f32: "tf32", i8: "s8", f8E4M3FN: "e4m3", f8E5M2: "e5m2"}
 

@@ -21,8 +21,9 @@ from xdsl.utils.exceptions import VerifyException
 from tilemlir.dialects.nvgpu_ext.base import OFFSET, AccessOp, OrderedOp, PureOp, check_result
 from tilemlir.dialects.tile import BufType
 from tilemlir.dialects.tile.compute import REDUCTIONS
+from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.folds import CombinerOp
-from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2, one_of
+from tilemlir.dialects.tile.types import one_of
 
 _SHUFFLED = AttrSetConstraint[Attribute](frozenset((f32, i32, f64, i64)))
 

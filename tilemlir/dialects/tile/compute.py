@@ -13,12 +13,12 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import syntax
-from tilemlir.dialects.tile.elements import FACTOR_TYPES
+from tilemlir.dialects.tile.elements import FACTOR_TYPES, f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.memory import flag
 from tilemlir.dialects.tile.operands import buf_type, element_type_of, shape_of
 from tilemlir.dialects.tile.plain import int_attribute, text_attribute
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes, TileAccess, constant_int
-from tilemlir.dialects.tile.types import BufType, f8E4M3FN, f8E5M2, one_of, spell_shape
+from tilemlir.dialects.tile.types import BufType, one_of, spell_shape
 
 REDUCTIONS = ("add", "max", "min")
 

@@ -8,7 +8,7 @@ from xdsl.ir import Attribute, Operation
 from tilemlir.dialects.ascend import cube, flags, transfers
 from tilemlir.dialects.ascend.base import BLOCK_BYTES, GM, AscendOp, TransferOp, per_block, position_of
 from tilemlir.dialects.tile import element_type_of
-from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
+from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.lowering.ascend.printer import KernelPrinter
 from tilemlir.lowering.c_scalars import Expr, call
 

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import bf16, f16, f64, i64
 from xdsl.ir import Attribute, Operation
 
 from tilemlir.diagnostics import CompileError
-from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
+from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.lowering.c_scalars import LIBM, Expr, ScalarSyntax, call
 
 _FRACTION_BITS: dict[Attribute, int] = {f8E4M3FN: 3, f8E5M2: 2}

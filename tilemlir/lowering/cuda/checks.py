@@ -17,10 +17,10 @@ from tilemlir.analysis.memory import byte_range
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import AllocOp, LaunchOp, buf_type, bytes_of, constant_int, element_type_of, marks
+from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute, text_attribute
 from tilemlir.dialects.tile.traits import ops_of
-from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 from tilemlir.targets.description import Target
 from tilemlir.targets.nvidia import BARRIER_BYTES
 from tilemlir.targets.nvidia_layouts import WARP, WARPGROUP, entry_registers

@@ -16,14 +16,13 @@ from tilemlir.analysis.structure import launches
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, bytes_of, element_type_of, marks
-from tilemlir.dialects.tile.elements import ElementType
+from tilemlir.dialects.tile.elements import ElementType, f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute, text_attribute
 from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
 from tilemlir.dialects.tile.sync import PositionOp
 from tilemlir.dialects.tile.traits import ops_of
-from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
 from tilemlir.lowering.c_launcher import LauncherPrinter
 from tilemlir.lowering.c_printer import CPrinter, tile_label, used_helpers
 from tilemlir.lowering.c_scalars import ATOM, CHOICE, OR, PRODUCT, Expr, ScalarSyntax, call

@@ -153,6 +153,17 @@ func.func @add_on_load(%X: memref<?x?xf32>, %n: index) {
 
 // -----
 
+func.func @add_of_truths(%X: memref<?xi1>, %n: index) {
+  tile.launch (%b) in (%n) {
+    %t = tile.alloc : !tile.buf<8xi1, shared>
+    // expected-error @+1 {{'add' needs a memref of numbers, but %X holds i1}}
+    tile.copy %t to %X[%b] {add} : !tile.buf<8xi1, shared>, memref<?xi1>
+  }
+  return
+}
+
+// -----
+
 func.func @shapes(%n: index) {
   tile.launch (%b) in (%n) {
     %t = tile.alloc : !tile.buf<4x8xf32, shared>
