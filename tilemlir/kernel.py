@@ -174,7 +174,7 @@ class Kernel:
         from tilemlir.performance.analyse import Model
         from tilemlir.targets import find_target
 
-        shapes = self._interface.stored_shapes(args) if args else ()
+        shapes = self._interface.all_shapes(args) if args else ()
         model = Model(self.source, find_target(self.target), self._build.whole.lowered(), self._plan)
         return model.analyse(shapes, figures).report
 

@@ -31,6 +31,7 @@ def softmax_step(s, out, largest, total):
 
 @T.prim_func
 def attention(Q: Sequence, K: Sequence, V: Sequence, Out: Sequence):
+    T.annotate_pass_configs({"tl.enable_fast_math": True})
     with T.Kernel(T.ceildiv(length, BLOCK), heads) as (queries, head):
         q = T.alloc_shared((BLOCK, DEPTH), T.float16)
         k = T.alloc_shared((BLOCK, DEPTH), T.float16)

@@ -30,6 +30,7 @@ def linear_silu(
     Y: T.Tensor((M, N), T.bfloat16),
 ):
     """Y = silu(X @ W^T + Bias): matrix and vector work in one kernel."""
+    T.annotate_pass_configs({"tl.enable_fast_math": True})
     with T.Kernel(T.ceildiv(N, 128), T.ceildiv(M, 128)) as (bn, bm):
         x = T.alloc_shared((128, 64), T.bfloat16)
         w = T.alloc_shared((128, 64), T.bfloat16)

@@ -9,6 +9,7 @@ rows, columns = T.dynamic("rows, columns")
 @T.prim_func
 def softmax(X: T.Tensor((rows, columns), T.float16), Y: T.Tensor((rows, columns), T.float16)):
     """Y = softmax(X) along rows."""
+    T.annotate_pass_configs({"tl.enable_fast_math": True})
     assert columns <= WIDTH, f"rows must have at most {WIDTH} columns"
     with T.Kernel(rows) as row:
         x = T.alloc_fragment((1, WIDTH), T.float32)
@@ -32,6 +33,7 @@ def rmsnorm(
     eps: T.float32,
 ):
     """Y = X * rsqrt(mean(X^2) + eps) * W."""
+    T.annotate_pass_configs({"tl.enable_fast_math": True})
     with T.Kernel(rows) as row:
         x = T.alloc_fragment((1, WIDTH), T.float32)
         square = T.alloc_fragment((1, WIDTH), T.float32)

@@ -174,41 +174,6 @@ def test_a_parallel_of_unknown_extent_and_nested_ones():
     assert (b == np.add.outer([0, 10, 20, 30], range(4))).all() and "in (4, 4)" in repr(main)
 
 
-def test_a_number_cannot_leave_a_branch_by_its_name():
-    with refused("'scale' is used outside the branch that defines it"):
-
-        @T.prim_func
-        def main(X: Ints, Out: Ints):
-            with T.Kernel(1):
-                scale = 1
-                if X[0] > 0:
-                    scale = 2
-                Out[0] = scale  # here
-
-
-def test_a_value_cannot_leave_a_loop_by_its_name():
-    with refused("(?s)'last' is used outside the loop that defines it.*T.alloc_var"):
-
-        @T.prim_func
-        def main(X: Ints, Out: Ints):
-            with T.Kernel(1):
-                for i in T.serial(16):
-                    last = X[i]
-                Out[0] = last  # here
-
-
-def test_a_name_cannot_accumulate_over_a_loop():
-    with refused("(?s)'offset' is read and then given a new value in this loop.*T.alloc_var"):
-
-        @T.prim_func
-        def main(X: Ints, Out: Ints):
-            with T.Kernel(1):
-                offset = 0
-                for i in T.serial(4):
-                    Out[offset] = X[i]
-                    offset += 4  # here
-
-
 def test_points_share_no_variable():
     with refused("'total' is assigned inside a T.Parallel"):
 
@@ -230,23 +195,3 @@ def test_no_return_from_a_branch():
                 if X[0] > 0:
                     return  # here
                 Out[0] = 1
-
-
-WITHOUT_SOURCE = """
-@T.prim_func
-def main(X: Ints, Out: Ints):
-    with T.Kernel(2) as block:
-        for i in T.Parallel(8):
-            {}
-"""
-
-
-def test_a_function_with_no_source_may_have_loops():
-    exec(WITHOUT_SOURCE.format("Out[block * 8 + i] = X[block * 8 + i] * 2"), names := dict(globals()))
-    assert run(names["main"]) == (X * 2).tolist()
-
-
-@pytest.mark.parametrize("statement", ["Out[i] = 1 if X[i] else 2", "break", "v = T.alloc_var('int32')"])
-def test_but_nothing_that_needs_rewriting(statement):
-    with pytest.raises(tilemlir.CompileError, match=r"(?s)<string>:[56]:.*in a file"):
-        exec(WITHOUT_SOURCE.format(statement), dict(globals()))

@@ -34,7 +34,7 @@ n = T.dynamic("n")
         (lambda A, t: T.exp(t), "expected a scalar, got a whole buffer"),
         (lambda A, t: n / 2, "'/' between integers is ambiguous"),
         (lambda A, t: [1, 2][n], "Python needs this value as a number now"),
-        (lambda A, t: T.copy(A[:1, :], t[:, :]), r"cannot pair \(1, 64\) of A with \(16, 32\) of tile"),
+        (lambda A, t: T.copy(T.reshape(A, (4, 4, 256)), t), r"cannot pair \(4, 4, 256\) .* \(16, 32\) of tile"),
         (lambda A, t: T.copy(t, 3), "T.copy takes a tile, a tensor, .* not int"),
         (lambda A, t: T.fill(t[10:20, :], 0), "reaches index 19 in dimension 0 of %tile"),
         (lambda A, t: T.fill(t, n), "'n' is not the size of any tensor's dimension"),

@@ -42,7 +42,7 @@ def padded(value):
         (lambda A, t, n: T.copy(A[1, n * 2 : (n + 2) * 2, 1, 4:], t), A[1, 6:10, 1, 4:], True),
         (lambda A, t, n: T.copy(A[1, 8:12, 1, 6:14], t), padded(A[1, 8:, 1, 6:]), True),
         (lambda A, t, n: T.copy(A[1, 1:n, 1, :8], t), padded(A[1, 1:3, 1, :8]), True),
-        (lambda A, t, n: T.copy(A[-1, 0, 0, 2:10], t[n, :]), nines(A[2, 0, 0, 2:10], 3), True),
+        (lambda A, t, n: T.copy(A[2, 0, 0, 2:-2], t[n, :]), nines(A[2, 0, 0, 2:10], 3), True),
         (lambda A, t, n: T.copy(A[0, :4, 0, 5], t[:, 2]), nines(A[0, :4, 0, 5], np.s_[:, 2]), True),
         (lambda A, t, n: T.copy(A[0, :2, 0, :3], t[1, 4]), nines(A[0, :2, 0, :3], np.s_[1:3, 4:7]), True),
         (lambda A, t, n: T.copy(A[0, :8, 1, :4], t, transpose=True), A[0, :8, 1, :4].T, True),

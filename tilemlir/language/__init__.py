@@ -9,6 +9,7 @@ from typing import Any as _Any
 from tilemlir.language import buffers as _buffers
 from tilemlir.language import dtypes as _dtypes
 from tilemlir.language import hints as _hints
+from tilemlir.language import maths as _maths
 from tilemlir.language import unsupported as _unsupported
 from tilemlir.language.allocation import (
     StridedTensor,
@@ -29,6 +30,7 @@ from tilemlir.language.allocation import (
     reshape,
     view,
 )
+from tilemlir.language.buffers import Ref
 from tilemlir.language.clusters import (
     ClusterKernel,
     block_rank_in_cluster,
@@ -41,23 +43,6 @@ from tilemlir.language.clusters import (
     get_cluster_id,
     get_cluster_ids,
     get_cluster_size,
-)
-from tilemlir.language.compute import (
-    GemmWarpPolicy,
-    all_of,
-    any_of,
-    cummax,
-    cumsum,
-    gemm,
-    reduce,
-    reduce_absmax,
-    reduce_abssum,
-    reduce_bitand,
-    reduce_bitor,
-    reduce_bitxor,
-    reduce_max,
-    reduce_min,
-    reduce_sum,
 )
 from tilemlir.language.copies import (
     atomic_add,
@@ -88,9 +73,9 @@ from tilemlir.language.dtypes import (
     uint32,
     uint64,
 )
-from tilemlir.language.frames import Ref
 from tilemlir.language.functions import PrimFunc, macro, prim_func
-from tilemlir.language.hints import annotate_safe_value
+from tilemlir.language.gemms import GemmWarpPolicy, gemm
+from tilemlir.language.hints import annotate_pass_configs, annotate_safe_value
 from tilemlir.language.loops import (
     Kernel,
     Persistent,
@@ -125,6 +110,7 @@ from tilemlir.language.maths import (
     bitwise_or,
     bitwise_xor,
     cast,
+    cbrt,
     ceil,
     ceildiv,
     clamp,
@@ -132,6 +118,7 @@ from tilemlir.language.maths import (
     cos,
     cosh,
     erf,
+    erfc,
     exp,
     exp2,
     exp10,
@@ -146,6 +133,8 @@ from tilemlir.language.maths import (
     isfinite,
     isinf,
     isnan,
+    ldexp,
+    lgamma,
     log,
     log1p,
     log2,
@@ -155,9 +144,11 @@ from tilemlir.language.maths import (
     min,
     min_value,
     nearbyint,
+    nextafter,
     popcount,
     pow,
     reinterpret,
+    remainder,
     round,
     rsqrt,
     shift_left,
@@ -168,6 +159,7 @@ from tilemlir.language.maths import (
     sqrt,
     tan,
     tanh,
+    tgamma,
     trunc,
     truncdiv,
     truncmod,
@@ -180,6 +172,23 @@ from tilemlir.language.parallels import (
     reducer_update,
     vectorized,
 )
+from tilemlir.language.reductions import (
+    all_of,
+    any_of,
+    cummax,
+    cumsum,
+    reduce,
+    reduce_absmax,
+    reduce_abssum,
+    reduce_argmax,
+    reduce_argmin,
+    reduce_bitand,
+    reduce_bitor,
+    reduce_bitxor,
+    reduce_max,
+    reduce_min,
+    reduce_sum,
+)
 
 # TileLang's other names for the same things.
 bool, half, float, double = _dtypes.boolean, float16, float32, float64
@@ -187,12 +196,13 @@ short, int, long, uint, float8_e4m3 = int16, int32, int64, uint32, float8_e4m3fn
 Buffer = SharedBuffer = FragmentBuffer = LocalBuffer = Tensor
 Serial, Unroll, Vectorized, parallel = serial, unroll, vectorized, Parallel
 symbolic, cdiv, Select, fabs, fmod, c2d_im2col = dynamic, ceildiv, if_then_else, abs, truncmod, im2col
-__exp, __exp10, __log, __log2, __log10, __sin, __cos, __tan = exp, exp10, log, log2, log10, sin, cos, tan
+__exp, __exp10, __log, __log2 = _maths.fast_exp, _maths.fast_exp10, _maths.fast_log, _maths.fast_log2
+__log10, __sin, __cos, __tan = _maths.fast_log10, _maths.fast_sin, _maths.fast_cos, _maths.fast_tan
 cluster_wait, cluster_arrive_relaxed = cluster_sync, cluster_arrive
 index_to_coordinates = _buffers.coordinates
 
 use_swizzle = annotate_layout = annotate_l2_hit_ratio = annotate_min_blocks_per_sm = assume = _hints.hint
-annotate_restrict_buffers = annotate_pass_configs = annotate_compile_flags = func_attr = _hints.hint
+annotate_restrict_buffers = annotate_compile_flags = func_attr = _hints.hint
 annotate_producer_reg_dealloc = annotate_consumer_reg_alloc = disable_warp_group_reg_alloc = _hints.hint
 no_set_max_nreg = annotate_buffer_versions = assume_no_conflict = set_mmad_direction = _hints.hint
 Layout = Fragment = _hints.hint

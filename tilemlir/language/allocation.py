@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilemlir.language import statements
-from tilemlir.language.buffers import Buffer, Memory, Reshaped, Scalars, Variable, is_one, spell
+from tilemlir.language.buffers import Buffer, Memory, Ref, Reshaped, Scalars, is_one, spell, variable
 from tilemlir.language.dtypes import dtype as DType
-from tilemlir.language.expressions import Constant, Expr, Size, integer
+from tilemlir.language.expressions import Expr, Size, plain
 from tilemlir.language.places import refusal
-from tilemlir.language.polynomials import are_equal, difference
+from tilemlir.language.polynomials import are_equal, difference, integer
 from tilemlir.language.tracing import current, in_block, in_kernel
 
 _MOST_SCALARS = 64
@@ -26,7 +26,7 @@ def sizes(shape: Any) -> tuple[Any, ...]:
         if not isinstance(size, numbers.Integral | Expr):
             raise refusal(f"a size must be an integer, not {type(size).__name__}")
         known = integer(size, "a size")
-        found.append(known.value if isinstance(known, Constant) else known)
+        found.append(plain(known))
         if known.high < 0:
             raise refusal(f"a size cannot be negative, and this one is {known}")
     return tuple(found)
@@ -64,8 +64,6 @@ class StridedTensor(Tensor):
     def __new__(cls, shape: Any, strides: Any, dtype: Any = "float32") -> Any:
         packed: Any = Tensor(shape, dtype)
         steps = sizes(strides)
-        if packed.make().words > 1:
-            raise refusal(f"a tensor of {packed.dtype} must be contiguous; declare it with T.Tensor")
         # A last stride that is left open must turn out to be 1, which each call checks.
         if len(steps) != len(packed.shape) or not (is_one(steps[-1]) or isinstance(steps[-1], Size)):
             raise refusal(f"the shape {spell(packed.shape)} takes as many strides, the last one 1, not {spell(steps)}")
@@ -81,7 +79,7 @@ def _names(text: str) -> list[str]:
 
 def dynamic(name: str, dtype: Any = "int32") -> Any:
     """A size that each call may choose, or several: `M, N = T.dynamic("M, N")`."""
-    found = [Size(each, DType(dtype)) for each in _names(name)]
+    found = [Size(each) for each in _names(name)]
     return found[0] if len(found) == 1 else tuple(found)
 
 
@@ -107,11 +105,12 @@ def empty(*shape: Any, dtype: Any = "float32") -> Memory:
 def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Memory:
     """A tensor that each call allocates, to pass data from one `T.Kernel` to the next."""
     trace = current("T.alloc_global")
-    if len(trace.blocks) > 1:
+    if trace.scope is not trace.root:
         raise refusal("a tensor is allocated outside T.Kernel, and outside any loop or branch")
     declared: Any = Tensor(shape, dtype)
-    trace.made.append(declared.make())
-    return trace.made[-1]
+    made: Memory = declared.make()
+    trace.made.append(made)
+    return made
 
 
 def _fixed(shape: Any) -> tuple[int, ...]:
@@ -124,7 +123,7 @@ def _fixed(shape: Any) -> tuple[int, ...]:
 def tile(shape: Any, dtype: Any, space: str, name: str | None = None) -> Memory:
     trace = in_block("allocating a tile")
     made = Memory(_fixed(shape), DType(dtype), space)
-    made.home, made.name = trace.scope, name
+    made.scope, made.name = trace.scope, name
     trace.add(statements.Allocate(made))
     return made
 
@@ -159,33 +158,24 @@ def alloc_tmem(shape: Any, dtype: Any) -> Memory:
     return tile(shape, dtype, "tmem")
 
 
-def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Variable:
-    """A scalar that can be assigned to in loops and branches. It starts as `init`, or as 0."""
+def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Ref:
+    """A scalar whose type stays, whatever is assigned to it. It starts as `init`, or as 0."""
     if args and not isinstance(args[0], str):
         init = args[0]
-    if current("T.alloc_var").lacks_source:
-        raise refusal("T.alloc_var needs the function's source, to see the assignments; put the function in a file")
-    return variable_of(DType(dtype), init)
-
-
-def variable_of(dtype: DType, init: Any) -> Variable:
-    variable = Variable(dtype, current("T.alloc_var").scope)
-    variable.assign(0 if init is None else init, declares=True)
-    return variable
+    current("T.alloc_var")
+    return variable(DType(dtype), 0 if init is None else init)
 
 
 def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
     """A few scalars, each like one from `T.alloc_var`."""
-    trace, fixed = in_kernel("T.alloc_local"), _fixed(shape)
+    in_kernel("T.alloc_local")
+    fixed = _fixed(shape)
     if math.prod(fixed) > _MOST_SCALARS:
         raise refusal(
             f"T.alloc_local holds at most {_MOST_SCALARS} scalars, not {math.prod(fixed)}",
             "there is no per-thread code; use T.alloc_fragment for a tile, and T.Parallel to work on it",
         )
-    made = Scalars(fixed, [Variable(DType(dtype), trace.scope) for _ in range(math.prod(fixed))])
-    for variable in made.variables:
-        variable.assign(0, declares=True)
-    return made
+    return Scalars(fixed, DType(dtype), 0)
 
 
 def reshape(src: Any, shape: Any) -> Buffer:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from tilemlir.diagnostics import CompileError
 from tilemlir.kernel import Kernel
 from tilemlir.language.jitting import JitFunction, frozen, jit
+from tilemlir.language.snapshots import Snapshot
 from tilemlir.runtime import profiler
 from tilemlir.runtime.arrays import HOST, device_of, device_of_call, is_torch
 
@@ -75,7 +76,7 @@ class TunedFunction:
             raise TypeError("@tilemlir.autotune goes above @tilemlir.jit")
         functools.update_wrapper(self, function, updated=())
         self._function, self._configs, self._options = function, configs, options
-        self._best: dict[Hashable, tuple[dict[str, Any], Kernel]] = {}
+        self._best: dict[Hashable, tuple[tuple[dict[str, Any], Kernel], Snapshot]] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         config, kernel = self._tuned(args, kwargs)
@@ -100,9 +101,10 @@ class TunedFunction:
             )
             for name, value in sorted(given.items())
         )
-        if key not in self._best:
-            self._best[key] = self._tune(args, kwargs, self._candidates(args, kwargs, given))
-        return self._best[key]
+        if key not in self._best or self._best[key][1].has_changed():
+            with self._function.reading(given) as read:
+                self._best[key] = self._tune(args, kwargs, self._candidates(args, kwargs, given)), read
+        return self._best[key][0]
 
     def _candidates(self, args: Sequence[Any], kwargs: Mapping[str, Any], given: Mapping[str, Any]) -> list[Any]:
         """What the caller gives is not tuned."""

@@ -3,69 +3,70 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import numbers
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
-from tilemlir.language import statements
-from tilemlir.language.dtypes import dtype, stored_type
-from tilemlir.language.expressions import (
-    Apply,
-    Constant,
-    Expr,
-    Named,
-    Scope,
-    Symbol,
-    both,
-    choose,
-    convert,
-    integer,
-    plain,
-)
+from tilemlir.language.dtypes import boolean, dtype
+from tilemlir.language.expressions import Apply, Constant, Expr, convert, plain, select
 from tilemlir.language.places import here, refusal
-from tilemlir.language.polynomials import difference
-from tilemlir.language.tracing import check_alive, current, in_kernel
+from tilemlir.language.polynomials import difference, integer
+from tilemlir.language.slots import Poison, Slot, resolved
+from tilemlir.language.statements import Load, Store, View
+from tilemlir.language.tracing import Scope, check_alive, current, in_kernel
 
 
-class Variable(Symbol):
-    """A scalar that can be assigned to, from `T.alloc_var`."""
-
-    def __init__(self, kind: dtype, scope: Scope | None) -> None:
-        super().__init__(None, kind, scope)
-        self.reads = True
-
-    def assign(self, value: Any, declares: bool = False) -> None:
-        current().add(statements.Assign(self, convert(value, self.dtype), declares))
-
-    def __getitem__(self, key: Any) -> Variable:
-        if not isinstance(key, int) or key != 0:
-            raise refusal(f"{self!r} is one scalar, so its only index is 0")
-        return self
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self[key].assign(value)
-
-
-class Load(Expr):
-    can_fail = True
-
-    def __init__(self, buffer: Memory, indices: Sequence[Expr]) -> None:
-        super().__init__(buffer.dtype, *indices)
-        self.buffer, self.reads = buffer, True
-
-    def __repr__(self) -> str:
-        return f"{self.buffer.name}{list(self.operands)}"
-
-
-class Element(Apply):
-    """`A[i, j]`: a value, but also the corner of a copy, or the destination of an atomic add."""
-
+class _Place(Expr):
     def __init__(self, buffer: Buffer, indices: tuple[Expr, ...]) -> None:
-        super().__init__("element", buffer.dtype, buffer.load(indices))
+        super().__init__(buffer.dtype)
         self.buffer, self.indices = buffer, indices
 
     def __repr__(self) -> str:
-        return f"{self.buffer.name}{list(self.indices)}"
+        return f"{self.buffer.name}{'' if self.buffer.is_variable else list(self.indices)}"
+
+    def _variable(self, key: Any) -> Buffer:
+        if not self.buffer.is_variable or not is_one(plain(key + 1)):
+            raise refusal(f"{self!r} is one scalar, so it takes no index but a variable's 0")
+        return self.buffer
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._variable(key)[0]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._variable(key)[0] = value
+
+    def __iter__(self) -> NoReturn:
+        raise refusal("a scalar cannot be iterated over; count up to it with T.serial")
+
+
+class Element(_Place):
+    """`A[i, j]`: the value that was there, but also the corner of a copy, or the destination of an atomic add."""
+
+    def __init__(self, buffer: Buffer, indices: tuple[Expr, ...]) -> None:
+        super().__init__(buffer, indices)
+        self._value = buffer.load(indices)
+        self.scope = self._value.scope
+
+    def now(self) -> Expr:
+        return self._value
+
+
+class Ref(_Place):
+    """A variable. As the annotation of a macro's parameter: assigning to it assigns to the caller's."""
+
+    def __init__(self, buffer: Buffer, indices: tuple[Expr, ...], is_new: bool = False) -> None:
+        super().__init__(buffer, indices)
+        self.scope, self.is_new = buffer.scope, is_new
+        """`is_new` lasts until it is first used. Binding a name to it then makes that name the variable."""
+
+    def now(self) -> Element:
+        self.is_new = False
+        return Element(self.buffer, self.indices)
+
+    def assign(self, value: Any) -> None:
+        self.is_new = False
+        self.buffer.store(self.indices, value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +76,8 @@ class Region:
     buffer: Buffer
     starts: tuple[Expr, ...]
     extents: tuple[Any, ...]
+    axes: tuple[int, ...] | None = None
+    """The dimensions that a point's coordinates run along, if not those that are longer than 1, in order."""
     description = "a slice"
 
     @property
@@ -87,12 +90,24 @@ class Region:
 
     @property
     def long_dims(self) -> list[int]:
+        if self.axes is not None:
+            return list(self.axes)
         return [dim for dim, size in enumerate(self.shape) if not is_one(size)]
+
+    @property
+    def lengths(self) -> list[Any]:
+        return [self.shape[dim] for dim in self.long_dims]
 
     def indices(self, point: Sequence[Any]) -> tuple[Expr, ...]:
         """Of the element at `point`, which has a coordinate for each of `long_dims`."""
         steps = dict(zip(self.long_dims, point, strict=True))
-        return tuple(integer(start + steps.get(dim, 0), "an index") for dim, start in enumerate(self.starts))
+        return tuple(start + steps.get(dim, 0) for dim, start in enumerate(self.starts))
+
+    def load(self, point: Sequence[Any]) -> Expr:
+        return self.buffer.load(self.indices(point))
+
+    def store(self, point: Sequence[Any], value: Any, add: bool = False) -> None:
+        self.buffer.store(self.indices(point), value, add)
 
 
 def is_one(size: Any) -> bool:
@@ -105,11 +120,16 @@ def spell(shape: Sequence[Any]) -> str:
 
 class Buffer:
     description = "a whole buffer; give it indices"
-    home: Scope | None = None
+    is_tile, is_variable = True, False
+    scope: Scope | None = None
+    pad: Expr | None = None
+    assign_slice: ClassVar[Callable[[Region, Any], None]]
 
     def __init__(self, shape: tuple[Any, ...], kind: dtype) -> None:
         self.shape, self.dtype = shape, kind
         self.name: str | None = None
+        self.root = self
+        """The buffer that has the elements."""
 
     def __repr__(self) -> str:
         return f"{self.name or 'a buffer'} of shape {spell(self.shape)}"
@@ -119,14 +139,10 @@ class Buffer:
         """For `T.Tensor(shape, dtype, A.data)`, which is a `T.reshape`."""
         return self
 
-    @property
-    def is_tile(self) -> bool:
-        return True
-
     def holds(self, indices: Sequence[Expr]) -> Any:
         inside: Any = True
         for index, size in zip(indices, self.shape, strict=True):
-            inside = both(inside, both(index >= 0, index < size))
+            inside = (index >= 0) & (index < size) & inside
         return inside
 
     def load(self, indices: Sequence[Expr]) -> Expr:
@@ -140,15 +156,11 @@ class Buffer:
         return Element(self, region.starts) if all(extent is None for extent in region.extents) else region
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        from tilemlir.language.copies import copy, fill
-
         region = self._select(key)
         if all(extent is None for extent in region.extents):
             self.store(region.starts, value)
-        elif isinstance(value, Region | Buffer):
-            copy(value, region)
         else:
-            fill(region, value)
+            Buffer.assign_slice(region, value)
 
     def __iter__(self) -> NoReturn:
         raise refusal(f"{self!r} cannot be iterated over; loop over its indices with T.Parallel or T.serial")
@@ -168,58 +180,66 @@ class Buffer:
             raise refusal(f"{self!r} takes {len(self.shape)} indices, not {len(keys)}")
         starts: list[Expr] = []
         extents: list[Any] = []
-        for part, size in zip(keys, self.shape, strict=True):
+        for dim, (part, size) in enumerate(zip(keys, self.shape, strict=True)):
             if not isinstance(part, slice):
-                starts.append(_position(part, size))
+                starts.append(self._start(part, dim))
                 extents.append(None)
                 continue
-            if part.step is not None and not is_one(part.step):
+            if part.step is not None and not is_one(plain(part.step)):
                 raise refusal("a slice cannot have a step; copy such elements in a loop over T.Parallel")
-            starts.append(_position(0 if part.start is None else part.start, size))
-            extents.append(difference(size if part.stop is None else _position(part.stop, size), starts[-1]))
-            if isinstance(extents[-1], int) and extents[-1] < 0:
-                raise refusal(f"this slice of {self!r} ends {-extents[-1]} before it starts")
+            starts.append(self._start(0 if part.start is None else part.start, dim))
+            stop = size if part.stop is None else size + part.stop if _is_negative(part.stop) else part.stop
+            length = difference(stop, starts[-1])
+            if isinstance(length, int) and length < 0 and not any(isinstance(end, Expr) for end in (part.start, stop)):
+                raise refusal(f"this slice of {self!r} ends {-length} before it starts")
+            extents.append(max(length, 0) if isinstance(length, int) else length)
         return Region(self, tuple(starts), tuple(extents))
 
+    def _start(self, index: Any, dim: int) -> Expr:
+        if not _is_negative(index):
+            return integer(index, "an index")
+        if not self.is_tile:
+            raise refusal(
+                f"the index {index} of {self!r} could count from its end, as in Python, or lie before its start",
+                f"write {self.name}.shape[{dim}] - {-index} for the first, or T.int32({index}) for the second",
+            )
+        return integer(self.shape[dim] + index, "an index")
 
-def _position(index: Any, size: Any) -> Expr:
-    return integer(size + index if isinstance(index, int) and index < 0 else index, "an index")
+
+def _is_negative(index: Any) -> bool:
+    """Of Python's own integers. One that the kernel computes never counts from the end, even if it is known."""
+    return isinstance(index, numbers.Integral) and int(index) < 0
 
 
 class Memory(Buffer):
-    """A tile, or with the space "global" a tensor. `stored` is the type that the IR keeps its elements in."""
+    """A tile, or with the space "global" a tensor."""
 
     def __init__(self, shape: tuple[Any, ...], kind: dtype, space: str, strides: tuple[Any, ...] | None = None) -> None:
         super().__init__(shape, kind)
-        self.space, self.given_strides, self.at = space, strides, here()
-        self.stored = stored_type(kind, self.is_tile)
+        self.space, self.given_strides, self.at, self.is_tile = space, strides, here(), space != "global"
+        self.stored = kind
+        """The type that the IR keeps its elements in, which is wider for a gemm's 16-bit sum."""
         self.halved: int | None = None
         """The dimension along which each of two vector cores has a tile of this shape, after `T.dual_copy`."""
-        self.pad: float | None = None
         self.reduction: str | None = None
         """The operation of a `T.alloc_reducer`."""
-        self.words = max(kind.bits // self.stored.bits, 1)
-        """How many stored elements, side by side along the last dimension, make up one. The lowest comes first."""
-
-    @property
-    def is_tile(self) -> bool:
-        return self.space != "global"
 
     @property
     def strides(self) -> tuple[Any, ...]:
         return self.given_strides or tuple(math.prod(self.shape[dim + 1 :]) for dim in range(len(self.shape)))
 
     def load(self, indices: Sequence[Expr]) -> Expr:
-        if self.pad is None:
-            return Load(self, indices)
-        return convert(choose(self.holds(indices), Load(self, indices), convert(self.pad, self.dtype)), self.dtype)
+        check_alive(self)
+        value = Load(self, self.dtype, indices, current(f"a read of {self.name}").statements)
+        return value if self.pad is None else select(self.holds(indices), value, self.pad)
 
     def store(self, indices: Sequence[Expr], value: Any, add: bool = False) -> None:
-        trace = in_kernel(f"a store to {self.name}")
+        trace, value = in_kernel(f"a store to {self.name}"), convert(value, self.dtype)
         check_alive(self)
-        if add and not self.is_tile and (self.words > 1 or self.dtype == "bool"):
-            raise refusal(f"there is no atomic add of {self.dtype}; use int32 or float32")
-        trace.add(statements.Store(self, tuple(indices), convert(value, self.dtype), add))
+        if add and self.dtype == boolean:
+            raise refusal("there is no atomic add of bool; use int32")
+        total = convert(self.load(indices) + value, self.dtype) if add and self.is_tile else value
+        trace.add(Store(self, tuple(indices), total, add))
 
 
 class Reshaped(Buffer):
@@ -227,16 +247,12 @@ class Reshaped(Buffer):
 
     def __init__(self, base: Buffer, shape: tuple[Any, ...]) -> None:
         super().__init__(shape, base.dtype)
-        self.base, self.home = base, base.home
-
-    @property
-    def is_tile(self) -> bool:
-        return self.base.is_tile
+        self.base, self.root, self.scope, self.is_tile = base, base.root, base.scope, base.is_tile
 
     def _in_base(self, indices: Sequence[Expr]) -> list[Expr]:
-        """What is outside a tensor in this shape goes before the start of the other, where it is outside too."""
+        """What is outside this shape goes before the start of the other, where it is outside too."""
         first, *rest = coordinates(flat_index(indices, self.shape), self.base.shape)
-        return [integer(index, "an index") for index in (choose(self.is_tile or self.holds(indices), first, -1), *rest)]
+        return [select(self.holds(indices), first, -1), *rest]
 
     def load(self, indices: Sequence[Expr]) -> Expr:
         return self.base.load(self._in_base(indices))
@@ -246,44 +262,61 @@ class Reshaped(Buffer):
 
 
 class Scalars(Buffer):
-    """A small `T.alloc_local`: a variable for each element."""
+    """Variables, from `T.alloc_var` or `T.alloc_local`. Each is a slot, so it takes no memory."""
 
-    def __init__(self, shape: tuple[int, ...], variables: list[Variable]) -> None:
-        super().__init__(shape, variables[0].dtype)
-        self.home, self.name, self.variables = variables[0].scope, variables[0].name, variables
+    def __init__(self, shape: tuple[int, ...], kind: dtype, start: Any, is_variable: bool = False) -> None:
+        super().__init__(shape, kind)
+        trace = current("a variable")
+        self.scope, self.is_variable = trace.scope, is_variable
+        self._slots = [Slot(trace, "<variable>", self._kept(start)) for _ in range(math.prod(shape))]
 
-    def _position(self, indices: Sequence[Expr]) -> Any:
-        at = flat_index(indices, self.shape)
-        if isinstance(at, int) and not 0 <= at < len(self.variables):
+    def _kept(self, value: Any) -> Expr:
+        """A variable is never a constant, so a `while` on one is a loop of the kernel."""
+        check_alive(found := convert(value, self.dtype))
+        return Apply("copy", self.dtype, found) if isinstance(found, Constant) else found
+
+    def _slots_at(self, indices: Sequence[Expr]) -> list[tuple[Any, Slot]]:
+        """Those that the indices may mean, each with the condition that they do."""
+        check_alive(self)
+        if plain(self.holds(indices)) is False:
             raise refusal(f"the index {list(indices)} is outside {self!r}")
-        for variable in self.variables:
-            variable.name = self.name
-        return 0 if len(self.variables) == 1 else at
+        at = flat_index(indices, self.shape)
+        low, high = int(max(at.low, 0)), int(min(at.high, len(self._slots) - 1))
+        for slot in self._slots[low : high + 1]:
+            slot.name = self.name or slot.name
+        return [(low == high or at == position, self._slots[position]) for position in range(low, high + 1)]
+
+    def _read(self, slot: Slot) -> Expr:
+        value = resolved(slot.read())
+        if isinstance(poison := getattr(value, "absent", value), Poison):
+            raise poison.error(f"'{self.name or 'a variable'}'")
+        return convert(value, self.dtype)
 
     def load(self, indices: Sequence[Expr]) -> Expr:
-        at = self._position(indices)
-        if isinstance(at, int):
-            return self.variables[at]
-        value: Expr = self.variables[0]
-        for position, variable in enumerate(self.variables[1:], 1):
-            value = Apply("select", self.dtype, at == position, variable, value)
+        (_, first), *others = self._slots_at(indices)
+        value = self._read(first)
+        for is_meant, slot in others:
+            value = select(is_meant, self._read(slot), value)
         return value
 
     def store(self, indices: Sequence[Expr], value: Any, add: bool = False) -> None:
-        at, value = self._position(indices), self.load(indices) + value if add else value
-        if isinstance(at, int):
-            self.variables[at].assign(value)
-            return
-        at, value = current().name(at), current().name(convert(value, self.dtype))
-        for position, variable in enumerate(self.variables):
-            variable.assign(Apply("select", self.dtype, at == position, value, variable))
+        assert self.scope is not None
+        if current().scope.launch is not self.scope.launch:
+            raise refusal(f"'{self.name}' is assigned inside T.Kernel, so it must be allocated there")
+        value = self._kept(self.load(indices) + convert(value, self.dtype) if add else value)
+        for is_meant, slot in self._slots_at(indices):
+            slot.write(value if is_meant is True else select(is_meant, value, self._read(slot)))
 
 
-def flat_index(indices: Sequence[Any], shape: Sequence[Any]) -> Any:
+def variable(kind: dtype, start: Any) -> Ref:
+    return Ref(Scalars((1,), kind, start, is_variable=True), (integer(0, ""),), is_new=True)
+
+
+def flat_index(indices: Sequence[Expr], shape: Sequence[Any]) -> Any:
     flat: Any = 0
     for index, size in zip(indices, shape, strict=True):
         flat = flat * size + index
-    return plain(flat) if isinstance(flat, Expr) else flat
+    return flat
 
 
 def coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
@@ -296,13 +329,9 @@ def coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
 
 
 def region_of(value: Any, what: str) -> Region:
-    while isinstance(value, Named):
-        value = value.value
-    if isinstance(value, Variable):
-        value = Scalars((1,), [value])
     if isinstance(value, Buffer):
         value = Region(value, tuple(integer(0, "") for _ in value.shape), value.shape)
-    elif isinstance(value, Element):
+    elif isinstance(value, _Place):
         value = Region(value.buffer, value.indices, (None,) * len(value.indices))
     if not isinstance(value, Region):
         found = "a scalar" if isinstance(value, Expr) else type(value).__name__
@@ -311,18 +340,16 @@ def region_of(value: Any, what: str) -> Region:
     return value
 
 
-def view_of(region: Region, rank: int | None = None) -> statements.View | None:
+def view_of(region: Region, rank: int | None = None) -> View | None:
     """`region` as the tile dialect can name it, if it can, with no more leading ones than make up `rank`."""
     tile, shape = region.buffer, region.shape
     if not isinstance(tile, Memory) or not tile.is_tile or not all(isinstance(size, int) for size in shape):
         return None
-    if tile.words > 1:
-        return None
     at_origin = all(isinstance(start, Constant) and start.value == 0 for start in region.starts)
     if at_origin and shape == tile.shape and rank in (None, len(shape)):
-        return statements.View(tile, shape)
+        return View(tile, shape)
     if rank is None:
         rank = len(shape) - min(region.long_dims, default=len(shape) - 1)
     if rank > len(shape) or not all(map(is_one, shape[:-rank])) or 0 in shape:
         return None
-    return statements.View(tile, shape[-rank:], region.starts)
+    return View(tile, shape[-rank:], region.starts)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tilemlir.language.buffers import Load, Region, Variable, coordinates, region_of
+from tilemlir.language.buffers import Region, coordinates, region_of
 from tilemlir.language.copies import move
-from tilemlir.language.dtypes import int32
-from tilemlir.language.expressions import Apply, Expr, Named, binary, choose, expression, integer
+from tilemlir.language.dtypes import index
+from tilemlir.language.expressions import Apply, Expr, binary, expression, select
 from tilemlir.language.loops import Kernel, current_launch, get_block_bindings, get_block_extents
 from tilemlir.language.places import refusal
-from tilemlir.language.statements import ClusterBarrier, Move
+from tilemlir.language.polynomials import integer
+from tilemlir.language.statements import ClusterBarrier, Move, recomputed, used_values
 from tilemlir.language.tracing import in_block
 
 
@@ -29,7 +30,7 @@ def get_cluster_size() -> int:
 
 
 def get_cluster_ids() -> list[Any]:
-    return [index // size for index, size in zip(get_block_bindings(), get_cluster_dims(), strict=False)]
+    return [block // size for block, size in zip(get_block_bindings(), get_cluster_dims(), strict=False)]
 
 
 def get_cluster_id(dim: int = 0) -> Any:
@@ -45,7 +46,7 @@ def get_cluster_extent(dim: int = 0) -> Any:
 
 
 def block_rank_in_cluster() -> Expr:
-    rank = Apply("cluster_rank", int32)
+    rank = Apply("cluster_rank", index, pinned=True)
     rank.low, rank.high = 0, get_cluster_size() - 1
     return rank
 
@@ -72,12 +73,13 @@ def copy_cluster(
     annotations: Any = None,
 ) -> None:
     """Copies to the tile `dst` of the block `dst_block`, or gives the blocks in `cluster_mask` the first one's load."""
-    body = in_block("T.copy_cluster").blocks[-1].body
+    body = in_block("T.copy_cluster").scope.body
     if dst_block is not None and cluster_mask is not None:
         raise refusal("T.copy_cluster takes dst_block or cluster_mask, not both")
+    position = len(body)
     move(src if not cluster_mask else _multicast(region_of(src, "T.copy_cluster"), cluster_mask), dst, "T.copy_cluster")
     if dst_block is not None:
-        if not isinstance(copy := body[-1], Move):
+        if not isinstance(copy := next((node for node in body[position:] if not isinstance(node, Expr)), None), Move):
             raise refusal("with dst_block, T.copy_cluster takes two tiles, or slices of them of one fixed shape")
         copy.peer = integer(dst_block, "dst_block")
 
@@ -89,23 +91,18 @@ def _multicast(source: Region, mask: int) -> Region:
         raise refusal(f"cluster_mask takes a load from a tensor, and a bit for each of {math.prod(dims)} blocks")
     first = (mask & -mask).bit_length() - 1
     steps = zip(get_block_bindings(), dims, coordinates(first, dims[::-1])[::-1], strict=False)
-    known = {id(index): expression(index // size * size + step) for index, size, step in steps}
+    known = {id(block): expression(block // size * size + step) for block, size, step in steps}
 
-    def in_first(value: Expr) -> Expr:
-        if id(value) not in known:
-            match value:
-                case Named() if not any(isinstance(part, Variable) for part in value.value.walk()):
-                    known[id(value)] = in_first(value.value)
-                case Load():
-                    known[id(value)] = Load(value.buffer, [in_first(index) for index in value.operands])
-                case Apply() if value.name == "cluster_rank":
-                    known[id(value)] = expression(first)
-                case Apply():
-                    known[id(value)] = Apply(value.name, value.dtype, *map(in_first, value.operands))
-                case _:
-                    known[id(value)] = value
-        return known[id(value)]
+    def in_first(value: Expr) -> Expr | None:
+        if value.op == "cluster_rank":
+            return expression(first)
+        if isinstance(value, Apply) or id(value) in known:
+            return known.get(id(value))
+        conditions = value.choice[:1] if value.choice else ()
+        if any(id(part) in known or part.op == "cluster_rank" for part in used_values([value, *conditions]).values()):
+            raise refusal("with cluster_mask, the source may depend on the block only through arithmetic and loads")
+        return value
 
     takes_part = (mask >> rank) & 1
-    starts = tuple(expression(choose(takes_part, in_first(start), start)) for start in source.starts)
+    starts = tuple(select(takes_part, recomputed(start, in_first), start) for start in source.starts)
     return Region(source.buffer, starts, source.extents)

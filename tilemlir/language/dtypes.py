@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import builtins
-import re
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from typing import Any, ClassVar
 
 import ml_dtypes
+from xdsl.dialects.builtin import f32, i64
 
+from tilemlir.dialects.tile.elements import ELEMENT_TYPES, ElementType
 from tilemlir.language.places import refusal
 
-_NAMES = (
-    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-    *("float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "tfloat32", "float32", "float64"),
-)
+_RECORDS = {**{record.numpy_name: record for record in ELEMENT_TYPES.values()}, "tfloat32": ELEMENT_TYPES[f32]}
 _ALIASES = {
     "int": "int32",
+    "index": "int32",
     "uint": "uint32",
     "short": "int16",
     "long": "int64",
@@ -29,26 +30,29 @@ _ALIASES = {
 class dtype(str):
     """A type, which equals its name. It can be made from a name, a NumPy or PyTorch type, `int`, `float` or `bool`."""
 
+    convert: ClassVar[Callable[[Any, dtype], Any]]
+
     def __new__(cls, kind: Any) -> dtype:
         name = kind.__name__ if isinstance(kind, type) else str(kind).removeprefix("torch.")
         name = _ALIASES.get(name, name)
-        if name not in _NAMES:
-            raise refusal(f"the type '{name}' is not supported", f"the types are {', '.join(_NAMES)}")
+        if name not in _RECORDS:
+            raise refusal(f"the type '{name}' is not supported", f"the types are {', '.join(_RECORDS)}")
         return super().__new__(cls, name)
 
     def __call__(self, value: Any = 0) -> Any:
         """`T.float32(x)` converts a scalar."""
-        from tilemlir.language.expressions import convert
-
-        return convert(value, self)
+        return dtype.convert(value, self)
 
     def __repr__(self) -> str:
         return f"T.{self}"
 
     @property
+    def record(self) -> ElementType:
+        return _RECORDS.get(self) or ELEMENT_TYPES[i64]
+
+    @property
     def bits(self) -> builtins.int:
-        digits = re.search(r"\d+", self)
-        return builtins.int(digits[0]) if digits else 8
+        return self.record.bits
 
     @property
     def bytes(self) -> builtins.int:
@@ -57,27 +61,15 @@ class dtype(str):
     def as_torch(self) -> Any:
         import torch
 
-        return getattr(torch, array_type(self))
+        return getattr(torch, self.record.numpy_name)
 
 
-boolean, int8, int16, int32, int64, uint8, uint16, uint32, uint64 = map(dtype, _NAMES[:9])
-float8_e4m3fn, float8_e5m2, float16, bfloat16, tfloat32, float32, float64 = map(dtype, _NAMES[9:])
-
-# The tile dialect has fewer element types. The rest are kept in one of its own, and converted at each access.
-_IN_TILES = {
-    **{boolean: int8, uint8: int8, tfloat32: float32},
-    **dict.fromkeys((int16, uint16, uint32, int64, uint64, float64), int32),
-}
-_IN_TENSORS = {**_IN_TILES, int16: int8, uint16: int8}
-
-
-def array_type(kind: dtype) -> str:
-    """As NumPy and PyTorch name it."""
-    return "float32" if kind == tfloat32 else str(kind)
-
-
-def stored_type(kind: dtype, in_tile: bool) -> dtype:
-    return (_IN_TILES if in_tile else _IN_TENSORS).get(kind, kind)
+boolean, int8, int16, int32, int64 = map(dtype, ("bool", "int8", "int16", "int32", "int64"))
+uint8, uint16, uint32, uint64 = map(dtype, ("uint8", "uint16", "uint32", "uint64"))
+float8_e4m3fn, float8_e5m2, float16, bfloat16 = map(dtype, ("float8_e4m3fn", "float8_e5m2", "float16", "bfloat16"))
+tfloat32, float32, float64 = map(dtype, ("tfloat32", "float32", "float64"))
+index = str.__new__(dtype, "index")
+"""Of a Python integer that only the running kernel knows, such as a loop's index. No tile holds one."""
 
 
 def is_float(kind: dtype) -> bool:
@@ -85,18 +77,22 @@ def is_float(kind: dtype) -> bool:
 
 
 def is_unsigned(kind: dtype) -> bool:
-    return kind.startswith("uint") or kind == boolean
+    return kind.record.is_unsigned
 
 
+@cache
 def limits(kind: dtype) -> tuple[int, int]:
     """Of an integer type."""
-    if is_unsigned(kind):
-        return 0, 1 if kind == boolean else 2**kind.bits - 1
-    return -(2 ** (kind.bits - 1)), 2 ** (kind.bits - 1) - 1
+    return kind.record.limits
 
 
+def float_info(kind: dtype) -> Any:
+    return ml_dtypes.finfo(kind.record.numpy_name)  # type: ignore[no-untyped-call]
+
+
+@cache
 def largest_float(kind: dtype) -> float:
-    return float(ml_dtypes.finfo(array_type(kind)).max)  # type: ignore[no-untyped-call]
+    return float(float_info(kind).max)
 
 
 def common_type(a: dtype, b: dtype) -> dtype:

@@ -1,83 +1,88 @@
-"""Scalar expressions. One is a tree that nothing evaluates until a statement uses it or a name is given to it."""
+"""Scalar values, in SSA form: each is made once, where Python evaluates it, and never changes."""
 
 from __future__ import annotations
 
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from tilemlir.language import dtypes
-from tilemlir.language.dtypes import boolean, common_type, dtype, float32, int32, int64, is_float, limits
-from tilemlir.language.places import Place, refusal
+from tilemlir.language.dtypes import boolean, dtype, float32, index, int32, int64, is_float, limits, uint64
+from tilemlir.language.places import here, refusal
+from tilemlir.language.promotion import (
+    arithmetic_type,
+    bounds_of,
+    computed_in,
+    fits,
+    holding_type,
+    is_integer,
+    own_type,
+    result_bounds,
+)
+from tilemlir.language.tracing import Node, Scope, active, check_alive
 from tilemlir.numerics import round_to_float
 
 COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 ON_INTEGERS: dict[str, Callable[..., Any]] = {
     **COMPARISONS,
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "lshift", "rshift", "xor")},
-    "and": operator.and_,
-    "or": operator.or_,
-    "min": min,
-    "max": max,
+    **{"and": operator.and_, "or": operator.or_, "min": min, "max": max},
     "ceildiv": lambda a, b: -(-a // b),
     "truncdiv": lambda a, b: a // b if (a < 0) == (b < 0) else -(-a // b),
     "truncmod": lambda a, b: a % abs(b) if a >= 0 else -(-a % abs(b)),
 }
 DIVISIONS = ("floordiv", "mod", "ceildiv", "truncdiv", "truncmod")
 _ON_BITS = ("and", "or", "xor", "lshift", "rshift")
-
-
-class Scope:
-    """A block of the kernel. What is defined in it may be used while it is open."""
-
-    def __init__(self, construct: str, at: Place) -> None:
-        self.construct, self.at, self.is_open = construct, at, True
+_ON_FLOATS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+_SIGNS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%"}
+_MOST_FACTORS = 16
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Expr, other: Any) -> Any:
-        if not isinstance(other, Expr | numbers.Real | np.generic):
+        if not is_scalar(other):
             return NotImplemented
         return binary(name, other, self) if reflected else binary(name, self, other)
 
     return method
 
 
-class Expr:
-    """`low` and `high` bound an integer. `reads` says that it depends on when it is evaluated, and `varies` that it
-    differs between the points of a `T.Parallel`."""
+class Expr(Node):
+    """`low` and `high` bound an integer. `scope` is the innermost one that the value depends on."""
 
     __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operation to us
+    op = ""
+    operands: tuple[Expr, ...] = ()
+    scope: Scope | None = None
+    name: str | None = None
+    choice: tuple[Any, Any, Any] | None = None
+    """For a value that is one of two: the condition, and the two."""
 
-    def __init__(self, kind: dtype, *operands: Expr) -> None:
-        self.dtype, self.operands = kind, operands
-        self.low: float = 0 if dtypes.is_unsigned(kind) else -math.inf
-        self.high: float = math.inf
-        self.reads: bool = any(operand.reads for operand in operands)
-        self.varies: bool = any(operand.varies for operand in operands)
+    def __init__(self, kind: dtype) -> None:
+        self.dtype = kind
+        self.low, self.high = (-math.inf, math.inf) if is_float(kind) or kind == index else limits(kind)
 
-    def walk(self) -> Iterator[Expr]:
-        stack, seen = [self], set()
-        while stack:
-            if id(top := stack.pop()) not in seen:
-                seen.add(id(top))
-                yield top
-                stack += top.operands
+    def now(self) -> Any:
+        """The value. A subclass that stands for a place in memory reads it."""
+        return self
+
+    def inputs(self) -> Sequence[Expr]:
+        return self.operands
 
     def astype(self, kind: Any) -> Expr:
         return convert(self, dtype(kind))
 
-    __hash__ = object.__hash__
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
     __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
     __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", True)
     __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
+    __divmod__, __rdivmod__ = _operator("divmod"), _operator("divmod", True)
     __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
     __and__, __rand__ = _operator("and"), _operator("and", True)
     __or__, __ror__ = _operator("or"), _operator("or", True)
@@ -88,37 +93,72 @@ class Expr:
     __eq__, __ne__ = _operator("eq"), _operator("ne")
 
     def __neg__(self) -> Any:
-        if not is_float(self.dtype):
-            return binary("sub", Constant(0, self.dtype), self)
-        return Constant(-self.value, self.dtype) if isinstance(self, Constant) else function("neg", self)
+        value = +self
+        if not is_float(value.dtype):
+            return binary("sub", Constant(0, value.dtype), value)
+        return Constant(-value.value, value.dtype) if isinstance(value, Constant) else function("neg", value)
 
-    def __pos__(self) -> Expr:
-        return self
+    def __pos__(self) -> Any:
+        value = expression(self)
+        return convert(value, int32) if value.dtype == boolean else value
 
     def __abs__(self) -> Any:
-        return function("absf", self) if is_float(self.dtype) else binary("max", self, -self)
+        value = expression(self)
+        if is_float(value.dtype):
+            return Constant(abs(value.value), value.dtype) if isinstance(value, Constant) else function("absf", value)
+        return value if value.low >= 0 else binary("max", value, -value)
 
     def __invert__(self) -> Any:
-        return binary("xor", self, Constant(-1, self.dtype))
+        value = expression(self)
+        if value.op == "xor" and value.dtype == boolean and value.choice is not None:
+            return value.choice[0]
+        inverse = binary("xor", value, Constant(-1, value.dtype))
+        inverse.choice = (value, False, True) if value.dtype == boolean else None
+        return inverse
+
+    def _whole(self, rounding: str) -> Expr:
+        return convert(self if is_integer(operand(self)) else function(rounding, self), index)
+
+    def __floor__(self) -> Expr:
+        return self._whole("floor")
+
+    def __ceil__(self) -> Expr:
+        return self._whole("ceil")
+
+    def __trunc__(self) -> Expr:
+        return convert(self, index)
+
+    def __round__(self, digits: None = None) -> Expr:
+        if digits is not None:
+            raise refusal("a value of the running kernel can only be rounded to a whole number; scale it first")
+        return self._whole("roundeven")
+
+    def _known(self, need: str, advice: str) -> Any:
+        if not isinstance(value := operand(self), Expr) or isinstance(value, Constant):
+            return getattr(value, "value", value)
+        raise refusal(f"Python needs {need} now, but it is only known when the kernel runs", advice)
 
     def __bool__(self) -> bool:
-        raise refusal(
-            "Python needs the truth of this value now, but it is only known when the kernel runs",
-            "'if', 'and', 'or' and 'not' work on it in a @T.prim_func, @T.macro or @tilemlir.jit function whose "
-            "source is in a file; elsewhere use T.if_then_else, '&' and '|'",
-        )
+        advice = "conditions work in statements and expressions, not in a library's code or a comprehension's 'if'"
+        return bool(self._known("the truth of this value", advice))
 
-    def _unknown(self) -> NoReturn:
-        raise refusal(
-            "Python needs this value as a number now, but it is only known when the kernel runs",
-            "use T.Cast and T's maths to compute with it, and T.unroll to get a loop's index as a number",
-        )
+    def _number(self) -> Any:
+        advice = "use T.Cast and T's maths to compute with it, and T.unroll to get a loop's index as a number"
+        return self._known("this value as a number", advice)
 
     def __index__(self) -> int:
-        self._unknown()
+        return operator.index(self._number())
+
+    def __int__(self) -> int:
+        return int(self._number())
 
     def __float__(self) -> float:
-        self._unknown()
+        return float(self._number())
+
+    def __hash__(self) -> int:
+        if active.get() is None and not isinstance(self, Constant):
+            return id(self)  # a T.dynamic size may be a key of the user's own cache of kernels
+        return hash(self._known("to hash this value", "compare it with each key, or keep the table in a tensor"))
 
 
 class Constant(Expr):
@@ -126,31 +166,33 @@ class Constant(Expr):
         super().__init__(kind)
         self.value: Any
         if is_float(kind):
+            exact = np.asarray(value if isinstance(value, int) and fits(value, int64) else float(value))
             with np.errstate(all="ignore"):
-                self.value = float(round_to_float(np.float64(value), np.dtype(dtypes.array_type(kind))))
+                self.value = float(round_to_float(exact[()], np.dtype(kind.record.numpy_name)))
         else:
             low, high = limits(kind)
             self.value = self.low = self.high = (int(value) - low) % (high - low + 1) + low
 
     def __repr__(self) -> str:
-        return str(self.value)
+        return str(bool(self.value) if self.dtype == boolean else self.value)
 
-    def __bool__(self) -> bool:
-        return bool(self.value)
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec) if spec else repr(self)
 
-    def __index__(self) -> int:
-        return int(self.value)
-
-    def __float__(self) -> float:
-        return float(self.value)
+    def __getattr__(self, name: str) -> Any:
+        """Such as `bit_length`."""
+        if name.startswith("_") or name == "value":
+            raise AttributeError(name)
+        return getattr(self.value, name)
 
 
 class Symbol(Expr):
-    """A size, a scalar parameter, or the index of a block or a loop."""
+    """A size, a scalar parameter, an index, or a result of a branch or a loop, whose `sources` give its value."""
 
     def __init__(self, name: str | None, kind: dtype, scope: Scope | None = None) -> None:
         super().__init__(kind)
         self.name, self.scope = name, scope
+        self.sources: list[Expr] = []
 
     def __repr__(self) -> str:
         return self.name or "an index"
@@ -159,206 +201,289 @@ class Symbol(Expr):
 class Size(Symbol):
     """From `T.dynamic`. Sizes of one name are the same."""
 
-    def __init__(self, name: str, kind: dtype) -> None:
-        super().__init__(name, kind)
+    def __init__(self, name: str) -> None:
+        super().__init__(name, index)
         self.low = 0
 
 
-class Named(Symbol):
-    """The value that an expression had where it was given a name."""
-
-    def __init__(self, name: str | None, value: Expr, scope: Scope | None) -> None:
-        super().__init__(name, value.dtype, scope)
-        self.value, self.low, self.high, self.varies = value, value.low, value.high, value.varies
-
-
 class Apply(Expr):
-    def __init__(self, name: str, kind: dtype, *operands: Expr) -> None:
-        super().__init__(kind, *operands)
-        self.name = name
-        if kind in (int32, int64) and operands:
-            self.low, self.high = _bounds(name, operands)
+    """An operation. One that is `pinned` reads memory or can fail, so it stays in its place.
+
+    Any other can be computed wherever its operands are known.
+    """
+
+    is_approximate = False
+
+    def __init__(self, op: str, kind: dtype, *operands: Expr, pinned: bool = False) -> None:
+        super().__init__(kind)
+        self.op, self.operands, self.is_pinned = op, operands, pinned
+        if not is_float(kind):
+            self.low, self.high = result_bounds(op, kind, operands)
+        scopes = [each.scope for each in operands if each.scope is not None]
+        self.scope = max(scopes, key=lambda scope: (not scope.is_open, scope.depth), default=None)
+        if (trace := active.get()) is None:
+            return
+        self.at = here()
+        if pinned:
+            for each in operands:
+                check_alive(each)
+            self.scope = trace.scope
+        if is_available(self):
+            trace.scope.body.append(self)
 
     def __repr__(self) -> str:
-        symbol = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%"}.get(self.name)
-        spelt = [repr(operand) for operand in self.operands]
-        return f"({f' {symbol} '.join(spelt)})" if symbol else f"{self.name}({', '.join(spelt)})"
+        return self._spelt(8)
+
+    def _spelt(self, depth: int) -> str:
+        if depth == 0:
+            return "..."
+        spelt = [each._spelt(depth - 1) if type(each) is Apply else repr(each) for each in self.operands]
+        if self.op in _SIGNS:
+            return f"({f' {_SIGNS[self.op]} '.join(spelt)})"
+        return spelt[0] if self.op == "cast" else f"{self.op}({', '.join(spelt)})"
 
 
-def _bounds(name: str, operands: tuple[Expr, ...]) -> tuple[float, float]:
-    a, b = operands[-2:] if len(operands) > 1 else operands * 2
-    match name:
-        case "cast" if a.dtype in (boolean, dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16):
-            return limits(a.dtype)
-        case "cast" if a.dtype == int32:
-            return a.low, a.high
-        case "add":
-            return a.low + b.low, a.high + b.high
-        case "sub":
-            return a.low - b.high, a.high - b.low
-        case "mul":
-            corners = [0 if 0 in (x, y) else x * y for x in (a.low, a.high) for y in (b.low, b.high)]
-            return min(corners), max(corners)
-        case "min":
-            return min(a.low, b.low), min(a.high, b.high)
-        case "max":
-            return max(a.low, b.low), max(a.high, b.high)
-        case "select" | "choose":
-            return min(a.low, b.low), max(a.high, b.high)
-        case "mod" if b.low >= 0:
-            return 0, max(b.high - 1, 0)
-        case "and" if max(a.low, b.low) >= 0:
-            return 0, min(side.high for side in (a, b) if side.low >= 0)
-        case "floordiv" | "ceildiv" | "truncdiv" if a.low >= 0 and b.low >= 0:
-            return 0, ON_INTEGERS[name](a.high, max(b.low, 1)) if math.isfinite(a.high) else a.high
-        case "rshift" | "truncmod" if a.low >= 0:
-            return 0, a.high
-    return -math.inf, math.inf
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, Expr | numbers.Real | np.generic)
+
+
+def is_dynamic(value: Any) -> bool:
+    return isinstance(value, Expr) and not isinstance(value, Constant)
+
+
+def is_available(value: Any) -> bool:
+    return not isinstance(value, Expr) or value.scope is None or value.scope.is_open
+
+
+def operand(value: Any) -> Any:
+    """A value of the kernel, or a Python number, which keeps its precision until its type is known."""
+    while isinstance(value, Expr):
+        if (found := value.now()) is value:
+            return value
+        value = found
+    if isinstance(value, np.generic):
+        value = value.item()
+    if not isinstance(value, numbers.Real):
+        raise refusal(f"expected a scalar, got {getattr(value, 'description', type(value).__name__)}")
+    return value if isinstance(value, bool) else int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
 def expression(value: Any) -> Expr:
-    """A Python integer is an int32 if it fits, and a Python float a float32."""
-    if isinstance(value, Expr):
-        return value
-    if isinstance(value, bool | np.bool_):
-        return Constant(value, boolean)
-    if isinstance(value, numbers.Integral):
-        for kind in (int32, int64, dtypes.uint64):
-            if limits(kind)[0] <= int(value) <= limits(kind)[1]:
-                return Constant(value, kind)
-        raise refusal(f"an integer has at most 64 bits, and this one needs {int(value).bit_length()}")
-    if isinstance(value, numbers.Real):
-        return Constant(value, float32)
-    raise refusal(f"expected a scalar, got {getattr(value, 'description', type(value).__name__)}")
+    found = operand(value)
+    return found if isinstance(found, Expr) else Constant(found, own_type(found))
 
 
-def integer(value: Any, role: str) -> Expr:
-    found = expression(value)
-    if is_float(found.dtype):
-        raise refusal(f"{role} must be an integer, not {found.dtype}")
-    return found if found.dtype in (int32, int64) else convert(found, int32 if found.dtype.bits < 32 else int64)
-
-
-def plain(value: Expr) -> Any:
-    """A constant that Python's own numbers can stand for, as such a number."""
-    if isinstance(value, Constant) and value.dtype in (int32, boolean):
+def plain(value: Any) -> Any:
+    """An integer or a truth value that is known, as Python's own."""
+    if isinstance(value, Constant) and not is_float(value.dtype):
         return bool(value.value) if value.dtype == boolean else value.value
     return value
 
 
 def convert(value: Any, kind: dtype) -> Expr:
-    if is_float(kind) and kind.bits > 8 and isinstance(value, numbers.Real):
-        return Constant(value, kind)
-    source = expression(value)
-    if source.dtype == kind:
+    source = operand(value)
+    if isinstance(source, Expr) and source.dtype == kind:
         return source
+    if not is_dynamic(source):
+        return _converted_constant(getattr(source, "value", source), kind)
     if kind == boolean:
         return expression(binary("ne", source, Constant(0, source.dtype)))
-    if isinstance(source, Constant) and (kind.bits > 8 if is_float(kind) else math.isfinite(source.value)):
-        return Constant(source.value, kind)
+    if source.op == "select" and not any(map(is_dynamic, source.operands[1:])):
+        return select(source.operands[0], *(convert(side, kind) for side in source.operands[1:]))
+    if source.op == "cast" and is_integer(source) and is_integer(inner := source.operands[0]):
+        if fits(inner, source.dtype):
+            return convert(inner, kind)
     return Apply("cast", kind, source)
 
 
-def _computed_in(kind: dtype) -> dtype:
-    return float32 if kind == dtypes.tfloat32 or (is_float(kind) and kind.bits == 8) else kind
+dtype.convert = convert
 
 
-def matched(left: Any, right: Any) -> tuple[Expr, Expr]:
-    """Both in their common type."""
-    a, b = expression(left), expression(right)
-    kind = _computed_in(common_type(a.dtype, b.dtype))
-    for literal, other in ((left, b), (right, a)):
-        if isinstance(literal, int) and other.dtype == dtypes.uint32 and 0 <= literal < 2**32:
-            kind = other.dtype
-    return convert(left, kind), convert(right, kind)
+def _converted_constant(number: Any, kind: dtype) -> Constant:
+    if kind == boolean:
+        return Constant(number != 0, kind)
+    if is_float(kind):
+        most = dtypes.largest_float(kind) if kind.bits == 8 else math.inf
+        return Constant(min(max(number, -most), most), kind)
+    if isinstance(number, float):
+        return Constant(0 if math.isnan(number) else min(max(number, limits(kind)[0]), limits(kind)[1]), kind)
+    own_type(number)
+    return Constant(number, kind)
 
 
-def binary(name: str, left: Any, right: Any) -> Any:
-    if name == "pow":
-        return _power(left, right)
-    a, b = matched(left, right)
-    if is_float(a.dtype):
-        return _on_floats(name, a, b)
-    if name == "div":
-        raise refusal("'/' between integers is ambiguous: use '//', or convert one side with T.Cast")
-    if a.dtype == boolean and name not in ("and", "or", "xor", "eq", "ne"):
-        a, b = convert(a, int32), convert(b, int32)
-    kind = boolean if name in COMPARISONS else a.dtype
-    x, y = (side.value if isinstance(side, Constant) else None for side in (a, b))
-    if name in DIVISIONS and y == 0:
-        raise refusal("division by zero")
-    if name in ("lshift", "rshift") and y is not None and not 0 <= y < 64:
-        raise refusal(f"cannot shift by {y} bits")
-    if x is not None and y is not None:
-        return plain(Constant(ON_INTEGERS[name](x, y), kind))
-    if name in ("lt", "le", "gt", "ge"):
-        outcomes = {COMPARISONS[name](a.low, b.high), COMPARISONS[name](a.high, b.low)}
-        if len(outcomes) == 1 and (a.high < math.inf or b.high < math.inf) and (a.low > -math.inf or b.low > -math.inf):
-            return outcomes.pop()
-    if (name, y) in (("add", 0), ("sub", 0), ("mul", 1), ("floordiv", 1), ("ceildiv", 1), ("or", 0)):
-        return plain(a)
-    if (name, x) in (("add", 0), ("mul", 1), ("or", 0)):
-        return plain(b)
-    if (name == "mul" and 0 in (x, y)) or (name, y) == ("mod", 1):
-        return plain(Constant(0, kind))
-    return Apply(name, kind, a, b)
-
-
-def _on_floats(name: str, a: Expr, b: Expr) -> Any:
-    if name in _ON_BITS:
-        raise refusal(f"bit operations take integers, not {a.dtype}")
-    if name in DIVISIONS:
-        quotient = function({"ceildiv": "ceil", "floordiv": "floor", "mod": "floor"}.get(name, "trunc"), a / b)
-        return a - quotient * b if name.endswith("mod") else quotient
-    if isinstance(a, Constant) and isinstance(b, Constant) and name in ("add", "sub", "mul"):
-        return Constant(ON_INTEGERS[name](a.value, b.value), a.dtype)
-    return Apply(name, boolean if name in COMPARISONS else a.dtype, a, b)
-
-
-def _power(base: Any, exponent: Any) -> Any:
-    if isinstance(exponent, int) and 0 <= exponent <= 16:
-        return math.prod([base] * (exponent - 1), start=base) if exponent else convert(1, expression(base).dtype)
-    a, b = matched(base, exponent)
-    return function("powf", a, b) if is_float(a.dtype) else Apply("ipowi", a.dtype, a, b)
-
-
-def function(name: str, *arguments: Any) -> Expr:
-    """One of the `math` dialect's, on floats. Integers become float32."""
-    kind = expression(arguments[0]).dtype
-    for argument in arguments[1:]:
-        kind = common_type(kind, expression(argument).dtype)
-    kind = _computed_in(kind) if is_float(kind) else float32
-    return Apply(name, kind, *(convert(argument, kind) for argument in arguments))
-
-
-def choose(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    """Only the side that is chosen reads memory or divides."""
-    test, (a, b) = convert(condition, boolean), matched(chosen, otherwise)
-    if isinstance(test, Constant):
-        return plain(a if test.value else b)
-    return Apply("choose" if can_fail(a) or can_fail(b) else "select", a.dtype, test, a, b)
-
-
-def can_fail(value: Expr) -> bool:
-    return any(
-        getattr(part, "can_fail", False)
-        or (isinstance(part, Apply) and part.name in DIVISIONS and not isinstance(part.operands[1], Constant))
-        for part in value.walk()
-    )
-
-
-def both(left: Any, right: Any) -> Any:
-    a, b = convert(left, boolean), convert(right, boolean)
-    if isinstance(a, Constant) or isinstance(b, Constant):
-        known, other = (a, b) if isinstance(a, Constant) else (b, a)
-        return plain(other) if known else False
-    return choose(a, b, False) if can_fail(b) else a & b
-
-
-def either(left: Any, right: Any) -> Any:
-    a, b = convert(left, boolean), convert(right, boolean)
-    return choose(a, True, b) if can_fail(b) else a | b
+def truth(value: Any) -> Any:
+    """A Python bool where it is known."""
+    if isinstance(value, Expr) and hasattr(type(value), "truth"):
+        return value.truth()  # type: ignore[attr-defined]
+    return plain(convert(value, boolean)) if isinstance(value, Expr) else bool(value)
 
 
 def negation(value: Any) -> Any:
-    return ~convert(value, boolean)
+    found = truth(value)
+    return not found if isinstance(found, bool) else ~found
+
+
+def select(condition: Any, chosen: Any, otherwise: Any) -> Expr:
+    """One of two values that have both been computed."""
+    test, a, b = truth(condition), operand(chosen), operand(otherwise)
+    a, b = (convert(side, holding_type(a, b)) for side in (a, b))
+    if isinstance(test, bool) or a is b:
+        return b if test is False else a
+    if a.dtype == boolean and not (is_dynamic(a) and is_dynamic(b)):
+        if is_dynamic(a):
+            return expression(~test | a if b else test & a)
+        return expression(test | b if a else ~test & b)
+    made = Apply("select", a.dtype, test, a, b)
+    made.choice = test, a, b
+    return made
+
+
+def binary(name: str, left: Any, right: Any) -> Any:
+    a, b = operand(left), operand(right)
+    if name == "divmod":
+        return binary("floordiv", a, b), binary("mod", a, b)
+    if name == "pow":
+        return _power(a, b)
+    if not (is_integer(a) and is_integer(b)):
+        return _on_floats(name, a, b)
+    if name in COMPARISONS:
+        return _compare_integers(name, a, b)
+    if name == "div":
+        if is_dynamic(a) or is_dynamic(b) or {own_type(a), own_type(b)} != {index} or not b:
+            raise refusal("'/' between integers is ambiguous: use '//', or convert one side with T.Cast")
+        return Constant(int(a) / int(b), float32)
+    kind = arithmetic_type(a, b)
+    if kind == boolean and name not in ("and", "or", "xor", "min", "max"):
+        kind = int32
+    for side in (a, b):
+        if type(side) is int and side < 0 and kind == uint64 and name not in ("add", "sub", "mul", "and", "or", "xor"):
+            raise refusal(f"{side} is no uint64, and no type holds both; convert one side with T.Cast")
+    return (_shift if "shift" in name else _on_integers)(name, convert(a, kind), convert(b, kind))
+
+
+def _on_integers(name: str, a: Expr, b: Expr) -> Expr:
+    kind, (x, y) = a.dtype, (side.value if isinstance(side, Constant) else None for side in (a, b))
+    if kind == boolean:
+        name = {"min": "and", "max": "or"}.get(name, name)
+    if name in DIVISIONS and b.low <= 0 <= b.high:
+        if y == 0 and ((trace := active.get()) is None or trace.scope.control is trace.root):
+            raise refusal("division by zero")
+        return Apply(name, kind, a, b, pinned=True)
+    if x is not None and y is not None:
+        return Constant(ON_INTEGERS[name](x, y), kind)
+    if y == {"add": 0, "sub": 0, "or": 0, "lshift": 0, "rshift": 0, "mul": 1, "floordiv": 1, "ceildiv": 1}.get(
+        name, ""
+    ):
+        return a
+    if (name, x) in (("add", 0), ("mul", 1), ("or", 0)):
+        return b
+    if (name in ("mul", "and") and 0 in (x, y)) or (name, y) == ("mod", 1):
+        return Constant(0, kind)
+    if kind == boolean and name in ("and", "or"):
+        if 1 in (x, y):
+            return Constant(1, kind) if name == "or" else a if y else b
+        made = Apply(name, kind, a, b)
+        made.choice = (a, b, False) if name == "and" else (a, True, b)
+        return made
+    return Apply(name, kind, a, b)
+
+
+def _shift(name: str, value: Expr, amount: Expr) -> Expr:
+    """Hardware looks only at an amount's low bits, and Python at all."""
+    kind, last = value.dtype, Constant(value.dtype.bits - 1, value.dtype)
+    if amount.high < 0:
+        raise refusal(f"cannot shift by {amount!r} bits")
+    if 0 <= amount.low <= amount.high <= last.value:
+        return _on_integers(name, value, amount)
+    is_inside = (amount >= 0) & (amount <= last)
+    if name == "rshift" and value.low < 0:
+        return _on_integers(name, value, select(is_inside, amount & last, last))
+    return select(is_inside, _on_integers(name, value, amount & last), Constant(0, kind))
+
+
+def _compare_integers(name: str, a: Any, b: Any) -> Any:
+    """They are compared as numbers, whatever their types."""
+    (a_low, a_high), (b_low, b_high), compare = bounds_of(a), bounds_of(b), COMPARISONS[name]
+    is_apart, is_known = a_high < b_low or b_high < a_low, a_low == a_high and b_low == b_high
+    if is_apart or is_known or (name not in ("eq", "ne") and compare(a_low, b_high) == compare(a_high, b_low)):
+        return Constant(compare(a_low, b_high), boolean)
+    typed = [side for side in (a, b) if own_type(side) != index]
+    # What differs between points is compared in 32 bits, which a vector unit has lanes for.
+    varies = any(isinstance(side, Expr) and side.scope and side.scope.in_parallel for side in typed)
+    kinds = [*([index] if len(typed) < 2 and not varies else []), arithmetic_type(a, b), int32, int64, uint64]
+    kinds = [each for each in kinds if each != boolean and fits(a, each) and fits(b, each)]
+    if kinds:
+        kind = index if kinds[0] == int64 and int64 not in (own_type(a), own_type(b)) else kinds[0]
+        return Apply(name, boolean, convert(a, kind), convert(b, kind))
+    as_unsigned = Apply(name, boolean, convert(a, uint64), convert(b, uint64))
+    return select(a < 0, compare(-1, 0), as_unsigned) if a_low < 0 else select(b < 0, compare(0, -1), as_unsigned)
+
+
+def _floats(*values: Any) -> tuple[dtype, list[Expr]]:
+    """The type of the result, and the operands in the type to compute in, which holds the integers among them."""
+    leader = next((value for value in values if not is_integer(value)), 0.0)
+    kind = computed_in(own_type(leader))
+    for value in values:
+        kind = dtypes.common_type(kind, arithmetic_type(leader, value))
+    is_exact = kind.bits > 16 or all(fits(value, kind) for value in values if is_integer(value))
+    return kind, [convert(value, kind if is_exact else float32) for value in values]
+
+
+def _on_floats(name: str, left: Any, right: Any) -> Any:
+    kind, (a, b) = _floats(left, right)
+    if name in _ON_BITS:
+        raise refusal(f"bit operations take integers, not {kind}")
+    if name in DIVISIONS:
+        wide = dtypes.common_type(kind, float32)
+        return convert(_divide_floats(name, convert(a, wide), convert(b, wide)), kind)
+    if isinstance(a, Constant) and isinstance(b, Constant):
+        if name in COMPARISONS:
+            return Constant(COMPARISONS[name](a.value, b.value), boolean)
+        if name in _ON_FLOATS:
+            with np.errstate(all="ignore"):
+                return convert(Constant(_ON_FLOATS[name](a.value, b.value), a.dtype), kind)
+    return Apply(name, boolean, a, b) if name in COMPARISONS else convert(Apply(name, a.dtype, a, b), kind)
+
+
+def _divide_floats(name: str, a: Expr, b: Expr) -> Any:
+    """The remainder is exact, and the quotient is found from it, as Python does."""
+    if name == "ceildiv":
+        return -_divide_floats("floordiv", -a, b)
+    rest = function("fmod", a, b)
+    if name == "truncmod":
+        return rest
+    is_across = name != "truncdiv" and (rest != 0) & ((rest < 0) != (b < 0))
+    if name == "mod":
+        return select(rest == 0, function("copysign", 0, b), select(is_across, rest + b, rest))
+    near = (a - rest) / b
+    near = select(is_across, near - 1, near)
+    whole = function("floor", near)
+    whole = select(near - whole > 0.5, whole + 1, whole)
+    return select(b == 0, a / b, select(near == 0, function("copysign", 0, a / b), whole))
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    count = plain(exponent)
+    if is_integer(base) and is_integer(exponent):
+        kind = int32 if (found := arithmetic_type(base, exponent)) == boolean else found
+        if bounds_of(exponent)[1] < 0:
+            raise refusal("an integer to a negative power is no integer; convert the base with T.Cast")
+        if isinstance(count, int) and not is_dynamic(base):
+            return Constant(pow(int(base), count, 2**64), kind)
+        if not isinstance(count, int) or count > _MOST_FACTORS:
+            wide = int64 if kind == index else kind
+            return convert(Apply("ipowi", wide, convert(base, wide), convert(exponent, wide)), kind)
+    elif isinstance(count, int) and 0 <= count <= _MOST_FACTORS:
+        kind = arithmetic_type(base, exponent)
+    else:
+        return function("powf", base, exponent)
+    factor = convert(base, float32 if is_float(kind) and kind.bits == 16 and count > 2 else kind)
+    return convert(math.prod([factor] * (count - 1), start=factor) if count else 1, kind)
+
+
+def function(name: str, *arguments: Any, approximate: bool = False) -> Expr:
+    """One of math.h's, by its name in the IR. Integers become float32."""
+    kind, operands = _floats(*map(operand, arguments))
+    made = Apply(name, operands[0].dtype, *operands)
+    made.is_approximate = approximate
+    return convert(made, kind)

@@ -1,258 +1,367 @@
-"""What a rewritten function calls in place of Python's own control flow and assignment."""
+"""What a rewritten function calls in place of Python's own names, calls and control flow."""
 
 from __future__ import annotations
 
+import ast
 import builtins
 import functools
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+import io
+import sys
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from tilemlir.language import expressions
-from tilemlir.language.buffers import Buffer, Element, Region, Variable
-from tilemlir.language.dtypes import boolean, dtype
-from tilemlir.language.expressions import Constant, Expr, Scope, Symbol, convert, plain
-from tilemlir.language.loops import Loop, repeating, serial
-from tilemlir.language.places import refusal
-from tilemlir.language.statements import Assert, For, If, Launch, Leave, Let, Parallel
-from tilemlir.language.tracing import Block, current, outside_scope
+from tilemlir.language import branches, exits, expressions, maths, python_operators
+from tilemlir.language.branches import Thunk
+from tilemlir.language.buffers import Buffer, Ref, Region
+from tilemlir.language.dtypes import dtype
+from tilemlir.language.expressions import Constant, Expr, convert, expression, is_dynamic, is_scalar
+from tilemlir.language.loops import Loop, repeat, serial
+from tilemlir.language.places import here, refusal
+from tilemlir.language.rewriting import NEW_FRAME, rewrite
+from tilemlir.language.slots import UNBOUND, Maybe, Poison, Slot, State, resolved
+from tilemlir.language.snapshots import codes_in, contents_of, is_users
+from tilemlir.language.sources import Definition, NoSource, definition_of, own_nodes
+from tilemlir.language.statements import Assert
+from tilemlir.language.tracing import Trace, changed_under_control, current
 
-_MOST_REPEATS = 10_000
+_MOST_TRIPS, _RECURSION_LIMIT = 10_000, 12_000
+_UNCHANGING = (int, float, str, type(None), types.ModuleType, Expr, Buffer, Region)
+_CHANGING_METHODS = frozenset(
+    {"append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "add", "update", "discard"}
+    | {"setdefault", "popitem", "appendleft", "popleft", "rotate"}
+)
+_SEE_THEIR_CALLER = frozenset({"locals", "vars", "eval", "exec"})
+_Block = Callable[..., None]
 
 
-class Ref(Element):
-    """As the annotation of a macro's parameter: assigning to it assigns to the caller's variable or element."""
+class _Name(Slot):
+    """A Python name, whose cell or global follows the slot."""
+
+    def __init__(self, trace: Trace, name: str, place: Any, is_new: bool) -> None:
+        self._place = place
+        super().__init__(trace, name, self.held(name), is_new)
+
+    def held(self, name: str) -> Any:
+        return self._place.get(name, UNBOUND) if isinstance(self._place, dict) else contents_of(self._place, UNBOUND)
+
+    def restore(self, state: State) -> None:
+        self.state = state
+        if isinstance(self._place, dict):
+            self._place[self.name] = state.value
+        else:
+            self._place.cell_contents = state.value
 
 
-def _is_dynamic(value: Any) -> bool:
-    return isinstance(value, Expr) and not isinstance(value, Constant)
+class Undeclared:
+    """A parameter of a `jit` function, until the line that annotates it."""
+
+    def __init__(self, name: str, declare: Callable[[Any], Any]) -> None:
+        self.description, self.declare = f"'{name}', whose annotation has not been reached", declare
+
+    def __getattr__(self, name: str) -> Any:
+        raise refusal(f"cannot use {self.description}")
+
+    def __getitem__(self, key: Any) -> Any:
+        raise refusal(f"cannot use {self.description}")
 
 
-class _EndOfArm(BaseException):
-    """Nothing follows a `break` or `continue` in its branch."""
+def now(value: Any) -> Any:
+    """A variable is read where Python evaluates it."""
+    return value.now() if type(value) is Ref else resolved(value) if type(value) is Maybe else value
 
 
-class _Branch:
-    def __init__(self, condition: Any) -> None:
-        self._statement = current().add(If(convert(condition, boolean))) if _is_dynamic(condition) else None
-        self._truth = self._statement is None and bool(condition)
+def _check_change(holder: Any) -> None:
+    scope = current().scope.control
+    if scope.parent and (id(holder) in scope.watched.objects or isinstance(holder, types.ModuleType)):
+        raise changed_under_control(scope.watched.objects.get(id(holder), (None, "a module"))[1], scope, here())
 
-    def takes(self, arm: bool) -> bool:
-        return self._statement is not None or self._truth == arm
 
-    @contextmanager
-    def arm(self, arm: bool) -> Iterator[None]:
-        if self._statement is None:
-            yield
-            return
-        with suppress(_EndOfArm), current().inside("branch", self._statement, self._statement.blocks()[not arm]):
-            yield
+class _Target:
+    """A Python object that is assigned into. A variable in it is assigned to, like one in a name."""
+
+    def __init__(self, holder: Any) -> None:
+        object.__setattr__(self, "holder", holder)
+
+    def __getitem__(self, key: Any) -> Any:
+        return now(_held(self)[key])
+
+    def __getattribute__(self, name: str) -> Any:
+        return now(getattr(_held(self), name))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        holder, old = _held(self), None
+        if isinstance(holder, list | dict):
+            with suppress(IndexError):
+                old = holder.get(key) if isinstance(holder, dict) else holder[key]
+        if not _assign_through(old, value):
+            _check_change(holder)
+            holder[key] = value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not _assign_through(getattr(_held(self), "__dict__", {}).get(name), value):
+            _check_change(_held(self))
+            setattr(_held(self), name, value)
+
+    def __delitem__(self, key: Any) -> None:
+        del _held(self)[key]
+
+    def __delattr__(self, name: str) -> None:
+        delattr(_held(self), name)
+
+
+def _held(target: _Target) -> Any:
+    return object.__getattribute__(target, "holder")
+
+
+def _assign_through(old: Any, value: Any) -> bool:
+    is_variable = type(old) is Ref and (old.scope is None or old.scope.is_open)
+    if is_variable and is_scalar(value) and not (type(value) is Ref and value.is_new):
+        old.assign(value)
+        return True
+    return False
 
 
 class Frame:
-    """One call of a rewritten function."""
+    """One call of a rewritten function. `names` is a function that mentions each name, and so has their cells."""
 
-    def __init__(
-        self, references: Collection[str] = (), declare: dict[str, Callable[[Any], Any]] | None = None
-    ) -> None:
-        self._references, self._declarations = references, declare or {}
-        self._depth = len(current().blocks)
-        self._homes: dict[str, Block] = {}
-        """The block in which each name was last bound."""
-        self._rebound: dict[str, Scope] = {}
-        """The names that were given another Python number in a block, which may run any number of times."""
-        self._loops: list[tuple[bool, int]] = []
-        """Whether each loop around is the kernel's, not Python's, and how many blocks are open in its body."""
+    now, call, stops, leave = map(staticmethod, (now, exits.call, exits.stops, exits.leave))
+    run_block, clean_up, compare = map(staticmethod, (exits.run_block, exits.clean_up, python_operators.compare))
+    both, either, choose = map(staticmethod, (branches.both, branches.either, branches.choose))
+    truth, negation = map(staticmethod, (expressions.truth, expressions.negation))
 
-    def argument(self, name: str, value: Any) -> Any:
-        if name in self._references:
-            if isinstance(value, Element):
-                return Ref(value.buffer, tuple(map(current().name, value.indices)))
-            if not isinstance(value, Variable | Region | Buffer):
-                raise refusal(f"'{name}' is a T.Ref, so it takes a variable, an element or a slice")
-            return value
-        return current().name(value, name) if isinstance(value, Expr) else value
+    def __init__(self, names: types.FunctionType, local: Sequence[str], declared: Sequence[str]) -> None:
+        self._trace, self._globals = current("a function that a kernel defines"), names.__globals__
+        self._cells = dict(zip(names.__code__.co_freevars, names.__closure__ or (), strict=True))
+        self._slots: dict[str, _Name] = {}
+        for name in local:
+            slot = self._slot(name, is_new=True)
+            slot.restore(slot.state._replace(value=_named(name, slot.state.value)))
+        for name in declared:
+            self._slot(name)
 
-    def declares(self, name: str) -> bool:
-        return name in self._declarations
-
-    def declare(self, name: str, annotation: Any) -> Any:
-        return self._declarations[name](annotation)
+    def _slot(self, name: str, is_new: bool = False) -> _Name:
+        if name not in self._slots:
+            place = self._cells.get(name, self._globals)
+            key = id(place), name
+            if key not in self._trace.slots:
+                self._trace.slots[key] = _Name(self._trace, name, place, is_new)
+            self._slots[name] = self._trace.slots[key]
+        return self._slots[name]
 
     def read(self, name: str, value: Any) -> Any:
-        if name in self._rebound and not self._rebound[name].is_open:
-            raise outside_scope(name, self._rebound[name])
+        slot, scope = self._slot(name), self._trace.scope.control
+        slot.read()
+        if type(value := now(value)) in (Poison, Maybe):
+            if isinstance(poison := getattr(value, "absent", value), Poison):
+                raise poison.error(f"'{name}'")
+        elif slot.state.depth < scope.depth and not issubclass(type(value), _UNCHANGING):
+            if issubclass(type(value), Iterator) and not isinstance(value, io.IOBase):
+                raise changed_under_control(f"the iterator '{name}'", scope, here())
+            scope.watched.add(value, f"'{name}'", here())
         return value
 
-    def snapshot(self, values: Any) -> Any:
-        """Reads all before anything is assigned, as in `a, b = b, a`."""
-        if not isinstance(values, tuple | list):
-            return values
-        return [current().name(v) if isinstance(v, Expr) and v.reads and not _is_new(v) else v for v in values]
+    def bound(self, name: str, anew: bool = False) -> None:
+        """Python has just bound the name. Unless that is `anew`, as by a loop, a variable in it gets the value."""
+        slot = self._slot(name)
+        value = slot.held(name)
+        if not anew and name != "_" and _assign_through(slot.state.value, value):
+            slot.read()
+            slot.restore(slot.state)
+        else:
+            slot.write(_named(name, value), at=here())
 
-    def update(self, name: str, value: Any, previous: Callable[[], Any]) -> Any:
-        """An assignment whose value mentions the name."""
-        blocks, old = current().blocks, _value_of(previous)
-        if (
-            isinstance(value, Expr | int | float)
-            and isinstance(old, Expr | int | float)
-            and not isinstance(old, Variable | Ref)
-        ):
-            home = self._homes.get(name)
-            since = blocks[blocks.index(home) + 1 if home in blocks else self._depth :]
-            if any(isinstance(block.owner, For | Parallel) for block in since):
-                raise refusal(
-                    f"'{name}' is read and then given a new value in this loop, but names carry nothing over",
-                    f"to accumulate, make it with '{name} = T.alloc_var(dtype, init)'; otherwise use another name",
-                )
-        return self.assign(name, value, previous)
+    def assign(self, name: str, value: Any) -> Any:
+        slot = self._slot(name)
+        before = slot.state
+        slot.restore(before._replace(value=value))
+        slot.state = before
+        self.bound(name)
+        return now(slot.state.value)
 
-    def assign(self, name: str, value: Any, previous: Callable[[], Any]) -> Any:
-        old = _value_of(previous)
-        if isinstance(value, Expr | int | float) and not _is_new(value) and name != "_":
-            if isinstance(old, Variable) and old.scope is not None and old.scope.is_open:
-                old.assign(value)
-                return old
-            if isinstance(old, Ref):
-                old.buffer.store(old.indices, value)
-                return old
-        home, block, was_rebound = self._homes.get(name), current().blocks[-1], name in self._rebound
-        new = self.index(name, value)
-        if home is block or (home is not None and not home.scope.is_open):
-            self._rebound |= {name: block.scope} if was_rebound else {}
-            return new
-        is_number = isinstance(new, int | float | Expr) and isinstance(old, int | float | Expr)
-        is_same = new is old or (not isinstance(new, Expr) and not isinstance(old, Expr) and is_number and new == old)
-        if is_number and not is_same and block.owner is not None and not isinstance(block.owner, Launch):
-            self._rebound[name] = block.scope
-        return new
+    def update(self, operator: str, old: Any, value: Any) -> Any:
+        return python_operators.UPDATES[operator](old, value)
 
-    def index(self, name: str, value: Any, previous: Any = None) -> Any:
-        """Binds a name anew, as a loop does."""
-        self._rebound.pop(name, None)
-        self._homes[name] = current().blocks[-1]
-        if isinstance(value, Buffer | Symbol) and value.name is None:
-            value.name = name
-            return value
-        if isinstance(value, Region):
-            name_all = current().name
-            extents = tuple(name_all(extent) if isinstance(extent, Expr) else extent for extent in value.extents)
-            return Region(value.buffer, tuple(map(name_all, value.starts)), extents)
-        return plain(current().name(value, name)) if isinstance(value, Expr) else value
+    def target(self, holder: Any) -> Any:
+        return holder if isinstance(holder, Buffer | Expr) else _Target(holder)
 
-    def annotated(self, value: Any, annotation: Callable[[], Any]) -> Any:
-        kind = annotation() if isinstance(value, Expr | int | float) and not _is_new(value) else None
+    def declare(self, name: str, annotation: Thunk) -> None:
+        if type(old := self._slot(name).state.value) is Undeclared:
+            self.assign(name, old.declare(annotation()))
+
+    def annotated(self, value: Any, annotation: Thunk) -> Any:
+        kind = None
+        if is_scalar(value) and type(value) is not Ref:
+            with suppress(NameError):  # Python does not evaluate it, so it may name what only a type checker imports
+                kind = annotation()
         return convert(value, kind) if isinstance(kind, dtype) else value
 
-    def both(self, left: Any, right: Callable[[], Any]) -> Any:
-        return expressions.both(left, _pure(right)) if _is_dynamic(left) else left and right()
+    def subject(self, value: Any) -> Any:
+        if any(map(is_dynamic, value if isinstance(value, tuple | list) else [value])):
+            raise refusal("'match' runs when compiling, but this value is only known when the kernel runs; use 'if'")
+        return expressions.plain(value)
 
-    def either(self, left: Any, right: Callable[[], Any]) -> Any:
-        return expressions.either(left, _pure(right)) if _is_dynamic(left) else left or right()
+    def check(self, condition: Any, message: Thunk, text: str) -> None:
+        if condition is False:
+            raise AssertionError(*([] if (said := message()) is None else [said]))
+        if condition is not True and self._trace.scope.launch is not None:
+            raise refusal("an assertion about a run-time value is checked at launch, so it belongs before T.Kernel")
+        if condition is not True:
+            self._trace.add(Assert(expression(condition), str(message() or text)))
 
-    def negation(self, value: Any) -> Any:
-        return expressions.negation(value) if _is_dynamic(value) else not value
+    def callee(self, function: Any) -> Any:
+        """The user's own functions are rewritten too, and the built-in ones take values of the kernel."""
+        kind = type(function)
+        if kind is types.FunctionType:
+            return self._helper(function)
+        if kind is types.MethodType:
+            return types.MethodType(self.callee(function.__func__), function.__self__)
+        if kind is functools.partial:
+            return functools.partial(self.callee(function.func), *function.args, **function.keywords)
+        if kind is types.BuiltinMethodType and function.__name__ in _CHANGING_METHODS:
+            if not isinstance(function.__self__, types.ModuleType):
+                _check_change(function.__self__)
+        elif callable(function) and type(kind.__call__) is types.FunctionType and is_users(kind.__module__):
+            return types.MethodType(self.callee(kind.__call__), function)
+        return python_operators.BUILTINS.get(id(function), function)
 
-    def choose(self, condition: Any, chosen: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-        if _is_dynamic(condition):
-            return expressions.choose(condition, _pure(chosen), _pure(otherwise))
-        return chosen() if condition else otherwise()
+    def _helper(self, function: types.FunctionType) -> Any:
+        if not is_users(function.__globals__.get("__name__")) or is_rewritten(function):
+            return function
+        if (definition := _helpers_definition(function)) is not None:
+            return rewritten(function, definition, {}, is_helper=True)
+        # As it stands, it gets an error from any condition or loop of the kernel, so only its globals need watching.
+        if (scope := self._trace.scope.control).parent:
+            scope.watched.add(function, f"a global of {function.__name__}", here(), follow_code=True)
+        return function
 
-    def extremum(self, function: Any) -> Any:
-        def either_kind(*values: Any, **options: Any) -> Any:
-            if len(values) > 1 and not options and any(isinstance(value, Expr) for value in values):
-                return functools.reduce(functools.partial(expressions.binary, function.__name__), values)
-            return function(*values, **options)
+    def deferring(self, function: Any) -> Any:
+        """For a call whose arguments are functions that evaluate them."""
+        if id(function) in maths.DEFERRING:
+            return maths.DEFERRING[id(function)]
+        called = self.callee(function)
+        return lambda *args, **options: called(*[each() for each in args], **{k: v() for k, v in options.items()})
 
-        return either_kind if function in (builtins.min, builtins.max) else function
+    def iterable(self, function: Any, is_helper: bool) -> Any:
+        """In a `for` statement, `range` makes a loop of the kernel."""
+        if function is not builtins.range:
+            return function
+        return lambda *bounds: range(*bounds) if is_helper and not any(map(is_dynamic, bounds)) else serial(*bounds)
 
-    def range(self, function: Any) -> Any:
-        return serial if function is builtins.range else function
-
-    def branch(self, condition: Any) -> _Branch:
-        return _Branch(condition)
+    def branch(self, condition: Any, then: _Block, otherwise: _Block = lambda: None) -> None:
+        branches.choose(condition, lambda: exits.run_block(then), lambda: exits.run_block(otherwise))
 
     @contextmanager
-    def loop(self, values: Any, has_leaves: bool) -> Iterator[Any]:
+    def _loop(self, construct: str, assigned: Sequence[str], otherwise: _Block | None) -> Iterator[exits.Level]:
+        with exits.level(construct, [self._slot(name) for name in assigned]) as own:
+            yield own
+        if otherwise is not None:
+            self.branch(exits.holds(own.running), otherwise)
+
+    def for_loop(self, values: Any, assigned: Sequence[str], body: _Block, otherwise: _Block | None = None) -> None:
         if isinstance(values, Expr):
             raise refusal("a scalar cannot be iterated over; count up to it with T.serial")
-        is_traced = isinstance(values, Loop) and (values.unrolled is None or has_leaves)
-        with values.enter() if is_traced else nullcontext() as index:
-            self._loops.append((is_traced, len(current().blocks)))
-            try:
-                yield [index] if is_traced else values
-            finally:
-                self._loops.pop()
+        with self._loop(values.construct if type(values) is Loop else "loop", assigned, otherwise) as own:
+            if type(values) is Loop and not values.unrolled:
+                values.run(lambda index: exits.run_trip(own, body, index))
+                return
+            guarded = 0
+            for value in values:
+                guarded += own.running.state.value is not True
+                exits.when_running(own, functools.partial(exits.run_trip, own, body, now(value)))
+                if exits.holds(own.running) is False:
+                    break
+                _check_trips(guarded)
 
-    def repetition(self, condition: Callable[[], Any]) -> Any:
-        """What a `while` loop iterates over."""
-        body = current().blocks[-1].body
-        before, first = len(body), condition()
-        if _is_dynamic(first):
-            del body[before:]
-            return Loop(lambda: repeating(condition))
-        return _while_compiling(first, condition)
+    def while_loop(self, test: Thunk, assigned: Sequence[str], body: _Block, otherwise: _Block | None = None) -> None:
+        """It runs when compiling for as long as Python can tell whether it goes on."""
 
-    def leave(self, breaks: bool) -> bool:
-        """Whether Python should break out of its own loop."""
-        is_traced, depth = self._loops[-1]
-        in_branch = len(current().blocks) > depth
-        if not is_traced and in_branch:
-            raise refusal(
-                "this loop runs when compiling, so a condition of the running kernel cannot leave it",
-                "loop over T.serial or range instead",
-            )
-        if is_traced:
-            current().add(Leave(breaks))
-        if in_branch:
-            raise _EndOfArm
-        return breaks and not is_traced
+        def trip() -> Any:
+            exits.run_trip(own, body)
+            return exits.when_running(own, test)
 
-    def check(self, condition: Any, message: Callable[[], Any], text: str) -> None:
-        if not _is_dynamic(condition):
-            if not condition:
-                raise AssertionError(*([] if (said := message()) is None else [said]))
-        elif current().launch is not None:
-            raise refusal("an assertion about a run-time value is checked at launch, so it belongs before T.Kernel")
-        else:
-            current().add(Assert(convert(condition, boolean), str(message() or text)))
-
-    def result(self, value: Any) -> Any:
-        inner = [block for block in current().blocks[self._depth :] if not isinstance(block.owner, Launch)]
-        if inner:
-            raise refusal(
-                f"'return' cannot stand in a {inner[-1].scope.construct} of the running kernel",
-                "put the rest under the opposite condition, and carry a result out in a T.alloc_var",
-            )
-        return value
+        with self._loop("loop", assigned, otherwise) as own:
+            goes_on, traced = test(), 0
+            while goes_on is True and exits.holds(own.running) is True:
+                before = self._trace.statements, len(self._trace.scope.body)
+                exits.run_trip(own, body)
+                traced += before != (self._trace.statements, len(self._trace.scope.body))
+                _check_trips(traced)
+                goes_on = exits.holds(own.running) is True and test()
+            if exits.holds(own.running) is True and goes_on is not False:
+                repeat(goes_on, trip)
+            elif exits.holds(own.running) is not True:
+                exits.when_running(own, lambda: (first := test()) is not False and repeat(first, trip))
 
 
-def _while_compiling(holds: Any, condition: Callable[[], Any]) -> Iterator[None]:
-    for _ in range(_MOST_REPEATS):
-        if _is_dynamic(holds):
-            raise refusal("this condition was known at first, and no longer is; keep its variables in T.alloc_var")
-        if not holds:
-            return
-        yield
-        holds = condition()
-    raise refusal(f"this 'while' runs when compiling, and has not ended after {_MOST_REPEATS} trips")
+def _check_trips(count: int) -> None:
+    if count > _MOST_TRIPS:
+        advice = "to make it a loop of the kernel, use 'range', or keep what its condition tests in T.alloc_var"
+        raise refusal(f"this loop runs when compiling, and has not ended after {_MOST_TRIPS} trips", advice)
 
 
-def _value_of(name: Callable[[], Any]) -> Any:
-    try:
-        return name()
-    except NameError:
-        return None
-
-
-def _is_new(value: Any) -> bool:
-    """Whether it is a variable that has just been allocated."""
-    return isinstance(value, Variable) and value.name is None
-
-
-def _pure(operand: Callable[[], Any]) -> Any:
-    body = current().blocks[-1].body
-    before, value = len(body), operand()
-    if any(not isinstance(statement, Let) or expressions.can_fail(statement.value) for statement in body[before:]):
-        raise refusal("this side of a condition makes statements, which would run in either case; use an 'if'")
+def _named(name: str, value: Any) -> Any:
+    """Gives a value its first name. A name becomes a variable only if that is new."""
+    if type(value) is Ref:
+        value.buffer.name = value.buffer.name or name
+        is_kept, value.is_new = value.is_new, False
+        return value if is_kept else value.now()
+    if issubclass(type(value), Buffer | Expr) and not isinstance(value, Constant):
+        own = value.now() if hasattr(value, "buffer") else value
+        own.name = own.name or name
     return value
+
+
+def is_rewritten(function: types.FunctionType) -> bool:
+    return NEW_FRAME in function.__code__.co_freevars or "_tilemlir_frame" in function.__code__.co_freevars
+
+
+_definitions: dict[int, tuple[types.CodeType, Definition | None]] = {}
+
+
+def _helpers_definition(function: types.FunctionType) -> Definition | None:
+    code = function.__code__
+    if id(code) not in _definitions:
+        _definitions[id(code)] = code, None
+        if not any(_SEE_THEIR_CALLER.intersection(inner.co_names) for inner in codes_in(code)):
+            with suppress(NoSource):
+                _definitions[id(code)] = code, definition_of(function)
+    return _definitions[id(code)][1]
+
+
+@functools.lru_cache(maxsize=1024)
+def _annotations_names(definition: Definition) -> frozenset[str]:
+    annotations = (node.annotation for node in own_nodes(definition) if isinstance(node, ast.AnnAssign))
+    return frozenset(node.id for each in annotations for node in ast.walk(each) if isinstance(node, ast.Name))
+
+
+_rewrite = functools.lru_cache(maxsize=1024)(rewrite)
+
+
+def rewritten(
+    function: types.FunctionType, definition: Definition, outer: Mapping[str, Any], is_helper: bool = False
+) -> types.FunctionType:
+    """`outer` has the locals around the definition, which a postponed annotation can name without capturing them."""
+    code = function.__code__
+    cells = {name: types.CellType(outer[name]) for name in sorted(_annotations_names(definition)) if name in outer}
+    cells |= {**dict(zip(code.co_freevars, function.__closure__ or (), strict=True)), NEW_FRAME: types.CellType(Frame)}
+    new_code = _rewrite(code, definition, tuple(cells), is_helper)
+    closure = tuple(cells[name] for name in new_code.co_freevars)
+    made = types.FunctionType(new_code, function.__globals__, code.co_name, function.__defaults__, closure)
+    made.__kwdefaults__ = function.__kwdefaults__
+    return made
+
+
+@contextmanager
+def deep_stack() -> Iterator[None]:
+    """Each level of a long expression or of nested blocks takes several of Python's frames."""
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(before, _RECURSION_LIMIT))
+    try:
+        yield
+    except RecursionError:
+        advice = "shorten the expression or the nesting; a function that calls itself must end on Python's own values"
+        raise refusal(f"this kernel takes more than {_RECURSION_LIMIT} nested Python calls to trace", advice) from None
+    finally:
+        sys.setrecursionlimit(before)

@@ -1,7 +1,6 @@
 """`T.prim_func` and `T.macro`: running a Python function to get a program."""
 
 from __future__ import annotations
-import __future__
 
 import functools
 import inspect
@@ -14,14 +13,14 @@ from typing import Any
 from tilemlir.diagnostics import CompileError, collect_remarks
 from tilemlir.language import dtypes
 from tilemlir.language.allocation import TensorType
-from tilemlir.language.buffers import Memory
-from tilemlir.language.expressions import ON_INTEGERS, Apply, Constant, Expr, Size, Symbol
-from tilemlir.language.frames import Frame, Ref
-from tilemlir.language.lowering import Parameter, lower
+from tilemlir.language.buffers import Buffer, Element, Memory, Ref, Region
+from tilemlir.language.expressions import ON_INTEGERS, Constant, Expr, Size, Symbol
+from tilemlir.language.frames import deep_stack, is_rewritten, now, rewritten
+from tilemlir.language.lowering import Parameter, lower, sizes_in
 from tilemlir.language.places import Place, refusal, source_file
 from tilemlir.language.polynomials import solve
-from tilemlir.language.rewriting import definition_of, rewritten
-from tilemlir.language.tracing import Trace, current, recording
+from tilemlir.language.sources import POSTPONED_ANNOTATIONS, definition_of
+from tilemlir.language.tracing import Trace, current, postorder, recording
 from tilemlir.printing import print_module
 from tilemlir.runtime.interface import Argument, Interface, Traced
 
@@ -40,9 +39,10 @@ class Source:
     def __init__(self, function: Any, decorator: str) -> None:
         if not isinstance(function, types.FunctionType):
             raise TypeError(f"{decorator} takes a function, not {type(function).__name__}")
-        self.function, self.definition = function, definition_of(function)
+        with deep_stack():
+            self.function, self.definition = function, None if is_rewritten(function) else definition_of(function)
         self.signature = inspect.signature(function, follow_wrapped=False)
-        is_postponed = function.__code__.co_flags & __future__.annotations.compiler_flag
+        is_postponed = function.__code__.co_flags & POSTPONED_ANNOTATIONS
         quotes = any(type(each) is str for each in function.__annotations__.values())
         self._outer = locals_around() if is_postponed or quotes else {}
         line = self.definition.lineno if self.definition else function.__code__.co_firstlineno
@@ -53,19 +53,10 @@ class Source:
         found = self.function.__annotations__.get(name)
         return eval(found, self.function.__globals__, self._outer) if type(found) is str else found
 
-    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any], **frame: Any) -> Any:
-        """With no source to rewrite, the function runs as it is, which is enough if it has no branch or variable."""
-        trace = current(f"a call of {self.function.__name__}")
-        if self.definition is not None:
-            frames = iter([frame])  # those of nested functions are plain
-            function = rewritten(self.function, self.definition, lambda: Frame(**next(frames, {})), self._outer)
-            return function(*args, **kwargs)
-        before, trace.lacks_source = trace.lacks_source, True
-        result = self.function(*args, **kwargs)
-        trace.lacks_source = before
-        if trace.unfinished:
-            raise CompileError("to leave a loop early, the function's source must be in a file", trace.unfinished[-1])
-        return result
+    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        current(f"a call of {self.function.__name__}")
+        function = self.function if self.definition is None else rewritten(self.function, self.definition, self._outer)
+        return function(*args, **kwargs)
 
 
 def parameter(name: str, annotation: Any) -> Parameter | None:
@@ -87,7 +78,7 @@ class PrimFunc(Traced):
     def __init__(self, source: Source, run: Callable[[Trace], tuple[list[Parameter], Any]], trace: Trace) -> None:
         self.__name__ = source.function.__name__
         with collect_remarks() as remarks:
-            with recording(trace):
+            with deep_stack(), recording(trace):
                 passed, returned = run(trace)
             results = list(returned) if isinstance(returned, tuple | list) else [] if returned is None else [returned]
             if not all(any(result is made for made in trace.made) for result in results):
@@ -95,7 +86,7 @@ class PrimFunc(Traced):
             for position, made in enumerate(trace.made):
                 made.name = made.name or f"result{position}"
             self._parameters: list[Parameter] = [*passed, *trace.made]
-            self.module = lower(self.__name__, self._parameters, trace.blocks[0].body, source.at)
+            self.module = lower(self.__name__, self._parameters, trace.root.body, source.at, trace.fast_math)
         self.remarks = tuple(remarks)
         positions = {made: len(passed) + position for position, made in enumerate(trace.made)}
         self.interface = Interface(
@@ -125,7 +116,7 @@ class PrimFunc(Traced):
             return tensor.shape
         values: dict[object, Any] = {id(self._parameters[at]): value for at, value in given.items()}
         for at, dim, size in self._dimensions:
-            unknown = next((part for part in size.walk() if isinstance(part, Size) and part.name not in values), None)
+            unknown = next((part for part in sizes_in(size) if part.name not in values), None)
             if unknown is not None and at in given:
                 solved = given[at][dim] if size is unknown else solve(size, unknown, given[at][dim])
                 values |= {} if solved is None else {unknown.name: solved}
@@ -137,27 +128,26 @@ class PrimFunc(Traced):
 
 def _evaluate(size: Any, values: Mapping[object, Any]) -> Any:
     """The values may be PyTorch's symbolic integers."""
-    match size:
-        case Constant():
-            return size.value
-        case Symbol():
-            value = values[size.name if isinstance(size, Size) else id(size)]
+    found: dict[int, Any] = {}
+    for part in postorder([size] if isinstance(size, Expr) else [], Expr.inputs):
+        operands = [found[id(operand)] for operand in part.operands]
+        if isinstance(part, Symbol):
+            value = values[part.name if isinstance(part, Size) else id(part)]
             if not isinstance(value, numbers.Integral) and type(value).__name__ != "SymInt":
-                raise TypeError(f"argument %{size.name}: expected an integer, got {type(value).__name__}")
-            return int(value) if isinstance(value, numbers.Integral) else value
-        case Apply():
-            operands = [_evaluate(operand, values) for operand in size.operands]
-            if size.name == "select":
-                return operands[1] if operands[0] else operands[2]
-            return operands[0] if size.name == "cast" else ON_INTEGERS[size.name](*operands)
-    return size
+                raise TypeError(f"argument %{part.name}: expected an integer, got {type(value).__name__}")
+            found[id(part)] = int(value) if isinstance(value, numbers.Integral) else value
+        elif part.op == "select":
+            found[id(part)] = operands[1] if operands[0] else operands[2]
+        elif isinstance(part, Constant) or part.op == "cast":
+            found[id(part)] = part.value if isinstance(part, Constant) else operands[0]
+        else:
+            found[id(part)] = ON_INTEGERS[part.op](*operands)
+    return found.get(id(size), size)
 
 
 def _argument(parameter: Parameter) -> Argument:
-    type = dtypes.array_type(parameter.dtype)
-    if isinstance(parameter, Symbol):
-        return Argument(f"%{parameter.name}", type, type, None)
-    return Argument(f"%{parameter.name}", type, str(parameter.stored), len(parameter.shape), parameter.words)
+    rank = None if isinstance(parameter, Symbol) else len(parameter.shape)
+    return Argument(f"%{parameter.name}", parameter.dtype.record.numpy_name, rank)
 
 
 def prim_func(func: Callable[..., Any] | None = None) -> Any:
@@ -195,6 +185,12 @@ def macro(func: Callable[..., Any] | None = None) -> Any:
 
     @functools.wraps(func)
     def expand(*args: Any, **kwargs: Any) -> Any:
-        return source.run(args, kwargs, references=references)
+        bound = source.signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            if name in references and not isinstance(value, Element | Ref | Region | Buffer):
+                raise refusal(f"'{name}' is a T.Ref, so it takes a variable, an element or a slice")
+            is_place = name in references and isinstance(value, Element | Ref)
+            bound.arguments[name] = Ref(value.buffer, value.indices, is_new=True) if is_place else now(value)
+        return source.run(bound.args, bound.kwargs)
 
     return expand

@@ -6,41 +6,43 @@ rows out again. So a halved tile gets twice its size, and so does every loop ove
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from tilemlir.diagnostics import CompileError
-from tilemlir.language.buffers import Load, Memory
+from tilemlir.language.buffers import Memory
 from tilemlir.language.expressions import Expr
-from tilemlir.language.statements import Fill, Move, Parallel, Reduce, Statement, Store, Transfer, View, walk
+from tilemlir.language.statements import Fill, Load, Move, Parallel, Reduce, Statement, Store, Transfer, View
+from tilemlir.language.tracing import Node, walk
 
 
 def whole_shape(tile: Memory) -> tuple[int, ...]:
     return tuple(size * 2 if dim == tile.halved else size for dim, size in enumerate(tile.shape))
 
 
-def doubled_axes(body: Sequence[Statement]) -> dict[Parallel, int]:
+def doubled_axes(body: Sequence[Node], used: Container[int]) -> dict[Parallel, int]:
     """Marks the tiles that come from halved ones, and returns the axis to double of each loop over them."""
     axes: dict[Parallel, int] = {}
-    tiles = [each.tile for statement in walk(body) for each in _views(statement)]
-    if all(tile.halved is None for tile in tiles):
+    statements = [node for node in walk(body) if isinstance(node, Statement)]
+    if all(view.tile.halved is None for statement in statements for view in statement.views()):
         return axes
-    while any([_spread(statement, axes) for statement in walk(body)]):
+    while any([_spread(statement, axes, used) for statement in statements]):
         pass
-    inside = {each for loop in axes for each in walk(loop.body)}
-    for statement in walk(body):
-        if statement not in inside:
-            _check(statement)
+    inside = {id(node) for loop in axes for node in walk(loop.body)}
+    for tile, _, node in _accesses(body, used):
+        if id(node) not in inside:
+            raise _misuse(tile, node)
+    for statement in statements:
+        _check(statement)
     return axes
 
 
-def _views(statement: Statement) -> list[View]:
-    return [value for value in vars(statement).values() if isinstance(value, View)]
-
-
-def _accesses(statement: Statement) -> Iterator[tuple[Memory, Sequence[Expr]]]:
-    yield from ((part.buffer, part.operands) for part in statement.expressions() if isinstance(part, Load))
-    if isinstance(statement, Store):
-        yield statement.memory, statement.indices
+def _accesses(body: Sequence[Node], used: Container[int]) -> Iterator[tuple[Memory, Expr, Node]]:
+    """Each access to a halved tile, with its index along the halved dimension."""
+    for node in walk(body):
+        if (
+            isinstance(node, Store) or (isinstance(node, Load) and id(node) in used)
+        ) and node.memory.halved is not None:
+            yield node.memory, (node.indices if isinstance(node, Store) else node.operands)[node.memory.halved], node
 
 
 def _is_half(view: View) -> bool:
@@ -54,7 +56,7 @@ def _mark(tile: Memory, dim: int, statement: Statement) -> bool:
     return is_new
 
 
-def _spread(statement: Statement, axes: dict[Parallel, int]) -> bool:
+def _spread(statement: Statement, axes: dict[Parallel, int], used: Container[int]) -> bool:
     match statement:
         case Move(source, dest) | Reduce(_, source, dest) if source.tile.halved is not None and _is_half(source):
             dim = source.tile.halved
@@ -62,12 +64,7 @@ def _spread(statement: Statement, axes: dict[Parallel, int]) -> bool:
                 raise _misuse(source.tile, statement)
             return _mark(dest.tile, dim - (isinstance(statement, Reduce) and statement.axis < dim), statement)
         case Parallel():
-            halved = [
-                (tile, indices[tile.halved], each)
-                for each in walk(statement.body)
-                for tile, indices in _accesses(each)
-                if tile.halved is not None
-            ]
+            halved = list(_accesses(statement.body, used))
             for tile, index, each in halved:
                 axis = next((axis for axis, own in enumerate(statement.indices) if own is index), None)
                 if axis is None or axes.setdefault(statement, axis) != axis:
@@ -85,19 +82,16 @@ def _spread(statement: Statement, axes: dict[Parallel, int]) -> bool:
 
 
 def _check(statement: Statement) -> None:
-    views = _views(statement)
+    views = statement.views()
     for view in views:
         is_joined = not view.starts and view.shape == whole_shape(view.tile)
         if view.tile.halved is None or (is_joined and isinstance(statement, Move | Transfer)):
             continue
         if not isinstance(statement, Fill | Move | Reduce) or not all(map(_is_half, views)):
             raise _misuse(view.tile, statement)
-    for tile, _ in _accesses(statement):
-        if tile.halved is not None:
-            raise _misuse(tile, statement)
 
 
-def _misuse(memory: Memory, statement: Statement) -> CompileError:
+def _misuse(memory: Memory, statement: Node) -> CompileError:
     return CompileError(
         f"{memory.name} takes part in a T.dual_copy, and this use of it does not treat the two halves alike",
         statement.at,

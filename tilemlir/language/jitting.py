@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from numbers import Number
+from typing import Any, NamedTuple
 
 from tilemlir.diagnostics import CompileError, collect_remarks
+from tilemlir.fast_math import asks_for_fast_math
 from tilemlir.kernel import Kernel, check_hints, prepare
 from tilemlir.language import dtypes
 from tilemlir.language.allocation import TensorType
 from tilemlir.language.buffers import Memory
 from tilemlir.language.expressions import Size
+from tilemlir.language.frames import Undeclared, deep_stack
 from tilemlir.language.functions import PrimFunc, Source, parameter
 from tilemlir.language.lowering import Parameter
 from tilemlir.language.places import refusal
-from tilemlir.language.rewriting import own_nodes
+from tilemlir.language.snapshots import Snapshot
+from tilemlir.language.sources import own_nodes
 from tilemlir.language.tracing import Trace, recording
 from tilemlir.preparing import check_target
 
@@ -38,9 +43,11 @@ def jit(
     """
     check_hints("jit", hints)
     check_target(target)
+    fast_math = asks_for_fast_math(hints.get("pass_configs"))
     if func is None:
-        return functools.partial(jit, target=target, out_idx=out_idx)
-    return prepare(func, target, None, out_idx) if isinstance(func, PrimFunc) else JitFunction(func, target, out_idx)
+        return functools.partial(jit, target=target, out_idx=out_idx, **hints)
+    to_kernel = functools.partial(prepare, target=target, entry=None, out_idx=out_idx, fast_math=fast_math)
+    return to_kernel(func) if isinstance(func, PrimFunc) else JitFunction(func, to_kernel)
 
 
 def frozen(name: str, value: Any) -> Hashable:
@@ -48,9 +55,9 @@ def frozen(name: str, value: Any) -> Hashable:
     if type(value) is int or isinstance(value, str):
         return value
     if isinstance(value, tuple | list):
-        return tuple(frozen(name, part) for part in value)
+        return type(value), *(frozen(name, part) for part in value)
     if isinstance(value, dict):
-        return dict, *((key, frozen(name, part)) for key, part in value.items())
+        return dict, *((frozen(name, key), frozen(name, part)) for key, part in value.items())
     if isinstance(value, Size):
         return Size, value.name
     if not isinstance(value, Hashable) or hasattr(value, "data_ptr"):
@@ -58,7 +65,18 @@ def frozen(name: str, value: Any) -> Hashable:
             f"argument {name}: a {type(value).__name__} cannot be a compile-time argument; "
             f"to pass a tensor, declare it with '{name}: T.Tensor(shape, dtype)'"
         )
-    return type(value), repr(value) if isinstance(value, float) else value
+    if isinstance(value, Number | frozenset) or hasattr(value, "dtype"):
+        return type(value), repr(value)
+    # An object's own equality may overlook a field, or take 0.0 for -0.0.
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) and not isinstance(value, type) else ()
+    return type(value), value, *(repr(getattr(value, field.name)) for field in fields)
+
+
+class _Specialised(NamedTuple):
+    kernel: Kernel
+    names: list[str]
+    """Of the parameters that it takes."""
+    read: Snapshot
 
 
 class _Enough(BaseException):
@@ -66,8 +84,8 @@ class _Enough(BaseException):
 
 
 class JitFunction:
-    def __init__(self, function: Callable[..., Any], target: str | None, out_idx: Any) -> None:
-        self._source, self._target, self._out_idx = Source(function, "tilemlir.jit"), target, out_idx
+    def __init__(self, function: Callable[..., Any], to_kernel: Callable[[PrimFunc], Kernel]) -> None:
+        self._source, self._to_kernel = Source(function, "tilemlir.jit"), to_kernel
         functools.update_wrapper(self, function)
         self.signature = self._source.signature
         nodes = list(own_nodes(self._source.definition)) if self._source.definition else []
@@ -88,9 +106,9 @@ class JitFunction:
         ]
         """The parameters that are given at run time."""
         self.is_kernel = bool(self.passed or launches)
-        self._origins: dict[Hashable, dict[str, _Origin | None]] = {}
-        self._kernels: dict[Hashable, tuple[Kernel, list[str]]] = {}
-        self._calls: dict[Hashable, tuple[Kernel, list[str]]] = {}
+        self._origins: dict[Hashable, tuple[dict[str, _Origin | None], Snapshot]] = {}
+        self._kernels: dict[Hashable, _Specialised] = {}
+        self._calls: dict[Hashable, _Specialised] = {}
         parameters = self.signature.parameters.values()
         self._positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
@@ -131,12 +149,12 @@ class JitFunction:
     def specialise(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Kernel, list[Any]]:
         """The kernel for a call, and its arguments."""
         given = {**self._defaults, **dict(zip(self._positional, args, strict=False)), **kwargs}
-        kernel, names = self._remembered(args, kwargs)
+        kernel, names, _ = self._remembered(args, kwargs)
         if missing := [name for name in names if name not in given]:
             raise TypeError(f"{self._name}() is missing the argument '{missing[0]}'; .compile(...) needs no tensors")
         return kernel, [given[name] for name in names]
 
-    def _remembered(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Kernel, list[str]]:
+    def _remembered(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Specialised:
         """A call like an earlier one is one look-up, which is several times quicker than binding its arguments."""
         if len(args) > len(self._positional) or self._reads_strides:
             return self._kernel(self.bind(args, kwargs))
@@ -147,7 +165,7 @@ class JitFunction:
                 for name, value in (*zip(self._positional, args, strict=False), *kwargs.items())
             ],
         )
-        if key not in self._calls:
+        if key not in self._calls or self._calls[key].read.has_changed():
             if len(self._calls) >= _REMEMBERED_CALLS:
                 self._calls.clear()
             self._calls[key] = self._kernel(self.bind(args, kwargs))
@@ -178,21 +196,32 @@ class JitFunction:
             if name in self.signature.parameters and (name not in self.passed or value is None)
         )
 
-    def _kernel(self, given: Mapping[str, Any]) -> tuple[Kernel, list[str]]:
+    def _kernel(self, given: Mapping[str, Any]) -> _Specialised:
         settings = self._key(given)
         constants = self._constants(given, settings)
         key = settings, frozen("constants", constants)
-        if key not in self._kernels:
-            program, names = self._program(given, constants)
-            self._kernels[key] = prepare(program, self._target, None, self._out_idx), names
+        if key not in self._kernels or self._kernels[key].read.has_changed():
+            with self.reading(given) as read:
+                program, names = self._program(given, constants)
+            self._kernels[key] = _Specialised(self._to_kernel(program), names, read)
         return self._kernels[key]
+
+    @contextmanager
+    def reading(self, given: Mapping[str, Any]) -> Iterator[Snapshot]:
+        """What the function can read beside its tensors, less what it changes itself in the block, such as a counter."""
+        read = Snapshot(follows_code=True)
+        read.add((self._source.function, *(value for name, value in given.items() if name not in self.passed)), "")
+        yield read
+        changed = set(read.changes())
+        read.watches = [watch for watch in read.watches if watch not in changed]
 
     def _constants(self, given: Mapping[str, Any], settings: Hashable) -> dict[str, Any]:
         if not self.is_kernel:
             return {}
-        if settings not in self._origins:
-            self._origins[settings] = self._find_origins(given)
-        origins, constants = self._origins[settings], {}
+        if settings not in self._origins or self._origins[settings][1].has_changed():
+            with self.reading(given) as read:
+                self._origins[settings] = self._find_origins(given), read
+        origins, constants = self._origins[settings][0], {}
         if unknown := [name for name in given if name not in self.signature.parameters and name not in origins]:
             raise TypeError(f"{self._name}() got an unexpected keyword argument '{unknown[0]}'")
         for name, origin in origins.items():
@@ -214,7 +243,7 @@ class JitFunction:
 
         def constant(name: str) -> Size:
             origins.setdefault(name, None)
-            return symbols.setdefault(name, Size(name, dtypes.int32))
+            return symbols.setdefault(name, Size(name))
 
         def declared(made: Parameter) -> None:
             for is_stride, sizes in enumerate(
@@ -231,7 +260,7 @@ class JitFunction:
         trace = Trace(constant)
         trace.before_launch = enough
         try:
-            with suppress(_Enough), collect_remarks(), recording(trace):
+            with suppress(_Enough), collect_remarks(), deep_stack(), recording(trace):
                 self._run(given, declared)
         except Exception:
             # Python may compute with a constant, which fails on a symbol. A real mistake comes back in the next run.
@@ -252,9 +281,8 @@ class JitFunction:
                 bound.arguments[name] = declare(name, self._annotations[name])
             else:
                 is_absent = name not in self.passed or given.get(name, True) is None
-                bound.arguments[name] = given[name] if is_absent else _Undeclared(name)
-        declarations = {name: functools.partial(declare, name) for name in self.passed}
-        return self._source.run(bound.args, bound.kwargs, declare=declarations)
+                bound.arguments[name] = given[name] if is_absent else Undeclared(name, functools.partial(declare, name))
+        return self._source.run(bound.args, bound.kwargs)
 
     def _program(self, given: Mapping[str, Any], constants: Mapping[str, Any]) -> tuple[PrimFunc, list[str]]:
         if not self.is_kernel:
@@ -278,17 +306,6 @@ class JitFunction:
             return [made[name] for name in self.passed if name in made], returned
 
         return PrimFunc(self._source, run, Trace(constant)), [name for name in self.passed if name in made]
-
-
-class _Undeclared:
-    def __init__(self, name: str) -> None:
-        self.description = f"'{name}', whose annotation has not been reached"
-
-    def __getattr__(self, name: str) -> Any:
-        raise refusal(f"cannot use {self.description}")
-
-    def __getitem__(self, key: Any) -> Any:
-        raise refusal(f"cannot use {self.description}")
 
 
 def _measure(tensor: Any, name: str, is_stride: bool, dim: int) -> int:

@@ -1,45 +1,47 @@
-"""Launches, loops and branches."""
+"""Launches and loops."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
-from tilemlir.language import statements
-from tilemlir.language.buffers import Load, Variable, coordinates
-from tilemlir.language.dtypes import boolean, common_type, int32
-from tilemlir.language.expressions import Constant, Scope, Symbol, binary, convert, integer, negation, plain
-from tilemlir.language.places import here, refusal
-from tilemlir.language.statements import Assign, For, If, Launch, Leave, Let, Statement, Store
-from tilemlir.language.tracing import current, in_kernel
+from tilemlir.diagnostics import remark
+from tilemlir.language import dtypes, exits
+from tilemlir.language.branches import choose
+from tilemlir.language.buffers import coordinates
+from tilemlir.language.carrying import Attempt, end_points, trace_loop
+from tilemlir.language.expressions import Constant, Expr, Symbol, binary, plain, select, truth
+from tilemlir.language.places import refusal
+from tilemlir.language.polynomials import integer
+from tilemlir.language.statements import For, If, Launch, Load, Parallel, Store, While, inputs_of, used_values
+from tilemlir.language.tracing import Node, Scope, current, in_kernel, walk
 
 _MOST_UNROLLED = 128
-_MOST_ROUNDS = 31
-_POINTS_AT_A_TIME = 256
+_MOST_POINTS, _POINTS_AT_A_TIME = 2**16, 256
+Body = Callable[[Any], None]
 
 
+@dataclass(frozen=True, eq=False)
 class Loop:
-    """What a `for` statement iterates over. Its body runs once, on symbols, unless it is `unrolled`."""
+    """What a `for` statement iterates over. `run` traces a body, unless the loop is `unrolled` over its `known` range."""
 
-    def __init__(self, enter: Callable[[], AbstractContextManager[Any]], unrolled: range | None = None) -> None:
-        self.enter, self.unrolled = enter, unrolled
+    run: Callable[[Body], Any]
+    known: range | None = None
+    unrolled: bool = False
+    construct: str = "loop"
 
     def __iter__(self) -> Iterator[Any]:
-        """Serves a function that was not rewritten."""
-        if self.unrolled is not None:
-            yield from self.unrolled
-            return
-        trace = current("a loop")
-        trace.unfinished.append(here())
-        with self.enter() as index:
-            yield index
-        trace.unfinished.pop()
+        """Serves comprehensions, `enumerate` and their like."""
+        if self.known is None:
+            raise refusal("this loop can only be the whole of a 'for' statement, in a function whose source Python has")
+        return (Constant(value, dtypes.index) for value in self.known)
 
 
-def _index(scope: Scope, low: float, high: float, kind: Any = int32) -> Symbol:
-    index = Symbol(None, kind, scope)
+def _index(scope: Scope, low: float, high: float) -> Symbol:
+    index = Symbol(None, dtypes.index, scope)
     index.low, index.high = low, max(low, high)
     return index
 
@@ -70,22 +72,23 @@ class Kernel:
         if not all(isinstance(size, int) and size > 0 for size in dims) or math.prod(dims[len(blocks) :]) != 1:
             raise refusal(f"cluster_dims takes a positive integer for each dimension of the grid, not {cluster_dims!r}")
         self._cluster_dims = (*dims, 1, 1)[: len(blocks)] if dims else ()
-        self._stack = ExitStack()
 
     def __enter__(self) -> Any:
         trace = current("T.Kernel")
-        if trace.launch is not None:
+        if trace.scope.launch is not None:
             raise refusal("a T.Kernel cannot stand inside another")
         trace.before_launch()
         launch = trace.add(Launch(self._grid, self._threads, self._cluster_dims))
-        scope = self._stack.enter_context(trace.inside("T.Kernel", launch, launch.body))
-        launch.indices = [_BlockIndex(None, int32, scope) for _ in self._grid]
+        self._scope = trace.open("T.Kernel", launch.body)
+        self._scope.launch = launch
+        launch.indices = [_BlockIndex(None, dtypes.index, self._scope) for _ in self._grid]
         for index, size in zip(launch.indices, self._grid, strict=True):
             index.low, index.high = 0, max(0, size.high - 1)
         return one_or_all(launch.indices)
 
-    def __exit__(self, *exception: Any) -> None:
-        self._stack.close()
+    def __exit__(self, kind: Any, *exception: Any) -> None:
+        if kind is None:
+            current().close(self._scope)
 
 
 class _BlockIndex(Symbol):
@@ -95,8 +98,7 @@ class _BlockIndex(Symbol):
 
 
 def current_launch(what: str) -> Launch:
-    launch = in_kernel(what).launch
-    assert launch is not None
+    launch: Launch = in_kernel(what).scope.launch
     return launch
 
 
@@ -116,147 +118,115 @@ def get_block_extents() -> list[Any]:
     return [plain(size) for size in current_launch("T.get_block_extent").grid]
 
 
-@contextmanager
-def when(condition: Any) -> Iterator[None]:
-    test = convert(condition, boolean)
-    if isinstance(test, Constant) and test.value:
-        yield
-        return
-    branch = current().add(If(test))
-    with current().inside("branch", branch, branch.then):
-        yield
-
-
-@contextmanager
-def counting(start: Any, stop: Any, step: Any = 1, stages: int | None = None) -> Iterator[Any]:
-    trace = current("a loop")
+def count(start: Any, stop: Any, step: Any, body: Body, stages: int | None = None) -> None:
+    """Traces `for i in range(start, stop, step): body(i)`."""
     first, end, stride = (integer(value, "a loop's bound") for value in (start, stop, step))
-    if isinstance(stride, Constant) and stride.value == 0:
+    if stride.low == stride.high == 0:
         raise refusal("a loop's step cannot be 0")
-    if stride.high < 0:
-        first, stride = trace.name(first), trace.name(stride)
-        with counting(0, binary("ceildiv", first - end, -stride), 1, stages) as trip:
-            yield first + trip * stride
+    if stride.low < 0:
+        trips = binary("ceildiv", *((first - end, -stride) if stride.high < 0 else (end - first, stride)))
+        count(0, trips, 1, lambda trip: body(first + trip * stride), stages)
         return
-    siblings = trace.blocks[-1].body
-    loop = trace.add(For(first, end, stride, stages))
-    with trace.inside("loop", loop, loop.body) as scope:
-        loop.indices = [_index(scope, first.low, end.high - 1, common_type(first.dtype, end.dtype))]
-        yield loop.indices[0]
-    siblings[-1:-1] = _remove_leaves(loop)
+    if (has_trips := truth(first < end)) is False:
+        return
+
+    def trip(attempt: Attempt) -> None:
+        attempt.loop.indices = [_index(attempt.scope, first.low, end.high - 1)]
+        body(attempt.loop.indices[0])
+
+    attempt = trace_loop(lambda: For(first, end, stride, stages=stages), trip)
+    if (running := attempt.ends.get(current().levels[-1].running)) is not None:
+        (index,) = attempt.loop.indices
+        attempt.carry(index, first, index + stride)
+        _run_while(attempt, has_trips, select(running.value, index.sources[1] < end, False))
+    attempt.finish(has_trips is True)
 
 
-@contextmanager
-def repeating(condition: Callable[[], Any]) -> Iterator[None]:
-    """The IR has only counted loops. So a `while` runs in rounds of 1, 2, 4, ... trips, until it has ended."""
-    trace, running = current("a loop"), Variable(boolean, None)
-    running.name = "running"
-    running.assign(True, declares=True)
-    with counting(0, _MOST_ROUNDS) as round, when(running):
-        loop = trace.add(For(Constant(0, int32), 1 << round, Constant(1, int32)))
-        with trace.inside("loop", loop, loop.body) as scope:
-            loop.indices = [_index(scope, 0, math.inf)]
-            with when(negation(condition())):
-                trace.add(Leave(True))
-            yield
-        _remove_leaves(loop, running)
+def _run_while(attempt: Attempt, first: Any, following: Any) -> None:
+    attempt.replace(While(attempt.carry(Symbol("running", dtypes.boolean, attempt.scope), first, following)))
 
 
-def _leaves(body: Sequence[Statement]) -> list[Leave]:
-    return [statement for statement in statements.walk(body) if isinstance(statement, Leave)]
+def repeat(first: Any, trip: Callable[[], Any]) -> None:
+    """Traces a `while` loop whose condition is `first` at first, and then what `trip` gives."""
+    conditions: list[Any] = []
+    attempt = trace_loop(lambda: While(first), lambda attempt: conditions.append(trip()))
+    _run_while(attempt, first, conditions[-1])
+    running = attempt.ends.get(current().levels[-1].running)
+    attempt.finish(
+        first is True, ends_by_break=first is True and running is not None and running.value is conditions[-1]
+    )
 
 
-def _remove_leaves(loop: statements.Nest, running: Variable | None = None) -> list[Statement]:
-    """Turns `break` and `continue` into flags that guard the rest. Returns what must come before the loop."""
-    leaves = _leaves(loop.body)
-    if not leaves:
-        return []
-    running, active = Variable(boolean, None) if running is None else running, Variable(boolean, None)
-    running.name, active.name = "running", "active"
-    yes, no = Constant(1, boolean), Constant(0, boolean)
-
-    def guarded(body: list[Statement]) -> list[Statement]:
-        for position, statement in enumerate(body):
-            before, rest, at = body[:position], body[position + 1 :], statement.at
-            if isinstance(statement, Leave):
-                return [*before, *(Assign(flag, no, at=at) for flag in (active, running)[: 1 + statement.breaks])]
-            if isinstance(statement, If) and _leaves([statement]):
-                statement.then, statement.otherwise = guarded(statement.then), guarded(statement.otherwise)
-                return [*before, statement, *([If(active, guarded(rest), at=at)] if rest else [])]
-        return body
-
-    loop.body[:] = [Assign(active, yes, True, at=loop.at), *guarded(loop.body)]
-    if not any(leave.breaks for leave in leaves):
-        return []
-    loop.body[:] = [If(running, loop.body[:], at=loop.at)]
-    return [Assign(running, yes, True, at=loop.at)]
+def points(extents: Sequence[Any], body: Callable[[list[Any]], Any], loses_names: bool = True) -> Parallel | None:
+    """Traces `body` for each point of a space, independently. Gives the loop, if that is the one statement made."""
+    sizes = [integer(extent, "the extent of T.Parallel") for extent in extents]
+    if not sizes:
+        body([])
+    return _points_from([], sizes, body, loses_names) if sizes and all(size.high > 0 for size in sizes) else None
 
 
-@contextmanager
-def points(extents: Sequence[Any]) -> Iterator[list[Any]]:
-    """Runs the block for each point of a space, independently."""
+def _points_from(offsets: list[Any], sizes: list[Expr], body: Any, loses_names: bool) -> Parallel | None:
+    """A dimension with no small bound is taken some points at a time."""
     trace = in_kernel("T.Parallel")
-    sizes = [trace.name(integer(extent, "the extent of T.Parallel")) for extent in extents]
-    with ExitStack() as stack:
-        if any(size.high <= 0 for size in sizes):
-            stack.enter_context(when(False))
-        offsets = [
-            0 if math.isfinite(size.high) else stack.enter_context(counting(0, size, _POINTS_AT_A_TIME))
-            for size in sizes
-        ]
-        most = [max(int(size.high), 1) if math.isfinite(size.high) else _POINTS_AT_A_TIME for size in sizes]
-        loop = trace.add(statements.Parallel(tuple(most), trace.vector))
-        with trace.inside("T.Parallel", loop, loop.body) as scope:
-            loop.indices = [_index(scope, 0, count - 1) for count in most]
-            for index in loop.indices:
-                index.varies = True
-            indices = [offset + index for offset, index in zip(offsets, loop.indices, strict=True)]
-            inside: Any = True
-            for index, size in zip(indices, sizes, strict=True):
-                inside = inside if isinstance(size, Constant) else (index < size) & inside
-            with when(inside):
-                yield indices
-        if breaking := next((leave for leave in _leaves(loop.body) if leave.breaks), None):
-            raise refusal("the points of T.Parallel have no order, so there is no 'break'", ("it is here", breaking.at))
-        _remove_leaves(loop)
-        if not trace.in_parallel:
-            _flatten(loop)
+    is_whole = [isinstance(size, Constant) or size.high <= _MOST_POINTS for size in sizes]
+    if len(offsets) < len(sizes):
+
+        def rest(offset: Any) -> Any:
+            return _points_from([*offsets, offset], sizes, body, loses_names)
+
+        return rest(0) if is_whole[len(offsets)] else count(0, sizes[len(offsets)], _POINTS_AT_A_TIME, rest)
+    most = tuple(int(size.high) if whole else _POINTS_AT_A_TIME for size, whole in zip(sizes, is_whole, strict=True))
+    siblings, position = trace.scope.body, len(trace.scope.body)
+    loop = trace.add(Parallel(most, trace.vector))
+    scope = trace.open("T.Parallel", loop.body)
+    loop.indices = [_index(scope, 0, extent - 1) for extent in most]
+    indices = [offset + index for offset, index in zip(offsets, loop.indices, strict=True)]
+    inside: Any = True
+    for index, size in zip(indices, sizes, strict=True):
+        inside = (index < size) & inside
+    choose(inside, lambda: body(indices))
+    end_points(scope, loses_names)
+    if trace.scope.in_parallel:
+        return None
+    _flatten(loop)
+    for store in (node for node in walk(loop.body) if isinstance(node, Store)):
+        is_divided = store.memory.reduction is not None and not all(is_whole)
+        if store.memory.is_tile and (store.add or is_divided):
+            remark(store.at, f"the points run one after another, since they add to the tile {store.memory.name}")
+            siblings[position] = loop.in_turn()
+            return None
+    return loop
 
 
-def _flatten(loop: statements.Parallel) -> None:
+def has_effects(node: Node) -> bool:
+    return not all(isinstance(each, Expr | If) for each in walk([node]))
+
+
+def _flatten(loop: Parallel) -> None:
     """The IR has one level of parallel loops. An inner one joins the outer if it is all of it, or else runs in turn."""
-    while loop.body and isinstance(inner := loop.body[-1], statements.Parallel):
-        names = loop.body[:-1]
-        stored = {each.memory for each in statements.walk(inner.body) if isinstance(each, Store)}
-        assigned = {id(each.variable) for each in statements.walk(inner.body) if isinstance(each, Assign)}
-        parts = [part for name in names for part in name.expressions()]
-        if not all(isinstance(name, Let) for name in names) or any(
-            id(part) in assigned or (isinstance(part, Load) and part.buffer in stored) for part in parts
-        ):
+    while len(work := list(filter(has_effects, loop.body))) == 1 and isinstance(inner := work[0], Parallel):
+        before = loop.body[: loop.body.index(inner)]
+        stored = {id(node.memory) for node in walk(inner.body) if isinstance(node, Store)}
+        used = used_values(inputs_of(loop.body), inner_only=True)
+        if any(isinstance(node, Load) and id(node) in used and id(node.memory) in stored for node in walk(before)):
             break
-        loop.extents, loop.indices = loop.extents + inner.extents, loop.indices + inner.indices
-        loop.body[-1:] = inner.body
-    for block in [block for each in statements.walk([loop]) for block in each.blocks()]:
-        block[:] = [in_turn(each) if isinstance(each, statements.Parallel) else each for each in block]
+        loop.extents, loop.indices, loop.body[:] = loop.extents + inner.extents, loop.indices + inner.indices, before
+        loop.body += inner.body
+    for block in [block for node in walk([loop]) for block in node.blocks()]:
+        block[:] = [node.in_turn() if isinstance(node, Parallel) else node for node in block]
 
 
-def in_turn(loop: statements.Parallel) -> Statement:
-    """The same points, one after another."""
-    body = loop.body
-    for index, extent in reversed(list(zip(loop.indices, loop.extents, strict=True))):
-        bounds = (Constant(bound, int32) for bound in (0, extent, 1))
-        body = [For(next(bounds), next(bounds), next(bounds), indices=[index], body=body, at=loop.at)]
-    return body[0]
-
-
-def _bounds(start: Any, stop: Any, step: Any = None) -> tuple[Any, Any, Any]:
+def _range(start: Any, stop: Any, step: Any = None, stages: int | None = None, unrolls: bool = False) -> Loop:
     first, end = (0, start) if stop is None else (start, stop)
-    return first, end, 1 if step is None else step
+    bounds = [plain(integer(bound, "a loop's bound")) for bound in (first, end, 1 if step is None else step)]
+    known = range(*bounds) if all(isinstance(bound, int) for bound in bounds) and bounds[2] else None
+    unrolled = unrolls and known is not None and not known[_MOST_UNROLLED:]
+    return Loop(lambda body: count(bounds[0], bounds[1], bounds[2], body, stages), known, unrolled)
 
 
 def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any = None) -> Loop:
     """A loop with the arguments of `range`."""
-    return Loop(lambda: counting(*_bounds(start, stop, step)))
+    return _range(start, stop, step)
 
 
 def Pipelined(
@@ -270,7 +240,7 @@ def Pipelined(
     annotations: Any = None,
 ) -> Loop:
     """A loop whose loads run ahead by `num_stages` trips. With 0, the compiler picks. The rest are hints."""
-    return Loop(lambda: counting(*_bounds(start, stop), _hint(num_stages)))
+    return _range(start, stop, stages=_hint(num_stages))
 
 
 def unroll(
@@ -282,21 +252,18 @@ def unroll(
     unroll_factor: Any = None,
     annotations: Any = None,
 ) -> Loop:
-    """Like `serial`, but a short loop of known length is written out, and its index is a Python integer."""
-    bounds = [plain(integer(bound, "a loop's bound")) for bound in _bounds(start, stop, step)]
-    known = range(*bounds) if all(isinstance(bound, int) for bound in bounds) and bounds[2] else None
-    return Loop(lambda: counting(*bounds), known if known is not None and len(known) <= _MOST_UNROLLED else None)
+    """Like `serial`, but a short loop of known length is written out, so Python can use its index as a number."""
+    return _range(start, stop, step, unrolls=True)
+
+
+def _sizes(extents: Sequence[Any]) -> list[Any]:
+    return [size if size.low >= 0 else binary("max", size, 0) for size in (integer(each, "a size") for each in extents)]
 
 
 def grid(*extents: Any) -> Loop:
     """Serial loops, one inside another."""
-
-    @contextmanager
-    def enter() -> Iterator[Any]:
-        with counting(0, math.prod(extents)) as trip:
-            yield one_or_all(coordinates(trip, extents))
-
-    return Loop(enter)
+    sizes = _sizes(extents)
+    return Loop(lambda body: count(0, math.prod(sizes), 1, lambda trip: body(one_or_all(coordinates(trip, sizes)))))
 
 
 def Persistent(
@@ -314,20 +281,16 @@ def Persistent(
     """
     if not isinstance(domain, tuple | list) or not domain:
         raise refusal("T.Persistent takes a list of sizes, such as [rows, columns]")
+    *leading, last, step = _sizes([*domain, wave_size])
+    group = binary("max", 1, binary("min", integer(group_size or 1, "group_size"), last)) if leading else 1
+    shape = [binary("ceildiv", last, group), *leading, group]
 
-    @contextmanager
-    def enter() -> Iterator[Any]:
-        *leading, last = domain
-        group = binary("max", 1, binary("min", group_size or 1, last)) if leading else 1
-        shape = [binary("ceildiv", last, group), *leading, group]
-        with counting(index, math.prod(shape), wave_size, _hint(num_stages)) as position:
-            band, *outer, inner = coordinates(position, shape)
-            column = band * group + inner
-            is_whole = not leading or (isinstance(last, int) and isinstance(group, int) and last % group == 0)
-            with when(is_whole or column < last):
-                yield one_or_all([*outer, column])
+    def visit(body: Body, position: Any) -> None:
+        band, *outer, inner = coordinates(position, shape)
+        column = band * group + inner
+        choose(truth(last % group == 0) is True or column < last, lambda: body(one_or_all([*outer, column])))
 
-    return Loop(enter)
+    return Loop(lambda body: count(index, math.prod(shape), step, lambda at: visit(body, at), _hint(num_stages)))
 
 
 @contextmanager
@@ -352,7 +315,4 @@ def SimdVF(latency: int = 0, lanes: int = 128) -> AbstractContextManager[None]:
 
 def loop_break() -> None:
     """`break`, as a call."""
-    trace = current("T.loop_break")
-    if not any(isinstance(block.owner, For | statements.Parallel) for block in trace.blocks):
-        raise refusal("T.loop_break belongs in a loop")
-    trace.add(Leave(True))
+    exits.leave("break")

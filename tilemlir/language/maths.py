@@ -5,41 +5,47 @@ from __future__ import annotations
 import builtins
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from tilemlir.language import dtypes
+from tilemlir.language.branches import Thunk, both, choose, either
 from tilemlir.language.dtypes import dtype as DType
 from tilemlir.language.expressions import (
+    DIVISIONS,
     ON_INTEGERS,
     Apply,
     Constant,
     Expr,
     binary,
-    both,
-    choose,
     convert,
-    either,
     expression,
     function,
     negation,
-    plain,
+    operand,
+    select,
+    truth,
 )
 from tilemlir.language.places import refusal
+from tilemlir.language.promotion import computed_in, is_integer
+from tilemlir.language.tracing import active
+
+_MOST_EXPONENT = 2**20
 
 
-def _of_floats(name: str, count: int = 1) -> Callable[..., Expr]:
+def _of_floats(name: str, count: int = 1, approximate: bool = False) -> Callable[..., Expr]:
     def apply(*arguments: Any) -> Expr:
         if len(arguments) != count:
             raise refusal(f"T.{name} takes {count} argument{'s' * (count > 1)}, not {len(arguments)}")
-        return function(name, *arguments)
+        return function(name, *arguments, approximate=approximate)
 
     return apply
 
 
 def _of_two(name: str) -> Callable[[Any, Any], Any]:
     def apply(a: Any, b: Any) -> Any:
-        if type(a) is int and type(b) is int and b and name in ON_INTEGERS:
+        if type(a) is int and type(b) is int and (b or name not in DIVISIONS) and name in ON_INTEGERS:
             return ON_INTEGERS[name](a, b)
         return binary(name, a, b)
 
@@ -55,6 +61,11 @@ sqrt, rsqrt, erf, sin, cos, tan = map(_of_floats, ("sqrt", "rsqrt", "erf", "sin"
 asin, acos, atan, sinh, cosh, tanh = map(_of_floats, ("asin", "acos", "atan", "sinh", "cosh", "tanh"))
 asinh, acosh, atanh = map(_of_floats, ("asinh", "acosh", "atanh"))
 atan2, copysign, fma = _of_floats("atan2", 2), _of_floats("copysign", 2), _of_floats("fma", 3)
+erfc, cbrt, lgamma, tgamma = map(_of_floats, ("erfc", "cbrt", "lgamma", "tgamma"))
+hypot, remainder, nextafter = (_of_floats(name, 2) for name in ("hypot", "remainder", "nextafter"))
+fast_exp, fast_log, fast_log2, fast_log10, fast_sin, fast_cos, fast_tan = (
+    _of_floats(name, approximate=True) for name in ("exp", "log", "log2", "log10", "sin", "cos", "tan")
+)
 floor, ceil, trunc, nearbyint = map(_rounding, ("floor", "ceil", "trunc", "roundeven"))
 ceildiv, floordiv, floormod, truncdiv, truncmod = map(_of_two, ("ceildiv", "floordiv", "mod", "truncdiv", "truncmod"))
 bitwise_and, bitwise_or, bitwise_xor, shift_left, shift_right = map(_of_two, ("and", "or", "xor", "lshift", "rshift"))
@@ -90,16 +101,29 @@ def abs(x: Any) -> Any:
     return builtins.abs(x if isinstance(x, int | float) else expression(x))
 
 
+def _float(x: Any) -> Expr:
+    return convert(x, dtypes.float32 if is_integer(operand(x)) else computed_in(expression(x).dtype))
+
+
 def exp10(x: Any) -> Expr:
-    return function("powf", convert(10, function("exp", x).dtype), x)
+    return function("powf", 10, _float(x))
+
+
+def fast_exp10(x: Any) -> Expr:
+    return function("exp2", _float(x) * math.log2(10), approximate=True).astype(_float(x).dtype)
 
 
 def sigmoid(x: Any) -> Any:
-    return 1 / (1 + exp(-expression(x)))
+    value = _float(x)
+    return convert(1 / (1 + exp(-convert(value, dtypes.common_type(value.dtype, dtypes.float32)))), value.dtype)
 
 
-def hypot(x: Any, y: Any) -> Expr:
-    return sqrt(x * x + y * y)
+def ldexp(x: Any, exponent: Any) -> Expr:
+    if not is_integer(operand(exponent)):
+        raise refusal(f"the exponent of T.ldexp must be an integer, not {expression(exponent).dtype}")
+    value, power = _float(x), expression(exponent)
+    bounded = select(power > _MOST_EXPONENT, _MOST_EXPONENT, convert(power, dtypes.int32))
+    return Apply("ldexp", value.dtype, value, select(power < -_MOST_EXPONENT, -_MOST_EXPONENT, bounded))
 
 
 def bitwise_not(x: Any) -> Any:
@@ -110,19 +134,21 @@ def popcount(x: Any) -> Expr:
     value = expression(x)
     if dtypes.is_float(value.dtype):
         raise refusal(f"T.popcount takes an integer, not {value.dtype}")
-    return Apply("ctpop", value.dtype, value)
+    kind = {dtypes.index: dtypes.int64, dtypes.boolean: dtypes.int32}.get(value.dtype, value.dtype)
+    return Apply("ctpop", kind, convert(value, kind))
 
 
 def isnan(x: Any) -> Any:
-    return expression(x) != x
+    value = expression(x)
+    return value != value
 
 
 def isinf(x: Any) -> Any:
-    return abs(convert(x, function("exp", x).dtype)) == math.inf
+    return abs(_float(x)) == math.inf
 
 
 def isfinite(x: Any) -> Any:
-    return abs(convert(x, function("exp", x).dtype)) < math.inf
+    return abs(_float(x)) < math.inf
 
 
 def infinity(dtype: Any) -> Expr:
@@ -141,12 +167,12 @@ def max_value(dtype: Any) -> Expr:
 def min_value(dtype: Any) -> Any:
     """The lowest finite value."""
     kind = DType(dtype)
-    return -max_value(kind) if dtypes.is_float(kind) else Constant(dtypes.limits(kind)[0], kind)
+    return Constant(-dtypes.largest_float(kind) if dtypes.is_float(kind) else dtypes.limits(kind)[0], kind)
 
 
 def Cast(dtype: Any, value: Any) -> Any:
     """Converts a scalar. A float becomes an integer by rounding toward zero, and an fp8 by saturating."""
-    return plain(convert(value, DType(dtype)))
+    return convert(value, DType(dtype))
 
 
 def cast(value: Any, dtype: Any) -> Any:
@@ -158,6 +184,8 @@ def reinterpret(value: Any, dtype: Any) -> Expr:
     if isinstance(value, str):
         value, dtype = dtype, value
     source, kind = expression(value), DType(dtype)
+    if source.dtype == dtypes.index:
+        source = convert(source, dtypes.int64 if kind.bits == 64 else dtypes.int32)
     if source.dtype.bits != kind.bits or dtypes.boolean in (source.dtype, kind):
         raise refusal(f"T.reinterpret needs two types of one width, not {source.dtype} and {kind}")
     return Apply("bitcast", kind, source)
@@ -165,17 +193,32 @@ def reinterpret(value: Any, dtype: Any) -> Expr:
 
 def if_then_else(cond: Any, t: Any, f: Any) -> Any:
     """`t` where `cond` holds and otherwise `f`. Only the chosen one is evaluated."""
-    return choose(cond, t, f)
+    return _if_then_else(lambda: cond, lambda: t, lambda: f)
+
+
+def _if_then_else(cond: Thunk, t: Thunk, f: Thunk) -> Any:
+    test = truth(cond())
+    return choose(test, t, f) if isinstance(test, bool) or active.get() else select(test, t(), f())
 
 
 def And(*conditions: Any) -> Any:
-    return functools.reduce(both, conditions, True)
+    return truth(functools.reduce(operator.and_, map(truth, conditions), True))
 
 
 def Or(*conditions: Any) -> Any:
-    return functools.reduce(either, conditions, False)
+    return truth(functools.reduce(operator.or_, map(truth, conditions), False))
 
 
+def _truths(conditions: tuple[Thunk, ...]) -> list[Thunk]:
+    return [functools.partial(lambda each: truth(each()), each) for each in conditions]
+
+
+DEFERRING: dict[int, Callable[..., Any]] = {
+    id(if_then_else): _if_then_else,
+    id(And): lambda *conditions: both(True, *_truths(conditions), lambda: True),
+    id(Or): lambda *conditions: either(False, *_truths(conditions), lambda: False),
+}
+"""The same functions, for arguments that have not been evaluated."""
 Not = negation
 
 

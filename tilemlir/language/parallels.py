@@ -6,22 +6,25 @@ a reducer becomes a reduction. One whose points meet anywhere else is refused, u
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 from tilemlir.diagnostics import CompileError, remark
 from tilemlir.language import dtypes, statements
 from tilemlir.language.allocation import tile
-from tilemlir.language.buffers import Element, Load, Memory, Region, region_of
-from tilemlir.language.compute import COMBINE, REDUCTIONS, neutral, reduce
-from tilemlir.language.copies import converts_alike, each_point, fill, move
-from tilemlir.language.expressions import Apply, Constant, Expr, Named, Symbol, binary, both, convert, expression
-from tilemlir.language.loops import Loop, in_turn, one_or_all, points, unroll
+from tilemlir.language.buffers import Memory, Region, region_of
+from tilemlir.language.carrying import SharedName
+from tilemlir.language.copies import converts_alike, fill, move
+from tilemlir.language.expressions import Apply, Constant, Expr, Symbol, binary, convert, expression, is_available
+from tilemlir.language.loops import Body, Loop, count, has_effects, one_or_all, points, unroll
 from tilemlir.language.places import refusal
 from tilemlir.language.polynomials import are_equal, difference
-from tilemlir.language.statements import Assign, If, Let, Statement, Store, walk
-from tilemlir.language.tracing import current, in_kernel
+from tilemlir.language.reductions import REDUCTIONS, combine, neutral, reduce
+from tilemlir.language.statements import If, Load, Store, Transfer, inputs_of, recomputed, used_values
+from tilemlir.language.tracing import Node, current, in_kernel, postorder, walk
+
+_UPDATES = {**{op: op for op in REDUCTIONS.values()}, "sub": "add", "first_max": "max", "first_min": "min"}
 
 
 def Parallel(
@@ -35,31 +38,29 @@ def Parallel(
     if not extents:
         raise refusal("T.Parallel takes at least one extent")
 
-    @contextmanager
-    def enter() -> Iterator[Any]:
-        with points(extents) as indices:
-            yield one_or_all(indices)
-        if not current().in_parallel:
-            _settle(current().blocks[-1].body)
+    def run(body: Body) -> None:
+        if (loop := points(extents, lambda indices: body(one_or_all(indices)))) is not None:
+            _settle(current().scope.body, loop)
 
-    return Loop(enter)
+    return Loop(run, construct="T.Parallel")
 
 
 def vectorized(start: Any, stop: Any = None, *, annotations: Any = None) -> Loop:
-    """Inside `T.Parallel`, a short loop for each point. Elsewhere a `T.Parallel`, unless it assigns to variables."""
+    """Inside `T.Parallel`, a short loop for each point. Elsewhere a `T.Parallel`, unless it passes values on."""
     first, end = (0, start) if stop is None else (start, stop)
-    if in_kernel("T.vectorized").in_parallel:
+    trace = in_kernel("T.vectorized")
+    if trace.scope.in_parallel:
         return unroll(first, end)
 
-    @contextmanager
-    def enter() -> Iterator[Any]:
-        with points([difference(end, first)]) as (index,):
-            yield first + index
-        body = current().blocks[-1].body
-        if isinstance(body[-1], statements.Parallel) and any(isinstance(each, Assign) for each in walk(body[-1:])):
-            body[-1] = in_turn(body[-1])
+    def run(body: Body) -> None:
+        position, length = len(trace.scope.body), difference(end, first)
+        try:
+            points([length], lambda indices: body(first + indices[0]), loses_names=False)
+        except SharedName:
+            del trace.scope.body[position:]
+            count(first, end, 1, body)
 
-    return Loop(enter)
+    return Loop(run, construct="T.Parallel")
 
 
 def alloc_reducer(shape: Any, dtype: Any, op: str = "sum", replication: Any = None) -> Memory:
@@ -79,14 +80,14 @@ def _reduction_of(region: Region, what: str) -> str:
 
 def reducer_init(reducer: Any, init: Any = None) -> None:
     region = region_of(reducer, "T.reducer_init")
-    kind = _reduction_of(region, "T.reducer_init")
-    fill(region, neutral(kind, region.dtype) if init is None else init)
+    op = _reduction_of(region, "T.reducer_init")
+    fill(region, neutral(op, region.dtype) if init is None else init)
 
 
 def reducer_update(target: Any, value: Any) -> None:
     region = region_of(target, "T.reducer_update")
-    combine = COMBINE[_reduction_of(region, "T.reducer_update")]
-    region.buffer.store(region.starts, combine(region.buffer.load(region.starts), convert(value, region.dtype)))
+    op = _reduction_of(region, "T.reducer_update")
+    region.buffer.store(region.starts, combine(op, region.buffer.load(region.starts), convert(value, region.dtype)))
 
 
 def finalize_reducer(reducer: Any, dst: Any = None, batch: int = 1, annotations: Any = None) -> None:
@@ -96,193 +97,215 @@ def finalize_reducer(reducer: Any, dst: Any = None, batch: int = 1, annotations:
         move(reducer, dst, "T.finalize_reducer")
 
 
-def _settle(body: list[Statement]) -> None:
+def _settle(body: list[Node], loop: statements.Parallel) -> None:
     """Takes the loop that ends `body`."""
-    loop = body[-1]
-    if not isinstance(loop, statements.Parallel):  # one of unknown extent stands in a serial loop
-        loop = next(each for each in walk([loop]) if isinstance(each, statements.Parallel))
-        if any(isinstance(each, Store) and each.memory.reduction for each in walk(loop.body)):
-            raise refusal("a T.Parallel that updates a reducer needs extents with a bound that is known when compiling")
-        return
-    stores = [each for each in walk(loop.body) if isinstance(each, Store)]
+    stores, position = [node for node in walk(loop.body) if isinstance(node, Store)], len(body) - 1
     reducers = list(dict.fromkeys(store.memory for store in stores if store.memory.reduction))
-    if not all([_reduce_after(body, loop, reducer) for reducer in reducers]):
-        remark(loop.at, "the points run one after another, since a reducer's indices are not the loop's own")
-        body[body.index(loop)] = in_turn(loop)
+    plans = [_plan_reduction(loop, reducer) for reducer in reducers]
+    if None in plans:
+        remark(loop.at, "the points run one after another, since they do not combine into a reducer in one way")
+        body[position] = loop.in_turn()
     elif reducers or not _become_copy(body, loop):
+        for reducer, plan in zip(reducers, plans, strict=True):
+            if plan:
+                _reduce_after(body, loop, reducer, *plan)
         for store in stores:
             _check_meeting(loop, store)
 
 
 def _axes_in(values: Sequence[Expr], loop: statements.Parallel) -> set[int]:
-    """The axes along which the values may differ. A variable that the loop assigns to may differ along any."""
-    assigned = {id(each.variable) for each in walk(loop.body) if isinstance(each, Assign)}
-    pending, seen, axes = list(values), set(), set()
-    while pending:
-        if id(value := pending.pop()) not in seen:
-            seen.add(id(value))
-            pending += [value.value] if isinstance(value, Named) else value.operands
-            axes |= {at for at, index in enumerate(loop.indices) if index is value or id(value) in assigned}
-    return axes
+    """The axes along which the values may differ. The result of a branch or a loop may differ along any."""
+    used = used_values(values, inner_only=True)
+    own = {id(index) for index in loop.indices}
+    varies = any(isinstance(part, Symbol) and not is_available(part) and id(part) not in own for part in used.values())
+    return {at for at, index in enumerate(loop.indices) if varies or id(index) in used}
 
 
-def _loads(body: Sequence[Statement], memory: Memory) -> list[Load]:
-    parts = (part for statement in walk(body) for part in statement.expressions())
-    return [part for part in parts if isinstance(part, Load) and part.buffer is memory]
+def _loads(roots: Sequence[Expr], memory: Memory) -> list[Load]:
+    parts = used_values(roots, inner_only=True).values()
+    return [part for part in parts if isinstance(part, Load) and part.memory is memory and not is_available(part)]
 
 
 def _check_meeting(loop: statements.Parallel, store: Store) -> None:
     """Looks only at a store that every point makes."""
     unused = {at for at, extent in enumerate(loop.extents) if extent > 1} - _axes_in(store.indices, loop)
-    if store.add or not unused or store not in loop.body:
+    if store.add or not unused or (position := _position(loop.body, store)) is None:
         return
-    position = loop.body.index(store)
-    if unused & _axes_in([store.value], loop) or _loads(loop.body[: position + 1], store.memory):
-        index = loop.indices[min(unused)]
+    parts = used_values([store.value], inner_only=True)
+    indices = [loop.indices[axis] for axis in sorted(unused) if id(loop.indices[axis]) in parts]
+    if indices or _loads(inputs_of(loop.body[: position + 1]), store.memory):
         raise CompileError(
-            f"the points of T.Parallel are independent, but each value of '{index!r}' stores to the same element "
-            f"of {store.memory.name}",
+            f"the points of T.Parallel are independent, but each value of "
+            f"'{[*indices, loop.indices[min(unused)]][0]!r}' stores to the same element of {store.memory.name}",
             store.at,
             ["to combine values use T.reduce_sum, T.alloc_reducer or T.atomic_add, or loop with T.serial"],
         )
+    others = [node for node in walk(loop.body) if isinstance(node, Store) and node.memory is store.memory]
+    if unused & _axes_in([store.value], loop) or len(others) > 1:
+        return
     # All store the same, so one does it, and the others use the value that they have.
-    value, is_first = Named(None, store.value, None), True
-    for axis in sorted(unused):
-        is_first = both(is_first, loop.indices[axis] == 0)
-    for part in (part for each in walk(loop.body[position + 1 :]) for part in each.expressions()):
-        if (
-            isinstance(part, Element)
-            and part.buffer is store.memory
-            and all(map(are_equal, part.indices, store.indices))
-        ):
-            part.operands = (value,)
-    loop.body[position : position + 1] = [
-        Let(value, store.value, at=store.at),
-        If(expression(is_first), [store], at=store.at),
-    ]
-    store.value = value
+    for load in walk(loop.body[position + 1 :]):
+        if isinstance(load, Load) and load.memory is store.memory and all(map(are_equal, load.operands, store.indices)):
+            load.op, load.operands = "copy", (store.value,)
+    is_first = functools.reduce(lambda a, b: a & b, (loop.indices[axis] == 0 for axis in sorted(unused)))
+    loop.body[position] = If(expression(is_first), [store], at=store.at)
 
 
-def _reduce_after(body: list[Statement], loop: statements.Parallel, reducer: Memory) -> bool:
-    """Gives each point an element of its own, and combines those after the loop. Returns whether that is possible."""
-    stores = [each for each in walk(loop.body) if isinstance(each, Store) and each.memory is reducer]
-    loads, indices = _loads(loop.body, reducer), stores[0].indices
+def _position(body: Sequence[Node], node: Node) -> int | None:
+    return next((at for at in reversed(range(len(body))) if body[at] is node), None)
+
+
+def _uncast(value: Expr) -> Expr:
+    """Through a conversion that a sum or a maximum of the stored type would not notice, rounding aside."""
+    is_alike = value.op == "cast" and dtypes.is_float(value.dtype) and dtypes.is_float(value.operands[0].dtype)
+    return value.operands[0] if is_alike else value
+
+
+def _plan_reduction(loop: statements.Parallel, reducer: Memory) -> tuple[Any, ...] | None:
+    """The operation and the indices with which the points update the reducer. Nothing if each has its own element."""
+    stores = [node for node in walk(loop.body) if isinstance(node, Store) and node.memory is reducer]
+    loads, indices = _loads(inputs_of(loop.body), reducer), stores[0].indices
     axes = [next((at for at, own in enumerate(loop.indices) if own is index), None) for index in indices]
     used = [axis for axis in axes if axis is not None]
     accesses = [*(store.indices for store in stores), *(load.operands for load in loads)]
     if len(set(used)) < len(used) or not all(all(map(are_equal, each, indices)) for each in accesses):
-        return False
-    if not all(axis is not None or _is_uniform(index) for axis, index in zip(axes, indices, strict=True)):
-        return False
+        return None
+    if not all(axis is not None or is_available(index) for axis, index in zip(axes, indices, strict=True)):
+        return None
     if len(used) == len(loop.extents):
-        return True
-    assert reducer.reduction is not None
-    kind, rest = REDUCTIONS[reducer.reduction], body[body.index(loop) :]
-    del body[-len(rest) :]
-    terms = tile(loop.extents, reducer.dtype, "fragment", f"{reducer.name}_terms")
-    fill(terms, neutral(kind, reducer.dtype))
-    body += rest
+        return ()
+    others = [node for node in walk(loop.body) if isinstance(node, statements.Statement) and node not in stores]
+    ops, terms = set(), [value for node in others for value in node.inputs()]
     for store in stores:
+        update = _uncast(store.value)
+        sides = update.operands[: 1 if update.op in ("sub", "first_max", "first_min") else 2]
+        old = next((side for side in sides if any(_uncast(side) is load for load in loads)), None)
+        if old is None or update.op not in _UPDATES or not _is_fresh(loop, _uncast(old), store):
+            return None
+        ops.add(_UPDATES[update.op])
+        terms += [side for side in update.operands if side is not old] or [old]
+    return (ops.pop(), indices, axes, loads) if len(ops) == 1 and not _loads(terms, reducer) else None
+
+
+def _is_fresh(loop: statements.Parallel, load: Expr, store: Store) -> bool:
+    """Whether the store is the first to its tile after the load, in the same block."""
+    body = next(block for node in walk([loop]) for block in node.blocks() if _position(block, store) is not None)
+    start = _position(body, load)
+    between = walk(body[start : _position(body, store)])
+    return start is not None and not any(isinstance(node, Store) and node.memory is store.memory for node in between)
+
+
+def _reduce_after(
+    body: list[Node], loop: statements.Parallel, reducer: Memory, op: str, indices: Any, axes: Any, loads: list[Load]
+) -> None:
+    """Gives each point an element of its own, and combines those after the loop."""
+    position, used = _position(body, loop), sorted(axis for axis in axes if axis is not None)
+    rest, kind = body[position:], reducer.dtype
+    del body[position:]
+    terms = tile(loop.extents, kind, "fragment", f"{reducer.name}_terms")
+    fill(terms, neutral(op, kind))
+    body += rest
+    for store in (node for node in walk(loop.body) if isinstance(node, Store) and node.memory is reducer):
         store.memory, store.indices = terms, tuple(loop.indices)
     for load in loads:
-        load.buffer, load.operands = terms, tuple(loop.indices)
+        load.memory, load.operands = terms, tuple(loop.indices)
     for axis in sorted(set(range(len(loop.extents))) - set(used), reverse=True):
         whole = terms
-        terms = tile(whole.shape[:axis] + whole.shape[axis + 1 :], reducer.dtype, "fragment", f"{reducer.name}_part")
-        reduce(whole, terms, reducer.reduction, axis, clear=True)
-    with each_point([loop.extents[axis] for axis in sorted(used)]) as point:
-        at = [
-            index if axis is None else point[sorted(used).index(axis)]
-            for axis, index in zip(axes, indices, strict=True)
-        ]
-        reducer.store(at, COMBINE[kind](reducer.load(at), terms[tuple(point) or 0]))
-    return True
+        terms = tile(whole.shape[:axis] + whole.shape[axis + 1 :], kind, "fragment", f"{reducer.name}_part")
+        reduce(whole, terms, next(name for name, own in REDUCTIONS.items() if own == op), axis, clear=True)
+
+    def update(point: list[Any]) -> None:
+        at = [index if axis is None else point[used.index(axis)] for axis, index in zip(axes, indices, strict=True)]
+        reducer.store(at, combine(op, reducer.load(at), terms[tuple(point) or 0]))
+
+    points([loop.extents[axis] for axis in used], update)
 
 
-def _is_uniform(value: Any) -> bool:
-    """Whether it can be computed outside the loop that has just ended."""
-    symbols = [part for part in expression(value).walk() if isinstance(part, Symbol)]
-    return all(symbol.scope is None or symbol.scope.is_open for symbol in symbols)
+def _hoisted(value: Any) -> Expr | None:
+    """Computed outside the loop that has just ended, if it is the same for all points and cannot fail."""
+    for part in postorder([found := expression(value)], lambda part: () if is_available(part) else part.operands):
+        can_fail = (
+            isinstance(part, Apply) and part.is_pinned and not (isinstance(part, Load) and not part.memory.is_tile)
+        )
+        if not is_available(part) and (isinstance(part, Symbol) or can_fail):
+            return None
+    return recomputed(found, lambda part: part if is_available(part) else None)
 
 
-def _offset_from(value: Any, loop: statements.Parallel) -> tuple[int | None, Any] | None:
-    """`value` as at most one of the loop's indices, plus what is the same for all points."""
+def _offset_from(value: Any, minus: Any, loop: statements.Parallel) -> tuple[int | None, Expr] | None:
+    """`value - minus` as at most one of the loop's indices, plus what is the same for all points."""
+    whole = difference(value, minus, exact=True)
     for axis, index in [(None, 0), *enumerate(loop.indices)]:
-        if _is_uniform(rest := difference(value, index)):
+        if (rest := _hoisted(difference(whole, index, exact=True))) is not None:
             return axis, rest
     return None
 
 
-def _limits(condition: Expr, loop: statements.Parallel) -> list[tuple[int, Any]] | None:
+def _limits(condition: Any, loop: statements.Parallel) -> list[tuple[int, Any]] | None:
     """The condition as bounds that some of the loop's indices stay below."""
-    while isinstance(condition, Named) and not condition.value.reads:
-        condition = condition.value
-    if not isinstance(condition, Apply) or dtypes.is_float(condition.operands[0].dtype):
-        return None
-    if condition.name == "and":
-        left, right = (_limits(part, loop) for part in condition.operands)
+    if condition.choice is not None and not isinstance(condition.choice[2], Apply | Symbol) and not condition.choice[2]:
+        left, right = (_limits(expression(part), loop) for part in condition.choice[:2])
         return None if left is None or right is None else left + right
-    if condition.name not in ("lt", "le", "gt", "ge") or dtypes.is_unsigned(condition.operands[0].dtype):
+    if condition.op not in ("lt", "le", "gt", "ge") or condition.operands[0].dtype not in ("index", "int32", "int64"):
         return None
-    low, high = condition.operands if condition.name.startswith("l") else condition.operands[::-1]
-    axis, rest = _offset_from(low - high, loop) or (None, 0)
-    return None if axis is None else [(axis, condition.name.endswith("e") - rest)]
+    low, high = condition.operands if condition.op.startswith("l") else condition.operands[::-1]
+    axis, rest = _offset_from(low, high, loop) or (None, 0)
+    return None if axis is None else [(axis, int(condition.op.endswith("e")) - rest)]
 
 
 def _box(memory: Memory, indices: Sequence[Expr], loop: statements.Parallel) -> tuple[Region, list[int]] | None:
     """What all the points address, and the axis along each of its long dimensions."""
-    found = [offset for index in indices if (offset := _offset_from(index, loop))]
+    found = [offset for index in indices if (offset := _offset_from(index, 0, loop))]
     axes = [axis for axis, _ in found if axis is not None and loop.extents[axis] > 1]
     if len(found) < len(indices) or sorted(axes) != [axis for axis, size in enumerate(loop.extents) if size > 1]:
         return None
     extents = tuple(1 if axis is None else loop.extents[axis] for axis, _ in found)
-    return Region(memory, tuple(expression(start) for _, start in found), extents), axes
+    return Region(memory, tuple(start for _, start in found), extents), axes
 
 
-def _become_copy(body: list[Statement], loop: statements.Parallel) -> bool:
+def _become_copy(body: list[Node], loop: statements.Parallel) -> bool:
+    position = len(body)
+    if not _add_copy(body, loop):
+        del body[position:]
+        return False
+    del body[position - 1]
+    return True
+
+
+def _add_copy(body: list[Node], loop: statements.Parallel) -> bool:
     conditions: list[Expr] = []
-    inner = loop.body
-    while len(work := [each for each in inner if not isinstance(each, Let) or each.value.reads]) == 1:
-        if not isinstance(work[0], If) or work[0].otherwise:
-            break
-        conditions, inner = [*conditions, work[0].condition], work[0].then
+    work = list(filter(has_effects, loop.body))
+    while len(work) == 1 and isinstance(branch := work[0], If) and not any(map(has_effects, branch.otherwise)):
+        conditions, work = [*conditions, branch.condition], list(filter(has_effects, branch.then))
     if len(work) != 1 or not isinstance(store := work[0], Store) or (conditions and store.memory.is_tile):
         return False
-    value = store.value
-    if isinstance(value, Apply) and value.name == "cast":
-        value = value.operands[0]
-    if isinstance(value, Apply) and value.name == "choose" and store.memory.is_tile:
-        condition, value, otherwise = value.operands
+    load = store.value.operands[0] if store.value.op == "cast" else store.value
+    if load.choice is not None and store.memory.is_tile:
+        condition, load, otherwise = load.choice
         if not isinstance(otherwise, Constant) or repr(otherwise.value) not in ("0", "0.0"):
             return False
         conditions = [condition]
-    if not isinstance(value, Element) or not isinstance(load := value.operands[0], Load):
+    if not isinstance(load, Load) or is_available(load) or load.memory.pad is not None:
         return False
-    if load.buffer.is_tile == store.memory.is_tile or not converts_alike(load.buffer, store.memory):
+    if load.memory.is_tile == store.memory.is_tile or not converts_alike(load.memory, store.memory):
         return False
-    source, dest = _box(load.buffer, load.operands, loop), _box(store.memory, store.indices, loop)
+    if store.memory.halved is not None or load.memory.halved is not None or _loads(inputs_of(loop.body), store.memory):
+        return False
+    source, dest = _box(load.memory, load.operands, loop), _box(store.memory, store.indices, loop)
     limits = [_limits(condition, loop) for condition in conditions]
     if not source or not dest or source[1] != dest[1] or not source[1] or None in limits:
         return False
-    if (store.add and store.memory.is_tile) or store.memory.halved is not None or load.buffer.halved is not None:
-        return False
-    (part, _), (window, axes) = (source, dest) if load.buffer.is_tile else (dest, source)
+    (part, _), (window, axes) = (source, dest) if load.memory.is_tile else (dest, source)
     spans = zip(part.starts, part.extents, part.buffer.shape, strict=True)
-    if conditions and any(length > 1 and not 0 <= at.low <= at.high <= size - length for at, length, size in spans):
+    if conditions and any(not 0 <= at.low <= at.high <= size - length for at, length, size in spans):
         return False  # the condition may be what keeps the loop inside the tile
     extents = list(window.extents)
     for axis, bound in (limit for each in limits for limit in each or ()):
-        if axis not in axes or isinstance(bound, int):
+        if axis not in axes or isinstance(bound, Constant):
             return False
         dim = window.long_dims[axes.index(axis)]
         extents[dim] = binary("min", extents[dim], bound)
-    window = Region(window.buffer, window.starts, tuple(extents))
-    position = len(body)
-    ends = (part, window) if load.buffer.is_tile else (window, part)
-    move(*ends, "T.Parallel", add=store.add)
-    if len(body) != position + 1 or not isinstance(body[-1], statements.Transfer):
-        del body[position:]
-        return False
+    window, position = Region(window.buffer, window.starts, tuple(extents)), len(body)
+    move(*((part, window) if load.memory.is_tile else (window, part)), "T.Parallel", add=store.add)
     body[-1].at = store.at
-    del body[-2]
-    return True
+    return isinstance(body[-1], Transfer) and all(isinstance(node, Expr) for node in body[position:-1])

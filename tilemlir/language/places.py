@@ -5,7 +5,6 @@ from __future__ import annotations
 import linecache
 import sys
 from functools import lru_cache
-from itertools import islice
 from types import CodeType, FrameType
 
 from xdsl.dialects.builtin import FileLineColLoc
@@ -13,6 +12,27 @@ from xdsl.dialects.builtin import FileLineColLoc
 from tilemlir.diagnostics import CompileError, SourceFile
 
 Place = FileLineColLoc | None
+_REMEMBERED_FUNCTIONS = 16384
+
+
+class _Places:
+    """Those of one code object's instructions."""
+
+    def __init__(self, code: CodeType) -> None:
+        self._code, self._positions = code, list(code.co_positions())
+        self._source = source_file(code.co_filename)
+        self._found: dict[int, Place] = {}
+
+    def __getitem__(self, instruction: int) -> Place:
+        if instruction not in self._found:
+            line, _, offset, _ = self._positions[instruction // 2]
+            lines, line = self._source.lines, line or self._code.co_firstlineno
+            before = lines[line - 1].encode()[: offset or 0] if line <= len(lines) else b""
+            self._found[instruction] = self._source.location(line, len(before.decode(errors="ignore")) + 1)
+        return self._found[instruction]
+
+
+_places: dict[int, _Places] = {}  # by identity, since a code object's hash takes time in proportion to its length
 
 
 def here() -> Place:
@@ -20,7 +40,13 @@ def here() -> Place:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and str(frame.f_globals.get("__name__")).startswith(("tilemlir.", "contextlib")):
         frame = frame.f_back
-    return None if frame is None else _place(frame.f_code, frame.f_code.co_filename, frame.f_lasti)
+    if frame is None:
+        return None
+    if (places := _places.get(id(frame.f_code))) is None:
+        if len(_places) >= _REMEMBERED_FUNCTIONS:
+            _places.clear()
+        places = _places[id(frame.f_code)] = _Places(frame.f_code)
+    return places[frame.f_lasti]
 
 
 def refusal(message: str, *notes: str | tuple[str, Place]) -> CompileError:
@@ -33,12 +59,3 @@ def source_file(filename: str) -> SourceFile:
 
 
 _source_file = lru_cache(maxsize=64)(SourceFile)
-
-
-@lru_cache(maxsize=4096)
-def _place(code: CodeType, filename: str, instruction: int) -> Place:
-    """Code objects of different files can be equal, so the file's name is part of the key."""
-    line, _, offset, _ = next(islice(code.co_positions(), instruction // 2, None))
-    source, line = source_file(filename), line or code.co_firstlineno
-    before = source.lines[line - 1].encode()[: offset or 0] if line <= len(source.lines) else b""
-    return source.location(line, len(before.decode(errors="ignore")) + 1)

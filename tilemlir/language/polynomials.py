@@ -1,4 +1,4 @@
-"""Integer expressions as sums of products, which is how `(i + 1) * 64 - i * 64` is found to be 64."""
+"""Indices and sizes as sums of products, which is how `(i + 1) * 64 - i * 64` is found to be 64."""
 
 from __future__ import annotations
 
@@ -7,17 +7,57 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
-from tilemlir.language.dtypes import int32, int64
-from tilemlir.language.expressions import Apply, Constant, Expr, Named, Size, expression, plain
+from tilemlir.language.dtypes import index, int32, int64, is_float
+from tilemlir.language.expressions import Apply, Constant, Expr, Size, convert, expression, plain
+from tilemlir.language.places import refusal
+from tilemlir.language.statements import Load
 
 _Terms = dict[tuple[int, ...], int]
 """The coefficient of each product of numbered factors."""
-_MOST_TERMS, _MOST_DEPTH = 64, 100
+_MOST_TERMS, _MOST_DEPTH, _MOST_SUMMANDS = 64, 32, 16
+
+
+def integer(value: Any, role: str) -> Expr:
+    """As an index, which is how the IR takes positions and sizes."""
+    found = expression(value)
+    if is_float(found.dtype):
+        raise refusal(f"{role} must be an integer, not {found.dtype}")
+    return _regrouped(found) if found.dtype in (int32, int64) else convert(found, index)
+
+
+def _regrouped(value: Expr) -> Expr:
+    """Adds the indices in a sum such as `start + i` last, so that the compiler sees the window that it runs over.
+
+    An int32 sum that would wrap is then outside any tensor on the other side.
+    """
+    pending, indices, data = [(value, 1)], [], []
+    while pending:
+        part, sign = pending.pop()
+        inner = part.operands[0] if part.op == "cast" else part
+        if part.op in ("add", "sub") and len(pending) + len(indices) + len(data) < _MOST_SUMMANDS:
+            pending += [(part.operands[0], sign), (part.operands[1], sign if part.op == "add" else -sign)]
+        elif (inner.dtype == index or isinstance(inner, Constant)) and not 2**30 < max(
+            -inner.low, inner.high
+        ) < math.inf:
+            indices.append((convert(inner, index), sign))
+        else:
+            data.append((part, sign))
+    if not indices:
+        return convert(value, index)
+    total: Any = Constant(0, value.dtype)
+    for parts in (data, indices):
+        for part, sign in reversed(parts):
+            total = total + part if sign > 0 else total - part
+        total = convert(total, index)
+    return expression(total)
 
 
 class _Expansion:
-    def __init__(self) -> None:
+    """Unless it is `exact`, it takes int32 arithmetic not to wrap, which is right for the length of a slice."""
+
+    def __init__(self, exact: bool) -> None:
         self.factors: list[Expr] = []
+        self._kinds = (index,) if exact else (index, int32, int64)
         self._numbers: dict[Hashable, int] = {}
         self._known: dict[int, _Terms] = {}
 
@@ -27,29 +67,25 @@ class _Expansion:
         return self._known[id(value)]
 
     def _expand(self, value: Expr, depth: int) -> _Terms:
-        if value.dtype in (int32, int64) and isinstance(value, Constant):
-            return {(): value.value} if value.value else {}
-        if depth > _MOST_DEPTH:
-            return self._factor(value, id(value))
-        if isinstance(value, Named) and not value.value.reads:
-            return self.terms(value.value, depth)
-        if not value.operands and not isinstance(value, Apply):
+        if isinstance(value, Constant):
+            return self._factor(value, repr(value)) if is_float(value.dtype) else {(): value.value} if value else {}
+        if depth > _MOST_DEPTH or not isinstance(value, Apply):
             return self._factor(value, value.name if isinstance(value, Size) else id(value))
         parts = [self.terms(operand, depth) for operand in value.operands]
-        name = value.name if isinstance(value, Apply) else id(getattr(value, "buffer", value))
         total: Counter[tuple[int, ...]] = Counter()
-        if value.dtype in (int32, int64):
-            if name == "cast" and value.operands[0].dtype == int32:
+        if value.dtype in self._kinds:
+            if value.op == "cast" and value.operands[0].dtype in self._kinds:
                 return parts[0]
-            if name in ("add", "sub"):
+            if value.op in ("add", "sub"):
                 total.update(parts[0])
-                (total.update if name == "add" else total.subtract)(parts[1])
+                (total.update if value.op == "add" else total.subtract)(parts[1])
                 return {product: count for product, count in total.items() if count}
-            if name == "mul" and len(parts[0]) * len(parts[1]) <= _MOST_TERMS:
+            if value.op == "mul" and len(parts[0]) * len(parts[1]) * _degree(parts) <= _MOST_TERMS:
                 for left, x in parts[0].items():
                     total.update({tuple(sorted(left + right)): x * y for right, y in parts[1].items()})
                 return {product: count for product, count in total.items() if count}
-        return self._factor(value, (name, value.dtype, *(frozenset(part.items()) for part in parts)))
+        op = (id(value.memory), value.after) if isinstance(value, Load) else value.op
+        return self._factor(value, (op, value.dtype, *(frozenset(part.items()) for part in parts)))
 
     def _factor(self, value: Expr, key: Hashable) -> _Terms:
         if key not in self._numbers:
@@ -58,20 +94,16 @@ class _Expansion:
         return {(self._numbers[key],): 1}
 
 
-def difference(stop: Any, start: Any) -> Any:
+def _degree(parts: list[_Terms]) -> int:
+    return max((len(product) for part in parts for product in part), default=1)
+
+
+def difference(stop: Any, start: Any, exact: bool = False) -> Any:
     """`stop - start`, as a Python integer if it is the same whatever the values."""
-    whole = expression(stop) - start
-    if not isinstance(whole, Expr):
-        return whole
-    expansion = _Expansion()
+    whole, expansion = integer(stop, "an index") - integer(start, "an index"), _Expansion(exact)
     terms = expansion.terms(whole)
-    if set(terms) <= {()}:
-        return terms.get((), 0)
-    used = [expansion.factors[number] for product in terms for number in product]
-    if any(isinstance(part, Named) and part.scope and not part.scope.is_open for f in used for part in f.walk()):
-        return whole
-    products = (math.prod((expansion.factors[n] for n in product), start=count) for product, count in terms.items())
-    return plain(expression(sum(products)))
+    factors = {number: convert(expansion.factors[number], index) for product in terms for number in product}
+    return plain(sum(math.prod((factors[n] for n in product), start=count) for product, count in terms.items()))
 
 
 def are_equal(a: Any, b: Any) -> bool:
@@ -81,7 +113,7 @@ def are_equal(a: Any, b: Any) -> bool:
 
 def solve(shape: Expr, unknown: Size, size: Any) -> Any:
     """`unknown`, given the size of a dimension of shape `unknown * a + b`. None for a shape of another form."""
-    expansion = _Expansion()
+    expansion = _Expansion(exact=False)
     terms = dict(expansion.terms(shape))
     offset, slope = terms.pop((), 0), terms.pop(next(iter(expansion.terms(unknown))), 0)
     return None if terms or slope <= 0 else (size - offset) // slope

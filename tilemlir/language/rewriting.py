@@ -1,266 +1,386 @@
-"""Rewrites a kernel's Python function, so that running it can record what Python would otherwise decide or forget.
+"""Rewrites a Python function, so that running it can record what Python would otherwise decide or forget.
 
-Each `if`, loop, `and`, `or`, `not` and assignment to a name goes through a `Frame`, which does what Python does for
-Python's own values. All else runs as written, and every instruction keeps its position in the user's file.
+    if x > 0:              def block():
+        s = 1                  nonlocal s
+                               s = 1
+                               frame.bound("s")
+                           frame.branch(frame.read("x", x) > 0, block)
+
+A `Frame` does what Python does for Python's own values. Every instruction keeps its position in the user's file.
 """
 
 from __future__ import annotations
 
 import ast
 import copy
-import linecache
+import re
 import types
-from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
-from tilemlir.diagnostics import CompileError
-from tilemlir.language.places import source_file
+from tilemlir.language.sources import POSTPONED_ANNOTATIONS, Definition, own_nodes
 
-_FRAME, _NEW_FRAME, _PART = "_tilemlir_frame", "_tilemlir_new_frame", "_tilemlir_part_"
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-
-
-@lru_cache(maxsize=16)
-def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
-    try:
-        found = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)]
-    except SyntaxError:
-        return {}
-    return {(node.name, min([node.lineno, *(each.lineno for each in node.decorator_list)])): node for node in found}
+NEW_FRAME, _FRAME = "_tilemlir_new_frame", "_tilemlir_frame"
+_SUSPENDS = (ast.Yield, ast.YieldFrom, ast.Await, ast.AsyncFor, ast.AsyncWith)
+_CONTROL = ("If", "For", "While", "Break", "Continue", "Return", "BoolOp", "IfExp", "Compare", "Assert")
 
 
-def definition_of(function: Callable[..., Any]) -> ast.FunctionDef | None:
-    """None if the source is not to be had, as for a function typed into `python -`."""
-    code = function.__code__
-    linecache.checkcache(code.co_filename)
-    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    return _definitions(text).get((code.co_name, code.co_firstlineno))
+def rewrite(code: types.CodeType, definition: Definition, free_names: Sequence[str], is_helper: bool) -> types.CodeType:
+    """In a helper, `range` of known bounds stays Python's."""
+    node: Any = copy.deepcopy(definition)
+    if isinstance(node, ast.Lambda):
+        node = _define("function", [ast.copy_location(ast.Return(node.body), node.body)], node, node.args)
+    node.name, node.decorator_list, node.returns = "function", [], None
+    _Rewriter(is_helper).function(node)
+    # Inside a class of the same name, private names are mangled as they were.
+    owner = ["", *re.findall(r"(\w+)\.(?!<locals>)", code.co_qualname)][-1]
+    wrapper: Any = ast.parse(f"def wrapper({', '.join(free_names)}):\n class ______{owner}: pass")
+    wrapper.body[0].body[0].body = [node]
+    flags = code.co_flags & POSTPONED_ANNOTATIONS
+    made: types.CodeType = compile(ast.fix_missing_locations(wrapper), code.co_filename, "exec", flags, True)
+    for name in ("wrapper", f"______{owner}", "function"):
+        made = next(each for each in made.co_consts if isinstance(each, types.CodeType) and each.co_name == name)
+    return made.replace(co_name=code.co_name, co_qualname=code.co_qualname)
 
 
-def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    """Those below `node`, less the insides of nested functions and classes."""
-    for child in ast.iter_child_nodes(node):
-        yield child
-        if not isinstance(child, _SCOPES):
-            yield from own_nodes(child)
+def _placed(node: Any, at: Any) -> Any:
+    # Python places a method's call at its end, so the end must not be that of a whole block.
+    node.lineno = node.end_lineno = at.lineno
+    node.col_offset = node.end_col_offset = at.col_offset
+    return node
 
 
-def rewritten(
-    function: Callable[..., Any], definition: ast.FunctionDef, new_frame: Callable[[], Any], outer: Mapping[str, Any]
-) -> Callable[..., Any]:
-    """`outer` has the locals around the definition, which a postponed annotation can name without capturing them."""
-    code = function.__code__
-    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-    annotations = (node.annotation for node in own_nodes(definition) if isinstance(node, ast.AnnAssign))
-    for node in (node for annotation in annotations for node in ast.walk(annotation)):
-        if isinstance(node, ast.Name) and node.id in outer:
-            cells.setdefault(node.id, types.CellType(outer[node.id]))
-    cells[_NEW_FRAME] = types.CellType(new_frame)
-    new_code = _compiled(definition, code.co_filename, tuple(cells))
-    closure = tuple(cells[name] for name in new_code.co_freevars)
-    made = types.FunctionType(new_code, function.__globals__, code.co_name, function.__defaults__, closure)
-    made.__kwdefaults__ = function.__kwdefaults__
-    return made
+def _name(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
 
 
-@lru_cache(maxsize=256)
-def _compiled(definition: ast.FunctionDef, filename: str, free_names: tuple[str, ...]) -> types.CodeType:
-    function = copy.deepcopy(definition)
-    function.decorator_list, function.returns = [], None
-    function.name = f"{definition.name} "  # so that its own name still means what it meant outside
-    wrapper = ast.parse(f"def wrapper({', '.join(free_names)}): pass")
-    assert isinstance(wrapper.body[0], ast.FunctionDef)
-    wrapper.body[0].body = [_Rewriter(filename).visit(function)]
-    code = compile(ast.fix_missing_locations(wrapper), filename, "exec", dont_inherit=True)
-    for name in ("wrapper", function.name):
-        code = next(each for each in code.co_consts if isinstance(each, types.CodeType) and each.co_name == name)
-    return code.replace(co_name=definition.name, co_qualname=definition.name)
+def _call(method: str, at: Any, *arguments: Any) -> Any:
+    given = [each if isinstance(each, ast.AST) else ast.Constant(each) for each in arguments]
+    return _placed(ast.Call(ast.Attribute(_name(_FRAME), method, ast.Load()), given, []), at)  # type: ignore[arg-type]
 
 
-def _fill(template: str, at: ast.stmt | ast.expr, **parts: Any) -> list[Any]:
-    """The statements of `template`, placed at `at`. `$` is the frame, and `?X` the node or nodes `parts["X"]`."""
-
-    class Filler(ast.NodeTransformer):
-        def visit_Name(self, node: ast.Name) -> Any:
-            return parts.get(node.id.removeprefix(_PART), node) if node.id.startswith(_PART) else node
-
-        def visit_Expr(self, node: ast.Expr) -> Any:
-            filled = self.visit(node.value)
-            return filled if isinstance(filled, list) else ast.copy_location(ast.Expr(filled), node)
-
-    tree = ast.parse(template.replace("$", f"{_FRAME}.").replace("?", _PART))
-    for node in ast.walk(tree):
-        # Python places a method's call at its end, so the end must not be that of a whole block.
-        vars(node).update(
-            lineno=at.lineno, end_lineno=at.lineno, col_offset=at.col_offset, end_col_offset=at.col_offset
-        )
-    body: list[Any] = Filler().visit(tree).body
-    return body
+def _do(method: str, at: Any, *arguments: Any) -> Any:
+    return _placed(ast.Expr(_call(method, at, *arguments)), at)
 
 
-def _expression(template: str, at: ast.stmt | ast.expr, **parts: Any) -> Any:
-    return _fill(template, at, **parts)[0].value
+def _parameters(*names: str) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+
+
+def _thunk(value: ast.expr) -> ast.Lambda:
+    return ast.Lambda(_parameters(), value)
+
+
+def _define(name: str, body: list[Any], at: Any, parameters: ast.arguments) -> Any:
+    node: Any = ast.parse(f"def {name}(): pass").body[0]
+    node.args, node.body = parameters, body or [ast.Pass()]
+    return _placed(node, at)
+
+
+def _parameter_names(node: ast.arguments) -> list[str]:
+    return [each.arg for each in (*node.posonlyargs, *node.args, node.vararg, *node.kwonlyargs, node.kwarg) if each]
+
+
+def _names_bound(targets: Iterable[ast.AST | None]) -> list[str]:
+    names = []
+    for node in targets:
+        if isinstance(node, ast.Tuple | ast.List | ast.Starred):
+            names += _names_bound(getattr(node, "elts", None) or [getattr(node, "value", None)])
+        elif isinstance(node, ast.Name):
+            names.append(node.id)
+    return names
+
+
+@dataclass
+class _Function:
+    declared: dict[str, type]
+    """By `global` and `nonlocal`."""
+    suspends: bool
+    """A generator's statements cannot move into other functions, so its control flow stays Python's."""
+    is_helper: bool
+    parameters: list[str]
+    assigned: list[str] = field(default_factory=list)
+    read: set[str] = field(default_factory=set)
+    hidden: frozenset[str] = frozenset()
+    """The names of the comprehensions and lambdas around."""
+    in_lambda: bool = False
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, filename: str) -> None:
-        self._filename, self._count = filename, 0
+    def __init__(self, is_helper: bool) -> None:
+        self._own = _Function({}, False, is_helper, [])
+        self._blocks = self._calls = 0
 
-    def _fresh(self) -> str:
-        self._count += 1
-        return f"_tilemlir_{self._count}"
+    def visit(self, node: ast.AST) -> Any:
+        if self._own.suspends and type(node).__name__ in _CONTROL:
+            made: Any = self.generic_visit(node)
+            if isinstance(node, ast.For):
+                made.body[:0] = self._bound([made.target], made, anew=True)
+            return made
+        return super().visit(node)
 
-    def _refusal(self, node: ast.stmt | ast.expr, message: str) -> CompileError:
-        return CompileError(message, source_file(self._filename).location(node.lineno, node.col_offset + 1))
+    def function(self, node: Any) -> None:
+        inside, outer = list(own_nodes(node)), self._own
+        declarations = [each for each in inside if isinstance(each, ast.Global | ast.Nonlocal)]
+        own = self._own = _Function(
+            {name: type(each) for each in declarations for name in each.names},
+            isinstance(node, ast.AsyncFunctionDef) or any(isinstance(each, _SUSPENDS) for each in inside),
+            outer.is_helper and not node.decorator_list,
+            _parameter_names(node.args),
+        )
+        if own.suspends:
+            body = self._statements(node.body)
+        else:
+            definition, name = self._block(node.body, node)
+            body = [definition, _placed(ast.Return(_call("call", node, name)), node)]
+        local = tuple(name for name in dict.fromkeys([*own.parameters, *own.assigned]) if name not in own.declared)
+        known = ast.Tuple([_name(name) for name in sorted({*local, *own.read, *own.declared})], ast.Load())
+        start = ast.Call(_name(NEW_FRAME), [_thunk(known), ast.Constant(local), ast.Constant((*own.declared,))], [])  # type: ignore[arg-type]
+        never = [ast.Assign([ast.Name(name, ast.Store())], ast.Constant(None)) for name in local]
+        prologue = [
+            ast.If(ast.Constant(False), [*never, ast.Pass()], []),
+            ast.Assign([ast.Name(_FRAME, ast.Store())], start),
+        ]
+        node.body = [*(_placed(each, node) for each in [*self._declare(own.declared), *prologue]), *body]
+        self._own = outer
 
-    def _block(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        module = ast.Module(body or [ast.Pass()], [])
-        self.generic_visit(module)
-        return module.body
+    def _declare(self, names: Iterable[str]) -> list[Any]:
+        return [self._own.declared.get(name, ast.Nonlocal)([name]) for name in dict.fromkeys(names)]
 
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
-        if node.decorator_list:  # a macro reads its own source
-            return node
-        arguments = node.args
-        names = [each.arg for each in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)]
-        start = _fill(f"{_FRAME} = {_NEW_FRAME}()", node)
-        start += [each for name in names for each in _fill(f"{name} = $argument({name!r}, {name})", node)]
-        node.body = start + self._block(node.body)
+    def _statements(self, body: list[ast.stmt]) -> list[Any]:
+        made: list[Any] = []
+        for statement in body:
+            calls, found = self._calls, self.visit(statement)
+            made += found if isinstance(found, list) else [found]
+            may_exit = calls != self._calls or hasattr(statement, "body")
+            if may_exit and statement is not body[-1] and not self._own.suspends:
+                made.append(self._stop(statement))
+        return made
+
+    def _stop(self, at: Any) -> Any:
+        return _placed(ast.If(_call("stops", at), [ast.Return(None)], []), at)
+
+    def _block(self, body: list[ast.stmt], at: Any, target: ast.expr | None = None) -> tuple[Any, ast.Name]:
+        """A function that runs `body`, after binding `target` to its argument."""
+        self._blocks += 1
+        name, first, start = f"_tilemlir_{self._blocks}", len(self._own.assigned), []
+        if target is not None:
+            start = [_placed(ast.Assign([self.visit(target)], _name(name)), at), *self._bound([target], at, anew=True)]
+        statements = start + self._statements(body)
+        parameters = _parameters(*([name] if target else []))
+        return _define(name, self._declare(self._own.assigned[first:]) + statements, at, parameters), _name(name)
+
+    def _run(self, body: list[ast.stmt], method: str = "run_block") -> list[Any]:
+        if self._own.suspends or not body:
+            return self._statements(body)
+        definition, name = self._block(body, body[0])
+        return [definition, _do(method, body[0], name)]
+
+    def _bound(self, targets: Iterable[Any], at: Any, anew: bool = False) -> list[Any]:
+        names = _names_bound(_name(each) if isinstance(each, str) else each for each in targets)
+        self._own.assigned += names
+        return [_do("bound", at, name, anew) for name in names]
+
+    def _exit(self, node: Any, statement: str, *result: Any) -> list[Any]:
+        self._calls += 1
+        return [_do("leave", node, statement, *result)]
+
+    def visit_Break(self, node: ast.Break) -> Any:
+        return self._exit(node, "break")
+
+    def visit_Continue(self, node: ast.Continue) -> Any:
+        return self._exit(node, "continue")
+
+    def visit_Return(self, node: ast.Return) -> Any:
+        return self._exit(node, "return", node.value and self.visit(node.value))
+
+    def visit_If(self, node: ast.If) -> Any:
+        test, arms = self._test(node.test), [self._block(body, node) for body in (node.body, node.orelse) if body]
+        return [*(definition for definition, _ in arms), _do("branch", node, test, *(name for _, name in arms))]
+
+    def _loop(self, node: Any, method: str, header: ast.expr, first: int, target: ast.expr | None = None) -> Any:
+        blocks = [self._block(node.body, node, target)]
+        assigned = tuple(dict.fromkeys(self._own.assigned[first:]))
+        blocks += [self._block(node.orelse, node)] if node.orelse else []
+        return [*(each for each, _ in blocks), _do(method, node, header, assigned, *(name for _, name in blocks))]
+
+    def visit_For(self, node: ast.For) -> Any:
+        values = self.visit(node.iter)
+        if isinstance(values, ast.Call) and values is node.iter:
+            callee: Any = values.func
+            callee.args[0] = _call("iterable", node, callee.args[0], self._own.is_helper)
+        return self._loop(node, "for_loop", values, len(self._own.assigned), node.target)
+
+    def visit_While(self, node: ast.While) -> Any:
+        first = len(self._own.assigned)
+        return self._loop(node, "while_loop", _thunk(self._test(node.test)), first)
+
+    def visit_With(self, node: Any) -> Any:
+        node.items = [self.generic_visit(item) for item in node.items]
+        node.body = self._bound([item.optional_vars for item in node.items], node, anew=True) + self._run(node.body)
         return node
+
+    def visit_Try(self, node: Any) -> Any:
+        node.body = self._run(node.body)
+        for handler in node.handlers:
+            handler.type = handler.type and self.visit(handler.type)
+            handler.body = self._bound([handler.name], handler, anew=True) + self._run(handler.body)
+        node.orelse = ([self._stop(node)] if node.orelse and not self._own.suspends else []) + self._run(node.orelse)
+        node.finalbody = self._run(node.finalbody, "clean_up")
+        return node
+
+    visit_TryStar = visit_Try
+
+    def visit_Match(self, node: ast.Match) -> Any:
+        self._calls += 1
+        node.subject = _call("subject", node, self.visit(node.subject))
+        for case in node.cases:
+            names = [getattr(each, "name", None) or getattr(each, "rest", None) for each in ast.walk(case.pattern)]
+            case.guard = case.guard and self.visit(case.guard)
+            case.body = self._bound(names, node, anew=True) + self._run(case.body)
+        return node
+
+    def visit_Assert(self, node: ast.Assert) -> Any:
+        text, message = ast.unparse(node.test), _thunk(self.visit(node.msg or ast.Constant(None)))
+        return _do("check", node, self._test(node.test), message, text)
+
+    def visit_Global(self, node: ast.Global | ast.Nonlocal) -> Any:
+        return ast.copy_location(ast.Pass(), node)
+
+    visit_Nonlocal = visit_Global
+
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> Any:
+        return [node, *self._bound([each.asname or each.name.partition(".")[0] for each in node.names], node, True)]
+
+    visit_ImportFrom = visit_Import
+
+    def visit_FunctionDef(self, node: Any) -> Any:
+        self.function(node)
+        node.decorator_list = [self.visit(each) for each in node.decorator_list]
+        self._defaults(node.args)
+        return [node, *self._bound([node.name], node, anew=True)]
+
+    visit_AsyncFunctionDef = visit_FunctionDef
+
+    def _defaults(self, node: ast.arguments) -> None:
+        node.defaults = [self.visit(each) for each in node.defaults]
+        node.kw_defaults = [each and self.visit(each) for each in node.kw_defaults]
 
     def visit_ClassDef(self, node: ast.ClassDef) -> Any:
-        return node
+        for method in node.body:
+            if isinstance(method, ast.FunctionDef):
+                self.function(method)
+        return [node, *self._bound([node.name], node, anew=True)]
 
-    def visit_Name(self, node: ast.Name) -> Any:
-        return _expression(f"$read({node.id!r}, ?X)", node, X=node) if isinstance(node.ctx, ast.Load) else node
+    def visit_Assign(self, node: ast.Assign | ast.Delete) -> Any:
+        return [self.generic_visit(node), *self._bound(node.targets, node, anew=isinstance(node, ast.Delete))]
 
-    def visit_Call(self, node: ast.Call) -> Any:
-        is_builtin = isinstance(node.func, ast.Name) and node.func.id in ("min", "max")
-        self.generic_visit(node)
-        if is_builtin:
-            node.func = _expression("$extremum(?X)", node, X=node.func)
-        return node
-
-    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
-        *values, result = map(self.visit, node.values)
-        method = "both" if isinstance(node.op, ast.And) else "either"
-        for value in reversed(values):
-            result = _expression(f"${method}(?A, lambda: ?B)", node, A=value, B=result)
-        return result
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
-        self.generic_visit(node)
-        return _expression("$negation(?X)", node, X=node.operand) if isinstance(node.op, ast.Not) else node
-
-    def visit_IfExp(self, node: ast.IfExp) -> Any:
-        self.generic_visit(node)
-        return _expression("$choose(?C, lambda: ?A, lambda: ?B)", node, C=node.test, A=node.body, B=node.orelse)
-
-    def visit_Compare(self, node: ast.Compare) -> Any:
-        if len(node.ops) == 1:
-            return self.generic_visit(node)
-        first, middle = ast.Compare(node.left, node.ops[:1], node.comparators[:1]), copy.deepcopy(node.comparators[0])
-        pair = [
-            ast.copy_location(each, node) for each in (first, ast.Compare(middle, node.ops[1:], node.comparators[1:]))
-        ]
-        return self.visit(ast.copy_location(ast.BoolOp(ast.And(), list(pair)), node))
-
-    def _bind(self, target: ast.expr, value: ast.expr, at: ast.stmt | ast.expr, method: str = "assign") -> list[Any]:
-        if isinstance(target, ast.Name):
-            return _fill(f"{target.id} = ${method}({target.id!r}, ?X, lambda: {target.id})", at, X=value)
-        if not isinstance(target, ast.Tuple | ast.List):
-            return [ast.copy_location(ast.Assign([self.visit(target)], value), at)]
-        names = [self._fresh() for _ in target.elts]
-        stars = ["*" * isinstance(part, ast.Starred) for part in target.elts]
-        bound = _fill(f"[{', '.join(map(str.__add__, stars, names))}] = $snapshot(?X)", at, X=value)
-        for name, part in zip(names, target.elts, strict=True):
-            bound += self._bind(
-                part.value if isinstance(part, ast.Starred) else part, _expression(name, at), at, method
-            )
-        return bound
-
-    def visit_Assign(self, node: ast.Assign) -> Any:
-        if len(node.targets) == 1:
-            names = {each.id for each in (node.value, *own_nodes(node.value)) if isinstance(each, ast.Name)}
-            method = "update" if getattr(node.targets[0], "id", None) in names else "assign"
-            return self._bind(node.targets[0], self.visit(node.value), node, method)
-        name = self._fresh()
-        bound = _fill(f"[{name}] = $snapshot([?X])", node, X=self.visit(node.value))
-        return bound + [each for target in node.targets for each in self._bind(target, _expression(name, node), node)]
+    visit_Delete = visit_Assign
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         if not isinstance(node.target, ast.Name):
             return self.generic_visit(node)
-        name, old = self._fresh(), self.visit(ast.copy_location(ast.Name(node.target.id, ast.Load()), node))
-        update = ast.copy_location(ast.AugAssign(ast.Name(name, ast.Store()), node.op, self.visit(node.value)), node)
-        return [
-            *_fill(f"{name} = ?X", node, X=old),
-            update,
-            *self._bind(node.target, _expression(name, node), node, "update"),
-        ]
+        old = self.visit(ast.copy_location(_name(node.target.id), node))
+        value = _call("update", node, type(node.op).__name__, old, self.visit(node.value))
+        return [ast.copy_location(ast.Assign([node.target], value), node), *self._bound([node.target], node)]
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
-        annotation = self.visit(node.annotation)
-        if node.value is not None:
-            value = _expression("$annotated(?X, lambda: ?A)", node, X=self.visit(node.value), A=annotation)
-            return self._bind(node.target, value, node)
-        if not isinstance(node.target, ast.Name):
-            return ast.copy_location(ast.Pass(), node)
-        name = node.target.id
-        return _fill(f"if $declares({name!r}): {name} = $declare({name!r}, ?A)", node, A=annotation)
+        annotation = _thunk(self.visit(node.annotation))
+        if node.value is None:
+            self._own.assigned += (names := _names_bound([node.target]))
+            return _do("declare", node, names[0], annotation) if names else ast.copy_location(ast.Pass(), node)
+        value = _call("annotated", node, self.visit(node.value), annotation)
+        return [
+            ast.copy_location(ast.Assign([self.visit(node.target)], value), node),
+            *self._bound([node.target], node),
+        ]
 
-    def visit_If(self, node: ast.If) -> Any:
-        name = self._fresh()
-        arms = "".join(f"\nif {name}.takes({arm}):\n with {name}.arm({arm}): ?BODY_{arm}" for arm in (True, False))
-        test, then, otherwise = self.visit(node.test), self._block(node.body), self._block(node.orelse)
-        return _fill(f"{name} = $branch(?C){arms}", node, C=test, BODY_True=then, BODY_False=otherwise)
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> Any:
+        if self._own.in_lambda:
+            return self.generic_visit(node)
+        self._own.assigned.append(node.target.id)
+        return _call("assign", node, node.target.id, self.visit(node.value))
 
-    def visit_For(self, node: ast.For) -> Any:
-        if node.orelse:
-            raise self._refusal(node, "a kernel's loop cannot have an 'else'")
-        leaves = any(isinstance(each, ast.Break | ast.Continue) for each in own_nodes(node))
-        leaves |= any(isinstance(each, ast.Attribute) and each.attr == "loop_break" for each in own_nodes(node))
-        is_range = isinstance(node.iter, ast.Call) and getattr(node.iter.func, "id", None) == "range"
-        values = self.visit(node.iter)
-        if is_range:
-            values.func = _expression("$range(?X)", node, X=values.func)
-        name, index = self._fresh(), self._fresh()
-        body = self._bind(node.target, _expression(index, node), node, "index") + self._block(node.body)
-        return _fill(f"with $loop(?X, {leaves}) as {name}:\n for {index} in {name}: ?BODY", node, X=values, BODY=body)
+    def visit_Name(self, node: ast.Name) -> Any:
+        if not isinstance(node.ctx, ast.Load):
+            return node
+        if node.id in self._own.hidden:
+            return _call("now", node, node)
+        self._own.read.add(node.id)
+        return _call("read", node, node.id, node)
 
-    def visit_While(self, node: ast.While) -> Any:
-        if node.orelse:
-            raise self._refusal(node, "a kernel's loop cannot have an 'else'")
-        name = self._fresh()
-        template = f"with $loop($repetition(lambda: ?C), True) as {name}:\n for {name}_trip in {name}: ?BODY"
-        return _fill(template, node, C=self.visit(node.test), BODY=self._block(node.body))
-
-    def visit_Break(self, node: ast.Break) -> Any:
-        return _fill("if $leave(True): break\nelse: continue", node)
-
-    def visit_Continue(self, node: ast.Continue) -> Any:
-        return _fill("$leave(False)\ncontinue", node)
-
-    def visit_With(self, node: ast.With) -> Any:
-        names: list[Any] = []
-        for item in node.items:
-            item.context_expr = self.visit(item.context_expr)
-            if item.optional_vars is not None:
-                name = self._fresh()
-                names += self._bind(item.optional_vars, _expression(name, node), node, "index")
-                item.optional_vars = ast.copy_location(ast.Name(name, ast.Store()), node)
-        node.body = names + self._block(node.body)
+    def visit_Attribute(self, node: ast.Attribute | ast.Subscript) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            return _call("now", node, node)
+        node.value = _call("target", node, node.value)
         return node
 
-    def visit_Assert(self, node: ast.Assert) -> Any:
-        message = self.visit(node.msg) if node.msg else ast.Constant(None)
-        text = ast.Constant(ast.unparse(node.test))
-        return _fill("$check(?C, lambda: ?M, ?TEXT)", node, C=self.visit(node.test), M=message, TEXT=text)
+    visit_Subscript = visit_Attribute
 
-    def visit_Return(self, node: ast.Return) -> Any:
-        return _fill("return $result(?X)", node, X=self.visit(node.value) if node.value else ast.Constant(None))
-
-    def visit_match_case(self, node: ast.match_case) -> Any:
-        node.body = self._block(node.body)
+    def visit_Call(self, node: ast.Call) -> Any:
+        self._calls += 1
+        name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
+        if name == "super" and not node.args and self._own.parameters:
+            node.args = [ast.copy_location(_name(each), node) for each in ("__class__", self._own.parameters[0])]
+        self.generic_visit(node)
+        unpacks = any(isinstance(each, ast.Starred) for each in node.args) or not all(k.arg for k in node.keywords)
+        # T.if_then_else, under any name, evaluates only the argument that it chooses.
+        may_choose = len(node.args) + len(node.keywords) == 3 or name in ("And", "Or")
+        defers = may_choose and not unpacks and not self._own.suspends
+        node.func = _call("deferring" if defers else "callee", node, node.func)
+        if defers:
+            node.args = [_thunk(each) for each in node.args]
+            node.keywords = [ast.keyword(each.arg, _thunk(each.value)) for each in node.keywords]
         return node
+
+    @contextmanager
+    def _hiding(self, names: Iterable[str], is_lambda: bool = False) -> Iterator[None]:
+        own, before = self._own, (self._own.hidden, self._own.in_lambda)
+        own.hidden, own.in_lambda = own.hidden.union(names), own.in_lambda or is_lambda
+        yield
+        own.hidden, own.in_lambda = before
+
+    def visit_Lambda(self, node: ast.Lambda) -> Any:
+        self._defaults(node.args)
+        named = [each.target.id for each in own_nodes(node) if isinstance(each, ast.NamedExpr)]
+        suspends, self._own.suspends = self._own.suspends, bool(named)  # its own names cannot move either
+        with self._hiding([*_parameter_names(node.args), *named], is_lambda=True):
+            node.body = self.visit(node.body)
+        self._own.suspends = suspends
+        return node
+
+    def visit_ListComp(self, node: Any) -> Any:
+        first, node.generators[0].iter = self.visit(node.generators[0].iter), ast.Constant(None)
+        with self._hiding(_names_bound(each.target for each in node.generators)):
+            self.generic_visit(node)
+        node.generators[0].iter = first
+        return node
+
+    visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
+
+    def _test(self, node: ast.expr) -> Any:
+        """Only the truth of a condition matters, so the operands of its `and` and `or` may be of any kinds."""
+        if isinstance(node, ast.BoolOp) and not self._own.suspends:
+            return self.visit_BoolOp(node, self._test)
+        return _call("truth", node, self.visit(node))
+
+    def visit_BoolOp(self, node: ast.BoolOp, visit: Any = None) -> Any:
+        first, *rest = map(visit or self.visit, node.values)
+        return _call("both" if isinstance(node.op, ast.And) else "either", node, first, *map(_thunk, rest))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        is_not = isinstance(node.op, ast.Not)
+        return _call("negation", node, self._test(node.operand)) if is_not else self.generic_visit(node)
+
+    def visit_IfExp(self, node: ast.IfExp) -> Any:
+        return _call("choose", node, self._test(node.test), *(_thunk(self.visit(s)) for s in (node.body, node.orelse)))
+
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        self.generic_visit(node)
+        if len(node.ops) == 1 and not isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn):
+            return node
+        names = tuple(type(op).__name__ for op in node.ops)
+        return _call("compare", node, names, node.left, node.comparators[0], *map(_thunk, node.comparators[1:]))

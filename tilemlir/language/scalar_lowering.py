@@ -1,74 +1,66 @@
-"""Writes scalar expressions as `arith` and `math` ops.
-
-An int32 that is about positions (a loop's index, a size, a value that is the same for all points) is computed as an
-`index`, which the compiler's analyses follow. One that is data, and differs between points, is computed as an `i32`,
-which a vector unit has lanes for. The two differ only where TileLang's int32 would overflow.
-"""
+"""Writes scalar values as `arith` and `math` ops."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from xdsl.dialects import arith, scf
+from xdsl.dialects import arith
 from xdsl.dialects import math as math_dialect
-from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, IntegerType, UnknownLoc, bf16, f16, f32, f64, i1
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, UnknownLoc, f32
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tilemlir.builder import named
 from tilemlir.diagnostics import CompileError
-from tilemlir.dialects.tile import LoadOp
+from tilemlir.dialects.tile import LoadOp, MathOp
 from tilemlir.dialects.tile.clusters import ClusterRankOp
-from tilemlir.dialects.tile.types import f8E4M3FN, f8E5M2
+from tilemlir.fast_math import allow_approximations
 from tilemlir.language import dtypes
-from tilemlir.language.buffers import Load, Memory, Variable
-from tilemlir.language.dtypes import boolean, dtype, int32, int64, is_float, is_unsigned
-from tilemlir.language.expressions import COMPARISONS, Apply, Constant, Expr, Size, Symbol, convert
+from tilemlir.language.buffers import Memory
+from tilemlir.language.dtypes import dtype, index, is_float, is_unsigned
+from tilemlir.language.expressions import COMPARISONS, Apply, Constant, Expr, Size
 from tilemlir.language.places import Place
+from tilemlir.language.promotion import fits
+from tilemlir.language.statements import Load
+from tilemlir.language.tracing import postorder
 
 INDEX = IndexType()
 _Op = TypeVar("_Op", bound=Operation)
 _OPS: dict[str, Any] = {op.name: op for dialect in (arith.Arith, math_dialect.Math) for op in dialect.operations}
-_FLOATS = {
-    "float16": f16,
-    "bfloat16": bf16,
-    "float32": f32,
-    "tfloat32": f32,
-    "float64": f64,
-    "float8_e4m3fn": f8E4M3FN,
-    "float8_e5m2": f8E5M2,
-}
 _ON_FLOATS = {**{name: f"{name}f" for name in ("add", "sub", "mul", "div", "neg")}, "max": "maxnumf", "min": "minnumf"}
 _ON_INTEGERS = {**{name: f"{name}i" for name in ("add", "sub", "mul", "and", "or", "xor")}, "lshift": "shli"}
 _BY_SIGN = {"rshift": "shr", "floordiv": "div", "truncdiv": "div", "mod": "rem", "truncmod": "rem"}
 
 
 def ir_type(kind: dtype) -> Attribute:
-    return _FLOATS[kind] if is_float(kind) else i1 if kind == boolean else IntegerType(kind.bits)
+    return INDEX if kind == index else kind.record.scalar
 
 
 def ir_name(name: str | None) -> str | None:
     return name and re.sub(r"^(?=\d)|[^A-Za-z0-9_]", "_", name)
 
 
+def attribute(number: Any, kind: dtype) -> Any:
+    type: Any = ir_type(kind)
+    return (FloatAttr if is_float(kind) else IntegerAttr)(number, type)
+
+
 class ScalarLowering:
     def __init__(self, entry: Block) -> None:
         self.block = self._entry = entry
         self.at: Place = None
-        self.values: dict[object, SSAValue | None] = {}
-        """Of each symbol, by its key. A variable has None where each point of a T.Parallel may have left another."""
+        self.values: dict[Hashable, SSAValue] = {}
+        """Those that the current block can use, by their keys."""
         self.memories: dict[Memory, SSAValue] = {}
-        self.private: set[object] = set()
-        """The variables that the current T.Parallel assigns to."""
-        self.joined_indices: dict[object, SSAValue] = {}
-        self._constants: dict[tuple[str, Attribute], SSAValue] = {}
+        self.joined_indices: dict[int, SSAValue] = {}
+        self._constants: dict[tuple[str, dtype], SSAValue] = {}
         self._last_constant: Operation | None = None
 
     @staticmethod
-    def key(symbol: Expr) -> object:
-        return symbol.name if isinstance(symbol, Size) else id(symbol)
+    def key(value: Expr) -> Hashable:
+        return value.name if isinstance(value, Size) else id(value)
 
     def add(self, op: _Op) -> _Op:
         op.location = self.at or UnknownLoc()
@@ -81,15 +73,16 @@ class ScalarLowering:
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[None]:
-        outer, at, self.block = self.block, self.at, block
+        outer, at, known, self.block = self.block, self.at, len(self.values), block
         yield
         self.block, self.at = outer, at
+        while len(self.values) > known:
+            self.values.popitem()
 
-    def constant(self, number: Any, type: Any) -> SSAValue:
+    def constant(self, number: Any, kind: dtype) -> SSAValue:
         """Constants stand at the top of the function."""
-        if (repr(number), type) not in self._constants:
-            is_integer = isinstance(type, IntegerType | IndexType)
-            op = arith.ConstantOp(IntegerAttr(number, type) if is_integer else FloatAttr(number, type))
+        if (repr(number), kind) not in self._constants:
+            op = arith.ConstantOp(attribute(number, kind))
             op.location = self.at or UnknownLoc()
             if self._last_constant is not None:
                 self._entry.insert_op_after(op, self._last_constant)
@@ -98,152 +91,97 @@ class ScalarLowering:
             else:
                 self._entry.add_op(op)
             self._last_constant = op
-            self._constants[repr(number), type] = named(op.result, ir_name(f"c{number}") if type == INDEX else None)
-        return self._constants[repr(number), type]
-
-    def typed(self, value: Expr, type: Attribute | None = None) -> SSAValue:
-        """In the type that memory holds it in, or for an integer in `type`."""
-        type = type or ir_type(value.dtype)
-        if isinstance(value, Constant):
-            return self.constant(value.value, type)
-        return self._retyped(self.value(value), type)
-
-    def index(self, value: Expr) -> SSAValue:
-        return self.typed(value, INDEX)
-
-    def addresses(self, memory: Memory, indices: Sequence[Expr]) -> list[list[SSAValue]]:
-        """The indices of each of an element's words."""
-        *leading, last = [
-            self.joined_indices[self.key(index)] if dim == memory.halved else self.index(index)
-            for dim, index in enumerate(indices)
-        ]
-        if memory.words == 1:
-            return [[*leading, last]]
-        first = self.emit("arith.muli", last, self.constant(2, INDEX))
-        return [[*leading, first], [*leading, self.emit("arith.addi", first, self.constant(1, INDEX))]]
-
-    def _load(self, memory: Memory, indices: Sequence[Expr]) -> SSAValue:
-        words = [self.add(LoadOp(self.memories[memory], at)).results[0] for at in self.addresses(memory, indices)]
-        if memory.words == 1:
-            return self.converted(words[0], memory.stored, memory.dtype)
-        whole = IntegerType(memory.dtype.bits)
-        low, high = (self.emit("arith.extui", word, whole) for word in words)
-        bits = self.emit("arith.ori", low, self.emit("arith.shli", high, self.constant(memory.stored.bits, whole)))
-        return self.emit("arith.bitcast", bits, f64) if is_float(memory.dtype) else bits
-
-    def words(self, value: Expr, memory: Memory) -> list[SSAValue]:
-        """What `memory` keeps of a value of its type."""
-        if memory.words == 1 and isinstance(value, Constant):
-            return [self.typed(convert(value, memory.stored))]
-        bits, whole = self.typed(value), IntegerType(memory.dtype.bits)
-        if memory.words == 1:
-            return [self.converted(bits, memory.dtype, memory.stored)]
-        bits = self.emit("arith.bitcast", bits, whole) if is_float(memory.dtype) else bits
-        high = self.emit("arith.shrui", bits, self.constant(memory.stored.bits, whole))
-        return [self.emit("arith.trunci", word, ir_type(memory.stored)) for word in (bits, high)]
-
-    def _retyped(self, value: SSAValue, type: Attribute) -> SSAValue:
-        if value.type == type:
-            return value
-        if isinstance(value.owner, arith.IndexCastOp) and value.type == INDEX and value.owner.input.type == type:
-            return value.owner.input
-        return self.emit("arith.index_cast", value, type)
-
-    def natural(self, value: SSAValue, kind: dtype, varies: bool) -> SSAValue:
-        return self._retyped(value, INDEX) if kind == int64 or (kind == int32 and not varies) else value
+            self._constants[repr(number), kind] = named(op.result, ir_name(f"c{number}") if kind == index else None)
+        return self._constants[repr(number), kind]
 
     def value(self, value: Expr) -> SSAValue:
-        match value:
-            case Constant():
-                return self.typed(value, INDEX if value.dtype in (int32, int64) else None)
-            case Symbol():
-                return self._symbol(value)
-            case Load():
-                memory = value.buffer
-                varies = value.varies or any(self.key(part) in self.private for part in value.walk())
-                return self.natural(self._load(memory, value.operands), value.dtype, varies)
-        assert isinstance(value, Apply)
-        return self.add(ClusterRankOp()).results[0] if value.name == "cluster_rank" else self._apply(value)
+        """What is not known in this block yet, such as arithmetic on sizes, is computed here."""
+        if isinstance(value, Constant):
+            return self.constant(value.value, value.dtype)
+        if self.key(value) not in self.values:
+            at = self.at
+            for part in postorder([value], self._unknown):
+                if not isinstance(part, Apply):
+                    problem = "the size of any tensor's dimension" if isinstance(part, Size) else "defined here"
+                    raise CompileError(f"'{part!r}' is not {problem}", self.at)
+                self.at, last = part.at or at, self.block.last_op
+                made = self.values[id(part)] = self._apply(part, [self.value(each) for each in part.operands])
+                if self.block.last_op is not last and made.owner is self.block.last_op:
+                    named(made, ir_name(part.name))
+            self.at = at
+        return self.values[self.key(value)]
 
-    def _symbol(self, symbol: Symbol) -> SSAValue:
-        if self.key(symbol) not in self.values:
-            problem = "is not the size of any tensor's dimension" if isinstance(symbol, Size) else "is not defined here"
-            raise CompileError(f"'{symbol!r}' {problem}", self.at)
-        found = self.values[self.key(symbol)]
-        if found is None:
-            raise CompileError(
-                f"'{symbol!r}' is assigned inside a T.Parallel, so it has no value here: points share no variable",
-                self.at,
-                ["to combine the points' values, store them in a fragment and use T.reduce_sum or T.reduce_max"],
-            )
-        is_variable = isinstance(symbol, Variable)
-        return self.natural(found, symbol.dtype, self.key(symbol) in self.private) if is_variable else found
+    def _unknown(self, value: Expr) -> list[Expr]:
+        return [each for each in value.operands if not isinstance(each, Constant) and self.key(each) not in self.values]
 
-    def _alike(self, operands: Sequence[Expr]) -> list[SSAValue]:
-        """The values of expressions of one type, in one IR type."""
-        found = [None if isinstance(operand, Constant) else self.value(operand) for operand in operands]
-        kind, types = operands[0].dtype, {value.type for value in found if value is not None}
-        type = INDEX if kind == int64 or (kind == int32 and types <= {INDEX}) else ir_type(kind)
+    def address(self, memory: Memory, indices: Sequence[Expr]) -> list[SSAValue]:
         return [
-            self.typed(operand, type) if value is None else self._retyped(value, type)
-            for operand, value in zip(operands, found, strict=True)
+            self.joined_indices[id(at)] if dim == memory.halved else self.value(at) for dim, at in enumerate(indices)
         ]
 
-    def _apply(self, value: Apply) -> SSAValue:
-        name, first = value.name, value.operands[0]
-        match name:
-            case "element":
-                return self.value(first)
-            case "cast" if (first.dtype, value.dtype) == (int32, int64):
-                return self.index(first)
+    def _apply(self, value: Apply, operands: list[SSAValue]) -> SSAValue:
+        op, kind = value.op, value.operands[-1].dtype if value.operands else value.dtype
+        match op:
+            case "load":
+                assert isinstance(value, Load)
+                loaded = self.add(LoadOp(self.memories[value.memory], self.address(value.memory, value.operands)))
+                return self.converted(loaded.results[0], value.memory.stored, value.dtype)
+            case "cluster_rank":
+                return self.add(ClusterRankOp()).results[0]
+            case "copy":
+                return operands[0]
+            case "cast" if kind == index and is_float(value.dtype) and fits(value.operands[0], dtypes.int32):
+                return self.converted(self.converted(operands[0], kind, dtypes.int32), dtypes.int32, value.dtype)
             case "cast":
-                converted = self.converted(self.typed(first), first.dtype, value.dtype)
-                return self.natural(converted, value.dtype, value.varies or bool(self.private))
+                return self.converted(operands[0], kind, value.dtype)
             case "bitcast":
-                bits, type = self.typed(first), ir_type(value.dtype)
-                return self.natural(
-                    bits if bits.type == type else self.emit("arith.bitcast", bits, type), value.dtype, True
-                )
+                type = ir_type(value.dtype)
+                return operands[0] if operands[0].type == type else self.emit("arith.bitcast", operands[0], type)
             case "select":
-                return self.emit("arith.select", self.value(first), *self._alike(value.operands[1:]))
-            case "choose":
-                return self._choose(value)
+                return self.emit("arith.select", *operands)
+            case "first_max" | "first_min":
+                beats = self.emit("arith.cmpf", *operands, "olt" if op == "first_max" else "ogt")
+                return self.emit("arith.select", beats, *operands[::-1])
             case "ctpop" | "ipowi":
-                return self.natural(self.emit(f"math.{name}", *map(self.typed, value.operands)), value.dtype, True)
-        operands = self._alike(value.operands)
-        if is_float(first.dtype):
-            if name in COMPARISONS:
-                return self.emit("arith.cmpf", *operands, "une" if name == "ne" else f"o{name}")
-            return self.emit(f"arith.{_ON_FLOATS[name]}" if name in _ON_FLOATS else f"math.{name}", *operands)
-        sign = "u" if is_unsigned(first.dtype) else "s"
-        if name in COMPARISONS:
-            return self.emit("arith.cmpi", *operands, name if name in ("eq", "ne") else sign + name)
-        if name in ("floordiv", "mod") and any(operand.low < 0 for operand in value.operands):
+                return self.emit(f"math.{op}", *operands)
+        if not is_float(value.operands[0].dtype):
+            return self._on_integers(value, operands, "u" if is_unsigned(kind) else "s")
+        if op in COMPARISONS:
+            return self.emit("arith.cmpf", *operands, "une" if op == "ne" else f"o{op}")
+        name = f"arith.{_ON_FLOATS[op]}" if op in _ON_FLOATS else f"math.{op}"
+        made = self.add(_OPS[name](*operands) if name in _OPS else MathOp(op, *operands))
+        if value.is_approximate:
+            allow_approximations(made)
+        result: SSAValue = made.results[0]
+        return result
+
+    def _on_integers(self, value: Apply, operands: list[SSAValue], sign: str) -> SSAValue:
+        if value.op in COMPARISONS:
+            return self.emit("arith.cmpi", *operands, value.op if value.op in ("eq", "ne") else sign + value.op)
+        if value.op in ("floordiv", "mod") and any(operand.low < 0 for operand in value.operands):
             quotient = self.emit("arith.floordivsi", *operands)
-            if name == "floordiv":
+            if value.op == "floordiv":
                 return quotient
             return self.emit("arith.subi", operands[0], self.emit("arith.muli", quotient, operands[1]))
-        return self.emit(f"arith.{_ON_INTEGERS.get(name) or f'{_BY_SIGN.get(name, name)}{sign}i'}", *operands)
-
-    def _choose(self, value: Apply) -> SSAValue:
-        condition, type, arms = self.value(value.operands[0]), ir_type(value.dtype), [Block(), Block()]
-        for arm, operand in zip(arms, value.operands[1:], strict=True):
-            with self.inside(arm):
-                self.add(scf.YieldOp(self.typed(operand)))
-        result = self.add(scf.IfOp(condition, [type], Region(arms[0]), Region(arms[1]))).results[0]
-        return self.natural(result, value.dtype, value.varies or bool(self.private))
+        return self.emit(
+            f"arith.{_ON_INTEGERS.get(value.op) or f'{_BY_SIGN.get(value.op, value.op)}{sign}i'}", *operands
+        )
 
     def converted(self, value: SSAValue, source: dtype, kind: dtype) -> SSAValue:
-        """Both in the types that memory holds them in."""
         type, sign = ir_type(kind), "u" if is_unsigned(source) else "s"
         if value.type == type:
             return value
-        if kind == boolean:
-            return self.emit("arith.cmpi", value, self.constant(0, value.type), "ne")
+        if index in (source, kind):
+            other = kind if source == index else source
+            if is_float(other) or (kind == index and sign == "u" and other.bits < 64):
+                between = dtypes.int32 if not is_float(other) and other.bits < 32 else dtypes.int64
+                return self.converted(self.converted(value, source, between), between, kind)
+            return self.emit("arith.index_cast", value, type)
         if is_float(kind) and kind.bits == 8:
-            most, wide = dtypes.largest_float(kind), self.converted(value, source, dtypes.float32)
-            wide = self.emit("arith.minimumf", wide, self.constant(most, f32))
-            return self.emit("arith.truncf", self.emit("arith.maximumf", wide, self.constant(-most, f32)), type)
+            wide = dtypes.float64 if source == dtypes.float64 else dtypes.float32
+            most, value = dtypes.largest_float(kind), self.converted(value, source, wide)
+            value = self.emit("arith.minimumf", value, self.constant(most, wide))
+            return self.emit("arith.truncf", self.emit("arith.maximumf", value, self.constant(-most, wide)), type)
         if is_float(source) and is_float(kind):
             if source.bits == kind.bits:
                 return self.emit("arith.truncf", self.emit("arith.extf", value, f32), type)
@@ -251,8 +189,8 @@ class ScalarLowering:
         if is_float(source):
             return self.emit("arith.fptoui" if is_unsigned(kind) else "arith.fptosi", value, type)
         if is_float(kind):
-            narrow = source.bits < 32 and sign == "u"
-            whole = self.converted(value, source, int32) if narrow else value
-            return self.emit("arith.sitofp" if narrow else f"arith.{sign}itofp", whole, type)
-        widens = source == boolean or source.bits < kind.bits
+            if source.bits < 32 and sign == "u":
+                return self.emit("arith.sitofp", self.converted(value, source, dtypes.int32), type)
+            return self.emit(f"arith.{sign}itofp", value, type)
+        widens = source == dtypes.boolean or source.bits < kind.bits
         return self.emit(f"arith.ext{sign}i" if widens else "arith.trunci", value, type)

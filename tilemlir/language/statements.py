@@ -1,16 +1,28 @@
-"""What tracing records: a tree that is close to the tile dialect, but with variables and Python's expressions."""
+"""What tracing records beside values: a tree that is close to the tile dialect."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tilemlir.language.expressions import Expr, Named, Symbol
+from tilemlir.language.dtypes import dtype, index
+from tilemlir.language.expressions import Apply, Constant, Expr, Symbol, is_available
 from tilemlir.language.places import Place, here
+from tilemlir.language.tracing import Node, current, postorder, walk
 
-if TYPE_CHECKING:
-    from tilemlir.language.buffers import Memory, Variable
+Memory = Any
+"""A tile or a tensor."""
+
+
+class Load(Apply):
+    def __init__(self, memory: Memory, kind: dtype, indices: Sequence[Expr], after: int) -> None:
+        """`after` counts the statements before it. Loads that agree in that see the same memory."""
+        super().__init__("load", kind, *indices, pinned=True)
+        self.memory, self.after = memory, after
+
+    def __repr__(self) -> str:
+        return f"{self.memory.name}{list(self.operands)}"
 
 
 @dataclass(eq=False)
@@ -23,43 +35,53 @@ class View:
 
 
 @dataclass(eq=False)
-class Statement:
+class Statement(Node):
     at: Place = field(default_factory=here, kw_only=True)
 
-    def blocks(self) -> list[list[Statement]]:
-        return []
+    def _fields(self) -> list[Any]:
+        return [part for value in vars(self).values() for part in (value if isinstance(value, tuple) else [value])]
 
-    def expressions(self) -> Iterator[Expr]:
-        """Its own, with all their parts."""
-        pending: list[Any] = [value for value in vars(self).values() if not isinstance(value, list)]
-        while pending:
-            match pending.pop():
-                case Expr() as value:
-                    yield from value.walk()
-                case tuple() as values:
-                    pending += values
-                case View() as view:
-                    pending += view.starts
+    def views(self) -> list[View]:
+        return [part for part in self._fields() if isinstance(part, View)]
+
+    def inputs(self) -> list[Expr]:
+        own = [part for part in self._fields() if isinstance(part, Expr)]
+        return own + [start for view in self.views() for start in view.starts]
 
 
-def walk(body: Sequence[Statement]) -> Iterator[Statement]:
-    for statement in body:
-        yield statement
-        for block in statement.blocks():
-            yield from walk(block)
+def used_values(roots: Sequence[Expr], inner_only: bool = False) -> dict[int, Expr]:
+    """What the roots are computed from, by identity. `inner_only` stops at what is still in scope."""
+
+    def inputs(value: Expr) -> Sequence[Expr]:
+        if inner_only and is_available(value):
+            return ()
+        return value.sources if isinstance(value, Symbol) else value.operands
+
+    return {id(value): value for value in postorder(roots, inputs)}
 
 
-@dataclass(eq=False)
-class Let(Statement):
-    name: Named
-    value: Expr
+def recomputed(value: Expr, substitute: Callable[[Expr], Expr | None]) -> Expr:
+    """Computes `value` again here, down to the parts for which `substitute` gives a value."""
+    made: dict[int, Any] = {}
+
+    def inputs(part: Expr) -> Sequence[Expr]:
+        made[id(part)] = substitute(part)
+        return part.operands if made[id(part)] is None else ()
+
+    for part in postorder([value], inputs):
+        if made[id(part)] is None:
+            assert isinstance(part, Apply)
+            operands = [made[id(each)] for each in part.operands]
+            if isinstance(part, Load):
+                made[id(part)] = Load(part.memory, part.dtype, operands, current().statements)
+            else:
+                made[id(part)] = Apply(part.op, part.dtype, *operands, pinned=part.is_pinned)
+    found: Expr = made[id(value)]
+    return found
 
 
-@dataclass(eq=False)
-class Assign(Statement):
-    variable: Variable
-    value: Expr
-    declares: bool = False
+def inputs_of(body: Sequence[Node]) -> list[Expr]:
+    return [value for node in walk(body) if isinstance(node, Statement) for value in node.inputs()]
 
 
 @dataclass(eq=False)
@@ -68,6 +90,7 @@ class Store(Statement):
     indices: tuple[Expr, ...]
     value: Expr
     add: bool = False
+    """For a tensor, an atomic add. For a tile, `value` is the sum, and the points that make it must take turns."""
 
 
 @dataclass(eq=False)
@@ -87,7 +110,7 @@ class Transfer(Statement):
     loads: bool
     add: bool = False
     cache: str | None = None
-    pad: float | None = None
+    pad: Constant | None = None
 
 
 @dataclass(eq=False)
@@ -128,25 +151,41 @@ class Reduce(Statement):
 
 
 @dataclass(eq=False)
+class MultiReduce(Statement):
+    """`results` combine `arguments`, which are one element of each source and then another."""
+
+    sources: tuple[View, ...]
+    dests: tuple[View, ...]
+    axis: int
+    arguments: list[Symbol]
+    results: list[Expr]
+
+
+@dataclass(eq=False)
+class Scan(Statement):
+    kind: str
+    source: View
+    dest: View
+    axis: int
+    reverse: bool
+
+
+@dataclass(eq=False)
 class Assert(Statement):
     condition: Expr
     message: str
 
 
 @dataclass(eq=False)
-class Leave(Statement):
-    """`break` or `continue`. It is gone once its loop is complete."""
-
-    breaks: bool
-
-
-@dataclass(eq=False)
 class If(Statement):
-    condition: Expr
-    then: list[Statement] = field(default_factory=list)
-    otherwise: list[Statement] = field(default_factory=list)
+    """The sources of a result are its values in the two arms."""
 
-    def blocks(self) -> list[list[Statement]]:
+    condition: Expr
+    then: list[Node] = field(default_factory=list)
+    otherwise: list[Node] = field(default_factory=list)
+    results: list[Symbol] = field(default_factory=list)
+
+    def blocks(self) -> list[list[Node]]:
         return [self.then, self.otherwise]
 
 
@@ -155,9 +194,12 @@ class Nest(Statement):
     """A statement with indices and one body."""
 
     indices: list[Symbol] = field(default_factory=list, kw_only=True)
-    body: list[Statement] = field(default_factory=list, kw_only=True)
+    body: list[Node] = field(default_factory=list, kw_only=True)
+    carried: list[tuple[Symbol, Symbol]] = field(default_factory=list, kw_only=True)
+    """Each value in the body, whose sources are its first value and its next, and the same after the loop."""
+    stages: int | None = field(default=None, kw_only=True)
 
-    def blocks(self) -> list[list[Statement]]:
+    def blocks(self) -> list[list[Node]]:
         return [self.body]
 
 
@@ -166,13 +208,26 @@ class For(Nest):
     start: Expr
     stop: Expr
     step: Expr
-    stages: int | None = None
+
+
+@dataclass(eq=False)
+class While(Nest):
+    condition: Symbol
+    """One of the carried values."""
 
 
 @dataclass(eq=False)
 class Parallel(Nest):
     extents: tuple[int, ...]
     vector: str | None = None
+
+    def in_turn(self) -> Node:
+        """The same points, one after another."""
+        body = self.body
+        for own, extent in reversed(list(zip(self.indices, self.extents, strict=True))):
+            start, stop, step = (Constant(bound, index) for bound in (0, extent, 1))
+            body = [For(start, stop, step, indices=[own], body=body, at=self.at)]
+        return body[0]
 
 
 @dataclass(eq=False)

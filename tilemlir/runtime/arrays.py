@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilemlir.runtime.interface import Argument, Interface
+from tilemlir.runtime.interface import Interface
 from tilemlir.runtime.tensors import Tensor, named_dtype
 
 if TYPE_CHECKING:
@@ -107,23 +107,12 @@ def allocator(args: Sequence[object], device: Device) -> Callable[[tuple[int, ..
     return refuse
 
 
-def _as_stored(argument: Argument, value: Any) -> Any:
-    if argument.type == argument.stored or not hasattr(value, "view"):
-        return value
-    if (found := str(value.dtype).removeprefix("torch.")) != argument.type:
-        raise TypeError(f"argument {argument.name}: expected elements of {argument.type}, got {found}")
-    try:
-        return value.view(getattr(sys.modules["torch"], argument.stored) if is_torch(value) else argument.stored)
-    except (RuntimeError, ValueError):
-        raise ValueError(f"argument {argument.name}: expected a contiguous row-major array") from None
-
-
 def complete(interface: Interface, args: Sequence[Any], device: Device) -> tuple[Sequence[Any], Any]:
     """The function's own arguments for a call, and what the call is to return."""
     results = None
     if not interface.is_plain:
         every = interface.allocate(args, allocator(args, device))
-        args = [_as_stored(argument, every[position]) for position, argument in enumerate(interface.arguments)]
+        args = [every[position] for position in range(len(interface.arguments))]
         results = interface.results(every)
     return [as_numpy(value) for value in args] if device == HOST else args, results
 

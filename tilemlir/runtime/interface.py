@@ -19,14 +19,11 @@ _REMEMBERED_CALLS = 1024
 
 @dataclass(frozen=True)
 class Argument:
-    """`type` is what the caller sees, by NumPy's name, and `stored` what the IR sees. A scalar has no `rank`."""
+    """`type` is NumPy's name. A scalar has no `rank`."""
 
     name: str
     type: str
-    stored: str
     rank: int | None
-    words: int = 1
-    """How many stored elements make up one."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class Interface:
             held = value.type if array is None else array.element_type
             # Any other type is refused later, at its line.
             type = ElementType.of(held).numpy_name if held in (*ELEMENT_TYPES, *SCALAR_TYPES) else str(held)
-            arguments.append(Argument(name_of(value), type, type, None if array is None else len(array.shape)))
+            arguments.append(Argument(name_of(value), type, None if array is None else len(array.shape)))
             shapes.append(None if array is None or DYNAMIC_INDEX in array.get_shape() else array.get_shape())
         return Interface.with_shapes(function.sym_name.data, arguments, shapes)
 
@@ -67,7 +64,7 @@ class Interface:
     @cached_property
     def is_plain(self) -> bool:
         """Whether a call's arguments are the function's."""
-        return not (self.returned or self.scratch or any(each.type != each.stored for each in self.arguments))
+        return not (self.returned or self.scratch)
 
     def returning(self, out_idx: int | Sequence[int] | None) -> Interface:
         indices = () if out_idx is None else out_idx if isinstance(out_idx, tuple | list) else (out_idx,)
@@ -134,17 +131,13 @@ class Interface:
             shapes.append((position, shape))
         return shapes
 
-    def stored_shapes(self, args: Sequence[Any]) -> Sequence[Any]:
+    def all_shapes(self, args: Sequence[Any]) -> Sequence[Any]:
         """The function's own arguments for a call, with shapes for tensors. `args` may have shapes too."""
         if self.is_plain:
             return args
         given = [SimpleNamespace(shape=value) if isinstance(value, tuple | list) else value for value in args]
         every = self.allocate(given, lambda shape, type: SimpleNamespace(shape=shape))
-        for position, argument in enumerate(self.arguments):
-            if argument.rank is not None:
-                *leading, last = every[position].shape
-                every[position] = (*leading, last * argument.words)
-        return [every[position] for position in range(len(self.arguments))]
+        return [every[at] if each.rank is None else tuple(every[at].shape) for at, each in enumerate(self.arguments)]
 
     def results(self, every: Mapping[int, Any]) -> Any:
         """None, one tensor, or a tuple of several."""

@@ -1,0 +1,83 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+from tilemlir.language import dtypes
+from tilemlir.language.buffers import Region, region_of, spell, view_of
+from tilemlir.language.copies import move, temporary, whole
+from tilemlir.language.dtypes import boolean, dtype, float32, int32, is_float
+from tilemlir.language.expressions import Constant, convert
+from tilemlir.language.places import refusal
+from tilemlir.language.statements import Gemm, View
+from tilemlir.language.tracing import in_block
+
+
+class GemmWarpPolicy(enum.IntEnum):
+    """A hint. The compiler deals the accumulator out to suit its other uses."""
+
+    Square = 0
+    FullRow = 1
+    FullCol = 2
+
+
+def _matrix_shape(region: Region) -> tuple[Any, ...]:
+    long = tuple(region.shape[dim] for dim in region.long_dims)
+    if len(long) > 2 or len(region.shape) < 2:
+        raise refusal(f"T.gemm takes matrices, but {region.buffer.name} has the shape {spell(region.shape)} here")
+    return long if len(long) == 2 else region.shape[-2:]
+
+
+def _factors(a: Region, b: Region) -> tuple[View, View]:
+    """Of one type, except that the two fp8 types may be mixed."""
+    for region in (a, b):
+        if region.dtype != dtypes.int8 and not (is_float(region.dtype) and region.dtype.bits <= 32):
+            raise refusal(
+                f"T.gemm multiplies floats of up to 32 bits or int8, but {region.buffer.name} holds {region.dtype}"
+            )
+    if a.dtype.bits == b.dtype.bits == 8 and is_float(a.dtype) == is_float(b.dtype):
+        return _factor(a, a.dtype), _factor(b, b.dtype)
+    kind = dtypes.common_type(a.dtype, b.dtype)
+    return _factor(a, kind), _factor(b, kind)
+
+
+def _factor(region: Region, kind: dtype) -> View:
+    shape, view = _matrix_shape(region), view_of(region, 2)
+    if view is not None and view.tile.stored.record == kind.record:
+        return view
+    staged = temporary(shape, kind, region, "factor", "shared")
+    move(region, staged, "T.gemm")
+    return whole(staged)
+
+
+def gemm(
+    A: Any,
+    B: Any,
+    C: Any,
+    transpose_A: bool = False,
+    transpose_B: bool = False,
+    policy: Any = GemmWarpPolicy.Square,
+    clear_accum: Any = False,
+    k_pack: int = 1,
+    wg_wait: int = 0,
+    mbar: Any = None,
+    unit_flag_ctrl: Any = None,
+    annotations: Any = None,
+) -> None:
+    """`C += A @ B`, or with `clear_accum` `C = A @ B`. `policy` and what follows `clear_accum` are hints."""
+    trace, (a, b, c) = in_block("T.gemm"), (region_of(each, "T.gemm") for each in (A, B, C))
+    flag = convert(clear_accum, boolean)
+    clear = None if isinstance(flag, Constant) and not flag.value else flag
+    factors, shape, total = _factors(a, b), _matrix_shape(c), view_of(c, 2)
+    if total is not None:
+        if c.dtype in (dtypes.float16, dtypes.bfloat16):
+            total.tile.stored = float32  # no matrix unit of ours accumulates in less
+        trace.add(Gemm(*factors, total, bool(transpose_A), bool(transpose_B), clear))
+        return
+    staged = temporary(shape, float32 if is_float(c.dtype) else int32, c, "sum")
+    if not isinstance(clear, Constant):
+        move(c, staged, "T.gemm")
+    trace.add(Gemm(*factors, whole(staged), bool(transpose_A), bool(transpose_B), clear))
+    move(staged, c, "T.gemm")

@@ -1,0 +1,174 @@
+"""Notices changes to Python objects: those that a kernel's loop or branch may not change, and those that `jit` read."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import sys
+import types
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from operator import is_
+from typing import Any
+
+import numpy as np
+
+_LIBRARIES = frozenset({"tilemlir", "numpy", "torch", "ml_dtypes", "xdsl", *sys.stdlib_module_names})
+_VALUES = frozenset({int, float, bool, complex, str, bytes, type(None)})
+_READS_ANY_FIELD = frozenset({"vars", "getattr", "asdict", "astuple", "__dict__", "repr", "str", "format"})
+_READS_A_TENSOR = frozenset({"item", "tolist", "numpy", "float", "int"})
+_WRAPPED = ("__func__", "__self__", "fget", "func", "args", "keywords")
+_WRAPPERS = (
+    *(types.MethodType, types.BuiltinMethodType, staticmethod, classmethod),
+    *(property, functools.partial, functools.cached_property),
+)
+_ABSENT = object()
+
+
+def is_users(module: Any) -> bool:
+    """Whether a module's name is that of the user's code, not of a library that knows nothing of kernels."""
+    return str(module).partition(".")[0] not in _LIBRARIES
+
+
+def same_value(a: Any, b: Any) -> bool:
+    """It tells 1 from 1.0 and True, and 0.0 from -0.0."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    return repr(a) == repr(b) if isinstance(a, float | complex | np.generic) else type(a) in _VALUES and a == b
+
+
+def contents_of(cell: types.CellType, absent: Any = _ABSENT) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return absent
+
+
+@dataclass(eq=False)
+class Watch:
+    look: Callable[[], tuple[Any, ...]]
+    seen: tuple[Any, ...]
+    label: str
+    at: Any
+
+
+class Snapshot:
+    """With `follows_code`, it takes in the globals and closures of functions, and only the fields that they name."""
+
+    def __init__(self, follows_code: bool = False) -> None:
+        self.objects: dict[int, tuple[Any, str]] = {}
+        self.watches: list[Watch] = []
+        self._follows_code = follows_code
+        self._names: set[str] = set()
+
+    def changes(self) -> Iterator[Watch]:
+        for watch in self.watches:
+            now, seen = watch.look(), watch.seen
+            if len(now) != len(seen) or not (all(map(is_, now, seen)) or all(map(same_value, now, seen))):
+                yield watch
+
+    def has_changed(self) -> bool:
+        return next(self.changes(), None) is not None
+
+    def add(self, root: Any, label: str, at: Any = None, follow_code: bool = False) -> None:
+        pending: list[Any] = [root]
+        unnamed: list[tuple[str, Callable[[], tuple[Any, ...]]]] = []
+
+        def watch(look: Callable[[], tuple[Any, ...]]) -> None:
+            self.watches.append(Watch(look, seen := look(), label, at))
+            if not _VALUES.issuperset(map(type, seen)):
+                pending.extend(seen)
+
+        while pending:
+            if type(value := pending.pop()) not in _VALUES and id(value) not in self.objects:
+                self.objects[id(value)] = value, label
+                pending += self._parts(value)
+                for name, look in self._looks(value, follow_code or self._follows_code):
+                    watch(look) if name is None else unnamed.append((name, look))
+            if not pending:
+                wanted = [each for each in unnamed if each[0] in self._names or "*" in self._names]
+                unnamed = [each for each in unnamed if each[0] not in self._names and "*" not in self._names]
+                for _, look in wanted:
+                    watch(look)
+
+    @staticmethod
+    def _parts(value: Any) -> list[Any]:
+        """What it holds for good."""
+        kind = type(value)
+        if issubclass(kind, tuple | frozenset):
+            return [*value, kind]
+        if issubclass(kind, _WRAPPERS):
+            return [getattr(value, name, None) for name in _WRAPPED]
+        if issubclass(kind, type):
+            return list(value.__bases__) if is_users(value.__module__) else []
+        wrapped = vars(value).get("__wrapped__") if callable(value) and hasattr(value, "__dict__") else None
+        defaults = (value.__defaults__, value.__kwdefaults__) if kind is types.FunctionType else ()
+        return [kind, wrapped, *defaults]
+
+    def _looks(self, value: Any, follow_code: bool) -> Iterator[tuple[str | None, Callable[[], tuple[Any, ...]]]]:
+        """Ways to see each part of it that can change. One with a name matters only to code that has that name."""
+        kind = type(value)
+        if issubclass(kind, dict):
+            yield None, lambda: (*value, *value.values())
+        elif issubclass(kind, list | set | deque):
+            yield None, lambda: tuple(value)
+        elif issubclass(kind, np.ndarray | bytearray) or kind.__module__ == "array":
+            yield None, lambda: (bytes(value) if kind is bytearray else value.tobytes(),)
+        elif hasattr(kind, "data_ptr"):
+            yield from ((name, lambda: (value._version,)) for name in _READS_A_TENSOR)
+        elif kind is types.FunctionType:
+            if follow_code and is_users(value.__globals__.get("__name__")):
+                yield from ((None, look) for look in self._looks_of_function(value))
+        elif _has_users_fields(value) and (follow_code or not issubclass(kind, types.ModuleType)):
+            slots = [name for base in kind.__mro__ for name, each in vars(base).items() if type(each) is _SLOT]
+            if slots and not issubclass(kind, type | types.ModuleType):
+                yield None, lambda: tuple(getattr(value, name, _ABSENT) for name in slots)
+            fields = vars(value) if hasattr(value, "__dict__") else {}
+            if not follow_code:
+                yield None, lambda: tuple(fields.values())
+                return
+            # A class's field can be overridden on an instance, and a method is reached by its operator.
+            for name in {*fields, *(name for name in dir(kind) if not name.startswith("__"))}:
+                is_method = name.startswith("__") and callable(fields[name])
+                yield None if is_method else name, _entry(fields, name)
+
+    def _looks_of_function(self, function: types.FunctionType) -> Iterator[Callable[[], tuple[Any, ...]]]:
+        global_names, names = _names_in(function.__code__)
+        self._names |= {*names, *("*" for _ in names & _READS_ANY_FIELD)}
+        yield from (_entry(function.__globals__, name) for name in global_names)
+        yield from (functools.partial(_in_cell, cell) for cell in function.__closure__ or ())
+
+
+_SLOT = types.MemberDescriptorType
+
+
+def _has_users_fields(value: Any) -> bool:
+    if issubclass(type(value), types.ModuleType):
+        return is_users(value.__name__)
+    owner = value if issubclass(type(value), type) else type(value)
+    return is_users(owner.__module__) or (owner is not value and owner.__name__.endswith("Namespace"))
+
+
+def _entry(fields: Mapping[str, Any], name: str) -> Callable[[], tuple[Any, ...]]:
+    return lambda: (fields.get(name, _ABSENT),)
+
+
+def _in_cell(cell: types.CellType) -> tuple[Any, ...]:
+    return (contents_of(cell),)
+
+
+def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
+    """It, and those of the functions that it defines."""
+    pending = [code]
+    while pending:
+        yield (code := pending.pop())
+        pending += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The globals that it uses, and all its names."""
+    steps = (step for inner in codes_in(code) for step in dis.get_instructions(inner))
+    found = frozenset(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL"))
+    return found, frozenset(name for inner in codes_in(code) for name in inner.co_names)
