@@ -56,7 +56,7 @@ func.func @attention(%Q: !seq, %K: !seq, %V: !seq, %O: !seq) {
         %old = tile.load %max[%i] : !col
         %raw = tile.load %part[%i] : !col
         %seen = arith.mulf %raw, %temp : f32
-        %new = arith.maxnumf %old, %seen : f32
+        %new = arith.maxnumf %old, %seen fastmath<afn> : f32
         %drop = arith.subf %old, %new : f32
         %d = math.exp2 %drop fastmath<afn> : f32
         tile.store %new, %max[%i] : !col

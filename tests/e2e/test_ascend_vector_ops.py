@@ -1,5 +1,7 @@
 """Each `arith` and `math` op and each conversion on dav-2201's vector unit, against the interpreter."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -180,8 +182,8 @@ def test_sixteen_bit_integers():
 # The bounds of docs/ascend-vector.md, in units of 2^-23 relative to the result.
 ERRORS = {
     **dict.fromkeys(["exp", "log", "rsqrt", "cbrt"], 1),
-    **dict.fromkeys(["log2", "log10", "expm1", "log1p", "sin", "cos", "asin", "acos", "atan", "atan2", "erf"], 2),
-    **dict.fromkeys(["tan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"], 3),
+    **dict.fromkeys(["log2", "log10", "expm1", "log1p", "exp2", "asin", "acos", "atan", "atan2", "erf"], 2),
+    **dict.fromkeys(["sin", "cos", "tan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"], 3),
 }
 
 
@@ -199,20 +201,22 @@ def test_math_functions_keep_their_error_bounds():
         assert_close(got, expected, units, body)
 
 
-def test_errors_of_powers_grow_with_the_exponent():
+def test_errors_of_approximate_powers_grow_with_the_exponent():
     bodies = ["%r = math.exp2 %a : f32", *with_constants("math.powf", "f32", ["3.0", "-2.0", "0.75"])]
     bodies += ["%n = arith.fptosi %b : f32 to i32\n%r = math.fpowi %a, %n : f32, i32"]
     x, y = operands("f32")
     y[np.abs(y) > 100] = 101
+    bodies = [re.sub(r"(math\.[^:]*):", r"\1fastmath<afn> :", body) for body in bodies]
     for body, got, expected in run("f32", "f32", bodies, [x, y]):
         with np.errstate(divide="ignore"):
             growth = np.nan_to_num(np.abs(np.log(np.abs(expected))), posinf=0)
         assert_close(got, expected, 2 + growth, body)
 
 
-def test_sine_and_cosine_of_large_angles():
+def test_approximate_sine_and_cosine_of_large_angles():
     angles = np.random.default_rng(0).uniform(-1e7, 1e7, (ROWS, COLUMNS)).astype(np.float32)
-    for body, got, expected in run("f32", "f32", ["%r = math.sin %a : f32", "%r = math.cos %a : f32"], [angles] * 2):
+    bodies = [f"%r = math.{name} %a fastmath<afn> : f32" for name in ("sin", "cos")]
+    for body, got, expected in run("f32", "f32", bodies, [angles] * 2):
         np.testing.assert_allclose(got, expected, rtol=0, atol=2 * 2.0**-23, err_msg=body)
 
 

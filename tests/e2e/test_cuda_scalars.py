@@ -79,7 +79,8 @@ def compared(op, predicates, type):
 
 
 EXACT_BINARY = (
-    "arith.addf arith.subf arith.mulf arith.maximumf arith.minimumf arith.maxnumf arith.minnumf math.copysign"
+    "arith.addf arith.subf arith.mulf arith.divf arith.maximumf arith.minimumf arith.maxnumf arith.minnumf"
+    " math.copysign"
 )
 EXACT_UNARY = "arith.negf math.absf math.floor math.ceil math.trunc math.round math.roundeven math.sqrt"
 FLOAT_PREDICATES = "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true"
@@ -101,7 +102,7 @@ def test_exact_float_ops(type):
 
 def test_division_keeps_denormal_divisors():
     inputs = [np.resize(np.float32(values), POINTS) for values in ([0, 2.0**-125], [2.0**-130, 2.0**-128])]
-    assert_exact("f32", "f32", ["%r = arith.divf %a, %b : f32"], inputs)
+    assert_exact("f32", "f32", [f"%r = arith.divf %a, %b {flags} : f32" for flags in ("", "fastmath<arcp>")], inputs)
 
 
 @pytest.mark.parametrize("op", ["arith.addf %a, %b", "arith.subf %a, %b", "arith.mulf %a, %b", "math.fma %a, %b, %b"])
@@ -290,14 +291,14 @@ def test_atomic_adds(target, types):
 # The bounds of docs/cuda.md, in units in the last place.
 ERRORS = {
     **dict.fromkeys(["log", "log2", "log1p", "expm1", "cbrt"], 1),
-    **dict.fromkeys(["exp2", "rsqrt", "divf", "log10", "sin", "cos", "asin", "acos", "atan", "cosh", "tanh", "erf"], 2),
+    **dict.fromkeys(["exp", "exp2", "rsqrt", "log10", "sin", "cos", "asin", "acos", "atan", "cosh", "tanh", "erf"], 2),
     **dict.fromkeys(["sinh", "asinh", "atanh", "atan2"], 3),
     **dict.fromkeys(["tan", "acosh", "powf"], 4),
 }
 
 
 def math_functions(type):
-    binary = {"atan2": "math.atan2", "powf": "math.powf", "divf": "arith.divf"}
+    binary = {"atan2": "math.atan2", "powf": "math.powf"}
     return [
         f"%r = {binary[name]} %a, %b : {type}" if name in binary else f"%r = math.{name} %a : {type}" for name in ERRORS
     ]
@@ -313,7 +314,7 @@ def assert_close(got, expected, units, label):
 def test_math_functions_keep_their_error_bounds():
     x, y = operands("f32")
     power = "%e# = arith.constant -3 : i32\n%r = math.fpowi %a, %e# : f32, i32"
-    bodies = [*math_functions("f32"), "%r = math.exp %a : f32", "%r = math.fma %a, %b, %a : f32", power]
+    bodies = [*math_functions("f32"), "%r = math.exp %a fastmath<afn> : f32", "%r = math.fma %a, %b, %a : f32", power]
     bounds = [*ERRORS.values(), 2 + 1.2 * np.abs(np.nan_to_num(x, posinf=0, neginf=0)), 1, 4]
     for units, (body, got, expected) in zip(bounds, run("f32", "f32", bodies, [x, y]), strict=True):
         assert_close(got, expected, units, body)

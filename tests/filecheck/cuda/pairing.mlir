@@ -10,13 +10,14 @@
 !few = !tile.buf<1x64xf32, fragment>
 !odd = !tile.buf<5x32xf32, fragment>
 
-// What has no paired form is done for each half. The product within `exp` has one.
+// What has no paired form is done for each half. The product within an approximate `exp` has one.
 // CHECK-LABEL: @elementwise
 // CHECK: %[[D:.*]], %[[E:.*]] = nvgpu_ext.paired(%{{.*}}, %{{.*}}, %s, %s) {kind = "sub"} : f32, f32
 // CHECK: %[[P:.*]], %[[Q:.*]] = nvgpu_ext.paired(%[[D]], %[[E]], {{.*}}) {kind = "mul"}
 // CHECK-NEXT: math.exp2 %[[P]]
 // CHECK-NEXT: math.exp2 %[[Q]]
 // CHECK-NEXT: {kind = "fma"}
+// CHECK-COUNT-2: math.exp %
 // SOURCE: const float2 d = tl::paired_sub({x, x_{{.}}}, {s, s});
 // SOURCE: tl::paired_mul({d.x, d.y}, {1.442695f, 1.442695f});
 func.func @elementwise(%X: !m, %s: f32) {
@@ -30,7 +31,8 @@ func.func @elementwise(%X: !m, %s: f32) {
       %d = arith.subf %x, %s : f32
       %e = math.exp %d fastmath<afn> : f32
       %y = math.fma %e, %x, %s : f32
-      tile.store %y, %t[%i, %j] : !t
+      %accurate = math.exp %y : f32
+      tile.store %accurate, %t[%i, %j] : !t
     }
     tile.copy %t to %X[%c0, %c0] : !t, !m
   } {threads = 32}

@@ -25,6 +25,7 @@ from tilemlir.dialects.tile import BufType, buf_type, bytes_of, element_type_of,
 from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES, MathOp
 from tilemlir.dialects.tile.sync import AdvanceOp
+from tilemlir.fast_math import may_approximate
 from tilemlir.performance.cuda.banks import Banks
 from tilemlir.performance.setting import Setting
 from tilemlir.performance.steps import Kind, Site, Source, Step, Stream, Transfer
@@ -41,8 +42,14 @@ _FREE = (
     "nvgpu_ext.keep", "nvgpu_ext.pin", "nvgpu_ext.mbarriers", "scf.yield", "gpu.yield",
 )  # fmt: skip
 _MULTIPLY_ADD = ("arith.addf", "arith.subf", "arith.mulf", "math.fma", "arith.muli")
-_ONE_SPECIAL = {"math.exp2": 0, "math.rsqrt": 0, "math.exp": 1, "arith.sitofp": 0, "arith.fptosi": 0}
-"""Ops that take one special function, and the multiplications beside it."""
+_ALWAYS_ONE_SPECIAL = ("math.exp2", "arith.sitofp", "arith.fptosi")
+_ONE_SPECIAL = {
+    **dict.fromkeys((*_ALWAYS_ONE_SPECIAL, "math.rsqrt", "math.sqrt", "math.log2", "math.tanh"), 0),
+    **dict.fromkeys(("math.exp", "math.log", "math.log10", "math.sin", "math.cos"), 1),
+}
+"""Ops that take one special function where their flags allow it, and the multiplications beside it."""
+_ACCURATE = {"arith.divf": 8, "math.exp": 7, "math.sqrt": 8, "math.rsqrt": 3}
+"""Without such flags, about how many instructions stand beside the special function."""
 _DIVISIONS = ("arith.div", "arith.rem", "arith.ceildiv", "arith.floordiv")
 _LIBRARY_INSTRUCTIONS = 20
 
@@ -147,9 +154,11 @@ class CudaRules:
             return {FLOPS: 1}
         if op.name in _MULTIPLY_ADD:
             return self._on(FMA, flops=on_floats * (1 + (op.name == "math.fma")))
+        if op.name in _ACCURATE and not may_approximate(op):
+            return {**self._on(SPECIAL, flops=1), **self._on(FMA, _ACCURATE[op.name])}
         if op.name == "arith.divf":  # the reciprocal is mostly shared by a row
             return self._on(FMA, 2, flops=1)
-        if op.name in _ONE_SPECIAL:
+        if op.name in _ONE_SPECIAL and (may_approximate(op) or op.name in _ALWAYS_ONE_SPECIAL):
             return {**self._on(SPECIAL, flops=op.name.startswith("math.")), ISSUE: 1 + _ONE_SPECIAL[op.name]}
         if op.name.startswith(("math.", "tile.math")):
             return {**self._on(SPECIAL, flops=on_floats), **self._on(FMA, _LIBRARY_INSTRUCTIONS)}

@@ -24,6 +24,16 @@ from tilemlir.sim.progress import show_progress
 _COMBINE: dict[str, Any] = {"add": np.add, "max": np.fmax, "min": np.fmin}
 
 
+def _fold(kind: str, method: str, values: Numbers, axis: int) -> Numbers:
+    """NumPy's max and min may return either zero, but -0 counts as less than +0."""
+    result = getattr(_COMBINE[kind], method)(values, axis=axis)
+    if kind == "add" or is_integer(values.dtype):
+        return result
+    winner = -0.0 if kind == "min" else 0.0
+    is_there = getattr(np.logical_or, method)((values == 0) & (np.signbit(values) == np.signbit(winner)), axis=axis)
+    return np.where((result == 0) & is_there, winner, result)
+
+
 def _accumulators(op: tile.ReduceOp | tile.ScanOp) -> tuple[DType, DType]:
     """The 64-bit type in which we fold, and the type to which the language rounds or wraps the result."""
     working = dtype_of(accumulator_type(tile.element_type_of(op.source), tile.element_type_of(op.dest)))
@@ -130,13 +140,13 @@ class Device:
 
     def _reduce(self, op: tile.ReduceOp, source: Tile, dest: Tile) -> None:
         wide, working = _accumulators(op)
-        result = _COMBINE[op.kind].reduce(source.read(op).astype(wide), axis=op.axis).astype(working)
+        result = _fold(op.kind, "reduce", source.read(op).astype(wide), op.axis).astype(working)
         dest.write(convert_as_copy(result, dest.data.dtype))
 
     def _scan(self, op: tile.ScanOp, source: Tile, dest: Tile) -> None:
         wide, working = _accumulators(op)
         flipped = (op.axis,) if op.reverse else ()
-        result = _COMBINE[op.kind].accumulate(np.flip(source.read(op).astype(wide), flipped), axis=op.axis)
+        result = _fold(op.kind, "accumulate", np.flip(source.read(op).astype(wide), flipped), op.axis)
         dest.write(convert_as_copy(np.flip(result.astype(working), flipped), dest.data.dtype))
 
     def _multi_reduce(self, op: tile.MultiReduceOp, *tiles: Tile) -> None:

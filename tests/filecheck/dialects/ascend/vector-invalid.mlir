@@ -219,3 +219,14 @@ func.func @f(%n: index) {
   }
   return
 }
+
+// -----
+
+func.func @f(%n: index) {
+  tile.launch (%b) in (%n) {
+    %x = tile.alloc : !tile.buf<128xf32, ub, #tile.layout<"[128:1]">>
+    // expected-error @below {{the only mode of ascend.unary is EXACT, for Exp, Sqrt, Div of f32}}
+    ascend.unary(%x, %x) {function = "Ln", type = "f32", count = 8, mode = "EXACT"}
+  }
+  return
+}

@@ -20,10 +20,11 @@ from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.lowering.ascend.simd.loops import build_function
 from tilemlir.lowering.ascend.simd.memory import RegisterMemory
 from tilemlir.lowering.ascend.simd.unit import RegisterUnit
-from tilemlir.lowering.ascend.vector.arithmetic import to_float, wrapped
+from tilemlir.lowering.ascend.vector.arithmetic import from_order_key, order_key, to_float, wrapped
 from tilemlir.lowering.ascend.vector.arrays import Axis, Shape, union
 from tilemlir.lowering.ascend.vector.body import Body
 from tilemlir.lowering.ascend.vector.indices import Index
+from tilemlir.lowering.ascend.vector.reductions import is_reduced_by_keys
 from tilemlir.lowering.ascend.vector.scalar_loops import ScalarLoops, Unvectorisable, Value
 from tilemlir.targets.ascend import FP8
 from tilemlir.targets.description import Target
@@ -102,6 +103,8 @@ def _reduce(
     unit.name = "term"
     total = memory.load(op.source, point, None)
     total = to_float(total, f32) if floats else total
+    if by_keys := is_reduced_by_keys(op):
+        total, floats = order_key(total, op.kind), False
     if folded is not None:
         neutral = unit.constant(_NEUTRAL[op.kind][floats], f32 if floats else i32)
         if floats and op.kind != "add":  # Max and Min would spread NaN
@@ -110,6 +113,7 @@ def _reduce(
         total = unit.add("fold", total.type, total, neutral, shape=kept, mode=step)
         if folded == points[-1]:
             total = unit.compute("Reduce", total.type, total, mode=last_step)
-    total = to_float(total, element) if floats else wrapped(total, element)
+    total = from_order_key(total) if by_keys else total
+    total = to_float(total, element) if total.type == f32 else wrapped(total, element)
     if not memory.store_at(kept, op.dest, [*point[: op.axis], *point[op.axis + 1 :]] or [Index(unit)], total, None):
         raise Unvectorisable(f"the rows of {name_of(op.dest)} may not start on 32 bytes")

@@ -128,6 +128,7 @@ _FLOAT: dict[str, _Rule] = {
 }  # fmt: skip
 # Those for which a chip that flushes subnormals has an exact form of its call.
 _EXACTLY: dict[str, _Rule] = {"arith.divf": operator.truediv, "math.sqrt": _exact_sqrt, "math.exp": Num.exp}
+_LOSES: dict[str, _Rule] = {"arith.maxnumf": operator.lt, "arith.minnumf": operator.gt}
 _OVERFLOWING: dict[str, _Rule] = {
     "arith.addi": operator.add, "arith.subi": operator.sub, "arith.muli": operator.mul, "math.absi": abs,
 }  # fmt: skip
@@ -219,6 +220,9 @@ def compute(op: Operation, operands: Sequence[Num], source: Attribute, type: Att
         wide = [to_float(x, f32) if source == bf16 else x for x in operands]
         if isinstance(op, arith.CmpfOp):
             return _compare_floats(arith.CMPF_COMPARISON_OPERATIONS[op.predicate.value.data], *wide)
+        if is_fast and name in _LOSES and all(x.known is None for x in wide):  # either zero will do
+            a, b = wide[::-1] if isinstance(wide[0].term, SSAValue) else wide
+            return to_float(b.where(_LOSES[name](a, b) | ~a.eq(a), a), type)
         return to_float(_FLOAT[name](*wide), type)
     is_fast |= (name, type) == ("math.fma", f16)  # f32 holds the product exactly
     if function := (APPROXIMATIONS.get(name) if is_fast else None) or FUNCTIONS.get(name):

@@ -15,7 +15,7 @@ from tilemlir.builder import index, is_float
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.ascend.vector import BLOCK_BYTES, REPEAT_BYTES
 from tilemlir.dialects.tile import LoadOp, ReduceOp, StoreOp, element_type_of, shape_of
-from tilemlir.lowering.ascend.vector.arithmetic import to_float, wrapped
+from tilemlir.lowering.ascend.vector.arithmetic import from_order_key, order_key, to_float, wrapped
 from tilemlir.lowering.ascend.vector.arrays import Array, Axis
 from tilemlir.lowering.ascend.vector.body import Body
 from tilemlir.lowering.ascend.vector.indices import Index
@@ -29,11 +29,17 @@ _REPEAT, _BLOCK = REPEAT_BYTES // 4, BLOCK_BYTES // 4
 _ROWS_FOR_TWO_CALLS = 4
 
 
+def is_reduced_by_keys(op: ReduceOp) -> bool:
+    """Whether floats are reduced as integers. The unit's own way cannot tell a row of NaN from one of infinities."""
+    return is_float(element_type_of(op.source)) and op.kind != "add" and op.fastmath is None
+
+
 class Reduction:
     def __init__(self, body: Body, op: ReduceOp, kept: Sequence[Index], by_blocks: bool) -> None:
         """`kept` are the strip's indices along the other axes. `by_blocks` allows ReduceDataBlock."""
         self._body, self._unit, self._op, self._kept = body, body.unit, op, list(kept)
-        self._type = f32 if is_float(element_type_of(op.source)) else i32
+        self._by_keys = is_reduced_by_keys(op)
+        self._type = f32 if is_float(element_type_of(op.source)) and not self._by_keys else i32
         self._combine = _COMBINE[op.kind]
         self._along_lanes = not any(position.multiples for position in kept[op.axis :])
         self._across_lanes = self._along_lanes and self._type == f32
@@ -122,6 +128,8 @@ class Reduction:
             cause = f"the vector unit cannot gather the i8 elements of {name_of(op.source)}"
             inputs = [(position, index) for position in indices]
             (terms,) = self._body.loops.run(cause, inputs, lambda at: self._add(LoadOp(op.source, at)), [i32], None)
+        if self._by_keys:
+            return order_key(to_float(terms, f32), op.kind)
         if self._type == i32:
             return terms
         terms = to_float(terms, f32)
@@ -134,7 +142,8 @@ class Reduction:
 
     def _store(self, total: Num) -> None:
         dest, element = self._op.dest, element_type_of(self._op.dest)
-        total = to_float(total, element) if self._type == f32 else wrapped(total, element)
+        total = from_order_key(total) if self._by_keys else total
+        total = to_float(total, element) if total.type == f32 else wrapped(total, element)
         indices = self._kept or [Index(self._unit)]
         if not self._body.memory.store(dest, indices, total, None):
             cause = f"the vector unit writes only rows that start on 32 bytes, which these of {name_of(dest)} may not"
