@@ -3,6 +3,7 @@
 from tests.fuzz.elementwise import working_type
 from tests.fuzz.memory import commas
 from tests.fuzz.writer import Value, is_float
+from tests.support.typed_programs import scalar
 
 
 def scan(memory):
@@ -25,7 +26,7 @@ def multi_reduce(memory):
     axis, dests = w.between(0, len(shape) - 1), []
     for source in sources:
         dests.append(memory.writable(shape[:axis] + shape[axis + 1 :] or (1,), source.element, None, dests))
-    one, other = ([Value(w.name("e"), source.element) for source in sources] for _ in range(2))
+    one, other = ([Value(w.name("e"), scalar(source.element)) for source in sources] for _ in range(2))
     with w.region("combiner") as body:
         greater, equal = ([_compare(w, test, *pair) for pair in zip(one, other, strict=True)] for test in ("gt", "eq"))
         wins = w.binary("ori", greater[0], w.binary("andi", equal[0], greater[1]))

@@ -7,6 +7,7 @@ from random import Random
 from hypothesis import strategies as st
 
 from tests.fuzz.elementwise import Elementwise, arithmetic, working_type
+from tests.fuzz.folds import multi_reduce, scan
 from tests.fuzz.memory import MOST_ELEMENTS, Memory, commas, padded_size
 from tests.fuzz.oracle import Inexact, expected_results
 from tests.fuzz.program import Program
@@ -77,6 +78,7 @@ class Generator:
             weights = {self.loop: (4 if in_loop else 12) * nests, self.branch: 4 * nests, self.gemm: 7}
             weights |= {self.elementwise: 8, self.load: 4, self.store: 3 * any_tile, self.copy: 2, self.fill: 1}
             weights |= {self.reduce: 4, self.chain: 1, self.scalar_load: 2, self.scalar_store: 2}
+            weights |= {partial(scan, memory): 2, partial(multi_reduce, memory): 1}
             weights |= {
                 self.product_loop: (2 if in_loop else 6) * nests,
                 self.exchange: 25 * bool(self.peers and len(w.scopes) == 2),
