@@ -166,6 +166,7 @@ class ScalarSyntax:
     PROCESSOR: ClassVar[str] = "the host"
     NARROW_FLOATS: ClassVar[Mapping[Attribute, str]] = {}
     """The C++ type of each float narrower than f32."""
+    ROUND_TO_ODD: ClassVar[str] = "tl::round_to_odd"
 
     def type_name(self, type: Attribute) -> str:
         if isinstance(type, IntegerType | IndexType):
@@ -189,7 +190,7 @@ class ScalarSyntax:
         """An integer or a float as the `float` or `double` from which it is rounded to `type`."""
         # An integer that a float cannot hold is beyond the range of every narrow type but bf16.
         if bits_of(type) < 32 and (source == f64 or (type == bf16 and bits_of(source) > 24)):
-            return call("tl::round_to_odd", value if bits_of(source) > 32 else call("int64_t", value))
+            return call(self.ROUND_TO_ODD, value if bits_of(source) > 32 else call("int64_t", value))
         return self._as_float(value, type)
 
     def to_integer(self, value: Expr, source: Attribute, name: str) -> Expr:

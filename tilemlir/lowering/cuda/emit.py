@@ -99,6 +99,7 @@ def _namespace(definitions: list[str]) -> str:
 class _DeviceSyntax(ScalarSyntax):
     PROCESSOR: ClassVar = "the GPU"
     NARROW_FLOATS: ClassVar = {type: f"tl::{_short(type)}" for type in (f16, bf16, f8E4M3FN, f8E5M2)}
+    ROUND_TO_ODD: ClassVar = "tl::convert_to_odd"
 
     def widen(self, value: Expr, type: Attribute) -> Expr:
         return call(f"tl::from_{_short(type)}", value)

@@ -80,9 +80,9 @@ def _narrow_floats() -> dict[str, str]:
     helpers["from_f16"] = _function("float", "from_f16(tl::f16 x)", "cvt.f32.f16 %0, %1;", '"=f"(y)', '"h"(x.bits)')
     # Written as a shift or a cvt, the upper half of a word takes two instructions.
     helpers["from_bf16"] = _function("float", "from_bf16(tl::bf16 x)", "mov.b32 %0, {0, %1};", '"=f"(y)', '"h"(x.bits)')
-    helpers["round_to_odd"] = """\
+    helpers["convert_to_odd"] = """\
 // Sets the last bit if anything was cut off, so that a narrower type can round the result as if it were exact.
-template <class T> TL_DEVICE float round_to_odd(T x) {
+template <class T> TL_DEVICE float convert_to_odd(T x) {
   float y;
   if constexpr (T(0.5) != 0) y = __double2float_rz(x);
   else if constexpr (T(-1) > T(1)) y = __ull2float_rz(x);
