@@ -48,11 +48,13 @@ _UNLOCATED_ERRORS = (
 _Type = TypeVar("_Type", bound=Attribute)
 
 
-def parse_module(text: str, filename: str = "<string>", *, context: Context | None = None) -> ModuleOp:
+def parse_module(
+    text: str, filename: str = "<string>", *, context: Context | None = None, max_nesting: int = MAX_NESTING
+) -> ModuleOp:
     """Parses and verifies `text`."""
     check_size(len(text), filename)
     source = SourceFile(filename, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
-    module = _LocatingParser(context or make_context(), source).parse_file()
+    module = _LocatingParser(context or make_context(), source, max_nesting).parse_file()
     verify(module)
     return module
 
@@ -80,8 +82,8 @@ class _GuardedLexer(MLIRLexer):
 
 
 class _LocatingParser(Parser):
-    def __init__(self, context: Context, source: SourceFile) -> None:
-        self._source = source
+    def __init__(self, context: Context, source: SourceFile, max_nesting: int) -> None:
+        self._source, self._max_nesting = source, max_nesting
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", source.text))]
         # mlir-opt prints location aliases after their uses.
         self._location_aliases = {match[1]: match.end() for match in _LOCATION_ALIAS.finditer(source.text)}
@@ -152,8 +154,8 @@ class _LocatingParser(Parser):
         return STAND_INS.get(name, op_type)
 
     def parse_optional_region(self, arguments: Sequence[Parser.Argument] | None = None) -> Region | None:
-        if self._depth == MAX_NESTING and self._current_token.kind == MLIRTokenKind.L_BRACE:
-            self.raise_error(f"regions nest at most {MAX_NESTING} deep")
+        if self._depth == self._max_nesting and self._current_token.kind == MLIRTokenKind.L_BRACE:
+            self.raise_error(f"regions nest at most {self._max_nesting} deep")
         # A module does not count, so that a program at the limit still parses once printed inside one.
         levels = int(self._depth > 0 or self._parser_state.dialect_stack != ["builtin", "builtin"])
         self._depth += levels

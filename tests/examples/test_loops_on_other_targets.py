@@ -34,7 +34,7 @@ def test_a_chain_longer_than_the_stack(target, place):
     np.testing.assert_array_equal(y, x + 400)
 
 
-@pytest.mark.parametrize("place", ["block", "points"])
+@pytest.mark.parametrize("place", ["host", "block", "tests", "points"])
 @pytest.mark.parametrize("target", PROGRAM_TARGETS)
 def test_the_deepest_nest(target, place):
     x, y, *scalars = arguments()

@@ -89,6 +89,19 @@ def nest(place, depth):
     load, store = "tile.copy %X[%c0] to %t : !vec, !t", "tile.copy %t to %Y[%c0] : !t, !vec"
     add = ["%x = tile.load %t[%i] : !t", "%y = arith.addf %x, %one : f32", "tile.store %y, %t[%i] : !t"]
     each = "tile.parallel (%i) in (64) {"
+    if place == "host":
+        text = _function(opening, [load, each, *add, "}", store])
+        return text.replace("return\n", "\n".join([*reversed(closing), "return\n"]))
+    if place == "tests":  # each loop reads memory in its test, so its body moves under a branch
+        for level in range(depth - 3):
+            opening[level] = f"""scf.while (%go{level} = %true) : (i1) -> () {{
+              %x = tile.load %X[%c1] : !vec
+              %p = arith.cmpf oeq, %x, %one : f32
+              %both = arith.andi %p, %go{level} : i1
+              scf.condition(%both)
+            }} do {{"""
+        closing = ["%false = arith.constant false\nscf.yield %false : i1\n}"] * (depth - 3)
+        return _function([], [*opening[: depth - 3], load, each, *add, "}", store, *closing])
     if place == "block":
         return _function([], [*opening, load, each, *add, "}", store, *reversed(closing)])
     return _function([], [load, each, *opening, *add, *reversed(closing), "}", store])

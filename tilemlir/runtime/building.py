@@ -151,9 +151,9 @@ def build(written: Written, target: str) -> Build:
 
 
 def _parse_function(text: str) -> FuncOp:
-    from tilemlir.parsing import parse_module
+    from tilemlir.parsing import MAX_NESTING, parse_module
 
-    return _function(parse_module(text))
+    return _function(parse_module(text, max_nesting=2 * MAX_NESTING))  # the choice of a variant adds branches
 
 
 def _function(module: ModuleOp) -> FuncOp:
