@@ -132,5 +132,5 @@ def test_scalar_math_without_a_library():
 def test_f64_is_refused_at_its_line():
     body = "%x = tile.load %X[#0] : !X\n%wide = arith.extf %x : f32 to f64\n%y = arith.mulf %wide, %wide : f64\n"
     body += "%z = arith.truncf %y : f64 to f32 tile.store %z, %X[#0] : !X"
-    with pytest.raises(tilemlir.CompileError, match=r":6:9: error: an Ascend core has no scalars of type f64"):
+    with pytest.raises(tilemlir.CompileError, match=r":6:9: error: an Ascend core can move f64 but cannot compute"):
         tilemlir.compile(program([Part(body, {"X": numbers("f32", 1)})]), "dav-2201")

@@ -111,7 +111,7 @@ def _legalize(function: FuncOp) -> None:
     for value in _values(function):
         if (stored := _stored_type(value.type)) != value.type:
             named(Rewriter.replace_value_with_new_type(value, stored), value.name_hint)
-    function.update_function_type()
+    function.update_function_type()  # type: ignore[no-untyped-call]
 
 
 def _depends_on_class(source: Attribute, dest: Attribute) -> bool:
