@@ -10,7 +10,9 @@ NVIDIA, ASCEND = ("sm_80", "sm_90a", "sm_100a"), ("dav-2201", "dav-3510")
 def in_turn(elements, start):
     """Each element type on one chip of each vendor."""
     chosen = [
-        (chips[turn % len(chips)], element) for turn, element in enumerate(elements, start) for chips in (NVIDIA, ASCEND)
+        (chips[turn % len(chips)], element)
+        for turn, element in enumerate(elements, start)
+        for chips in (NVIDIA, ASCEND)
     ]
     return pytest.mark.parametrize(("target", "element"), [pair for pair in chosen if pair[1] in computed_on(pair[0])])
 

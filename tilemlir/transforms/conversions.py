@@ -26,7 +26,9 @@ def convert_as_copy(b: Builder, value: SSAValue, source: Attribute, dest: Attrib
         return _to_float(b, value, before, after)
     integer = cast(IntegerType, after.scalar)
     if before.is_float:
-        return b.pure((arith.FPToUIOp if after.is_unsigned else arith.FPToSIOp)(b.pure(math.RoundEvenOp(value)), integer))
+        return b.pure(
+            (arith.FPToUIOp if after.is_unsigned else arith.FPToSIOp)(b.pure(math.RoundEvenOp(value)), integer)
+        )
     if value.type == integer:
         return value
     if after.bits < before.bits:
