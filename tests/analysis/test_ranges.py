@@ -96,7 +96,10 @@ def test_a_row_offset_is_known_exactly():
         ("arith.addi %m6, %x", Range(-math.inf, 8, 2)),
         ("arith.select %go, %x, %c4", Range(4, 8, 4)),
         ("arith.addi %x, %n", Range()),
-        ("arith.addi %x, %x", Range()),
+        ("arith.addi %x, %x", Range(divisor=8)),
+        ("arith.remsi %x, %c6", Range(divisor=2)),
+        ("arith.muli %n, %c4", Range(divisor=4)),
+        ("arith.divsi %x, %c4", Range()),
         ("arith.muli %x, %m1", Range()),
     ],
 )

@@ -17,6 +17,7 @@ from tilemlir.dialects.tile.plain import int_attribute, ints_attribute
 
 _INDEX_LIMIT = 2**63
 _HASH_FACTOR, _HASH_STEP = 2**24, 2**40
+_KEEPING_DIVISORS = (arith.AddiOp, arith.SubiOp, arith.RemSIOp, arith.MinSIOp, arith.MaxSIOp)
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Ranges:
             return Range(constant, constant, abs(constant))
         inputs = [self._known[needed] for needed in _inputs(value)]
         if (chosen := _progression(value)) is not None:
-            return _of_progression(inputs[: len(chosen.starts)], inputs[len(chosen.starts) :])
+            return _of_progression(inputs[: len(chosen.starts)], inputs[len(chosen.starts) :], chosen.factors)
         if isinstance(value, BlockArgument):
             match value.block.parent_op():
                 case scf.ForOp() if value.index == 0:
@@ -117,38 +118,49 @@ class _Progression(NamedTuple):
 
     starts: list[SSAValue]
     steps: list[SSAValue]
+    factors: list[int]
+    """If there are any, it is only known to be a multiple of whatever divides them, the starts and the steps."""
 
 
 def _progression(value: SSAValue) -> _Progression | None:
-    """For a result of a branch, or a carried value that its loop only chooses, or adds fixed amounts to."""
+    """For a result of a branch, or a carried value that its loop computes in a way that keeps a divisor."""
     loop = value.owner.parent_op() if isinstance(value.owner, Block) else value.owner
     if loop is None or not loop.name.startswith("scf.") or value.type == i1:
         return None
     if not isinstance(loop, Loop):
-        return _Progression(alternatives(value) or [], [])
+        return _Progression(alternatives(value) or [], [], [])
 
     def is_fixed(term: SSAValue) -> bool:
         return constant_int(term) is not None or not loop.is_ancestor(term.owner)
 
-    found, seen, pending = _Progression([], []), {value}, [value]
+    found, seen, pending = _Progression([], [], []), {value}, [value]
     while pending:
         term = pending.pop()
         if is_fixed(term):
             found.starts.append(term)
             continue
-        if (earlier := alternatives(term)) is None:
-            if not isinstance(term.owner, arith.AddiOp) or not any(map(is_fixed, term.owner.operands)):
-                return None
-            *earlier, step = sorted(term.owner.operands, key=is_fixed)
+        op = term.owner
+        if (earlier := alternatives(term)) is not None:
+            pass
+        elif isinstance(op, arith.AddiOp) and any(map(is_fixed, op.operands)):
+            *earlier, step = sorted(op.operands, key=is_fixed)
             found.steps.append(step)
+        elif isinstance(op, _KEEPING_DIVISORS):
+            earlier = list(op.operands)
+            found.factors.append(0)
+        elif isinstance(op, arith.MuliOp) and (factor := constant_int(op.rhs) or constant_int(op.lhs)):
+            earlier = []
+            found.factors.append(factor)
+        else:
+            return None
         pending += [other for other in dict.fromkeys(earlier) if other not in seen]
         seen.update(earlier)
     return found
 
 
-def _of_progression(starts: list[Range], steps: list[Range]) -> Range:
-    divisor = math.gcd(*(term.divisor for term in (*starts, *steps)))
-    if any(_HASH_STEP <= abs(end) < math.inf for step in steps for end in (step.low, step.high)):
+def _of_progression(starts: list[Range], steps: list[Range], factors: list[int]) -> Range:
+    divisor = math.gcd(*factors, *(term.divisor for term in (*starts, *steps)))
+    if factors or any(_HASH_STEP <= abs(end) < math.inf for step in steps for end in (step.low, step.high)):
         return Range(divisor=math.gcd(divisor, _INDEX_LIMIT))
     low = min(start.low for start in starts) if all(step.low >= 0 for step in steps) else -math.inf
     high = max(start.high for start in starts) if all(step.high <= 0 for step in steps) else math.inf
