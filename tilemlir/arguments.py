@@ -21,6 +21,8 @@ from tilemlir.dialects.tile.elements import SCALAR_TYPES
 from tilemlir.numerics import DType, Numbers, dtype_of, is_integer, round_to_float
 
 # Whether strided arrays overlap is NP-hard. Past this much work we assume that they do.
+UNSIGNED = "tile.unsigned"
+"""On an integer argument, which a call then gives as an unsigned number."""
 _OVERLAP_EFFORT = 10**7
 
 
@@ -59,6 +61,7 @@ def describe_numpy(value: object) -> ArrayInfo:
 class ScalarParameter:
     name: str
     dtype: DType
+    is_unsigned: bool = False
 
     def check(self, value: object) -> Numbers:
         """`value` in this parameter's type."""
@@ -68,12 +71,13 @@ class ScalarParameter:
             takes_bool = self.dtype == np.bool_
             if not (takes_bool if is_bool else isinstance(value, numbers.Integral)):
                 raise TypeError(f"{label}: expected {'a bool' if takes_bool else 'an integer'}, got {_kind(value)}")
-            low, high = (0, 1) if takes_bool else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+            seen = np.dtype(f"u{self.dtype.itemsize}") if self.is_unsigned and not takes_bool else self.dtype
+            low, high = (0, 1) if takes_bool else (np.iinfo(seen).min, np.iinfo(seen).max)
             whole: int = int(value)  # type: ignore[call-overload]
             if not low <= whole <= high:
                 shown = whole if whole.bit_length() < 256 else "the value"
                 raise ValueError(f"{label}: {shown} is outside the range {low} to {high}")
-            return self.dtype.type(whole)
+            return seen.type(whole).view(self.dtype)
         is_real = isinstance(value, numbers.Real) or (
             isinstance(value, np.generic) and value.dtype in map(dtype_of, SCALAR_TYPES)
         )
@@ -181,10 +185,10 @@ def _may_be_written(memref: SSAValue) -> bool:
     return False
 
 
-def _parameter(argument: SSAValue) -> MemrefParameter | ScalarParameter:
+def _parameter(argument: SSAValue, is_unsigned: bool) -> MemrefParameter | ScalarParameter:
     name, memref = name_of(argument), argument.type
     if not isinstance(memref, MemRefType):
-        return ScalarParameter(name, dtype_of(argument.type))
+        return ScalarParameter(name, dtype_of(argument.type), is_unsigned)
     shape = tuple(None if size == DYNAMIC_INDEX else size for size in memref.get_shape())
     strides = tuple(memref.layout.get_strides()) if isinstance(memref.layout, StridedLayoutAttr) else None
     return MemrefParameter(name, dtype_of(memref.element_type), shape, strides, _may_be_written(argument))
@@ -198,7 +202,8 @@ class Signature:
     @staticmethod
     def of(function: FuncOp) -> Signature:
         """The signature of a function that has passed `check_language` and has not been lowered yet."""
-        return Signature(function.sym_name.data, tuple(map(_parameter, function.body.block.args)))
+        unsigned = {at for at, marks in enumerate(function.arg_attrs or ()) if UNSIGNED in marks.data}
+        return Signature(function.sym_name.data, tuple(_parameter(arg, arg.index in unsigned) for arg in function.args))
 
     @cached_property
     def written(self) -> frozenset[int]:

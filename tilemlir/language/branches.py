@@ -7,7 +7,7 @@ from typing import Any
 
 from tilemlir.language.dtypes import dtype
 from tilemlir.language.expressions import Constant, Expr, Symbol, convert, is_available, is_dynamic, select, truth
-from tilemlir.language.slots import UNUSED, Poison, Slot, State, merge, rebinding, settled
+from tilemlir.language.slots import UNUSED, Poison, Slot, State, merge, rebinding, resolved, settled
 from tilemlir.language.statements import If
 from tilemlir.language.tracing import Scope, current
 
@@ -28,6 +28,7 @@ class Branch:
         self._position = len(self._siblings) - 1
         self._ends: list[tuple[dict[Slot, State], Any]] = []
         self._joined: dict[tuple[Any, ...], Expr] = {}
+        self._are_done: list[bool] = []
         self._start(True)
 
     def _start(self, arm: bool) -> None:
@@ -36,6 +37,9 @@ class Branch:
 
     def _end(self, result: Any) -> None:
         self._ends.append((ending_states(self._scope), settled(result, self._scope)))
+        # A point that has left by `continue` is done, so what its names hold is never seen.
+        own = self._trace.levels[-1]
+        self._are_done.append(own.construct == "T.Parallel" and own.active.state.value is False)
         self._trace.close(self._scope)
 
     def switch(self, result: Any = None) -> None:
@@ -46,12 +50,16 @@ class Branch:
         self._end(result)
         (then, chosen), (otherwise, other), branch = *self._ends, self._statement
         for slot in {**then, **otherwise}:
-            a, b = then.get(slot, slot.state), otherwise.get(slot, slot.state)
+            a, b = (
+                ends.get(slot) or slot.state._replace(value=resolved(slot.state.value, (branch.condition, arm)))
+                for ends, arm in ((then, True), (otherwise, False))
+            )
             at = (a if slot in then else b).at
             value = merge(a.value, b.value, self._join, rebinding(self._scope, at))
             if isinstance(value, Expr) and value.name is None and slot.name.isidentifier():
                 value.name = slot.name
-            slot.write(value, min(a.depth, b.depth), at)
+            depths = [end.depth for end, is_done in zip((a, b), self._are_done, strict=True) if not is_done]
+            slot.write(value, min(depths, default=None), at)
         result = merge(chosen, other, self._join, rebinding(self._scope, None))
         if not branch.results and all(isinstance(node, Expr) for node in branch.then + branch.otherwise):
             del self._siblings[self._position]

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NoReturn
 from tilemlir.language.dtypes import boolean, dtype
 from tilemlir.language.expressions import Apply, Constant, Expr, convert, plain, select
 from tilemlir.language.places import here, refusal
-from tilemlir.language.polynomials import difference, integer
+from tilemlir.language.polynomials import difference, integer, position
 from tilemlir.language.slots import Poison, Slot, resolved
 from tilemlir.language.statements import Load, Store, View
 from tilemlir.language.tracing import Scope, check_alive, current, in_kernel
@@ -197,7 +197,7 @@ class Buffer:
 
     def _start(self, index: Any, dim: int) -> Expr:
         if not _is_negative(index):
-            return integer(index, "an index")
+            return position(index)
         if not self.is_tile:
             raise refusal(
                 f"the index {index} of {self!r} could count from its end, as in Python, or lie before its start",
@@ -284,7 +284,7 @@ class Scalars(Buffer):
         low, high = int(max(at.low, 0)), int(min(at.high, len(self._slots) - 1))
         for slot in self._slots[low : high + 1]:
             slot.name = self.name or slot.name
-        return [(low == high or at == position, self._slots[position]) for position in range(low, high + 1)]
+        return [(low == high or at == own, self._slots[own]) for own in range(low, high + 1)]
 
     def _read(self, slot: Slot) -> Expr:
         value = resolved(slot.read())

@@ -76,10 +76,10 @@ class Attempt:
         def join(inside: Any, following: Any, kind: dtype) -> Expr:
             if id(inside) not in self._results or inside.dtype != kind:
                 unmet.append(inside)
-                return Symbol(None, kind)
+                return Symbol(None, kind, self.scope)
             inside.sources[1] = Constant(0, kind) if following is UNUSED else convert(following, kind)
             inside.name = inside.name or (slot.name if slot.name.isidentifier() else None)
-            return Symbol(None, kind)
+            return Symbol(None, kind, self.scope)
 
         sample = merge(start, end.value, join, rebinding(self.scope, end.at))
         if isinstance(sample, Poison) or (isinstance(sample, Maybe) and isinstance(sample.absent, Poison)):
@@ -100,7 +100,7 @@ class Attempt:
         fresh = [slot for slot in slots if slot in self.scope.reads and slot.site not in self._site.carried]
         for slot in (numbers := [slot for slot in fresh if isinstance(slot.state.value, int | float | Constant)]):
             value = slot.state.value
-            self._site.carried[slot.site] = Symbol(None, own_type(value))
+            self._site.carried[slot.site] = Symbol(None, own_type(value), self.scope)
         return bool(numbers)
 
     def finish(self, has_trips: bool, ends_by_break: bool = False) -> None:

@@ -20,6 +20,7 @@ from tilemlir.language.buffers import (
     Scalars,
     coordinates,
     flat_index,
+    is_one,
     region_of,
     spell,
     view_of,
@@ -61,18 +62,20 @@ def _spread(region: Region, other: Sequence[Any]) -> Region:
     return replace(region, extents=tuple(b if a is None else a for a, b in zip(region.extents, theirs, strict=True)))
 
 
-def _sliced(region: Region) -> Region:
-    """With its slices of length 1 among its axes."""
-    return replace(region, axes=tuple(dim for dim, extent in enumerate(region.extents) if extent is not None))
+def _widened(region: Region, other: Region) -> Region:
+    """With its last slices of length 1 among its axes, as far as `other` has more."""
+    units = [dim for dim, extent in enumerate(region.extents) if is_one(extent)][::-1]
+    missing = max(len(other.long_dims) - len(region.long_dims), 0)
+    return replace(region, axes=tuple(sorted(region.long_dims + units[:missing])))
 
 
 def _paired(source: Region, dest: Region, what: str, transposes: bool = False) -> tuple[Region, Region]:
     """The two, with as many axes each."""
-    order, pairs = -1 if transposes else 1, [(source, dest)]
+    order, pairs = -1 if transposes else 1, [(_widened(source, dest), _widened(dest, source))]
     for a, b in ((source.shape, dest.shape), (source.lengths, dest.lengths)):
         corner, other_corner = _spread(source, b[::order]), _spread(dest, a[::order])
         pairs += [(corner, dest), (source, other_corner), (corner, other_corner)]
-    for first, second in (*pairs, (_sliced(source), _sliced(dest))):
+    for first, second in pairs:
         if len(first.long_dims) == len(second.long_dims):
             if transposes and len(first.long_dims) > 2:
                 raise refusal(f"{what} takes matrices, not {spell(source.shape)}")

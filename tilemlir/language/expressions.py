@@ -358,7 +358,9 @@ def binary(name: str, left: Any, right: Any) -> Any:
     for side in (a, b):
         if type(side) is int and side < 0 and kind == uint64 and name not in ("add", "sub", "mul", "and", "or", "xor"):
             raise refusal(f"{side} is no uint64, and no type holds both; convert one side with T.Cast")
-    return (_shift if "shift" in name else _on_integers)(name, convert(a, kind), convert(b, kind))
+    if "shift" in name and bounds_of(b)[1] < 0 and not isinstance(b, Expr):
+        raise refusal(f"cannot shift by {b} bits")
+    return _on_integers(name, convert(a, kind), convert(b, kind))
 
 
 def _on_integers(name: str, a: Expr, b: Expr) -> Expr:
@@ -370,7 +372,7 @@ def _on_integers(name: str, a: Expr, b: Expr) -> Expr:
             raise refusal("division by zero")
         return Apply(name, kind, a, b, pinned=True)
     if x is not None and y is not None:
-        return Constant(ON_INTEGERS[name](x, y), kind)
+        return Constant(ON_INTEGERS[name](x, y if "shift" not in name or 0 <= y < 64 else 64), kind)
     if y == {"add": 0, "sub": 0, "or": 0, "lshift": 0, "rshift": 0, "mul": 1, "floordiv": 1, "ceildiv": 1}.get(
         name, ""
     ):
@@ -386,19 +388,6 @@ def _on_integers(name: str, a: Expr, b: Expr) -> Expr:
         made.choice = (a, b, False) if name == "and" else (a, True, b)
         return made
     return Apply(name, kind, a, b)
-
-
-def _shift(name: str, value: Expr, amount: Expr) -> Expr:
-    """Hardware looks only at an amount's low bits, and Python at all."""
-    kind, last = value.dtype, Constant(value.dtype.bits - 1, value.dtype)
-    if amount.high < 0:
-        raise refusal(f"cannot shift by {amount!r} bits")
-    if 0 <= amount.low <= amount.high <= last.value:
-        return _on_integers(name, value, amount)
-    is_inside = (amount >= 0) & (amount <= last)
-    if name == "rshift" and value.low < 0:
-        return _on_integers(name, value, select(is_inside, amount & last, last))
-    return select(is_inside, _on_integers(name, value, amount & last), Constant(0, kind))
 
 
 def _compare_integers(name: str, a: Any, b: Any) -> Any:

@@ -62,8 +62,6 @@ class Source:
 def parameter(name: str, annotation: Any) -> Parameter | None:
     """What a function sees of an argument that is passed at run time."""
     if isinstance(annotation, dtypes.dtype):
-        if annotation in (dtypes.uint8, dtypes.uint16, dtypes.uint32, dtypes.uint64):
-            raise refusal(f"the scalar '{name}' cannot be passed as {annotation}; take a T.int64 and convert it")
         return Symbol(name, annotation)
     if not isinstance(annotation, TensorType):
         return None

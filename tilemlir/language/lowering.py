@@ -5,22 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from xdsl.dialects import cf, func, memref, scf
-from xdsl.dialects.builtin import (
-    DYNAMIC_INDEX,
-    DenseArrayBase,
-    IntegerAttr,
-    MemRefType,
-    ModuleOp,
-    NoneAttr,
-    StridedLayoutAttr,
-    StringAttr,
-    UnknownLoc,
-    i64,
-)
+from xdsl.dialects import builtin, cf, func, memref, scf
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from tilemlir.arguments import UNSIGNED
 from tilemlir.builder import named
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import tile
@@ -34,7 +23,7 @@ from tilemlir.language.halves import doubled_axes, whole_shape
 from tilemlir.language.loops import has_effects
 from tilemlir.language.places import Place
 from tilemlir.language.polynomials import solve
-from tilemlir.language.scalar_lowering import ScalarLowering, attribute, ir_name, ir_type
+from tilemlir.language.scalar_lowering import ScalarLowering, attribute, ir_type
 from tilemlir.language.statements import View, inputs_of, used_values
 from tilemlir.language.tracing import Node
 from tilemlir.transforms.cleanup import clean
@@ -44,7 +33,9 @@ Parameter = Memory | Symbol
 _MOST_NESTING = 40
 
 
-def lower(name: str, parameters: Sequence[Parameter], body: Sequence[Node], at: Place, fast_math: bool) -> ModuleOp:
+def lower(
+    name: str, parameters: Sequence[Parameter], body: Sequence[Node], at: Place, fast_math: bool
+) -> builtin.ModuleOp:
     """A verified module with one function."""
     entry = Block(arg_types=[_parameter_type(parameter) for parameter in parameters])
     lowering = _Lowering(entry, body)
@@ -54,8 +45,12 @@ def lower(name: str, parameters: Sequence[Parameter], body: Sequence[Node], at: 
     lowering.run([node for node in body if not isinstance(node, Apply) or node.is_pinned])
     lowering.add(func.ReturnOp())
     function = func.FuncOp(name, (entry.arg_types, ()), Region(entry))
-    module = ModuleOp([function])
-    function.location = module.location = at or UnknownLoc()
+    if any(unsigned := [isinstance(each, Symbol) and each.dtype.startswith("uint") for each in parameters]):
+        function.arg_attrs = builtin.ArrayAttr(
+            builtin.DictionaryAttr({UNSIGNED: builtin.UnitAttr()} if each else {}) for each in unsigned
+        )
+    module = builtin.ModuleOp([function])
+    function.location = module.location = at or builtin.UnknownLoc()
     if fast_math:
         allow_approximations(module)
     clean(module)
@@ -67,10 +62,12 @@ def lower(name: str, parameters: Sequence[Parameter], body: Sequence[Node], at: 
 def _parameter_type(parameter: Parameter) -> Attribute:
     if isinstance(parameter, Symbol):
         return ir_type(parameter.dtype)
-    shape = [size if isinstance(size, int) else DYNAMIC_INDEX for size in parameter.shape]
+    shape = [size if isinstance(size, int) else builtin.DYNAMIC_INDEX for size in parameter.shape]
     strides = [step if isinstance(step, int) else None for step in parameter.given_strides or ()]
     strides[-1:] = [1] * bool(strides)
-    return MemRefType(parameter.dtype.record.type, shape, StridedLayoutAttr(strides) if strides else NoneAttr())
+    return builtin.MemRefType(
+        parameter.dtype.record.type, shape, builtin.StridedLayoutAttr(strides) if strides else builtin.NoneAttr()
+    )
 
 
 def sizes_in(value: Expr) -> list[Size]:
@@ -88,7 +85,7 @@ class _Lowering(ScalarLowering):
         """Gives each size its value, and asserts that dimensions which share a size agree."""
         dimensions: list[tuple[Memory, int, Expr, Symbol]] = []
         for parameter, argument in zip(parameters, self.block.args, strict=True):
-            named(argument, ir_name(parameter.name))
+            named(argument, parameter.name)
             if isinstance(parameter, Symbol):
                 self.values[id(parameter)] = argument
                 continue
@@ -105,7 +102,7 @@ class _Lowering(ScalarLowering):
             unknown = [part for part in sizes if part.name not in self.values]
             if unknown and (solved := solve(size, unknown[0], actual)) is not None:
                 self._made.append(solved)
-                self.values[unknown[0].name] = named(self.value(solved), ir_name(unknown[0].name))
+                self.values[unknown[0].name] = named(self.value(solved), unknown[0].name)
                 origins[unknown[0].name] = place
                 if size is unknown[0]:
                     continue
@@ -140,7 +137,7 @@ class _Lowering(ScalarLowering):
 
     def _name(self, symbols: Sequence[Symbol], values: Sequence[SSAValue]) -> None:
         for symbol, value in zip(symbols, values, strict=True):
-            self.values[id(symbol)] = named(value, ir_name(symbol.name))
+            self.values[id(symbol)] = named(value, symbol.name)
 
     def _all(self, values: Iterable[Expr]) -> list[SSAValue]:
         return [self.value(value) for value in values]
@@ -161,7 +158,7 @@ class _Lowering(ScalarLowering):
             type = tile.BufType(whole_shape(made), made.stored.record.type, made.space)
         except VerifyException as error:
             raise CompileError(str(error), self.at) from None
-        self.memories[made] = named(self.add(tile.AllocOp(type)).result, ir_name(made.name))
+        self.memories[made] = named(self.add(tile.AllocOp(type)).result, made.name)
 
     def _view(self, view: View) -> SSAValue:
         whole = self.memories[view.tile]
@@ -179,13 +176,13 @@ class _Lowering(ScalarLowering):
         offsets, limits = self._all(copy.offsets), self._all(copy.limits)
         op = self.add(tile.CopyOp(source, dest, offsets, limits, dims=dims, pad=pad, add=copy.add))
         if copy.cache:
-            op.attributes["cache"] = StringAttr(copy.cache)
+            op.attributes["cache"] = builtin.StringAttr(copy.cache)
 
     def _move(self, move: statements.Move) -> None:
         rank = [] if move.peer is None else [self.value(move.peer)]
         op = self.add(tile.CopyOp(self._view(move.source), self._view(move.dest), rank))
         if rank:
-            op.attributes["peer"] = StringAttr("dest")
+            op.attributes["peer"] = builtin.StringAttr("dest")
 
     def _clusterbarrier(self, barrier: statements.ClusterBarrier) -> None:
         self.add(ClusterBarrierOp.create())
@@ -233,7 +230,7 @@ class _Lowering(ScalarLowering):
         body = self._region([*loop.indices, *inside], loop.body, self._yield(inside, 1))
         op = self.add(make(inside, starts, body))
         if loop.stages is not None:
-            op.attributes[tile.STAGES_HINT] = IntegerAttr(loop.stages, i64)
+            op.attributes[tile.STAGES_HINT] = builtin.IntegerAttr(loop.stages, builtin.i64)
         self._name([symbol for _, symbol in carried], op.results)
 
     def _for(self, loop: statements.For) -> None:
@@ -261,11 +258,11 @@ class _Lowering(ScalarLowering):
         body = self._region(loop.indices, loop.body, tile.YieldOp, halve)
         op = self.add(tile.ParallelOp([size * (1 + (at == axis)) for at, size in enumerate(loop.extents)], body))
         if loop.vector:
-            op.attributes["vector"] = StringAttr(loop.vector)
+            op.attributes["vector"] = builtin.StringAttr(loop.vector)
 
     def _launch(self, launch: statements.Launch) -> None:
         op = self.add(tile.LaunchOp(self._all(launch.grid), self._region(launch.indices, launch.body, tile.YieldOp)))
         if launch.cluster_dims:
-            op.attributes["cluster_dims"] = DenseArrayBase.from_list(i64, list(launch.cluster_dims))
+            op.attributes["cluster_dims"] = builtin.DenseArrayBase.from_list(builtin.i64, list(launch.cluster_dims))
         if launch.threads is not None:
-            op.attributes["threads"] = IntegerAttr(launch.threads, i64)
+            op.attributes["threads"] = builtin.IntegerAttr(launch.threads, builtin.i64)

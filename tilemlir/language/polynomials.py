@@ -22,23 +22,24 @@ def integer(value: Any, role: str) -> Expr:
     found = expression(value)
     if is_float(found.dtype):
         raise refusal(f"{role} must be an integer, not {found.dtype}")
-    return _regrouped(found) if found.dtype in (int32, int64) else convert(found, index)
+    return convert(found, index)
 
 
-def _regrouped(value: Expr) -> Expr:
-    """Adds the indices in a sum such as `start + i` last, so that the compiler sees the window that it runs over.
+def position(given: Any) -> Expr:
+    """As an index into memory. It adds the indices in a sum such as `start + i` last, so that a window shows.
 
     An int32 sum that would wrap is then outside any tensor on the other side.
     """
+    if (value := expression(given)).dtype not in (int32, int64):
+        return integer(value, "an index")
     pending, indices, data = [(value, 1)], [], []
     while pending:
         part, sign = pending.pop()
         inner = part.operands[0] if part.op == "cast" else part
+        size = max(-inner.low, inner.high)
         if part.op in ("add", "sub") and len(pending) + len(indices) + len(data) < _MOST_SUMMANDS:
             pending += [(part.operands[0], sign), (part.operands[1], sign if part.op == "add" else -sign)]
-        elif (inner.dtype == index or isinstance(inner, Constant)) and not 2**30 < max(
-            -inner.low, inner.high
-        ) < math.inf:
+        elif (inner.dtype == index or isinstance(inner, Constant)) and not 2**30 < size < math.inf:
             indices.append((convert(inner, index), sign))
         else:
             data.append((part, sign))
@@ -100,7 +101,7 @@ def _degree(parts: list[_Terms]) -> int:
 
 def difference(stop: Any, start: Any, exact: bool = False) -> Any:
     """`stop - start`, as a Python integer if it is the same whatever the values."""
-    whole, expansion = integer(stop, "an index") - integer(start, "an index"), _Expansion(exact)
+    whole, expansion = position(stop) - position(start), _Expansion(exact)
     terms = expansion.terms(whole)
     factors = {number: convert(expansion.factors[number], index) for product in terms for number in product}
     return plain(sum(math.prod((factors[n] for n in product), start=count) for product, count in terms.items()))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -36,10 +35,6 @@ _BY_SIGN = {"rshift": "shr", "floordiv": "div", "truncdiv": "div", "mod": "rem",
 
 def ir_type(kind: dtype) -> Attribute:
     return INDEX if kind == index else kind.record.scalar
-
-
-def ir_name(name: str | None) -> str | None:
-    return name and re.sub(r"^(?=\d)|[^A-Za-z0-9_]", "_", name)
 
 
 def attribute(number: Any, kind: dtype) -> Any:
@@ -91,7 +86,9 @@ class ScalarLowering:
             else:
                 self._entry.add_op(op)
             self._last_constant = op
-            self._constants[repr(number), kind] = named(op.result, ir_name(f"c{number}") if kind == index else None)
+            self._constants[repr(number), kind] = named(
+                op.result, f"c{number}".replace("-", "_") if kind == index else None
+            )
         return self._constants[repr(number), kind]
 
     def value(self, value: Expr) -> SSAValue:
@@ -107,7 +104,9 @@ class ScalarLowering:
                 self.at, last = part.at or at, self.block.last_op
                 made = self.values[id(part)] = self._apply(part, [self.value(each) for each in part.operands])
                 if self.block.last_op is not last and made.owner is self.block.last_op:
-                    named(made, ir_name(part.name))
+                    named(made, part.name)
+                if part.dtype == dtypes.int32 and not (part.scope and part.scope.in_parallel):
+                    self.converted(made, part.dtype, index)  # so that a loop which needs it finds it made
             self.at = at
         return self.values[self.key(value)]
 

@@ -117,10 +117,10 @@ def implies(known: Any, holds: bool, flag: Any, wanted: bool, fuel: int = _MOST_
     )
 
 
-def resolved(value: Any) -> Any:
-    """Without the doubts that the conditions of the branches around settle."""
+def resolved(value: Any, fact: tuple[Any, bool] = (True, True)) -> Any:
+    """Without the doubts that `fact` and the conditions of the branches around settle."""
     while isinstance(value, Maybe):
-        facts = [(True, True), *(scope.condition for scope in current().scope.outwards() if scope.condition)]
+        facts = [fact, *(scope.condition for scope in current().scope.outwards() if scope.condition)]
         if any(implies(known, holds, value.flag, True) for known, holds in facts):
             value = value.value
         elif any(implies(known, holds, value.flag, False) for known, holds in facts):

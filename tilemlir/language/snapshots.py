@@ -73,6 +73,8 @@ class Snapshot:
 
     def add(self, root: Any, label: str, at: Any = None, follow_code: bool = False) -> None:
         pending: list[Any] = [root]
+        if follow_code:
+            self.objects.pop(id(root), None)
         unnamed: list[tuple[str, Callable[[], tuple[Any, ...]]]] = []
 
         def watch(look: Callable[[], tuple[Any, ...]]) -> None:
