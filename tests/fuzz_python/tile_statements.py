@@ -77,8 +77,10 @@ class TileStatements:
             else:
                 start = named("start", f"{self.pick(*scope.positions)} + {self.values.position_below(size, scope)} - 2")
             if may_vary and self.chance(0.35):
+                # The position keeps the length a run-time one, which may be less than the source's.
                 below = self.values.position_below if isinstance(start, str) else self.values.below
-                parts[axis] = f"{start}:{start} + {named('length', below(length + 1, scope))}"
+                varying = f"(abs({self.pick(*scope.positions)}) + {below(length + 1, scope)}) % {length + 1}"
+                parts[axis] = f"{start}:{start} + {named('length', varying)}"
             elif isinstance(start, str):
                 parts[axis] = f"{start}:{start} + {length}"
             else:

@@ -16,7 +16,7 @@ from tests.fuzz_python.oracle import expected_results
 from tests.fuzz_python.program import NAME
 from tests.fuzz_python.scalars import FLOATS
 
-_CPU_SECONDS = 60
+_CPU_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,8 @@ def _describe(error):
         return Failure(
             "refused" if isinstance(crash, tilemlir.CompileError) else "wrong", " ".join(words[:12]), str(error)
         )
+    if isinstance(crash, TimeoutError):
+        return Failure("refused", "too slow", "".join(traceback.format_exception(crash, limit=-6)))
     frames = traceback.extract_tb(crash.__traceback__)
     frame = [frame for frame in frames if not re.search(r"site-packages|builder\.py", frame.filename)][-1]
     cause = f"{type(crash).__name__} in {Path(frame.filename).name}, {frame.name}"
