@@ -88,14 +88,19 @@ class Window:
     parts: tuple
 
     @classmethod
-    def of(cls, side, shape=None):
-        """The part of a buffer that an argument names. A corner takes `shape` along its last dimensions."""
-        if isinstance(side, Buffer):
-            return cls(side, tuple(map(range, side.shape)))
-        if isinstance(side, Element):
-            fixed, starts = side.index[: -len(shape)], side.index[-len(shape) :]
-            return cls(side.buffer, fixed + tuple(range(at, at + n) for at, n in zip(starts, shape, strict=True)))
-        return side
+    def of(cls, side):
+        return cls(side, tuple(map(range, side.shape))) if isinstance(side, Buffer) else side
+
+    @classmethod
+    def at(cls, corner, parts):
+        """A corner takes the other side's `parts` along its last dimensions. An index counts as one, if it has room."""
+        if len(parts) > len(corner.index):
+            parts = [part for part in parts if isinstance(part, range)]
+        fixed, starts = corner.index[: -len(parts)], corner.index[-len(parts) :]
+        pairs = zip(starts, parts, strict=True)
+        return cls(
+            corner.buffer, fixed + tuple(range(at, at + len(p)) if isinstance(p, range) else at for at, p in pairs)
+        )
 
     @property
     def shape(self):

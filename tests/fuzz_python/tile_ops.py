@@ -14,9 +14,10 @@ from tests.fuzz_python.scalars import FLOATS, INTEGERS, RANGE, Invalid
 def copy(source, destination, transpose=False, pad_value=0):
     order = slice(None, None, -1 if transpose else 1)
     if isinstance(source, Element):
-        source = Window.of(source, Window.of(destination).shape[order])
-    source = Window.of(source)
-    destination = Window.of(destination, source.shape[order])
+        source = Window.at(source, Window.of(destination).parts[order])
+    if isinstance(destination, Element):
+        destination = Window.at(destination, Window.of(source).parts[order])
+    source, destination = Window.of(source), Window.of(destination)
     is_load = destination.buffer.is_tile and not source.buffer.is_tile
     moves = []
     for point in np.ndindex(destination.shape):
