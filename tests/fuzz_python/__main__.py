@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.fuzz_python.generator import program_from
 from tests.fuzz_python.shrink import shrink
-from tests.fuzz_python.trial import find_failure, script
+from tests.fuzz_python.trial import TOO_SLOW, find_failure, script
 from tilemlir.targets import all_targets
 
 TARGETS = ["interpret", *all_targets()]
@@ -42,7 +42,8 @@ def try_program(options, target, name):
     program = program_from(name, target)
     if not (failure := find_failure(program, target)):
         return None, ""
-    program, failure = shrink(program, failure, target, options.shrink)
+    if failure.cause != TOO_SLOW:  # each attempt would take as long
+        program, failure = shrink(program, failure, target, options.shrink)
     return failure, script(program, target, failure)
 
 

@@ -17,6 +17,7 @@ from tests.fuzz_python.program import NAME
 from tests.fuzz_python.scalars import FLOATS
 
 _CPU_SECONDS = 30
+TOO_SLOW = f"not finished in {_CPU_SECONDS} CPU seconds"
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def find_failure(program, target):
 @contextmanager
 def _time_limit():
     def stop(*_):
-        raise TimeoutError(f"still running after {_CPU_SECONDS} CPU seconds")
+        raise TimeoutError(TOO_SLOW)
 
     previous = signal.signal(signal.SIGVTALRM, stop)
     signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)
@@ -76,7 +77,7 @@ def _describe(error):
             "refused" if isinstance(crash, tilemlir.CompileError) else "wrong", " ".join(words[:12]), str(error)
         )
     if isinstance(crash, TimeoutError):
-        return Failure("refused", "too slow", "".join(traceback.format_exception(crash, limit=-6)))
+        return Failure("refused", TOO_SLOW, "".join(traceback.format_exception(crash, limit=-6)))
     frames = traceback.extract_tb(crash.__traceback__)
     frame = [frame for frame in frames if not re.search(r"site-packages|builder\.py", frame.filename)][-1]
     cause = f"{type(crash).__name__} in {Path(frame.filename).name}, {frame.name}"
