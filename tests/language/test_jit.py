@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
@@ -66,6 +69,66 @@ def test_one_kernel_for_each_set_of_constants():
     assert kernel(X, 1.0) is kernel(X[:3], scale=5.0, block=4) is scaled.compile(columns=8)
     others = [kernel(X[:, :4], 1.0), kernel(X, 1.0, block=2), kernel(X, 1.0, X[0]), kernel(X, 1.0)]
     assert len(set(others)) == 4
+
+
+GAIN, TABLE, TRACES = 2.0, {"offset": [0]}, []
+
+
+class Settings:
+    scale, steps = 1.0, 0
+
+
+@dataclass(frozen=True)
+class Sign:
+    of: float
+
+
+def offset():
+    return TABLE["offset"][0]
+
+
+def test_a_kernel_is_compiled_again_when_what_it_read_has_changed(monkeypatch):
+    bias, settings = 0, Settings()
+
+    @tilemlir.jit
+    def constant(settings):
+        TRACES.append(None)
+        Y = T.empty(1, T.float32)
+        with T.Kernel(1):
+            Y[0] = GAIN * settings.scale + offset() + bias
+        return Y
+
+    def value():
+        return float(re.search(r"constant (\S+) : f32", constant.specialise([settings], {})[0].ir)[1])
+
+    first = constant.specialise([settings], {})[0]
+    settings.steps += 1
+    monkeypatch.setitem(globals(), "GAIN", float("2"))
+    assert constant.specialise([settings], {})[0] is first and value() == 2
+    monkeypatch.setitem(globals(), "GAIN", 3.0)
+    assert value() == 3
+    settings.scale = 2.0
+    assert value() == 6
+    monkeypatch.setitem(TABLE, "offset", [10])
+    assert value() == 16
+    TABLE["offset"][0] = 20
+    assert value() == 26
+    bias = 100
+    assert value() == 126
+
+
+def test_arguments_that_are_equal_but_not_the_same():
+    @tilemlir.jit
+    def nothing(setting):
+        with T.Kernel(1):
+            pass
+
+    settings = [0.0, -0.0, 0, False, np.float32(0), -np.float32(0), (0.0,), (-0.0,), Sign(0.0), Sign(-0.0)]
+    assert len({nothing.specialise([each], {})[0] for each in settings * 2}) == len(settings)
+
+
+def test_jit_asks_for_fast_math():
+    assert "afn" in scaled.compile(columns=8).ir and "afn" not in differences(4).ir
 
 
 def test_python_may_compute_with_a_constant_which_may_also_be_left_open():

@@ -319,6 +319,20 @@ def test_a_break_ends_its_loop():
     assert run(body) == [1, 1, 0, 0, 0, 0, 0, 0]
 
 
+def test_points_may_reuse_a_name_that_each_assigns_before_reading():
+    def body(X, Y):
+        x = 5
+        for i in T.Parallel(8):
+            for _ in range(2):
+                if X[i] > 0:
+                    x = 1
+                else:
+                    break
+                Y[i] += x
+
+    assert run(body) == [2 * (x > 0) for x in INPUTS[0]]
+
+
 def test_a_vectorized_loop_may_accumulate():
     def body(X, Y):
         total = 0

@@ -62,6 +62,51 @@ def test_loads(copy, expected, is_one_op):
     assert ("tile.copy %A" in ir) == is_one_op
 
 
+@pytest.mark.parametrize(
+    ("source", "dest"), [("int32", "int32"), ("int64", "int64"), ("uint8", "float32"), ("float32", "int16")]
+)
+@pytest.mark.parametrize("length", [lambda n: 3, lambda n: n], ids=["fixed", "run-time"])
+def test_a_copy_keeps_to_both_slices(source, dest, length):
+    @T.prim_func
+    def main(X: T.Tensor((2, 6), source), n: T.int32, Y: T.Tensor((5, 6), dest)):
+        with T.Kernel(1):
+            t, turned = T.alloc_shared(6, dest), T.alloc_shared((6, 2), dest)
+            T.fill(t, 9)
+            T.copy(X[0, : length(n)], t[:5])
+            T.copy(t, Y[0, :])
+            T.copy(t, Y[1, 1 : 1 + length(n)])
+            T.copy(X[1, 0:1], t, pad_value=7)
+            T.copy(t, Y[2, :])
+            T.copy(X[:, 2 : 2 + length(n)], turned, transpose=True, pad_value=-1)
+            T.transpose(turned, Y[3, 0])
+
+    tilemlir.interpret(main, np.arange(1, 13).astype(source).reshape(2, 6), 3, y := np.full((5, 6), 8, dest))
+    loaded = [[1, 2, 3, 0, 0, 9], [8, 1, 2, 3, 8, 8], [7] * 6, [3, 4, 5, -1, -1, -1], [9, 10, 11, -1, -1, -1]]
+    assert y.tolist() == loaded
+
+
+@pytest.mark.parametrize("in_tile", [True, False])
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda t, n: (t[0, :5], t[0, 2:7]),
+        lambda t, n: (t[:3, : n + 2], t[1:, 1 : n + 3]),
+        lambda t, n: (t[1:, n:], t[:3, : 8 - n]),
+        lambda t, n: (t[1, :4], t[:, 2]),
+    ],
+)
+def test_an_overlapping_copy_reads_first(copy, in_tile):
+    def body(A, Out, tile, n):
+        T.copy(A[0, :4, 0, :8], tile if in_tile else Out)
+        T.copy(*copy(tile if in_tile else Out, n))
+        if in_tile:
+            T.copy(tile, Out)
+
+    source, dest = copy(expected := A[0, :4, 0, :8].copy(), 3)
+    dest[...] = source.copy()
+    np.testing.assert_array_equal(on_a((4, 8), body)[0], expected)
+
+
 def test_a_store_keeps_to_a_slice_of_unknown_length():
     def body(A, Out, tile, n):
         T.copy(A[0, :4, 0, :8], tile)
@@ -177,6 +222,64 @@ def test_reductions(name, kind, combine, dim, shape, clear):
     x = (integers(int, 4, 8) // [[1], [2], [3], [1]]).astype(kind)
     expected = combine.reduce(abs(x) if name.startswith("abs") else x, dim, **({} if clear else {"initial": 2}))
     np.testing.assert_array_equal(tilemlir.interpret(main, x, out_idx=1), expected.reshape(shape))
+
+
+@pytest.mark.parametrize(
+    ("reduce", "kind", "expected"),
+    [
+        (T.reduce_max, "float32", [5, np.nan, 5]),
+        (lambda *tiles: T.reduce_max(*tiles, nan_propagate=True), "float32", [np.nan, np.nan, 5]),
+        (lambda x, out: (T.fill(out, -np.inf), T.reduce_max(x, out, clear=False)), "float32", [5, -np.inf, 5]),
+        (T.reduce_argmax, "int32", [2, 0, 1]),
+        (T.reduce_argmin, "int64", [3, 0, 0]),
+        (lambda *tiles: T.reduce_argmin(*tiles, nan_propagate=True), "uint8", [1, 0, 0]),
+    ],
+)
+def test_nan_and_ties_in_a_reduction(reduce, kind, expected):
+    @T.prim_func
+    def main(X: T.Tensor((3, 5), T.float16), Out: T.Tensor(3, kind)):
+        with T.Kernel(1):
+            x, out = T.alloc_fragment((3, 5), T.float16), T.alloc_fragment(3, kind)
+            T.copy(X, x)
+            reduce(x, out)
+            T.copy(out, Out)
+
+    x = np.array([[1, np.nan, 5, -2, 5], [np.nan] * 5, [-np.inf, 5, 5, -np.inf, 0]], np.float16)
+    np.testing.assert_array_equal(tilemlir.interpret(main, x, out_idx=1), expected)
+
+
+def test_a_long_scan_of_a_narrow_type_is_exact_and_parallel():
+    @T.prim_func
+    def main(X: T.Tensor(4096, T.float16), Y: T.Tensor(4096, T.float16)):
+        with T.Kernel(1):
+            x = T.alloc_shared(4096, T.float16)
+            T.copy(X, x)
+            T.cumsum(x)
+            T.copy(x, Y)
+
+    kernel = tilemlir.compile(main, "sm_90a", out_idx=1)
+    assert (kernel.simulate(np.ones(4096, np.float16)) == np.arange(1, 4097).astype(np.float16)).all()
+    assert repr(main).count("tile.scan") == 1 and "scf.for" not in repr(main)
+
+
+@pytest.mark.parametrize(
+    ("update", "expected"),
+    [
+        (lambda old, x: T.max(old, x), lambda xs: max(*xs, 0)),
+        (lambda old, x: old - x, lambda xs: -sum(xs)),
+        (lambda old, x: old * 2 + x, lambda xs: np.polyval(xs, 2)),
+        (lambda old, x: x, lambda xs: xs[-1]),
+    ],
+)
+def test_a_reducer_gives_what_its_updates_say(update, expected):
+    def body(A, Out, tile, n):
+        total = T.alloc_reducer(1, T.float32)
+        T.clear(total)
+        for i in T.Parallel(12):
+            total[0] = update(total[0], A[0, 0, 0, i])
+        Out[0, 0] = total[0]
+
+    assert on_a((4, 8), body)[0][0, 0] == expected(A[0, 0, 0])
 
 
 def scans(A, Out, tile, n):

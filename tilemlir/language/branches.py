@@ -28,7 +28,7 @@ class Branch:
         self._position = len(self._siblings) - 1
         self._ends: list[tuple[dict[Slot, State], Any]] = []
         self._joined: dict[tuple[Any, ...], Expr] = {}
-        self._are_done: list[bool] = []
+        self._have_left: list[bool] = []
         self._start(True)
 
     def _start(self, arm: bool) -> None:
@@ -37,9 +37,7 @@ class Branch:
 
     def _end(self, result: Any) -> None:
         self._ends.append((ending_states(self._scope), settled(result, self._scope)))
-        # A point that has left by `continue` is done, so what its names hold is never seen.
-        own = self._trace.levels[-1]
-        self._are_done.append(own.construct == "T.Parallel" and own.active.state.value is False)
+        self._have_left.append(self._trace.levels[-1].active.state.value is False)
         self._trace.close(self._scope)
 
     def switch(self, result: Any = None) -> None:
@@ -58,8 +56,10 @@ class Branch:
             value = merge(a.value, b.value, self._join, rebinding(self._scope, at))
             if isinstance(value, Expr) and value.name is None and slot.name.isidentifier():
                 value.name = slot.name
-            depths = [end.depth for end, is_done in zip((a, b), self._are_done, strict=True) if not is_done]
-            slot.write(value, min(depths, default=None), at)
+            slot.write(value, min(a.depth, b.depth), at)
+            depths = [end.depth_in(self._trace) for end, left in zip((a, b), self._have_left, strict=True) if not left]
+            going_on = self._trace.levels[-1].active, min([*depths, self._trace.scope.control.depth])
+            slot.state = slot.state._replace(unless_left=going_on)
         result = merge(chosen, other, self._join, rebinding(self._scope, None))
         if not branch.results and all(isinstance(node, Expr) for node in branch.then + branch.otherwise):
             del self._siblings[self._position]

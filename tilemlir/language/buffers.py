@@ -78,6 +78,8 @@ class Region:
     extents: tuple[Any, ...]
     axes: tuple[int, ...] | None = None
     """The dimensions that a point's coordinates run along, if not those that are longer than 1, in order."""
+    is_computed: bool = False
+    """Whether the kernel computes a slice's end, even if its length is known."""
     description = "a slice"
 
     @property
@@ -193,7 +195,10 @@ class Buffer:
             if isinstance(length, int) and length < 0 and not any(isinstance(end, Expr) for end in (part.start, stop)):
                 raise refusal(f"this slice of {self!r} ends {-length} before it starts")
             extents.append(max(length, 0) if isinstance(length, int) else length)
-        return Region(self, tuple(starts), tuple(extents))
+        is_computed = any(
+            isinstance(part.stop, Expr) or isinstance(part.start, Expr) for part in keys if isinstance(part, slice)
+        )
+        return Region(self, tuple(starts), tuple(extents), is_computed=is_computed)
 
     def _start(self, index: Any, dim: int) -> Expr:
         if not _is_negative(index):

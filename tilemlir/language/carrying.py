@@ -15,7 +15,7 @@ from tilemlir.language.branches import ending_states
 from tilemlir.language.dtypes import dtype
 from tilemlir.language.expressions import Constant, Expr, Symbol, convert, is_dynamic, negation
 from tilemlir.language.promotion import own_type
-from tilemlir.language.slots import UNUSED, Maybe, Poison, Slot, State, implies, is_same, merge, rebinding, resolved
+from tilemlir.language.slots import UNUSED, Maybe, Poison, Slot, State, is_same, merge, rebinding, resolved
 from tilemlir.language.statements import Nest
 from tilemlir.language.tracing import Scope, Site, Trace, current
 
@@ -122,8 +122,9 @@ class Attempt:
             value = merge(UNUSED if has_trips else before.value, end.value, join, rebinding(self.scope, end.at))
             if slot is running and ends_by_break:
                 value = False
-            elif isinstance(value, Maybe) and isinstance(end.value, Maybe) and running in self.ends:
-                if implies(self.ends[running].value, False, end.value.flag, True):  # each `break` leaves it a value
+            elif isinstance(value, Maybe) and running in self.ends:
+                at_break = resolved(end.value, (self.ends[running].value, False))
+                if at_break is getattr(end.value, "value", UNUSED):  # each `break` leaves it a value
                     value = resolved(Maybe(value.flag | negation(running.state.value), value.value, value.absent))
             if is_dynamic(value) and value.name is None and slot.name.isidentifier():
                 value.name = slot.name
@@ -169,7 +170,7 @@ def end_points(scope: Scope, loses_names: bool) -> None:
     poison = Poison("is assigned inside a T.Parallel, so it has no value here: points share no names", (advice,))
     changed = [slot for slot, end in ends.items() if not is_same(end.value, slot.state.value)]
     for slot in changed:
-        if slot in scope.reads or not (loses_names or isinstance(slot.state.value, Poison)):
+        if (slot in scope.reads or not loses_names) and not isinstance(slot.state.value, Poison):
             raise SharedName(f"'{slot.name}' {poison.problem}", scope.reads.get(slot), poison.notes)
     for slot in changed:
         slot.write(poison)

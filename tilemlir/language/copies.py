@@ -174,9 +174,9 @@ def move(
     source, dest = _paired(region_of(src, what), region_of(dst, what), what, transposes)
     lengths = list(zip(source.lengths, dest.lengths, strict=True))
     extents, loads = [_least(a, b) for a, b in lengths], dest.buffer.is_tile and not source.buffer.is_tile and not add
-    if source.buffer.is_tile == dest.buffer.is_tile:
-        if any(isinstance(a, int) and isinstance(b, int) and a > b for a, b in lengths):
-            raise refusal(f"{what} cannot pair {_pairing(source, dest)}: the destination is too small")
+    is_fixed = source.buffer.is_tile == dest.buffer.is_tile and not (source.is_computed or dest.is_computed)
+    if is_fixed and any(isinstance(a, int) and isinstance(b, int) and a > b for a, b in lengths):
+        raise refusal(f"{what} cannot pair {_pairing(source, dest)}: the destination is too small")
     if pad is not None and source.buffer.is_tile:
         raise refusal("pad_value is for what lies outside a tensor, but this copy reads a tile")
     pad = source.buffer.root.pad if pad is None else pad
@@ -184,9 +184,9 @@ def move(
     if any(isinstance(extent, int) and extent <= 0 for extent in written):
         return
     is_element = all(extent is None for extent in (*source.extents, *dest.extents))
-    if not trace.scope.in_parallel and not is_element and converts_alike(source.buffer, dest.buffer):
-        if _as_one_op(source, dest, extents, add, cache, pad):
-            return
+    is_tile_op = not trace.scope.in_parallel and not is_element and converts_alike(source.buffer, dest.buffer)
+    if is_tile_op and _as_one_op(source, dest, extents, add, cache, pad):
+        return
     for side in (source.buffer, dest.buffer):
         if isinstance(side, Reshaped) and not side.is_tile and not is_element:
             remark(here(), f"{what} goes element by element, since {side.name} is a reshaped tensor")

@@ -86,6 +86,7 @@ def stops() -> bool:
 def run_trip(own: Level, body: Callable[..., None], *arguments: Any) -> None:
     own.active = Slot(current(), "<active>", True, invariant=True)
     run_block(body, *arguments)
+    own.active = own.running
 
 
 def leave(statement: str, result: Any = None) -> None:

@@ -14,6 +14,7 @@ from tilemlir.language import dtypes
 from tilemlir.language.dtypes import boolean, dtype, float32, index, int32, int64, is_float, limits, uint64
 from tilemlir.language.places import here, refusal
 from tilemlir.language.promotion import (
+    Bounds,
     arithmetic_type,
     bounds_of,
     computed_in,
@@ -64,7 +65,8 @@ class Expr(Node):
 
     def __init__(self, kind: dtype) -> None:
         self.dtype = kind
-        self.low, self.high = (-math.inf, math.inf) if is_float(kind) or kind == index else limits(kind)
+        bounds: Bounds = (-math.inf, math.inf) if is_float(kind) or kind == index else limits(kind)
+        self.low, self.high = bounds
 
     def now(self) -> Any:
         """The value. A subclass that stands for a place in memory reads it."""
@@ -290,9 +292,9 @@ def convert(value: Any, kind: dtype) -> Expr:
         return expression(binary("ne", source, Constant(0, source.dtype)))
     if source.op == "select" and not any(map(is_dynamic, source.operands[1:])):
         return select(source.operands[0], *(convert(side, kind) for side in source.operands[1:]))
-    if source.op == "cast" and is_integer(source) and is_integer(inner := source.operands[0]):
-        if fits(inner, source.dtype):
-            return convert(inner, kind)
+    inner = source.operands[0] if source.op == "cast" and is_integer(source) else 0.0
+    if is_integer(inner) and fits(inner, source.dtype):
+        return convert(inner, kind)
     return Apply("cast", kind, source)
 
 

@@ -126,10 +126,11 @@ def _assign_through(old: Any, value: Any) -> bool:
 class Frame:
     """One call of a rewritten function. `names` is a function that mentions each name, and so has their cells."""
 
-    now, call, stops, leave = map(staticmethod, (now, exits.call, exits.stops, exits.leave))
-    run_block, clean_up, compare = map(staticmethod, (exits.run_block, exits.clean_up, python_operators.compare))
-    both, either, choose = map(staticmethod, (branches.both, branches.either, branches.choose))
-    truth, negation = map(staticmethod, (expressions.truth, expressions.negation))
+    now, compare = staticmethod(now), staticmethod(python_operators.compare)
+    call, stops, leave = staticmethod(exits.call), staticmethod(exits.stops), staticmethod(exits.leave)
+    run_block, clean_up = staticmethod(exits.run_block), staticmethod(exits.clean_up)
+    both, either, choose = staticmethod(branches.both), staticmethod(branches.either), staticmethod(branches.choose)
+    truth, negation = staticmethod(expressions.truth), staticmethod(expressions.negation)
 
     def __init__(self, names: types.FunctionType, local: Sequence[str], declared: Sequence[str]) -> None:
         self._trace, self._globals = current("a function that a kernel defines"), names.__globals__
@@ -281,6 +282,10 @@ class Frame:
             exits.run_trip(own, body)
             return exits.when_running(own, test)
 
+        def rest(first: Any) -> None:
+            if (first := test() if first is None else first) is not False:
+                repeat(first, trip)
+
         with self._loop("loop", assigned, otherwise) as own:
             goes_on, traced = test(), 0
             while goes_on is True and exits.holds(own.running) is True:
@@ -289,10 +294,7 @@ class Frame:
                 traced += before != (self._trace.statements, len(self._trace.scope.body))
                 _check_trips(traced)
                 goes_on = exits.holds(own.running) is True and test()
-            if exits.holds(own.running) is True and goes_on is not False:
-                repeat(goes_on, trip)
-            elif exits.holds(own.running) is not True:
-                exits.when_running(own, lambda: (first := test()) is not False and repeat(first, trip))
+            exits.when_running(own, functools.partial(rest, goes_on if exits.holds(own.running) is True else None))
 
 
 def _check_trips(count: int) -> None:

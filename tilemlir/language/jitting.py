@@ -208,7 +208,7 @@ class JitFunction:
 
     @contextmanager
     def reading(self, given: Mapping[str, Any]) -> Iterator[Snapshot]:
-        """What the function can read beside its tensors, less what it changes itself in the block, such as a counter."""
+        """What the function can read beside its tensors, less what it changes itself, such as a counter."""
         read = Snapshot(follows_code=True)
         read.add((self._source.function, *(value for name, value in given.items() if name not in self.passed)), "")
         yield read

@@ -26,7 +26,7 @@ Body = Callable[[Any], None]
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """What a `for` statement iterates over. `run` traces a body, unless the loop is `unrolled` over its `known` range."""
+    """What a `for` statement iterates over. `run` traces a body, unless it is `unrolled` over its `known` range."""
 
     run: Callable[[Body], Any]
     known: range | None = None
@@ -174,7 +174,10 @@ def _points_from(offsets: list[Any], sizes: list[Expr], body: Any, loses_names: 
         def rest(offset: Any) -> Any:
             return _points_from([*offsets, offset], sizes, body, loses_names)
 
-        return rest(0) if is_whole[len(offsets)] else count(0, sizes[len(offsets)], _POINTS_AT_A_TIME, rest)
+        if is_whole[len(offsets)]:
+            return _points_from([*offsets, 0], sizes, body, loses_names)
+        count(0, sizes[len(offsets)], _POINTS_AT_A_TIME, rest)
+        return None
     most = tuple(int(size.high) if whole else _POINTS_AT_A_TIME for size, whole in zip(sizes, is_whole, strict=True))
     siblings, position = trace.scope.body, len(trace.scope.body)
     loop = trace.add(Parallel(most, trace.vector))

@@ -32,7 +32,8 @@ def position(given: Any) -> Expr:
     """
     if (value := expression(given)).dtype not in (int32, int64):
         return integer(value, "an index")
-    pending, indices, data = [(value, 1)], [], []
+    indices: list[tuple[Expr, int]] = []
+    pending, data = [(value, 1)], indices.copy()
     while pending:
         part, sign = pending.pop()
         inner = part.operands[0] if part.op == "cast" else part

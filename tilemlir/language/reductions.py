@@ -141,11 +141,9 @@ def reduce(
     op, working, is_absolute = REDUCTIONS[reduce_type], _working_type(source.dtype, dest.dtype), "abs" in reduce_type
     keeps_nan = bool(nan_propagate) and op in ("max", "min") and is_float(working)
     result, has_op = view_of(dest, len(rest)), op in ("add", "max", "min") and not keeps_nan
-    clear = (
-        bool(clear)
-        or (source.dtype == dest.dtype and op == "add" and _was_just_made_neutral(result, op))
-        or (is_float(dest.dtype) and op != "add" and _was_just_made_neutral(result, op))
-    )
+    # A float's maximum has no neutral value, since that of NaN alone is NaN.
+    has_neutral = source.dtype == dest.dtype if not is_float(working) else op == "add" and is_float(dest.dtype)
+    clear = bool(clear) or (has_neutral and not is_absolute and _was_just_made_neutral(result, op))
 
     def take(value: Any) -> Expr:
         return expression((abs if is_absolute else operator.pos)(convert(value, working)))
@@ -163,14 +161,10 @@ def reduce(
     is_plain = is_float(source.dtype) == is_float(working) and source.dtype != boolean and not is_absolute
     if view is None or not is_plain or not (has_op or view.tile.stored == working):
         view = _computed(source, working, "terms", lambda point: take(source.load(point)))
-    if has_op and clear and result and result.shape == rest and result.tile is not view.tile:
-        if (
-            is_float(dest.dtype)
-            if is_float(working)
-            else dest.dtype in (working, source.dtype) and dest.dtype != boolean
-        ):
-            current().add(Reduce(op, view, result, axis))
-            return
+    is_direct = is_float(dest.dtype) if is_float(working) else boolean != dest.dtype in (working, source.dtype)
+    if has_op and clear and is_direct and result and result.shape == rest and result.tile is not view.tile:
+        current().add(Reduce(op, view, result, axis))
+        return
     part = temporary(rest, working, dest, "part")
     if has_op:
         current().add(Reduce(op, view, whole(part), axis))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tilemlir.diagnostics import CompileError
 from tilemlir.language.dtypes import boolean, dtype
-from tilemlir.language.expressions import Constant, Expr, is_available, is_scalar, operand, select, truth
+from tilemlir.language.expressions import Constant, Expr, is_available, is_dynamic, is_scalar, operand, select, truth
 from tilemlir.language.places import Place, here, refusal
 from tilemlir.language.promotion import holding_type
 from tilemlir.language.snapshots import same_value
@@ -20,7 +20,7 @@ from tilemlir.language.tracing import LOOPS, Scope, Site, Trace, current
 
 UNUSED: Any = type("Unused", (), {})()
 """The value on a path that is sure not to use it."""
-_MOST_INFERENCES = 8
+_MOST_INFERENCES = 500
 Join = Callable[[Any, Any, dtype], Any]
 """Makes one value of a type from two numbers, either of which may be `UNUSED`."""
 
@@ -63,6 +63,12 @@ class State(NamedTuple):
     depth: int
     """Of the innermost scope whose own assignments decide the value."""
     at: Place
+    unless_left: tuple[Slot, int] | None = None
+    """A loop's or function's `active` flag, and the depth on the paths that have not cleared it."""
+
+    def depth_in(self, trace: Trace) -> int:
+        flag, depth = self.unless_left or (None, 0)
+        return depth if flag and any(level.active is flag for level in trace.levels) else self.depth
 
 
 class Slot:
@@ -85,36 +91,42 @@ class Slot:
         self.restore(State(value, control.depth if depth is None else min(depth, control.depth), at))
 
     def read(self) -> Any:
+        depth = self.state.depth_in(self.trace)
         for scope in self.trace.scope.outwards():
-            if scope.depth <= self.state.depth or self in scope.reads:
+            if scope.depth <= depth or self in scope.reads:
                 break
             if scope.construct in LOOPS:
                 scope.reads[self] = here()
         return self.state.value
 
 
-def implies(known: Any, holds: bool, flag: Any, wanted: bool, fuel: int = _MOST_INFERENCES) -> bool:
-    """Whether `flag` must be `wanted` where `known` is `holds`."""
-    if not isinstance(flag, Expr) or isinstance(flag, Constant):
-        if bool(flag) == wanted:
+def implies(known: Any, holds: bool, flag: Any, wanted: bool) -> bool:
+    """Whether `flag` is seen to be `wanted` where `known` is `holds`, by following how each was chosen."""
+    found: dict[tuple[int, bool, int, bool], bool] = {}
+
+    def follows(known: Any, holds: bool, flag: Any, wanted: bool) -> bool:
+        if not is_dynamic(flag) and bool(flag) == wanted:
             return True
-    if not isinstance(known, Expr) or isinstance(known, Constant):
-        return bool(known) != holds
-    if known is flag or fuel == 0:
-        return known is flag and holds == wanted
-    parts = getattr(flag, "choice", None)
-    if parts is not None:
-        agree = [implies(known, holds, side, wanted, fuel // 2) for side in parts[1:]]
-        if all(agree) or (any(agree) and implies(known, holds, parts[0], agree[0], fuel // 2)):
-            return True
-    if known.choice is None or known.dtype != boolean:
-        return False
-    test, *sides = known.choice
-    flags = parts[1:] if parts is not None and parts[0] is test else (flag, flag)
-    return all(
-        implies(side, holds, own, wanted, fuel - 1) or implies(test, arm, own, wanted, fuel - 1)
-        for arm, side, own in zip((True, False), sides, flags, strict=True)
-    )
+        if not is_dynamic(known) or known is flag:
+            return holds == wanted if is_dynamic(known) else bool(known) != holds
+        if (key := (id(known), holds, id(flag), wanted)) not in found and len(found) < _MOST_INFERENCES:
+            found[key] = False
+            found[key] = by_known(known, holds, flag, wanted) or by_flag(known, holds, flag, wanted)
+        return found.get(key, False)
+
+    def by_known(known: Any, holds: bool, flag: Any, wanted: bool) -> bool:
+        if known.choice is None:
+            return False
+        (test, *sides), parts = known.choice, getattr(flag, "choice", None)
+        flags = parts[1:] if parts is not None and parts[0] is test else (flag, flag)
+        arms = zip((True, False), sides, flags, strict=True)
+        return all(follows(side, holds, own, wanted) or follows(test, arm, own, wanted) for arm, side, own in arms)
+
+    def by_flag(known: Any, holds: bool, flag: Any, wanted: bool) -> bool:
+        agree = [follows(known, holds, side, wanted) for side in (getattr(flag, "choice", None) or ())[1:]]
+        return any(agree) and (all(agree) or follows(known, holds, flag.choice[0], agree[0]))
+
+    return follows(known, holds, flag, wanted)
 
 
 def resolved(value: Any, fact: tuple[Any, bool] = (True, True)) -> Any:
@@ -182,7 +194,7 @@ def merge(a: Any, b: Any, join: Join, mismatch: Callable[[Any, Any], Poison]) ->
         if len(given) == 1 and is_available(given[0]):
             return given[0]
         numbers = [side if side is UNUSED else operand(side) for side in (a, b)]
-        return join(*numbers, holding_type(operand(given[0]), operand(given[-1])))
+        return join(numbers[0], numbers[1], holding_type(operand(given[0]), operand(given[-1])))
     if all(isinstance(side, tuple) for side in given) and len({(type(side), len(side)) for side in given}) == 1:
         columns = ([UNUSED] * len(given[0]) if side is UNUSED else side for side in (a, b))
         return _like(given[0], [merge(x, y, join, mismatch) for x, y in zip(*columns, strict=True)])

@@ -72,7 +72,7 @@ def _may_be(node: Definition, code: types.CodeType) -> bool:
         return True
     start, end = (node.body.lineno, node.body.col_offset), (node.body.end_lineno, node.body.end_col_offset)
     spans = [span for span in code.co_positions() if None not in span]
-    return any(start <= (line, column) and (last, past) <= end for line, last, column, past in spans)  # type: ignore[operator]
+    return any(start <= (line, column) and (last, past) <= end for line, last, column, past in spans)
 
 
 _text = lru_cache(maxsize=64)(_Text)
