@@ -107,9 +107,9 @@ def time_stages(text: str, target: str) -> dict[str, float]:
     """The steps of `tilemlir.compile`, each with its CPU seconds."""
     from tilemlir.dialects import make_context
     from tilemlir.dialects.tile.language import check_module
-    from tilemlir.loading import load_module
-    from tilemlir.passes import run_passes
-    from tilemlir.pipelines import emit_source, standard_pipeline
+    from tilemlir.driver.loading import load_module
+    from tilemlir.driver.passes import run_passes
+    from tilemlir.driver.pipelines import emit_source, standard_pipeline
 
     seconds: dict[str, float] = {}
     started = time.process_time()

@@ -9,8 +9,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from tests.support.samples import EXAMPLES
 from tilemlir import CompileError, interpret
-from tilemlir.arguments import ArrayInfo, Signature
-from tilemlir.loading import load_module, select_function
+from tilemlir.driver.loading import load_module, select_function
+from tilemlir.ir.arguments import ArrayInfo, Signature
 
 TEXT = """
 !in = memref<?x4xf32>

@@ -12,7 +12,7 @@ from tests.support.end_to_end import kernel_path
 from tilemlir import interop
 from tilemlir.dialects import OWN_DIALECTS, load_dialect
 from tilemlir.dialects.irdl import export_irdl
-from tilemlir.loading import load_module
+from tilemlir.driver.loading import load_module
 
 
 def test_registering_twice_does_no_harm():

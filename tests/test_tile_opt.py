@@ -11,8 +11,8 @@ from tests.support.samples import EXAMPLES
 from tilemlir import CompileError
 from tilemlir.cli.opt import main
 from tilemlir.diagnostics import remark
-from tilemlir.passes import parse_pipeline, print_pipeline
-from tilemlir.pipelines import PASSES, standard_pipeline
+from tilemlir.driver.passes import parse_pipeline, print_pipeline
+from tilemlir.driver.pipelines import PASSES, standard_pipeline
 
 ADD = str(EXAMPLES / "kernels" / "add.mlir")
 

@@ -6,11 +6,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tilemlir.api.autotuning import autotune
+    from tilemlir.api.interpreting import interpret
+    from tilemlir.api.jitting import jit
+    from tilemlir.api.kernel import compile
     from tilemlir.diagnostics import CompileError
-    from tilemlir.interpreting import interpret
-    from tilemlir.kernel import compile
-    from tilemlir.language.autotuning import autotune
-    from tilemlir.language.jitting import jit
     from tilemlir.sim.errors import SimulationError
 
 __all__ = ["CompileError", "SimulationError", "autotune", "compile", "interpret", "jit"]
@@ -19,13 +19,13 @@ __all__ = ["CompileError", "SimulationError", "autotune", "compile", "interpret"
 _HOMES = {
     "CompileError": "diagnostics",
     "SimulationError": "sim.errors",
-    "autotune": "language.autotuning",
-    "compile": "kernel",
-    "interpret": "interpreting",
-    "jit": "language.jitting",
+    "autotune": "api.autotuning",
+    "compile": "api.kernel",
+    "interpret": "api.interpreting",
+    "jit": "api.jitting",
     # What TileLang's kernels expect of its top level.
-    "PassConfigKey": "fast_math",
-    "TensorSupplyType": "runtime.profiler",
+    "PassConfigKey": "ir.fast_math",
+    "TensorSupplyType": "api.profiler",
     "cdiv": "language",
     "next_power_of_2": "language.maths",
 }

@@ -1,5 +1,5 @@
 """What TileLang's kernels import from its module of this name."""
 
-from tilemlir.runtime.profiler import do_bench
+from tilemlir.api.profiler import do_bench
 
 __all__ = ["do_bench"]

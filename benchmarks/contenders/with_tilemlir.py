@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tilemlir
 from benchmarks.contenders import COLUMNS, HEADS, LENGTH, ROWS, SIZE, serve
-from tilemlir.runtime.nvrtc import compile_source
+from tilemlir.driver.nvrtc import compile_source
 
 KERNELS = Path(__file__).resolve().parents[2] / "examples" / "kernels"
 FIXED = {

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tilemlir.analysis.structure import launches
-from tilemlir.loading import select_function
-from tilemlir.parsing import parse_module
+from tilemlir.driver.loading import select_function
+from tilemlir.ir.parsing import parse_module
 from tilemlir.sim.interpreter.evaluator import Evaluator
 from tilemlir.targets import find_target
 from tilemlir.transforms.grid import flatten_grid

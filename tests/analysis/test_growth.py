@@ -12,10 +12,10 @@ from tests.support.samples import EXAMPLES
 from tilemlir import CompileError
 from tilemlir.analysis.hazards import Hazards
 from tilemlir.dialects import make_context
-from tilemlir.loading import load_module
-from tilemlir.parsing import MAX_NESTING, parse_module, print_module
-from tilemlir.passes import run_passes
-from tilemlir.pipelines import standard_pipeline
+from tilemlir.driver.loading import load_module
+from tilemlir.driver.passes import run_passes
+from tilemlir.driver.pipelines import standard_pipeline
+from tilemlir.ir.parsing import MAX_NESTING, parse_module, print_module
 
 
 @pytest.mark.parametrize("target", ["sm_90a", "dav-2201"])

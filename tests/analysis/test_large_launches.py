@@ -2,8 +2,8 @@
 
 from tilemlir.diagnostics import collect_remarks
 from tilemlir.dialects import make_context
-from tilemlir.loading import load_module
-from tilemlir.passes import parse_pipeline, run_passes
+from tilemlir.driver.loading import load_module
+from tilemlir.driver.passes import parse_pipeline, run_passes
 
 TILE, ARRAY = "!tile.buf<64xf32, shared>", "memref<?xf32>"
 PASSES = "split-live-ranges place infer-layout schedule pipeline plan-memory insert-sync"

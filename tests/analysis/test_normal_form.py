@@ -7,9 +7,9 @@ import pytest
 
 import tilemlir
 from tilemlir.dialects import make_context
-from tilemlir.loading import load_module
-from tilemlir.passes import parse_pipeline, run_passes
-from tilemlir.printing import print_module
+from tilemlir.driver.loading import load_module
+from tilemlir.driver.passes import parse_pipeline, run_passes
+from tilemlir.ir.printing import print_module
 
 WIDTHS = {"i8": 8, "i16": 16, "i32": 32, "i64": 64}
 MOST_TRIPS = 40

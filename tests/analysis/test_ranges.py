@@ -11,7 +11,7 @@ import tilemlir
 from tilemlir.analysis.ranges import Range, Ranges
 from tilemlir.analysis.structure import launches
 from tilemlir.dialects.tile import StoreOp
-from tilemlir.loading import load_module
+from tilemlir.driver.loading import load_module
 
 TOTAL = ("addi", "subi", "muli", "minsi", "maxsi", "andi", "ori", "xori")
 DIVIDING = ("divsi", "divui", "floordivsi", "ceildivsi", "ceildivui", "remsi", "remui")

@@ -4,10 +4,10 @@ import pytest
 
 from tests.support.samples import EXAMPLES
 from tilemlir.dialects import make_context
-from tilemlir.loading import load_module
-from tilemlir.parsing import parse_module, print_module
-from tilemlir.passes import run_passes, verify_after
-from tilemlir.pipelines import standard_pipeline
+from tilemlir.driver.loading import load_module
+from tilemlir.driver.passes import run_passes, verify_after
+from tilemlir.driver.pipelines import standard_pipeline
+from tilemlir.ir.parsing import parse_module, print_module
 
 
 def without_names(module):

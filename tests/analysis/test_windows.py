@@ -11,7 +11,7 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import launches
 from tilemlir.analysis.windows import Windows
 from tilemlir.dialects.tile import CopyOp
-from tilemlir.loading import load_module
+from tilemlir.driver.loading import load_module
 
 OUTER, INNER, ARGUMENTS = range(0, 8, 2), range(3), range(-3, 4)
 

@@ -15,10 +15,10 @@ from tilemlir.dialects import make_context
 from tilemlir.dialects.ascend.vector import VectorOp
 from tilemlir.dialects.tile import LoadOp, ParallelOp, StoreOp
 from tilemlir.dialects.tile.plain import text_attribute
-from tilemlir.loading import load_module
-from tilemlir.numerics import dtype_of
-from tilemlir.passes import run_passes
-from tilemlir.pipelines import standard_pipeline
+from tilemlir.driver.loading import load_module
+from tilemlir.driver.passes import run_passes
+from tilemlir.driver.pipelines import standard_pipeline
+from tilemlir.ir.numerics import dtype_of
 
 SCALARS = {"n": 3, "zero": 0, "huge": 2**40}
 

@@ -11,7 +11,7 @@ from examples.kernels.cases import KERNELS
 from tests.support.end_to_end import compiled, kernel_path
 from tests.support.samples import EXAMPLES, SAMPLE_FILES
 from tests.support.sass import count, disassemble
-from tilemlir.runtime.nvrtc import compile_source
+from tilemlir.driver.nvrtc import compile_source
 from tilemlir.runtime.simulation import simulate_cuda
 
 SMALL_ATTENTION = EXAMPLES / "attention_128x64.mlir"

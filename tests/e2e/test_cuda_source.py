@@ -19,7 +19,7 @@ from tilemlir.cli.opt import main as tile_opt
 from tilemlir.lowering.c_launcher import HOST_HELPERS
 from tilemlir.lowering.c_printer import used_helpers
 from tilemlir.lowering.c_scalars import SCALAR_HELPERS
-from tilemlir.lowering.cuda.helpers import DEVICE_HELPERS, PREAMBLE, wgmma_helper
+from tilemlir.lowering.cuda.emit.helpers import DEVICE_HELPERS, PREAMBLE, wgmma_helper
 
 
 def with_cache_hints(target):

@@ -8,7 +8,7 @@ import pytest
 
 import tilemlir
 from tilemlir.dialects.value_names import named, read_name, spell_name
-from tilemlir.parsing import parse_module, print_module
+from tilemlir.ir.parsing import parse_module, print_module
 
 AWKWARD = ["_1", "_1_2", "x_1", "x", "x_2", "块1", "λ1", "β1", "naïve", "_", "__", "int", "NULL"]
 

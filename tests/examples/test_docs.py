@@ -10,7 +10,7 @@ import pytest
 import tilemlir
 from tests.language.support import ROOT, run_code_blocks
 from tests.support.end_to_end import compiled, kernel_path
-from tilemlir.loading import load_module
+from tilemlir.driver.loading import load_module
 
 
 @pytest.mark.filterwarnings("ignore:there is no device", "ignore:the arrays are on the CPU")

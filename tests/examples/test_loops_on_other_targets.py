@@ -9,7 +9,7 @@ import tilemlir
 from tests.e2e import test_loops as loops
 from tests.support.large_programs import CHAINS, arguments, chain, nest
 from tests.support.targets import PROGRAM_TARGETS
-from tilemlir.parsing import MAX_NESTING
+from tilemlir.ir.parsing import MAX_NESTING
 
 CHECKS = {
     "counted": partial(loops.test_every_role_makes_the_same_trips, ends_early=False),

@@ -13,8 +13,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 import tilemlir
 from tests.fuzz.oracle import Inexact, find_failure
 from tests.fuzz.program import Program
-from tilemlir.loading import load_module
-from tilemlir.printing import print_module
+from tilemlir.driver.loading import load_module
+from tilemlir.ir.printing import print_module
 
 _STATEMENTS = {
     f"tile.{name}" for name in ("launch", "parallel", "copy", "fill", "gemm", "reduce", "multi_reduce", "scan", "store")

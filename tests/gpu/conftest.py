@@ -1,6 +1,6 @@
 import pytest
 
-from tilemlir.runtime.driver import find_card
+from tilemlir.runtime.cuda_driver import find_card
 
 
 @pytest.fixture(autouse=True)

@@ -7,8 +7,8 @@ import tilemlir
 from examples.kernels.cases import KERNELS
 from tests.support.samples import EXAMPLES, all_calls
 from tilemlir.dialects import make_context
-from tilemlir.loading import load_module
-from tilemlir.passes import parse_pipeline, run_passes, verify_after
+from tilemlir.driver.loading import load_module
+from tilemlir.driver.passes import parse_pipeline, run_passes, verify_after
 
 
 @pytest.mark.parametrize("name", KERNELS)

@@ -11,9 +11,9 @@ from xdsl.dialects import arith
 from xdsl.dialects import math as math_dialect
 
 from tests.support.scalars import DTYPE_OF, evaluate
-from tilemlir.loading import select_function
-from tilemlir.numerics import convert_as_copy
-from tilemlir.parsing import parse_module
+from tilemlir.driver.loading import select_function
+from tilemlir.ir.numerics import convert_as_copy
+from tilemlir.ir.parsing import parse_module
 from tilemlir.sim.interpreter.evaluator import Evaluator
 
 NAN, INF = math.nan, math.inf

@@ -11,8 +11,7 @@ import pytest
 import tilemlir
 import tilemlir.language as T
 from tests.language.support import integers
-from tilemlir.language import autotuning
-from tilemlir.runtime import profiler
+from tilemlir.api import autotuning, profiler
 
 
 @tilemlir.jit(pass_configs={tilemlir.PassConfigKey.TL_ENABLE_FAST_MATH: True})

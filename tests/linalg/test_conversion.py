@@ -11,8 +11,8 @@ from tests.linalg.programs import FORMS, PROGRAMS, written
 from tests.linalg.writing import Function
 from tests.support.samples import EXAMPLES
 from tilemlir.dialects import make_context
+from tilemlir.driver.loading import load_module, read_module
 from tilemlir.interop import FromLinalg
-from tilemlir.loading import load_module, read_module
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -10,9 +10,9 @@ import tilemlir
 from tests.peers.hivm_support import ARRAYS, TRIPS, WIDTH, Loop, flag_ids, inject_sync, to_ascend_c
 from tilemlir.dialects import make_context
 from tilemlir.dialects.tile.sync import ChannelOp
-from tilemlir.loading import load_module
-from tilemlir.passes import run_passes
-from tilemlir.pipelines import emit_source, standard_pipeline
+from tilemlir.driver.loading import load_module
+from tilemlir.driver.passes import run_passes
+from tilemlir.driver.pipelines import emit_source, standard_pipeline
 from tilemlir.sim import ascend
 
 LOOPS = {

@@ -13,10 +13,10 @@ from tests.support import folds
 from tests.support.end_to_end import simulate
 from tests.support.samples import EXAMPLES, SAMPLE_FILES, calls_of
 from tilemlir.dialects import make_context
-from tilemlir.loading import load_module, select_function
-from tilemlir.parsing import parse_module, print_module
-from tilemlir.passes import run_passes
-from tilemlir.pipelines import standard_pipeline
+from tilemlir.driver.loading import load_module, select_function
+from tilemlir.driver.passes import run_passes
+from tilemlir.driver.pipelines import standard_pipeline
+from tilemlir.ir.parsing import parse_module, print_module
 from tilemlir.sim.interpreter.evaluator import Evaluator
 
 KERNELS = EXAMPLES / "kernels"

@@ -16,10 +16,10 @@ from tests.peers.mlir_support import accepted, mlir_opt
 from tests.support.end_to_end import kernel_path, simulate
 from tests.support.samples import EXAMPLES
 from tilemlir import interop
-from tilemlir.loading import load_module
-from tilemlir.passes import spell_pass
-from tilemlir.pipelines import PASSES
-from tilemlir.printing import print_module
+from tilemlir.driver.loading import load_module
+from tilemlir.driver.passes import spell_pass
+from tilemlir.driver.pipelines import PASSES
+from tilemlir.ir.printing import print_module
 
 
 def xdsl_opt(text, *flags):

@@ -7,10 +7,10 @@ from tilemlir.dialects import make_context
 from tilemlir.dialects.ascend.vector import BinaryOp
 from tilemlir.dialects.tile import marks
 from tilemlir.dialects.tile.plain import int_attribute
-from tilemlir.loading import load_module
-from tilemlir.lowering.ascend.vector.banks import cycles_of_a_repeat
-from tilemlir.passes import run_passes
-from tilemlir.pipelines import standard_pipeline
+from tilemlir.driver.loading import load_module
+from tilemlir.driver.passes import run_passes
+from tilemlir.driver.pipelines import standard_pipeline
+from tilemlir.lowering.ascend.select.vector.banks import cycles_of_a_repeat
 
 
 def add(strides):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.stub_card import stub_card
-from tilemlir.runtime.driver import find_card
+from tilemlir.runtime.cuda_driver import find_card
 
 
 @pytest.fixture

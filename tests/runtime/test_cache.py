@@ -14,7 +14,7 @@ import tilemlir
 from examples.kernels.cases import KERNELS
 from tests.runtime.programs import TWO_STEPS, two_steps_answer, two_steps_arguments
 from tests.support.end_to_end import kernel_path
-from tilemlir.runtime import cache, compiling, nvrtc
+from tilemlir.driver import cache, compiling, nvrtc
 
 
 @pytest.fixture
@@ -134,7 +134,7 @@ def test_a_damaged_entry_is_made_again(folder, compilations, spoil):
 def test_readers_never_see_part_of_an_entry(folder):
     """Two processes keep replacing one entry, each with a megabyte of its own byte, and are then killed."""
     writer = (
-        "import sys; from tilemlir.runtime.cache import Entry\nwhile 1: Entry('k').write(sys.argv[1].encode() * 2**20)"
+        "import sys; from tilemlir.driver.cache import Entry\nwhile 1: Entry('k').write(sys.argv[1].encode() * 2**20)"
     )
     writers = [subprocess.Popen([sys.executable, "-c", writer, byte], cwd=ROOT) for byte in "ab"]
     seen, deadline = set(), time.monotonic() + 60

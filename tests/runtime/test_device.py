@@ -19,8 +19,8 @@ from tests.runtime.programs import (
     two_steps_arguments,
 )
 from tests.support.end_to_end import assert_guards_intact, compiled, kernel_path, on_gpu
-from tilemlir.lowering.cuda.lower import LowerToNvgpu
-from tilemlir.runtime.driver import find_card
+from tilemlir.lowering.cuda.passes.lower import LowerToNvgpu
+from tilemlir.runtime.cuda_driver import find_card
 from tilemlir.runtime.plan import Launch
 from tilemlir.runtime.tensors import Tensor, framework_of
 from tilemlir.transforms.base import is_general
@@ -240,7 +240,7 @@ def test_a_failure_of_the_driver_is_named(stub, gemm):
 
 
 def test_with_no_gpu():
-    code = "from tilemlir.runtime.driver import find_card; find_card(0)"
+    code = "from tilemlir.runtime.cuda_driver import find_card; find_card(0)"
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
     assert done.stderr.splitlines()[-1].startswith("RuntimeError: no usable GPU")

@@ -9,10 +9,10 @@ import tilemlir
 from tests.runtime.programs import TWO_STEPS, gemm_arguments, two_steps, two_steps_answer, two_steps_arguments
 from tests.support.end_to_end import compiled, kernel_path
 from tilemlir.dialects import make_context
-from tilemlir.loading import load_module
-from tilemlir.parsing import parse_module, print_module
-from tilemlir.passes import run_passes
-from tilemlir.pipelines import emit_source, standard_pipeline
+from tilemlir.driver.loading import load_module
+from tilemlir.driver.passes import run_passes
+from tilemlir.driver.pipelines import emit_source, standard_pipeline
+from tilemlir.ir.parsing import parse_module, print_module
 
 both_vendors = pytest.mark.parametrize("target", ["sm_90a", "dav-2201"])
 

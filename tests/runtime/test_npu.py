@@ -15,7 +15,7 @@ import pytest
 import tilemlir
 from examples.python import PROGRAMS
 from tests.runtime.programs import TWO_STEPS, two_steps_arguments
-from tilemlir.runtime.targeting import target_of_device
+from tilemlir.api.targeting import target_of_device
 from tilemlir.runtime.tensors import framework_of
 
 BISHENG = r'''#!{python} -S

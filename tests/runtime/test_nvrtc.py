@@ -3,8 +3,8 @@ import sys
 import pytest
 
 from tilemlir import CompileError
-from tilemlir.runtime import libnvrtc
-from tilemlir.runtime.nvrtc import compile_source
+from tilemlir.driver import libnvrtc
+from tilemlir.driver.nvrtc import compile_source
 
 TWO_KERNELS = """
 #if !defined(TL_ONLY) || TL_ONLY == 0

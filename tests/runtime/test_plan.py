@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tilemlir.arguments import ArrayInfo, Signature
-from tilemlir.loading import load_module, select_function
+from tilemlir.driver.loading import load_module, select_function
+from tilemlir.ir.arguments import ArrayInfo, Signature
 from tilemlir.runtime.plan import Plan, TensorMap
 
 HOST = """\

@@ -8,12 +8,12 @@ import pytest
 
 from tests.runtime.programs import TWO_STEPS
 from tests.support.end_to_end import kernel_path
-from tilemlir.arguments import Signature
+from tilemlir.api.kernel import Kernel
 from tilemlir.cli.comparison import compare
 from tilemlir.cli.run import main
 from tilemlir.cli.values import make_arguments
-from tilemlir.kernel import Kernel
-from tilemlir.loading import load_module, select_function
+from tilemlir.driver.loading import load_module, select_function
+from tilemlir.ir.arguments import Signature
 
 GEMM = [str(kernel_path("gemm_relu")), "--target=sm_90a"]
 

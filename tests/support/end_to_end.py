@@ -13,9 +13,9 @@ import tilemlir
 from examples.kernels.cases import KERNELS
 from tests.support.samples import EXAMPLES, all_calls
 from tests.support.targets import KERNEL_TARGETS, PROGRAM_TARGETS
-from tilemlir.arguments import Signature
 from tilemlir.cli.comparison import compare
-from tilemlir.loading import load_module, select_function
+from tilemlir.driver.loading import load_module, select_function
+from tilemlir.ir.arguments import Signature
 from tilemlir.runtime.staging import on_device
 
 GUARD_BYTES, GUARD = 4096, 0xA5

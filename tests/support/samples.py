@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tilemlir.arguments import MemrefParameter, Signature
-from tilemlir.loading import load_module, select_function
-from tilemlir.numerics import is_integer
+from tilemlir.driver.loading import load_module, select_function
+from tilemlir.ir.arguments import MemrefParameter, Signature
+from tilemlir.ir.numerics import is_integer
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 KERNEL_FILES = sorted((EXAMPLES / "kernels").glob("*.mlir"))

@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import dataclass
 from importlib.metadata import files
 
-from tilemlir.runtime.nvrtc import compile_source
+from tilemlir.driver.nvrtc import compile_source
 
 _INSTRUCTION = re.compile(r"^\s+/\*([0-9a-f]{4,})\*/\s+(?:@!?U?P\d\s+)?([A-Z][^;]*?)\s*;", re.MULTILINE)
 

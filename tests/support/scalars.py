@@ -3,9 +3,9 @@
 import numpy as np
 
 from tilemlir.dialects.tile.elements import SCALAR_TYPES
-from tilemlir.loading import select_function
-from tilemlir.numerics import dtype_of
-from tilemlir.parsing import parse_module
+from tilemlir.driver.loading import select_function
+from tilemlir.ir.numerics import dtype_of
+from tilemlir.ir.parsing import parse_module
 from tilemlir.sim.interpreter.evaluator import Evaluator
 
 DTYPE_OF = {str(scalar_type): dtype_of(scalar_type) for scalar_type in SCALAR_TYPES}

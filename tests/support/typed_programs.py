@@ -4,7 +4,7 @@ import numpy as np
 
 import tilemlir
 from tilemlir.dialects.tile.elements import ELEMENT_TYPES
-from tilemlir.numerics import convert_as_copy, dtype_of
+from tilemlir.ir.numerics import convert_as_copy, dtype_of
 
 DTYPES = {str(type): dtype_of(type) for type in ELEMENT_TYPES}
 INTEGERS = [name for name in DTYPES if "i" in name]

@@ -12,15 +12,15 @@ import tilemlir
 from examples.kernels.cases import KERNELS
 from tests.support.end_to_end import guarded, kernel_path
 from tilemlir.analysis.structure import launches
-from tilemlir.builder import Builder
 from tilemlir.diagnostics import location_of
 from tilemlir.dialects import make_context
 from tilemlir.dialects.tile import marks
 from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.sync import AwaitOp, BarrierOp, ChannelOp, FenceOp, SignalOp
-from tilemlir.loading import load_module
-from tilemlir.passes import run_passes
-from tilemlir.pipelines import standard_pipeline
+from tilemlir.driver.loading import load_module
+from tilemlir.driver.passes import run_passes
+from tilemlir.driver.pipelines import standard_pipeline
+from tilemlir.ir.builder import Builder
 from tilemlir.transforms.cleanup import erase
 
 
@@ -94,7 +94,11 @@ def calls(name):
 
 def is_missed(module, edge, name, target):
     # For ptxas's sake, the lowering would put a wait for wgmma back. That wait is taken out too.
-    with patch("tilemlir.lowering.cuda.lower.drain_at_joins") if edge.text.startswith("tile.await") else nullcontext():
+    with (
+        patch("tilemlir.lowering.cuda.passes.lower.drain_at_joins")
+        if edge.text.startswith("tile.await")
+        else nullcontext()
+    ):
         kernel = without(module, edge, target)
     for args in calls(name):
         try:

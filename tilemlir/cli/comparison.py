@@ -11,7 +11,7 @@ from xdsl.dialects.func import FuncOp
 
 from tilemlir.dialects.tile import CopyOp, GemmOp, element_type_of
 from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
-from tilemlir.numerics import DType, Numbers, dtype_of, is_integer
+from tilemlir.ir.numerics import DType, Numbers, dtype_of, is_integer
 
 # Sums in another order, fused multiplies and the hardware's exp lose far more than one unit of f32 or f64.
 _WIDE_TOLERANCES = {4: 1e-4, 8: 1e-10}

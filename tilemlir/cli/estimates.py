@@ -13,8 +13,8 @@ from tilemlir.cli.output import write_output
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
-    from tilemlir.arguments import Signature
-    from tilemlir.loading import Program
+    from tilemlir.driver.loading import Program
+    from tilemlir.ir.arguments import Signature
     from tilemlir.performance.analyse import Model
     from tilemlir.performance.timeline import Timeline
 
@@ -35,8 +35,8 @@ def join_values(argv: Sequence[str]) -> list[str]:
 
 def one_function(program: Program, target: str | None, entry: str | None) -> tuple[ModuleOp, Signature]:
     """A module that holds only the chosen function, and its signature, which lowering would blur."""
-    from tilemlir.arguments import Signature
-    from tilemlir.loading import load_module, select_function
+    from tilemlir.driver.loading import load_module, select_function
+    from tilemlir.ir.arguments import Signature
 
     module = load_module(program, target)
     function = select_function(module, entry)
@@ -48,9 +48,9 @@ def one_function(program: Program, target: str | None, entry: str | None) -> tup
 def model_of_lowered(module: ModuleOp, signature: Signature) -> Model:
     from tilemlir.diagnostics import CompileError
     from tilemlir.dialects.tile import marks
-    from tilemlir.loading import select_function
+    from tilemlir.driver.loading import select_function
+    from tilemlir.driver.pipelines import emit_source
     from tilemlir.performance.analyse import Model
-    from tilemlir.pipelines import emit_source
     from tilemlir.runtime.plan import Plan
     from tilemlir.targets import target_of
 
@@ -63,8 +63,8 @@ def model_of_lowered(module: ModuleOp, signature: Signature) -> Model:
 def model_of(program: Program, target: str, entry: str | None = None) -> Model:
     """For a program that is known to be valid."""
     from tilemlir.dialects import make_context
-    from tilemlir.passes import run_passes
-    from tilemlir.pipelines import standard_pipeline
+    from tilemlir.driver.passes import run_passes
+    from tilemlir.driver.pipelines import standard_pipeline
 
     module, signature = one_function(program, target, entry)
     run_passes(make_context(), module, standard_pipeline(target))

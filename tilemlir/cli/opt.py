@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tilemlir import passes
 from tilemlir.cli import estimates
 from tilemlir.cli.expectations import mismatches, remark_location
 from tilemlir.cli.output import write_output
@@ -21,11 +20,12 @@ from tilemlir.cli.usage import FAST_MATH_HELP, ArgumentParser
 from tilemlir.diagnostics import CompileError, SourceFile, collect_remarks, format_diagnostic
 from tilemlir.dialects import make_context
 from tilemlir.dialects.tile import marks
-from tilemlir.fast_math import allow_approximations
-from tilemlir.parsing import parse_module, print_module, read_source, read_stream
+from tilemlir.driver import passes
+from tilemlir.ir.fast_math import allow_approximations
+from tilemlir.ir.parsing import parse_module, print_module, read_source, read_stream
 
 if TYPE_CHECKING:
-    from tilemlir.arguments import Signature
+    from tilemlir.ir.arguments import Signature
 
 _REPORTS = ("report", "report-json")
 _FORMATS = ("mlir", "source", "ptx", "cubin", *_REPORTS, "irdl")
@@ -110,7 +110,7 @@ class _Driver:
         self._options = options
         self._pipeline = passes.parse_pipeline(options.pass_pipeline or "")
         if options.target is not None:
-            from tilemlir.pipelines import standard_pipeline
+            from tilemlir.driver.pipelines import standard_pipeline
 
             self._pipeline += standard_pipeline(options.target)
         self._seconds: dict[str, float] = {}
@@ -188,13 +188,13 @@ class _Driver:
         module = parse_module(source.text, source, context=context)
         # A module that names its target is the output of earlier passes, which the rules for input do not bind.
         if self._options.target is not None and marks.TARGET not in module.attributes:
-            from tilemlir.loading import check_input
+            from tilemlir.driver.loading import check_input
             from tilemlir.transforms.base import SetTarget
 
             check_input(module)
             SetTarget(self._options.target).apply(context, module)  # for the passes that precede the standard ones
         if self._options.fast_math:
-            from tilemlir.loading import convert_linalg
+            from tilemlir.driver.loading import convert_linalg
 
             allow_approximations(convert_linalg(module, self._options.target))
         signature = None
@@ -223,12 +223,12 @@ class _Driver:
         kind = self._options.emit
         if kind == "mlir":
             return self._print(module).encode(errors="backslashreplace")
-        from tilemlir.pipelines import emit_source
+        from tilemlir.driver.pipelines import emit_source
 
         source = emit_source(module)
         if kind == "source":
             return source.encode(errors="backslashreplace")
-        from tilemlir.runtime.nvrtc import compile_source
+        from tilemlir.driver.nvrtc import compile_source
 
         compiled = compile_source(source, self._options.target)
         return compiled.ptx.encode() if kind == "ptx" else compiled.cubin

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from tilemlir.cli import estimates
 from tilemlir.cli.usage import FAST_MATH_HELP, ArgumentParser
-from tilemlir.fast_math import PassConfigKey, allow_approximations
+from tilemlir.ir.fast_math import PassConfigKey, allow_approximations
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
     from xdsl.dialects.func import FuncOp
 
-    from tilemlir.arguments import MemrefParameter
+    from tilemlir.ir.arguments import MemrefParameter
 
 
 def _parse_options(argv: Sequence[str]) -> argparse.Namespace:
@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1 if stop.code else 0
 
     from tilemlir.diagnostics import CompileError
-    from tilemlir.passes import internal_errors
+    from tilemlir.driver.passes import internal_errors
     from tilemlir.sim.errors import SimulationError
 
     try:
@@ -72,12 +72,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> bool:
-    from tilemlir.arguments import MemrefParameter, Signature
+    from tilemlir.api.interpreting import interpret
+    from tilemlir.api.kernel import compile
     from tilemlir.cli.values import make_arguments
     from tilemlir.dialects.tile import marks
-    from tilemlir.interpreting import interpret
-    from tilemlir.kernel import compile
-    from tilemlir.loading import load_module, select_function
+    from tilemlir.driver.loading import load_module, select_function
+    from tilemlir.ir.arguments import MemrefParameter, Signature
     from tilemlir.runtime.staging import on_device
 
     if options.figure and options.timeline is None:
@@ -129,8 +129,8 @@ def _write_timeline(module: ModuleOp, args: Sequence[object], options: argparse.
 
 
 def _read(path: str) -> ModuleOp:
-    from tilemlir.loading import read_module
-    from tilemlir.parsing import parse_module, read_stream
+    from tilemlir.driver.loading import read_module
+    from tilemlir.ir.parsing import parse_module, read_stream
 
     return parse_module(read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>") if path == "-" else read_module(Path(path))
 

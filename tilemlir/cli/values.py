@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tilemlir.arguments import MemrefParameter, ScalarParameter, Signature
-from tilemlir.numerics import Numbers, is_integer, round_to_float
+from tilemlir.ir.arguments import MemrefParameter, ScalarParameter, Signature
+from tilemlir.ir.numerics import Numbers, is_integer, round_to_float
 from tilemlir.performance.call import element_strides
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}

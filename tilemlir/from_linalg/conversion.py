@@ -9,13 +9,13 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Region
 from xdsl.rewriter import Rewriter
 
-from tilemlir.builder import Builder
 from tilemlir.diagnostics import CompileError, remark
 from tilemlir.dialects.tile.language import check_language
 from tilemlir.from_linalg.fusion import plan_kernels
 from tilemlir.from_linalg.reader import Reader
 from tilemlir.from_linalg.tiling import Overrides, has_room, tilings
 from tilemlir.from_linalg.writer import Host, KernelWriter
+from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import Target
 from tilemlir.transforms.cleanup import clean
 

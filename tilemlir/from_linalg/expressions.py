@@ -18,7 +18,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, f32, i1, i8, i32, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from tilemlir.builder import is_float
+from tilemlir.ir.builder import is_float
 
 index = IndexType()
 Settings = tuple[tuple[str, Attribute], ...]

@@ -10,7 +10,6 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tilemlir.builder import named
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.linalg import Linalg
 from tilemlir.dialects.linalg.structure import (
@@ -26,6 +25,7 @@ from tilemlir.dialects.tile.operands import check_memref
 from tilemlir.from_linalg.expressions import Argument, Dim, Expr, Graph, Load, index, known
 from tilemlir.from_linalg.recipes import EXTRACTS, LoopNest, arithmetic, constant_of, is_arithmetic, softmax
 from tilemlir.from_linalg.tensors import Check, Evaluator, Indices, Sizes, Tensor, collapsed, expanded, product_of
+from tilemlir.ir.builder import named
 
 _STRUCTURED = {op.name for op in Linalg.operations} - {"linalg.softmax", "linalg.index", "linalg.yield"}
 

@@ -10,12 +10,12 @@ from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAt
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineMap
 
-from tilemlir.builder import is_float
 from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.linalg.structure import Structure, dimension_of, scalar_of
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.from_linalg.expressions import Constant, Expr, Graph, combiner_of, is_op, known, number
 from tilemlir.from_linalg.tensors import Evaluator, Indices, Sizes, Tensor
+from tilemlir.ir.builder import is_float
 
 EXTRACTS = ("tensor.extract", "memref.load")
 _REDUCIBLE = (f32, f16, bf16, f8E4M3FN, f8E5M2, i32, i16, i8, i1)

@@ -10,7 +10,6 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, bf16, f16, f32
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from tilemlir.builder import Builder, Int, index, is_float, named
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import BufType, CopyOp, FillOp, GemmOp, LaunchOp, LoadOp, ReduceOp, StoreOp
 from tilemlir.from_linalg.expressions import (
@@ -33,6 +32,7 @@ from tilemlir.from_linalg.expressions import (
 )
 from tilemlir.from_linalg.fusion import Kernel
 from tilemlir.from_linalg.tiling import Tiling
+from tilemlir.ir.builder import Builder, Int, index, is_float, named
 
 Order = tuple[Axis, ...]
 """The axes of a tile's dimensions. A tile along no axis has one element."""

@@ -10,10 +10,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import DIALECT_FACTORIES
+from tilemlir.driver.loading import MlirModule, Program, read_module
+from tilemlir.driver.pipelines import standard_pipeline
 from tilemlir.from_linalg import FromLinalg
-from tilemlir.loading import MlirModule, Program, read_module
-from tilemlir.pipelines import standard_pipeline
-from tilemlir.printing import print_module
+from tilemlir.ir.printing import print_module
 
 __all__ = ["FromLinalg", "from_mlir", "register_dialects", "standard_pipeline", "to_mlir"]
 

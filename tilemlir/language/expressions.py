@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tilemlir.ir.numerics import round_to_float
 from tilemlir.language import dtypes
 from tilemlir.language.dtypes import boolean, dtype, float32, index, int32, int64, is_float, limits, uint64
 from tilemlir.language.places import here, refusal
@@ -25,7 +26,6 @@ from tilemlir.language.promotion import (
     result_bounds,
 )
 from tilemlir.language.tracing import Node, Scope, active, check_alive
-from tilemlir.numerics import round_to_float
 
 COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 ON_INTEGERS: dict[str, Callable[..., Any]] = {

@@ -11,6 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilemlir.diagnostics import CompileError, collect_remarks
+from tilemlir.ir.interface import Argument, Interface, Traced
+from tilemlir.ir.printing import print_module
 from tilemlir.language import dtypes
 from tilemlir.language.allocation import TensorType
 from tilemlir.language.buffers import Buffer, Element, Memory, Ref, Region
@@ -21,8 +23,6 @@ from tilemlir.language.places import Place, refusal, source_file
 from tilemlir.language.polynomials import solve
 from tilemlir.language.sources import POSTPONED_ANNOTATIONS, definition_of
 from tilemlir.language.tracing import Trace, current, postorder, recording
-from tilemlir.printing import print_module
-from tilemlir.runtime.interface import Argument, Interface, Traced
 
 
 def locals_around() -> dict[str, Any]:

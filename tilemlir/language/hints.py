@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilemlir.fast_math import asks_for_fast_math
+from tilemlir.ir.fast_math import asks_for_fast_math
 from tilemlir.language.buffers import Memory
 from tilemlir.language.expressions import convert
 from tilemlir.language.places import refusal

@@ -9,13 +9,14 @@ from xdsl.dialects import builtin, cf, func, memref, scf
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tilemlir.arguments import UNSIGNED
-from tilemlir.builder import named
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import tile
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp
 from tilemlir.dialects.tile.language import check_module
-from tilemlir.fast_math import allow_approximations
+from tilemlir.ir.arguments import UNSIGNED
+from tilemlir.ir.builder import named
+from tilemlir.ir.fast_math import allow_approximations
+from tilemlir.ir.verification import verify
 from tilemlir.language import dtypes, statements
 from tilemlir.language.buffers import Memory
 from tilemlir.language.expressions import Apply, Constant, Expr, Size, Symbol, convert
@@ -27,7 +28,6 @@ from tilemlir.language.scalar_lowering import ScalarLowering, attribute, ir_type
 from tilemlir.language.statements import View, inputs_of, used_values
 from tilemlir.language.tracing import Node
 from tilemlir.transforms.cleanup import clean
-from tilemlir.verification import verify
 
 Parameter = Memory | Symbol
 _MOST_NESTING = 40

@@ -11,11 +11,11 @@ from xdsl.dialects import math as math_dialect
 from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, UnknownLoc, f32
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from tilemlir.builder import named
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import LoadOp, MathOp
 from tilemlir.dialects.tile.clusters import ClusterRankOp
-from tilemlir.fast_math import allow_approximations
+from tilemlir.ir.builder import named
+from tilemlir.ir.fast_math import allow_approximations
 from tilemlir.language import dtypes
 from tilemlir.language.buffers import Memory
 from tilemlir.language.dtypes import dtype, index, is_float, is_unsigned

@@ -12,11 +12,11 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, IntegerType, bf16, f32, f64, i1
 from xdsl.ir import Attribute, Operation
 
-from tilemlir.builder import is_float
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import constant_int
 from tilemlir.dialects.tile.scalars import scalar_name
-from tilemlir.fast_math import may_approximate
+from tilemlir.ir.builder import is_float
+from tilemlir.ir.fast_math import may_approximate
 
 # C++'s precedence, loosest first. Bit operators get parentheses whenever they mix, as compilers advise.
 CHOICE, OR, AND, BITS, EQUALITY, RELATION, SUM, PRODUCT, UNARY, ATOM = range(10)

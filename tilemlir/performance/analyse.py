@@ -12,7 +12,7 @@ from tilemlir.analysis.structure import launches
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.host import kernel_parameters
 from tilemlir.dialects.tile.plain import text_attribute
-from tilemlir.passes import internal_errors
+from tilemlir.driver.passes import internal_errors
 from tilemlir.performance.call import Call, fixed_arguments
 from tilemlir.performance.cuda.occupancy import occupancy
 from tilemlir.performance.estimate import estimate

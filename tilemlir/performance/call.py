@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilemlir.arguments import ArrayInfo, MemrefParameter, Signature, describe_numpy
+from tilemlir.ir.arguments import ArrayInfo, MemrefParameter, Signature, describe_numpy
 from tilemlir.performance.values import UNKNOWN, plain
 
 _MOST_BYTES = 2**48

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
+from tilemlir.analysis.costs.units import Cost, add_costs, longest
 from tilemlir.analysis.loops import Loop, body_of
 from tilemlir.analysis.structure import static_trips
-from tilemlir.costs.units import Cost, add_costs, longest
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.performance.steps import Rules, Site

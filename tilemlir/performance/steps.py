@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from xdsl.ir import Operation, SSAValue
 
-from tilemlir.costs.units import Cost
+from tilemlir.analysis.costs.units import Cost
 from tilemlir.performance.values import Lanes
 
 

@@ -11,7 +11,7 @@ from xdsl.dialects.arith import CMPI_COMPARISON_OPERATIONS
 from xdsl.dialects.builtin import IntegerAttr, i1
 from xdsl.ir import Operation
 
-from tilemlir.numerics import dtype_of
+from tilemlir.ir.numerics import dtype_of
 from tilemlir.sim.interpreter.scalar_ops import rule_for
 
 WARP = 32

@@ -1,1 +1,1 @@
-"""Builds emitted source, works out a call's launches, and hands them to a device or a simulator."""
+"""Works out a call's launches, and hands them to a device or a simulator."""

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilemlir.runtime.interface import Interface
+from tilemlir.ir.interface import Interface
 from tilemlir.runtime.tensors import Tensor, named_dtype
 
 if TYPE_CHECKING:
-    from tilemlir.arguments import Signature
+    from tilemlir.ir.arguments import Signature
 
 Device = tuple[str, int]
 """Such as ("cuda", 0) or ("npu", 1)."""

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilemlir.arguments import ArrayInfo, ScalarParameter
+from tilemlir.ir.arguments import ArrayInfo, ScalarParameter
 from tilemlir.runtime import dlpack
-from tilemlir.runtime.driver import Card, call, find_card
+from tilemlir.runtime.cuda_driver import Card, call, find_card
 from tilemlir.runtime.plan import Array, Launch, TensorMap
 from tilemlir.runtime.tensor_maps import encode_tensor_map
 from tilemlir.runtime.tensors import Framework, Tensor, framework_of
 
 if TYPE_CHECKING:
-    from tilemlir.runtime.building import Build
+    from tilemlir.driver.building import Build
 
 # Frameworks recycle their memory, so the same addresses come back and a repeated call is one look-up.
 _REMEMBERED_CALLS = 1024

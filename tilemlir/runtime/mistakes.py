@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.func import FuncOp
 
-from tilemlir.arguments import Signature
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile.language import check_language
+from tilemlir.ir.arguments import Signature
 from tilemlir.sim import interpreter
 from tilemlir.sim.interpreter.evaluator import TooLongError
 

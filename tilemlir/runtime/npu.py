@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from tilemlir.arguments import ArrayInfo
 from tilemlir.diagnostics import CompileError
+from tilemlir.driver.cache import Entry
+from tilemlir.ir.arguments import ArrayInfo
 from tilemlir.lowering.c_names import function_identifier
 from tilemlir.runtime.arrays import device_of, is_torch
-from tilemlir.runtime.cache import Entry
 from tilemlir.runtime.plan import Plan
 from tilemlir.runtime.simulation import STATUSES, c_arguments, typical_cores
 from tilemlir.runtime.tensors import named_dtype

@@ -15,7 +15,6 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.structure import launches
-from tilemlir.arguments import ArrayInfo, MemrefParameter, Signature
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import LaunchOp, element_type_of, marks
 from tilemlir.dialects.tile.host import (
@@ -27,7 +26,8 @@ from tilemlir.dialects.tile.host import (
     kernel_parameters,
 )
 from tilemlir.dialects.tile.plain import PlainOp, int_attribute, text_attribute
-from tilemlir.numerics import DType, dtype_of
+from tilemlir.ir.arguments import ArrayInfo, MemrefParameter, Signature
+from tilemlir.ir.numerics import DType, dtype_of
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.interpreter.evaluator import Evaluator
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilemlir.arguments import ArrayInfo, MemrefParameter
+from tilemlir.driver.nvrtc import compile_source
+from tilemlir.ir.arguments import ArrayInfo, MemrefParameter
 from tilemlir.lowering.c_launcher import FAILED_ASSERTION, WORKSPACE_TOO_SMALL
 from tilemlir.lowering.c_names import function_identifier
-from tilemlir.runtime.nvrtc import compile_source
 from tilemlir.runtime.plan import Array, Plan, TensorMap
 from tilemlir.runtime.source_labels import read_labels
 from tilemlir.sim.errors import SimulationError

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tilemlir.runtime.driver import call, find_card
+from tilemlir.runtime.cuda_driver import call, find_card
 from tilemlir.runtime.tensors import Tensor
 
 _ALIGNMENT = 256

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from ctypes import c_int, c_uint32, c_uint64, c_void_p
 from functools import cache
 
-from tilemlir.runtime.driver import call, check_status, load_driver
+from tilemlir.runtime.cuda_driver import call, check_status, load_driver
 from tilemlir.runtime.plan import TensorMap
 from tilemlir.targets.nvidia import tensor_map_type
 

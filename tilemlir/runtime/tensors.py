@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilemlir.numerics import DType
+from tilemlir.ir.numerics import DType
 
 
 class Tensor(NamedTuple):

@@ -10,12 +10,12 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import root_of
 from tilemlir.analysis.structure import ancestor_in, statements
-from tilemlir.builder import Builder
 from tilemlir.diagnostics import CompileError, remark
 from tilemlir.dialects.tile import AllocOp, BufType, CopyOp, LaunchOp, buf_type, marks
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp, ClusterRankOp
 from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import Target
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.views import derived_name

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from xdsl.dialects import arith
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from tilemlir.builder import Builder
 from tilemlir.dialects.tile.elements import ElementType, TypeClass
+from tilemlir.ir.builder import Builder
 
 _STEPS: dict[TypeClass, dict[str, Callable[[SSAValue, SSAValue], Operation]]] = {
     TypeClass.FLOAT: {"add": arith.AddfOp, "max": arith.MaxnumfOp, "min": arith.MinnumfOp},

@@ -8,8 +8,8 @@ from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import AnyFloat, IntegerType, f32, f64, i1
 from xdsl.ir import Attribute, SSAValue
 
-from tilemlir.builder import Builder
 from tilemlir.dialects.tile.elements import ElementType, f8E4M3FN, f8E5M2
+from tilemlir.ir.builder import Builder
 
 _LARGEST: dict[Attribute, float] = {f8E4M3FN: 448.0, f8E5M2: 57344.0}
 

@@ -9,7 +9,6 @@ from xdsl.ir import Attribute, SSAValue
 
 from tilemlir.analysis.accesses import memory_of, root_of
 from tilemlir.analysis.copies import CopyAnalysis
-from tilemlir.builder import Builder, is_float
 from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.tile import (
     BufType,
@@ -25,6 +24,7 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.ir.builder import Builder, is_float
 from tilemlir.targets.description import Direct, Finish, Objection, Target, Via
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.views import derived_name

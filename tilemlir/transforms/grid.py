@@ -10,11 +10,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import roles_of
-from tilemlir.builder import Builder, Int, index, named
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.clusters import PairingOp
 from tilemlir.dialects.tile.host import CoreCountOp
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.targets.description import Target
 
 MOST_BLOCKS = 2**31 - 1

@@ -27,7 +27,6 @@ from xdsl.rewriter import Rewriter
 
 from tilemlir.analysis.copies import is_zero_bits
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.builder import Builder, named
 from tilemlir.dialects.tile import (
     BufType,
     CopyOp,
@@ -44,6 +43,7 @@ from tilemlir.dialects.tile import (
 )
 from tilemlir.dialects.tile.elements import ElementType, TypeClass, accumulator_type, scalar_type
 from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
+from tilemlir.ir.builder import Builder, named
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean, erase
 from tilemlir.transforms.conversions import convert_as_copy

@@ -22,9 +22,9 @@ from tilemlir.analysis.loops import Carried, Loop, body_of, carried_by, is_norma
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies, steering
 from tilemlir.analysis.structure import blocks_of
-from tilemlir.builder import Builder, index, named
 from tilemlir.dialects.tile import LaunchOp, constant_int
 from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.ir.builder import Builder, index, named
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean, erase, is_scalar_math, sweep

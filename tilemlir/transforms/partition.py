@@ -12,10 +12,10 @@ from xdsl.rewriter import InsertPoint
 from tilemlir.analysis.loops import Loop, body_of, carried_by
 from tilemlir.analysis.scalars import control_operands, dependencies
 from tilemlir.analysis.structure import blocks_of, engine_of, roles_of, statements
-from tilemlir.builder import Builder
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.tile import LaunchOp
 from tilemlir.dialects.tile.sync import ChannelOp, EitherOp, EngineOp, RoleOp, SignalOp, TokenOp
+from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean, erase

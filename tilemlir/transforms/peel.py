@@ -17,10 +17,10 @@ from tilemlir.analysis.accesses import VIEWS
 from tilemlir.analysis.hazards import is_guard
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engines_under
-from tilemlir.builder import Builder, Int, index
 from tilemlir.dialects.tile import AllocOp, LaunchOp, constant_int, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.sync import AwaitOp, CommitOp
+from tilemlir.ir.builder import Builder, Int, index
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase, is_scalar_math

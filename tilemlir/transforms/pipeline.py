@@ -13,10 +13,10 @@ from tilemlir.analysis.accesses import users
 from tilemlir.analysis.memory import versions_of
 from tilemlir.analysis.scalars import inputs_in
 from tilemlir.analysis.structure import ancestor_in, block_of
-from tilemlir.builder import Builder, Int, named
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.sync import AdvanceOp, RingOp, RingType, SlotOp
+from tilemlir.ir.builder import Builder, Int, named
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean

@@ -15,10 +15,10 @@ from tilemlir.analysis.gemms import best_unit, gemm_facts
 from tilemlir.analysis.liveness import TileUses
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import control_blocks
-from tilemlir.builder import Builder
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import FillOp, GemmOp, LaunchOp, LoadOp, ParallelOp, StoreOp
 from tilemlir.dialects.tile.plain import set_attribute, text_attribute
+from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase

@@ -14,7 +14,6 @@ from tilemlir.analysis.copies import is_aligned_window
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import defining_ops, dependents
 from tilemlir.analysis.structure import launches
-from tilemlir.builder import Builder, is_float
 from tilemlir.dialects.tile import (
     CopyOp,
     GemmOp,
@@ -29,6 +28,7 @@ from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, IsRegularOp, kernel_parameters
 from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
+from tilemlir.ir.builder import Builder, is_float
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase, is_scalar_math, sweep

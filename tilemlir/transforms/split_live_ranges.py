@@ -15,8 +15,8 @@ from tilemlir.analysis.liveness import TileUses
 from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import blocks_of
-from tilemlir.builder import Builder, named
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
+from tilemlir.ir.builder import Builder, named
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.views import allocs, redirect

@@ -9,9 +9,9 @@ from xdsl.rewriter import Rewriter
 
 from tilemlir.analysis.accesses import VIEWS, is_whole, root_of, view_chain
 from tilemlir.analysis.structure import statements
-from tilemlir.builder import Builder, named
 from tilemlir.dialects.tile import AllocOp, BufType, SliceOp, buf_type
 from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.ir.builder import Builder, named
 
 
 def allocs(op: Operation) -> list[AllocOp]:

@@ -11,8 +11,8 @@ from examples.kernels.cases import KERNELS
 from tests.support.end_to_end import kernel_path
 from tilemlir import interop
 from tilemlir.dialects import make_context
-from tilemlir.loading import load_module
-from tilemlir.passes import run_passes
+from tilemlir.driver.loading import load_module
+from tilemlir.driver.passes import run_passes
 
 
 def lines_of(module):

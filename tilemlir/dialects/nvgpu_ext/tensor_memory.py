@@ -11,7 +11,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.nvgpu_ext.base import MbarriersType, OrderedOp
-from tilemlir.dialects.nvgpu_ext.products import check_factors
+from tilemlir.dialects.nvgpu_ext.gemms import check_factors
 from tilemlir.dialects.tile import BufType
 from tilemlir.dialects.tile.types import one_of
 

@@ -10,16 +10,16 @@ from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
-from tilemlir.costs import pipes
-from tilemlir.costs.units import FLOPS, Cost, is_float_arithmetic
-from tilemlir.costs.vector_unit import function_cycles, vector_cycles, vector_flops
+from tilemlir.analysis.costs.ascend import pipes
+from tilemlir.analysis.costs.ascend.vector_unit import function_cycles, vector_cycles, vector_flops
+from tilemlir.analysis.costs.units import FLOPS, Cost, is_float_arithmetic
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.ascend import cube, flags, transfers, vector
 from tilemlir.dialects.ascend.base import FRACTAL_BYTES, GM, AscendOp, AtOp, SubBlockOp, position_of
 from tilemlir.dialects.tile import AllocOp, BufType, ParallelOp, bytes_of, element_type_of, marks
 from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.sync import RoleOp
-from tilemlir.lowering.ascend.vector.banks import cycles_of_a_repeat
+from tilemlir.lowering.ascend.select.vector.banks import cycles_of_a_repeat
 from tilemlir.performance.setting import Setting
 from tilemlir.performance.steps import Kind, Site, Source, Step, Stream, Transfer
 from tilemlir.performance.values import UNKNOWN, Lanes

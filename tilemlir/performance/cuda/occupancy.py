@@ -9,10 +9,10 @@ from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute
+from tilemlir.driver.libnvrtc import NEEDS_EXTRA
+from tilemlir.driver.nvrtc import compile_source
 from tilemlir.performance.report import Occupancy
 from tilemlir.performance.values import WARP
-from tilemlir.runtime.libnvrtc import NEEDS_EXTRA
-from tilemlir.runtime.nvrtc import compile_source
 from tilemlir.targets.description import Target
 from tilemlir.targets.figures import Figures
 

@@ -18,14 +18,14 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import AnyFloat, MemRefType
 from xdsl.ir import Operation, SSAValue
 
-from tilemlir.costs.units import FLOPS, LATENCY, MATRIX_FLOPS, Cost, longest
+from tilemlir.analysis.costs.units import FLOPS, LATENCY, MATRIX_FLOPS, Cost, longest
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import BufType, buf_type, bytes_of, element_type_of, marks
 from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES, MathOp
 from tilemlir.dialects.tile.sync import AdvanceOp
-from tilemlir.fast_math import may_approximate
+from tilemlir.ir.fast_math import may_approximate
 from tilemlir.performance.cuda.banks import Banks
 from tilemlir.performance.setting import Setting
 from tilemlir.performance.steps import Kind, Site, Source, Step, Stream, Transfer

@@ -10,11 +10,11 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from tilemlir.arguments import ArrayInfo, Signature
 from tilemlir.diagnostics import format_diagnostic
 from tilemlir.dialects.tile import LaunchOp
 from tilemlir.dialects.tile.language import check_language
-from tilemlir.numerics import Numbers
+from tilemlir.ir.arguments import ArrayInfo, Signature
+from tilemlir.ir.numerics import Numbers
 from tilemlir.sim.interpreter.buffers import Memref
 from tilemlir.sim.interpreter.clusters import launch_clusters, uses_clusters
 from tilemlir.sim.interpreter.evaluator import MOST_REPEATS, Evaluator

@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.ir import Operation
 
 from tilemlir.dialects.tile.types import spell_shape
-from tilemlir.numerics import DType, Numbers
+from tilemlir.ir.numerics import DType, Numbers
 from tilemlir.sim.interpreter.conflicts import ConflictLog, spell_index
 from tilemlir.sim.interpreter.evaluator import simulation_error
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilemlir.numerics import DType, Numbers, round_to_float
+from tilemlir.ir.numerics import DType, Numbers, round_to_float
 
 
 def _remainder(x: float, y: float) -> float:

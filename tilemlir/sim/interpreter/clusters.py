@@ -15,7 +15,7 @@ from tilemlir.diagnostics import name_of
 from tilemlir.dialects import tile
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp, ClusterRankOp
 from tilemlir.dialects.tile.traits import TileAccess
-from tilemlir.numerics import Numbers, convert_as_copy, dtype_of
+from tilemlir.ir.numerics import Numbers, convert_as_copy, dtype_of
 from tilemlir.sim.interpreter.buffers import Memref, Tile
 from tilemlir.sim.interpreter.conflicts import Access, ConflictLog
 from tilemlir.sim.interpreter.evaluator import Hook, simulation_error

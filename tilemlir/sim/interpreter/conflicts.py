@@ -9,7 +9,7 @@ from enum import Enum
 import numpy as np
 from xdsl.ir import Operation
 
-from tilemlir.numerics import Numbers
+from tilemlir.ir.numerics import Numbers
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.interpreter.evaluator import simulation_error
 

@@ -12,7 +12,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import MemoryEffectKind, get_effects
 
 from tilemlir.diagnostics import CompileError, format_diagnostic, location_of, name_of
-from tilemlir.numerics import Numbers
+from tilemlir.ir.numerics import Numbers
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.interpreter.scalar_ops import DIVISIONS, rule_for, signed
 

@@ -18,7 +18,7 @@ from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.ir import Operation
 
 from tilemlir.dialects.tile.scalars import MathOp
-from tilemlir.numerics import DType, Numbers, dtype_of, round_to_float, round_to_odd, saturate_to_integer
+from tilemlir.ir.numerics import DType, Numbers, dtype_of, round_to_float, round_to_odd, saturate_to_integer
 from tilemlir.sim.interpreter.c_functions import c_function
 
 Rule = Callable[..., Any]

@@ -15,7 +15,7 @@ from tilemlir.dialects import tile
 from tilemlir.dialects.tile.elements import accumulator_type
 from tilemlir.dialects.tile.traits import TileAccess
 from tilemlir.dialects.tile.types import spell_shape
-from tilemlir.numerics import DType, Numbers, convert_as_copy, dtype_of, is_integer
+from tilemlir.ir.numerics import DType, Numbers, convert_as_copy, dtype_of, is_integer
 from tilemlir.sim.interpreter.buffers import Memref, Tile
 from tilemlir.sim.interpreter.conflicts import Access, ConflictLog, spell_index
 from tilemlir.sim.interpreter.evaluator import Evaluator, Hook, simulation_error

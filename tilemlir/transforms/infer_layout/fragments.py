@@ -20,7 +20,6 @@ from tilemlir.analysis.gemms import gemm_facts
 from tilemlir.analysis.points import POINTWISE, blocked_layout, covers, dims_of, extents_of, slice_offsets, view_layout
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of, roles_of, statements
-from tilemlir.builder import Builder
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.tile import (
     BufType,
@@ -41,6 +40,7 @@ from tilemlir.dialects.tile import (
 )
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr, Mode, cut_at_warps
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import Target, Workers
 from tilemlir.transforms.copies import copy_into_new
 from tilemlir.transforms.views import allocs, derived_name, redirect, retype

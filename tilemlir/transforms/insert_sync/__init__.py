@@ -16,7 +16,6 @@ from xdsl.rewriter import InsertPoint
 from tilemlir.analysis.hazards import Hazards, is_guard
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import blocks_of, enclosing_loops, owner_of
-from tilemlir.builder import Builder
 from tilemlir.diagnostics import CompileError, remark
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
@@ -33,6 +32,7 @@ from tilemlir.dialects.tile.sync import (
     SignalOp,
     WaitOp,
 )
+from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.insert_sync.multicast import share_edges

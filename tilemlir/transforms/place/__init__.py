@@ -15,7 +15,6 @@ from tilemlir.analysis.memory import positions, tenants
 from tilemlir.analysis.points import slice_offsets
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of, statements
-from tilemlir.builder import Builder
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.tile import (
     PORTABLE_SCOPES,
@@ -32,6 +31,7 @@ from tilemlir.dialects.tile import (
 )
 from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean, erase

@@ -19,7 +19,6 @@ from tilemlir.analysis.liveness import TileUses
 from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import blocks_of
-from tilemlir.builder import Builder
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.tile import (
     PORTABLE_SCOPES,
@@ -38,6 +37,7 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import MatrixUnit, Target
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.copies import copy_into_new

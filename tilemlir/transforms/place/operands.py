@@ -10,7 +10,6 @@ from tilemlir.analysis.accesses import is_whole, memory_of, root_of, users, view
 from tilemlir.analysis.gemms import depth_dims, unit_of
 from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.builder import Builder, Int, index
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.tile import (
     BufType,
@@ -27,6 +26,7 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.ir.builder import Builder, Int, index
 from tilemlir.targets.description import GemmFacts, Target
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.copies import copy_into_new

@@ -9,21 +9,21 @@ from xdsl.dialects import scf
 from xdsl.ir import Block
 
 from tilemlir.analysis.accesses import written_memrefs
+from tilemlir.analysis.costs import timings_of
 from tilemlir.analysis.memory import extent, pack, tenants, versions_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import roles_of
-from tilemlir.costs import timings_of
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import GemmOp, LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.schedule.cross_core import plan_relays
+from tilemlir.transforms.schedule.multi_buffering import choose_versions, fits_at_all
 from tilemlir.transforms.schedule.pairs import pair_blocks
-from tilemlir.transforms.schedule.relay import plan_relays
-from tilemlir.transforms.schedule.skew import marked_body, plan_block_prefetch, plan_prefetch, plan_rotation, unmark
-from tilemlir.transforms.schedule.versions import choose_versions, fits_at_all
+from tilemlir.transforms.schedule.stages import marked_body, plan_block_prefetch, plan_prefetch, plan_rotation, unmark
 
 # Blocks that run together then cover a near-square patch of the output, whose operands stay in L2.
 _BAND_ROWS = 8

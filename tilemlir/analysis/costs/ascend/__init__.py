@@ -1,0 +1,1 @@
+"""How long an Ascend core's pipes and vector unit take."""

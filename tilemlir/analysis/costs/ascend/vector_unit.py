@@ -1,0 +1,89 @@
+"""How long the vector unit takes over one op."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import AnyFloat, VectorType
+from xdsl.ir import Block, Operation
+
+from tilemlir.analysis.costs.units import FLOPS, LATENCY, Cost, add_costs, is_float_arithmetic, longest
+from tilemlir.analysis.structure import blocks_of, static_trips
+from tilemlir.dialects.ascend import vector
+from tilemlir.dialects.ascend.base import AscendOp
+from tilemlir.dialects.tile import ParallelOp
+from tilemlir.targets.description import Finish, Target
+from tilemlir.targets.figures import Figures
+
+_SPECIAL = ("Exp", "Ln", "Sqrt", "Div")
+_MOVES = ("Cast", "Bits", "Duplicate", "Select")
+_SIMD = "ascend.simd"
+_ARITHMETIC = (vector.UnaryOp, vector.BinaryOp, vector.BinaryScalarOp, vector.ReductionOp)
+_GATHER_LANES, _SIMT_LANES = 8, 64
+
+
+def vector_flops(op: vector.VectorOp) -> int:
+    elements = op.integer("count") or op.integer("mask") * op.integer("repeats")
+    return elements * math.prod(op.integers("trips")) * (isinstance(op, _ARITHMETIC) and op.text("type")[0] == "f")
+
+
+def vector_cycles(op: vector.VectorOp, target: Target, figures: Figures, bank_cycles: float = 1) -> tuple[float, float]:
+    """The cycles for which it holds the unit, and those after which its result is there.
+
+    `bank_cycles` are those that UB's banks need for a repeat, which depend on the addresses of its tiles.
+    """
+    # Where calls run in order, each is a loop over registers that loads one source at a time.
+    in_order = target.engines[target.elementwise_engine].finish is Finish.IN_ORDER
+    each = vector.REPEAT_BYTES / figures["vector_bytes_per_cycle"]
+    each *= max(len(op.reads), 1) if in_order else bank_cycles
+    if op.text("function") in _SPECIAL:
+        each = max(each, op.width / figures["special_lanes"])
+    elif isinstance(op, vector.ReduceRepeatOp):
+        each = max(each, figures["reduce_cycles"])
+    elif isinstance(op, vector.GatherOp):
+        each = max(each, op.width / _GATHER_LANES)
+    calls, latency = math.prod(op.integers("trips")), figures["vector_latency_cycles"]
+    return (calls * (op.repeat_count * each + latency), 0.0) if in_order else (calls * op.repeat_count * each, latency)
+
+
+def function_cycles(function: ParallelOp, figures: Figures) -> tuple[str, float, float]:
+    """The kind of a vector function, its cycles and its arithmetic."""
+    points = math.prod(function.extents)
+    if _SIMD in function.attributes:  # loads, stores and arithmetic have units of their own
+        cost = _total(function.body.block, lambda op: _on_registers(op, figures))
+        cycles = longest({unit: cost[unit] for unit in cost if unit != LATENCY}) + cost.get(LATENCY, 0.0)
+        return "SIMD", figures["vector_latency_cycles"] + points * cycles, points * cost.get(FLOPS, 0.0)
+    cost = _total(function.body.block, _on_threads)
+    return "SIMT", figures["simt_start_cycles"] + points * longest(cost), points * cost.get(FLOPS, 0.0)
+
+
+def _total(block: Block, cost_of: Callable[[Operation], Cost]) -> Cost:
+    """Both sides of a branch count, and a loop of unknown length counts once."""
+    parts: list[tuple[Cost, float]] = []
+    for op in block.ops:
+        trips = static_trips(op) if isinstance(op, scf.ForOp) else None
+        parts.append((cost_of(op), 1))
+        parts += [(_total(body, cost_of), 1 if trips is None else trips) for body in blocks_of(op)]
+    return add_costs(parts)
+
+
+def _on_threads(op: Operation) -> Cost:
+    if op.name in ("arith.constant", "arith.index_cast", "scf.yield", "gpu.yield"):
+        return {}
+    return {"threads": 1 / _SIMT_LANES, FLOPS: is_float_arithmetic(op)}
+
+
+def _on_registers(op: Operation, figures: Figures) -> Cost:
+    registers = [value.type for value in (*op.results, *op.operands) if isinstance(value.type, VectorType)]
+    if not isinstance(op, AscendOp):
+        return {}
+    if not registers:  # a barrier
+        return {LATENCY: figures["vector_latency_cycles"] / 2}
+    if op.reads or op.writes:
+        return {"stores" if op.writes else "loads": 2 if op.name.endswith("gather") else 1}
+    lanes, function = registers[0].element_count(), op.text("function")
+    computes = isinstance(registers[0].element_type, AnyFloat) and function not in _MOVES
+    cycles = lanes / figures["special_lanes"] if function in _SPECIAL else function != "Bits"
+    return {"arithmetic": cycles, FLOPS: lanes * computes}

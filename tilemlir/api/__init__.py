@@ -1,0 +1,1 @@
+"""What users call: `compile`, `Kernel`, `interpret`, `jit` and `autotune`."""

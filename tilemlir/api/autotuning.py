@@ -1,0 +1,231 @@
+"""`tilemlir.autotune`."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from tilemlir.api import profiler
+from tilemlir.api.jitting import JitFunction, frozen, jit
+from tilemlir.api.kernel import Kernel
+from tilemlir.diagnostics import CompileError
+from tilemlir.language.snapshots import Snapshot
+from tilemlir.runtime.arrays import HOST, device_of, device_of_call, is_torch
+
+if TYPE_CHECKING:
+    from tilemlir.performance.report import Report
+
+_HARMLESS_SPILL = 128
+_inputs: ContextVar[Sequence[Any] | None] = ContextVar("inputs", default=None)
+_UNUSED_OPTIONS = (
+    "timeout",
+    "cache_input_tensors",
+    "backend",
+    "early_stop",
+    "early_stop_factor",
+    "enable_grouped_compile",
+)
+
+
+@contextmanager
+def set_autotune_inputs(*inputs: Any) -> Iterator[None]:
+    """Gives the arguments to time kernels on, for those that cannot take random ones."""
+    token = _inputs.set(inputs[0] if len(inputs) == 1 and isinstance(inputs[0], tuple | list) else inputs)
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+@dataclass(frozen=True)
+class _Options:
+    warmup: float = 25
+    rep: float = 100
+    supply_type: Any = None
+    supply_prog: Callable[..., Sequence[Any]] | None = None
+    ref_prog: Callable[..., Any] | None = None
+    rtol: float = 1e-2
+    atol: float = 1e-2
+    max_mismatched_ratio: float = 0.01
+    skip_check: bool = False
+
+
+def autotune(configs: Any, **options: Any) -> Callable[[JitFunction], TunedFunction]:
+    """Goes above `@tilemlir.jit`, and picks the fastest of `configs` for each set of the other arguments.
+
+    `configs` is a list of dictionaries of keyword arguments, or a function of the call's arguments that returns one.
+    A configuration that does not compile, or that disagrees with `ref_prog`, is dropped.
+    """
+    if unknown := set(options) - {*_Options.__annotations__, *_UNUSED_OPTIONS}:
+        raise TypeError(f"autotune() got an unexpected keyword argument '{min(unknown)}'")
+    if isinstance(configs, JitFunction):
+        raise TypeError("autotune needs configurations, as in @tilemlir.autotune(configs=[{'block_M': 64}, ...])")
+    chosen = _Options(**{name: value for name, value in options.items() if name not in _UNUSED_OPTIONS})
+    return lambda function: TunedFunction(function, configs, chosen)
+
+
+class TunedFunction:
+    def __init__(self, function: JitFunction, configs: Any, options: _Options) -> None:
+        if not isinstance(function, JitFunction):
+            raise TypeError("@tilemlir.autotune goes above @tilemlir.jit")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._configs, self._options = function, configs, options
+        self._best: dict[Hashable, tuple[tuple[dict[str, Any], Kernel], Snapshot]] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        config, kernel = self._tuned(args, kwargs)
+        return self._function(*args, **kwargs, **config) if self._function.is_kernel else kernel
+
+    def simulate(self, *args: Any, cores: int | None = None, **kwargs: Any) -> Any:
+        return self._function.simulate(*args, cores=cores, **kwargs, **self._tuned(args, kwargs)[0])
+
+    def compile(self, *args: Any, **kwargs: Any) -> Kernel:
+        """The best kernel. It has its `config`, and its `latency` and `ref_latency` in milliseconds."""
+        return self._tuned(args, kwargs)[1]
+
+    def _tuned(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], Kernel]:
+        names = list(self._function.signature.parameters)
+        given = {**dict(zip(names, args, strict=False)), **kwargs}
+        key = tuple(
+            (
+                name,
+                (tuple(getattr(value, "shape", ())), device_of(value))
+                if name in self._function.passed
+                else frozen(name, value),
+            )
+            for name, value in sorted(given.items())
+        )
+        if key not in self._best or self._best[key][1].has_changed():
+            with self._function.reading(given) as read:
+                self._best[key] = self._tune(args, kwargs, self._candidates(args, kwargs, given)), read
+        return self._best[key][0]
+
+    def _candidates(self, args: Sequence[Any], kwargs: Mapping[str, Any], given: Mapping[str, Any]) -> list[Any]:
+        """What the caller gives is not tuned."""
+        configs = self._configs(*args, **kwargs) if callable(self._configs) else self._configs
+        if not isinstance(configs, tuple | list) or not configs or not all(isinstance(c, Mapping) for c in configs):
+            raise TypeError("configs: expected a list of one or more dictionaries")
+        left = [
+            {name: value for name, value in config.items() if name not in (*given, "pass_configs")}
+            for config in configs
+        ]
+        return list({frozen("configs", config): config for config in left}.values())
+
+    def _tune(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], configs: list[Any]
+    ) -> tuple[dict[str, Any], Kernel]:
+        name, dropped = self._function.__name__, []  # type: ignore[attr-defined]
+        best: tuple[tuple[bool, float], dict[str, Any], Kernel, Sequence[Any] | None] | None = None
+        for config in configs:
+            try:
+                kernel, inputs = self._compiled(args, {**kwargs, **config})
+                timed = None if configs == [{}] else self._timing_inputs(kernel, inputs)
+                if timed is None and len(configs) == 1:
+                    return config, _labelled(kernel, config)
+                if timed is not None:
+                    rank = False, self._time(kernel, timed)
+                elif (report := kernel.report(*(inputs or ()))).seconds is not None:
+                    rank = _spills_much(report), report.seconds * 1e3
+                else:
+                    message = f"there is no device to time {name} on, and no sizes to estimate it for"
+                    warnings.warn(f"{message}, so it takes the first configuration that fits: {config}", stacklevel=4)
+                    return config, _labelled(kernel, config)
+                best = best if best and best[0] <= rank else (rank, config, kernel, timed)
+            except (CompileError, AssertionError) as error:
+                if len(configs) == 1:
+                    raise
+                dropped.append((f"{config}: {getattr(error, 'message', error)}", getattr(error, "location", None)))
+        if best is None:
+            raise CompileError(f"none of the {len(configs)} configurations of {name} fits", notes=dropped[:8])
+        (_, latency), config, kernel, inputs = best
+        if inputs is None:
+            message = f"there is no device to time {name} on, so it takes the configuration with the best estimate"
+            notes = [f"{message}: {config}, at {latency * 1e3:.1f} us"]
+            notes += [f"{len(dropped)} of {len(configs)} did not compile"] * bool(dropped)
+            notes += ["ref_prog was not run"] * (self._options.ref_prog is not None)
+            warnings.warn("; ".join(notes), stacklevel=4)
+            return config, _labelled(kernel, config)
+        reference = self._options.ref_prog
+        return config, _labelled(kernel, config, latency, reference and self._bench(reference, inputs))
+
+    def _compiled(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Kernel, Sequence[Any] | None]:
+        """A kernel, and its arguments if the user has given any."""
+        given = self._function.bind(args, kwargs)
+        if not self._function.passed or not all(name in given for name in self._function.passed):
+            return self._function.compile(*args, **kwargs), _inputs.get()
+        kernel, inputs = self._function.specialise(args, kwargs)
+        if device_of_call(inputs) == HOST:
+            kernel._compiled()
+        return kernel, inputs
+
+    def _timing_inputs(self, kernel: Kernel, inputs: Sequence[Any] | None) -> Sequence[Any] | None:
+        """None where nothing can be timed. The user's own are copied, since a kernel may add to its arguments."""
+        if inputs is None:
+            kind, interface = profiler.present_device([profiler.kind_of(kernel.target)]), kernel._interface
+            if kind is None:
+                return None
+            if self._options.supply_prog is None:
+                return profiler.random_inputs(interface, kind, self._options.supply_type)
+            inputs = self._options.supply_prog(profiler.parameters_of(interface))
+        if device_of_call(inputs) == HOST:
+            return None
+        if not all(is_torch(value) for value in inputs if device_of(value)):
+            raise TypeError("autotune times kernels with PyTorch, so it takes PyTorch's tensors")
+        return [profiler.copy_of(value) if is_torch(value) else value for value in inputs]
+
+    def _time(self, kernel: Kernel, inputs: Sequence[Any]) -> float:
+        options = self._options
+        if options.ref_prog is not None and not options.skip_check:
+            expected = options.ref_prog(*inputs)
+            profiler.check_close(kernel(*inputs), expected, options.atol, options.rtol, options.max_mismatched_ratio)
+        return self._bench(kernel, inputs)
+
+    def _bench(self, function: Callable[..., Any], inputs: Sequence[Any]) -> float:
+        options = self._options
+        with profiler.on_device(*device_of_call(inputs)):
+            return float(
+                profiler.do_bench(lambda: function(*inputs), options.warmup, options.rep, return_mode="median")
+            )
+
+
+class AutoTuner:
+    """The same in steps: `AutoTuner.from_kernel(f, configs).set_compile_args(out_idx=-1).run()`."""
+
+    def __init__(self, kernel: Callable[..., Any], configs: Any) -> None:
+        self._function, self._configs = kernel, configs
+        self._for_jit: dict[str, Any] = {}
+        self._for_autotune: dict[str, Any] = {}
+
+    @classmethod
+    def from_kernel(cls, kernel: Callable[..., Any], configs: Any) -> AutoTuner:
+        return cls(kernel, configs)
+
+    def set_compile_args(self, **options: Any) -> AutoTuner:
+        self._for_jit = options
+        return self
+
+    def set_profile_args(self, **options: Any) -> AutoTuner:
+        self._for_autotune = options
+        return self
+
+    def run(self, **options: Any) -> SimpleNamespace:
+        """The result has the best `kernel`, its `config` and `latency`, and `ref_latency`."""
+        tune = autotune(self._configs, **{**self._for_autotune, **options})
+        best: Any = tune(jit(self._function, **self._for_jit)).compile()
+        return SimpleNamespace(kernel=best, config=best.config, latency=best.latency, ref_latency=best.ref_latency)
+
+
+def _spills_much(report: Report) -> bool:
+    """The estimate leaves spills out, so such a kernel must lose to any other."""
+    return any((part.occupancy.spilled_bytes or 0) > _HARMLESS_SPILL for part in report.kernels if part.occupancy)
+
+
+def _labelled(kernel: Kernel, config: dict[str, Any], latency: Any = None, ref_latency: Any = None) -> Kernel:
+    vars(kernel).update(config=config, latency=latency, ref_latency=ref_latency)
+    return kernel

@@ -1,0 +1,319 @@
+"""`tilemlir.jit`."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from numbers import Number
+from typing import Any, NamedTuple
+
+from tilemlir.api.kernel import Kernel, check_hints, prepare
+from tilemlir.diagnostics import CompileError, collect_remarks
+from tilemlir.driver.preparing import check_target
+from tilemlir.ir.fast_math import asks_for_fast_math
+from tilemlir.language import dtypes
+from tilemlir.language.allocation import TensorType
+from tilemlir.language.buffers import Memory
+from tilemlir.language.expressions import Size
+from tilemlir.language.frames import Undeclared, deep_stack
+from tilemlir.language.functions import PrimFunc, Source, parameter
+from tilemlir.language.lowering import Parameter
+from tilemlir.language.places import refusal
+from tilemlir.language.snapshots import Snapshot
+from tilemlir.language.sources import own_nodes
+from tilemlir.language.tracing import Trace, recording
+
+_PYTHON_TYPES = ("int", "float", "bool", "str", "tuple", "list", "dtype")
+_REMEMBERED_CALLS = 1024
+_Origin = tuple[str, bool, int]
+"""Where a `T.const` comes from: a parameter, whether from its strides rather than its shape, and a dimension."""
+
+
+def jit(
+    func: Any = None, *, target: str | None = None, out_idx: int | Sequence[int] | None = None, **hints: Any
+) -> Any:
+    """Compiles a function when it is called, once for each set of compile-time arguments.
+
+    A function that returns a `T.prim_func` then returns a kernel. One that annotates its parameters as `T.Tensor`s is
+    itself the kernel, and returns its `T.empty` tensors.
+    """
+    check_hints("jit", hints)
+    check_target(target)
+    fast_math = asks_for_fast_math(hints.get("pass_configs"))
+    if func is None:
+        return functools.partial(jit, target=target, out_idx=out_idx, **hints)
+    to_kernel = functools.partial(prepare, target=target, entry=None, out_idx=out_idx, fast_math=fast_math)
+    return to_kernel(func) if isinstance(func, PrimFunc) else JitFunction(func, to_kernel)
+
+
+def frozen(name: str, value: Any) -> Hashable:
+    """A key that tells 1 from 1.0 and True, and 0.0 from -0.0."""
+    if type(value) is int or isinstance(value, str):
+        return value
+    if isinstance(value, tuple | list):
+        return type(value), *(frozen(name, part) for part in value)
+    if isinstance(value, dict):
+        return dict, *((frozen(name, key), frozen(name, part)) for key, part in value.items())
+    if isinstance(value, Size):
+        return Size, value.name
+    if not isinstance(value, Hashable) or hasattr(value, "data_ptr"):
+        raise TypeError(
+            f"argument {name}: a {type(value).__name__} cannot be a compile-time argument; "
+            f"to pass a tensor, declare it with '{name}: T.Tensor(shape, dtype)'"
+        )
+    if isinstance(value, Number | frozenset) or hasattr(value, "dtype"):
+        return type(value), repr(value)
+    # An object's own equality may overlook a field, or take 0.0 for -0.0.
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) and not isinstance(value, type) else ()
+    return type(value), value, *(repr(getattr(value, field.name)) for field in fields)
+
+
+class _Specialised(NamedTuple):
+    kernel: Kernel
+    names: list[str]
+    """Of the parameters that it takes."""
+    read: Snapshot
+
+
+class _Enough(BaseException):
+    """Ends the run that only looks for the origins of the constants."""
+
+
+class JitFunction:
+    def __init__(self, function: Callable[..., Any], to_kernel: Callable[[PrimFunc], Kernel]) -> None:
+        self._source, self._to_kernel = Source(function, "tilemlir.jit"), to_kernel
+        functools.update_wrapper(self, function)
+        self.signature = self._source.signature
+        nodes = list(own_nodes(self._source.definition)) if self._source.definition else []
+        self._declared = {
+            node.target.id
+            for node in nodes
+            if isinstance(node, ast.AnnAssign) and node.value is None and isinstance(node.target, ast.Name)
+            if ast.unparse(node.annotation).removeprefix("T.dtype") not in ("", *_PYTHON_TYPES)
+        }
+        launches = any(
+            isinstance(node, ast.withitem) and ast.unparse(node.context_expr).partition("(")[0].endswith("Kernel")
+            for node in nodes
+        )
+        returns_inner = any(isinstance(node, ast.FunctionDef) and "prim_func" in ast.unparse(node) for node in nodes)
+        self._annotations = {} if returns_inner else self._annotated()
+        self.passed = [
+            name for name in self.signature.parameters if name in self._declared or name in self._annotations
+        ]
+        """The parameters that are given at run time."""
+        self.is_kernel = bool(self.passed or launches)
+        self._origins: dict[Hashable, tuple[dict[str, _Origin | None], Snapshot]] = {}
+        self._kernels: dict[Hashable, _Specialised] = {}
+        self._calls: dict[Hashable, _Specialised] = {}
+        parameters = self.signature.parameters.values()
+        self._positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+        self._reads_strides = False
+
+    def _annotated(self) -> dict[str, Any]:
+        found = {}
+        for name in self.signature.parameters:
+            with suppress(NameError):  # a postponed annotation may name what only a type checker imports
+                found[name] = self._source.annotation(name)
+        return {name: each for name, each in found.items() if isinstance(each, TensorType | dtypes.dtype)}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.is_kernel:
+            return self.compile(*args, **kwargs)
+        kernel, arguments = self.specialise(args, kwargs)
+        return kernel(*arguments)
+
+    def simulate(self, *args: Any, cores: int | None = None, **kwargs: Any) -> Any:
+        """Like a call, but in the simulator."""
+        if not self.is_kernel:
+            raise TypeError(f"{self._name} returns a kernel, so call it first: {self._name}(...).simulate(...)")
+        kernel, arguments = self.specialise(args, kwargs)
+        return kernel.simulate(*arguments, cores=cores)
+
+    def compile(self, *args: Any, **kwargs: Any) -> Kernel:
+        """The kernel for these arguments. Tensors may be left out, if each `T.const` is given by its name."""
+        return self._remembered(args, kwargs)[0]._compiled()
+
+    def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
+        return self.compile(*args, **kwargs).source
+
+    def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
+        """The program for these arguments, to give to `tilemlir.compile` or `tilemlir.interpret`."""
+        given = self.bind(args, kwargs)
+        return self._program(given, self._constants(given, self._key(given)))[0]
+
+    def specialise(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Kernel, list[Any]]:
+        """The kernel for a call, and its arguments."""
+        given = {**self._defaults, **dict(zip(self._positional, args, strict=False)), **kwargs}
+        kernel, names, _ = self._remembered(args, kwargs)
+        if missing := [name for name in names if name not in given]:
+            raise TypeError(f"{self._name}() is missing the argument '{missing[0]}'; .compile(...) needs no tensors")
+        return kernel, [given[name] for name in names]
+
+    def _remembered(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Specialised:
+        """A call like an earlier one is one look-up, which is several times quicker than binding its arguments."""
+        if len(args) > len(self._positional) or self._reads_strides:
+            return self._kernel(self.bind(args, kwargs))
+        key = (
+            len(args),
+            *[
+                (name, getattr(value, "shape", value is None) if name in self.passed else frozen(name, value))
+                for name, value in (*zip(self._positional, args, strict=False), *kwargs.items())
+            ],
+        )
+        if key not in self._calls or self._calls[key].read.has_changed():
+            if len(self._calls) >= _REMEMBERED_CALLS:
+                self._calls.clear()
+            self._calls[key] = self._kernel(self.bind(args, kwargs))
+        return self._calls[key]
+
+    @property
+    def _name(self) -> str:
+        return self._source.function.__name__
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Every argument by its name, with the defaults. A keyword that is no parameter may name a `T.const`."""
+        parameters = self.signature.parameters
+        takes_any = not self.is_kernel or any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+        own = {name: value for name, value in kwargs.items() if takes_any or name in parameters}
+        try:
+            bound = self.signature.bind_partial(*args, **own)
+        except TypeError as error:
+            raise TypeError(f"{self._name}(): {error}") from None
+        bound.apply_defaults()
+        if missing := [name for name in parameters if name not in bound.arguments and name not in self.passed]:
+            raise TypeError(f"{self._name}() is missing the argument '{missing[0]}'")
+        return {**bound.arguments, **{name: value for name, value in kwargs.items() if name not in own}}
+
+    def _key(self, given: Mapping[str, Any]) -> Hashable:
+        return tuple(
+            (name, value is None if name in self.passed else frozen(name, value))
+            for name, value in given.items()
+            if name in self.signature.parameters and (name not in self.passed or value is None)
+        )
+
+    def _kernel(self, given: Mapping[str, Any]) -> _Specialised:
+        settings = self._key(given)
+        constants = self._constants(given, settings)
+        key = settings, frozen("constants", constants)
+        if key not in self._kernels or self._kernels[key].read.has_changed():
+            with self.reading(given) as read:
+                program, names = self._program(given, constants)
+            self._kernels[key] = _Specialised(self._to_kernel(program), names, read)
+        return self._kernels[key]
+
+    @contextmanager
+    def reading(self, given: Mapping[str, Any]) -> Iterator[Snapshot]:
+        """What the function can read beside its tensors, less what it changes itself, such as a counter."""
+        read = Snapshot(follows_code=True)
+        read.add((self._source.function, *(value for name, value in given.items() if name not in self.passed)), "")
+        yield read
+        changed = set(read.changes())
+        read.watches = [watch for watch in read.watches if watch not in changed]
+
+    def _constants(self, given: Mapping[str, Any], settings: Hashable) -> dict[str, Any]:
+        if not self.is_kernel:
+            return {}
+        if settings not in self._origins or self._origins[settings][1].has_changed():
+            with self.reading(given) as read:
+                self._origins[settings] = self._find_origins(given), read
+        origins, constants = self._origins[settings][0], {}
+        if unknown := [name for name in given if name not in self.signature.parameters and name not in origins]:
+            raise TypeError(f"{self._name}() got an unexpected keyword argument '{unknown[0]}'")
+        for name, origin in origins.items():
+            if name in given and name not in self.passed:
+                if isinstance(given[name], bool) or not hasattr(given[name], "__index__"):
+                    raise TypeError(f"the constant {name}: expected an integer, got {type(given[name]).__name__}")
+                constants[name] = given[name] if isinstance(given[name], Size) else int(given[name])
+            elif origin is not None and origin[0] in given:
+                constants[name] = _measure(given[origin[0]], *origin)
+            else:
+                tensor = f", or the tensor {origin[0]}" if origin else "; no tensor has it as a size of its own"
+                raise TypeError(f"{self._name}() needs the constant {name}: pass {name}=...{tensor}")
+        return constants
+
+    def _find_origins(self, given: Mapping[str, Any]) -> dict[str, _Origin | None]:
+        """Runs the function up to its first launch, with a symbol for each constant."""
+        origins: dict[str, _Origin | None] = {}
+        symbols: dict[str, Size] = {}
+
+        def constant(name: str) -> Size:
+            origins.setdefault(name, None)
+            return symbols.setdefault(name, Size(name))
+
+        def declared(made: Parameter) -> None:
+            for is_stride, sizes in enumerate(
+                (made.shape, made.given_strides or ()) if isinstance(made, Memory) else ()
+            ):
+                for dim, size in enumerate(sizes):
+                    if isinstance(size, Size) and size.name in symbols and origins[size.name] is None:
+                        origins[size.name] = str(made.name), bool(is_stride), dim
+                        self._reads_strides |= bool(is_stride)
+
+        def enough() -> None:
+            raise _Enough
+
+        trace = Trace(constant)
+        trace.before_launch = enough
+        try:
+            with suppress(_Enough), collect_remarks(), deep_stack(), recording(trace):
+                self._run(given, declared)
+        except Exception:
+            # Python may compute with a constant, which fails on a symbol. A real mistake comes back in the next run.
+            if not origins or not all(origin or name in given for name, origin in origins.items()):
+                raise
+        return origins
+
+    def _run(self, given: Mapping[str, Any], declared: Callable[[Parameter], None]) -> Any:
+        def declare(name: str, annotation: Any) -> Parameter:
+            if (made := parameter(name, annotation)) is None:
+                raise refusal(f"'{name}' needs an annotation such as T.Tensor((M, N), T.float16) or T.int32")
+            declared(made)
+            return made
+
+        bound = self.signature.bind_partial()
+        for name in self.signature.parameters:
+            if name in self._annotations and name not in self._declared:
+                bound.arguments[name] = declare(name, self._annotations[name])
+            else:
+                is_absent = name not in self.passed or given.get(name, True) is None
+                bound.arguments[name] = given[name] if is_absent else Undeclared(name, functools.partial(declare, name))
+        return self._source.run(bound.args, bound.kwargs)
+
+    def _program(self, given: Mapping[str, Any], constants: Mapping[str, Any]) -> tuple[PrimFunc, list[str]]:
+        if not self.is_kernel:
+            bound = inspect.BoundArguments(self.signature, dict(given))
+            program = self._source.function(*bound.args, **bound.kwargs)
+            if not isinstance(program, PrimFunc):
+                raise CompileError(
+                    f"{self._name} must return a T.prim_func or launch a T.Kernel; got {type(program).__name__}",
+                    self._source.at,
+                )
+            return program, []
+        made: dict[str | None, Parameter] = {}
+
+        def constant(name: str) -> Any:
+            if name not in constants:
+                raise refusal(f"the constant {name} must be declared before the first T.Kernel")
+            return constants[name]
+
+        def run(trace: Trace) -> tuple[list[Parameter], Any]:
+            returned = self._run(given, lambda each: made.update({each.name: each}))
+            return [made[name] for name in self.passed if name in made], returned
+
+        return PrimFunc(self._source, run, Trace(constant)), [name for name in self.passed if name in made]
+
+
+def _measure(tensor: Any, name: str, is_stride: bool, dim: int) -> int:
+    shape = getattr(tensor, "shape", None)
+    if shape is None:
+        raise TypeError(f"argument %{name}: expected a tensor, got {type(tensor).__name__}")
+    if dim >= len(shape):
+        raise ValueError(f"argument %{name}: expected a rank of at least {dim + 1}, got the shape {(*shape,)}")
+    if not is_stride:
+        return int(shape[dim])
+    return int(tensor.stride()[dim] if hasattr(tensor, "stride") else tensor.strides[dim] // tensor.itemsize)

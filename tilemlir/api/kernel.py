@@ -1,0 +1,227 @@
+"""`tilemlir.compile`, and the kernel that it returns."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tilemlir.api.targeting import OPEN_TARGETS, default_target, target_of_device
+from tilemlir.driver.building import Build, Written, build, rare_collections
+from tilemlir.driver.nvrtc import compile_source
+from tilemlir.driver.preparing import prepare_function, with_fast_math
+from tilemlir.ir.fast_math import asks_for_fast_math
+from tilemlir.ir.interface import Interface, Traced
+
+if TYPE_CHECKING:
+    from tilemlir.api.profiler import Profiler
+    from tilemlir.diagnostics import Remark
+    from tilemlir.driver.loading import Program
+    from tilemlir.performance.report import Report
+    from tilemlir.runtime.plan import Plan
+
+_MOST_CORES = 1024
+HINTS = ("pass_configs", "compile_flags", "execution_backend", "target_host", "verbose", "debug_root_path")
+"""TileLang's options, which tune or debug its own compiler."""
+
+
+def compile(
+    program: Program | Traced,
+    target: str | None = None,
+    *,
+    entry: str | None = None,
+    out_idx: int | Sequence[int] | None = None,
+    **hints: Any,
+) -> Kernel:
+    """Compiles `program` (a `T.prim_func`, IR text, a `Path` or a module) for a chip, such as "sm_90a" or "dav-2201".
+
+    With no target, each call runs on the device of its tensors. `out_idx` gives the positions of the arguments that a
+    call allocates and returns. `entry` names the function where there are several. Raises `CompileError`.
+    `pass_configs={"tl.enable_fast_math": True}` allows the chip's approximations of division, `exp` and the like.
+    """
+    check_hints("compile", hints)
+    if isinstance(program, Traced) and out_idx is None and isinstance(target, int | list | tuple):
+        target, out_idx = None, target  # the order of TileLang's arguments
+    with rare_collections():
+        return prepare(program, target, entry, out_idx, asks_for_fast_math(hints.get("pass_configs")))._compiled()
+
+
+def check_hints(function: str, hints: dict[str, Any]) -> None:
+    if unknown := [name for name in hints if name not in HINTS]:
+        raise TypeError(f"{function}() got an unexpected keyword argument '{unknown[0]}'")
+
+
+def prepare(
+    program: Program | Traced, target: str | None, entry: str | None, out_idx: Any, fast_math: bool = False
+) -> Kernel:
+    """A kernel that is compiled when it is first used."""
+    written = prepare_function(program, target, entry)
+    if fast_math:
+        written = with_fast_math(written)
+    return Kernel(written, target, written.interface.returning(out_idx))
+
+
+class Kernel:
+    """A compiled function. Make one with `tilemlir.compile` or `tilemlir.jit`."""
+
+    def __init__(self, written: Written, target: str | None, interface: Interface) -> None:
+        self._written, self._asked, self._interface = written, target, interface
+        self._builds: dict[str, Build] = {}
+        self._is_edited = False
+
+    def __repr__(self) -> str:
+        return f"<tilemlir kernel @{self._interface.name} for {self.target}>"
+
+    @cached_property
+    def target(self) -> str:
+        """The chip that `source` and `simulate` are for."""
+        if self._asked is not None and self._asked not in OPEN_TARGETS:
+            return self._asked
+        return next(iter(self._builds), None) or default_target(self._written.scopes, OPEN_TARGETS[self._asked])
+
+    @property
+    def ir(self) -> str:
+        """The function in the tile dialect, before any pass. Its locations are the lines of the user's source."""
+        from tilemlir.ir.printing import print_module
+
+        return print_module(self._written.module(), locations=True)
+
+    @property
+    def source(self) -> str:
+        """CUDA C++ or Ascend C: one self-contained file, with the kernels and their C launcher."""
+        return self._build.whole.source
+
+    def get_kernel_source(self) -> str:
+        """`source`, by TileLang's name."""
+        return self.source
+
+    @property
+    def ptx(self) -> str:
+        """The whole file, compiled on first use. NVIDIA only; needs the `cuda` extra."""
+        return compile_source(self.source, self.target).ptx
+
+    @property
+    def cubin(self) -> bytes:
+        """The whole file, compiled on first use. NVIDIA only; needs the `cuda` extra."""
+        return compile_source(self.source, self.target).cubin
+
+    @property
+    def remarks(self) -> tuple[Remark, ...]:
+        """What the compiler had to give up. Each has a `message`, `file`, `line` and `column`."""
+        return self._written.remarks + self._build.remarks
+
+    def with_source(self, source: str) -> Kernel:
+        """The same kernel with hand-edited source, which must keep the kernels' names and parameters."""
+        if not isinstance(source, str):
+            raise TypeError(f"a kernel's source is a str, not {type(source).__name__}")
+        edited = Kernel(self._written, self.target, self._interface)
+        edited._builds[self.target] = replace(self._build.whole, source=source)
+        edited._is_edited = True
+        return edited
+
+    def simulate(self, *args: object, cores: int | None = None) -> Any:
+        """Runs the emitted code on the CPU, on NumPy arrays or CPU tensors, and scalars. Returns the results.
+
+        Raises `SimulationError` for a race, for a mistake that `interpret` reports, or for any other broken rule.
+        `cores` is the number of SMs or AI cores to pretend; with few of them, small inputs make a persistent block
+        take several tiles.
+        """
+        from tilemlir.runtime.arrays import HOST, bump_versions, complete
+        from tilemlir.runtime.mistakes import report_mistakes
+        from tilemlir.runtime.simulation import simulate_ascend, simulate_cuda, typical_cores
+
+        if cores is None:
+            cores = typical_cores(self.target)
+        if isinstance(cores, bool) or not isinstance(cores, numbers.Integral):
+            raise TypeError(f"cores: expected an integer, got {type(cores).__name__}")
+        if not 1 <= cores <= _MOST_CORES:
+            raise ValueError(f"cores: {cores} is outside the range 1 to {_MOST_CORES}")
+        simulator = simulate_cuda if self._build.is_cuda else simulate_ascend
+        arguments, results = complete(self._interface, args, HOST)
+        self._plan.launches(self._plan.signature.check(arguments), int(cores))  # it tells best why a call is refused
+        if not self._is_edited:
+            report_mistakes(self._written.function, arguments)
+        bump_versions(self._interface, self._written.signature, args)  # first, since a run that fails may write too
+        simulator(self.source, self.target, self._plan, arguments, int(cores))
+        return results
+
+    def __call__(self, *args: object) -> Any:
+        """Runs on the device that holds the tensors, on the caller's current stream, and returns the results.
+
+        NumPy arrays and CPU tensors go to the simulator, with a warning.
+        """
+        from tilemlir.runtime.arrays import HOST, bump_versions, complete, device_of_call
+
+        device = device_of_call(args)
+        if device == HOST:
+            _warn_of_simulation(f"{self._interface.name} runs in the {self.target} simulator")
+            return self.simulate(*args)
+        call = self._build_for(self._target_for(*device)).device_call
+        arguments, results = complete(self._interface, args, device)
+        call(arguments)
+        bump_versions(self._interface, self._written.signature, args)
+        return results
+
+    def report(self, *args: object, figures: Mapping[str, float] | None = None) -> Report:
+        """Memories, registers and the estimated time of a call. A tensor may be given as its shape alone.
+
+        `figures` describes another model of the chip, as in {"cores": 114}. Edits by `with_source` are not timed.
+        """
+        from tilemlir.performance.analyse import Model
+        from tilemlir.targets import find_target
+
+        shapes = self._interface.all_shapes(args) if args else ()
+        model = Model(self.source, find_target(self.target), self._build.whole.lowered(), self._plan)
+        return model.analyse(shapes, figures).report
+
+    def as_torch_op(self, name: str) -> Any:
+        """Registers the kernel with `torch.library` as "namespace::name", and returns the op."""
+        from tilemlir.api.torch_op import register
+
+        return register(name, self, self._interface, self._written.signature)
+
+    def get_profiler(self, tensor_supply_type: Any = None) -> Profiler:
+        """Checks and times the kernel on random inputs, as TileLang's does."""
+        from tilemlir.api.profiler import Profiler
+
+        return Profiler(self, self._interface, self.target, tensor_supply_type)
+
+    def _target_for(self, kind: str, ordinal: int) -> str:
+        if kind not in ("cuda", "npu"):
+            raise TypeError(f"a kernel runs on an NVIDIA GPU, an Ascend NPU or the CPU, but a tensor is on {kind}")
+        if self._asked is not None and self._asked not in OPEN_TARGETS:
+            return self._asked
+        if OPEN_TARGETS[self._asked] not in (None, kind):
+            raise TypeError(f"@{self._interface.name} has the target '{self._asked}', but a tensor is on {kind}")
+        return target_of_device(kind, ordinal)
+
+    def _compiled(self) -> Kernel:
+        """The kernel, once every error in its program has had the chance to show."""
+        self._build_for(self.target)
+        return self
+
+    def _build_for(self, target: str) -> Build:
+        if target not in self._builds:
+            self._builds[target] = build(self._written, target)
+        return self._builds[target]
+
+    @property
+    def _build(self) -> Build:
+        return self._build_for(self.target)
+
+    @property
+    def _plan(self) -> Plan:
+        return self._build.whole.plan
+
+
+def _warn_of_simulation(what: str) -> None:
+    """The warning names the user's line, so Python shows it once for each such line."""
+    level, frame = 2, sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("tilemlir."):
+        level, frame = level + 1, frame.f_back
+    advice = "which checks it and is slow; call .simulate(...) to ask for that"
+    warnings.warn(f"the arrays are on the CPU, so {what}, {advice}", stacklevel=level)

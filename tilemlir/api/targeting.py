@@ -1,0 +1,56 @@
+"""Picks a target where the user has named none, or only a vendor."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Set
+from functools import cache
+from importlib.util import find_spec
+
+OPEN_TARGETS = {None: None, "auto": None, "cuda": "cuda", "ascend": "npu"}
+"""The names that leave the choice to us, and the kind of device that each allows."""
+_ON_A_CPU = {"cuda": "sm_90a", "npu": "dav-3510"}
+_BY_CAPABILITY = {80: "sm_80", 86: "sm_86", 87: "sm_86", 90: "sm_90a", 100: "sm_100a"}
+_BY_CHIP = {"Ascend910B": "dav-2201", "Ascend910_93": "dav-2201", "Ascend950": "dav-3510", "Ascend910_95": "dav-3510"}
+
+
+@cache
+def target_of_device(kind: str, ordinal: int) -> str:
+    if kind == "npu":
+        chip = sys.modules["torch"].npu.get_device_name(ordinal)
+        if target := next((target for start, target in _BY_CHIP.items() if chip.startswith(start)), None):
+            return target
+        raise RuntimeError(f"no target is known for the {chip}; name one with target='dav-2201' or 'dav-3510'")
+    from tilemlir.runtime.cuda_driver import capability_of
+
+    capability = capability_of(ordinal)
+    if capability < 80:
+        raise RuntimeError(f"cuda:{ordinal} is an sm_{capability} card, and the oldest target is sm_80")
+    return _BY_CAPABILITY.get(capability, "sm_89")
+
+
+def _present(kind: str) -> str | None:
+    """The target of the machine's own device."""
+    backend = getattr(sys.modules.get("torch"), kind, None)
+    if backend is not None and backend.is_available():
+        return target_of_device(kind, backend.current_device())
+    try:
+        return target_of_device(kind, 0) if kind == "cuda" else None
+    except RuntimeError:
+        return None
+
+
+def default_target(scopes: Set[str], kind: str | None) -> str:
+    """For a call with no tensor on a device: the machine's own device, or else a chip that can be simulated here.
+
+    `scopes` are those of the program's tiles.
+    """
+    if kind is None and scopes & {"l1", "l0a", "l0b", "l0c", "ub"}:
+        kind = "npu"
+    if kind != "npu" and "tmem" in scopes:
+        return "sm_100a"
+    for each in (kind,) if kind else _ON_A_CPU:
+        if target := _present(each):
+            return target
+    has_nvrtc = find_spec("cuda") is not None and find_spec("cuda.bindings") is not None
+    return _ON_A_CPU[kind] if kind else "sm_90a" if has_nvrtc else "dav-2201"

@@ -1,0 +1,103 @@
+"""Finds the function to compile in a program. Text that the cache knows is not parsed until its IR is needed."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, replace
+from functools import cache
+from typing import TYPE_CHECKING
+
+from tilemlir.api.targeting import OPEN_TARGETS
+from tilemlir.diagnostics import Remark, collect_remarks
+from tilemlir.driver import cache as disk
+from tilemlir.driver.building import Written
+from tilemlir.ir.fast_math import allow_approximations
+from tilemlir.ir.interface import Argument, Interface, Traced
+from tilemlir.ir.reading import read_source
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+    from tilemlir.driver.loading import Program
+
+
+def check_target(target: object) -> None:
+    if target is not None and not isinstance(target, str):
+        raise TypeError(f"a target is a name such as 'sm_90a', not {type(target).__name__}")
+    if target is not None and target not in OPEN_TARGETS:
+        from tilemlir.targets import find_target
+
+        find_target(target)
+
+
+def prepare_function(program: Program | Traced, target: str | None, entry: str | None) -> Written:
+    if disk.directory() is None or not isinstance(program, str | os.PathLike):
+        return _load(program, target, entry)
+    # A file is read once, since it may have changed by the time that it is parsed.
+    path, text = (None, program) if isinstance(program, str) else (os.fspath(program), read_source(program))
+    key = ascii((text, path, target, entry))
+    kept = disk.Entry("function", disk.own_version(), key)
+    load = cache(lambda: _load(text, target, entry, path))
+    if found := kept.read():  # only a call that has passed every check leaves one
+        return _decode(found, lambda: load().module(), key)
+    kept.write(_encode(load()))
+    return replace(load(), key=lambda: key)
+
+
+def with_fast_math(written: Written) -> Written:
+    @cache
+    def module() -> ModuleOp:
+        copy = written.module().clone()
+        allow_approximations(copy)
+        return copy
+
+    return replace(written, module=module, key=lambda: f"fast math: {written.key()}")
+
+
+def _load(program: Program | Traced, target: str | None, entry: str | None, path: str | None = None) -> Written:
+    """`path` is the file that the program's text is from."""
+    from tilemlir.dialects.tile import marks
+    from tilemlir.dialects.tile.language import check_module
+    from tilemlir.driver.loading import convert_linalg, read_module, select_function
+    from tilemlir.ir.parsing import parse_module
+
+    check_target(target)
+    if isinstance(program, Traced):
+        select_function(program.module, entry)
+        return _written(program.module, program.interface, program.remarks)
+    if hasattr(program, "__wrapped__") and hasattr(program, "compile"):
+        name = getattr(program, "__name__", "it")
+        raise TypeError(f"{name} is under @tilemlir.jit, so call it, or {name}.compile(...), with its arguments")
+    module = read_module(program) if path is None else parse_module(str(program), path)
+    with collect_remarks() as remarks:
+        convert_linalg(module, None if target in OPEN_TARGETS else target)
+    if marks.TARGET not in module.attributes:  # one that names its target may hold kernels written by hand
+        check_module(module)
+    function = select_function(module, entry)
+    for other in [op for op in module.ops if op is not function]:
+        module.body.block.erase_op(other)
+    return _written(module, Interface.of(function), remarks)
+
+
+def _written(module: ModuleOp, interface: Interface, remarks: Sequence[Remark]) -> Written:
+    from tilemlir.dialects.tile import AllocOp
+    from tilemlir.ir.printing import print_module
+
+    scopes = frozenset(op.result.type.scope for op in module.walk() if isinstance(op, AllocOp))
+    key = cache(lambda: print_module(module, locations=True))
+    return Written(lambda: module, key, interface, tuple(remarks), scopes)
+
+
+def _encode(written: Written) -> bytes:
+    interface = written.interface
+    arguments, remarks = list(map(astuple, interface.arguments)), list(map(astuple, written.remarks))
+    shapes = [interface.shape_of(position, {}) for position in range(len(arguments))]
+    return json.dumps([interface.name, arguments, shapes, remarks, sorted(written.scopes)]).encode()
+
+
+def _decode(data: bytes, module: Callable[[], ModuleOp], key: str) -> Written:
+    name, arguments, shapes, remarks, scopes = json.loads(data)
+    interface = Interface.with_shapes(name, [Argument(*fields) for fields in arguments], shapes)
+    return Written(module, lambda: key, interface, tuple(Remark(*fields) for fields in remarks), frozenset(scopes))

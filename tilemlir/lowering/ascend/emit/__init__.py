@@ -1,0 +1,1 @@
+"""Prints Ascend C, and decides nothing."""

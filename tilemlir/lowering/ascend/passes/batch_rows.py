@@ -1,0 +1,287 @@
+"""tile-batch-rows: gives a block the rows of several, where each takes one row and a vector call has a fixed cost.
+
+Every tile that differs between the rows gains a first dimension for them, in place of one of size 1 if it has that.
+The others, such as a row of weights, are loaded once for all. Rows past the grid's end are padding and are not stored.
+A small grid needs all its cores, so where the size is not known the host chooses between this and the launch as it was.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.dialects import memref, scf
+from xdsl.dialects.builtin import DenseArrayBase, i64
+from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
+from tilemlir.analysis.memory import round_up
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.scalars import dependencies, steering
+from tilemlir.analysis.structure import statements
+from tilemlir.analysis.windows import linear_terms
+from tilemlir.dialects.ascend.vector import BLOCK_BYTES
+from tilemlir.dialects.tile import (
+    STAGES_HINT,
+    AllocOp,
+    BufType,
+    CopyOp,
+    FillOp,
+    LaunchOp,
+    LoadOp,
+    ParallelOp,
+    ReduceOp,
+    StoreOp,
+    buf_type,
+    constant_int,
+    marks,
+    shape_of,
+)
+from tilemlir.dialects.tile.host import CoreCountOp
+from tilemlir.dialects.tile.plain import int_attribute, set_attribute, text_attribute
+from tilemlir.dialects.tile.regions import YieldOp
+from tilemlir.dialects.tile.types import MAX_RANK
+from tilemlir.ir.builder import Builder, Int, index, named
+from tilemlir.lowering.ascend.select.vector.scratch import SHARE_OF_FREE
+from tilemlir.targets.ascend import VECTOR_CORES
+from tilemlir.targets.description import Target
+from tilemlir.targets.figures import figures_of
+from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.cleanup import erase, is_scalar_math
+from tilemlir.transforms.specialise import add_fallback
+from tilemlir.transforms.views import allocs, retype
+
+# With this many elements, a call's fixed cost is a seventh of its time.
+_ENOUGH_ELEMENTS = 8192
+# With more, only huge grids would be batched.
+_MOST_ROWS = 16
+# With fewer, the cores that get one batch less would idle for too much of the time.
+_BATCHES_OF_A_CORE = 2
+_PLAIN = (AllocOp, CopyOp, FillOp, ReduceOp, ParallelOp, LoadOp, scf.ConditionOp, scf.YieldOp, YieldOp)
+# These could fail on a row of padding.
+_PARTIAL = ("arith.divs", "arith.divu", "arith.rems", "arith.remu", "arith.ceildiv", "arith.floordiv", "math.ipowi")
+
+
+@dataclass(frozen=True)
+class BatchRows(LaunchPass):
+    name = "tile-batch-rows"
+    AFTER: ClassVar = "tile-stage-memrefs"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        if launch.cluster_shape or not _is_plain(launch):
+            return
+        for block_id in launch.block_ids:
+            copies = _copies_of_rows(launch, block_id)
+            tiles = copies and _tiles_of_rows(launch, copies)
+            if tiles and (rows := _rows_in_batch(launch, block_id, tiles, target)) > 1:
+                _leave_small_grids(launch, block_id, rows, target)
+                return _batch(launch, block_id, copies, tiles, rows)
+
+
+def _is_plain(launch: LaunchOp) -> bool:
+    """Whether it only works on whole tiles of UB, and their contents steer nothing."""
+    written = written_memrefs(launch)
+    for op in statements(launch):
+        if not is_scalar_math(op) and not isinstance(op, _PLAIN):
+            return False
+        if isinstance(op, AllocOp) and (memory_of(op.result) != "ub" or op.result.type.layout):
+            return False
+        if isinstance(op, LoadOp) and (isinstance(op.source.type, BufType) or op.source in written):
+            return False
+        if isinstance(op, ParallelOp) and not _is_safe_on_padding(op):
+            return False
+    return True
+
+
+def _is_safe_on_padding(parallel: ParallelOp) -> bool:
+    deciding: list[SSAValue] = []
+    for op in parallel.walk():
+        if isinstance(op, StoreOp) and not isinstance(op.dest.type, BufType):
+            return False
+        if isinstance(op, LoadOp | StoreOp):
+            deciding += op.indices
+        else:
+            deciding += op.operands if op.name.startswith(_PARTIAL) else steering(op)
+    return not any(
+        isinstance(value.owner, LoadOp) and isinstance(value.owner.source.type, BufType)
+        for value in dependencies(deciding)
+    )
+
+
+def _copies_of_rows(launch: LaunchOp, block_id: BlockArgument) -> dict[CopyOp, int]:
+    """The memref dimension along which each copy moves with the block. Empty if the id does anything else."""
+    varying: set[SSAValue] = {block_id}
+    found = {}
+    for op in launch.walk():
+        if varying.isdisjoint(op.operands):
+            continue
+        if is_scalar_math(op):
+            varying.update(op.results)
+            continue
+        if not isinstance(op, CopyOp) or not varying.isdisjoint(op.limits):
+            return {}
+        dim, *others = (dim for dim, offset in enumerate(op.offsets) if offset in varying)
+        terms = linear_terms(op.offsets[dim])
+        if others or terms.pop(block_id, 0) != 1 or not varying.isdisjoint(terms):
+            return {}
+        dims = [dim, *_own_dims(op)]
+        if dims != sorted(set(dims)) or dims[-1] != len(op.offsets) - 1:
+            return {}
+        found[op] = dim
+    return found
+
+
+def _row_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """What is left behind the dimension of the rows."""
+    return shape[shape[0] == 1 :]
+
+
+def _own_dims(copy: CopyOp) -> tuple[int, ...]:
+    return copy.window_dims[shape_of(copy.tile)[0] == 1 :]
+
+
+def _batched_axis(reduce: ReduceOp) -> int:
+    return reduce.axis + (shape_of(reduce.source)[0] != 1)
+
+
+def _tiles_of_rows(launch: LaunchOp, copies: dict[CopyOp, int]) -> list[SSAValue]:
+    """Those that differ between the rows. Empty if a statement cannot be done for several rows at once."""
+    found = dict.fromkeys(copy.tile for copy in copies)
+    pending = list(found)
+    while pending:
+        for op in users(pending.pop()):
+            if not _takes_rows(op, copies):
+                return []
+            # A parallel can read a shared tile for every row; the other statements need equal shapes.
+            for access in accesses(op):
+                follows = access.writes or not isinstance(op, ParallelOp)
+                if follows and isinstance(access.view.type, BufType) and access.view not in found:
+                    found[access.view] = None
+                    pending.append(access.view)
+    stores = (op for op in statements(launch) if isinstance(op, CopyOp) and op.is_store)
+    fits = all(len(_row_shape(shape_of(tile))) < MAX_RANK for tile in found)
+    return list(found) if fits and all(op in copies for op in stores) else []
+
+
+def _takes_rows(op: Operation, copies: dict[CopyOp, int]) -> bool:
+    if isinstance(op, ReduceOp):
+        source, axis = _row_shape(shape_of(op.source)), _batched_axis(op) - 1
+        return axis >= 0 and source[:axis] + source[axis + 1 :] == _row_shape(shape_of(op.dest))
+    if isinstance(op, ParallelOp):
+        return len(_row_shape(op.extents)) < MAX_RANK
+    return not isinstance(op, CopyOp) or op.memref is None or op in copies
+
+
+def _enough_blocks(rows: int, target: Target) -> float:
+    return rows * _BATCHES_OF_A_CORE * figures_of(target.name)["cores"] * VECTOR_CORES
+
+
+def _leave_small_grids(launch: LaunchOp, block_id: BlockArgument, rows: int, target: Target) -> None:
+    ranges, host = Ranges(launch), Builder.before(launch)
+    least = [max(ranges[size].low, 0) for size in launch.grid]
+    if least[block_id.index] >= rows and math.prod(least) >= _enough_blocks(rows, target):
+        return
+    # Each size is clamped, so that their product cannot overflow.
+    blocks = math.prod((host.wrap(size).max(0).min(2**20) for size in launch.grid), start=host.wrap(1))
+    cores = host.wrap(host.result(CoreCountOp(result=index, kind="vector"), "cores"))
+    is_large = blocks >= cores * (rows * _BATCHES_OF_A_CORE)
+    if len(launch.grid) > 1:
+        is_large &= host.wrap(launch.grid[block_id.index]) >= rows
+    add_fallback(launch, is_large.named("is_large").value)
+    set_attribute(launch, marks.VARIANT, text_attribute(launch, marks.VARIANT) or "batched")
+
+
+def _rows_in_batch(launch: LaunchOp, block_id: BlockArgument, tiles: list[SSAValue], target: Target) -> int:
+    ranges = Ranges(launch)
+    sizes = [max(ranges[size].high, 0) for size in launch.grid]
+    most = min(
+        _ENOUGH_ELEMENTS // max(buf_type(tile).element_count for tile in tiles),
+        math.prod(sizes) / _enough_blocks(1, target) if all(sizes) else 0,
+        sizes[block_id.index],
+        _MOST_ROWS,
+    )
+    rows = 1
+    while rows * 2 <= most and _fits(launch, tiles, rows * 2, target):
+        rows *= 2
+    return rows
+
+
+def _fits(launch: LaunchOp, tiles: list[SSAValue], rows: int, target: Target) -> bool:
+    """With scratch, and with the versions that let copies overlap the rest."""
+    ub = target.memories["ub"]
+    versions = max(ub.versions, *(int_attribute(op, STAGES_HINT) for op in launch.walk()))
+    once = again = 0
+    for tile in (alloc.result for alloc in allocs(launch)):
+        *outer, columns = (rows, *_row_shape(shape_of(tile))) if tile in tiles else shape_of(tile)
+        size = math.prod(outer) * round_up(columns * tile.type.element_bytes, BLOCK_BYTES)
+        once += size
+        again += size * (versions - 1) * any(isinstance(op, CopyOp) and bool(op.memref) for op in users(tile))
+    free = (ub.capacity or 0) - once
+    return again + free // SHARE_OF_FREE <= free
+
+
+def _batch(
+    launch: LaunchOp, block_id: BlockArgument, copies: dict[CopyOp, int], tiles: list[SSAValue], rows: int
+) -> None:
+    host, b = Builder.before(launch), Builder(InsertPoint.at_start(launch.body.block), launch)
+    size = host.wrap(launch.grid[block_id.index])
+    counted = size if Ranges(launch)[size.value].low >= 0 else size.max(0)
+    launch.operands[block_id.index] = (counted // rows + (counted % rows).min(1)).value
+    uses = list(block_id.uses)
+    first = (b.wrap(block_id) * rows).named(block_id.name_hint or "row")
+    named(block_id, "batch")
+    for use in uses:
+        use.operation.operands[use.index] = first.value
+    is_even = size.known is not None and size.known % rows == 0
+    left = b.wrap(rows) if is_even else (b.wrap(size.value) - first).min(rows).named("rows_in_batch")
+
+    for op in list(statements(launch)):
+        if not any(access.view in tiles for access in accesses(op)):
+            continue
+        if isinstance(op, CopyOp) and op in copies:
+            dim = copies[op]
+            ends_there = op.offsets[dim] is first.value and _is_size_of(size, op, dim)
+            _copy_rows(op, dim, b.wrap(rows) if ends_there else left)
+        elif isinstance(op, ReduceOp):
+            set_attribute(op, "axis", _batched_axis(op))
+        elif isinstance(op, ParallelOp):
+            _compute_rows(op, tiles, rows)
+    for tile in tiles:
+        old = buf_type(tile)
+        retype(tile, BufType((rows, *_row_shape(old.shape)), old.element_type, old.scope))
+
+
+def _is_size_of(size: Int, copy: CopyOp, dim: int) -> bool:
+    op = size.value.owner
+    return isinstance(op, memref.DimOp) and op.source is copy.memref and constant_int(op.index) == dim
+
+
+def _copy_rows(copy: CopyOp, dim: int, rows: Int) -> None:
+    b, shape = Builder.before(copy), shape_of(copy.tile)
+    limits = [b.wrap(limit) for limit in copy.limits or shape]
+    inside = limits.pop(0).max(0).min(1) if shape[0] == 1 else b.wrap(1)
+    needs_limits = copy.limits or rows.known is None
+    new = CopyOp(
+        copy.source, copy.dest, copy.offsets, [limit.value for limit in (inside * rows, *limits) if needs_limits]
+    )
+    dims = DenseArrayBase.from_list(i64, [dim, *_own_dims(copy)])
+    new.attributes = copy.attributes | new.attributes | {"dims": dims}
+    b.add(new)
+    erase(copy)
+
+
+def _compute_rows(parallel: ParallelOp, tiles: list[SSAValue], rows: int) -> None:
+    body = parallel.body.block
+    row = named(body.insert_arg(index, 0), "row")
+    for access in accesses(parallel):
+        if access.view in tiles:
+            op = access.op
+            assert isinstance(op, LoadOp | StoreOp)
+            before = op.operands[: len(op.operands) - len(op.indices)]
+            op.operands = [*before, row, *op.indices[shape_of(access.view)[0] == 1 :]]
+    if parallel.extents[0] == 1:
+        body.args[1].replace_all_uses_with(Builder.before(parallel).constant(0, index))
+        body.erase_arg(body.args[1])
+    parallel.extents_attr = DenseArrayBase.from_list(i64, [rows, *_row_shape(parallel.extents)])

@@ -1,0 +1,163 @@
+"""Moves what the cube core can do by itself out of the elementwise code around an accumulator.
+
+Each piece that goes makes it likelier that the accumulator never has to visit the vector cores.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import FloatAttr, f32, i32
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from tilemlir.analysis.accesses import accesses, point_dims, users
+from tilemlir.analysis.copies import CopyAnalysis, is_accumulator, is_zero_bits
+from tilemlir.analysis.gemms import gemm_facts
+from tilemlir.analysis.liveness import TileUses
+from tilemlir.diagnostics import remark
+from tilemlir.dialects.ascend.cube import CONVERSIONS, SCALED_CONVERSIONS, is_fixpipe_scale
+from tilemlir.dialects.tile import (
+    PORTABLE_SCOPES,
+    AllocOp,
+    CopyOp,
+    GemmOp,
+    LaunchOp,
+    LoadOp,
+    ParallelOp,
+    StoreOp,
+    buf_type,
+    element_type_of,
+    marks,
+)
+from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.ir.builder import is_float
+from tilemlir.lowering.ascend.passes.bias import fold_bias
+from tilemlir.lowering.ascend.select.transfers import SCALE
+from tilemlir.targets.description import GLOBAL, Direct, Target
+from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.cleanup import clean, erase
+from tilemlir.transforms.simplify import is_zero_fill, only_accumulates
+from tilemlir.transforms.views import allocs, retype
+
+
+@dataclass(frozen=True)
+class FoldEpilogue(LaunchPass):
+    name = "tile-fold-epilogue"
+    AFTER: ClassVar = "tile-split-live-ranges"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        clean(launch)
+        copies, facts = CopyAnalysis(launch), gemm_facts(launch)
+        accumulators = [
+            alloc.result
+            for alloc in allocs(launch)
+            if alloc.result.type.scope in PORTABLE_SCOPES
+            and is_accumulator(alloc.result)
+            and not any(target.matrix_units[0].rule(facts[op]) for op in users(alloc.result) if isinstance(op, GemmOp))
+        ]
+        for tile in accumulators:
+            fold_bias(TileUses(tile, copies.ranges), copies, target)
+        clean(launch)
+        for tile in accumulators:
+            _fold_exit(TileUses(tile, copies.ranges), copies, target)
+
+
+@dataclass(frozen=True)
+class _Exit:
+    """What happens to an element on its way out: `type(scale * relu(x))`."""
+
+    type: Attribute
+    relu: bool = False
+    scale: float | None = None
+
+    def then(self, op: Operation, value: SSAValue) -> _Exit | None:
+        other = next((side.owner for side in op.operands if side is not value), None)
+        constant = other.value if isinstance(other, arith.ConstantOp) else None
+        if isinstance(op, arith.MaxnumfOp | arith.MaxSIOp) and is_zero_bits(constant):
+            return replace(self, relu=True)
+        if isinstance(op, arith.MulfOp) and isinstance(constant, FloatAttr) and (self.type, self.scale) == (f32, None):
+            return replace(self, scale=constant.value.data)
+        if isinstance(op, arith.SIToFPOp | arith.TruncFOp) and self.type in (f32, i32):
+            return replace(self, type=op.results[0].type)
+        return None
+
+
+def _exit_through(parallel: ParallelOp, tile: SSAValue) -> tuple[_Exit, SSAValue] | None:
+    """What `parallel` makes of each element of `tile`, and the tile in which it puts that."""
+    if parallel.vector is not None:
+        return None
+    match [access.op for access in accesses(parallel)]:
+        case [LoadOp() as load, StoreOp() as store] if load.source is tile and store.parent_op() is parallel:
+            if point_dims(load, parallel) != [0, 1] or store.indices != load.indices or store.add:
+                return None
+        case _:
+            return None
+    found, value = _Exit(load.result.type), load.result
+    while value is not store.value:
+        op = value.get_user_of_unique_use()
+        if op is None or (following := found.then(op, value)) is None:
+            return None
+        found, value = following, op.results[0]
+    return found, store.dest
+
+
+def _fold_exit(uses: TileUses, copies: CopyAnalysis, target: Target) -> None:
+    tile, element = uses.tile, element_type_of(uses.tile)
+    rest = [
+        op
+        for op in uses.at(uses.home)
+        if not all(is_zero_fill(use) or only_accumulates(use, tile) for use in uses.under(op))
+    ]
+    if not rest or rest != uses.at(uses.home)[-len(rest) :]:
+        return
+    found, result, parallel = _Exit(element), tile, None
+    if isinstance(rest[0], ParallelOp):
+        if (through := _exit_through(parallel := rest[0], tile)) is None:
+            return
+        found, result = through
+        if result is tile and found == _Exit(element):  # all that it did was add the bias
+            erase(parallel)
+            parallel = None
+            rest = rest[1:]
+        elif result is tile:
+            rest = rest[1:]
+        elif len(rest) == 1 and isinstance(result.owner, AllocOp) and result.owner.parent is uses.home:
+            rest = [op for op in users(result) if op is not parallel]
+        else:
+            return
+    if len(rest) != 1 or not isinstance(copy := rest[0], CopyOp) or not copy.is_store or copy.source is not result:
+        return
+    stored, route = element_type_of(copy.dest), target.routes["l0c", GLOBAL][0]
+    assert isinstance(route, Direct)
+    if copy.parent is not uses.home or route.rule(replace(copies.facts(copy), source_element=stored)):
+        return
+    if not _converts_alike(found, element, stored, copy):
+        return
+    if parallel is not None:
+        erase(parallel)
+    copy.operands[0] = retype(tile, buf_type(tile).with_scope("l0c"))
+    set_attribute(copy, marks.ENGINE, route.engine)
+    set_attribute(copy, marks.RELU, found.relu)
+    if (element, stored) in SCALED_CONVERSIONS:
+        set_attribute(copy, SCALE, FloatAttr(1.0 if found.scale is None else found.scale, f32))
+
+
+def _converts_alike(found: _Exit, element: Attribute, stored: Attribute, copy: CopyOp) -> bool:
+    """Whether Fixpipe gives the same bits: it rounds once, and scales in f32 only on the way to some types."""
+    if (element, stored) in CONVERSIONS:
+        return found.scale is None and found.type in (element, stored)
+    # An integer wraps as it narrows, where Fixpipe would saturate.
+    if (element, stored) not in SCALED_CONVERSIONS or found.type not in (
+        f32,
+        stored,
+        *([i32] if is_float(stored) else []),
+    ):
+        return False
+    if found.scale is not None and not is_fixpipe_scale(found.scale):
+        remark(
+            copy, f"the vector unit applies the scale {found.scale:.9g}, since Fixpipe keeps only 10 bits of a fraction"
+        )
+        return False
+    return found.scale is None or found.scale > 0 or not found.relu

@@ -1,0 +1,1 @@
+"""Instruction choice: the `ascend` ops that each tile op becomes."""

@@ -1,0 +1,1 @@
+"""Elementwise work as calls of the vector unit. docs/ascend-vector.md describes them."""

@@ -1,0 +1,1 @@
+"""Prints CUDA C++, and decides nothing."""

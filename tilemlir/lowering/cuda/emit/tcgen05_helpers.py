@@ -1,0 +1,76 @@
+"""The inline PTX that only sm_100a has: tensor memory, the products that write it, and paired f32 arithmetic."""
+
+from __future__ import annotations
+
+import textwrap
+
+from tilemlir.lowering.cuda.emit.helpers import asm_helper, register_list, word_operands
+
+_KINDS = {"f16": "f16", "bf16": "f16", "tf32": "tf32", "s8": "i8", "e4m3": "f8f6f4", "e5m2": "f8f6f4"}
+_FORMATS = {"f16": 0, "bf16": 1, "tf32": 2, "s8": 1, "e4m3": 0, "e5m2": 1}
+_SYNCED = "cta_group::1.sync.aligned"
+
+
+def mma_helper(a: str, b: str, m: int, n: int, a_mn_major: bool, b_mn_major: bool) -> tuple[str, str]:
+    """The name and the text of the helper for one form of tcgen05.mma."""
+    name = f"tcgen05_m{m}n{n}_{a if a == b else f'{a}_{b}'}_{'m' if a_mn_major else 'k'}{'n' if b_mn_major else 'k'}"
+    form = (
+        f"{2 if a == 's8' else 1} << 4 | {_FORMATS[a]} << 7 | {_FORMATS[b]} << 10 | "
+        f"{int(a_mn_major)} << 15 | {int(b_mn_major)} << 16 | {n} / 8 << 17 | {m} / 16 << 24"
+    )
+    return name, "// The fields: the types of C, A and B; whether A and B are MN-major; N; M.\n" + asm_helper(
+        f"{name}(uint32_t c, int64_t a, int64_t b, bool accumulate)",
+        f"{{ .reg .pred p; setp.ne.b32 p, %4, 0;\n tcgen05.mma.cta_group::1.kind::{_KINDS[a]} [%0], %1, %2, %3, p; }}",
+        inputs=f'"r"(c), "l"(a), "l"(b),\n                "r"({form}),\n                "r"(int32_t(accumulate))',
+    )
+
+
+def _load(atoms: int) -> str:
+    registers = "\n ".join(textwrap.wrap(f"{register_list(4 * atoms)}, [%{4 * atoms}];", 96))
+    return asm_helper(
+        f"tmem_load_x{atoms}(uint32_t* w, uint32_t at)",
+        f"tcgen05.ld.sync.aligned.16x256b.x{atoms}.b32\n {registers}",
+        "\n                ".join(textwrap.wrap(word_operands("=r", "w", 4 * atoms), 96)),
+        '"r"(at)',
+    )
+
+
+def _paired(name: str, instruction: str, arguments: str) -> str:
+    packs = " ".join(f"mov.b64 {x}, {register_list(2, 2 + 2 * at)};" for at, x in enumerate(arguments))
+    inputs = ", ".join(f'"f"({x}.x), "f"({x}.y)' for x in arguments)
+    return (
+        f"TL_DEVICE float2 paired_{name}({', '.join(f'float2 {x}' for x in arguments)}) {{\n  float2 y;\n"
+        f'  asm("{{ .reg .b64 y, {", ".join(arguments)}; {packs}"\n'
+        f'      " {instruction}.f32x2 y, {", ".join(arguments)}; mov.b64 {register_list(2)}, y; }}"\n'
+        f'      : "=f"(y.x), "=f"(y.y) : {inputs});\n  return y;\n}}'
+    )
+
+
+TCGEN05_HELPERS = {
+    # With no rounding mode named, ptxas may fuse a product into a sum.
+    **{f"paired_{name}": _paired(name, name, "ab") for name in ("add", "sub", "mul")},
+    "paired_fma": _paired("fma", "fma.rn", "abc"),
+    **{f"tmem_load_x{atoms}": _load(atoms) for atoms in (1, 2, 4, 8)},
+    **{
+        f"tmem_fence_{side}": asm_helper(f"tmem_fence_{side}()", f"tcgen05.fence::{side}_thread_sync;")
+        for side in ("before", "after")
+    },
+    "tmem_load_wait": asm_helper("tmem_load_wait()", "tcgen05.wait::ld.sync.aligned;"),
+    "tmem_allocate": "// Writes the address of the first column to `cell`.\n"
+    + asm_helper(
+        "tmem_allocate(uint64_t* cell, uint32_t columns)",
+        f"tcgen05.alloc.{_SYNCED}.shared::cta.b32 [%0], %1;\n tcgen05.relinquish_alloc_permit.{_SYNCED};",
+        inputs='"r"(tl::address(cell)), "r"(columns)',
+    ),
+    "tmem_free": asm_helper(
+        "tmem_free(uint32_t first, uint32_t columns)",
+        f"tcgen05.dealloc.{_SYNCED}.b32 %0, %1;",
+        inputs='"r"(first), "r"(columns)',
+    ),
+    "tcgen05_commit": "// Arrives once this thread's earlier products have finished.\n"
+    + asm_helper(
+        "tcgen05_commit(uint64_t* barrier)",
+        "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];",
+        inputs='"r"(tl::address(barrier))',
+    ),
+}

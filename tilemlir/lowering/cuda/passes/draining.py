@@ -1,0 +1,90 @@
+"""Waits for wgmmas where no hazard asks for it, because ptxas does.
+
+Where paths join, ptxas may copy an accumulator's registers. If a wgmma is still writing them, it serialises every wgmma
+of the kernel (C7514, C7515) or adds a wait of its own (C7517). So one stays in flight only along code that all threads
+take together, and through a loop that does nothing to its registers but multiply.
+"""
+
+from __future__ import annotations
+
+import math
+
+from xdsl.dialects import scf
+from xdsl.ir import Block, Operation
+from xdsl.rewriter import InsertPoint
+
+from tilemlir.analysis.accesses import accesses, memory_of, users
+from tilemlir.analysis.loops import Loop, body_of
+from tilemlir.analysis.structure import blocks_of, engine_of, launch_of, owner_of
+from tilemlir.dialects.tile import FillOp, GemmOp
+from tilemlir.dialects.tile.sync import AwaitOp, CommitOp
+from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.ir.builder import Builder
+from tilemlir.transforms.cleanup import erase
+
+_ENGINE = "wgmma"
+
+
+def drain_at_joins(block: Block) -> None:
+    if _walk(block, multiplying=False):
+        assert block.last_op is not None
+        _drain(InsertPoint.before(block.last_op), owner_of(block))
+
+
+def _walk(block: Block, multiplying: bool) -> float:
+    """Returns the most groups that can be in flight at the end. Only a `multiplying` loop's body starts with any."""
+    in_flight = math.inf if multiplying else 0
+    for op in list(block.ops):
+        if isinstance(op, CommitOp) and op.text("engine") == _ENGINE:
+            in_flight += 1
+        elif isinstance(op, AwaitOp) and op.text("engine") == _ENGINE:
+            if in_flight <= op.integer("pending"):
+                erase(op)
+            in_flight = min(in_flight, op.integer("pending"))
+        elif isinstance(op, Loop | scf.IfOp) and _products(op):
+            if in_flight:
+                _drain(InsertPoint.before(op), op)
+            in_flight = 0
+            if not (isinstance(op, Loop) and _only_multiplies(op)):
+                for inner in blocks_of(op):
+                    drain_at_joins(inner)
+            elif _walk(body_of(op), multiplying=True):
+                _drain(InsertPoint.after(op), op)
+        elif in_flight and not multiplying and _may_diverge(op):
+            _drain(InsertPoint.before(op), op)
+            in_flight = 0
+    return in_flight
+
+
+def _may_diverge(op: Operation) -> bool:
+    """Threads that reach memory themselves test bounds, and take turns to write."""
+    ops = (inner for inner in op.walk() if engine_of(inner) == "threads" and not isinstance(inner, GemmOp))
+    return any(memory_of(access.view) != "fragment" for inner in ops for access in accesses(inner))
+
+
+def _products(op: Operation) -> list[GemmOp]:
+    return [inner for inner in ops_of(op, GemmOp) if engine_of(inner) == _ENGINE]
+
+
+def _only_multiplies(loop: Loop) -> bool:
+    products = _products(loop)
+    held = {tile for op in products for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
+    # Beside divergent threads, ptxas may also move values that threads gave an accumulator into the loop.
+    writers = (op for tile in held for op in users(tile) if any(a.writes and a.root is tile for a in accesses(op)))
+    others = {op for op in writers if not isinstance(op, GemmOp | FillOp)}
+    if others and _may_diverge(loop) and _any_precedes(others, loop):
+        return False
+    return (
+        all(op.parent is body_of(loop) for op in products)
+        and not any(loop.is_ancestor(tile.owner) for tile in held)
+        and all(op in products for tile in held for op in users(tile) if loop.is_ancestor(op))
+    )
+
+
+def _any_precedes(ops: set[Operation], loop: Loop) -> bool:
+    """Whether one of `ops` comes first in the program's text."""
+    return next(found for found in launch_of(loop).walk() if found in ops or found is loop) is not loop
+
+
+def _drain(point: InsertPoint, origin: Operation) -> None:
+    Builder(point, origin).add(AwaitOp(engine=_ENGINE, pending=0))

@@ -1,0 +1,80 @@
+"""Trims the bounds checks and branches of a loop that is skewed for cp.async, which otherwise crowd its products."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from xdsl.dialects import arith, scf
+from xdsl.dialects.builtin import i1
+from xdsl.ir import Operation, SSAValue
+
+from tilemlir.analysis.hazards import is_guard
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.structure import engines_under, statements
+from tilemlir.analysis.windows import linear_terms
+from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, constant_int, marks, shape_of
+from tilemlir.dialects.tile.plain import int_attribute
+from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.ir.builder import Builder, index
+
+# What a comparison gives if its left side is the smaller, and if it is the greater.
+_OUTCOMES = {"eq": (0, 0), "ne": (1, 1), "slt": (1, 0), "sle": (1, 0), "sgt": (0, 1), "sge": (0, 1)}
+
+
+def simplify_prefetches(launch: LaunchOp) -> dict[Operation, frozenset[int]]:
+    """Returns, for the copies that it could help, the memref's dimensions along which they need no check."""
+    found: dict[Operation, frozenset[int]] = {}
+    for loop in [op for op in ops_of(launch, scf.ForOp) if marks.SKEW in op.attributes]:
+        _split_interior(loop, Ranges(launch), found)
+    return found
+
+
+def _guards(loop: scf.ForOp) -> list[scf.IfOp]:
+    guards = (op for op in loop.body.block.ops if isinstance(op, scf.IfOp) and is_guard(op))
+    return [guard for guard in guards if engines_under(guard) == ["cp_async"]]
+
+
+def _split_interior(loop: scf.ForOp, ranges: Ranges, found: dict[Operation, frozenset[int]]) -> None:
+    """The trips whose windows end inside their memrefs get a loop of their own. The rest drain it."""
+    counter, guards = loop.body.block.args[0], _guards(loop)
+    if not ops_of(loop, GemmOp) or ranges[counter].low < 0 or not guards:
+        return
+    copies = [op for guard in guards for op in statements(guard) if isinstance(op, CopyOp)]
+    if any(int_attribute(guard, marks.GUARD) for guard in guards) or not all(counter in op.offsets for op in copies):
+        return
+    b = Builder.before(loop)
+    start, step = b.wrap(loop.lb), b.wrap(loop.step)
+    end = b.wrap(loop.ub) - step * int_attribute(loop, marks.SKEW)
+    moving = [frozenset(dim for dim, offset in enumerate(op.offsets) if offset is counter) for op in copies]
+    for op, dims in zip(copies, moving, strict=True):
+        lengths = dict(zip(op.window_dims, shape_of(op.tile), strict=True))
+        for dim in dims:
+            end = end.min(b.size(op.source, dim) - (lengths.get(dim, 1) - 1))
+    split = (start + (end - start + step - 1).max(0) // step * step).named("interior_end").value
+    interior = b.add(loop.clone())
+    _settle_tests(interior)
+    interior.operands[1], loop.operands[0] = split, split
+    clones = (op for guard in _guards(interior) for op in statements(guard) if isinstance(op, CopyOp))
+    found.update(zip(clones, moving, strict=True))
+    for guard in _guards(interior):  # without the branch, ptxas can spread the copies among the products
+        guard.operands[0] = Builder.before(guard).true.value
+
+
+def _settle_tests(interior: scf.ForOp) -> None:
+    """The late stages never reach their last trip here, so what singles it out, such as a causal mask, drops out."""
+    if not (step := constant_int(interior.step)):
+        return
+    # In each trip this sum, of the old end less the counter, is above 0.
+    left = Counter(linear_terms(interior.ub))
+    left.subtract({interior.body.block.args[0]: 1, None: step * int_attribute(interior, marks.SKEW)})
+
+    def is_less(one: SSAValue, other: SSAValue) -> bool:
+        room = Counter(linear_terms(other))
+        room.subtract(linear_terms(one))
+        room.subtract(left)
+        return room.pop(None, 0) >= 0 and not any(room.values())
+
+    for op in [op for op in interior.walk() if isinstance(op, arith.CmpiOp) and op.lhs.type == index]:
+        outcomes = _OUTCOMES.get(arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data])
+        if outcomes and ((greater := is_less(op.rhs, op.lhs)) or is_less(op.lhs, op.rhs)):
+            op.result.replace_all_uses_with(Builder.before(op).constant(outcomes[greater], i1))

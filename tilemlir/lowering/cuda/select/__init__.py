@@ -1,0 +1,1 @@
+"""Instruction choice: the `nvgpu_ext` ops that each tile op becomes."""

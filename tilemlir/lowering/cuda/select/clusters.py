@@ -1,0 +1,59 @@
+"""Lowers the signals between the blocks of a cluster: a slot that is freed for a pair, and the user's barrier."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import i32
+from xdsl.ir import Operation, SSAValue
+
+from tilemlir.analysis.structure import block_of, owner_of
+from tilemlir.dialects import nvgpu_ext as nv
+from tilemlir.dialects.tile import LaunchOp
+from tilemlir.dialects.tile.clusters import PairingOp
+from tilemlir.dialects.tile.sync import AdvanceOp, PhaseOp, PositionOp, SignalOp
+from tilemlir.ir.builder import Builder, Int
+from tilemlir.lowering.cuda.select.places import Site
+from tilemlir.targets.nvidia_layouts import WARP
+
+BARRIER_SLOTS = 2
+"""A block that has passed one barrier may arrive at the next while a slower block still waits for the first."""
+
+
+def _pairing(op: Operation) -> PairingOp | None:
+    while not isinstance(op, LaunchOp):
+        if pairing := next((other for other in block_of(op).ops if isinstance(other, PairingOp)), None):
+            return pairing
+        op = owner_of(block_of(op))
+    return None
+
+
+def is_paired(op: Operation, b: Builder) -> Int:
+    """Whether the block has a partner where `op` stands."""
+    return b.true ^ 1 if (pairing := _pairing(op)) is None else b.wrap(pairing.paired)
+
+
+def signal_both(op: SignalOp, barriers: SSAValue, role: str, site: Site) -> None:
+    """A block with no partner signals itself twice, so that the count of arrivals is always the same."""
+    b, receiver = site.b, site.rank.value
+    if (pairing := _pairing(op)) is not None:
+        outer = Site(pairing, site.block)
+        other = outer.rank ^ 1 if role == "issuer" else outer.thread % WARP
+        receiver = outer.b.select(outer.b.wrap(pairing.paired), other.value, outer.rank.value)
+        receiver = outer.b.result(nv.KeepOp(receiver, result=i32), "receiver")
+    if role == "issuer":
+        slot = site.position(op).value
+        b.add(nv.TmemCommitOp(barriers, slot))
+        b.add(nv.PeerCommitOp(barriers, slot, receiver))
+        return
+    with b.when((site.thread % WARP < 2).named("signals")):
+        b.add(nv.PeerArriveOp(barriers, site.position(op).value, receiver))
+
+
+def lower_barrier(barriers: SSAValue, ring: SSAValue, blocks: int, site: Site) -> None:
+    """On mbarriers, since the hardware's own cluster barrier would wait for the producer warp too."""
+    b, lane = site.b, site.thread % WARP
+    slot = b.result(PositionOp(ring, result=i32))
+    b.add(nv.SyncWarpOp())
+    with b.when((lane < blocks).named("arrives")):
+        b.add(nv.PeerArriveOp(barriers, slot, lane.value, publishes=True))
+    b.add(nv.MbarrierWaitOp(barriers, slot, b.result(PhaseOp(ring, result=i32)), from_peers=True))
+    b.add(AdvanceOp(ring))

@@ -1,0 +1,157 @@
+"""Lowers a gemm to wgmma, or to ldmatrix and mma.sync."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import i64
+from xdsl.ir import SSAValue
+
+from tilemlir.analysis.accesses import memory_of, root_of
+from tilemlir.dialects.nvgpu_ext import DescriptorOp, LdmatrixOp, MmaOp, ReadOp, WgmmaFenceOp, WgmmaOp, WriteOp
+from tilemlir.dialects.tile import GemmOp, buf_type, element_type_of, shape_of
+from tilemlir.dialects.tile.layout import layout_of
+from tilemlir.ir.builder import Int
+from tilemlir.lowering.cuda.select.places import Coordinate, Site
+from tilemlir.targets.nvidia_layouts import WARP, warp_grid, widest_wgmma
+
+DEPTH_BYTES = 32
+"""Of K, in one instruction."""
+
+
+class Descriptor:
+    """Describes the parts of a swizzled operand. `first` is where this warpgroup's rows or columns start."""
+
+    def __init__(self, site: Site, view: SSAValue, mn_major: bool, first: Int, version: int | None = None) -> None:
+        self._site, self._tile, self._mn_major = site, root_of(view), mn_major
+        layout, shape = layout_of(self._tile), shape_of(self._tile)
+        self._corner = [part.total for part in site.in_root(view, self._point(first, site.zero))]
+        # K-major: `stride` steps 8 rows. MN-major: it steps 8 of K, and `leading` steps a panel.
+        panel = buf_type(self._tile).element_count // shape[-1] * layout.swizzle
+        start = site.linear_bytes(self._tile, self._corner)
+        made = DescriptorOp(
+            self._tile,
+            start.value,
+            result=i64,
+            leading=panel if mn_major else 16,
+            stride=8 * layout.swizzle,
+            swizzle=layout.swizzle,
+            version=version,
+        )
+        # The slot is added last, so that the rest does not change from trip to trip.
+        self._base = site.b.wrap(site.b.result(made)) + (site.slot_offset(view) >> 4).to(i64)
+        self._base.named(f"{self._tile.name_hint or 'tile'}_descriptor")
+
+    def _point(self, across: Int, depth: Int) -> list[Coordinate]:
+        return [self._site.at(fixed=part) for part in ((depth, across) if self._mn_major else (across, depth))]
+
+    def at(self, across: Int, depth: Int) -> SSAValue:
+        site, steps = self._site, [part.fixed for part in self._point(across, depth)]
+        moved = [*[site.zero] * (len(self._corner) - 2), *steps]
+        if site.block.ranges[self._corner[-1].value].divisor % layout_of(self._tile).run == 0:
+            distance = site.linear_bytes(self._tile, moved)
+        else:  # a slice that starts within a panel reaches the next one sooner
+            end = [*moved[:-1], moved[-1] + self._corner[-1]]
+            start = [*[site.zero] * (len(moved) - 1), self._corner[-1]]
+            distance = site.linear_bytes(self._tile, end) - site.linear_bytes(self._tile, start)
+        return (self._base + (distance >> 4).to(i64)).value
+
+
+def instruction_width(op: GemmOp, step: int, most: int = 256) -> int:
+    """How much of N one instruction takes: a multiple of `step`, and of whole panels if they run along N."""
+    n, step = op.mnk[1], step if op.transpose_b else layout_of(root_of(op.b)).run
+    return n if n <= most else next(width for width in range(most, 0, -1) if n % width == 0 and width % step == 0)
+
+
+def lower_wgmma(op: GemmOp, site: Site) -> None:
+    b, (m, n, k) = site.b, op.mnk
+    size, groups = buf_type(op.a).element_bytes, site.block.workers // 128
+    assert site.block.warp is not None
+    first_row = (b.wrap(site.block.warp) >> 2) * 64 if groups > 1 else site.zero
+    left = None if memory_of(op.a) == "fragment" else Descriptor(site, op.a, op.transpose_a, first_row)
+    right = Descriptor(site, op.b, not op.transpose_b, site.zero)
+    width = instruction_width(op, 16 if size == 1 else 8, widest_wgmma(groups))
+    keeps = b.true if op.clear is None else b.wrap(op.clear) ^ 1
+    b.add(WgmmaFenceOp())
+    with (
+        b.loop(m // 64 // groups, "band", unroll=True) as band,
+        b.loop(n, "column", step=width, unroll=True) as column,
+        b.loop(k, "depth", step=DEPTH_BYTES // size, unroll=True) as depth,
+    ):
+        a_at = (band * (k // 2) + depth // 2).value if left is None else left.at(band * 64 * groups, depth)
+        factors = root_of(op.a), a_at, root_of(op.b), right.at(column, depth)
+        b.add(
+            WgmmaOp(
+                op.c,
+                (band * (n // 2) + column // 2).value,
+                *factors,
+                (keeps if keeps.known == 1 else keeps | (depth > 0)).value,
+                n=width,
+                a_mn_major=op.transpose_a,
+                b_mn_major=not op.transpose_b,
+            )
+        )
+
+
+def lower_mma(op: GemmOp, site: Site) -> None:
+    b, (m, n, k), layout = site.b, op.mnk, layout_of(op.c)
+    (down, across), element = warp_grid(layout), element_type_of(op.a)
+    bands, atoms, per_word = m // 16 // down, n // 8 // across, 4 // buf_type(op.a).element_bytes
+    warp = site.thread // WARP
+    first_row, first_column = warp % down * 16, warp // down % across * (8 * atoms)
+    if op.clear is not None:
+        with b.when(b.wrap(op.clear)), b.loop(layout.span, "r", unroll=True) as register:
+            b.add(WriteOp(b.constant(0, element_type_of(op.c)), op.c, register.value))
+    with b.loop(k, "depth", step=8 * per_word, unroll=True) as depth:
+        if memory_of(op.a) == "fragment":
+            left, left_start, left_step = op.a, depth // 2, k // 2
+        else:
+            left, left_start, left_step = site.registers(bands * 4 * per_word, element, "a"), site.zero, 4 * per_word
+            with b.loop(bands, "band", unroll=True) as band:
+                rows = site.at(first_row, band * 16 * down)
+                _load_factor(site, op.a, op.transpose_a, rows, depth, left, band * left_step, _A_WORDS)
+        right = site.registers(atoms * 2 * per_word, element_type_of(op.b), "b")
+        together = 1 if atoms % 2 else 2
+        with b.loop(atoms, "atom", step=together, unroll=True) as atom:
+            columns, words = site.at(first_column, atom * 8), _B_WORDS[: 2 * together]
+            _load_factor(site, op.b, not op.transpose_b, columns, depth, right, atom * 2 * per_word, words)
+        with b.loop(bands, "band", unroll=True) as band, b.loop(atoms, "atom", unroll=True) as atom:
+            elements = (band * atoms + atom) * 4, left_start + band * left_step, atom * 2 * per_word
+            b.add(MmaOp(op.c, elements[0].value, left, elements[1].value, right, elements[2].value))
+
+
+# For each register of a factor: which 8 rows of A (or columns of B), and which 16 bytes of K.
+_A_WORDS = ((0, 0), (1, 0), (0, 1), (1, 1))
+_B_WORDS = ((0, 0), (0, 1), (1, 0), (1, 1))
+
+
+def _load_factor(
+    site: Site,
+    view: SSAValue,
+    mn_major: bool,
+    across: Coordinate,
+    depth: Int,
+    held: SSAValue,
+    first: Int,
+    words: tuple[tuple[int, int], ...],
+) -> None:
+    b, lane, per_word = site.b, site.thread % WARP, 4 // buf_type(view).element_bytes
+
+    def offset(side: Coordinate, deep: Coordinate) -> SSAValue:
+        side = Coordinate(across.varying + side.varying, across.fixed + side.fixed)
+        deep = Coordinate(deep.varying, depth + deep.fixed)
+        return site.shared_offset(view, (deep, side) if mn_major else (side, deep)).value
+
+    if mn_major and per_word != 2:  # ldmatrix transposes only 16-bit elements
+        for word, (eighth, half) in enumerate(words):
+            with b.loop(per_word, "e", unroll=True) as step:
+                at = offset(site.at(lane // 4, 8 * eighth), site.at(lane % 4 * per_word, step + 4 * per_word * half))
+                value = b.result(ReadOp(root_of(view), at, result=element_type_of(view)))
+                b.add(WriteOp(value, held, (first + word * per_word + step).value))
+        return
+    # Lanes 8j to 8j+7 give the rows of matrix j.
+    low, high = lane // 8 % 2, lane // 16 if len(words) == 4 else site.zero
+    eighth_bit, half_bit = (low, high) if words[1] == (1, 0) else (high, low)
+    side, deep = eighth_bit * 8, half_bit * 4 * per_word
+    at = (
+        offset(site.at(side), site.at(deep + lane % 8)) if mn_major else offset(site.at(side + lane % 8), site.at(deep))
+    )
+    b.add(LdmatrixOp(root_of(view), at, held, first.value, count=len(words), transpose=mn_major))

@@ -1,0 +1,145 @@
+"""Lowers Blackwell's products, which one thread issues into tensor memory, and the loads that bring them out."""
+
+from __future__ import annotations
+
+import math
+
+from xdsl.dialects.builtin import i32
+from xdsl.ir import SSAValue
+from xdsl.rewriter import InsertPoint
+
+from tilemlir.analysis.accesses import root_of, slot_of
+from tilemlir.analysis.memory import byte_range, slot_bytes
+from tilemlir.analysis.points import points_of
+from tilemlir.dialects.nvgpu_ext import (
+    MbarrierArriveOp,
+    MbarriersOp,
+    MbarriersType,
+    MbarrierWaitOp,
+    NamedBarrierOp,
+    TmemAllocateOp,
+    TmemCommitOp,
+    TmemFenceOp,
+    TmemFreeOp,
+    TmemLoadOp,
+    TmemMmaOp,
+    TmemStartOp,
+    TmemWaitOp,
+)
+from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, buf_type, shape_of
+from tilemlir.dialects.tile.layout import layout_of
+from tilemlir.dialects.tile.sync import AdvanceOp, PhaseOp, RingOp, RingType, RoleOp
+from tilemlir.ir.builder import Builder, Int
+from tilemlir.lowering.cuda.select.gemm import DEPTH_BYTES, Descriptor, instruction_width
+from tilemlir.lowering.cuda.select.places import Block, Site
+from tilemlir.targets.nvidia_layouts import WARP, tensor_memory_rows
+from tilemlir.transforms.views import allocs
+
+COLUMN_BYTES = 4
+_LANE = 1 << 16
+"""In a tensor memory address; the low half is the column."""
+_MOST_ATOMS = 8
+# Of an SM, and what the driver takes of it for each block.
+_SM_SHARED_BYTES, _RESERVED_BYTES = 228 * 1024, 1024
+
+
+def _first_column(view: SSAValue, base: SSAValue, site: Site) -> Int:
+    """The block's own first column, and the distance to this version of the tile."""
+    alloc, slot = root_of(view).owner, slot_of(view)
+    assert isinstance(alloc, AllocOp)
+    columns = slot_bytes(alloc, site.block.target) // COLUMN_BYTES
+    return site.b.wrap(base) + (site.zero if slot is None else site.position(slot) * columns)
+
+
+def lower_product(op: GemmOp, base: SSAValue, site: Site) -> None:
+    b, (m, n, k) = site.b, op.mnk
+    rows, width = tensor_memory_rows(m), instruction_width(op, 16)
+    left = Descriptor(site, op.a, op.transpose_a, site.zero, version=1)
+    right = Descriptor(site, op.b, not op.transpose_b, site.zero, version=1)
+    start, keeps = _first_column(op.c, base, site), b.true if op.clear is None else b.wrap(op.clear) ^ 1
+    b.add(TmemFenceOp(side="after"))
+    with (
+        b.loop(m // rows, "band", unroll=True) as band,
+        b.loop(n, "column", step=width, unroll=True) as column,
+        b.loop(k, "depth", step=DEPTH_BYTES // buf_type(op.a).element_bytes, unroll=True) as depth,
+    ):
+        result = root_of(op.c), (start + band * n + column).value
+        factors = root_of(op.a), left.at(band * rows, depth), root_of(op.b), right.at(column, depth)
+        accumulate = keeps if keeps.known == 1 else keeps | (depth > 0)
+        majors = {"a_mn_major": op.transpose_a, "b_mn_major": not op.transpose_b}
+        b.add(TmemMmaOp(*result, *factors, accumulate.value, m=rows, n=width, **majors))  # type: ignore[arg-type]
+
+
+def lower_load(op: CopyOp, base: SSAValue, site: Site) -> None:
+    """A warp reaches 32 lanes. It reads them 16 at a time, which lays them out as an mma.sync accumulator lies."""
+    b, (m, n), points = site.b, shape_of(op.dest), points_of(op)
+    assert points == layout_of(op.dest)
+    warp, atoms = site.thread // WARP, math.gcd(n // 8, _MOST_ATOMS)
+    halves = 2 if tensor_memory_rows(m) == 128 and site.block.workers == 4 * WARP else 1
+    lane = warp % 4 * WARP + (warp // 4 * 16 if site.block.workers > 4 * WARP else 0)
+    start = (_first_column(op.source, base, site) + lane * _LANE).named("lanes")
+    b.add(TmemFenceOp(side="after"))
+    with (
+        b.loop(m // tensor_memory_rows(m), "band", unroll=True) as band,
+        b.loop(halves, "half", unroll=True) as half,
+        b.loop(n, "column", step=8 * atoms, unroll=True) as column,
+    ):
+        at, element = start + half * (16 * _LANE) + band * n + column, (band * halves + half) * (n // 2) + column // 2
+        b.add(TmemLoadOp(root_of(op.source), at.value, op.dest, element.value, atoms=atoms))
+    b.add(TmemWaitOp(op.dest))
+    b.add(TmemFenceOp(side="before"))
+
+
+class Allocation:
+    """A block's tensor memory. The first warp takes it at the start, and frees it when every role is done."""
+
+    SHARED_BYTES = 24
+
+    def __init__(self, launch: LaunchOp, top: Builder, block: Block, address: int) -> None:
+        self._launch, self._block = launch, block
+        ends = (byte_range(op, block.target).stop for op in allocs(launch) if op.result.type.scope == "tmem")
+        self._columns = max(32, 1 << (max(ends, default=1) // COLUMN_BYTES - 1).bit_length())
+        self._cell, self._drained, self._finished = (
+            top.result(MbarriersOp(result=MbarriersType(), address=address + 8 * number, count=1), name)
+            for number, name in enumerate(("tmem_cell", "products_drained", "issuer_finished"))
+        )
+        self.mbarriers = self._drained, self._finished
+        self._drains = top.result(RingOp(result=RingType(), slots=1), "drains")
+        with top.when(self._is_first_warp(top)):
+            top.add(TmemAllocateOp(self._cell, columns=self._columns))
+        top.add(TmemFenceOp(side="before"))
+
+    def least_shared_bytes(self) -> int:
+        """With this much, no more blocks fit an SM than its tensor memory can serve.
+
+        One more would wait for columns while its cluster holds some elsewhere, and two such clusters could deadlock.
+        """
+        served = (self._block.target.memories["tmem"].capacity or 0) // (self._columns * COLUMN_BYTES)
+        return _SM_SHARED_BYTES // (served + 1) - _RESERVED_BYTES + 8
+
+    def _is_first_warp(self, b: Builder) -> Int:
+        assert self._block.warp is not None
+        return b.wrap(self._block.warp).eq(0)
+
+    def start(self, part: RoleOp) -> SSAValue:
+        """Its address, as one role reads it."""
+        b = Builder(InsertPoint.at_start(part.body.block), self._launch)
+        return b.result(TmemStartOp(self._cell, result=i32), "tmem")
+
+    def drain(self, b: Builder) -> None:
+        """Makes the issuing thread wait for its own products."""
+        first = b.int32(0).value
+        b.add(TmemCommitOp(self._drained, first))
+        b.add(MbarrierWaitOp(self._drained, first, b.result(PhaseOp(self._drains, result=i32))))
+        b.add(AdvanceOp(self._drains))
+
+    def free(self, issuer: RoleOp, consumer: RoleOp) -> None:
+        b = Builder(InsertPoint.before(issuer.body.block.ops.last or issuer), self._launch)
+        self.drain(b)
+        b.add(MbarrierArriveOp(self._finished, b.int32(0).value))
+        b = Builder(InsertPoint.before(consumer.body.block.ops.last or consumer), self._launch)
+        b.add(NamedBarrierOp(id=1, threads=self._block.workers))
+        with b.when(self._is_first_warp(b)):
+            b.add(MbarrierWaitOp(self._finished, b.int32(0).value, b.int32(0).value))
+            b.add(TmemFenceOp(side="after"))
+            b.add(TmemFreeOp(b.result(TmemStartOp(self._cell, result=i32)), columns=self._columns))

@@ -1,0 +1,85 @@
+"""Lowers TMA copies: one box for each panel of the tile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from xdsl.dialects.builtin import i32
+from xdsl.ir import SSAValue
+
+from tilemlir.analysis.accesses import root_of
+from tilemlir.analysis.structure import launch_of
+from tilemlir.dialects.nvgpu_ext import TensorMapOp, TensorMapType, TmaLoadOp, TmaStoreOp
+from tilemlir.dialects.tile import BufType, CopyOp, buf_type, marks, shape_of
+from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE
+from tilemlir.dialects.tile.layout import layout_of
+from tilemlir.dialects.tile.plain import int_attribute, ints_attribute
+from tilemlir.ir.builder import Builder, Int
+from tilemlir.lowering.cuda.select.clusters import is_paired
+from tilemlir.lowering.cuda.select.copies import cache_policy
+from tilemlir.lowering.cuda.select.places import Site
+from tilemlir.targets.nvidia_layouts import box_rows, box_width
+
+
+def tile_bytes(op: CopyOp) -> int:
+    """What a load credits to its mbarrier: whole boxes, also where they leave the memref."""
+    return buf_type(op.tile).element_count * buf_type(op.tile).element_bytes
+
+
+def lower_tma_load(op: CopyOp, barriers: SSAValue, slot: Int, site: Site) -> None:
+    def load(halves: bool) -> None:
+        with _boxes(op, site, halves) as (start, coordinates):
+            site.b.add(TmaLoadOp(*start, barriers, slot.value, *coordinates, cache=cache_policy(op), multicast=halves))
+
+    if marks.MULTICAST in op.attributes:
+        site.b.branch(is_paired(op, site.b), lambda: load(halves=True), lambda: load(halves=False))
+    else:
+        load(halves=False)
+
+
+def lower_tma_store(op: CopyOp, site: Site) -> None:
+    with site.b.when(site.thread.eq(0)), _boxes(op, site) as (start, coordinates):
+        site.b.add(TmaStoreOp(*start, *coordinates, add=op.add, cache=cache_policy(op)))
+
+
+def _tensor_map(op: CopyOp, part: tuple[int, ...], swizzle: int) -> SSAValue:
+    assert op.memref is not None
+    sizes = dict(zip(op.window_dims, part, strict=True))
+    box = tuple(sizes.get(dim, 1) for dim in range(len(op.offsets)))
+    launch = launch_of(op)
+    for use in op.memref.uses:
+        known = use.operation
+        earlier = isinstance(known, TensorMapOp) and known.parent is launch.parent and known.is_before_in_block(launch)
+        if earlier and (ints_attribute(known, "box"), int_attribute(known, "swizzle")) == (box, swizzle):
+            return SSAValue.get(known)
+    made = TensorMapOp(op.memref, result=TensorMapType(), box=box, swizzle=swizzle)
+    return Builder.before(launch).result(made, f"{op.memref.name_hint or 'arg'}_map")
+
+
+@contextmanager
+def _boxes(op: CopyOp, site: Site, halves: bool = False) -> Iterator[tuple[list[SSAValue], list[SSAValue]]]:
+    """With `halves`, only those of the rows that this block of a pair loads."""
+    b, tile = site.b, root_of(op.tile)
+    layout, shape = layout_of(tile), shape_of(tile)
+    width = layout.run if layout.swizzle else box_width(buf_type(tile))
+    shape = (shape[0] // 2, *shape[1:]) if halves else shape
+    rows = box_rows(BufType(shape, buf_type(tile).element_type, "shared"))
+    assert width is not None and rows is not None
+    coordinates = []
+    for offset in op.offsets:  # A regular memref ends before the clamp, so a clamped box is outside it too.
+        at, known = b.wrap(offset), site.block.ranges[offset]
+        at = at if known.low >= -MAX_REGULAR_SIZE else at.max(-MAX_REGULAR_SIZE)
+        coordinates.append((at if known.high <= MAX_REGULAR_SIZE else at.min(MAX_REGULAR_SIZE)).to(i32))
+    tensor_map = _tensor_map(op, (*rows, width), layout.swizzle)
+    height, step = (shape[0], rows[0]) if rows else (1, 1)
+    with (
+        b.loop(shape[-1], "panel", step=width, unroll=True) as column,
+        b.loop(height, "band", step=step, unroll=True) as row,
+    ):
+        row += site.rank * height if halves else 0
+        corner = [*[row, *(site.zero for _ in rows)][: len(rows)], column]
+        for dim, moved in zip(op.window_dims, corner, strict=True):
+            coordinates[dim] += moved
+        start = site.slot_offset(op.tile) + site.linear_bytes(tile, corner)
+        yield [tensor_map, tile, start.value], [coordinate.value for coordinate in coordinates]

@@ -1,0 +1,324 @@
+"""How many versions each streamed tile gets: as many as help, less what memory and tokens cannot hold."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import groupby, pairwise
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import IntegerAttr
+from xdsl.ir import Block, Operation, SSAValue
+
+from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
+from tilemlir.analysis.costs import timings_of
+from tilemlir.analysis.loops import Loop
+from tilemlir.analysis.memory import Sharing, Tenant, arrange, extent, least_extent, pack, positions, sharings, tenants
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.structure import (
+    ancestor_in,
+    block_of,
+    enclosing_loops,
+    engine_of,
+    engines_under,
+    in_order,
+    owner_of,
+)
+from tilemlir.diagnostics import collect_remarks, remark
+from tilemlir.dialects.tile import STAGES_HINT, AllocOp, LaunchOp, marks
+from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.targets.description import GLOBAL, Finish, Target
+from tilemlir.transforms.schedule.cost_model import versions_to_hide
+from tilemlir.transforms.schedule.stages import can_prefetch, needs_prefetch
+from tilemlir.transforms.views import allocs
+
+_MOST_VERSIONS, _MOST_UNHINTED = 16, 4
+
+
+@dataclass
+class _Ring:
+    """Tiles of one block and one memory that are streamed together, and so keep the same number of versions."""
+
+    scope: str
+    depth: int
+    versions: int
+    hinted: Loop | None
+    tiles: list[AllocOp] = field(default_factory=list)
+    handovers: set[tuple[str, object]] = field(default_factory=set)
+    """Each token pool that it draws on, with a key that is equal for tiles that can share tokens."""
+    limit: str = f"the compiler keeps from 1 to {_MOST_VERSIONS}"
+    """Why it has no more versions."""
+    least: int = 1
+    """The stages of its loop need this many."""
+    round_trip: int = 0
+    """If not 0: with this many versions, the other role's answer already says that a slot is free."""
+    ways_back: set[tuple[str, object]] = field(default_factory=set)
+
+    def tokens(self, handover: tuple[str, object]) -> int:
+        return 0 if handover in self.ways_back and 0 < self.round_trip <= self.versions else self.versions
+
+
+def fits_at_all(launch: LaunchOp, target: Target) -> bool:
+    capacities = {scope: memory.capacity for scope, memory in target.memories.items()}
+    return all(
+        (capacity := capacities[scope]) is None or extent(pack(tiles, {}, thrifty=True)) <= capacity
+        for scope, tiles in tenants(launch, target).items()
+    )
+
+
+def choose_versions(launch: LaunchOp, target: Target, persistent: bool) -> None:
+    rings = _rings(launch, target, persistent)
+    _fit_memories(rings, launch, target, persistent)
+    _fit_tokens(rings, target)
+    for tile, versions in _versions(rings).items():
+        set_attribute(tile, marks.VERSIONS, versions if versions > 1 else None)
+    _report_unmet_hints(rings, launch)
+
+
+class Trials:
+    """Tries other stages for a launch's loops than those that it has at first."""
+
+    def __init__(self, launch: LaunchOp, target: Target, persistent: bool) -> None:
+        self._launch, self._target, self._persistent = launch, target, persistent
+        self._crowded = self._overfull({}, set())
+        """The memories in which busy tiles must take turns in each trip anyway."""
+        rings = self._wishes()
+        _fit_memories(rings, launch, target, persistent)
+        _fit_tokens(rings, target)
+        self._hinted = _versions([ring for ring in rings if ring.hinted])
+        """How nearly the hints are met at first."""
+
+    def _wishes(self) -> list[_Ring]:
+        with collect_remarks():
+            return _rings(self._launch, self._target, self._persistent)
+
+    def _overfull(self, versions: dict[AllocOp, int], crowded: set[str]) -> set[str]:
+        def needed(scope: str, tiles: list[Tenant]) -> int:
+            return extent(arrange(tiles, versions, Sharing.ALWAYS if scope in crowded else Sharing.BETWEEN_LOOPS))
+
+        room = {scope: memory.capacity or math.inf for scope, memory in self._target.memories.items()}
+        return {at for at, tiles in tenants(self._launch, self._target).items() if needed(at, tiles) > room[at]}
+
+    def versions(self) -> dict[SSAValue, int] | None:
+        """Those that the tiles would get; None if the stages as they stand break a hint or do not fit."""
+        rings = self._wishes()
+        if any(ring.hinted and ring.least > int_attribute(ring.hinted, STAGES_HINT) for ring in rings):
+            return None
+        if self._overfull({tile: ring.least for ring in rings for tile in ring.tiles}, self._crowded):
+            return None
+        _fit_memories(rings, self._launch, self._target, self._persistent)
+        if any(ring.least > 1 for ring in _fit_tokens(rings, self._target)):
+            return None
+        found = _versions(rings)
+        if any(found[tile] < versions for tile, versions in self._hinted.items()):
+            return None
+        return {tile.result: versions for tile, versions in found.items()}
+
+
+def handed_over(op: Operation, target: Target) -> list[AllocOp]:
+    """The tiles under `op` that several roles use."""
+
+    def roles(alloc: AllocOp) -> set[str]:
+        return {target.engines[name].role for user in users(alloc.result) if (name := engine_of(user))}
+
+    return [alloc for alloc in allocs(op) if len(roles(alloc)) > 1]
+
+
+def _shrink(candidates: list[_Ring], reason: str) -> _Ring | None:
+    """Hints give way last, and of equal rings the one that turns least often."""
+    ring = max(candidates, key=lambda ring: (ring.hinted is None, ring.versions, -ring.depth), default=None)
+    if ring is not None:
+        ring.versions, ring.limit = ring.versions - 1, reason
+    return ring
+
+
+def _fit_memories(rings: list[_Ring], launch: LaunchOp, target: Target, persistent: bool) -> None:
+    spans = positions(launch)
+    prefetched = {
+        tile: spans[owner_of(block_of(tile))]
+        for tile, versions in _versions(rings).items()
+        if versions > 1 and any(needs_prefetch(op, target) for op in users(tile.result))
+    }
+
+    def as_skewed(tile: Tenant, versions: dict[AllocOp, int]) -> Tenant:
+        """A tile that is loaded trips ahead lives as long as its loop."""
+        loop = prefetched.get(tile.alloc)
+        return replace(tile, first=loop[0], last=loop[-1]) if loop and versions[tile.alloc] > 1 else tile
+
+    def bytes_needed(tiles: list[Tenant], sharing: Sharing, capacity: int) -> int:
+        """Or a lower bound, if that is too much already and no remark will quote it."""
+        versions = _versions(rings)
+        skewed = [as_skewed(tile, versions) for tile in tiles]
+        if sharing is not Sharing.ALWAYS and (least := least_extent(skewed, versions, sharing)) > capacity:
+            return least
+        return extent(arrange(skewed, versions, sharing))
+
+    for scope, tiles in tenants(launch, target).items():
+        if (capacity := target.memories[scope].capacity) is None:
+            continue
+        here = [ring for ring in rings if ring.scope == scope]
+        deepest = max((ring.depth for ring in here), default=0)
+        # Only a hint or the main loop's overlap is worth sharing bytes, and only a hint is worth a stall in each trip.
+        for sharing in sharings(persistent):
+            while (needed := bytes_needed(tiles, sharing, capacity)) > capacity:
+                floors = [max(ring.least, 1 + (sharing is Sharing.NEVER and ring.depth == deepest)) for ring in here]
+                free = [ring for ring, floor in zip(here, floors, strict=True) if ring.versions > floor]
+                free = [ring for ring in free if sharing is Sharing.ALWAYS or ring.hinted is None]
+                if not _shrink(free, f"one more needs {needed} bytes of {scope}, which has {capacity}"):
+                    break
+
+
+def _fit_tokens(rings: list[_Ring], target: Target) -> list[_Ring]:
+    """Returns the rings that draw on a pool which is still too small."""
+    short: list[_Ring] = []
+    sharers: dict[tuple[str, object], list[_Ring]] = {}
+    for ring in rings:
+        for handover in ring.handovers:
+            sharers.setdefault(handover, []).append(ring)
+
+    def tokens(pool: str, handovers: Iterable[tuple[str, object]]) -> dict[object, int]:
+        return {each[1]: max(ring.tokens(each) for ring in sharers[each]) for each in handovers if each[0] == pool}
+
+    for pool, size in target.tokens.items():
+        drawing = [ring for ring in rings if any(pool == name for name, _ in ring.handovers)]
+        taken = tokens(pool, sharers)
+        while (needed := sum(taken.values())) > size:
+            # Of equal rings, the one with the fewest tiles loses the least overlap.
+            free = sorted((ring for ring in drawing if ring.versions > ring.least), key=lambda ring: len(ring.tiles))
+            if not (shrunk := _shrink(free, f"one more needs {needed} flags of {pool}, which has {size}")):
+                short += drawing
+                break
+            taken.update(tokens(pool, shrunk.handovers))
+    return short
+
+
+def _report_unmet_hints(rings: list[_Ring], launch: LaunchOp) -> None:
+    ranges = Ranges(launch)
+    for loop in launch.walk():
+        if not isinstance(loop, Loop) or not isinstance(loop.attributes.get(STAGES_HINT), IntegerAttr):
+            continue
+        wanted = int_attribute(loop, STAGES_HINT)
+        given = [(ring.versions, ring.limit) for ring in rings if ring.hinted is loop]
+        if not given and min(wanted, ranges.most_trips(loop)) > 1:
+            given = [(1, "none of its copies can run a trip ahead")]
+        for versions, limit in given:
+            if versions != wanted:
+                remark(loop, f"this loop has {versions} stage{'s' * (versions > 1)}, not {wanted}: {limit}")
+
+
+def _versions(rings: list[_Ring]) -> dict[AllocOp, int]:
+    return {tile: ring.versions for ring in rings for tile in ring.tiles}
+
+
+def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
+    ranges, written = Ranges(launch), written_memrefs(launch)
+    rings: dict[tuple[object, ...], _Ring] = {}
+    runs: dict[Block, dict[Operation, int]] = {}
+    carrying = {engine.stream for engine in target.engines.values() if engine.finish is Finish.TOKEN}
+    lags, timings = cache(lambda owner: _lag(owner, target)), timings_of(target)
+
+    @cache
+    def hiding(loader: str, loop: Loop) -> int:
+        return min(versions_to_hide(loader, loop, ranges, target, timings), _MOST_UNHINTED) if timings else 1
+
+    for alloc in allocs(launch):
+        scope, home, uses = alloc.result.type.scope, block_of(alloc), users(alloc.result)
+        using = set(uses)
+        engines = dict.fromkeys(name for op in in_order(home, uses) for name in _engines_using(op, using))
+        least = _least_versions(alloc)
+        if target.memories[scope].private or (len(engines) < 2 and least < 2) or marks.EXPOSED in alloc.attributes:
+            continue
+        loops = [loop for loop in enclosing_loops(alloc) if ranges.most_trips(loop) > 1]
+        overlaps = bool(loops or persistent) and any(target.engines[name].asynchronous for name in engines)
+        wish = _wish(alloc, loops, overlaps, written, hiding, target)
+        if target.memories[scope].capacity is None and (lag := lags(owner_of(home))):
+            wish.versions = wish.round_trip = lag + 1
+        wish.versions, wish.least = max(wish.versions, least), least
+        key = home, scope, wish.versions, wish.hinted is not None, 0 if wish.round_trip else least
+        ring = rings.setdefault(key, wish)
+        ring.least = max(ring.least, least)
+        ring.tiles.append(alloc)
+        if home not in runs:
+            runs[home] = _runs(home)
+        holders = in_order(home, uses)
+        first, last = holders[0], holders[-1]
+        span = runs[home][first], runs[home][last], int_attribute(last, marks.STAGE) - int_attribute(first, marks.STAGE)
+        for pair in pairwise(target.engines[name].stream for name in engines):
+            for link in filter(None, (target.link(*pair), target.link(*pair[::-1]))):
+                # A copy that sets its own token shares it only with neighbours that are needed at the same step.
+                way = alloc if link.source in carrying else (home, link, span)
+                ring.handovers.add((link.pool, way))
+                # tile-insert-sync can let it ride on an answer's token, if the wait for that holds up the whole role.
+                if link.source != pair[0] and link.stalls_role:
+                    ring.ways_back.add((link.pool, way))
+    return list(rings.values())
+
+
+def _staged_uses(alloc: AllocOp) -> list[tuple[int, int]]:
+    """The stage and the place in the body of each."""
+    holders = (ancestor_in(block_of(alloc), op) for op in users(alloc.result))
+    return [(int_attribute(op, marks.STAGE), int_attribute(op, marks.ORDER)) for op in holders]
+
+
+def _least_versions(alloc: AllocOp) -> int:
+    """A slot's last use must come before the first use of its next turn."""
+    uses = _staged_uses(alloc) or [(0, 0)]
+    (first, first_place), (last, last_place) = min(uses), max(uses)
+    return max(last - first + (last_place > first_place), 1)
+
+
+def _lag(owner: Operation, target: Target) -> int:
+    """The stages from the first hand-over between roles in a trip to the last."""
+    if not isinstance(owner, scf.ForOp) or not any(marks.STAGE in op.attributes for op in owner.body.block.ops):
+        return 0
+    tiles = (alloc for alloc in handed_over(owner, target) if alloc.parent_op() is owner)
+    stages = [stage for alloc in tiles for stage, _ in _staged_uses(alloc)]
+    return max(stages, default=0) - min(stages, default=0)
+
+
+def _wish(
+    alloc: AllocOp,
+    loops: list[Loop],
+    overlaps: bool,
+    written: set[SSAValue],
+    hiding: Callable[[str, Loop], int],
+    target: Target,
+) -> _Ring:
+    """An empty ring of the size that would suit a tile. `loops` are those that repeat it, innermost first."""
+    scope, uses = alloc.result.type.scope, users(alloc.result)
+    rolled = [loop for loop in loops if marks.UNROLL not in loop.attributes]
+    in_main_loop = bool(rolled) and rolled[0] is loops[0]
+    hinted = next((loop for loop in rolled if isinstance(loop.attributes.get(STAGES_HINT), IntegerAttr)), None)
+    hint = None if hinted is None else min(max(int_attribute(hinted, STAGES_HINT), 1), _MOST_VERSIONS)
+    streamed = [
+        access
+        for op in uses
+        for access in accesses(op)
+        if memory_of(access.view) == GLOBAL and target.engines[engine_of(op) or target.elementwise_engine].asynchronous
+    ]
+    if not overlaps:
+        versions = 1
+    elif any(needs_prefetch(op, target) for op in uses) and not can_prefetch(alloc, written, target):
+        versions = 1
+        if in_main_loop and hint != 1:
+            remark(alloc, "this tile is not prefetched, since its load is not a plain step of a simple loop")
+    elif in_main_loop and streamed and hint is not None:
+        versions = hint
+    elif in_main_loop and (loads := [access.op for access in streamed if not access.writes]):
+        versions = max(target.memories[scope].versions, hiding(engine_of(loads[0]), loops[0]))
+    else:
+        versions = min(hint or 2, 2)
+    return _Ring(scope, len(rolled), versions, hinted if in_main_loop and streamed and hint == versions else None)
+
+
+def _engines_using(holder: Operation, uses: set[Operation]) -> list[str]:
+    return [engine_of(op) for op in holder.walk() if op in uses and engine_of(op)]
+
+
+def _runs(block: Block) -> dict[Operation, int]:
+    """Numbers the runs of ops on the same engines, which signal together, as they will stand once skewed."""
+    ops = sorted(block.ops, key=lambda op: int_attribute(op, marks.ORDER))
+    working = [(op, engines) for op in ops if (engines := engines_under(op))]
+    return {op: number for number, (_, run) in enumerate(groupby(working, lambda item: item[1])) for op, _ in run}
