@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,14 +66,13 @@ def simulate_ascend(source: str, target: str, plan: Plan, args: Sequence[Any], c
 
     def call(function: str, named: Sequence[tuple[str, Any]], returns: type[np.generic]) -> ascend.Result:
         names, values = [name for name, _ in named], [value for _, value in named]
-        labels = read_labels(source)
-        return ascend.call(
-            source, function, values, arch=target, cores=cores, labels=labels, names=names, returns=returns
-        )
+        model = partial(ascend.call, arch=target, cores=cores, labels=labels, entries=both)
+        return model(source, function, values, names=names, returns=returns)
 
     checked = plan.signature.check(args)
     plan.launches(checked, cores)
     launcher, arguments = function_identifier(plan.signature.name), c_arguments(plan, args, checked)
+    labels, both = read_labels(source), (launcher, f"{launcher}_workspace_size")
     scalars = [(name, value) for name, value in arguments if not isinstance(value, np.ndarray)]
     size = int(call(f"{launcher}_workspace_size", scalars, np.uint64).value or 0)
     extra = [("workspace", _workspace(size) if size else None), ("workspace_bytes", np.uint64(size)), ("stream", None)]

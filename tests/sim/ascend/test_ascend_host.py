@@ -145,6 +145,13 @@ def test_builds_may_race_and_are_then_reused(monkeypatch, tmp_path):
     assert double(4) == 8
 
 
+def test_entries_share_a_build(monkeypatch, tmp_path):
+    monkeypatch.setenv("TILEMLIR_CACHE_DIR", str(tmp_path))
+    source = 'extern "C" int two() { return 2; }\nextern "C" int one() { return 1; }'
+    assert [ascend.call(source, name, [], entries=["two", "one"]).value for name in ("one", "two")] == [1, 2]
+    assert len([path for path in tmp_path.glob("*/*") if not path.suffix]) == 1
+
+
 DAMAGE = {
     "cut short": lambda path: path.write_bytes(path.read_bytes()[:-1]),
     "empty": lambda path: path.write_bytes(b""),

@@ -34,16 +34,19 @@ def call(
     labels: Labels = _NO_LABELS,
     names: Sequence[str] = (),
     returns: type[np.generic] = np.int32,
+    entries: Sequence[str] = (),
 ) -> Result:
     """Call the host function `function` of `source`, on a chip with `cores` AI cores.
 
     An array is a pointer to global memory and is updated in place, None is a null pointer, and a NumPy scalar is a
     scalar of its type (np.uint64 also serves as a stream). `names` and `labels` name arrays and tiles in reports.
+    Calls of several functions of one source share a build if each lists them all as `entries`.
     Raises SimulationError if the text does not build or the program breaks a rule.
     """
     chip = find_arch(arch)
     if cores < 1:
         raise SimulationError(f"a chip needs at least 1 core, not {cores}")
-    with Process(build(source, function, chip)) as process, np.errstate(all="ignore"):
+    entries = sorted({function, *entries})
+    with Process(build(source, entries, chip), entries.index(function)) as process, np.errstate(all="ignore"):
         host = Host(process, chip, cores, source, labels, kernel_kinds(source))
         return host.run(function, args, names, np.dtype(returns))

@@ -35,7 +35,7 @@ class CoreSpec:
     events: frozenset[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Arch:
     name: str
     number: int

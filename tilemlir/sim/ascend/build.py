@@ -88,9 +88,9 @@ def _compile(command: Sequence[str], directory: Path) -> None:
         raise SimulationError("\n  ".join([f"the source does not compile with {command[0]}:", *(errors or lines)[:12]]))
 
 
-def build(source: str, function: str, arch: Arch) -> Path:
-    """The program that calls `function` of `source` and reports to the model."""
-    text, has_simt, has_simd = rewrite(source, function, arch)
+def build(source: str, entries: Sequence[str], arch: Arch) -> Path:
+    """The program that calls one of the functions `entries` of `source` and reports to the model."""
+    text, has_simt, has_simd = rewrite(source, tuple(entries), arch)
     command = [*_compiler(), *_FLAGS, f"-D__NPU_ARCH__={arch.number}"]
     features = ["-DTILEMLIR_HAS_SIMD"] * has_simd
 

@@ -23,10 +23,10 @@ _SIGNALS = {
 
 
 class Process:
-    def __init__(self, program: Path) -> None:
+    def __init__(self, program: Path, entry: int) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
-            command = [str(program), str(theirs.fileno()), str(PATIENCE)]
+            command = [str(program), str(theirs.fileno()), str(PATIENCE), str(entry)]
             self._child = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
         self._input = self._socket.makefile("rb")
         self.is_free = False

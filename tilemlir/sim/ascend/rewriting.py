@@ -36,7 +36,6 @@ def kernel_kinds(source: str) -> dict[str, str]:
     return kinds
 
 
-@lru_cache(maxsize=16)  # it is slow, and every call of a kernel asks again
 def _rewrite_launches(source: str) -> str:
     pieces, done = [], 0
     for match in _LAUNCH.finditer(_code_only(source)):
@@ -165,17 +164,19 @@ class Rewritten(NamedTuple):
     has_simd: bool
 
 
-def rewrite(source: str, function: str, arch: Arch) -> Rewritten:
-    """A program's text, which calls `function` of `source`."""
+@lru_cache(maxsize=16)  # it is slow, and every call of a kernel asks again
+def rewrite(source: str, entries: tuple[str, ...], arch: Arch) -> Rewritten:
+    """A program's text, which calls the function of `source` at a given position in `entries`."""
     code = _code_only(source)
-    if not re.search(rf"\b{re.escape(function)}\s*\(", code):
-        raise SimulationError(f"the source has no function named {function!r}")
+    if missing := [name for name in entries if not re.search(rf"\b{re.escape(name)}\s*\(", code)]:
+        raise SimulationError(f"the source has no function named {missing[0]!r}")
     if simd := _SIMD_FUNCTION.search(code):
         if not arch.vectors_in_registers:
             _refuse_at(source, simd.start(), f"{arch.name} has no SIMD functions")
         source = _rewrite_simd_functions(source)
+    calls = [f"if (tilemlir_entry == {at}) tilemlir_model::enter({name});" for at, name in enumerate(entries)]
     text = (
         f"{_rewrite_launches(_mark_helper_calls(_rewrite_simt_functions(source)))}\n"
-        f'#include "model/launch.h"\nvoid tilemlir_model_main() {{ tilemlir_model::enter({function}); }}\n'
+        f'#include "model/launch.h"\nvoid tilemlir_model_main(int tilemlir_entry) {{ {" ".join(calls)} }}\n'
     )
     return Rewritten(text, bool(_SIMT_FUNCTION.search(code)), bool(simd))

@@ -16,7 +16,7 @@
 #include "model/launch.h"
 #include "model/system.h"
 
-void tilemlir_model_main();  // rewriting.py appends this to the user's source.
+void tilemlir_model_main(int entry);  // rewriting.py appends this to the user's source.
 
 namespace tilemlir_model {
 namespace {
@@ -296,6 +296,6 @@ int main(int, char** argv) {
     action.sa_handler = report_signal, action.sa_flags = SA_ONSTACK;
     for (int number : (const int[]){SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT, SIGVTALRM})
         sigaction(number, &action, nullptr);
-    tilemlir_model_main();
+    tilemlir_model_main(atoi(argv[3]));
     flush();
 }
