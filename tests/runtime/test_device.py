@@ -19,7 +19,7 @@ from tests.runtime.programs import (
     two_steps_arguments,
 )
 from tests.support.end_to_end import assert_guards_intact, compiled, kernel_path, on_gpu
-from tilemlir.lowering.cuda.passes.lower import LowerToNvgpu
+from tilemlir.lowering.cuda.passes.lower import ConvertToNvgpu
 from tilemlir.runtime.cuda_driver import find_card
 from tilemlir.runtime.plan import Launch
 from tilemlir.runtime.tensors import Tensor, framework_of
@@ -124,8 +124,8 @@ def test_only_the_variant_that_is_needed_is_compiled(stub, gemm):
 def test_the_general_variant_is_lowered_by_the_first_call_that_needs_it(stub, monkeypatch, tmp_path, hit):
     monkeypatch.setenv("TILEMLIR_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("TILEMLIR_DISABLE_CACHE", str(int(not hit)))
-    lowered, run = [], LowerToNvgpu.run
-    monkeypatch.setattr(LowerToNvgpu, "run", lambda *args: lowered.append(is_general(args[1])) or run(*args))
+    lowered, run = [], ConvertToNvgpu.run
+    monkeypatch.setattr(ConvertToNvgpu, "run", lambda *args: lowered.append(is_general(args[1])) or run(*args))
     for _ in range(1 + hit):
         kernel = tilemlir.compile(TWO_STEPS, "sm_90a")
     for pitch, needs_general in (72, False), (67, True), (72, True):

@@ -18,7 +18,7 @@ from tilemlir.diagnostics import collect_remarks
 from tilemlir.dialects import make_context
 from tilemlir.dialects.tile import LaunchOp, YieldOp, marks
 from tilemlir.dialects.tile.host import kernel_parameters
-from tilemlir.driver.passes import internal_errors, run_passes
+from tilemlir.driver.passes import flatten, internal_errors, run_passes
 from tilemlir.driver.pipelines import emit_source, standard_pipeline
 from tilemlir.ir.printing import print_module
 from tilemlir.targets import find_target
@@ -39,8 +39,7 @@ class Compilation:
             if self._waiting:
                 from tilemlir.lowering.cuda.emit.source import Emitter
 
-                assert isinstance(lowering, LaunchPass)
-                self._lowering, self._emitter = lowering, Emitter(self.module)
+                self._lowering, self._emitter = flatten([lowering]), Emitter(self.module)
                 self._lower([launch for launch in pending if launch not in self._waiting])
             else:
                 run_passes(context, self.module, [lowering])
@@ -59,8 +58,10 @@ class Compilation:
             self._waiting = []
 
     def _lower(self, chosen: Sequence[LaunchOp]) -> None:
-        with internal_errors(f"pass {self._lowering.name}", self.module):
-            self._lowering.run_on(self.module, chosen)
+        for step in self._lowering:
+            assert isinstance(step, LaunchPass)
+            with internal_errors(f"pass {step.name}", self.module):
+                step.run_on(self.module, chosen)
         with internal_errors("the emitter", self.module):
             self.source = self._emitter.source([op for op in launches(self.module) if marks.KERNEL in op.attributes])
 

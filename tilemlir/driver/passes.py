@@ -166,6 +166,21 @@ def internal_errors(stage: str, module: ModuleOp | None = None) -> Iterator[None
         raise CompileError(f"internal error in {stage}: {summary}", at, [note]) from error
 
 
+@dataclasses.dataclass(frozen=True)
+class PassGroup(ModulePass):
+    """One name for several passes, each of which also runs alone."""
+
+    def steps(self) -> tuple[ModulePass, ...]:
+        raise NotImplementedError
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        run_passes(ctx, op, self.steps())
+
+
+def flatten(passes: Iterable[ModulePass]) -> list[ModulePass]:
+    return [step for each in passes for step in (flatten(each.steps()) if isinstance(each, PassGroup) else [each])]
+
+
 def run_passes(
     context: Context,
     module: ModuleOp,
@@ -174,7 +189,7 @@ def run_passes(
     after: Callable[[ModulePass, ModuleOp], None] | None = None,
 ) -> None:
     """Applies each pass to `module` in place, calling `after` behind each one."""
-    for instance in passes:
+    for instance in flatten(passes):
         with internal_errors(f"pass {instance.name}", module):
             instance.apply(context, module)
             if after is not None:

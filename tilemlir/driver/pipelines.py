@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from tilemlir.driver.passes import PassGroup
 from tilemlir.targets import find_target, target_of
 
 _HOMES = {
@@ -30,7 +32,14 @@ _HOMES = {
     "tile-partition": "transforms.partition:Partition",
     "tile-settle-accumulators": "lowering.cuda.passes.settle_accumulators:SettleAccumulators",
     "tile-split-reductions": "lowering.cuda.passes.split_reductions:SplitReductions",
-    "tile-lower-to-nvgpu": "lowering.cuda.passes.lower:LowerToNvgpu",
+    "tile-lower-to-nvgpu": "driver.pipelines:LowerToNvgpu",
+    "tile-drain-wgmma": "lowering.cuda.passes.draining:DrainWgmma",
+    "tile-split-prefetch-loops": "lowering.cuda.passes.prefetch:SplitPrefetchLoops",
+    "tile-convert-to-nvgpu": "lowering.cuda.passes.lower:ConvertToNvgpu",
+    "tile-narrow-indices": "lowering.cuda.passes.narrowing:NarrowIndices",
+    "tile-tidy-kernel": "lowering.cuda.passes.tidying:TidyKernel",
+    "tile-hoist-addresses": "lowering.cuda.passes.hoisting:HoistAddresses",
+    "tile-finish-kernels": "lowering.cuda.passes.finishing:FinishKernels",
     "tile-fold-epilogue": "lowering.ascend.passes.fold_epilogue:FoldEpilogue",
     "tile-expand-folds": "lowering.ascend.passes.expand_folds:ExpandFolds",
     "tile-stage-memrefs": "lowering.ascend.passes.stage_memrefs:StageMemrefs",
@@ -51,6 +60,15 @@ _PLACING = (
     "tile-place",
 )
 _OVERLAPPING = ("tile-schedule", "tile-pipeline", "tile-plan-memory", "tile-insert-sync", "tile-peel", "tile-partition")
+_TO_NVGPU = (
+    "tile-drain-wgmma",
+    "tile-split-prefetch-loops",
+    "tile-convert-to-nvgpu",
+    "tile-narrow-indices",
+    "tile-tidy-kernel",
+    "tile-hoist-addresses",
+    "tile-finish-kernels",
+)
 _ORDER = {
     "cuda": (
         *_PLACING,
@@ -77,6 +95,16 @@ _ORDER = {
         "tile-lower-to-ascend",
     ),
 }
+
+
+@dataclass(frozen=True)
+class LowerToNvgpu(PassGroup):
+    """Turns a partitioned launch into a kernel: the passes from tile-drain-wgmma to tile-finish-kernels."""
+
+    name = "tile-lower-to-nvgpu"
+
+    def steps(self) -> tuple[ModulePass, ...]:
+        return tuple(_load(name)() for name in _TO_NVGPU)
 
 
 def _load(name: str) -> type[ModulePass]:

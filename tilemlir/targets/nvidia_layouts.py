@@ -88,6 +88,11 @@ def holds_atoms(layout: Layout) -> bool:
     return (lanes, pair) == (Mode(4, 1, True), Mode(2, 1)) and atoms == Mode(atoms.extent // 2 * 2, 4)
 
 
+def most_registers(threads: int) -> int:
+    """For each thread of a block that has an SM to itself. An SM deals out its 65,536 to four warps at a time."""
+    return min(65536 // (-(-threads // WARPGROUP) * WARPGROUP) // 8 * 8, 255)
+
+
 def entry_registers(warpgroups: int) -> int:
     """What ptxas gives each thread of a block that has a core to itself."""
     return min(65536 // (warpgroups * WARPGROUP), 255) // 8 * 8

@@ -41,16 +41,22 @@ class LaunchPass(ModulePass):
 
     AFTER: ClassVar[str] = ""
     """A pass that must have run earlier."""
+    FAMILY: ClassVar[str] = ""
+    """The targets that it is for, if not all."""
+    CLEANS: ClassVar[bool] = True
+    """Whether equal scalars are merged and dead ops dropped after it."""
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         raise NotImplementedError
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target_of(op)
+        target = target_of(op)
         passed = text_attribute(op, marks.PASSED).split()
         pending = [launch for launch in launches(op) if marks.KERNEL not in launch.attributes]
         if self.name in passed or not pending:
             return
+        if self.FAMILY not in ("", target.family):
+            raise CompileError(f"{self.name} is for {self.FAMILY} targets, not for {target.name}", pending[0])
         if self.AFTER and self.AFTER not in passed:
             raise CompileError(f"{self.name} must run after {self.AFTER}; --print-pipeline shows the order", pending[0])
         self.run_on(op, pending)
@@ -64,7 +70,8 @@ class LaunchPass(ModulePass):
             with collect_remarks() if is_general(launch) else nullcontext():
                 room = int_attribute(launch, marks.ROOM)
                 self.run(launch, target.with_room(room) if room else target)
-        clean(module, spared=set(launches(module)) - set(chosen))
+        if self.CLEANS:
+            clean(module, spared=set(launches(module)) - set(chosen))
 
 
 def is_general(launch: LaunchOp) -> bool:

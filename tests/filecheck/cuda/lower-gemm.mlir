@@ -40,6 +40,7 @@
 // HOPPER-NOT: {{tma_|mbarrier}}
 // HOPPER: tile.kernel = "gemm_relu_general"
 
+// AMPERE: func.func
 // AMPERE-NOT: {{tensor_map|wgmma|mbarrier}}
 // AMPERE: nvgpu_ext.cp_async(%a,
 // AMPERE: nvgpu_ext.cp_async(%b,

@@ -24,6 +24,7 @@ ORDER = _declare("tile.order", "on an op in a skewed loop: its place in the new 
 SKEW = _declare("tile.skew", "on a skewed loop: how many trips it has gained, which is its last stage")
 GUARD = _declare("tile.guard", "on an scf.if around one op: the stage that it keeps within the loop's own trips")
 GUARDED = _declare("tile.guarded", "on an arith.maxsi: wherever its result is used, that is its first operand")
+IN_BOUNDS = _declare("tile.in_bounds", "on a cp.async copy: the dimensions along which it stays inside its memref")
 RESIDENT = _declare("tile.resident", "on a launch: persistent blocks for each core; absent for one block per point")
 SWEEP = _declare("tile.sweep", "on a launch: blocks run in bands this many rows of the grid high")
 REVERSED = _declare("tile.reversed", "on a launch: the grid dimension whose last blocks have the most work")

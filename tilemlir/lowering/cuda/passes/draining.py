@@ -3,11 +3,17 @@
 Where paths join, ptxas may copy an accumulator's registers. If a wgmma is still writing them, it serialises every wgmma
 of the kernel (C7514, C7515) or adds a wait of its own (C7517). So one stays in flight only along code that all threads
 take together, and through a loop that does nothing to its registers but multiply.
+
+    tile.commit() {engine = "wgmma"}           tile.commit() {engine = "wgmma"}
+    scf.if %c { tile.gemm ... }          ->    tile.await() {engine = "wgmma", pending = 0}
+                                               scf.if %c { tile.gemm ... }
 """
 
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
+from typing import ClassVar
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation
@@ -16,16 +22,33 @@ from xdsl.rewriter import InsertPoint
 from tilemlir.analysis.accesses import accesses, memory_of, users
 from tilemlir.analysis.loops import Loop, body_of
 from tilemlir.analysis.structure import blocks_of, engine_of, launch_of, owner_of
-from tilemlir.dialects.tile import FillOp, GemmOp
-from tilemlir.dialects.tile.sync import AwaitOp, CommitOp
+from tilemlir.dialects.tile import FillOp, GemmOp, LaunchOp
+from tilemlir.dialects.tile.sync import AwaitOp, CommitOp, RoleOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
+from tilemlir.targets.description import Target
+from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
 
 _ENGINE = "wgmma"
 
 
-def drain_at_joins(block: Block) -> None:
+@dataclass(frozen=True)
+class DrainWgmma(LaunchPass):
+    """Waits for the wgmmas in flight wherever paths join, so that ptxas does not serialise them."""
+
+    name = "tile-drain-wgmma"
+    FAMILY: ClassVar = "cuda"
+    AFTER: ClassVar = "tile-partition"
+    CLEANS: ClassVar = False
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        for role in launch.body.ops:
+            if isinstance(role, RoleOp) and role.role.data == "consumer":
+                _drain_at_joins(role.body.block)
+
+
+def _drain_at_joins(block: Block) -> None:
     if _walk(block, multiplying=False):
         assert block.last_op is not None
         _drain(InsertPoint.before(block.last_op), owner_of(block))
@@ -47,7 +70,7 @@ def _walk(block: Block, multiplying: bool) -> float:
             in_flight = 0
             if not (isinstance(op, Loop) and _only_multiplies(op)):
                 for inner in blocks_of(op):
-                    drain_at_joins(inner)
+                    _drain_at_joins(inner)
             elif _walk(body_of(op), multiplying=True):
                 _drain(InsertPoint.after(op), op)
         elif in_flight and not multiplying and _may_diverge(op):

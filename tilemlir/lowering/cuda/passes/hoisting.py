@@ -2,19 +2,29 @@
 
 Left alone, NVVM recomputes it from the thread's number on every trip to save registers: on sm_80 that was a fifth
 of a GEMM's loop.
+
+    scf.for ... {                               %at = arith.muli %thread, %c8
+      %at = arith.muli %thread, %c8       ->    %kept = nvgpu_ext.keep(%at)
+      nvgpu_ext.ldmatrix(..., %at)              scf.for ... { nvgpu_ext.ldmatrix(..., %kept) }
+    }
 """
 
 from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
 
 from xdsl.dialects import arith, scf
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.scalars import dependencies, dependents
-from tilemlir.dialects.nvgpu_ext import CpAsyncOp, KeepOp, LdmatrixOp, SwizzleOp
+from tilemlir.dialects.nvgpu_ext import CpAsyncOp, KeepOp, LdmatrixOp, SwizzleOp, ThreadIdOp
 from tilemlir.dialects.tile import LaunchOp, constant_int, marks
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, index
+from tilemlir.targets.description import Target
+from tilemlir.transforms.base import LaunchPass
 
 # None of them can trap, so they may leave a branch or a loop of no trips.
 _MOVABLE = (
@@ -23,7 +33,19 @@ _MOVABLE = (
 )  # fmt: skip
 
 
-def hoist_addresses(launch: LaunchOp, thread: SSAValue) -> None:
+@dataclass(frozen=True)
+class HoistAddresses(LaunchPass):
+    """Moves each thread's address arithmetic out of the main loops."""
+
+    name = "tile-hoist-addresses"
+    FAMILY: ClassVar = "cuda"
+    AFTER: ClassVar = "tile-convert-to-nvgpu"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        _hoist_addresses(launch, [op.result for op in ops_of(launch, ThreadIdOp)])
+
+
+def _hoist_addresses(launch: LaunchOp, threads: list[SSAValue]) -> None:
     for loop in [op for op in ops_of(launch, scf.ForOp, scf.WhileOp) if marks.ROLLED in op.attributes]:
         inner = ops_of(loop, Operation)[1:]
         if any(marks.ROLLED in op.attributes for op in inner):
@@ -49,13 +71,17 @@ def hoist_addresses(launch: LaunchOp, thread: SSAValue) -> None:
         products = [
             op for op in inner if isinstance(op, arith.MuliOp) and op.result in wanted and _is_in(loop, op.result)
         ]
-        pitches = [op.rhs for op in products if op.result.type == index and not _is_in(loop, op.rhs)]
-        pitches = [value for value in pitches if constant_int(value) is None]
-        of_thread = dependents([thread], launch) if moved else set()
-        for value in dict.fromkeys((*(value for value in moved if value in of_thread), *pitches)):
-            if any(loop.is_ancestor(use.operation) for use in value.uses):
+        pitched = [op for op in products if op.result.type == index and not _is_in(loop, op.rhs)]
+        of_thread = dependents(threads, launch) if moved else set()
+        for value in moved:
+            if value in of_thread and any(loop.is_ancestor(use.operation) for use in value.uses):
                 kept = Builder.before(loop).result(KeepOp(value, result=value.type))
                 value.replace_uses_with_if(kept, lambda use, loop=loop: loop.is_ancestor(use.operation))  # type: ignore[misc]
+        for (
+            product
+        ) in pitched:  # one each: sharing one takes the split-K GEMM from 201 instructions a trip to 210
+            if constant_int(product.rhs) is None and not isinstance(product.rhs.owner, KeepOp):
+                product.operands[1] = Builder.before(loop).result(KeepOp(product.rhs, result=index))
 
 
 def _is_in(loop: Operation, value: SSAValue) -> bool:

@@ -41,22 +41,22 @@ from tilemlir.dialects.tile.sync import (
 )
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
-from tilemlir.lowering.c_names import kernel_name
-from tilemlir.lowering.cuda.passes.draining import drain_at_joins
-from tilemlir.lowering.cuda.passes.hoisting import hoist_addresses
-from tilemlir.lowering.cuda.passes.narrowing import narrow_indices
-from tilemlir.lowering.cuda.passes.prefetch import simplify_prefetches
 from tilemlir.lowering.cuda.passes.split_reductions import lower_warp_reduce
-from tilemlir.lowering.cuda.passes.tidying import tidy
 from tilemlir.lowering.cuda.select import clusters, copies, elementwise, gemm, tcgen05, tma
 from tilemlir.lowering.cuda.select.multi_reductions import lower_warp_multi_reduce
 from tilemlir.lowering.cuda.select.places import Block, Site
-from tilemlir.lowering.cuda.select.registers import most_registers, remark_on_spills
 from tilemlir.lowering.cuda.select.scans import lower_carry, lower_warp_scan
 from tilemlir.targets.description import Target
-from tilemlir.targets.nvidia_layouts import WARP, WARPGROUP, WORKING_REGISTERS, consumer_registers, entry_registers
+from tilemlir.targets.nvidia_layouts import (
+    WARP,
+    WARPGROUP,
+    WORKING_REGISTERS,
+    consumer_registers,
+    entry_registers,
+    most_registers,
+)
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.cleanup import clean, erase
+from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.views import allocs
 
 # With fewer live values than this, the registers that a block starts with are enough.
@@ -64,13 +64,14 @@ _REGISTERS_WORTH_MOVING = 96
 
 
 @dataclass(frozen=True)
-class LowerToNvgpu(LaunchPass):
-    name = "tile-lower-to-nvgpu"
+class ConvertToNvgpu(LaunchPass):
+    """Turns roles into warps, channels into mbarriers, and tile ops into each thread's instructions."""
+
+    name = "tile-convert-to-nvgpu"
+    FAMILY: ClassVar = "cuda"
     AFTER: ClassVar = "tile-partition"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        if target.family != "cuda":
-            raise CompileError(f"{self.name} needs an NVIDIA target, not {target.name}", launch)
         _Lowering(launch, target).run()
 
 
@@ -104,7 +105,6 @@ class _Lowering:
         shared = (alloc for alloc in allocs(launch) if alloc.result.type.scope == "shared")
         used = round_up(max((byte_range(alloc, self._target).stop for alloc in shared), default=0), 8)
         channels = [op for op in launch.body.ops if isinstance(op, ChannelOp)]
-        drain_at_joins(self._roles["consumer"].body.block)
         self._overlapped = {op for op in launch.walk() if _ends_overlap(op)}
         wanted: list[tuple[SSAValue | str, int, int]]
         wanted = [(op.result, op.integer("slots"), self._arrivals(op)) for op in channels]
@@ -124,7 +124,6 @@ class _Lowering:
         for op in launch.walk():
             if isinstance(op, Loop) and marks.UNROLL not in op.attributes:
                 set_attribute(op, marks.ROLLED, any(isinstance(inner, AdvanceOp | GemmOp) for inner in op.walk()))
-        self._prefetches = simplify_prefetches(launch)
         for role, part in self._roles.items():
             ops = list(statements(part))
             if "issuer" in self._roles and role != "producer":
@@ -141,18 +140,10 @@ class _Lowering:
         if self._counts:
             self._initialise()
         self._dispatch()
-        clean(launch)
-        narrow_indices(launch)
-        tidy(launch)
-        clean(launch)
-        hoist_addresses(launch, self._block.thread)
-        groups = self._workers // WARPGROUP
-        remark_on_spills(launch, consumer_registers(groups) if self._moves_registers else most_registers(self._threads))
         set_attribute(launch, marks.BLOCK_SIZE, self._threads)
         if self._blocks > 1 and "issuer" in self._roles:
             used = max(used, self._tmem.least_shared_bytes())
         set_attribute(launch, marks.SHARED_BYTES, used)
-        set_attribute(launch, marks.KERNEL, kernel_name(launch))
 
     def _arrivals(self, channel: ChannelOp) -> int:
         own = self._workers // WARP if channel.text("source") == "consumer" else 1
@@ -211,7 +202,7 @@ class _Lowering:
             case CopyOp() if engine == "tma_store":
                 tma.lower_tma_store(op, site)
             case CopyOp() if engine == "cp_async":
-                copies.lower_cp_async(op, site, self._prefetches.get(op, frozenset()))
+                copies.lower_cp_async(op, site)
             case GemmOp() if engine == "wgmma":
                 gemm.lower_wgmma(op, site)
             case GemmOp() if engine == "tcgen05":

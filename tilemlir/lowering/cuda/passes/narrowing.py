@@ -1,6 +1,12 @@
-"""Does `index` arithmetic in 32 bits wherever its range is proved to fit, since 64 bits cost two instructions."""
+"""Does `index` arithmetic in 32 bits wherever its range is proved to fit, since 64 bits cost two instructions.
+
+%row = arith.muli %block, %c64 : index   ->   %row = arith.muli %block32, %c64_i32 overflow<nsw> : i32
+"""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import i32
@@ -11,13 +17,28 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.dialects.tile import LaunchOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import NO_WRAP, Builder, index, named
+from tilemlir.targets.description import Target
+from tilemlir.transforms.base import LaunchPass
 
 _CHECKED = (arith.AddiOp, arith.SubiOp, arith.MuliOp)
 _NARROWABLE = (*_CHECKED, arith.DivSIOp, arith.RemSIOp, arith.MinSIOp, arith.MaxSIOp, arith.AndIOp, arith.CmpiOp)
 _LIMIT = 2**31 - 1
 
 
-def narrow_indices(launch: LaunchOp) -> None:
+@dataclass(frozen=True)
+class NarrowIndices(LaunchPass):
+    """Does index arithmetic in 32 bits wherever its range is proved to fit."""
+
+    name = "tile-narrow-indices"
+    FAMILY: ClassVar = "cuda"
+    AFTER: ClassVar = "tile-convert-to-nvgpu"
+    CLEANS: ClassVar = False
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        _narrow_indices(launch)
+
+
+def _narrow_indices(launch: LaunchOp) -> None:
     ranges = Ranges(launch)
 
     def fits(value: SSAValue, margin: float = 0) -> bool:

@@ -1,32 +1,49 @@
-"""Trims the bounds checks and branches of a loop that is skewed for cp.async, which otherwise crowd its products."""
+"""Trims the bounds checks and branches of a loop that is skewed for cp.async, which otherwise crowd its products.
+
+scf.for %k = %c0 to %end {                  scf.for %k = %c0 to %interior_end {
+  scf.if %more { tile.copy %X[%k] ... }       tile.copy %X[%k] ... {tile.in_bounds = array<i64: 0>}
+  tile.gemm ...                        ->     tile.gemm ...
+}                                           }
+                                            scf.for %k = %interior_end to %end { the old body }
+"""
 
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import dataclass
+from typing import ClassVar
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import i1
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from tilemlir.analysis.hazards import is_guard
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engines_under, statements
 from tilemlir.analysis.windows import linear_terms
 from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, constant_int, marks, shape_of
-from tilemlir.dialects.tile.plain import int_attribute
+from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, index
+from tilemlir.targets.description import Target
+from tilemlir.transforms.base import LaunchPass
 
 # What a comparison gives if its left side is the smaller, and if it is the greater.
 _OUTCOMES = {"eq": (0, 0), "ne": (1, 1), "slt": (1, 0), "sle": (1, 0), "sgt": (0, 1), "sge": (0, 1)}
 
 
-def simplify_prefetches(launch: LaunchOp) -> dict[Operation, frozenset[int]]:
-    """Returns, for the copies that it could help, the memref's dimensions along which they need no check."""
-    found: dict[Operation, frozenset[int]] = {}
-    for loop in [op for op in ops_of(launch, scf.ForOp) if marks.SKEW in op.attributes]:
-        _split_interior(loop, Ranges(launch), found)
-    return found
+@dataclass(frozen=True)
+class SplitPrefetchLoops(LaunchPass):
+    """Gives the trips of a cp.async pipeline that need no guard or bounds check a loop of their own."""
+
+    name = "tile-split-prefetch-loops"
+    FAMILY: ClassVar = "cuda"
+    AFTER: ClassVar = "tile-partition"
+    CLEANS: ClassVar = False
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        for loop in [op for op in ops_of(launch, scf.ForOp) if marks.SKEW in op.attributes]:
+            _split_interior(loop, Ranges(launch))
 
 
 def _guards(loop: scf.ForOp) -> list[scf.IfOp]:
@@ -34,7 +51,7 @@ def _guards(loop: scf.ForOp) -> list[scf.IfOp]:
     return [guard for guard in guards if engines_under(guard) == ["cp_async"]]
 
 
-def _split_interior(loop: scf.ForOp, ranges: Ranges, found: dict[Operation, frozenset[int]]) -> None:
+def _split_interior(loop: scf.ForOp, ranges: Ranges) -> None:
     """The trips whose windows end inside their memrefs get a loop of their own. The rest drain it."""
     counter, guards = loop.body.block.args[0], _guards(loop)
     if not ops_of(loop, GemmOp) or ranges[counter].low < 0 or not guards:
@@ -55,7 +72,8 @@ def _split_interior(loop: scf.ForOp, ranges: Ranges, found: dict[Operation, froz
     _settle_tests(interior)
     interior.operands[1], loop.operands[0] = split, split
     clones = (op for guard in _guards(interior) for op in statements(guard) if isinstance(op, CopyOp))
-    found.update(zip(clones, moving, strict=True))
+    for op, dims in zip(clones, moving, strict=True):
+        set_attribute(op, marks.IN_BOUNDS, sorted(dims))
     for guard in _guards(interior):  # without the branch, ptxas can spread the copies among the products
         guard.operands[0] = Builder.before(guard).true.value
 

@@ -1,6 +1,14 @@
-"""Small rewrites that make the emitted text easier to read. The C++ compiler would do most of them anyway."""
+"""Small rewrites that make the emitted text easier to read. The C++ compiler would do most of them anyway.
+
+scf.if %c { A }; scf.if %c { B }   ->   scf.if %c { A; B }
+(%x * 4) * 8                       ->   %x * 32
+not (%x < %y)                      ->   %x >= %y
+"""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
 
 from xdsl.dialects import arith, scf
 from xdsl.ir import Operation, SSAValue
@@ -10,20 +18,30 @@ from tilemlir.dialects.nvgpu_ext import ElectOp
 from tilemlir.dialects.tile import LaunchOp, constant_int
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import NO_WRAP, Builder, Int, index
+from tilemlir.targets.description import Target
+from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
 
 _OPPOSITES = {"eq": "ne", "slt": "sge", "sle": "sgt", "ult": "uge", "ule": "ugt"}
 _OPPOSITES |= {other: one for one, other in _OPPOSITES.items()}
 
 
-def tidy(launch: LaunchOp) -> None:
-    for op in ops_of(launch, scf.IfOp, arith.MuliOp, arith.ShRSIOp, arith.XOrIOp):
-        if isinstance(op, scf.IfOp):
-            _join_previous(op)
-        elif (simpler := _simplified(op)) is not None:
-            if op.results[0].name_hint:
-                simpler.named(op.results[0].name_hint)
-            op.results[0].replace_all_uses_with(simpler.value)
+@dataclass(frozen=True)
+class TidyKernel(LaunchPass):
+    """Joins equal branches and folds constant factors, so that the emitted text is easier to read."""
+
+    name = "tile-tidy-kernel"
+    FAMILY: ClassVar = "cuda"
+    AFTER: ClassVar = "tile-convert-to-nvgpu"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        for op in ops_of(launch, scf.IfOp, arith.MuliOp, arith.ShRSIOp, arith.XOrIOp):
+            if isinstance(op, scf.IfOp):
+                _join_previous(op)
+            elif (simpler := _simplified(op)) is not None:
+                if op.results[0].name_hint:
+                    simpler.named(op.results[0].name_hint)
+                op.results[0].replace_all_uses_with(simpler.value)
 
 
 def _scaled(value: SSAValue) -> tuple[SSAValue, int] | None:

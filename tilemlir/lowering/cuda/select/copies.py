@@ -22,10 +22,10 @@ from tilemlir.dialects.nvgpu_ext import (
     StoreVectorOp,
     WriteOp,
 )
-from tilemlir.dialects.tile import CopyOp, bytes_of, element_type_of, shape_of
+from tilemlir.dialects.tile import CopyOp, bytes_of, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.layout import Layout, layout_of
-from tilemlir.dialects.tile.plain import text_attribute
+from tilemlir.dialects.tile.plain import ints_attribute, text_attribute
 from tilemlir.ir.builder import Builder, Int, is_float
 from tilemlir.lowering.cuda.select.places import Coordinate, Site, Window
 from tilemlir.targets.description import GLOBAL
@@ -55,8 +55,8 @@ def cache_policy(op: CopyOp) -> str | None:
     return None
 
 
-def lower_cp_async(op: CopyOp, site: Site, known_inside: frozenset[int]) -> None:
-    points, window = points_of(op), Window(site, op, known_inside)
+def lower_cp_async(op: CopyOp, site: Site) -> None:
+    points, window = points_of(op), Window(site, op, frozenset(ints_attribute(op, marks.IN_BOUNDS)))
     assert points is not None
     if cache_policy(op):  # with ptxas 13.0, some such kernels stop an H100 with an illegal instruction
         remark(op, f"the hint cache = {op.cache} is ignored, since ptxas miscompiles cp.async with an L2 policy")

@@ -1,0 +1,45 @@
+// RUN: tile-opt %s -p tile-drain-wgmma | filecheck %s
+
+!a = !tile.buf<64x64xf16, shared>
+!acc = !tile.buf<64x64xf32, fragment>
+
+module attributes {tile.target = "sm_90a", tile.passed = "tile-partition"} {
+  func.func @joins(%n: index, %p: i1) {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    tile.launch (%block) in (%n) {
+      tile.role "consumer" {
+        %a = tile.alloc : !a
+        %c = tile.alloc : !acc
+        // A loop that only multiplies keeps a wgmma in flight from trip to trip, but not beyond its end.
+        // CHECK: scf.for
+        // CHECK-NEXT: tile.gemm
+        // CHECK-NEXT: tile.commit
+        // CHECK-NEXT: }
+        // CHECK-NEXT: tile.await() {engine = "wgmma", pending = 0
+        scf.for %k = %c0 to %n step %c1 {
+          tile.gemm %a, %a, %c {tile.engine = "wgmma"} : !a, !a, !acc
+          tile.commit() {engine = "wgmma"}
+        }
+        // None is in flight into a branch or out of one.
+        // CHECK-NEXT: tile.gemm
+        // CHECK-NEXT: tile.commit
+        // CHECK-NEXT: tile.await() {engine = "wgmma", pending = 0
+        // CHECK-NEXT: scf.if
+        // CHECK-NEXT: tile.gemm
+        // CHECK-NEXT: tile.commit
+        // CHECK-NEXT: tile.await() {engine = "wgmma", pending = 0
+        tile.gemm %a, %a, %c {tile.engine = "wgmma"} : !a, !a, !acc
+        tile.commit() {engine = "wgmma"}
+        scf.if %p {
+          tile.gemm %a, %a, %c {tile.engine = "wgmma"} : !a, !a, !acc
+          tile.commit() {engine = "wgmma"}
+        }
+        // So this one has nothing left to wait for.
+        // CHECK-NOT: tile.await
+        tile.await() {engine = "wgmma", pending = 0}
+      }
+    }
+    return
+  }
+}

@@ -1,0 +1,64 @@
+"""Names kernels, and estimates their registers so that a likely spill is not silent. Only ptxas knows for sure.
+
+tile.launch ... {tile.variant = "fast"}   ->   tile.launch ... {tile.variant = "fast", tile.kernel = "gemm_fast"}
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tilemlir.analysis.memory import lifetime, positions
+from tilemlir.diagnostics import name_of, remark
+from tilemlir.dialects.nvgpu_ext import SetMaxRegistersOp
+from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
+from tilemlir.dialects.tile.layout import layout_of
+from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.lowering.c_names import kernel_name
+from tilemlir.targets.description import Target
+from tilemlir.targets.nvidia_layouts import WORKING_REGISTERS, most_registers
+from tilemlir.transforms.base import LaunchPass
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class FinishKernels(LaunchPass):
+    """Names each kernel, which makes it ready to emit, and remarks on registers that may spill."""
+
+    name = "tile-finish-kernels"
+    FAMILY: ClassVar = "cuda"
+    AFTER: ClassVar = "tile-convert-to-nvgpu"
+    CLEANS: ClassVar = False
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        raised = [op.integer("count") for op in ops_of(launch, SetMaxRegistersOp) if op.text("direction") == "inc"]
+        _remark_on_spills(launch, raised[0] if raised else most_registers(int_attribute(launch, marks.BLOCK_SIZE, 1)))
+        set_attribute(launch, marks.KERNEL, kernel_name(launch))
+
+
+def _words(alloc: AllocOp) -> int:
+    return -(-layout_of(alloc.result).span * alloc.result.type.element_bytes // 4)
+
+
+def _remark_on_spills(launch: LaunchOp, available: int) -> None:
+    spans = positions(launch)
+    lives = {op: lifetime(op, spans) for op in spans if isinstance(op, AllocOp) and op.result.type.scope == "fragment"}
+    changes: Counter[int] = Counter()
+    for alloc, life in lives.items():
+        changes.update({life.start: _words(alloc), life.stop: -_words(alloc)})
+    held = most = peak = 0
+    for position in sorted(changes):
+        held += changes[position]
+        most, peak = max((most, peak), (held, position))
+    if most + WORKING_REGISTERS <= available:
+        return
+    largest = sorted((alloc for alloc, life in lives.items() if peak in life), key=_words, reverse=True)
+    shares = ", ".join(f"{name_of(alloc.result)} takes {_words(alloc)}" for alloc in largest[:_MOST_NAMED])
+    remark(
+        launch,
+        f"registers may spill to memory: a thread needs about {most + WORKING_REGISTERS} and has {available} "
+        f"({shares}); smaller fragments would help",
+    )
