@@ -5,12 +5,14 @@ import random
 
 import pytest
 
-from tilemlir.analysis.memory import Tenant, extent, pack
+from tilemlir.analysis.memory import LiveAllocation, extent, pack
 
 
 def random_tenant(rng, name):
     first, alignment = rng.randrange(20), rng.choice((16, 128, 1024))
-    return Tenant(name, first, first + rng.randrange(8), alignment * rng.randint(1, 9), alignment, rng.random() < 0.3)
+    return LiveAllocation(
+        name, first, first + rng.randrange(8), alignment * rng.randint(1, 9), alignment, rng.random() < 0.3
+    )
 
 
 @pytest.mark.parametrize("thrifty", [False, True])

@@ -170,7 +170,7 @@ def test_what_the_cube_core_cannot_copy_takes_a_detour_with_a_remark():
         "its window is not rows": squared(load.format("#0, #0", turned), store.format("#0, #0", turned)),
         "may be negative": squared(load.format("%at, %at", ""), store.format("%at, %at", "{add}"), at=-3),
         "Fixpipe cannot convert": squared(load.format("#0, #0", ""), C=numbers("i32", 30, 30)),
-        "is copied before each product": squared(
+        "is copied before each gemm": squared(
             "tile.copy %A[#0, #0] to %a : !A, <48x48xf16>", tile="<48x48xf16>", view="%at, #5", at=3
         ),
         "do not fit in L0": gemm("f16", 1, 3000, 8),

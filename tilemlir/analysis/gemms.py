@@ -50,7 +50,7 @@ def gemm_facts(launch: LaunchOp) -> dict[GemmOp, GemmFacts]:
 
 
 def _steering(gemm: GemmOp) -> list[SSAValue]:
-    """The scalars that decide when and on what it runs. A fill of its accumulator may become a product too."""
+    """The scalars that decide when and on what it runs. A fill of its accumulator may become a gemm too."""
     fills = [op for op in users(root_of(gemm.c)) if isinstance(op, FillOp)]
     offsets = [offset for view in (gemm.a, gemm.b) for _, offset in slice_offsets(view)]
     return [*gemm.operands[3:], *offsets, *(value for op in (gemm, *fills) for value in control_operands(op))]

@@ -19,7 +19,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, slot_of, users
 from tilemlir.analysis.gemms import unit_of
 from tilemlir.analysis.loops import Loop
-from tilemlir.analysis.memory import byte_range, versions_of
+from tilemlir.analysis.memory import buffer_count, byte_range
 from tilemlir.analysis.points import covers, dims_of, extents_of, points_of, slice_offsets
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, enclosing_loops, engine_of, owner_of, statements
@@ -124,7 +124,7 @@ class _History:
             for entry, roots in followed:
                 roots.add(entry[0].root)
 
-    def meeting(self, touch: Touch) -> Iterator[tuple[Touch, int]]:
+    def overlapping(self, touch: Touch) -> Iterator[tuple[Touch, int]]:
         """Those on the same tile or on its bytes, where one of the two writes."""
         for other, positions in self._by_root.get(touch.root, {}).items():
             if touch.writes or other.writes:
@@ -189,7 +189,7 @@ class Hazards:
         return streams.pop() if len(streams) == 1 else engines[self._target.elementwise_engine].stream
 
     def _owner(self, statement: Operation, access: Access) -> Hashable:
-        # A back end's own form of a product names its accumulator `c` too.
+        # A back end's own form of a gemm names its accumulator `c` too.
         if access.view is getattr(statement, "c", None):
             m, n = shape_of(access.view)
             unit = unit_of(statement, self._target)
@@ -240,13 +240,13 @@ class Hazards:
 
     def _slots(self, root: SSAValue, turning: set[SSAValue]) -> int:
         """How many runs of the block pass before it comes back to the same bytes of a tile."""
-        if not isinstance(root.owner, AllocOp) or versions_of(root.owner) == 1:
+        if not isinstance(root.owner, AllocOp) or buffer_count(root.owner) == 1:
             return 1
         slot = next(iter(root.uses)).operation
-        return versions_of(root.owner) if slot.operands[-1] in turning else 1
+        return buffer_count(root.owner) if slot.operands[-1] in turning else 1
 
     def _rivals(self, touch: Touch, history: _History) -> Iterator[tuple[Touch, int]]:
-        for other, position in history.meeting(touch):
+        for other, position in history.overlapping(touch):
             if other.root is touch.root:
                 # A worker's own asynchronous copy still has to be waited for.
                 lands_later = isinstance(other.owner, Layout) and self._target.engines[other.engine].asynchronous

@@ -27,21 +27,21 @@ def alignment_of(alloc: AllocOp, target: Target) -> int:
 
 
 def slot_bytes(alloc: AllocOp, target: Target) -> int:
-    """The distance from one version of a tile to the next."""
+    """The distance from one buffer of a tile to the next."""
     return round_up(layout_of(alloc.result).span * alloc.result.type.element_bytes, alignment_of(alloc, target))
 
 
-def versions_of(alloc: AllocOp) -> int:
+def buffer_count(alloc: AllocOp) -> int:
     return int_attribute(alloc, marks.VERSIONS, 1)
 
 
 def byte_range(alloc: AllocOp, target: Target) -> range:
     start = int_attribute(alloc, marks.ADDRESS)
-    return range(start, start + versions_of(alloc) * slot_bytes(alloc, target))
+    return range(start, start + buffer_count(alloc) * slot_bytes(alloc, target))
 
 
 @dataclass(frozen=True)
-class Tenant:
+class LiveAllocation:
     alloc: AllocOp
     first: int
     last: int
@@ -94,10 +94,10 @@ def lifetime(alloc: AllocOp, spans: Mapping[Operation, range]) -> range:
     return range(min(spans[op].start for op in holders), max(spans[op].stop for op in holders))
 
 
-def tenants(launch: LaunchOp, target: Target) -> dict[str, list[Tenant]]:
+def live_allocations(launch: LaunchOp, target: Target) -> dict[str, list[LiveAllocation]]:
     """For each memory with addresses, its tiles."""
     spans = positions(launch)
-    found: dict[str, list[Tenant]] = {}
+    found: dict[str, list[LiveAllocation]] = {}
     for alloc in spans:
         if not isinstance(alloc, AllocOp) or target.memories[alloc.result.type.scope].private:
             continue
@@ -111,18 +111,18 @@ def tenants(launch: LaunchOp, target: Target) -> dict[str, list[Tenant]]:
         elif marks.APART in alloc.attributes:
             busy, loops = True, [spans[launch]]
         sizes = slot_bytes(alloc, target), alignment_of(alloc, target)
-        tenant = Tenant(alloc, life[0], life[-1], *sizes, busy, loops[-1] if loops else None)
-        found.setdefault(alloc.result.type.scope, []).append(tenant)
+        allocation = LiveAllocation(alloc, life[0], life[-1], *sizes, busy, loops[-1] if loops else None)
+        found.setdefault(alloc.result.type.scope, []).append(allocation)
     return found
 
 
-def pack(tiles: Sequence[Tenant], versions: Mapping[AllocOp, int], *, thrifty: bool) -> dict[AllocOp, range]:
+def pack(tiles: Sequence[LiveAllocation], buffers: Mapping[AllocOp, int], *, thrifty: bool) -> dict[AllocOp, range]:
     """First fit. Tiles share bytes if their lifetimes allow it and, unless `thrifty`, neither is busy."""
 
-    def size(tile: Tenant) -> int:
-        return tile.slot_bytes * versions.get(tile.alloc, 1)
+    def size(tile: LiveAllocation) -> int:
+        return tile.slot_bytes * buffers.get(tile.alloc, 1)
 
-    placed: list[tuple[Tenant, range]] = []
+    placed: list[tuple[LiveAllocation, range]] = []
     for tile in sorted(tiles, key=lambda tile: (-tile.alignment, not thrifty and not tile.busy, -size(tile))):
         start, length = tile.start_from(0), size(tile)
         taken = [
@@ -139,32 +139,32 @@ def pack(tiles: Sequence[Tenant], versions: Mapping[AllocOp, int], *, thrifty: b
 
 
 def fits_apart(launch: LaunchOp, target: Target) -> bool:
-    """Whether every version of every busy tile can have bytes of its own."""
-    for scope, tiles in tenants(launch, target).items():
-        needed = extent(pack(tiles, {tile.alloc: versions_of(tile.alloc) for tile in tiles}, thrifty=False))
+    """Whether every buffer of every busy tile can have bytes of its own."""
+    for scope, tiles in live_allocations(launch, target).items():
+        needed = extent(pack(tiles, {tile.alloc: buffer_count(tile.alloc) for tile in tiles}, thrifty=False))
         if needed > (target.memories[scope].capacity or needed):
             return False
     return True
 
 
-def _held(tile: Tenant, sharing: Sharing) -> tuple[int, int]:
+def _held(tile: LiveAllocation, sharing: Sharing) -> tuple[int, int]:
     """The first and last positions at which a tile keeps its bytes to itself."""
     if sharing is Sharing.BETWEEN_LOOPS and tile.busy and tile.loop:
         return tile.loop[0], tile.loop[-1]
     return tile.first, tile.last
 
 
-def arrange(tiles: Sequence[Tenant], versions: Mapping[AllocOp, int], sharing: Sharing) -> dict[AllocOp, range]:
+def arrange(tiles: Sequence[LiveAllocation], buffers: Mapping[AllocOp, int], sharing: Sharing) -> dict[AllocOp, range]:
     held = [replace(tile, first=first, last=last) for tile in tiles for first, last in [_held(tile, sharing)]]
-    return pack(held, versions, thrifty=sharing is not Sharing.NEVER)
+    return pack(held, buffers, thrifty=sharing is not Sharing.NEVER)
 
 
-def least_extent(tiles: Sequence[Tenant], versions: Mapping[AllocOp, int], sharing: Sharing) -> int:
+def least_extent(tiles: Sequence[LiveAllocation], buffers: Mapping[AllocOp, int], sharing: Sharing) -> int:
     """What `arrange` needs at least: the most bytes that are held at once. It is far quicker to find."""
     always = 0
     changes: list[tuple[int, int]] = []
     for tile in tiles:
-        size, (first, last) = tile.slot_bytes * versions.get(tile.alloc, 1), _held(tile, sharing)
+        size, (first, last) = tile.slot_bytes * buffers.get(tile.alloc, 1), _held(tile, sharing)
         if tile.busy and sharing is Sharing.NEVER:
             always += size
         else:

@@ -122,6 +122,6 @@ def engines_under(op: Operation) -> list[str]:
 def roles_of(launch: LaunchOp, target: Target) -> frozenset[str]:
     """The kinds of warp or core that a launch needs. One that only loads still needs another to wait for it."""
     engines = [target.engines[name] for name in engines_under(launch)]
-    if not engines or any(engine.side_door for engine in engines):
+    if not engines or any(engine.async_proxy for engine in engines):
         engines.append(target.engines[target.elementwise_engine])
     return frozenset(engine.role for engine in engines)

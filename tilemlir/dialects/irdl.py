@@ -17,7 +17,7 @@ from xdsl.printer import Printer
 from tilemlir.dialects import OWN_DIALECTS, load_dialect
 from tilemlir.dialects.operand_lists import PLACES, is_mixed, member_constraint, takes_mixed_list
 from tilemlir.dialects.tile import BufType
-from tilemlir.dialects.tile.elements import ELEMENT_TYPES, FACTOR_TYPES, scalar_type
+from tilemlir.dialects.tile.elements import ELEMENT_TYPES, GEMM_OPERAND_TYPES, scalar_type
 
 # MLIR's names for the builtin classes, which differ from xDSL's.
 _BUILTIN_BASES: Mapping[type[Attribute], str] = {
@@ -157,16 +157,16 @@ def _tightened(op: str) -> Mapping[str, irdl.AttrConstraint]:
     # IRDL cannot say that the scalar of a ui8 is an i8, so an unsigned tile takes any scalar here.
     its_tile = tile(_Either(scalar, among(type for type in ELEMENT_TYPES if scalar_type(type) != type)))
     holder = irdl.AnyOf((its_tile, irdl.base(builtin.MemRefType)))
-    view, factor = (
+    view, operand = (
         tile(element, irdl.VarConstraint("scope", irdl.AnyAttr())),
-        tile(among(FACTOR_TYPES)),
+        tile(among(GEMM_OPERAND_TYPES)),
     )
     return {
         "tile.fill": {"value": scalar, "dest": its_tile},
         "tile.load": {"source": holder, "result": scalar},
         "tile.store": {"value": scalar, "dest": holder},
         "tile.slice": {"source": view, "result": view},
-        "tile.gemm": {"a": factor, "b": factor, "c": tile(among((builtin.f32, builtin.i32)))},
+        "tile.gemm": {"a": operand, "b": operand, "c": tile(among((builtin.f32, builtin.i32)))},
     }.get(op, {})
 
 

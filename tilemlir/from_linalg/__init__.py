@@ -35,7 +35,7 @@ class FromLinalg(ModulePass):
     """Turns functions of linalg ops into tile programs.
 
     Tile sizes suit `target`, or the module's target, or else every chip. `tile_m` and `tile_n` override the rows and
-    the columns of a tile, and `tile_k` the terms that a matrix product takes at a time.
+    the columns of a tile, and `tile_k` the terms that a gemm takes at a time.
     """
 
     name = "tile-from-linalg"

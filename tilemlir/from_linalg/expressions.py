@@ -103,7 +103,7 @@ class Reduce(Expr):
         return self.operands[0]
 
     @cached_property
-    def _factors(self) -> tuple[Expr, Expr] | None:
+    def _multiplied(self) -> tuple[Expr, Expr] | None:
         if self.kind != "add" or not is_op(self.body, arith.MulfOp, arith.MuliOp):
             return None
         a, b = map(unwidened, self.body.operands)
@@ -111,22 +111,22 @@ class Reduce(Expr):
             return a, b
         return (self.body.operands[0], self.body.operands[1]) if self.type == f32 else None
 
-    def factors(self, rows: Axis, columns: Axis) -> tuple[Expr, Expr] | None:
-        """The left and the right factor, if this is a matrix product over those two axes."""
-        for a, b in (self._factors, self._factors[::-1]) if self._factors else ():
+    def gemm_operands(self, rows: Axis, columns: Axis) -> tuple[Expr, Expr] | None:
+        """The left and the right operand, if this is a gemm over those two axes."""
+        for a, b in (self._multiplied, self._multiplied[::-1]) if self._multiplied else ():
             if {rows, self.axis} <= a.axes - {columns} and {columns, self.axis} <= b.axes - {rows}:
                 return None if columns in a.axes or rows in b.axes else (a, b)
         return None
 
-    def is_product(self, rows: Axis, columns: Axis) -> bool:
-        """Whether this is a matrix product over those two axes, or a sum of several."""
+    def is_gemm(self, rows: Axis, columns: Axis) -> bool:
+        """Whether this is a gemm over those two axes, or a sum of several."""
         if isinstance(self.body, Reduce) and self.kind == "add":
-            return self.body.is_product(rows, columns)
-        return self.factors(rows, columns) is not None
+            return self.body.is_gemm(rows, columns)
+        return self.gemm_operands(rows, columns) is not None
 
     @cached_property
     def multiplies(self) -> bool:
-        return any(self.is_product(rows, columns) for rows in self.axes for columns in self.axes - {rows})
+        return any(self.is_gemm(rows, columns) for rows in self.axes for columns in self.axes - {rows})
 
 
 def number(value: Expr) -> float | None:
@@ -169,7 +169,7 @@ def outer_reductions(roots: Iterable[Expr]) -> list[Reduce]:
     return [value for value in walk(roots, into_reductions=False) if isinstance(value, Reduce)]
 
 
-def has_product(roots: Iterable[Expr]) -> bool:
+def has_gemm(roots: Iterable[Expr]) -> bool:
     return any(isinstance(value, Reduce) and value.multiplies for value in walk(roots))
 
 

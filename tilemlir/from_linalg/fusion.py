@@ -13,7 +13,7 @@ from itertools import combinations
 from xdsl.ir import SSAValue
 
 from tilemlir.diagnostics import CompileError, name_of
-from tilemlir.from_linalg.expressions import Axis, Expr, Load, Reduce, has_product, outer_reductions, walk
+from tilemlir.from_linalg.expressions import Axis, Expr, Load, Reduce, has_gemm, outer_reductions, walk
 from tilemlir.from_linalg.reader import Output
 from tilemlir.from_linalg.tensors import Evaluator, Indices, Sizes, Tensor
 
@@ -35,7 +35,7 @@ class Kernel:
         """The axes that its tiles run along, two at most. A block takes the others one index at a time."""
         reductions = outer_reductions(self.values)
         for columns, rows in combinations(reversed(self.axes), 2):
-            if any(reduction.is_product(rows, columns) for reduction in reductions):
+            if any(reduction.is_gemm(rows, columns) for reduction in reductions):
                 return rows, columns
         last = self.axes[-2:]
         # A reduction adds an axis to the tile.
@@ -45,7 +45,7 @@ class Kernel:
     def looped(self) -> tuple[Axis, ...]:
         """The axes that each block runs through, since it would be a waste to repeat its reductions along them."""
         reductions = outer_reductions(self.values)
-        costly = [found for found in reductions if not found.multiplies and has_product([found])] or reductions
+        costly = [found for found in reductions if not found.multiplies and has_gemm([found])] or reductions
         return tuple(axis for axis in self.axes if costly and not any(axis in found.axes for found in costly))
 
     def overwritten_load(self) -> Load | None:
@@ -97,7 +97,7 @@ class _Planner:
         *own, new = kernel.values
         if any(len(ev.requests[output.tensor]) > 1 for output in group):
             return False
-        if has_product(
+        if has_gemm(
             set(walk(outer_reductions([new]))).intersection(own).difference(walk([new], into_reductions=False))
         ):
             return False

@@ -9,14 +9,14 @@ from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute, SSAValue
 
 from tilemlir.dialects.tile import AllocOp, GemmOp, LaunchOp, buf_type, bytes_of
-from tilemlir.from_linalg.expressions import Axis, Load, has_product, known, outer_reductions, walk
+from tilemlir.from_linalg.expressions import Axis, Load, has_gemm, known, outer_reductions, walk
 from tilemlir.from_linalg.fusion import Kernel
 from tilemlir.targets.description import Target
 
 _REGISTER_BYTES = 256 * 1024
 _ACCUMULATOR_BYTES = 128 * 1024  # Ascend's L0C, or half of an SM's registers
-_PRODUCT_TILES = ((128, 128), (128, 64), (64, 64), (64, 32), (32, 32), (16, 16))
-_SMALLEST_PRODUCT = (64, 32, 32)  # what every matrix instruction takes
+_GEMM_TILES = ((128, 128), (128, 64), (64, 64), (64, 32), (32, 32), (16, 16))
+_SMALLEST_GEMM = (64, 32, 32)  # what every matrix instruction takes
 _DEPTH_BYTES = 128  # one line of the widest swizzle
 _ELEMENTS = (4096, 2048, 1024, 512, 256, 128, 64)
 _UNKNOWN_ROW = 1024
@@ -46,20 +46,20 @@ class Tiling:
         """For an axis of the outputs or of a plain reduction."""
         raise NotImplementedError
 
-    def depth(self, axis: Axis, factor: Attribute) -> int:
-        """For the axis that a product sums over."""
-        return self._overrides.k or _covering(axis, _DEPTH_BYTES // bytes_of(factor), _SMALLEST_PRODUCT[2])
+    def depth(self, axis: Axis, operand: Attribute) -> int:
+        """For the axis that a gemm sums over."""
+        return self._overrides.k or _covering(axis, _DEPTH_BYTES // bytes_of(operand), _SMALLEST_GEMM[2])
 
 
-class _ProductTiling(Tiling):
+class _GemmTiling(Tiling):
     def __init__(self, kernel: Kernel, overrides: Overrides, rows: int, columns: int) -> None:
         super().__init__(kernel, overrides)
         self._rows, self._columns = rows, columns
 
     def extent(self, axis: Axis) -> int:
         if axis in self._kernel.tiled[:1]:
-            return self._overrides.m or _covering(axis, self._rows, _SMALLEST_PRODUCT[0])
-        return self._overrides.n or _covering(axis, self._columns, _SMALLEST_PRODUCT[1])
+            return self._overrides.m or _covering(axis, self._rows, _SMALLEST_GEMM[0])
+        return self._overrides.n or _covering(axis, self._columns, _SMALLEST_GEMM[1])
 
 
 class _RowTiling(Tiling):
@@ -91,20 +91,20 @@ class _RowTiling(Tiling):
 
 
 def tilings(kernel: Kernel, overrides: Overrides) -> Iterator[Tiling]:
-    if has_product(kernel.values):
-        return (_ProductTiling(kernel, overrides, *sizes) for sizes in _PRODUCT_TILES)
+    if has_gemm(kernel.values):
+        return (_GemmTiling(kernel, overrides, *sizes) for sizes in _GEMM_TILES)
     return (_RowTiling(kernel, overrides, elements) for elements in _ELEMENTS)
 
 
 def has_room(launch: LaunchOp, targets: Sequence[Target]) -> bool:
-    """An estimate that takes all tiles to be alive together, and leaves half of each memory for their versions."""
+    """An estimate that takes all tiles to be alive together, and leaves half of each memory for their buffers."""
     tiles: list[SSAValue] = [op.result for op in launch.walk() if isinstance(op, AllocOp)]
     accumulators = {op.c for op in launch.walk() if isinstance(op, GemmOp)}
 
     def size(tile: SSAValue) -> int:
         return buf_type(tile).element_count * buf_type(tile).element_bytes
 
-    factors = sum(size(tile) for tile in tiles if buf_type(tile).scope == "shared")
+    operands = sum(size(tile) for tile in tiles if buf_type(tile).scope == "shared")
     # Narrow elements are widened to be computed on.
     fragments = sum(buf_type(tile).element_count * f32.size for tile in tiles if buf_type(tile).scope == "fragment")
     for target in targets:
@@ -113,6 +113,6 @@ def has_room(launch: LaunchOp, targets: Sequence[Target]) -> bool:
             working = _REGISTER_BYTES
         elif accumulators:
             working *= 2  # two vector cores serve one matrix unit
-        if 2 * fragments > working or 2 * factors > (target.memories[target.operand_scope].capacity or factors):
+        if 2 * fragments > working or 2 * operands > (target.memories[target.operand_scope].capacity or operands):
             return False
     return sum(map(size, accumulators)) <= _ACCUMULATOR_BYTES

@@ -260,7 +260,7 @@ class KernelWriter:
         return [self._made[self._key(value, order, scope)] for value in values]
 
     def _spare_accumulators(self, outputs: Sequence[Expr], order: Order) -> dict[Attribute, SSAValue]:
-        """The products' tiles that nothing reads once `outputs` are computed."""
+        """The gemms' tiles that nothing reads once `outputs` are computed."""
         return {
             found.type: self._made[self._key(found, order)]
             for found in outer_reductions(outputs)
@@ -356,13 +356,13 @@ class KernelWriter:
     def _reduce(self, reduction: Reduce, order: Order) -> SSAValue:
         self.b.origin, axis = reduction.origin, reduction.axis
         self._remark_if_repeated(reduction)
-        if len(order) == 2 and (factors := reduction.factors(*order)):
-            return self._product(reduction, order, *factors)
+        if len(order) == 2 and (operands := reduction.gemm_operands(*order)):
+            return self._gemm(reduction, order, *operands)
         nested = [inner for inner in outer_reductions(reduction.operands) if inner.axes.issuperset((*order, axis))]
-        too_deep = bool(order) and any(not inner.is_product(order[0], axis) for inner in nested)
+        too_deep = bool(order) and any(not inner.is_gemm(order[0], axis) for inner in nested)
         if len(order) == 2 or reduction.kind == "mul" or too_deep:
             if not nested:
-                message = "this reduction is neither a matrix product nor a sum, max or min along the rows or columns"
+                message = "this reduction is neither a gemm nor a sum, max or min along the rows or columns"
                 self.remarks.append((reduction.origin, f"{message} of a tile, so it takes one term at a time"))
             return self._in_steps(reduction, order, None)
         extent, size = self._tiling.extent(axis), known(axis.size)
@@ -400,7 +400,7 @@ class KernelWriter:
         self.b.add(ReduceOp(reduction.kind, terms, result, layout.index(axis)))
         return result
 
-    def _product(self, reduction: Reduce, order: Order, a: Expr, b: Expr) -> SSAValue:
+    def _gemm(self, reduction: Reduce, order: Order, a: Expr, b: Expr) -> SSAValue:
         (rows, columns), depth = order, reduction.axis
         total = self._filled(self.b.constant(0, reduction.type), order, "product")
         with self._along(depth, self._tiling.depth(depth, a.type), (a, b), order):

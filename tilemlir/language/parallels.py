@@ -110,7 +110,7 @@ def _settle(body: list[Node], loop: statements.Parallel) -> None:
             if plan:
                 _reduce_after(body, loop, reducer, *plan)
         for store in stores:
-            _check_meeting(loop, store)
+            _check_conflict(loop, store)
 
 
 def _axes_in(values: Sequence[Expr], loop: statements.Parallel) -> set[int]:
@@ -126,7 +126,7 @@ def _loads(roots: Sequence[Expr], memory: Memory) -> list[Load]:
     return [part for part in parts if isinstance(part, Load) and part.memory is memory and not is_available(part)]
 
 
-def _check_meeting(loop: statements.Parallel, store: Store) -> None:
+def _check_conflict(loop: statements.Parallel, store: Store) -> None:
     """Looks only at a store that every point makes."""
     unused = {at for at, extent in enumerate(loop.extents) if extent > 1} - _axes_in(store.indices, loop)
     if store.add or not unused or (position := _position(loop.body, store)) is None:

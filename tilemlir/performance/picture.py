@@ -20,7 +20,7 @@ _STYLE = """text{font-family:Helvetica,Arial,sans-serif;font-size:12px;fill:#222
 .h{font-weight:bold;font-size:14px}.e{text-anchor:end}
 .m{text-anchor:middle}.s{font-size:10px}.w{fill:#fff}.r{fill:#8c2318}.n{fill:#666}line{stroke:#ddd}
 .copy{fill:#2f6fb5}.matrix{fill:#2a8352}.other{fill:#7a5ab0}.stall{fill:#fbd9d3}.view{fill:none;stroke:#222}"""
-_KEY = (("copy", "copies"), ("matrix", "matrix products"), ("other", "other work"), ("stall", "stalled: waits for …"))
+_KEY = (("copy", "copies"), ("matrix", "gemms"), ("other", "other work"), ("stall", "stalled: waits for …"))
 
 
 def as_picture(timelines: Sequence[Timeline], *, to_compare: bool = False) -> str:

@@ -17,7 +17,7 @@ class Tile:
     address: int | None
     """None in registers."""
     bytes: int
-    """Of all its versions; in registers, for each thread."""
+    """Of all its buffers; in registers, for each thread."""
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def _memory(memory: MemoryUse) -> Iterator[str]:
         (tile.name, tile.type, str(tile.versions), str(tile.address), f"{tile.bytes:,}", _sharing(tile, memory.tiles))
         for tile in memory.tiles
     ]
-    yield from _table([("tile", "type", "versions", "address", "bytes", ""), *rows], [2, 3, 4])
+    yield from _table([("tile", "type", "buffers", "address", "bytes", ""), *rows], [2, 3, 4])
 
 
 def _sharing(tile: Tile, tiles: Sequence[Tile]) -> str:
@@ -96,14 +96,14 @@ def _occupancy(room: Occupancy) -> Iterator[str]:
 
 def _estimate(found: Estimate, launch_seconds: float) -> Iterator[str]:
     work = found.work
-    yield f"  Work: {_scaled(work.matrix_flops, 'FLOP')} in matrix products, {_scaled(work.other_flops, 'FLOP')} other"
+    yield f"  Work: {_scaled(work.matrix_flops, 'FLOP')} in gemms, {_scaled(work.other_flops, 'FLOP')} other"
     yield (
         f"  Traffic: {_scaled(work.requested_bytes, 'B')} with L2, {_scaled(work.dram_bytes, 'B')} with DRAM, "
         f"{_scaled(work.least_bytes, 'B')} at least"
     )
     yield (
-        f"  Roofline: {work.intensity:,.1f} FLOP a byte; {spell_seconds(work.roofline_seconds)} at best, "
-        f"set by the {work.roofline_limit}"
+        f"  Roofline: arithmetic intensity {work.intensity:,.1f} FLOP/B; "
+        f"{spell_seconds(work.roofline_seconds)} at best, set by the {work.roofline_limit}"
     )
     reached = work.roofline_seconds / found.seconds if found.seconds else 0.0
     yield f"  Estimate: {spell_seconds(found.seconds)}, {reached:.0%} of the roofline"

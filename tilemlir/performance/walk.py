@@ -42,7 +42,7 @@ def spread(count: int, samples: int) -> list[int]:
 
 
 def _sample(count: int, most: int) -> list[tuple[int, float]]:
-    """Trips, and how many each stands for. The ends are where a skewed or ragged loop differs."""
+    """Trips, and how many each stands for. The ends are where a pipelined or ragged loop differs."""
     middle = count - 2 * _EXACT_ENDS
     if middle <= most:
         return [(trip, 1.0) for trip in range(count)]

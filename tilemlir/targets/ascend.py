@@ -33,7 +33,7 @@ FRACTAL_ROWS = 16
 VECTOR_CORES = 2
 """Those that go with each cube core."""
 CROSS_CORE = "cross_core"
-MEETING_FLAG = 10
+BARRIER_FLAG = 10
 """The cross-core id on which a block's two vector cores wait for each other."""
 FP8 = frozenset((f8E4M3FN, f8E5M2))
 _KIB = 1024
@@ -44,7 +44,7 @@ _L0_BYTES = 64 * _KIB
 class Chip(Target):
     """What only the Ascend back end needs to know."""
 
-    nz_factors: bool = False
+    nz_operands: bool = False
     """L0A has the layout of L0B, and one LoadData with LoadData2DParamsV2 moves any block of fractals to either."""
     gemv_switch: bool = False
     """Mmad can be told to read a single row as a fractal."""
@@ -94,7 +94,7 @@ def memory_layout(tile: BufType, usage: Usage) -> Layout:
     *outer, rows, columns = tile.shape
     if tile.scope in ("l1", "l0c"):  # NZ
         width = FRACTAL_ROWS if tile.scope == "l0c" else depth
-        # A product of bytes is as wide as its factor's tile.
+        # A gemm of bytes is as wide as its operand's tile.
         columns = _round_up(columns, 32 if (tile.scope, tile.element_type) == ("l0c", i32) else square)
         shape = [*outer, _round_up(rows, square), columns]
         return Layout.panels(shape, width)
@@ -106,7 +106,7 @@ def memory_layout(tile: BufType, usage: Usage) -> Layout:
     return Layout(dims[::-1] if usage.depth_dim == 0 else dims)  # ZZ in L0A, ZN in L0B
 
 
-def _layout_with_nz_factors(tile: BufType, usage: Usage) -> Layout:
+def _layout_with_nz_operands(tile: BufType, usage: Usage) -> Layout:
     """Mmad steps from one column of fractals to the next by m or n rounded up to 16, whatever the element type."""
     if tile.scope not in ("l0a", "l0b") or tile.rank != 2:
         return memory_layout(tile, usage)
@@ -171,12 +171,12 @@ def _ub_to_l1_rule(copy: CopyFacts) -> Objection:
 
 
 def _mmad_rule(l0c_bytes: int, gemm: GemmFacts) -> Objection:
-    """A thin product may fit in UB but not, once padded, in L0. One that is simply too large fails in planning."""
+    """A thin gemm may fit in UB but not, once padded, in L0. One that is simply too large fails in planning."""
     square = 32 if bytes_of(gemm.a_element) == 1 else FRACTAL_ROWS
     rows, columns = _round_up(gemm.m, FRACTAL_ROWS), _round_up(gemm.n, square)
     slab = _round_up(max(rows, columns), square) * square * bytes_of(gemm.a_element)
     if gemm.m * gemm.n * 4 <= l0c_bytes and (rows * columns * 4 > l0c_bytes or slab > _L0_BYTES):
-        return f"its {gemm.m}x{gemm.n} result, padded to {rows}x{columns}, or its factors do not fit in L0"
+        return f"its {gemm.m}x{gemm.n} result, padded to {rows}x{columns}, or its operands do not fit in L0"
     return None
 
 
@@ -217,13 +217,13 @@ DAV_2201 = Chip(
     name="dav-2201",
     family="ascend",
     memories={
-        "ub": Memory(184 * _KIB - 256, BLOCK_BYTES, versions=2, bank_row=16 * BLOCK_BYTES, bank_span=64 * _KIB),
-        "l1": Memory(512 * _KIB - 256, 512, versions=4),
-        "l0a": Memory(_L0_BYTES, 512, versions=2),
-        "l0b": Memory(_L0_BYTES, 512, versions=2),
-        "l0c": Memory(128 * _KIB, 1024, versions=2),
+        "ub": Memory(184 * _KIB - 256, BLOCK_BYTES, buffers=2, bank_row=16 * BLOCK_BYTES, bank_span=64 * _KIB),
+        "l1": Memory(512 * _KIB - 256, 512, buffers=4),
+        "l0a": Memory(_L0_BYTES, 512, buffers=2),
+        "l0b": Memory(_L0_BYTES, 512, buffers=2),
+        "l0c": Memory(128 * _KIB, 1024, buffers=2),
         "bt": Memory(_KIB, 64),
-        "workspace": Memory(None, 512, versions=2, reused=False),
+        "workspace": Memory(None, 512, buffers=2, reused=False),
     },
     engines={
         name: _engine(name)
@@ -231,7 +231,7 @@ DAV_2201 = Chip(
     },
     links=_links(),
     # Ids 6 and 7 of a pair are reserved, and so are the cross-core ids from 11.
-    tokens={link.pool: MEETING_FLAG if link.pool == CROSS_CORE else 6 for link in _links()},
+    tokens={link.pool: BARRIER_FLAG if link.pool == CROSS_CORE else 6 for link in _links()},
     drains_tokens=True,
     routes={
         (GLOBAL, "ub"): _INTO_UB,
@@ -273,16 +273,16 @@ DAV_3510 = replace(
     name="dav-3510",
     memories={
         **DAV_2201.memories,
-        "ub": Memory(248 * _KIB, BLOCK_BYTES, versions=2),
-        "l1": Memory(512 * _KIB, 512, versions=4),
-        "l0c": Memory(256 * _KIB, 1024, versions=2),
+        "ub": Memory(248 * _KIB, BLOCK_BYTES, buffers=2),
+        "l1": Memory(512 * _KIB, 512, buffers=4),
+        "l0c": Memory(256 * _KIB, 1024, buffers=2),
         "bt": Memory(4 * _KIB, 64),
     },
     engines={**DAV_2201.engines, "vector.v": Engine("vector", "vector.v", Finish.IN_ORDER)},
     # Holding the scalar unit back still holds everything that it would issue.
     links=[replace(link, stalls_role=link.stalls_role and link.dest.endswith(".s")) for link in DAV_2201.links],
     # Within a core, locks take over where the flags run out.
-    tokens={CROSS_CORE: MEETING_FLAG},
+    tokens={CROSS_CORE: BARRIER_FLAG},
     locks=28,
     routes={
         **DAV_2201.routes,
@@ -303,8 +303,8 @@ DAV_3510 = replace(
     matrix_units=_cube(256 * _KIB),
     elements=DAV_2201.elements | FP8,
     fill_engines={"l1": "cube.mte2"},
-    memory_layout=_layout_with_nz_factors,
-    nz_factors=True,
+    memory_layout=_layout_with_nz_operands,
+    nz_operands=True,
     gemv_switch=True,
     bias_block_bytes=32,
     fixpipe_params="FixpipeParamsArch3510<AscendC::CO2Layout::ROW_MAJOR>",

@@ -21,11 +21,11 @@ class Memory:
     capacity: int | None
     """In bytes; None where the planner sets no bound."""
     alignment: int = 1
-    versions: int = 1
-    """How many versions of a streamed tile to aim for, without a hint."""
+    buffers: int = 1
+    """How many buffers of a streamed tile to aim for, without a hint."""
     private: bool = False
     """Registers: only their owner sees them, and they have no address."""
-    one_door: bool = False
+    single_proxy: bool = False
     """Every engine reaches it in the same way, so none needs a fence after another."""
     reused: bool = True
     """A dead tile's bytes may go to another. Not where several cores run one stream, whose signals order only each."""
@@ -51,8 +51,8 @@ class Engine:
     """The sequence in which they, and its signals and waits, are issued."""
     finish: Finish = Finish.BARRIER
     asynchronous: bool = False
-    """It works beside the engine that does elementwise work, so its tiles gain from having several versions."""
-    side_door: bool = False
+    """It works beside the engine that does elementwise work, so its tiles gain from having several buffers."""
+    async_proxy: bool = False
     """It reaches memory by another way than ordinary accesses do, so it needs a fence after them."""
     ends_with_trip: bool = False
     """Its work cannot stay in flight over the back edge of a loop whose other ops use its registers."""
@@ -152,11 +152,11 @@ class GemmFacts:
     held: int
     """The elements of all the launch's accumulators that are alive together, at most."""
     common_rows: int
-    """The greatest common divisor of the rows of the launch's products."""
+    """The greatest common divisor of the rows of the launch's gemms."""
     replayable: bool = True
     """Another role can work out when it runs and on what."""
     shares_accumulator: bool = False
-    """Its accumulator also takes a product that must keep it elsewhere."""
+    """Its accumulator also takes a gemm that must keep it elsewhere."""
 
 
 @dataclass(frozen=True)
@@ -173,9 +173,9 @@ class MatrixUnit:
     overwrites: bool = True
     """It can overwrite its accumulator instead of adding to it, at no cost."""
     chains_types: bool = True
-    """Products of different element types can follow each other with no wait, as those of one type can."""
+    """Gemms of different element types can follow each other with no wait, as those of one type can."""
     chains_from: int = 0
-    """From this many elements on, products into one accumulator follow each other with no wait."""
+    """From this many elements on, gemms into one accumulator follow each other with no wait."""
 
 
 @dataclass(frozen=True)
@@ -199,7 +199,7 @@ class Workers:
     """From the launch's gemms with their engines, the elements of its largest op, and the user's hint."""
     accumulator: Callable[[int, int, int, frozenset[str], bool], Layout]
     """From m, n, the worker count, the gemms' engines, and whether rows should stay within a warp."""
-    left_factor: Callable[[Layout, GemmFacts], Layout]
+    left_operand: Callable[[Layout, GemmFacts], Layout]
     """The layout of `a` in registers, given the accumulator's, whose rows stay within a warp."""
     unloaded: Callable[[int, int, int], Layout] | None = None
     """From m, n and the worker count: the layout in which an accumulator arrives from a memory of its own."""

@@ -152,7 +152,7 @@ def _tcgen05_rule(gemm: GemmFacts) -> Objection:
         return f"the accumulators need {columns} columns of tensor memory, which has {_TMEM_COLUMNS}"
     if not gemm.replayable:
         return "whether or how it runs depends on a computed value, which the issuing thread does not have"
-    return "its accumulator also takes a product that tcgen05 cannot do" if gemm.shares_accumulator else None
+    return "its accumulator also takes a gemm that tcgen05 cannot do" if gemm.shares_accumulator else None
 
 
 def _takes_fragment(size: int, transposed: bool) -> bool:
@@ -176,7 +176,7 @@ def _ampere(name: str, shared_bytes: int, fp8: bool) -> Target:
     return Target(
         name=name,
         family="cuda",
-        memories={"shared": Memory(shared_bytes, 16, versions=3), "fragment": Memory(None, private=True)},
+        memories={"shared": Memory(shared_bytes, 16, buffers=3), "fragment": Memory(None, private=True)},
         engines={
             "threads": Engine("consumer", "consumer"),
             "cp_async": Engine("consumer", "consumer", Finish.GROUP, asynchronous=True),
@@ -202,7 +202,7 @@ def _ampere(name: str, shared_bytes: int, fp8: bool) -> Target:
         memory_layout=layouts.shared_layout,
         view_granule=lambda size, summed: (8 if summed else 32 // size, (32 if summed else 128) // size),
         core_kind=lambda roles: "sm",
-        workers=Workers(layouts.thread_count, layouts.accumulator_layout, layouts.left_factor_layout),
+        workers=Workers(layouts.thread_count, layouts.accumulator_layout, layouts.left_operand_layout),
         copy_alignment=16,
         schedules_blocks=True,
     )
@@ -212,16 +212,16 @@ def _hopper() -> Target:
     base = _ampere("sm_90a", 232448 - BARRIER_BYTES, fp8=True)
     return replace(
         base,
-        memories={**base.memories, "shared": replace(base.memories["shared"], alignment=128, versions=4)},
+        memories={**base.memories, "shared": replace(base.memories["shared"], alignment=128, buffers=4)},
         engines={
             **base.engines,
             "tma_load": Engine(
-                "producer", "producer", Finish.TOKEN, asynchronous=True, side_door=True, multicast_rows=8
+                "producer", "producer", Finish.TOKEN, asynchronous=True, async_proxy=True, multicast_rows=8
             ),
-            "tma_store": Engine("consumer", "consumer", Finish.GROUP, asynchronous=True, side_door=True),
+            "tma_store": Engine("consumer", "consumer", Finish.GROUP, asynchronous=True, async_proxy=True),
             # ptxas would serialise every wgmma of the kernel: see lowering/cuda/draining.py.
             "wgmma": Engine(
-                "consumer", "consumer", Finish.GROUP, asynchronous=True, side_door=True, ends_with_trip=True
+                "consumer", "consumer", Finish.GROUP, asynchronous=True, async_proxy=True, ends_with_trip=True
             ),
         },
         links=(Link("producer", "consumer", "mbarrier"), Link("consumer", "producer", "mbarrier")),
@@ -257,10 +257,10 @@ def _blackwell() -> Target:
         base,
         name="sm_100a",
         # A column of tensor memory counts as 4 bytes: the planner sees one lane.
-        memories={**base.memories, "tmem": Memory(4 * _TMEM_COLUMNS, 32, versions=2, one_door=True)},
+        memories={**base.memories, "tmem": Memory(4 * _TMEM_COLUMNS, 32, buffers=2, single_proxy=True)},
         engines={
             **{name: engine for name, engine in base.engines.items() if name != "wgmma"},
-            "tcgen05": Engine("issuer", "issuer", asynchronous=True, side_door=True),
+            "tcgen05": Engine("issuer", "issuer", asynchronous=True, async_proxy=True),
         },
         links=tuple(Link(*pair, "mbarrier") for pair in permutations(("producer", "issuer", "consumer"), 2)),
         tokens={"mbarrier": BARRIER_BYTES // 8 - 5},

@@ -171,8 +171,8 @@ def warp_grid(accumulator: Layout) -> tuple[int, int]:
     return down, across
 
 
-def left_factor_layout(accumulator: Layout, gemm: GemmFacts) -> Layout:
-    """A 16-bit A in registers lies as an accumulator does, so one product's result can feed the next in place."""
+def left_operand_layout(accumulator: Layout, gemm: GemmFacts) -> Layout:
+    """A 16-bit A in registers lies as an accumulator does, so one gemm's result can feed the next in place."""
     down, across = warp_grid(accumulator)
     assert across == 1
     return atom_layout(gemm.m, gemm.k, down, 1)

@@ -34,7 +34,7 @@ class Peel(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         for loop in [op for op in launch.walk(reverse=True, region_first=True) if isinstance(op, scf.ForOp)]:
             # A guard around an engine that works behind the stream's back would make the hardware wait for it.
-            if any(target.engines[name].side_door for name in engines_under(loop)) and marks.SKEW in loop.attributes:
+            if any(target.engines[name].async_proxy for name in engines_under(loop)) and marks.SKEW in loop.attributes:
                 _peel_stages(loop, launch)
             elif marks.SKEW in loop.attributes:
                 _merge_guards(loop)

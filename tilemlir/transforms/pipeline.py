@@ -1,4 +1,4 @@
-"""Carries out the schedule: a flat, maybe persistent grid; rings of slots; skewed loops."""
+"""Carries out the schedule: a flat, maybe persistent grid; rings of slots; software-pipelined loops."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from xdsl.ir import Block, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import users
-from tilemlir.analysis.memory import versions_of
+from tilemlir.analysis.memory import buffer_count
 from tilemlir.analysis.scalars import inputs_in
 from tilemlir.analysis.structure import ancestor_in, block_of
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
@@ -35,13 +35,13 @@ class Pipeline(LaunchPass):
         clean(launch)
         flatten_grid(launch, target)
         for alloc in allocs(launch):
-            if versions_of(alloc) > 1:
+            if buffer_count(alloc) > 1:
                 _use_slots(alloc, launch)
         clean(launch)
         for loop in [op for op in launch.walk(reverse=True, region_first=True) if isinstance(op, scf.ForOp)]:
             if any(marks.STAGE in op.attributes for op in loop.body.block.ops):
                 widen_counter(loop)  # or the extra trips could take it past its largest value
-                _skew(loop)
+                _software_pipeline(loop)
 
 
 def ring_of(block: Block, slots: int, launch: LaunchOp) -> SSAValue:
@@ -62,7 +62,7 @@ def ring_of(block: Block, slots: int, launch: LaunchOp) -> SSAValue:
 
 def _use_slots(alloc: AllocOp, launch: LaunchOp) -> None:
     tile, home = alloc.result, block_of(alloc)
-    ring = ring_of(home, versions_of(alloc), launch)
+    ring = ring_of(home, buffer_count(alloc), launch)
     if ring.name_hint == "ring" and tile.name_hint:
         named(ring, f"{tile.name_hint}_ring")
     stages = {op: int_attribute(ancestor_in(home, op), marks.STAGE) for op in users(tile)}
@@ -80,7 +80,7 @@ def _at_least(b: Builder, trip: Int, start: SSAValue) -> SSAValue:
     return clamp.result
 
 
-def _skew(loop: scf.ForOp) -> None:
+def _software_pipeline(loop: scf.ForOp) -> None:
     """The loop runs for extra trips, and each op stands under a guard that keeps its stage within the old ones."""
     old = loop.body.detach_block(0)
     *body, end = old.ops

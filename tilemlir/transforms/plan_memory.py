@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import ClassVar
 
-from tilemlir.analysis.memory import Tenant, arrange, extent, round_up, sharings, tenants, versions_of
+from tilemlir.analysis.memory import LiveAllocation, arrange, buffer_count, extent, live_allocations, round_up, sharings
 from tilemlir.diagnostics import CompileError, Place, name_of
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
@@ -23,12 +23,12 @@ class PlanMemory(LaunchPass):
     AFTER: ClassVar = "tile-pipeline"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        for scope, tiles in tenants(launch, target).items():
+        for scope, tiles in live_allocations(launch, target).items():
             capacity = target.memories[scope].capacity
-            versions = {tile.alloc: versions_of(tile.alloc) for tile in tiles}
+            buffers = {tile.alloc: buffer_count(tile.alloc) for tile in tiles}
             choices = [*_in_banks(tiles, target.memories[scope]), tiles]
             for sharing, placed in product(sharings(marks.RESIDENT in launch.attributes), choices):
-                if extent(plan := arrange(placed, versions, sharing)) <= (capacity or math.inf):
+                if extent(plan := arrange(placed, buffers, sharing)) <= (capacity or math.inf):
                     break
             else:
                 raise _does_not_fit(launch, target, scope, tiles, extent(plan))
@@ -38,10 +38,10 @@ class PlanMemory(LaunchPass):
                 set_attribute(launch, marks.WORKSPACE_BYTES, extent(plan))
 
 
-def _in_banks(tiles: list[Tenant], memory: Memory) -> Iterator[list[Tenant]]:
+def _in_banks(tiles: list[LiveAllocation], memory: Memory) -> Iterator[list[LiveAllocation]]:
     """With the shifted tiles in the last banks, then in ever earlier ones: a bank cannot read and write at once."""
 
-    def placed(tile: Tenant, start: int) -> Tenant:
+    def placed(tile: LiveAllocation, start: int) -> LiveAllocation:
         if marks.BANK_OFFSET not in tile.alloc.attributes or memory.bank_row % tile.alignment:
             return tile
         shift = round_up(int_attribute(tile.alloc, marks.BANK_OFFSET), tile.alignment) % memory.bank_row
@@ -52,9 +52,11 @@ def _in_banks(tiles: list[Tenant], memory: Memory) -> Iterator[list[Tenant]]:
             yield [placed(tile, start) for tile in tiles]
 
 
-def _does_not_fit(launch: LaunchOp, target: Target, scope: str, tiles: list[Tenant], needed: int) -> CompileError:
-    def size(tile: Tenant) -> int:
-        return tile.slot_bytes * versions_of(tile.alloc)
+def _does_not_fit(
+    launch: LaunchOp, target: Target, scope: str, tiles: list[LiveAllocation], needed: int
+) -> CompileError:
+    def size(tile: LiveAllocation) -> int:
+        return tile.slot_bytes * buffer_count(tile.alloc)
 
     crowds = ([other for other in tiles if other.first <= tile.first <= other.last] for tile in tiles)
     notes: list[tuple[str, Place]] = []

@@ -62,7 +62,7 @@ def only_accumulates(op: Operation, tile: SSAValue) -> bool:
 
 
 def fold_fills(launch: LaunchOp, target: Target) -> None:
-    """Zeroing a tile and then adding a product to it becomes `clear`, if that product is sure to come."""
+    """Zeroing a tile and then adding a gemm to it becomes `clear`, if that gemm is sure to come."""
     ranges, units = Ranges(launch), {gemm: best_unit(facts, target) for gemm, facts in gemm_facts(launch).items()}
     free = {gemm for gemm, unit in units.items() if unit is not None and unit.overwrites}
     for alloc in allocs(launch):
@@ -71,12 +71,12 @@ def fold_fills(launch: LaunchOp, target: Target) -> None:
             assert fill.parent is not None
             neighbours = uses.at(fill.parent)
             following = neighbours[neighbours.index(fill) + 1 :]
-            if following and _clear_first_product(following[0], uses, ranges, free):
+            if following and _clear_first_gemm(following[0], uses, ranges, free):
                 erase(fill)
 
 
-def _clear_first_product(op: Operation, uses: TileUses, ranges: Ranges, free: set[GemmOp]) -> bool:
-    """`free` are the products that can overwrite at no cost; another would pay for a test on every trip."""
+def _clear_first_gemm(op: Operation, uses: TileUses, ranges: Ranges, free: set[GemmOp]) -> bool:
+    """`free` are the gemms that can overwrite at no cost; another would pay for a test on every trip."""
     loop = None
     if isinstance(op, scf.ForOp) and ranges.has_trips(op):
         loop, op = op, uses.at(op.body.block)[0]

@@ -78,7 +78,7 @@ def _hoist_sizes(launch: LaunchOp) -> None:
 
 
 def _worth_checking(launch: LaunchOp, alignment: int) -> list[BlockArgument]:
-    """The memrefs that wide copies could move, and those whose size tells that a product has terms."""
+    """The memrefs that wide copies could move, and those whose size tells that a gemm has terms."""
     ranges = Ranges(launch)
     arrays: set[SSAValue] = set()
     for op in launch.walk():

@@ -90,7 +90,7 @@ func.func @slower_routes(%n: index) {
       // expected-remark @below {{since whether or how it runs depends on a computed value}}
       tile.gemm %a, %b, %steered clear %true : !a, !b, !acc
     }
-    // expected-remark @below {{since its accumulator also takes a product that tcgen05 cannot do}}
+    // expected-remark @below {{since its accumulator also takes a gemm that tcgen05 cannot do}}
     tile.gemm %a, %b, %mixed clear %true : !a, !b, !acc
     // expected-remark @below {{since tcgen05 is given f32 only as A[M,K] and B[N,K]}}
     tile.gemm %s, %t, %mixed {tf32} : !s, !t, !acc

@@ -357,7 +357,7 @@ func.func @slice_off_the_grid(%n: index) {
     tile.fill %half_one, %a : !a65
     tile.fill %half_one, %b : !a
     %low = tile.slice %a[%c1, %c0] : !a65 to !a
-    // expected-remark @below {{%low is copied before each product, since it is not known to lie on the grid of 8 rows by 16 columns}}
+    // expected-remark @below {{%low is copied before each gemm, since it is not known to lie on the grid of 8 rows by 16 columns}}
     tile.gemm %low, %b, %c clear %true : !a, !a, !acc
   }
   return
@@ -430,7 +430,7 @@ func.func @thin(%n: index) {
     %c = tile.alloc : !sums
     tile.fill %half_one, %a : !row
     tile.fill %half_one, %b : !wide
-    // expected-remark @below {{without the matrix unit, since its 1x4096 result, padded to 16x4096, or its factors do not fit in L0}}
+    // expected-remark @below {{without the matrix unit, since its 1x4096 result, padded to 16x4096, or its operands do not fit in L0}}
     tile.gemm %a, %b, %c clear %true : !row, !wide, !sums
   }
   return

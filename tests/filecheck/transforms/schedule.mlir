@@ -210,7 +210,7 @@ func.func @no_room_to_rotate(%X: !h, %Y: !m, %n: index) {
     %o = tile.alloc : !acc
     %huge = tile.alloc : !huge
     tile.fill %zero, %o : !acc
-    // expected-remark @below {{the trips of this loop do not overlap their products, since that needs more memory}}
+    // expected-remark @below {{the trips of this loop do not overlap their gemms, since that needs more memory}}
     scf.for %k = %c0 to %n step %c64 {
       tile.fill %one, %huge : !huge
       tile.copy %X[%block, %k] to %a : !h, !a

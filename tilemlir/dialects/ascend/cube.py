@@ -237,7 +237,7 @@ class LoadBlockOp(TransferOp):
             self.require_multiple("down" if per_block(self.src) > FRACTAL_ROWS else "across", 2)
 
 
-class ProductOp(AscendOp):
+class MatrixOp(AscendOp):
     """Mmad, on M. The strides of all three tiles follow from `m`, `n` and `k`; `align_k` pads f32 rows to 16.
 
     With m = 1, `a` is a plain row and not a fractal, unless `no_gemv` is set.
@@ -256,7 +256,7 @@ class ProductOp(AscendOp):
     no_gemv = opt_attr_def(UnitAttr)
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
 
-    def require_factors(self) -> None:
+    def require_gemm_operands(self) -> None:
         self.require_core("cube")
         for name, position, alignment in (("a", "l0a", FRACTAL_BYTES), ("b", "l0b", FRACTAL_BYTES), ("c", "l0c", 1024)):
             self.require_position(name, position)
@@ -271,7 +271,7 @@ class ProductOp(AscendOp):
 
 
 @irdl_op_definition
-class MmadOp(ProductOp):
+class MmadOp(MatrixOp):
     """`c += a @ b`, or `c = a @ b` where `clear` is true."""
 
     name = "ascend.mmad"
@@ -283,7 +283,7 @@ class MmadOp(ProductOp):
     unit_flag = opt_operand_def(INTEGER)
 
     def verify_(self) -> None:
-        self.require_factors()
+        self.require_gemm_operands()
 
 
 @irdl_op_definition
@@ -307,7 +307,7 @@ class CopyBiasOp(TransferOp):
 
 
 @irdl_op_definition
-class MmadBiasOp(ProductOp):
+class MmadBiasOp(MatrixOp):
     """`c = a @ b + bias`, with the same bias for every row."""
 
     name = "ascend.mmad_bias"
@@ -319,7 +319,7 @@ class MmadBiasOp(ProductOp):
     unit_flag = opt_operand_def(INTEGER)
 
     def verify_(self) -> None:
-        self.require_factors()
+        self.require_gemm_operands()
         self.require_position("bias", "bt")
         self.require_alignment("bias", ALIGNMENT["bt"])
         self.require_element("bias", [element_type_of(self.c)])
@@ -327,7 +327,7 @@ class MmadBiasOp(ProductOp):
 
 @irdl_op_definition
 class Hf32Op(AscendOp):
-    """Whether later products of f32 round their factors to HF32. A kernel must leave it off."""
+    """Whether later gemms of f32 round their operands to HF32. A kernel must leave it off."""
 
     name = "ascend.hf32"
     on = opt_attr_def(UnitAttr)

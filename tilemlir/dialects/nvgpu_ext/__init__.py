@@ -11,7 +11,7 @@ from xdsl.ir import Dialect
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.nvgpu_ext.base import MbarriersType, NvgpuOp, TensorMapType
 from tilemlir.dialects.nvgpu_ext.clusters import CLUSTER_OPS, ClusterSyncOp, PeerArriveOp, PeerCommitOp, PeerOp, RankOp
-from tilemlir.dialects.nvgpu_ext.gemms import FACTOR_TYPES, DescriptorOp, MmaOp, PinOp, WgmmaFenceOp, WgmmaOp
+from tilemlir.dialects.nvgpu_ext.gemms import GEMM_OPERAND_TYPES, DescriptorOp, MmaOp, PinOp, WgmmaFenceOp, WgmmaOp
 from tilemlir.dialects.nvgpu_ext.sync import (
     QUEUES,
     CommitGroupOp,
@@ -89,8 +89,8 @@ NvgpuExt = Dialect(
 __all__ = [
     "CACHE_POLICIES",
     "CLUSTER_OPS",
-    "FACTOR_TYPES",
     "FOLD_OPS",
+    "GEMM_OPERAND_TYPES",
     "QUEUES",
     "REDUCTIONS",
     "AllocatesResult",

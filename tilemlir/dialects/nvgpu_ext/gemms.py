@@ -13,15 +13,22 @@ from tilemlir.dialects.nvgpu_ext.base import AccessOp, NvgpuOp, OrderedOp, PureO
 from tilemlir.dialects.tile import BufType, buf_type, element_type_of
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 
-FACTOR_TYPES: dict[Attribute, str] = {f16: "f16", bf16: "bf16", f32: "tf32", i8: "s8", f8E4M3FN: "e4m3", f8E5M2: "e5m2"}
+GEMM_OPERAND_TYPES: dict[Attribute, str] = {
+    f16: "f16",
+    bf16: "bf16",
+    f32: "tf32",
+    i8: "s8",
+    f8E4M3FN: "e4m3",
+    f8E5M2: "e5m2",
+}
 
 
-def check_factors(op: NvgpuOp) -> None:
+def check_gemm_operands(op: NvgpuOp) -> None:
     a, b, c = (getattr(op, name) for name in "abc")
     element, wide = element_type_of(a), element_type_of(c)
     if element != element_type_of(b) and {element, element_type_of(b)} != {f8E4M3FN, f8E5M2}:
-        raise VerifyException(f"the factors of {op.name} must agree, but hold {element} and {element_type_of(b)}")
-    if element not in FACTOR_TYPES or wide != (i32 if element == i8 else f32):
+        raise VerifyException(f"the operands of {op.name} must agree, but hold {element} and {element_type_of(b)}")
+    if element not in GEMM_OPERAND_TYPES or wide != (i32 if element == i8 else f32):
         raise VerifyException(
             f"{op.name} multiplies f16, bf16 or f32 into f32, or i8 into i32; not {element} into {wide}"
         )
@@ -44,7 +51,7 @@ class MmaOp(AccessOp):
 
     def verify_(self) -> None:
         super().verify_()
-        check_factors(self)
+        check_gemm_operands(self)
 
 
 @irdl_op_definition
@@ -70,7 +77,7 @@ class DescriptorOp(PureOp):
 
 @irdl_op_definition
 class WgmmaOp(OrderedOp):
-    """A 64 by `n` product with 32 bytes of K. `a_at` is a descriptor, or an element if `a` is a fragment."""
+    """A 64 by `n` gemm with 32 bytes of K. `a_at` is a descriptor, or an element if `a` is a fragment."""
 
     name = "nvgpu_ext.wgmma"
     READS: ClassVar = ("c", "a", "b")
@@ -91,7 +98,7 @@ class WgmmaOp(OrderedOp):
 
     def verify_(self) -> None:
         super().verify_()
-        check_factors(self)
+        check_gemm_operands(self)
         held = buf_type(self.a).scope == "fragment"
         if self.a_at.type != (i32 if held else i64) or (held and self.a_mn_major):
             raise VerifyException("A is a fragment with an i32 element and K-major, or shared with an i64 descriptor")

@@ -1,4 +1,4 @@
-"""Blackwell's tensor memory, and the products that write it."""
+"""Blackwell's tensor memory, and the gemms that write it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.nvgpu_ext.base import MbarriersType, OrderedOp
-from tilemlir.dialects.nvgpu_ext.gemms import check_factors
+from tilemlir.dialects.nvgpu_ext.gemms import check_gemm_operands
 from tilemlir.dialects.tile import BufType
 from tilemlir.dialects.tile.types import one_of
 
@@ -52,7 +52,7 @@ class TmemFreeOp(TmemOp):
 
 @irdl_op_definition
 class TmemMmaOp(TmemOp):
-    """tcgen05.mma: an `m` by `n` product with 32 bytes of K, issued by one thread."""
+    """tcgen05.mma: an `m` by `n` gemm with 32 bytes of K, issued by one thread."""
 
     name = "nvgpu_ext.tmem_mma"
     READS: ClassVar = ("c", "a", "b")
@@ -73,7 +73,7 @@ class TmemMmaOp(TmemOp):
 
     def verify_(self) -> None:
         super().verify_()
-        check_factors(self)
+        check_gemm_operands(self)
         _check_in_tensor_memory(self, self.c)
 
 
@@ -84,7 +84,7 @@ def _check_in_tensor_memory(op: TmemOp, tile: SSAValue) -> None:
 
 @irdl_op_definition
 class TmemCommitOp(TmemOp):
-    """Arrives on an mbarrier once this thread's earlier products have finished."""
+    """Arrives on an mbarrier once this thread's earlier gemms have finished."""
 
     name = "nvgpu_ext.tmem_commit"
     barriers = operand_def(MbarriersType)

@@ -13,7 +13,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import syntax
-from tilemlir.dialects.tile.elements import FACTOR_TYPES, f8E4M3FN, f8E5M2
+from tilemlir.dialects.tile.elements import GEMM_OPERAND_TYPES, f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.memory import flag
 from tilemlir.dialects.tile.operands import buf_type, element_type_of, shape_of
 from tilemlir.dialects.tile.plain import int_attribute, text_attribute
@@ -86,14 +86,16 @@ class GemmOp(TileAccess):
         self._verify_shapes()
         a, b, c = (element_type_of(value) for value in (self.a, self.b, self.c))
         if a != b and {a, b} != {f8E4M3FN, f8E5M2}:
-            raise VerifyException(f"the factors of a gemm must have one element type, but they have {a} and {b}")
-        if a not in FACTOR_TYPES:
-            raise VerifyException(f"the factors of a gemm hold one of {', '.join(map(str, FACTOR_TYPES))}, not {a}")
+            raise VerifyException(f"the operands of a gemm must have one element type, but they have {a} and {b}")
+        if a not in GEMM_OPERAND_TYPES:
+            raise VerifyException(
+                f"the operands of a gemm hold one of {', '.join(map(str, GEMM_OPERAND_TYPES))}, not {a}"
+            )
         accumulator = i32 if a == i8 else f32
         if c != accumulator:
             raise VerifyException(f"a gemm of {a} accumulates in {accumulator}, but {name_of(self.c)} holds {c}")
         if self.tf32 and a != f32:
-            raise VerifyException(f"'tf32' applies only to factors of f32, not {a}")
+            raise VerifyException(f"'tf32' applies only to operands of f32, not {a}")
 
     def _verify_shapes(self) -> None:
         for value in (self.a, self.b, self.c):

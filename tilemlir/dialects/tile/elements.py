@@ -95,7 +95,7 @@ ELEMENT_TYPES: dict[Attribute, ElementType] = {
     )
 }
 SCALAR_TYPES = (IndexType(), *(type for type, record in ELEMENT_TYPES.items() if record.scalar == type))
-FACTOR_TYPES = (i8, f8E4M3FN, f8E5M2, f16, bf16, f32)
+GEMM_OPERAND_TYPES = (i8, f8E4M3FN, f8E5M2, f16, bf16, f32)
 """What a gemm multiplies."""
 
 

@@ -113,7 +113,7 @@ class PhaseOp(PlainOp):
 
 @irdl_op_definition
 class SlotOp(RingReader):
-    """A view of one version of a tile."""
+    """A view of one buffer of a tile."""
 
     name = "tile.slot"
     source = operand_def(BufType)

@@ -118,8 +118,8 @@ class AscendRules:
             cycles, latency = vector_cycles(op, self._setting.target, self._figures, cycles_of_a_repeat(op, _address))
             label = f"{op.text('function')} {name_of(op.writes[0])}"
             return self._always(Step(Kind.WORK, op, label, "V", cycles, latency, flops=vector_flops(op)))
-        if isinstance(op, cube.ProductOp):
-            return _with_unit_flag(self._always(self._product(op)), op.unit_flag, op.c)
+        if isinstance(op, cube.MatrixOp):
+            return _with_unit_flag(self._always(self._gemm(op)), op.unit_flag, op.c)
         if isinstance(op, cube.ZeroOutsideOp | transfers.PadWindowOp):
             return self._padding(op)
         if any(position_of(tensor) == GM for tensor in (*op.reads, *op.writes)) and hasattr(op, "gm_pitch"):
@@ -144,10 +144,10 @@ class AscendRules:
         engine = engines[0] if engines and op.reads else target.fill_engines.get(dest, target.elementwise_engine)
         return engine.partition(".")[2].upper()
 
-    def _product(self, op: cube.ProductOp) -> Step:
+    def _gemm(self, op: cube.MatrixOp) -> Step:
         m, n, k = map(op.integer, "mnk")
         figures, element, hf32 = self._figures, element_type_of(op.a), op in self._hf32
-        cycles, latency = pipes.product_cycles(m, n, k, element, hf32, figures), figures["matrix_latency_cycles"]
+        cycles, latency = pipes.gemm_cycles(m, n, k, element, hf32, figures), figures["matrix_latency_cycles"]
         flops, peak = 2 * m * n * k, pipes.peak_flops(element, hf32, figures)
         return Step(
             Kind.WORK, op, self._label(op), "M", cycles, latency, matrix_flops=flops, matrix_cycles=flops / peak

@@ -105,8 +105,8 @@ class CudaRules:
         cycles = max(bytes_each, 4) * GROUP / self._figures["shared_bytes_per_cycle"]
         return {ISSUE: 1, SHARED: cycles, LATENCY: latency}
 
-    def _peak(self, factor: SSAValue) -> float:
-        return self._figures["matrix_flops_per_cycle"] * 2 / bytes_of(element_type_of(factor))
+    def _peak(self, operand: SSAValue) -> float:
+        return self._figures["matrix_flops_per_cycle"] * 2 / bytes_of(element_type_of(operand))
 
     def cost(self, op: Operation) -> Cost:
         if op.name in _FREE or (op.name.startswith("tile.") and not isinstance(op, AdvanceOp | MathOp)):
@@ -195,7 +195,7 @@ class CudaRules:
     def site(self, op: Operation) -> Site | None:
         match op:
             case nv.WgmmaOp() | nv.TmemMmaOp():
-                step = self._product(op)
+                step = self._gemm(op)
                 return Site(lambda lanes: step)
             case nv.TmaLoadOp() | nv.TmaStoreOp():
                 return self._tma(op)
@@ -211,7 +211,7 @@ class CudaRules:
                 return self._by_threads(op)
         return self._signal(op)
 
-    def _product(self, op: nv.WgmmaOp | nv.TmemMmaOp) -> Step:
+    def _gemm(self, op: nv.WgmmaOp | nv.TmemMmaOp) -> Step:
         m, n = op.integer("m") or 64, op.integer("n")
         flops = 2 * m * n * _DEPTH_BYTES / bytes_of(element_type_of(op.b))
         fetching = (n + m * _is_in(op.a, "shared")) * _DEPTH_BYTES / self._figures["shared_bytes_per_cycle"]

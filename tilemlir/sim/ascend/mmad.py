@@ -38,7 +38,7 @@ def _left(step: Step, tensor: Tensor, m: int, k: int) -> tuple[Array, Junk]:
 
 
 def _by_columns(step: Step, tensor: Tensor, n: int, k: int) -> tuple[Array, Junk]:
-    """An NZ matrix of n rows. The right factor is one too, with a row for each of its columns."""
+    """An NZ matrix of n rows. The right operand is one too, with a row for each of its columns."""
     columns, blocks = round_up(n, 16), -(-k * tensor.itemsize // BLOCK)
     cells = step.read(tensor, span(tensor.address, blocks * columns * BLOCK))
     return _matrix(step, tensor, cells.reshape(blocks, columns, BLOCK).swapaxes(0, 1).reshape(columns, -1), n, k)

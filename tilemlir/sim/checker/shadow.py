@@ -182,14 +182,14 @@ class Shadow:
             return None
         theirs, agents = record.region.cells(self._shift, record.origin), _column(record.agent)
         self._mark[cells] = own + 1
-        meeting = self._mark[theirs] - 1
+        marked = self._mark[theirs] - 1
         self._mark[cells] = 0
-        bad = (meeting >= 0) & (self._time[theirs] < record.time)
+        bad = (marked >= 0) & (self._time[theirs] < record.time)
         if not isolated:
-            bad &= ~actor.knows(meeting, agents, record.time)
+            bad &= ~actor.knows(marked, agents, record.time)
         if not bad.any():
             return None
-        return Conflict(_pick(theirs, bad) << self._shift, _pick(meeting, bad), kind, _pick(agents, bad), record.time)
+        return Conflict(_pick(theirs, bad) << self._shift, _pick(marked, bad), kind, _pick(agents, bad), record.time)
 
     def _against_itself(self, cells: Indices, own: Indices, time: int, values: NDArray[Any] | None) -> Conflict | None:
         """Agents of one operation that write one cell race, unless they write the same bytes."""

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, slots=True)
-class Product:
+class Wgmma:
     """A wgmma that was issued."""
 
     time: int
@@ -31,8 +31,8 @@ class Product:
 
 @dataclass
 class Warpgroup:
-    accumulators: dict[Register, Product] = field(default_factory=dict)
-    inputs: dict[Register, Product] = field(default_factory=dict)
+    accumulators: dict[Register, Wgmma] = field(default_factory=dict)
+    inputs: dict[Register, Wgmma] = field(default_factory=dict)
     touched: dict[Register, Site] = field(default_factory=dict)
     """What other instructions have used since the last fence."""
     fenced: bool = False
@@ -44,24 +44,24 @@ class Warpgroup:
         self,
         machine: "Machine",
         group: Group,
-        product: Product,
+        wgmma: Wgmma,
         accumulators: Sequence[Register],
         inputs: Sequence[Register],
     ) -> None:
         if not self.fenced:
-            _fail(machine, "missing wgmma.fence before the first wgmma", product, group, product.site)
+            _fail(machine, "missing wgmma.fence before the first wgmma", wgmma, group, wgmma.site)
         for register in (*accumulators, *inputs) if self.touched else ():
             if site := self.touched.get(register):
                 other = f"its registers were last used by {machine.checker.where(site)}"
                 hint = 'NVRTC may sink such code below the fence, unless an empty asm pins the registers with "+f"'
-                _fail(machine, "missing wgmma.fence before a wgmma", product, group, product.site, other, hint)
+                _fail(machine, "missing wgmma.fence before a wgmma", wgmma, group, wgmma.site, other, hint)
         for register in inputs:
-            self.require_idle(machine, group, product.site, register, self.accumulators)
+            self.require_idle(machine, group, wgmma.site, register, self.accumulators)
         earlier = self.accumulators.get(accumulators[0])
-        if earlier and earlier.shape != product.shape:
-            self.require_idle(machine, group, product.site, accumulators[0], self.accumulators)
-        self.accumulators.update(dict.fromkeys(accumulators, product))
-        self.inputs.update(dict.fromkeys(inputs, product))
+        if earlier and earlier.shape != wgmma.shape:
+            self.require_idle(machine, group, wgmma.site, accumulators[0], self.accumulators)
+        self.accumulators.update(dict.fromkeys(accumulators, wgmma))
+        self.inputs.update(dict.fromkeys(inputs, wgmma))
 
     def wait(self, newest: int) -> None:
         done = len(self.commits) - newest
@@ -69,21 +69,21 @@ class Warpgroup:
             self.completed, self.commits = self.commits[done - 1], self.commits[done:]
 
     def require_idle(
-        self, machine: "Machine", group: Group, site: Site, register: Register, owners: dict[Register, Product]
+        self, machine: "Machine", group: Group, site: Site, register: Register, owners: dict[Register, Wgmma]
     ) -> None:
-        product = owners.get(register)
-        if product and product.time > self.completed:
-            committed = self.commits and self.commits[-1] >= product.time
+        wgmma = owners.get(register)
+        if wgmma and wgmma.time > self.completed:
+            committed = self.commits and self.commits[-1] >= wgmma.time
             missing = "wgmma.wait_group" if committed else "wgmma.commit_group"
             role = "accumulator" if owners is self.accumulators else "A operand"
-            other = f"in flight: {machine.checker.where(product.site)}"
-            _fail(machine, f"missing {missing}: race on the {role} of a wgmma", product, group, site, other)
+            other = f"in flight: {machine.checker.where(wgmma.site)}"
+            _fail(machine, f"missing {missing}: race on the {role} of a wgmma", wgmma, group, site, other)
 
 
-def _fail(machine: "Machine", problem: str, product: Product, group: Group, site: Site, *others: str) -> NoReturn:
+def _fail(machine: "Machine", problem: str, wgmma: Wgmma, group: Group, site: Site, *others: str) -> NoReturn:
     checker = machine.checker
-    fragments = checker.name_tiles(checker.fragments([product.site.line, site.line]))
-    operands = machine.shared.name_tiles(product.operands)
+    fragments = checker.name_tiles(checker.fragments([wgmma.site.line, site.line]))
+    operands = machine.shared.name_tiles(wgmma.operands)
     problem += f" on {fragments}" * bool(fragments) + f" that reads {operands}" * bool(operands)
     machine.fail(problem, group, site, *others)
 
@@ -152,9 +152,9 @@ def _watch_move(step: "Step", site: Site, target: Register, origin: Register) ->
         for index, part in group.warpgroups:
             state = machine.warpgroups[index]
             for owners in (state.accumulators, state.inputs):
-                product = owners.get(origin)
-                if product and product.time > state.completed:
-                    owners[target] = product
+                wgmma = owners.get(origin)
+                if wgmma and wgmma.time > state.completed:
+                    owners[target] = wgmma
                 else:
                     state.require_idle(machine, part, site, target, owners)
             if origin in state.touched:

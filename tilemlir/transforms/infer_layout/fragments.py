@@ -131,7 +131,7 @@ class _Inference:
 
     def _shared_ops(self) -> Iterator[Operation]:
         for op in statements(self._launch):
-            if isinstance(op, POINTWISE) and not self._target.engines[engine_of(op) or self._engine].side_door:
+            if isinstance(op, POINTWISE) and not self._target.engines[engine_of(op) or self._engine].async_proxy:
                 yield op
 
     def _is_regular(self, access: Access, statement: Operation) -> bool:
@@ -190,7 +190,7 @@ class _Inference:
             self._tiles[gemm.c] = self._workers.accumulator(m, n, self._count, engines, whole_rows)
         for gemm in self._gemms:
             if memory_of(gemm.a) == FRAGMENT:
-                self._tiles[gemm.a] = self._workers.left_factor(self._tiles[gemm.c], self._gemms[gemm])
+                self._tiles[gemm.a] = self._workers.left_operand(self._tiles[gemm.c], self._gemms[gemm])
         for op in statements(self._launch):
             if isinstance(op, CopyOp) and is_unload(op) and self._workers.unloaded is not None:
                 m, n = shape_of(op.dest)

@@ -83,7 +83,7 @@ def _plans(block: Block, hazards: Hazards, ranges: Ranges, target: Target, scarc
 
 
 def _sure_trips(loop: scf.ForOp, ranges: Ranges) -> int:
-    """A skewed loop has its added trips only if it has any of its own: otherwise peeling skips it whole."""
+    """A pipelined loop has its added trips only if it has any of its own: otherwise peeling skips it whole."""
     added = int_attribute(loop, marks.SKEW)
     if not added:
         return int(ranges.has_trips(loop))
@@ -111,7 +111,7 @@ def _fit_pools(plans: list[BlockPlan], launch: LaunchOp, target: Target) -> None
     def is_over(pool: str) -> bool:
         return used[pool] > target.tokens.get(pool, used[pool])
 
-    meeting: set[frozenset[str]] = set()
+    synchronised: set[frozenset[str]] = set()
     ranked = sorted(edges, key=lambda item: (len(enclosing_loops(item[0].steps[0].op)), -item[1].slots))
     while (pool := next(filter(is_over, used), None)) is not None:
         rivals = [item for item in ranked if target.pool(item[1].source, item[1].dest) == pool]
@@ -122,8 +122,8 @@ def _fit_pools(plans: list[BlockPlan], launch: LaunchOp, target: Target) -> None
                 continue
             edge.in_turn = True
             used[pool] -= edge.slots
-            if (pair := frozenset((edge.source, edge.dest))) not in meeting:
-                meeting.add(pair)
+            if (pair := frozenset((edge.source, edge.dest))) not in synchronised:
+                synchronised.add(pair)
                 used.update((pool, target.pool(edge.dest, edge.source)))
             remark(
                 plan.steps[min(edge.wait.gap, len(plan.steps) - 1)].op,
@@ -155,7 +155,7 @@ class _Writer:
         assert body.last_op is not None
         self._at_start = Builder(InsertPoint.before(first), launch)
         self.at_end = Builder(InsertPoint.before(body.last_op), launch)
-        self._meetings: dict[tuple[str, ...], tuple[SSAValue, SSAValue, SSAValue]] = {}
+        self._role_barriers: dict[tuple[str, ...], tuple[SSAValue, SSAValue, SSAValue]] = {}
 
     def write(self, plan: BlockPlan) -> None:
         items: list[tuple[Place, Callable[[Builder], object]]] = []
@@ -200,10 +200,10 @@ class _Writer:
     def _meet(self, edge: Edge, b: Builder) -> None:
         """There and back, always in the same order, which is safe to repeat anywhere on one pair of tokens."""
         one, other = pair = tuple(sorted((edge.source, edge.dest)))
-        if pair not in self._meetings:
+        if pair not in self._role_barriers:
             ring = self._at_start.result(RingOp(result=RingType(), slots=1), "meetings")
-            self._meetings[pair] = self._channel(one, other, 1, "meet"), self._channel(other, one, 1, "met"), ring
-        *channels, ring = self._meetings[pair]
+            self._role_barriers[pair] = self._channel(one, other, 1, "meet"), self._channel(other, one, 1, "met"), ring
+        *channels, ring = self._role_barriers[pair]
         for channel in channels:
             b.add(SignalOp(channel, ring))
             b.add(WaitOp(channel, ring))

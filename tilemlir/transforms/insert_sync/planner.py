@@ -1,7 +1,7 @@
 """Chooses what orders the hazards of one block.
 
 Between two streams it is a token. Within one it is a chain: a group wait if the source is asynchronous, a fence if
-the destination reaches memory by a side door, and a barrier if another worker or a later instruction could overtake.
+the destination uses the async proxy, and a barrier if another worker or a later instruction could overtake.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ class _Planner:
     def run(self, repeats: bool) -> None:
         plan = self._plan
         self._place_commits()
-        self._end_products_with_the_trip()
+        self._end_gemms_with_the_trip()
         self._carry_tokens()
         for position in plan.inner:
             for passage in plan.passages(position):
@@ -99,18 +99,18 @@ class _Planner:
         )
 
     def _place_commits(self) -> None:
-        """Products are waited for one by one; neighbouring copies together, unless one needs another."""
+        """Gemms are waited for one by one; neighbouring copies together, unless one needs another."""
         dependent = {h.dest for h in self._hazards if not h.distance and h.source >= self._runs[h.dest]}
         for position, engine in self._finishing(Finish.GROUP):
-            gaps, is_product = (
+            gaps, is_gemm = (
                 self._plan.events.setdefault((COMMIT, engine), []),
                 isinstance(self._plan.steps[position].statement, GemmOp),
             )
-            if self._runs[position] < position and position not in dependent and not is_product:
+            if self._runs[position] < position and position not in dependent and not is_gemm:
                 gaps.pop()
             gaps.append(position + 1)
 
-    def _end_products_with_the_trip(self) -> None:
+    def _end_gemms_with_the_trip(self) -> None:
         """Such a wait comes whether or not a hazard needs it, so the hazards may as well count on it."""
         plan, loop = self._plan, owner_of(self._plan.block)
         if not isinstance(loop, Loop) or marks.SKEW in loop.attributes:
@@ -145,7 +145,7 @@ class _Planner:
     def _needs_fence(self, hazard: Hazard) -> bool:
         before, after = (self._target.engines[touch.engine] for touch in (hazard.before, hazard.after))
         memory = self._target.memories.get(hazard.before.memory)
-        return after.side_door and not before.side_door and not (memory and (memory.private or memory.one_door))
+        return after.async_proxy and not before.async_proxy and not (memory and (memory.private or memory.single_proxy))
 
     def _chain(self, hazard: Hazard, *, local: bool = True) -> Chain:
         """What this block must do for a hazard on the source's stream: all of it, less what the two steps do."""

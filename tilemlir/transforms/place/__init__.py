@@ -11,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from tilemlir.analysis.accesses import accesses, is_whole, memory_of, root_of, users, written_memrefs
 from tilemlir.analysis.gemms import best_unit, gemm_facts
 from tilemlir.analysis.loops import is_normal
-from tilemlir.analysis.memory import positions, tenants
+from tilemlir.analysis.memory import live_allocations, positions
 from tilemlir.analysis.points import slice_offsets
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of, statements
@@ -66,12 +66,12 @@ class Place(LaunchPass):
 
 
 def _choose_units(launch: LaunchOp, target: Target) -> None:
-    products = gemm_facts(launch)
+    gemms = gemm_facts(launch)
     scopes: dict[SSAValue, set[str]] = {}
-    for gemm, facts in products.items():
+    for gemm, facts in gemms.items():
         if (unit := best_unit(facts, target)) is not None:
             scopes.setdefault(root_of(gemm.c), set()).add(unit.scopes[2])
-    for gemm, facts in products.items():
+    for gemm, facts in gemms.items():
         choose_unit(gemm, replace(facts, shares_accumulator=len(scopes.get(root_of(gemm.c), ())) > 1), target)
 
 
@@ -115,8 +115,8 @@ def _home(tile: SSAValue, target: Target, ranges: Ranges) -> str:
 
     def is_operand_use(op: Operation) -> bool:
         if isinstance(op, GemmOp):
-            is_factor = root_of(op.c) is not tile and not keeps_fragment(op, tile, target)
-            return is_factor and reads_in_place(op, tile, target, ranges)
+            is_operand = root_of(op.c) is not tile and not keeps_fragment(op, tile, target)
+            return is_operand and reads_in_place(op, tile, target, ranges)
         return isinstance(op, CopyOp) and root_of(op.source) is not tile and is_whole(op.dest)
 
     uses = users(tile)
@@ -126,7 +126,7 @@ def _home(tile: SSAValue, target: Target, ranges: Ranges) -> str:
 
 
 def _stage_fills(launch: LaunchOp, target: Target) -> None:
-    """A factor's memory that has no fill of its own takes the value from the memory that feeds it."""
+    """An operand's memory that has no fill of its own takes the value from the memory that feeds it."""
     scope = target.operand_scope
     fed = {memory for unit in target.matrix_units for memory in unit.scopes[:2]} - set(target.fill_engines)
     for op in statements(launch):
@@ -140,7 +140,7 @@ def _stage_fills(launch: LaunchOp, target: Target) -> None:
 
 def _route_copies(launch: LaunchOp, target: Target) -> None:
     router, spans = CopyRouter(launch, target), positions(launch)
-    neighbours = tenants(launch, target).get(target.operand_scope, [])
+    neighbours = live_allocations(launch, target).get(target.operand_scope, [])
     capacity = target.memories[target.operand_scope].capacity or 0
     for op in statements(launch):
         if isinstance(op, CopyOp) and not engine_of(op):

@@ -1,6 +1,6 @@
 """Puts accumulators where the matrix unit writes.
 
-Where elementwise ops cannot reach that memory, each run of products gets a fresh accumulator there, and its sum is
+Where elementwise ops cannot reach that memory, each run of gemms gets a fresh accumulator there, and its sum is
 moved or added to the user's tile afterwards. So `acc *= x; acc += a @ b` becomes `acc *= x; acc += (fresh a @ b)`.
 """
 
@@ -75,7 +75,7 @@ def place_accumulators(launch: LaunchOp, target: Target) -> set[AllocOp]:
                 if target.relu_on_exit:
                     _fold_relu(TileUses(alloc.result, ranges))
                 for fill in filter(is_zero_fill, users(alloc.result)):
-                    _clear_by_product(fill, alloc.result, unit)
+                    _clear_by_gemm(fill, alloc.result, unit)
     return settled
 
 
@@ -119,14 +119,14 @@ def _fold_relu(uses: TileUses) -> None:
         erase(relu)
 
 
-def _clear_by_product(fill: Operation, tile: SSAValue, unit: MatrixUnit) -> None:
-    """Only the matrix unit writes this memory, so zeros come from the thinnest product of zeros."""
+def _clear_by_gemm(fill: Operation, tile: SSAValue, unit: MatrixUnit) -> None:
+    """Only the matrix unit writes this memory, so zeros come from the thinnest gemm of zeros."""
     b, (m, n) = Builder.before(fill), shape_of(tile)
     element, depth = (i8, 32) if element_type_of(tile) == i32 else (f16, 16)
     left = b.alloc(BufType((m, depth), element, unit.scopes[0]), "zeros_a")
     right = b.alloc(BufType((depth, n), element, unit.scopes[1]), "zeros_b")
-    for factor in (left, right):
-        b.add(FillOp(b.constant(0, element), factor))
+    for operand in (left, right):
+        b.add(FillOp(b.constant(0, element), operand))
     b.add(GemmOp(left, right, tile, b.true.value), unit.engine)
     erase(fill)
 
@@ -138,16 +138,16 @@ class _Splitter:
     def split(self, block: Block, undefined: bool = False) -> None:
         """`undefined` says that the tile holds nothing at the start of the block."""
         previous: Operation | None = None
-        for only_products, group in groupby(self._uses.at(block), self._only_products):
+        for only_gemms, group in groupby(self._uses.at(block), self._only_gemms):
             run = list(group)
-            if not only_products:
+            if not only_gemms:
                 for op in run:
                     self._descend(op)
             elif previous is not None and is_zero_fill(previous):
                 self._move(run, zeroed=previous)
             elif not self._uses.live_before(run[0], True):
                 self._move(run)
-            elif previous is None and undefined:  # the products may be skipped, but the move never is
+            elif previous is None and undefined:  # the gemms may be skipped, but the move never is
                 b = Builder.before(run[0])
                 self._move(run, zeroed=b.add(FillOp(b.constant(0, element_type_of(self._tile)), self._tile)))
             elif all(gemm.clear is None for gemm in self._gemms(run)):
@@ -157,7 +157,7 @@ class _Splitter:
                     self._descend(op)
             previous = run[-1]
 
-    def _only_products(self, op: Operation) -> bool:
+    def _only_gemms(self, op: Operation) -> bool:
         return all(only_accumulates(statement, self._tile) for statement in self._uses.under(op))
 
     def _gemms(self, run: list[Operation]) -> list[GemmOp]:
@@ -176,25 +176,25 @@ class _Splitter:
             self._add_to(Builder.after(op), op.c, view)
 
     def _fresh(self, before: Operation, like: SSAValue) -> SSAValue:
-        product_type = buf_type(like).with_scope(self._scope).with_layout(None)
-        return Builder.before(before).alloc(product_type, derived_name(like, "product"))
+        partial_type = buf_type(like).with_scope(self._scope).with_layout(None)
+        return Builder.before(before).alloc(partial_type, derived_name(like, "product"))
 
     def _move(self, run: list[Operation], zeroed: Operation | None = None) -> None:
-        product = self._fresh(zeroed or run[0], self._tile)
+        partial = self._fresh(zeroed or run[0], self._tile)
         for op in (*([zeroed] if zeroed else []), *self._gemms(run)):
-            redirect(op, self._tile, product)
-        Builder.after(run[-1]).add(CopyOp(product, self._tile))
+            redirect(op, self._tile, partial)
+        Builder.after(run[-1]).add(CopyOp(partial, self._tile))
 
     def _add(self, run: list[Operation]) -> None:
-        product = self._fresh(run[0], self._tile)
+        partial = self._fresh(run[0], self._tile)
         b = Builder.before(run[0])
-        b.add(FillOp(b.constant(0, element_type_of(product)), product))
+        b.add(FillOp(b.constant(0, element_type_of(partial)), partial))
         for gemm in self._gemms(run):
-            redirect(gemm, self._tile, product)
-        self._add_to(Builder.after(run[-1]), product, self._tile)
+            redirect(gemm, self._tile, partial)
+        self._add_to(Builder.after(run[-1]), partial, self._tile)
 
-    def _add_to(self, b: Builder, product: SSAValue, view: SSAValue) -> None:
-        term = product if self._scope in PORTABLE_SCOPES else copy_into_new(b, product, memory_of(view), "moved")
+    def _add_to(self, b: Builder, partial: SSAValue, view: SSAValue) -> None:
+        term = partial if self._scope in PORTABLE_SCOPES else copy_into_new(b, partial, memory_of(view), "moved")
         with b.parallel(shape_of(view)) as point:
             old, more = (b.result(LoadOp(tile, point)) for tile in (view, term))
             total = arith.AddiOp(old, more) if old.type == i32 else arith.AddfOp(old, more)

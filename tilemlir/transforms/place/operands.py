@@ -1,4 +1,4 @@
-"""Chooses the unit that runs a gemm, and brings its factors to where that unit takes them."""
+"""Chooses the unit that runs a gemm, and brings its operands to where that unit takes them."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ from tilemlir.transforms.copies import copy_into_new
 
 def choose_unit(gemm: GemmOp, facts: GemmFacts, target: Target) -> None:
     for position in (0, 1):
-        if root_of(factor := gemm.operands[position]) is root_of(gemm.c):  # it is read before `c` changes
-            gemm.operands[position] = copy_into_new(Builder.before(gemm), factor, "shared", "old")
+        if root_of(operand := gemm.operands[position]) is root_of(gemm.c):  # it is read before `c` changes
+            gemm.operands[position] = copy_into_new(Builder.before(gemm), operand, "shared", "old")
     objection = None
     for unit in target.matrix_units:
         if (refusal := unit.rule(facts)) is None:
@@ -52,8 +52,8 @@ def _expand(gemm: GemmOp) -> None:
     """A sum of outer products, so that each worker's part of the accumulator stays in its registers."""
     b, (m, n, k), wide = Builder.before(gemm), gemm.mnk, element_type_of(gemm.c)
 
-    def widened(factor: SSAValue, point: list[SSAValue], transposed: bool) -> SSAValue:
-        value = b.result(LoadOp(factor, point[::-1] if transposed else point))
+    def widened(operand: SSAValue, point: list[SSAValue], transposed: bool) -> SSAValue:
+        value = b.result(LoadOp(operand, point[::-1] if transposed else point))
         if value.type == wide:
             return value
         return b.result(arith.ExtSIOp(value, i32) if wide == i32 else arith.ExtFOp(value, f32))
@@ -81,20 +81,20 @@ def keeps_fragment(gemm: GemmOp, tile: SSAValue, target: Target) -> bool:
 def reads_in_place(gemm: GemmOp, tile: SSAValue, target: Target, ranges: Ranges) -> bool:
     """Whether the unit can take its views of `tile` from the operand memory, which may have no copies within it."""
     scope = target.operand_scope
-    for factor, depth_dim in zip((gemm.a, gemm.b), depth_dims(gemm), strict=True):
-        granule = target.view_granule(buf_type(factor).element_bytes, depth_dim == 1)
-        if (scope, scope) in target.routes or root_of(factor) is not tile or is_whole(factor):
+    for operand, depth_dim in zip((gemm.a, gemm.b), depth_dims(gemm), strict=True):
+        granule = target.view_granule(buf_type(operand).element_bytes, depth_dim == 1)
+        if (scope, scope) in target.routes or root_of(operand) is not tile or is_whole(operand):
             continue
-        if not _starts_on(factor, granule, ranges):
-            _remark_off_grid(gemm, factor, granule)
+        if not _starts_on(operand, granule, ranges):
+            _remark_off_grid(gemm, operand, granule)
             return False
     return True
 
 
-def _remark_off_grid(gemm: GemmOp, factor: SSAValue, granule: tuple[int, int]) -> None:
+def _remark_off_grid(gemm: GemmOp, operand: SSAValue, granule: tuple[int, int]) -> None:
     remark(
         gemm,
-        f"{name_of(factor)} is copied before each product, since it is not known to lie on the grid of "
+        f"{name_of(operand)} is copied before each gemm, since it is not known to lie on the grid of "
         f"{granule[0]} rows by {granule[1]} columns that the matrix unit reads",
     )
 
@@ -102,16 +102,16 @@ def _remark_off_grid(gemm: GemmOp, factor: SSAValue, granule: tuple[int, int]) -
 def feed_operands(gemm: GemmOp, launch: LaunchOp, target: Target) -> None:
     b, scopes, ranges = Builder.before(gemm), unit_of(gemm, target).scopes, Ranges(launch)
     for position, depth_dim in enumerate(depth_dims(gemm)):
-        factor = gemm.operands[position]
-        if keeps_fragment(gemm, factor, target):
+        operand = gemm.operands[position]
+        if keeps_fragment(gemm, operand, target):
             continue
-        if memory_of(factor) not in (target.operand_scope, scopes[position]):
-            gemm.operands[position] = copy_into_new(b, factor, target.operand_scope, target.operand_scope)
-        elif not is_whole(factor):
-            granule = target.view_granule(buf_type(factor).element_bytes, depth_dim == 1)
-            if not _starts_on(factor, granule, ranges):
-                _remark_off_grid(gemm, factor, granule)
-                gemm.operands[position] = copy_into_new(b, factor, target.operand_scope, "aligned")
+        if memory_of(operand) not in (target.operand_scope, scopes[position]):
+            gemm.operands[position] = copy_into_new(b, operand, target.operand_scope, target.operand_scope)
+        elif not is_whole(operand):
+            granule = target.view_granule(buf_type(operand).element_bytes, depth_dim == 1)
+            if not _starts_on(operand, granule, ranges):
+                _remark_off_grid(gemm, operand, granule)
+                gemm.operands[position] = copy_into_new(b, operand, target.operand_scope, "aligned")
     if any(memory_of(gemm.operands[side]) == target.operand_scope != scopes[side] for side in (0, 1)):
         _feed_in_slabs(gemm, target)
 
@@ -134,10 +134,10 @@ def _feed_in_slabs(gemm: GemmOp, target: Target) -> None:
     size = buf_type(gemm.a).element_bytes
     step = max(target.view_granule(size, True))
     room = min(
-        (target.memories[scope].capacity or 0) // target.memories[scope].versions // (round_up(across, step) * size)
+        (target.memories[scope].capacity or 0) // target.memories[scope].buffers // (round_up(across, step) * size)
         for scope, across in zip(scopes, (m, n), strict=False)
     )
-    pinned = any(memory_of(factor) != target.operand_scope for factor in (gemm.a, gemm.b))
+    pinned = any(memory_of(operand) != target.operand_scope for operand in (gemm.a, gemm.b))
     most = max(room // step * step, step)
     depth = (
         k
@@ -146,18 +146,20 @@ def _feed_in_slabs(gemm: GemmOp, target: Target) -> None:
     )
 
     def multiply(start: Int, depth: int) -> None:
-        product = gemm.clone()
+        slab = gemm.clone()
         for position, depth_dim in enumerate(depth_dims(gemm)):
-            factor = gemm.operands[position]
+            operand = gemm.operands[position]
             if depth != k:
-                shape, offsets = list(shape_of(factor)), [b.index(0).value] * 2
+                shape, offsets = list(shape_of(operand)), [b.index(0).value] * 2
                 shape[depth_dim], offsets[depth_dim] = depth, start.value
-                factor = b.result(SliceOp(factor, offsets, BufType(shape, element_type_of(factor), memory_of(factor))))
-            if memory_of(factor) != scopes[position]:
-                product.operands[position] = copy_into_new(b, factor, scopes[position], scopes[position])
+                operand = b.result(
+                    SliceOp(operand, offsets, BufType(shape, element_type_of(operand), memory_of(operand)))
+                )
+            if memory_of(operand) != scopes[position]:
+                slab.operands[position] = copy_into_new(b, operand, scopes[position], scopes[position])
         if gemm.clear is not None:
-            product.operands[3] = (start.eq(0) & gemm.clear).value
-        b.add(product)
+            slab.operands[3] = (start.eq(0) & gemm.clear).value
+        b.add(slab)
 
     with b.loop(k // depth * depth, "slab", index, step=depth) as start:
         multiply(start, depth)

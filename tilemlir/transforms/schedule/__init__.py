@@ -1,4 +1,4 @@
-"""Decides versions, skew, persistence and block order. It only writes attributes; tile-pipeline acts on them."""
+"""Decides buffers, stages, persistence and block order. It only writes attributes; tile-pipeline acts on them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from xdsl.ir import Block
 
 from tilemlir.analysis.accesses import written_memrefs
 from tilemlir.analysis.costs import timings_of
-from tilemlir.analysis.memory import extent, pack, tenants, versions_of
+from tilemlir.analysis.memory import buffer_count, extent, live_allocations, pack
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import roles_of
@@ -20,8 +20,8 @@ from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.schedule.cross_core import plan_relays
-from tilemlir.transforms.schedule.multi_buffering import choose_versions, fits_at_all
+from tilemlir.transforms.schedule.cross_core import plan_cross_core_pipelines
+from tilemlir.transforms.schedule.multi_buffering import choose_buffer_counts, fits_at_all
 from tilemlir.transforms.schedule.pairs import pair_blocks
 from tilemlir.transforms.schedule.stages import marked_body, plan_block_prefetch, plan_prefetch, plan_rotation, unmark
 
@@ -47,11 +47,11 @@ class Schedule(LaunchPass):
                 too_large.append(loop)
                 unmark(loop)
         if timings := timings_of(target):
-            plan_relays(launch, loops, target, timings, persistent)
+            plan_cross_core_pipelines(launch, loops, target, timings, persistent)
         for loop in too_large:
             if not any(stage for _, stage in marked_body(loop)):
-                remark(loop, "the trips of this loop do not overlap their products, since that needs more memory")
-        choose_versions(launch, target, persistent)
+                remark(loop, "the trips of this loop do not overlap their gemms, since that needs more memory")
+        choose_buffer_counts(launch, target, persistent)
         written = written_memrefs(launch)
         for loop in loops:
             plan_prefetch(loop, written, target)
@@ -72,8 +72,8 @@ def _resident_blocks(launch: LaunchOp, target: Target, has_gemm: bool) -> int:
         return 1
     # Accumulators take the registers of about three times as many workers.
     blocks = _WORKERS_PER_CORE // (int_attribute(launch, marks.WORKERS, 1) * (3 if has_gemm else 1) + 32)
-    for scope, tiles in tenants(launch, target).items():
-        needed = extent(pack(tiles, {tile.alloc: versions_of(tile.alloc) for tile in tiles}, thrifty=False))
+    for scope, tiles in live_allocations(launch, target).items():
+        needed = extent(pack(tiles, {tile.alloc: buffer_count(tile.alloc) for tile in tiles}, thrifty=False))
         blocks = min(blocks, (target.memories[scope].capacity or 0) // (needed + 2048))
     return max(blocks, 1)
 

@@ -74,7 +74,7 @@ def _turns(op: Operation, ranges: Ranges, timings: Timings) -> dict[SSAValue, di
     return {tile: engines for tile, engines in held.items() if len(engines) > 1}
 
 
-def versions_to_hide(loader: str, loop: Loop, ranges: Ranges, target: Target, timings: Timings) -> int:
+def buffers_to_hide(loader: str, loop: Loop, ranges: Ranges, target: Target, timings: Timings) -> int:
     """The trips that pass while the engine `loader` brings one trip's tiles and the elementwise work uses them."""
     work = _on_each_engine(body_of(loop).ops, ranges, timings)
     period = max(sum(each.shared_cycles for each in work.values()), *(each.cycles for each in work.values()), 1)
@@ -82,7 +82,7 @@ def versions_to_hide(loader: str, loop: Loop, ranges: Ranges, target: Target, ti
     return math.ceil((max(load.cycles, load.shared_cycles) + load.latency + use.cycles) / period)
 
 
-class Rehearsal:
+class ScheduleCost:
     def __init__(self, loop: scf.ForOp, ops: Sequence[Operation], ranges: Ranges, target: Target, timings: Timings):
         self._target, self._timings = target, timings
         self._trips = int(min(ranges.most_trips(loop), _TRIPS))
@@ -92,23 +92,23 @@ class Rehearsal:
             op: {(use.root, use.writes): None for use in accesses(op) if memory_of(use.view) != GLOBAL} for op in ops
         }
 
-    def _work_of(self, op: Operation, versions: Mapping[SSAValue, int]) -> dict[str, Timing]:
-        """Within an inner loop, the engines that share a tile of one version take turns."""
+    def _work_of(self, op: Operation, buffers: Mapping[SSAValue, int]) -> dict[str, Timing]:
+        """Within an inner loop, the engines that share a tile of one buffer take turns."""
         work = dict(self._work[op])
         for tile, held in self._turns[op].items():
-            for engine in held if versions.get(tile, 1) == 1 else ():
+            for engine in held if buffers.get(tile, 1) == 1 else ():
                 work[engine] = replace(work[engine], cycles=max(work[engine].cycles, sum(held.values())))
         return work
 
-    def _tasks(self, body: Body, versions: Mapping[SSAValue, int]) -> Iterator[_Task]:
-        work = {op: self._work_of(op, versions) for op, _ in body}
+    def _tasks(self, body: Body, buffers: Mapping[SSAValue, int]) -> Iterator[_Task]:
+        work = {op: self._work_of(op, buffers) for op, _ in body}
         writers: dict[tuple[SSAValue, int], list[_Task]] = defaultdict(list)
         readers: dict[tuple[SSAValue, int], dict[str, _Task]] = defaultdict(dict)
         for turn in range(self._trips + max(stage for _, stage in body)):
             for op, stage in body:
                 if not 0 <= (trip := turn - stage) < self._trips:
                     continue
-                slots = [((tile, trip % versions.get(tile, 1)), writes) for tile, writes in self._uses[op]]
+                slots = [((tile, trip % buffers.get(tile, 1)), writes) for tile, writes in self._uses[op]]
                 needs = [task for slot, _ in slots for task in writers[slot]]
                 needs += [task for slot, writes in slots if writes for task in readers[slot].values()]
                 tasks = [_Task(engine, timing, needs) for engine, timing in work[op].items()]
@@ -119,9 +119,9 @@ class Rehearsal:
                         readers[slot].update((task.engine, task) for task in tasks)
                 yield from tasks
 
-    def cycles(self, body: Body, versions: Mapping[SSAValue, int]) -> float:
+    def cycles(self, body: Body, buffers: Mapping[SSAValue, int]) -> float:
         programs: dict[str, deque[_Task]] = defaultdict(deque)
-        for task in self._tasks(body, versions):
+        for task in self._tasks(body, buffers):
             programs[self._role(task)].append(task)
         queues: dict[str, list[_Task]] = defaultdict(list)
         started: dict[str, int] = defaultdict(int)

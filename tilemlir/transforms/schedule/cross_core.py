@@ -1,10 +1,10 @@
-"""Skews a loop in which tiles go from one role to another and come back, so that neither waits for the round trip.
+"""Cross-core pipelining: stages for a loop whose tiles go to another role and back, so that neither waits for that.
 
 In attention on Ascend, a trip goes cube, vector, cube, vector. With a lag of 2, and the first arrival ahead:
 
     stage 0   cube: the scores                vector: loads them
     stage 1                                   vector: the softmax
-    stage 2   cube: the second product        vector: loads it, and adds it to the result
+    stage 2   cube: the second gemm        vector: loads it, and adds it to the result
 
 Ops that pass a value on to the next trip, such as the scaling of that result and the sum, stay in one stage.
 Of the lags and the places of the arrivals, it takes those with the least estimated time that fit the chip.
@@ -28,7 +28,7 @@ from tilemlir.analysis.structure import enclosing_loops, engine_of, engines_unde
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, LaunchOp, buf_type
 from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.targets.description import GLOBAL, Target
-from tilemlir.transforms.schedule.cost_model import Rehearsal
+from tilemlir.transforms.schedule.cost_model import ScheduleCost
 from tilemlir.transforms.schedule.multi_buffering import Trials, handed_over
 from tilemlir.transforms.schedule.stages import Body, is_simple, mark, marked_body, working_ops
 
@@ -37,15 +37,15 @@ if TYPE_CHECKING:
 
 _LAGS = (1, 2, 3)
 _MOST_ARRIVALS = 3
-# A deeper skew costs trips, flags and memory, so it must gain more than the estimate's noise.
+# A deeper pipeline costs trips, flags and memory, so it must gain more than the estimate's noise.
 _WORTHWHILE = 0.99
 
 
 class _Arrival(Enum):
     """When a load for the elementwise work is issued, if not where it stands."""
 
-    ONCE_FREE = auto()  # a trip early, behind the last use of the tile's one version
-    AHEAD = auto()  # a whole trip early, into a second version
+    ONCE_FREE = auto()  # a trip early, behind the last use of the tile's one buffer
+    AHEAD = auto()  # a whole trip early, into a second buffer
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,9 @@ class _Choice:
     arrivals: Mapping[Operation, _Arrival]
 
 
-def plan_relays(launch: LaunchOp, loops: list[scf.ForOp], target: Target, timings: Timings, persistent: bool) -> None:
+def plan_cross_core_pipelines(
+    launch: LaunchOp, loops: list[scf.ForOp], target: Target, timings: Timings, persistent: bool
+) -> None:
     """Replaces the stages of these loops, if they have any, by better ones. The innermost choose first."""
     roles = {engine.stream: engine.role for engine in target.engines.values()}
     flags = max(target.tokens[link.pool] for link in target.links if roles[link.source] != roles[link.dest])
@@ -66,16 +68,18 @@ def plan_relays(launch: LaunchOp, loops: list[scf.ForOp], target: Target, timing
         if int_attribute(loop, STAGES_HINT, 2) <= 1 or ranges.most_trips(loop) < 2 or not is_simple(loop):
             continue
         if handed_over(loop, target) and (trip := _Trip(loop, target)).comes_back:
-            _choose(loop, trip, Rehearsal(loop, trip.ops, ranges, target, timings), Trials(launch, target, persistent))
+            _choose(
+                loop, trip, ScheduleCost(loop, trip.ops, ranges, target, timings), Trials(launch, target, persistent)
+            )
 
 
-def _choose(loop: scf.ForOp, trip: _Trip, rehearsal: Rehearsal, trials: Trials) -> None:
+def _choose(loop: scf.ForOp, trip: _Trip, model: ScheduleCost, trials: Trials) -> None:
     best = marked_body(loop)
 
     def cycles(body: Body) -> float:
         mark(body)
-        versions = trials.versions()
-        return math.inf if versions is None else rehearsal.cycles(body, versions)
+        buffers = trials.buffers()
+        return math.inf if buffers is None else model.cycles(body, buffers)
 
     least = cycles(best)
     for body, time in _search(trip, cycles):

@@ -1,4 +1,4 @@
-"""How many versions each streamed tile gets: as many as help, less what memory and tokens cannot hold."""
+"""How many buffers each streamed tile gets: as many as help, less what memory and tokens cannot hold."""
 
 from __future__ import annotations
 
@@ -15,7 +15,17 @@ from xdsl.ir import Block, Operation, SSAValue
 from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
 from tilemlir.analysis.costs import timings_of
 from tilemlir.analysis.loops import Loop
-from tilemlir.analysis.memory import Sharing, Tenant, arrange, extent, least_extent, pack, positions, sharings, tenants
+from tilemlir.analysis.memory import (
+    LiveAllocation,
+    Sharing,
+    arrange,
+    extent,
+    least_extent,
+    live_allocations,
+    pack,
+    positions,
+    sharings,
+)
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import (
     ancestor_in,
@@ -30,50 +40,50 @@ from tilemlir.diagnostics import collect_remarks, remark
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.targets.description import GLOBAL, Finish, Target
-from tilemlir.transforms.schedule.cost_model import versions_to_hide
+from tilemlir.transforms.schedule.cost_model import buffers_to_hide
 from tilemlir.transforms.schedule.stages import can_prefetch, needs_prefetch
 from tilemlir.transforms.views import allocs
 
-_MOST_VERSIONS, _MOST_UNHINTED = 16, 4
+_MOST_BUFFERS, _MOST_UNHINTED = 16, 4
 
 
 @dataclass
 class _Ring:
-    """Tiles of one block and one memory that are streamed together, and so keep the same number of versions."""
+    """Tiles of one block and one memory that are streamed together, and so keep the same number of buffers."""
 
     scope: str
     depth: int
-    versions: int
+    buffers: int
     hinted: Loop | None
     tiles: list[AllocOp] = field(default_factory=list)
     handovers: set[tuple[str, object]] = field(default_factory=set)
     """Each token pool that it draws on, with a key that is equal for tiles that can share tokens."""
-    limit: str = f"the compiler keeps from 1 to {_MOST_VERSIONS}"
-    """Why it has no more versions."""
+    limit: str = f"the compiler keeps from 1 to {_MOST_BUFFERS}"
+    """Why it has no more buffers."""
     least: int = 1
     """The stages of its loop need this many."""
     round_trip: int = 0
-    """If not 0: with this many versions, the other role's answer already says that a slot is free."""
+    """If not 0: with this many buffers, the other role's answer already says that a slot is free."""
     ways_back: set[tuple[str, object]] = field(default_factory=set)
 
     def tokens(self, handover: tuple[str, object]) -> int:
-        return 0 if handover in self.ways_back and 0 < self.round_trip <= self.versions else self.versions
+        return 0 if handover in self.ways_back and 0 < self.round_trip <= self.buffers else self.buffers
 
 
 def fits_at_all(launch: LaunchOp, target: Target) -> bool:
     capacities = {scope: memory.capacity for scope, memory in target.memories.items()}
     return all(
         (capacity := capacities[scope]) is None or extent(pack(tiles, {}, thrifty=True)) <= capacity
-        for scope, tiles in tenants(launch, target).items()
+        for scope, tiles in live_allocations(launch, target).items()
     )
 
 
-def choose_versions(launch: LaunchOp, target: Target, persistent: bool) -> None:
+def choose_buffer_counts(launch: LaunchOp, target: Target, persistent: bool) -> None:
     rings = _rings(launch, target, persistent)
     _fit_memories(rings, launch, target, persistent)
     _fit_tokens(rings, target)
-    for tile, versions in _versions(rings).items():
-        set_attribute(tile, marks.VERSIONS, versions if versions > 1 else None)
+    for tile, buffers in _buffers(rings).items():
+        set_attribute(tile, marks.VERSIONS, buffers if buffers > 1 else None)
     _report_unmet_hints(rings, launch)
 
 
@@ -87,21 +97,23 @@ class Trials:
         rings = self._wishes()
         _fit_memories(rings, launch, target, persistent)
         _fit_tokens(rings, target)
-        self._hinted = _versions([ring for ring in rings if ring.hinted])
+        self._hinted = _buffers([ring for ring in rings if ring.hinted])
         """How nearly the hints are met at first."""
 
     def _wishes(self) -> list[_Ring]:
         with collect_remarks():
             return _rings(self._launch, self._target, self._persistent)
 
-    def _overfull(self, versions: dict[AllocOp, int], crowded: set[str]) -> set[str]:
-        def needed(scope: str, tiles: list[Tenant]) -> int:
-            return extent(arrange(tiles, versions, Sharing.ALWAYS if scope in crowded else Sharing.BETWEEN_LOOPS))
+    def _overfull(self, buffers: dict[AllocOp, int], crowded: set[str]) -> set[str]:
+        def needed(scope: str, tiles: list[LiveAllocation]) -> int:
+            return extent(arrange(tiles, buffers, Sharing.ALWAYS if scope in crowded else Sharing.BETWEEN_LOOPS))
 
         room = {scope: memory.capacity or math.inf for scope, memory in self._target.memories.items()}
-        return {at for at, tiles in tenants(self._launch, self._target).items() if needed(at, tiles) > room[at]}
+        return {
+            at for at, tiles in live_allocations(self._launch, self._target).items() if needed(at, tiles) > room[at]
+        }
 
-    def versions(self) -> dict[SSAValue, int] | None:
+    def buffers(self) -> dict[SSAValue, int] | None:
         """Those that the tiles would get; None if the stages as they stand break a hint or do not fit."""
         rings = self._wishes()
         if any(ring.hinted and ring.least > int_attribute(ring.hinted, STAGES_HINT) for ring in rings):
@@ -111,10 +123,10 @@ class Trials:
         _fit_memories(rings, self._launch, self._target, self._persistent)
         if any(ring.least > 1 for ring in _fit_tokens(rings, self._target)):
             return None
-        found = _versions(rings)
-        if any(found[tile] < versions for tile, versions in self._hinted.items()):
+        found = _buffers(rings)
+        if any(found[tile] < buffers for tile, buffers in self._hinted.items()):
             return None
-        return {tile.result: versions for tile, versions in found.items()}
+        return {tile.result: buffers for tile, buffers in found.items()}
 
 
 def handed_over(op: Operation, target: Target) -> list[AllocOp]:
@@ -128,9 +140,9 @@ def handed_over(op: Operation, target: Target) -> list[AllocOp]:
 
 def _shrink(candidates: list[_Ring], reason: str) -> _Ring | None:
     """Hints give way last, and of equal rings the one that turns least often."""
-    ring = max(candidates, key=lambda ring: (ring.hinted is None, ring.versions, -ring.depth), default=None)
+    ring = max(candidates, key=lambda ring: (ring.hinted is None, ring.buffers, -ring.depth), default=None)
     if ring is not None:
-        ring.versions, ring.limit = ring.versions - 1, reason
+        ring.buffers, ring.limit = ring.buffers - 1, reason
     return ring
 
 
@@ -138,24 +150,24 @@ def _fit_memories(rings: list[_Ring], launch: LaunchOp, target: Target, persiste
     spans = positions(launch)
     prefetched = {
         tile: spans[owner_of(block_of(tile))]
-        for tile, versions in _versions(rings).items()
-        if versions > 1 and any(needs_prefetch(op, target) for op in users(tile.result))
+        for tile, buffers in _buffers(rings).items()
+        if buffers > 1 and any(needs_prefetch(op, target) for op in users(tile.result))
     }
 
-    def as_skewed(tile: Tenant, versions: dict[AllocOp, int]) -> Tenant:
+    def as_pipelined(tile: LiveAllocation, buffers: dict[AllocOp, int]) -> LiveAllocation:
         """A tile that is loaded trips ahead lives as long as its loop."""
         loop = prefetched.get(tile.alloc)
-        return replace(tile, first=loop[0], last=loop[-1]) if loop and versions[tile.alloc] > 1 else tile
+        return replace(tile, first=loop[0], last=loop[-1]) if loop and buffers[tile.alloc] > 1 else tile
 
-    def bytes_needed(tiles: list[Tenant], sharing: Sharing, capacity: int) -> int:
+    def bytes_needed(tiles: list[LiveAllocation], sharing: Sharing, capacity: int) -> int:
         """Or a lower bound, if that is too much already and no remark will quote it."""
-        versions = _versions(rings)
-        skewed = [as_skewed(tile, versions) for tile in tiles]
-        if sharing is not Sharing.ALWAYS and (least := least_extent(skewed, versions, sharing)) > capacity:
+        buffers = _buffers(rings)
+        pipelined = [as_pipelined(tile, buffers) for tile in tiles]
+        if sharing is not Sharing.ALWAYS and (least := least_extent(pipelined, buffers, sharing)) > capacity:
             return least
-        return extent(arrange(skewed, versions, sharing))
+        return extent(arrange(pipelined, buffers, sharing))
 
-    for scope, tiles in tenants(launch, target).items():
+    for scope, tiles in live_allocations(launch, target).items():
         if (capacity := target.memories[scope].capacity) is None:
             continue
         here = [ring for ring in rings if ring.scope == scope]
@@ -164,7 +176,7 @@ def _fit_memories(rings: list[_Ring], launch: LaunchOp, target: Target, persiste
         for sharing in sharings(persistent):
             while (needed := bytes_needed(tiles, sharing, capacity)) > capacity:
                 floors = [max(ring.least, 1 + (sharing is Sharing.NEVER and ring.depth == deepest)) for ring in here]
-                free = [ring for ring, floor in zip(here, floors, strict=True) if ring.versions > floor]
+                free = [ring for ring, floor in zip(here, floors, strict=True) if ring.buffers > floor]
                 free = [ring for ring in free if sharing is Sharing.ALWAYS or ring.hinted is None]
                 if not _shrink(free, f"one more needs {needed} bytes of {scope}, which has {capacity}"):
                     break
@@ -186,7 +198,7 @@ def _fit_tokens(rings: list[_Ring], target: Target) -> list[_Ring]:
         taken = tokens(pool, sharers)
         while (needed := sum(taken.values())) > size:
             # Of equal rings, the one with the fewest tiles loses the least overlap.
-            free = sorted((ring for ring in drawing if ring.versions > ring.least), key=lambda ring: len(ring.tiles))
+            free = sorted((ring for ring in drawing if ring.buffers > ring.least), key=lambda ring: len(ring.tiles))
             if not (shrunk := _shrink(free, f"one more needs {needed} flags of {pool}, which has {size}")):
                 short += drawing
                 break
@@ -200,16 +212,16 @@ def _report_unmet_hints(rings: list[_Ring], launch: LaunchOp) -> None:
         if not isinstance(loop, Loop) or not isinstance(loop.attributes.get(STAGES_HINT), IntegerAttr):
             continue
         wanted = int_attribute(loop, STAGES_HINT)
-        given = [(ring.versions, ring.limit) for ring in rings if ring.hinted is loop]
+        given = [(ring.buffers, ring.limit) for ring in rings if ring.hinted is loop]
         if not given and min(wanted, ranges.most_trips(loop)) > 1:
             given = [(1, "none of its copies can run a trip ahead")]
-        for versions, limit in given:
-            if versions != wanted:
-                remark(loop, f"this loop has {versions} stage{'s' * (versions > 1)}, not {wanted}: {limit}")
+        for buffers, limit in given:
+            if buffers != wanted:
+                remark(loop, f"this loop has {buffers} stage{'s' * (buffers > 1)}, not {wanted}: {limit}")
 
 
-def _versions(rings: list[_Ring]) -> dict[AllocOp, int]:
-    return {tile: ring.versions for ring in rings for tile in ring.tiles}
+def _buffers(rings: list[_Ring]) -> dict[AllocOp, int]:
+    return {tile: ring.buffers for ring in rings for tile in ring.tiles}
 
 
 def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
@@ -221,22 +233,22 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
 
     @cache
     def hiding(loader: str, loop: Loop) -> int:
-        return min(versions_to_hide(loader, loop, ranges, target, timings), _MOST_UNHINTED) if timings else 1
+        return min(buffers_to_hide(loader, loop, ranges, target, timings), _MOST_UNHINTED) if timings else 1
 
     for alloc in allocs(launch):
         scope, home, uses = alloc.result.type.scope, block_of(alloc), users(alloc.result)
         using = set(uses)
         engines = dict.fromkeys(name for op in in_order(home, uses) for name in _engines_using(op, using))
-        least = _least_versions(alloc)
+        least = _least_buffers(alloc)
         if target.memories[scope].private or (len(engines) < 2 and least < 2) or marks.EXPOSED in alloc.attributes:
             continue
         loops = [loop for loop in enclosing_loops(alloc) if ranges.most_trips(loop) > 1]
         overlaps = bool(loops or persistent) and any(target.engines[name].asynchronous for name in engines)
         wish = _wish(alloc, loops, overlaps, written, hiding, target)
         if target.memories[scope].capacity is None and (lag := lags(owner_of(home))):
-            wish.versions = wish.round_trip = lag + 1
-        wish.versions, wish.least = max(wish.versions, least), least
-        key = home, scope, wish.versions, wish.hinted is not None, 0 if wish.round_trip else least
+            wish.buffers = wish.round_trip = lag + 1
+        wish.buffers, wish.least = max(wish.buffers, least), least
+        key = home, scope, wish.buffers, wish.hinted is not None, 0 if wish.round_trip else least
         ring = rings.setdefault(key, wish)
         ring.least = max(ring.least, least)
         ring.tiles.append(alloc)
@@ -262,7 +274,7 @@ def _staged_uses(alloc: AllocOp) -> list[tuple[int, int]]:
     return [(int_attribute(op, marks.STAGE), int_attribute(op, marks.ORDER)) for op in holders]
 
 
-def _least_versions(alloc: AllocOp) -> int:
+def _least_buffers(alloc: AllocOp) -> int:
     """A slot's last use must come before the first use of its next turn."""
     uses = _staged_uses(alloc) or [(0, 0)]
     (first, first_place), (last, last_place) = min(uses), max(uses)
@@ -291,7 +303,7 @@ def _wish(
     rolled = [loop for loop in loops if marks.UNROLL not in loop.attributes]
     in_main_loop = bool(rolled) and rolled[0] is loops[0]
     hinted = next((loop for loop in rolled if isinstance(loop.attributes.get(STAGES_HINT), IntegerAttr)), None)
-    hint = None if hinted is None else min(max(int_attribute(hinted, STAGES_HINT), 1), _MOST_VERSIONS)
+    hint = None if hinted is None else min(max(int_attribute(hinted, STAGES_HINT), 1), _MOST_BUFFERS)
     streamed = [
         access
         for op in uses
@@ -299,18 +311,18 @@ def _wish(
         if memory_of(access.view) == GLOBAL and target.engines[engine_of(op) or target.elementwise_engine].asynchronous
     ]
     if not overlaps:
-        versions = 1
+        buffers = 1
     elif any(needs_prefetch(op, target) for op in uses) and not can_prefetch(alloc, written, target):
-        versions = 1
+        buffers = 1
         if in_main_loop and hint != 1:
             remark(alloc, "this tile is not prefetched, since its load is not a plain step of a simple loop")
     elif in_main_loop and streamed and hint is not None:
-        versions = hint
+        buffers = hint
     elif in_main_loop and (loads := [access.op for access in streamed if not access.writes]):
-        versions = max(target.memories[scope].versions, hiding(engine_of(loads[0]), loops[0]))
+        buffers = max(target.memories[scope].buffers, hiding(engine_of(loads[0]), loops[0]))
     else:
-        versions = min(hint or 2, 2)
-    return _Ring(scope, len(rolled), versions, hinted if in_main_loop and streamed and hint == versions else None)
+        buffers = min(hint or 2, 2)
+    return _Ring(scope, len(rolled), buffers, hinted if in_main_loop and streamed and hint == buffers else None)
 
 
 def _engines_using(holder: Operation, uses: set[Operation]) -> list[str]:
@@ -318,7 +330,7 @@ def _engines_using(holder: Operation, uses: set[Operation]) -> list[str]:
 
 
 def _runs(block: Block) -> dict[Operation, int]:
-    """Numbers the runs of ops on the same engines, which signal together, as they will stand once skewed."""
+    """Numbers the runs of ops on the same engines, which signal together, as they will stand once pipelined."""
     ops = sorted(block.ops, key=lambda op: int_attribute(op, marks.ORDER))
     working = [(op, engines) for op in ops if (engines := engines_under(op))]
     return {op: number for number, (_, run) in enumerate(groupby(working, lambda item: item[1])) for op, _ in run}

@@ -28,8 +28,8 @@ def pair_blocks(launch: LaunchOp, target: Target) -> None:
     hint = int_attribute(launch, "cluster") if isinstance(launch.cluster, IntegerAttr) else None
     loads = [op for op in statements(launch) if isinstance(op, CopyOp) and engine_of(op) in engines]
     dim, shared = _best_dim(launch, [load for load in loads if _can_share(load, loads, target)])
-    factors = [load for load in shared if any(isinstance(op, GemmOp) for op in users(load.dest))]
-    if hint is None and _bytes(factors) < _WORTH_SHARING:
+    operands = [load for load in shared if any(isinstance(op, GemmOp) for op in users(load.dest))]
+    if hint is None and _bytes(operands) < _WORTH_SHARING:
         return
     objection = _objection(launch, target) or (None if hint is None or hint > 1 else "that is the least")
     if objection is None and shared:

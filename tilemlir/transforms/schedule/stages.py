@@ -12,7 +12,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, root_of, users
 from tilemlir.analysis.loops import Loop
-from tilemlir.analysis.memory import fits_apart, versions_of
+from tilemlir.analysis.memory import buffer_count, fits_apart
 from tilemlir.analysis.structure import engine_of, engines_under, in_order, roles_of, statements
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, GemmOp, LaunchOp, constant_int, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
@@ -47,10 +47,10 @@ def _has_simple_scalars(loop: scf.ForOp | LaunchOp) -> bool:
 
 
 def mark(body: Body) -> None:
-    skewed = any(stage for _, stage in body)
+    pipelined = any(stage for _, stage in body)
     for order, (op, stage) in enumerate(body):
-        set_attribute(op, marks.STAGE, stage if skewed else None)
-        set_attribute(op, marks.ORDER, order if skewed else None)
+        set_attribute(op, marks.STAGE, stage if pipelined else None)
+        set_attribute(op, marks.ORDER, order if pipelined else None)
 
 
 def unmark(loop: scf.ForOp) -> None:
@@ -63,7 +63,7 @@ def marked_body(loop: scf.ForOp) -> Body:
 
 
 def needs_prefetch(op: Operation, target: Target) -> bool:
-    """A load that the computing stream issues itself is only early if the loop is skewed."""
+    """A load that the computing stream issues itself is only early if the loop is software-pipelined."""
     return isinstance(op, CopyOp) and op.is_load and target.engines[engine_of(op)].finish is Finish.GROUP
 
 
@@ -72,7 +72,7 @@ def can_prefetch(alloc: AllocOp, written: set[SSAValue], target: Target) -> bool
     if not isinstance(loop, scf.ForOp) or not is_simple(loop):
         return False
     # Other asynchronous engines cannot stand under the guards of the stages.
-    if any(target.engines[name].side_door for name in engines_under(loop)):
+    if any(target.engines[name].async_proxy for name in engines_under(loop)):
         return False
     uses = users(alloc.result)
     first = next(op for op in statements(loop) if op in uses)
@@ -88,9 +88,9 @@ def plan_prefetch(loop: scf.ForOp, written: set[SSAValue], target: Target) -> No
     """
     ahead: dict[Operation, int] = {}
     for op in loop.body.block.ops:
-        if isinstance(op, AllocOp) and versions_of(op) > 1 and can_prefetch(op, written, target):
+        if isinstance(op, AllocOp) and buffer_count(op) > 1 and can_prefetch(op, written, target):
             uses = users(op.result)
-            ahead[next(user for user in loop.body.block.ops if user in uses)] = versions_of(op) - 1
+            ahead[next(user for user in loop.body.block.ops if user in uses)] = buffer_count(op) - 1
     if ahead:
         last = max(ahead.values())
         rest = [(op, last) for op in working_ops(loop) if op not in ahead]
@@ -114,7 +114,7 @@ def plan_block_prefetch(launch: LaunchOp, written: set[SSAValue], target: Target
             return False
         alloc = root_of(op.dest).owner
         is_first_use = in_order(launch.body.block, users(root_of(op.dest)))[0] is op
-        return isinstance(alloc, AllocOp) and versions_of(alloc) > 1 and is_first_use
+        return isinstance(alloc, AllocOp) and buffer_count(alloc) > 1 and is_first_use
 
     loads = [op for op in ops if runs_ahead(op)]
     if loads and len(ops) > target.queued_ops and fits_apart(launch, target):
@@ -122,15 +122,15 @@ def plan_block_prefetch(launch: LaunchOp, written: set[SSAValue], target: Target
 
 
 def plan_rotation(loop: scf.ForOp, target: Target) -> bool:
-    """Where a product feeds elementwise work that feeds another product, the second moves into the next trip.
+    """Where a gemm feeds elementwise work that feeds another gemm, the second moves into the next trip.
 
     It is then issued right behind the first, and both run beside the elementwise work.
     """
     ops = working_ops(loop)
-    products = [op for op in ops if _has_asynchronous_product(op, target)]
-    if len(products) < 2 or not is_simple(loop) or int_attribute(loop, STAGES_HINT, 2) <= 1:
+    gemms = [op for op in ops if _has_asynchronous_gemm(op, target)]
+    if len(gemms) < 2 or not is_simple(loop) or int_attribute(loop, STAGES_HINT, 2) <= 1:
         return False
-    trip, first, second = _Trip(ops, target), products[0], products[-1]
+    trip, first, second = _Trip(ops, target), gemms[0], gemms[-1]
     between = (op for op in trip.followers(first)[1:] if op is not second)
     if not any(trip.is_elementwise(op) and second in trip.followers(op) for op in between):
         return False
@@ -164,12 +164,12 @@ class _Trip:
     def is_elementwise(self, op: Operation) -> bool:
         engines = self._target.engines
         role = engines[self._target.elementwise_engine].role
-        return any(engines[name].role == role and not engines[name].side_door for name in engines_under(op))
+        return any(engines[name].role == role and not engines[name].async_proxy for name in engines_under(op))
 
-    def moving_with(self, product: Operation) -> set[Operation]:
+    def moving_with(self, gemm: Operation) -> set[Operation]:
         """Its followers, and the copies that only feed those."""
-        late = set(self.followers(product))
-        for op in reversed(self._ops[: self._ops.index(product)]):
+        late = set(self.followers(gemm))
+        for op in reversed(self._ops[: self._ops.index(gemm)]):
             if isinstance(op, CopyOp) and not self.is_elementwise(op) and set(self.followers(op)[1:]) <= late:
                 alloc = root_of(op.dest).owner
                 if isinstance(alloc, AllocOp) and alloc.parent is op.parent:
@@ -188,5 +188,5 @@ class _Trip:
         return sorted(self._ops, key=lambda op: (places[op], 0) if op in late else (early.index(op), 1))
 
 
-def _has_asynchronous_product(op: Operation, target: Target) -> bool:
+def _has_asynchronous_gemm(op: Operation, target: Target) -> bool:
     return any(isinstance(inner, GemmOp) and target.engines[engine_of(inner)].asynchronous for inner in op.walk())

@@ -210,7 +210,7 @@ func.func @mixed_factors(%A: memref<?x?xf16>, %n: index) {
     %s = tile.alloc {tile.address = 0} : !tile.buf<8x64xf16, shared>
     %bytes = tile.alloc {tile.address = 0} : !tile.buf<8x64xi8, shared>
     %c = tile.alloc : !tile.buf<4xf32, fragment>
-    // expected-error @+1 {{the factors of nvgpu_ext.wgmma must agree, but hold f16 and i8}}
+    // expected-error @+1 {{the operands of nvgpu_ext.wgmma must agree, but hold f16 and i8}}
     nvgpu_ext.wgmma(%c, %zero, %s, %at, %bytes, %at, %true) {n = 8}
   }
   return

@@ -44,7 +44,7 @@ func.func @mixed(%n: index) {
     %x = tile.alloc : !tile.buf<4x4xf16, shared>
     %y = tile.alloc : !tile.buf<4x4xbf16, shared>
     %c = tile.alloc : !tile.buf<4x4xf32, shared>
-    // expected-error @+1 {{the factors of a gemm must have one element type, but they have f16 and bf16}}
+    // expected-error @+1 {{the operands of a gemm must have one element type, but they have f16 and bf16}}
     tile.gemm %x, %y, %c : !tile.buf<4x4xf16, shared>, !tile.buf<4x4xbf16, shared>, !tile.buf<4x4xf32, shared>
   }
   return
@@ -57,7 +57,7 @@ func.func @wide_integers(%n: index) {
     %x = tile.alloc : !tile.buf<4x4xi32, shared>
     %y = tile.alloc : !tile.buf<4x4xi32, shared>
     %c = tile.alloc : !tile.buf<4x4xi32, shared>
-    // expected-error @+1 {{the factors of a gemm hold one of i8, f8E4M3FN, f8E5M2, f16, bf16, f32, not i32}}
+    // expected-error @+1 {{the operands of a gemm hold one of i8, f8E4M3FN, f8E5M2, f16, bf16, f32, not i32}}
     tile.gemm %x, %y, %c : !tile.buf<4x4xi32, shared>, !tile.buf<4x4xi32, shared>, !tile.buf<4x4xi32, shared>
   }
   return
@@ -96,7 +96,7 @@ func.func @tf32(%n: index) {
     %x = tile.alloc : !tile.buf<4x4xf16, shared>
     %y = tile.alloc : !tile.buf<4x4xf16, shared>
     %c = tile.alloc : !tile.buf<4x4xf32, shared>
-    // expected-error @+1 {{'tf32' applies only to factors of f32, not f16}}
+    // expected-error @+1 {{'tf32' applies only to operands of f32, not f16}}
     tile.gemm %x, %y, %c {tf32} : !tile.buf<4x4xf16, shared>, !tile.buf<4x4xf16, shared>, !tile.buf<4x4xf32, shared>
   }
   return

@@ -1,4 +1,4 @@
-"""How long an Ascend core takes over a product or a copy."""
+"""How long an Ascend core takes over a gemm or a copy."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def peak_flops(element: Attribute, hf32: bool, figures: Figures) -> float:
     return figures["matrix_flops_per_cycle"] * 2 / bytes_of(element)
 
 
-def product_cycles(m: int, n: int, k: int, element: Attribute, hf32: bool, figures: Figures) -> float:
+def gemm_cycles(m: int, n: int, k: int, element: Attribute, hf32: bool, figures: Figures) -> float:
     padded = round_up(m, FRACTAL_ROWS) * round_up(n, FRACTAL_ROWS) * round_up(k, BLOCK_BYTES // bytes_of(element))
     return 2 * padded / peak_flops(element, hf32, figures)
 

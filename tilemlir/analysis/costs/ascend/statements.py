@@ -35,7 +35,7 @@ class Timings:
         if isinstance(op, VectorOp):
             return Timing(*vector_cycles(op, self._target, figures))
         if isinstance(op, GemmOp):
-            cycles = pipes.product_cycles(*op.mnk, element_type_of(op.a), bool(op.tf32), figures)
+            cycles = pipes.gemm_cycles(*op.mnk, element_type_of(op.a), bool(op.tf32), figures)
             return Timing(cycles, figures["matrix_latency_cycles"])
         if isinstance(op, CopyOp) and (memory_of(op.source) in _FAR or memory_of(op.dest) in _FAR):
             return self._window(op)

@@ -13,7 +13,7 @@ from tilemlir.lowering.ascend.emit.printer import KernelPrinter
 from tilemlir.lowering.c_scalars import Expr, call
 
 FP8_NAMES: dict[Attribute, str] = {f8E4M3FN: "fp8_e4m3fn_t", f8E5M2: "fp8_e5m2_t"}
-"""Everywhere but in a product or a conversion of registers, these are bytes."""
+"""Everywhere but in a gemm or a conversion of registers, these are bytes."""
 
 
 def _bool(op: AscendOp, name: str) -> str:
@@ -124,7 +124,7 @@ def _other_call(p: KernelPrinter, op: Operation) -> Expr | None:
         case cube.FillBlocksOp():
             name = f"tl::fill_blocks<{p.element_name(op.dst)}>"
             return call(name, p.tensor(op.dst), p[op.value], *_fields(op, "repeats", "blocks", "gap"))
-        case cube.ProductOp():
+        case cube.MatrixOp():
             clear = p[op.clear] if isinstance(op, cube.MmadOp) else "false"
             tiles = op.operands[: 3 if isinstance(op, cube.MmadOp) else 4]
             options = [f"/*clear=*/{clear}", *(["/*align_k=*/true"] if op.has("align_k") else [])]

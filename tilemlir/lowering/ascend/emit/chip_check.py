@@ -15,8 +15,8 @@ from tilemlir.dialects.ascend.cube import (
     FractalLoad,
     Load3dOp,
     LoadBlockOp,
+    MatrixOp,
     MmadBiasOp,
-    ProductOp,
 )
 from tilemlir.dialects.ascend.flags import CrossWaitOp, MutexOp
 from tilemlir.dialects.ascend.transfers import CopyToL1Op
@@ -37,12 +37,12 @@ def _needs(op: Operation, chip: Chip) -> Iterator[tuple[bool, str]]:
         case FillBlocksOp():
             yield position_of(op.dst) in chip.fill_engines, f"Fill of {position_of(op.dst)}"
         case FractalLoad() | Load3dOp():
-            yield not chip.nz_factors, "load of this form (use ascend.load_block)"
+            yield not chip.nz_operands, "load of this form (use ascend.load_block)"
         case LoadBlockOp():
-            yield chip.nz_factors, "LoadData2DParamsV2"
-        case ProductOp():
+            yield chip.nz_operands, "LoadData2DParamsV2"
+        case MatrixOp():
             yield element_type_of(op.a) in chip.elements, str(element_type_of(op.a))
-            yield not (op.has("align_k") and chip.nz_factors), "kDirectionAlign"
+            yield not (op.has("align_k") and chip.nz_operands), "kDirectionAlign"
             yield not op.has("no_gemv") or chip.gemv_switch, "disableGemv"
         case FixpipeToUbOp():
             yield chip.has_wire("l0c", "ub"), "path from l0c to ub"

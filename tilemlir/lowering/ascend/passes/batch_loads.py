@@ -1,4 +1,4 @@
-"""Loads several trips' factors in one copy, where a trip's rows are too short to keep the copy engine efficient.
+"""Loads several trips' operands in one copy, where a trip's rows are too short to keep the copy engine efficient.
 
 The loop becomes two. The outer one loads a wider tile, and each trip of the inner one takes its slice of that.
 """
@@ -16,7 +16,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tilemlir.analysis.accesses import is_whole, memory_of, root_of, users, written_memrefs
 from tilemlir.analysis.copies import runs_along_rows
 from tilemlir.analysis.costs import timings_of
-from tilemlir.analysis.memory import round_up, tenants
+from tilemlir.analysis.memory import live_allocations, round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies, inputs_in
 from tilemlir.analysis.structure import block_of, engines_under
@@ -55,7 +55,7 @@ class BatchLoads(LaunchPass):
         row_bytes = round_up(math.ceil(timings.full_row_bytes(target.operand_scope)), target.burst_bytes)
         for loop in [op for op in launch.walk() if isinstance(op, scf.ForOp) and _is_plain(op, target)]:
             copies = (op for op in loop.body.block.ops if isinstance(op, CopyOp) and op.source not in written)
-            axes = {op: _moving_axis(op, loop) for op in copies if _is_factor_load(op, target)}
+            axes = {op: _moving_axis(op, loop) for op in copies if _is_operand_load(op, target)}
             short = {op: axis for op, axis in axes.items() if axis == 1}
             if not short or (trips := _trips_in_batch(loop, short, row_bytes, launch, target)) < 2:
                 continue
@@ -66,13 +66,13 @@ class BatchLoads(LaunchPass):
 
 
 def _is_plain(loop: scf.ForOp, target: Target) -> bool:
-    """A loop that several roles share may be skewed, which a short inner loop would keep starting over."""
+    """A loop that several roles share may be software-pipelined, which a short inner loop would keep starting over."""
     if loop.iter_args or loop.lb.type != index or marks.UNROLL in loop.attributes or not constant_int(loop.step):
         return False
     return len({target.engines[name].role for name in engines_under(loop)}) == 1
 
 
-def _is_factor_load(op: CopyOp, target: Target) -> bool:
+def _is_operand_load(op: CopyOp, target: Target) -> bool:
     if not op.is_load or op.limits or memory_of(op.dest) != target.operand_scope or not runs_along_rows(op):
         return False
     tile, alloc = buf_type(op.dest), root_of(op.dest).owner
@@ -101,10 +101,10 @@ def _moving_axis(load: CopyOp, loop: scf.ForOp) -> int | None:
 
 
 def _trips_in_batch(loop: scf.ForOp, loads: dict[CopyOp, int], row_bytes: int, launch: LaunchOp, target: Target) -> int:
-    """As many as fill `row_bytes` of the shortest row, if every tile can still have the versions that overlap needs."""
+    """As many as fill `row_bytes` of the shortest row, if every tile can still have the buffers that overlap needs."""
     tiles = [buf_type(load.dest) for load in loads]
     shortest = min(tile.shape[1] * tile.element_bytes for tile, axis in zip(tiles, loads.values(), strict=True) if axis)
-    used = sum(tenant.slot_bytes for tenant in tenants(launch, target)[target.operand_scope])
+    used = sum(allocation.slot_bytes for allocation in live_allocations(launch, target)[target.operand_scope])
     capacity = (target.memories[target.operand_scope].capacity or 0) * _USABLE_SHARE
     room = capacity / max(int_attribute(loop, STAGES_HINT, 2), 1) - used
     fitting = 1 + room // sum(tile.element_count * tile.element_bytes for tile in tiles)

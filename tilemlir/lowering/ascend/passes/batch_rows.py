@@ -209,15 +209,15 @@ def _rows_in_batch(launch: LaunchOp, block_id: BlockArgument, tiles: list[SSAVal
 
 
 def _fits(launch: LaunchOp, tiles: list[SSAValue], rows: int, target: Target) -> bool:
-    """With scratch, and with the versions that let copies overlap the rest."""
+    """With scratch, and with the buffers that let copies overlap the rest."""
     ub = target.memories["ub"]
-    versions = max(ub.versions, *(int_attribute(op, STAGES_HINT) for op in launch.walk()))
+    buffers = max(ub.buffers, *(int_attribute(op, STAGES_HINT) for op in launch.walk()))
     once = again = 0
     for tile in (alloc.result for alloc in allocs(launch)):
         *outer, columns = (rows, *_row_shape(shape_of(tile))) if tile in tiles else shape_of(tile)
         size = math.prod(outer) * round_up(columns * tile.type.element_bytes, BLOCK_BYTES)
         once += size
-        again += size * (versions - 1) * any(isinstance(op, CopyOp) and bool(op.memref) for op in users(tile))
+        again += size * (buffers - 1) * any(isinstance(op, CopyOp) and bool(op.memref) for op in users(tile))
     free = (ub.capacity or 0) - once
     return again + free // SHARE_OF_FREE <= free
 

@@ -1,6 +1,6 @@
 """A bias that only feeds an accumulator becomes its starting value, by way of the bias table.
 
-The thinnest product of zeros brings the bias in, so the loop stays as it is and is right for no trips too.
+The thinnest gemm of zeros brings the bias in, so the loop stays as it is and is right for no trips too.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ from tilemlir.dialects.tile import (
 from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.ir.builder import Builder
-from tilemlir.lowering.ascend.select.gemms import product_sizes
+from tilemlir.lowering.ascend.select.gemms import gemm_sizes
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.cleanup import erase, is_scalar_math
 from tilemlir.transforms.simplify import is_zero_fill, only_accumulates
@@ -168,8 +168,8 @@ def _start_from(load: CopyOp, tile: SSAValue, start: Operation) -> None:
         b.alloc(BufType((m, depth), element, "l0a"), "zeros_a"),
         b.alloc(BufType((depth, n), element, "l0b"), "zeros_b"),
     ]
-    for factor in zeros:
-        b.add(FillOp(b.constant(0, element), factor))
+    for operand in zeros:
+        b.add(FillOp(b.constant(0, element), operand))
     b.add(CopyOp(row, b.alloc(BufType([n], element_type_of(tile), "bt"), derived_name(row, "table"))))
     set_attribute(b.add(GemmOp(zeros[0], zeros[1], tile, b.true.value)), STARTS_FROM_BIAS, True)
 
@@ -180,6 +180,6 @@ def attach_bias(gemm: GemmOp, target: Target) -> None:
     while not (isinstance(copy, CopyOp) and buf_type(copy.tile).scope == "bt"):
         assert copy is not None
         copy = copy.prev_op
-    product = MmadBiasOp(gemm.c, gemm.a, gemm.b, copy.dest, result=None, **product_sizes(gemm, target))
-    Builder.before(gemm).add(product, engine_of(gemm))
+    mmad = MmadBiasOp(gemm.c, gemm.a, gemm.b, copy.dest, result=None, **gemm_sizes(gemm, target))
+    Builder.before(gemm).add(mmad, engine_of(gemm))
     erase(gemm)

@@ -72,15 +72,15 @@ def _bytes(shape: Sequence[int], element: Attribute) -> int:
 
 
 def _budgets(launch: LaunchOp, target: Target, folds: Sequence[Operation]) -> list[int]:
-    """For each op, half of the UB that the live tiles leave. The factors of a gemm will lie elsewhere."""
+    """For each op, half of the UB that the live tiles leave. The operands of a gemm will lie elsewhere."""
     if not folds:
         return []
     spans, capacity = positions(launch), target.memories["ub"].capacity or 0
-    factors = {root_of(factor) for gemm in ops_of(launch, GemmOp) for factor in (gemm.a, gemm.b)}
+    operands = {root_of(operand) for gemm in ops_of(launch, GemmOp) for operand in (gemm.a, gemm.b)}
     lives = [
         (lifetime(alloc, spans), _bytes(shape_of(alloc.result), element_type_of(alloc.result)))
         for alloc in allocs(launch)
-        if alloc.result not in factors
+        if alloc.result not in operands
     ]
     live = (sum(size for life, size in lives if spans[op].start in life) for op in folds)
     return [max((capacity - size) // 2, LEAST_SCRATCH) for size in live]

@@ -18,7 +18,7 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of
 from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.ascend.base import AtOp, TransferOp
-from tilemlir.dialects.ascend.cube import FixpipeOp, Hf32Op, ProductOp
+from tilemlir.dialects.ascend.cube import FixpipeOp, Hf32Op, MatrixOp
 from tilemlir.dialects.ascend.flags import PipeBarrierOp
 from tilemlir.dialects.ascend.registers import SIMD
 from tilemlir.dialects.tile import (
@@ -41,8 +41,7 @@ from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.ir.builder import Builder, index
 from tilemlir.lowering.ascend.emit.simt import THREADS
 from tilemlir.lowering.ascend.passes.tidying import tidy
-from tilemlir.lowering.ascend.select import gemms as products
-from tilemlir.lowering.ascend.select import transfers
+from tilemlir.lowering.ascend.select import gemms, transfers
 from tilemlir.lowering.ascend.select.l1_barriers import order_writes_to_l1
 from tilemlir.lowering.ascend.select.places import element_offset
 from tilemlir.lowering.ascend.select.signals import lower_signals, pipe_of, position
@@ -81,7 +80,7 @@ class LowerToAscend(LaunchPass):
 
 
 def _switch_hf32(launch: LaunchOp) -> None:
-    """Once for the kernel if every product of f32 agrees, and otherwise around each one that asks for it."""
+    """Once for the kernel if every gemm of f32 agrees, and otherwise around each one that asks for it."""
     gemms = [op for op in launch.walk() if isinstance(op, GemmOp) and element_type_of(op.a) == f32]
     spans: list[tuple[Operation, Operation]] = [(gemm, gemm) for gemm in gemms if gemm.tf32]
     if spans and len(spans) == len(gemms):
@@ -123,15 +122,15 @@ def _lower_statements(launch: LaunchOp, target: Target, unit_flags: dict[Operati
         b, previous = Builder.before(op), op.prev_op
         match op:
             case CopyOp() if engine_of(op) == "cube.mte1":
-                products.lower_operand_load(b, op, ranges, as_chip(target))
+                gemms.lower_operand_load(b, op, ranges, as_chip(target))
             case CopyOp() if (memory_of(op.source), memory_of(op.dest)) == ("ub", "l1"):
                 transfers.lower_copy_to_l1(b, op)
             case CopyOp() if engine_of(op) in _COPIES:
                 _COPIES[engine_of(op)](b, op, ranges)
             case GemmOp():
-                products.lower_gemm(b, op, ranges, target)
+                gemms.lower_gemm(b, op, ranges, target)
             case FillOp() if memory_of(op.dest) in target.fill_engines:
-                products.lower_fill(b, op, ranges, as_chip(target))
+                gemms.lower_fill(b, op, ranges, as_chip(target))
             case LoadOp():
                 transfers.lower_load(b, op, ranges, written)
             case StoreOp():
@@ -142,7 +141,7 @@ def _lower_statements(launch: LaunchOp, target: Target, unit_flags: dict[Operati
                 continue
             case CopyOp() | FillOp() | ReduceOp() | ParallelOp() if op not in parallels:
                 raise CompileError(f"this {op.name} is work for the vector unit, so tile-vectorize must run first", op)
-            case ProductOp() if op in unit_flags:
+            case MatrixOp() if op in unit_flags:
                 op.operands = [*op.operands, unit_flags[op]]
                 continue
             case _:
@@ -150,7 +149,7 @@ def _lower_statements(launch: LaunchOp, target: Target, unit_flags: dict[Operati
         for made in _made_for(op, previous):
             if op in streamed and isinstance(made, TransferOp):
                 set_attribute(made, "uncached", True)
-            if op in unit_flags and isinstance(made, ProductOp | FixpipeOp):
+            if op in unit_flags and isinstance(made, MatrixOp | FixpipeOp):
                 made.operands = [*made.operands, unit_flags[op]]
         erase(op)
     for parallel in parallels:

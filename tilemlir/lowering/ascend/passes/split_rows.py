@@ -45,7 +45,7 @@ from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.lowering.ascend.passes.cuts import Cut, choose_cut, in_ub
 from tilemlir.lowering.ascend.passes.forwarding import forward_scalars
-from tilemlir.targets.ascend import MEETING_FLAG
+from tilemlir.targets.ascend import BARRIER_FLAG
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
@@ -76,7 +76,7 @@ class SplitRows(LaunchPass):
             for store in ops:
                 remark(store, f"the two vector cores wait for each other here, since both use {name_of(memref)}")
                 for b in (Builder.before(store), Builder.after(store)):
-                    b.add(MeetOp(memref, flag=MEETING_FLAG), "vector.mte3")
+                    b.add(MeetOp(memref, flag=BARRIER_FLAG), "vector.mte3")
         _Halver(launch, cut).rewrite(work, split)
         for copy in arrivals:
             _deal_out(copy)

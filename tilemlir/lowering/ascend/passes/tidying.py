@@ -1,4 +1,4 @@
-"""Makes a skewed loop read as if written by hand: one guard for a run of calls, and no idle barrier."""
+"""Makes a pipelined loop read as if written by hand: one guard for a run of calls, and no idle barrier."""
 
 from __future__ import annotations
 

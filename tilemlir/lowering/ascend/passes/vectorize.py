@@ -20,7 +20,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
-from tilemlir.analysis.memory import Sharing, arrange, extent, round_up, tenants
+from tilemlir.analysis.memory import Sharing, arrange, extent, live_allocations, round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import block_of, engine_of, in_order, statements
@@ -103,14 +103,14 @@ class Vectorize(LaunchPass):
 
 
 def _unclaimed_bytes(launch: LaunchOp, target: Target) -> int:
-    """The room that is too small for a loop's second versions, and so is best spent on scratch."""
-    tiles = tenants(launch, target).get("ub", [])
+    """The room that is too small for a loop's second buffers, and so is best spent on scratch."""
+    tiles = live_allocations(launch, target).get("ub", [])
     room = (target.memories["ub"].capacity or 0) - extent(arrange(tiles, {}, Sharing.BETWEEN_LOOPS))
     return room if room < sum(tile.slot_bytes for tile in tiles if tile.busy and tile.loop) else 0
 
 
 def free_bytes(launch: LaunchOp, target: Target, ops: Sequence[Operation]) -> list[int]:
-    """What one version of each live tile leaves of UB, at each of `ops`."""
+    """What one buffer of each live tile leaves of UB, at each of `ops`."""
     time = {op: number for number, op in enumerate(launch.walk())}
     lives = []
     for alloc in time:

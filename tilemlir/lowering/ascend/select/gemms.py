@@ -32,7 +32,7 @@ from tilemlir.lowering.ascend.select.transfers import height_of, require_columns
 from tilemlir.targets.ascend import Chip, as_chip
 from tilemlir.targets.description import Target
 
-# Below this many fractals of the result, a product must wait for the one that it adds to.
+# Below this many fractals of the result, a gemm must wait for the one that it adds to.
 _SELF_ORDERING_FRACTALS = 10
 
 
@@ -51,7 +51,9 @@ def _require_dense(b: Builder, op: Operation, view: SSAValue, ranges: Ranges, ch
     tile, shape = root_of(view), shape_of(view)
     if len(shape_of(tile)) == 2:
         # The dimension along which whole lines of fractals follow each other.
-        outer = 1 if memory_of(view) == "l0c" else _depth_dim(view) ^ (memory_of(view) == "l0a" and not chip.nz_factors)
+        outer = (
+            1 if memory_of(view) == "l0c" else _depth_dim(view) ^ (memory_of(view) == "l0a" and not chip.nz_operands)
+        )
         step = 32 if per_block(view) == 32 or (memory_of(view) == "l0c" and element_type_of(view) != f32) else 16
         start = ranges[origin(b, view)[1][outer].value]
         ends_well = shape[outer] % step == 0 or start.low + shape[outer] >= shape_of(tile)[outer]
@@ -119,7 +121,7 @@ def lower_operand_load(b: Builder, copy: CopyOp, ranges: Ranges, chip: Chip) -> 
     first_row = b.wrap(0)
     for start, size in zip(leading, layout_of(root_of(source)).padded_shape, strict=False):
         first_row = first_row * size + start
-    if chip.nz_factors:
+    if chip.nz_operands:
         _load_block(b, copy, at(b, tile, first_column * height + first_row * depth))
         return
     if (depth < 32 and transposes) or (not transposes and memory_of(dest) == "l0a"):
@@ -181,11 +183,11 @@ def _check_operands(b: Builder, gemm: GemmOp, ranges: Ranges, chip: Chip) -> Non
             )
 
 
-def product_sizes(gemm: GemmOp, target: Target) -> dict[str, int]:
+def gemm_sizes(gemm: GemmOp, target: Target) -> dict[str, int]:
     (m, n, k), element, chip = gemm.mnk, element_type_of(gemm.a), as_chip(target)
     # With m = 1, Mmad would read `a` as a plain row.
     rows = {"m": m, "no_gemv": m == 1} if chip.gemv_switch else {"m": max(m, 2)}
-    if chip.nz_factors:
+    if chip.nz_operands:
         return {**rows, "n": n, "k": k}
     # L0B's stride follows from n, and tiles of bytes are padded to 32 columns.
     if element == i8 and round_up(n, 32) != round_up(n, 16):
@@ -199,4 +201,4 @@ def lower_gemm(b: Builder, gemm: GemmOp, ranges: Ranges, target: Target) -> None
     # Sync insertion counts elements, but the vendor's rule counts whole fractals.
     if m * n >= target.matrix_units[0].chains_from and (m // 16) * (n // 16) < _SELF_ORDERING_FRACTALS:
         b.add(PipeBarrierOp(pipe="M"))
-    b.add(MmadOp(gemm.c, gemm.a, gemm.b, gemm.clear or b.constant(0, i1), result=None, **product_sizes(gemm, target)))
+    b.add(MmadOp(gemm.c, gemm.a, gemm.b, gemm.clear or b.constant(0, i1), result=None, **gemm_sizes(gemm, target)))

@@ -17,7 +17,7 @@ from tilemlir.dialects.ascend.vector import MeetOp
 from tilemlir.dialects.tile import AllocOp, CopyOp, LaunchOp
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.ir.builder import Builder
-from tilemlir.targets.ascend import MEETING_FLAG
+from tilemlir.targets.ascend import BARRIER_FLAG
 from tilemlir.targets.description import Target
 
 
@@ -36,7 +36,7 @@ def order_writes_to_l1(launch: LaunchOp, target: Target) -> None:
             if places[other] != places[alloc] and own.start < where.stop and where.start < own.stop:
                 names = name_of(alloc.result), name_of(other.result)
                 remark(copy, "the two vector cores wait for each other here, since {} and {} share L1".format(*names))
-                Builder.before(_run_by_both(copy)).add(MeetOp(alloc.result, flag=MEETING_FLAG))
+                Builder.before(_run_by_both(copy)).add(MeetOp(alloc.result, flag=BARRIER_FLAG))
                 break
 
 

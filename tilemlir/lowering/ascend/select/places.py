@@ -49,7 +49,7 @@ def element_offset(b: Builder, view: SSAValue, indices: Sequence[Term], ranges: 
 
 
 def origin(b: Builder, view: SSAValue) -> tuple[SSAValue, list[Int]]:
-    """The tile, or the version of it, that `view` is a slice of; and where the slice starts in each dimension."""
+    """The tile, or the buffer of it, that `view` is a slice of; and where the slice starts in each dimension."""
     starts = [b.wrap(0)] * len(shape_of(root_of(view)))
     while isinstance(part := view.owner, SliceOp):
         for dim, offset in enumerate(part.offsets, len(starts) - len(part.offsets)):

@@ -1,6 +1,6 @@
-"""Hands an accumulator from Mmad to Fixpipe and back fractal by fractal, where L0C holds only one version of it.
+"""Hands an accumulator from Mmad to Fixpipe and back fractal by fractal, where L0C holds only one buffer of it.
 
-Fixpipe then starts with a block's last product, and the next block's first product starts with Fixpipe. The unit flags
+Fixpipe then starts with a block's last gemm, and the next block's first gemm starts with Fixpipe. The unit flags
 take the place of the flags between M and FIX, but order nothing except the accumulator. So they are used only where
 those flags can have served nothing else: FIX does that one copy, to a memref with no other access.
 
@@ -34,18 +34,18 @@ _LONGEST_PITCH = 2**32 - 1
 
 
 def use_unit_flags(launch: LaunchOp, target: Target) -> dict[Operation, SSAValue]:
-    """Returns the `unitFlag` of each product and of the copy."""
+    """Returns the `unitFlag` of each gemm and of the copy."""
     copy, channels = _only_store(launch, target), _channels_of_fix(launch)
     if copy is None or not channels:
         return {}
     home, ranges = block_of(copy), Ranges(launch)
     uses = set(users(copy.source))
-    products = [op for op in statements(owner_of(home)) if op in uses and op is not copy]
+    gemms = [op for op in statements(owner_of(home)) if op in uses and op is not copy]
     *holders, end = in_order(home, uses)
     window = inputs_in(home, copy, {copy.source})
-    if end is not copy or not products or not all(map(is_scalar_math, window)):
+    if end is not copy or not gemms or not all(map(is_scalar_math, window)):
         return {}
-    if (loops := _sure_loops(products[-1], home, ranges)) is None:
+    if (loops := _sure_loops(gemms[-1], home, ranges)) is None:
         return {}
     for op in window:
         if holders[0].is_before_in_block(op):
@@ -61,12 +61,12 @@ def use_unit_flags(launch: LaunchOp, target: Target) -> dict[Operation, SSAValue
         with at.when(ragged):
             for flag in (SetFlagOp, WaitFlagOp):
                 at.add(flag(at.int32(0).value, event=event))
-    b = Builder.before(products[-1])
+    b = Builder.before(gemms[-1])
     is_last = b.true
     for loop in loops:
         is_last &= b.wrap(loop.body.block.args[0]) + loop.step >= loop.ub
-    modes = dict.fromkeys(products, keep.value)
-    return {**modes, products[-1]: either(b, is_last, turn, keep).value, copy: turn.value}
+    modes = dict.fromkeys(gemms, keep.value)
+    return {**modes, gemms[-1]: either(b, is_last, turn, keep).value, copy: turn.value}
 
 
 def _only_store(launch: LaunchOp, target: Target) -> CopyOp | None:
@@ -100,10 +100,10 @@ def _channels_of_fix(launch: LaunchOp) -> list[ChannelOp]:
     return found if sorted(ends[op] for op in found) == [(_FIX, _M), (_M, _FIX)] else []
 
 
-def _sure_loops(product: Operation, home: Block, ranges: Ranges) -> list[scf.ForOp] | None:
-    """Those around `product` within `home`, if it is sure to run in the last trip of them all."""
-    loops, top = [], ancestor_in(home, product)
-    for op in enclosing_ops(product):
+def _sure_loops(gemm: Operation, home: Block, ranges: Ranges) -> list[scf.ForOp] | None:
+    """Those around `gemm` within `home`, if it is sure to run in the last trip of them all."""
+    loops, top = [], ancestor_in(home, gemm)
+    for op in enclosing_ops(gemm):
         if not top.is_ancestor(op):
             break
         if not isinstance(op, scf.ForOp) or op.lb.type != index or not ranges.has_trips(op):

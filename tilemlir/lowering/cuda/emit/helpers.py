@@ -237,7 +237,7 @@ template <class T, class Change> TL_DEVICE void update(T* p, Change change) {
     return helpers
 
 
-def _depth_and_factors(name: str) -> tuple[int, str]:
+def _depth_and_operands(name: str) -> tuple[int, str]:
     """From one type's name, or two joined by `_`: the K of an instruction, and how PTX spells the types of A and B."""
     return {"f16": 16, "bf16": 16, "tf32": 8}.get(name, 32), name.replace("_", ".") if "_" in name else f"{name}.{name}"
 
@@ -245,11 +245,11 @@ def _depth_and_factors(name: str) -> tuple[int, str]:
 def _mma() -> dict[str, str]:
     helpers = {}
     for name in ("f16", "bf16", "tf32", "s8", "e4m3", "e5m2", "e4m3_e5m2", "e5m2_e4m3"):
-        depth, factors = _depth_and_factors(name)
+        depth, operands = _depth_and_operands(name)
         wide, type, constraint = ("s32", "int32_t", "+r") if name == "s8" else ("f32", "float", "+f")
         helpers[f"mma_{name}"] = (
             f"TL_DEVICE void mma_{name}({type}* c, const uint32_t* a, const uint32_t* b) {{\n"
-            f'  asm volatile("mma.sync.aligned.m16n8k{depth}.row.col.{wide}.{factors}.{wide}"\n'
+            f'  asm volatile("mma.sync.aligned.m16n8k{depth}.row.col.{wide}.{operands}.{wide}"\n'
             f'               " {register_list(4)}, {register_list(4, 4)}, {register_list(2, 8)}, {register_list(4)};"\n'
             f"               : {word_operands(constraint, 'c', 4)}\n"
             f"               : {word_operands('r', 'a', 4)}, {word_operands('r', 'b', 2)});\n}}"
@@ -257,20 +257,20 @@ def _mma() -> dict[str, str]:
     return helpers
 
 
-def wgmma_helper(factor: str, n: int, a_in_registers: bool, a_mn_major: bool, b_mn_major: bool) -> tuple[str, str]:
+def wgmma_helper(operand: str, n: int, a_in_registers: bool, a_mn_major: bool, b_mn_major: bool) -> tuple[str, str]:
     """The name and the text of the helper for one form of wgmma."""
-    (depth, factors), count = _depth_and_factors(factor), n // 2
-    wide, type, constraint = ("s32", "int32_t", "+r") if factor == "s8" else ("f32", "float", "+f")
+    (depth, operands), count = _depth_and_operands(operand), n // 2
+    wide, type, constraint = ("s32", "int32_t", "+r") if operand == "s8" else ("f32", "float", "+f")
     majors = f"{'r' if a_in_registers else 'm' if a_mn_major else 'k'}{'n' if b_mn_major else 'k'}"
-    name = f"wgmma_m64n{n}k{depth}_{factor}_{majors}"
+    name = f"wgmma_m64n{n}k{depth}_{operand}_{majors}"
     a_count = 4 if a_in_registers else 1
-    tail = "" if factor == "s8" else ", 1, 1"
+    tail = "" if operand == "s8" else ", 1, 1"
     if depth == 16:
         tail += f", {int(b_mn_major)}" if a_in_registers else f", {int(a_mn_major)}, {int(b_mn_major)}"
     a = register_list(4, count) if a_in_registers else f"%{count}"
     text = [
         f"{{ .reg .pred p; setp.ne.b32 p, %{count + a_count + 1}, 0;",
-        f" wgmma.mma_async.sync.aligned.m64n{n}k{depth}.{wide}.{factors}",
+        f" wgmma.mma_async.sync.aligned.m64n{n}k{depth}.{wide}.{operands}",
         *(f" {line}" for line in textwrap.wrap(f"{register_list(count)},", 100)),
         f" {a}, %{count + a_count}, p{tail}; }}",
     ]

@@ -47,8 +47,8 @@ def _short(type: Attribute) -> str:
     return _SHORT_NAMES.get(type, str(type))
 
 
-def _factor_names(op: nv.MmaOp | nv.WgmmaOp) -> str:
-    return "_".join(dict.fromkeys(nv.FACTOR_TYPES[element_type_of(factor)] for factor in (op.a, op.b)))
+def _operand_names(op: nv.MmaOp | nv.WgmmaOp) -> str:
+    return "_".join(dict.fromkeys(nv.GEMM_OPERAND_TYPES[element_type_of(operand)] for operand in (op.a, op.b)))
 
 
 def emit_source(module: ModuleOp) -> str:
@@ -311,11 +311,11 @@ class _Kernel(CPrinter):
                     arguments.append(f"0b{'1' * int_attribute(self._launch, marks.CLUSTER_SIZE)}")
                 self._copy(op, f"tma_{kind}_{len(op.coordinates)}d", *arguments)
             case nv.MmaOp():
-                factors = self._words(op.a, op.a_element), self._words(op.b, op.b_element)
-                self._call(f"mma_{_factor_names(op)}", self._pointer(op.c, op.c_element), *factors)
+                operands = self._words(op.a, op.a_element), self._words(op.b, op.b_element)
+                self._call(f"mma_{_operand_names(op)}", self._pointer(op.c, op.c_element), *operands)
             case nv.WgmmaOp():
                 held, majors = memory_of(op.a) == "fragment", (op.a_mn_major is not None, op.b_mn_major is not None)
-                name, text = wgmma_helper(_factor_names(op), op.integer("n"), held, *majors)
+                name, text = wgmma_helper(_operand_names(op), op.integer("n"), held, *majors)
                 self._helpers[name] = text
                 left = self._words(op.a, op.a_at) if held else self[op.a_at]
                 self._call(name, self._pointer(op.c, op.c_element), left, self[op.b_at], self[op.accumulate])
@@ -332,7 +332,7 @@ class _Kernel(CPrinter):
             case nv.TmemFreeOp():
                 self._call("tmem_free", self[op.start], op.integer("columns"))
             case nv.TmemMmaOp():
-                a, b = (nv.FACTOR_TYPES[element_type_of(factor)] for factor in (op.a, op.b))
+                a, b = (nv.GEMM_OPERAND_TYPES[element_type_of(operand)] for operand in (op.a, op.b))
                 majors = op.a_mn_major is not None, op.b_mn_major is not None
                 name, self._helpers[name] = mma_helper(a, b, op.integer("m"), op.integer("n"), *majors)
                 self._call(name, self._pointer(op.c, op.c_at), self[op.a_at], self[op.b_at], self[op.accumulate])

@@ -1,4 +1,4 @@
-"""The inline PTX that only sm_100a has: tensor memory, the products that write it, and paired f32 arithmetic."""
+"""The inline PTX that only sm_100a has: tensor memory, the gemms that write it, and paired f32 arithmetic."""
 
 from __future__ import annotations
 

@@ -64,7 +64,7 @@ def _walk(block: Block, multiplying: bool) -> float:
             if in_flight <= op.integer("pending"):
                 erase(op)
             in_flight = min(in_flight, op.integer("pending"))
-        elif isinstance(op, Loop | scf.IfOp) and _products(op):
+        elif isinstance(op, Loop | scf.IfOp) and _gemms(op):
             if in_flight:
                 _drain(InsertPoint.before(op), op)
             in_flight = 0
@@ -85,22 +85,22 @@ def _may_diverge(op: Operation) -> bool:
     return any(memory_of(access.view) != "fragment" for inner in ops for access in accesses(inner))
 
 
-def _products(op: Operation) -> list[GemmOp]:
+def _gemms(op: Operation) -> list[GemmOp]:
     return [inner for inner in ops_of(op, GemmOp) if engine_of(inner) == _ENGINE]
 
 
 def _only_multiplies(loop: Loop) -> bool:
-    products = _products(loop)
-    held = {tile for op in products for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
+    gemms = _gemms(loop)
+    held = {tile for op in gemms for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
     # Beside divergent threads, ptxas may also move values that threads gave an accumulator into the loop.
     writers = (op for tile in held for op in users(tile) if any(a.writes and a.root is tile for a in accesses(op)))
     others = {op for op in writers if not isinstance(op, GemmOp | FillOp)}
     if others and _may_diverge(loop) and _any_precedes(others, loop):
         return False
     return (
-        all(op.parent is body_of(loop) for op in products)
+        all(op.parent is body_of(loop) for op in gemms)
         and not any(loop.is_ancestor(tile.owner) for tile in held)
-        and all(op in products for tile in held for op in users(tile) if loop.is_ancestor(op))
+        and all(op in gemms for tile in held for op in users(tile) if loop.is_ancestor(op))
     )
 
 

@@ -80,8 +80,8 @@ class _Lowering:
         self._launch, self._target = launch, target
         self._roles = {op.role.data: op for op in launch.body.ops if isinstance(op, RoleOp)}
         self._workers = int_attribute(launch, marks.WORKERS, WARP)
-        products = [op for op in ops_of(launch, GemmOp) if engine_of(op) == "wgmma"]
-        self._pinned = {tile for op in products for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
+        gemms = [op for op in ops_of(launch, GemmOp) if engine_of(op) == "wgmma"]
+        self._pinned = {tile for op in gemms for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
         unloaded = {op.dest for op in ops_of(launch, CopyOp) if is_unload(op)}
         held = sum(layout_of(tile).span * buf_type(tile).element_bytes // 4 for tile in self._pinned | unloaded)
         self._helpers = [role for role in ("producer", "issuer") if role in self._roles]
@@ -91,14 +91,14 @@ class _Lowering:
         self._threads = self._workers + (WARPGROUP if self._moves_registers else WARP * len(self._helpers))
         self._top = Builder(InsertPoint.at_start(launch.body.block), launch)
         thread = self._top.result(nv.ThreadIdOp(result=i32), "thread")
-        warp = self._top.result(nv.WarpIdOp(result=i32), "warp") if split or products else None
+        warp = self._top.result(nv.WarpIdOp(result=i32), "warp") if split or gemms else None
         self._blocks = int_attribute(launch, marks.CLUSTER_SIZE, 1)
         rank = self._top.result(nv.RankOp(result=i32), "rank") if self._blocks > 1 else None
         self._block = Block(target, Ranges(launch), self._workers, thread, warp, rank)
         self._barriers: dict[SSAValue | str, SSAValue] = {}
         self._counts: dict[SSAValue, int] = {}
         self._last_pins: dict[SSAValue, IRBlock | None] = {}
-        """The block in which each tile was last pinned, if no product or wait has come since."""
+        """The block in which each tile was last pinned, if no gemm or wait has come since."""
 
     def run(self) -> None:
         launch = self._launch
@@ -111,7 +111,9 @@ class _Lowering:
         wanted += [("idle", 1, 1)] if self._overlapped else []
         if ops_of(launch, ClusterBarrierOp):
             wanted.append(("cluster", clusters.BARRIER_SLOTS, self._blocks * self._workers // WARP))
-            self._meetings = self._top.result(RingOp(result=RingType(), slots=clusters.BARRIER_SLOTS), "cluster_ring")
+            self._cluster_ring = self._top.result(
+                RingOp(result=RingType(), slots=clusters.BARRIER_SLOTS), "cluster_ring"
+            )
         for key, count, arrivals in wanted:
             made = nv.MbarriersOp(result=nv.MbarriersType(), address=used, count=count)
             self._barriers[key] = self._top.result(made, key if isinstance(key, str) else key.name_hint)
@@ -206,7 +208,7 @@ class _Lowering:
             case GemmOp() if engine == "wgmma":
                 gemm.lower_wgmma(op, site)
             case GemmOp() if engine == "tcgen05":
-                tcgen05.lower_product(op, self._start, site)
+                tcgen05.lower_gemm(op, self._start, site)
             case CopyOp() if is_unload(op):
                 tcgen05.lower_load(op, self._start, site)
             case BarrierOp() if role == "issuer":
@@ -224,7 +226,7 @@ class _Lowering:
                     parity = b.select(laps, (b.wrap(parity) ^ 1).value, parity)
                 b.add(nv.MbarrierWaitOp(self._barriers[op.channel], slot.value, parity))
             case ClusterBarrierOp():
-                clusters.lower_barrier(self._barriers["cluster"], self._meetings, self._blocks, site)
+                clusters.lower_barrier(self._barriers["cluster"], self._cluster_ring, self._blocks, site)
             case CommitOp() | AwaitOp():
                 queue = op.text("engine")
                 if op in self._overlapped:

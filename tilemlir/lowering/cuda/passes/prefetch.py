@@ -1,4 +1,4 @@
-"""Trims the bounds checks and branches of a loop that is skewed for cp.async, which otherwise crowd its products.
+"""Trims the bounds checks and branches of a loop that is pipelined for cp.async, which otherwise crowd its gemms.
 
 scf.for %k = %c0 to %end {                  scf.for %k = %c0 to %interior_end {
   scf.if %more { tile.copy %X[%k] ... }       tile.copy %X[%k] ... {tile.in_bounds = array<i64: 0>}
@@ -74,7 +74,7 @@ def _split_interior(loop: scf.ForOp, ranges: Ranges) -> None:
     clones = (op for guard in _guards(interior) for op in statements(guard) if isinstance(op, CopyOp))
     for op, dims in zip(clones, moving, strict=True):
         set_attribute(op, marks.IN_BOUNDS, sorted(dims))
-    for guard in _guards(interior):  # without the branch, ptxas can spread the copies among the products
+    for guard in _guards(interior):  # without the branch, ptxas can spread the copies among the gemms
         guard.operands[0] = Builder.before(guard).true.value
 
 

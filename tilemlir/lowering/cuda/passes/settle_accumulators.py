@@ -34,13 +34,13 @@ class SettleAccumulators(LaunchPass):
     AFTER: ClassVar = "tile-infer-layout"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        products = [op for op in ops_of(launch, GemmOp) if engine_of(op) == "wgmma"]
-        if not products:
+        gemms = [op for op in ops_of(launch, GemmOp) if engine_of(op) == "wgmma"]
+        if not gemms:
             return
         needed: set[Operation] = set()
         _live_into(launch.body.block, frozenset(), needed)
-        accumulators = dict.fromkeys(op.c for op in products if op in needed)
-        for op in products:
+        accumulators = dict.fromkeys(op.c for op in gemms if op in needed)
+        for op in gemms:
             if op not in needed:
                 erase(op)
         ranges = Ranges(launch)

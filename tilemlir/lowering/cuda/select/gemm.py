@@ -77,12 +77,12 @@ def lower_wgmma(op: GemmOp, site: Site) -> None:
         b.loop(k, "depth", step=DEPTH_BYTES // size, unroll=True) as depth,
     ):
         a_at = (band * (k // 2) + depth // 2).value if left is None else left.at(band * 64 * groups, depth)
-        factors = root_of(op.a), a_at, root_of(op.b), right.at(column, depth)
+        operands = root_of(op.a), a_at, root_of(op.b), right.at(column, depth)
         b.add(
             WgmmaOp(
                 op.c,
                 (band * (n // 2) + column // 2).value,
-                *factors,
+                *operands,
                 (keeps if keeps.known == 1 else keeps | (depth > 0)).value,
                 n=width,
                 a_mn_major=op.transpose_a,
@@ -107,23 +107,23 @@ def lower_mma(op: GemmOp, site: Site) -> None:
             left, left_start, left_step = site.registers(bands * 4 * per_word, element, "a"), site.zero, 4 * per_word
             with b.loop(bands, "band", unroll=True) as band:
                 rows = site.at(first_row, band * 16 * down)
-                _load_factor(site, op.a, op.transpose_a, rows, depth, left, band * left_step, _A_WORDS)
+                _load_operand(site, op.a, op.transpose_a, rows, depth, left, band * left_step, _A_WORDS)
         right = site.registers(atoms * 2 * per_word, element_type_of(op.b), "b")
         together = 1 if atoms % 2 else 2
         with b.loop(atoms, "atom", step=together, unroll=True) as atom:
             columns, words = site.at(first_column, atom * 8), _B_WORDS[: 2 * together]
-            _load_factor(site, op.b, not op.transpose_b, columns, depth, right, atom * 2 * per_word, words)
+            _load_operand(site, op.b, not op.transpose_b, columns, depth, right, atom * 2 * per_word, words)
         with b.loop(bands, "band", unroll=True) as band, b.loop(atoms, "atom", unroll=True) as atom:
             elements = (band * atoms + atom) * 4, left_start + band * left_step, atom * 2 * per_word
             b.add(MmaOp(op.c, elements[0].value, left, elements[1].value, right, elements[2].value))
 
 
-# For each register of a factor: which 8 rows of A (or columns of B), and which 16 bytes of K.
+# For each register of an operand: which 8 rows of A (or columns of B), and which 16 bytes of K.
 _A_WORDS = ((0, 0), (1, 0), (0, 1), (1, 1))
 _B_WORDS = ((0, 0), (0, 1), (1, 0), (1, 1))
 
 
-def _load_factor(
+def _load_operand(
     site: Site,
     view: SSAValue,
     mn_major: bool,

@@ -1,4 +1,4 @@
-"""Lowers Blackwell's products, which one thread issues into tensor memory, and the loads that bring them out."""
+"""Lowers Blackwell's gemms, which one thread issues into tensor memory, and the loads that bring them out."""
 
 from __future__ import annotations
 
@@ -44,14 +44,14 @@ _SM_SHARED_BYTES, _RESERVED_BYTES = 228 * 1024, 1024
 
 
 def _first_column(view: SSAValue, base: SSAValue, site: Site) -> Int:
-    """The block's own first column, and the distance to this version of the tile."""
+    """The block's own first column, and the distance to this buffer of the tile."""
     alloc, slot = root_of(view).owner, slot_of(view)
     assert isinstance(alloc, AllocOp)
     columns = slot_bytes(alloc, site.block.target) // COLUMN_BYTES
     return site.b.wrap(base) + (site.zero if slot is None else site.position(slot) * columns)
 
 
-def lower_product(op: GemmOp, base: SSAValue, site: Site) -> None:
+def lower_gemm(op: GemmOp, base: SSAValue, site: Site) -> None:
     b, (m, n, k) = site.b, op.mnk
     rows, width = tensor_memory_rows(m), instruction_width(op, 16)
     left = Descriptor(site, op.a, op.transpose_a, site.zero, version=1)
@@ -64,10 +64,10 @@ def lower_product(op: GemmOp, base: SSAValue, site: Site) -> None:
         b.loop(k, "depth", step=DEPTH_BYTES // buf_type(op.a).element_bytes, unroll=True) as depth,
     ):
         result = root_of(op.c), (start + band * n + column).value
-        factors = root_of(op.a), left.at(band * rows, depth), root_of(op.b), right.at(column, depth)
+        operands = root_of(op.a), left.at(band * rows, depth), root_of(op.b), right.at(column, depth)
         accumulate = keeps if keeps.known == 1 else keeps | (depth > 0)
         majors = {"a_mn_major": op.transpose_a, "b_mn_major": not op.transpose_b}
-        b.add(TmemMmaOp(*result, *factors, accumulate.value, m=rows, n=width, **majors))  # type: ignore[arg-type]
+        b.add(TmemMmaOp(*result, *operands, accumulate.value, m=rows, n=width, **majors))  # type: ignore[arg-type]
 
 
 def lower_load(op: CopyOp, base: SSAValue, site: Site) -> None:
@@ -127,7 +127,7 @@ class Allocation:
         return b.result(TmemStartOp(self._cell, result=i32), "tmem")
 
     def drain(self, b: Builder) -> None:
-        """Makes the issuing thread wait for its own products."""
+        """Makes the issuing thread wait for its own gemms."""
         first = b.int32(0).value
         b.add(TmemCommitOp(self._drained, first))
         b.add(MbarrierWaitOp(self._drained, first, b.result(PhaseOp(self._drains, result=i32))))

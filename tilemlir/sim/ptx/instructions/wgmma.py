@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilemlir.sim.checker import Actor, Region
-from tilemlir.sim.ptx.accumulators import Product
+from tilemlir.sim.ptx.accumulators import Wgmma
 from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles
 from tilemlir.sim.ptx.descriptors import operand_chunks
 from tilemlir.sim.ptx.groups import Group
@@ -100,8 +100,8 @@ def _multiply(decoder: Decoder) -> Step:
             regions, inputs = [region], []
         right, region = b.read(machine, group, actor)
         ranges = [(one.low, one.high) for one in (*regions, region)]
-        product = Product(machine.checker.now, decoder.site, f"{n} {k}", ranges)
-        machine.warpgroups[index].issue(machine, group, product, result.registers, inputs)
+        wgmma = Wgmma(machine.checker.now, decoder.site, f"{n} {k}", ranges)
+        machine.warpgroups[index].issue(machine, group, wgmma, result.registers, inputs)
         addend = result.read(group) * keeps[group.index]
         result.write(group, accumulate((left if sign == 1 else -left) @ right.T, addend, integer, saturates))
         machine.stats.modes |= modes

@@ -184,7 +184,7 @@ class _Nest:
             offset += b.wrap(counter) * (address.multiples.get(loop.axes[-1], 0) * loop.lanes)
         if node.function == "load":
             spread = not self._is_across(tuple(address.multiples))
-            # Idle lanes may read on in their tile. What lies behind it may be the version that a copy is filling.
+            # Idle lanes may read on in their tile. What lies behind it may be the buffer that a copy is filling.
             overruns = not spread and -self._across.extent % self._lanes > address.room
             blocks = self._tail_mask(registers.REGISTER_BYTES // buf_type(tile).element_bytes) if overruns else None
             load = registers.LoadRegisterOp(

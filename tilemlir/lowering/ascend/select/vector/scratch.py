@@ -23,7 +23,7 @@ from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.lowering.ascend.select.vector.arrays import Array, Lanes, Step
 from tilemlir.lowering.ascend.select.vector.unit import VectorUnit
 
-# Scratch leaves most of the free memory to tiles that want a second version, but tiny strips waste instructions.
+# Scratch leaves most of the free memory to tiles that want a second buffer, but tiny strips waste instructions.
 SHARE_OF_FREE, LEAST_SCRATCH = 4, 8 * 1024
 _NEVER_IN_PLACE = (vector.GatherOp, vector.BroadcastBlocksOp, vector.ReductionOp)
 
