@@ -2,6 +2,7 @@
 
 import functools
 import math
+import random
 from collections import namedtuple
 
 import numpy as np
@@ -65,6 +66,10 @@ def empty_and_backward_loops(X, Y, loop):
         Y[i] += 1
     for i in loop(3, X[3], X[2] | 1):
         Y[1] += i
+    for i in reversed(loop(1, X[3], 2)):
+        Y[2] = Y[2] * 10 + i
+    for i in reversed(range(X[0])):
+        Y[3] = Y[3] * 10 + functools.reduce(max, map(int, [X[i], 1]))
 
 
 @case
@@ -416,6 +421,7 @@ def add_in_place(thing):
         (assign_field, Holder),
         (add_in_place, []),
         (next, iter([1, 2, 3])),
+        (lambda thing: next(thing[0]), [iter([1, 2, 3])]),
     ],
 )
 def test_python_objects_cannot_change_under_the_kernels_control(change, thing):
@@ -423,16 +429,34 @@ def test_python_objects_cannot_change_under_the_kernels_control(change, thing):
         run(lambda X, Y: count_in_a_loop(X, Y, change, thing))
 
 
+def test_a_loop_cannot_draw_pythons_random_numbers():
+    def body(X, Y):
+        for i in range(8):
+            Y[i] = random.randrange(9)  # here
+
+    with refused("a random number generator is a Python object from outside this loop"):
+        run(body)
+
+
 def test_a_value_cannot_be_a_key():
     with refused("Python needs to hash this value now"):
         run(lambda X, Y: {1: 2}.get(X[0]))  # here
+
+
+def test_the_kernel_cannot_raise():
+    def body(X, Y):
+        if X[0] < 0:
+            raise ValueError  # here
+
+    with refused("the running kernel cannot raise an exception"):
+        run(body)
 
 
 def test_an_exception_cannot_be_caught_across_a_branch():
     def body(X, Y):
         try:
             if X[0] > 0:  # here
-                raise ValueError
+                int("one")
         except ValueError:
             Y[0] = 1
 

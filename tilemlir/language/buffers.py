@@ -141,6 +141,9 @@ class Buffer:
         """For `T.Tensor(shape, dtype, A.data)`, which is a `T.reshape`."""
         return self
 
+    def __deepcopy__(self, memo: Any) -> Buffer:
+        return self
+
     def holds(self, indices: Sequence[Expr]) -> Any:
         inside: Any = True
         for index, size in zip(indices, self.shape, strict=True):

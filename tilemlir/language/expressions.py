@@ -75,6 +75,9 @@ class Expr(Node):
     def inputs(self) -> Sequence[Expr]:
         return self.operands
 
+    def __deepcopy__(self, memo: Any) -> Expr:
+        return self
+
     def astype(self, kind: Any) -> Expr:
         return convert(self, dtype(kind))
 

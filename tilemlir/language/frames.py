@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import functools
 import io
 import sys
@@ -211,15 +210,28 @@ class Frame:
         if condition is not True:
             self._trace.add(Assert(expression(condition), str(message() or text)))
 
+    def check_raise(self) -> None:
+        call = next((level for level in reversed(self._trace.levels) if level.construct == "function"), None)
+        if call and self._trace.scope.construct == "branch" and self._trace.scope is not call.scope:
+            raise refusal("the running kernel cannot raise an exception; 'assert' before T.Kernel checks each launch")
+
     def callee(self, function: Any) -> Any:
         """The user's own functions are rewritten too, and the built-in ones take values of the kernel."""
-        kind = type(function)
+        kind, scope = type(function), self._trace.scope.control
+        if scope.parent and type(getattr(function, "__self__", None)).__module__.startswith(("random", "numpy.random")):
+            raise changed_under_control("a random number generator", scope, here())
         if kind is types.FunctionType:
             return self._helper(function)
         if kind is types.MethodType:
             return types.MethodType(self.callee(function.__func__), function.__self__)
         if kind is functools.partial:
             return functools.partial(self.callee(function.func), *function.args, **function.keywords)
+        if function is map or function is functools.reduce:
+            return lambda applied, *values: function(self.callee(applied), *values)
+        if function is next:
+            return lambda values, *default: (_check_change(values), next(values, *default))[1]
+        if function is range:
+            return functools.partial(_range, unrolls=True)
         if kind is types.BuiltinMethodType and function.__name__ in _CHANGING_METHODS:
             if not isinstance(function.__self__, types.ModuleType):
                 _check_change(function.__self__)
@@ -246,9 +258,7 @@ class Frame:
 
     def iterable(self, function: Any, is_helper: bool) -> Any:
         """In a `for` statement, `range` makes a loop of the kernel."""
-        if function is not builtins.range:
-            return function
-        return lambda *bounds: range(*bounds) if is_helper and not any(map(is_dynamic, bounds)) else serial(*bounds)
+        return functools.partial(_range, unrolls=is_helper) if function is range else function
 
     def branch(self, condition: Any, then: _Block, otherwise: _Block = lambda: None) -> None:
         branches.choose(condition, lambda: exits.run_block(then), lambda: exits.run_block(otherwise))
@@ -295,6 +305,10 @@ class Frame:
                 _check_trips(traced)
                 goes_on = exits.holds(own.running) is True and test()
             exits.when_running(own, functools.partial(rest, goes_on if exits.holds(own.running) is True else None))
+
+
+def _range(*bounds: Any, unrolls: bool) -> Any:
+    return range(*bounds) if unrolls and not any(map(is_dynamic, bounds)) else serial(*bounds)
 
 
 def _check_trips(count: int) -> None:

@@ -32,6 +32,15 @@ class Loop:
     known: range | None = None
     unrolled: bool = False
     construct: str = "loop"
+    bounds: Sequence[Any] = ()
+
+    def __reversed__(self) -> Any:
+        if not self.bounds:
+            return iter(self)
+        first, end, step = self.bounds
+        return _range(
+            first + (binary("ceildiv", end - first, step) - 1) * step, first - step, -step, None, self.unrolled
+        )
 
     def __iter__(self) -> Iterator[Any]:
         """Serves comprehensions, `enumerate` and their like."""
@@ -224,7 +233,7 @@ def _range(start: Any, stop: Any, step: Any = None, stages: int | None = None, u
     bounds = [plain(integer(bound, "a loop's bound")) for bound in (first, end, 1 if step is None else step)]
     known = range(*bounds) if all(isinstance(bound, int) for bound in bounds) and bounds[2] else None
     unrolled = unrolls and known is not None and not known[_MOST_UNROLLED:]
-    return Loop(lambda body: count(bounds[0], bounds[1], bounds[2], body, stages), known, unrolled)
+    return Loop(lambda body: count(bounds[0], bounds[1], bounds[2], body, stages), known, unrolled, bounds=bounds)
 
 
 def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any = None) -> Loop:

@@ -246,6 +246,9 @@ class _Rewriter(ast.NodeTransformer):
         text, message = ast.unparse(node.test), _thunk(self.visit(node.msg or ast.Constant(None)))
         return _do("check", node, self._test(node.test), message, text)
 
+    def visit_Raise(self, node: ast.Raise) -> Any:
+        return [_do("check_raise", node), self.generic_visit(node)]
+
     def visit_Global(self, node: ast.Global | ast.Nonlocal) -> Any:
         return ast.copy_location(ast.Pass(), node)
 
