@@ -10,14 +10,8 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from tilemlir.dialects.tile import (
     BufType,
-    CopyOp,
-    FillOp,
-    GemmOp,
     LoadOp,
-    MultiReduceOp,
     ParallelOp,
-    ReduceOp,
-    ScanOp,
     SliceOp,
     StoreOp,
     buf_type,
@@ -121,9 +115,7 @@ def overwrites(op: Operation, tile: SSAValue) -> bool:
         return False
     if isinstance(op, ParallelOp) and isinstance(first.op, StoreOp):
         return first.op.parent is op.body.block and point_dims(first.op, op) is not None
-    if isinstance(op, CopyOp):
-        return op.peer != "dest"
-    return isinstance(op, FillOp | GemmOp | ReduceOp | MultiReduceOp | ScanOp)
+    return isinstance(op, TileAccess) and op.overwrites
 
 
 def written_memrefs(launch: Operation) -> set[SSAValue]:

@@ -20,11 +20,12 @@ from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, sl
 from tilemlir.analysis.gemms import unit_of
 from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.memory import buffer_count, byte_range
-from tilemlir.analysis.points import covers, dims_of, extents_of, points_of, slice_offsets
+from tilemlir.analysis.points import covers, dims_of, points_of, slice_offsets
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, enclosing_loops, engine_of, owner_of, statements
 from tilemlir.analysis.windows import Windows
 from tilemlir.dialects.tile import AllocOp, CopyOp, LaunchOp, StoreOp, constant_int, element_type_of, marks, shape_of
+from tilemlir.dialects.tile.interfaces import PointwiseOp
 from tilemlir.dialects.tile.layout import Layout
 from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.sync import AdvanceOp
@@ -200,8 +201,9 @@ class Hazards:
             return None
         if isinstance(statement, CopyOp) and statement.memref is None:  # it may move whole rows for other workers
             return None
+        assert isinstance(statement, PointwiseOp)
         dims = dims_of(access, statement)
-        return points.project(dims) if dims is not None and covers(dims, extents_of(statement)) else None
+        return points.project(dims) if dims is not None and covers(dims, statement.extents) else None
 
     def _under(self, op: Operation) -> list[Touch]:
         ops = statements(op) if isinstance(op, CONTROL_FLOW) else [op]

@@ -8,17 +8,8 @@ from collections.abc import Sequence
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import Access, is_whole, point_dims, root_of, view_chain
-from tilemlir.dialects.tile import CopyOp, FillOp, LoadOp, ParallelOp, SliceOp, StoreOp, marks, shape_of
+from tilemlir.dialects.tile import LoadOp, ParallelOp, SliceOp, StoreOp, marks, shape_of
 from tilemlir.dialects.tile.layout import Layout, Mode, as_layout, layout_of
-
-POINTWISE = (ParallelOp, CopyOp, FillOp)
-
-
-def extents_of(op: Operation) -> tuple[int, ...]:
-    if isinstance(op, ParallelOp):
-        return op.extents
-    assert isinstance(op, CopyOp | FillOp)
-    return shape_of(op.tile if isinstance(op, CopyOp) else op.dest)
 
 
 def points_of(op: Operation) -> Layout | None:

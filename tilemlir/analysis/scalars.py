@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tilemlir.analysis.loops import alternatives, condition_of
 from tilemlir.analysis.structure import blocks_of, in_order
 from tilemlir.dialects.tile import LaunchOp
-from tilemlir.dialects.tile.traits import enclosing_ops
+from tilemlir.dialects.tile.traits import enclosing_ops, is_control_flow
 
 
 def control_operands(op: Operation) -> list[SSAValue]:
@@ -34,7 +34,7 @@ def steering(op: Operation | None) -> list[SSAValue]:
 
 def _sources(value: SSAValue) -> list[SSAValue]:
     op = value.owner
-    if isinstance(op, Operation) and not op.name.startswith("scf."):
+    if isinstance(op, Operation) and not is_control_flow(op):
         return list(op.operands)
     return [*steering(op.parent_op() if isinstance(op, Block) else op), *(alternatives(value) or ())]
 

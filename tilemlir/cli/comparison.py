@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 
 from tilemlir.dialects.tile import CopyOp, GemmOp, element_type_of
-from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
+from tilemlir.dialects.tile.traits import is_arithmetic
 from tilemlir.ir.numerics import DType, Numbers, dtype_of, is_integer
 
 # Sums in another order, fused multiplies and the hardware's exp lose far more than one unit of f32 or f64.
@@ -36,7 +36,7 @@ def _rounded_types(function: FuncOp) -> Iterator[DType]:
             source, dest = (dtype_of(element_type_of(side)) for side in (op.source, op.dest))
             if source != dest and not is_integer(source):
                 yield dest
-        elif op.name.startswith(SCALAR_PREFIXES) and op.operands:
+        elif is_arithmetic(op) and op.operands:
             source, result = dtype_of(op.operands[0].type), dtype_of(op.results[0].type)
             if not is_integer(source) and result != np.bool_ and op.name not in ("arith.bitcast", "arith.extf"):
                 yield result

@@ -12,6 +12,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import BufType, CopyOp, FillOp, GemmOp, LaunchOp, LoadOp, ReduceOp, StoreOp
+from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS
 from tilemlir.from_linalg.expressions import (
     Apply,
     Argument,
@@ -37,8 +38,6 @@ from tilemlir.ir.builder import Builder, Int, index, is_float, named
 Order = tuple[Axis, ...]
 """The axes of a tile's dimensions. A tile along no axis has one element."""
 
-_DIVISIONS = (arith.DivSIOp, arith.DivUIOp, arith.RemSIOp, arith.RemUIOp, arith.CeilDivSIOp, arith.CeilDivUIOp)
-_DIVISIONS += (arith.FloorDivSIOp,)  # type: ignore[assignment]
 _MOST_OPS = 20_000
 
 
@@ -314,7 +313,7 @@ class KernelWriter:
         if (tile := self._made.get(self._key(value, order))) is not None:
             return self.b.result(LoadOp(tile, self._at(order, point)))
         inputs = list(value.operands)
-        if is_op(value, *_DIVISIONS) and not inputs[1].on_host:  # what lies past the end reads as 0
+        if is_op(value, *INTEGER_DIVISIONS) and not inputs[1].on_host:  # what lies past the end reads as 0
             for axis in filter(self._is_ragged, self._order_of(inputs[1], order)):
                 inputs[1] = self._graph.within(axis, inputs[1], 1)
         operands = [self._scalar(operand, point, scalars) for operand in inputs]

@@ -14,8 +14,8 @@ from xdsl.traits import IsTerminator
 from tilemlir.analysis.loops import Loop, body_of, is_normal, starts_of, yielded
 from tilemlir.diagnostics import CompileError, location_of, name_of
 from tilemlir.dialects.tile import marks
-from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
 from tilemlir.dialects.tile.sync import AdvanceOp, PhaseOp, PositionOp, RingOp
+from tilemlir.dialects.tile.traits import is_arithmetic
 from tilemlir.lowering.c_names import Names, comment_text
 from tilemlir.lowering.c_scalars import ATOM, SUM, Expr, ScalarSyntax, UnsupportedScalar
 
@@ -131,7 +131,7 @@ class CPrinter:
         match op:
             case _ if op.name == "arith.constant":
                 pass  # spelt where it is used, since the host may have no such type
-            case _ if op.name.startswith(SCALAR_PREFIXES):
+            case _ if is_arithmetic(op):
                 expr = self.syntax.expression(op, [self[operand] for operand in op.operands])
                 self.define(op.results[0], expr)
             case scf.ForOp():

@@ -18,9 +18,8 @@ from tilemlir.analysis.loops import Loop, alternatives, body_of, carried_by, is_
 from tilemlir.analysis.scalars import steering
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import LaunchOp, marks
-from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
 from tilemlir.dialects.tile.sync import AdvanceOp, PhaseOp, PositionOp, RingOp, RoleOp
-from tilemlir.dialects.tile.traits import enclosing_ops
+from tilemlir.dialects.tile.traits import enclosing_ops, is_arithmetic
 from tilemlir.performance.outline import Node
 from tilemlir.performance.steps import Assumptions, Rules, Site, Steps, Stream
 from tilemlir.performance.values import HELPERS, UNKNOWN, Lanes, by_interpreter, spelling
@@ -171,7 +170,7 @@ class _Printer:
         if op is None or isinstance(op, LaunchOp):
             return []
         source = self._walker.rules.source(op)
-        is_scalar = op.name.startswith(SCALAR_PREFIXES) or isinstance(op, PhaseOp | PositionOp)
+        is_scalar = is_arithmetic(op) or isinstance(op, PhaseOp | PositionOp)
         return list(source.operands if source else op.operands if is_scalar else ())
 
     def _kept(self, node: Node) -> bool:

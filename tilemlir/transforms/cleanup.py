@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from functools import cache
 
-from xdsl.dialects import arith, scf
+from xdsl.dialects import arith, memref, scf
 from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import IsolatedFromAbove, MemoryEffect, MemoryEffectKind, RecursiveMemoryEffect
@@ -13,8 +13,8 @@ from xdsl.traits import IsolatedFromAbove, MemoryEffect, MemoryEffectKind, Recur
 from tilemlir.analysis.structure import blocks_of
 from tilemlir.dialects.tile import ParallelOp, constant_int
 from tilemlir.dialects.tile.host import HOST_OPS
-from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
 from tilemlir.dialects.tile.sync import AdvanceOp, RingOp
+from tilemlir.dialects.tile.traits import is_arithmetic_class
 
 _HARMLESS = (MemoryEffectKind.READ, MemoryEffectKind.ALLOC)
 
@@ -25,7 +25,7 @@ def is_scalar_math(op: Operation) -> bool:
 
 @cache  # `isinstance` is slow for xDSL's classes, and this is asked of every op after every pass
 def _is_scalar_class(kind: type[Operation]) -> bool:
-    return kind.name.startswith((*SCALAR_PREFIXES, "memref.dim")) or issubclass(kind, HOST_OPS)
+    return is_arithmetic_class(kind) or issubclass(kind, (memref.DimOp, *HOST_OPS))
 
 
 def erase(op: Operation) -> None:

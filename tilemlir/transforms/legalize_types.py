@@ -17,7 +17,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import cast
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerAttr, MemRefType, ModuleOp, i1, i8, i32, i64
@@ -33,16 +32,15 @@ from tilemlir.dialects.tile import (
     FillOp,
     LaunchOp,
     LoadOp,
-    MultiReduceOp,
-    ReduceOp,
-    ScanOp,
     StoreOp,
     constant_int,
     element_type_of,
     shape_of,
 )
+from tilemlir.dialects.tile.compute import KindedOp
 from tilemlir.dialects.tile.elements import ElementType, TypeClass, accumulator_type, scalar_type
-from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
+from tilemlir.dialects.tile.folds import CombinerOp
+from tilemlir.dialects.tile.traits import TileAccess, enclosing_ops, ops_of
 from tilemlir.ir.builder import Builder, named
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean, erase
@@ -104,9 +102,10 @@ def _legalize(function: FuncOp) -> None:
     for copy in ops_of(function, CopyOp):
         if _depends_on_class(element_type_of(copy.source), element_type_of(copy.dest)):
             _spell_out_copy(copy)
-    for fold in ops_of(function, ReduceOp, ScanOp):
-        _make_signed(cast(ReduceOp | ScanOp, fold))
-    for op in list(function.walk()):
+    for fold in ops_of(function, KindedOp):
+        _make_signed(fold)
+    for op in ops_of(function, TileAccess):
+        op.keep_signs()
         _hold_bools_in_bytes(op)
     for value in _values(function):
         if (stored := _stored_type(value.type)) != value.type:
@@ -152,7 +151,7 @@ def _spell_out_copy(copy: CopyOp) -> None:
         erase(copy)
 
 
-def _make_signed(op: ReduceOp | ScanOp) -> None:
+def _make_signed(op: KindedOp) -> None:
     """Flipping the top bit takes 2^(N-1) from a uiN and leaves an iN. The result gets that back, for each term."""
     source, dest = op.source, op.dest
     before, after = ElementType.of(element_type_of(source)), element_type_of(dest)
@@ -174,10 +173,10 @@ def _make_signed(op: ReduceOp | ScanOp) -> None:
         behind.add(StoreOp(convert_as_copy(behind, total, wide.type, after), dest, point))
 
 
-def _terms(b: Builder, op: ReduceOp | ScanOp, point: Sequence[SSAValue], type: Attribute) -> SSAValue:
+def _terms(b: Builder, op: KindedOp, point: Sequence[SSAValue], type: Attribute) -> SSAValue:
     """How many elements are summed in one of the result."""
     length = shape_of(op.source)[op.axis]
-    if op.kind != "add" or isinstance(op, ReduceOp):
+    if op.kind != "add" or not op.KEEPS_AXIS:
         return b.constant(length if op.kind == "add" else 1, type)
     position = b.wrap(point[op.axis])
     return (length - position if op.reverse else position + 1).to(type).value
@@ -191,7 +190,7 @@ def _hold_bools_in_bytes(op: Operation) -> None:
             op.operands[0] = _as_byte(op.value, Builder.before(op))
         case CopyOp(pad=IntegerAttr() as pad) if pad.type == i1:
             op.pad = IntegerAttr(int(pad.value.data != 0), i8)
-        case MultiReduceOp():
+        case CombinerOp():
             block = op.body.block
             assert block.first_op is not None and block.last_op is not None
             for argument in [argument for argument in block.args if argument.type == i1]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from xdsl.dialects.builtin import AnyFloat
 from xdsl.ir import Operation
 
-from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
+from tilemlir.dialects.tile.traits import is_arithmetic
 
 FLOPS, MATRIX_FLOPS, LATENCY = "flops", "matrix flops", "latency"
 Cost = Mapping[str, float]
@@ -24,7 +24,7 @@ def add_costs(parts: Iterable[tuple[Cost, float]]) -> dict[str, float]:
 
 def is_float_arithmetic(op: Operation) -> bool:
     """Conversions and choices are not."""
-    if not op.name.startswith(SCALAR_PREFIXES) or not op.operands:
+    if not is_arithmetic(op) or not op.operands:
         return False
     return isinstance(op.results[0].type, AnyFloat) and op.results[0].type == op.operands[0].type
 

@@ -12,7 +12,7 @@ from xdsl.printer import Printer
 from xdsl.traits import NoMemoryEffect
 
 from tilemlir.dialects.tile.plain import Ordered, PlainOp
-from tilemlir.dialects.tile.traits import InLaunch, KnownAttributes
+from tilemlir.dialects.tile.traits import InLanguage, InLaunch, KnownAttributes
 from tilemlir.dialects.tile.types import BufType
 
 
@@ -22,7 +22,7 @@ class ClusterRankOp(IRDLOperation):
 
     name = "tile.cluster_rank"
     result = result_def(IndexType)
-    traits = traits_def(KnownAttributes(), InLaunch(scalar=True), NoMemoryEffect())
+    traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(scalar=True), NoMemoryEffect())
     assembly_format = "attr-dict"
 
     def __init__(self) -> None:
@@ -38,7 +38,7 @@ class ClusterBarrierOp(PlainOp):
 
     name = "tile.cluster_barrier"
     tiles = var_operand_def(BufType)
-    traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
+    traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(), Ordered())
 
     @property
     def reads(self) -> tuple[SSAValue, ...]:

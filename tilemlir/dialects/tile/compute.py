@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from xdsl.dialects.builtin import IntegerAttr, IntegerType, StringAttr, UnitAttr, f32, i1, i8, i32, i64
 from xdsl.ir import SSAValue
-from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, opt_operand_def, traits_def
+from xdsl.irdl import Operand, attr_def, irdl_op_definition, operand_def, opt_attr_def, opt_operand_def, traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
@@ -14,10 +14,18 @@ from xdsl.utils.exceptions import VerifyException
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import syntax
 from tilemlir.dialects.tile.elements import GEMM_OPERAND_TYPES, f8E4M3FN, f8E5M2
+from tilemlir.dialects.tile.interfaces import FoldOp
 from tilemlir.dialects.tile.memory import flag
 from tilemlir.dialects.tile.operands import buf_type, element_type_of, shape_of
-from tilemlir.dialects.tile.plain import int_attribute, text_attribute
-from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes, TileAccess, constant_int
+from tilemlir.dialects.tile.plain import text_attribute
+from tilemlir.dialects.tile.traits import (
+    DeclaredEffects,
+    InLanguage,
+    InLaunch,
+    KnownAttributes,
+    TileAccess,
+    constant_int,
+)
 from tilemlir.dialects.tile.types import BufType, one_of, spell_shape
 
 REDUCTIONS = ("add", "max", "min")
@@ -37,7 +45,7 @@ class GemmOp(TileAccess):
     transpose_b_attr = opt_attr_def(UnitAttr, attr_name="transpose_b")
     tf32_attr = opt_attr_def(UnitAttr, attr_name="tf32")
 
-    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+    traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(), DeclaredEffects())
 
     def __init__(
         self,
@@ -81,6 +89,10 @@ class GemmOp(TileAccess):
     @property
     def writes(self) -> tuple[SSAValue, ...]:
         return (self.c,)
+
+    @property
+    def overwrites(self) -> bool:
+        return True
 
     def verify_(self) -> None:
         self._verify_shapes()
@@ -154,24 +166,20 @@ def check_same_class(what: str, source: SSAValue, dest: SSAValue) -> None:
         )
 
 
-class KindedOp(TileAccess):
+class KindedOp(FoldOp):
     """An op that applies one of `REDUCTIONS` along an axis of its first operand and overwrites its second."""
+
+    if TYPE_CHECKING:
+        source: Operand
+        dest: Operand
 
     @property
     def kind(self) -> str:
         return text_attribute(self, "kind")
 
     @property
-    def axis(self) -> int:
-        return int_attribute(self, "axis")
-
-    @property
-    def reads(self) -> tuple[SSAValue, ...]:
-        return (self.operands[0],)
-
-    @property
-    def writes(self) -> tuple[SSAValue, ...]:
-        return (self.operands[1],)
+    def reverse(self) -> bool:
+        return False
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -207,7 +215,7 @@ class ReduceOp(KindedOp):
     axis_attr = attr_def(IntegerAttr, attr_name="axis")
     fastmath = opt_attr_def(UnitAttr)
 
-    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+    traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(), DeclaredEffects())
 
     def __init__(self, kind: str, source: SSAValue, dest: SSAValue, axis: int) -> None:
         super().__init__(operands=[source, dest], attributes={"kind": StringAttr(kind), "axis": IntegerAttr(axis, i64)})

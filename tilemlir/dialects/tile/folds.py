@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Self
+from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, i64
 from xdsl.ir import Attribute, Block, Region, SSAValue
@@ -29,11 +29,12 @@ from tilemlir.dialects.tile.compute import (
     check_reduced_shape,
     check_same_class,
 )
+from tilemlir.dialects.tile.interfaces import FoldOp
+from tilemlir.dialects.tile.layout import Layout, cut_at_warps
 from tilemlir.dialects.tile.memory import flag, root_tile
 from tilemlir.dialects.tile.operands import element_type_of, scalar_type_of, shape_of
 from tilemlir.dialects.tile.regions import BodyOp, YieldOp
-from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
-from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes, TileAccess
+from tilemlir.dialects.tile.traits import DeclaredEffects, InLanguage, InLaunch, KnownAttributes, is_arithmetic
 from tilemlir.dialects.tile.types import BufType, one_of, spell_shape
 
 
@@ -45,6 +46,7 @@ class ScanOp(KindedOp):
     """
 
     name = "tile.scan"
+    KEEPS_AXIS: ClassVar = True
 
     source = operand_def(BufType)
     dest = operand_def(BufType)
@@ -52,7 +54,7 @@ class ScanOp(KindedOp):
     axis_attr = attr_def(IntegerAttr, attr_name="axis")
     reverse_attr = opt_attr_def(UnitAttr, attr_name="reverse")
 
-    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+    traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(), DeclaredEffects())
 
     def __init__(self, kind: str, source: SSAValue, dest: SSAValue, axis: int, reverse: bool = False) -> None:
         attributes = {"kind": StringAttr(kind), "axis": IntegerAttr(axis, i64), "reverse": flag(reverse)}
@@ -62,13 +64,19 @@ class ScanOp(KindedOp):
     def reverse(self) -> bool:
         return self.reverse_attr is not None
 
+    def preferred_layout(self, blocked: Layout, warp: int) -> Layout:
+        """Each warp takes one run of the axis, so that only one total for each warp passes through shared memory."""
+        dims, modes = list(blocked.dims), cut_at_warps(blocked.dims[self.axis], warp)
+        dims[self.axis] = tuple(sorted(modes, key=lambda mode: not mode.worker or mode.stride < warp))
+        return Layout(dims)
+
     def verify_(self) -> None:
         check_axis(self.source, self.axis)
         _check_one_shape("a scan keeps the shape", self.source, self.dest)
         check_same_class("a scan", self.source, self.dest)
 
 
-class CombinerOp(BodyOp, TileAccess):
+class CombinerOp(BodyOp, FoldOp):
     """An op whose operands are sources and as many destinations, and whose body combines their elements."""
 
     tiles = var_operand_def(BufType)
@@ -84,22 +92,6 @@ class CombinerOp(BodyOp, TileAccess):
     @property
     def sources(self) -> tuple[SSAValue, ...]:
         return tuple(self.operands[: len(self.operands) // 2])
-
-    @property
-    def dests(self) -> tuple[SSAValue, ...]:
-        return tuple(self.operands[len(self.operands) // 2 :])
-
-    @property
-    def axis(self) -> int:
-        return self.axis_attr.value.data
-
-    @property
-    def reads(self) -> tuple[SSAValue, ...]:
-        return self.sources
-
-    @property
-    def writes(self) -> tuple[SSAValue, ...]:
-        return self.dests
 
     def verify_(self) -> None:
         if not self.operands or len(self.operands) % 2:
@@ -130,7 +122,7 @@ class CombinerOp(BodyOp, TileAccess):
         if not isinstance(end, YieldOp) or list(end.operand_types) != scalars:
             raise VerifyException(f"the combiner must end in a {YieldOp.name} of {_spell(scalars)}")
         for op in block.ops:
-            if op is not end and not op.name.startswith(SCALAR_PREFIXES):
+            if op is not end and not is_arithmetic(op):
                 raise VerifyException(f"a combiner holds only ops of the arith and math dialects, not {op.name}")
 
     @classmethod
@@ -168,6 +160,7 @@ class MultiReduceOp(CombinerOp):
     """
 
     name = "tile.multi_reduce"
+    traits = traits_def(InLanguage())
 
     def verify_(self) -> None:
         super().verify_()

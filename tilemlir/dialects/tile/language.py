@@ -14,27 +14,24 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import CompileError, name_of
-from tilemlir.dialects.tile.clusters import ClusterBarrierOp, ClusterRankOp
-from tilemlir.dialects.tile.compute import GemmOp, ReduceOp
+from tilemlir.dialects.tile.clusters import ClusterBarrierOp
+from tilemlir.dialects.tile.compute import GemmOp
 from tilemlir.dialects.tile.elements import SCALAR_TYPES
-from tilemlir.dialects.tile.folds import MultiReduceOp, ScanOp
-from tilemlir.dialects.tile.memory import AllocOp, CopyOp, FillOp, LoadOp, SliceOp, StoreOp, root_tile
+from tilemlir.dialects.tile.memory import AllocOp, CopyOp, SliceOp, root_tile
 from tilemlir.dialects.tile.operands import check_memref, shape_of
-from tilemlir.dialects.tile.regions import LaunchOp, ParallelOp
-from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES, MathOp
+from tilemlir.dialects.tile.regions import LaunchOp
+from tilemlir.dialects.tile.scalars import MathOp
 from tilemlir.dialects.tile.traits import (
     COMPILER_ATTRIBUTES,
     STAGES_HINT,
+    InLanguage,
     TileAccess,
     constant_int,
     enclosing_construct,
     enclosing_ops,
+    is_arithmetic,
 )
 
-_USER_OPS = (
-    LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, ParallelOp, LoadOp, StoreOp, ClusterRankOp,
-    ClusterBarrierOp, MultiReduceOp, ScanOp, MathOp,
-)  # fmt: skip
 _LOOPS = ("scf.for", "scf.while")
 _OTHER_OPS = (*_LOOPS, "scf.if", "scf.condition", "scf.yield", "memref.dim", "cf.assert", "func.return", "gpu.yield")
 
@@ -48,7 +45,7 @@ def check_module(module: ModuleOp) -> None:
     for op in module.body.walk():
         if mark := next((name for name in op.attributes if name in COMPILER_ATTRIBUTES), None):
             raise CompileError(f"only the compiler may set '{mark}'", op, [f"the hint on a loop is '{STAGES_HINT}'"])
-        if op.name.startswith("tile.") and not isinstance(op, _USER_OPS):
+        if op.name.startswith("tile.") and not op.has_trait(InLanguage):
             raise CompileError(f"only the compiler may write {op.name}", op)
         if isinstance(op, AllocOp) and op.result.type.scope == "workspace":
             raise CompileError("only the compiler may put a tile in the workspace", op)
@@ -89,7 +86,7 @@ def _check_op(op: Operation) -> None:
         _check_peer(op)
     if op.name.startswith("tile.") and not isinstance(op, MathOp):
         return
-    if not op.name.startswith(SCALAR_PREFIXES) and op.name not in _OTHER_OPS:
+    if not is_arithmetic(op) and op.name not in _OTHER_OPS:
         name = op.attributes.get("op_name__", op.name)
         note = "it has the tile, arith and math dialects, scf.for, scf.while, scf.if, memref.dim and cf.assert"
         raise CompileError(f"{name} is not part of the tile language", op, [note])

@@ -35,6 +35,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import syntax
+from tilemlir.dialects.tile.interfaces import PointwiseOp
 from tilemlir.dialects.tile.operands import (
     buf_type,
     check_index_count,
@@ -44,7 +45,14 @@ from tilemlir.dialects.tile.operands import (
     scalar_type_of,
     shape_of,
 )
-from tilemlir.dialects.tile.traits import AllocatesResult, DeclaredEffects, InLaunch, KnownAttributes, TileAccess
+from tilemlir.dialects.tile.traits import (
+    AllocatesResult,
+    DeclaredEffects,
+    InLanguage,
+    InLaunch,
+    KnownAttributes,
+    TileAccess,
+)
 from tilemlir.dialects.tile.types import BufType, one_of, spell_shape
 
 _SIDES = ("source", "dest")
@@ -68,7 +76,7 @@ class AllocOp(IRDLOperation):
 
     result = result_def(BufType)
 
-    traits = traits_def(KnownAttributes(), InLaunch(), AllocatesResult())
+    traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(), AllocatesResult())
     assembly_format = "attr-dict `:` type($result)"
 
     def __init__(self, tile_type: BufType) -> None:
@@ -85,7 +93,7 @@ class SliceOp(IRDLOperation):
     offsets = var_operand_def(IndexType)
     result = result_def(BufType)
 
-    traits = traits_def(KnownAttributes(), InLaunch(), NoMemoryEffect())
+    traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(), NoMemoryEffect())
     assembly_format = "$source `[` $offsets `]` attr-dict `:` type($source) `to` type($result)"
 
     def __init__(self, source: SSAValue, offsets: Sequence[SSAValue], view_type: BufType) -> None:
@@ -118,7 +126,7 @@ def root_tile(value: SSAValue) -> SSAValue:
 
 
 @irdl_op_definition
-class CopyOp(TileAccess):
+class CopyOp(TileAccess, PointwiseOp):
     """`tile.copy %A[%m, %k] to %t : !A, !t` copies a tile-shaped window, converting the element type."""
 
     name = "tile.copy"
@@ -135,7 +143,7 @@ class CopyOp(TileAccess):
     """The side that is another block's tile, as in `tile.copy %t on %rank to %u`. The rank is then the only offset."""
 
     irdl_options = (AttrSizedOperandSegments(),)
-    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+    traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(), DeclaredEffects())
 
     def __init__(
         self,
@@ -169,6 +177,14 @@ class CopyOp(TileAccess):
     def tile(self) -> SSAValue:
         """The tile that shapes the window: the source of a store, otherwise the destination."""
         return self.source if self.is_store else self.dest
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return shape_of(self.tile)
+
+    @property
+    def overwrites(self) -> bool:
+        return self.peer != "dest"
 
     @property
     def window_dims(self) -> tuple[int, ...]:
@@ -314,7 +330,7 @@ def _check_element_access(op: IRDLOperation, scalar: SSAValue, holder: SSAValue,
 
 
 @irdl_op_definition
-class FillOp(TileAccess):
+class FillOp(TileAccess, PointwiseOp):
     """`tile.fill %value, %t : !t` sets every element."""
 
     name = "tile.fill"
@@ -322,7 +338,7 @@ class FillOp(TileAccess):
     value = operand_def()
     dest = operand_def(BufType)
 
-    traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+    traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(), DeclaredEffects())
 
     def __init__(self, value: SSAValue, dest: SSAValue) -> None:
         super().__init__(operands=[value, dest])
@@ -330,6 +346,14 @@ class FillOp(TileAccess):
     @property
     def writes(self) -> tuple[SSAValue, ...]:
         return (self.dest,)
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return shape_of(self.dest)
+
+    @property
+    def overwrites(self) -> bool:
+        return True
 
     def verify_(self) -> None:
         _check_scalar(self.value, self.dest)
@@ -359,7 +383,7 @@ class LoadOp(TileAccess):
     indices = var_operand_def(IndexType)
     result = result_def()
 
-    traits = traits_def(KnownAttributes(), InLaunch(scalar=True), DeclaredEffects())
+    traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(scalar=True), DeclaredEffects())
 
     def __init__(self, source: SSAValue, indices: Sequence[SSAValue]) -> None:
         super().__init__(operands=[source, indices], result_types=[scalar_type_of(source)])
@@ -398,7 +422,7 @@ class StoreOp(TileAccess):
     indices = var_operand_def(IndexType)
     add_attr = opt_attr_def(UnitAttr, attr_name="add")
 
-    traits = traits_def(KnownAttributes(), InLaunch(scalar=True), DeclaredEffects())
+    traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(scalar=True), DeclaredEffects())
 
     def __init__(self, value: SSAValue, dest: SSAValue, indices: Sequence[SSAValue], *, add: bool = False) -> None:
         super().__init__(operands=[value, dest, indices], attributes={"add": flag(add)})

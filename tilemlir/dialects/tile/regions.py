@@ -23,7 +23,8 @@ from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect, SingleBlockIm
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.tile import syntax
-from tilemlir.dialects.tile.traits import InLaunch, KnownAttributes, enclosing_construct
+from tilemlir.dialects.tile.interfaces import PointwiseOp
+from tilemlir.dialects.tile.traits import InLanguage, InLaunch, KnownAttributes, enclosing_construct
 from tilemlir.dialects.tile.types import check_extents
 
 
@@ -106,7 +107,9 @@ class LaunchOp(BodyOp):
     cluster = opt_attr_def(Attribute)
     cluster_dims = opt_attr_def(Attribute)  # checked below, for an error that shows its form
 
-    traits = traits_def(KnownAttributes(), SingleBlockImplicitTerminator(YieldOp), RecursiveMemoryEffect())
+    traits = traits_def(
+        InLanguage(), KnownAttributes(), SingleBlockImplicitTerminator(YieldOp), RecursiveMemoryEffect()
+    )
 
     def __init__(self, grid: Sequence[SSAValue], body: Region | Block | None = None) -> None:
         super().__init__(operands=[grid], regions=[terminated(_new_body(len(grid)) if body is None else body)])
@@ -155,7 +158,7 @@ class LaunchOp(BodyOp):
 
 
 @irdl_op_definition
-class ParallelOp(BodyOp):
+class ParallelOp(BodyOp, PointwiseOp):
     """`tile.parallel (%i, %j) in (128, 64) { ... }` runs its scalar body for every point, in no order."""
 
     name = "tile.parallel"
@@ -164,7 +167,9 @@ class ParallelOp(BodyOp):
     body = region_def("single_block")
     vector = opt_attr_def(Attribute)  # a hint, "simd" or "simt", so it may hold anything
 
-    traits = traits_def(KnownAttributes(), InLaunch(), SingleBlockImplicitTerminator(YieldOp), RecursiveMemoryEffect())
+    traits = traits_def(
+        InLanguage(), KnownAttributes(), InLaunch(), SingleBlockImplicitTerminator(YieldOp), RecursiveMemoryEffect()
+    )
 
     def __init__(self, extents: Sequence[int], body: Region | Block | None = None) -> None:
         super().__init__(

@@ -1,4 +1,4 @@
-"""The functions of C's math.h that MLIR's `math` dialect lacks, and what all scalar ops have in common."""
+"""The functions of C's math.h that MLIR's `math` dialect lacks."""
 
 from __future__ import annotations
 
@@ -13,10 +13,7 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.tile import syntax
-from tilemlir.dialects.tile.traits import KnownAttributes
-
-SCALAR_PREFIXES = ("arith.", "math.", "tile.math")
-"""How the name of an op starts that only computes scalars from scalars."""
+from tilemlir.dialects.tile.traits import Arithmetic, InLanguage, KnownAttributes
 
 _OPERAND_COUNTS = {
     "erfc": 1, "lgamma": 1, "tgamma": 1, "fmod": 2, "remainder": 2, "hypot": 2, "nextafter": 2, "ldexp": 2,
@@ -38,7 +35,7 @@ class MathOp(IRDLOperation):
     function_attr = attr_def(StringAttr, attr_name="function")
     result = result_def()
 
-    traits = traits_def(KnownAttributes(), Pure())
+    traits = traits_def(InLanguage(), Arithmetic(), KnownAttributes(), Pure())
 
     def __init__(self, function: str, *operands: SSAValue | Operation) -> None:
         values = [SSAValue.get(operand) for operand in operands]

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from functools import cache
 from typing import Any, TypeVar
 
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.irdl import IRDLOperation
@@ -17,6 +18,10 @@ from xdsl.utils.exceptions import VerifyException
 from tilemlir.dialects.operand_lists import SEGMENT_SIZES, takes_mixed_list
 
 STAGES_HINT = "tile.stages"
+INTEGER_DIVISIONS = (
+    arith.DivSIOp, arith.DivUIOp, arith.RemSIOp, arith.RemUIOp, arith.CeilDivSIOp, arith.CeilDivUIOp, arith.FloorDivSIOp
+)  # fmt: skip
+"""They fail on a divisor of 0, so they must not run where the program would not run them."""
 _Op = TypeVar("_Op", bound=Operation)
 
 COMPILER_ATTRIBUTES: dict[str, str] = {}
@@ -25,7 +30,7 @@ COMPILER_ATTRIBUTES: dict[str, str] = {}
 
 def constant_int(value: SSAValue) -> int | None:
     """The value of an integer `arith.constant`. True is nonzero."""
-    if isinstance(value, OpResult) and value.op.name == "arith.constant":
+    if isinstance(value, OpResult) and type(value.op) is arith.ConstantOp:
         attribute = value.op.properties.get("value")
         if isinstance(attribute, IntegerAttr):
             return attribute.value.data
@@ -69,9 +74,29 @@ def _gather(parent: Operation, is_wanted: Callable[[type], bool], found: list[Op
             block = block.next_block
 
 
+def is_control_flow(op: Operation) -> bool:
+    return _dialect_of(type(op)) == "scf"
+
+
+def is_arithmetic(op: Operation) -> bool:
+    """Whether `op` only computes scalars from scalars."""
+    return is_arithmetic_class(type(op))
+
+
+@cache
+def is_arithmetic_class(kind: type[Operation]) -> bool:
+    """xDSL's ops cannot declare our traits, so they go by their dialect."""
+    return _dialect_of(kind) in ("arith", "math") or kind.has_trait(Arithmetic, value_if_unregistered=False)
+
+
+@cache
+def _dialect_of(kind: type[Operation]) -> str:
+    return kind.dialect_name()
+
+
 def enclosing_construct(op: Operation) -> str | None:
     """The name of the nearest op around `op` that is not plain control flow."""
-    return next((parent.name for parent in enclosing_ops(op) if not parent.name.startswith("scf.")), None)
+    return next((parent.name for parent in enclosing_ops(op) if not is_control_flow(parent)), None)
 
 
 def _unknown_attribute(op: Operation, name: str, known: Sequence[str]) -> VerifyException:
@@ -102,6 +127,14 @@ class KnownAttributes(OpTrait):
                 raise _unknown_attribute(op, name, [known for known in own if known != "operandSegmentSizes"])
 
 
+class InLanguage(OpTrait):
+    """Users may write the op. Only the compiler writes the others."""
+
+
+class Arithmetic(OpTrait):
+    """The op may stand wherever those of `arith` and `math` may."""
+
+
 @dataclass(frozen=True)
 class InLaunch(OpTrait):
     """The op runs on the device. Only a `scalar` op may also stand in a `tile.parallel`."""
@@ -126,6 +159,14 @@ class TileAccess(IRDLOperation):
     @property
     def writes(self) -> tuple[SSAValue, ...]:
         return ()
+
+    @property
+    def overwrites(self) -> bool:
+        """Whether every element of each view that it writes gets a new value."""
+        return False
+
+    def keep_signs(self) -> None:
+        """Called before its unsigned tiles become signless. An op that compares elements notes here how to."""
 
     @property
     def holds_barrier(self) -> bool:

@@ -23,8 +23,9 @@ from tilemlir.diagnostics import name_of
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import BufType, buf_type, bytes_of, element_type_of, marks
 from tilemlir.dialects.tile.plain import int_attribute
-from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES, MathOp
+from tilemlir.dialects.tile.scalars import MathOp
 from tilemlir.dialects.tile.sync import AdvanceOp
+from tilemlir.dialects.tile.traits import is_arithmetic
 from tilemlir.ir.fast_math import may_approximate
 from tilemlir.performance.cuda.banks import Banks
 from tilemlir.performance.setting import Setting
@@ -111,7 +112,7 @@ class CudaRules:
     def cost(self, op: Operation) -> Cost:
         if op.name in _FREE or (op.name.startswith("tile.") and not isinstance(op, AdvanceOp | MathOp)):
             return {}
-        if op.name.startswith(SCALAR_PREFIXES):
+        if is_arithmetic(op):
             return self._arithmetic(op)
         match op:
             case nv.ReadOp() | nv.WriteOp():

@@ -14,7 +14,7 @@ from xdsl.ir import Operation, SSAValue
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects import tile
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp, ClusterRankOp
-from tilemlir.dialects.tile.traits import TileAccess
+from tilemlir.dialects.tile.traits import InLaunch, TileAccess
 from tilemlir.ir.numerics import Numbers, convert_as_copy, dtype_of
 from tilemlir.sim.interpreter.buffers import Memref, Tile
 from tilemlir.sim.interpreter.conflicts import Access, ConflictLog
@@ -129,8 +129,10 @@ class _Member(Device):
 
     def _hooks(self) -> dict[str, Hook]:
         hooks = super()._hooks()
-        for op_type in (tile.CopyOp, tile.FillOp, tile.GemmOp, tile.ReduceOp, tile.MultiReduceOp, tile.ScanOp):
-            hooks[op_type.name] = partial(self._on_whole_views, hooks[op_type.name])
+        for op_type in tile.Tile.operations:
+            on_one_element = InLaunch(scalar=True) in op_type.traits
+            if op_type.name in hooks and issubclass(op_type, TileAccess) and not on_one_element:
+                hooks[op_type.name] = partial(self._on_whole_views, hooks[op_type.name])
         hooks[ClusterRankOp.name] = lambda op: np.int64(self._rank)
         hooks[ClusterBarrierOp.name] = partial(self._cluster.barrier, self._rank)
         return hooks

@@ -17,7 +17,7 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, overwrites, users
 from tilemlir.analysis.copies import is_aligned_window, is_unload, lies_as_accumulator
 from tilemlir.analysis.gemms import gemm_facts
-from tilemlir.analysis.points import POINTWISE, blocked_layout, covers, dims_of, extents_of, slice_offsets, view_layout
+from tilemlir.analysis.points import blocked_layout, covers, dims_of, slice_offsets, view_layout
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of, roles_of, statements
 from tilemlir.diagnostics import name_of, remark
@@ -27,9 +27,6 @@ from tilemlir.dialects.tile import (
     GemmOp,
     LaunchOp,
     LoadOp,
-    MultiReduceOp,
-    ReduceOp,
-    ScanOp,
     StoreOp,
     buf_type,
     bytes_of,
@@ -38,8 +35,10 @@ from tilemlir.dialects.tile import (
     marks,
     shape_of,
 )
-from tilemlir.dialects.tile.layout import Layout, LayoutAttr, Mode, cut_at_warps
+from tilemlir.dialects.tile.interfaces import FoldOp, PointwiseOp
+from tilemlir.dialects.tile.layout import Layout, LayoutAttr, Mode
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import Target, Workers
 from tilemlir.transforms.copies import copy_into_new
@@ -50,7 +49,6 @@ _VECTOR_BYTES, _BANK_BYTES, _LINE_BYTES = 16, 4, 128
 _WARP = 32
 # The next choice would fill the block, and leave no thread for the other roles.
 _MOST_BESIDE_HELPERS = 512
-_Fold = ReduceOp | MultiReduceOp | ScanOp
 
 
 def infer_fragments(launch: LaunchOp, target: Target, workers: Workers) -> None:
@@ -59,20 +57,6 @@ def infer_fragments(launch: LaunchOp, target: Target, workers: Workers) -> None:
 
 def _fragment_accesses(op: Operation) -> list[Access]:
     return [access for access in accesses(op) if memory_of(access.view) == FRAGMENT]
-
-
-def _result_layout(op: _Fold, source: Layout) -> Layout:
-    if isinstance(op, ScanOp):
-        return source
-    return source.project([dim for dim in range(len(source.dims)) if dim != op.axis] or [None])
-
-
-def _scan_layout(op: ScanOp, workers: int) -> Layout:
-    """Each warp takes one run of the axis, so that only one total for each warp passes through shared memory."""
-    dims = list(blocked_layout(shape_of(op.source), workers, _VECTOR_BYTES // buf_type(op.source).element_bytes).dims)
-    modes = cut_at_warps(dims[op.axis], _WARP)
-    dims[op.axis] = tuple(sorted(modes, key=lambda mode: not mode.worker or mode.stride < _WARP))
-    return Layout(dims)
 
 
 def _line_by_line(shape: Sequence[int], workers: int, vector: int) -> Layout:
@@ -102,7 +86,7 @@ class _Inference:
         for alloc in allocs(self._launch):
             self._demote_if_irregular(alloc.result)
         for op in statements(self._launch):
-            if isinstance(op, _Fold):
+            if isinstance(op, FoldOp):
                 self._isolate(op)
         self._anchor()
         self._solve()
@@ -118,9 +102,9 @@ class _Inference:
         set_attribute(self._launch, marks.WORKERS, self._count)
 
     def _count_workers(self) -> int:
-        asked = self._launch.attributes.get("threads")
+        asked = self._launch.threads
         hint = asked.value.data if isinstance(asked, IntegerAttr) else None
-        sizes = [math.prod(extents_of(op)) for op in statements(self._launch) if isinstance(op, POINTWISE)]
+        sizes = [math.prod(op.extents) for op in statements(self._launch) if isinstance(op, PointwiseOp)]
         gemms = [(engine_of(gemm), facts) for gemm, facts in self._gemms.items()]
         has_helpers = len(roles_of(self._launch, self._target)) > 1
         allowed = min(hint, _MOST_BESIDE_HELPERS) if hint is not None and has_helpers else hint
@@ -129,16 +113,16 @@ class _Inference:
             remark(self._launch, f"{count} threads compute, the nearest to {hint} that these tiles and this chip allow")
         return count
 
-    def _shared_ops(self) -> Iterator[Operation]:
+    def _shared_ops(self) -> Iterator[PointwiseOp]:
         for op in statements(self._launch):
-            if isinstance(op, POINTWISE) and not self._target.engines[engine_of(op) or self._engine].async_proxy:
+            if isinstance(op, PointwiseOp) and not self._target.engines[engine_of(op) or self._engine].async_proxy:
                 yield op
 
     def _is_regular(self, access: Access, statement: Operation) -> bool:
         """Whether the compiler can tell which register each worker needs."""
         if isinstance(statement, LoadOp | StoreOp):
             return buf_type(access.root).element_count == 1
-        if not isinstance(statement, POINTWISE):
+        if not isinstance(statement, PointwiseOp):
             return is_whole(access.view)
         for dim, offset in slice_offsets(access.view):
             unrolled = isinstance(offset, BlockArgument) and isinstance(loop := offset.block.parent_op(), scf.ForOp)
@@ -149,7 +133,7 @@ class _Inference:
             if self._ranges[offset].divisor % shape_of(access.view)[dim]:
                 return False
         dims = dims_of(access, statement)
-        return dims is not None and (not access.writes or covers(dims, extents_of(statement)))
+        return dims is not None and (not access.writes or covers(dims, statement.extents))
 
     def _demote_if_irregular(self, tile: SSAValue) -> None:
         if memory_of(tile) != FRAGMENT or lies_as_accumulator(tile):
@@ -162,16 +146,16 @@ class _Inference:
                     retype(tile, buf_type(tile).with_scope(MEMORY))
                     return
 
-    def _isolate(self, op: _Fold) -> None:
-        """A reduction or a scan goes from whole fragments to whole fragments. Only a scan works in place."""
+    def _isolate(self, op: FoldOp) -> None:
+        """It goes from whole fragments to whole fragments, and in place only if it keeps its axis."""
         for position, tile in enumerate(list(op.operands)):
             is_source, is_held = position < len(op.reads), memory_of(tile) == FRAGMENT and is_whole(tile)
-            if is_source and (not is_held or (tile in op.writes and not isinstance(op, ScanOp))):
+            if is_source and (not is_held or (tile in op.writes and not op.KEEPS_AXIS)):
                 op.operands[position] = copy_into_new(Builder.before(op), tile, FRAGMENT, "held", self._engine)
             elif not is_held:
                 self._write_into_new(op, position)
 
-    def _write_into_new(self, op: _Fold | CopyOp, position: int) -> CopyOp:
+    def _write_into_new(self, op: FoldOp | CopyOp, position: int) -> CopyOp:
         dest = op.operands[position]
         held = BufType(shape_of(dest), element_type_of(dest), FRAGMENT)
         op.operands[position] = Builder.before(op).alloc(held, derived_name(dest, "held"))
@@ -179,7 +163,7 @@ class _Inference:
 
     def _anchor(self) -> None:
         whole_rows = any(
-            isinstance(op, _Fold)
+            isinstance(op, FoldOp)
             or (isinstance(op, GemmOp) and memory_of(op.a) == FRAGMENT)
             or not all(is_whole(access.view) for access in _fragment_accesses(op))
             for op in statements(self._launch)
@@ -201,22 +185,30 @@ class _Inference:
 
     def _solve(self) -> None:
         self._spread(list(self._tiles))
-        scans = [op for op in statements(self._launch) if isinstance(op, ScanOp)]
+        wishes = {
+            op: layout
+            for op in ops_of(self._launch, FoldOp)
+            if (layout := op.preferred_layout(self._blocked(op.sources[0]), _WARP)) is not None
+        }
 
-        def precedence(op: Operation) -> tuple[int, int]:
-            if isinstance(op, ScanOp):
-                return -buf_type(op.source).element_count, 0
-            return -math.prod(extents_of(op)), 1 if isinstance(op, CopyOp) else 2
+        def precedence(op: FoldOp | PointwiseOp) -> tuple[int, int]:
+            if isinstance(op, FoldOp):
+                return -buf_type(op.sources[0]).element_count, 0
+            return -math.prod(op.extents), 1 if isinstance(op, CopyOp) else 2
 
-        for op in sorted([*scans, *self._shared_ops()], key=precedence):
-            if isinstance(op, ScanOp):
-                if op.source not in self._tiles:
-                    self._tiles[op.source] = _scan_layout(op, self._count)
-                    self._spread([op.source])
+        seeds: list[FoldOp | PointwiseOp] = [*wishes, *self._shared_ops()]
+        for op in sorted(seeds, key=precedence):
+            if isinstance(op, FoldOp):
+                if (source := op.sources[0]) not in self._tiles:
+                    self._tiles[source] = wishes[op]
+                    self._spread([source])
             elif op not in self._points:
                 deal = blocked_layout if engine_of(op) == self._engine else _line_by_line
-                points = deal(extents_of(op), self._count, self._vector(op))
+                points = deal(op.extents, self._count, self._vector(op))
                 self._spread(self._fix(op, points))
+
+    def _blocked(self, tile: SSAValue) -> Layout:
+        return blocked_layout(shape_of(tile), self._count, _VECTOR_BYTES // buf_type(tile).element_bytes)
 
     def _vector(self, op: Operation) -> int:
         """Elements in 16 bytes of the memory that the op reaches; 1 if it cannot reach them at once."""
@@ -232,19 +224,19 @@ class _Inference:
         while settled:
             tile = settled.pop(0)
             for op in users(tile):
-                if isinstance(op, _Fold) and (tile in op.reads or isinstance(op, ScanOp)):
+                if isinstance(op, FoldOp) and (tile in op.reads or op.KEEPS_AXIS):
                     source = self._tiles[tile]
                     for other in op.operands:
                         if other not in self._tiles:
-                            self._tiles[other] = source if other in op.reads else _result_layout(op, source)
+                            self._tiles[other] = source if other in op.reads else op.result_layout(source)
                             settled.append(other)
-                elif isinstance(op, POINTWISE) and op not in self._points and (points := self._points_from(op, tile)):
+                elif isinstance(op, PointwiseOp) and op not in self._points and (points := self._points_from(op, tile)):
                     settled += self._fix(op, points)
 
-    def _points_from(self, op: Operation, tile: SSAValue) -> Layout | None:
+    def _points_from(self, op: PointwiseOp, tile: SSAValue) -> Layout | None:
         for access in _fragment_accesses(op):
             if access.root is tile and self._is_regular(access, op):
-                dims, layout, extents = dims_of(access, op), view_layout(access.view, self._tiles[tile]), extents_of(op)
+                dims, layout, extents = dims_of(access, op), view_layout(access.view, self._tiles[tile]), op.extents
                 if dims is not None and layout is not None and covers(dims, extents):
                     return layout.project([dims.index(dim) if dim in dims else None for dim in range(len(extents))])
         return None
@@ -267,12 +259,12 @@ class _Inference:
         layout = view_layout(access.view, self._tiles[access.root])
         return layout is not None and layout.same_owners(self._points[op].project(dims_of(access, op) or ()))
 
-    def _reconcile_fold(self, op: _Fold) -> None:
+    def _reconcile_fold(self, op: FoldOp) -> None:
         """The first source decides. Any other tile that disagrees is copied."""
         source = self._tiles.setdefault(op.reads[0], blocked_layout(shape_of(op.reads[0]), self._count, 1))
         for position, tile in enumerate(list(op.operands)):
             is_source = position < len(op.reads)
-            wanted = source if is_source else _result_layout(op, source)
+            wanted = source if is_source else op.result_layout(source)
             if self._tiles.setdefault(tile, wanted).same_owners(wanted):
                 continue
             if is_source:
@@ -283,7 +275,7 @@ class _Inference:
             self._reconcile(copy)
 
     def _reconcile(self, op: Operation) -> None:
-        if isinstance(op, _Fold):
+        if isinstance(op, FoldOp):
             self._reconcile_fold(op)
             return
         used = _fragment_accesses(op)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from xdsl.dialects import scf
-from xdsl.ir import Block
 
 from tilemlir.analysis.accesses import written_memrefs
 from tilemlir.analysis.costs import timings_of
@@ -15,7 +14,7 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import roles_of
 from tilemlir.diagnostics import remark
-from tilemlir.dialects.tile import GemmOp, LaunchOp, marks
+from tilemlir.dialects.tile import GemmOp, LaunchOp, LoadOp, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import Target
@@ -82,7 +81,7 @@ def _growing_dim(launch: LaunchOp, loops: list[scf.ForOp]) -> int | None:
     """A grid dimension that moves a loop's end but not its start, as under a causal mask."""
     for loop in loops:
         ends = dependencies([loop.ub])
-        if any(value.owner.name == "tile.load" for value in ends if not isinstance(value.owner, Block)):
+        if any(isinstance(value.owner, LoadOp) for value in ends):
             continue
         for coordinate in launch.block_ids:
             if coordinate in ends - dependencies([loop.lb]):

@@ -16,6 +16,7 @@ from tilemlir.analysis.memory import buffer_count, fits_apart
 from tilemlir.analysis.structure import engine_of, engines_under, in_order, roles_of, statements
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, GemmOp, LaunchOp, constant_int, marks
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS
 from tilemlir.targets.description import Finish, Target
 
 Body = Sequence[tuple[Operation, int]]
@@ -39,9 +40,7 @@ def _has_simple_scalars(loop: scf.ForOp | LaunchOp) -> bool:
         if op in working:
             if any(result.first_use is not None for result in op.results):
                 return False
-        elif op.regions or (
-            ("div" in op.name or "rem" in op.name) and op.name[-1] == "i" and not constant_int(op.operands[1])
-        ):
+        elif op.regions or (isinstance(op, INTEGER_DIVISIONS) and not constant_int(op.operands[1])):
             return False
     return True
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from xdsl.dialects import scf
+from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import AnyFloat, VectorType
 from xdsl.ir import Block, Operation
 
@@ -13,7 +13,8 @@ from tilemlir.analysis.costs.units import FLOPS, LATENCY, Cost, add_costs, is_fl
 from tilemlir.analysis.structure import blocks_of, static_trips
 from tilemlir.dialects.ascend import vector
 from tilemlir.dialects.ascend.base import AscendOp
-from tilemlir.dialects.tile import ParallelOp
+from tilemlir.dialects.ascend.registers import GatherRegisterOp
+from tilemlir.dialects.tile import ParallelOp, YieldOp
 from tilemlir.targets.description import Finish, Target
 from tilemlir.targets.figures import Figures
 
@@ -70,7 +71,7 @@ def _total(block: Block, cost_of: Callable[[Operation], Cost]) -> Cost:
 
 
 def _on_threads(op: Operation) -> Cost:
-    if op.name in ("arith.constant", "arith.index_cast", "scf.yield", "gpu.yield"):
+    if isinstance(op, arith.ConstantOp | arith.IndexCastOp | scf.YieldOp | YieldOp):
         return {}
     return {"threads": 1 / _SIMT_LANES, FLOPS: is_float_arithmetic(op)}
 
@@ -82,7 +83,7 @@ def _on_registers(op: Operation, figures: Figures) -> Cost:
     if not registers:  # a barrier
         return {LATENCY: figures["vector_latency_cycles"] / 2}
     if op.reads or op.writes:
-        return {"stores" if op.writes else "loads": 2 if op.name.endswith("gather") else 1}
+        return {"stores" if op.writes else "loads": 2 if isinstance(op, GatherRegisterOp) else 1}
     lanes, function = registers[0].element_count(), op.text("function")
     computes = isinstance(registers[0].element_type, AnyFloat) and function not in _MOVES
     cycles = lanes / figures["special_lanes"] if function in _SPECIAL else function != "Bits"

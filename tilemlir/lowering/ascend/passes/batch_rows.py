@@ -13,6 +13,7 @@ from typing import ClassVar
 
 from xdsl.dialects import memref, scf
 from xdsl.dialects.builtin import DenseArrayBase, i64
+from xdsl.dialects.math import IPowIOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
@@ -42,6 +43,7 @@ from tilemlir.dialects.tile import (
 from tilemlir.dialects.tile.host import CoreCountOp
 from tilemlir.dialects.tile.plain import int_attribute, set_attribute, text_attribute
 from tilemlir.dialects.tile.regions import YieldOp
+from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS
 from tilemlir.dialects.tile.types import MAX_RANK
 from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.lowering.ascend.select.vector.scratch import SHARE_OF_FREE
@@ -61,7 +63,7 @@ _MOST_ROWS = 16
 _BATCHES_OF_A_CORE = 2
 _PLAIN = (AllocOp, CopyOp, FillOp, ReduceOp, ParallelOp, LoadOp, scf.ConditionOp, scf.YieldOp, YieldOp)
 # These could fail on a row of padding.
-_PARTIAL = ("arith.divs", "arith.divu", "arith.rems", "arith.remu", "arith.ceildiv", "arith.floordiv", "math.ipowi")
+_PARTIAL = (*INTEGER_DIVISIONS, IPowIOp)
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ def _is_safe_on_padding(parallel: ParallelOp) -> bool:
         if isinstance(op, LoadOp | StoreOp):
             deciding += op.indices
         else:
-            deciding += op.operands if op.name.startswith(_PARTIAL) else steering(op)
+            deciding += op.operands if isinstance(op, _PARTIAL) else steering(op)
     return not any(
         isinstance(value.owner, LoadOp) and isinstance(value.owner.source.type, BufType)
         for value in dependencies(deciding)

@@ -34,7 +34,7 @@ from tilemlir.dialects.tile import (
     marks,
 )
 from tilemlir.dialects.tile.plain import set_attribute
-from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS, ops_of
 from tilemlir.ir.builder import Builder, index, is_float
 from tilemlir.lowering.ascend.passes.vectorize import free_bytes
 from tilemlir.lowering.ascend.select.vector.threads import report_unmet
@@ -75,7 +75,7 @@ class _Stager:
         self._before = Builder.before(parallel)
         self._uniform: set[SSAValue] = set()
         for op in filter(is_scalar_math, parallel.walk()):
-            may_trap = op.parent is not self._body and ("div" in op.name or "rem" in op.name)
+            may_trap = op.parent is not self._body and isinstance(op, INTEGER_DIVISIONS)
             if not may_trap and all(map(self._is_uniform, op.operands)):
                 self._uniform.update(op.results)
         self._points: dict[SSAValue, BlockArgument] = {at: at for at in parallel.indices}

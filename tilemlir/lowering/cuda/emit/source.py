@@ -20,9 +20,8 @@ from tilemlir.dialects.tile.elements import ElementType, f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute, text_attribute
-from tilemlir.dialects.tile.scalars import SCALAR_PREFIXES
 from tilemlir.dialects.tile.sync import PositionOp
-from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.dialects.tile.traits import is_arithmetic, ops_of
 from tilemlir.lowering.c_launcher import LauncherPrinter
 from tilemlir.lowering.c_printer import CPrinter, tile_label, used_helpers
 from tilemlir.lowering.c_scalars import ATOM, CHOICE, OR, PRODUCT, Expr, ScalarSyntax, call
@@ -386,7 +385,7 @@ def _is_used_at_once(value: SSAValue) -> bool:
     assert isinstance(value.owner, Operation)
     op, user = value.owner.next_op, value.get_user_of_unique_use()
     while op is not None and user is not None:
-        is_scalar = op.name.startswith(SCALAR_PREFIXES) or isinstance(op, _EXPRESSIONS)
+        is_scalar = is_arithmetic(op) or isinstance(op, _EXPRESSIONS)
         if op is user:
             if not is_scalar:
                 return isinstance(op, nv.WriteOp) or (isinstance(op, scf.YieldOp) and len(op.operands) == 1)

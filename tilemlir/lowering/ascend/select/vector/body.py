@@ -29,6 +29,7 @@ from tilemlir.analysis.structure import blocks_of
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import LoadOp, StoreOp, constant_int, marks
 from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS
 from tilemlir.ir.builder import index, is_float, named
 from tilemlir.lowering.ascend.select.vector import arithmetic
 from tilemlir.lowering.ascend.select.vector.arithmetic import LANE_TYPES, held_type
@@ -49,7 +50,7 @@ TOO_WIDE = "a lane of the vector unit has at most 32 bits"
 _WIDE = (index, i64)
 _QUOTIENTS = (arith.DivSIOp, arith.DivUIOp, arith.FloorDivSIOp)
 _REMAINDERS = (arith.RemSIOp, arith.RemUIOp)
-_DIVISIONS = (*_QUOTIENTS, *_REMAINDERS, arith.CeilDivSIOp, arith.CeilDivUIOp)
+_SHIFTS = (arith.ShLIOp, arith.ShRSIOp, arith.ShRUIOp)
 _INTEGER_CASTS = (arith.IndexCastOp, arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp)
 # The low bits of their results depend only on the low bits of their operands.
 _MODULAR = (arith.MuliOp, arith.AndIOp, arith.OrIOp, arith.XOrIOp, arith.SelectOp)
@@ -119,9 +120,9 @@ class Body:
         return self._in_scalar_loop(op, cause)
 
     def _lack(self, op: Operation) -> str:
-        if isinstance(op, _DIVISIONS):
+        if isinstance(op, INTEGER_DIVISIONS):
             return "the vector unit has no integer division"
-        if op.name.startswith("arith.sh"):
+        if isinstance(op, _SHIFTS):
             return "the vector unit shifts all lanes by one count"
         if any(value.type in _WIDE for value in op.operands):
             return f"the operands of this {op.name} may need more than the 32 bits of a lane"
@@ -142,7 +143,7 @@ class Body:
             return False
         if isinstance(op, LoadOp):
             return op.source in self._written or not isinstance(op.source.type, MemRefType)
-        return isinstance(op, _DIVISIONS) and self._ranges[op.operands[1]].low <= 0
+        return isinstance(op, INTEGER_DIVISIONS) and self._ranges[op.operands[1]].low <= 0
 
     def _bounds(self, value: SSAValue) -> Range:
         seen, stack, leaves = {value}, [value], []
@@ -254,7 +255,7 @@ class Body:
             if (shortfall := (sides[0] - sides[1]).below_zero()) is None:
                 return None
             return sides[1] + shortfall if isinstance(op, arith.MinSIOp) else sides[0] - shortfall
-        shifts_little = not op.name.startswith("arith.sh") or bounds[1].low >= 0
+        shifts_little = not isinstance(op, _SHIFTS) or bounds[1].low >= 0
         exact = narrow and shifts_little and (isinstance(op, _SIGNED) or (natural and isinstance(op, _UNSIGNED)))
         operands = [low for operand in op.operands if (low := self._num(operand)) is not None]
         if not (exact or isinstance(op, _MODULAR)) or len(operands) != len(op.operands):

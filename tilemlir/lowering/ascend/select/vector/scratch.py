@@ -19,7 +19,7 @@ from tilemlir.analysis.scalars import defining_ops
 from tilemlir.analysis.structure import ancestor_in, block_of
 from tilemlir.dialects.ascend import vector
 from tilemlir.dialects.tile import BufType, LoadOp, StoreOp
-from tilemlir.dialects.tile.traits import enclosing_ops
+from tilemlir.dialects.tile.traits import enclosing_ops, is_arithmetic
 from tilemlir.lowering.ascend.select.vector.arrays import Array, Lanes, Step
 from tilemlir.lowering.ascend.select.vector.unit import VectorUnit
 
@@ -93,7 +93,7 @@ class _Placer:
             return not isinstance(op, Operation) or op.parent is not anchor.parent or self.time[op] <= self.time[anchor]
 
         below = defining_ops(filter(None, [value]), is_ready)
-        if not all(op.name.startswith("arith.") for op in below):
+        if not all(map(is_arithmetic, below)):
             return False
         for op in below:
             Rewriter.insert_op(block_of(op).detach_op(op), InsertPoint.before(anchor))
