@@ -14,7 +14,7 @@ from xdsl.ir import TypeAttribute  # noqa: E402
 
 from tilemlir.dialects import OWN_DIALECTS, load_dialect  # noqa: E402
 from tilemlir.dialects.operand_lists import member_constraint  # noqa: E402
-from tilemlir.dialects.tile import COMPILER_ATTRIBUTES  # noqa: E402
+from tilemlir.dialects.tile.marks import DECISIONS  # noqa: E402
 
 PAGE = ROOT / "docs" / "dialects.md"
 INTRODUCTION = """\
@@ -101,8 +101,8 @@ def render():
         blocks += [f"## {name}", own_text(sys.modules[OWN_DIALECTS[name].partition(":")[0]])]
         blocks += (block for attribute in dialect.attributes for block in attribute_section(attribute))
         blocks += (block for op in dialect.operations for block in op_section(op))
-    rows = (f"| `{mark}` | {meaning} |" for mark, meaning in COMPILER_ATTRIBUTES.items())
-    blocks += ["## Attributes that passes leave", "\n".join(["| Attribute | Meaning |", "|---|---|", *rows])]
+    rows = (f"| `{mark}` | {mark.NOUN} | {mark.meaning} |" for mark in DECISIONS.values())
+    blocks += ["## Attributes that passes leave", "\n".join(["| Name | Takes | Meaning |", "|---|---|---|", *rows])]
     return "\n\n".join(block.strip() for block in blocks if block) + "\n"
 
 

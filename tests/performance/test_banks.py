@@ -6,7 +6,6 @@ from benchmarks.calibration import KERNELS, estimate, streaming_add
 from tilemlir.dialects import make_context
 from tilemlir.dialects.ascend.vector import BinaryOp
 from tilemlir.dialects.tile import marks
-from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.driver.loading import load_module
 from tilemlir.driver.passes import run_passes
 from tilemlir.driver.pipelines import standard_pipeline
@@ -54,7 +53,7 @@ def test_the_tiles_of_an_add_are_placed_so_that_it_has_no_conflict():
     module = load_module(streaming_add(48, 4096))
     run_passes(make_context(), module, standard_pipeline("dav-2201"))
     adds = [op for op in module.walk() if isinstance(op, BinaryOp)]
-    assert {cycles_of_a_repeat(op, lambda tile: int_attribute(tile.owner, marks.ADDRESS)) for op in adds} == {1}
+    assert {cycles_of_a_repeat(op, lambda tile: marks.ADDRESS.of(tile.owner)) for op in adds} == {1}
 
 
 @pytest.mark.parametrize("target", ["dav-2201", "dav-3510"])

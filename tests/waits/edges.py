@@ -15,7 +15,6 @@ from tilemlir.analysis.structure import launches
 from tilemlir.diagnostics import location_of
 from tilemlir.dialects import make_context
 from tilemlir.dialects.tile import marks
-from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.sync import AwaitOp, BarrierOp, ChannelOp, FenceOp, SignalOp
 from tilemlir.driver.loading import load_module
 from tilemlir.driver.passes import run_passes
@@ -52,7 +51,7 @@ def edges(module):
         return f"{op.name} {' '.join(str(value).split(' :')[0] for value in op.attributes.values())} at lines {lines}"
 
     return [
-        Edge(number, position, text_attribute(launch, marks.VARIANT), describe(op))
+        Edge(number, position, marks.VARIANT.of(launch), describe(op))
         for number, launch in enumerate(launches(module))
         for position, op in enumerate(_edge_ops(launch))
     ]

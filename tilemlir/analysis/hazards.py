@@ -20,14 +20,13 @@ from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, sl
 from tilemlir.analysis.gemms import unit_of
 from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.memory import buffer_count, byte_range
-from tilemlir.analysis.points import covers, dims_of, points_of, slice_offsets
+from tilemlir.analysis.points import covers, dims_of, slice_offsets
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, enclosing_loops, engine_of, owner_of, statements
 from tilemlir.analysis.windows import Windows
 from tilemlir.dialects.tile import AllocOp, CopyOp, LaunchOp, StoreOp, constant_int, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.interfaces import PointwiseOp
 from tilemlir.dialects.tile.layout import Layout
-from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.sync import AdvanceOp
 from tilemlir.targets.description import GLOBAL, Finish, Target
 
@@ -76,7 +75,7 @@ Ending = Callable[[int, Touch], Hashable]
 
 
 def is_guard(op: Operation | None) -> bool:
-    return isinstance(op, scf.IfOp) and marks.GUARD in op.attributes
+    return isinstance(op, scf.IfOp) and marks.GUARD.is_on(op)
 
 
 class _History:
@@ -144,7 +143,7 @@ class _History:
 class Hazards:
     def __init__(self, launch: LaunchOp, target: Target) -> None:
         self._target, self._ranges = target, Ranges(launch)
-        self._workers = int_attribute(launch, marks.WORKERS)
+        self._workers = marks.WORKERS.of(launch)
         everything = [(op, access) for op in statements(launch) if engine_of(op) for access in accesses(op)]
         written = {access.root for _, access in everything if access.writes}
         self._touches: dict[Operation, list[Touch]] = {}
@@ -196,7 +195,7 @@ class Hazards:
             unit = unit_of(statement, self._target)
             kind = None if unit.chains_types else element_type_of(statement.operands[0])
             return ("chain", unit.engine, kind) if m * n >= unit.chains_from else None
-        points = points_of(statement)
+        points = marks.POINTS.of(statement)
         if points is None or points.workers != self._workers or not is_whole(access.view):
             return None
         if isinstance(statement, CopyOp) and statement.memref is None:  # it may move whole rows for other workers
@@ -266,7 +265,7 @@ class Hazards:
     def _meet_again(self, owner: Operation, before: Touch, after: Touch, same_step: Step | None) -> bool:
         """Whether a later run of the block has a hazard that no inner block takes care of."""
         if before.window is not None and after.window is not None:
-            if not isinstance(owner, Loop) or marks.BLOCKS in owner.attributes:
+            if not isinstance(owner, Loop) or marks.BLOCKS.is_on(owner):
                 return False
             return not self._windows.disjoint_across_trips(owner, before.window, after.window)
         if same_step is None or same_step.statement is not None:

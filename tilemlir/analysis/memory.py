@@ -13,7 +13,6 @@ from tilemlir.analysis.accesses import users
 from tilemlir.analysis.structure import ancestor_in, block_of, enclosing_loops, engine_of, owner_of
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.layout import layout_of
-from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.targets.description import Target
 
 
@@ -32,11 +31,11 @@ def slot_bytes(alloc: AllocOp, target: Target) -> int:
 
 
 def buffer_count(alloc: AllocOp) -> int:
-    return int_attribute(alloc, marks.VERSIONS, 1)
+    return marks.VERSIONS.of(alloc, 1)
 
 
 def byte_range(alloc: AllocOp, target: Target) -> range:
-    start = int_attribute(alloc, marks.ADDRESS)
+    start = marks.ADDRESS.of(alloc)
     return range(start, start + buffer_count(alloc) * slot_bytes(alloc, target))
 
 
@@ -76,7 +75,7 @@ def positions(launch: LaunchOp) -> dict[Operation, range]:
         end = start + 1
         for region in op.regions:
             for block in region.blocks:
-                for inner in sorted(block.ops, key=lambda inner: int_attribute(inner, marks.ORDER, -1)):
+                for inner in sorted(block.ops, key=lambda inner: marks.ORDER.of(inner, -1)):
                     end = visit(inner, end)
         spans[op] = range(start, end)
         return end
@@ -89,7 +88,7 @@ def lifetime(alloc: AllocOp, spans: Mapping[Operation, range]) -> range:
     """From a tile's first use in its alloc's block to its last."""
     home = block_of(alloc)
     holders = [ancestor_in(home, op) for op in users(alloc.result)] or [alloc]
-    if len({int_attribute(op, marks.STAGE) for op in holders}) > 1:  # it will outlive a trip
+    if len({marks.STAGE.of(op) for op in holders}) > 1:  # it will outlive a trip
         return spans[owner_of(home)]
     return range(min(spans[op].start for op in holders), max(spans[op].stop for op in holders))
 
@@ -104,11 +103,11 @@ def live_allocations(launch: LaunchOp, target: Target) -> dict[str, list[LiveAll
         busy = any(target.engines[name].asynchronous for op in users(alloc.result) if (name := engine_of(op)))
         life = lifetime(alloc, spans)
         loops = [
-            spans[loop] for loop in enclosing_loops(alloc) if {marks.BLOCKS, marks.UNROLL}.isdisjoint(loop.attributes)
+            spans[loop] for loop in enclosing_loops(alloc) if not (marks.BLOCKS.is_on(loop) or marks.UNROLL.is_on(loop))
         ]
-        if not target.memories[alloc.result.type.scope].reused or marks.EXPOSED in alloc.attributes:
+        if not target.memories[alloc.result.type.scope].reused or marks.EXPOSED.is_on(alloc):
             life, loops = spans[launch], []
-        elif marks.APART in alloc.attributes:
+        elif marks.APART.is_on(alloc):
             busy, loops = True, [spans[launch]]
         sizes = slot_bytes(alloc, target), alignment_of(alloc, target)
         allocation = LiveAllocation(alloc, life[0], life[-1], *sizes, busy, loops[-1] if loops else None)

@@ -8,12 +8,8 @@ from collections.abc import Sequence
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import Access, is_whole, point_dims, root_of, view_chain
-from tilemlir.dialects.tile import LoadOp, ParallelOp, SliceOp, StoreOp, marks, shape_of
-from tilemlir.dialects.tile.layout import Layout, Mode, as_layout, layout_of
-
-
-def points_of(op: Operation) -> Layout | None:
-    return as_layout(op.attributes.get(marks.POINTS))
+from tilemlir.dialects.tile import LoadOp, ParallelOp, SliceOp, StoreOp, shape_of
+from tilemlir.dialects.tile.layout import Layout, Mode, layout_of
 
 
 def dims_of(access: Access, statement: Operation) -> list[int | None] | None:

@@ -11,7 +11,6 @@ from xdsl.ir import Block, Operation
 
 from tilemlir.analysis.loops import Loop
 from tilemlir.dialects.tile import LaunchOp, constant_int, marks
-from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.targets.description import Target
@@ -110,7 +109,7 @@ def static_trips(loop: Loop) -> int | None:
 
 def engine_of(op: Operation) -> str:
     """Empty for an op that touches no memory, or only loads from a memref that the launch does not write."""
-    return text_attribute(op, marks.ENGINE)
+    return marks.ENGINE.of(op)
 
 
 def engines_under(op: Operation) -> list[str]:

@@ -54,7 +54,7 @@ def model_of_lowered(module: ModuleOp, signature: Signature) -> Model:
     from tilemlir.runtime.plan import Plan
     from tilemlir.targets import target_of
 
-    if marks.TARGET not in module.attributes:
+    if not marks.TARGET.is_on(module):
         raise CompileError("a report is for one chip, so it needs a target, such as --target=sm_90a")
     function = select_function(module)
     return Model(emit_source(module), target_of(module), function, Plan(function, signature))

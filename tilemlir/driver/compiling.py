@@ -33,8 +33,8 @@ class Compilation:
         *earlier, lowering = standard_pipeline(target)
         with collect_remarks() as remarks:
             run_passes(context, self.module, earlier)
-            pending = [launch for launch in launches(self.module) if marks.KERNEL not in launch.attributes]
-            may_wait = find_target(target).family == "cuda" and marks.TARGET not in module.attributes
+            pending = [launch for launch in launches(self.module) if not marks.KERNEL.is_on(launch)]
+            may_wait = find_target(target).family == "cuda" and not marks.TARGET.is_on(module)
             self._waiting = [launch for launch in pending if may_wait and is_general(launch)]
             if self._waiting:
                 from tilemlir.lowering.cuda.emit.source import Emitter
@@ -63,7 +63,7 @@ class Compilation:
             with internal_errors(f"pass {step.name}", self.module):
                 step.run_on(self.module, chosen)
         with internal_errors("the emitter", self.module):
-            self.source = self._emitter.source([op for op in launches(self.module) if marks.KERNEL in op.attributes])
+            self.source = self._emitter.source([op for op in launches(self.module) if marks.KERNEL.is_on(op)])
 
     def host_code(self) -> str:
         """Each launch keeps only a use of its parameters, since parsing its body would take as long as compiling it."""

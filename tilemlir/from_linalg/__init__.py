@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import marks
-from tilemlir.dialects.tile.plain import text_attribute
+from tilemlir.dialects.tile.plain import text_attribute as text_attribute
 from tilemlir.targets import all_targets, find_target
 
 _LARGEST_EXTENT = 4096
@@ -49,7 +49,7 @@ class FromLinalg(ModulePass):
         for option, size in zip("mnk", (self.tile_m, self.tile_n, self.tile_k), strict=True):
             if size is not None and not (isinstance(size, int) and 1 <= size <= _LARGEST_EXTENT):
                 raise CompileError(f"the option 'tile-{option}' of {self.name} is 1 to {_LARGEST_EXTENT}, not {size!r}")
-        chip = self.target or text_attribute(op, marks.TARGET)
+        chip = self.target or marks.TARGET.of(op)
         targets = [find_target(chip)] if chip else list(all_targets().values())
         for function in [inner for inner in op.ops if is_linalg(inner)]:
             from tilemlir.from_linalg.conversion import convert

@@ -22,8 +22,8 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, ParallelOp, constant_int, marks, shape_of
+from tilemlir.dialects.tile.decisions import integer_attribute
 from tilemlir.dialects.tile.host import StrideOp
-from tilemlir.dialects.tile.plain import integer_attribute, set_attribute
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.dialects.value_names import named as named
 
@@ -201,7 +201,7 @@ class Builder:
     def add(self, op: _Op, engine: str | None = None) -> _Op:
         op.location = self.origin.location
         if engine is not None:
-            set_attribute(op, marks.ENGINE, engine)
+            marks.ENGINE.set(op, engine)
         if (following := self.point.insert_before) is None:
             self.point.block.add_op(op)
         else:
@@ -275,7 +275,7 @@ class Builder:
             return
         body = Block([scf.YieldOp()], arg_types=[end.type])
         loop = self.add(scf.ForOp(self.constant(0, end.type), end.value, self.constant(step, end.type), [], body))
-        set_attribute(loop, marks.UNROLL, unroll)
+        marks.UNROLL.set(loop, unroll)
         with self.inside(body):
             yield self.wrap(named(body.args[0], name))
 

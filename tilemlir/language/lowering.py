@@ -230,7 +230,7 @@ class _Lowering(ScalarLowering):
         body = self._region([*loop.indices, *inside], loop.body, self._yield(inside, 1))
         op = self.add(make(inside, starts, body))
         if loop.stages is not None:
-            op.attributes[tile.STAGES_HINT] = builtin.IntegerAttr(loop.stages, builtin.i64)
+            tile.STAGES_HINT.set(op, loop.stages)
         self._name([symbol for _, symbol in carried], op.results)
 
     def _for(self, loop: statements.For) -> None:

@@ -14,7 +14,6 @@ from tilemlir.analysis.structure import launches
 from tilemlir.dialects.tile import LaunchOp, bytes_of, constant_int, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.host import MAX_REGULAR_PITCH, MAX_REGULAR_SIZE, CoreCountOp, IsRegularOp, StrideOp
-from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
 from tilemlir.lowering.c_names import comment_text, function_identifier, global_names
 from tilemlir.lowering.c_printer import CPrinter
@@ -119,7 +118,7 @@ class LauncherPrinter(CPrinter):
         self.block(copy.body.block)
 
     def _needs_workspace(self) -> bool:
-        return any(int_attribute(launch, marks.WORKSPACE_BYTES) for launch in launches(self.function))
+        return any(marks.WORKSPACE_BYTES.of(launch) for launch in launches(self.function))
 
     def _print_workspace_size(self) -> None:
         """No grid is larger than the cores allow, so the size depends on the device alone."""
@@ -128,7 +127,7 @@ class LauncherPrinter(CPrinter):
             f'extern "C" size_t {self.name}_workspace_size({", ".join(self._parameters(pointers=False))})'
         ):
             if self._needs_workspace():
-                most = max(int_attribute(launch, marks.WORKSPACE_BYTES) for launch in launches(self.function))
+                most = max(marks.WORKSPACE_BYTES.of(launch) for launch in launches(self.function))
                 cores = self.names.fresh("cores")
                 self.line(f"int64_t {cores};")
                 self.line(f"if ({self.count_cores(CoreCountOp(kind='cube'), cores)}) return 0;")

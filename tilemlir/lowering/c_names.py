@@ -11,7 +11,6 @@ from xdsl.ir import Operation
 from tilemlir.analysis.structure import launches
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import LaunchOp, marks
-from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
 
 _WORDS = """
@@ -71,8 +70,8 @@ def global_names(function: func.FuncOp) -> set[str]:
     for op in functions:
         name, label = function_identifier(op.sym_name.data), f"@{op.sym_name.data}"
         claims: list[tuple[str, str, Operation]] = [(name, label, op), (f"{name}_workspace_size", label, op)]
-        lowered = (launch for launch in launches(op) if marks.KERNEL in launch.attributes)
-        claims += [(text_attribute(launch, marks.KERNEL), f"a kernel of {label}", launch) for launch in lowered]
+        lowered = (launch for launch in launches(op) if marks.KERNEL.is_on(launch))
+        claims += [(marks.KERNEL.of(launch), f"a kernel of {label}", launch) for launch in lowered]
         for name, label, owner in claims:
             if isinstance(owner, LaunchOp) and name != function_identifier(name):
                 raise CompileError(f"C does not allow a kernel to be called '{name}'", owner)
@@ -87,12 +86,10 @@ def global_names(function: func.FuncOp) -> set[str]:
 def kernel_name(launch: LaunchOp) -> str:
     *_, module = parents = list(enclosing_ops(launch))
     function = next(op for op in parents if isinstance(op, func.FuncOp))
-    taken = {text_attribute(other, marks.KERNEL) for other in launches(module)}
+    taken = {marks.KERNEL.of(other) for other in launches(module)}
     for name in (function_identifier(op.sym_name.data) for op in ops_of(module, func.FuncOp)):
         taken |= {name, f"{name}_workspace_size"}
-    stem = (
-        f"{function_identifier(function.sym_name.data).rstrip('_')}_{text_attribute(launch, marks.VARIANT) or 'kernel'}"
-    )
+    stem = f"{function_identifier(function.sym_name.data).rstrip('_')}_{marks.VARIANT.of(launch) or 'kernel'}"
     names = (function_identifier(f"{stem}_{number}" if number > 1 else stem) for number in count(1))
     return next(name for name in names if name not in taken)
 

@@ -200,9 +200,9 @@ class CPrinter:
             self._assign(test.args, yielded(body), at_once=True)
 
     def _unrolling(self, op: Loop) -> None:
-        if marks.UNROLL in op.attributes:
+        if marks.UNROLL.is_on(op):
             self.line("#pragma unroll")
-        elif marks.ROLLED in op.attributes:
+        elif marks.ROLLED.is_on(op):
             self.line("#pragma unroll 1")
 
     def _loop(self, op: scf.ForOp) -> None:

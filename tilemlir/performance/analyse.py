@@ -11,7 +11,6 @@ from xdsl.dialects.func import FuncOp
 from tilemlir.analysis.structure import launches
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.host import kernel_parameters
-from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.driver.passes import internal_errors
 from tilemlir.performance.call import Call, fixed_arguments
 from tilemlir.performance.cuda.occupancy import occupancy
@@ -66,7 +65,7 @@ class Model:
 def _kernel(
     source: str, target: Target, chip: Figures, op: LaunchOp, position: int, call: Call | None, launch: Launch | None
 ) -> tuple[KernelReport, Timeline | None]:
-    name = text_attribute(op, marks.KERNEL)
+    name = marks.KERNEL.of(op)
     room = occupancy(op, position, source, target, chip) if target.family == "cuda" else None
     if call is None or launch is None:
         return KernelReport(name, memories(op, target), room, None), None

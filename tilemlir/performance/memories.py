@@ -6,7 +6,6 @@ from tilemlir.analysis.memory import buffer_count, byte_range
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.layout import layout_of
-from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.dialects.tile.types import spell_shape
 from tilemlir.performance.cuda.occupancy import shared_capacity
@@ -17,15 +16,15 @@ _TMEM_LANES = 128
 
 
 def memories(launch: LaunchOp, target: Target) -> tuple[MemoryUse, ...]:
-    if marks.ROOM in launch.attributes:
-        target = target.with_room(int_attribute(launch, marks.ROOM))
+    if marks.ROOM.is_on(launch):
+        target = target.with_room(marks.ROOM.of(launch))
     allocs = [op for op in launch.walk() if isinstance(op, AllocOp)]
     found = []
     for scope, memory in target.memories.items():
         here = [op for op in allocs if op.result.type.scope == scope]
         scale = _TMEM_LANES if scope == "tmem" else 1  # the planner sees one lane
         if memory.private:
-            here = [op for op in here if not any(marks.UNROLL in parent.attributes for parent in enclosing_ops(op))]
+            here = [op for op in here if not any(marks.UNROLL.is_on(parent) for parent in enclosing_ops(op))]
             tiles = [_tile(op, None, layout_of(op.result).span * op.result.type.element_bytes) for op in here]
             use = MemoryUse("registers", None, None, tuple(dict.fromkeys(tiles)))
         else:
@@ -33,7 +32,7 @@ def memories(launch: LaunchOp, target: Target) -> tuple[MemoryUse, ...]:
             tiles = [_tile(op, where.start * scale, len(where) * scale) for where, op in places]
             used, capacity = max((where.stop for where, _ in places), default=0), memory.capacity
             if scope == "shared":  # with the mbarriers
-                used, capacity = max(used, int_attribute(launch, marks.SHARED_BYTES)), shared_capacity(target)
+                used, capacity = max(used, marks.SHARED_BYTES.of(launch)), shared_capacity(target)
             use = MemoryUse(scope, used * scale, capacity and capacity * scale, tuple(dict.fromkeys(tiles)))
         found += [use] if use.tiles else []
     return tuple(found)

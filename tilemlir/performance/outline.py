@@ -40,9 +40,9 @@ class _Run:
 
 def _is_unrolled(op: Operation | None) -> bool:
     """A C++ compiler also unrolls a short, plain loop unasked."""
-    if not isinstance(op, scf.ForOp) or marks.ROLLED in op.attributes:
+    if not isinstance(op, scf.ForOp) or marks.ROLLED.is_on(op):
         return False
-    return marks.UNROLL in op.attributes or (
+    return marks.UNROLL.is_on(op) or (
         (static_trips(op) or _MOST_UNROLLED + 1) <= _MOST_UNROLLED and not any(inner.regions for inner in op.body.ops)
     )
 
@@ -101,7 +101,7 @@ class _Outliner:
             self._written[op] = {tile for inner in op.walk() for tile in getattr(inner, "writes", ())}
             self._unrolled.update([op] * _is_unrolled(op))
             nodes, run = self.block(body_of(op), (*loops, op))
-            trips, unrolled = static_trips(op), marks.UNROLL in op.attributes
+            trips, unrolled = static_trips(op), marks.UNROLL.is_on(op)
             if trips is not None and (unrolled or not _has_sites(nodes)):
                 return Node(op, bodies=[nodes]), add_costs([(run.cost, trips)])
             run.add(self._rules.cost(op), op)

@@ -251,9 +251,7 @@ class _Printer:
         if self._needed.intersection(carried):
             most = _CARRIED_TRIPS if self._sampled or not self._yields(node) else None
         elif self._sampled:
-            most = (
-                0 if index not in self._needed else _BLOCK_SAMPLES if marks.BLOCKS in op.attributes else _MIDDLE_SAMPLES
-            )
+            most = 0 if index not in self._needed else _BLOCK_SAMPLES if marks.BLOCKS.is_on(op) else _MIDDLE_SAMPLES
         self._assign(depth, carried, op.iter_args)
         arguments = f"{self._list(op.operands[:3])}lanes{lanes}, times{times}, {most}, {self._bind(op)}"
         self._line(depth, f"for {self._name(index)}, lanes{depth}, times{depth} in trips({arguments}):")

@@ -25,7 +25,7 @@ from tilemlir.dialects.tile.host import (
     StrideOp,
     kernel_parameters,
 )
-from tilemlir.dialects.tile.plain import PlainOp, int_attribute, text_attribute
+from tilemlir.dialects.tile.plain import PlainOp
 from tilemlir.ir.arguments import ArrayInfo, MemrefParameter, Signature
 from tilemlir.ir.numerics import DType, dtype_of
 from tilemlir.sim.errors import SimulationError
@@ -132,15 +132,15 @@ class Plan:
         return tuple(planned)
 
     def _launch(self, op: LaunchOp, blocks: int, host: Evaluator) -> Launch:
-        kernel, (position, parameters) = text_attribute(op, marks.KERNEL), self._kernels[op]
+        kernel, (position, parameters) = marks.KERNEL.of(op), self._kernels[op]
         if blocks > MAX_BLOCKS:
             raise ValueError(f"the kernel {kernel} would have {blocks} blocks, and a launch holds {MAX_BLOCKS} at most")
         return Launch(
             kernel,
             position,
             blocks,
-            threads=int_attribute(op, marks.BLOCK_SIZE),
-            shared_bytes=int_attribute(op, marks.SHARED_BYTES),
+            threads=marks.BLOCK_SIZE.of(op),
+            shared_bytes=marks.SHARED_BYTES.of(op),
             parameters=tuple(host.values[value] for value in parameters),
             names=tuple(name_of(_behind_map(value)) for value in parameters),
         )

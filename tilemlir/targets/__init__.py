@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 
 from tilemlir.diagnostics import CompileError, Place
 from tilemlir.dialects.tile import marks
-from tilemlir.dialects.tile.plain import text_attribute
+from tilemlir.dialects.tile.plain import text_attribute as text_attribute
 from tilemlir.targets.description import Target
 
 
@@ -30,6 +30,6 @@ def target_of(op: Operation) -> Target:
     """The target of the module that holds `op`."""
     while not isinstance(op, ModuleOp) and (parent := op.parent_op()) is not None:
         op = parent
-    if not (name := text_attribute(op, marks.TARGET)):
+    if not (name := marks.TARGET.of(op)):
         raise CompileError("the module has no target; run tile-set-target{target=...} first", op)
     return find_target(name, op)

@@ -14,7 +14,6 @@ from xdsl.passes import ModulePass
 from tilemlir.analysis.structure import launches
 from tilemlir.diagnostics import CompileError, collect_remarks
 from tilemlir.dialects.tile import LaunchOp, marks
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute, text_attribute
 from tilemlir.targets import find_target, target_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.cleanup import clean
@@ -30,9 +29,9 @@ class SetTarget(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         find_target(self.target)
-        if (earlier := text_attribute(op, marks.TARGET)) not in ("", self.target):
+        if (earlier := marks.TARGET.of(op)) not in ("", self.target):
             raise CompileError(f"the module is already being compiled for {earlier}, not {self.target}", op)
-        set_attribute(op, marks.TARGET, self.target)
+        marks.TARGET.set(op, self.target)
 
 
 @dataclass(frozen=True)
@@ -51,8 +50,8 @@ class LaunchPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = target_of(op)
-        passed = text_attribute(op, marks.PASSED).split()
-        pending = [launch for launch in launches(op) if marks.KERNEL not in launch.attributes]
+        passed = marks.PASSED.of(op).split()
+        pending = [launch for launch in launches(op) if not marks.KERNEL.is_on(launch)]
         if self.name in passed or not pending:
             return
         if self.FAMILY not in ("", target.family):
@@ -60,7 +59,7 @@ class LaunchPass(ModulePass):
         if self.AFTER and self.AFTER not in passed:
             raise CompileError(f"{self.name} must run after {self.AFTER}; --print-pipeline shows the order", pending[0])
         self.run_on(op, pending)
-        set_attribute(op, marks.PASSED, " ".join((*passed, self.name)))
+        marks.PASSED.set(op, " ".join((*passed, self.name)))
 
     def run_on(self, module: ModuleOp, chosen: Sequence[LaunchOp]) -> None:
         """Leaves the module's other launches exactly as they are."""
@@ -68,11 +67,11 @@ class LaunchPass(ModulePass):
         for launch in chosen:
             # The general variant exists to take the slower routes, so they are no news there.
             with collect_remarks() if is_general(launch) else nullcontext():
-                room = int_attribute(launch, marks.ROOM)
+                room = marks.ROOM.of(launch)
                 self.run(launch, target.with_room(room) if room else target)
         if self.CLEANS:
             clean(module, spared=set(launches(module)) - set(chosen))
 
 
 def is_general(launch: LaunchOp) -> bool:
-    return text_attribute(launch, marks.VARIANT) == "general"
+    return marks.VARIANT.of(launch) == "general"

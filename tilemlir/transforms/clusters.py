@@ -51,7 +51,7 @@ def open_clusters(launch: LaunchOp, target: Target) -> None:
         barriers.append(Builder(InsertPoint.before(end), copies[-1]).add(ClusterBarrierOp()))
     for barrier in barriers:
         barrier.operands = list(exposed)
-        set_attribute(barrier, marks.ENGINE, target.elementwise_engine)
+        marks.ENGINE.set(barrier, target.elementwise_engine)
     for copy in copies:
         _through_registers(copy)
 
@@ -77,7 +77,7 @@ def _expose(tile: SSAValue, launch: LaunchOp) -> None:
     alloc = tile.owner
     assert isinstance(alloc, AllocOp)
     Rewriter.insert_op(launch.body.block.detach_op(alloc), InsertPoint.at_start(launch.body.block))
-    set_attribute(alloc, marks.EXPOSED, True)
+    marks.EXPOSED.set(alloc, True)
 
 
 def _ends_in_barrier(launch: LaunchOp, last_copy: CopyOp) -> bool:

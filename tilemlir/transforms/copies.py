@@ -51,7 +51,7 @@ class CopyRouter:
             if route.slow:
                 remark(copy, f"this copy is done {route.slow}, since {objection}")
             if isinstance(route, Direct):
-                set_attribute(copy, marks.ENGINE, route.engine)
+                marks.ENGINE.set(copy, route.engine)
             else:
                 self._split(copy, route)
             return
@@ -90,9 +90,9 @@ class CopyRouter:
             second = b.add(CopyOp(hidden, copy.dest, *(window if copy.is_store else ((), ())), add=copy.add))
         for attribute in ("dims", "cache"):
             set_attribute(first if copy.is_load else second, attribute, copy.attributes.get(attribute))
-        set_attribute(first, marks.RELU, marks.RELU in copy.attributes)
+        marks.RELU.set(first, marks.RELU.is_on(copy))
         if pad is None and copy.pad is not None:
-            set_attribute(pad_afterwards(b, copy), marks.ENGINE, self._target.elementwise_engine)
+            marks.ENGINE.set(pad_afterwards(b, copy), self._target.elementwise_engine)
         erase(copy)
         self.place(first)
         self.place(second)

@@ -13,7 +13,6 @@ from tilemlir.analysis.structure import roles_of
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.clusters import PairingOp
 from tilemlir.dialects.tile.host import CoreCountOp
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.targets.description import Target
 
@@ -30,10 +29,10 @@ def flatten_grid(launch: LaunchOp, target: Target) -> None:
     for size, block_id in zip(sizes, launch.block_ids, strict=True):
         size.named(f"{block_id.name_hint or 'grid'}_count")
     total = blocks = _count_blocks(host, sizes, ranges).named("block_count")
-    if resident := int_attribute(launch, marks.RESIDENT):
+    if resident := marks.RESIDENT.of(launch):
         cores = host.result(CoreCountOp(result=index, kind=target.core_kind(roles_of(launch, target))), "cores")
         blocks = total.min(host.wrap(cores) * resident)
-        if marks.PAIRED in launch.attributes:
+        if marks.PAIRED.is_on(launch):
             blocks = ((total + 1) // 2).min((host.wrap(cores) * resident // 2).max(1)) * 2
         blocks.named("workers")
 
@@ -46,20 +45,21 @@ def flatten_grid(launch: LaunchOp, target: Target) -> None:
     b = Builder(InsertPoint.at_start(new), launch)
     if resident:
         body = Block([scf.YieldOp()], arg_types=[index])
-        set_attribute(b.add(scf.ForOp(number, total.value, blocks.value, [], body)), marks.BLOCKS, True)
+        marks.BLOCKS.set(b.add(scf.ForOp(number, total.value, blocks.value, [], body)), True)
         number, b = named(body.args[0], "block"), Builder(InsertPoint.at_start(body), launch)
     order = _Order(b, launch, total.value, blocks.value if resident else None)
     coordinates = order.coordinates(number, [size.value for size in sizes])
     for coordinate, argument, size in zip(coordinates, old.args, sizes, strict=True):
         if isinstance(cast := coordinate.owner, arith.IndexCastOp):  # or lowering would have to allow for any value
-            set_attribute(cast, marks.COORDINATE, int(max(min(ranges[size.value].high, MOST_BLOCKS) - 1, 0)))
+            marks.COORDINATE.set(cast, int(max(min(ranges[size.value].high, MOST_BLOCKS) - 1, 0)))
         if coordinate is not number and argument.name_hint:
             named(coordinate, argument.name_hint)
     Rewriter.inline_block(old, b.point, coordinates)
-    if (blocks_together := math.prod(launch.cluster_shape) * (2 if marks.PAIRED in launch.attributes else 1)) > 1:
-        set_attribute(launch, marks.CLUSTER_SIZE, blocks_together)
-    for mark in (marks.SWEEP, marks.REVERSED, marks.PAIRED, "cluster_dims"):
-        set_attribute(launch, mark, None)
+    if (blocks_together := math.prod(launch.cluster_shape) * (2 if marks.PAIRED.is_on(launch) else 1)) > 1:
+        marks.CLUSTER_SIZE.set(launch, blocks_together)
+    for mark in (marks.SWEEP, marks.REVERSED, marks.PAIRED):
+        mark.set(launch, None)
+    launch.cluster_dims = None
 
 
 def _count_blocks(host: Builder, sizes: list[Int], ranges: Ranges) -> Int:
@@ -81,21 +81,21 @@ class _Order:
 
     def coordinates(self, number: SSAValue, grid: list[SSAValue]) -> list[SSAValue]:
         b, launch = self._b, self._launch
-        if len(grid) == 1 and marks.REVERSED not in launch.attributes and marks.PAIRED not in launch.attributes:
+        if len(grid) == 1 and not marks.REVERSED.is_on(launch) and not marks.PAIRED.is_on(launch):
             return [number]
         sizes = [b.int32(size).max(1) if b.wrap(size).known == 0 else b.int32(size) for size in grid]
-        if marks.PAIRED in launch.attributes:
-            found = self._in_pairs(b.int32(number), sizes, int_attribute(launch, marks.PAIRED))
+        if marks.PAIRED.is_on(launch):
+            found = self._in_pairs(b.int32(number), sizes, marks.PAIRED.of(launch))
         elif launch.cluster_shape:
             found = self._in_clusters(b.int32(number), sizes, launch.cluster_shape)
-        elif marks.REVERSED in launch.attributes:
-            found = self._longest_first(b.int32(number), sizes, int_attribute(launch, marks.REVERSED))
+        elif marks.REVERSED.is_on(launch):
+            found = self._longest_first(b.int32(number), sizes, marks.REVERSED.of(launch))
         else:
             found = self._swept(b.int32(number), sizes)
         return [coordinate.to(index).value for coordinate in found]
 
     def _swept(self, number: Int, sizes: list[Int], rows_together: int = 1) -> list[Int]:
-        if not (band_rows := int_attribute(self._launch, marks.SWEEP)):
+        if not (band_rows := marks.SWEEP.of(self._launch)):
             return _digits(number, sizes)
         columns, rows, *others = sizes
         within, rest = (number % (columns * rows), number // (columns * rows)) if others else (number, number)

@@ -14,7 +14,6 @@ from tilemlir.analysis.memory import buffer_count
 from tilemlir.analysis.scalars import inputs_in
 from tilemlir.analysis.structure import ancestor_in, block_of
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.sync import AdvanceOp, RingOp, RingType, SlotOp
 from tilemlir.ir.builder import Builder, Int, named
 from tilemlir.targets.description import Target
@@ -39,7 +38,7 @@ class Pipeline(LaunchPass):
                 _use_slots(alloc, launch)
         clean(launch)
         for loop in [op for op in launch.walk(reverse=True, region_first=True) if isinstance(op, scf.ForOp)]:
-            if any(marks.STAGE in op.attributes for op in loop.body.block.ops):
+            if any(marks.STAGE.is_on(op) for op in loop.body.block.ops):
                 widen_counter(loop)  # or the extra trips could take it past its largest value
                 _software_pipeline(loop)
 
@@ -65,7 +64,7 @@ def _use_slots(alloc: AllocOp, launch: LaunchOp) -> None:
     ring = ring_of(home, buffer_count(alloc), launch)
     if ring.name_hint == "ring" and tile.name_hint:
         named(ring, f"{tile.name_hint}_ring")
-    stages = {op: int_attribute(ancestor_in(home, op), marks.STAGE) for op in users(tile)}
+    stages = {op: marks.STAGE.of(ancestor_in(home, op)) for op in users(tile)}
     last = max(stages.values(), default=0)
     for op, stage in stages.items():
         b = Builder.before(op)
@@ -76,7 +75,7 @@ def _use_slots(alloc: AllocOp, launch: LaunchOp) -> None:
 def _at_least(b: Builder, trip: Int, start: SSAValue) -> SSAValue:
     """A late stage's counter, with the lower bound that its guard ensures made plain to see."""
     clamp = b.add(arith.MaxSIOp(trip.value, start))
-    set_attribute(clamp, marks.GUARDED, True)
+    marks.GUARDED.set(clamp, True)
     return clamp.result
 
 
@@ -84,8 +83,8 @@ def _software_pipeline(loop: scf.ForOp) -> None:
     """The loop runs for extra trips, and each op stands under a guard that keeps its stage within the old ones."""
     old = loop.body.detach_block(0)
     *body, end = old.ops
-    staged = sorted((op for op in body if marks.STAGE in op.attributes), key=lambda op: int_attribute(op, marks.ORDER))
-    stages = {op: int_attribute(op, marks.STAGE) for op in staged}
+    staged = sorted((op for op in body if marks.STAGE.is_on(op)), key=lambda op: marks.ORDER.of(op))
+    stages = {op: marks.STAGE.of(op) for op in staged}
     last, lb, ub = max(stages.values()), loop.lb, loop.ub
     outside = Builder.before(loop)
     for op in body:
@@ -109,12 +108,12 @@ def _software_pipeline(loop: scf.ForOp) -> None:
         active = ((trip >= lb) if stage else b.true) & ((trip < ub) if stage < last else b.true)
         copy = op.clone(values)
         for mark in (marks.STAGE, marks.ORDER):
-            set_attribute(copy, mark, None)
+            mark.set(copy, None)
         b.origin = op
         guard = b.add(scf.IfOp(active.value, [], Region(Block([copy, scf.YieldOp()]))))
-        set_attribute(guard, marks.GUARD, stage)
+        marks.GUARD.set(guard, stage)
     for op in body:
         if isinstance(op, AdvanceOp):
             Rewriter.insert_op(op.clone(), b.point)
-    set_attribute(loop, marks.SKEW, last)
+    marks.SKEW.set(loop, last)
     old.erase(safe_erase=False)

@@ -11,7 +11,6 @@ from typing import ClassVar
 from tilemlir.analysis.memory import LiveAllocation, arrange, buffer_count, extent, live_allocations, round_up, sharings
 from tilemlir.diagnostics import CompileError, Place, name_of
 from tilemlir.dialects.tile import LaunchOp, marks
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.types import spell_shape
 from tilemlir.targets.description import Memory, Target
 from tilemlir.transforms.base import LaunchPass
@@ -27,24 +26,24 @@ class PlanMemory(LaunchPass):
             capacity = target.memories[scope].capacity
             buffers = {tile.alloc: buffer_count(tile.alloc) for tile in tiles}
             choices = [*_in_banks(tiles, target.memories[scope]), tiles]
-            for sharing, placed in product(sharings(marks.RESIDENT in launch.attributes), choices):
+            for sharing, placed in product(sharings(marks.RESIDENT.is_on(launch)), choices):
                 if extent(plan := arrange(placed, buffers, sharing)) <= (capacity or math.inf):
                     break
             else:
                 raise _does_not_fit(launch, target, scope, tiles, extent(plan))
             for alloc, where in plan.items():
-                set_attribute(alloc, marks.ADDRESS, where.start)
+                marks.ADDRESS.set(alloc, where.start)
             if scope == "workspace":
-                set_attribute(launch, marks.WORKSPACE_BYTES, extent(plan))
+                marks.WORKSPACE_BYTES.set(launch, extent(plan))
 
 
 def _in_banks(tiles: list[LiveAllocation], memory: Memory) -> Iterator[list[LiveAllocation]]:
     """With the shifted tiles in the last banks, then in ever earlier ones: a bank cannot read and write at once."""
 
     def placed(tile: LiveAllocation, start: int) -> LiveAllocation:
-        if marks.BANK_OFFSET not in tile.alloc.attributes or memory.bank_row % tile.alignment:
+        if not marks.BANK_OFFSET.is_on(tile.alloc) or memory.bank_row % tile.alignment:
             return tile
-        shift = round_up(int_attribute(tile.alloc, marks.BANK_OFFSET), tile.alignment) % memory.bank_row
+        shift = round_up(marks.BANK_OFFSET.of(tile.alloc), tile.alignment) % memory.bank_row
         return replace(tile, offset=shift and start + shift, period=memory.bank_row)
 
     if memory.bank_row and memory.capacity:

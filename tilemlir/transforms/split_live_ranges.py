@@ -29,7 +29,7 @@ class SplitLiveRanges(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         ranges = Ranges(launch)
         for alloc in allocs(launch):
-            if marks.EXPOSED in alloc.attributes:
+            if marks.EXPOSED.is_on(alloc):
                 continue
             uses = TileUses(alloc.result, ranges)
             for web in _webs(uses, uses.home):

@@ -13,7 +13,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import AllocOp, BufType, bytes_of, constant_int, element_type_of, marks
-from tilemlir.dialects.tile.plain import PlainOp, int_attribute
+from tilemlir.dialects.tile.plain import PlainOp
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes, enclosing_ops
 
@@ -69,7 +69,7 @@ class AscendOp(PlainOp):
     def require_core(self, core: str) -> None:
         if (found := core_of(self)) not in (core, None):
             raise VerifyException(f"{self.name} runs on a {core} core, but stands in the role '{found}'")
-        if found is None and any(marks.KERNEL in parent.attributes for parent in enclosing_ops(self)):
+        if found is None and any(marks.KERNEL.is_on(parent) for parent in enclosing_ops(self)):
             raise VerifyException(f'in a kernel, {self.name} must be inside a tile.role "{core}"')
 
     def require_position(self, name: str, *positions: str) -> None:
@@ -107,10 +107,7 @@ class AscendOp(PlainOp):
             if (offset := constant_int(tensor.owner.offset)) is None:
                 return
             tensor, start = tensor.owner.source, start + offset * bytes_of(element_type_of(tensor))
-        if (
-            isinstance(tensor.owner, AllocOp)
-            and (start := start + int_attribute(tensor.owner, marks.ADDRESS)) % alignment
-        ):
+        if isinstance(tensor.owner, AllocOp) and (start := start + marks.ADDRESS.of(tensor.owner)) % alignment:
             raise VerifyException(
                 f"the {name} of {self.name} starts on a multiple of {alignment} bytes, "
                 f"but this part of {name_of(tensor)} starts at byte {start}"

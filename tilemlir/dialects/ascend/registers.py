@@ -34,10 +34,11 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.ascend.base import BLOCK_BYTES, AscendOp
 from tilemlir.dialects.tile import BufType, buf_type, constant_int, element_type_of
+from tilemlir.dialects.tile.decisions import Flag
 from tilemlir.dialects.tile.plain import Ordered
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes, enclosing_ops
 
-SIMD = "ascend.simd"
+SIMD = Flag("ascend.simd", "on a tile.parallel of one point: its body is a SIMD function")
 REGISTER_BYTES = 256
 
 _FLOATS = ("f16", "f32")
@@ -101,7 +102,7 @@ class RegisterOp(AscendOp):
         return [value for value in (*self.operands, *self.results) if isinstance(value.type, VectorType)]
 
     def verify_(self) -> None:
-        if not any(SIMD in parent.attributes for parent in enclosing_ops(self)):
+        if not any(SIMD.is_on(parent) for parent in enclosing_ops(self)):
             raise VerifyException(f"{self.name} belongs in a tile.parallel that has {SIMD}")
         registers = self.registers
         for register in registers:

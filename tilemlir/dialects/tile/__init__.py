@@ -14,7 +14,7 @@ from tilemlir.dialects.tile.operands import buf_type, element_type_of, shape_of
 from tilemlir.dialects.tile.regions import LaunchOp, ParallelOp, YieldOp
 from tilemlir.dialects.tile.scalars import MathOp
 from tilemlir.dialects.tile.sync import SYNC_OPS, ChannelType, RingType
-from tilemlir.dialects.tile.traits import COMPILER_ATTRIBUTES, STAGES_HINT, constant_int
+from tilemlir.dialects.tile.traits import STAGES_HINT, constant_int
 from tilemlir.dialects.tile.types import PORTABLE_SCOPES, SCOPES, BufType
 
 Tile = Dialect(
@@ -30,7 +30,6 @@ Tile = Dialect(
 GpuTerminator = Dialect("gpu", [YieldOp])
 
 __all__ = [
-    "COMPILER_ATTRIBUTES",
     "PORTABLE_SCOPES",
     "SCOPES",
     "STAGES_HINT",

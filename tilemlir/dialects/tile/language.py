@@ -16,13 +16,13 @@ from xdsl.utils.exceptions import VerifyException
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp
 from tilemlir.dialects.tile.compute import GemmOp
+from tilemlir.dialects.tile.decisions import DECISIONS
 from tilemlir.dialects.tile.elements import SCALAR_TYPES
 from tilemlir.dialects.tile.memory import AllocOp, CopyOp, SliceOp, root_tile
 from tilemlir.dialects.tile.operands import check_memref, shape_of
 from tilemlir.dialects.tile.regions import LaunchOp
 from tilemlir.dialects.tile.scalars import MathOp
 from tilemlir.dialects.tile.traits import (
-    COMPILER_ATTRIBUTES,
     STAGES_HINT,
     InLanguage,
     TileAccess,
@@ -43,7 +43,7 @@ def check_module(module: ModuleOp) -> None:
             raise CompileError(f"a program holds only func.func at its top level, not {op.name}", op)
         check_language(op)
     for op in module.body.walk():
-        if mark := next((name for name in op.attributes if name in COMPILER_ATTRIBUTES), None):
+        if mark := next((name for name in op.attributes if name in DECISIONS), None):
             raise CompileError(f"only the compiler may set '{mark}'", op, [f"the hint on a loop is '{STAGES_HINT}'"])
         if op.name.startswith("tile.") and not op.has_trait(InLanguage):
             raise CompileError(f"only the compiler may write {op.name}", op)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, StringAttr, UnitAttr, i64
 from xdsl.ir import Attribute, Operation, SSAValue
@@ -12,15 +11,10 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
 
+from tilemlir.dialects.tile.decisions import integer_attribute
 from tilemlir.dialects.tile.traits import DeclaredEffects, TileAccess
 
 Setting = Attribute | bool | int | str | Sequence[int] | None
-
-
-@lru_cache(maxsize=4096)
-def integer_attribute(value: int, type: Any) -> Attribute:
-    """xDSL verifies each attribute that it makes, which is slow, and the same few are made again and again."""
-    return IntegerAttr(value, type)
 
 
 def as_attribute(value: Setting) -> Attribute | None:

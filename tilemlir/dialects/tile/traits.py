@@ -16,16 +16,14 @@ from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind, OpTrait
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.operand_lists import SEGMENT_SIZES, takes_mixed_list
+from tilemlir.dialects.tile.decisions import DECISIONS, Number
 
-STAGES_HINT = "tile.stages"
+STAGES_HINT = Number("tile.stages", "on a loop: how many versions its streamed tiles should have")
 INTEGER_DIVISIONS = (
     arith.DivSIOp, arith.DivUIOp, arith.RemSIOp, arith.RemUIOp, arith.CeilDivSIOp, arith.CeilDivUIOp, arith.FloorDivSIOp
 )  # fmt: skip
 """They fail on a divisor of 0, so they must not run where the program would not run them."""
 _Op = TypeVar("_Op", bound=Operation)
-
-COMPILER_ATTRIBUTES: dict[str, str] = {}
-"""The `tile.`-prefixed attributes that passes may put on tile ops and scf ops, each with its meaning."""
 
 
 def constant_int(value: SSAValue) -> int | None:
@@ -107,15 +105,21 @@ def _unknown_attribute(op: Operation, name: str, known: Sequence[str]) -> Verify
     return VerifyException(f"unknown attribute '{name}' on {op.name}; {advice}")
 
 
+def _is_decision(op: Operation, name: str) -> bool:
+    if (decision := DECISIONS.get(name)) and not decision.is_on(op):
+        raise VerifyException(f"'{name}' takes {decision.NOUN}, not {op.attributes[name]}")
+    return decision is not None
+
+
 def check_control_flow_attributes(op: Operation) -> None:
     """Refuses a misspelt hint on an scf op, which would otherwise be ignored in silence."""
     for name in op.attributes:
-        if name.startswith("tile.") and name != STAGES_HINT and name not in COMPILER_ATTRIBUTES:
-            raise _unknown_attribute(op, name, [STAGES_HINT])
+        if name.startswith("tile.") and name != STAGES_HINT.name and not _is_decision(op, name):
+            raise _unknown_attribute(op, name, [STAGES_HINT.name])
 
 
 class KnownAttributes(OpTrait):
-    """An attribute is the op's own, one of `COMPILER_ATTRIBUTES`, or has another dialect's prefix."""
+    """An attribute is the op's own, one of `DECISIONS`, or has another dialect's prefix."""
 
     def verify(self, op: Operation) -> None:
         assert isinstance(op, IRDLOperation)
@@ -123,7 +127,7 @@ class KnownAttributes(OpTrait):
         for name in op.attributes:
             foreign = "." in name[1:] and not name.startswith("tile.")
             for_irdl = name == SEGMENT_SIZES and takes_mixed_list(type(op))
-            if not (foreign or for_irdl or name in own or name in COMPILER_ATTRIBUTES):
+            if not (foreign or for_irdl or name in own or _is_decision(op, name)):
                 raise _unknown_attribute(op, name, [known for known in own if known != "operandSegmentSizes"])
 
 

@@ -17,7 +17,6 @@ from tilemlir.diagnostics import name_of
 from tilemlir.dialects.ascend import cube, flags, transfers, vector
 from tilemlir.dialects.ascend.base import FRACTAL_BYTES, GM, AscendOp, AtOp, SubBlockOp, position_of
 from tilemlir.dialects.tile import AllocOp, BufType, ParallelOp, bytes_of, element_type_of, marks
-from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.lowering.ascend.select.vector.banks import cycles_of_a_repeat
 from tilemlir.performance.setting import Setting
@@ -41,7 +40,7 @@ def _offsets(tensor: SSAValue) -> list[SSAValue]:
 
 
 def _address(tile: SSAValue) -> int:
-    return int_attribute(tile.owner, marks.ADDRESS) if isinstance(tile.owner, AllocOp) else 0
+    return marks.ADDRESS.of(tile.owner) if isinstance(tile.owner, AllocOp) else 0
 
 
 def _size(tensor: SSAValue) -> int:

@@ -8,7 +8,6 @@ from tilemlir.analysis.memory import round_up
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import LaunchOp, marks
-from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.driver.libnvrtc import NEEDS_EXTRA
 from tilemlir.driver.nvrtc import compile_source
 from tilemlir.performance.report import Occupancy
@@ -26,8 +25,8 @@ def shared_capacity(target: Target) -> int:
 
 
 def occupancy(launch: LaunchOp, position: int, source: str, target: Target, figures: Figures) -> Occupancy:
-    threads = int_attribute(launch, marks.BLOCK_SIZE, WARP)
-    warps, shared = -(-threads // WARP), round_up(int_attribute(launch, marks.SHARED_BYTES), 128)
+    threads = marks.BLOCK_SIZE.of(launch, WARP)
+    warps, shared = -(-threads // WARP), round_up(marks.SHARED_BYTES.of(launch), 128)
     registers, spilled = _ask_ptxas(source, target, position)
     limits = {
         "shared memory": (shared_capacity(target) + _RESERVED_SHARED_BYTES) // (shared + _RESERVED_SHARED_BYTES),
@@ -38,8 +37,8 @@ def occupancy(launch: LaunchOp, position: int, source: str, target: Target, figu
         limits["registers"] = 4 * (_SCHEDULER_REGISTERS // (round_up(registers, 8) * WARP)) // warps
     if columns := sum(op.integer("columns") for op in launch.walk() if isinstance(op, nv.TmemAllocateOp)):
         limits["tensor memory"] = _TMEM_COLUMNS // columns
-    if marks.RESIDENT in launch.attributes and int_attribute(launch, marks.RESIDENT) < min(limits.values()):
-        limits["the persistent grid"] = int_attribute(launch, marks.RESIDENT)
+    if marks.RESIDENT.is_on(launch) and marks.RESIDENT.of(launch) < min(limits.values()):
+        limits["the persistent grid"] = marks.RESIDENT.of(launch)
     blocks = max(min(limits.values()), 1)
     moved = [op.integer("count") for op in launch.walk() if isinstance(op, nv.SetMaxRegistersOp)]
     return Occupancy(

@@ -22,7 +22,6 @@ from tilemlir.analysis.costs.units import FLOPS, LATENCY, MATRIX_FLOPS, Cost, lo
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import BufType, buf_type, bytes_of, element_type_of, marks
-from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.dialects.tile.scalars import MathOp
 from tilemlir.dialects.tile.sync import AdvanceOp
 from tilemlir.dialects.tile.traits import is_arithmetic
@@ -62,15 +61,13 @@ def _is_in(value: SSAValue, scope: str) -> bool:
 class CudaRules:
     def __init__(self, setting: Setting) -> None:
         self._setting, self._figures, self._banks = setting, setting.figures, Banks()
-        threads = int_attribute(setting.launch, marks.BLOCK_SIZE, WARP)
-        self._threads, self._cluster = threads, int_attribute(setting.launch, marks.CLUSTER_SIZE, 1)
-        workers = min(int_attribute(setting.launch, marks.WORKERS, threads), threads)
+        threads = marks.BLOCK_SIZE.of(setting.launch, WARP)
+        self._threads, self._cluster = threads, marks.CLUSTER_SIZE.of(setting.launch, 1)
+        workers = min(marks.WORKERS.of(setting.launch, threads), threads)
         kinds = {type(op) for op in setting.launch.walk()}
         # In a kernel that is written by hand, any warp may have a role of its own.
         name, size = (
-            ("warpgroup", GROUP)
-            if marks.WORKERS in setting.launch.attributes or nv.WgmmaOp in kinds
-            else ("warp", WARP)
+            ("warpgroup", GROUP) if marks.WORKERS.is_on(setting.launch) or nv.WgmmaOp in kinds else ("warp", WARP)
         )
         self.streams = [
             Stream(f"{name} {first // size}", Lanes.all(min(size, workers - first)), number=first)

@@ -37,7 +37,6 @@ from tilemlir.dialects.tile import (
 )
 from tilemlir.dialects.tile.interfaces import FoldOp, PointwiseOp
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr, Mode
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import Target, Workers
@@ -94,12 +93,12 @@ class _Inference:
             self._reconcile(op)
         self._solve()
         for op, points in self._points.items():
-            set_attribute(op, marks.POINTS, LayoutAttr(points))
+            marks.POINTS.set(op, points)
         for alloc in allocs(self._launch):
             if (tile := alloc.result).type.scope == FRAGMENT:
                 layout = self._tiles.get(tile) or blocked_layout(tile.type.shape, self._count, 1)
                 retype(tile, tile.type.with_layout(LayoutAttr(layout)))
-        set_attribute(self._launch, marks.WORKERS, self._count)
+        marks.WORKERS.set(self._launch, self._count)
 
     def _count_workers(self) -> int:
         asked = self._launch.threads
@@ -126,7 +125,7 @@ class _Inference:
             return is_whole(access.view)
         for dim, offset in slice_offsets(access.view):
             unrolled = isinstance(offset, BlockArgument) and isinstance(loop := offset.block.parent_op(), scf.ForOp)
-            if constant_int(offset) is None and not (unrolled and loop is not None and marks.UNROLL in loop.attributes):
+            if constant_int(offset) is None and not (unrolled and loop is not None and marks.UNROLL.is_on(loop)):
                 return False
             if len(shape_of(access.view)) != len(shape_of(access.root)):
                 return False

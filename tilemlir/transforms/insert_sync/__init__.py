@@ -18,7 +18,8 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import blocks_of, enclosing_loops, owner_of
 from tilemlir.diagnostics import CompileError, remark
 from tilemlir.dialects.tile import LaunchOp, marks
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.dialects.tile.plain import int_attribute as int_attribute
+from tilemlir.dialects.tile.plain import set_attribute as set_attribute
 from tilemlir.dialects.tile.sync import (
     AdvanceOp,
     AwaitOp,
@@ -84,7 +85,7 @@ def _plans(block: Block, hazards: Hazards, ranges: Ranges, target: Target, scarc
 
 def _sure_trips(loop: scf.ForOp, ranges: Ranges) -> int:
     """A pipelined loop has its added trips only if it has any of its own: otherwise peeling skips it whole."""
-    added = int_attribute(loop, marks.SKEW)
+    added = marks.SKEW.of(loop)
     if not added:
         return int(ranges.has_trips(loop))
     return added + 1 if ranges[loop.lb].high + added * ranges[loop.step].high < ranges[loop.ub].low else 0
@@ -176,7 +177,7 @@ class _Writer:
                 continue
             channel = self._channel(edge.source, edge.dest, edge.slots, _purpose(plan, edge))
             assert isinstance(channel.owner, ChannelOp)
-            set_attribute(channel.owner, marks.MULTICAST, edge.to_both)
+            marks.MULTICAST.set(channel.owner, edge.to_both)
             ring = ring_of(plan.block, edge.slots, self._launch)
             signal = Place(edge.signal.gap + edge.carriers, COMMIT) if edge.carriers else edge.signal
             add(signal, SignalOp(channel, ring, ahead=edge.distance or None, carried=edge.carriers > 0))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import marks
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.transforms.insert_sync.plan import BlockPlan
 from tilemlir.transforms.insert_sync.timeline import Time, TokenGraph
 
@@ -15,7 +14,7 @@ def share_edges(plan: BlockPlan) -> None:
     A block must not signal a slot again before its partner has taken the last signal. Only a load that the partner
     made half of can tell it so.
     """
-    loads = {position: step.op for position, step in enumerate(plan.steps) if marks.MULTICAST in step.op.attributes}
+    loads = {position: step.op for position, step in enumerate(plan.steps) if marks.MULTICAST.is_on(step.op)}
     if not loads:
         return
     carrying = {plan.landings[position] for position in loads}
@@ -34,5 +33,5 @@ def share_edges(plan: BlockPlan) -> None:
             edge.to_both = True
         return
     for load in loads.values():
-        set_attribute(load, marks.MULTICAST, None)
+        marks.MULTICAST.set(load, None)
         remark(load, "each block loads this tile itself, since sharing it would need more signals")

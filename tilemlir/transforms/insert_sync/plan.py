@@ -12,7 +12,6 @@ from xdsl.ir import Block
 from tilemlir.analysis.hazards import Step, Touch
 from tilemlir.analysis.structure import owner_of
 from tilemlir.dialects.tile import marks
-from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.targets.description import GLOBAL, Finish, Target
 from tilemlir.transforms.insert_sync.timeline import AWAIT, COMMIT, ENDED, START, Edge, Moment, Place, Time, TokenGraph
 
@@ -107,11 +106,11 @@ class BlockPlan:
 
     def _stage(self, position: int) -> int:
         """How many runs of the block are sure to come before one that has this step."""
-        return int_attribute(self.steps[position].op, marks.GUARD)
+        return marks.GUARD.of(self.steps[position].op)
 
     def _last_run(self, position: int) -> int:
         """How many are sure to come after."""
-        return int_attribute(owner_of(self.block), marks.SKEW) - self._stage(position)
+        return marks.SKEW.of(owner_of(self.block)) - self._stage(position)
 
     def done_in_source(self, position: int, touch: Touch, chain: Chain) -> int:
         """How many events from the start of `chain` follow `touch` within its step."""

@@ -113,7 +113,7 @@ class _Planner:
     def _end_gemms_with_the_trip(self) -> None:
         """Such a wait comes whether or not a hazard needs it, so the hazards may as well count on it."""
         plan, loop = self._plan, owner_of(self._plan.block)
-        if not isinstance(loop, Loop) or marks.SKEW in loop.attributes:
+        if not isinstance(loop, Loop) or marks.SKEW.is_on(loop):
             return
         for engine, last in {name: position for position, name in self._finishing(Finish.GROUP)}.items():
             distances = {

@@ -29,7 +29,7 @@ from tilemlir.dialects.tile import (
     element_type_of,
     marks,
 )
-from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.plain import set_attribute as set_attribute
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import GLOBAL, Target
@@ -61,7 +61,7 @@ class Place(LaunchPass):
         written = written_memrefs(launch)
         for op in statements(launch):
             if not engine_of(op) and (engine := _engine(op, written, target)):
-                set_attribute(op, marks.ENGINE, engine)
+                marks.ENGINE.set(op, engine)
         privatise_views(launch)
 
 

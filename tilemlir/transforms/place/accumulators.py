@@ -36,7 +36,6 @@ from tilemlir.dialects.tile import (
     marks,
     shape_of,
 )
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import MatrixUnit, Target
 from tilemlir.transforms.cleanup import erase
@@ -115,7 +114,7 @@ def _fold_relu(uses: TileUses) -> None:
     if (relu := _final_relu(uses)) is not None:
         ops = uses.at(uses.home)
         for copy in ops[ops.index(relu) + 1 :]:
-            set_attribute(copy, marks.RELU, True)
+            marks.RELU.set(copy, True)
         erase(relu)
 
 

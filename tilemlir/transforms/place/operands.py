@@ -25,7 +25,6 @@ from tilemlir.dialects.tile import (
     marks,
     shape_of,
 )
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.ir.builder import Builder, Int, index
 from tilemlir.targets.description import GemmFacts, Target
 from tilemlir.transforms.cleanup import erase
@@ -41,7 +40,7 @@ def choose_unit(gemm: GemmOp, facts: GemmFacts, target: Target) -> None:
         if (refusal := unit.rule(facts)) is None:
             if unit.slow:
                 remark(gemm, f"this gemm is done {unit.slow}, since {objection}")
-            set_attribute(gemm, marks.ENGINE, unit.engine)
+            marks.ENGINE.set(gemm, unit.engine)
             return
         objection = refusal
     remark(gemm, f"this gemm is done without the matrix unit, since {objection}")

@@ -15,7 +15,8 @@ from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import roles_of
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import GemmOp, LaunchOp, LoadOp, marks
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.dialects.tile.plain import int_attribute as int_attribute
+from tilemlir.dialects.tile.plain import set_attribute as set_attribute
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
@@ -58,11 +59,11 @@ class Schedule(LaunchPass):
             plan_block_prefetch(launch, written, target)
         has_gemm = any(isinstance(op, GemmOp) for op in launch.walk())
         if persistent:
-            set_attribute(launch, marks.RESIDENT, _resident_blocks(launch, target, has_gemm))
+            marks.RESIDENT.set(launch, _resident_blocks(launch, target, has_gemm))
         if not launch.cluster_shape and (growing := _growing_dim(launch, loops)) is not None:
-            set_attribute(launch, marks.REVERSED, growing)
+            marks.REVERSED.set(launch, growing)
         elif has_gemm and len(launch.grid) > 1:
-            set_attribute(launch, marks.SWEEP, _BAND_ROWS)
+            marks.SWEEP.set(launch, _BAND_ROWS)
         pair_blocks(launch, target)
 
 
@@ -70,7 +71,7 @@ def _resident_blocks(launch: LaunchOp, target: Target, has_gemm: bool) -> int:
     if not target.schedules_blocks:
         return 1
     # Accumulators take the registers of about three times as many workers.
-    blocks = _WORKERS_PER_CORE // (int_attribute(launch, marks.WORKERS, 1) * (3 if has_gemm else 1) + 32)
+    blocks = _WORKERS_PER_CORE // (marks.WORKERS.of(launch, 1) * (3 if has_gemm else 1) + 32)
     for scope, tiles in live_allocations(launch, target).items():
         needed = extent(pack(tiles, {tile.alloc: buffer_count(tile.alloc) for tile in tiles}, thrifty=False))
         blocks = min(blocks, (target.memories[scope].capacity or 0) // (needed + 2048))

@@ -26,7 +26,6 @@ from tilemlir.analysis.accesses import accesses, memory_of, root_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import enclosing_loops, engine_of, engines_under
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, LaunchOp, buf_type
-from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.schedule.cost_model import ScheduleCost
 from tilemlir.transforms.schedule.multi_buffering import Trials, handed_over
@@ -65,7 +64,7 @@ def plan_cross_core_pipelines(
         return
     ranges = Ranges(launch)
     for loop in sorted(loops, key=lambda loop: -len(enclosing_loops(loop))):
-        if int_attribute(loop, STAGES_HINT, 2) <= 1 or ranges.most_trips(loop) < 2 or not is_simple(loop):
+        if STAGES_HINT.of(loop, 2) <= 1 or ranges.most_trips(loop) < 2 or not is_simple(loop):
             continue
         if handed_over(loop, target) and (trip := _Trip(loop, target)).comes_back:
             _choose(

@@ -9,7 +9,6 @@ from functools import cache
 from itertools import groupby, pairwise
 
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
@@ -38,7 +37,6 @@ from tilemlir.analysis.structure import (
 )
 from tilemlir.diagnostics import collect_remarks, remark
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, LaunchOp, marks
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.targets.description import GLOBAL, Finish, Target
 from tilemlir.transforms.schedule.cost_model import buffers_to_hide
 from tilemlir.transforms.schedule.stages import can_prefetch, needs_prefetch
@@ -83,7 +81,7 @@ def choose_buffer_counts(launch: LaunchOp, target: Target, persistent: bool) -> 
     _fit_memories(rings, launch, target, persistent)
     _fit_tokens(rings, target)
     for tile, buffers in _buffers(rings).items():
-        set_attribute(tile, marks.VERSIONS, buffers if buffers > 1 else None)
+        marks.VERSIONS.set(tile, buffers if buffers > 1 else None)
     _report_unmet_hints(rings, launch)
 
 
@@ -116,7 +114,7 @@ class Trials:
     def buffers(self) -> dict[SSAValue, int] | None:
         """Those that the tiles would get; None if the stages as they stand break a hint or do not fit."""
         rings = self._wishes()
-        if any(ring.hinted and ring.least > int_attribute(ring.hinted, STAGES_HINT) for ring in rings):
+        if any(ring.hinted and ring.least > STAGES_HINT.of(ring.hinted) for ring in rings):
             return None
         if self._overfull({tile: ring.least for ring in rings for tile in ring.tiles}, self._crowded):
             return None
@@ -209,9 +207,9 @@ def _fit_tokens(rings: list[_Ring], target: Target) -> list[_Ring]:
 def _report_unmet_hints(rings: list[_Ring], launch: LaunchOp) -> None:
     ranges = Ranges(launch)
     for loop in launch.walk():
-        if not isinstance(loop, Loop) or not isinstance(loop.attributes.get(STAGES_HINT), IntegerAttr):
+        if not isinstance(loop, Loop) or not STAGES_HINT.is_on(loop):
             continue
-        wanted = int_attribute(loop, STAGES_HINT)
+        wanted = STAGES_HINT.of(loop)
         given = [(ring.buffers, ring.limit) for ring in rings if ring.hinted is loop]
         if not given and min(wanted, ranges.most_trips(loop)) > 1:
             given = [(1, "none of its copies can run a trip ahead")]
@@ -240,7 +238,7 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
         using = set(uses)
         engines = dict.fromkeys(name for op in in_order(home, uses) for name in _engines_using(op, using))
         least = _least_buffers(alloc)
-        if target.memories[scope].private or (len(engines) < 2 and least < 2) or marks.EXPOSED in alloc.attributes:
+        if target.memories[scope].private or (len(engines) < 2 and least < 2) or marks.EXPOSED.is_on(alloc):
             continue
         loops = [loop for loop in enclosing_loops(alloc) if ranges.most_trips(loop) > 1]
         overlaps = bool(loops or persistent) and any(target.engines[name].asynchronous for name in engines)
@@ -256,7 +254,7 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
             runs[home] = _runs(home)
         holders = in_order(home, uses)
         first, last = holders[0], holders[-1]
-        span = runs[home][first], runs[home][last], int_attribute(last, marks.STAGE) - int_attribute(first, marks.STAGE)
+        span = runs[home][first], runs[home][last], marks.STAGE.of(last) - marks.STAGE.of(first)
         for pair in pairwise(target.engines[name].stream for name in engines):
             for link in filter(None, (target.link(*pair), target.link(*pair[::-1]))):
                 # A copy that sets its own token shares it only with neighbours that are needed at the same step.
@@ -271,7 +269,7 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
 def _staged_uses(alloc: AllocOp) -> list[tuple[int, int]]:
     """The stage and the place in the body of each."""
     holders = (ancestor_in(block_of(alloc), op) for op in users(alloc.result))
-    return [(int_attribute(op, marks.STAGE), int_attribute(op, marks.ORDER)) for op in holders]
+    return [(marks.STAGE.of(op), marks.ORDER.of(op)) for op in holders]
 
 
 def _least_buffers(alloc: AllocOp) -> int:
@@ -283,7 +281,7 @@ def _least_buffers(alloc: AllocOp) -> int:
 
 def _lag(owner: Operation, target: Target) -> int:
     """The stages from the first hand-over between roles in a trip to the last."""
-    if not isinstance(owner, scf.ForOp) or not any(marks.STAGE in op.attributes for op in owner.body.block.ops):
+    if not isinstance(owner, scf.ForOp) or not any(marks.STAGE.is_on(op) for op in owner.body.block.ops):
         return 0
     tiles = (alloc for alloc in handed_over(owner, target) if alloc.parent_op() is owner)
     stages = [stage for alloc in tiles for stage, _ in _staged_uses(alloc)]
@@ -300,10 +298,10 @@ def _wish(
 ) -> _Ring:
     """An empty ring of the size that would suit a tile. `loops` are those that repeat it, innermost first."""
     scope, uses = alloc.result.type.scope, users(alloc.result)
-    rolled = [loop for loop in loops if marks.UNROLL not in loop.attributes]
+    rolled = [loop for loop in loops if not marks.UNROLL.is_on(loop)]
     in_main_loop = bool(rolled) and rolled[0] is loops[0]
-    hinted = next((loop for loop in rolled if isinstance(loop.attributes.get(STAGES_HINT), IntegerAttr)), None)
-    hint = None if hinted is None else min(max(int_attribute(hinted, STAGES_HINT), 1), _MOST_BUFFERS)
+    hinted = next((loop for loop in rolled if STAGES_HINT.is_on(loop)), None)
+    hint = None if hinted is None else min(max(STAGES_HINT.of(hinted), 1), _MOST_BUFFERS)
     streamed = [
         access
         for op in uses
@@ -331,6 +329,6 @@ def _engines_using(holder: Operation, uses: set[Operation]) -> list[str]:
 
 def _runs(block: Block) -> dict[Operation, int]:
     """Numbers the runs of ops on the same engines, which signal together, as they will stand once pipelined."""
-    ops = sorted(block.ops, key=lambda op: int_attribute(op, marks.ORDER))
+    ops = sorted(block.ops, key=lambda op: marks.ORDER.of(op))
     working = [(op, engines) for op in ops if (engines := engines_under(op))]
     return {op: number for number, (_, run) in enumerate(groupby(working, lambda item: item[1])) for op, _ in run}

@@ -15,7 +15,7 @@ from tilemlir.analysis.scalars import control_operands, dependencies
 from tilemlir.analysis.structure import enclosing_loops, engine_of, statements
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, buf_type, marks
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute
+from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.targets.description import Target
 
 # On an H100, pairs that share 32 KiB in a trip are as fast as lone blocks; with 16 KiB they are up to 9% slower.
@@ -33,9 +33,9 @@ def pair_blocks(launch: LaunchOp, target: Target) -> None:
         return
     objection = _objection(launch, target) or (None if hint is None or hint > 1 else "that is the least")
     if objection is None and shared:
-        set_attribute(launch, marks.PAIRED, dim)
+        marks.PAIRED.set(launch, dim)
         for load in shared:
-            set_attribute(load, marks.MULTICAST, True)
+            marks.MULTICAST.set(load, True)
         size, objection = 2, "larger ones would leave cores without a persistent block"
     else:
         size = math.prod(launch.cluster_shape)
@@ -51,7 +51,7 @@ def _bytes(loads: list[CopyOp]) -> int:
 def _objection(launch: LaunchOp, target: Target) -> str | None:
     if launch.cluster_shape:
         return "the launch has 'cluster_dims'"
-    if marks.REVERSED in launch.attributes:
+    if marks.REVERSED.is_on(launch):
         return "neighbouring blocks make different numbers of trips"
     return None if fits_apart(launch, target) else "their streamed tiles share bytes with others"
 
@@ -59,11 +59,11 @@ def _objection(launch: LaunchOp, target: Target) -> str | None:
 def _can_share(load: CopyOp, loads: list[CopyOp], target: Target) -> bool:
     """The partner's writes then need no order but that of this loop's own ring."""
     loop, tile, alloc = load.parent_op(), buf_type(load.dest), root_of(load.dest).owner
-    if not isinstance(loop, scf.ForOp) or marks.STAGE in load.attributes:
+    if not isinstance(loop, scf.ForOp) or marks.STAGE.is_on(load):
         return False
     if any(loop.is_ancestor(other) and other.parent is not load.parent for other in loads):
         return False
-    if not isinstance(alloc, AllocOp) or alloc.parent is not load.parent or marks.EXPOSED in alloc.attributes:
+    if not isinstance(alloc, AllocOp) or alloc.parent is not load.parent or marks.EXPOSED.is_on(alloc):
         return False
     others = (access for op in users(load.dest) if op is not load for access in accesses(op))
     if any(access.writes and access.root is load.dest for access in others):

@@ -15,7 +15,6 @@ from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.memory import buffer_count, fits_apart
 from tilemlir.analysis.structure import engine_of, engines_under, in_order, roles_of, statements
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, GemmOp, LaunchOp, constant_int, marks
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS
 from tilemlir.targets.description import Finish, Target
 
@@ -29,7 +28,7 @@ def working_ops(loop: scf.ForOp | LaunchOp) -> list[Operation]:
 
 def is_simple(loop: scf.ForOp) -> bool:
     """Each stage must be able to work out its own scalars, for a trip that may not exist."""
-    if loop.iter_args or marks.UNROLL in loop.attributes or (constant_int(loop.step) or 0) < 1:
+    if loop.iter_args or marks.UNROLL.is_on(loop) or (constant_int(loop.step) or 0) < 1:
         return False
     return _has_simple_scalars(loop)
 
@@ -48,8 +47,8 @@ def _has_simple_scalars(loop: scf.ForOp | LaunchOp) -> bool:
 def mark(body: Body) -> None:
     pipelined = any(stage for _, stage in body)
     for order, (op, stage) in enumerate(body):
-        set_attribute(op, marks.STAGE, stage if pipelined else None)
-        set_attribute(op, marks.ORDER, order if pipelined else None)
+        marks.STAGE.set(op, stage if pipelined else None)
+        marks.ORDER.set(op, order if pipelined else None)
 
 
 def unmark(loop: scf.ForOp) -> None:
@@ -57,8 +56,8 @@ def unmark(loop: scf.ForOp) -> None:
 
 
 def marked_body(loop: scf.ForOp) -> Body:
-    ops = sorted(working_ops(loop), key=lambda op: int_attribute(op, marks.ORDER))
-    return [(op, int_attribute(op, marks.STAGE)) for op in ops]
+    ops = sorted(working_ops(loop), key=lambda op: marks.ORDER.of(op))
+    return [(op, marks.STAGE.of(op)) for op in ops]
 
 
 def needs_prefetch(op: Operation, target: Target) -> bool:
@@ -105,7 +104,7 @@ def plan_block_prefetch(launch: LaunchOp, written: set[SSAValue], target: Target
     workers, ops = target.engines[target.elementwise_engine], working_ops(launch)
     if roles_of(launch, target) != {workers.role} or not _has_simple_scalars(launch):
         return
-    if any(isinstance(op, Loop) and marks.UNROLL not in op.attributes for op in ops):
+    if any(isinstance(op, Loop) and not marks.UNROLL.is_on(op) for op in ops):
         return
 
     def runs_ahead(op: Operation) -> bool:
@@ -127,7 +126,7 @@ def plan_rotation(loop: scf.ForOp, target: Target) -> bool:
     """
     ops = working_ops(loop)
     gemms = [op for op in ops if _has_asynchronous_gemm(op, target)]
-    if len(gemms) < 2 or not is_simple(loop) or int_attribute(loop, STAGES_HINT, 2) <= 1:
+    if len(gemms) < 2 or not is_simple(loop) or STAGES_HINT.of(loop, 2) <= 1:
         return False
     trip, first, second = _Trip(ops, target), gemms[0], gemms[-1]
     between = (op for op in trip.followers(first)[1:] if op is not second)

@@ -13,14 +13,13 @@ from tilemlir.analysis.costs.units import FLOPS, LATENCY, Cost, add_costs, is_fl
 from tilemlir.analysis.structure import blocks_of, static_trips
 from tilemlir.dialects.ascend import vector
 from tilemlir.dialects.ascend.base import AscendOp
-from tilemlir.dialects.ascend.registers import GatherRegisterOp
+from tilemlir.dialects.ascend.registers import SIMD, GatherRegisterOp
 from tilemlir.dialects.tile import ParallelOp, YieldOp
 from tilemlir.targets.description import Finish, Target
 from tilemlir.targets.figures import Figures
 
 _SPECIAL = ("Exp", "Ln", "Sqrt", "Div")
 _MOVES = ("Cast", "Bits", "Duplicate", "Select")
-_SIMD = "ascend.simd"
 _ARITHMETIC = (vector.UnaryOp, vector.BinaryOp, vector.BinaryScalarOp, vector.ReductionOp)
 _GATHER_LANES, _SIMT_LANES = 8, 64
 
@@ -52,7 +51,7 @@ def vector_cycles(op: vector.VectorOp, target: Target, figures: Figures, bank_cy
 def function_cycles(function: ParallelOp, figures: Figures) -> tuple[str, float, float]:
     """The kind of a vector function, its cycles and its arithmetic."""
     points = math.prod(function.extents)
-    if _SIMD in function.attributes:  # loads, stores and arithmetic have units of their own
+    if SIMD.is_on(function):  # loads, stores and arithmetic have units of their own
         cost = _total(function.body.block, lambda op: _on_registers(op, figures))
         cycles = longest({unit: cost[unit] for unit in cost if unit != LATENCY}) + cost.get(LATENCY, 0.0)
         return "SIMD", figures["vector_latency_cycles"] + points * cycles, points * cost.get(FLOPS, 0.0)

@@ -12,14 +12,14 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.ascend.transfers import GetValueOp, SetValueOp
 from tilemlir.dialects.tile import ParallelOp
-from tilemlir.dialects.tile.plain import int_attribute
+from tilemlir.dialects.tile.decisions import Number
 from tilemlir.lowering.ascend.emit.functions import NAME, Function, arguments, captured, parameters
 from tilemlir.lowering.ascend.emit.printer import KernelPrinter
 from tilemlir.lowering.ascend.emit.scalars import DeviceSyntax
 from tilemlir.lowering.c_scalars import Expr, call
 from tilemlir.targets.ascend import Chip
 
-THREADS = "ascend.threads"
+THREADS = Number("ascend.threads", "on a tile.parallel: it is a SIMT function of this many threads")
 """On a `tile.parallel`: it is a SIMT function of this many threads."""
 WARP, MOST_THREADS = 32, 2048
 _NAMES: dict[Attribute, str] = {f16: "half", bf16: "bfloat16"}
@@ -34,7 +34,7 @@ class _SimtSyntax(DeviceSyntax):
 
 
 def simt_function(kernel: KernelPrinter, parallel: ParallelOp) -> Function:
-    threads = int_attribute(parallel, THREADS)
+    threads = THREADS.of(parallel)
     if not kernel.chip.simt_ub_bytes:
         raise CompileError(f"{kernel.chip.name} has no SIMT functions, so a tile.parallel must be lowered", parallel)
     if not 1 <= threads <= MOST_THREADS:

@@ -18,7 +18,6 @@ from tilemlir.dialects.ascend.registers import SIMD
 from tilemlir.dialects.ascend.transfers import CopyOutOp, CopyToL1Op, RowsOp
 from tilemlir.dialects.tile import AllocOp, LaunchOp, ParallelOp, marks
 from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
-from tilemlir.dialects.tile.plain import int_attribute, text_attribute
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.lowering.ascend.emit.calls import emit_call
 from tilemlir.lowering.ascend.emit.chip_check import check_against_chip
@@ -107,7 +106,7 @@ def _position(tile: SSAValue) -> str:
 
 
 def _has_threads(launch: LaunchOp, target: Target) -> bool:
-    return as_chip(target).simt_ub_bytes > 0 and any(THREADS in op.attributes for op in launch.walk())
+    return as_chip(target).simt_ub_bytes > 0 and any(THREADS.is_on(op) for op in launch.walk())
 
 
 def _declared_ub(launch: LaunchOp, target: Target) -> int:
@@ -126,7 +125,7 @@ class _Kernel(KernelPrinter):
 
     def print(self) -> str:
         launch = self._op = self._launch
-        if not (name := text_attribute(launch, marks.KERNEL)):
+        if not (name := marks.KERNEL.of(launch)):
             raise CompileError("this launch has no kernel yet: run tile-lower-to-ascend first", launch)
         if len(launch.grid) != 1:
             raise CompileError(f"the grid of a lowered launch has 1 dimension, not {len(launch.grid)}", launch)
@@ -137,7 +136,7 @@ class _Kernel(KernelPrinter):
         check_against_chip(launch, self.chip)
         prologue: list[str] = []
         parameters = [self._parameter(value, prologue) for value in kernel_parameters(launch)]
-        if int_attribute(launch, marks.WORKSPACE_BYTES):
+        if marks.WORKSPACE_BYTES.of(launch):
             parameters.append("__gm__ uint8_t* workspace")
         with self.braces(_heading(f"__global__ {_QUALIFIERS[self._roles]} void {name}", parameters)):
             self.line("AscendC::InitSocState();")
@@ -176,25 +175,25 @@ class _Kernel(KernelPrinter):
             if op.result not in self.values:
                 self._declare_tile(op)
         elif isinstance(op, ParallelOp):
-            definition, arguments = (simd_function if SIMD in op.attributes else simt_function)(self, op)
-            name = f"{text_attribute(self._launch, marks.KERNEL)}_points_{len(self._functions)}"
+            definition, arguments = (simd_function if SIMD.is_on(op) else simt_function)(self, op)
+            name = f"{marks.KERNEL.of(self._launch)}_points_{len(self._functions)}"
             self.line(f"asc_vf_call<{self._functions.setdefault(definition, name)}>({', '.join(arguments)});")
         elif not emit_vector(self, op) and not emit_call(self, op):
             super().statement(op)
 
     def _role(self, role: RoleOp) -> None:
         """Every tile has a fixed address, so the declarations can stand together as a map of the memories."""
-        for alloc in sorted(allocs(role), key=lambda op: (op.result.type.scope, int_attribute(op, marks.ADDRESS))):
+        for alloc in sorted(allocs(role), key=lambda op: (op.result.type.scope, marks.ADDRESS.of(op))):
             self._declare_tile(alloc)
         self.block(role.body.block)
 
     def _declare_tile(self, alloc: AllocOp) -> None:
         tile, scope = alloc.result, alloc.result.type.scope
-        if scope not in self._target.memories or marks.ADDRESS not in alloc.attributes:
+        if scope not in self._target.memories or not marks.ADDRESS.is_on(alloc):
             scopes = ", ".join(self._target.memories)
             raise CompileError(f"in a kernel, {name_of(tile)} needs a {marks.ADDRESS} in one of {scopes}", alloc)
         where, element, name = byte_range(alloc, self._target), self.element_name(tile), self.declare(tile, "tile")
-        share = int_attribute(self._launch, marks.WORKSPACE_BYTES)
+        share = marks.WORKSPACE_BYTES.of(self._launch)
         memory = self._target.memories[scope]
         capacity = share if memory.capacity is None else memory.capacity
         if where.start < 0 or where.stop > capacity or where.start % min(memory.alignment, 32):
@@ -226,7 +225,7 @@ class _Launcher(LauncherPrinter):
 
     def launch(self, op: LaunchOp, blocks: Expr) -> None:
         arguments = [self._argument(value) for value in kernel_parameters(op)]
-        if int_attribute(op, marks.WORKSPACE_BYTES):
+        if marks.WORKSPACE_BYTES.of(op):
             arguments.append("(uint8_t*)workspace")
         brackets = f"<<<uint32_t({blocks}), {_declared_ub(op, target_of(self.function))}, stream>>>"
-        self.line(f"{text_attribute(op, marks.KERNEL)}{brackets}({', '.join(arguments)});")
+        self.line(f"{marks.KERNEL.of(op)}{brackets}({', '.join(arguments)});")

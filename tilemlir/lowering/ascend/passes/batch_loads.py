@@ -32,7 +32,6 @@ from tilemlir.dialects.tile import (
     constant_int,
     marks,
 )
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.ir.builder import Builder, index, named
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass
@@ -67,7 +66,7 @@ class BatchLoads(LaunchPass):
 
 def _is_plain(loop: scf.ForOp, target: Target) -> bool:
     """A loop that several roles share may be software-pipelined, which a short inner loop would keep starting over."""
-    if loop.iter_args or loop.lb.type != index or marks.UNROLL in loop.attributes or not constant_int(loop.step):
+    if loop.iter_args or loop.lb.type != index or marks.UNROLL.is_on(loop) or not constant_int(loop.step):
         return False
     return len({target.engines[name].role for name in engines_under(loop)}) == 1
 
@@ -106,7 +105,7 @@ def _trips_in_batch(loop: scf.ForOp, loads: dict[CopyOp, int], row_bytes: int, l
     shortest = min(tile.shape[1] * tile.element_bytes for tile, axis in zip(tiles, loads.values(), strict=True) if axis)
     used = sum(allocation.slot_bytes for allocation in live_allocations(launch, target)[target.operand_scope])
     capacity = (target.memories[target.operand_scope].capacity or 0) * _USABLE_SHARE
-    room = capacity / max(int_attribute(loop, STAGES_HINT, 2), 1) - used
+    room = capacity / max(STAGES_HINT.of(loop, 2), 1) - used
     fitting = 1 + room // sum(tile.element_count * tile.element_bytes for tile in tiles)
     return int(min(row_bytes // shortest, fitting, Ranges(launch).most_trips(loop)))
 
@@ -133,7 +132,8 @@ def _batch(loop: scf.ForOp, loads: dict[CopyOp, int], trips: int) -> None:
         Rewriter.insert_op(block_of(loop).detach_op(loop), b.point)
     counter.replace_all_uses_with(position.value)
     body.erase_arg(counter)
-    set_attribute(outer, STAGES_HINT, loop.attributes.pop(STAGES_HINT, None))
+    STAGES_HINT.set(outer, STAGES_HINT.of(loop) if STAGES_HINT.is_on(loop) else None)
+    STAGES_HINT.set(loop, None)
 
 
 def _load_wider(

@@ -41,7 +41,7 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.dialects.tile.host import CoreCountOp
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute, text_attribute
+from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.regions import YieldOp
 from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS
 from tilemlir.dialects.tile.types import MAX_RANK
@@ -192,7 +192,7 @@ def _leave_small_grids(launch: LaunchOp, block_id: BlockArgument, rows: int, tar
     if len(launch.grid) > 1:
         is_large &= host.wrap(launch.grid[block_id.index]) >= rows
     add_fallback(launch, is_large.named("is_large").value)
-    set_attribute(launch, marks.VARIANT, text_attribute(launch, marks.VARIANT) or "batched")
+    marks.VARIANT.set(launch, marks.VARIANT.of(launch) or "batched")
 
 
 def _rows_in_batch(launch: LaunchOp, block_id: BlockArgument, tiles: list[SSAValue], target: Target) -> int:
@@ -213,7 +213,7 @@ def _rows_in_batch(launch: LaunchOp, block_id: BlockArgument, tiles: list[SSAVal
 def _fits(launch: LaunchOp, tiles: list[SSAValue], rows: int, target: Target) -> bool:
     """With scratch, and with the buffers that let copies overlap the rest."""
     ub = target.memories["ub"]
-    buffers = max(ub.buffers, *(int_attribute(op, STAGES_HINT) for op in launch.walk()))
+    buffers = max(ub.buffers, *(STAGES_HINT.of(op) for op in launch.walk()))
     once = again = 0
     for tile in (alloc.result for alloc in allocs(launch)):
         *outer, columns = (rows, *_row_shape(shape_of(tile))) if tile in tiles else shape_of(tile)

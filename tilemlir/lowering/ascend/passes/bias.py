@@ -32,7 +32,7 @@ from tilemlir.dialects.tile import (
     element_type_of,
     shape_of,
 )
-from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.decisions import Flag
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.ir.builder import Builder
 from tilemlir.lowering.ascend.select.gemms import gemm_sizes
@@ -41,7 +41,7 @@ from tilemlir.transforms.cleanup import erase, is_scalar_math
 from tilemlir.transforms.simplify import is_zero_fill, only_accumulates
 from tilemlir.transforms.views import derived_name
 
-STARTS_FROM_BIAS = "ascend.from_bias"
+STARTS_FROM_BIAS = Flag("ascend.from_bias", "on a gemm: its accumulator starts from the bias table")
 """On a gemm, until placement is over: it starts from the tile that the copy before it put in the bias table."""
 
 
@@ -171,7 +171,7 @@ def _start_from(load: CopyOp, tile: SSAValue, start: Operation) -> None:
     for operand in zeros:
         b.add(FillOp(b.constant(0, element), operand))
     b.add(CopyOp(row, b.alloc(BufType([n], element_type_of(tile), "bt"), derived_name(row, "table"))))
-    set_attribute(b.add(GemmOp(zeros[0], zeros[1], tile, b.true.value)), STARTS_FROM_BIAS, True)
+    STARTS_FROM_BIAS.set(b.add(GemmOp(zeros[0], zeros[1], tile, b.true.value)), True)
 
 
 def attach_bias(gemm: GemmOp, target: Target) -> None:

@@ -31,7 +31,6 @@ from tilemlir.dialects.tile import (
     element_type_of,
     marks,
 )
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.ir.builder import is_float
 from tilemlir.lowering.ascend.passes.bias import fold_bias
 from tilemlir.lowering.ascend.select.transfers import SCALE
@@ -138,10 +137,10 @@ def _fold_exit(uses: TileUses, copies: CopyAnalysis, target: Target) -> None:
     if parallel is not None:
         erase(parallel)
     copy.operands[0] = retype(tile, buf_type(tile).with_scope("l0c"))
-    set_attribute(copy, marks.ENGINE, route.engine)
-    set_attribute(copy, marks.RELU, found.relu)
+    marks.ENGINE.set(copy, route.engine)
+    marks.RELU.set(copy, found.relu)
     if (element, stored) in SCALED_CONVERSIONS:
-        set_attribute(copy, SCALE, FloatAttr(1.0 if found.scale is None else found.scale, f32))
+        SCALE.set(copy, 1.0 if found.scale is None else found.scale)
 
 
 def _converts_alike(found: _Exit, element: Attribute, stored: Attribute, copy: CopyOp) -> bool:

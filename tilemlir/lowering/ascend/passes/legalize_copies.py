@@ -72,7 +72,7 @@ class LegalizeCopies(LaunchPass):
                 _stage_store(op)
             elif isinstance(op, CopyOp) and engine_of(op) in (_LOADS, _STORES) and memory_of(op.dest) != "l1":
                 _Copy(op, ranges).legalize()
-            elif isinstance(op, GemmOp) and STARTS_FROM_BIAS in op.attributes:
+            elif isinstance(op, GemmOp) and STARTS_FROM_BIAS.is_on(op):
                 attach_bias(op, target)
         privatise_views(launch)
 
@@ -102,7 +102,7 @@ class _Copy:
         copy, name = self.copy, name_of(root_of(self.tile))
         if copy.pad is not None and buf_type(self.tile).element_bytes == 8:  # DataCopyPad then pads only with 0
             if not is_zero_bits(copy.pad):
-                set_attribute(pad_afterwards(Builder.after(copy), copy), marks.ENGINE, _VECTOR)
+                marks.ENGINE.set(pad_afterwards(Builder.after(copy), copy), _VECTOR)
             copy.pad = None
         aligned = column_divisor(self.tile, self.ranges) % self.block == 0
         if copy.memref is not None and copy.window_dims[-1] != len(copy.offsets) - 1:
@@ -251,4 +251,4 @@ class _Copy:
 
 
 def _run_on_vector_unit(store: StoreOp) -> None:
-    set_attribute(statement_of(store), marks.ENGINE, _VECTOR)
+    marks.ENGINE.set(statement_of(store), _VECTOR)

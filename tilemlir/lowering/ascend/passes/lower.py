@@ -75,8 +75,8 @@ class LowerToAscend(LaunchPass):
         _lower_views(launch, target)
         tidy(launch)
         for op in launch.walk():
-            set_attribute(op, marks.ENGINE, None)
-        set_attribute(launch, marks.KERNEL, kernel_name(launch))
+            marks.ENGINE.set(op, None)
+        marks.KERNEL.set(launch, kernel_name(launch))
 
 
 def _switch_hf32(launch: LaunchOp) -> None:
@@ -137,7 +137,7 @@ def _lower_statements(launch: LaunchOp, target: Target, unit_flags: dict[Operati
                 transfers.lower_store(b, op)
             case BarrierOp():
                 b.add(PipeBarrierOp(pipe=pipe_of(op.text("engine"))))
-            case ParallelOp() if THREADS in op.attributes or SIMD in op.attributes:
+            case ParallelOp() if THREADS.is_on(op) or SIMD.is_on(op):
                 continue
             case CopyOp() | FillOp() | ReduceOp() | ParallelOp() if op not in parallels:
                 raise CompileError(f"this {op.name} is work for the vector unit, so tile-vectorize must run first", op)

@@ -95,7 +95,7 @@ def _deal_out(copy: Operation) -> None:
         height=round_up(all_rows, FRACTAL_ROWS),
         second_row=all_rows - rows,
         second_column=all_columns - columns or None,
-        relu=marks.RELU in copy.attributes,
+        relu=marks.RELU.is_on(copy),
     )
     Builder.before(copy).add(delivery, engine_of(copy))
     erase(copy)

@@ -33,7 +33,6 @@ from tilemlir.dialects.tile import (
     element_type_of,
     marks,
 )
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS, ops_of
 from tilemlir.ir.builder import Builder, index, is_float
 from tilemlir.lowering.ascend.passes.vectorize import free_bytes
@@ -180,7 +179,7 @@ class _Stager:
         clean(parallel)
         for inner in parallel.walk():
             if _needs_engine(inner, self._written):
-                set_attribute(inner, marks.ENGINE, self._target.scalar_engine)
+                marks.ENGINE.set(inner, self._target.scalar_engine)
         b, body = Builder.before(parallel), parallel.body.block
         with ExitStack() as loops:
             counters = zip(parallel.extents, parallel.indices, strict=True)

@@ -41,7 +41,6 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.dialects.tile.elements import ELEMENT_TYPES
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.ir.builder import Builder, Int, index
 from tilemlir.lowering.ascend.select.simd.statements import compile_function
@@ -96,7 +95,7 @@ class Vectorize(LaunchPass):
                 leftovers.append(Leftover(parallel, cause.at or parallel, str(cause), whole=True))
         for leftover in leftovers:
             if leftover.whole:
-                set_attribute(leftover.loop, marks.ENGINE, target.scalar_engine)
+                marks.ENGINE.set(leftover.loop, target.scalar_engine)
         threads.settle(leftovers)
         if target.memories["ub"].bank_row:
             stagger_tiles(launch)

@@ -17,12 +17,13 @@ from tilemlir.dialects.ascend.cube import MAX_ND_PITCH, FixpipeOp, Nd2NzOp, Zero
 from tilemlir.dialects.ascend.flags import PipeBarrierOp
 from tilemlir.dialects.ascend.transfers import CopyInOp, CopyInPaddedOp, CopyOutOp, CopyToL1Op, GetValueOp, SetValueOp
 from tilemlir.dialects.tile import CopyOp, LoadOp, StoreOp, element_type_of, marks, shape_of
+from tilemlir.dialects.tile.decisions import Real
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.ir.builder import Builder, Int, named
 from tilemlir.lowering.ascend.select.places import at, column_divisor, element_offset, owns_last_block, row_strides
 from tilemlir.lowering.ascend.select.windows import Window, flat_index, is_inside, window_of
 
-SCALE = "ascend.scale"
+SCALE = Real("ascend.scale", "on a copy out of L0C: Fixpipe multiplies each element by it")
 """On a copy out of L0C: what Fixpipe multiplies by."""
 
 
@@ -117,7 +118,7 @@ def lower_nd2nz(b: Builder, copy: CopyOp, ranges: Ranges) -> None:
 def lower_fixpipe(b: Builder, copy: CopyOp, ranges: Ranges) -> None:
     require_columns(copy, copy.source, ranges, FRACTAL_ROWS, written=False)
     window = window_of(b, copy, ranges)
-    height, relu, scale = height_of(copy.source), marks.RELU in copy.attributes, copy.attributes.get(SCALE)
+    height, relu, scale = height_of(copy.source), marks.RELU.is_on(copy), SCALE.of(copy)
     with window.planes() as plane, window.unless_before_start():
         src = _in_tile(window, copy.source, [*plane, window.rows.low, window.columns.low])
         dst = window.first_inside(plane)

@@ -85,7 +85,7 @@ def _only_store(launch: LaunchOp, target: Target) -> CopyOp | None:
         or shape[0] * shape[1] < target.matrix_units[0].chains_from
     ):
         return None
-    if marks.BLOCKS not in owner_of(block_of(copy)).attributes or copy.source.owner.parent is not copy.parent:
+    if not marks.BLOCKS.is_on(owner_of(block_of(copy))) or copy.source.owner.parent is not copy.parent:
         return None
     if any(isinstance(op, GemmOp) and op.c is not copy.source for op in ops):
         return None

@@ -19,7 +19,7 @@ from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import AllocOp, LaunchOp, buf_type, bytes_of, constant_int, element_type_of, marks
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.layout import layout_of
-from tilemlir.dialects.tile.plain import int_attribute, text_attribute
+from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import Target
 from tilemlir.targets.nvidia import BARRIER_BYTES
@@ -42,15 +42,15 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
 
 
 def check_kernel(launch: LaunchOp, target: Target) -> None:
-    if not text_attribute(launch, marks.KERNEL):
+    if not marks.KERNEL.of(launch):
         raise CompileError("this launch has no kernel yet: run tile-lower-to-nvgpu first", launch)
-    threads = int_attribute(launch, marks.BLOCK_SIZE)
+    threads = marks.BLOCK_SIZE.of(launch)
     if len(launch.grid) != 1:
         raise CompileError(f"the grid of a lowered launch has 1 dimension, not {len(launch.grid)}", launch)
     if not 1 <= threads <= 1024:
         raise CompileError(f"a lowered launch needs a {marks.BLOCK_SIZE} from 1 to 1024, not {threads}", launch)
     ops = ops_of(launch, Operation)[1:]
-    blocks = int_attribute(launch, marks.CLUSTER_SIZE, 1)
+    blocks = marks.CLUSTER_SIZE.of(launch, 1)
     if not 1 <= blocks <= target.most_cluster_blocks:
         limit = f"from 1 to {target.most_cluster_blocks}"
         raise CompileError(f"on {target.name}, {marks.CLUSTER_SIZE} is {limit}, not {blocks}", launch)
@@ -108,7 +108,7 @@ def _check_threads(op: Operation, threads: int) -> None:
 
 
 def _check_shared_memory(launch: LaunchOp, ops: list[Operation], target: Target) -> None:
-    size = int_attribute(launch, marks.SHARED_BYTES)
+    size = marks.SHARED_BYTES.of(launch)
     capacity = (target.memories["shared"].capacity or 0) + BARRIER_BYTES * bool(target.tokens)
     if not 0 <= size <= capacity:
         raise CompileError(
@@ -122,7 +122,7 @@ def _check_shared_memory(launch: LaunchOp, ops: list[Operation], target: Target)
             if (end := byte_range(op, target).stop) > (most := target.memories["tmem"].capacity or 0):
                 raise CompileError(f"{name_of(op.result)} ends at column {end // 4} of tmem, which has {most // 4}", op)
         elif isinstance(op, AllocOp) and op.result.type.scope != "fragment":
-            if op.result.type.scope != "shared" or marks.ADDRESS not in op.attributes:
+            if op.result.type.scope != "shared" or not marks.ADDRESS.is_on(op):
                 raise CompileError(
                     f"in a kernel, {name_of(op.result)} is a fragment, or shared with a {marks.ADDRESS}", op
                 )
@@ -144,7 +144,7 @@ def _check_shared_memory(launch: LaunchOp, ops: list[Operation], target: Target)
 
 
 def _require_alignment(op: Operation, tile: SSAValue, alignment: int, user: str, offset: int = 0) -> None:
-    if isinstance(tile.owner, AllocOp) and (start := int_attribute(tile.owner, marks.ADDRESS) + offset) % alignment:
+    if isinstance(tile.owner, AllocOp) and (start := marks.ADDRESS.of(tile.owner) + offset) % alignment:
         where = f"byte {offset} of {name_of(tile)}" if offset else name_of(tile)
         raise CompileError(f"{where} is at address {start}, but a multiple of {alignment} is needed for {user}", op)
 

@@ -19,7 +19,6 @@ from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, bytes_of, element
 from tilemlir.dialects.tile.elements import ElementType, f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
 from tilemlir.dialects.tile.layout import layout_of
-from tilemlir.dialects.tile.plain import int_attribute, text_attribute
 from tilemlir.dialects.tile.sync import PositionOp
 from tilemlir.dialects.tile.traits import is_arithmetic, ops_of
 from tilemlir.lowering.c_launcher import LauncherPrinter
@@ -133,11 +132,11 @@ class _Kernel(CPrinter):
     def print(self) -> str:
         launch = self._op = self._launch
         check_kernel(launch, self._target)
-        name, threads = text_attribute(launch, marks.KERNEL), int_attribute(launch, marks.BLOCK_SIZE)
+        name, threads = marks.KERNEL.of(launch), marks.BLOCK_SIZE.of(launch)
         tiles = [op for op in allocs(launch) if op.result.type.scope == "shared" and op.result.first_use is not None]
         self._shared = self.names.fresh("shared")
         parameters = ",\n    ".join(map(self._parameter, kernel_parameters(launch)))
-        blocks = int_attribute(launch, marks.CLUSTER_SIZE, 1)
+        blocks = marks.CLUSTER_SIZE.of(launch, 1)
         bounds = f"__launch_bounds__({threads}, 1)" + (f" __cluster_dims__({blocks}, 1, 1)" if blocks > 1 else "")
         with self.braces(f'extern "C" __global__ void {bounds} {name}(\n    {parameters})'):
             if tiles or len(ops_of(launch, nv.MbarriersOp)):
@@ -209,7 +208,7 @@ class _Kernel(CPrinter):
     def _declare_shared(self, tiles: list[AllocOp]) -> None:
         """Together, as a map of shared memory. Each role has its own alloc of a tile, and they get one name."""
         names: dict[object, Expr] = {}
-        for op in sorted(tiles, key=lambda op: int_attribute(op, marks.ADDRESS)):
+        for op in sorted(tiles, key=lambda op: marks.ADDRESS.of(op)):
             tile, where = op.result, byte_range(op, self._target)
             if (key := (name_of(tile), where)) not in names:
                 label = tile_label(tile, "shared", where.start, where.stop)
@@ -307,7 +306,7 @@ class _Kernel(CPrinter):
                     kind = "store" if op.add is None else "add"
                 arguments += [self[at] for at in op.coordinates]
                 if kind == "multicast":
-                    arguments.append(f"0b{'1' * int_attribute(self._launch, marks.CLUSTER_SIZE)}")
+                    arguments.append(f"0b{'1' * marks.CLUSTER_SIZE.of(self._launch)}")
                 self._copy(op, f"tma_{kind}_{len(op.coordinates)}d", *arguments)
             case nv.MmaOp():
                 operands = self._words(op.a, op.a_element), self._words(op.b, op.b_element)
@@ -438,9 +437,9 @@ class _Launcher(LauncherPrinter):
         self.line(f"if (int status = {encode}) return status;")
 
     def launch(self, op: LaunchOp, blocks: Expr) -> None:
-        sizes = (int_attribute(op, mark) for mark in (marks.BLOCK_SIZE, marks.SHARED_BYTES))
+        sizes = (mark.of(op) for mark in (marks.BLOCK_SIZE, marks.SHARED_BYTES))
         arguments = map(self._argument, kernel_parameters(op))
-        started = call("tl::launch", text_attribute(op, marks.KERNEL), blocks, *sizes, "stream", *arguments)
+        started = call("tl::launch", marks.KERNEL.of(op), blocks, *sizes, "stream", *arguments)
         self.line(f"if (int status = {started}) return status;")
 
     def _argument(self, value: SSAValue) -> Expr:

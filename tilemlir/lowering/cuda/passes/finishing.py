@@ -14,7 +14,6 @@ from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.nvgpu_ext import SetMaxRegistersOp
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.layout import layout_of
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.lowering.c_names import kernel_name
 from tilemlir.targets.description import Target
@@ -35,8 +34,8 @@ class FinishKernels(LaunchPass):
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         raised = [op.integer("count") for op in ops_of(launch, SetMaxRegistersOp) if op.text("direction") == "inc"]
-        _remark_on_spills(launch, raised[0] if raised else most_registers(int_attribute(launch, marks.BLOCK_SIZE, 1)))
-        set_attribute(launch, marks.KERNEL, kernel_name(launch))
+        _remark_on_spills(launch, raised[0] if raised else most_registers(marks.BLOCK_SIZE.of(launch, 1)))
+        marks.KERNEL.set(launch, kernel_name(launch))
 
 
 def _words(alloc: AllocOp) -> int:

@@ -46,9 +46,9 @@ class HoistAddresses(LaunchPass):
 
 
 def _hoist_addresses(launch: LaunchOp, threads: list[SSAValue]) -> None:
-    for loop in [op for op in ops_of(launch, scf.ForOp, scf.WhileOp) if marks.ROLLED in op.attributes]:
+    for loop in [op for op in ops_of(launch, scf.ForOp, scf.WhileOp) if marks.ROLLED.is_on(op)]:
         inner = ops_of(loop, Operation)[1:]
-        if any(marks.ROLLED in op.attributes for op in inner):
+        if any(marks.ROLLED.is_on(op) for op in inner):
             continue
         wanted = dependencies(
             value
@@ -77,9 +77,7 @@ def _hoist_addresses(launch: LaunchOp, threads: list[SSAValue]) -> None:
             if value in of_thread and any(loop.is_ancestor(use.operation) for use in value.uses):
                 kept = Builder.before(loop).result(KeepOp(value, result=value.type))
                 value.replace_uses_with_if(kept, lambda use, loop=loop: loop.is_ancestor(use.operation))  # type: ignore[misc]
-        for (
-            product
-        ) in pitched:  # one each: sharing one takes the split-K GEMM from 201 instructions a trip to 210
+        for product in pitched:  # one each: sharing one takes the split-K GEMM from 201 instructions a trip to 210
             if constant_int(product.rhs) is None and not isinstance(product.rhs.owner, KeepOp):
                 product.operands[1] = Builder.before(loop).result(KeepOp(product.rhs, result=index))
 

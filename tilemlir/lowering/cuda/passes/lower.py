@@ -23,7 +23,6 @@ from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import CopyOp, FillOp, GemmOp, LaunchOp, LoadOp, ParallelOp, StoreOp, buf_type, marks
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp, PairingOp
 from tilemlir.dialects.tile.layout import layout_of
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.sync import (
     AdvanceOp,
     AwaitOp,
@@ -79,7 +78,7 @@ class _Lowering:
     def __init__(self, launch: LaunchOp, target: Target) -> None:
         self._launch, self._target = launch, target
         self._roles = {op.role.data: op for op in launch.body.ops if isinstance(op, RoleOp)}
-        self._workers = int_attribute(launch, marks.WORKERS, WARP)
+        self._workers = marks.WORKERS.of(launch, WARP)
         gemms = [op for op in ops_of(launch, GemmOp) if engine_of(op) == "wgmma"]
         self._pinned = {tile for op in gemms for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
         unloaded = {op.dest for op in ops_of(launch, CopyOp) if is_unload(op)}
@@ -92,7 +91,7 @@ class _Lowering:
         self._top = Builder(InsertPoint.at_start(launch.body.block), launch)
         thread = self._top.result(nv.ThreadIdOp(result=i32), "thread")
         warp = self._top.result(nv.WarpIdOp(result=i32), "warp") if split or gemms else None
-        self._blocks = int_attribute(launch, marks.CLUSTER_SIZE, 1)
+        self._blocks = marks.CLUSTER_SIZE.of(launch, 1)
         rank = self._top.result(nv.RankOp(result=i32), "rank") if self._blocks > 1 else None
         self._block = Block(target, Ranges(launch), self._workers, thread, warp, rank)
         self._barriers: dict[SSAValue | str, SSAValue] = {}
@@ -124,8 +123,8 @@ class _Lowering:
             self._counts.update(dict.fromkeys(self._tmem.mbarriers, 1))
             used += self._tmem.SHARED_BYTES
         for op in launch.walk():
-            if isinstance(op, Loop) and marks.UNROLL not in op.attributes:
-                set_attribute(op, marks.ROLLED, any(isinstance(inner, AdvanceOp | GemmOp) for inner in op.walk()))
+            if isinstance(op, Loop) and not marks.UNROLL.is_on(op):
+                marks.ROLLED.set(op, any(isinstance(inner, AdvanceOp | GemmOp) for inner in op.walk()))
         for role, part in self._roles.items():
             ops = list(statements(part))
             if "issuer" in self._roles and role != "producer":
@@ -142,14 +141,14 @@ class _Lowering:
         if self._counts:
             self._initialise()
         self._dispatch()
-        set_attribute(launch, marks.BLOCK_SIZE, self._threads)
+        marks.BLOCK_SIZE.set(launch, self._threads)
         if self._blocks > 1 and "issuer" in self._roles:
             used = max(used, self._tmem.least_shared_bytes())
-        set_attribute(launch, marks.SHARED_BYTES, used)
+        marks.SHARED_BYTES.set(launch, used)
 
     def _arrivals(self, channel: ChannelOp) -> int:
         own = self._workers // WARP if channel.text("source") == "consumer" else 1
-        return own * (2 if marks.MULTICAST in channel.attributes else 1)
+        return own * (2 if marks.MULTICAST.is_on(channel) else 1)
 
     def _initialise(self) -> None:
         b = self._top
@@ -283,18 +282,18 @@ class _Lowering:
             group += [later] if isinstance(later, CopyOp) else []
             later = later.next_op
         barriers, slot = self._barriers[later.channel], site.position(later)
-        if marks.ENGINE not in later.attributes:
+        if not marks.ENGINE.is_on(later):
             site.b.add(nv.MbarrierArriveOp(barriers, slot.value, bytes=sum(map(tma.tile_bytes, group))))
-            set_attribute(later, marks.ENGINE, "tma_load")
+            marks.ENGINE.set(later, "tma_load")
         tma.lower_tma_load(op, barriers, slot, site)
 
     def _lower_signal(self, op: SignalOp, role: str, site: Site) -> None:
-        if marks.ENGINE in op.attributes:  # its copies have arrived for it
+        if marks.ENGINE.is_on(op):  # its copies have arrived for it
             return
         b, elected = site.b, site.b.true
         if role == "consumer" and op not in self._converged:  # one lane arrives for its warp
             b.add(nv.SyncWarpOp())
-        if marks.MULTICAST in op.declaration.attributes:
+        if marks.MULTICAST.is_on(op.declaration):
             clusters.signal_both(op, self._barriers[op.channel], role, site)
             return
         if role == "issuer":

@@ -22,7 +22,6 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engines_under, statements
 from tilemlir.analysis.windows import linear_terms
 from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, constant_int, marks, shape_of
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, index
 from tilemlir.targets.description import Target
@@ -42,7 +41,7 @@ class SplitPrefetchLoops(LaunchPass):
     CLEANS: ClassVar = False
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        for loop in [op for op in ops_of(launch, scf.ForOp) if marks.SKEW in op.attributes]:
+        for loop in [op for op in ops_of(launch, scf.ForOp) if marks.SKEW.is_on(op)]:
             _split_interior(loop, Ranges(launch))
 
 
@@ -57,11 +56,11 @@ def _split_interior(loop: scf.ForOp, ranges: Ranges) -> None:
     if not ops_of(loop, GemmOp) or ranges[counter].low < 0 or not guards:
         return
     copies = [op for guard in guards for op in statements(guard) if isinstance(op, CopyOp)]
-    if any(int_attribute(guard, marks.GUARD) for guard in guards) or not all(counter in op.offsets for op in copies):
+    if any(marks.GUARD.of(guard) for guard in guards) or not all(counter in op.offsets for op in copies):
         return
     b = Builder.before(loop)
     start, step = b.wrap(loop.lb), b.wrap(loop.step)
-    end = b.wrap(loop.ub) - step * int_attribute(loop, marks.SKEW)
+    end = b.wrap(loop.ub) - step * marks.SKEW.of(loop)
     moving = [frozenset(dim for dim, offset in enumerate(op.offsets) if offset is counter) for op in copies]
     for op, dims in zip(copies, moving, strict=True):
         lengths = dict(zip(op.window_dims, shape_of(op.tile), strict=True))
@@ -73,7 +72,7 @@ def _split_interior(loop: scf.ForOp, ranges: Ranges) -> None:
     interior.operands[1], loop.operands[0] = split, split
     clones = (op for guard in _guards(interior) for op in statements(guard) if isinstance(op, CopyOp))
     for op, dims in zip(clones, moving, strict=True):
-        set_attribute(op, marks.IN_BOUNDS, sorted(dims))
+        marks.IN_BOUNDS.set(op, sorted(dims))
     for guard in _guards(interior):  # without the branch, ptxas can spread the copies among the gemms
         guard.operands[0] = Builder.before(guard).true.value
 
@@ -84,7 +83,7 @@ def _settle_tests(interior: scf.ForOp) -> None:
         return
     # In each trip this sum, of the old end less the counter, is above 0.
     left = Counter(linear_terms(interior.ub))
-    left.subtract({interior.body.block.args[0]: 1, None: step * int_attribute(interior, marks.SKEW)})
+    left.subtract({interior.body.block.args[0]: 1, None: step * marks.SKEW.of(interior)})
 
     def is_less(one: SSAValue, other: SSAValue) -> bool:
         room = Counter(linear_terms(other))

@@ -14,7 +14,7 @@ from tilemlir.analysis.loops import Loop, body_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import blocks_of, engine_of
 from tilemlir.dialects.tile import AllocOp, FillOp, GemmOp, LaunchOp, buf_type, marks
-from tilemlir.dialects.tile.plain import set_attribute
+from tilemlir.dialects.tile.layout import as_layout
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import Target
@@ -49,7 +49,7 @@ class SettleAccumulators(LaunchPass):
             if uses.live_into(uses.home, False):
                 b = Builder.before(uses.at(uses.home)[0])
                 fill = b.add(FillOp(b.constant(0, kind.element_type), tile), target.elementwise_engine)
-                set_attribute(fill, marks.POINTS, kind.layout)
+                marks.POINTS.set(fill, as_layout(kind.layout))
 
 
 def _live_into(block: Block, live: frozenset[SSAValue], needed: set[Operation]) -> frozenset[SSAValue]:

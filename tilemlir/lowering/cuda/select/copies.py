@@ -9,7 +9,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from tilemlir.analysis.accesses import memory_of, root_of
 from tilemlir.analysis.copies import runs_along_rows
-from tilemlir.analysis.points import points_of, slice_offsets
+from tilemlir.analysis.points import slice_offsets
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.nvgpu_ext import (
     CACHE_POLICIES,
@@ -25,7 +25,7 @@ from tilemlir.dialects.nvgpu_ext import (
 from tilemlir.dialects.tile import CopyOp, bytes_of, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.layout import Layout, layout_of
-from tilemlir.dialects.tile.plain import ints_attribute, text_attribute
+from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.ir.builder import Builder, Int, is_float
 from tilemlir.lowering.cuda.select.places import Coordinate, Site, Window
 from tilemlir.targets.description import GLOBAL
@@ -56,7 +56,7 @@ def cache_policy(op: CopyOp) -> str | None:
 
 
 def lower_cp_async(op: CopyOp, site: Site) -> None:
-    points, window = points_of(op), Window(site, op, frozenset(ints_attribute(op, marks.IN_BOUNDS)))
+    points, window = marks.POINTS.of(op), Window(site, op, frozenset(marks.IN_BOUNDS.of(op)))
     assert points is not None
     if cache_policy(op):  # with ptxas 13.0, some such kernels stop an H100 with an illegal instruction
         remark(op, f"the hint cache = {op.cache} is ignored, since ptxas miscompiles cp.async with an L2 policy")
@@ -68,7 +68,7 @@ def lower_cp_async(op: CopyOp, site: Site) -> None:
 
 
 def lower_thread_copy(op: CopyOp, site: Site) -> None:
-    points = points_of(op)
+    points = marks.POINTS.of(op)
     assert points is not None
     if op.peer is None and _suits_stmatrix(op, points, site):
         _store_matrices(op, points, site)

@@ -9,9 +9,9 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tilemlir.analysis.accesses import accesses, memory_of, point_dims, root_of
-from tilemlir.analysis.points import points_of, slice_offsets
+from tilemlir.analysis.points import slice_offsets
 from tilemlir.dialects.nvgpu_ext import ReadOp, WriteOp
-from tilemlir.dialects.tile import FillOp, LoadOp, ParallelOp, StoreOp, element_type_of, shape_of
+from tilemlir.dialects.tile import FillOp, LoadOp, ParallelOp, StoreOp, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.layout import Layout
 from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.lowering.cuda.select.pairing import pair_trips
@@ -21,7 +21,7 @@ from tilemlir.transforms.cleanup import erase
 
 
 def lower_fill(op: FillOp, site: Site) -> None:
-    points, shape = points_of(op), shape_of(op.dest)
+    points, shape = marks.POINTS.of(op), shape_of(op.dest)
     assert points is not None
     if memory_of(op.dest) == "fragment":  # its padding may as well be filled
         with site.each_point(points, points.padded_shape) as (register, _):
@@ -38,7 +38,7 @@ def lower_single(op: LoadOp | StoreOp, site: Site) -> None:
 
 
 def lower_parallel(op: ParallelOp, site: Site) -> None:
-    points, b = points_of(op), site.b
+    points, b = marks.POINTS.of(op), site.b
     assert points is not None
     used = [access for access in accesses(op) if memory_of(access.view) == "fragment"]
     # Threads that hold copies of a fragment must all update it, but only one of them may write to memory.

@@ -34,7 +34,7 @@ def pair_trips(register: Int, target: Target) -> None:
     body, loop = counter.block, counter.block.parent_op()
     assert isinstance(loop, scf.ForOp)
     trips = constant_int(loop.ub) or 0
-    if marks.UNROLL not in loop.attributes or trips % 2 or trips < FEWEST_PAIRED:
+    if not marks.UNROLL.is_on(loop) or trips % 2 or trips < FEWEST_PAIRED:
         return
     _expose_products(body)
     ops = list(body.ops)[:-1]

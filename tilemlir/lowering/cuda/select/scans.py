@@ -17,7 +17,6 @@ from tilemlir.dialects.nvgpu_ext import CarryOp, ReadOp, WarpScanOp
 from tilemlir.dialects.tile import AllocOp, CopyOp, ScanOp, bytes_of, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.elements import accumulator_type
 from tilemlir.dialects.tile.layout import Layout, Mode, cut_at_warps, layout_of
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.ir.builder import Int, named
 from tilemlir.lowering.cuda.select.copies import convert
 from tilemlir.lowering.cuda.select.places import Site
@@ -67,7 +66,7 @@ def split_scan(op: ScanOp, steps: Steps) -> None:
         steps.add(WarpScanOp(op.source, result, totals, kind=op.kind, axis=op.axis, reverse=op.reverse))
         shared = steps.share(totals, op.dest)
         assert isinstance(shared.owner, AllocOp)
-        set_attribute(shared.owner, marks.APART, math.prod(runs.padded_shape) * bytes_of(wide) <= _MOST_BYTES_APART)
+        marks.APART.set(shared.owner, math.prod(runs.padded_shape) * bytes_of(wide) <= _MOST_BYTES_APART)
         steps.add(CarryOp(shared, result, kind=op.kind, axis=op.axis, reverse=op.reverse))
     else:
         steps.add(WarpScanOp(op.source, result, kind=op.kind, axis=op.axis, reverse=op.reverse))

@@ -10,7 +10,6 @@ from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.accesses import root_of, slot_of
 from tilemlir.analysis.memory import byte_range, slot_bytes
-from tilemlir.analysis.points import points_of
 from tilemlir.dialects.nvgpu_ext import (
     MbarrierArriveOp,
     MbarriersOp,
@@ -26,7 +25,7 @@ from tilemlir.dialects.nvgpu_ext import (
     TmemStartOp,
     TmemWaitOp,
 )
-from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, buf_type, shape_of
+from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, buf_type, marks, shape_of
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.sync import AdvanceOp, PhaseOp, RingOp, RingType, RoleOp
 from tilemlir.ir.builder import Builder, Int
@@ -72,7 +71,7 @@ def lower_gemm(op: GemmOp, base: SSAValue, site: Site) -> None:
 
 def lower_load(op: CopyOp, base: SSAValue, site: Site) -> None:
     """A warp reaches 32 lanes. It reads them 16 at a time, which lays them out as an mma.sync accumulator lies."""
-    b, (m, n), points = site.b, shape_of(op.dest), points_of(op)
+    b, (m, n), points = site.b, shape_of(op.dest), marks.POINTS.of(op)
     assert points == layout_of(op.dest)
     warp, atoms = site.thread // WARP, math.gcd(n // 8, _MOST_ATOMS)
     halves = 2 if tensor_memory_rows(m) == 128 and site.block.workers == 4 * WARP else 1

@@ -32,7 +32,7 @@ def lower_tma_load(op: CopyOp, barriers: SSAValue, slot: Int, site: Site) -> Non
         with _boxes(op, site, halves) as (start, coordinates):
             site.b.add(TmaLoadOp(*start, barriers, slot.value, *coordinates, cache=cache_policy(op), multicast=halves))
 
-    if marks.MULTICAST in op.attributes:
+    if marks.MULTICAST.is_on(op):
         site.b.branch(is_paired(op, site.b), lambda: load(halves=True), lambda: load(halves=False))
     else:
         load(halves=False)

@@ -12,7 +12,6 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from tilemlir.dialects.nvgpu_ext import ReadOp, ShuffleOp, WriteOp
 from tilemlir.dialects.tile import BufType, CopyOp, bytes_of, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr, Mode, cut_at_warps, layout_of
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.ir.builder import Builder, Term, is_float
 from tilemlir.targets.nvidia_layouts import WARP
 from tilemlir.transforms.views import derived_name
@@ -62,8 +61,8 @@ class Steps:
         self.place(self.b.add(op), points)
 
     def place(self, op: Operation, points: Layout | None) -> None:
-        set_attribute(op, marks.ENGINE, self.engine)
-        set_attribute(op, marks.POINTS, None if points is None else LayoutAttr(points))
+        marks.ENGINE.set(op, self.engine)
+        marks.POINTS.set(op, points)
 
     def fragment(self, shape: Sequence[int], element: Attribute, layout: Layout, name: str) -> SSAValue:
         return self.b.alloc(BufType(shape, element, "fragment", LayoutAttr(layout)), name)

@@ -17,7 +17,6 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from tilemlir.dialects.ascend import registers
 from tilemlir.dialects.ascend.vector import TYPE_BYTES
 from tilemlir.dialects.tile import ParallelOp, buf_type
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.ir.builder import Builder, Int, named
 from tilemlir.lowering.ascend.select.simd.unit import Address, Node
 from tilemlir.lowering.ascend.select.vector.arrays import Axis, Lanes, Shape
@@ -53,7 +52,7 @@ def build_function(nodes: Sequence[Node], points: Shape, folded: Axis | None, or
     if (live := _most_live(nodes, loops)) > _REGISTERS:
         raise Unvectorisable(f"it needs {live} registers at once, and a core has {_REGISTERS}")
     function = Builder.before(origin).add(ParallelOp([1]))
-    set_attribute(function, registers.SIMD, True)
+    registers.SIMD.set(function, True)
     _Nest(function, loops, lanes).write(nodes)
     return function
 

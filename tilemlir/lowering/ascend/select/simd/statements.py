@@ -15,7 +15,6 @@ from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import LoadOp, ParallelOp, ReduceOp, element_type_of, marks, shape_of
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.ir.builder import Builder, is_float
 from tilemlir.lowering.ascend.select.simd.loops import build_function
 from tilemlir.lowering.ascend.select.simd.memory import RegisterMemory
@@ -54,7 +53,7 @@ def compile_function(
         body.compile(op.body.block, dict(zip(op.indices, values, strict=True)))
     if any(node.function == "store" for node in unit.nodes.values()):
         function = build_function(list(unit.nodes.values()), points, folded, op)
-        set_attribute(function, marks.ENGINE, target.elementwise_engine)
+        marks.ENGINE.set(function, target.elementwise_engine)
     return body
 
 

@@ -19,7 +19,6 @@ from tilemlir.analysis.structure import enclosing_loops
 from tilemlir.dialects.ascend import vector
 from tilemlir.dialects.ascend.vector import BLOCK_BYTES, REPEAT_BYTES, TYPE_BYTES
 from tilemlir.dialects.tile import AllocOp, LaunchOp, buf_type, marks
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.lowering.ascend.select.vector.arrays import tile_bytes
 
 _GROUPS, _BLOCKS_OF_A_SPAN = 16, 2048
@@ -97,7 +96,7 @@ def stagger_tiles(launch: LaunchOp) -> None:
         shifted[tile] = pull > 0
     for tile in tiles:
         if isinstance(tile.owner, AllocOp):
-            set_attribute(tile.owner, marks.BANK_OFFSET, REPEAT_BYTES * shifted.get(tile, False))
+            marks.BANK_OFFSET.set(tile.owner, REPEAT_BYTES * shifted.get(tile, False))
 
 
 def _gain_from_staggering(op: vector.VectorOp, second: SSAValue) -> float:

@@ -28,7 +28,6 @@ from tilemlir.analysis.scalars import dependencies, steering
 from tilemlir.analysis.structure import blocks_of
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import LoadOp, StoreOp, constant_int, marks
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS
 from tilemlir.ir.builder import index, is_float, named
 from tilemlir.lowering.ascend.select.vector import arithmetic
@@ -326,7 +325,7 @@ class Body:
             if not (stays and self.memory.starts_on_block(op.source, self._indices(op))):
                 load = self._copy(op)
                 if not in_memref or op.source in self._written:
-                    set_attribute(load, marks.ENGINE, self._scalar_engine)
+                    marks.ENGINE.set(load, self._scalar_engine)
                 return load.results[0]
         if op.result.type in (i64, f64):
             # The scalar loops that need it load it again, which they can only while nothing overwrites it.

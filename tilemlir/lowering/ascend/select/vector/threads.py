@@ -15,7 +15,7 @@ from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.scalars import dependents
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.tile import LaunchOp, LoadOp, ParallelOp, marks
-from tilemlir.dialects.tile.plain import set_attribute, text_attribute
+from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.lowering.ascend.emit.simt import THREADS, WARP
 from tilemlir.targets import target_of
 from tilemlir.targets.ascend import Chip, as_chip
@@ -64,9 +64,9 @@ class Threads:
         has_room = bool(leftovers) and self._has_room()
         for loop, at, cause, whole in leftovers:
             if (objection := self._objection(loop, has_room)) is None:
-                set_attribute(loop, marks.ENGINE, self._chip.elementwise_engine)
-                set_attribute(loop, THREADS, min(round_up(math.prod(loop.extents), WARP), _ROOMY_THREADS))
-                set_attribute(self._launch, marks.ROOM, self._chip.simt_ub_bytes)
+                marks.ENGINE.set(loop, self._chip.elementwise_engine)
+                THREADS.set(loop, min(round_up(math.prod(loop.extents), WARP), _ROOMY_THREADS))
+                marks.ROOM.set(self._launch, self._chip.simt_ub_bytes)
                 if cause:
                     remark(at, f"this {'' if whole else 'op '}runs on SIMT threads, since {cause}")
             elif whole:
