@@ -1,5 +1,6 @@
 """What tile-opt does with files, exit statuses, pipelines and passes that go wrong."""
 
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -8,11 +9,13 @@ import pytest
 from xdsl.passes import ModulePass
 
 from tests.support.samples import EXAMPLES
-from tilemlir import CompileError
+from tilemlir import CompileError, __version__
 from tilemlir.cli.opt import main
 from tilemlir.diagnostics import remark
-from tilemlir.driver.passes import parse_pipeline, print_pipeline
-from tilemlir.driver.pipelines import PASSES, standard_pipeline
+from tilemlir.driver.passes import flatten
+from tilemlir.driver.pipeline_text import parse_pipeline, print_pipeline
+from tilemlir.driver.pipelines import standard_pipeline
+from tilemlir.driver.registry import PASSES
 
 ADD = str(EXAMPLES / "kernels" / "add.mlir")
 
@@ -72,8 +75,16 @@ def test_only_a_successful_run_replaces_the_output_file(tmp_path):
         ([ADD, "--emit=report"], "a report is for one chip, so it needs a target"),
         ([ADD, "--emit=ptx", "--target=dav-2201"], "--emit=ptx needs an NVIDIA target"),
         ([ADD, "--emit=cubin", "--target=sm_90a", "--split-input-file"], "writes one binary"),
+        ([ADD, "--tile-plcae"], "unknown pass 'tile-plcae'; did you mean 'tile-place'?"),
+        ([ADD, "--cse=fast"], "cse has no option 'fast'"),
+        ([ADD, "--mlir-print-ir-after=csee"], "unknown pass 'csee'"),
+        ([ADD, "--dce", "--mlir-print-ir-before=cse"], "at cse, which is not in the pipeline"),
+        ([ADD, "--load-pass-plugin"], "expected one argument"),
+        ([ADD, "--load-pass-plugin=missing.py"], "'missing.py': it is neither a .py file nor the name of a module"),
+        ([ADD, "--load-pass-plugin=./passes.so"], "neither a .py file nor"),
+        ([ADD, "--load-pass-plugin=no_such_module"], "ModuleNotFoundError: No module named 'no_such_module'"),
         (["--print-pipeline"], "needs --target or --pass-pipeline"),
-        ([ADD, "-p", "test-probe{action=crash}"], "add.mlir:10:3: error: internal error in pass test-probe: KeyError"),
+        ([ADD, "-p", "test-probe{action=crash}"], "add.mlir:10:3: error: pass test-probe failed: KeyError"),
         ([ADD, "-p", "test-probe{action=corrupt}"], "note: found in the output of pass test-probe"),
         ([ADD, "-p", "test-probe{action=x}", "--verify-diagnostics"], "10:3: error: unexpected remark: took the slow"),
     ],
@@ -105,13 +116,78 @@ def test_help_and_the_list_of_passes(capsys):
     assert main(["--help"]) == 0
     assert "--split-input-file" in capsys.readouterr().out
     assert main(["--list-passes"]) == 0
-    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["canonicalize", "cse", "dce", *PASSES]
+    purposes = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
+    assert list(purposes) == list(PASSES)
+    assert len(set(purposes.values())) == len(purposes)
+    assert {name: text for name, text in purposes.items() if not re.fullmatch(r"[A-Z][a-z]+ \S+ .*\.", text)} == {}
+
+
+def test_each_pass_is_registered_under_its_own_name():
+    assert [load().name for load in PASSES.values()] == list(PASSES)
+
+
+def test_version(capsys):
+    assert main(["--version"]) == 0
+    assert capsys.readouterr().out == f"tile-opt (tilemlir) {__version__}\n"
+
+
+def test_a_bug_in_a_pass_of_ours_is_called_one(capsys, monkeypatch):
+    monkeypatch.setattr(PASSES["tile-peel"](), "apply", lambda *_: {}["lost"])
+    assert main([ADD, "--tile-peel"]) == 1
+    assert "internal error in pass tile-peel: KeyError" in capsys.readouterr().err
+
+
+PLUGIN = '''
+from __future__ import annotations
+from dataclasses import dataclass
+from xdsl.dialects.builtin import StringAttr
+from xdsl.passes import ModulePass
+
+@dataclass(frozen=True)
+class Label(ModulePass):
+    """Labels the module. That is all."""
+    name = "label"
+    text: str = "none"
+    def apply(self, ctx, op):
+        op.attributes["user.label"] = StringAttr(self.text)
+'''
+
+
+@pytest.mark.parametrize("plugin", ["own.passes/labelling.py", "labelling"])
+def test_a_plugin_adds_passes_for_one_run(plugin, tmp_path, monkeypatch, capsys):
+    (folder := tmp_path / "own.passes").mkdir()
+    (folder / "labelling.py").write_text(PLUGIN)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(folder)
+    assert main(["--label=text=mine", ADD, "--load-pass-plugin", plugin]) == 0
+    assert 'user.label = "mine"' in capsys.readouterr().out
+    assert main([f"--load-pass-plugin={plugin}", "--list-passes"]) == 0
+    assert capsys.readouterr().out.splitlines()[-1].split(maxsplit=1) == ["label", "Labels the module."]
+    assert main([ADD, "-p", "label"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x = 1", "holds no pass"),
+        ("def (", "SyntaxError: invalid syntax (own.py, line 1)"),
+        ("\n1 / 0", "own.py:2"),
+        ("raise SystemExit(0)", "SystemExit"),
+        (PLUGIN.replace('"label"', '"cse"'), "called 'cse', but that name is taken"),
+        (PLUGIN.replace("def apply", "def run"), "has no method apply"),
+        (PLUGIN.replace("text: str", "text: Missing"), "cannot be read: NameError"),
+    ],
+)
+def test_bad_plugins(text, message, tmp_path, capsys):
+    (tmp_path / "own.py").write_text(text)
+    assert main([ADD, f"--load-pass-plugin={tmp_path / 'own.py'}", "--label"]) == 1
+    assert message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("target", ["sm_90a", "dav-2201"])
 def test_the_printed_pipeline_parses_to_the_standard_one(target, capsys):
     assert main([f"--target={target}", "--print-pipeline"]) == 0
-    assert parse_pipeline(capsys.readouterr().out) == standard_pipeline(target)
+    assert parse_pipeline(capsys.readouterr().out) == tuple(flatten(standard_pipeline(target)))
 
 
 def test_pass_options():
@@ -126,18 +202,21 @@ def test_pass_options():
     ("text", "message"),
     [
         ("csee", "unknown pass 'csee'; did you mean 'cse'"),
-        ("cse dce", "expected ',' at column 5"),
-        ("cse,", "expected a pass name at column 5"),
-        ("cse)", "expected ','"),
-        ("builtin.module(cse", "expected '\\)'"),
+        ("cse dce", "expected a comma or pass arguments at column 4"),
+        ("cse,,dce", "expected pass name at column 5"),
+        ("cse)", "unmatched parenthesis"),
+        ("builtin.module(cse", "unmatched parenthesis"),
         ("scf.for(cse)", "not under 'scf.for'"),
         ("builtin.module(func.func(test-probe{action=x}))", "runs on a whole module"),
         ("cse{fast}", "cse has no option 'fast'; it takes none"),
+        ("test-probe{action=a/b}", "unknown token at column 20"),
+        ('test-probe{action="open}', "unknown token at column 19"),
+        pytest.param("test-probe{action=x row-count=" + "9" * 5000 + "}", "cannot be read", id="huge"),
         ("test-probe", "needs the option 'action'"),
-        ("test-probe{action}", "needs a value"),
-        ("test-probe{=x}", "are written 'key=value"),
-        ("test-probe{action=x row-count=many}", "is an integer, not 'many'"),
-        ("test-probe{action=x loud=maybe}", "is true or false, not 'maybe'"),
+        ("test-probe{action}", "has type str, but has no value"),
+        ("test-probe{=x}", "expected argument name at column 12"),
+        ("test-probe{action=x row-count=many}", "has type int, not 'many'"),
+        ("test-probe{action=x loud=maybe}", "has type bool, not 'maybe'"),
     ],
 )
 def test_bad_pipelines(text, message):

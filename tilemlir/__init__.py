@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tilemlir.diagnostics import CompileError
     from tilemlir.sim.errors import SimulationError
 
+__version__ = "0.1.0"
 __all__ = ["CompileError", "SimulationError", "autotune", "compile", "interpret", "jit"]
 
 # Imported on first use, so that the command-line tools start quickly.

@@ -3,7 +3,8 @@
 from tilemlir.diagnostics import collect_remarks
 from tilemlir.dialects import make_context
 from tilemlir.driver.loading import load_module
-from tilemlir.driver.passes import parse_pipeline, run_passes
+from tilemlir.driver.passes import run_passes
+from tilemlir.driver.pipeline_text import parse_pipeline
 
 TILE, ARRAY = "!tile.buf<64xf32, shared>", "memref<?xf32>"
 PASSES = "split-live-ranges place infer-layout schedule pipeline plan-memory insert-sync"

@@ -8,7 +8,8 @@ import pytest
 import tilemlir
 from tilemlir.dialects import make_context
 from tilemlir.driver.loading import load_module
-from tilemlir.driver.passes import parse_pipeline, run_passes
+from tilemlir.driver.passes import run_passes
+from tilemlir.driver.pipeline_text import parse_pipeline
 from tilemlir.ir.printing import print_module
 
 WIDTHS = {"i8": 8, "i16": 16, "i32": 32, "i64": 64}

@@ -8,7 +8,8 @@ from examples.kernels.cases import KERNELS
 from tests.support.samples import EXAMPLES, all_calls
 from tilemlir.dialects import make_context
 from tilemlir.driver.loading import load_module
-from tilemlir.driver.passes import parse_pipeline, run_passes, verify_after
+from tilemlir.driver.passes import run_passes, verify_after
+from tilemlir.driver.pipeline_text import parse_pipeline
 
 
 @pytest.mark.parametrize("name", KERNELS)

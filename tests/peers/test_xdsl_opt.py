@@ -17,8 +17,7 @@ from tests.support.end_to_end import kernel_path, simulate
 from tests.support.samples import EXAMPLES
 from tilemlir import interop
 from tilemlir.driver.loading import load_module
-from tilemlir.driver.passes import spell_pass
-from tilemlir.driver.pipelines import PASSES
+from tilemlir.driver.registry import OWN_PASSES
 from tilemlir.ir.printing import print_module
 
 
@@ -28,12 +27,12 @@ def xdsl_opt(text, *flags):
 
 
 def pipeline(target):
-    return ",".join(map(spell_pass, interop.standard_pipeline(target)))
+    return ",".join(map(str, interop.standard_pipeline(target)))
 
 
 def test_every_pass_is_listed():
     listed = "".join(xdsl_opt("", "--help").split())
-    assert [name for name in PASSES if name not in listed] == []
+    assert [name for name in OWN_PASSES if name not in listed] == []
 
 
 @pytest.mark.parametrize(("target", "generic"), [("sm_90a", True), ("dav-2201", False), ("dav-3510", True)])

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -21,6 +22,8 @@ from tilemlir.diagnostics import CompileError, SourceFile, collect_remarks, form
 from tilemlir.dialects import make_context
 from tilemlir.dialects.tile import marks
 from tilemlir.driver import passes
+from tilemlir.driver.pipeline_text import parse_pipeline, print_pipeline
+from tilemlir.driver.registry import PASSES, Registry, find_pass, purpose_of, with_plugin
 from tilemlir.ir.fast_math import allow_approximations
 from tilemlir.ir.parsing import parse_module, print_module, read_source, read_stream
 
@@ -32,12 +35,15 @@ _FORMATS = ("mlir", "source", "ptx", "cubin", *_REPORTS, "irdl")
 _SEPARATOR = "// -----"
 
 
-def _argument_parser() -> argparse.ArgumentParser:
+def _parse_options(argv: Sequence[str]) -> tuple[argparse.Namespace, Registry]:
     parser = ArgumentParser(
-        prog="tile-opt", description="Parses, transforms and compiles tile programs.", allow_abbrev=False
+        "tile-opt",
+        "Parses, transforms and compiles tile programs. Each pass is a flag too, as in --cse or --tile-place.",
     )
+    flags = {"help", "version"}
 
     def option(name: str, *short: str, help: str, **how: Any) -> None:
+        flags.add(name)
         how = how or {"action": "store_true"}
         parser.add_argument(*short, f"--{name}", help=help, **how)
         parser.add_argument(f"-{name}", dest=name.replace("-", "_"), help=argparse.SUPPRESS, **how)  # as mlir-opt does
@@ -52,7 +58,9 @@ def _argument_parser() -> argparse.ArgumentParser:
     timeline_help = f"with a report: {estimates.TIMELINE_HELP}"
     option("timeline", nargs="?", const=estimates.TIMELINE, metavar="NAME", help=timeline_help)
     option("fast-math", help=FAST_MATH_HELP)
-    option("pass-pipeline", "-p", metavar="PASSES", help="passes to run: 'builtin.module(a{x=1},b)' or 'a{x=1},b'")
+    several = {"action": "append", "default": []}
+    option("pass-pipeline", "-p", metavar="PASSES", help="passes to run, such as 'a{x=1},b'", **several)
+    option("load-pass-plugin", metavar="PLUGIN", help="add the passes of a Python file or module", **several)
     option("print-pipeline", help="write the pipeline instead of running it")
     option("list-passes", help="write the name and purpose of each pass")
     option("remarks", help="print what the compiler had to give up")
@@ -61,19 +69,33 @@ def _argument_parser() -> argparse.ArgumentParser:
     option("allow-unregistered-dialect", help="accept ops, types and attributes of unknown dialects")
     option("mlir-print-op-generic", help="print the generic form, which upstream MLIR reads")
     option("mlir-print-debuginfo", help="print each op's source location")
-    option("mlir-print-ir-after-all", help="print the IR after each pass, to standard error")
+    for when in ("before", "after"):
+        option(f"mlir-print-ir-{when}", metavar="PASS", help=f"print the IR {when} these passes", **several)
+        option(f"mlir-print-ir-{when}-all", help=f"print the IR {when} each pass, to standard error")
     option("mlir-timing", help="print the time that each step took, to standard error")
-    return parser
+
+    words = estimates.join_values(argv)
+    plugins = ArgumentParser("tile-opt", add_help=False)  # first, since their passes are flags
+    plugins.add_argument("--load-pass-plugin", "-load-pass-plugin", dest="names", action="append", default=[])
+    registry = reduce(with_plugin, dict.fromkeys(plugins.parse_known_args(words)[0].names), PASSES)
+
+    def as_pipeline(word: str) -> str:
+        """Each flag of a pass becomes a --pass-pipeline, which keeps their order."""
+        name, _, settings = word.removeprefix("-").removeprefix("-").partition("=")
+        is_pass = word.startswith("-") and name not in flags and (name in registry or name.startswith("tile-"))
+        return f"--pass-pipeline={name}{{{settings}}}" if is_pass else word
+
+    return parser.parse_args(list(map(as_pipeline, words))), registry
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        options = _argument_parser().parse_args(estimates.join_values(sys.argv[1:] if argv is None else argv))
-    except SystemExit as stop:
-        return 1 if stop.code else 0
-    try:
         with passes.internal_errors("tile-opt"):
-            return _Driver(options).run()
+            try:
+                options, registry = _parse_options(sys.argv[1:] if argv is None else argv)
+            except SystemExit as stop:
+                return 1 if stop.code else 0
+            return _Driver(options, registry).run()
     except CompileError as error:
         print(error, file=sys.stderr)
         return 1
@@ -98,23 +120,34 @@ def _split(source: SourceFile) -> Iterator[SourceFile]:
         lines_before += part.count("\n")
 
 
-def _describe_passes() -> str:
-    names = passes.pass_names()
-    summaries = ((passes.pass_class(name).__doc__ or "").strip().partition("\n")[0] for name in names)
-    width = max(map(len, names))
-    return "".join(f"{name:{width}}  {summary}\n" for name, summary in zip(names, summaries, strict=True))
+def _describe_passes(registry: Registry) -> str:
+    width = max(map(len, registry))
+    return "".join(f"{name:{width}}  {purpose_of(load())}".rstrip() + "\n" for name, load in registry.items())
 
 
 class _Driver:
-    def __init__(self, options: argparse.Namespace) -> None:
-        self._options = options
-        self._pipeline = passes.parse_pipeline(options.pass_pipeline or "")
+    def __init__(self, options: argparse.Namespace, registry: Registry) -> None:
+        self._options, self._registry = options, registry
+        self._pipeline = [instance for text in options.pass_pipeline for instance in parse_pipeline(text, registry)]
         if options.target is not None:
             from tilemlir.driver.pipelines import standard_pipeline
 
             self._pipeline += standard_pipeline(options.target)
+        self._dumps = {
+            "Before": self._steps_named(options.mlir_print_ir_before, options.mlir_print_ir_before_all, 0),
+            "After": self._steps_named(options.mlir_print_ir_after, options.mlir_print_ir_after_all, -1),
+        }
         self._seconds: dict[str, float] = {}
         self._step_started = time.perf_counter()
+
+    def _steps_named(self, lists: Sequence[str], every: bool, end: int) -> set[str]:
+        """The name of a group stands for its step at that `end`."""
+        steps = {step.name: step.name for step in passes.flatten(self._pipeline)}
+        steps |= {instance.name: passes.flatten([instance])[end].name for instance in self._pipeline}
+        names = [find_pass(name.strip(), self._registry).name for text in lists for name in text.split(",")]
+        if absent := [name for name in names if name not in steps]:
+            raise CompileError(f"cannot print the IR at {absent[0]}, which is not in the pipeline")
+        return {steps[name] for name in (steps if every else names)}
 
     def run(self) -> int:
         options = self._options
@@ -135,11 +168,11 @@ class _Driver:
         """The output of a run that reads no input."""
         options = self._options
         if options.list_passes:
-            return _describe_passes()
+            return _describe_passes(self._registry)
         if options.print_pipeline:
-            if options.target is None and options.pass_pipeline is None:
+            if options.target is None and not options.pass_pipeline:
                 raise CompileError("--print-pipeline needs --target or --pass-pipeline")
-            return passes.print_pipeline(self._pipeline) + "\n"
+            return print_pipeline(self._pipeline) + "\n"
         if options.emit == "irdl":
             from tilemlir.dialects.irdl import export_irdl
 
@@ -202,17 +235,20 @@ class _Driver:
             with _as_compile_errors():
                 module, signature = estimates.one_function(module, self._options.target, self._options.entry)
         self._finish_step("parse")
-        passes.run_passes(context, module, self._pipeline, after=self._after_pass)
+        passes.run_passes(context, module, self._pipeline, before=partial(self._dump, "Before"), after=self._after_pass)
         with passes.internal_errors(f"--emit={self._options.emit}", module):
             output = self._report(module, signature) if signature else self._emit(module)
         self._finish_step(f"emit {self._options.emit}")
         return output
 
+    def _dump(self, when: str, instance: ModulePass, module: ModuleOp) -> None:
+        if instance.name in self._dumps[when]:
+            print(f"// -----// IR Dump {when} {instance.name} //----- //\n{self._print(module)}", file=sys.stderr)
+            self._finish_step("print")
+
     def _after_pass(self, instance: ModulePass, module: ModuleOp) -> None:
         self._finish_step(instance.name)
-        if self._options.mlir_print_ir_after_all:
-            print(f"// -----// IR Dump After {instance.name} //----- //\n{self._print(module)}", file=sys.stderr)
-            self._finish_step("print")
+        self._dump("After", instance, module)
         passes.verify_after(instance, module)
         self._finish_step("verify")
 

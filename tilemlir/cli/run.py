@@ -21,9 +21,8 @@ if TYPE_CHECKING:
 
 def _parse_options(argv: Sequence[str]) -> argparse.Namespace:
     parser = ArgumentParser(
-        prog="tile-run",
-        description="Compiles a tile program, simulates or runs it, and compares the result with the interpreter's.",
-        allow_abbrev=False,
+        "tile-run",
+        "Compiles a tile program, simulates or runs it, and compares the result with the interpreter's.",
     )
     parser.add_argument("input", help="an .mlir file, or - for standard input")
     parser.add_argument("--target", required=True, metavar="CHIP", help="such as sm_90a or dav-2201")

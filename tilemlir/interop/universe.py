@@ -3,6 +3,6 @@
 from xdsl.universe import Universe
 
 from tilemlir.dialects import DIALECT_FACTORIES, OWN_DIALECTS
-from tilemlir.driver.pipelines import PASSES
+from tilemlir.driver.registry import OWN_PASSES
 
-UNIVERSE = Universe(all_dialects={name: DIALECT_FACTORIES[name] for name in OWN_DIALECTS}, all_passes=dict(PASSES))
+UNIVERSE = Universe(all_dialects={name: DIALECT_FACTORIES[name] for name in OWN_DIALECTS}, all_passes=dict(OWN_PASSES))
