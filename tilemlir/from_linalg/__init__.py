@@ -12,7 +12,6 @@ from xdsl.passes import ModulePass
 
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import marks
-from tilemlir.dialects.tile.plain import text_attribute as text_attribute
 from tilemlir.targets import all_targets, find_target
 
 _LARGEST_EXTENT = 4096

@@ -9,7 +9,6 @@ from xdsl.ir import Operation
 
 from tilemlir.diagnostics import CompileError, Place
 from tilemlir.dialects.tile import marks
-from tilemlir.dialects.tile.plain import text_attribute as text_attribute
 from tilemlir.targets.description import Target
 
 

@@ -18,8 +18,6 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import blocks_of, enclosing_loops, owner_of
 from tilemlir.diagnostics import CompileError, remark
 from tilemlir.dialects.tile import LaunchOp, marks
-from tilemlir.dialects.tile.plain import int_attribute as int_attribute
-from tilemlir.dialects.tile.plain import set_attribute as set_attribute
 from tilemlir.dialects.tile.sync import (
     AdvanceOp,
     AwaitOp,

@@ -29,7 +29,6 @@ from tilemlir.dialects.tile import (
     element_type_of,
     marks,
 )
-from tilemlir.dialects.tile.plain import set_attribute as set_attribute
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import GLOBAL, Target

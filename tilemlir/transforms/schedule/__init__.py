@@ -15,8 +15,6 @@ from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import roles_of
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import GemmOp, LaunchOp, LoadOp, marks
-from tilemlir.dialects.tile.plain import int_attribute as int_attribute
-from tilemlir.dialects.tile.plain import set_attribute as set_attribute
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
