@@ -21,7 +21,7 @@ def cubin(kernel: str, target: str) -> bytes:
     compiled = tilemlir.compile(text, target=target)
     if os.environ.get("BOTH_VARIANTS"):
         return compiled.cubin
-    return compile_source(compiled._build.source, target, 0).cubin  # what a call with aligned tensors loads
+    return compile_source(compiled._executable.build.source, target, 0).cubin  # what an aligned call loads
 
 
 if __name__ == "__main__":

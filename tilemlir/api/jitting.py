@@ -12,8 +12,8 @@ from numbers import Number
 from typing import Any, NamedTuple
 
 from tilemlir.api.kernel import Kernel, check_hints, prepare
+from tilemlir.api.targeting import named_chip
 from tilemlir.diagnostics import CompileError, collect_remarks
-from tilemlir.driver.preparing import check_target
 from tilemlir.ir.fast_math import asks_for_fast_math
 from tilemlir.language import dtypes
 from tilemlir.language.allocation import TensorType
@@ -42,7 +42,10 @@ def jit(
     itself the kernel, and returns its `T.empty` tensors.
     """
     check_hints("jit", hints)
-    check_target(target)
+    if (chip := named_chip(target)) is not None:
+        from tilemlir.targets import find_target
+
+        find_target(chip)
     fast_math = asks_for_fast_math(hints.get("pass_configs"))
     if func is None:
         return functools.partial(jit, target=target, out_idx=out_idx, **hints)

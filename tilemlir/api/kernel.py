@@ -10,12 +10,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tilemlir.api.targeting import OPEN_TARGETS, default_target, target_of_device
-from tilemlir.driver.building import Build, Written, build, rare_collections
+from tilemlir.api.targeting import OPEN_TARGETS, default_target, named_chip, target_of_device
+from tilemlir.driver.building import build
+from tilemlir.driver.garbage import rare_collections
 from tilemlir.driver.nvrtc import compile_source
-from tilemlir.driver.preparing import prepare_function, with_fast_math
+from tilemlir.driver.preparing import Written, prepare_function, with_fast_math
 from tilemlir.ir.fast_math import asks_for_fast_math
 from tilemlir.ir.interface import Interface, Traced
+from tilemlir.runtime.executable import Executable
 
 if TYPE_CHECKING:
     from tilemlir.api.profiler import Profiler
@@ -59,7 +61,7 @@ def prepare(
     program: Program | Traced, target: str | None, entry: str | None, out_idx: Any, fast_math: bool = False
 ) -> Kernel:
     """A kernel that is compiled when it is first used."""
-    written = prepare_function(program, target, entry)
+    written = prepare_function(program, named_chip(target), entry)
     if fast_math:
         written = with_fast_math(written)
     return Kernel(written, target, written.interface.returning(out_idx))
@@ -70,7 +72,7 @@ class Kernel:
 
     def __init__(self, written: Written, target: str | None, interface: Interface) -> None:
         self._written, self._asked, self._interface = written, target, interface
-        self._builds: dict[str, Build] = {}
+        self._executables: dict[str, Executable] = {}
         self._is_edited = False
 
     def __repr__(self) -> str:
@@ -79,9 +81,9 @@ class Kernel:
     @cached_property
     def target(self) -> str:
         """The chip that `source` and `simulate` are for."""
-        if self._asked is not None and self._asked not in OPEN_TARGETS:
-            return self._asked
-        return next(iter(self._builds), None) or default_target(self._written.scopes, OPEN_TARGETS[self._asked])
+        if chip := named_chip(self._asked):
+            return chip
+        return next(iter(self._executables), None) or default_target(self._written.scopes, OPEN_TARGETS[self._asked])
 
     @property
     def ir(self) -> str:
@@ -93,7 +95,7 @@ class Kernel:
     @property
     def source(self) -> str:
         """CUDA C++ or Ascend C: one self-contained file, with the kernels and their C launcher."""
-        return self._build.whole.source
+        return self._executable.whole.build.source
 
     def get_kernel_source(self) -> str:
         """`source`, by TileLang's name."""
@@ -112,14 +114,14 @@ class Kernel:
     @property
     def remarks(self) -> tuple[Remark, ...]:
         """What the compiler had to give up. Each has a `message`, `file`, `line` and `column`."""
-        return self._written.remarks + self._build.remarks
+        return self._written.remarks + self._executable.build.remarks
 
     def with_source(self, source: str) -> Kernel:
         """The same kernel with hand-edited source, which must keep the kernels' names and parameters."""
         if not isinstance(source, str):
             raise TypeError(f"a kernel's source is a str, not {type(source).__name__}")
         edited = Kernel(self._written, self.target, self._interface)
-        edited._builds[self.target] = replace(self._build.whole, source=source)
+        edited._executables[self.target] = Executable(replace(self._executable.whole.build, source=source))
         edited._is_edited = True
         return edited
 
@@ -140,7 +142,7 @@ class Kernel:
             raise TypeError(f"cores: expected an integer, got {type(cores).__name__}")
         if not 1 <= cores <= _MOST_CORES:
             raise ValueError(f"cores: {cores} is outside the range 1 to {_MOST_CORES}")
-        simulator = simulate_cuda if self._build.is_cuda else simulate_ascend
+        simulator = simulate_cuda if self._executable.is_cuda else simulate_ascend
         arguments, results = complete(self._interface, args, HOST)
         self._plan.launches(self._plan.signature.check(arguments), int(cores))  # it tells best why a call is refused
         if not self._is_edited:
@@ -160,7 +162,7 @@ class Kernel:
         if device == HOST:
             _warn_of_simulation(f"{self._interface.name} runs in the {self.target} simulator")
             return self.simulate(*args)
-        call = self._build_for(self._target_for(*device)).device_call
+        call = self._executable_for(self._target_for(*device)).device_call
         arguments, results = complete(self._interface, args, device)
         call(arguments)
         bump_versions(self._interface, self._written.signature, args)
@@ -175,7 +177,7 @@ class Kernel:
         from tilemlir.targets import find_target
 
         shapes = self._interface.all_shapes(args) if args else ()
-        model = Model(self.source, find_target(self.target), self._build.whole.lowered(), self._plan)
+        model = Model(self.source, find_target(self.target), self._executable.whole.build.lowered(), self._plan)
         return model.analyse(shapes, figures).report
 
     def as_torch_op(self, name: str) -> Any:
@@ -193,29 +195,29 @@ class Kernel:
     def _target_for(self, kind: str, ordinal: int) -> str:
         if kind not in ("cuda", "npu"):
             raise TypeError(f"a kernel runs on an NVIDIA GPU, an Ascend NPU or the CPU, but a tensor is on {kind}")
-        if self._asked is not None and self._asked not in OPEN_TARGETS:
-            return self._asked
+        if chip := named_chip(self._asked):
+            return chip
         if OPEN_TARGETS[self._asked] not in (None, kind):
             raise TypeError(f"@{self._interface.name} has the target '{self._asked}', but a tensor is on {kind}")
         return target_of_device(kind, ordinal)
 
     def _compiled(self) -> Kernel:
         """The kernel, once every error in its program has had the chance to show."""
-        self._build_for(self.target)
+        self._executable_for(self.target)
         return self
 
-    def _build_for(self, target: str) -> Build:
-        if target not in self._builds:
-            self._builds[target] = build(self._written, target)
-        return self._builds[target]
+    def _executable_for(self, target: str) -> Executable:
+        if target not in self._executables:
+            self._executables[target] = Executable(build(self._written, target))
+        return self._executables[target]
 
     @property
-    def _build(self) -> Build:
-        return self._build_for(self.target)
+    def _executable(self) -> Executable:
+        return self._executable_for(self.target)
 
     @property
     def _plan(self) -> Plan:
-        return self._build.whole.plan
+        return self._executable.whole.plan
 
 
 def _warn_of_simulation(what: str) -> None:

@@ -14,6 +14,13 @@ _BY_CAPABILITY = {80: "sm_80", 86: "sm_86", 87: "sm_86", 90: "sm_90a", 100: "sm_
 _BY_CHIP = {"Ascend910B": "dav-2201", "Ascend910_93": "dav-2201", "Ascend950": "dav-3510", "Ascend910_95": "dav-3510"}
 
 
+def named_chip(target: object) -> str | None:
+    """None if `target` leaves the choice to us."""
+    if target is not None and not isinstance(target, str):
+        raise TypeError(f"a target is a name such as 'sm_90a', not {type(target).__name__}")
+    return None if target in OPEN_TARGETS else target
+
+
 @cache
 def target_of_device(kind: str, ordinal: int) -> str:
     if kind == "npu":

@@ -2,56 +2,26 @@
 
 from __future__ import annotations
 
-import gc
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import astuple, dataclass
-from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import TYPE_CHECKING
 
 from tilemlir.diagnostics import Remark
 from tilemlir.driver import cache as disk
-from tilemlir.ir.interface import Interface
+from tilemlir.driver.garbage import rare_collections
+from tilemlir.driver.preparing import Written, only_function
 
 if TYPE_CHECKING:
-    from xdsl.dialects.builtin import ModuleOp
     from xdsl.dialects.func import FuncOp
 
     from tilemlir.driver.compiling import Compilation
-    from tilemlir.ir.arguments import Signature
-    from tilemlir.runtime.plan import Launch, Plan
-
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 @dataclass(frozen=True)
-class Written:
-    """A function that has passed the language's checks, before any pass."""
-
-    module: Callable[[], ModuleOp]
-    """It holds this function alone, and is never changed."""
-    key: Callable[[], str]
-    """All that decides the module, for the cache."""
-    interface: Interface
-    remarks: tuple[Remark, ...]
-    scopes: frozenset[str]
-    """Those of its tiles."""
-
-    @property
-    def function(self) -> FuncOp:
-        return _function(self.module())
-
-    @cached_property
-    def signature(self) -> Signature:
-        from tilemlir.ir.arguments import Signature
-
-        return Signature.of(self.function)
-
-
-@dataclass
 class Build:
-    """On NVIDIA, the first build of a function lacks the general variants, which few calls need. See `whole`."""
+    """On NVIDIA, the first build of a function lacks the general variants, which few calls need."""
 
     source: str
     target: str
@@ -62,50 +32,7 @@ class Build:
     host_code: Callable[[], FuncOp]
     """The lowered function, perhaps without what its launches do."""
     finish: Callable[[], Build] | None = None
-
-    @property
-    def is_cuda(self) -> bool:
-        return self.target.startswith("sm_")
-
-    @cached_property
-    def whole(self) -> Build:
-        """The build with every kernel."""
-        return self if self.finish is None else self.finish()
-
-    @cached_property
-    def plan(self) -> Plan:
-        """Made on the first call, since it imports xDSL, NumPy and ml_dtypes."""
-        from tilemlir.runtime.plan import Plan
-
-        return Plan(self.host_code(), self.written.signature)
-
-    def launches(self, checked: Sequence[Any], cores: int) -> tuple[str, tuple[Launch, ...]]:
-        """A source that holds the kernels of a call, and what `Plan.launches` gives for it."""
-        launches = self.plan.launches(checked, cores)
-        if self.finish is None or all(launch.kernel for launch in launches):
-            return self.source, launches
-        return self.whole.launches(checked, cores)
-
-    @cached_property
-    def device_call(self) -> Callable[[Sequence[object]], None]:
-        from tilemlir.runtime.device import DeviceCall
-        from tilemlir.runtime.npu import NpuCall
-
-        return DeviceCall(self) if self.is_cuda else NpuCall(self.source, self.target, self.plan)
-
-
-@contextmanager
-def rare_collections() -> Iterator[None]:
-    """Importing the compiler and running it make many objects that live on, which Python would scan again and again."""
-    youngest, *older = gc.get_threshold()
-    is_frequent = 0 < youngest < _OBJECTS_BETWEEN_COLLECTIONS  # not if another thread is in here, and will restore it
-    if is_frequent:
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *older)
-    try:
-        yield
-    finally:
-        if is_frequent:
-            gc.set_threshold(youngest, *older)
+    """Gives the build with every kernel, unless this is it."""
 
 
 def build(written: Written, target: str) -> Build:
@@ -126,7 +53,7 @@ def build(written: Written, target: str) -> Build:
         return compilation
 
     def lowered() -> FuncOp:
-        return _function(finished().module)
+        return only_function(finished().module)
 
     def made(stage: str, compile: Callable[[], Compilation]) -> Build:
         entry = disk.directory() and disk.Entry(stage, disk.own_version(), target, written.key())
@@ -153,10 +80,4 @@ def build(written: Written, target: str) -> Build:
 def _parse_function(text: str) -> FuncOp:
     from tilemlir.ir.parsing import MAX_NESTING, parse_module
 
-    return _function(parse_module(text, max_nesting=2 * MAX_NESTING))  # the choice of a variant adds branches
-
-
-def _function(module: ModuleOp) -> FuncOp:
-    from xdsl.dialects.func import FuncOp
-
-    return next(op for op in module.ops if isinstance(op, FuncOp))
+    return only_function(parse_module(text, max_nesting=2 * MAX_NESTING))  # the choice of a variant adds branches

@@ -5,34 +5,56 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, replace
-from functools import cache
+from dataclasses import astuple, dataclass, replace
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
-from tilemlir.api.targeting import OPEN_TARGETS
 from tilemlir.diagnostics import Remark, collect_remarks
 from tilemlir.driver import cache as disk
-from tilemlir.driver.building import Written
 from tilemlir.ir.fast_math import allow_approximations
 from tilemlir.ir.interface import Argument, Interface, Traced
 from tilemlir.ir.reading import read_source
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
+    from xdsl.dialects.func import FuncOp
 
     from tilemlir.driver.loading import Program
+    from tilemlir.ir.arguments import Signature
 
 
-def check_target(target: object) -> None:
-    if target is not None and not isinstance(target, str):
-        raise TypeError(f"a target is a name such as 'sm_90a', not {type(target).__name__}")
-    if target is not None and target not in OPEN_TARGETS:
-        from tilemlir.targets import find_target
+@dataclass(frozen=True)
+class Written:
+    """A function that has passed the language's checks, before any pass."""
 
-        find_target(target)
+    module: Callable[[], ModuleOp]
+    """It holds this function alone, and is never changed."""
+    key: Callable[[], str]
+    """All that decides the module, for the cache."""
+    interface: Interface
+    remarks: tuple[Remark, ...]
+    scopes: frozenset[str]
+    """Those of its tiles."""
+
+    @property
+    def function(self) -> FuncOp:
+        return only_function(self.module())
+
+    @cached_property
+    def signature(self) -> Signature:
+        from tilemlir.ir.arguments import Signature
+
+        return Signature.of(self.function)
+
+
+def only_function(module: ModuleOp) -> FuncOp:
+    from xdsl.dialects.func import FuncOp
+
+    return next(op for op in module.ops if isinstance(op, FuncOp))
 
 
 def prepare_function(program: Program | Traced, target: str | None, entry: str | None) -> Written:
+    """`target` is a chip, or None if each call will choose one."""
     if disk.directory() is None or not isinstance(program, str | os.PathLike):
         return _load(program, target, entry)
     # A file is read once, since it may have changed by the time that it is parsed.
@@ -63,7 +85,10 @@ def _load(program: Program | Traced, target: str | None, entry: str | None, path
     from tilemlir.driver.loading import convert_linalg, read_module, select_function
     from tilemlir.ir.parsing import parse_module
 
-    check_target(target)
+    if target is not None:
+        from tilemlir.targets import find_target
+
+        find_target(target)
     if isinstance(program, Traced):
         select_function(program.module, entry)
         return _written(program.module, program.interface, program.remarks)
@@ -72,7 +97,7 @@ def _load(program: Program | Traced, target: str | None, entry: str | None, path
         raise TypeError(f"{name} is under @tilemlir.jit, so call it, or {name}.compile(...), with its arguments")
     module = read_module(program) if path is None else parse_module(str(program), path)
     with collect_remarks() as remarks:
-        convert_linalg(module, None if target in OPEN_TARGETS else target)
+        convert_linalg(module, target)
     if marks.TARGET not in module.attributes:  # one that names its target may hold kernels written by hand
         check_module(module)
     function = select_function(module, entry)

@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
+from tilemlir.performance.text import as_text
 from tilemlir.targets.figures import Figure
 
 
@@ -107,8 +108,6 @@ class Report:
     figures: Mapping[str, Figure]
 
     def __repr__(self) -> str:
-        from tilemlir.performance.text import as_text
-
         return as_text(self)
 
     def json(self) -> str:

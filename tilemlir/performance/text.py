@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from tilemlir.performance.report import Estimate, KernelReport, MemoryUse, Occupancy, Report, Tile
+if TYPE_CHECKING:
+    from tilemlir.performance.report import Estimate, KernelReport, MemoryUse, Occupancy, Report, Tile
 
 NO_LAUNCH = "This call launches no kernel."
 _BAR = 20

@@ -17,7 +17,7 @@ from tilemlir.runtime.tensor_maps import encode_tensor_map
 from tilemlir.runtime.tensors import Framework, Tensor, framework_of
 
 if TYPE_CHECKING:
-    from tilemlir.driver.building import Build
+    from tilemlir.runtime.executable import Executable
 
 # Frameworks recycle their memory, so the same addresses come back and a repeated call is one look-up.
 _REMEMBERED_CALLS = 1024
@@ -46,8 +46,8 @@ def _bits(parameter: Array | TensorMap | np.generic, arguments: Sequence[Any]) -
 
 
 class DeviceCall:
-    def __init__(self, build: Build) -> None:
-        self._build, self._target, self._plan = build, build.target, build.plan
+    def __init__(self, executable: Executable) -> None:
+        self._executable, self._target, self._plan = executable, executable.build.target, executable.plan
         self._prepared = lru_cache(_REMEMBERED_CALLS)(self._prepare)
 
     def __call__(self, args: Sequence[object]) -> None:
@@ -92,7 +92,7 @@ class DeviceCall:
         card = find_card(_common_device({p.name: value.device for p, value in named if isinstance(value, Tensor)}))
         if not card.runs(self._target):
             raise RuntimeError(f"@{signature.name} was compiled for {self._target}, which {card} cannot run")
-        source, launches = self._build.launches(checked, card.cores)
+        source, launches = self._executable.launches(checked, card.cores)
         packed = []
         with card:
             for launch in launches:

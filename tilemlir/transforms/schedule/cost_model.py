@@ -10,22 +10,18 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, memory_of
-from tilemlir.analysis.costs import Timing
+from tilemlir.analysis.costs.timing import Timing, Timings
 from tilemlir.analysis.loops import Loop, body_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, engine_of
 from tilemlir.dialects.tile import AllocOp
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.schedule.stages import Body
-
-if TYPE_CHECKING:
-    from tilemlir.analysis.costs.ascend.statements import Timings
 
 # What a loop of unknown length is taken to run, and the most that are played.
 _TRIPS = 16

@@ -17,12 +17,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import TYPE_CHECKING
 
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, memory_of, root_of
+from tilemlir.analysis.costs.timing import Timings
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import enclosing_loops, engine_of, engines_under
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, LaunchOp, buf_type
@@ -30,9 +30,6 @@ from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.schedule.cost_model import ScheduleCost
 from tilemlir.transforms.schedule.multi_buffering import Trials, handed_over
 from tilemlir.transforms.schedule.stages import Body, is_simple, mark, marked_body, working_ops
-
-if TYPE_CHECKING:
-    from tilemlir.analysis.costs.ascend.statements import Timings
 
 _LAGS = (1, 2, 3)
 _MOST_ARRIVALS = 3

@@ -7,9 +7,9 @@ import math
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, memory_of, root_of
-from tilemlir.analysis.costs import Timing
 from tilemlir.analysis.costs.ascend import pipes
 from tilemlir.analysis.costs.ascend.vector_unit import function_cycles, vector_cycles
+from tilemlir.analysis.costs.timing import Timing
 from tilemlir.analysis.structure import engine_of
 from tilemlir.dialects.ascend.vector import VectorOp
 from tilemlir.dialects.tile import CopyOp, GemmOp, ParallelOp, buf_type, bytes_of, element_type_of, shape_of
@@ -20,7 +20,7 @@ from tilemlir.targets.figures import figures_of
 _FAR = (GLOBAL, "workspace")
 
 
-class Timings:
+class AscendTimings:
     def __init__(self, target: Target) -> None:
         self._target, self._figures = target, figures_of(target.name)
         self.queue_depth = int(self._figures["queue_depth"])

@@ -15,7 +15,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import is_whole, memory_of, root_of, users, written_memrefs
 from tilemlir.analysis.copies import runs_along_rows
-from tilemlir.analysis.costs import timings_of
+from tilemlir.analysis.costs.ascend.statements import AscendTimings
 from tilemlir.analysis.memory import live_allocations, round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies, inputs_in
@@ -46,11 +46,10 @@ _USABLE_SHARE = 0.76
 class BatchLoads(LaunchPass):
     name = "tile-batch-loads"
     AFTER: ClassVar = "tile-place"
+    FAMILY: ClassVar = "ascend"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        if (timings := timings_of(target)) is None:
-            return
-        written = written_memrefs(launch)
+        timings, written = AscendTimings(target), written_memrefs(launch)
         row_bytes = round_up(math.ceil(timings.full_row_bytes(target.operand_scope)), target.burst_bytes)
         for loop in [op for op in launch.walk() if isinstance(op, scf.ForOp) and _is_plain(op, target)]:
             copies = (op for op in loop.body.block.ops if isinstance(op, CopyOp) and op.source not in written)

@@ -40,10 +40,10 @@ from tilemlir.dialects.tile.sync import (
 )
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
-from tilemlir.lowering.cuda.passes.split_reductions import lower_warp_reduce
 from tilemlir.lowering.cuda.select import clusters, copies, elementwise, gemm, tcgen05, tma
 from tilemlir.lowering.cuda.select.multi_reductions import lower_warp_multi_reduce
 from tilemlir.lowering.cuda.select.places import Block, Site
+from tilemlir.lowering.cuda.select.reductions import lower_warp_reduce
 from tilemlir.lowering.cuda.select.scans import lower_carry, lower_warp_scan
 from tilemlir.targets.description import Target
 from tilemlir.targets.nvidia_layouts import (

@@ -1,0 +1,84 @@
+"""Reductions: within a thread, then between lanes by shuffles, then between warps through shared memory."""
+
+from __future__ import annotations
+
+import math
+
+from xdsl.dialects.builtin import f32
+from xdsl.ir import SSAValue
+
+from tilemlir.analysis.structure import block_of, owner_of
+from tilemlir.dialects.nvgpu_ext import ReadOp, WarpReduceOp, WriteOp
+from tilemlir.dialects.tile import (
+    CopyOp,
+    LoadOp,
+    ReduceOp,
+    StoreOp,
+    element_type_of,
+    shape_of,
+)
+from tilemlir.dialects.tile.elements import accumulator_type
+from tilemlir.dialects.tile.layout import Layout, layout_of
+from tilemlir.ir.builder import Int, named
+from tilemlir.lowering.cuda.select.copies import convert
+from tilemlir.lowering.cuda.select.pairing import FEWEST_PAIRED, has_pairs, pair_trips
+from tilemlir.lowering.cuda.select.places import Site
+from tilemlir.lowering.cuda.select.warps import Steps, lane_bits, shuffle, warp_modes
+from tilemlir.transforms.combiners import combine, identity
+from tilemlir.transforms.views import derived_name
+
+
+def split_reduce(op: ReduceOp, steps: Steps) -> None:
+    b, source, shape = steps.b, layout_of(op.source), shape_of(op.dest)
+    wide = accumulator_type(element_type_of(op.source), element_type_of(op.dest))
+    kept = source.project([dim for dim in range(len(source.dims)) if dim != op.axis] or [None])
+    warps = warp_modes(source.dims[op.axis])
+    count = math.prod(mode.extent for mode in warps)
+    direct = element_type_of(op.dest) == wide and layout_of(op.dest) == kept
+    result = op.dest if direct else steps.fragment(shape, wide, kept, derived_name(op.dest, "wide"))
+    if count == 1:
+        steps.add(WarpReduceOp(op.source, result, kind=op.kind, axis=op.axis))
+    else:
+        partial = steps.fragment((*shape, count), wide, Layout([*kept.dims, warps]), derived_name(op.dest, "of_warp"))
+        steps.add(WarpReduceOp(op.source, partial, kind=op.kind, axis=op.axis))
+        gathered = steps.share(partial, op.dest)
+        with b.parallel(shape) as point:
+
+            def step(warp: Int, so_far: SSAValue) -> SSAValue:
+                return combine(b, op.kind, wide, so_far, b.result(LoadOp(gathered, [*point, warp.value])))
+
+            store = b.add(StoreOp(b.fold(count, "w", identity(b, op.kind, wide), step), result, point))
+        steps.place(owner_of(block_of(store)), kept)
+    if not direct:
+        steps.add(CopyOp(result, op.dest), kept)
+
+
+def lower_warp_reduce(op: WarpReduceOp, site: Site) -> None:
+    b, source, kind, axis = site.b, layout_of(op.source), op.text("kind"), op.integer("axis")
+    wide, results = element_type_of(op.dest), layout_of(op.dest).span
+    kept: list[int | None] = [dim for dim in range(len(source.dims)) if dim != axis]
+    kept += [None] * (len(shape_of(op.dest)) - len(kept))
+    in_pairs = (kind, wide) == ("add", f32) and has_pairs(site.block.target)
+    # Neighbouring registers that belong to one sum are added to one half of it each, so that they can go as a pair.
+    neighbours = any(not mode.worker and mode.stride == 1 and mode.extent % 2 == 0 for mode in source.dims[axis])
+    ways = 2 if in_pairs and neighbours and source.span >= 2 * FEWEST_PAIRED * results else 1
+    partial = op.dest if ways == 1 else site.registers(ways * results, wide, "halves")
+
+    def read(tile: SSAValue, at: Int) -> SSAValue:
+        return convert(b, b.result(ReadOp(tile, at.value, result=element_type_of(tile))), wide)
+
+    with b.loop(ways * results, "r", unroll=True) as register:
+        b.add(WriteOp(identity(b, kind, wide), partial, register.value))
+    with site.each_point(source, shape_of(op.source)) as (register, _):
+        at = site.register_of(op.dest, source, kept, register) * ways + register % ways
+        value = read(op.source, register)
+        b.add(WriteOp(combine(b, kind, wide, read(partial, at), value), partial, at.value))
+    if ways == 2:
+        pair_trips(register, site.block.target)
+    with b.loop(results, "r", unroll=True) as register:
+        total = named(read(partial, register * ways), "total")
+        if ways == 2:
+            total = combine(b, kind, wide, total, read(partial, register * 2 + 1))
+        for bit in lane_bits(source.dims[axis]):
+            total = combine(b, kind, wide, total, shuffle(b, total, bit.stride))
+        b.add(WriteOp(total, op.dest, register.value))
