@@ -7,26 +7,26 @@ from importlib.metadata import files
 from pathlib import Path
 
 _INSTRUCTION = re.compile(r"^\s+/\*([0-9a-f]{4,})\*/\s+(?:@!?U?P\d\s+)?([A-Z][^;]*?)\s*;", re.MULTILINE)
-_PRODUCTS, _EXPONENTIALS = r"HMMA|HGMMA|UTCHMMA", r"MUFU\.EX2"
+_MMAS, _EXPONENTIALS = r"HMMA|HGMMA|UTCHMMA", r"MUFU\.EX2"
 
 
 @dataclass(frozen=True)
 class MachineCode:
     instructions: int
     """Of the main loops, or of the whole kernel if it multiplies no matrices."""
-    products: int
-    product: str
+    mmas: int
+    mma: str
     registers: int
     stack_bytes: int
 
     def per_step_of(self, other: "MachineCode") -> float:
-        """Its instructions for as many products as the other's loop has, in case it was unrolled further."""
-        unrolled = self.product == other.product and self.products > other.products
-        return self.instructions * (other.products / self.products if unrolled else 1)
+        """Its instructions for as many mmas as the other's loop has, in case it was unrolled further."""
+        unrolled = self.mma == other.mma and self.mmas > other.mmas
+        return self.instructions * (other.mmas / self.mmas if unrolled else 1)
 
     def __str__(self) -> str:
-        products = f" ({self.products} {self.product})" * bool(self.products)
-        return f"{self.instructions}{products}, {self.registers}, {self.stack_bytes}"
+        mmas = f" ({self.mmas} {self.mma})" * bool(self.mmas)
+        return f"{self.instructions}{mmas}, {self.registers}, {self.stack_bytes}"
 
 
 def _tool(name: str) -> Path:
@@ -40,7 +40,7 @@ def _dump(flag: str, cubin: Path) -> str:
 
 
 def read_cubin(cubin: Path) -> MachineCode:
-    """The main loops are the tightest with products, and the tightest with exponentials if that is another."""
+    """The main loops are the tightest with mmas, and the tightest with exponentials if that is another."""
     code = {int(address, 16): text for address, text in _INSTRUCTION.findall(_dump("-sass", cubin))}
     loops = []
     for address, text in code.items():
@@ -52,9 +52,9 @@ def read_cubin(cubin: Path) -> MachineCode:
     def tightest(pattern: str) -> list[int]:
         return min((loop for loop in loops if any(re.match(pattern, code[at]) for at in loop)), key=len, default=[])
 
-    counted = {*tightest(_PRODUCTS), *tightest(_EXPONENTIALS)} if tightest(_PRODUCTS) else set()
+    counted = {*tightest(_MMAS), *tightest(_EXPONENTIALS)} if tightest(_MMAS) else set()
     last = max(at for at, text in code.items() if text.startswith("EXIT"))
     texts = [code[at] for at in counted] or [text for at, text in code.items() if at <= last]
-    products = [found[0] for text in texts if (found := re.match(_PRODUCTS, text))]
+    mmas = [found[0] for text in texts if (found := re.match(_MMAS, text))]
     registers, stack = re.search(r"REG:(\d+) STACK:(\d+)", _dump("-res-usage", cubin)).groups()
-    return MachineCode(len(texts), len(products), "".join(products[:1]), int(registers), int(stack))
+    return MachineCode(len(texts), len(mmas), "".join(mmas[:1]), int(registers), int(stack))

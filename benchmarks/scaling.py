@@ -19,7 +19,7 @@ SIZES = (100, 300, 1000)
 _TYPES = """\
 !in = memref<?x64xf16>
 !out = memref<?x64xf32>
-!factor = !tile.buf<64x64xf16, shared>
+!operand = !tile.buf<64x64xf16, shared>
 !acc = !tile.buf<64x64xf32, fragment>
 !rows = !tile.buf<16x64xf32, fragment>
 !sums = !tile.buf<16xf32, fragment>
@@ -47,14 +47,14 @@ def _gemm_step(n: int) -> str:
     """A pipelined loop of a run-time length, with tiles of its own."""
     return f"""
     %row{n} = arith.constant {64 * n} : index
-    %a{n} = tile.alloc : !factor
-    %b{n} = tile.alloc : !factor
+    %a{n} = tile.alloc : !operand
+    %b{n} = tile.alloc : !operand
     %acc{n} = tile.alloc : !acc
     tile.fill %zero, %acc{n} : !acc
     scf.for %k = %c0 to %K step %c64 {{
-      tile.copy %A[%k, %c0] to %a{n} : !in, !factor
-      tile.copy %B[%k, %c0] to %b{n} : !in, !factor
-      tile.gemm %a{n}, %b{n}, %acc{n} : !factor, !factor, !acc
+      tile.copy %A[%k, %c0] to %a{n} : !in, !operand
+      tile.copy %B[%k, %c0] to %b{n} : !in, !operand
+      tile.gemm %a{n}, %b{n}, %acc{n} : !operand, !operand, !acc
     }}
     tile.copy %acc{n} to %C[%row{n}, %c0] : !acc, !out"""
 

@@ -13,7 +13,7 @@ def with_stages(stages: int) -> str:
 
 
 def main() -> None:
-    titles = {1: "One stage: loads and products take turns", 4: "Four stages: the loads run ahead"}
+    titles = {1: "One stage: loads and gemms take turns", 4: "Four stages: the loads run ahead"}
     timelines = [
         replace(model(with_stages(stages), "sm_90a").analyse(gemm(128, 256, 384)).timelines[0], title=title)
         for stages, title in titles.items()

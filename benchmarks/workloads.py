@@ -70,7 +70,7 @@ def attention(small: bool) -> Iterator[Workload]:
         q, k, v, o = (normal(torch.float16, heads, length, 128) for _ in range(4))
         expected = torch.stack([_attend(*head) for head in zip(q, k, v, strict=True)])
         sdpa = partial(functional.scaled_dot_product_attention, q[None], k[None], v[None], is_causal=True)
-        work = 2 * heads * length * length * 128  # two products, over the half that the mask leaves
+        work = 2 * heads * length * length * 128  # two gemms, over the half that the mask leaves
         label = f"attention {heads}x{length}x128, causal, f16"
         yield Workload(
             label, (q, k, v, o), o, expected, 1e-2, work, TFLOPS, [returning("PyTorch SDPA", sdpa, expected)]

@@ -3,7 +3,7 @@ import os
 
 # Tests patch passes and count compilations, and must leave the user's cache alone. Subprocesses inherit this.
 os.environ["TILEMLIR_DISABLE_CACHE"] = "1"
-# The tests' products are small, and BLAS threads that wait for work take the cores from other tests.
+# The tests' gemms are small, and BLAS threads that wait for work take the cores from other tests.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # IR is many small objects in cycles, which Python's own threshold would have scanned again and again.
 gc.set_threshold(50_000, 10, 20)

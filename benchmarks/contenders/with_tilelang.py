@@ -10,7 +10,7 @@ from benchmarks.contenders import COLUMNS, DEPTH, HEADS, LENGTH, ROWS, SIZE, ser
 SETTINGS = {tilelang.PassConfigKey.TL_ENABLE_FAST_MATH: True}
 
 
-def gemm_relu(versions, in_tensor_memory):
+def gemm_relu(stages, in_tensor_memory):
     matrix = T.Tensor((SIZE, SIZE), "float16")
 
     @T.prim_func
@@ -22,7 +22,7 @@ def gemm_relu(versions, in_tensor_memory):
                 product, done = T.alloc_tmem((128, 256), "float32"), T.alloc_barrier(1)
             else:
                 T.clear(total)
-            for k in T.Pipelined(SIZE // 64, num_stages=versions):
+            for k in T.Pipelined(SIZE // 64, num_stages=stages):
                 T.copy(A[bm * 128, k * 64], a)
                 T.copy(B[k * 64, bn * 256], b)
                 if in_tensor_memory:
@@ -38,7 +38,7 @@ def gemm_relu(versions, in_tensor_memory):
     return main
 
 
-def attention(versions, in_tensor_memory):
+def attention(stages, in_tensor_memory):
     heads, by_rows = T.Tensor((HEADS, LENGTH, DEPTH), "float16"), T.GemmWarpPolicy.FullRow
 
     @T.prim_func
@@ -54,7 +54,7 @@ def attention(versions, in_tensor_memory):
             T.clear(o)
             T.clear(weight)
             T.fill(most, -T.infinity("float32"))
-            for step in T.Pipelined(bq + 1, num_stages=versions):
+            for step in T.Pipelined(bq + 1, num_stages=stages):
                 T.copy(K[h, step * 128, 0], k)
                 for i, j in T.Parallel(128, 128):
                     s[i, j] = T.if_then_else(step * 128 + j <= bq * 128 + i, 0, -T.infinity("float32"))
@@ -81,7 +81,7 @@ def attention(versions, in_tensor_memory):
     return main
 
 
-def softmax(versions, in_tensor_memory):
+def softmax(stages, in_tensor_memory):
     matrix = T.Tensor((ROWS, COLUMNS), "float16")
 
     @T.prim_func
@@ -101,7 +101,7 @@ def softmax(versions, in_tensor_memory):
     return main
 
 
-def rmsnorm(versions, in_tensor_memory):
+def rmsnorm(stages, in_tensor_memory):
     matrix = T.Tensor((ROWS, COLUMNS), "bfloat16")
 
     @T.prim_func

@@ -1,4 +1,4 @@
-"""Three matrix products, for any M, N and K."""
+"""Three gemms, for any M, N and K."""
 
 import tilemlir.language as T
 

@@ -43,7 +43,7 @@ def test_loads_beyond_the_last_mbarrier_do_without_tma():
     assert text.count('"tma_load"') == 123
 
 
-def test_a_long_chain_of_scalars_can_be_skewed():
+def test_a_long_chain_of_scalars_can_be_pipelined():
     chain = [f"%s{n + 1} = arith.addi %s{n}, %c64 : index" for n in range(1200)]
     _, text = through_sync("sm_80", ["%s0 = arith.addi %k, %k : index", *chain, *loads_then_uses(1, "%s1200")])
     assert "tile.skew = 2" in text

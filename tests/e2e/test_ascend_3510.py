@@ -88,7 +88,7 @@ def test_the_bias_table_and_fixpipe_do_the_epilogue():
 
 
 def round_trip(rows, columns, moved="f32", mix="%i", hint=""):
-    """A product goes to the vector cores as `moved`, and comes back as a factor. `mix` is a row that each row adds."""
+    """A result goes to the vector cores as `moved`, and comes back as an operand. Each row adds the row `mix`."""
     a, b, acc = f"<{rows}x32xf16>", f"<32x{columns}xf16>", f"<{rows}x{columns}xf32>"
     near, back, out = f"<{rows}x{columns}x{moved}>", f"<{rows}x{columns}xf16>", f"<{rows}x32xf32>"
     body = f"""
@@ -148,7 +148,7 @@ def test_what_the_wires_cannot_carry_goes_through_the_workspace_with_a_remark():
     assert [cause for cause in parts if cause not in messages] == []
 
 
-def test_column_sums_of_a_product_are_split_by_columns():
+def test_column_sums_of_a_gemm_are_split_by_columns():
     a, acc, row = "<64x32xf16>", "<64x64xf32>", "<64xf32>"
     body = f"""%a = tile.alloc : {a}
         %acc = tile.alloc : {acc}
@@ -236,10 +236,10 @@ def test_the_two_fp8_types_multiply_each_other():
 
 @pytest.mark.parametrize("target", ["dav-2201", TARGET])
 def test_streamed_copies_bypass_l2(target):
-    product, copy = gemm("f16", 32, 32, 32, store='{cache = "stream"}'), converted(numbers("f32", 40), "f32")
-    product.body = product.body.replace("to %a :", 'to %a {cache = "stream"} :')
+    cube, copy = gemm("f16", 32, 32, 32, store='{cache = "stream"}'), converted(numbers("f32", 40), "f32")
+    cube.body = cube.body.replace("to %a :", 'to %a {cache = "stream"} :')
     copy.body = copy.body.replace("to %t :", 'to %t {cache = "stream"} :')
-    kernel = check([product, copy], target)
+    kernel = check([cube, copy], target)
     assert kernel.source.count("tl::uncached(") == 3 and not kernel.remarks
 
 
@@ -258,7 +258,7 @@ def test_subnormals_survive_the_vector_unit():
     check([Part(body, {"X": np.arange(1, 65, dtype=np.float32) * np.float32(1e-40)})], rtol=1e-5)
 
 
-def test_a_product_with_every_scope_pinned():
+def test_a_gemm_with_every_scope_pinned():
     a, b, acc, near = (f"!tile.buf<32x32x{rest}>" for rest in ("bf16, l0a", "bf16, l0b", "f32, l0c", "f32, ub"))
     body = f"""
         %a = tile.alloc : {a}

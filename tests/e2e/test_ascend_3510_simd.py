@@ -58,7 +58,7 @@ def test_a_chain_of_ops_touches_memory_only_at_its_ends():
     assert [source.count(call) for call in calls] == [1, 1, 0, 1, 1, 1]
 
 
-def test_ragged_rows_of_every_width_never_read_the_next_version():
+def test_ragged_rows_of_every_width_never_read_the_next_buffer():
     def doubled(element, columns):
         code = f"""tile.parallel (%i, %j) in (3, {columns}) {{
             %a = tile.load %x[%i, %j] : !x

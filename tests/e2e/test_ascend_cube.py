@@ -10,7 +10,7 @@ from tests.support.ascend_programs import Part, check, epilogue, numbers
 
 
 def gemm(element, m, n, k, ta=False, tb=False, *, at=(0, 0, 0), short=(0, 0, 0), out=None, extra="", store=""):
-    """One product at the offsets `at`, of matrices that are `short` smaller than the tiles."""
+    """One gemm at the offsets `at`, of matrices that are `short` smaller than the tiles."""
     wide = "i32" if element == "i8" else "f32"
     rows, columns, depth = m - short[0], n - short[1], k - short[2]
     a, b = (
@@ -81,7 +81,7 @@ def test_a_pitch_beyond_sixteen_bits():
     check([part])
 
 
-def test_only_tf32_rounds_the_factors():
+def test_only_tf32_rounds_the_operands():
     parts = [gemm("f32", 16, 16, 16, extra=extra) for extra in ("tf32", "")]
     for part in parts:
         part.arguments["A"] = np.eye(16, dtype=np.float32) * np.float32(1 + 2**-20)
@@ -93,7 +93,7 @@ def test_only_tf32_rounds_the_factors():
 
 
 @pytest.mark.parametrize("element", ["f16", "f32", "i8"])
-def test_factors_that_are_slices_of_a_larger_tile(element):
+def test_operands_that_are_slices_of_a_larger_tile(element):
     wide = "i32" if element == "i8" else "f32"
     whole, part, acc = f"<128x128x{element}>", f"<32x64x{element}>", f"<32x32x{wide}>"
     tall = f"<64x32x{element}>"
@@ -149,14 +149,14 @@ def test_what_fixpipe_or_the_bias_table_cannot_do_exactly_stays_on_the_vector_un
 
 def squared(before, after="tile.copy %c to %C[#0, #0] : <32x32xf32>, !C", tile="<32x32xf16>", view="", **arguments):
     """`before` fills %a. Then %c is the square of that, or of the 32x32 slice of it at `view`."""
-    factor = tile.replace(re.search(r"(\d+x)+", tile)[0], "32x32x")
+    operand = tile.replace(re.search(r"(\d+x)+", tile)[0], "32x32x")
     body = f"""
         %a = tile.alloc : {tile}
         %c = tile.alloc : <32x32xf32>
         %true = arith.constant true
         {before}
-        %p = tile.slice %a[{view or "#0, #0"}] : {tile} to {factor}
-        tile.gemm %p, %p, %c clear %true : {factor}, {factor}, <32x32xf32>
+        %p = tile.slice %a[{view or "#0, #0"}] : {tile} to {operand}
+        tile.gemm %p, %p, %c clear %true : {operand}, {operand}, <32x32xf32>
         {after}"""
     return Part(body, {"A": numbers("f16", 30, 40), "C": numbers("f32", 30, 31)} | arguments)
 

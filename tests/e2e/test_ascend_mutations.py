@@ -67,7 +67,7 @@ def test_a_missing_signal_is_reported_with_its_tile_and_line(name, pattern):
     assert re.search(rf"at line \d+ \(from {name}\.mlir:\d+\)", str(report.value)), report.value
 
 
-def test_small_products_need_their_barrier():
+def test_small_gemms_need_their_barrier():
     parts = [epilogue("f16", "%y = arith.maxnumf %x, %zero : f32", "f32", "f16")]
     with pytest.raises(tilemlir.SimulationError, match=r"(?s)race on tile %acc.*Mmad at line \d+ \(from"):
         check(parts, without(check(parts), "PipeBarrier<PIPE_M>"))
@@ -88,8 +88,8 @@ def test_the_only_full_barrier_ends_each_kernel(path):
 def test_the_gemm_is_multi_buffered_on_the_cube_core_alone():
     kernel = compiled(kernel_path("gemm_relu"), TARGET)
     assert set(re.findall(r"__global__ (\S+)", kernel.source)) == {"__cube__"} and not kernel.remarks
-    one_version = {"a": 128 * 64 * 2, "b": 64 * 256 * 2, "a_l0a": 128 * 64 * 2, "b_l0b": 64 * 256 * 2}
-    for name, size in one_version.items():
+    one_buffer = {"a": 128 * 64 * 2, "b": 64 * 256 * 2, "a_l0a": 128 * 64 * 2, "b_l0b": 64 * 256 * 2}
+    for name, size in one_buffer.items():
         start, end = re.search(rf"tile %{name}: \w+ bytes (\d+)\.\.(\d+)", kernel.source).groups()
         assert int(end) - int(start) >= 2 * size
     whole = [np.ones(shape, np.float16) for shape in ((256, 512), (512, 256), (256, 256))]

@@ -1,4 +1,4 @@
-"""On Ascend, factors whose rows are short are loaded several trips at a time."""
+"""On Ascend, operands whose rows are short are loaded several trips at a time."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ def program(element, total, second_use):
 !y = memref<?x?x{total}>
 !t = !tile.buf<128x{64 if element == "i8" else 32}x{element}, shared>
 !acc = !tile.buf<128x128x{total}, fragment>
-func.func @products(%A: !x, %B: !x, %C: !y, %start: index, %end: index) {{
+func.func @gemms(%A: !x, %B: !x, %C: !y, %start: index, %end: index) {{
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %width = arith.constant {64 if element == "i8" else 32} : index

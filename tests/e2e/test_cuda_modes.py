@@ -1,4 +1,4 @@
-"""Products of every type, order and width are right, and use only instruction modes that a peer's kernel pins."""
+"""Gemms of every type, order and width are right, and use only instruction modes that a peer's kernel pins."""
 
 from functools import cache
 
@@ -46,7 +46,7 @@ def gemm(type, m, n, k, transpose_a, transpose_b, result, add):
 
 ORDERS = [(False, False), (False, True), (True, False), (True, True)]
 # The target, the type, M, N, K, the two transposes, the result's type, and whether it is added to C.
-PRODUCTS = [
+GEMMS = [
     *(("sm_90a", "f16", 64, width, width, *order, "f16", order[0]) for width in (16, 32, 64) for order in ORDERS),
     *(("sm_90a", "bf16", 128, 96, 48, *order, "f32", False) for order in ORDERS[::3]),
     *(("sm_90a", "f32", 64, 24, width, False, True, "f32", True) for width in (8, 16, 32)),
@@ -67,7 +67,7 @@ PRODUCTS = [
 
 
 @cache
-def run_product(target, type, m, n, k, transpose_a, transpose_b, result, add):
+def run_gemm(target, type, m, n, k, transpose_a, transpose_b, result, add):
     rng = np.random.default_rng(0)
     a, b, c = rng.integers(-3, 4, (m, k)), rng.integers(-3, 4, (k, n)), np.full((m, n), 5, DTYPE_OF[result])
     stored = [
@@ -79,14 +79,14 @@ def run_product(target, type, m, n, k, transpose_a, transpose_b, result, add):
     return modes
 
 
-@pytest.mark.parametrize("product", PRODUCTS, ids=lambda product: "-".join(map(str, product)))
-def test_a_product(product):
-    modes = run_product(*product)
+@pytest.mark.parametrize("case", GEMMS, ids=lambda case: "-".join(map(str, case)))
+def test_a_gemm(case):
+    modes = run_gemm(*case)
     assert modes <= EVERY_PINNED and any("mma" in mode for mode in modes)
 
 
 @pytest.mark.parametrize("target", ["sm_89", "sm_90a", "sm_100a"])
-def test_each_fp8_factor_keeps_its_own_type(target):
+def test_each_fp8_operand_keeps_its_own_type(target):
     text = gemm("f8E4M3FN", 64, 32, 64, False, True, "f32", False).replace("32x64xf8E4M3FN", "32x64xf8E5M2")
     rng = np.random.default_rng(0)
     a, b, c = rng.integers(-3, 4, (64, 64)), rng.integers(-3, 4, (32, 64)), np.zeros((64, 32), np.float32)
@@ -95,7 +95,7 @@ def test_each_fp8_factor_keeps_its_own_type(target):
 
 
 @pytest.mark.parametrize(("m", "n"), [(192, 224), (192, 256), (256, 160)])
-def test_a_wide_product_fits_the_registers_that_more_warpgroups_start_with(m, n):
+def test_a_wide_gemm_fits_the_registers_that_more_warpgroups_start_with(m, n):
     text = gemm("f16", m, n, 32, False, True, "f16", False).replace(
         "}\n      return", "} {threads = 512}\n      return"
     )
@@ -103,15 +103,15 @@ def test_a_wide_product_fits_the_registers_that_more_warpgroups_start_with(m, n)
     assert f"__launch_bounds__({2 * m + 128}" in kernel.source and "wgmma" in kernel.source and kernel.cubin
 
 
-def test_the_products_reach_most_modes():
-    # The others take several products, or more rows than a warpgroup has, or a tile that no product uses.
+def test_the_gemms_reach_most_modes():
+    # The others take several gemms, or more rows than a warpgroup has, or a tile that no gemm uses.
     others = {
         "wgmma A in registers",
         "wgmma A MN-major swizzle 32",
         "wgmma A MN-major swizzle 64",
         "TMA load swizzle 0",
     }
-    assert set().union(*(run_product(*product) for product in PRODUCTS)) >= PINNED - others | PINNED_FP8
+    assert set().union(*(run_gemm(*case) for case in GEMMS)) >= PINNED - others | PINNED_FP8
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a"])

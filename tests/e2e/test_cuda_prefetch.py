@@ -1,4 +1,4 @@
-"""A loop that is skewed for cp.async has an interior, in which some tests of its counter are settled beforehand."""
+"""A loop that is pipelined for cp.async has an interior, in which some tests of its counter are settled beforehand."""
 
 from itertools import product
 

@@ -54,7 +54,7 @@ def test_the_registers_that_consumers_ask_for_exist(name, target):
     assert fewer + more * (groups - 1) <= sass.registers * groups
 
 
-def test_the_softmax_runs_beside_a_product_on_hopper():
+def test_the_softmax_runs_beside_a_gemm_on_hopper():
     sass = fast_kernel(kernel_path("attention"), "sm_90a")
     trip = sass.loop_with("HGMMA")
     assert (count(trip, "HGMMA"), sass.spilled_bytes) == (16, 0)

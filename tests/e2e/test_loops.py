@@ -10,7 +10,7 @@ TARGETS = ("sm_90a", "dav-2201")
 PRELUDE = """!mat = memref<?x?xf16>
 !out = memref<?x?xf32>
 !ints = memref<?xi32>
-!factor = !tile.buf<64x64xf16, shared>
+!operand = !tile.buf<64x64xf16, shared>
 !sums = !tile.buf<64x64xf32, fragment>
 !peaks = !tile.buf<64xf32, fragment>
 !row = !tile.buf<64xi32, shared>
@@ -23,8 +23,8 @@ def function(parameters, body):
     return "\n".join([f"{PRELUDE}func.func @f({parameters}) {{", *constants, body, "return\n}"])
 
 
-def product(ends_early):
-    """Each block adds products until its columns run out, or its first row has reached 40."""
+def gemm(ends_early):
+    """Each block adds gemms until its columns run out, or its first row has reached 40."""
     test = """%peaks = tile.alloc : !peaks
       tile.reduce max %acc, %peaks {axis = 1} : !sums, !peaks
       %peak = tile.load %peaks[%c0] : !peaks
@@ -41,11 +41,11 @@ def product(ends_early):
       scf.condition(%go) %at : index
     }} do {{
     ^bb0(%k: index):
-      %a = tile.alloc : !factor
-      %w = tile.alloc : !factor
-      tile.copy %A[%top, %k] to %a : !mat, !factor
-      tile.copy %B[%k, %c0] to %w : !mat, !factor
-      tile.gemm %a, %w, %acc : !factor, !factor, !sums
+      %a = tile.alloc : !operand
+      %w = tile.alloc : !operand
+      tile.copy %A[%top, %k] to %a : !mat, !operand
+      tile.copy %B[%k, %c0] to %w : !mat, !operand
+      tile.gemm %a, %w, %acc : !operand, !operand, !sums
       {test if ends_early else "%low = arith.constant true"}
       %next = arith.addi %k, %c64 : index
       %more = arith.cmpi slt, %next, %depth : index
@@ -63,7 +63,7 @@ def test_every_role_makes_the_same_trips(target, ends_early):
     random = np.random.default_rng(0)
     a, b = (random.integers(0, 2, shape).astype(np.float16) for shape in ((192, 320), (320, 64)))
     a[64], a[128] = 1, 0
-    kernel = tilemlir.compile(product(ends_early), target)
+    kernel = tilemlir.compile(gemm(ends_early), target)
     for depth in (0, 320):
         got, wanted = np.ones((192, 64), np.float32), np.zeros((192, 64), np.float32)
         for rows in (slice(top, top + 64) for top in (0, 64, 128)):
@@ -76,15 +76,15 @@ def test_every_role_makes_the_same_trips(target, ends_early):
 
 
 def test_a_counted_while_keeps_its_ring_and_its_producer():
-    kernel = tilemlir.compile(product(ends_early=False), "sm_90a")
+    kernel = tilemlir.compile(gemm(ends_early=False), "sm_90a")
     assert "tl::Ring<3>" in kernel.source
     assert "tl::tma_load" in kernel.source
 
 
 def test_the_report_counts_the_trips_of_a_while():
     a, b, c = np.ones((192, 320), np.float16), np.ones((320, 64), np.float16), np.ones((192, 64), np.float32)
-    for target, zeroing in (("sm_90a", 0), ("dav-2201", 16)):  # the cube core zeroes with a thin product
-        report = tilemlir.compile(product(ends_early=False), target).report(a, b, c, 320)
+    for target, zeroing in (("sm_90a", 0), ("dav-2201", 16)):  # the cube core zeroes with a thin gemm
+        report = tilemlir.compile(gemm(ends_early=False), target).report(a, b, c, 320)
         assert report.kernels[0].estimate.work.matrix_flops == 2 * 192 * 64 * (320 + zeroing)
 
 

@@ -10,7 +10,7 @@ from tests.support.end_to_end import compiled
 
 
 def program(rows):
-    """The sum starts from a bias, and its last product stands in two loops."""
+    """The sum starts from a bias, and its last gemm stands in two loops."""
     return f"""
 !h = memref<?x?xf16>
 !f = memref<?x?xf32>
@@ -73,6 +73,6 @@ def test_a_ragged_block_needs_its_full_waits():
         on_one_core(kernel.with_source(kernel.source.replace("if (ragged)", "if (false)", 1)), arguments(128))
 
 
-def test_the_estimate_overlaps_fixpipe_with_the_products():
+def test_the_estimate_overlaps_fixpipe_with_the_gemms():
     busy = estimate(KERNELS / "gemm_relu.mlir", "dav-2201", *gemm(4096, 4096, 256)).busy
     assert busy["cube M"] + busy["cube FIX"] > 1

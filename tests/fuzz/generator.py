@@ -15,7 +15,7 @@ from tests.fuzz.writer import Value, Writer, is_float, is_fp8
 from tilemlir.dialects.tile.types import f8E4M3FN
 from tilemlir.targets import find_target
 
-FACTORS = {"f16": 10, "bf16": 3, "f32": 2, "i8": 3, "f8E4M3FN": 1, "f8E5M2": 1}
+OPERANDS = {"f16": 10, "bf16": 3, "f32": 2, "i8": 3, "f8E4M3FN": 1, "f8E5M2": 1}
 # A launch stops growing at the first figure. The second leaves room for hidden copies in the smallest shared memory.
 ENOUGH_TILE_BYTES, MOST_TILE_BYTES = 44 * 1024, 64 * 1024
 MOST_TRIPS, MOST_NESTING = 20, 3
@@ -80,7 +80,7 @@ class Generator:
             weights |= {self.reduce: 4, self.chain: 1, self.scalar_load: 2, self.scalar_store: 2}
             weights |= {partial(scan, memory): 2, partial(multi_reduce, memory): 1}
             weights |= {
-                self.product_loop: (2 if in_loop else 6) * nests,
+                self.gemm_loop: (2 if in_loop else 6) * nests,
                 self.exchange: 25 * bool(self.peers and len(w.scopes) == 2),
             }
             (first_statement if first_statement and not position else w.weighted(weights))()
@@ -213,8 +213,8 @@ class Generator:
         w.enclose(f"{results} = scf.while ({pairs}) : {signature} -> {signature} {{", test, "")
         w.enclose("} do {", body, "}" + (hint and f" attributes{hint}"))
 
-    def product_loop(self):
-        """The loop that pipelining is for: it starts with products of freshly loaded tiles."""
+    def gemm_loop(self):
+        """The loop that pipelining is for: it starts with gemms of freshly loaded tiles."""
         self.loop(partial(self.w.pick([self.gemm, self.gemm, self.chain]), reuse=0.1))
 
     def next_value(self, value, grows=False):
@@ -257,9 +257,9 @@ class Generator:
 
     def gemm(self, left=None, reuse=0.35):
         w, memory = self.w, self.memory
-        element = left.element if left else w.element(FACTORS)
+        element = left.element if left else w.element(OPERANDS)
         if not left and w.chance(0.4):
-            element = w.pick([tile.element for tile in memory.tiles() if tile.element in FACTORS] or [element])
+            element = w.pick([tile.element for tile in memory.tiles() if tile.element in OPERANDS] or [element])
         total = "i32" if element == "i8" else "f32"
         m, n, k = (w.pick(memory.sizes) for _ in range(3))
         m = max(memory.sizes) if w.plain else m
@@ -287,7 +287,7 @@ class Generator:
         flags = ["transpose_a"] * flip_a + ["transpose_b"] * flip_b
         for feature in (f"{element} gemm", *flags):
             w.note(feature)
-        w.note("slice as a gemm factor", a.root is not a or b.root is not b)
+        w.note("slice as a gemm operand", a.root is not a or b.root is not b)
         w.note("slice as an accumulator", c.root is not c)
         w.note("several gemms into one accumulator", c.root.accumulates)
         c.root.accumulates = True
@@ -300,7 +300,7 @@ class Generator:
         w, memory = self.w, self.memory
         w.note("gemm, elementwise, gemm")
         first = self.gemm(reuse=reuse)
-        middle = memory.writable(first.shape, w.element(FACTORS), avoid=[first])
+        middle = memory.writable(first.shape, w.element(OPERANDS), avoid=[first])
         self.copy(first, middle) if w.chance(0.25) else Elementwise(memory, middle, first).write()
         self.gemm(middle, reuse)
 

@@ -36,7 +36,7 @@ def test_a_k_step_on_hopper():
     assert len(step) <= 56
 
 
-def test_the_softmax_runs_beside_a_product_on_hopper():
+def test_the_softmax_runs_beside_a_gemm_on_hopper():
     sass = disassemble(example("attention", "sm_90a").source, "sm_90a")
     trip = sass.loop_with("HGMMA")
     assert (count(trip, "HGMMA"), sass.spilled_bytes) == (16, 0)

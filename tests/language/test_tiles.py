@@ -1,4 +1,4 @@
-"""Copies, products and reductions, through the interpreter."""
+"""Copies, gemms and reductions, through the interpreter."""
 
 import numpy as np
 import pytest

@@ -79,9 +79,9 @@ class Loop:
             }}"""
 
     def as_hivm(self, addresses):
-        """`addresses` has the byte address of each version of each tile.
+        """`addresses` has the byte address of each buffer of each tile.
 
-        Our versions of a tile that is used outside the loop are for a core's next block. Here there is one block.
+        Our buffers of a tile that is used outside the loop are for a core's next block. Here there is one block.
         """
         outside = {word for text in (*self.before, *self.after) for word in text.split()}
         addresses = {tile: slots[:1] if tile in outside else slots for tile, slots in addresses.items()}
@@ -126,7 +126,7 @@ class Loop:
 
 
 def inject_sync(hivm):
-    """Their second pass only spells out which version each trip uses."""
+    """Their second pass only spells out which buffer each trip uses."""
     tool = distribution("ascendnpu-ir").locate_file("ascendnpuir/bin/bishengir-opt")
     command = [tool, "--hivm-inject-sync", "--hivm-enable-multi-buffer"]
     run = subprocess.run(command, input=hivm, capture_output=True, text=True)

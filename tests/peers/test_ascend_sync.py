@@ -39,7 +39,7 @@ def ours(name):
 
 @cache
 def theirs(name):
-    """The same of their sync, given the addresses and versions that we chose."""
+    """The same of their sync, given the addresses and buffers that we chose."""
     tiles = re.findall(r"// tile %(\w+): ub bytes (\d+)\.\.(\d+)", ours(name)[0])
     addresses = {tile: range(int(start), int(stop), 4 * WIDTH) for tile, start, stop in tiles}
     assert len(addresses["x"]) == 2

@@ -91,7 +91,7 @@ def _stage(source, ROWS: gl.constexpr, COLUMNS: gl.constexpr, LAYOUT: gl.constex
 
 @gluon.jit
 def laid_out_gemm(a, b, c, K: gl.constexpr, LAYOUT: gl.constexpr, SUM: gl.constexpr, IN_REGISTERS: gl.constexpr):
-    """One 64x64 product, in Triton's lower-level dialect, where the kernel and not the compiler picks the layout."""
+    """One 64x64 gemm, in Triton's lower-level dialect, where the kernel and not the compiler picks the layout."""
     bits: gl.constexpr = a.dtype.element_ty.primitive_bitwidth
     fragments: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 64, 256 // bits])
     left, right = _stage(a, 64, K, LAYOUT), _stage(b, K, 64, LAYOUT)

@@ -51,7 +51,7 @@ def test_only_the_bytes_inside_a_memref_count(target):
 
 
 @pytest.mark.parametrize("target", ["sm_90a", "dav-3510"])
-def test_a_causal_mask_skips_products_and_makes_one_core_the_busiest(target):
+def test_a_causal_mask_skips_gemms_and_makes_one_core_the_busiest(target):
     found = estimate(KERNELS / "attention.mlir", target, *attention(2, 512))
     assert found.work.matrix_flops == 2 * (1 + 2 + 3 + 4) * 2 * 2 * 128**3
     assert found.core_seconds < 0.75 * (found.seconds - figures_of(target)["launch_us"] * 1e-6)

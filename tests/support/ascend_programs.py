@@ -76,12 +76,12 @@ def check(parts, kernel=None, rtol=0.0):
 def epilogue(element, code, result, out, bias=None, depth=100):
     """A K loop, and then `code`, which makes %y of type `result` from the sum %x and the bias %w."""
     wide = "i32" if element == "i8" else "f32"
-    factor, acc = f"<32x32x{element}>", f"<32x32x{wide}>"
+    operand, acc = f"<32x32x{element}>", f"<32x32x{wide}>"
     dest, dest_type = ("%acc", acc) if result == wide else ("%out", f"<32x32x{result}>")
     row = f"<32x{bias}>"
     body = f"""
-        %a = tile.alloc : {factor}
-        %b = tile.alloc : {factor}
+        %a = tile.alloc : {operand}
+        %b = tile.alloc : {operand}
         %acc = tile.alloc : {acc}
         %out = tile.alloc : <32x32x{result}>
         %zero = arith.constant {"0" if wide == "i32" else "0.0"} : {wide}
@@ -89,9 +89,9 @@ def epilogue(element, code, result, out, bias=None, depth=100):
         tile.fill %zero, %acc : {acc}
         scf.for %k = #0 to %depth step #32 {{
           %n = arith.muli %block, #32 : index
-          tile.copy %A[#0, %k] to %a : !A, {factor}
-          tile.copy %B[%k, %n] to %b : !B, {factor}
-          tile.gemm %a, %b, %acc : {factor}, {factor}, {acc}
+          tile.copy %A[#0, %k] to %a : !A, {operand}
+          tile.copy %B[%k, %n] to %b : !B, {operand}
+          tile.gemm %a, %b, %acc : {operand}, {operand}, {acc}
         }}
         %column = arith.muli %block, #32 : index
         {f"%bias = tile.alloc : {row} tile.copy %W[%column] to %bias : !W, {row}" if bias else ""}

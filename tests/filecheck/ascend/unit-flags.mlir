@@ -36,7 +36,7 @@ func.func @whole(%A: !h, %C: !f) {
   return
 }
 
-// No product is sure to be the last.
+// No gemm is sure to be the last.
 // CHECK-LABEL: @maybe_no_trips
 // CHECK: ascend.wait_flag({{.*}}) {event = "M_FIX"}
 // CHECK: ascend.fixpipe({{(%[a-z_0-9]+, ){4}%[a-z_0-9]+}})

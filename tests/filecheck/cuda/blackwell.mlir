@@ -7,7 +7,7 @@
 !b = !tile.buf<64x64xf16, shared>
 !acc = !tile.buf<128x64xf32, fragment>
 
-// The accumulator moves to tensor memory by itself, in two versions, so that the next block's products overlap this
+// The accumulator moves to tensor memory by itself, in two buffers, so that the next block's gemms overlap this
 // one's store. TMA hands over to the issuing thread directly.
 // CHECK-LABEL: @two_accumulators
 // CHECK: nvgpu_ext.tmem_allocate({{.*}}) {columns = 128 : i64}

@@ -5,7 +5,7 @@
 !a = !tile.buf<64x64xf16, shared>
 !acc = !tile.buf<64x64xf32, fragment>
 
-// While there is something to load, the products have not reached their last trip. They may reach the one before.
+// While there is something to load, the gemms have not reached their last trip. They may reach the one before.
 // CHECK-LABEL: @branches
 // CHECK: scf.for {{.*}} to %interior_end
 // CHECK-NOT: %on_last

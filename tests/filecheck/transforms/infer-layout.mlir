@@ -65,11 +65,11 @@ func.func @reduce_and_broadcast(%X: !h, %Y: !m, %n: index) {
   return
 }
 
-// CHECK-LABEL: func.func @product_feeds_product(
+// CHECK-LABEL: func.func @gemm_feeds_gemm(
 // CHECK: %p = tile.alloc : !tile.buf<64x64xf16, fragment, #tile.layout<"[4:32w, 2:2, 8:4w] [8:4, 4:1w, 2:1]">>
 // CHECK-NOT: %p_shared
 // CHECK: tile.gemm %p,
-func.func @product_feeds_product(%X: !h, %Y: !m, %n: index) {
+func.func @gemm_feeds_gemm(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %zero = arith.constant 0.0 : f32
   %true = arith.constant true
@@ -89,10 +89,10 @@ func.func @product_feeds_product(%X: !h, %Y: !m, %n: index) {
 }
 
 // Neighbouring workers load neighbouring runs of 16 bytes.
-// CHECK-LABEL: func.func @no_product(
+// CHECK-LABEL: func.func @no_gemm(
 // CHECK: %c = tile.alloc : {{.*}}#tile.layout<"[2:8, 32:8w] [8:1w, 8:1]">
 // CHECK: tile.workers = 256
-func.func @no_product(%X: !h, %Y: !m, %n: index) {
+func.func @no_gemm(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   tile.launch (%block) in (%n) {
     %c = tile.alloc : !acc

@@ -214,7 +214,7 @@ func.func @prefetch(%X: !h, %Y: !m, %n: index) {
 
 builtin.module attributes {tile.target = "sm_90a"} {
 
-// One product stays in flight, so a trip frees the slot of the trip before it.
+// One gemm stays in flight, so a trip frees the slot of the trip before it.
 // CHECK-LABEL: func.func @ring(
 // CHECK: %a_ready = tile.channel() {source = "producer", dest = "consumer", slots = 3 : i64}
 // CHECK: %a_free = tile.channel() {source = "consumer", dest = "producer", slots = 3 : i64}
@@ -254,7 +254,7 @@ func.func @ring(%X: !h, %Y: !m, %n: index) {
   return
 }
 
-// With one slot, the product must finish before it is freed.
+// With one slot, the gemm must finish before it is freed.
 // CHECK-LABEL: func.func @ring_of_one(
 // CHECK: tile.await() {engine = "wgmma", pending = 0 : i64}
 // CHECK-NEXT: tile.signal(%a_free, %{{.*}}) {ahead = 1 : i64}
@@ -305,13 +305,13 @@ func.func @loads_share_a_token(%X: !h, %Y: !m, %n: index) {
   return
 }
 
-// wgmma reads by a side door.
-// CHECK-LABEL: func.func @threads_write_a_factor(
+// wgmma reads through the async proxy.
+// CHECK-LABEL: func.func @threads_write_a_operand(
 // CHECK: tile.fill
 // CHECK: tile.fence() {engine = "threads"}
 // CHECK: tile.barrier
 // CHECK-NEXT: tile.gemm
-func.func @threads_write_a_factor(%X: !h, %Y: !m, %n: index) {
+func.func @threads_write_a_operand(%X: !h, %Y: !m, %n: index) {
   %true = arith.constant true
   %half_one = arith.constant 1.0 : f16
   tile.launch (%block) in (%n) {
@@ -415,10 +415,10 @@ func.func @one_pipe(%n: index) {
   return
 }
 
-// Large products into one accumulator need no barrier.
-// CHECK-LABEL: func.func @chained_products(
+// Large gemms into one accumulator need no barrier.
+// CHECK-LABEL: func.func @chained_gemms(
 // CHECK-NOT: tile.barrier
-func.func @chained_products(%X: !h, %Y: !m, %n: index) {
+func.func @chained_gemms(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %true = arith.constant true
   tile.launch (%block) in (%n) {
@@ -432,11 +432,11 @@ func.func @chained_products(%X: !h, %Y: !m, %n: index) {
   return
 }
 
-// CHECK-LABEL: func.func @small_products(
+// CHECK-LABEL: func.func @small_gemms(
 // CHECK: tile.gemm
 // CHECK: tile.barrier() {engine = "cube.m"}
 // CHECK: tile.gemm
-func.func @small_products(%X: !h, %Y: !m, %n: index) {
+func.func @small_gemms(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %true = arith.constant true
   tile.launch (%block) in (%n) {

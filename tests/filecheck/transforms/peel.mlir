@@ -11,7 +11,7 @@
 builtin.module attributes {tile.target = "sm_90a"} {
 
 // ptxas serialises a guarded wgmma, so the first trip and the added last one stand outside the loop.
-// CHECK-LABEL: func.func @products_under_no_guard(
+// CHECK-LABEL: func.func @gemms_under_no_guard(
 // CHECK: scf.for %block
 // CHECK: %[[ANY:.*]] = arith.cmpi slt, %c0, %n
 // CHECK: scf.if %[[ANY]]
@@ -28,7 +28,7 @@ builtin.module attributes {tile.target = "sm_90a"} {
 // CHECK-NOT: {{scf.if|tile.gemm %a}}
 // CHECK: tile.gemm %p
 // CHECK-NOT: {{tile.guard|tile.skew}}
-func.func @products_under_no_guard(%X: !h, %Y: !m, %n: index) {
+func.func @gemms_under_no_guard(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %c64 = arith.constant 64 : index
   %zero = arith.constant 0.0 : f32

@@ -111,7 +111,7 @@ func.func @ring(%X: !h, %Y: !m, %n: index) {
 }
 
 // The tile outlives a trip, so its alloc leaves the loop.
-// CHECK-LABEL: func.func @skew(
+// CHECK-LABEL: func.func @stages(
 // CHECK: %a = tile.alloc
 // CHECK: %skewed_end = arith.addi %{{.*}}, %n
 // CHECK-NEXT: scf.for %k = %c0 to %skewed_end
@@ -128,7 +128,7 @@ func.func @ring(%X: !h, %Y: !m, %n: index) {
 // CHECK-NEXT: tile.guard = 0 : i64}
 // CHECK-NEXT: tile.advance
 // CHECK-NEXT: } {tile.skew = 2 : i64}
-func.func @skew(%X: !h, %Y: !m, %n: index) {
+func.func @stages(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %c64 = arith.constant 64 : index
   %true = arith.constant true

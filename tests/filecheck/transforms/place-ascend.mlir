@@ -66,11 +66,11 @@ func.func @not_a_relu(%X: !h, %Y: !m, %n: index) {
 }
 
 // A loop of no trips must leave zeros, and only the cube writes L0C.
-// CHECK-LABEL: func.func @zeros_by_product(
+// CHECK-LABEL: func.func @zeros_by_gemm(
 // CHECK: tile.fill {{.*}}, %zeros_a {tile.engine = "cube.mte1"}
 // CHECK: tile.gemm %zeros_a, %zeros_b, %c clear
 // CHECK-NEXT: scf.for
-func.func @zeros_by_product(%X: !h, %Y: !m, %n: index) {
+func.func @zeros_by_gemm(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %c64 = arith.constant 64 : index
   %zero = arith.constant 0.0 : f32
@@ -87,14 +87,14 @@ func.func @zeros_by_product(%X: !h, %Y: !m, %n: index) {
   return
 }
 
-// CHECK-LABEL: func.func @scaled_between_products(
+// CHECK-LABEL: func.func @scaled_between_gemms(
 // CHECK: scf.for
 // CHECK: %c_product = tile.alloc : !tile.buf<64x64xf32, l0c>
 // CHECK: tile.gemm %a_l0a, %a_l0b, %c_product clear
 // CHECK: to %c_product_moved
 // CHECK: arith.addf
 // CHECK-NEXT: tile.store {{.*}}, %c[
-func.func @scaled_between_products(%X: !h, %Y: !m, %n: index) {
+func.func @scaled_between_gemms(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %c64 = arith.constant 64 : index
   %one = arith.constant 1.0 : f32
@@ -117,10 +117,10 @@ func.func @scaled_between_products(%X: !h, %Y: !m, %n: index) {
 }
 
 // The move to UB always runs, so it must not read unwritten memory.
-// CHECK-LABEL: func.func @product_may_be_skipped(
+// CHECK-LABEL: func.func @gemm_may_be_skipped(
 // CHECK: tile.gemm %zeros_a, %zeros_b, %c_product
 // CHECK-NEXT: scf.if %flag
-func.func @product_may_be_skipped(%X: !h, %Y: !m, %flag: i1, %n: index) {
+func.func @gemm_may_be_skipped(%X: !h, %Y: !m, %flag: i1, %n: index) {
   %c0 = arith.constant 0 : index
   %true = arith.constant true
   tile.launch (%block) in (%n) {
@@ -142,12 +142,12 @@ func.func @product_may_be_skipped(%X: !h, %Y: !m, %flag: i1, %n: index) {
   return
 }
 
-// CHECK-LABEL: func.func @result_is_a_factor(
+// CHECK-LABEL: func.func @result_is_a_operand(
 // CHECK: %p = tile.alloc : !tile.buf<64x64xf16, l1>
 // CHECK: %c_workspace = tile.alloc : !tile.buf<64x64xf16, workspace>
 // CHECK: tile.engine = "cube.fix"
 // CHECK-NEXT: tile.copy %c_workspace to %p {tile.engine = "cube.mte2"}
-func.func @result_is_a_factor(%X: !h, %Y: !m, %n: index) {
+func.func @result_is_a_operand(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %true = arith.constant true
   tile.launch (%block) in (%n) {

@@ -33,7 +33,7 @@ func.func @hopper(%X: !h, %Y: !m, %n: index) {
   return
 }
 
-// A factor that is only loaded is better off in memory.
+// An operand that is only loaded is better off in memory.
 // CHECK-LABEL: func.func @loaded_fragment(
 // CHECK: %a = tile.alloc : !tile.buf<64x64xf16, shared>
 // CHECK: tile.engine = "tma_load"
@@ -195,10 +195,10 @@ func.func @no_room_to_stage(%X: !h, %Y: !m, %n: index) {
   return
 }
 
-// CHECK-LABEL: func.func @factor_is_the_accumulator(
+// CHECK-LABEL: func.func @operand_is_the_accumulator(
 // CHECK: tile.copy %s to %s_old
 // CHECK: tile.gemm %s_old
-func.func @factor_is_the_accumulator(%X: !h, %Y: !m, %n: index) {
+func.func @operand_is_the_accumulator(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %one = arith.constant 1.0 : f32
   tile.launch (%block) in (%n) {

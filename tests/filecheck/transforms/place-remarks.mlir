@@ -378,7 +378,7 @@ func.func @slice_off_the_grid(%n: index) {
 
 builtin.module attributes {tile.target = "dav-2201"} {
 
-func.func @padded_factor(%X: !h, %Y: !m, %n: index) {
+func.func @padded_operand(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %true = arith.constant true
   tile.launch (%block) in (%n) {

@@ -75,10 +75,10 @@ func.func @within_a_trip(%n: index) {
   return
 }
 
-// CHECK-LABEL: func.func @versions(
+// CHECK-LABEL: func.func @buffers(
 // CHECK: %x = tile.alloc {{.*}}tile.address = 0 :
 // CHECK: %y = tile.alloc {{.*}}tile.address = 49152 :
-func.func @versions(%n: index) {
+func.func @buffers(%n: index) {
   %one = arith.constant 1.0 : f32
   tile.launch (%block) in (%n) {
     %x = tile.alloc {tile.versions = 3} : !s

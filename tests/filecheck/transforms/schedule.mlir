@@ -129,7 +129,7 @@ func.func @hint_on_a_carried_tile(%X: !h, %Y: !m, %n: index) {
   return
 }
 
-// The second product and its load move a trip on, between the first product and the elementwise work.
+// The second gemm and its load move a trip on, between the first gemm and the elementwise work.
 // CHECK-LABEL: func.func @rotation(
 // CHECK: tile.gemm %a, %a, %c {{.*}}tile.stage = 0 : i64, tile.order = 1 :
 // CHECK: tile.stage = 0 : i64, tile.order = 4 :
@@ -164,10 +164,10 @@ func.func @rotation(%X: !h, %Y: !m, %n: index) {
   return
 }
 
-// The second product reads %a, which the next trip loads before its first product.
-// CHECK-LABEL: func.func @rotation_past_a_shared_factor(
+// The second gemm reads %a, which the next trip loads before its first gemm.
+// CHECK-LABEL: func.func @rotation_past_a_shared_operand(
 // CHECK-NOT: tile.stage =
-func.func @rotation_past_a_shared_factor(%X: !h, %Y: !m, %n: index) {
+func.func @rotation_past_a_shared_operand(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %c64 = arith.constant 64 : index
   %zero = arith.constant 0.0 : f32
@@ -284,7 +284,7 @@ func.func @one_role(%X: !h, %Y: !m, %n: index) {
 
 builtin.module attributes {tile.target = "sm_80"} {
 
-// cp.async is only early if the loop is skewed. Loads come last in the new body.
+// cp.async is only early if the loop is pipelined. Loads come last in the new body.
 // CHECK-LABEL: func.func @prefetch(
 // CHECK: %a = tile.alloc {tile.versions = 3 : i64}
 // CHECK-NEXT: tile.copy {{.*}}tile.stage = 0 : i64, tile.order = 1 :
@@ -327,7 +327,7 @@ func.func @memory_limits_a_hint(%X: !m, %n: index) {
   return
 }
 
-// As written they take turns, but once skewed both live through the whole loop.
+// As written they take turns, but once pipelined both live through the whole loop.
 // CHECK-LABEL: func.func @prefetched_tiles_cannot_share_bytes(
 // CHECK: %a = tile.alloc {tile.versions = 2 : i64}
 // CHECK: %b = tile.alloc {tile.versions = 2 : i64}
@@ -488,7 +488,7 @@ func.func @flags_limit_a_hint(%X: !h, %Y: !m, %n: index) {
 
 // -----
 
-// A grid of one block has no next block to overlap with, so it gets no loop over blocks and no second versions.
+// A grid of one block has no next block to overlap with, so it gets no loop over blocks and no second buffers.
 // CHECK-LABEL: func.func @one_block(
 // CHECK-NOT: tile.versions
 // CHECK-NOT: tile.resident

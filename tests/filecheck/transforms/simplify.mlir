@@ -9,11 +9,11 @@
 !acc = !tile.buf<64x64xf32, fragment>
 !part = !tile.buf<32x64xf32, fragment>
 
-// CHECK-LABEL: func.func @fill_then_product(
+// CHECK-LABEL: func.func @fill_then_gemm(
 // CHECK-NOT: tile.fill
 // CHECK: %[[TRUE:.*]] = arith.constant true
 // CHECK: tile.gemm %a, %a, %c clear %[[TRUE]]
-func.func @fill_then_product(%X: !h, %Y: !m, %n: index) {
+func.func @fill_then_gemm(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %zero = arith.constant 0.0 : f32
   tile.launch (%block) in (%n) {
@@ -94,10 +94,10 @@ func.func @loop_may_be_empty(%X: !h, %Y: !m, %n: index) {
   return
 }
 
-// CHECK-LABEL: func.func @product_may_be_skipped(
+// CHECK-LABEL: func.func @gemm_may_be_skipped(
 // CHECK: tile.fill
 // CHECK: tile.gemm %a, %a, %c :
-func.func @product_may_be_skipped(%X: !h, %Y: !m, %flag: i1, %n: index) {
+func.func @gemm_may_be_skipped(%X: !h, %Y: !m, %flag: i1, %n: index) {
   %c0 = arith.constant 0 : index
   %zero = arith.constant 0.0 : f32
   tile.launch (%block) in (%n) {
@@ -113,10 +113,10 @@ func.func @product_may_be_skipped(%X: !h, %Y: !m, %flag: i1, %n: index) {
   return
 }
 
-// CHECK-LABEL: func.func @read_before_product(
+// CHECK-LABEL: func.func @read_before_gemm(
 // CHECK: tile.fill
 // CHECK: tile.gemm %a, %a, %c :
-func.func @read_before_product(%X: !h, %Y: !m, %n: index) {
+func.func @read_before_gemm(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %c64 = arith.constant 64 : index
   %c128 = arith.constant 128 : index

@@ -56,10 +56,10 @@ func.func @odd_static_rows(%Y: memref<?x65xf32>, %n: index) {
 }
 
 // A regular memref is not empty, so the fast variant's loop has trips.
-// CHECK-LABEL: func.func @product_has_terms(
+// CHECK-LABEL: func.func @gemm_has_terms(
 // CHECK: tile.is_regular(%X)
 // CHECK: tile.variant = "fast", tile.aligned = array<i64: 0
-func.func @product_has_terms(%X: !h, %Y: !m, %n: index) {
+func.func @gemm_has_terms(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %c64 = arith.constant 64 : index
   %zero = arith.constant 0.0 : f32

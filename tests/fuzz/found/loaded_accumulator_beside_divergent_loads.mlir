@@ -1,4 +1,4 @@
-// sm_90a: ptxas serialised wgmma in a loop whose threads load the factors, for an accumulator loaded from memory
+// sm_90a: ptxas serialised wgmma in a loop whose threads load the operands, for an accumulator loaded from memory
 // ARG: index 3
 // ARG: index 3
 // ARG: index 1

@@ -202,7 +202,7 @@ func.func @accumulator_type(%A: memref<?x?xf16>, %n: index) {
 
 // -----
 
-func.func @mixed_factors(%A: memref<?x?xf16>, %n: index) {
+func.func @mixed_operands(%A: memref<?x?xf16>, %n: index) {
   tile.launch (%block) in (%n) {
     %zero = arith.constant 0 : i32
     %at = arith.constant 0 : i64

@@ -6,7 +6,7 @@
 !in = !tile.buf<128x128xf16, shared>
 !acc = !tile.buf<128x128xf32, fragment>
 
-// The second product runs three trips late, and its factor and the workspaces get the versions for that.
+// The second gemm runs three trips late, and its operand and the workspaces get the buffers for that.
 // CHECK-LABEL: @there_and_back
 // CHECK: %b = tile.alloc {tile.versions = 4
 // CHECK: tile.gemm {{.*}}tile.stage = 0
@@ -42,7 +42,7 @@ func.func @there_and_back(%A: !h, %C: !h, %end: index) {
   return
 }
 
-// A factor of both products may have only two versions, which bounds the lag.
+// An operand of both gemms may have only two buffers, which bounds the lag.
 // CHECK-LABEL: @two_stages
 // CHECK: %b = tile.alloc {tile.versions = 2
 // CHECK: tile.gemm {{.*}}tile.stage = 0
@@ -110,7 +110,7 @@ func.func @one_stage(%A: !h, %C: !h, %end: index) {
   return
 }
 
-// The next trip's first product needs this trip's elementwise work.
+// The next trip's first gemm needs this trip's elementwise work.
 // CHECK-LABEL: @recurrence
 // CHECK-NOT: tile.stage =
 func.func @recurrence(%A: !h, %C: !h, %end: index) {

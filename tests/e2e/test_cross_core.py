@@ -1,4 +1,4 @@
-"""On Ascend, loops whose tiles go from one kind of core to the other and back are skewed."""
+"""On Ascend, loops whose tiles go from one kind of core to the other and back are pipelined."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ def elementwise(dest, source, *steps):
 CLAMP = "%low = arith.maxnumf %x, %zero : f32", "%y = arith.minnumf %low, %two : f32"
 ADD_TO_TOTAL = "%old = tile.load %total[%i, %j] : !acc", "%y = arith.addf %old, %x : f32"
 TRIPS = {
-    "cube, vector, cube, vector, with a factor of both products": f"""
+    "cube, vector, cube, vector, with an operand of both gemms": f"""
       tile.gemm %w, %b, %s clear %true : !in, !in, !acc
       {elementwise("%s", "%s", *CLAMP)}
       tile.copy %s to %p : !acc, !in
@@ -49,7 +49,7 @@ def program(trip):
 !f = memref<?x64xf32>
 !in = !tile.buf<64x64xf16, shared>
 !acc = !tile.buf<64x64xf32, fragment>
-func.func @relay(%W: !h, %B: !h, %C: !f, %blocks: index) {{
+func.func @cross_core(%W: !h, %B: !h, %C: !f, %blocks: index) {{
   %c0 = arith.constant 0 : index
   %c64 = arith.constant 64 : index
   %true = arith.constant true
@@ -88,8 +88,8 @@ def test_blocks_of_no_trips_to_more_than_the_stages(trip):
     check_exactly(text, arguments, "dav-2201", simulate)
 
 
-def two_products(rows, step, depth, stages=None, skips=False):
-    """With a side of 256, a product is a loop over slabs. With `stages`, the vector cores load a bias too."""
+def two_gemms(rows, step, depth, stages=None, skips=False):
+    """With a side of 256, a gemm is a loop over slabs. With `stages`, the vector cores load a bias too."""
     n, m = T.dynamic("n, m")
     hint = {"num_stages": stages} if stages else {}
 
@@ -128,30 +128,30 @@ def two_products(rows, step, depth, stages=None, skips=False):
 
 
 def test_the_answer_frees_a_slot_through_a_loop_of_slabs():
-    kernel = tilemlir.compile(two_products(32, 128, 256), "dav-2201")
+    kernel = tilemlir.compile(two_gemms(32, 128, 256), "dav-2201")
     assert not kernel.remarks
 
     def arguments():
-        factors = integers(np.float16, 190, 256), integers(np.float16, 600, 256)
-        return [*factors, np.zeros((190, 600), np.float32), np.full((190, 256), -77, np.float32)]
+        operands = integers(np.float16, 190, 256), integers(np.float16, 600, 256)
+        return [*operands, np.zeros((190, 600), np.float32), np.full((190, 256), -77, np.float32)]
 
     check_exactly(kernel.ir, arguments, "dav-2201", simulate)
 
 
 def test_a_slow_loop_of_slabs_gets_a_longer_lag():
     shapes = (1152, 256), (16384, 256), (1152, 16384), (1152, 256)
-    (kernel,) = tilemlir.compile(two_products(48, 256, 256), "dav-2201").report(*shapes).kernels
+    (kernel,) = tilemlir.compile(two_gemms(48, 256, 256), "dav-2201").report(*shapes).kernels
     assert kernel.estimate.busy["L2"] > 0.85
 
 
-def test_a_loop_that_fits_with_another_skew_is_not_said_to_lack_memory():
-    kernel = tilemlir.compile(two_products(128, 64, 256, skips=True), "dav-2201")
+def test_a_loop_that_fits_with_other_stages_is_not_said_to_lack_memory():
+    kernel = tilemlir.compile(two_gemms(128, 64, 256, skips=True), "dav-2201")
     assert "skewed_end" in kernel.source
     assert not kernel.remarks
 
 
-def test_loads_that_a_skew_parts_are_counted_a_flag_each():
-    remarks = tilemlir.compile(two_products(32, 128, 64, stages=3), "dav-2201").remarks
+def test_loads_that_pipelining_parts_are_counted_a_flag_each():
+    remarks = tilemlir.compile(two_gemms(32, 128, 64, stages=3), "dav-2201").remarks
     assert not [remark for remark in remarks if "wait for each other" in remark.message]
 
 

@@ -1,4 +1,4 @@
-// sm_100a: NVRTC widened a small product's three loads to four
+// sm_100a: NVRTC widened a small gemm's three loads to four
 // ARG: index 2
 // ARG: f8E5M2 1x5 seed=11 low=-2 high=2 gap=0 skew=3
 // ARG: f8E5M2 5x12 seed=12 low=-2 high=2 gap=0 skew=0

@@ -1,7 +1,7 @@
 // RUN: tile-opt %s --target=dav-2201 | filecheck %s
 
-// CHECK-LABEL: @one_load_for_each_factor
-func.func @one_load_for_each_factor(%A: memref<256x256xf16>, %C: memref<256x256xf32>) {
+// CHECK-LABEL: @one_load_for_each_operand
+func.func @one_load_for_each_operand(%A: memref<256x256xf16>, %C: memref<256x256xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %true = arith.constant true
@@ -16,7 +16,7 @@ func.func @one_load_for_each_factor(%A: memref<256x256xf16>, %C: memref<256x256x
     // CHECK-NOT: scf.for
     // CHECK:     ascend.load_2d({{.*}}) {repeats = 6 : i64, src_stride = 1 : i64, dst_gap = 0 : i64}
     // CHECK:     ascend.mmad({{.*}}) {m = 64 : i64, n = 48 : i64, k = 32 : i64}
-    // CHECK:     tile.kernel = "one_load_for_each_factor_kernel"
+    // CHECK:     tile.kernel = "one_load_for_each_operand_kernel"
     tile.gemm %a, %b, %c clear %true {transpose_b} : !tile.buf<64x32xf16, shared>, !tile.buf<48x32xf16, shared>, !tile.buf<64x48xf32, fragment>
     tile.copy %c to %C[%c0, %c0] : !tile.buf<64x48xf32, fragment>, memref<256x256xf32>
   }
