@@ -5,15 +5,19 @@ from graphlib import CycleError, TopologicalSorter
 import grimp
 import pytest
 
+from tilemlir.driver.registry import OWN_PASSES
 
-def import_order(package):
+
+def import_order(package, loaded_by_name=()):
     graph = grimp.build_graph(package, exclude_type_checking_imports=True, cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    for importer, module in loaded_by_name:
+        imports[importer] |= {module} - {importer}
     return list(TopologicalSorter(imports).static_order())
 
 
 def test_no_import_cycle():
-    order = import_order("tilemlir")
+    order = import_order("tilemlir", [("tilemlir.driver.registry", load().__module__) for load in OWN_PASSES.values()])
     assert order.index("tilemlir.driver.building") < order.index("tilemlir.api.kernel")
 
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from importlib import import_module
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tilemlir.driver.passes import PassGroup
 from tilemlir.driver.registry import find_pass
 from tilemlir.targets import find_target, target_of
 
@@ -22,15 +20,6 @@ _PLACING = (
     "tile-place",
 )
 _OVERLAPPING = ("tile-schedule", "tile-pipeline", "tile-plan-memory", "tile-insert-sync", "tile-peel", "tile-partition")
-_TO_NVGPU = (
-    "tile-drain-wgmma",
-    "tile-split-prefetch-loops",
-    "tile-convert-to-nvgpu",
-    "tile-narrow-indices",
-    "tile-tidy-kernel",
-    "tile-hoist-addresses",
-    "tile-finish-kernels",
-)
 _ORDER = {
     "cuda": (
         *_PLACING,
@@ -57,16 +46,6 @@ _ORDER = {
         "tile-lower-to-ascend",
     ),
 }
-
-
-@dataclass(frozen=True)
-class LowerToNvgpu(PassGroup):
-    """Turns a partitioned launch into a kernel: the passes from tile-drain-wgmma to tile-finish-kernels."""
-
-    name = "tile-lower-to-nvgpu"
-
-    def steps(self) -> tuple[ModulePass, ...]:
-        return tuple(find_pass(name)() for name in _TO_NVGPU)
 
 
 def standard_pipeline(target: str) -> tuple[ModulePass, ...]:

@@ -6,6 +6,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
 from importlib import import_module
@@ -16,7 +17,7 @@ from types import ModuleType
 from xdsl.passes import ModulePass
 
 from tilemlir.diagnostics import CompileError
-from tilemlir.driver.passes import debugging, summary_of
+from tilemlir.driver.passes import PassGroup, debugging, summary_of
 
 Registry = Mapping[str, Callable[[], type[ModulePass]]]
 
@@ -49,7 +50,7 @@ _HOMES = {
     "tile-partition": "transforms.partition:Partition",
     "tile-settle-accumulators": "lowering.cuda.passes.settle_accumulators:SettleAccumulators",
     "tile-split-reductions": "lowering.cuda.passes.split_reductions:SplitReductions",
-    "tile-lower-to-nvgpu": "driver.pipelines:LowerToNvgpu",
+    "tile-lower-to-nvgpu": "driver.registry:LowerToNvgpu",
     "tile-drain-wgmma": "lowering.cuda.passes.draining:DrainWgmma",
     "tile-split-prefetch-loops": "lowering.cuda.passes.prefetch:SplitPrefetchLoops",
     "tile-convert-to-nvgpu": "lowering.cuda.passes.lower:ConvertToNvgpu",
@@ -66,6 +67,15 @@ _HOMES = {
     "tile-vectorize": "lowering.ascend.passes.vectorize:Vectorize",
     "tile-lower-to-ascend": "lowering.ascend.passes.lower:LowerToAscend",
 }
+_TO_NVGPU = (
+    "tile-drain-wgmma",
+    "tile-split-prefetch-loops",
+    "tile-convert-to-nvgpu",
+    "tile-narrow-indices",
+    "tile-tidy-kernel",
+    "tile-hoist-addresses",
+    "tile-finish-kernels",
+)
 
 
 def _load(package: str, home: str) -> type[ModulePass]:
@@ -85,6 +95,16 @@ def find_pass(name: str, registry: Registry = PASSES) -> type[ModulePass]:
         advice = f"did you mean '{close[0]}'?" if close else "tile-opt --list-passes shows them all"
         raise CompileError(f"unknown pass '{name}'; {advice}")
     return registry[name]()
+
+
+@dataclass(frozen=True)
+class LowerToNvgpu(PassGroup):
+    """Turns a partitioned launch into a kernel: the passes from tile-drain-wgmma to tile-finish-kernels."""
+
+    name = "tile-lower-to-nvgpu"
+
+    def steps(self) -> tuple[ModulePass, ...]:
+        return tuple(find_pass(name)() for name in _TO_NVGPU)
 
 
 def purpose_of(kind: type[ModulePass]) -> str:

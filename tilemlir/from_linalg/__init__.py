@@ -1,4 +1,9 @@
-"""`tile-from-linalg`. The rest of the package is imported only for a module that needs it."""
+"""Linalg to tile IR. The rest of the package is imported only for a module that needs it.
+
+%c = linalg.matmul ins(%A, %B) outs(%zeros)      tile.launch ... {
+return %c                                    ->    scf.for %k { tile.copy ...; tile.gemm %A_tile, %B_tile, %sum }
+                                                   tile.copy %sum to %result[%m, %n] }
+"""
 
 from __future__ import annotations
 

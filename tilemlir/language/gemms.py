@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""`T.gemm`."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _matrix_shape(region: Region) -> tuple[Any, ...]:
     return long if len(long) == 2 else region.shape[-2:]
 
 
-def _factors(a: Region, b: Region) -> tuple[View, View]:
+def _operands(a: Region, b: Region) -> tuple[View, View]:
     """Of one type, except that the two fp8 types may be mixed."""
     for region in (a, b):
         if region.dtype != dtypes.int8 and not (is_float(region.dtype) and region.dtype.bits <= 32):
@@ -38,16 +38,16 @@ def _factors(a: Region, b: Region) -> tuple[View, View]:
                 f"T.gemm multiplies floats of up to 32 bits or int8, but {region.buffer.name} holds {region.dtype}"
             )
     if a.dtype.bits == b.dtype.bits == 8 and is_float(a.dtype) == is_float(b.dtype):
-        return _factor(a, a.dtype), _factor(b, b.dtype)
+        return _operand(a, a.dtype), _operand(b, b.dtype)
     kind = dtypes.common_type(a.dtype, b.dtype)
-    return _factor(a, kind), _factor(b, kind)
+    return _operand(a, kind), _operand(b, kind)
 
 
-def _factor(region: Region, kind: dtype) -> View:
+def _operand(region: Region, kind: dtype) -> View:
     shape, view = _matrix_shape(region), view_of(region, 2)
     if view is not None and view.tile.stored.record == kind.record:
         return view
-    staged = temporary(shape, kind, region, "factor", "shared")
+    staged = temporary(shape, kind, region, "operand", "shared")
     move(region, staged, "T.gemm")
     return whole(staged)
 
@@ -70,14 +70,14 @@ def gemm(
     trace, (a, b, c) = in_block("T.gemm"), (region_of(each, "T.gemm") for each in (A, B, C))
     flag = convert(clear_accum, boolean)
     clear = None if isinstance(flag, Constant) and not flag.value else flag
-    factors, shape, total = _factors(a, b), _matrix_shape(c), view_of(c, 2)
+    operands, shape, total = _operands(a, b), _matrix_shape(c), view_of(c, 2)
     if total is not None:
         if c.dtype in (dtypes.float16, dtypes.bfloat16):
             total.tile.stored = float32  # no matrix unit of ours accumulates in less
-        trace.add(Gemm(*factors, total, bool(transpose_A), bool(transpose_B), clear))
+        trace.add(Gemm(*operands, total, bool(transpose_A), bool(transpose_B), clear))
         return
     staged = temporary(shape, float32 if is_float(c.dtype) else int32, c, "sum")
     if not isinstance(clear, Constant):
         move(c, staged, "T.gemm")
-    trace.add(Gemm(*factors, whole(staged), bool(transpose_A), bool(transpose_B), clear))
+    trace.add(Gemm(*operands, whole(staged), bool(transpose_A), bool(transpose_B), clear))
     move(staged, c, "T.gemm")

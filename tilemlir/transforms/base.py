@@ -21,7 +21,10 @@ from tilemlir.transforms.cleanup import clean
 
 @dataclass(frozen=True)
 class SetTarget(ModulePass):
-    """Records the chip on the module, where every later pass finds it."""
+    """Records the chip on the module, where every later pass finds it.
+
+    builtin.module { ... }  ->  builtin.module attributes {tile.target = "sm_90a"} { ... }
+    """
 
     name = "tile-set-target"
 

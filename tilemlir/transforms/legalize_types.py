@@ -1,4 +1,4 @@
-"""tile-legalize-types: leaves only signed integers and floats in tiles and memrefs.
+"""Leaves only signed integers and floats in tiles and memrefs.
 
 A uiN becomes an iN with the same bits, and an i1 an i8 of 0 or 1. An op whose result would change is first spelt out:
 

@@ -1,4 +1,10 @@
-"""Splits a launch into one program for each role. Each keeps its own ops, and a copy of the scalars that it needs."""
+"""Warp specialisation, or the cube and vector split: one program for each role, with the scalars that it needs.
+
+scf.for %k {                                           tile.role "producer" {
+  tile.copy %A[%m, %k] to %a; tile.signal(%ready)  ->    scf.for %k { tile.copy ...; tile.signal(%ready) } }
+  tile.wait(%ready); tile.gemm %a, ...                 tile.role "consumer" {
+}                                                        scf.for %k { tile.wait(%ready); tile.gemm ... } }
+"""
 
 from __future__ import annotations
 

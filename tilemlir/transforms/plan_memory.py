@@ -1,4 +1,9 @@
-"""Gives each tile its bytes. It runs before sync insertion, which then finds hazards on addresses."""
+"""Gives each tile its bytes. It runs before sync insertion, which then finds hazards on addresses.
+
+%x = tile.alloc : <64x64xf32, shared>      %x = tile.alloc {tile.address = 0}
+%y = tile.alloc  // live beside %x     ->  %y = tile.alloc {tile.address = 16384}
+%z = tile.alloc  // live after both        %z = tile.alloc {tile.address = 0}
+"""
 
 from __future__ import annotations
 

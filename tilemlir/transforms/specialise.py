@@ -1,4 +1,9 @@
-"""Makes a fast and a general variant of each launch whose best code depends on its arguments."""
+"""Makes a fast and a general variant of each launch whose best code depends on its arguments.
+
+tile.launch { tile.copy %X[...] to %x }      %regular = tile.is_regular(%X) {alignment = 16}
+                                         ->  scf.if %regular { tile.launch ... {tile.variant = "fast"} }
+                                             else { tile.launch ... {tile.variant = "general"} }
+"""
 
 from __future__ import annotations
 

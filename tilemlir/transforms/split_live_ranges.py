@@ -1,5 +1,9 @@
 """Gives each value that a tile holds a tile of its own, allocated in the innermost block that needs it.
 
+    %c = tile.alloc                                  scf.for { %c = tile.alloc; tile.copy %X[...] to %c; use %c }
+    scf.for { tile.copy %X[...] to %c; use %c }  ->  %c_1 = tile.alloc
+    tile.fill %zero, %c; use %c                      tile.fill %zero, %c_1; use %c_1
+
 Later passes rely on this: a tile's contents never cross the back edge of its alloc's block, so that block is where
 its ring turns, and its life runs from its first use there to its last.
 """

@@ -16,7 +16,7 @@ from xdsl.utils.exceptions import VerifyException
 from tilemlir.diagnostics import name_of
 
 # Each operand's loops, by letter. The loops stand in the order of the output's, with k last.
-PRODUCTS = {
+MATMULS = {
     "linalg.matmul": "mk kn mn",
     "linalg.matmul_transpose_a": "km kn mn",
     "linalg.matmul_transpose_b": "mk nk mn",
@@ -139,8 +139,8 @@ def _maps(op: Operation, inputs: Sequence[SSAValue], outputs: Sequence[SSAValue]
         if not (isinstance(given, ArrayAttr) and all(isinstance(entry, AffineMapAttr) for entry in given)):
             raise VerifyException(f"{op.name} needs 'indexing_maps', an array of affine maps")
         return tuple(entry.data for entry in given)
-    if op.name in PRODUCTS:
-        words = PRODUCTS[op.name].split(" ")
+    if op.name in MATMULS:
+        words = MATMULS[op.name].split(" ")
         return tuple(_projection(len(words[-1]) + 1, map(f"{words[-1]}k".index, word)) for word in words)
     rank = rank_of((inputs if op.name == "linalg.reduce" and inputs else outputs)[0].type)
     identity = _projection(rank, range(rank))

@@ -25,7 +25,7 @@ from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.linalg.bodies import FUNCTIONS, Body
-from tilemlir.dialects.linalg.structure import ONE_OUTPUT, PRODUCTS, rank_of, scalar_of, softmax_dimension, structure_of
+from tilemlir.dialects.linalg.structure import MATMULS, ONE_OUTPUT, rank_of, scalar_of, softmax_dimension, structure_of
 
 _PROPERTIES = ("indexing_maps", "iterator_types", "doc", "library_call", "cast", "kind")
 _RENAMED = {"max": "max_signed", "min": "min_signed"}
@@ -265,7 +265,7 @@ OPS: list[type[Operation]] = [
     YieldOp,
     *_define(_ListingOp, ("map", "reduce", "transpose", "broadcast")),
     *_define(_NamedOp, ("fill", "copy", "contract", "elementwise", *_RENAMED)),
-    *_define(_NamedOp, (name.removeprefix("linalg.") for name in PRODUCTS)),
+    *_define(_NamedOp, (name.removeprefix("linalg.") for name in MATMULS)),
     *_define(_NamedOp, (name for name in FUNCTIONS if not name.startswith(tuple(_RENAMED)))),
 ]
 ATTRIBUTES: list[type[Attribute]] = [IteratorType, TypeFunction, ElementwiseKind]

@@ -1,6 +1,6 @@
 """Attributes that any op may carry, each declared once with its type. `marks.py` has those that passes share.
 
-VERSIONS = Number("tile.versions", "on an alloc: how many slots its ring has")
+VERSIONS = Number("tile.versions", "on an alloc: how many buffers its ring has")
 VERSIONS.set(alloc, 4)     # %a = tile.alloc {tile.versions = 4 : i64}
 VERSIONS.of(alloc, 1)      # 4, and 1 on an alloc without it
 """

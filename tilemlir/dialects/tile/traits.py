@@ -18,7 +18,7 @@ from xdsl.utils.exceptions import VerifyException
 from tilemlir.dialects.operand_lists import SEGMENT_SIZES, takes_mixed_list
 from tilemlir.dialects.tile.decisions import DECISIONS, Number
 
-STAGES_HINT = Number("tile.stages", "on a loop: how many versions its streamed tiles should have")
+STAGES_HINT = Number("tile.stages", "on a loop: how many buffers its streamed tiles should have")
 INTEGER_DIVISIONS = (
     arith.DivSIOp, arith.DivUIOp, arith.RemSIOp, arith.RemUIOp, arith.CeilDivSIOp, arith.CeilDivUIOp, arith.FloorDivSIOp
 )  # fmt: skip

@@ -1,4 +1,8 @@
-"""Gives each tile one layout, and each op that workers share the layout of its points."""
+"""Gives each tile one layout, and each op that workers share the layout of its points.
+
+%a = tile.alloc : <64x64xf16, shared>    ->  <64x64xf16, shared, "[64:64] [64:1] ^128">
+%c = tile.alloc : <64x64xf32, fragment>      <64x64xf32, fragment, "[4:32w, 2:2, 8:4w] [8:4, 4:1w, 2:1]">
+"""
 
 from __future__ import annotations
 

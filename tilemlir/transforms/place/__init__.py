@@ -1,4 +1,10 @@
-"""Decides the memory of each tile and the engine of each op, and adds the hidden tiles and hops that follow."""
+"""Decides the memory of each tile and the engine of each op, and adds the hidden tiles and hops that follow.
+
+%a = tile.alloc : <64x64xf16, shared>      %a = tile.alloc : <64x64xf16, l1>
+tile.copy %A[%m, %k] to %a             ->  tile.copy %A[%m, %k] to %a {tile.engine = "cube.mte2"}
+tile.gemm %a, ...                          tile.copy %a to %a_l0a {tile.engine = "cube.mte1"}
+                                           tile.gemm %a_l0a, ... {tile.engine = "cube.m"}
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Decides buffers, stages, persistence and block order. It only writes attributes; tile-pipeline acts on them."""
+"""Decides buffers, stages, persistence and block order. It only writes attributes; tile-pipeline acts on them.
+
+%a = tile.alloc                                            %a = tile.alloc {tile.versions = 3}
+tile.copy %A[%m, %k] to %a  // by cp.async, in a loop  ->  tile.copy ... {tile.stage = 0, tile.order = 1}
+tile.gemm %a, ...                                          tile.gemm ... {tile.stage = 2, tile.order = 0}
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,8 @@
 """Loads several trips' operands in one copy, where a trip's rows are too short to keep the copy engine efficient.
 
-The loop becomes two. The outer one loads a wider tile, and each trip of the inner one takes its slice of that.
+scf.for %k step %c64 {                           scf.for %k_batch step %c256 {
+  tile.copy %A[%m, %k] to %a : <128x64xf16>  ->    tile.copy %A[%m, %k_batch] to %a : <128x256xf16>
+  tile.gemm %a, ... }                              scf.for %trip { tile.gemm (a slice of %a), ... } }
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""tile-batch-rows: gives a block the rows of several, where each takes one row and a vector call has a fixed cost.
+"""Gives a block the rows of several, where each takes one row and a vector call has a fixed cost.
+
+    tile.launch (%r) in (%rows) {                   tile.launch (%batch) in (%rows / 8) {
+      tile.copy %X[%r, %c0] to %x : <1024xf32>  ->    tile.copy %X[%batch * 8, %c0] to %x : <8x1024xf32>
+      tile.parallel (%j) in (1024) ... }              tile.parallel (%row, %j) in (8, 1024) ... }
 
 Every tile that differs between the rows gains a first dimension for them, in place of one of size 1 if it has that.
 The others, such as a row of weights, are loaded once for all. Rows past the grid's end are padding and are not stored.

@@ -1,9 +1,10 @@
-"""tile-expand-folds: writes `tile.scan` and `tile.multi_reduce` as a few `tile.parallel`s over whole vectors.
+"""Writes `tile.scan` and `tile.multi_reduce` as a few `tile.parallel`s over whole vectors.
 
-A scan of n elements takes log2(n) steps, each of which reaches twice as far back as the one before:
+    tile.scan add %x, %x : <8xf32>      tile.parallel { x[j] = x[j - 1] + x[j], for j >= 1 }
+                                    ->  tile.parallel { x[j] = x[j - 2] + x[j], for j >= 2 }
+                                        tile.parallel { x[j] = x[j - 4] + x[j], for j >= 4 }
 
-    x[j] = x[j - 1] + x[j]  for j >= 1;    x[j] = x[j - 2] + x[j]  for j >= 2;    ...
-
+A scan of n elements takes log2(n) steps, each of which reaches twice as far back as the one before.
 A reduction combines the upper half with the lower until one element is left. Every store starts on 32 bytes, so only
 the loads of the shortest steps need `Gather`. A large tile is taken in blocks, which bounds the scratch.
 """

@@ -1,5 +1,9 @@
 """Moves what the cube core can do by itself out of the elementwise code around an accumulator.
 
+    tile.fill %zero, %acc                       tile.copy %bias to %bias_table
+    scf.for { tile.gemm %a, %b, %acc }      ->  tile.gemm %zeros_a, %zeros_b, %acc {ascend.from_bias}
+    tile.parallel { acc[i, j] += bias[j] }      scf.for { tile.gemm %a, %b, %acc }
+
 Each piece that goes makes it likelier that the accumulator never has to visit the vector cores.
 """
 

@@ -1,5 +1,8 @@
 """Rewrites the copies between UB and global memory that one DataCopyPad cannot do.
 
+    tile.copy %X[%row, %c0] to %t {pad = 2.0}  ->  tile.copy %X[%row, %c0] to %t
+                                                   ascend.pad_window(%t, %two, ...)
+
 That call moves rows that are contiguous in GM and start on a 32-byte block of UB, and a load overwrites whole blocks.
 Anything else needs a scratch tile or the vector unit, which the shared passes must see in order to plan and order them.
 """

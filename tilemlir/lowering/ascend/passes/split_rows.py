@@ -1,4 +1,8 @@
-"""tile-split-rows: shares the vector work of a kernel that also uses the cube between its two vector cores.
+"""Shares the vector work of a kernel that also uses the cube between its two vector cores.
+
+    tile.parallel (%i, %j) in (64, 32) ...         %core = ascend.sub_block()
+    tile.copy %t to %C[%m, %c0] : <64x32xf32>  ->  tile.parallel (%i, %j) in (32, 32) ...
+                                                   tile.copy %t to %C[%m + %first_row, %c0] : <32x32xf32>
 
 Every UB tile starts out split: each core holds half of its rows. A tile goes back to being whole, and held by both,
 if any op needs more of it than the core's own rows; whatever writes a whole tile is then done by both cores, which in

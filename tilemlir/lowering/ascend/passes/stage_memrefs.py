@@ -1,4 +1,8 @@
-"""tile-stage-memrefs: takes the memref accesses out of a `tile.parallel`, since the vector unit reaches only UB.
+"""Takes the memref accesses out of a `tile.parallel`, since the vector unit reaches only UB.
+
+    tile.parallel (%i, %j) in (8, 16) {           tile.copy %X[%row, %c0] to %window
+      %v = tile.load %X[%row + %i, %j] ... }  ->  tile.parallel (%i, %j) in (8, 16) {
+                                                    %v = tile.load %window[%i, %j] ... }
 
 An access whose points form a window, such as `%X[%row + %i, %j]`, becomes a `tile.copy` and a hidden tile. Any other
 load stays, for the scalar unit. Any other store makes the points run one after another as ordinary scalar code, whose

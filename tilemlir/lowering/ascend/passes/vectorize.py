@@ -1,4 +1,7 @@
-"""tile-vectorize: turns fills, copies within UB, reductions and `tile.parallel` into calls of the vector unit.
+"""Turns fills, copies within UB, reductions and `tile.parallel` into calls of the vector unit.
+
+    tile.parallel (%i, %j) in (32, 128) {  ->  ascend.binary_scalar(%x, %x, %scale) {function = "Muls", count = 4096}
+      x[i, j] = exp(x[i, j] * %scale) }        ascend.unary(%x, %x) {function = "Exp", count = 4096}
 
 Each op runs over a whole strip of points, so each value that is live needs scratch of that size. A statement is first
 compiled as one strip. If its scratch is more than its share of UB, it is compiled again as a loop over smaller ones.

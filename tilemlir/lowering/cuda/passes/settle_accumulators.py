@@ -1,4 +1,8 @@
-"""Rids a launch of the two kinds of wgmma accumulator that ptxas objects to, though both are harmless."""
+"""Rids a launch of the two kinds of wgmma accumulator that ptxas objects to, though both are harmless.
+
+tile.gemm %a, %b, %never_read     ->  tile.fill %zero, %never_written
+tile.gemm %a, %b, %never_written      tile.gemm %a, %b, %never_written
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Reductions: within a thread, then between lanes by shuffles, then between warps through shared memory."""
+"""Splits reductions and scans into a step within each warp and a step between warps, through shared memory.
+
+tile.reduce add %x, %r      nvgpu_ext.warp_reduce(%x, %r_of_warp) {kind = "add"}
+                        ->  tile.copy %r_of_warp to %r_of_warps : <1x4xf32, fragment>, <1x4xf32, shared>
+                            tile.parallel { r[i] = the sum of r_of_warps[i, w] }
+"""
 
 from __future__ import annotations
 
