@@ -46,9 +46,9 @@ class Expressions:
         if kind == "bool":
             forms |= {self._comparison: 5, self._logic: 2}
         elif kind in INTEGERS:
-            forms |= {self._arithmetic: 9, self._unary: 2, self._integer_function: 1}
+            forms |= {self._arithmetic: 9, self._number_first: 1, self._unary: 2, self._integer_function: 1}
         elif kind != "int" and kind not in FP8:
-            forms |= {self._arithmetic: 7, self._unary: 1.5, self._float_function: 2}
+            forms |= {self._arithmetic: 7, self._number_first: 1, self._unary: 1.5, self._float_function: 2}
         text = self.draft.weighted(forms)(kind, scope, depth - 1)
         return piece(kind, f"({text})" if text else self._leaf(kind, scope))
 
@@ -117,7 +117,7 @@ class Expressions:
                 lambda: f"{test()} or {test()}",
                 lambda: f"not {test()}",
                 lambda: f"{self.pick('any', 'all')}([{test()}, {test()}])",
-                lambda: f"{self.pick('any', 'all')}({self._comprehension('test', scope, 0)})",
+                lambda: f"{self.pick('any', 'all')}({self.comprehension('test', scope, 0)})",
                 lambda: f"bool({self.of(self.kind(), scope, depth)})",
             )()
         integer = self.pick("int", self.draft.dtype(INTEGERS))
@@ -167,7 +167,7 @@ class Expressions:
 
     def call(self, function, scope, depth):
         arguments = [*"…" * function.is_outside, *(self.of(kind, scope, depth) for kind in function.kinds)]
-        return f"{function.name}({', '.join(arguments)})"
+        return f"{function.name}({', '.join(arguments)}){'[0]' * function.returns_pair}"
 
     def may_call(self, function, scope):
         return function.is_pure or not (scope.is_pure or scope.point)
@@ -180,7 +180,7 @@ class Expressions:
         names = [p.text for p in scope.places if p.kind == kind != "int" and p.is_plain and p.text.isidentifier()]
         return names and not scope.is_pure and f"{self.pick(*names)} := {self.of(kind, scope, depth)}"
 
-    def _comprehension(self, kind, scope, depth):
+    def comprehension(self, kind, scope, depth):
         name, inner = self.draft.name("item"), scope.nested(is_pure=True)
         item_kind = self.pick("int", self.kind() if kind == "test" else kind)
         items = "".join(f"{self.of(item_kind, inner, 0)}, " for _ in "ab")
@@ -191,7 +191,7 @@ class Expressions:
     def sequence(self, kind, scope):
         """A list of two."""
         if self.chance(0.5):
-            return f"[{self._comprehension(kind, scope, 1)}]"
+            return f"[{self.comprehension(kind, scope, 1)}]"
         return f"[{self.of(kind, scope, 1)}, {self.of(kind, scope, 1)}]"
 
     def _from_container(self, kind, scope, _):
@@ -269,6 +269,17 @@ class Expressions:
         if dtype in FLOATS:
             return self.pick(*"++--**//%", "//")
         return self.pick(*"++--**&|^%", "//", "<<", ">>")
+
+    def _number_first(self, dtype, scope, depth):
+        """A Python number or position on the left of an operator that does not commute."""
+        if common_type(dtype, type_beside(1, dtype)) != dtype:
+            return None
+        a, b = self.pick(1, 7, 1000, f"abs({self.of('int', scope, 0)})"), self.of(dtype, scope, depth)
+        if dtype == "float32" and self.chance(0.5):
+            a = self.pick(0.1, -7.5, f"(0.1 if {self.of('test', scope, 0)} else -3.0)")
+        if dtype in INTEGERS and self.chance(0.4):
+            return f"{a} {self.pick('<<', '>>')} ({b} & 71)"
+        return f"{a} {self.pick('//', '%', '/' if dtype in FLOATS else '-')} ({b} or T.{dtype}(3))"
 
     def _arithmetic(self, dtype, scope, depth):
         symbol, beside = self.symbol(dtype), self.pick(dtype, self.draft.dtype())

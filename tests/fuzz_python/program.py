@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 NAME = re.compile(r"\b[A-Za-z]+_\d+\b")
-_KERNELS_NAME = re.compile(r"\b(?:X|Y|arg|size|block)_\d+\b")
+_KERNELS_NAME = re.compile(r"\b(?:X|Y|arg|size|block|tile)_\d+\b")
 
 
 def piece(kind, text):
@@ -21,6 +21,10 @@ def piece(kind, text):
 
 def first_binding(name):
     return f"⟨{name}⟩"
+
+
+def _bound_in(text):
+    return set(re.findall(r"⟨(\w+)⟩", text))
 
 
 def suite(header, body):
@@ -53,7 +57,7 @@ class Program:
 
     def _with_helpers_arguments(self, text):
         helpers = re.findall(r"(?s)def ⟨(\w+)⟩(.*?)(?=def ⟨|$)", self.preamble)
-        passed = {name: ", ".join(sorted(set(_KERNELS_NAME.findall(body)))) for name, body in helpers}
+        passed = {name: ", ".join(sorted(set(_KERNELS_NAME.findall(body)) - _bound_in(body))) for name, body in helpers}
         return re.sub(r"(\w+)⟩?\(…, ", lambda call: f"{call[1]}({passed[call[1]]}{', ' * bool(passed[call[1]])}", text)
 
     @property
@@ -64,7 +68,7 @@ class Program:
     def unbound_names(self):
         text = self.preamble + self.body
         given = {name for parameter in self.candidates for name in (parameter.name, parameter.dynamic_size)}
-        return set(NAME.findall(text)) - set(re.findall(r"⟨(\w+)⟩", text)) - given
+        return set(NAME.findall(text)) - _bound_in(text) - given
 
     def source(self):
         parameters = self.parameters

@@ -56,6 +56,7 @@ class Function:
     result: str
     is_pure: bool
     is_outside: bool
+    returns_pair: bool
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Scope:
     functions: list[Function] = field(default_factory=list)
     jumps: tuple[str, ...] = ()
     result: str = ""
+    returns_pair: bool = False
     point: tuple[tuple[str, int], ...] = ()
     trip: str = ""
     depth: int = 0
@@ -121,6 +123,8 @@ class Draft:
         return self.random.choice(usual or [dtype for dtype in among if self.has_float64 or dtype != "float64"])
 
     def shape(self):
+        if self.chance(0.05):  # long enough for vector instructions
+            return self.pick((64,), (130,), (8, 16), (3, 32))
         if self.chance(0.55):
             return (self.pick(1, 3, 4, 5, 8, 8, 12, 16),)
         return self.pick((2, 3), (3, 2), (4, 4), (3, 3), (2, 8), (5, 2), (1, 4))

@@ -130,6 +130,10 @@ class Statements:
             return f"{place.target} = {self.pick(first, f'{place.target}[1]')}, {second}\n"
         if place.accepts == DTYPES:
             return f"{place.target} = {self.values.any(scope)}\n"
+        if "None" in place.accepts and self.chance(0.5):
+            name, value = self.draft.name("x"), self.of(place.kind, scope, 1)
+            header = f"if {place.target} is None or {name} {self.pick('<', '>')} {place.target}"
+            return f"{first_binding(name)} = {value}\n" + suite(header, f"{place.target} = {name}\n")
         kind = self.pick(*place.accepts or [place.kind])
         if place.accepts == (kind,) and kind in ("int32", "int64", "float32") and self.chance(0.7):
             return f"{place.target} {self.pick(*'++-')}= {self.of(kind, scope, 1)}\n"
@@ -223,7 +227,11 @@ class Statements:
 
     def _jump_text(self, scope):
         jump = self.pick(*scope.jumps)
-        return f"return {self.value(scope.result, scope, 1)}\n" if jump == "return" else f"{jump}\n"
+        return self._return(scope) if jump == "return" else f"{jump}\n"
+
+    def _return(self, scope):
+        second = f", {self.of('int', scope, 0)}" if scope.returns_pair else ""
+        return f"return {self.value(scope.result, scope, 1)}{second}\n"
 
     def _jump(self, scope):
         if not scope.jumps:
@@ -298,6 +306,8 @@ class Statements:
             kind, name = self.values.kind(), self.draft.name("last")
             body += f"{first_binding(name)} = {self.value(kind, inner, 1)}\n"
             scope.places.extend([Place(name, kind, name), Place(trip, "int")])
+        if self.chance(0.1):  # which does not change the trips
+            body += piece("do", f"{trip} {self.pick('=', '+=')} {self.of('int', inner, 0)}\n")
         return suite(f"for {first_binding(trip)} in {loop}({bounds}{hint})", body) + ending
 
     def _while(self, scope):
@@ -317,9 +327,11 @@ class Statements:
     def _constant_loop(self, scope):
         kind, trip, item = self.values.kind(), self.draft.name("i"), self.draft.name("item")
         items = self.values.sequence(kind, scope)
+        if self.chance(0.3):  # each item is computed when its trip starts
+            items = f"({self.values.comprehension(kind, scope, 1)})"
         inner = self._loop_scope(scope, trip, False) if self.chance(0.4) else scope.nested(jumps=(), trip=trip)
         inner.places.extend([Place(trip, "int"), Place(item, kind)])
-        pairs = self.pick(f"enumerate({items})", f"zip((2, 0), {items})")
+        pairs = self.pick(f"enumerate({items})", f"zip((2, 0), {items})", f"zip(reversed(range(3)), {items})")
         return suite(f"for {first_binding(trip)}, {first_binding(item)} in {pairs}", self.block(inner))
 
     def _helper(self, scope):
@@ -329,8 +341,13 @@ class Statements:
         names = [self.draft.name("p") for _ in kinds]
         is_pure = form == "lambda" or bool(scope.point) or self.chance(0.5)
         changes = {"jumps": ("return",), "result": result, "is_pure": is_pure, "is_in_helper": True, "trip": ""}
+        changes["returns_pair"] = form != "lambda" and self.chance(0.25)
         is_outside = form in ("outside", "macro")
-        inner = Scope(self.draft.block, depth=1, **changes) if is_outside else scope.read_only(**changes)
+        inner = (
+            Scope(self.draft.block, tiles=[*scope.tiles], depth=1, **changes)
+            if is_outside
+            else scope.read_only(**changes)
+        )
         declaration = ""
         if form == "closure" and not is_pure and self.chance(0.5):
             shared = [place for place in scope.places if place.is_plain and place.text.isidentifier()][-1:]
@@ -338,15 +355,18 @@ class Statements:
             inner.places.extend(shared)
         inner.places.extend(Place(each, kind, each) for each, kind in zip(names, kinds, strict=True))
         parameters = [*"…" * is_outside, *map(first_binding, names)]
+        if not is_outside and self.chance(0.3):  # a default, which is evaluated once, at the definition
+            parameters[-1] += f"={self.of(kinds[-1], scope.nested(is_pure=True), 1)}"
+            kinds = kinds[:-1]
         if form == "lambda":
             text = f"{first_binding(name)} = lambda {', '.join(parameters)}: {self.value(result, inner)}\n"
         else:
-            body = declaration + self.block(inner) + f"return {self.value(result, inner, 1)}\n"
+            body = declaration + self.block(inner) + self._return(inner)
             decorator = "@T.macro\n" if form == "macro" else ""
             text = suite(f"{decorator}def {first_binding(name)}({', '.join(parameters)})", body)
         if is_outside:
             self.draft.preamble.append(piece("do", text))
-        function = Function(name, kinds, result, is_pure, is_outside)
+        function = Function(name, kinds, result, is_pure, is_outside, inner.returns_pair)
         call = self._call(scope, function)
         scope.functions.append(function)
         return call if is_outside else text + piece("do", call)

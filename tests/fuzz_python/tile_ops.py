@@ -8,10 +8,10 @@ from functools import reduce
 import numpy as np
 
 from tests.fuzz_python.buffers import Element, Window
-from tests.fuzz_python.scalars import FLOATS, INTEGERS, RANGE, Invalid
+from tests.fuzz_python.scalars import FLOATS, INTEGERS, RANGE, Invalid, convert
 
 
-def copy(source, destination, transpose=False, pad_value=0):
+def copy(source, destination, transpose=False, pad_value=0, adds=False):
     order = slice(None, None, -1 if transpose else 1)
     if isinstance(source, Element):
         source = Window.at(source, Window.of(destination).parts[order])
@@ -27,7 +27,8 @@ def copy(source, destination, transpose=False, pad_value=0):
         elif is_load:
             moves.append((point, pad_value))
     for point, value in moves:
-        destination.buffer.write(destination.locate(point), value)
+        buffer, index = destination.buffer, destination.locate(point)
+        buffer.write(index, buffer.read(index) + convert(value, buffer.dtype) if adds else value)
 
 
 def fill(tile, value):
@@ -107,6 +108,7 @@ def gemm(a, b, c, transpose_A=False, transpose_B=False, clear_accum=False):
 OPERATIONS = {
     "copy": copy,
     "transpose": lambda source, destination: copy(source, destination, transpose=True),
+    "atomic_add": lambda destination, source: copy(source, destination, adds=True),
     "fill": fill,
     "clear": lambda tile: fill(tile, 0),
     "gemm": gemm,

@@ -135,6 +135,8 @@ class TileStatements:
                 sides.append(side)
         if route == "load" and self.chance(0.4):
             sides.append(f"pad_value={literal(self.pick(1, -1, 7, 300, -2.5, float('-inf')))}")
+        if route == "store" and destination.dtype == "int32" and not is_transposed and self.chance(0.4):
+            return lines + piece("do", f"T.atomic_add({sides[1]}, {sides[0]})\n")
         if is_transposed and route == "tiles" and self.chance(0.3):
             return lines + piece("do", f"T.transpose({', '.join(sides)})\n")
         return lines + piece("do", f"T.copy({', '.join(sides)}{', transpose=True' * is_transposed})\n")
