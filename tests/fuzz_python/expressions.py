@@ -158,7 +158,9 @@ class Expressions:
         return f"{a} {form} {b}" if form in ("and", "or") else f"{form}({a}, {b})"
 
     def held_by(self, dtype):
-        return self.pick(HELD_BY[dtype][0], self.draft.dtype(HELD_BY[dtype][1:]), self.pick(*HELD_BY[dtype]))
+        return self.pick(
+            HELD_BY[dtype][0], self.draft.dtype(HELD_BY[dtype][1:]), self.pick(*self.draft.usable(HELD_BY[dtype]))
+        )
 
     def _mixed_choice(self, dtype, scope, depth):
         a, b = (self.of(self.held_by(dtype), scope, depth) for _ in "ab")
@@ -235,7 +237,7 @@ class Expressions:
 
     def _literal(self):
         if self.chance(0.3):
-            return self.pick(0.5, 2.0, -1.5, 0.1, 448.0, 1e-3, *[1e300, 1e-60] * self.draft.has_float64)
+            return self.pick(0.5, 2.0, -1.5, 0.1, 448.0, 1e-3, *[1e300, 1e-60] * ("float64" not in self.draft.lacking))
         return self.pick(*LARGE_LITERALS) if self.chance(0.3) else self.pick(1, 2, 3, 7, -1, -3, 255, 256, 2049)
 
     def operand(self, dtype, beside, symbol, scope, depth):

@@ -4,13 +4,16 @@ from random import Random
 
 from tests.fuzz_python.oracle import expected_results
 from tests.fuzz_python.program import Program, first_binding, suite
-from tests.fuzz_python.scalars import Invalid
+from tests.fuzz_python.scalars import FP8, Invalid
 from tests.fuzz_python.scope import Draft, Scope
 from tests.fuzz_python.statements import Statements
 
+# The types that docs/language.md says a chip refuses.
+_LACKING = {"sm_80": FP8, "sm_86": FP8, "dav-2201": (*FP8, "float64"), "dav-3510": ("float64",)}
 
-def draft_program(random, has_float64):
-    draft = Draft(random, has_float64)
+
+def draft_program(random, lacking):
+    draft = Draft(random, lacking)
     body = Statements(draft).block(Scope(draft.block), count=draft.statements_left)
     hint = draft.pick("", "", ", threads=32", ", threads=128")
     header = f"with T.Kernel({', '.join(map(str, draft.grid))}{hint}) as ({', '.join(map(first_binding, draft.block))})"
@@ -18,10 +21,10 @@ def draft_program(random, has_float64):
 
 
 def program_from(name, target):
-    """It depends on the target only through whether that computes in float64."""
+    """It depends on the target only through the types that it lacks."""
     random = Random(name)
     while True:
-        program = draft_program(random, has_float64=not target.startswith("dav-"))
+        program = draft_program(random, _LACKING.get(target, ()))
         try:
             expected_results(program.source(), program.parameters)
         except Invalid:

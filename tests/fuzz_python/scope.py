@@ -95,9 +95,9 @@ class Scope:
 class Draft:
     """The program being written. It keeps to a few types, so that values of one type meet often."""
 
-    def __init__(self, random, has_float64):
-        self.random, self.has_float64 = random, has_float64
-        usable = [dtype for dtype in DTYPES if has_float64 or dtype != "float64"]
+    def __init__(self, random, lacking):
+        self.random, self.lacking = random, lacking
+        usable = self.usable(DTYPES)
         self.dtypes = [random.choice(["int32", "float32"]), *random.sample(usable, random.randint(1, 3))]
         self.grid = random.choice([(1,), (1,), (1,), (2,), (2,), (3,), (1, 2)])
         self._numbers = itertools.count(1)
@@ -118,9 +118,12 @@ class Draft:
     def weighted(self, weights):
         return self.random.choices(list(weights), list(weights.values()))[0]
 
+    def usable(self, kinds):
+        return [kind for kind in kinds if kind not in self.lacking]
+
     def dtype(self, among=DTYPES):
         usual = [dtype for dtype in self.dtypes if dtype in among]
-        return self.random.choice(usual or [dtype for dtype in among if self.has_float64 or dtype != "float64"])
+        return self.random.choice(usual or self.usable(among))
 
     def shape(self):
         if self.chance(0.05):  # long enough for vector instructions
