@@ -86,7 +86,9 @@ def test_a_wrong_result_fails(capsys, monkeypatch, position, message):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ([GEMM[0]], "required: --target"),
+        ([GEMM[0]], "--target is required"),
+        (["-", "--reference=-"], "cannot both be standard input"),
+        ([*GEMM, "--reference=missing.mlir"], "cannot read 'missing.mlir'"),
         (["missing.mlir", "--target=sm_90a"], "missing.mlir"),
         ([GEMM[0], "--target=sm_1"], "unknown target 'sm_1'"),
         ([*GEMM, "--entry=g"], "no function 'g'"),

@@ -24,8 +24,11 @@ def _parse_options(argv: Sequence[str]) -> argparse.Namespace:
         "tile-run",
         "Compiles a tile program, simulates or runs it, and compares the result with the interpreter's.",
     )
-    parser.add_argument("input", help="an .mlir file, or - for standard input")
-    parser.add_argument("--target", required=True, metavar="CHIP", help="such as sm_90a or dav-2201")
+    parser.add_argument("input", help="an .mlir file from any stage of the pipeline, or - for standard input")
+    parser.add_argument(
+        "--target", metavar="CHIP", help="such as sm_90a or dav-2201 (default: the one that the input names)"
+    )
+    parser.add_argument("--reference", metavar="FILE", help="the program to interpret, if not the input itself")
     parser.add_argument(
         "--arg",
         action="append",
@@ -75,13 +78,20 @@ def _run(options: argparse.Namespace) -> bool:
     from tilemlir.api.kernel import compile
     from tilemlir.cli.values import make_arguments
     from tilemlir.dialects.tile import marks
+    from tilemlir.dialects.tile.plain import text_attribute
     from tilemlir.driver.loading import load_module, select_function
     from tilemlir.ir.arguments import MemrefParameter, Signature
+    from tilemlir.runtime.mistakes import is_interpretable
     from tilemlir.runtime.staging import on_device
 
     if options.figure and options.timeline is None:
         raise ValueError("--figure is for the estimate, so it needs --timeline")
+    if options.input == options.reference == "-":
+        raise ValueError("the input and --reference cannot both be standard input")
     module = _read(options.input)
+    options.target = options.target or text_attribute(module, marks.TARGET)
+    if not options.target:
+        raise ValueError("--target is required, since the input names no chip; try --target=sm_90a")
     kernel = compile(
         module, options.target, entry=options.entry, pass_configs={PassConfigKey.TL_ENABLE_FAST_MATH: options.fast_math}
     )
@@ -90,16 +100,19 @@ def _run(options: argparse.Namespace) -> bool:
     module = load_module(module, options.target)  # converts linalg, whose results become arguments
     if options.fast_math:  # for the timeline
         allow_approximations(module)
-    function = select_function(module, options.entry)
+    reference = module if options.reference is None else load_module(_read(options.reference), options.target)
+    function = select_function(reference, options.entry)
+    is_source = is_interpretable(function)
+    if options.reference is not None and not is_source:
+        raise ValueError(f"--reference takes a program in the tile language, but '{options.reference}' is lowered")
     signature = Signature.of(function)
     got, expected = make_arguments(signature, options.arg), make_arguments(signature, options.arg)
     if options.device and not options.target.startswith("sm_"):
         raise ValueError(
             f"--device runs only on NVIDIA GPUs; for {options.target}, build the source and its C launcher"
         )
-    is_lowered = any(marks.KERNEL in op.attributes for op in function.walk())
-    if not is_lowered:  # first, since it tells a fault of the program itself in the program's own terms
-        interpret(module, *expected, entry=options.entry)
+    if is_source:  # first, since it tells a fault of the program itself in the program's own terms
+        interpret(reference, *expected, entry=options.entry)
     if options.timeline is not None:  # before the run, which may fail or take long
         _write_timeline(module, got, options)
     if options.device:
@@ -108,8 +121,8 @@ def _run(options: argparse.Namespace) -> bool:
     else:
         kernel.simulate(*got, cores=options.cores)
     how = "run on the GPU" if options.device else "simulated with no report from the checker"
-    if is_lowered:
-        print(f"ok: @{signature.name} for {options.target}, {how}; not compared, since it is already lowered")
+    if not is_source:
+        print(f"ok: @{signature.name} for {options.target}, {how}; not compared, as no --reference gives its source")
         return True
     arrays = [
         row for row in zip(signature.parameters, got, expected, strict=True) if isinstance(row[0], MemrefParameter)

@@ -13,16 +13,15 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, StridedLayoutAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 from xdsl.traits import MemoryEffectKind, get_effects
 
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile.elements import SCALAR_TYPES
+from tilemlir.dialects.tile.signatures import UNSIGNED, attributes_of, given_type
 from tilemlir.ir.numerics import DType, Numbers, dtype_of, is_integer, round_to_float
 
 # Whether strided arrays overlap is NP-hard. Past this much work we assume that they do.
-UNSIGNED = "tile.unsigned"
-"""On an integer argument, which a call then gives as an unsigned number."""
 _OVERLAP_EFFORT = 10**7
 
 
@@ -185,13 +184,13 @@ def _may_be_written(memref: SSAValue) -> bool:
     return False
 
 
-def _parameter(argument: SSAValue, is_unsigned: bool) -> MemrefParameter | ScalarParameter:
+def _parameter(argument: BlockArgument) -> MemrefParameter | ScalarParameter:
     name, memref = name_of(argument), argument.type
     if not isinstance(memref, MemRefType):
-        return ScalarParameter(name, dtype_of(argument.type), is_unsigned)
+        return ScalarParameter(name, dtype_of(argument.type), UNSIGNED in attributes_of(argument))
     shape = tuple(None if size == DYNAMIC_INDEX else size for size in memref.get_shape())
     strides = tuple(memref.layout.get_strides()) if isinstance(memref.layout, StridedLayoutAttr) else None
-    return MemrefParameter(name, dtype_of(memref.element_type), shape, strides, _may_be_written(argument))
+    return MemrefParameter(name, dtype_of(given_type(argument)), shape, strides, _may_be_written(argument))
 
 
 @dataclass(frozen=True)
@@ -201,9 +200,7 @@ class Signature:
 
     @staticmethod
     def of(function: FuncOp) -> Signature:
-        """The signature of a function that has passed `check_language` and has not been lowered yet."""
-        unsigned = {at for at, marks in enumerate(function.arg_attrs or ()) if UNSIGNED in marks.data}
-        return Signature(function.sym_name.data, tuple(_parameter(arg, arg.index in unsigned) for arg in function.args))
+        return Signature(function.sym_name.data, tuple(map(_parameter, function.args)))
 
     @cached_property
     def written(self) -> frozenset[int]:

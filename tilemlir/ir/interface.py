@@ -40,11 +40,12 @@ class Interface:
         from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType
 
         from tilemlir.dialects.tile.elements import ELEMENT_TYPES, SCALAR_TYPES, ElementType
+        from tilemlir.dialects.tile.signatures import given_type
 
         arguments, shapes = [], []
         for value in function.args:
             array = value.type if isinstance(value.type, MemRefType) else None
-            held = value.type if array is None else array.element_type
+            held = given_type(value)
             # Any other type is refused later, at its line.
             type = ElementType.of(held).numpy_name if held in (*ELEMENT_TYPES, *SCALAR_TYPES) else str(held)
             arguments.append(Argument(name_of(value), type, None if array is None else len(array.shape)))

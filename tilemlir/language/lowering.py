@@ -13,7 +13,7 @@ from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import tile
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp
 from tilemlir.dialects.tile.language import check_module
-from tilemlir.ir.arguments import UNSIGNED
+from tilemlir.dialects.tile.signatures import UNSIGNED
 from tilemlir.ir.builder import named
 from tilemlir.ir.fast_math import allow_approximations
 from tilemlir.ir.verification import verify

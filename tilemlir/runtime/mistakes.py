@@ -14,6 +14,7 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 
 from tilemlir.diagnostics import CompileError
+from tilemlir.dialects.tile import marks
 from tilemlir.dialects.tile.language import check_language
 from tilemlir.ir.arguments import Signature
 from tilemlir.sim import interpreter
@@ -25,12 +26,20 @@ MOST_ELEMENTS = 2**26
 """Of an array that is written. The interpreter needs a copy of it, and up to 24 bytes of marks for each element."""
 
 
-def report_mistakes(function: FuncOp, args: Sequence[Any]) -> None:
-    """Raises `SimulationError` if a call, whose arguments fit the function, breaks a rule of the language."""
+def is_interpretable(function: FuncOp) -> bool:
+    """The interpreter has no meaning for what passes have rewritten, nor for a kernel written for one target."""
     try:
         check_language(function)
     except CompileError:
-        return  # It is lowered already, or written by hand for one target, so the interpreter has no meaning for it.
+        return False
+    module = function.parent_op()
+    return module is None or marks.PASSED not in module.attributes
+
+
+def report_mistakes(function: FuncOp, args: Sequence[Any]) -> None:
+    """Raises `SimulationError` if a call, whose arguments fit the function, breaks a rule of the language."""
+    if not is_interpretable(function):
+        return
     signature = Signature.of(function)
     if large := [
         signature.parameters[at].name for at in sorted(signature.written) if np.size(args[at]) > MOST_ELEMENTS

@@ -19,7 +19,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import IntegerAttr, MemRefType, ModuleOp, i1, i8, i32, i64
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, MemRefType, ModuleOp, i1, i8, i32, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import Rewriter
@@ -40,6 +40,7 @@ from tilemlir.dialects.tile import (
 from tilemlir.dialects.tile.compute import KindedOp
 from tilemlir.dialects.tile.elements import ElementType, TypeClass, accumulator_type, scalar_type
 from tilemlir.dialects.tile.folds import CombinerOp
+from tilemlir.dialects.tile.signatures import ELEMENT, given_type
 from tilemlir.dialects.tile.traits import TileAccess, enclosing_ops, ops_of
 from tilemlir.ir.builder import Builder, named
 from tilemlir.transforms.base import LaunchPass
@@ -107,6 +108,11 @@ def _legalize(function: FuncOp) -> None:
     for op in ops_of(function, TileAccess):
         op.keep_signs()
         _hold_bools_in_bytes(op)
+    attributes = [dict(each.data) for each in function.arg_attrs or ()] or [{} for _ in function.args]
+    for argument in (each for each in function.args if _stored_type(each.type) != each.type):
+        attributes[argument.index][ELEMENT] = given_type(argument)
+    if any(attributes):
+        function.arg_attrs = ArrayAttr(map(DictionaryAttr, attributes))
     for value in _values(function):
         if (stored := _stored_type(value.type)) != value.type:
             named(Rewriter.replace_value_with_new_type(value, stored), value.name_hint)

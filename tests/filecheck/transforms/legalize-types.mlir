@@ -1,7 +1,7 @@
 // RUN: tile-opt %s --split-input-file -p 'tile-set-target{target=sm_80},tile-legalize-types' | filecheck %s
 
 // A copy whose bits do not depend on signedness stays one. Any other is spelt out, beside a copy of the memref's type.
-// CHECK-LABEL: func.func @copies(%X: memref<8xi16>, %Y: memref<8xi8>)
+// CHECK-LABEL: func.func @copies(%X: memref<8xi16> {tile.element = ui16}, %Y: memref<8xi8> {tile.element = i1})
 // CHECK:      tile.copy %X[%c0] to %low : memref<8xi16>, !tile.buf<8xi8, shared>
 // CHECK:      tile.copy %X[%c0] to %wide_ui16 : memref<8xi16>, !tile.buf<8xi16, fragment>
 // CHECK:      arith.uitofp %{{.*}} : i16 to f32

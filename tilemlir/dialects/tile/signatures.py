@@ -1,0 +1,32 @@
+"""What a function's arguments are to its caller, where their types do not say."""
+
+from collections.abc import Mapping
+
+from xdsl.dialects.builtin import MemRefType, i1, i8
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, BlockArgument
+
+from tilemlir.diagnostics import CompileError, name_of
+from tilemlir.dialects.tile.elements import ELEMENT_TYPES, scalar_type
+
+UNSIGNED = "tile.unsigned"
+"""On an integer argument, which a call then gives as an unsigned number."""
+ELEMENT = "tile.element"
+"""On a memref argument: the element type that a call gives, where tile-legalize-types has changed it."""
+
+
+def attributes_of(argument: BlockArgument) -> Mapping[str, Attribute]:
+    function = argument.block.parent_op()
+    assert isinstance(function, FuncOp)
+    return function.arg_attrs.data[argument.index].data if function.arg_attrs else {}
+
+
+def given_type(argument: BlockArgument) -> Attribute:
+    """That of a scalar argument, or of the elements of an array, as the caller sees it."""
+    held = argument.type.element_type if isinstance(argument.type, MemRefType) else argument.type
+    given = attributes_of(argument).get(ELEMENT, held)
+    if given != held and not (given in ELEMENT_TYPES and (i8 if given == i1 else scalar_type(given)) == held):
+        raise CompileError(
+            f"{ELEMENT} of {name_of(argument)} is {given}, which is not stored as {held}", argument.block.parent_op()
+        )
+    return given
