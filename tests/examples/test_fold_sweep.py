@@ -39,5 +39,6 @@ def any_fold(random, element, elements):
 def test_every_element_type(target, first):
     random = Random(f"{target}-{first}")
     elements = [element for element in DTYPES if element != "f64" or target.startswith("sm")]
+    elements = [element for element in elements if not element.startswith("f8")]
     folds = [any_fold(random, element, elements) for element in elements[first::3]]
     check(folds, target, random.choice([None, 32, 64, 512]))

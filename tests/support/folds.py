@@ -1,4 +1,4 @@
-"""Programs of `tile.scan` and `tile.multi_reduce`, several to a kernel, each with NumPy's answer."""
+"""Programs of `tile.scan`, `tile.multi_reduce` and `tile.sort`, several to a kernel, each with NumPy's answer."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ import tilemlir
 
 DTYPES = {
     "f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64, "i1": np.bool_,
+    "f8E4M3FN": ml_dtypes.float8_e4m3fn, "f8E5M2": ml_dtypes.float8_e5m2,
     **{f"i{bits}": f"i{bits // 8}" for bits in (8, 16, 32, 64)},
     **{f"ui{bits}": f"u{bits // 8}" for bits in (8, 16, 32, 64)},
 }  # fmt: skip
@@ -25,6 +26,7 @@ class Fold:
     scopes: tuple
     in_place: bool = False
     rtol: float = 0.0
+    same_bits: bool = False
 
 
 def numbers(element, shape, seed=0):
@@ -108,7 +110,7 @@ def program(folds, threads=None):
             spelt = "x".join([*map(str, array.shape), ELEMENTS[array.dtype]])
             memref, window = f"memref<{spelt}>", f"%M{number}_{place}[{', '.join(['%c0'] * array.ndim)}]"
             parameters.append(f"%M{number}_{place}: {memref}")
-            if is_output and fold.in_place:
+            if place == len(fold.inputs) and fold.in_place:
                 tile, buf = tiles[0], types[0]
             else:
                 tile, buf = f"%t{number}_{place}", f"!tile.buf<{spelt}, {fold.scopes[is_output]}>"
@@ -143,9 +145,41 @@ def check(folds, target=None, threads=None):
     for number, (fold, results) in enumerate(zip(folds, outputs, strict=True)):
         for got, wanted in zip(results, fold.outputs, strict=True):
             about = f"fold {number}, of {fold.inputs[0].shape}: {fold.op}"
-            if got.dtype.kind in "biu":
+            if fold.same_bits:
+                bits = f"u{got.itemsize}"
+                np.testing.assert_array_equal(got.view(bits), wanted.view(bits), about)
+            elif got.dtype.kind in "biu":
                 np.testing.assert_array_equal(got, wanted, about)
             else:
                 got, wanted = got.astype(np.float64), wanted.astype(np.float64)
                 np.testing.assert_allclose(got, wanted, fold.rtol, fold.rtol, err_msg=about)
     return report
+
+
+def awkward(element, shape, seed=0):
+    """Any bits, with many ties. Floats include both zeros, both infinities, and NaNs of either sign."""
+    rng, dtype = np.random.default_rng(seed), np.dtype(DTYPES[element])
+    if element == "i1":
+        return numbers(element, shape, seed)
+    pool = np.frombuffer(rng.bytes(dtype.itemsize * (2 + np.prod(shape) // 3)), dtype)
+    if dtype.kind in "iu":
+        edges = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, 0, 1], dtype)
+        if dtype.itemsize == 8:  # these differ only in the low word's top bit
+            edges = np.append(edges, np.array([2**31, 2**31 - 1], dtype))
+    else:
+        largest = float(ml_dtypes.finfo(dtype).max)
+        edges = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan, largest, -largest]).astype(dtype)
+    return np.where(rng.random(shape) < 0.3, rng.choice(edges, shape), rng.choice(pool, shape))
+
+
+def sort(values, axis, scopes=("shared", "shared"), *, descending=False, keep=None, indices="i32"):
+    """By ranks, so that descending needs no reversal: NaN is the largest, and ties keep their order."""
+    with np.errstate(invalid="ignore"):
+        comparable = values if values.dtype.kind in "iub" else values.astype(np.float64)
+    ranks = np.unique(comparable, return_inverse=True)[1].reshape(values.shape)
+    order = np.argsort(-ranks if descending else ranks, axis, kind="stable")
+    order = order.take(range(keep or values.shape[axis]), axis)
+    outputs = [np.take_along_axis(values, order, axis), *([order.astype(DTYPES[indices])] if indices else [])]
+    tiles = ", ".join(f"{{{n}}}" for n in range(1 + len(outputs)))
+    op = f"tile.sort {tiles} {{{{axis = {axis}{', descending' * descending}}}}} : {{types}}"
+    return Fold(op, [values], outputs, scopes, same_bits=True)

@@ -13,6 +13,7 @@ from tilemlir.dialects.tile.memory import AllocOp, CopyOp, FillOp, LoadOp, Slice
 from tilemlir.dialects.tile.operands import buf_type, element_type_of, shape_of
 from tilemlir.dialects.tile.regions import LaunchOp, ParallelOp, YieldOp
 from tilemlir.dialects.tile.scalars import MathOp
+from tilemlir.dialects.tile.sort import SortOp
 from tilemlir.dialects.tile.sync import SYNC_OPS, ChannelType, RingType
 from tilemlir.dialects.tile.traits import STAGES_HINT, constant_int
 from tilemlir.dialects.tile.types import PORTABLE_SCOPES, SCOPES, BufType
@@ -21,7 +22,7 @@ Tile = Dialect(
     "tile",
     [
         LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, MultiReduceOp, ScanOp, ParallelOp, LoadOp,
-        StoreOp, MathOp, *CLUSTER_OPS, *SYNC_OPS, *HOST_OPS,
+        StoreOp, MathOp, SortOp, *CLUSTER_OPS, *SYNC_OPS, *HOST_OPS,
     ],
     [BufType, LayoutAttr, RingType, ChannelType],
 )  # fmt: skip
@@ -47,6 +48,7 @@ __all__ = [
     "ReduceOp",
     "ScanOp",
     "SliceOp",
+    "SortOp",
     "StoreOp",
     "Tile",
     "YieldOp",

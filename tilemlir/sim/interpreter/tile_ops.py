@@ -62,6 +62,7 @@ class Device:
             tile.ReduceOp.name: self._reduce,
             tile.MultiReduceOp.name: self._multi_reduce,
             tile.ScanOp.name: self._scan,
+            tile.SortOp.name: self._sort,
             tile.ParallelOp.name: self._parallel,
             tile.LoadOp.name: self._load,
             tile.StoreOp.name: self._store,
@@ -162,6 +163,19 @@ class Device:
             left = [np.concatenate([result, values[paired:]]) for result, values in zip(results, left, strict=True)]
         for dest, values in zip(tiles[count:], left, strict=True):
             dest.write(values[0].astype(dest.data.dtype))
+
+    def _sort(self, op: tile.SortOp, source: Tile, values: Tile, indices: Tile | None = None) -> None:
+        """NumPy also puts NaN last. Sorting the reversed lines and reversing that keeps ties in their order."""
+        lines = source.read(op)
+        keys = lines.view(f"u{lines.itemsize}") if op.unsigned else lines
+        keys = keys if is_integer(keys.dtype) else keys.astype(np.float64)
+        flipped = (op.axis,) if op.descending else ()
+        order = np.flip(np.argsort(np.flip(keys, flipped), op.axis, kind="stable"), flipped)
+        order = lines.shape[op.axis] - 1 - order if op.descending else order
+        order = order.take(range(values.shape[op.axis]), op.axis)
+        values.write(np.take_along_axis(lines, order, op.axis))
+        if indices is not None:
+            indices.write(order.astype(indices.data.dtype))
 
     def _locate(
         self, op: Operation, access: Access, buffer: Tile | Memref, indices: Sequence[Numbers]

@@ -1,4 +1,4 @@
-"""Writes `tile.scan` and `tile.multi_reduce` as a few `tile.parallel`s over whole vectors.
+"""Writes scans, `tile.multi_reduce` and sorts as a few `tile.parallel`s over whole vectors.
 
     tile.scan add %x, %x : <8xf32>      tile.parallel { x[j] = x[j - 1] + x[j], for j >= 1 }
                                     ->  tile.parallel { x[j] = x[j - 2] + x[j], for j >= 2 }
@@ -15,7 +15,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerType, i32
@@ -35,14 +35,17 @@ from tilemlir.dialects.tile import (
     MultiReduceOp,
     ScanOp,
     SliceOp,
+    SortOp,
     StoreOp,
     element_type_of,
     shape_of,
 )
 from tilemlir.dialects.tile.elements import accumulator_type, bytes_of
+from tilemlir.dialects.tile.interfaces import AxisOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, Int, Term, index
 from tilemlir.lowering.ascend.select.vector.scratch import LEAST_SCRATCH
+from tilemlir.lowering.sorting import each_step, key_of, precedes
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
@@ -62,9 +65,9 @@ class ExpandFolds(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         if target.family != "ascend":
             raise CompileError(f"{self.name} needs an Ascend target, not {target.name}", launch)
-        folds = [op for op in statements(launch) if isinstance(op, ScanOp | MultiReduceOp)]
+        folds = [op for op in statements(launch) if isinstance(op, AxisOp) and type(op) in _EXPANSIONS]
         for op, budget in zip(folds, _budgets(launch, target, folds), strict=True):
-            (_Scan(op, budget) if isinstance(op, ScanOp) else _Reduction(op, budget)).expand()
+            _EXPANSIONS[type(op)](op, budget).expand()
             erase(op)
 
 
@@ -122,7 +125,7 @@ def _blocks(b: Builder, shape: Sequence[int], sizes: Sequence[int]) -> Iterator[
 
 
 class _Expansion:
-    def __init__(self, op: ScanOp | MultiReduceOp, budget: int) -> None:
+    def __init__(self, op: AxisOp, budget: int) -> None:
         self.b, self.axis, self.budget = Builder.before(op), op.axis, budget
 
     def along(self, values: Sequence[_T], value: _T) -> list[_T]:
@@ -291,3 +294,64 @@ class _Reduction(_Expansion):
     def _write(self, values: list[SSAValue], partial: list[SSAValue], point: Sequence[Term]) -> None:
         for value, tile, type in zip(values, partial, self._held, strict=True):
             self.store(value if value.type == type else self.b.result(arith.ExtSIOp(value, i32)), tile, point)
+
+
+class _Sort(_Expansion):
+    """Stores must be whole vectors, so each point gathers its partner's words and keeps those or its own."""
+
+    def __init__(self, op: SortOp, budget: int) -> None:
+        super().__init__(op, budget)
+        self._op = op
+        self._words = ("high", "low", "position") if bytes_of(element_type_of(op.source)) == 8 else ("key", "position")
+
+    def expand(self) -> None:
+        b, op, source, shape = self.b, self._op, self._op.source, shape_of(self._op.source)
+        if root_of(source) in map(root_of, op.dests):
+            source = copy_into_new(b, source, _SCOPE, "before")
+        sizes = _block_shape(shape, self.axis, [i32] * 2 * len(self._words), self.budget)
+        for starts, lengths in _blocks(b, shape, self.along(sizes, shape[self.axis])):
+            self._sort_block(source, starts, lengths)
+
+    def _sort_block(self, source: SSAValue, starts: list[Int], shape: list[int]) -> None:
+        b, op, axis, length = self.b, self._op, self.axis, shape[self.axis]
+
+        def placed(point: list[Int]) -> list[Int]:
+            return [start + at for start, at in zip(starts, point, strict=True)]
+
+        words = [self.scratch(shape, i32, op.source, word) for word in self._words]
+        with self.points(shape, 0, length) as point:
+            key = key_of(b, op, self.load(source, placed(point)))
+            parts = [key.value]
+            if key.type != i32:  # with its top bit flipped, the low word compares as a signed one
+                parts = [b.pure(arith.TruncIOp(word.value, i32)) for word in (key >> 32, key ^ 2**31)]
+            for value, tile in zip([*parts, b.int32(point[axis]).value], words, strict=True):
+                self.store(value, tile, point)
+        if length > 1:
+            with each_step(b, length) as (mask, _):
+                self._step(words, mask)
+        for dest in op.dests:
+            with self.points(shape, 0, shape_of(dest)[axis]) as point:
+                position = b.wrap(self.load(words[-1], point))
+                if dest is op.values:
+                    self.store(self.load(source, self.along(placed(point), b.index(position))), dest, placed(point))
+                else:
+                    self.store(position.to(element_type_of(dest)).value, dest, placed(point))
+
+    def _step(self, words: list[SSAValue], mask: Int) -> None:
+        b, shape = self.b, shape_of(words[0])
+        length, spares = shape[self.axis], [self.scratch(shape, i32, tile, "next") for tile in words]
+        with self.points(shape, 0, length) as point:
+            at = b.int32(point[self.axis])
+            partner = at ^ mask
+            if length.bit_count() > 1:
+                partner = b.wrap(b.select(partner < length, partner.value, at.value))
+            own = [b.wrap(self.load(tile, point)) for tile in words]
+            other = [b.wrap(self.load(tile, self.along(point, b.index(partner)))) for tile in words]
+            keeps = precedes(other, own) ^ (at < partner)
+            for mine, theirs, spare in zip(own, other, spares, strict=True):
+                self.store(b.select(keeps, mine.value, theirs.value), spare, point)
+        for spare, tile in zip(spares, words, strict=True):
+            b.add(CopyOp(spare, tile))
+
+
+_EXPANSIONS: dict[type[AxisOp], Any] = {ScanOp: _Scan, MultiReduceOp: _Reduction, SortOp: _Sort}

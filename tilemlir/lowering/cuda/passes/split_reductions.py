@@ -12,16 +12,12 @@ from typing import ClassVar
 
 from xdsl.ir import Operation
 
-from tilemlir.dialects.tile import (
-    LaunchOp,
-    MultiReduceOp,
-    ReduceOp,
-    ScanOp,
-)
+from tilemlir.dialects.tile import LaunchOp, MultiReduceOp, ReduceOp, ScanOp, SortOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.lowering.cuda.select.multi_reductions import split_multi_reduce
 from tilemlir.lowering.cuda.select.reductions import split_reduce
 from tilemlir.lowering.cuda.select.scans import split_scan
+from tilemlir.lowering.cuda.select.sorts import split_sort
 from tilemlir.lowering.cuda.select.warps import Steps
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
@@ -36,7 +32,7 @@ class SplitReductions(LaunchPass):
     AFTER: ClassVar = "tile-infer-layout"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        folds: list[Operation] = ops_of(launch, ReduceOp, MultiReduceOp, ScanOp)
+        folds: list[Operation] = ops_of(launch, ReduceOp, MultiReduceOp, ScanOp, SortOp)
         for op in folds:
             steps = Steps(op, target.elementwise_engine)
             match op:
@@ -46,4 +42,6 @@ class SplitReductions(LaunchPass):
                     split_multi_reduce(op, steps)
                 case ScanOp():
                     split_scan(op, steps)
+                case SortOp():
+                    split_sort(op, steps)
             erase(op)
