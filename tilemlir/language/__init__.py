@@ -189,6 +189,7 @@ from tilemlir.language.reductions import (
     reduce_min,
     reduce_sum,
 )
+from tilemlir.language.sorting import sort, topk
 
 # TileLang's other names for the same things.
 bool, half, float, double = _dtypes.boolean, float16, float32, float64

@@ -210,6 +210,10 @@ class _Lowering(ScalarLowering):
     def _scan(self, scan: statements.Scan) -> None:
         self.add(tile.ScanOp(scan.kind, self._view(scan.source), self._view(scan.dest), scan.axis, scan.reverse))
 
+    def _sort(self, sort: statements.Sort) -> None:
+        source, values, *indices = map(self._view, (sort.source, *sort.dests))
+        self.add(tile.SortOp(source, values, next(iter(indices), None), sort.axis, sort.descending))
+
     def _yield(self, values: Sequence[Symbol], source: int) -> Callable[[], Operation]:
         return lambda: scf.YieldOp(*self._all(value.sources[source] for value in values))
 

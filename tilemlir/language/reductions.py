@@ -51,7 +51,7 @@ def _working_type(source: dtype, dest: dtype) -> dtype:
     return dtype(f"{'u' * (dtypes.is_unsigned(source) and source.bits >= 32)}int{bits}")
 
 
-def _axis(region: Region, dim: Any, what: str) -> int:
+def axis_of(region: Region, dim: Any, what: str) -> int:
     """A slice's dimensions are counted as its buffer's are."""
     if not isinstance(dim, int | Constant) or not -len(region.shape) <= dim < len(region.shape):
         raise refusal(f"{what} has no dimension {dim!r} in the shape {spell(region.shape)}")
@@ -64,7 +64,7 @@ def _reduced(buffer: Any, out: Any, dim: Any, what: str) -> tuple[Region, Region
     """The source, the destination, the axis, and the shape of the result."""
     in_kernel(what)
     source, dest = region_of(buffer, what), region_of(out, what)
-    axis = _axis(source, dim, what)
+    axis = axis_of(source, dim, what)
     rest = source.shape[:axis] + source.shape[axis + 1 :] or (1,)
     if not all(isinstance(size, int) for size in dest.shape) or [size for size in rest if size != 1] != dest.lengths:
         raise refusal(
@@ -234,7 +234,7 @@ def reduce_argmin(buffer: Any, out: Any, dim: int = -1, nan_propagate: bool = Fa
 
 def _scan(what: str, op: str, src: Any, dst: Any, dim: int, reverse: bool) -> None:
     trace, source, dest = in_block(what), region_of(src, what), region_of(src if dst is None else dst, what)
-    axis, working = _axis(source, dim, what), _working_type(source.dtype, dest.dtype)
+    axis, working = axis_of(source, dim, what), _working_type(source.dtype, dest.dtype)
     if not all(isinstance(size, int) for size in dest.shape) or source.lengths != dest.lengths:
         raise refusal(f"{what} of {spell(source.shape)} cannot be stored in {spell(dest.shape)}")
     a, b = view_of(source, len(source.shape)), view_of(dest, len(source.shape))

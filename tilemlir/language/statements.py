@@ -171,6 +171,15 @@ class Scan(Statement):
 
 
 @dataclass(eq=False)
+class Sort(Statement):
+    source: View
+    dests: tuple[View, ...]
+    """The values, and the indices if they are wanted."""
+    axis: int
+    descending: bool
+
+
+@dataclass(eq=False)
 class Assert(Statement):
     condition: Expr
     message: str
