@@ -99,11 +99,11 @@ class Windows:
         return zip(self._known[one, scope], self._known[other, scope], strict=False)
 
     def disjoint_within(self, block: Block, one: Operation, other: Operation) -> bool:
-        """Whether the two never meet within one run of `block`."""
+        """Whether the two never overlap within one run of `block`."""
         return any(a.terms == b.terms and (a.high < b.low or b.high < a.low) for a, b in self._pairs(block, one, other))
 
     def disjoint_across_trips(self, loop: Loop, one: Operation, other: Operation) -> bool:
-        """Whether the two never meet in different trips of one run of `loop`."""
+        """Whether the two never overlap in different trips of one run of `loop`."""
         counter, step = counter_of(loop), max(self._ranges[loop.step].low, 1) if isinstance(loop, scf.ForOp) else 0
         for a, b in self._pairs(loop, one, other):
             if a.terms == b.terms:

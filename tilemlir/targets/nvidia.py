@@ -219,7 +219,7 @@ def _hopper() -> Target:
                 "producer", "producer", Finish.TOKEN, asynchronous=True, async_proxy=True, multicast_rows=8
             ),
             "tma_store": Engine("consumer", "consumer", Finish.GROUP, asynchronous=True, async_proxy=True),
-            # ptxas would serialise every wgmma of the kernel: see lowering/cuda/draining.py.
+            # ptxas would serialise every wgmma of the kernel: see tile-drain-wgmma.
             "wgmma": Engine(
                 "consumer", "consumer", Finish.GROUP, asynchronous=True, async_proxy=True, ends_with_trip=True
             ),

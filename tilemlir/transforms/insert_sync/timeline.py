@@ -54,7 +54,7 @@ class Edge:
     """How many steps, from the signal's gap on, set the token themselves."""
     slots: int = 1
     in_turn: bool = False
-    """Its pool ran out, so both streams meet at the wait instead."""
+    """Its pool ran out, so the wait is a barrier between both streams instead."""
     to_both: bool = False
     """The signal goes to both blocks of a pair, and the wait is for both of theirs."""
 
