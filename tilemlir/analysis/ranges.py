@@ -13,7 +13,7 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from tilemlir.analysis.loops import Loop, alternatives
 from tilemlir.dialects.tile import LaunchOp, ParallelOp, constant_int, marks, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, CoreCountOp
-from tilemlir.dialects.tile.plain import int_attribute, ints_attribute
+from tilemlir.dialects.tile.traits import is_arithmetic, is_control_flow
 
 _INDEX_LIMIT = 2**63
 _HASH_FACTOR, _HASH_STEP = 2**24, 2**40
@@ -47,7 +47,7 @@ class Ranges:
     """
 
     def __init__(self, launch: LaunchOp) -> None:
-        self._regular = ints_attribute(launch, marks.ALIGNED)
+        self._regular = marks.ALIGNED.of(launch)
         self._known: dict[SSAValue, Range] = {}
 
     def is_regular(self, array: SSAValue) -> bool:
@@ -125,7 +125,7 @@ class _Progression(NamedTuple):
 def _progression(value: SSAValue) -> _Progression | None:
     """For a result of a branch, or a carried value that its loop computes in a way that keeps a divisor."""
     loop = value.owner.parent_op() if isinstance(value.owner, Block) else value.owner
-    if loop is None or not loop.name.startswith("scf.") or value.type == i1:
+    if loop is None or not is_control_flow(loop) or value.type == i1:
         return None
     if not isinstance(loop, Loop):
         return _Progression(alternatives(value) or [], [], [])
@@ -177,7 +177,7 @@ def _inputs(value: SSAValue) -> list[SSAValue]:
         return [parent.grid[value.index]] if isinstance(parent, LaunchOp) else []
     op = value.owner
     assert not isinstance(op, Block)
-    return list(op.operands) if op.name.startswith("arith.") else []
+    return list(op.operands) if is_arithmetic(op) else []
 
 
 def _exceeds(found: Range, limit: int) -> bool:
@@ -201,8 +201,8 @@ def _within_type(found: Range, value: SSAValue) -> Range:
 
 
 def _of_arithmetic(op: Operation, inputs: list[Range]) -> Range:
-    if marks.COORDINATE in op.attributes:
-        return Range(0, int_attribute(op, marks.COORDINATE))
+    if marks.COORDINATE.is_on(op):
+        return Range(0, marks.COORDINATE.of(op))
     if isinstance(op, arith.IndexCastOp | arith.ExtSIOp | arith.TruncIOp):
         return inputs[0]
     if len(inputs) < 2:

@@ -28,7 +28,7 @@ def _linear(value: SSAValue, factor: int, terms: dict[SSAValue | None, int], dep
     op = value.owner
     if (constant := constant_int(value)) is not None:
         terms[None] = terms.get(None, 0) + factor * constant
-    elif isinstance(op, arith.MaxSIOp) and marks.GUARDED in op.attributes:
+    elif isinstance(op, arith.MaxSIOp) and marks.GUARDED.is_on(op):
         _linear(op.lhs, factor, terms, depth)
     elif depth < _DEEPEST and isinstance(op, arith.AddiOp | arith.SubiOp) and len(terms) < _DEEPEST:
         _linear(op.lhs, factor, terms, depth + 8)

@@ -220,7 +220,7 @@ class _Driver:
         context = make_context(self._options.allow_unregistered_dialect)
         module = parse_module(source.text, source, context=context)
         # A module that names its target is the output of earlier passes, which the rules for input do not bind.
-        if self._options.target is not None and marks.TARGET not in module.attributes:
+        if self._options.target is not None and not marks.TARGET.is_on(module):
             from tilemlir.driver.loading import check_input
             from tilemlir.transforms.base import SetTarget
 

@@ -78,7 +78,6 @@ def _run(options: argparse.Namespace) -> bool:
     from tilemlir.api.kernel import compile
     from tilemlir.cli.values import make_arguments
     from tilemlir.dialects.tile import marks
-    from tilemlir.dialects.tile.plain import text_attribute
     from tilemlir.driver.loading import load_module, select_function
     from tilemlir.ir.arguments import MemrefParameter, Signature
     from tilemlir.runtime.mistakes import is_interpretable
@@ -89,7 +88,7 @@ def _run(options: argparse.Namespace) -> bool:
     if options.input == options.reference == "-":
         raise ValueError("the input and --reference cannot both be standard input")
     module = _read(options.input)
-    options.target = options.target or text_attribute(module, marks.TARGET)
+    options.target = options.target or marks.TARGET.of(module)
     if not options.target:
         raise ValueError("--target is required, since the input names no chip; try --target=sm_90a")
     kernel = compile(

@@ -98,7 +98,7 @@ def _load(program: Program | Traced, target: str | None, entry: str | None, path
     module = read_module(program) if path is None else parse_module(str(program), path)
     with collect_remarks() as remarks:
         convert_linalg(module, target)
-    if marks.TARGET not in module.attributes:  # one that names its target may hold kernels written by hand
+    if not marks.TARGET.is_on(module):  # one that names its target may hold kernels written by hand
         check_module(module)
     function = select_function(module, entry)
     for other in [op for op in module.ops if op is not function]:

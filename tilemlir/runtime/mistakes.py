@@ -33,7 +33,7 @@ def is_interpretable(function: FuncOp) -> bool:
     except CompileError:
         return False
     module = function.parent_op()
-    return module is None or marks.PASSED not in module.attributes
+    return module is None or not marks.PASSED.is_on(module)
 
 
 def report_mistakes(function: FuncOp, args: Sequence[Any]) -> None:

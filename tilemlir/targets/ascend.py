@@ -216,6 +216,7 @@ _THROUGH_L1 = (Via("l1", convert_first=True),)
 DAV_2201 = Chip(
     name="dav-2201",
     family="ascend",
+    timings="tilemlir.analysis.costs.ascend.statements:AscendTimings",
     memories={
         "ub": Memory(184 * _KIB - 256, BLOCK_BYTES, buffers=2, bank_row=16 * BLOCK_BYTES, bank_span=64 * _KIB),
         "l1": Memory(512 * _KIB - 256, 512, buffers=4),

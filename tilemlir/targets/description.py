@@ -246,6 +246,8 @@ class Target:
     """A copy out of the accumulator's memory can apply a ReLU."""
     schedules_blocks: bool = False
     """The chip deals out more blocks than it has cores, cheaply."""
+    timings: str = ""
+    """The `module:class` that times its statements; none if its instructions are chosen only after scheduling."""
     most_cluster_blocks: int = 1
     vector_kinds: tuple[str, ...] = ()
     """The values of the hint `vector` that mean something here."""

@@ -13,7 +13,6 @@ from tilemlir.analysis.structure import ancestor_in, statements
 from tilemlir.diagnostics import CompileError, remark
 from tilemlir.dialects.tile import AllocOp, BufType, CopyOp, LaunchOp, buf_type, marks
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp, ClusterRankOp
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import Target
@@ -34,7 +33,7 @@ def open_clusters(launch: LaunchOp, target: Target) -> None:
     if blocks == 1:  # the only peer is the block itself
         if (copies or barriers) and launch.cluster is not None:
             remark(launch, "each block is its own cluster here: 'cluster' only shares loads; use 'cluster_dims'")
-        set_attribute(launch, "cluster_dims", None)
+        launch.cluster_dims = None
         for copy in copies:
             Builder.before(copy).add(CopyOp(copy.source, copy.dest))
             erase(copy)

@@ -23,7 +23,6 @@ from tilemlir.dialects.tile import (
     marks,
     shape_of,
 )
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.ir.builder import Builder, is_float
 from tilemlir.targets.description import Direct, Finish, Objection, Target, Via
 from tilemlir.transforms.cleanup import erase
@@ -88,8 +87,8 @@ class CopyRouter:
             window = (offsets, copy.limits)
             first = b.add(CopyOp(source, hidden, *(window if copy.is_load else ((), ())), pad=pad))
             second = b.add(CopyOp(hidden, copy.dest, *(window if copy.is_store else ((), ())), add=copy.add))
-        for attribute in ("dims", "cache"):
-            set_attribute(first if copy.is_load else second, attribute, copy.attributes.get(attribute))
+        outer = first if copy.is_load else second
+        outer.dims_attr, outer.cache = copy.dims_attr, copy.cache
         marks.RELU.set(first, marks.RELU.is_on(copy))
         if pad is None and copy.pad is not None:
             marks.ENGINE.set(pad_afterwards(b, copy), self._target.elementwise_engine)

@@ -51,8 +51,8 @@ def _main_role(target: Target) -> str:
 def _role_of(op: Operation, target: Target) -> str | None:
     """None for what any role may do."""
     if isinstance(op, TokenOp):
-        return target.role_of_stream(op.declaration.text("source" if isinstance(op, SignalOp) else "dest"))
-    engine = op.text("engine") if isinstance(op, EngineOp) else engine_of(op)
+        return target.role_of_stream((op.declaration.source if isinstance(op, SignalOp) else op.declaration.dest).data)
+    engine = op.engine.data if isinstance(op, EngineOp) else engine_of(op)
     return target.engines[engine].role if engine else None
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from xdsl.dialects import arith, scf
+from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -18,7 +19,6 @@ from tilemlir.analysis.hazards import is_guard
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engines_under
 from tilemlir.dialects.tile import AllocOp, LaunchOp, constant_int, marks
-from tilemlir.dialects.tile.plain import int_attribute, set_attribute
 from tilemlir.dialects.tile.sync import AwaitOp, CommitOp
 from tilemlir.ir.builder import Builder, Int, index
 from tilemlir.targets.description import Target
@@ -34,9 +34,9 @@ class Peel(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         for loop in [op for op in launch.walk(reverse=True, region_first=True) if isinstance(op, scf.ForOp)]:
             # A guard around an engine that works behind the stream's back would make the hardware wait for it.
-            if any(target.engines[name].async_proxy for name in engines_under(loop)) and marks.SKEW in loop.attributes:
+            if any(target.engines[name].async_proxy for name in engines_under(loop)) and marks.SKEW.is_on(loop):
                 _peel_stages(loop, launch)
-            elif marks.SKEW in loop.attributes:
+            elif marks.SKEW.is_on(loop):
                 _merge_guards(loop)
                 _split_filling_trips(loop)
             else:
@@ -56,14 +56,14 @@ def _drop_empty_groups(trip: list[Operation], stage: int | None) -> None:
     runs = True
     for op in trip:
         if is_guard(op):
-            runs = stage in (None, int_attribute(op, marks.GUARD))
+            runs = stage in (None, marks.GUARD.of(op))
         elif isinstance(op, CommitOp):
-            groups.setdefault(op.text("engine"), []).append(runs)
+            groups.setdefault(op.engine.data, []).append(runs)
             if not runs:
                 erase(op)
         elif isinstance(op, AwaitOp):
-            newest = groups.get(op.text("engine"), [])[::-1][: op.integer("pending")]
-            set_attribute(op, "pending", int(sum(newest)))
+            newest = groups.get(op.engine.data, [])[::-1][: op.pending.value.data]
+            op.pending = IntegerAttr(sum(newest), i64)
 
 
 def _decide(condition: SSAValue, holds: bool) -> None:
@@ -73,19 +73,15 @@ def _decide(condition: SSAValue, holds: bool) -> None:
 
 def _peel_stages(loop: scf.ForOp, launch: LaunchOp) -> None:
     """The first trip runs only the early stage, and the added last trip only the late one."""
-    assert int_attribute(loop, marks.SKEW) == 1
-    set_attribute(loop, marks.SKEW, None)
+    assert marks.SKEW.of(loop) == 1
+    marks.SKEW.set(loop, None)
     b, skewed_end = Builder.before(loop), loop.ub.owner
     start, step = b.wrap(loop.lb), b.wrap(loop.step)
     end = b.wrap(skewed_end.rhs) if isinstance(skewed_end, arith.AddiOp) else b.wrap(loop.ub) - step
     loop.operands[1] = end.value
     _drop_empty_groups(list(loop.body.block.ops), None)
     has_trips = Ranges(launch).has_trips(loop)
-    guards = {
-        int_attribute(op, marks.GUARD): op.cond
-        for op in loop.body.block.ops
-        if isinstance(op, scf.IfOp) and is_guard(op)
-    }
+    guards = {marks.GUARD.of(op): op.cond for op in loop.body.block.ops if isinstance(op, scf.IfOp) and is_guard(op)}
 
     def add_trip(counter: Int, stage: int) -> None:
         values, ops = _add_trip(b, loop, counter)
@@ -134,9 +130,9 @@ def _split_last_trip(loop: scf.ForOp, launch: LaunchOp) -> None:
 
 def _split_filling_trips(loop: scf.ForOp) -> None:
     """The trips before the last stage starts get a loop of their own, so that the main loop does not test for them."""
-    last = int_attribute(loop, marks.SKEW)
+    last = marks.SKEW.of(loop)
     guards = (op for op in loop.body.block.ops if isinstance(op, scf.IfOp) and is_guard(op))
-    started = next(op.cond for op in guards if int_attribute(op, marks.GUARD) == last)
+    started = next(op.cond for op in guards if marks.GUARD.of(op) == last)
     b = Builder.before(loop)
     filled = b.wrap(loop.lb) + b.wrap(loop.step) * last
     end = filled.min(loop.ub).value

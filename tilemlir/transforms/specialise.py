@@ -31,8 +31,7 @@ from tilemlir.dialects.tile import (
 )
 from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, IsRegularOp, kernel_parameters
-from tilemlir.dialects.tile.plain import set_attribute
-from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
+from tilemlir.dialects.tile.traits import enclosing_ops, is_control_flow, ops_of
 from tilemlir.ir.builder import Builder, is_float
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
@@ -45,7 +44,7 @@ class Specialise(LaunchPass):
     name = "tile-specialise"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        sunk = [_sink_narrow_floats(launch) for launch in launches(op) if marks.KERNEL not in launch.attributes]
+        sunk = [_sink_narrow_floats(launch) for launch in launches(op) if not marks.KERNEL.is_on(launch)]
         if any(sunk):
             sweep(op)  # or the kernel's copies would be merged back into the host's
         super().apply(ctx, op)
@@ -61,9 +60,9 @@ class Specialise(LaunchPass):
         for array in arrays:
             check = IsRegularOp(array, result=i1, alignment=target.copy_alignment)
             regular &= b.result(check, f"{array.name_hint or 'arg'}_regular")
-        set_attribute(add_fallback(launch, regular.value), marks.VARIANT, "general")
-        set_attribute(launch, marks.VARIANT, "fast")
-        set_attribute(launch, marks.ALIGNED, [array.index for array in arrays])
+        marks.VARIANT.set(add_fallback(launch, regular.value), "general")
+        marks.VARIANT.set(launch, "fast")
+        marks.ALIGNED.set(launch, [array.index for array in arrays])
 
 
 def add_fallback(launch: LaunchOp, condition: SSAValue) -> LaunchOp:
@@ -118,7 +117,7 @@ def _sink_narrow_floats(launch: LaunchOp) -> bool:
             for type in (*op.operand_types, *op.result_types)
         )
 
-    function = next(op for op in enclosing_ops(launch) if not op.name.startswith("scf."))
+    function = next(op for op in enclosing_ops(launch) if not is_control_flow(op))
     arithmetic = (op for op in function.walk() if is_scalar_math(op) and op.operands and not launch.is_ancestor(op))
     if not (narrow := [result for op in arithmetic if is_narrow(op) for result in op.results]):
         return False

@@ -1,7 +1,7 @@
 // RUN: tile-opt %s -p 'tile-set-target{target=dav-2201},tile-expand-folds' | tile-opt | filecheck %s
 // RUN: not tile-opt %s -p 'tile-set-target{target=sm_80},tile-expand-folds' 2>&1 | filecheck %s --check-prefix=NVIDIA
 
-// NVIDIA: error: tile-expand-folds needs an Ascend target, not sm_80
+// NVIDIA: error: tile-expand-folds is for ascend targets, not for sm_80
 
 !rows = !tile.buf<4x12xf16, shared>
 

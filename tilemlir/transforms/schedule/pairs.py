@@ -15,7 +15,6 @@ from tilemlir.analysis.scalars import control_operands, dependencies
 from tilemlir.analysis.structure import enclosing_loops, engine_of, statements
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, buf_type, marks
-from tilemlir.dialects.tile.plain import int_attribute
 from tilemlir.targets.description import Target
 
 # On an H100, pairs that share 32 KiB in a trip are as fast as lone blocks; with 16 KiB they are up to 9% slower.
@@ -25,7 +24,7 @@ _WORTH_SHARING = 32 * 1024
 def pair_blocks(launch: LaunchOp, target: Target) -> None:
     if not (engines := {name: engine for name, engine in target.engines.items() if engine.multicast_rows}):
         return
-    hint = int_attribute(launch, "cluster") if isinstance(launch.cluster, IntegerAttr) else None
+    hint = launch.cluster.value.data if isinstance(launch.cluster, IntegerAttr) else None
     loads = [op for op in statements(launch) if isinstance(op, CopyOp) and engine_of(op) in engines]
     dim, shared = _best_dim(launch, [load for load in loads if _can_share(load, loads, target)])
     operands = [load for load in shared if any(isinstance(op, GemmOp) for op in users(load.dest))]

@@ -15,7 +15,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerType, i32
@@ -24,7 +24,6 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from tilemlir.analysis.accesses import is_whole, memory_of, root_of
 from tilemlir.analysis.memory import lifetime, positions, round_up
 from tilemlir.analysis.structure import statements
-from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.ascend.vector import BLOCK_BYTES
 from tilemlir.dialects.tile import (
     BufType,
@@ -61,10 +60,9 @@ _T = TypeVar("_T")
 @dataclass(frozen=True)
 class ExpandFolds(LaunchPass):
     name = "tile-expand-folds"
+    FAMILY: ClassVar = "ascend"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        if target.family != "ascend":
-            raise CompileError(f"{self.name} needs an Ascend target, not {target.name}", launch)
         folds = [op for op in statements(launch) if isinstance(op, AxisOp) and type(op) in _EXPANSIONS]
         for op, budget in zip(folds, _budgets(launch, target, folds), strict=True):
             _EXPANSIONS[type(op)](op, budget).expand()
