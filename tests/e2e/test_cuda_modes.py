@@ -8,12 +8,9 @@ import pytest
 import tilemlir
 from examples.kernels.cases import KERNELS
 from tests.support.end_to_end import compiled, kernel_path
-from tests.support.pinned_modes import PINNED, PINNED_BLACKWELL, PINNED_FP8
-from tests.support.samples import PROGRAM_FILES, calls_of
+from tests.support.pinned_modes import EVERY_PINNED, PINNED, PINNED_FP8, simulate_in_pinned_modes
 from tests.support.scalars import DTYPE_OF
 from tilemlir.runtime.simulation import simulate_cuda
-
-EVERY_PINNED = PINNED | PINNED_FP8 | PINNED_BLACKWELL
 
 
 def modes_of(kernel, target, args):
@@ -114,11 +111,15 @@ def test_the_gemms_reach_most_modes():
     assert set().union(*(run_gemm(*case) for case in GEMMS)) >= PINNED - others | PINNED_FP8
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a"])
-def test_the_samples(target):
-    """With the second case of a kernel, which is ragged but aligned, and the first call of a program."""
-    calls = [(kernel_path(name), list(KERNELS[name]())[:2][-1].args) for name in KERNELS]
-    calls += [(path, calls_of(path)[0].arguments()) for path in PROGRAM_FILES]
-    modes = set().union(*(modes_of(compiled(path, target), target, args) for path, args in calls))
-    assert modes <= EVERY_PINNED
-    assert {"sm_80": "ldmatrix.trans", "sm_90a": "wgmma A in registers", "sm_100a": "stmatrix"}[target] in modes
+@pytest.mark.parametrize(
+    ("name", "target", "mode"),
+    [
+        ("gemm_relu", "sm_80", "ldmatrix.trans"),
+        ("attention", "sm_90a", "wgmma A in registers"),
+        ("gemm_relu", "sm_100a", "stmatrix"),
+    ],
+)
+def test_the_modes_of_a_sample_are_seen(name, target, mode):
+    """test_kernels.py and test_programs.py check every call of every sample in this way."""
+    args = list(KERNELS[name]())[1].args
+    assert mode in simulate_in_pinned_modes(compiled(kernel_path(name), target), args)

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 import tilemlir
-from tests.support.end_to_end import check_call, program_calls, simulate
+from tests.support.end_to_end import check_call, program_calls
+from tests.support.pinned_modes import simulate_in_pinned_modes
 
 
 @pytest.mark.parametrize(("call", "target"), program_calls())
 def test_program(call, target):
-    check_call(call, target, simulate)
+    check_call(call, target, simulate_in_pinned_modes)
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a", "dav-2201"])

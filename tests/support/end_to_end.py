@@ -4,17 +4,16 @@
 """
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pytest
 
 import tilemlir
 from examples.kernels.cases import KERNELS
-from tests.support.samples import EXAMPLES, all_calls
+from tests.support.samples import EXAMPLES, all_calls, function_in
 from tests.support.targets import KERNEL_TARGETS, PROGRAM_TARGETS
 from tilemlir.cli.comparison import compare
-from tilemlir.driver.loading import load_module, select_function
 from tilemlir.ir.arguments import Signature
 from tilemlir.runtime.staging import on_device
 
@@ -84,11 +83,17 @@ def check_case(name, target, case, run):
     assert_guards_intact(args)
 
 
+@lru_cache(maxsize=1)  # the targets of one call follow each other
+def interpreted(call):
+    args = call.arguments()
+    tilemlir.interpret(call.path, *args)
+    return args
+
+
 def check_call(call, target, run):
-    args, expected = [guarded(value) for value in call.arguments()], call.arguments()
-    tilemlir.interpret(call.path, *expected)
+    args, expected = [guarded(value) for value in call.arguments()], interpreted(call)
     run(compiled(call.path, target), args)
-    function = select_function(load_module(call.path))
+    function = function_in(call.path)
     for parameter, got, wanted in zip(Signature.of(function).parameters, args, expected, strict=True):
         if isinstance(got, np.ndarray) and parameter.written:
             outcome = compare(function, got, wanted)

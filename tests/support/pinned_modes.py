@@ -1,7 +1,11 @@
 """The layout-dependent instruction modes that the compiler may emit, as the emulator's `Stats.modes` names them.
 
-tests/peers checks that a peer's kernel pins each of them, and tests/e2e/test_cuda_modes.py that we emit no other.
+tests/peers checks that a peer's kernel pins each of them, and tests/e2e that we emit no other.
 """
+
+from unittest.mock import patch
+
+from tilemlir.sim import ptx
 
 SWIZZLES = (32, 64, 128)
 
@@ -31,3 +35,20 @@ PINNED_BLACKWELL = {
     "tcgen05.mma A in tensor memory",
     *(f"tcgen05.{verb} {shape}" for verb in ("ld", "st") for shape in ("32x32b", "16x256b", "16x32bx2")),
 }
+
+EVERY_PINNED = PINNED | PINNED_FP8 | PINNED_BLACKWELL
+
+
+def simulate_in_pinned_modes(kernel, args):
+    """Returns the modes that the call used, which on Ascend are none."""
+    modes, launch = set(), ptx.launch
+
+    def recorded(*arguments, **options):
+        stats = launch(*arguments, **options)
+        modes.update(stats.modes)
+        return stats
+
+    with patch.object(ptx, "launch", recorded):
+        kernel.simulate(*args, cores=2)
+    assert modes <= EVERY_PINNED
+    return modes

@@ -6,6 +6,7 @@ Each token of an ARGS line is one argument. `64x96` is a memref of random small 
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,12 @@ SAMPLE_FILES = KERNEL_FILES + PROGRAM_FILES
 SENTINEL = -77
 
 
+@cache
+def function_in(path):
+    """It is shared, so leave it unchanged."""
+    return select_function(load_module(path))
+
+
 @dataclass(frozen=True)
 class Call:
     path: Path
@@ -32,7 +39,7 @@ class Call:
     def arguments(self, seed=0):
         """Fresh arguments: equal for equal seeds."""
         rng = np.random.default_rng(seed)
-        parameters = Signature.of(select_function(load_module(self.path))).parameters
+        parameters = Signature.of(function_in(self.path)).parameters
         return [_argument(parameter, token, rng) for parameter, token in zip(parameters, self.tokens, strict=True)]
 
 
