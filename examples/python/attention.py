@@ -51,7 +51,8 @@ def attention(Q: Sequence, K: Sequence, V: Sequence, Out: Sequence):
             T.gemm(q, k, s, transpose_B=True, clear_accum=True)
             if keys == queries:
                 for i, j in T.Parallel(BLOCK, BLOCK):
-                    s[i, j] = s[i, j] if j <= i else -T.infinity(T.float32)
+                    score = s[i, j]
+                    s[i, j] = score if j <= i else -T.infinity(T.float32)
             softmax_step(s, out, largest, total)
             T.copy(s, p)
             T.gemm(p, v, out)

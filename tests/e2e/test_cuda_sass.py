@@ -11,6 +11,7 @@ from examples.kernels.cases import KERNELS
 from tests.support.end_to_end import compiled, kernel_path
 from tests.support.samples import EXAMPLES, SAMPLE_FILES
 from tests.support.sass import count, disassemble
+from tests.support.spellings import cost
 from tilemlir.driver.nvrtc import compile_source
 from tilemlir.runtime.simulation import simulate_cuda
 
@@ -75,7 +76,7 @@ def test_a_k_step_on_ampere():
     sass = fast_kernel(kernel_path("gemm_relu"), "sm_80")
     step = sass.loop_with("HMMA")
     assert (count(step, "HMMA"), sass.spilled_bytes) == (128, 0)
-    assert len(step) <= 226
+    assert len(step) <= 218
 
 
 def test_only_the_last_trip_is_masked_on_ampere():
@@ -160,3 +161,9 @@ def test_conflicts_are_counted_once_the_swizzle_is_gone():
     source = kernel.source.replace("flips = Width - 16", "flips = 0")
     (stats,) = simulate_cuda(source, "sm_80", kernel._plan, case.args, 2)
     assert case.error() <= case.tolerance and stats.bank_conflicts.total() > 0
+
+
+def test_a_running_offset_in_python_costs_what_a_step_does_in_mlir():
+    """tests/examples has every sample, spelling and target."""
+    step = fast_kernel(kernel_path("gemm_relu"), "sm_80").loop_with("HMMA")
+    assert cost("gemm_relu", "running", "sm_80") <= 1.02 * len(step)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from tilemlir.analysis.loops import Loop, alternatives
 from tilemlir.dialects.tile import LaunchOp, ParallelOp, constant_int, marks, shape_of
-from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, CoreCountOp
+from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, MOST_BLOCKS, CoreCountOp
 from tilemlir.dialects.tile.traits import is_arithmetic, is_control_flow
 
 _INDEX_LIMIT = 2**63
@@ -27,6 +28,9 @@ class Range:
     low: float = -math.inf
     high: float = math.inf
     divisor: int = 1
+
+    def fits(self, bits: int) -> bool:
+        return self.low >= -(2 ** (bits - 1)) and self.high < 2 ** (bits - 1)
 
     def tightened(self) -> Range:
         if self.divisor <= 1:
@@ -46,8 +50,9 @@ class Ranges:
     Arithmetic on `index` is taken not to overflow, unless it multiplies by a huge constant, as a hash does.
     """
 
-    def __init__(self, launch: LaunchOp) -> None:
-        self._regular = marks.ALIGNED.of(launch)
+    def __init__(self, launch: LaunchOp, regular: Iterable[int] = ()) -> None:
+        """`regular` are the positions of more arguments to take as regular, to see what that would prove."""
+        self._regular = {*marks.ALIGNED.of(launch), *regular}
         self._known: dict[SSAValue, Range] = {}
 
     def is_regular(self, array: SSAValue) -> bool:
@@ -64,6 +69,10 @@ class Ranges:
             if stack.pop() not in self._known:
                 self._known[top] = _within_type(self._compute(top), top).tightened()
         return self._known[value]
+
+    def may_wrap(self, value: SSAValue) -> bool:
+        """Whether the op that makes it may have dropped high bits."""
+        return isinstance(value.type, IntegerType) and self[value].low <= -(2 ** (value.type.bitwidth - 1))
 
     def size(self, array: SSAValue, dim: int) -> Range:
         if (size := shape_of(array)[dim]) != DYNAMIC_INDEX:
@@ -99,7 +108,7 @@ class Ranges:
                     start, end, step = inputs
                     return Range(start.low, max(start.low, end.high - 1), math.gcd(start.divisor, step.divisor))
                 case LaunchOp():
-                    return Range(0, max(0, inputs[0].high - 1))
+                    return Range(0, max(0, min(inputs[0].high, MOST_BLOCKS) - 1))
                 case ParallelOp() as parallel:
                     return Range(0, parallel.extents[value.index] - 1)
             return Range()
@@ -180,17 +189,13 @@ def _inputs(value: SSAValue) -> list[SSAValue]:
     return list(op.operands) if is_arithmetic(op) else []
 
 
-def _exceeds(found: Range, limit: int) -> bool:
-    return found.low < -limit or found.high >= limit
-
-
 def _within_type(found: Range, value: SSAValue) -> Range:
     """Wrapping keeps only the factors of two."""
     if isinstance(value.type, IntegerType):
         limit = 2 ** (value.type.bitwidth - 1)
-        return Range(-limit, limit - 1, math.gcd(found.divisor, limit)) if _exceeds(found, limit) else found
+        return found if found.fits(value.type.bitwidth) else Range(-limit, limit - 1, math.gcd(found.divisor, limit))
     limit = _INDEX_LIMIT
-    if not _exceeds(found, limit) and found.divisor <= limit:
+    if found.fits(64) and found.divisor <= limit:
         return found
     factors = value.owner.operands if isinstance(value.owner, arith.MuliOp) else ()
     is_hash = any(abs(constant_int(factor) or 0) >= _HASH_FACTOR for factor in factors)
@@ -225,6 +230,11 @@ def _of_arithmetic(op: Operation, inputs: list[Range]) -> Range:
             return Range(min(a.low, b.low), max(a.high, b.high), common)
         case arith.AndIOp() if max(a.low, b.low) >= 0:
             return Range(0, min(side.high for side in (a, b) if side.low >= 0))
+        case arith.ShLIOp() if 0 <= b.low == b.high < 32:
+            shifted = Range(a.low * 2**b.low, a.high * 2**b.low, a.divisor << int(b.low))
+            return shifted if shifted.fits(64) else Range(divisor=math.gcd(shifted.divisor, _INDEX_LIMIT))
+        case arith.DivSIOp() | arith.FloorDivSIOp() | arith.CeilDivSIOp() if -math.inf < a.low < 0 < b.low:
+            return Range(a.low // b.low, max(0, -(-a.high // b.low)) if math.isfinite(a.high) else a.high)
     if a.low < 0 or b.low < 0:
         return Range()
     # Dividing by zero is an error, so a divisor counts as at least 1.

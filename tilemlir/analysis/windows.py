@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from xdsl.dialects import arith, scf
+from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
+from tilemlir.analysis.affine import linear_terms
 from tilemlir.analysis.loops import Loop, counter_of
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.dialects.tile import CopyOp, LoadOp, StoreOp, constant_int, marks, shape_of
-
-_DEEPEST = 32
+from tilemlir.dialects.tile import CopyOp, LoadOp, StoreOp, shape_of
 
 
 @dataclass(frozen=True)
@@ -22,30 +21,6 @@ class _Span:
     terms: frozenset[tuple[SSAValue, int]]
     low: float
     high: float
-
-
-def _linear(value: SSAValue, factor: int, terms: dict[SSAValue | None, int], depth: int = 0) -> None:
-    op = value.owner
-    if (constant := constant_int(value)) is not None:
-        terms[None] = terms.get(None, 0) + factor * constant
-    elif isinstance(op, arith.MaxSIOp) and marks.GUARDED.is_on(op):
-        _linear(op.lhs, factor, terms, depth)
-    elif depth < _DEEPEST and isinstance(op, arith.AddiOp | arith.SubiOp) and len(terms) < _DEEPEST:
-        _linear(op.lhs, factor, terms, depth + 8)
-        _linear(op.rhs, factor if isinstance(op, arith.AddiOp) else -factor, terms, depth + 8)
-    elif depth < _DEEPEST and isinstance(op, arith.MuliOp) and (scale := constant_int(op.rhs)) is not None:
-        _linear(op.lhs, factor * scale, terms, depth + 1)
-    elif depth < _DEEPEST and isinstance(op, arith.MuliOp) and (scale := constant_int(op.lhs)) is not None:
-        _linear(op.rhs, factor * scale, terms, depth + 1)
-    else:
-        terms[value] = terms.get(value, 0) + factor
-
-
-def linear_terms(value: SSAValue) -> dict[SSAValue | None, int]:
-    """`value` as a sum of others with constant factors. The constant term has the key None."""
-    terms: dict[SSAValue | None, int] = {}
-    _linear(value, 1, terms)
-    return terms
 
 
 def _spans(op: Operation, is_fixed: Callable[[SSAValue], bool], ranges: Ranges) -> list[_Span]:
@@ -64,7 +39,7 @@ def _spans(op: Operation, is_fixed: Callable[[SSAValue], bool], ranges: Ranges) 
         high = low + lengths.get(dim, 1) - 1
         fixed = set()
         for value, factor in terms.items():
-            if value is None or not factor:
+            if value is None:
                 continue
             if is_fixed(value):
                 fixed.add((value, factor))

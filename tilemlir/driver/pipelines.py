@@ -15,6 +15,7 @@ _PLACING = (
     "tile-legalize-types",
     "tile-normalise-loops",
     "tile-specialise",
+    "tile-normalise-indices",
     "tile-simplify",
     "tile-split-live-ranges",
     "tile-place",

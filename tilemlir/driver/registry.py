@@ -37,6 +37,7 @@ _HOMES = {
     "tile-legalize-types": "transforms.legalize_types:LegalizeTypes",
     "tile-normalise-loops": "transforms.normalise_loops:NormaliseLoops",
     "tile-specialise": "transforms.specialise:Specialise",
+    "tile-normalise-indices": "transforms.normalise_indices:NormaliseIndices",
     "tile-simplify": "transforms.simplify:Simplify",
     "tile-split-live-ranges": "transforms.split_live_ranges:SplitLiveRanges",
     "tile-place": "transforms.place:Place",

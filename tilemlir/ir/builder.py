@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -240,6 +240,15 @@ class Builder:
 
     def index(self, term: Term) -> Int:
         return self.wrap(term).to(index)
+
+    def sum(self, terms: Mapping[SSAValue | None, int], factor: int = 1) -> Int:
+        """As an index. The constant, whose key is None, comes last, so that sums share their ops."""
+        total = self.index(0)
+        for term, count in sorted(terms.items(), key=lambda item: item[1] * factor < 0):
+            if term is not None:
+                part = self.index(term) * abs(count * factor)
+                total = total + part if count * factor > 0 else total - part
+        return total + ((terms.get(None, 0) * factor + 2**63) % 2**64 - 2**63)
 
     @property
     def true(self) -> Int:

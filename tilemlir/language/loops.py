@@ -250,9 +250,11 @@ def Pipelined(
     sync: Any = None,
     group: Any = None,
     annotations: Any = None,
+    *,
+    step: Any = None,
 ) -> Loop:
     """A loop whose loads run ahead by `num_stages` trips. With 0, the compiler picks. The rest are hints."""
-    return _range(start, stop, stages=_hint(num_stages))
+    return _range(start, stop, step, _hint(num_stages))
 
 
 def unroll(

@@ -12,11 +12,10 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import roles_of
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.clusters import PairingOp
-from tilemlir.dialects.tile.host import CoreCountOp
+from tilemlir.dialects.tile.host import MOST_BLOCKS, CoreCountOp
 from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.targets.description import Target
 
-MOST_BLOCKS = 2**31 - 1
 # Rows of a causal grid that run together should each have this many blocks under way, to share their loads in L2.
 _BLOCKS_OF_A_ROW = 4
 

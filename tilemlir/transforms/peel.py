@@ -15,6 +15,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import VIEWS
+from tilemlir.analysis.affine import linear_terms
 from tilemlir.analysis.hazards import is_guard
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engines_under
@@ -103,21 +104,20 @@ def _peel_stages(loop: scf.ForOp, launch: LaunchOp) -> None:
 
 def _split_last_trip(loop: scf.ForOp, launch: LaunchOp) -> None:
     """For a branch that only the last trip takes, such as a causal mask on the diagonal."""
-    counter, step, end = loop.body.block.args[0], constant_int(loop.step), loop.ub.owner
-    if loop.iter_args or not step or not isinstance(end, arith.AddiOp) or constant_int(end.rhs) != step:
+    counter, step = loop.body.block.args[0], constant_int(loop.step)
+    if loop.iter_args or not step or counter.type != index:  # the end of a narrower one may have wrapped
         return
-    if counter.type != index:  # its end may have wrapped
-        return
-    last, ranges = end.lhs, Ranges(launch)
-    tests = [
-        op
+    tests = {
+        op: other
         for op in loop.body.block.ops
-        if isinstance(op, arith.CmpiOp)
-        and op.predicate.value.data == arith.CMPI_COMPARISON_OPERATIONS.index("eq")
-        and {*op.operands} == {counter, last}
-        and any(isinstance(use.operation, scf.IfOp) and engines_under(use.operation) for use in op.result.uses)
-    ]
-    if not tests or ranges[last].divisor % step or ranges[loop.lb].divisor % step:
+        if isinstance(op, arith.CmpiOp) and counter in op.operands
+        if op.predicate.value.data == arith.CMPI_COMPARISON_OPERATIONS.index("eq")
+        if not loop.is_ancestor((other := op.rhs if op.lhs is counter else op.lhs).owner)
+        if linear_terms(loop.ub, other) == {None: step}
+        if any(isinstance(use.operation, scf.IfOp) and engines_under(use.operation) for use in op.result.uses)
+    }
+    last, ranges = next(iter(tests.values()), None), Ranges(launch)
+    if last is None or ranges[last].divisor % step or ranges[loop.lb].divisor % step:
         return
     b = Builder.after(loop)
     with b.when(b.true if ranges.has_trips(loop) else b.wrap(loop.lb) <= last):

@@ -7,7 +7,9 @@ tile.launch { tile.copy %X[...] to %x }      %regular = tile.is_regular(%X) {ali
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects import memref, scf
@@ -17,7 +19,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.copies import is_aligned_window
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.scalars import defining_ops, dependents
+from tilemlir.analysis.scalars import defining_ops, dependencies, dependents
 from tilemlir.analysis.structure import launches
 from tilemlir.dialects.tile import (
     CopyOp,
@@ -37,6 +39,7 @@ from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase, is_scalar_math, sweep
 from tilemlir.transforms.clusters import open_clusters
+from tilemlir.transforms.normalise_indices import wide_conversions
 
 
 @dataclass(frozen=True)
@@ -82,17 +85,27 @@ def _hoist_sizes(launch: LaunchOp) -> None:
 
 
 def _worth_checking(launch: LaunchOp, alignment: int) -> list[BlockArgument]:
-    """The memrefs that wide copies could move, and those whose size tells that a gemm has terms."""
+    """The memrefs that wide copies could move, and those whose sizes give a gemm trips or a conversion 32 bits."""
     ranges = Ranges(launch)
-    arrays: set[SSAValue] = set()
-    for op in launch.walk():
-        if isinstance(op, CopyOp) and op.memref and alignment > 1 and is_aligned_window(op, ranges, alignment):
-            arrays.add(op.memref)
-        if isinstance(op, GemmOp) and isinstance(loop := op.parent_op(), scf.ForOp):
-            bound = loop.ub.owner
-            if isinstance(bound, memref.DimOp) and not ranges.has_trips(loop):
-                arrays.add(bound.source)
-    chosen = [array for array in arrays if isinstance(array, BlockArgument) and _can_be_regular(array, alignment)]
+
+    def candidates(arrays: Iterable[SSAValue | None]) -> set[BlockArgument]:
+        return {array for array in arrays if isinstance(array, BlockArgument) and _can_be_regular(array, alignment)}
+
+    def proving(value: SSAValue, holds: Callable[[Ranges], bool]) -> set[BlockArgument]:
+        if holds(ranges):
+            return set()
+        needed = dependencies([value])
+        needed |= dependencies(size for size, at in zip(launch.grid, launch.block_ids, strict=True) if at in needed)
+        sized = candidates(size.owner.source for size in needed if isinstance(size.owner, memref.DimOp))
+        return sized if sized and holds(Ranges(launch, (array.index for array in sized))) else set()
+
+    copies = (op for op in ops_of(launch, CopyOp) if op.memref and alignment > 1)
+    chosen = candidates(op.memref for op in copies if is_aligned_window(op, ranges, alignment))
+    for gemm in ops_of(launch, GemmOp):
+        if isinstance(loop := gemm.parent_op(), scf.ForOp):
+            chosen |= proving(loop.ub, partial(Ranges.has_trips, loop=loop))
+    for wide in (op.input for op in wide_conversions(launch)):
+        chosen |= proving(wide, partial(lambda value, known: known[value].fits(32), wide))
     return sorted(chosen, key=lambda array: array.index)
 
 

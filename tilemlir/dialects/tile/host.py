@@ -13,6 +13,7 @@ from tilemlir.dialects.tile.plain import PlainOp
 from tilemlir.dialects.tile.regions import LaunchOp
 from tilemlir.dialects.tile.traits import KnownAttributes, ops_of
 
+MOST_BLOCKS = 2**31 - 1
 MAX_REGULAR_SIZE = 2**30
 MAX_REGULAR_PITCH = 2**36
 

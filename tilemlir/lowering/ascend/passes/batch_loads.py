@@ -16,13 +16,13 @@ from xdsl.ir import Block, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.accesses import is_whole, memory_of, root_of, users, written_memrefs
+from tilemlir.analysis.affine import linear_terms
 from tilemlir.analysis.copies import runs_along_rows
 from tilemlir.analysis.costs.ascend.statements import AscendTimings
 from tilemlir.analysis.memory import live_allocations, round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies, inputs_in
 from tilemlir.analysis.structure import block_of, engines_under
-from tilemlir.analysis.windows import linear_terms
 from tilemlir.dialects.tile import (
     STAGES_HINT,
     AllocOp,

@@ -77,9 +77,12 @@ def _hoist_addresses(launch: LaunchOp, threads: list[SSAValue]) -> None:
             if value in of_thread and any(loop.is_ancestor(use.operation) for use in value.uses):
                 kept = Builder.before(loop).result(KeepOp(value, result=value.type))
                 value.replace_uses_with_if(kept, lambda use, loop=loop: loop.is_ancestor(use.operation))  # type: ignore[misc]
-        for product in pitched:  # one each: sharing one takes the split-K GEMM from 201 instructions a trip to 210
-            if constant_int(product.rhs) is None and not isinstance(product.rhs.owner, KeepOp):
-                product.operands[1] = Builder.before(loop).result(KeepOp(product.rhs, result=index))
+        # One each: sharing one makes the split-K GEMM's loop longer. A narrow one multiplies in one instruction.
+        for product in pitched:
+            if constant_int(pitch := product.rhs) is None and not isinstance(pitch.owner, KeepOp):
+                b, cast = Builder.before(loop), pitch.owner
+                pitch = cast.input if isinstance(cast, arith.IndexCastOp) else pitch
+                product.operands[1] = b.index(b.result(KeepOp(pitch, result=pitch.type))).value
 
 
 def _is_in(loop: Operation, value: SSAValue) -> bool:

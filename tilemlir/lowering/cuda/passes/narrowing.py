@@ -14,7 +14,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.dialects.tile import LaunchOp
+from tilemlir.analysis.structure import ancestor_in, block_of
+from tilemlir.dialects.tile import LaunchOp, constant_int, marks
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import NO_WRAP, Builder, index, named
 from tilemlir.targets.description import Target
@@ -35,7 +36,43 @@ class NarrowIndices(LaunchPass):
     CLEANS: ClassVar = False
 
     def run(self, launch: LaunchOp, target: Target) -> None:
+        for loop in [op for op in ops_of(launch, scf.ForOp) if marks.ROLLED.is_on(op)]:
+            _count_trips(loop, Ranges(launch))
         _narrow_indices(launch)
+
+
+def _count_trips(loop: scf.ForOp, ranges: Ranges) -> None:
+    """Steps by 1 where that makes the counter fit in 32 bits, or where the body does not look at it."""
+    counter, step, start, end = loop.body.block.args[0], constant_int(loop.step) or 0, ranges[loop.lb], ranges[loop.ub]
+    if not 1 < step < 2**20 or counter.type != index or start.low < 0 or start.divisor % step:
+        return
+    b, product = Builder.before(loop), loop.ub.owner
+    if not counter.uses and isinstance(product, arith.MuliOp) and constant_int(product.rhs) == step:
+        last = b.wrap(product.lhs)
+        loop.operands[1] = last.value
+        _compute_after(product, step, loop)
+    elif _LIMIT - step < end.high < _LIMIT * step:
+        last = (b.wrap(loop.ub).max(0) + (step - 1)) // step
+    else:
+        return
+    loop.operands = [(b.wrap(loop.lb) // step).value, last.value, b.index(1).value, *loop.iter_args]
+    scaled = (Builder(InsertPoint.at_start(loop.body.block), loop).wrap(counter) * step).value
+    counter.replace_uses_with_if(scaled, lambda use: use.operation is not scaled.owner)
+
+
+def _compute_after(product: arith.MuliOp, factor: int, loop: scf.ForOp) -> None:
+    """Spares the register that would hold `product` during the loop, if only tests of it come earlier."""
+    for test in [use.operation for use in product.result.uses if isinstance(use.operation, arith.CmpiOp)]:
+        b = Builder.before(test)
+        if any((known := constant_int(side)) is not None and known >= 0 == known % factor for side in test.operands):
+            test.operands = [
+                product.lhs if side is product.result else (b.wrap(side) // factor).value for side in test.operands
+            ]
+    block = block_of(loop)
+    if product.parent is block and all(
+        loop.is_before_in_block(ancestor_in(block, use.operation)) for use in product.result.uses
+    ):
+        Rewriter.insert_op(block.detach_op(product), InsertPoint.after(loop))
 
 
 def _narrow_indices(launch: LaunchOp) -> None:
@@ -50,6 +87,8 @@ def _narrow_indices(launch: LaunchOp) -> None:
         if isinstance(op, scf.ForOp):
             if fits(op.lb) and fits(op.step) and fits(op.ub, ranges[op.step].high):
                 loops.append(op)
+        elif isinstance(op, _CHECKED) and op.result.type == i32:
+            op.overflow_flags = op.overflow_flags if ranges.may_wrap(op.result) else NO_WRAP
         elif all(map(fits, op.operands)):
             if isinstance(op, arith.CmpiOp) or fits(op.results[0]):
                 whole.append(op)

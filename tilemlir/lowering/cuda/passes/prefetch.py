@@ -17,10 +17,10 @@ from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import i1
 from xdsl.ir import SSAValue
 
+from tilemlir.analysis.affine import Terms, linear_terms
 from tilemlir.analysis.hazards import is_guard
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engines_under, statements
-from tilemlir.analysis.windows import linear_terms
 from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, constant_int, marks, shape_of
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, index
@@ -50,22 +50,34 @@ def _guards(loop: scf.ForOp) -> list[scf.IfOp]:
     return [guard for guard in guards if engines_under(guard) == ["cp_async"]]
 
 
+def _moving_offsets(copy: CopyOp, loop: scf.ForOp) -> dict[int, Terms]:
+    """Those that grow evenly with the counter, by their dimensions."""
+    counter, found = loop.body.block.args[0], dict(enumerate(map(linear_terms, copy.offsets)))
+    return {
+        dim: terms
+        for dim, terms in found.items()
+        if terms.get(counter, 0) > 0 and [term for term in terms if term and loop.is_ancestor(term.owner)] == [counter]
+    }
+
+
 def _split_interior(loop: scf.ForOp, ranges: Ranges) -> None:
     """The trips whose windows end inside their memrefs get a loop of their own. The rest drain it."""
     counter, guards = loop.body.block.args[0], _guards(loop)
     if not ops_of(loop, GemmOp) or ranges[counter].low < 0 or not guards:
         return
     copies = [op for guard in guards for op in statements(guard) if isinstance(op, CopyOp)]
-    if any(marks.GUARD.of(guard) for guard in guards) or not all(counter in op.offsets for op in copies):
+    moving = [_moving_offsets(op, loop) for op in copies]
+    if any(marks.GUARD.of(guard) for guard in guards) or not all(moving):
         return
     b = Builder.before(loop)
     start, step = b.wrap(loop.lb), b.wrap(loop.step)
     end = b.wrap(loop.ub) - step * marks.SKEW.of(loop)
-    moving = [frozenset(dim for dim, offset in enumerate(op.offsets) if offset is counter) for op in copies]
     for op, dims in zip(copies, moving, strict=True):
         lengths = dict(zip(op.window_dims, shape_of(op.tile), strict=True))
-        for dim in dims:
-            end = end.min(b.size(op.source, dim) - (lengths.get(dim, 1) - 1))
+        for dim, terms in dims.items():
+            pace = terms.pop(counter)
+            room = b.size(op.source, dim) - (b.sum(terms) + (lengths.get(dim, 1) - pace))
+            end = end.min(room if pace == 1 else room.max(0) // pace)
     split = (start + (end - start + step - 1).max(0) // step * step).named("interior_end").value
     interior = b.add(loop.clone())
     _settle_tests(interior)
@@ -86,8 +98,7 @@ def _settle_tests(interior: scf.ForOp) -> None:
     left.subtract({interior.body.block.args[0]: 1, None: step * marks.SKEW.of(interior)})
 
     def is_less(one: SSAValue, other: SSAValue) -> bool:
-        room = Counter(linear_terms(other))
-        room.subtract(linear_terms(one))
+        room = Counter(linear_terms(other, one))
         room.subtract(left)
         return room.pop(None, 0) >= 0 and not any(room.values())
 
