@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -64,10 +66,21 @@ def location_of(place: Place) -> FileLineColLoc | None:
     return None
 
 
+def read_name(hint: str) -> str:
+    """Undoes the escapes of `dialects.value_names`, but only for what an identifier may hold."""
+
+    def character(match: re.Match[str]) -> str:
+        code = int(match[1], 16)
+        is_escaped = (code == ord("_") or 128 <= code <= sys.maxunicode) and f"_{chr(code)}".isidentifier()
+        return chr(code) if is_escaped else match[0]
+
+    return re.sub(r"\$([0-9a-f]{2,6})\$", character, hint) if "$" in hint else hint
+
+
 def name_of(value: SSAValue) -> str:
     """`%name` as the source spells it, or a stand-in for a value without a name."""
     if value.name_hint:
-        return f"%{value.name_hint}"
+        return f"%{read_name(value.name_hint)}"
     from xdsl.ir import BlockArgument, Operation
 
     if isinstance(value, BlockArgument):

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import tilemlir
-from tilemlir.dialects.value_names import named, read_name, spell_name
+from tilemlir.diagnostics import read_name
+from tilemlir.dialects.value_names import named, spell_name
 from tilemlir.ir.parsing import parse_module, print_module
 
 AWKWARD = ["_1", "_1_2", "x_1", "x", "x_2", "块1", "λ1", "β1", "naïve", "_", "__", "int", "NULL"]
@@ -47,7 +48,7 @@ def test_any_text_is_a_name_that_prints_and_parses_again():
     for op, name in zip(sums, AWKWARD, strict=True):
         named(op.result, name)
     again = parse_module(print_module(module.clone().clone()))
-    assert [op.result.name_hint for op in again.walk() if op.name == "arith.addf"] == AWKWARD
+    assert [read_name(op.result.name_hint) for op in again.walk() if op.name == "arith.addf"] == AWKWARD
     assert spell_name("1 a[0]") == "_1_a_0_"
     assert read_name("$41$$ffffff$$2028$") == "$41$$ffffff$$2028$"
 

@@ -5,22 +5,22 @@ from __future__ import annotations
 import re
 import struct
 from bisect import bisect_right
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import NoReturn, TypeVar, cast
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import FileLineColLoc, LocationAttr, ModuleOp, UnknownLoc
+from xdsl.dialects.builtin import FileLineColLoc, ModuleOp, UnknownLoc
 from xdsl.ir import Attribute, Operation, Region, SSAValue
-from xdsl.parser import Parser, ParserState, UnresolvedOperand
+from xdsl.parser import AttrParser, Parser, ParserState, UnresolvedOperand
 from xdsl.utils.exceptions import DiagnosticException, ParseError
-from xdsl.utils.lexer import Input, Span, Token
+from xdsl.utils.lexer import Input, Token
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
 
 from tilemlir.diagnostics import CompileError, SourceFile
 from tilemlir.dialects import make_context
 from tilemlir.dialects.operand_lists import SEGMENT_SIZES, takes_mixed_list
 from tilemlir.dialects.upstream_syntax import STAND_INS
-from tilemlir.dialects.value_names import named, read_name
+from tilemlir.dialects.value_names import named
 from tilemlir.ir.printing import print_module
 from tilemlir.ir.reading import check_size, read_source, read_stream
 from tilemlir.ir.verification import verify
@@ -30,7 +30,9 @@ __all__ = ["parse_module", "print_module", "read_source", "read_stream", "verify
 MAX_NESTING = 48
 _MAX_LITERAL_DIGITS = 400
 _HUGE_INTEGER_TYPE = re.compile(r"[su]?i[0-9]{5,}")
-
+_STRINGS = re.compile(r'//.*|"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"|"')
+_RESULT_LIST = re.compile(r"%[\w$.%:,\s-]*+=\s*")
+_END_OF_RANGE = re.compile(r" +to *[0-9]*:[0-9]+")
 _LOCATION_ALIAS = re.compile(r"^(#[\w$.-]+) *= *(?=loc\()", re.MULTILINE)
 # What xDSL raises, without a position, for text that it did not foresee.
 _UNLOCATED_ERRORS = (
@@ -60,25 +62,35 @@ def parse_module(
 
 
 class _GuardedLexer(MLIRLexer):
-    # xDSL's pattern takes exponential time on a string that is never closed.
-    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
-
     def lex(self) -> MLIRToken:
         token = super().lex()
-        if token.kind == MLIRTokenKind.INTEGER_LIT and token.span.len > _MAX_LITERAL_DIGITS:
-            message = f"an integer literal has at most {_MAX_LITERAL_DIGITS} digits, not {token.span.len}"
-            raise ParseError(token.span, message)
-        if token.kind == MLIRTokenKind.BARE_IDENT and _HUGE_INTEGER_TYPE.fullmatch(token.text):
+        if token.kind is MLIRTokenKind.INTEGER_LIT:
+            if token.span.len > _MAX_LITERAL_DIGITS:
+                message = f"an integer literal has at most {_MAX_LITERAL_DIGITS} digits, not {token.span.len}"
+                raise ParseError(token.span, message)
+            if end := _END_OF_RANGE.match(self.input.content, self.pos):  # a location keeps only its start
+                self.pos = end.end()
+        elif token.kind is MLIRTokenKind.BARE_IDENT and _HUGE_INTEGER_TYPE.fullmatch(token.text):
             raise ParseError(token.span, "an integer type has at most 9999 bits")
+        elif token.kind is MLIRTokenKind.BYTES_LIT:  # printers escape all that is not ASCII, but it is still text
+            return Token(MLIRTokenKind.STRING_LIT, token.span)
         return token
 
-    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
-        try:
-            token = super()._lex_string_literal(start_pos)
-        except ParseError as error:
-            raise ParseError(error.span, "this string is not closed on its line, or has an unknown escape") from None
-        # Printers escape all that is not ASCII, and xDSL would read that back as bytes rather than as text.
-        return Token(MLIRTokenKind.STRING_LIT, token.span)
+
+class _WithStandIns:
+    """The caller's context, but with the ops of `upstream_syntax`, and our words for an unknown op."""
+
+    def __init__(self, context: Context, refuse: Callable[[str], NoReturn]) -> None:
+        self._context, self._refuse = context, refuse
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._context, name)
+
+    def get_optional_op(self, name: str, *, dialect_stack: Sequence[str] = ()) -> type[Operation]:
+        if (op_type := self._context.get_optional_op(name, dialect_stack=dialect_stack)) is None:
+            known = "tile-from-linalg does not support" if name.startswith("linalg.") else "unknown operation"
+            self._refuse(f"{known} '{name}'")
+        return STAND_INS.get(name, op_type)
 
 
 class _LocatingParser(Parser):
@@ -87,17 +99,30 @@ class _LocatingParser(Parser):
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", source.text))]
         # mlir-opt prints location aliases after their uses.
         self._location_aliases = {match[1]: match.end() for match in _LOCATION_ALIAS.finditer(source.text)}
-        self._resolved_locations: dict[str, LocationAttr] = {}
+        self._resolved_locations: dict[str, Attribute] = {}
         self._op_name_positions: list[int] = []
+        self._named: set[tuple[SSAValue, ...]] = set()
         self._depth = 0
-        super().__init__(context, "", source)
+        stand_ins = _WithStandIns(context, lambda message: self.raise_error(message, self._op_name_positions[-1]))
+        super().__init__(cast(Context, stand_ins), "", source)
 
     def parse_file(self) -> ModuleOp:
+        # xDSL's lexer takes exponential time on a string that is never closed.
+        if unclosed := next((match for match in _STRINGS.finditer(self._source.text) if match[0] == '"'), None):
+            problem = "this string is not closed on its line, or has an unknown escape"
+            raise CompileError(problem, self._location_at(unclosed.start()))
         try:
-            self._parser_state = ParserState(_GuardedLexer(Input(self._source.text, self._source)))
-            module = self._parse_top_level()
+            self._state = ParserState(_GuardedLexer(Input(self._source.text, self._source)))
+            AttrParser.__init__(self, self._state, self.ctx)
+            module = self.parse_module()
         except ParseError as error:
-            raise self._located(error) from None
+            if error.msg != "Could not parse entire input!":
+                raise self._located(error) from None
+            if self._state.current_token.kind is not MLIRTokenKind.EOF:
+                raise CompileError(
+                    "expected an operation or an alias definition", self._location_at(self.pos)
+                ) from None
+            module = ModuleOp([])
         except RecursionError:
             raise CompileError("this is nested too deeply to parse", self._location_at(self.pos)) from None
         except _UNLOCATED_ERRORS as error:
@@ -106,15 +131,6 @@ class _LocatingParser(Parser):
         if isinstance(module.location, UnknownLoc):
             module.location = self._location_at(0)
         return module
-
-    def _parse_top_level(self) -> ModuleOp:
-        ops: list[Operation] = []
-        while (kind := self._current_token.kind) != MLIRTokenKind.EOF:
-            if kind in (MLIRTokenKind.HASH_IDENT, MLIRTokenKind.EXCLAMATION_IDENT):
-                self._parse_alias_def()  # type: ignore[no-untyped-call]
-            else:
-                ops.append(self.expect(self.parse_optional_operation, "expected an operation or an alias definition"))
-        return ops[0] if len(ops) == 1 and isinstance(ops[0], ModuleOp) else ModuleOp(ops)
 
     def _last_position(self) -> int:
         """The end of the last token read: the current one may already be on the next line."""
@@ -132,12 +148,19 @@ class _LocatingParser(Parser):
         message = " ".join(error.msg.split())[:600]
         return CompileError(message[:1].lower() + message[1:], self._location_at(error.span.start))
 
-    def _parse_op_result_list(self) -> list[tuple[Span, int]]:
-        results = super()._parse_op_result_list()
-        self._op_name_positions.append(self.pos)
-        return results
+    def parse_optional_operation(self) -> Operation | None:
+        """First gives the latest values their whole names, from which xDSL has cut any suffix such as `_1`."""
+        for name, values in reversed(self.ssa_values.items()):
+            if values and values in self._named:
+                break
+            self._named.add(values)
+            for value in values if name[-1].isdigit() and not name.isdigit() else ():
+                named(value, name)
+        return super().parse_optional_operation()
 
     def parse_operation(self) -> Operation:
+        results = _RESULT_LIST.match(self._source.text, self.pos)
+        self._op_name_positions.append(results.end() if results else self.pos)
         op = super().parse_operation()
         position = self._op_name_positions.pop()
         if SEGMENT_SIZES in op.attributes and takes_mixed_list(type(op)):
@@ -146,18 +169,11 @@ class _LocatingParser(Parser):
             op.location = self._location_at(position)
         return op
 
-    def _get_op_by_name(self, name: str) -> type[Operation]:
-        op_type = self.ctx.get_optional_op(name, dialect_stack=self._parser_state.dialect_stack)
-        if op_type is None:
-            known = "tile-from-linalg does not support" if name.startswith("linalg.") else "unknown operation"
-            self.raise_error(f"{known} '{name}'", self._op_name_positions[-1])
-        return STAND_INS.get(name, op_type)
-
     def parse_optional_region(self, arguments: Sequence[Parser.Argument] | None = None) -> Region | None:
-        if self._depth == self._max_nesting and self._current_token.kind == MLIRTokenKind.L_BRACE:
+        if self._depth == self._max_nesting and self._state.current_token.kind is MLIRTokenKind.L_BRACE:
             self.raise_error(f"regions nest at most {self._max_nesting} deep")
         # A module does not count, so that a program at the limit still parses once printed inside one.
-        levels = int(self._depth > 0 or self._parser_state.dialect_stack != ["builtin", "builtin"])
+        levels = int(self._depth > 0 or self._state.dialect_stack != ["builtin", "builtin"])
         self._depth += levels
         region = super().parse_optional_region(arguments)
         self._depth -= levels
@@ -171,24 +187,16 @@ class _LocatingParser(Parser):
             self.raise_error(f"{operand.span.text} has type {found}, but is used as {type}", operand.span)
         return super().resolve_operand(operand, type)
 
-    def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
-        super()._register_ssa_definition(name, values, span)
-        for value in values if SSAValue.is_valid_name(name) else ():
-            named(value, read_name(name))
+    def parse_attribute(self) -> Attribute:
+        token = self._state.current_token
+        if token.kind is not MLIRTokenKind.HASH_IDENT or (start := self._location_aliases.get(token.text)) is None:
+            return super().parse_attribute()
+        if token.text not in self._resolved_locations:
+            self._seek(start)
+            self._resolved_locations[token.text] = self.expect(self.parse_optional_location, "expected a location")
+        self._seek(token.span.end)
+        return self._resolved_locations[token.text]
 
-    def _parse_location(self) -> LocationAttr:
-        alias = self._current_token.text
-        if self._current_token.kind == MLIRTokenKind.HASH_IDENT and alias in self._location_aliases:
-            self._consume_token()
-            if alias not in self._resolved_locations:
-                resume = self.pos
-                self._resume_from(self._location_aliases[alias])
-                self._resolved_locations[alias] = self.expect(self.parse_optional_location, "expected a location")
-                self._resume_from(resume)
-            return self._resolved_locations[alias]
-        location = super()._parse_location()
-        if isinstance(location, FileLineColLoc) and self.parse_optional_keyword("to"):  # a range: keep its start
-            self.parse_optional_integer()
-            self.parse_punctuation(":")
-            self.parse_integer()
-        return location
+    def _seek(self, position: int) -> None:
+        self.lexer.pos = position
+        self._state.current_token = self.lexer.lex()

@@ -18,6 +18,7 @@ class _NamingPrinter(Printer):
 
     def __init__(self, stream: StringIO, generic: bool, locations: bool) -> None:
         super().__init__(stream, print_generic_format=generic, print_debuginfo=locations)
+        self._chosen: dict[SSAValue, str] = {}
         self._in_scope: dict[str, tuple[str, int]] = {}
         """Each name, with the one that was asked for and the suffix that was its latest until then."""
         self._latest: dict[str, int] = {}
@@ -31,18 +32,21 @@ class _NamingPrinter(Printer):
             self._latest[wanted] = suffix
 
     def _choose_name(self, value: SSAValue) -> None:
-        if not value.name_hint or value in self._ssa_values:
+        if not value.name_hint or value in self._chosen:
             return
         name = wanted = spell_name(value.name_hint)
         suffix = latest = self._latest.get(wanted, 0)
         while name in self._in_scope:
             name = f"{wanted}_{(suffix := suffix + 1)}"
         self._in_scope[name], self._latest[wanted] = (wanted, latest), suffix
-        self._ssa_values[value] = name
+        self._chosen[value] = name
 
     def print_ssa_value(self, value: SSAValue) -> str:
         self._choose_name(value)
-        return super().print_ssa_value(value)
+        if (name := self._chosen.get(value)) is None:
+            return super().print_ssa_value(value)
+        self.print_string(f"%{name}")
+        return name
 
     def print_op(self, op: Operation) -> None:
         for result in op.results:

@@ -9,7 +9,7 @@ from xdsl.dialects import func
 from xdsl.ir import Operation
 
 from tilemlir.analysis.structure import launches
-from tilemlir.diagnostics import CompileError
+from tilemlir.diagnostics import CompileError, read_name
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
 
@@ -119,7 +119,7 @@ class Names:
         self._latest.pop()
 
     def fresh(self, hint: str) -> str:
-        name = base = identifier(hint)
+        name = base = identifier(read_name(hint))
         while any(name in scope for scope in self._scopes):
             self._latest[-1][base] = max(latest.get(base, 1) for latest in self._latest) + 1
             name = f"{base.rstrip('_')}_{self._latest[-1][base]}"

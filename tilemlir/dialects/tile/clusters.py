@@ -54,9 +54,7 @@ class ClusterBarrierOp(PlainOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        start = parser.pos
-        if parser.parse_optional_punctuation("("):
-            parser._resume_from(start)
+        if parser.lexer.input.at(parser.pos) == "(":
             return super().parse(parser)
         return cls.create(attributes=parser.parse_optional_attr_dict())
 
