@@ -78,6 +78,12 @@ def is_guard(op: Operation | None) -> bool:
     return isinstance(op, scf.IfOp) and marks.GUARD.is_on(op)
 
 
+def unguarded(op: Operation) -> Operation:
+    """The one op under a guard, or else `op`. A guard that another pass has put more ops into is a plain branch."""
+    inside = list(blocks_of(op)[0].ops) if is_guard(op) else []
+    return inside[0] if len(inside) == 2 else op
+
+
 class _History:
     """The touches of a block's steps, less those that a later one stands in for.
 
@@ -211,7 +217,7 @@ class Hazards:
     def steps(self, block: Block) -> list[Step]:
         found = []
         for op in block.ops:
-            inner = (blocks_of(op)[0].first_op or op) if is_guard(op) else op
+            inner = unguarded(op)
             if (touches := self._under(inner)) or engine_of(inner):
                 found.append(Step(op, None if isinstance(inner, CONTROL_FLOW) else inner, touches))
         return found
@@ -270,7 +276,7 @@ class Hazards:
             return not self._windows.disjoint_across_trips(owner, before.window, after.window)
         if same_step is None or same_step.statement is not None:
             return True
-        inner = blocks_of(same_step.op)[0].first_op if is_guard(same_step.op) else same_step.op
+        inner = unguarded(same_step.op)
         if not isinstance(inner, scf.IfOp) or not inner.false_region.blocks:
             return False
         sides = [{touch for op in block.ops for touch in self._under(op)} for block in blocks_of(inner)]

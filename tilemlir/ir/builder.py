@@ -19,6 +19,7 @@ from xdsl.dialects.builtin import (
     i32,
 )
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint
 
 from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, ParallelOp, constant_int, marks, shape_of
@@ -184,25 +185,27 @@ Term = Int | SSAValue | int
 
 
 class Builder:
-    """Inserts ops before a given op, and gives each that op's source location."""
+    """Inserts ops before a given op, and gives each that op's source location. A pattern passes its `rewriter`."""
 
-    def __init__(self, point: InsertPoint, origin: Operation) -> None:
-        self.point, self.origin = point, origin
+    def __init__(self, point: InsertPoint, origin: Operation, rewriter: PatternRewriter | None = None) -> None:
+        self.point, self.origin, self.rewriter = point, origin, rewriter
         self._seen: dict[object, SSAValue] = {}
 
     @staticmethod
-    def before(op: Operation) -> Builder:
-        return Builder(InsertPoint.before(op), op)
+    def before(op: Operation, rewriter: PatternRewriter | None = None) -> Builder:
+        return Builder(InsertPoint.before(op), op, rewriter)
 
     @staticmethod
-    def after(op: Operation) -> Builder:
-        return Builder(InsertPoint.after(op), op)
+    def after(op: Operation, rewriter: PatternRewriter | None = None) -> Builder:
+        return Builder(InsertPoint.after(op), op, rewriter)
 
     def add(self, op: _Op, engine: str | None = None) -> _Op:
         op.location = self.origin.location
         if engine is not None:
             marks.ENGINE.set(op, engine)
-        if (following := self.point.insert_before) is None:
+        if self.rewriter is not None:
+            self.rewriter.insert(op, self.point)
+        elif (following := self.point.insert_before) is None:
             self.point.block.add_op(op)
         else:
             self.point.block.insert_op_before(op, following)
@@ -340,7 +343,7 @@ class Builder:
         parent = self.point.block.parent_op()
         assert parent is not None
         launch = next((op for op in (parent, *enclosing_ops(parent)) if isinstance(op, LaunchOp)), None)
-        host = self if launch is None else Builder.before(launch)
+        host = self if launch is None else Builder.before(launch, self.rewriter)
         found = host.wrap(make(host)).named(name)
         return self.wrap(found.value if found.known is None else found.known)
 

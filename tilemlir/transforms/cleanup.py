@@ -1,4 +1,9 @@
-"""Merges equal scalars and drops what nothing uses. Views are never merged, since each statement owns its own."""
+"""Merges equal scalars, inlines constant branches and drops what nothing uses, after nearly every pass.
+
+xDSL's `cse`, `dce` and `canonicalize` are safe in its place, but too slow to run so often. On the attention sample for
+sm_90a, the 27 runs take 0.08 s of CPU with this, 1.1 s with `cse` and `dce`, and 2.9 s with `canonicalize`; all the
+passes take 0.5 s (xDSL 0.75). Views are not merged here, so that each statement keeps its own.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +12,15 @@ from functools import cache
 
 from xdsl.dialects import arith, memref, scf
 from xdsl.ir import Operation
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.pattern_rewriter import PatternRewriter
+from xdsl.rewriter import Rewriter
 from xdsl.traits import IsolatedFromAbove, MemoryEffect, MemoryEffectKind, RecursiveMemoryEffect
+from xdsl.transforms.canonicalization_patterns.scf import IfPropagateConstantCondition
 
 from tilemlir.analysis.structure import blocks_of
 from tilemlir.dialects.tile import ParallelOp, constant_int
 from tilemlir.dialects.tile.host import HOST_OPS
-from tilemlir.dialects.tile.sync import AdvanceOp, RingOp
+from tilemlir.dialects.tile.sync import AdvanceOp
 from tilemlir.dialects.tile.traits import is_arithmetic_class
 
 _HARMLESS = (MemoryEffectKind.READ, MemoryEffectKind.ALLOC)
@@ -47,8 +54,10 @@ def _merge(parent: Operation, outer: dict[object, Operation], spared: Container[
             if not op.regions:
                 if _is_scalar_class(type(op)) and (first := seen.setdefault(_identity(op), op)) is not op:
                     Rewriter.replace_op(op, [], first.results)
-            elif type(op) is scf.IfOp and (condition := constant_int(op.cond)) is not None:
-                following = _inline_branch(op, bool(condition))
+            elif type(op) is scf.IfOp and constant_int(op.cond) is not None:
+                previous = op.prev_op
+                IfPropagateConstantCondition().match_and_rewrite(op, PatternRewriter(op))
+                following = block.first_op if previous is None else previous.next_op
             elif op not in spared:
                 _merge(op, seen, spared)
             op = following
@@ -69,19 +78,6 @@ def _identity(op: Operation) -> object:
     return op.name, *op.operands, *types, *op.properties.items(), *op.attributes.items()
 
 
-def _inline_branch(branch: scf.IfOp, taken: bool) -> Operation | None:
-    """Returns the first op that now stands in its place."""
-    region = branch.true_region if taken else branch.false_region
-    first, results = branch.next_op, []
-    if region.blocks:
-        *body, end = region.block.ops
-        first, results = body[0] if body else first, list(end.operands)
-        erase(end)
-        Rewriter.inline_block(region.block, InsertPoint.before(branch))
-    Rewriter.replace_op(branch, [], results)
-    return first
-
-
 def sweep(parent: Operation, spared: Container[Operation] = ()) -> None:
     """Drops what nothing uses."""
     for block in blocks_of(parent):
@@ -90,8 +86,7 @@ def sweep(parent: Operation, spared: Container[Operation] = ()) -> None:
             earlier = op.prev_op
             if op.regions and op not in spared:
                 sweep(op, spared)
-            unread = type(op) is AdvanceOp and all(isinstance(use.operation, AdvanceOp) for use in op.ring.uses)
-            if unread or _is_dead(op):
+            if (type(op) is AdvanceOp and op.is_unread) or _is_dead(op):
                 erase(op)
 
 
@@ -105,7 +100,7 @@ def _is_dead(op: Operation) -> bool:
 
 
 def _is_harmless(op: Operation) -> bool:
-    return _is_scalar_class(type(op)) or type(op) is RingOp or _has_harmless_effects(op)
+    return _is_scalar_class(type(op)) or _has_harmless_effects(op)
 
 
 def _has_harmless_effects(op: Operation) -> bool:

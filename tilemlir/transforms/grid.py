@@ -14,14 +14,14 @@ from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.clusters import PairingOp
 from tilemlir.dialects.tile.host import MOST_BLOCKS, CoreCountOp
 from tilemlir.ir.builder import Builder, Int, index, named
-from tilemlir.targets.description import Target
+from tilemlir.targets import target_of
 
 # Rows of a causal grid that run together should each have this many blocks under way, to share their loads in L2.
 _BLOCKS_OF_A_ROW = 4
 
 
-def flatten_grid(launch: LaunchOp, target: Target) -> None:
-    host, ranges = Builder.before(launch), Ranges(launch)
+def flatten_grid(launch: LaunchOp) -> None:
+    host, ranges, target = Builder.before(launch), Ranges(launch), target_of(launch)
     # Sizes are clamped first, so that their product cannot overflow and then look small.
     sizes = [host.wrap(size) if ranges[size].low >= 0 else host.wrap(size).max(0) for size in launch.grid]
     sizes = [size if ranges[size.value].high <= MOST_BLOCKS else size.min(MOST_BLOCKS + 1) for size in sizes]

@@ -1,4 +1,12 @@
-"""Carries out the schedule: a flat, maybe persistent grid; rings of slots; software-pipelined loops."""
+"""Carries out the schedule: a flat, maybe persistent grid; multi-buffered tiles; software-pipelined loops.
+
+    scf.for %k = 0 to %n {                             scf.for %k = 0 to %n + 2 {
+      %a = tile.alloc {tile.versions = 3}                scf.if %k >= 2 { tile.gemm tile.slot(%a, %ring), ... }
+      tile.copy %A[%k] to %a {tile.stage = 0}    ->      scf.if %k < %n { tile.copy %A[%k] to tile.slot(%a, %ring + 2) }
+      tile.gemm %a, ... {tile.stage = 2}                 tile.advance(%ring)
+
+There is no prologue or epilogue yet, so sync insertion sees one body. `tile-peel` takes them out later.
+"""
 
 from __future__ import annotations
 
@@ -6,114 +14,142 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from xdsl.dialects import arith, scf
-from xdsl.ir import Block, Region, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import InsertPoint
 
-from tilemlir.analysis.accesses import users
+from tilemlir.analysis.accesses import accesses, slot_of, users
 from tilemlir.analysis.memory import buffer_count
 from tilemlir.analysis.scalars import inputs_in
-from tilemlir.analysis.structure import ancestor_in, block_of
+from tilemlir.analysis.structure import ancestor_in, block_of, engines_under, launch_of
+from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.sync import AdvanceOp, RingOp, RingType, SlotOp
-from tilemlir.ir.builder import Builder, Int, named
+from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.ir.builder import Builder, index, named
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean
 from tilemlir.transforms.grid import flatten_grid
-from tilemlir.transforms.normalise_loops import widen_counter
-from tilemlir.transforms.views import allocs, privatise_views, redirect
+from tilemlir.transforms.rewriting import apply_patterns, before_end, move
+from tilemlir.transforms.views import privatise_views, redirect
 
 
 @dataclass(frozen=True)
 class Pipeline(LaunchPass):
+    """Flattens the grid, multi-buffers tiles and expands software-pipelined loops."""
+
     name = "tile-pipeline"
     AFTER: ClassVar = "tile-schedule"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         privatise_views(launch)
         clean(launch)
-        flatten_grid(launch, target)
-        for alloc in allocs(launch):
-            if buffer_count(alloc) > 1:
-                _use_slots(alloc, launch)
-        clean(launch)
-        for loop in [op for op in launch.walk(reverse=True, region_first=True) if isinstance(op, scf.ForOp)]:
-            if any(marks.STAGE.is_on(op) for op in loop.body.block.ops):
-                widen_counter(loop)  # or the extra trips could take it past its largest value
-                _software_pipeline(loop)
+        flatten_grid(launch)
+        apply_patterns(launch, MultiBufferTile())
+        if any(map(_staged_ops, ops_of(launch, scf.ForOp))):
+            clean(launch)
+            apply_patterns(launch, ExpandPipelinedLoop(), inner_first=True)
 
 
-def ring_of(block: Block, slots: int, launch: LaunchOp) -> SSAValue:
+class MultiBufferTile(RewritePattern):
+    """Makes each user of a tile with several buffers go through a `tile.slot`. An earlier stage's is further ahead."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, alloc: AllocOp, rewriter: PatternRewriter) -> None:
+        tile, home = alloc.result, block_of(alloc)
+        if buffer_count(alloc) == 1 or any(isinstance(use.operation, SlotOp) for use in tile.uses):
+            return
+        in_loop = isinstance(home.parent_op(), scf.ForOp)  # stages mean nothing once a loop of one trip is inlined
+        if not (stages := {op: marks.STAGE.of(ancestor_in(home, op)) if in_loop else 0 for op in users(tile)}):
+            return
+        ring, last = ring_of(home, buffer_count(alloc), launch_of(alloc), rewriter), max(stages.values())
+        if ring.name_hint == "ring" and tile.name_hint:
+            named(ring, f"{tile.name_hint}_ring")
+        for op, stage in stages.items():
+            slot = SlotOp(tile, ring, result=tile.type, ahead=last - stage or None)
+            redirect(op, tile, Builder.before(op, rewriter).result(slot, tile.name_hint), rewriter)
+
+
+def ring_of(block: Block, slots: int, launch: LaunchOp, rewriter: PatternRewriter) -> SSAValue:
     """The counter that steps each time `block` has run. It is made on first use."""
-    end = block.last_op
-    assert end is not None
-    op = end.prev_op
+    assert block.last_op is not None
+    op = block.last_op.prev_op
     while isinstance(op, AdvanceOp):
         if isinstance(op.ring.owner, RingOp) and op.ring.owner.integer("slots") == slots:
             return op.ring
         op = op.prev_op
-    ring = Builder(InsertPoint.at_start(launch.body.block), launch).result(
-        RingOp(result=RingType(), slots=slots), "ring"
-    )
-    Builder(InsertPoint.before(end), block.parent_op() or launch).add(AdvanceOp(ring))
+    top = Builder(InsertPoint.at_start(launch.body.block), launch, rewriter)
+    ring = top.result(RingOp(result=RingType(), slots=slots), "ring")
+    Builder(before_end(block), block.parent_op() or launch, rewriter).add(AdvanceOp(ring))
     return ring
 
 
-def _use_slots(alloc: AllocOp, launch: LaunchOp) -> None:
-    tile, home = alloc.result, block_of(alloc)
-    ring = ring_of(home, buffer_count(alloc), launch)
-    if ring.name_hint == "ring" and tile.name_hint:
-        named(ring, f"{tile.name_hint}_ring")
-    stages = {op: marks.STAGE.of(ancestor_in(home, op)) for op in users(tile)}
-    last = max(stages.values(), default=0)
-    for op, stage in stages.items():
-        b = Builder.before(op)
-        slot = b.result(SlotOp(tile, ring, result=tile.type, ahead=last - stage or None), tile.name_hint)
-        redirect(op, tile, slot)
+class ExpandPipelinedLoop(RewritePattern):
+    """The loop runs for extra trips, and each op stands under a guard that keeps its stage within the old ones.
+
+    It waits until inner loops are expanded and `MultiBufferTile` has been through the tiles that the loop uses.
+    """
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, loop: scf.ForOp, rewriter: PatternRewriter) -> None:
+        if not (staged := _staged_ops(loop)) or not _is_ready(loop):
+            return
+        _check_schedule(loop)
+        old, stages = loop.body.block, {op: marks.STAGE.of(op) for op in staged}
+        b, last = Builder.before(loop, rewriter), max(stages.values())
+        for alloc in [op for op in old.ops if isinstance(op, AllocOp)]:
+            if len({stages[ancestor_in(old, user)] for user in users(alloc.result)}) > 1:
+                move(rewriter, alloc, b.point)
+        # The new loop counts in `index`, or the extra trips could take a narrow counter past its largest value.
+        lb, ub, step = (b.index(bound).value for bound in loop.operands)
+        end = (b.wrap(step) * last + ub).named("skewed_end").value
+        assert old.last_op is not None
+        body = Block([old.last_op.clone()], arg_types=[index])
+        expanded = b.add(scf.ForOp(lb, end, step, [], body))
+        expanded.attributes |= loop.attributes
+        marks.SKEW.set(expanded, last)
+
+        b = Builder(before_end(body), loop, rewriter)
+        counter = b.wrap(named(body.args[0], old.args[0].name_hint))
+        copies: dict[int, dict[SSAValue, SSAValue]] = {}
+        for op, stage in stages.items():
+            trip = counter - b.wrap(step) * stage
+            if stage not in copies:
+                own = b.wrap(_at_least(b, trip.value, lb)) if stage else counter
+                copies[stage] = {old.args[0]: own.to(old.args[0].type).value}
+            values = copies[stage]
+            rewriter.insert([needed.clone(values) for needed in inputs_in(old, op, values)], b.point)
+            active = ((trip >= lb) if stage else b.true) & ((trip < ub) if stage < last else b.true)
+            copy, b.origin = op.clone(values), op
+            marks.STAGE.set(copy, None)
+            marks.ORDER.set(copy, None)
+            marks.GUARD.set(b.add(scf.IfOp(active.value, [], Region(Block([copy, scf.YieldOp()])))), stage)
+        rewriter.insert([op.clone() for op in old.ops if isinstance(op, AdvanceOp)], b.point)
+        rewriter.erase(loop)
 
 
-def _at_least(b: Builder, trip: Int, start: SSAValue) -> SSAValue:
+def _staged_ops(loop: scf.ForOp) -> list[Operation]:
+    return sorted(filter(marks.STAGE.is_on, loop.body.block.ops), key=marks.ORDER.of)
+
+
+def _is_ready(loop: scf.ForOp) -> bool:
+    tiles = {access.root.owner for access in accesses(loop) if slot_of(access.view) is None}
+    if any(isinstance(tile, AllocOp) and buffer_count(tile) > 1 for tile in tiles):
+        return False
+    return not any(map(_staged_ops, ops_of(loop, scf.ForOp)[1:]))
+
+
+def _check_schedule(loop: scf.ForOp) -> None:
+    if loop.iter_args:
+        raise CompileError("a loop that carries a scalar cannot be software-pipelined", loop)
+    for op in loop.body.block.ops:
+        if not marks.STAGE.is_on(op) and engines_under(op):
+            raise CompileError(f"this {op.name} needs a {marks.STAGE}, since other ops of its loop have one", op)
+
+
+def _at_least(b: Builder, trip: SSAValue, start: SSAValue) -> SSAValue:
     """A late stage's counter, with the lower bound that its guard ensures made plain to see."""
-    clamp = b.add(arith.MaxSIOp(trip.value, start))
+    clamp = b.add(arith.MaxSIOp(trip, start))
     marks.GUARDED.set(clamp, True)
     return clamp.result
-
-
-def _software_pipeline(loop: scf.ForOp) -> None:
-    """The loop runs for extra trips, and each op stands under a guard that keeps its stage within the old ones."""
-    old = loop.body.detach_block(0)
-    *body, end = old.ops
-    staged = sorted((op for op in body if marks.STAGE.is_on(op)), key=lambda op: marks.ORDER.of(op))
-    stages = {op: marks.STAGE.of(op) for op in staged}
-    last, lb, ub = max(stages.values()), loop.lb, loop.ub
-    outside = Builder.before(loop)
-    for op in body:
-        if isinstance(op, AllocOp) and len({stages[ancestor_in(old, user)] for user in users(op.result)}) > 1:
-            Rewriter.insert_op(old.detach_op(op), outside.point)
-    loop.operands[1] = (outside.wrap(loop.step) * last + ub).named("skewed_end").value
-
-    new = Block([end.clone()], arg_types=old.arg_types)
-    loop.body.add_block(new)
-    counter = named(new.args[0], old.args[0].name_hint)
-    assert new.last_op is not None
-    b = Builder(InsertPoint.before(new.last_op), loop)
-    copies: dict[int, dict[SSAValue, SSAValue]] = {}
-    for op in staged:
-        stage = stages[op]
-        trip = b.wrap(counter) - b.wrap(loop.step) * stage
-        if stage not in copies:
-            copies[stage] = {old.args[0]: _at_least(b, trip, lb) if stage else counter}
-        values = copies[stage]
-        Rewriter.insert_op([needed.clone(values) for needed in inputs_in(old, op, values)], b.point)
-        active = ((trip >= lb) if stage else b.true) & ((trip < ub) if stage < last else b.true)
-        copy = op.clone(values)
-        for mark in (marks.STAGE, marks.ORDER):
-            mark.set(copy, None)
-        b.origin = op
-        guard = b.add(scf.IfOp(active.value, [], Region(Block([copy, scf.YieldOp()]))))
-        marks.GUARD.set(guard, stage)
-    for op in body:
-        if isinstance(op, AdvanceOp):
-            Rewriter.insert_op(op.clone(), b.point)
-    marks.SKEW.set(loop, last)
-    old.erase(safe_erase=False)

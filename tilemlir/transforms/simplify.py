@@ -1,51 +1,58 @@
-"""Local rewrites that make a launch cheaper on every target."""
+"""Local rewrites that make a launch cheaper on every target.
+
+tile.fill %zero, %c                         scf.for %k = %c0 to %n {
+scf.for %k = %c0 to %n {              ->      tile.gemm %a, %b, %c clear (%k == %c0)
+  tile.gemm %a, %b, %c }                    }
+tile.parallel (%i) in (64) { one }          tile.parallel (%i) in (64) { one; other }
+tile.parallel (%i) in (64) { other }
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cache
 
 from xdsl.dialects import arith, scf
 from xdsl.ir import Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, point_dims, root_of
 from tilemlir.analysis.copies import is_zero_bits
 from tilemlir.analysis.gemms import best_unit, gemm_facts
-from tilemlir.analysis.liveness import TileUses
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.structure import control_blocks
+from tilemlir.analysis.structure import launch_of
 from tilemlir.diagnostics import remark
-from tilemlir.dialects.tile import FillOp, GemmOp, LaunchOp, LoadOp, ParallelOp, StoreOp
+from tilemlir.dialects.tile import FillOp, GemmOp, LaunchOp, LoadOp, ParallelOp, StoreOp, marks
+from tilemlir.dialects.tile.canonical import Canonicalize
 from tilemlir.dialects.tile.plain import set_attribute, text_attribute
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
+from tilemlir.targets import target_of
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.cleanup import erase
-from tilemlir.transforms.views import allocs
+from tilemlir.transforms.rewriting import apply_patterns, inline_body
 
 
 @dataclass(frozen=True)
 class Simplify(LaunchPass):
+    """Fuses neighbouring `tile.parallel`s, and folds a zero fill into the gemm that follows it."""
+
     name = "tile-simplify"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         _drop_idle_hints(launch, target)
-        fold_fills(launch, target)
-        for block in control_blocks(launch):
-            working = [op for op in block.ops if accesses(op)]
-            for first, second in pairwise(working):
-                if isinstance(first, ParallelOp) and isinstance(second, ParallelOp) and _can_fuse(first, second):
-                    _fuse(first, second)
+        apply_patterns(launch, Canonicalize(), FoldFillIntoGemm())
+        apply_patterns(launch, FuseParallels())
 
 
 def _drop_idle_hints(launch: LaunchOp, target: Target) -> None:
     """A hint that stays keeps its `tile.parallel` from being fused or folded away."""
-    for op in launch.walk():
-        hinted = isinstance(op, ParallelOp) and "vector" in op.attributes
-        if hinted and text_attribute(op, "vector") not in target.vector_kinds:
+    for op in ops_of(launch, ParallelOp):
+        if op.vector is not None and text_attribute(op, "vector") not in target.vector_kinds:
             if kinds := " nor ".join(f'"{kind}"' for kind in target.vector_kinds):
-                remark(op, f"the hint vector = {op.attributes['vector']} is ignored, since it is neither {kinds}")
+                remark(op, f"the hint vector = {op.vector} is ignored, since it is neither {kinds}")
             set_attribute(op, "vector", None)
 
 
@@ -61,33 +68,58 @@ def only_accumulates(op: Operation, tile: SSAValue) -> bool:
     return root_of(op.c) is tile and tile not in (root_of(op.a), root_of(op.b))
 
 
-def fold_fills(launch: LaunchOp, target: Target) -> None:
+def _first_from(op: Operation | None, is_wanted: Callable[[Operation], object]) -> Operation | None:
+    while op is not None and not is_wanted(op):
+        op = op.next_op
+    return op
+
+
+class FoldFillIntoGemm(RewritePattern):
     """Zeroing a tile and then adding a gemm to it becomes `clear`, if that gemm is sure to come."""
-    ranges, units = Ranges(launch), {gemm: best_unit(facts, target) for gemm, facts in gemm_facts(launch).items()}
-    free = {gemm for gemm, unit in units.items() if unit is not None and unit.overwrites}
-    for alloc in allocs(launch):
-        uses = TileUses(alloc.result, ranges)
-        for fill in filter(is_zero_fill, uses.statements):
-            assert fill.parent is not None
-            neighbours = uses.at(fill.parent)
-            following = neighbours[neighbours.index(fill) + 1 :]
-            if following and _clear_first_gemm(following[0], uses, ranges, free):
-                erase(fill)
+
+    def __init__(self) -> None:
+        self._clear_for_free = cache(_clear_for_free)
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, fill: FillOp, rewriter: PatternRewriter) -> None:
+        if not is_zero_fill(fill):
+            return
+        tile, launch, loop = root_of(fill.dest), launch_of(fill), None
+
+        def touches(op: Operation) -> bool:
+            return any(access.root is tile for access in accesses(op))
+
+        op = _first_from(fill.next_op, touches)
+        if isinstance(op, scf.ForOp) and Ranges(launch).has_trips(op):
+            loop, op = op, _first_from(op.body.block.first_op, touches)
+        if not isinstance(op, GemmOp) or not only_accumulates(op, tile):
+            return
+        if loop is not None and op not in self._clear_for_free(launch):
+            return
+        b = Builder.before(op, rewriter)
+        clear = b.true if loop is None else b.wrap(loop.body.block.args[0]).eq(loop.lb)
+        if op.clear is not None and loop is not None:
+            clear |= op.clear
+        op.operands = [op.a, op.b, op.c, clear.value]
+        rewriter.notify_op_modified(op)
+        rewriter.erase(fill)
 
 
-def _clear_first_gemm(op: Operation, uses: TileUses, ranges: Ranges, free: set[GemmOp]) -> bool:
-    """`free` are the gemms that can overwrite at no cost; another would pay for a test on every trip."""
-    loop = None
-    if isinstance(op, scf.ForOp) and ranges.has_trips(op):
-        loop, op = op, uses.at(op.body.block)[0]
-    if not isinstance(op, GemmOp) or not only_accumulates(op, uses.tile) or (loop and op not in free):
-        return False
-    b = Builder.before(op)
-    clear = b.true if loop is None else b.wrap(loop.body.block.args[0]).eq(loop.lb)
-    if op.clear is not None and loop is not None:
-        clear |= op.clear
-    op.operands = [op.a, op.b, op.c, clear.value]
-    return True
+def _clear_for_free(launch: LaunchOp) -> set[GemmOp]:
+    """The gemms that can overwrite at no cost. Another would pay for a test on every trip."""
+    units = {gemm: best_unit(facts, target_of(launch)) for gemm, facts in gemm_facts(launch).items()}
+    return {gemm for gemm, unit in units.items() if unit is not None and unit.overwrites}
+
+
+class FuseParallels(RewritePattern):
+    """Moves a `tile.parallel` into the next, if no other access stands between them and neither has an engine yet."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, first: ParallelOp, rewriter: PatternRewriter) -> None:
+        second = None if marks.ENGINE.is_on(first) or not accesses(first) else _first_from(first.next_op, accesses)
+        if isinstance(second, ParallelOp) and _can_fuse(first, second):
+            inline_body(rewriter, first.body.block, InsertPoint.at_start(second.body.block), second.indices)
+            rewriter.erase(first)
 
 
 def _can_fuse(first: ParallelOp, second: ParallelOp) -> bool:
@@ -110,11 +142,3 @@ def _can_fuse(first: ParallelOp, second: ParallelOp) -> bool:
             if root is late.root and (writes or late.writes) and (dims is None or str(dims) != early_dims):
                 return False
     return True
-
-
-def _fuse(first: ParallelOp, second: ParallelOp) -> None:
-    end = first.body.block.last_op
-    assert end is not None
-    erase(end)
-    Rewriter.inline_block(first.body.block, InsertPoint.at_start(second.body.block), second.indices)
-    erase(first)

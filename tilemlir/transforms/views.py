@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import Rewriter
 
 from tilemlir.analysis.accesses import VIEWS, is_whole, root_of, view_chain
@@ -38,29 +39,30 @@ def rebuild_view(b: Builder, view: SSAValue, root: SSAValue) -> SSAValue:
     return root
 
 
-def replace_operands(statement: Operation, replace: Callable[[SSAValue], SSAValue]) -> None:
+def _replace_operands(b: Builder, statement: Operation, replace: Callable[[Builder, SSAValue], SSAValue]) -> None:
     """Maps each tile or view that a statement uses, once."""
     known: dict[SSAValue, SSAValue] = {}
     for op in statement.walk():
         for position, operand in enumerate(op.operands):
             if isinstance(operand.type, BufType):
                 if operand not in known:
-                    known[operand] = replace(operand)
+                    known[operand] = replace(b, operand)
                 op.operands[position] = known[operand]
+                if b.rewriter is not None:
+                    b.rewriter.notify_op_modified(op)
 
 
-def redirect(statement: Operation, tile: SSAValue, new: SSAValue) -> None:
+def redirect(statement: Operation, tile: SSAValue, new: SSAValue, rewriter: PatternRewriter | None = None) -> None:
     """Makes one statement use `new` where it used `tile`."""
-    b = Builder.before(statement)
-    replace_operands(statement, lambda view: rebuild_view(b, view, new) if root_of(view) is tile else view)
+    b = Builder.before(statement, rewriter)
+    _replace_operands(b, statement, lambda b, view: rebuild_view(b, view, new) if root_of(view) is tile else view)
 
 
 def privatise_views(launch: Operation) -> None:
     """Gives each statement its own slices, right before it, so that it can be moved or redirected alone."""
     for statement in statements(launch):
         if not isinstance(statement, VIEWS):
-            b = Builder.before(statement)
-            replace_operands(statement, lambda view, b=b: rebuild_view(b, view, root_of(view)))  # type: ignore[misc]
+            _replace_operands(Builder.before(statement), statement, lambda b, v: rebuild_view(b, v, root_of(v)))
 
 
 def derived_name(tile: SSAValue, suffix: str) -> str:

@@ -29,14 +29,13 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.traits import NoMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.ascend.base import BLOCK_BYTES, AscendOp
 from tilemlir.dialects.tile import BufType, buf_type, constant_int, element_type_of
 from tilemlir.dialects.tile.decisions import Flag
 from tilemlir.dialects.tile.plain import Ordered
-from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes, enclosing_ops
+from tilemlir.dialects.tile.traits import AllocatesResult, DeclaredEffects, InLaunch, KnownAttributes, enclosing_ops
 
 SIMD = Flag("ascend.simd", "on a tile.parallel of one point: its body is a SIMD function")
 REGISTER_BYTES = 256
@@ -115,14 +114,17 @@ class RegisterOp(AscendOp):
 
 @irdl_op_definition
 class ComputeOp(RegisterOp):
-    """`function` on all lanes. "Cast" converts, and "Bits" only reads a register as another type."""
+    """`function` on all lanes. "Cast" converts, and "Bits" only reads a register as another type.
+
+    Like a load, it allocates its register: a loop may update that in place, so two equal ones must not be merged.
+    """
 
     name = "ascend.reg"
     inputs = var_operand_def()
     result = result_def(VectorType)
     function = attr_def(StringAttr)
     mode = opt_attr_def(StringAttr)
-    traits = traits_def(KnownAttributes(), InLaunch(scalar=True), NoMemoryEffect())
+    traits = traits_def(KnownAttributes(), InLaunch(scalar=True), AllocatesResult())
 
     def verify_(self) -> None:
         super().verify_()
@@ -174,6 +176,7 @@ class LoadRegisterOp(AccessOp):
     mask = opt_operand_def(VectorType)
     result = result_def(VectorType)
     broadcast = opt_attr_def(UnitAttr)
+    traits = traits_def(AllocatesResult())
 
     @property
     def registers(self) -> list[SSAValue]:
@@ -197,6 +200,7 @@ class GatherRegisterOp(AccessOp):
     offsets = operand_def(VectorType)
     mask = opt_operand_def(VectorType)
     result = result_def(VectorType)
+    traits = traits_def(AllocatesResult())
 
     def verify_(self) -> None:
         super().verify_()

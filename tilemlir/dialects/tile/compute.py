@@ -8,11 +8,13 @@ from xdsl.dialects.builtin import IntegerAttr, IntegerType, StringAttr, UnitAttr
 from xdsl.ir import SSAValue
 from xdsl.irdl import Operand, attr_def, irdl_op_definition, operand_def, opt_attr_def, opt_operand_def, traits_def
 from xdsl.parser import Parser
+from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import syntax
+from tilemlir.dialects.tile.canonical import HasCanonicalForm
 from tilemlir.dialects.tile.elements import GEMM_OPERAND_TYPES, f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.interfaces import FoldOp
 from tilemlir.dialects.tile.memory import flag
@@ -32,7 +34,7 @@ REDUCTIONS = ("add", "max", "min")
 
 
 @irdl_op_definition
-class GemmOp(TileAccess):
+class GemmOp(TileAccess, HasCanonicalForm):
     """`tile.gemm %a, %b, %c : !a, !b, !c` is `c += a @ b`, or `c = a @ b` where its `clear` flag is true."""
 
     name = "tile.gemm"
@@ -77,6 +79,11 @@ class GemmOp(TileAccess):
     def mnk(self) -> tuple[int, int, int]:
         m, n = shape_of(self.c)
         return m, n, shape_of(self.a)[0 if self.transpose_a else 1]
+
+    def canonicalize(self, rewriter: PatternRewriter) -> None:
+        if self.clear is not None and constant_int(self.clear) == 0:
+            self.operands = [self.a, self.b, self.c]
+            rewriter.notify_op_modified(self)
 
     @property
     def always_clears(self) -> bool:

@@ -29,12 +29,14 @@ from xdsl.irdl import (
     var_operand_def,
 )
 from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.printer import Printer
 from xdsl.traits import NoMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.tile import syntax
+from tilemlir.dialects.tile import marks, syntax
+from tilemlir.dialects.tile.canonical import HasCanonicalForm
 from tilemlir.dialects.tile.interfaces import PointwiseOp
 from tilemlir.dialects.tile.operands import (
     buf_type,
@@ -84,7 +86,7 @@ class AllocOp(IRDLOperation):
 
 
 @irdl_op_definition
-class SliceOp(IRDLOperation):
+class SliceOp(IRDLOperation, HasCanonicalForm):
     """`%v = tile.slice %t[%i, %j] : !t to !v` views part of a tile. A view of lower rank keeps the last dimensions."""
 
     name = "tile.slice"
@@ -104,6 +106,10 @@ class SliceOp(IRDLOperation):
         """The view's size along each dimension of the source."""
         view = self.result.type
         return (1,) * (buf_type(self.source).rank - view.rank) + view.shape
+
+    def canonicalize(self, rewriter: PatternRewriter) -> None:
+        if self.result.type == self.source.type:
+            rewriter.replace(self, [], [self.source])
 
     def verify_(self) -> None:
         whole, view = buf_type(self.source), self.result.type
@@ -126,7 +132,7 @@ def root_tile(value: SSAValue) -> SSAValue:
 
 
 @irdl_op_definition
-class CopyOp(TileAccess, PointwiseOp):
+class CopyOp(TileAccess, PointwiseOp, HasCanonicalForm):
     """`tile.copy %A[%m, %k] to %t : !A, !t` copies a tile-shaped window, converting the element type."""
 
     name = "tile.copy"
@@ -213,6 +219,10 @@ class CopyOp(TileAccess, PointwiseOp):
     @property
     def writes(self) -> tuple[SSAValue, ...]:
         return (self.dest,)
+
+    def canonicalize(self, rewriter: PatternRewriter) -> None:
+        if self.source is self.dest and self.peer is None and not marks.ENGINE.is_on(self):
+            rewriter.erase(self)
 
     def verify_(self) -> None:
         if self.is_load and self.is_store:

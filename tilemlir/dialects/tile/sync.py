@@ -17,10 +17,12 @@ from xdsl.irdl import (
     traits_def,
 )
 from xdsl.parser import Parser
+from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.printer import Printer
 from xdsl.traits import NoMemoryEffect, RecursiveMemoryEffect, SingleBlockImplicitTerminator
 from xdsl.utils.exceptions import VerifyException
 
+from tilemlir.dialects.tile.canonical import HasCanonicalForm
 from tilemlir.dialects.tile.plain import Ordered, PlainOp, int_attribute
 from tilemlir.dialects.tile.regions import BodyOp, YieldOp, terminated
 from tilemlir.dialects.tile.traits import AllocatesResult, DeclaredEffects, InLaunch, KnownAttributes
@@ -81,13 +83,21 @@ class RingReader(PlainOp):
 
 
 @irdl_op_definition
-class AdvanceOp(PlainOp):
+class AdvanceOp(PlainOp, HasCanonicalForm):
     """Steps a ring's counter."""
 
     name = "tile.advance"
     WRITES: ClassVar = ("ring",)
     ring = operand_def(RingType)
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
+
+    @property
+    def is_unread(self) -> bool:
+        return all(isinstance(use.operation, AdvanceOp) for use in self.ring.uses)
+
+    def canonicalize(self, rewriter: PatternRewriter) -> None:
+        if self.is_unread:
+            rewriter.erase(self)
 
 
 @irdl_op_definition

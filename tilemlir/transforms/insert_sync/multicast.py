@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from xdsl.pattern_rewriter import PatternRewriter
+
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import marks
 from tilemlir.transforms.insert_sync.plan import BlockPlan
 from tilemlir.transforms.insert_sync.timeline import Time, TokenGraph
 
 
-def share_edges(plan: BlockPlan) -> None:
+def share_edges(plan: BlockPlan, rewriter: PatternRewriter) -> None:
     """Both blocks run this plan, so whatever orders a block's own load orders its partner's too, once it goes to both.
 
     A block must not signal a slot again before its partner has taken the last signal. Only a load that the partner
@@ -34,4 +36,5 @@ def share_edges(plan: BlockPlan) -> None:
         return
     for load in loads.values():
         marks.MULTICAST.set(load, None)
+        rewriter.notify_op_modified(load)
         remark(load, "each block loads this tile itself, since sharing it would need more signals")

@@ -40,7 +40,8 @@ from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import MatrixUnit, Target
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.copies import copy_into_new
-from tilemlir.transforms.simplify import fold_fills, is_zero_fill, only_accumulates
+from tilemlir.transforms.rewriting import apply_patterns
+from tilemlir.transforms.simplify import FoldFillIntoGemm, is_zero_fill, only_accumulates
 from tilemlir.transforms.views import allocs, derived_name, redirect, retype
 
 
@@ -65,7 +66,7 @@ def place_accumulators(launch: LaunchOp, target: Target) -> set[AllocOp]:
             raise CompileError(
                 f"a gemm accumulates in a whole tile in {scope}, but {name_of(tile)} is in {home}", alloc
             )
-    fold_fills(launch, target)
+    apply_patterns(launch, FoldFillIntoGemm())
     settled = set()
     for alloc in allocs(launch):
         if (unit := _accumulating_unit(alloc.result, target)) is not None:

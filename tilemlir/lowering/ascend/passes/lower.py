@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import ClassVar
 
 from xdsl.dialects.builtin import f32
-from xdsl.ir import Operation, SSAValue
-from xdsl.rewriter import Rewriter
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter
 
-from tilemlir.analysis.accesses import memory_of, root_of, written_memrefs
+from tilemlir.analysis.accesses import root_of, written_memrefs
 from tilemlir.analysis.copies import CopyAnalysis
 from tilemlir.analysis.memory import slot_bytes
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of
 from tilemlir.diagnostics import CompileError, name_of, remark
-from tilemlir.dialects.ascend.base import AtOp, TransferOp
-from tilemlir.dialects.ascend.cube import FixpipeOp, Hf32Op, MatrixOp
-from tilemlir.dialects.ascend.flags import PipeBarrierOp
+from tilemlir.dialects.ascend.base import AtOp
+from tilemlir.dialects.ascend.cube import Hf32Op, MatrixOp
 from tilemlir.dialects.ascend.registers import SIMD
 from tilemlir.dialects.tile import (
     AllocOp,
@@ -27,52 +26,92 @@ from tilemlir.dialects.tile import (
     FillOp,
     GemmOp,
     LaunchOp,
-    LoadOp,
     ParallelOp,
     ReduceOp,
     SliceOp,
-    StoreOp,
     element_type_of,
     marks,
 )
-from tilemlir.dialects.tile.plain import set_attribute, text_attribute
-from tilemlir.dialects.tile.sync import BarrierOp, RoleOp, SlotOp
-from tilemlir.dialects.tile.traits import enclosing_ops
+from tilemlir.dialects.tile.plain import text_attribute
+from tilemlir.dialects.tile.sync import RoleOp, SlotOp
+from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
 from tilemlir.ir.builder import Builder, index
 from tilemlir.lowering.ascend.emit.simt import THREADS
 from tilemlir.lowering.ascend.passes.tidying import tidy
 from tilemlir.lowering.ascend.select import gemms, transfers
 from tilemlir.lowering.ascend.select.l1_barriers import order_writes_to_l1
-from tilemlir.lowering.ascend.select.places import element_offset
-from tilemlir.lowering.ascend.select.signals import lower_signals, pipe_of, position
+from tilemlir.lowering.ascend.select.places import Site, element_offset
+from tilemlir.lowering.ascend.select.signals import lower_barrier, lower_signals, position
 from tilemlir.lowering.ascend.select.unit_flags import use_unit_flags
 from tilemlir.lowering.c_names import kernel_name
+from tilemlir.targets import target_of
 from tilemlir.targets.ascend import as_chip
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.cleanup import erase
+from tilemlir.transforms.rewriting import Lowering, apply_patterns, inline_body, lowers
 
-_COPIES = {
-    "vector.mte2": transfers.lower_copy_in,
-    "vector.mte3": transfers.lower_copy_out,
-    "cube.mte2": transfers.lower_nd2nz,
-    "cube.fix": transfers.lower_fixpipe,
-}
+
+def _is_left_for_vectors(op: Operation) -> bool:
+    runs_as_written = THREADS.is_on(op) or SIMD.is_on(op) or engine_of(op) == target_of(op).scalar_engine
+    return not (isinstance(op, ParallelOp) and runs_as_written)
+
+
+@lowers(CopyOp, FillOp, ReduceOp, ParallelOp, when=_is_left_for_vectors)
+def _refuse(op: Operation, site: Site) -> None:
+    raise CompileError(f"this {op.name} is work for the vector unit, so tile-vectorize must run first", op)
+
+
+@lowers(ParallelOp, when=lambda op: engine_of(op) == target_of(op).scalar_engine)
+def _lower_to_loops(parallel: ParallelOp, site: Site) -> None:
+    with ExitStack() as loops:
+        point = [
+            loops.enter_context(site.b.loop(extent, coordinate.name_hint or "i", index)).value
+            for coordinate, extent in zip(parallel.indices, parallel.extents, strict=True)
+        ]
+        inline_body(site.rewriter, parallel.body.block, site.b.point, point)
+
+
+@lowers(SliceOp, SlotOp)
+def _lower_view(op: SliceOp | SlotOp, site: Site) -> None:
+    b = site.b
+    if isinstance(op, SliceOp):
+        offset = element_offset(b, op.source, op.offsets, site.ranges)
+    else:
+        alloc = root_of(op.source).owner
+        assert isinstance(alloc, AllocOp)
+        offset = b.wrap(position(b, op)) * (slot_bytes(alloc, site.chip) // alloc.result.type.element_bytes)
+    site.rewriter.replace_all_uses_with(op.result, b.result(AtOp(op.source, offset.value, result=op.result.type)))
 
 
 @dataclass(frozen=True)
 class LowerToAscend(LaunchPass):
     name = "tile-lower-to-ascend"
     AFTER: ClassVar = "tile-partition"
+    LOWERINGS: ClassVar[Sequence[Lowering]] = (
+        transfers.lower_copy_to_l1, transfers.lower_copy_in, transfers.lower_copy_out, transfers.lower_nd2nz,
+        transfers.lower_fixpipe, transfers.lower_load, transfers.lower_store,
+        gemms.lower_operand_load, gemms.lower_gemm, gemms.lower_fill, lower_barrier,
+    )  # fmt: skip
+    """The first that matches an op lowers it."""
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         if target.family != "ascend":
             raise CompileError(f"{self.name} needs an Ascend target, not {target.name}", launch)
         _switch_hf32(launch)
         order_writes_to_l1(launch, target)
-        _lower_statements(launch, target, use_unit_flags(launch, target))
-        lower_signals(launch, as_chip(target))
-        _lower_views(launch, target)
+        chip, unit_flags = as_chip(target), use_unit_flags(launch, target)
+        for gemm in unit_flags.keys() & ops_of(launch, MatrixOp):  # those that an earlier pass chose
+            gemm.operands = [*gemm.operands, unit_flags[gemm]]
+        uncached: set[Operation] = {op for op in ops_of(launch, CopyOp) if _bypasses_l2(op, launch)}
+        decided = chip, Ranges(launch), written_memrefs(launch), uncached, unit_flags
+
+        def site_of(op: Operation, rewriter: PatternRewriter) -> Site:
+            return Site(Builder.before(op, rewriter), rewriter, *decided)
+
+        apply_patterns(launch, *(lowering(site_of) for lowering in (*self.LOWERINGS, _refuse)))
+        lower_signals(launch, chip)
+        # The last view first, since each looks through its source for the tile's layout.
+        apply_patterns(launch, _lower_to_loops(site_of), _lower_view(site_of), inner_first=True)
         tidy(launch)
         for op in launch.walk():
             marks.ENGINE.set(op, None)
@@ -105,80 +144,3 @@ def _bypasses_l2(copy: CopyOp, launch: LaunchOp) -> bool:
         return True
     remark(copy, f"the hint cache = {copy.cache} is ignored, since {objection}")
     return False
-
-
-def _made_for(statement: Operation, previous: Operation | None) -> Iterator[Operation]:
-    """The ops that `statement` became, which stand between the two."""
-    step = statement
-    while (step := step.prev_op or statement) not in (previous, statement):
-        yield from step.walk()
-
-
-def _lower_statements(launch: LaunchOp, target: Target, unit_flags: dict[Operation, SSAValue]) -> None:
-    ranges, written = Ranges(launch), written_memrefs(launch)
-    parallels = [op for op in launch.walk() if isinstance(op, ParallelOp) and engine_of(op) == target.scalar_engine]
-    streamed = [op for op in launch.walk() if isinstance(op, CopyOp) and _bypasses_l2(op, launch)]
-    for op in list(launch.body.walk()):
-        b, previous = Builder.before(op), op.prev_op
-        match op:
-            case CopyOp() if engine_of(op) == "cube.mte1":
-                gemms.lower_operand_load(b, op, ranges, as_chip(target))
-            case CopyOp() if (memory_of(op.source), memory_of(op.dest)) == ("ub", "l1"):
-                transfers.lower_copy_to_l1(b, op)
-            case CopyOp() if engine_of(op) in _COPIES:
-                _COPIES[engine_of(op)](b, op, ranges)
-            case GemmOp():
-                gemms.lower_gemm(b, op, ranges, target)
-            case FillOp() if memory_of(op.dest) in target.fill_engines:
-                gemms.lower_fill(b, op, ranges, as_chip(target))
-            case LoadOp():
-                transfers.lower_load(b, op, ranges, written)
-            case StoreOp():
-                transfers.lower_store(b, op)
-            case BarrierOp():
-                b.add(PipeBarrierOp(pipe=pipe_of(op.text("engine"))))
-            case ParallelOp() if THREADS.is_on(op) or SIMD.is_on(op):
-                continue
-            case CopyOp() | FillOp() | ReduceOp() | ParallelOp() if op not in parallels:
-                raise CompileError(f"this {op.name} is work for the vector unit, so tile-vectorize must run first", op)
-            case MatrixOp() if op in unit_flags:
-                op.operands = [*op.operands, unit_flags[op]]
-                continue
-            case _:
-                continue
-        for made in _made_for(op, previous):
-            if op in streamed and isinstance(made, TransferOp):
-                set_attribute(made, "uncached", True)
-            if op in unit_flags and isinstance(made, MatrixOp | FixpipeOp):
-                made.operands = [*made.operands, unit_flags[op]]
-        erase(op)
-    for parallel in parallels:
-        _as_loops(parallel)
-
-
-def _as_loops(parallel: ParallelOp) -> None:
-    b, body = Builder.before(parallel), parallel.body.block
-    assert body.last_op is not None
-    with ExitStack() as loops:
-        point = [
-            loops.enter_context(b.loop(extent, coordinate.name_hint or "i", index)).value
-            for coordinate, extent in zip(parallel.indices, parallel.extents, strict=True)
-        ]
-        erase(body.last_op)
-        Rewriter.inline_block(body, b.point, point)
-    erase(parallel)
-
-
-def _lower_views(launch: LaunchOp, target: Target) -> None:
-    """The last view first, since each looks through its source for the tile's layout."""
-    ranges = Ranges(launch)
-    for op in reversed([op for op in launch.walk() if isinstance(op, SliceOp | SlotOp)]):
-        b = Builder.before(op)
-        if isinstance(op, SliceOp):
-            offset = element_offset(b, op.source, op.offsets, ranges)
-        else:
-            alloc = root_of(op.source).owner
-            assert isinstance(alloc, AllocOp)
-            offset = b.wrap(position(b, op)) * (slot_bytes(alloc, target) // alloc.result.type.element_bytes)
-        op.result.replace_all_uses_with(b.result(AtOp(op.source, offset.value, result=op.result.type)))
-        erase(op)

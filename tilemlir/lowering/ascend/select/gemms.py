@@ -27,10 +27,12 @@ from tilemlir.dialects.tile import CopyOp, FillOp, GemmOp, SliceOp, element_type
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.types import spell_shape
 from tilemlir.ir.builder import Builder, Int, index
-from tilemlir.lowering.ascend.select.places import at, element_offset, origin, view_layout
+from tilemlir.lowering.ascend.select.places import Site, at, element_offset, origin, view_layout
 from tilemlir.lowering.ascend.select.transfers import height_of, require_columns
+from tilemlir.targets import target_of
 from tilemlir.targets.ascend import Chip, as_chip
 from tilemlir.targets.description import Target
+from tilemlir.transforms.rewriting import lowers
 
 # Below this many fractals of the result, a gemm must wait for the one that it adds to.
 _SELF_ORDERING_FRACTALS = 10
@@ -107,7 +109,9 @@ def _load_block(b: Builder, copy: CopyOp, src: SSAValue) -> None:
         b.add(LoadBlockOp(*ends, result=None, down=2, transpose=True, **fields))
 
 
-def lower_operand_load(b: Builder, copy: CopyOp, ranges: Ranges, chip: Chip) -> None:
+@lowers(CopyOp, engine="cube.mte1")
+def lower_operand_load(copy: CopyOp, site: Site) -> None:
+    b, ranges, chip = site.b, site.ranges, site.chip
     source, dest = copy.source, copy.dest
     if memory_of(dest) == "bt":
         b.add(CopyBiasOp(dest, source, count=round_up(shape_of(dest)[0], 2 * per_block(source))))
@@ -151,7 +155,9 @@ def lower_operand_load(b: Builder, copy: CopyOp, ranges: Ranges, chip: Chip) -> 
             b.add(Load2dOp(dst, src, repeats=repeats.count, src_stride=repeats.source, dst_gap=gap))
 
 
-def lower_fill(b: Builder, fill: FillOp, ranges: Ranges, chip: Chip) -> None:
+@lowers(FillOp, when=lambda fill: memory_of(fill.dest) in target_of(fill).fill_engines)
+def lower_fill(fill: FillOp, site: Site) -> None:
+    b, ranges, chip = site.b, site.ranges, site.chip
     tile, depth = fill.dest, per_block(fill.dest)
     if memory_of(tile) != "l1":
         _require_dense(b, fill, tile, ranges, chip)
@@ -195,10 +201,13 @@ def gemm_sizes(gemm: GemmOp, target: Target) -> dict[str, int]:
     return {**rows, "n": n, "k": k, "align_k": element == f32 and round_up(k, 16) != round_up(k, 8)}
 
 
-def lower_gemm(b: Builder, gemm: GemmOp, ranges: Ranges, target: Target) -> None:
-    _check_operands(b, gemm, ranges, as_chip(target))
+@lowers(GemmOp)
+def lower_gemm(gemm: GemmOp, site: Site) -> None:
+    b, ranges, chip = site.b, site.ranges, site.chip
+    _check_operands(b, gemm, ranges, chip)
     m, n, _ = gemm.mnk
     # Sync insertion counts elements, but the vendor's rule counts whole fractals.
-    if m * n >= target.matrix_units[0].chains_from and (m // 16) * (n // 16) < _SELF_ORDERING_FRACTALS:
+    if m * n >= chip.matrix_units[0].chains_from and (m // 16) * (n // 16) < _SELF_ORDERING_FRACTALS:
         b.add(PipeBarrierOp(pipe="M"))
-    b.add(MmadOp(gemm.c, gemm.a, gemm.b, gemm.clear or b.constant(0, i1), result=None, **gemm_sizes(gemm, target)))
+    operands = gemm.c, gemm.a, gemm.b, gemm.clear or b.constant(0, i1), *site.unit_flag(gemm)
+    b.add(MmadOp(*operands, result=None, **gemm_sizes(gemm, chip)))

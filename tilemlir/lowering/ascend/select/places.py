@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
 
 from tilemlir.analysis.accesses import root_of, view_chain
 from tilemlir.analysis.ranges import Ranges
@@ -13,6 +15,25 @@ from tilemlir.dialects.ascend.base import AtOp
 from tilemlir.dialects.tile import SliceOp, shape_of
 from tilemlir.dialects.tile.layout import Layout, layout_of
 from tilemlir.ir.builder import Builder, Int, Term
+from tilemlir.targets.ascend import Chip
+
+
+@dataclass(frozen=True)
+class Site:
+    """The place of one op, where its replacement is built, and what was decided for its kernel."""
+
+    b: Builder
+    rewriter: PatternRewriter
+    chip: Chip
+    ranges: Ranges
+    written: set[SSAValue]
+    """The memrefs that the launch writes."""
+    uncached: set[Operation]
+    """The copies that bypass L2."""
+    unit_flags: dict[Operation, SSAValue]
+
+    def unit_flag(self, op: Operation) -> list[SSAValue]:
+        return [self.unit_flags[op]] if op in self.unit_flags else []
 
 
 def tile_of(view: SSAValue) -> SSAValue:

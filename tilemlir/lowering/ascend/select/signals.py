@@ -27,11 +27,13 @@ from tilemlir.dialects.ascend.flags import (
     WaitFlagOp,
 )
 from tilemlir.dialects.tile import LaunchOp
-from tilemlir.dialects.tile.sync import AdvanceOp, ChannelOp, PositionOp, SignalOp, SlotOp, TokenOp
+from tilemlir.dialects.tile.sync import AdvanceOp, BarrierOp, ChannelOp, PositionOp, SignalOp, SlotOp, TokenOp
 from tilemlir.ir.builder import Builder
+from tilemlir.lowering.ascend.select.places import Site
 from tilemlir.targets.ascend import CROSS_CORE, Chip
 from tilemlir.targets.description import Link
 from tilemlir.transforms.cleanup import erase
+from tilemlir.transforms.rewriting import lowers
 
 # L0A and L0B change hands most often, and a lock needs no setting before the first trip or clearing after the last.
 _ALWAYS_LOCKED = ("cube.mte1", "cube.m")
@@ -45,6 +47,11 @@ def position(b: Builder, op: TokenOp | SlotOp) -> SSAValue:
     if op.slots == 1:
         return b.constant(0, i32)
     return b.result(PositionOp(op.ring, result=i32, ahead=op.integer("ahead") or None))
+
+
+@lowers(BarrierOp)
+def lower_barrier(op: BarrierOp, site: Site) -> None:
+    site.b.add(PipeBarrierOp(pipe=pipe_of(op.text("engine"))))
 
 
 @dataclass(eq=False)

@@ -20,8 +20,16 @@ from tilemlir.dialects.tile import CopyOp, LoadOp, StoreOp, element_type_of, mar
 from tilemlir.dialects.tile.decisions import Real
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.ir.builder import Builder, Int, named
-from tilemlir.lowering.ascend.select.places import at, column_divisor, element_offset, owns_last_block, row_strides
+from tilemlir.lowering.ascend.select.places import (
+    Site,
+    at,
+    column_divisor,
+    element_offset,
+    owns_last_block,
+    row_strides,
+)
 from tilemlir.lowering.ascend.select.windows import Window, flat_index, is_inside, window_of
+from tilemlir.transforms.rewriting import lowers
 
 SCALE = Real("ascend.scale", "on a copy out of L0C: Fixpipe multiplies each element by it")
 """On a copy out of L0C: what Fixpipe multiplies by."""
@@ -59,8 +67,10 @@ def _pitch(view: SSAValue) -> int:
     return layout_of(root_of(view)).padded_shape[-1] if len(shape_of(view)) == 1 else row_strides(view)[-2]
 
 
-def lower_copy_in(b: Builder, copy: CopyOp, ranges: Ranges) -> None:
+@lowers(CopyOp, engine="vector.mte2")
+def lower_copy_in(copy: CopyOp, site: Site) -> None:
     """Only the blocks that hold something of the memref; `ascend.pad_window` follows for the others."""
+    b, ranges = site.b, site.ranges
     window = window_of(b, copy, ranges)
     left = window.columns.low % per_block(copy.dest)
     if copy.memref is not None and ranges[copy.offsets[-1]].divisor % per_block(copy.dest) == 0:
@@ -69,25 +79,36 @@ def lower_copy_in(b: Builder, copy: CopyOp, ranges: Ranges) -> None:
         dst = _in_tile(window, copy.dest, [*plane, window.rows.low, window.columns.low - left])
         operands = (dst, window.first_inside(plane), *_sizes(window))
         if left.known == 0 and (copy.pad is None or window.columns.whole):
-            b.add(CopyInOp(*operands, pitch=_pitch(copy.dest)))
+            b.add(CopyInOp(*operands, pitch=_pitch(copy.dest), uncached=copy in site.uncached))
         else:
-            b.add(CopyInPaddedOp(*operands, pad_value(b, copy), left.value, pitch=_pitch(copy.dest)))
+            b.add(
+                CopyInPaddedOp(
+                    *operands, pad_value(b, copy), left.value, pitch=_pitch(copy.dest), uncached=copy in site.uncached
+                )
+            )
 
 
-def lower_copy_out(b: Builder, copy: CopyOp, ranges: Ranges) -> None:
+@lowers(CopyOp, engine="vector.mte3")
+def lower_copy_out(copy: CopyOp, site: Site) -> None:
+    b, ranges = site.b, site.ranges
     window = window_of(b, copy, ranges)
     with window.planes() as plane, window.unless_before_start():
         src = _in_tile(window, copy.source, [*plane, window.rows.low, window.columns.low])
-        b.add(CopyOutOp(window.first_inside(plane), src, *_sizes(window), pitch=_pitch(copy.source), add=copy.add))
+        operands = window.first_inside(plane), src, *_sizes(window)
+        b.add(CopyOutOp(*operands, pitch=_pitch(copy.source), add=copy.add, uncached=copy in site.uncached))
 
 
-def lower_copy_to_l1(b: Builder, copy: CopyOp) -> None:
+@lowers(CopyOp, when=lambda copy: (memory_of(copy.source), memory_of(copy.dest)) == ("ub", "l1"))
+def lower_copy_to_l1(copy: CopyOp, site: Site) -> None:
+    b = site.b
     (rows, columns), height = shape_of(copy.dest), height_of(copy.dest)
     b.add(CopyToL1Op(copy.dest, copy.source, rows=rows, columns=columns, pitch=_pitch(copy.source), height=height))
 
 
-def lower_nd2nz(b: Builder, copy: CopyOp, ranges: Ranges) -> None:
+@lowers(CopyOp, engine="cube.mte2")
+def lower_nd2nz(copy: CopyOp, site: Site) -> None:
     """The zeros go only where the copy does not write, so neither waits for the other."""
+    b, ranges = site.b, site.ranges
     tile, height = copy.dest, height_of(copy.dest)
     require_columns(copy, tile, ranges, per_block(tile), written=True)
     window = window_of(b, copy, ranges)
@@ -110,22 +131,26 @@ def lower_nd2nz(b: Builder, copy: CopyOp, ranges: Ranges) -> None:
         with window.unless_before_start():
             dst = _in_tile(window, tile, [*plane, rows.low, columns.low])
             sizes = ((bottom - rows.low).value, columns.count.value, rows.stride.value)
-            b.add(Nd2NzOp(dst, window.first_inside(plane), *sizes, height=height))
+            b.add(Nd2NzOp(dst, window.first_inside(plane), *sizes, height=height, uncached=copy in site.uncached))
         if (bottom.known, columns.high.known) != (tile_rows, columns.extent):
             zero_outside(bottom, columns.high)
 
 
-def lower_fixpipe(b: Builder, copy: CopyOp, ranges: Ranges) -> None:
+@lowers(CopyOp, engine="cube.fix")
+def lower_fixpipe(copy: CopyOp, site: Site) -> None:
+    b, ranges = site.b, site.ranges
     require_columns(copy, copy.source, ranges, FRACTAL_ROWS, written=False)
     window = window_of(b, copy, ranges)
     height, relu, scale = height_of(copy.source), marks.RELU.is_on(copy), SCALE.of(copy)
     with window.planes() as plane, window.unless_before_start():
         src = _in_tile(window, copy.source, [*plane, window.rows.low, window.columns.low])
-        dst = window.first_inside(plane)
-        b.add(FixpipeOp(dst, src, *_sizes(window), height=height, relu=relu, scale=scale, add=copy.add))
+        operands = window.first_inside(plane), src, *_sizes(window), *site.unit_flag(copy)
+        b.add(FixpipeOp(*operands, height=height, relu=relu, scale=scale, add=copy.add, uncached=copy in site.uncached))
 
 
-def lower_load(b: Builder, load: LoadOp, ranges: Ranges, written: set[SSAValue]) -> None:
+@lowers(LoadOp)
+def lower_load(load: LoadOp, site: Site) -> None:
+    b, ranges, written = site.b, site.ranges, site.written
     source, type = load.source, load.result.type
     if isinstance(source.type, MemRefType):
 
@@ -139,9 +164,11 @@ def lower_load(b: Builder, load: LoadOp, ranges: Ranges, written: set[SSAValue])
         value = b.result(GetValueOp(source, offset, result=type, fresh=memory_of(source) == "workspace"))
     if not isinstance(value.owner, arith.ConstantOp):
         named(value, load.result.name_hint)
-    load.result.replace_all_uses_with(value)
+    site.rewriter.replace_all_uses_with(load.result, value)
 
 
-def lower_store(b: Builder, store: StoreOp) -> None:
+@lowers(StoreOp)
+def lower_store(store: StoreOp, site: Site) -> None:
+    b = site.b
     assert not isinstance(store.dest.type, MemRefType), f"a store on {engine_of(store)} was not staged through UB"
     b.add(SetValueOp(store.dest, element_offset(b, store.dest, store.indices).value, store.value))

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from xdsl.dialects.builtin import i32
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
 from tilemlir.analysis.structure import block_of, owner_of
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import LaunchOp
-from tilemlir.dialects.tile.clusters import PairingOp
+from tilemlir.dialects.tile.clusters import ClusterBarrierOp, PairingOp
 from tilemlir.dialects.tile.sync import AdvanceOp, PhaseOp, PositionOp, SignalOp
 from tilemlir.ir.builder import Builder, Int
 from tilemlir.lowering.cuda.select.places import Site
 from tilemlir.targets.nvidia_layouts import WARP
+from tilemlir.transforms.rewriting import lowers
 
 BARRIER_SLOTS = 2
 """A block that has passed one barrier may arrive at the next while a slower block still waits for the first."""
@@ -31,11 +32,11 @@ def is_paired(op: Operation, b: Builder) -> Int:
     return b.true ^ 1 if (pairing := _pairing(op)) is None else b.wrap(pairing.paired)
 
 
-def signal_both(op: SignalOp, barriers: SSAValue, role: str, site: Site) -> None:
+def signal_both(op: SignalOp, site: Site) -> None:
     """A block with no partner signals itself twice, so that the count of arrivals is always the same."""
-    b, receiver = site.b, site.rank.value
+    b, receiver, role, barriers = site.b, site.rank.value, site.role, site.block.barriers[op.channel]
     if (pairing := _pairing(op)) is not None:
-        outer = Site(pairing, site.block)
+        outer = Site(site.block, pairing, site.rewriter)
         other = outer.rank ^ 1 if role == "issuer" else outer.thread % WARP
         receiver = outer.b.select(outer.b.wrap(pairing.paired), other.value, outer.rank.value)
         receiver = outer.b.result(nv.KeepOp(receiver, result=i32), "receiver")
@@ -48,12 +49,13 @@ def signal_both(op: SignalOp, barriers: SSAValue, role: str, site: Site) -> None
         b.add(nv.PeerArriveOp(barriers, site.position(op).value, receiver))
 
 
-def lower_barrier(barriers: SSAValue, ring: SSAValue, blocks: int, site: Site) -> None:
+@lowers(ClusterBarrierOp)
+def lower_cluster_barrier(op: ClusterBarrierOp, site: Site) -> None:
     """On mbarriers, since the hardware's own cluster barrier would wait for the producer warp too."""
-    b, lane = site.b, site.thread % WARP
+    b, lane, barriers, ring = site.b, site.thread % WARP, site.block.barriers["cluster"], site.block.rings["cluster"]
     slot = b.result(PositionOp(ring, result=i32))
     b.add(nv.SyncWarpOp())
-    with b.when((lane < blocks).named("arrives")):
+    with b.when((lane < site.block.cluster_size).named("arrives")):
         b.add(nv.PeerArriveOp(barriers, slot, lane.value, publishes=True))
     b.add(nv.MbarrierWaitOp(barriers, slot, b.result(PhaseOp(ring, result=i32)), from_peers=True))
     b.add(AdvanceOp(ring))

@@ -31,6 +31,7 @@ from tilemlir.lowering.cuda.select.places import Coordinate, Site, Window
 from tilemlir.targets.description import GLOBAL
 from tilemlir.targets.nvidia_layouts import WARP, holds_atoms
 from tilemlir.transforms.conversions import convert_as_copy
+from tilemlir.transforms.rewriting import lowers
 
 _SATURATED = (i8, i32, f8E4M3FN, f8E5M2)
 _VECTOR_BYTES = 16
@@ -55,6 +56,7 @@ def cache_policy(op: CopyOp) -> str | None:
     return None
 
 
+@lowers(CopyOp, engine="cp_async")
 def lower_cp_async(op: CopyOp, site: Site) -> None:
     points, window = marks.POINTS.of(op), Window(site, op, frozenset(marks.IN_BOUNDS.of(op)))
     assert points is not None
@@ -67,6 +69,7 @@ def lower_cp_async(op: CopyOp, site: Site) -> None:
         site.b.add(CpAsyncOp(root_of(op.dest), offset.value, *source, inside.value))
 
 
+@lowers(CopyOp)
 def lower_thread_copy(op: CopyOp, site: Site) -> None:
     points = marks.POINTS.of(op)
     assert points is not None

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from xdsl.dialects import arith, scf
 from xdsl.ir import BlockArgument, Operation, SSAValue
-from xdsl.rewriter import Rewriter
 
 from tilemlir.analysis.accesses import accesses, memory_of, point_dims, root_of
 from tilemlir.analysis.points import slice_offsets
@@ -17,9 +16,10 @@ from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.lowering.cuda.select.pairing import pair_trips
 from tilemlir.lowering.cuda.select.places import Coordinate, Site
 from tilemlir.targets.description import GLOBAL
-from tilemlir.transforms.cleanup import erase
+from tilemlir.transforms.rewriting import inline_body, lowers
 
 
+@lowers(FillOp)
 def lower_fill(op: FillOp, site: Site) -> None:
     points, shape = marks.POINTS.of(op), shape_of(op.dest)
     assert points is not None
@@ -32,11 +32,13 @@ def lower_fill(op: FillOp, site: Site) -> None:
         site.b.add(WriteOp(op.value, root_of(op.dest), site.shared_offset(op.dest, point).value))
 
 
+@lowers(LoadOp, StoreOp)
 def lower_single(op: LoadOp | StoreOp, site: Site) -> None:
     """Every thread loads; one stores, unless each keeps its own copy in a register."""
     _lower_access(op, site, site.zero, {}, site.thread.eq(0), alone=True)
 
 
+@lowers(ParallelOp)
 def lower_parallel(op: ParallelOp, site: Site) -> None:
     points, b = marks.POINTS.of(op), site.b
     assert points is not None
@@ -53,16 +55,15 @@ def lower_parallel(op: ParallelOp, site: Site) -> None:
                 named(value, argument.name_hint)
         inner = [inner for inner in op.walk() if isinstance(inner, LoadOp | StoreOp)]
         alone = {access for access in inner if isinstance(access, LoadOp) and _could_be_widened(access, op, site)}
-        erase(op.body.block.ops.last or op)
-        Rewriter.inline_block(op.body.block, b.point, indices)
+        inline_body(site.rewriter, op.body.block, b.point, indices)
         for access in inner:
-            there = Site(access, site.block)
+            there = Site(site.block, access, site.rewriter)
             known = {value: _rebuilt(there.b, part) for value, part in zip(indices, point, strict=True)}
             element = _rebuilt_int(there.b, elements.get(access, site.zero))
             may_store = _rebuilt_int(there.b, leads) if all_run else there.b.true
             _lower_access(access, there, element, known, may_store, access in alone)
-            erase(access)
-    pair_trips(register, site.block.target)
+            site.rewriter.erase(access)
+    pair_trips(register, site)
 
 
 def _could_be_widened(load: LoadOp, parallel: ParallelOp, site: Site) -> bool:
@@ -123,4 +124,4 @@ def _lower_access(
         lambda: b.result(ReadOp(root_of(view), offset.value, result=element, alone=alone)),
         b.constant(0, element),
     )
-    op.result.replace_all_uses_with(value)
+    site.rewriter.replace_all_uses_with(op.result, value)

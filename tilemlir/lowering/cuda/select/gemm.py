@@ -12,6 +12,7 @@ from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.ir.builder import Int
 from tilemlir.lowering.cuda.select.places import Coordinate, Site
 from tilemlir.targets.nvidia_layouts import WARP, warp_grid, widest_wgmma
+from tilemlir.transforms.rewriting import lowers
 
 DEPTH_BYTES = 32
 """Of K, in one instruction."""
@@ -61,6 +62,7 @@ def instruction_width(op: GemmOp, step: int, most: int = 256) -> int:
     return n if n <= most else next(width for width in range(most, 0, -1) if n % width == 0 and width % step == 0)
 
 
+@lowers(GemmOp, engine="wgmma")
 def lower_wgmma(op: GemmOp, site: Site) -> None:
     b, (m, n, k) = site.b, op.mnk
     size, groups = buf_type(op.a).element_bytes, site.block.workers // 128
@@ -91,6 +93,7 @@ def lower_wgmma(op: GemmOp, site: Site) -> None:
         )
 
 
+@lowers(GemmOp)
 def lower_mma(op: GemmOp, site: Site) -> None:
     b, (m, n, k), layout = site.b, op.mnk, layout_of(op.c)
     (down, across), element = warp_grid(layout), element_type_of(op.a)

@@ -19,6 +19,7 @@ from tilemlir.lowering.cuda.select.places import Site
 from tilemlir.lowering.cuda.select.warps import Steps, lane_bits, read, shuffle, warp_modes, write
 from tilemlir.targets.nvidia_layouts import WARP
 from tilemlir.transforms.combiners import inline_combiner
+from tilemlir.transforms.rewriting import lowers
 from tilemlir.transforms.views import derived_name
 
 
@@ -58,6 +59,7 @@ def split_multi_reduce(op: MultiReduceOp, steps: Steps) -> None:
     steps.place(owner_of(block_of(loop)), kept)
 
 
+@lowers(WarpMultiReduceOp)
 def lower_warp_multi_reduce(op: WarpMultiReduceOp, site: Site) -> None:
     b, axis, combiner = site.b, op.axis, op.body.block
     layout, shape, results = layout_of(op.sources[0]), shape_of(op.sources[0]), layout_of(op.dests[0])

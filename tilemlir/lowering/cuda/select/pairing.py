@@ -8,13 +8,15 @@ from xdsl.dialects import arith, scf
 from xdsl.dialects import math as math_ops
 from xdsl.dialects.builtin import f32
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
 
 from tilemlir.dialects.nvgpu_ext import PairedOp
 from tilemlir.dialects.tile import constant_int, marks
 from tilemlir.ir.builder import Builder, Int, named
 from tilemlir.ir.fast_math import may_approximate
+from tilemlir.lowering.cuda.select.places import Site
 from tilemlir.targets.description import Target
-from tilemlir.transforms.cleanup import erase
+from tilemlir.transforms.rewriting import set_operand
 
 _KINDS = {"arith.addf": "add", "arith.subf": "sub", "arith.mulf": "mul", "math.fma": "fma"}
 # With fewer, moving the values into neighbouring registers costs what pairing saves.
@@ -25,9 +27,10 @@ def has_pairs(target: Target) -> bool:
     return "tcgen05" in target.engines
 
 
-def pair_trips(register: Int, target: Target) -> None:
+def pair_trips(register: Int, site: Site) -> None:
     """Runs the trips of the loop that counts `register` two at a time. They must be independent."""
-    if not has_pairs(target) or register.known is not None:
+    rewriter = site.rewriter
+    if not has_pairs(site.block.target) or register.known is not None:
         return
     counter = register.value
     assert isinstance(counter, BlockArgument)
@@ -36,33 +39,31 @@ def pair_trips(register: Int, target: Target) -> None:
     trips = constant_int(loop.ub) or 0
     if not marks.UNROLL.is_on(loop) or trips % 2 or trips < FEWEST_PAIRED:
         return
-    _expose_products(body)
+    _expose_products(body, rewriter)
     ops = list(body.ops)[:-1]
     if not any(map(_kind, ops)):
         return
-    loop.operands[2] = Builder.before(loop).int32(2).value
-    odd: dict[SSAValue, SSAValue] = {counter: (Builder.before(ops[0]).wrap(counter) + 1).value}
+    set_operand(rewriter, loop, 2, Builder.before(loop, rewriter).int32(2).value)
+    odd: dict[SSAValue, SSAValue] = {counter: (Builder.before(ops[0], rewriter).wrap(counter) + 1).value}
     for op in ops:
         if not (kind := _kind(op)):
-            Builder.after(op).add(op.clone(odd))
+            Builder.after(op, rewriter).add(op.clone(odd))
             continue
         halves = (half for operand in op.operands for half in (operand, odd.get(operand, operand)))
-        paired = Builder.before(op).add(PairedOp(*halves, kind=kind))
+        paired = Builder.before(op, rewriter).add(PairedOp(*halves, kind=kind))
         low, high = (named(result, op.results[0].name_hint) for result in paired.results)
-        op.results[0].replace_all_uses_with(low)
         odd[low] = high
-        erase(op)
+        rewriter.replace(op, [], [low])
 
 
 def _kind(op: Operation) -> str | None:
     return _KINDS.get(op.name) if op.result_types == (f32,) else None
 
 
-def _expose_products(body: Block) -> None:
+def _expose_products(body: Block, rewriter: PatternRewriter) -> None:
     """Spells out the multiplication within an approximate `exp`."""
     for op in list(body.ops):
         if isinstance(op, math_ops.ExpOp) and op.result.type == f32 and may_approximate(op):
-            b = Builder.before(op)
+            b = Builder.before(op, rewriter)
             power = b.result(arith.MulfOp(op.operand, b.constant(math.log2(math.e), f32)), "power")
-            op.result.replace_all_uses_with(b.result(math_ops.Exp2Op(power), op.result.name_hint))
-            erase(op)
+            rewriter.replace(op, [], [b.result(math_ops.Exp2Op(power), op.result.name_hint)])

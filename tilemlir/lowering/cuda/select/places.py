@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Block as IRBlock
 from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
 
 from tilemlir.analysis.accesses import root_of, slot_of
 from tilemlir.analysis.memory import slot_bytes
@@ -21,7 +22,8 @@ from tilemlir.analysis.structure import enclosing_loops
 from tilemlir.dialects.nvgpu_ext import KeepOp, SwizzleOp
 from tilemlir.dialects.tile import AllocOp, BufType, CopyOp, buf_type, shape_of
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr, layout_of
-from tilemlir.dialects.tile.sync import PositionOp, RingReader
+from tilemlir.dialects.tile.sync import PositionOp, RingReader, RoleOp
+from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.ir.builder import Builder, Int, index
 from tilemlir.targets.description import Target
 
@@ -41,7 +43,7 @@ class Coordinate:
         return self.varying + self.fixed
 
 
-@dataclass(frozen=True)
+@dataclass
 class Block:
     """What the lowering of each op knows about its thread block."""
 
@@ -52,15 +54,34 @@ class Block:
     warp: SSAValue | None
     rank: SSAValue | None
     """Its number in its cluster."""
+    threads: int
+    cluster_size: int
+    barriers: dict[SSAValue | str, SSAValue] = field(default_factory=dict)
+    """The mbarriers of each channel, and of the lowering's own purposes."""
+    rings: dict[str, SSAValue] = field(default_factory=dict)
+    """The counters of the latter."""
+    tmem_starts: dict[str, SSAValue] = field(default_factory=dict)
+    """The address of the tensor memory, as each role has read it."""
+    priming: set[Operation] = field(default_factory=set)
+    """The ops before a role's first work. A signal among them only primes a ring, and speaks for no lane's accesses."""
+    ends_overlap: set[Operation] = field(default_factory=set)
+
+
+def role_of(op: Operation) -> str:
+    return next(parent.role.data for parent in enclosing_ops(op) if isinstance(parent, RoleOp))
 
 
 class Site:
     """The place of one op, where its replacement is built."""
 
-    def __init__(self, op: Operation, block: Block) -> None:
-        self.b, self.block = Builder.before(op), block
+    def __init__(self, block: Block, op: Operation, rewriter: PatternRewriter) -> None:
+        self.b, self.block, self.rewriter = Builder.before(op, rewriter), block, rewriter
         self.thread = self.b.wrap(block.thread)
         self.zero = self.b.int32(0)
+
+    @property
+    def role(self) -> str:
+        return role_of(self.b.origin)
 
     @property
     def rank(self) -> Int:

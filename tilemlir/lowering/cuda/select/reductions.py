@@ -25,6 +25,7 @@ from tilemlir.lowering.cuda.select.pairing import FEWEST_PAIRED, has_pairs, pair
 from tilemlir.lowering.cuda.select.places import Site
 from tilemlir.lowering.cuda.select.warps import Steps, lane_bits, shuffle, warp_modes
 from tilemlir.transforms.combiners import combine, identity
+from tilemlir.transforms.rewriting import lowers
 from tilemlir.transforms.views import derived_name
 
 
@@ -53,6 +54,7 @@ def split_reduce(op: ReduceOp, steps: Steps) -> None:
         steps.add(CopyOp(result, op.dest), kept)
 
 
+@lowers(WarpReduceOp)
 def lower_warp_reduce(op: WarpReduceOp, site: Site) -> None:
     b, source, kind, axis = site.b, layout_of(op.source), op.text("kind"), op.integer("axis")
     wide, results = element_type_of(op.dest), layout_of(op.dest).span
@@ -74,7 +76,7 @@ def lower_warp_reduce(op: WarpReduceOp, site: Site) -> None:
         value = read(op.source, register)
         b.add(WriteOp(combine(b, kind, wide, read(partial, at), value), partial, at.value))
     if ways == 2:
-        pair_trips(register, site.block.target)
+        pair_trips(register, site)
     with b.loop(results, "r", unroll=True) as register:
         total = named(read(partial, register * ways), "total")
         if ways == 2:

@@ -23,6 +23,7 @@ from tilemlir.lowering.cuda.select.places import Site
 from tilemlir.lowering.cuda.select.warps import Steps, lane_bits, read, shuffle, write
 from tilemlir.targets.nvidia_layouts import WARP
 from tilemlir.transforms.combiners import combine, identity
+from tilemlir.transforms.rewriting import lowers
 from tilemlir.transforms.views import derived_name
 
 # Beyond this, a loop's registers would not stay in registers anyway.
@@ -174,9 +175,11 @@ class _Scanner:
             write(self._b, value(register), fragment, register)
 
 
+@lowers(WarpScanOp)
 def lower_warp_scan(op: WarpScanOp, site: Site) -> None:
     _Scanner(op, site).scan_runs(op)
 
 
+@lowers(CarryOp)
 def lower_carry(op: CarryOp, site: Site) -> None:
     _Scanner(op, site).add_carries(op)

@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.accesses import root_of, slot_of
+from tilemlir.analysis.copies import is_unload
 from tilemlir.analysis.memory import byte_range, slot_bytes
 from tilemlir.dialects.nvgpu_ext import (
     MbarrierArriveOp,
@@ -27,11 +28,12 @@ from tilemlir.dialects.nvgpu_ext import (
 )
 from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, buf_type, marks, shape_of
 from tilemlir.dialects.tile.layout import layout_of
-from tilemlir.dialects.tile.sync import AdvanceOp, PhaseOp, RingOp, RingType, RoleOp
+from tilemlir.dialects.tile.sync import AdvanceOp, BarrierOp, PhaseOp, RingOp, RingType, RoleOp
 from tilemlir.ir.builder import Builder, Int
 from tilemlir.lowering.cuda.select.gemm import DEPTH_BYTES, Descriptor, instruction_width
-from tilemlir.lowering.cuda.select.places import Block, Site
+from tilemlir.lowering.cuda.select.places import Block, Site, role_of
 from tilemlir.targets.nvidia_layouts import WARP, tensor_memory_rows
+from tilemlir.transforms.rewriting import lowers
 from tilemlir.transforms.views import allocs
 
 COLUMN_BYTES = 4
@@ -42,20 +44,23 @@ _MOST_ATOMS = 8
 _SM_SHARED_BYTES, _RESERVED_BYTES = 228 * 1024, 1024
 
 
-def _first_column(view: SSAValue, base: SSAValue, site: Site) -> Int:
+def _first_column(view: SSAValue, site: Site) -> Int:
     """The block's own first column, and the distance to this buffer of the tile."""
     alloc, slot = root_of(view).owner, slot_of(view)
     assert isinstance(alloc, AllocOp)
     columns = slot_bytes(alloc, site.block.target) // COLUMN_BYTES
-    return site.b.wrap(base) + (site.zero if slot is None else site.position(slot) * columns)
+    return site.b.wrap(site.block.tmem_starts[site.role]) + (
+        site.zero if slot is None else site.position(slot) * columns
+    )
 
 
-def lower_gemm(op: GemmOp, base: SSAValue, site: Site) -> None:
+@lowers(GemmOp, engine="tcgen05")
+def lower_gemm(op: GemmOp, site: Site) -> None:
     b, (m, n, k) = site.b, op.mnk
     rows, width = tensor_memory_rows(m), instruction_width(op, 16)
     left = Descriptor(site, op.a, op.transpose_a, site.zero, version=1)
     right = Descriptor(site, op.b, not op.transpose_b, site.zero, version=1)
-    start, keeps = _first_column(op.c, base, site), b.true if op.clear is None else b.wrap(op.clear) ^ 1
+    start, keeps = _first_column(op.c, site), b.true if op.clear is None else b.wrap(op.clear) ^ 1
     b.add(TmemFenceOp(side="after"))
     with (
         b.loop(m // rows, "band", unroll=True) as band,
@@ -69,14 +74,15 @@ def lower_gemm(op: GemmOp, base: SSAValue, site: Site) -> None:
         b.add(TmemMmaOp(*result, *operands, accumulate.value, m=rows, n=width, **majors))  # type: ignore[arg-type]
 
 
-def lower_load(op: CopyOp, base: SSAValue, site: Site) -> None:
+@lowers(CopyOp, when=is_unload)
+def lower_load(op: CopyOp, site: Site) -> None:
     """A warp reaches 32 lanes. It reads them 16 at a time, which lays them out as an mma.sync accumulator lies."""
     b, (m, n), points = site.b, shape_of(op.dest), marks.POINTS.of(op)
     assert points == layout_of(op.dest)
     warp, atoms = site.thread // WARP, math.gcd(n // 8, _MOST_ATOMS)
     halves = 2 if tensor_memory_rows(m) == 128 and site.block.workers == 4 * WARP else 1
     lane = warp % 4 * WARP + (warp // 4 * 16 if site.block.workers > 4 * WARP else 0)
-    start = (_first_column(op.source, base, site) + lane * _LANE).named("lanes")
+    start = (_first_column(op.source, site) + lane * _LANE).named("lanes")
     b.add(TmemFenceOp(side="after"))
     with (
         b.loop(m // tensor_memory_rows(m), "band", unroll=True) as band,
@@ -87,6 +93,19 @@ def lower_load(op: CopyOp, base: SSAValue, site: Site) -> None:
         b.add(TmemLoadOp(root_of(op.source), at.value, op.dest, element.value, atoms=atoms))
     b.add(TmemWaitOp(op.dest))
     b.add(TmemFenceOp(side="before"))
+
+
+def _drain(b: Builder, block: Block) -> None:
+    """Makes the issuing thread wait for its own gemms."""
+    first, barriers, ring = b.int32(0).value, block.barriers["drained"], block.rings["drained"]
+    b.add(TmemCommitOp(barriers, first))
+    b.add(MbarrierWaitOp(barriers, first, b.result(PhaseOp(ring, result=i32))))
+    b.add(AdvanceOp(ring))
+
+
+@lowers(BarrierOp, when=lambda op: role_of(op) == "issuer")
+def lower_barrier(op: BarrierOp, site: Site) -> None:
+    _drain(site.b, site.block)
 
 
 class Allocation:
@@ -103,7 +122,8 @@ class Allocation:
             for number, name in enumerate(("tmem_cell", "products_drained", "issuer_finished"))
         )
         self.mbarriers = self._drained, self._finished
-        self._drains = top.result(RingOp(result=RingType(), slots=1), "drains")
+        block.barriers["drained"] = self._drained
+        block.rings["drained"] = top.result(RingOp(result=RingType(), slots=1), "drains")
         with top.when(self._is_first_warp(top)):
             top.add(TmemAllocateOp(self._cell, columns=self._columns))
         top.add(TmemFenceOp(side="before"))
@@ -125,16 +145,9 @@ class Allocation:
         b = Builder(InsertPoint.at_start(part.body.block), self._launch)
         return b.result(TmemStartOp(self._cell, result=i32), "tmem")
 
-    def drain(self, b: Builder) -> None:
-        """Makes the issuing thread wait for its own gemms."""
-        first = b.int32(0).value
-        b.add(TmemCommitOp(self._drained, first))
-        b.add(MbarrierWaitOp(self._drained, first, b.result(PhaseOp(self._drains, result=i32))))
-        b.add(AdvanceOp(self._drains))
-
     def free(self, issuer: RoleOp, consumer: RoleOp) -> None:
         b = Builder(InsertPoint.before(issuer.body.block.ops.last or issuer), self._launch)
-        self.drain(b)
+        _drain(b, self._block)
         b.add(MbarrierArriveOp(self._finished, b.int32(0).value))
         b = Builder(InsertPoint.before(consumer.body.block.ops.last or consumer), self._launch)
         b.add(NamedBarrierOp(id=1, threads=self._block.workers))

@@ -10,16 +10,19 @@ from xdsl.ir import SSAValue
 
 from tilemlir.analysis.accesses import root_of
 from tilemlir.analysis.structure import launch_of
-from tilemlir.dialects.nvgpu_ext import TensorMapOp, TensorMapType, TmaLoadOp, TmaStoreOp
+from tilemlir.diagnostics import CompileError
+from tilemlir.dialects.nvgpu_ext import MbarrierArriveOp, TensorMapOp, TensorMapType, TmaLoadOp, TmaStoreOp
 from tilemlir.dialects.tile import BufType, CopyOp, buf_type, marks, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import int_attribute, ints_attribute
-from tilemlir.ir.builder import Builder, Int
+from tilemlir.dialects.tile.sync import SignalOp
+from tilemlir.ir.builder import Builder
 from tilemlir.lowering.cuda.select.clusters import is_paired
 from tilemlir.lowering.cuda.select.copies import cache_policy
 from tilemlir.lowering.cuda.select.places import Site
 from tilemlir.targets.nvidia_layouts import box_rows, box_width
+from tilemlir.transforms.rewriting import lowers
 
 
 def tile_bytes(op: CopyOp) -> int:
@@ -27,7 +30,20 @@ def tile_bytes(op: CopyOp) -> int:
     return buf_type(op.tile).element_count * buf_type(op.tile).element_bytes
 
 
-def lower_tma_load(op: CopyOp, barriers: SSAValue, slot: Int, site: Site) -> None:
+@lowers(CopyOp, engine="tma_load")
+def lower_tma_load(op: CopyOp, site: Site) -> None:
+    """The first of the copies that carry one signal announces the bytes of them all."""
+    group, later = [op], op.next_op
+    while not (isinstance(later, SignalOp) and later.carried is not None):
+        if later is None:
+            raise CompileError("a TMA load must be followed by the signal that it carries, in its own block", op)
+        group += [later] if isinstance(later, CopyOp) else []
+        later = later.next_op
+    barriers, slot = site.block.barriers[later.channel], site.position(later)
+    if not marks.ENGINE.is_on(later):
+        site.b.add(MbarrierArriveOp(barriers, slot.value, bytes=sum(map(tile_bytes, group))))
+        marks.ENGINE.set(later, "tma_load")
+
     def load(halves: bool) -> None:
         with _boxes(op, site, halves) as (start, coordinates):
             site.b.add(TmaLoadOp(*start, barriers, slot.value, *coordinates, cache=cache_policy(op), multicast=halves))
@@ -38,12 +54,13 @@ def lower_tma_load(op: CopyOp, barriers: SSAValue, slot: Int, site: Site) -> Non
         load(halves=False)
 
 
+@lowers(CopyOp, engine="tma_store")
 def lower_tma_store(op: CopyOp, site: Site) -> None:
     with site.b.when(site.thread.eq(0)), _boxes(op, site) as (start, coordinates):
         site.b.add(TmaStoreOp(*start, *coordinates, add=op.add, cache=cache_policy(op)))
 
 
-def _tensor_map(op: CopyOp, part: tuple[int, ...], swizzle: int) -> SSAValue:
+def _tensor_map(op: CopyOp, part: tuple[int, ...], swizzle: int, site: Site) -> SSAValue:
     assert op.memref is not None
     sizes = dict(zip(op.window_dims, part, strict=True))
     box = tuple(sizes.get(dim, 1) for dim in range(len(op.offsets)))
@@ -54,7 +71,7 @@ def _tensor_map(op: CopyOp, part: tuple[int, ...], swizzle: int) -> SSAValue:
         if earlier and (ints_attribute(known, "box"), int_attribute(known, "swizzle")) == (box, swizzle):
             return SSAValue.get(known)
     made = TensorMapOp(op.memref, result=TensorMapType(), box=box, swizzle=swizzle)
-    return Builder.before(launch).result(made, f"{op.memref.name_hint or 'arg'}_map")
+    return Builder.before(launch, site.rewriter).result(made, f"{op.memref.name_hint or 'arg'}_map")
 
 
 @contextmanager
@@ -71,7 +88,7 @@ def _boxes(op: CopyOp, site: Site, halves: bool = False) -> Iterator[tuple[list[
         at, known = b.wrap(offset), site.block.ranges[offset]
         at = at if known.low >= -MAX_REGULAR_SIZE else at.max(-MAX_REGULAR_SIZE)
         coordinates.append((at if known.high <= MAX_REGULAR_SIZE else at.min(MAX_REGULAR_SIZE)).to(i32))
-    tensor_map = _tensor_map(op, (*rows, width), layout.swizzle)
+    tensor_map = _tensor_map(op, (*rows, width), layout.swizzle, site)
     height, step = (shape[0], rows[0]) if rows else (1, 1)
     with (
         b.loop(shape[-1], "panel", step=width, unroll=True) as column,
