@@ -1,6 +1,6 @@
 # Needs Python 3.11 or later and a C++ compiler. Each target sets up what else it needs.
 PYTHON ?= python3
-PYTEST_FLAGS ?= -n auto --maxprocesses=8
+PYTEST_FLAGS ?= -n auto --maxprocesses=8 --dist=worksteal
 
 BIN := .venv/bin
 PEERS_BIN := .venv-peers/bin
@@ -12,7 +12,7 @@ BINDINGS ?= $(if $(shell command -v micromamba),.venv-mlir/.ready)
 # The GPU targets install nothing. They use the machine's own Python, which has its PyTorch.
 ON_GPU := PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(CURDIR):$(CURDIR)/.venv-carried" $(PYTHON)
 
-.PHONY: help demo test fuzz fuzz-python lint dialect-docs test-peers test-waits test-examples test-package test-gpu bench bench-gpu carry
+.PHONY: help demo test test-quick fuzz fuzz-python lint dialect-docs test-peers test-waits test-examples test-package test-gpu bench bench-gpu carry
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -22,6 +22,10 @@ demo: .venv/.ready ## compile one GEMM for Hopper and for Ascend, and simulate b
 
 test: .venv/.ready $(NVCC) ## run every test that needs no GPU and no other compiler's kernels
 	$(WITH_NVCC) $(BIN)/python -m pytest -q $(PYTEST_FLAGS)
+
+test-quick: .venv/.ready ## in a minute: the passes, the interpreter, the front end and one kernel on each vendor
+	$(BIN)/python -m pytest -q $(PYTEST_FLAGS) tests/filecheck tests/interpreter tests/language \
+		$(foreach chip,sm_90a dav-2201,'tests/e2e/test_kernels.py::test_kernel[gemm_relu-$(chip)-200x264x200]')
 
 fuzz: .venv/.ready ## compare generated programs with the interpreter; try FUZZ_FLAGS=--help
 	$(BIN)/python -m tests.fuzz $(FUZZ_FLAGS)
@@ -76,6 +80,8 @@ define create_environment
 endef
 
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
+# Container images often set this, and then every process that a test starts compiles the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .venv/.ready: pyproject.toml
 	$(create_environment)
