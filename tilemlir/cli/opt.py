@@ -17,15 +17,16 @@ from xdsl.passes import ModulePass
 from tilemlir.cli import estimates
 from tilemlir.cli.expectations import mismatches, remark_location
 from tilemlir.cli.output import write_output
-from tilemlir.cli.usage import FAST_MATH_HELP, ArgumentParser
+from tilemlir.cli.usage import FAST_MATH_HELP, ArgumentParser, exit_status, read_input
 from tilemlir.diagnostics import CompileError, SourceFile, collect_remarks, format_diagnostic
 from tilemlir.dialects import make_context
 from tilemlir.dialects.tile import marks
 from tilemlir.driver import passes
 from tilemlir.driver.pipeline_text import parse_pipeline, print_pipeline
+from tilemlir.driver.pipelines import emit_source, standard_pipeline
 from tilemlir.driver.registry import PASSES, Registry, find_pass, purpose_of, with_plugin
 from tilemlir.ir.fast_math import allow_approximations
-from tilemlir.ir.parsing import parse_module, print_module, read_source, read_stream
+from tilemlir.ir.parsing import parse_module, print_module
 
 if TYPE_CHECKING:
     from tilemlir.ir.arguments import Signature
@@ -89,18 +90,7 @@ def _parse_options(argv: Sequence[str]) -> tuple[argparse.Namespace, Registry]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    try:
-        with passes.internal_errors("tile-opt"):
-            try:
-                options, registry = _parse_options(sys.argv[1:] if argv is None else argv)
-            except SystemExit as stop:
-                return 1 if stop.code else 0
-            return _Driver(options, registry).run()
-    except CompileError as error:
-        print(error, file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    return exit_status("tile-opt", lambda words: _Driver(*_parse_options(words)).run(), argv)
 
 
 @contextmanager
@@ -130,8 +120,6 @@ class _Driver:
         self._options, self._registry = options, registry
         self._pipeline = [instance for text in options.pass_pipeline for instance in parse_pipeline(text, registry)]
         if options.target is not None:
-            from tilemlir.driver.pipelines import standard_pipeline
-
             self._pipeline += standard_pipeline(options.target)
         self._dumps = {
             "Before": self._steps_named(options.mlir_print_ir_before, options.mlir_print_ir_before_all, 0),
@@ -149,20 +137,20 @@ class _Driver:
             raise CompileError(f"cannot print the IR at {absent[0]}, which is not in the pipeline")
         return {steps[name] for name in (steps if every else names)}
 
-    def run(self) -> int:
+    def run(self) -> bool:
         options = self._options
         if (listing := self._listing()) is not None:
             write_output(listing.encode(), options.output)
-            return 0
+            return True
         self._check_format()
-        source = self._read()
+        source = read_input(options.input)
         outcomes = [self._process(part) for part in (_split(source) if options.split_input_file else [source])]
         succeeded = all(passed for passed, _ in outcomes)
         if succeeded or options.output == "-":
             write_output(f"{_SEPARATOR}\n".encode().join(output for _, output in outcomes), options.output)
         if options.mlir_timing:
             self._print_timing()
-        return 0 if succeeded else 1
+        return succeeded
 
     def _listing(self) -> str | None:
         """The output of a run that reads no input."""
@@ -192,11 +180,6 @@ class _Driver:
             raise CompileError("--emit=cubin writes one binary, so it cannot be used with --split-input-file")
         if options.emit == "cubin" and options.output == "-" and sys.stdout.isatty():
             raise CompileError("--emit=cubin writes a binary; name a file with -o")
-
-    def _read(self) -> SourceFile:
-        path = self._options.input
-        name, text = ("<stdin>", read_stream(sys.stdin.buffer, "<stdin>")) if path == "-" else (path, read_source(path))
-        return SourceFile(name, text.replace("\r\n", "\n"))
 
     def _process(self, source: SourceFile) -> tuple[bool, bytes]:
         """Compiles one program and prints its diagnostics. Returns whether it passed, and its output."""
@@ -259,8 +242,6 @@ class _Driver:
         kind = self._options.emit
         if kind == "mlir":
             return self._print(module).encode(errors="backslashreplace")
-        from tilemlir.driver.pipelines import emit_source
-
         source = emit_source(module)
         if kind == "source":
             return source.encode(errors="backslashreplace")

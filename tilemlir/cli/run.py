@@ -5,12 +5,13 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilemlir.cli import estimates
-from tilemlir.cli.usage import FAST_MATH_HELP, ArgumentParser
+from tilemlir.cli.usage import FAST_MATH_HELP, ArgumentParser, exit_status, read_input
 from tilemlir.ir.fast_math import PassConfigKey, allow_approximations
+from tilemlir.ir.parsing import parse_module
+from tilemlir.sim.errors import SimulationError
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -21,8 +22,7 @@ if TYPE_CHECKING:
 
 def _parse_options(argv: Sequence[str]) -> argparse.Namespace:
     parser = ArgumentParser(
-        "tile-run",
-        "Compiles a tile program, simulates or runs it, and compares the result with the interpreter's.",
+        "tile-run", "Compiles a tile program, simulates or runs it, and compares the result with the interpreter's."
     )
     parser.add_argument("input", help="an .mlir file from any stage of the pipeline, or - for standard input")
     parser.add_argument(
@@ -50,27 +50,16 @@ def _parse_options(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    try:
-        options = _parse_options(sys.argv[1:] if argv is None else argv)
-    except SystemExit as stop:
-        return 1 if stop.code else 0
+    return exit_status("tile-run", _succeeds, argv)
 
-    from tilemlir.diagnostics import CompileError
-    from tilemlir.driver.passes import internal_errors
-    from tilemlir.sim.errors import SimulationError
 
+def _succeeds(argv: Sequence[str]) -> bool:
     try:
-        with internal_errors("tile-run"):
-            try:
-                return 0 if _run(options) else 1
-            except (SimulationError, ValueError, TypeError, RuntimeError, MemoryError) as error:
-                message = str(error) or "out of memory"
-                print(message if "error: " in message.partition("\n")[0] else f"error: {message}", file=sys.stderr)
-    except CompileError as error:
-        print(error, file=sys.stderr)
-    except KeyboardInterrupt:
-        return 130
-    return 1
+        return _run(_parse_options(argv))
+    except (SimulationError, ValueError, TypeError, RuntimeError, MemoryError) as error:
+        message = str(error) or "out of memory"
+        print(message if "error: " in message.partition("\n")[0] else f"error: {message}", file=sys.stderr)
+        return False
 
 
 def _run(options: argparse.Namespace) -> bool:
@@ -140,10 +129,8 @@ def _write_timeline(module: ModuleOp, args: Sequence[object], options: argparse.
 
 
 def _read(path: str) -> ModuleOp:
-    from tilemlir.driver.loading import read_module
-    from tilemlir.ir.parsing import parse_module, read_stream
-
-    return parse_module(read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>") if path == "-" else read_module(Path(path))
+    source = read_input(path)
+    return parse_module(source.text, source)
 
 
 def _report(function: FuncOp, parameter: MemrefParameter, got: Any, expected: Any) -> bool:

@@ -25,6 +25,7 @@ def parse_pipeline(text: str, registry: Registry = PASSES) -> tuple[ModulePass, 
     text = _SPARE_SPACE.sub(lambda match: match[1] or match[2], text.strip())
     if whole := re.fullmatch(r"builtin\.module\((.*)\)", text, re.DOTALL):
         text = whole[1]
+    text = re.sub(r"(?<![^,])func\.func\(\)(?:,|$)", "", text)  # it would leave a comma alone
     flat = _NESTED.sub(lambda match: _unnested(match, registry) if match["anchor"] else match[0], text)
     return tuple(_instantiate(spec, registry) for spec in _specs(flat))
 

@@ -1,5 +1,5 @@
 // RUN: tile-opt %s -p 'cse, dce' | filecheck %s
-// RUN: tile-opt %s --pass-pipeline='builtin.module(func.func(cse),canonicalize)' | filecheck %s
+// RUN: tile-opt %s --pass-pipeline='builtin.module(func.func(),func.func(cse),canonicalize)' | filecheck %s
 // RUN: tile-opt %s -pass-pipeline='builtin.module()' | filecheck %s --check-prefix=UNCHANGED
 // RUN: tile-opt %s -p cse,dce --mlir-print-ir-after-all --mlir-timing 2>&1 | filecheck %s --check-prefix=STEPS
 // RUN: tile-opt -p 'cse, dce' --print-pipeline | filecheck %s --check-prefix=PRINTED
