@@ -226,7 +226,7 @@ class Frame:
             return types.MethodType(self.callee(function.__func__), function.__self__)
         if kind is functools.partial:
             return functools.partial(self.callee(function.func), *function.args, **function.keywords)
-        if function is map or function is functools.reduce:
+        if id(function) in (id(map), id(functools.reduce)):
             return lambda applied, *values: function(self.callee(applied), *values)
         if function is next:
             return lambda values, *default: (_check_change(values), next(values, *default))[1]
