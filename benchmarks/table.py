@@ -18,7 +18,7 @@ from pathlib import Path
 
 from benchmarks.contenders import COLUMNS, HEADS, LENGTH, ROWS, SIZE
 from benchmarks.cpu import processor
-from benchmarks.machine_code import read_cubin
+from benchmarks.machine_code import MachineCode, read_cubin
 
 ROOT = Path(__file__).resolve().parents[1]
 KERNELS = ("gemm_relu", "attention", "softmax", "rmsnorm")
@@ -99,13 +99,16 @@ def _beside_triton(kernel: str, medians: dict[str, list[float] | None], names: l
 
 
 def code_rows(contenders: list[Contender], targets: list[str]) -> Iterator[Row]:
+    def codes(contender: Contender, kernel: str, **settings: str) -> list[MachineCode | None]:
+        with tempfile.TemporaryDirectory() as folder:
+            contender.compile(folder, [f"{kernel}:{target}" for target in targets], **settings)
+            cubins = (cubin_in(folder, kernel, target) for target in targets)
+            return [read_cubin(cubin) if cubin.exists() else None for cubin in cubins]
+
+    in_python = []
     for kernel in KERNELS:
-        columns = []
-        for contender in contenders:
-            with tempfile.TemporaryDirectory() as folder:
-                contender.compile(folder, [f"{kernel}:{target}" for target in targets])
-                cubins = (cubin_in(folder, kernel, target) for target in targets)
-                columns.append([read_cubin(cubin) if cubin.exists() else None for cubin in cubins])
+        columns = [codes(contender, kernel) for contender in contenders]
+        in_python.append(_beside_mlir(kernel, codes(contenders[0], kernel, IN_PYTHON="1"), columns[0]))
         for target, (ours, *peers) in zip(targets, zip(*columns, strict=True), strict=True):
             counts = [peer.per_step_of(ours) for peer in peers if peer and ours]
             marked = kernel in KERNELS[:2] and target in ("sm_90a", "sm_100a") and bool(ours and counts)
@@ -116,6 +119,13 @@ def code_rows(contenders: list[Contender], targets: list[str]) -> Iterator[Row]:
                 "no longer than the better peer" * marked,
                 ours.instructions <= min(counts) if marked else None,
             )
+    yield from in_python
+
+
+def _beside_mlir(kernel: str, python: list[MachineCode | None], mlir: list[MachineCode | None]) -> Row:
+    cell = ", ".join(str(code.instructions if code else "none") for code in python)
+    met = all(a and b and abs(a.instructions / b.instructions - 1) <= 0.02 for a, b in zip(python, mlir, strict=True))
+    return Row("Instructions in Python, on the same targets", f"`{kernel}`", (cell,), "within 2% of the MLIR", met)
 
 
 def estimate_rows() -> Iterator[Row]:

@@ -17,8 +17,13 @@ FIXED = {
 
 
 def cubin(kernel: str, target: str) -> bytes:
-    text = (KERNELS / f"{kernel}.mlir").read_text().replace(*FIXED[kernel])
-    compiled = tilemlir.compile(text, target=target)
+    if os.environ.get("IN_PYTHON"):
+        from examples.python import PROGRAMS
+
+        text = str(PROGRAMS[kernel])
+    else:
+        text = (KERNELS / f"{kernel}.mlir").read_text()
+    compiled = tilemlir.compile(text.replace(*FIXED[kernel]), target=target)
     if os.environ.get("BOTH_VARIANTS"):
         return compiled.cubin
     return compile_source(compiled._executable.build.source, target, 0).cubin  # what an aligned call loads

@@ -347,10 +347,12 @@ class Builder:
         found = host.wrap(make(host)).named(name)
         return self.wrap(found.value if found.known is None else found.known)
 
-    def size(self, array: SSAValue, dim: int) -> Int:
+    def size(self, array: SSAValue, dim: int, most: int | None = None) -> Int:
         if (size := shape_of(array)[dim]) != DYNAMIC_INDEX:
             return self.wrap(size)
         name = f"{array.name_hint or 'arg'}_size{dim}"
+        if most is not None:
+            return self._on_host(lambda b: b.size(array, dim).min(most), f"{name}_clamped")
         return self._on_host(lambda b: b.pure(memref.DimOp(array, b.constant(dim, index))), name)
 
     def stride(self, array: SSAValue, dim: int) -> Int:

@@ -224,11 +224,22 @@ class Site:
         b, ranges = self.b, self.block.ranges
         offset, inside = b.wrap(0), b.true
         for dim, value in enumerate(indices):
-            at = b.wrap(value)
-            inside &= b.true if ranges[value].low >= 0 else at >= 0
-            inside &= b.true if ranges[value].high < ranges.size(array, dim).low else at < b.size(array, dim)
-            offset += at * b.stride(array, dim)
+            inside &= _is_within(b, ranges, value, array, dim)
+            offset += b.wrap(value) * b.stride(array, dim)
         return offset, inside
+
+
+def _is_within(b: Builder, ranges: Ranges, at: SSAValue, array: SSAValue, dim: int) -> Int:
+    """One unsigned comparison tests both ends, in 32 bits if the index has no more."""
+    known, size = ranges[at], ranges.size(array, dim)
+    if known.high < size.low:
+        return b.true if known.low >= 0 else b.wrap(at) >= 0
+    if known.low >= 0:
+        return b.wrap(at) < b.size(array, dim)
+    if not known.fits(32):
+        return b.wrap(b.pure(arith.CmpiOp(at, b.size(array, dim).value, "ult")))
+    limit = b.size(array, dim, most=None if size.fits(32) else 2**31)
+    return b.wrap(b.pure(arith.CmpiOp(b.int32(at).value, b.int32(limit).value, "ult")))
 
 
 # Leaves room in 32 bits to add or subtract a coordinate within a tile.
@@ -266,7 +277,7 @@ class Window:
             above, below = ranges[value].low >= 0, ranges[value].high + extent <= ranges.size(array, dim).low
             below |= dim in known_inside
             if dim not in dims:
-                self._exists &= (b.true if above else start >= 0) & (b.true if below else start < size)
+                self._exists &= (b.true if above else start >= 0) if below else _is_within(b, ranges, value, array, dim)
                 continue
             end = None if below else size - start
             if limits:
