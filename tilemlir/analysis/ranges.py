@@ -30,7 +30,7 @@ class Range:
     divisor: int = 1
 
     def fits(self, bits: int) -> bool:
-        return self.low >= -(2 ** (bits - 1)) and self.high < 2 ** (bits - 1)
+        return self.low >= -(1 << bits - 1) and self.high < 1 << bits - 1
 
     def tightened(self) -> Range:
         if self.divisor <= 1:

@@ -49,8 +49,8 @@ class NormaliseIndices(LaunchPass):
         for op in wide_conversions(launch):
             if ranges[op.input].fits(32):
                 b, cast = Builder.before(op), op.input.owner
-                is_index = isinstance(cast, arith.IndexCastOp)
-                op.operands = [b.int32(cast.input).value if is_index else b.result(arith.TruncIOp(op.input, i32))]
+                wide = cast.input if isinstance(cast, arith.IndexCastOp) else op.input
+                op.operands = [b.int32(wide).value if wide.type == index else b.result(arith.TruncIOp(wide, i32))]
 
 
 def wide_conversions(launch: LaunchOp) -> list[arith.SIToFPOp]:
