@@ -28,6 +28,7 @@ from tilemlir.dialects.tile import AllocOp, CopyOp, LaunchOp, StoreOp, constant_
 from tilemlir.dialects.tile.interfaces import PointwiseOp
 from tilemlir.dialects.tile.layout import Layout
 from tilemlir.dialects.tile.sync import AdvanceOp
+from tilemlir.dialects.tile.traits import TileAccess
 from tilemlir.targets.description import GLOBAL, Finish, Target
 
 
@@ -180,7 +181,7 @@ class Hazards:
             adds = isinstance(access.op, CopyOp | StoreOp) and access.op.add
             return Touch(engine, access.view, access.writes or adds, owner="add" if adds else None, window=access.op)
         slot = slot_of(access.view)
-        ahead = slot.integer("ahead") if slot else 0
+        ahead = slot.ahead.value.data if slot and slot.ahead else 0
         box, owner = _box(access.view), self._owner(statement, access)
         return Touch(
             engine, access.root, access.writes, ahead, box, owner, lands_on=self._lands_on(engine, access.root)
@@ -195,8 +196,7 @@ class Hazards:
         return streams.pop() if len(streams) == 1 else engines[self._target.elementwise_engine].stream
 
     def _owner(self, statement: Operation, access: Access) -> Hashable:
-        # A back end's own form of a gemm names its accumulator `c` too.
-        if access.view is getattr(statement, "c", None):
+        if isinstance(statement, TileAccess) and access.view is statement.accumulator:
             m, n = shape_of(access.view)
             unit = unit_of(statement, self._target)
             kind = None if unit.chains_types else element_type_of(statement.operands[0])

@@ -76,7 +76,7 @@ def ring_of(block: Block, slots: int, launch: LaunchOp, rewriter: PatternRewrite
     assert block.last_op is not None
     op = block.last_op.prev_op
     while isinstance(op, AdvanceOp):
-        if isinstance(op.ring.owner, RingOp) and op.ring.owner.integer("slots") == slots:
+        if isinstance(op.ring.owner, RingOp) and op.ring.owner.slots.value.data == slots:
             return op.ring
         op = op.prev_op
     top = Builder(InsertPoint.at_start(launch.body.block), launch, rewriter)

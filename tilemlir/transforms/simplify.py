@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from xdsl.dialects import arith, scf
+from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
@@ -26,7 +27,6 @@ from tilemlir.analysis.structure import launch_of
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import FillOp, GemmOp, LaunchOp, LoadOp, ParallelOp, StoreOp, marks
 from tilemlir.dialects.tile.canonical import Canonicalize
-from tilemlir.dialects.tile.plain import set_attribute, text_attribute
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
 from tilemlir.targets import target_of
@@ -50,10 +50,10 @@ class Simplify(LaunchPass):
 def _drop_idle_hints(launch: LaunchOp, target: Target) -> None:
     """A hint that stays keeps its `tile.parallel` from being fused or folded away."""
     for op in ops_of(launch, ParallelOp):
-        if op.vector is not None and text_attribute(op, "vector") not in target.vector_kinds:
+        if op.vector is not None and op.vector not in [StringAttr(kind) for kind in target.vector_kinds]:
             if kinds := " nor ".join(f'"{kind}"' for kind in target.vector_kinds):
                 remark(op, f"the hint vector = {op.vector} is ignored, since it is neither {kinds}")
-            set_attribute(op, "vector", None)
+            op.vector = None
 
 
 def is_zero_fill(op: Operation) -> bool:

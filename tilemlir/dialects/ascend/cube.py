@@ -256,6 +256,10 @@ class MatrixOp(AscendOp):
     no_gemv = opt_attr_def(UnitAttr)
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
 
+    @property
+    def accumulator(self) -> SSAValue:
+        return self.c
+
     def require_gemm_operands(self) -> None:
         self.require_core("cube")
         for name, position, alignment in (("a", "l0a", FRACTAL_BYTES), ("b", "l0b", FRACTAL_BYTES), ("c", "l0c", 1024)):

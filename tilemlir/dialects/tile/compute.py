@@ -98,6 +98,10 @@ class GemmOp(TileAccess, HasCanonicalForm):
         return (self.c,)
 
     @property
+    def accumulator(self) -> SSAValue:
+        return self.c
+
+    @property
     def overwrites(self) -> bool:
         return True
 

@@ -8,8 +8,9 @@ VERSIONS.of(alloc, 1)      # 4, and 1 on an alloc without it
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from xdsl.dialects.builtin import DenseArrayBase, FloatAttr, IntegerAttr, StringAttr, UnitAttr, f32, i64
 from xdsl.ir import Attribute, Operation
@@ -26,17 +27,18 @@ def integer_attribute(value: int, type: Any) -> Attribute:
     return IntegerAttr(value, type)
 
 
-class Decision(str, Generic[_T]):
+@dataclass
+class Decision(Generic[_T]):
+    """It is no key of `op.attributes`, and cannot be hashed, so that a use as one fails at once."""
+
     HOLDS: ClassVar[type[Attribute]]
     NOUN: ClassVar[str]
 
     name: str
     meaning: str
 
-    def __new__(cls, name: str, meaning: str) -> Self:
-        made = super().__new__(cls, name)
-        made.name, made.meaning = name, meaning
-        return made
+    def __str__(self) -> str:
+        return self.name
 
     def is_on(self, op: Operation) -> bool:
         return type(op.attributes.get(self.name)) is self.HOLDS

@@ -169,6 +169,11 @@ class TileAccess(IRDLOperation):
         """Whether every element of each view that it writes gets a new value."""
         return False
 
+    @property
+    def accumulator(self) -> SSAValue | None:
+        """The tile that a matrix unit sums into, if this is a gemm in any form."""
+        return None
+
     def keep_signs(self) -> None:
         """Called before its unsigned tiles become signless. An op that compares elements notes here how to."""
 

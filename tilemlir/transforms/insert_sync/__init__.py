@@ -128,7 +128,7 @@ def _fit_pools(plans: list[BlockPlan], launch: LaunchOp, target: Target) -> None
             )
     for plan in plans:  # a counter that the block has anyway saves one
         rings = [op.ring.owner for op in plan.block.ops if isinstance(op, AdvanceOp)]
-        sizes = sorted(ring.integer("slots") for ring in rings if isinstance(ring, RingOp))
+        sizes = sorted(ring.slots.value.data for ring in rings if isinstance(ring, RingOp))
         for edge in plan.edges:
             pool, more = (
                 target.pool(edge.source, edge.dest),

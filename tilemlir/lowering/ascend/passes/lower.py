@@ -87,6 +87,7 @@ def _lower_view(op: SliceOp | SlotOp, site: Site) -> None:
 class LowerToAscend(LaunchPass):
     name = "tile-lower-to-ascend"
     AFTER: ClassVar = "tile-partition"
+    FAMILY: ClassVar = "ascend"
     LOWERINGS: ClassVar[Sequence[Lowering]] = (
         transfers.lower_copy_to_l1, transfers.lower_copy_in, transfers.lower_copy_out, transfers.lower_nd2nz,
         transfers.lower_fixpipe, transfers.lower_load, transfers.lower_store,
@@ -95,8 +96,6 @@ class LowerToAscend(LaunchPass):
     """The first that matches an op lowers it."""
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        if target.family != "ascend":
-            raise CompileError(f"{self.name} needs an Ascend target, not {target.name}", launch)
         _switch_hf32(launch)
         order_writes_to_l1(launch, target)
         chip, unit_flags = as_chip(target), use_unit_flags(launch, target)

@@ -18,7 +18,7 @@ from tilemlir.lowering.cuda.select.places import Site
 from tilemlir.targets.description import Target
 from tilemlir.transforms.rewriting import set_operand
 
-_KINDS = {"arith.addf": "add", "arith.subf": "sub", "arith.mulf": "mul", "math.fma": "fma"}
+_KINDS = {arith.AddfOp: "add", arith.SubfOp: "sub", arith.MulfOp: "mul", math_ops.FmaOp: "fma"}
 # With fewer, moving the values into neighbouring registers costs what pairing saves.
 FEWEST_PAIRED = 4
 
@@ -57,7 +57,7 @@ def pair_trips(register: Int, site: Site) -> None:
 
 
 def _kind(op: Operation) -> str | None:
-    return _KINDS.get(op.name) if op.result_types == (f32,) else None
+    return _KINDS.get(type(op)) if op.result_types == (f32,) else None
 
 
 def _expose_products(body: Block, rewriter: PatternRewriter) -> None:
