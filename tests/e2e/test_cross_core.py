@@ -79,7 +79,7 @@ func.func @cross_core(%W: !h, %B: !h, %C: !f, %blocks: index) {{
 def test_blocks_of_no_trips_to_more_than_the_stages(trip):
     text = program(TRIPS[trip])
     kernel = compiled(text, "dav-2201")
-    assert "skewed_end" in kernel.source
+    assert "pipelined_end" in kernel.source
     assert not kernel.remarks
 
     def arguments():
@@ -146,7 +146,7 @@ def test_a_slow_loop_of_slabs_gets_a_longer_lag():
 
 def test_a_loop_that_fits_with_other_stages_is_not_said_to_lack_memory():
     kernel = tilemlir.compile(two_gemms(128, 64, 256, skips=True), "dav-2201")
-    assert "skewed_end" in kernel.source
+    assert "pipelined_end" in kernel.source
     assert not kernel.remarks
 
 

@@ -240,7 +240,7 @@ class Hazards:
                         found.append(Hazard(source, position, 0, before, after))
                 for before, source in self._rivals(after, last):
                     distance = (before.ahead - after.ahead - 1) % slots + 1 if before.root is after.root else 1
-                    if self._meet_again(owner, before, after, step if source == position else None):
+                    if self._overlap_again(owner, before, after, step if source == position else None):
                         found.append(Hazard(source, position, distance, before, after))
             seen.add(step, position)
         return found
@@ -268,7 +268,7 @@ class Hazards:
             return False
         return self._windows.disjoint_within(block, before.window, after.window)
 
-    def _meet_again(self, owner: Operation, before: Touch, after: Touch, same_step: Step | None) -> bool:
+    def _overlap_again(self, owner: Operation, before: Touch, after: Touch, same_step: Step | None) -> bool:
         """Whether a later run of the block has a hazard that no inner block takes care of."""
         if before.window is not None and after.window is not None:
             if not isinstance(owner, Loop) or marks.BLOCKS.is_on(owner):

@@ -103,7 +103,7 @@ class ExpandPipelinedLoop(RewritePattern):
                 move(rewriter, alloc, b.point)
         # The new loop counts in `index`, or the extra trips could take a narrow counter past its largest value.
         lb, ub, step = (b.index(bound).value for bound in loop.operands)
-        end = (b.wrap(step) * last + ub).named("skewed_end").value
+        end = (b.wrap(step) * last + ub).named("pipelined_end").value
         assert old.last_op is not None
         body = Block([old.last_op.clone()], arg_types=[index])
         expanded = b.add(scf.ForOp(lb, end, step, [], body))

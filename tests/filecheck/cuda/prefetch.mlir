@@ -10,7 +10,7 @@
 // CHECK: scf.for {{.*}} to %interior_end
 // CHECK-NOT: %on_last
 // CHECK: scf.if %before_last
-// CHECK: scf.for {{.*}} to %skewed_end
+// CHECK: scf.for {{.*}} to %pipelined_end
 // CHECK: scf.if %on_last
 // CHECK: scf.if %before_last
 func.func @branches(%X: !h, %Y: !m, %last: index) {

@@ -201,7 +201,7 @@ builtin.module attributes {tile.target = "sm_80"} {
 // CHECK: scf.if
 // CHECK-NEXT: tile.copy %X
 // CHECK-NEXT: tile.copy %X
-// CHECK: scf.for %k{{.*}} to %skewed_end
+// CHECK: scf.for %k{{.*}} to %pipelined_end
 // CHECK-NOT: scf.if
 // CHECK: tile.gemm
 func.func @filling_trips(%X: !h, %Y: !m, %n: index) {

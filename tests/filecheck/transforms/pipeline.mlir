@@ -113,8 +113,8 @@ func.func @ring(%X: !h, %Y: !m, %n: index) {
 // The tile outlives a trip, so its alloc leaves the loop.
 // CHECK-LABEL: func.func @stages(
 // CHECK: %a = tile.alloc
-// CHECK: %skewed_end = arith.addi %{{.*}}, %n
-// CHECK-NEXT: scf.for %k = %c0 to %skewed_end
+// CHECK: %pipelined_end = arith.addi %{{.*}}, %n
+// CHECK-NEXT: scf.for %k = %c0 to %pipelined_end
 // CHECK: %[[OLD:.*]] = tile.slot(%a, %a_ring) :
 // CHECK: %[[STARTED:.*]] = arith.cmpi sle, %c0,
 // CHECK-NEXT: scf.if %[[STARTED]]
@@ -147,7 +147,7 @@ func.func @stages(%X: !h, %Y: !m, %n: index) {
 // The added trips must not wrap round.
 // CHECK-LABEL: func.func @narrow_counter(
 // CHECK: %[[END:.*]] = arith.index_cast %to : i32 to index
-// CHECK: %skewed_end = arith.addi %{{.*}}, %[[END]] : index
+// CHECK: %pipelined_end = arith.addi %{{.*}}, %[[END]] : index
 func.func @narrow_counter(%X: !h, %Y: !m, %from: i32, %to: i32, %n: index) {
   %c0 = arith.constant 0 : index
   %true = arith.constant true

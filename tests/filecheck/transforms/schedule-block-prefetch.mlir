@@ -2,10 +2,10 @@
 // RUN: tile-opt %S/../../../examples/kernels/rmsnorm.mlir --target=dav-3510 --emit=source | filecheck %s --check-prefix=SHORT
 
 // The next block's loads come before this block's arithmetic, which would fill the vector unit's queue.
-// CHECK: for (int64_t block = {{.*}}; block < skewed_end; block += workers) {
+// CHECK: for (int64_t block = {{.*}}; block < pipelined_end; block += workers) {
 // CHECK: if (block < block_count) {
 // CHECK: tl::gm_to_ub(x_ub
 // CHECK: AscendC::Cast(
 
 // A few vector functions do not fill it.
-// SHORT-NOT: skewed_end
+// SHORT-NOT: pipelined_end

@@ -77,7 +77,7 @@ class _Writer:
                     add(Place(gap, phase), {COMMIT: CommitOp, FENCE: FenceOp, BARRIER: BarrierOp}[phase](engine=engine))
         for edge in plan.edges:
             if edge.in_turn:
-                items.append((edge.wait, partial(self._meet, edge)))
+                items.append((edge.wait, partial(self._role_barrier, edge)))
                 continue
             channel = self._channel(edge.source, edge.dest, edge.slots, _purpose(plan, edge))
             assert isinstance(channel.owner, ChannelOp)
@@ -102,11 +102,11 @@ class _Writer:
     def _channel(self, source: str, dest: str, slots: int, name: str) -> SSAValue:
         return self._at_start.result(ChannelOp(result=ChannelType(), source=source, dest=dest, slots=slots), name)
 
-    def _meet(self, edge: Edge, b: Builder) -> None:
+    def _role_barrier(self, edge: Edge, b: Builder) -> None:
         """There and back, always in the same order, which is safe to repeat anywhere on one pair of tokens."""
         one, other = pair = tuple(sorted((edge.source, edge.dest)))
         if pair not in self._role_barriers:
-            ring = self._at_start.result(RingOp(result=RingType(), slots=1), "meetings")
+            ring = self._at_start.result(RingOp(result=RingType(), slots=1), "barrier_ring")
             self._role_barriers[pair] = self._channel(one, other, 1, "meet"), self._channel(other, one, 1, "met"), ring
         *channels, ring = self._role_barriers[pair]
         for channel in channels:

@@ -56,7 +56,7 @@ module attributes {tile.target = "dav-2201"} {
         // CHECK-NEXT: ascend.mmad(%c, %a, %b, %clear)
         // CHECK-NEXT: ascend.fixpipe(%X, %c, %c32, %c32, %n) {height = 32 : i64, relu, add}
         // CHECK-NEXT: ascend.cross_set(%c0) {pipe = "FIX"}
-        // SOURCE:     AscendC::Mmad(c, a, b, table, tl::product(32, 32, 32, /*clear=*/false));
+        // SOURCE:     AscendC::Mmad(c, a, b, table, tl::mmad_params(32, 32, 32, /*clear=*/false));
         // SOURCE:     AscendC::SetAtomicAdd<half>();
         // SOURCE-NEXT: tl::l0c_to_gm(X, c, 32, 32, n, 32, QuantMode_t::F322F16, /*relu=*/true);
         // SOURCE-NEXT: AscendC::DisableDmaAtomic();

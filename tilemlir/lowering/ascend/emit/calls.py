@@ -128,7 +128,7 @@ def _other_call(p: KernelPrinter, op: Operation) -> Expr | None:
             clear = p[op.clear] if isinstance(op, cube.MmadOp) else "false"
             tiles = op.operands[: 3 if isinstance(op, cube.MmadOp) else 4]
             options = [f"/*clear=*/{clear}", *(["/*align_k=*/true"] if op.has("align_k") else [])]
-            params = call("tl::product", *map(op.integer, "mnk"), *options)
+            params = call("tl::mmad_params", *map(op.integer, "mnk"), *options)
             params = call("tl::without_gemv", params) if op.has("no_gemv") else params
             params = params if op.unit_flag is None else call("tl::with_unit_flag", params, p[op.unit_flag])
             return call(

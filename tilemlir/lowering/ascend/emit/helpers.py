@@ -186,8 +186,8 @@ TL_INLINE void load_3d(const AscendC::LocalTensor<T>& dst, const AscendC::LocalT
   params.enTranspose = transpose;
   AscendC::LoadData(dst, src, params);
 }""",
-    "product": """\
-TL_INLINE AscendC::MmadParams product(uint16_t m, uint16_t n, uint16_t k, bool clear, bool align_k = false) {
+    "mmad_params": """\
+TL_INLINE AscendC::MmadParams mmad_params(uint16_t m, uint16_t n, uint16_t k, bool clear, bool align_k = false) {
   AscendC::MmadParams params;
   params.m = m;
   params.n = n;

@@ -367,7 +367,7 @@ template <int N> TL_DEVICE void pin(float (&fragment)[N]) {
         inputs=f'{_BARRIER}, "r"(parity)',
     ),
     "schedule_boundary": """\
-// Orders nothing. ptxas would move the next wgmma wait above the arithmetic that is meant to overlap the product, but
+// Orders nothing. ptxas would move the next wgmma wait above the arithmetic that is meant to overlap the gemm, but
 // not across a branch; and a wait on a barrier that nobody arrives on is a branch that is never taken.
 TL_DEVICE void schedule_boundary(uint64_t* idle) { tl::mbarrier_wait(idle, 1); }""",
     "cp_async": asm_helper(

@@ -67,7 +67,7 @@ TCGEN05_HELPERS = {
         f"tcgen05.dealloc.{_SYNCED}.b32 %0, %1;",
         inputs='"r"(first), "r"(columns)',
     ),
-    "tcgen05_commit": "// Arrives once this thread's earlier products have finished.\n"
+    "tcgen05_commit": "// Arrives once this thread's earlier gemms have finished.\n"
     + asm_helper(
         "tcgen05_commit(uint64_t* barrier)",
         "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];",

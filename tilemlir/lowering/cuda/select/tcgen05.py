@@ -119,7 +119,7 @@ class Allocation:
         self._columns = max(32, 1 << (max(ends, default=1) // COLUMN_BYTES - 1).bit_length())
         self._cell, self._drained, self._finished = (
             top.result(MbarriersOp(result=MbarriersType(), address=address + 8 * number, count=1), name)
-            for number, name in enumerate(("tmem_cell", "products_drained", "issuer_finished"))
+            for number, name in enumerate(("tmem_cell", "gemms_drained", "issuer_finished"))
         )
         self.mbarriers = self._drained, self._finished
         block.barriers["drained"] = self._drained
