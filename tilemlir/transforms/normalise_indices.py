@@ -14,12 +14,12 @@ from dataclasses import dataclass
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import i32, i64
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.affine import Terms, linear_terms, summands
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.dialects.tile import CopyOp, LaunchOp, constant_int, marks
+from tilemlir.dialects.tile import CopyOp, LaunchOp, ParallelOp, constant_int, marks
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.targets.description import Target
@@ -71,7 +71,8 @@ class _Counter:
         self._loop, self._ranges, self._old = loop, ranges, loop.body.block.args[0]
         self._sums: dict[SSAValue, Terms] = {self._old: {self._old: 1}}
         self._tests: dict[arith.CmpiOp, Terms] = {}
-        self._unit = 0
+        self._used: set[SSAValue] = set()
+        """The sums that some other op takes."""
         pending: list[SSAValue] = [self._old]
         while pending:
             value = pending.pop()
@@ -79,10 +80,11 @@ class _Counter:
                 if isinstance(op, arith.CmpiOp) and self._can_scale(op, terms := self._terms(op.lhs, op.rhs)):
                     self._tests[op] = terms
                 elif len(op.results) != 1 or not summands(result := op.results[0], ranges):
-                    self._unit = math.gcd(self._unit, self._sums[value].get(self._old, 1))
+                    self._used.add(value)
                 elif result not in self._sums:
                     self._sums[result] = self._terms(result)
                     pending.append(result)
+        self._unit = math.gcd(*(self._sums[value].get(self._old, 1) for value in self._used))
         # With any larger end, the loop would never finish.
         is_bounded = min(ranges[loop.lb].low, ranges[loop.ub].low, -ranges[loop.lb].high) > -_MOST_SCALED
         if not (is_bounded and 0 < self._unit * ranges[loop.step].high <= _LARGEST_STEP):
@@ -119,9 +121,12 @@ class _Counter:
                 test.operands = [moving.value, b.sum(terms, -sign * unit // common).value][::sign]
         for value, terms in self._sums.items():
             op, (pace, rest) = value.owner, divmod(terms.pop(old, 0), unit)
-            kinds = (arith.MuliOp,) * (unit > 1) + (arith.ShLIOp,) + (arith.IndexCastOp,) * (value.type == index)
-            if isinstance(op, kinds) and pace and not rest:
-                value.replace_all_uses_with(Builder.after(op).sum({**terms, new: pace}).to(value.type).value)
+            is_offset = value in self._used and value.type == index and not isinstance(op.parent_op(), ParallelOp)
+            scales = isinstance(op, arith.ShLIOp) or (isinstance(op, arith.MuliOp) and unit > 1)
+            widens = isinstance(op, arith.IndexCastOp) and value.type == index
+            if isinstance(op, Operation) and (is_offset or scales or widens) and pace and not rest:
+                same = Builder.after(op).sum({**terms, new: pace}).to(value.type).value
+                value.replace_all_uses_with(named(same, same.name_hint or value.name_hint))
         old.replace_all_uses_with((Builder(InsertPoint.at_start(loop.body.block), loop).wrap(new) // unit).value)
         loop.body.block.erase_arg(old)
 
