@@ -52,13 +52,11 @@ def test_the_example_pipelines_by_its_own_schedule(stages):
         np.testing.assert_array_equal(c, np.maximum(a @ b, 0))
 
 
-def test_an_op_without_a_stage_is_refused():
+def test_a_loop_with_half_a_schedule_stays_as_it_is():
     module = compiled_up_to("gemm_relu", "sm_80", "tile-pipeline")
     marks.STAGE.set(next(op for op in module.walk() if isinstance(op, GemmOp)), None)
-    with pytest.raises(
-        tilemlir.CompileError, match=r"gemm_relu\.mlir:\d+:\d+: error: this tile\.gemm needs a tile\.st"
-    ):
-        tilemlir.compile(module, "sm_80")
+    assert any("not software-pipelined" in str(each) for each in tilemlir.compile(module, "sm_80").remarks)
+    assert_right(module, "gemm_relu", "sm_80")
 
 
 def rewrite_and_listen(module, chosen, backwards):

@@ -22,7 +22,7 @@ from tilemlir.analysis.accesses import accesses, slot_of, users
 from tilemlir.analysis.memory import buffer_count
 from tilemlir.analysis.scalars import inputs_in
 from tilemlir.analysis.structure import ancestor_in, block_of, engines_under, launch_of
-from tilemlir.diagnostics import CompileError
+from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.sync import AdvanceOp, RingOp, RingType, SlotOp
 from tilemlir.dialects.tile.traits import ops_of
@@ -60,8 +60,8 @@ class MultiBufferTile(RewritePattern):
         tile, home = alloc.result, block_of(alloc)
         if buffer_count(alloc) == 1 or any(isinstance(use.operation, SlotOp) for use in tile.uses):
             return
-        in_loop = isinstance(home.parent_op(), scf.ForOp)  # stages mean nothing once a loop of one trip is inlined
-        if not (stages := {op: marks.STAGE.of(ancestor_in(home, op)) if in_loop else 0 for op in users(tile)}):
+        scheduled = _schedule_of(home.parent_op())
+        if not (stages := {op: scheduled.get(ancestor_in(home, op), 0) for op in users(tile)}):
             return
         ring, last = ring_of(home, buffer_count(alloc), launch_of(alloc), rewriter), max(stages.values())
         if ring.name_hint == "ring" and tile.name_hint:
@@ -95,8 +95,14 @@ class ExpandPipelinedLoop(RewritePattern):
     def match_and_rewrite(self, loop: scf.ForOp, rewriter: PatternRewriter) -> None:
         if not (staged := _staged_ops(loop)) or not _is_ready(loop):
             return
-        _check_schedule(loop)
-        old, stages = loop.body.block, {op: marks.STAGE.of(op) for op in staged}
+        old, stages = loop.body.block, _schedule_of(loop)
+        if not stages:
+            rule = f"each op needs a {marks.STAGE} and a {marks.ORDER} of its own, and no scalar may be carried"
+            remark(loop, f"this loop is not software-pipelined: {rule}")
+            for op in staged:
+                marks.STAGE.set(op, None)
+            rewriter.notify_op_modified(loop)
+            return
         b, last = Builder.before(loop, rewriter), max(stages.values())
         for alloc in [op for op in old.ops if isinstance(op, AllocOp)]:
             if len({stages[ancestor_in(old, user)] for user in users(alloc.result)}) > 1:
@@ -140,12 +146,13 @@ def _is_ready(loop: scf.ForOp) -> bool:
     return not any(map(_staged_ops, ops_of(loop, scf.ForOp)[1:]))
 
 
-def _check_schedule(loop: scf.ForOp) -> None:
-    if loop.iter_args:
-        raise CompileError("a loop that carries a scalar cannot be software-pipelined", loop)
-    for op in loop.body.block.ops:
-        if not marks.STAGE.is_on(op) and engines_under(op):
-            raise CompileError(f"this {op.name} needs a {marks.STAGE}, since other ops of its loop have one", op)
+def _schedule_of(loop: Operation | None) -> dict[Operation, int]:
+    """The stages, in the new order. Empty unless the schedule is whole, which inlining a loop of one trip can undo."""
+    if not isinstance(loop, scf.ForOp) or loop.iter_args or not (staged := _staged_ops(loop)):
+        return {}
+    left_out = any(engines_under(op) for op in loop.body.block.ops if not marks.STAGE.is_on(op))
+    is_whole = not left_out and len(set(map(marks.ORDER.of, staged))) == len(staged)
+    return {op: marks.STAGE.of(op) for op in staged if is_whole}
 
 
 def _at_least(b: Builder, trip: SSAValue, start: SSAValue) -> SSAValue:

@@ -26,6 +26,12 @@ def apply_patterns(root: Operation, *patterns: RewritePattern, inner_first: bool
         raise
 
 
+def apply_to(ops: Sequence[Operation], pattern: RewritePattern) -> None:
+    """For lowered kernels, where the walker would add 9 ms to attention's 4. The pattern may erase no later op."""
+    for op in ops:
+        pattern.match_and_rewrite(op, PatternRewriter(op))
+
+
 SiteMaker = Callable[[Operation, PatternRewriter], Any]
 Lowering = Callable[[SiteMaker], RewritePattern]
 """Makes a pattern for one kernel, given what makes that back end's `Site` for an op."""

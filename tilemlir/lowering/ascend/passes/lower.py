@@ -1,4 +1,9 @@
-"""Chooses the instructions and flag ids of an Ascend kernel."""
+"""Chooses the instructions and flag ids of an Ascend kernel, with a pattern for each op.
+
+tile.copy %X[%i] to %t {tile.engine = "vector.mte2"}        ascend.copy_in(%t, ...)
+tile.signal(%t_ready, %ring)                           ->   ascend.set_flag(%id) {event = "MTE2_V"}
+tile.wait(%t_ready, %ring)                                  ascend.wait_flag(%id) {event = "MTE2_V"}
+"""
 
 from __future__ import annotations
 
@@ -33,7 +38,7 @@ from tilemlir.dialects.tile import (
     marks,
 )
 from tilemlir.dialects.tile.plain import text_attribute
-from tilemlir.dialects.tile.sync import RoleOp, SlotOp
+from tilemlir.dialects.tile.sync import ChannelOp, RoleOp, SlotOp
 from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
 from tilemlir.ir.builder import Builder, index
 from tilemlir.lowering.ascend.emit.simt import THREADS
@@ -41,13 +46,14 @@ from tilemlir.lowering.ascend.passes.tidying import tidy
 from tilemlir.lowering.ascend.select import gemms, transfers
 from tilemlir.lowering.ascend.select.l1_barriers import order_writes_to_l1
 from tilemlir.lowering.ascend.select.places import Site, element_offset
-from tilemlir.lowering.ascend.select.signals import lower_barrier, lower_signals, position
+from tilemlir.lowering.ascend.select.signals import assign_flags, lower_barrier, lower_token, position
 from tilemlir.lowering.ascend.select.unit_flags import use_unit_flags
 from tilemlir.lowering.c_names import kernel_name
 from tilemlir.targets import target_of
 from tilemlir.targets.ascend import as_chip
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.rewriting import Lowering, apply_patterns, inline_body, lowers
 
 
@@ -91,7 +97,7 @@ class LowerToAscend(LaunchPass):
     LOWERINGS: ClassVar[Sequence[Lowering]] = (
         transfers.lower_copy_to_l1, transfers.lower_copy_in, transfers.lower_copy_out, transfers.lower_nd2nz,
         transfers.lower_fixpipe, transfers.lower_load, transfers.lower_store,
-        gemms.lower_operand_load, gemms.lower_gemm, gemms.lower_fill, lower_barrier,
+        gemms.lower_operand_load, gemms.lower_gemm, gemms.lower_fill, lower_barrier, lower_token,
     )  # fmt: skip
     """The first that matches an op lowers it."""
 
@@ -102,13 +108,14 @@ class LowerToAscend(LaunchPass):
         for gemm in unit_flags.keys() & ops_of(launch, MatrixOp):  # those that an earlier pass chose
             gemm.operands = [*gemm.operands, unit_flags[gemm]]
         uncached: set[Operation] = {op for op in ops_of(launch, CopyOp) if _bypasses_l2(op, launch)}
-        decided = chip, Ranges(launch), written_memrefs(launch), uncached, unit_flags
+        decided = chip, Ranges(launch), written_memrefs(launch), uncached, unit_flags, assign_flags(launch, chip)
 
         def site_of(op: Operation, rewriter: PatternRewriter) -> Site:
             return Site(Builder.before(op, rewriter), rewriter, *decided)
 
         apply_patterns(launch, *(lowering(site_of) for lowering in (*self.LOWERINGS, _refuse)))
-        lower_signals(launch, chip)
+        for channel in ops_of(launch, ChannelOp):
+            erase(channel)
         # The last view first, since each looks through its source for the tile's layout.
         apply_patterns(launch, _lower_to_loops(site_of), _lower_view(site_of), inner_first=True)
         tidy(launch)

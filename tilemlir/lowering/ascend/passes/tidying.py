@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.loops import Loop
-from tilemlir.analysis.structure import block_of, blocks_of
+from tilemlir.analysis.structure import blocks_of
 from tilemlir.dialects.ascend.base import AtOp
 from tilemlir.dialects.ascend.flags import PipeBarrierOp, SyncOp
 from tilemlir.dialects.tile import AllocOp, LaunchOp
 from tilemlir.dialects.tile.sync import AdvanceOp, PositionOp, RoleOp
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.transforms.cleanup import erase, is_scalar_math
+from tilemlir.transforms.rewriting import apply_to, before_end, inline_body, move
 
 
 def tidy(launch: LaunchOp) -> None:
-    for op in list(launch.walk()):
-        if isinstance(op, scf.IfOp):
-            _join_previous(op)
+    apply_to(ops_of(launch, scf.IfOp), JoinGuards())
     _drop_idle_barriers(launch.body.block, frozenset())
 
 
@@ -36,38 +37,34 @@ def _is_guard(op: Operation | None) -> bool:
     return all(isinstance(other, PipeBarrierOp) for other in _else_ops(op))
 
 
-def _end(block: Block) -> InsertPoint:
-    assert block.last_op is not None
-    return InsertPoint.before(block.last_op)
-
-
-def _join_previous(branch: scf.IfOp) -> None:
+class JoinGuards(RewritePattern):
     """The barriers between the two go to both sides, since calls outside the guards may rely on them."""
-    between: list[Operation] = []
-    earlier = branch.prev_op
-    while earlier is not None and (_is_pure(earlier) or isinstance(earlier, PipeBarrierOp)):
-        between.insert(0, earlier)
-        earlier = earlier.prev_op
-    if not isinstance(earlier, scf.IfOp) or earlier.cond is not branch.cond:
-        return
-    if not _is_guard(earlier) or not _is_guard(branch) or _else_ops(branch):
-        return
-    if any(isinstance(op, PositionOp) for op in between) and any(isinstance(op, AdvanceOp) for op in earlier.walk()):
-        return
-    for op in between:
-        block_of(op).detach_op(op)
-        if not isinstance(op, PipeBarrierOp):
-            Rewriter.insert_op(op, InsertPoint.before(earlier))
-            continue
-        if not earlier.false_region.blocks:
-            earlier.false_region.add_block(Block([scf.YieldOp()]))
-        Rewriter.insert_op(op.clone(), _end(earlier.false_region.block))
-        Rewriter.insert_op(op, _end(earlier.true_region.block))
-    body = branch.true_region.block
-    assert body.last_op is not None
-    erase(body.last_op)
-    Rewriter.inline_block(body, _end(earlier.true_region.block))
-    erase(branch)
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, branch: scf.IfOp, rewriter: PatternRewriter) -> None:
+        between: list[Operation] = []
+        earlier = branch.prev_op
+        while earlier is not None and (_is_pure(earlier) or isinstance(earlier, PipeBarrierOp)):
+            between.insert(0, earlier)
+            earlier = earlier.prev_op
+        if not isinstance(earlier, scf.IfOp) or earlier.cond is not branch.cond:
+            return
+        if not _is_guard(earlier) or not _is_guard(branch) or _else_ops(branch):
+            return
+        if any(isinstance(op, PositionOp) for op in between) and any(
+            isinstance(op, AdvanceOp) for op in earlier.walk()
+        ):
+            return
+        for op in between:
+            if not isinstance(op, PipeBarrierOp):
+                move(rewriter, op, InsertPoint.before(earlier))
+                continue
+            if not earlier.false_region.blocks:
+                earlier.false_region.add_block(Block([scf.YieldOp()]))
+            rewriter.insert(op.clone(), before_end(earlier.false_region.block))
+            move(rewriter, op, before_end(earlier.true_region.block))
+        inline_body(rewriter, branch.true_region.block, before_end(earlier.true_region.block))
+        rewriter.erase(branch)
 
 
 def _drop_idle_barriers(block: Block, idle: frozenset[str]) -> frozenset[str]:

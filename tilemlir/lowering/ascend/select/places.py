@@ -14,8 +14,10 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.dialects.ascend.base import AtOp
 from tilemlir.dialects.tile import SliceOp, shape_of
 from tilemlir.dialects.tile.layout import Layout, layout_of
+from tilemlir.dialects.tile.sync import ChannelOp
 from tilemlir.ir.builder import Builder, Int, Term
 from tilemlir.targets.ascend import Chip
+from tilemlir.targets.description import Link
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Site:
     uncached: set[Operation]
     """The copies that bypass L2."""
     unit_flags: dict[Operation, SSAValue]
+    flags: dict[ChannelOp, tuple[Link, int]]
 
     def unit_flag(self, op: Operation) -> list[SSAValue]:
         return [self.unit_flags[op]] if op in self.unit_flags else []

@@ -27,7 +27,7 @@ from tilemlir.dialects.ascend.flags import (
     WaitFlagOp,
 )
 from tilemlir.dialects.tile import LaunchOp
-from tilemlir.dialects.tile.sync import AdvanceOp, BarrierOp, ChannelOp, PositionOp, SignalOp, SlotOp, TokenOp
+from tilemlir.dialects.tile.sync import AdvanceOp, BarrierOp, ChannelOp, PositionOp, SignalOp, SlotOp, TokenOp, WaitOp
 from tilemlir.ir.builder import Builder
 from tilemlir.lowering.ascend.select.places import Site
 from tilemlir.targets.ascend import CROSS_CORE, Chip
@@ -80,17 +80,19 @@ class _Channel:
         return self.tokens[self.distance : len(self.tokens) - self.distance]
 
 
-def lower_signals(launch: LaunchOp, chip: Chip) -> None:
+def assign_flags(launch: LaunchOp, chip: Chip) -> dict[ChannelOp, tuple[Link, int]]:
+    """Turns some channels into locks, and returns the link and the first flag id of each of the others."""
     channels = _channels(launch, chip)
     if chip.locks:
         for role in ("cube", "vector"):
             inside = [each for each in channels if each.link.pool != CROSS_CORE]
             _Locker([each for each in inside if chip.role_of_stream(each.link.source) == role], chip).run()
     used: Counter[str] = Counter()
+    flags = {}
     for channel in channels:
         link = channel.link
         if channel.op.result.first_use is not None or not chip.locks:
-            _as_flags(channel, used[link.pool])
+            flags[channel.op] = link, used[link.pool]
             used[link.pool] += channel.slots
         if used[link.pool] > (ids := chip.tokens.get(link.pool, LAST_FLAG + 1)):
             raise CompileError(
@@ -98,7 +100,7 @@ def lower_signals(launch: LaunchOp, chip: Chip) -> None:
                 f"but {chip.name} has {ids}",
                 channel.op,
             )
-        erase(channel.op)
+    return flags
 
 
 def _channels(launch: LaunchOp, chip: Chip) -> list[_Channel]:
@@ -113,20 +115,17 @@ def _channels(launch: LaunchOp, chip: Chip) -> list[_Channel]:
     return list(found.values())
 
 
-def _as_flags(channel: _Channel, first: int) -> None:
-    link = channel.link
-    source, dest = pipe_of(link.source), pipe_of(link.dest)
-    for token in channel.tokens:
-        b, sets = Builder.before(token), isinstance(token, SignalOp)
-        flag = (b.wrap(position(b, token)) + first).value
-        if sets and link.source == "cube.s":  # the scalar unit cannot set a flag, so it finishes and has a pipe do it
-            b.add(PipeBarrierOp(pipe="ALL"))
-            b.add(CrossSetOp(flag, pipe="MTE2"))
-        elif link.pool == CROSS_CORE:
-            b.add(CrossSetOp(flag, pipe=source) if sets else CrossWaitOp(flag, pipe=None if link.stalls_role else dest))
-        else:
-            b.add((SetFlagOp if sets else WaitFlagOp)(flag, event=f"{source}_{dest}"))
-        erase(token)
+@lowers(SignalOp, WaitOp)
+def lower_token(token: TokenOp, site: Site) -> None:
+    b, sets, (link, first) = site.b, isinstance(token, SignalOp), site.flags[token.declaration]
+    source, dest, flag = pipe_of(link.source), pipe_of(link.dest), (b.wrap(position(b, token)) + first).value
+    if sets and link.source == "cube.s":  # the scalar unit cannot set a flag, so it finishes and has a pipe do it
+        b.add(PipeBarrierOp(pipe="ALL"))
+        b.add(CrossSetOp(flag, pipe="MTE2"))
+    elif link.pool == CROSS_CORE:
+        b.add(CrossSetOp(flag, pipe=source) if sets else CrossWaitOp(flag, pipe=None if link.stalls_role else dest))
+    else:
+        b.add((SetFlagOp if sets else WaitFlagOp)(flag, event=f"{source}_{dest}"))
 
 
 class _Locker:

@@ -1,4 +1,10 @@
-"""Turns a partitioned launch into one thread block's program: roles become warps, and channels mbarriers."""
+"""Turns a partitioned launch into one thread block's program: roles become warps, and channels mbarriers.
+
+    tile.role "producer" { tile.copy %A[%k] to %a }       scf.if %warp >= 4 { nvgpu_ext.tma_load(...) }
+    tile.role "consumer" { tile.wait(%a_ready) }     ->   else { nvgpu_ext.mbarrier_wait(...) }
+
+The pass lays out the block, and then a pattern for each op builds that op's instructions.
+"""
 
 from __future__ import annotations
 

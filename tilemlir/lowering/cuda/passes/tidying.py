@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from xdsl.dialects import arith, scf
-from xdsl.ir import Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from tilemlir.dialects.nvgpu_ext import ElectOp
 from tilemlir.dialects.tile import LaunchOp, constant_int
@@ -20,7 +20,7 @@ from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import NO_WRAP, Builder, Int, index
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.cleanup import erase
+from tilemlir.transforms.rewriting import apply_to, before_end, inline_body
 
 _OPPOSITES = {"eq": "ne", "slt": "sge", "sle": "sgt", "ult": "uge", "ule": "ugt"}
 _OPPOSITES |= {other: one for one, other in _OPPOSITES.items()}
@@ -35,13 +35,15 @@ class TidyKernel(LaunchPass):
     AFTER: ClassVar = "tile-convert-to-nvgpu"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        for op in ops_of(launch, scf.IfOp, arith.MuliOp, arith.ShRSIOp, arith.XOrIOp):
-            if isinstance(op, scf.IfOp):
-                _join_previous(op)
-            elif (simpler := _simplified(op)) is not None:
-                if op.results[0].name_hint:
-                    simpler.named(op.results[0].name_hint)
-                op.results[0].replace_all_uses_with(simpler.value)
+        apply_to(ops_of(launch, arith.MuliOp, arith.ShRSIOp, arith.XOrIOp), FoldConstants())
+        apply_to(ops_of(launch, scf.IfOp), JoinBranches())
+
+
+class FoldConstants(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: arith.MuliOp | arith.ShRSIOp | arith.XOrIOp, rewriter: PatternRewriter) -> None:
+        if (constant := constant_int(op.rhs)) and (simpler := _simplified(op, constant, rewriter)) is not None:
+            rewriter.replace(op, [], [simpler.value])
 
 
 def _scaled(value: SSAValue) -> tuple[SSAValue, int] | None:
@@ -53,12 +55,12 @@ def _scaled(value: SSAValue) -> tuple[SSAValue, int] | None:
     return (op.lhs, factor) if factor and 0 < factor < 2**20 else None
 
 
-def _simplified(op: Operation) -> Int | None:
-    if not isinstance(op, arith.MuliOp | arith.ShRSIOp | arith.XOrIOp) or (constant := constant_int(op.rhs)) is None:
-        return None
-    b, inner, test = Builder.before(op), _scaled(op.lhs), op.lhs.owner
+def _simplified(
+    op: arith.MuliOp | arith.ShRSIOp | arith.XOrIOp, constant: int, rewriter: PatternRewriter
+) -> Int | None:
+    b, inner, test = Builder.before(op, rewriter), _scaled(op.lhs), op.lhs.owner
     if isinstance(op, arith.XOrIOp):
-        if not constant or not isinstance(test, arith.CmpiOp):
+        if not isinstance(test, arith.CmpiOp):
             return None
         predicate = arith.CMPI_COMPARISON_OPERATIONS[test.predicate.value.data]
         return b.wrap(b.result(arith.CmpiOp(test.lhs, test.rhs, _OPPOSITES[predicate])))
@@ -73,26 +75,25 @@ def _simplified(op: Operation) -> Int | None:
     return None if inner[1] % 2**constant else b.wrap(inner[0]) * (inner[1] >> constant)
 
 
-def _is_plain(op: Operation | None) -> bool:
-    return isinstance(op, scf.IfOp) and not op.results and not op.false_region.blocks
+def _is_plain(op: scf.IfOp) -> bool:
+    return not op.results and not op.false_region.blocks
 
 
-def _join_previous(branch: scf.IfOp) -> None:
+class JoinBranches(RewritePattern):
     """Two neighbouring branches that one thread takes become one."""
-    election = branch.prev_op if isinstance(branch.prev_op, ElectOp) else None
-    earlier = (election or branch).prev_op
-    if not _is_plain(branch) or not _is_plain(earlier):
-        return
-    assert isinstance(earlier, scf.IfOp)
-    if election is None:
-        same = earlier.cond is branch.cond
-    else:
-        same = isinstance(earlier.cond.owner, ElectOp) and election.result.get_user_of_unique_use() is branch
-    if same:
-        body, end = branch.true_region.block, earlier.true_region.block.last_op
-        assert body.last_op is not None and end is not None
-        erase(body.last_op)
-        Rewriter.inline_block(body, InsertPoint.before(end))
-        erase(branch)
-        if election is not None:
-            erase(election)
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, branch: scf.IfOp, rewriter: PatternRewriter) -> None:
+        election = branch.prev_op if isinstance(branch.prev_op, ElectOp) else None
+        earlier = (election or branch).prev_op
+        if not isinstance(earlier, scf.IfOp) or not _is_plain(branch) or not _is_plain(earlier):
+            return
+        if election is None:
+            same = earlier.cond is branch.cond
+        else:
+            same = isinstance(earlier.cond.owner, ElectOp) and election.result.get_user_of_unique_use() is branch
+        if same:
+            inline_body(rewriter, branch.true_region.block, before_end(earlier.true_region.block))
+            rewriter.erase(branch)
+            if election is not None:
+                rewriter.erase(election)
