@@ -7,7 +7,17 @@ at once to a type that holds both; and a comparison of positions, a Python bool 
 import math
 
 from tests.fuzz_python.program import first_binding, piece
-from tests.fuzz_python.scalars import FLOATS, FP8, HALVES, INTEGERS, LARGE_LITERALS, NUMPY, common_type, type_beside
+from tests.fuzz_python.scalars import (
+    DTYPES,
+    FLOATS,
+    FP8,
+    HALVES,
+    INTEGERS,
+    LARGE_LITERALS,
+    NUMPY,
+    common_type,
+    type_beside,
+)
 from tests.fuzz_python.scope import Place
 
 COMPARISONS = ("<", "<=", "==", "!=", ">", ">=")
@@ -296,6 +306,15 @@ class Expressions:
             function = "T.floordiv" if symbol == "//" else "T.floormod"
             return self.pick(f"divmod({a}, {b})[{int(symbol == '%')}]", f"{function}({a}, {b})")
         return f"{a} {symbol} {b}"
+
+    def of_two_types(self, scope):
+        """An operation on any two types, and the type of its result, which `of` would seldom be asked for."""
+        first = self.draft.dtype()
+        second = self.pick(self.draft.dtype(), self.pick(*self.draft.usable(DTYPES)))
+        dtype = common_type(first, second)
+        symbol = self.pick(*"+-*/") if dtype in FLOATS else self.pick(*"+-*%", "//")
+        a, b = self.of(first, scope, 0), self.of(second, scope, 0)
+        return piece(dtype, f"({a} {symbol} {b if symbol in '+-*' else f'({b} or T.{second}(3))'})"), dtype
 
     def _unary(self, dtype, scope, depth):
         if dtype == "int32" and "bool" in self.draft.dtypes and self.chance(0.5):

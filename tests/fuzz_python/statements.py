@@ -53,7 +53,7 @@ class Statements:
             self._swap: 1,
             self._store: 2 * may_write,
             self._read_then_write: 1 * may_write,
-            self._evaluate: 1.5 * (not scope.is_pure),
+            self._evaluate: 2 * (not scope.is_pure),
             self._define_container: containers,
             self._use_container: 3 * containers,
             self._jump: 3,
@@ -79,6 +79,8 @@ class Statements:
         return piece("do", f"{log.at(f'{slot} + {scope.trip} % 3' if scope.trip else slot)} = {text}\n")
 
     def _evaluate(self, scope):
+        if self.chance(0.35):
+            return self.show(*self.values.of_two_types(scope), scope)
         kind = self.values.kind()
         return self.show(self.of(kind, scope, 3), kind, scope)
 
