@@ -114,5 +114,5 @@ def test_a_subclass_of_the_lowering_brings_its_own_pattern():
     module = compiled_up_to("softmax", "sm_80", "tile-lower-to-nvgpu")
     for step in (*parse_pipeline("tile-drain-wgmma,tile-split-prefetch-loops"), Convert()):
         step.apply(make_context(), module)
-    assert {op.integer("id") for op in module.walk() if isinstance(op, NamedBarrierOp)} == {7}
+    assert {op.id for op in module.walk() if isinstance(op, NamedBarrierOp)} == {7}
     assert_right(module, "softmax", "sm_80")

@@ -14,7 +14,6 @@ from tests.support.end_to_end import compiled, kernel_path
 from tilemlir.dialects import make_context
 from tilemlir.dialects.ascend.vector import VectorOp
 from tilemlir.dialects.tile import LoadOp, ParallelOp, StoreOp
-from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.driver.loading import load_module
 from tilemlir.driver.passes import run_passes
 from tilemlir.driver.pipelines import standard_pipeline
@@ -76,7 +75,7 @@ def test_only_gather_loops_over_elements_or_rows(name):
     ) == (name == "gather")
     for op in module.walk():
         if isinstance(op, VectorOp):  # a row of 128 f32 takes two repeats, and so two calls
-            assert np.prod(op.integers("trips")) <= 2, text_attribute(op, "function")
+            assert np.prod(op.trips) <= 2, op.function
 
 
 def test_broadcasts_along_every_axis():

@@ -12,7 +12,7 @@ from tests.fuzz.memory import MOST_ELEMENTS, Memory, commas, padded_size
 from tests.fuzz.oracle import Inexact, expected_results
 from tests.fuzz.program import Program
 from tests.fuzz.writer import Value, Writer, is_float, is_fp8
-from tilemlir.dialects.tile.types import f8E4M3FN
+from tilemlir.dialects.tile.elements import f8E4M3FN
 from tilemlir.targets import find_target
 
 OPERANDS = {"f16": 10, "bf16": 3, "f32": 2, "i8": 3, "f8E4M3FN": 1, "f8E5M2": 1}

@@ -31,7 +31,7 @@ def ours(name):
 
     def count_ids(done, module):
         if done.name == "tile-partition":
-            ids.extend(op.integer("slots") for op in module.walk() if isinstance(op, ChannelOp))
+            ids.extend(op.slots for op in module.walk() if isinstance(op, ChannelOp))
 
     run_passes(make_context(), module, standard_pipeline("dav-2201"), after=count_ids)
     return emit_source(module), sum(ids)

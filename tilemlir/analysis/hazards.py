@@ -181,7 +181,7 @@ class Hazards:
             adds = isinstance(access.op, CopyOp | StoreOp) and access.op.add
             return Touch(engine, access.view, access.writes or adds, owner="add" if adds else None, window=access.op)
         slot = slot_of(access.view)
-        ahead = slot.ahead.value.data if slot and slot.ahead else 0
+        ahead = slot.ahead if slot else 0
         box, owner = _box(access.view), self._owner(statement, access)
         return Touch(
             engine, access.root, access.writes, ahead, box, owner, lands_on=self._lands_on(engine, access.root)

@@ -6,7 +6,6 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
 from importlib import import_module
@@ -98,7 +97,6 @@ def find_pass(name: str, registry: Registry = PASSES) -> type[ModulePass]:
     return registry[name]()
 
 
-@dataclass(frozen=True)
 class LowerToNvgpu(PassGroup):
     """Turns a partitioned launch into a kernel: the passes from tile-drain-wgmma to tile-finish-kernels."""
 

@@ -175,7 +175,7 @@ class LauncherPrinter(CPrinter):
                     sizes[dim] if dim is not None and 0 <= dim < len(sizes) else f"({chosen})"
                 )
             case StrideOp():
-                self.values[op.result] = Expr(self.strides[op.memref][op.integer("dim")], PRODUCT)
+                self.values[op.result] = Expr(self.strides[op.memref][op.dim], PRODUCT)
             case IsRegularOp():
                 self.line(f"const bool {self.declare(op.result, 'regular')} = {self._is_regular(op)};")
             case CoreCountOp():
@@ -194,7 +194,7 @@ class LauncherPrinter(CPrinter):
 
     def _is_regular(self, op: IsRegularOp) -> Expr:
         sizes, pitches = self.sizes[op.memref], self.strides[op.memref][:-1]
-        alignment = op.integer("alignment")
+        alignment = op.alignment
         elements = max(alignment // bytes_of(element_type_of(op.memref)), 1)
         tests = [f"tl::in_steps({size}, 1, {MAX_REGULAR_SIZE})" for size in sizes[:-1]]
         tests += [f"tl::in_steps({size}, {elements}, {MAX_REGULAR_SIZE})" for size in sizes[-1:]]

@@ -141,11 +141,11 @@ class CPrinter:
             case scf.IfOp():
                 self._branch(op)
             case RingOp():
-                self.line(f"tl::Ring<{op.integer('slots')}> {self.declare(op.result, 'ring')};")
+                self.line(f"tl::Ring<{op.slots}> {self.declare(op.result, 'ring')};")
             case AdvanceOp():
                 self.line(f"{self[op.ring]}.advance();")
             case PositionOp():
-                ahead = op.integer("ahead") % op.slots
+                ahead = op.ahead % op.slots
                 self._read_ring(op, f"{self[op.ring]}.{f'ahead({ahead})' if ahead else 'slot'}")
             case PhaseOp():
                 self._read_ring(op, f"{self[op.ring]}.phase")

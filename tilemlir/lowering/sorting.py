@@ -43,9 +43,9 @@ def key_of(b: Builder, op: SortOp, element: SSAValue) -> Int:
         magnitude, nan = key & 2 ** (bits - 1) - 1, _LARGEST[type] + 1
         signed = b.select(key < 0, (0 - magnitude).value, magnitude.value)
         key = b.wrap(b.select(magnitude < nan, signed, b.constant(nan, key.type)))
-    elif op.unsigned is not None:
+    elif op.unsigned:
         key ^= -(2 ** (bits - 1))
-    return key if op.descending is None else key ^ -1
+    return key ^ -1 if op.descending else key
 
 
 def precedes(one: Sequence[Int], other: Sequence[Int]) -> Int:

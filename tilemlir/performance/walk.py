@@ -222,7 +222,7 @@ class _Printer:
             elif isinstance(op, scf.IfOp):
                 self._branch(node, op, depth, lanes, times)
             elif isinstance(op, RoleOp):
-                self._line(depth, f"if stream.role == {self._bind(op.role.data)}:")
+                self._line(depth, f"if stream.role == {self._bind(op.role)}:")
                 self._block(node.bodies[0], depth + 1, lanes, times)
             elif isinstance(op, AdvanceOp):
                 self._line(depth, f"{self._name(op.ring)} += 1" if op.ring in self._needed else "pass")
@@ -237,9 +237,9 @@ class _Printer:
             case RingOp():
                 return "0"
             case PositionOp():
-                return f"({self._name(op.ring)} + {op.integer('ahead')}) % {op.slots}"
+                return f"({self._name(op.ring)} + {op.ahead}) % {op.slots}"
             case PhaseOp() if isinstance(op.ring.owner, RingOp):
-                return f"{self._name(op.ring)} // {op.ring.owner.integer('slots')} & 1"
+                return f"{self._name(op.ring)} // {op.ring.owner.slots} & 1"
         if text := spelling(op):
             return text.format(*map(self._name, op.operands))
         compute = by_interpreter(op)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
@@ -25,7 +26,6 @@ from tilemlir.dialects.tile.host import (
     StrideOp,
     kernel_parameters,
 )
-from tilemlir.dialects.tile.plain import PlainOp
 from tilemlir.ir.arguments import ArrayInfo, MemrefParameter, Signature
 from tilemlir.ir.numerics import DType, dtype_of
 from tilemlir.sim.errors import SimulationError
@@ -89,7 +89,7 @@ class Plan:
         self.signature = signature
         self._function = function
         self._kernels = {op: (position, kernel_parameters(op)) for position, op in enumerate(launches(function))}
-        self._alignment = math.lcm(*(op.integer("alignment") for op in function.walk() if isinstance(op, IsRegularOp)))
+        self._alignment = math.lcm(*(op.alignment for op in function.walk() if isinstance(op, IsRegularOp)))
         self._evaluate = lru_cache(_REMEMBERED_CALLS)(self._run_host_code)
 
     def launches(self, checked: Sequence[ArrayInfo | np.generic], cores: int) -> tuple[Launch, ...]:
@@ -119,9 +119,9 @@ class Plan:
         host = Evaluator(
             {
                 LaunchOp.name: launch,
-                IsRegularOp.name: lambda op, array: np.bool_(array.is_regular(op.integer("alignment"))),
-                StrideOp.name: lambda op, array: np.int64(array.strides[op.integer("dim")]),
-                CoreCountOp.name: lambda op: np.int64(cores * (2 if op.text("kind") == "vector" else 1)),
+                IsRegularOp.name: lambda op, array: np.bool_(array.is_regular(op.alignment)),
+                StrideOp.name: lambda op, array: np.int64(array.strides[op.dim]),
+                CoreCountOp.name: lambda op: np.int64(cores * (2 if op.kind == "vector" else 1)),
                 "nvgpu_ext.tensor_map": _tensor_map,
             }
         )
@@ -155,11 +155,11 @@ class Plan:
         return f"@{self.signature.name}({', '.join(spelt)})"
 
 
-def _tensor_map(op: PlainOp, array: Array) -> TensorMap:
+def _tensor_map(op: Any, array: Array) -> TensorMap:
     pitches = tuple(stride * array.dtype.itemsize for stride in array.strides[:-1])
-    box = op.integers("box")
+    box = op.box
     dtype = dtype_of(element_type_of(op.operands[0]))  # as the kernel sees it, which is never unsigned
-    return TensorMap(array.argument, dtype, array.shape[::-1], pitches[::-1], box[::-1], op.integer("swizzle"))
+    return TensorMap(array.argument, dtype, array.shape[::-1], pitches[::-1], box[::-1], op.swizzle)
 
 
 def _behind_map(value: SSAValue) -> SSAValue:

@@ -16,7 +16,6 @@ becomes
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, MemRefType, ModuleOp, i1, i8, i32, i64
@@ -52,7 +51,6 @@ from tilemlir.transforms.views import derived_name
 _SIGNED_DIVISIONS = (arith.DivSIOp, arith.RemSIOp, arith.FloorDivSIOp, arith.CeilDivSIOp)
 
 
-@dataclass(frozen=True)
 class LegalizeTypes(LaunchPass):
     """Turns unsigned and i1 elements into signless integers, and makes signed division wrap."""
 

@@ -10,7 +10,6 @@ A 64-bit integer that is known to fit in 32 bits is also narrowed before it beco
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import i32, i64
@@ -32,7 +31,6 @@ _HOISTED = (arith.ConstantOp, arith.AddiOp, arith.SubiOp, arith.MuliOp, arith.Mi
 _QUOTIENTS = (arith.CeilDivSIOp, arith.FloorDivSIOp, arith.DivSIOp)
 
 
-@dataclass(frozen=True)
 class NormaliseIndices(LaunchPass):
     """Makes each loop count in the unit of its windows, and gives its bounds and tests one form."""
 

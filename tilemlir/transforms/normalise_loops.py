@@ -11,7 +11,6 @@ carries one cannot be software-pipelined.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IntegerType, i1, i64
@@ -38,7 +37,6 @@ _CHEAP = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
 class NormaliseLoops(LaunchPass):
     name = "tile-normalise-loops"
 

@@ -8,9 +8,6 @@ scf.for %k {                                           tile.role "producer" {
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
@@ -20,17 +17,16 @@ from tilemlir.analysis.scalars import control_operands, dependencies
 from tilemlir.analysis.structure import blocks_of, engine_of, roles_of, statements
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.tile import LaunchOp
-from tilemlir.dialects.tile.sync import ChannelOp, EitherOp, EngineOp, RoleOp, SignalOp, TokenOp
+from tilemlir.dialects.tile.sync import ChannelOp, EitherOp, EngineOp, RoleOp, TokenOp
 from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean, erase
 
 
-@dataclass(frozen=True)
 class Partition(LaunchPass):
     name = "tile-partition"
-    AFTER: ClassVar = "tile-insert-sync"
+    AFTER = "tile-insert-sync"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         *ops, end = launch.body.block.ops
@@ -51,8 +47,8 @@ def _main_role(target: Target) -> str:
 def _role_of(op: Operation, target: Target) -> str | None:
     """None for what any role may do."""
     if isinstance(op, TokenOp):
-        return target.role_of_stream((op.declaration.source if isinstance(op, SignalOp) else op.declaration.dest).data)
-    engine = op.engine.data if isinstance(op, EngineOp) else engine_of(op)
+        return target.role_of_stream(op.stream)
+    engine = op.engine if isinstance(op, EngineOp) else engine_of(op)
     return target.engines[engine].role if engine else None
 
 

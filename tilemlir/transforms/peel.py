@@ -10,11 +10,7 @@ and the parts go on sharing one ring.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
@@ -35,12 +31,11 @@ from tilemlir.transforms.cleanup import is_scalar_math
 from tilemlir.transforms.rewriting import apply_patterns, before_end, inline_body, move, set_operand
 
 
-@dataclass(frozen=True)
 class Peel(LaunchPass):
     """Takes the first, last and diagonal trips out of loops."""
 
     name = "tile-peel"
-    AFTER: ClassVar = "tile-insert-sync"
+    AFTER = "tile-insert-sync"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         apply_patterns(launch, PeelStages(), PeelLastTrip(), inner_first=True)
@@ -110,12 +105,12 @@ def _drop_empty_groups(trip: list[Operation], stage: int | None, rewriter: Patte
         if is_guard(op):
             runs = stage in (None, marks.GUARD.of(op))
         elif isinstance(op, CommitOp):
-            groups.setdefault(op.engine.data, []).append(runs)
+            groups.setdefault(op.engine, []).append(runs)
             if not runs:
                 rewriter.erase(op)
         elif isinstance(op, AwaitOp):
-            newest = groups.get(op.engine.data, [])[::-1][: op.pending.value.data]
-            op.pending = IntegerAttr(sum(newest), i64)
+            newest = groups.get(op.engine, [])[::-1][: op.pending]
+            op.pending = sum(newest)
             rewriter.notify_op_modified(op)
 
 

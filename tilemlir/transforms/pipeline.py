@@ -10,9 +10,6 @@ There is no prologue or epilogue yet, so sync insertion sees one body. `tile-pee
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 from xdsl.dialects import arith, scf
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -35,12 +32,11 @@ from tilemlir.transforms.rewriting import apply_patterns, before_end, move
 from tilemlir.transforms.views import privatise_views, redirect
 
 
-@dataclass(frozen=True)
 class Pipeline(LaunchPass):
     """Flattens the grid, multi-buffers tiles and expands software-pipelined loops."""
 
     name = "tile-pipeline"
-    AFTER: ClassVar = "tile-schedule"
+    AFTER = "tile-schedule"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         privatise_views(launch)
@@ -76,7 +72,7 @@ def ring_of(block: Block, slots: int, launch: LaunchOp, rewriter: PatternRewrite
     assert block.last_op is not None
     op = block.last_op.prev_op
     while isinstance(op, AdvanceOp):
-        if isinstance(op.ring.owner, RingOp) and op.ring.owner.slots.value.data == slots:
+        if isinstance(op.ring.owner, RingOp) and op.ring.owner.slots == slots:
             return op.ring
         op = op.prev_op
     top = Builder(InsertPoint.at_start(launch.body.block), launch, rewriter)

@@ -9,9 +9,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
-from typing import ClassVar
 
 from tilemlir.analysis.memory import LiveAllocation, arrange, buffer_count, extent, live_allocations, round_up, sharings
 from tilemlir.diagnostics import CompileError, Place, name_of
@@ -21,10 +20,9 @@ from tilemlir.targets.description import Memory, Target
 from tilemlir.transforms.base import LaunchPass
 
 
-@dataclass(frozen=True)
 class PlanMemory(LaunchPass):
     name = "tile-plan-memory"
-    AFTER: ClassVar = "tile-pipeline"
+    AFTER = "tile-pipeline"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         for scope, tiles in live_allocations(launch, target).items():

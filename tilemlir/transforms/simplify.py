@@ -10,7 +10,6 @@ tile.parallel (%i) in (64) { other }
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 
 from xdsl.dialects import arith, scf
@@ -35,7 +34,6 @@ from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.rewriting import apply_patterns, inline_body
 
 
-@dataclass(frozen=True)
 class Simplify(LaunchPass):
     """Fuses neighbouring `tile.parallel`s, and folds a zero fill into the gemm that follows it."""
 

@@ -8,7 +8,6 @@ tile.launch { tile.copy %X[...] to %x }      %regular = tile.is_regular(%X) {ali
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
 
 from xdsl.context import Context
@@ -21,16 +20,7 @@ from tilemlir.analysis.copies import is_aligned_window
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import defining_ops, dependencies, dependents
 from tilemlir.analysis.structure import launches
-from tilemlir.dialects.tile import (
-    CopyOp,
-    GemmOp,
-    LaunchOp,
-    bytes_of,
-    constant_int,
-    element_type_of,
-    marks,
-    shape_of,
-)
+from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, bytes_of, constant_int, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, IsRegularOp, kernel_parameters
 from tilemlir.dialects.tile.traits import enclosing_ops, is_control_flow, ops_of
@@ -42,7 +32,6 @@ from tilemlir.transforms.clusters import open_clusters
 from tilemlir.transforms.normalise_indices import wide_conversions
 
 
-@dataclass(frozen=True)
 class Specialise(LaunchPass):
     name = "tile-specialise"
 

@@ -10,8 +10,6 @@ its ring turns, and its life runs from its first use there to its last.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation
 
@@ -26,7 +24,6 @@ from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.views import allocs, redirect
 
 
-@dataclass(frozen=True)
 class SplitLiveRanges(LaunchPass):
     name = "tile-split-live-ranges"
 

@@ -2,11 +2,7 @@
 
 from xdsl.ir import Dialect
 
-from tilemlir.dialects.ascend.base import BASE_OPS
-from tilemlir.dialects.ascend.cube import CUBE_OPS
-from tilemlir.dialects.ascend.flags import FLAG_OPS
-from tilemlir.dialects.ascend.registers import REGISTER_OPS
-from tilemlir.dialects.ascend.transfers import TRANSFER_OPS
-from tilemlir.dialects.ascend.vector import VECTOR_OPS
+from tilemlir.dialects.ascend import base, cube, flags, registers, transfers, vector
+from tilemlir.dialects.tile.plain import ops_in
 
-Ascend = Dialect("ascend", [*BASE_OPS, *TRANSFER_OPS, *CUBE_OPS, *VECTOR_OPS, *REGISTER_OPS, *FLAG_OPS])
+Ascend = Dialect("ascend", ops_in(base, transfers, cube, vector, registers, flags))

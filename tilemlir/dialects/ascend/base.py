@@ -46,10 +46,10 @@ def per_block(tensor: SSAValue) -> int:
 
 def core_of(op: Operation) -> str | None:
     """The role that holds `op`, once the kernel has been split by role."""
-    return next((parent.role.data for parent in enclosing_ops(op) if isinstance(parent, RoleOp)), None)
+    return next((parent.role for parent in enclosing_ops(op) if isinstance(parent, RoleOp)), None)
 
 
-def _behind_offsets(tensor: SSAValue) -> SSAValue:
+def behind_offsets(tensor: SSAValue) -> SSAValue:
     while isinstance(tensor.owner, AtOp):
         tensor = tensor.owner.source
     return tensor
@@ -60,11 +60,11 @@ class AscendOp(PlainOp):
 
     @property
     def reads(self) -> tuple[SSAValue, ...]:
-        return tuple(map(_behind_offsets, super().reads))
+        return tuple(map(behind_offsets, super().reads))
 
     @property
     def writes(self) -> tuple[SSAValue, ...]:
-        return tuple(map(_behind_offsets, super().writes))
+        return tuple(map(behind_offsets, super().writes))
 
     def require_core(self, core: str) -> None:
         if (found := core_of(self)) not in (core, None):
@@ -89,8 +89,8 @@ class AscendOp(PlainOp):
 
     def field(self, name: str) -> int | None:
         """An integer attribute, or an operand if it is constant."""
-        value = getattr(self, name)
-        return constant_int(value) if isinstance(value, SSAValue) else self.integer(name)
+        value: SSAValue | int = getattr(self, name)
+        return constant_int(value) if isinstance(value, SSAValue) else value
 
     def require_range(self, name: str, low: int, high: int) -> None:
         if (value := self.field(name)) is not None and not low <= value <= high:
@@ -116,9 +116,6 @@ class AscendOp(PlainOp):
     def require_scalar(self, name: str, tensor: SSAValue) -> None:
         if (found := getattr(self, name).type) != element_type_of(tensor):
             raise VerifyException(f"the {name} of {self.name} has the type {element_type_of(tensor)}, not {found}")
-
-    def has(self, name: str) -> bool:
-        return name in self.attributes
 
 
 class TransferOp(AscendOp):
@@ -167,6 +164,3 @@ class SubBlockOp(AscendOp):
     name = "ascend.sub_block"
     result = result_def(IndexType)
     traits = traits_def(KnownAttributes(), InLaunch(scalar=True), NoMemoryEffect())
-
-
-BASE_OPS = (AtOp, SubBlockOp)

@@ -5,18 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, ClassVar
 
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, UnitAttr, bf16, f16, f32, i1, i8, i32
+from xdsl.dialects.builtin import FloatAttr, bf16, f16, f32, i1, i8, i32
 from xdsl.ir import Attribute, SSAValue
-from xdsl.irdl import (
-    Operand,
-    OptOperand,
-    attr_def,
-    irdl_op_definition,
-    operand_def,
-    opt_attr_def,
-    opt_operand_def,
-    traits_def,
-)
+from xdsl.irdl import Operand, irdl_op_definition, operand_def, opt_attr_def, opt_operand_def, traits_def
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.ascend.base import (
@@ -31,7 +22,7 @@ from tilemlir.dialects.ascend.base import (
     per_block,
     position_of,
 )
-from tilemlir.dialects.tile import BufType, constant_int, element_type_of
+from tilemlir.dialects.tile import BufType, constant_int, element_type_of, fields
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.plain import Ordered
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes
@@ -78,13 +69,12 @@ class Nd2NzOp(TransferOp):
     rows = operand_def(INTEGER)
     columns = operand_def(INTEGER)
     gm_pitch = operand_def(INTEGER)
-    height = attr_def(IntegerAttr)
-    uncached = opt_attr_def(UnitAttr)
+    height = fields.integer(range(1, MAX_NZ_HEIGHT + 1))
+    uncached = fields.flag()
 
     def verify_(self) -> None:
         self.require_path("cube", GM, "l1")
-        self.require_range("height", 1, MAX_NZ_HEIGHT)
-        self.require_range("rows", 0, self.integer("height"))
+        self.require_range("rows", 0, self.height)
         self.require_range("columns", 0, 65535)
         self.require_range("gm_pitch", 0, 2**63 - 1)
 
@@ -109,17 +99,15 @@ class ZeroOutsideOp(OperandFill):
     dst = operand_def(BufType)
     rows = operand_def(INTEGER)
     columns = operand_def(INTEGER)
-    tile_rows = attr_def(IntegerAttr)
-    tile_columns = attr_def(IntegerAttr)
-    height = attr_def(IntegerAttr)
+    tile_rows = fields.integer()
+    tile_columns = fields.integer(range(1, 65536))
+    height = fields.integer(range(1, MAX_NZ_HEIGHT + 1))
 
     def verify_(self) -> None:
         self.require_destination("l1")
-        self.require_range("height", 1, MAX_NZ_HEIGHT)
-        self.require_range("tile_rows", 1, self.integer("height"))
-        self.require_range("tile_columns", 1, 65535)
-        self.require_range("rows", 0, self.integer("tile_rows"))
-        self.require_range("columns", 0, self.integer("tile_columns"))
+        self.require_range("tile_rows", 1, self.height)
+        self.require_range("rows", 0, self.tile_rows)
+        self.require_range("columns", 0, self.tile_columns)
 
 
 @irdl_op_definition
@@ -129,29 +117,26 @@ class FillBlocksOp(OperandFill):
     name = "ascend.fill_blocks"
     dst = operand_def(BufType)
     value = operand_def()
-    repeats = attr_def(IntegerAttr)
-    blocks = attr_def(IntegerAttr)
-    gap = attr_def(IntegerAttr)
+    repeats = fields.integer(range(32768))
+    blocks = fields.integer(range(32768))
+    gap = fields.integer(range(32768))
 
     def verify_(self) -> None:
         self.require_destination("l1", "l0a", "l0b")
         self.require_scalar("value", self.dst)
-        for name in ("repeats", "blocks", "gap"):
-            self.require_range(name, 0, 32767)
 
 
 class FractalLoad(TransferOp):
     """L1 to L0A or L0B, on MTE1. `src_stride` runs from start to start and `dst_gap` from end to start."""
 
-    repeats = attr_def(IntegerAttr)
-    src_stride = attr_def(IntegerAttr)
-    dst_gap = attr_def(IntegerAttr)
+    dst = operand_def(TENSOR)
+    src = operand_def(TENSOR)
+    repeats = fields.integer(range(256))
+    src_stride = fields.integer(range(65536))
+    dst_gap = fields.integer(range(65536))
 
-    def require_fields(self) -> None:
+    def verify_(self) -> None:
         self.require_path("cube", "l1", "l0a", "l0b")
-        self.require_range("repeats", 0, 255)
-        self.require_range("src_stride", 0, 65535)
-        self.require_range("dst_gap", 0, 65535)
 
 
 @irdl_op_definition
@@ -159,13 +144,11 @@ class Load2dOp(FractalLoad):
     """LoadData of `repeats` fractals, each transposed if `transpose` is set."""
 
     name = "ascend.load_2d"
-    dst = operand_def(TENSOR)
-    src = operand_def(TENSOR)
-    transpose = opt_attr_def(UnitAttr)
+    transpose = fields.flag()
 
     def verify_(self) -> None:
-        self.require_fields()
-        if self.has("transpose"):
+        super().verify_()
+        if self.transpose:
             self.require_element("src", (f16, bf16))
 
 
@@ -174,13 +157,7 @@ class LoadTransposedOp(FractalLoad):
     """LoadDataWithTranspose of `repeats` squares. `src_stride` counts squares; the gaps count fractals."""
 
     name = "ascend.load_transposed"
-    dst = operand_def(TENSOR)
-    src = operand_def(TENSOR)
-    fractal_gap = attr_def(IntegerAttr)
-
-    def verify_(self) -> None:
-        self.require_fields()
-        self.require_range("fractal_gap", 0, 65535)
+    fractal_gap = fields.integer(range(65536))
 
 
 @irdl_op_definition
@@ -194,22 +171,20 @@ class Load3dOp(TransferOp):
     dst = operand_def(TENSOR)
     src = operand_def(TENSOR)
     first_row = operand_def(INTEGER)
-    rows = attr_def(IntegerAttr)
-    columns = attr_def(IntegerAttr)
-    height = attr_def(IntegerAttr)
-    transpose = opt_attr_def(UnitAttr)
+    rows = fields.integer()
+    columns = fields.integer(range(1, 65536))
+    height = fields.integer(range(1, 32768))
+    transpose = fields.flag()
 
     def verify_(self) -> None:
         self.require_path("cube", "l1", "l0a", "l0b")
-        if position_of(self.dst) == "l0b" and not self.has("transpose"):
+        if position_of(self.dst) == "l0b" and not self.transpose:
             raise VerifyException("ascend.load_3d always transposes on the way to l0b, so it needs 'transpose'")
-        if self.has("transpose"):
+        if self.transpose:
             self.require_element("src", (f16, bf16, f32, i32))
-        self.require_range("height", 1, 32767)
-        self.require_range("rows", 1, self.integer("height"))
+        self.require_range("rows", 1, self.height)
         self.require_multiple("rows", FRACTAL_ROWS)
-        self.require_range("first_row", 0, self.integer("height") - self.integer("rows"))
-        self.require_range("columns", 1, 65535)
+        self.require_range("first_row", 0, self.height - self.rows)
         self.require_multiple("columns", per_block(self.src))
 
 
@@ -223,17 +198,15 @@ class LoadBlockOp(TransferOp):
     name = "ascend.load_block"
     dst = operand_def(TENSOR)
     src = operand_def(TENSOR)
-    down = attr_def(IntegerAttr)
-    across = attr_def(IntegerAttr)
-    src_stride = attr_def(IntegerAttr)
-    dst_stride = attr_def(IntegerAttr)
-    transpose = opt_attr_def(UnitAttr)
+    down = fields.integer(range(1, 256))
+    across = fields.integer(range(1, 256))
+    src_stride = fields.integer(range(1, 65536))
+    dst_stride = fields.integer(range(1, 65536))
+    transpose = fields.flag()
 
     def verify_(self) -> None:
         self.require_path("cube", "l1", "l0a", "l0b")
-        for name, most in (("down", 255), ("across", 255), ("src_stride", 65535), ("dst_stride", 65535)):
-            self.require_range(name, 1, most)
-        if self.has("transpose") and per_block(self.src) != FRACTAL_ROWS:  # a square is two fractals
+        if self.transpose and per_block(self.src) != FRACTAL_ROWS:  # a square is two fractals
             self.require_multiple("down" if per_block(self.src) > FRACTAL_ROWS else "across", 2)
 
 
@@ -248,19 +221,19 @@ class MatrixOp(AscendOp):
         c: Operand
         a: Operand
         b: Operand
-        unit_flag: OptOperand
-    m = attr_def(IntegerAttr)
-    n = attr_def(IntegerAttr)
-    k = attr_def(IntegerAttr)
-    align_k = opt_attr_def(UnitAttr)
-    no_gemv = opt_attr_def(UnitAttr)
+    unit_flag = opt_operand_def(INTEGER)
+    m = fields.integer(range(1, 4096))
+    n = fields.integer(range(1, 4096))
+    k = fields.integer(range(1, 4096))
+    align_k = fields.flag()
+    no_gemv = fields.flag()
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
 
     @property
     def accumulator(self) -> SSAValue:
         return self.c
 
-    def require_gemm_operands(self) -> None:
+    def verify_(self) -> None:
         self.require_core("cube")
         for name, position, alignment in (("a", "l0a", FRACTAL_BYTES), ("b", "l0b", FRACTAL_BYTES), ("c", "l0c", 1024)):
             self.require_position(name, position)
@@ -269,8 +242,6 @@ class MatrixOp(AscendOp):
         element = element_type_of(self.a)
         self.require_element("b", _FP8 if element in _FP8 else [element])
         self.require_element("c", [ACCUMULATORS[element]])
-        for name in "mnk":
-            self.require_range(name, 1, 4095)
         _verify_unit_flag(self, self.unit_flag)
 
 
@@ -284,10 +255,6 @@ class MmadOp(MatrixOp):
     a = operand_def(BufType)
     b = operand_def(BufType)
     clear = operand_def(i1)
-    unit_flag = opt_operand_def(INTEGER)
-
-    def verify_(self) -> None:
-        self.require_gemm_operands()
 
 
 @irdl_op_definition
@@ -297,7 +264,7 @@ class CopyBiasOp(TransferOp):
     name = "ascend.copy_bias"
     dst = operand_def(TENSOR)
     src = operand_def(TENSOR)
-    count = attr_def(IntegerAttr)
+    count = fields.integer(range(1, _MOST_BIASES + 1))
 
     def verify_(self) -> None:
         self.require_core("cube")
@@ -306,7 +273,6 @@ class CopyBiasOp(TransferOp):
             self.require_alignment(name, ALIGNMENT[position])
         self.require_element("src", (f16, f32, i32))
         self.require_element("dst", [i32 if element_type_of(self.src) == i32 else f32])
-        self.require_range("count", 1, _MOST_BIASES)
         self.require_multiple("count", 2 * per_block(self.src))
 
 
@@ -320,10 +286,9 @@ class MmadBiasOp(MatrixOp):
     a = operand_def(BufType)
     b = operand_def(BufType)
     bias = operand_def(BufType)
-    unit_flag = opt_operand_def(INTEGER)
 
     def verify_(self) -> None:
-        self.require_gemm_operands()
+        super().verify_()
         self.require_position("bias", "bt")
         self.require_alignment("bias", ALIGNMENT["bt"])
         self.require_element("bias", [element_type_of(self.c)])
@@ -334,7 +299,7 @@ class Hf32Op(AscendOp):
     """Whether later gemms of f32 round their operands to HF32. A kernel must leave it off."""
 
     name = "ascend.hf32"
-    on = opt_attr_def(UnitAttr)
+    on = fields.flag()
     traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
 
     def verify_(self) -> None:
@@ -352,11 +317,11 @@ class FixpipeOp(TransferOp):
     columns = operand_def(INTEGER)
     gm_pitch = operand_def(INTEGER)
     unit_flag = opt_operand_def(INTEGER)
-    height = attr_def(IntegerAttr)
-    relu = opt_attr_def(UnitAttr)
+    height = fields.integer(range(1, 65536))
+    relu = fields.flag()
     scale = opt_attr_def(FloatAttr)
-    add = opt_attr_def(UnitAttr)
-    uncached = opt_attr_def(UnitAttr)
+    add = fields.flag()
+    uncached = fields.flag()
 
     @property
     def types(self) -> tuple[Attribute, Attribute]:
@@ -374,9 +339,8 @@ class FixpipeOp(TransferOp):
             raise VerifyException(
                 f"the scale of ascend.fixpipe is a normal number with 10 bits of fraction, not {self.scale.value.data}"
             )
-        self.require_range("height", 1, 65535)
         self.require_multiple("height", FRACTAL_ROWS)
-        self.require_range("rows", 0, min(self.integer("height"), 8192))
+        self.require_range("rows", 0, min(self.height, 8192))
         self.require_range("columns", 0, 4095)
         _verify_unit_flag(self, self.unit_flag)
         self.require_range("gm_pitch", 0, 2**63 - 1)
@@ -393,13 +357,13 @@ class FixpipeToUbOp(TransferOp):
     name = "ascend.fixpipe_to_ub"
     dst = operand_def(BufType)
     src = operand_def(BufType)
-    rows = attr_def(IntegerAttr)
-    columns = attr_def(IntegerAttr)
-    pitch = attr_def(IntegerAttr)
-    height = attr_def(IntegerAttr)
-    second_row = attr_def(IntegerAttr)
-    second_column = opt_attr_def(IntegerAttr)
-    relu = opt_attr_def(UnitAttr)
+    rows = fields.integer()
+    columns = fields.integer()
+    pitch = fields.integer()
+    height = fields.integer(range(1, 65536))
+    second_row = fields.integer()
+    second_column = fields.integer(range(4096), optional=True)
+    relu = fields.flag()
 
     @property
     def types(self) -> tuple[Attribute, Attribute]:
@@ -412,28 +376,9 @@ class FixpipeToUbOp(TransferOp):
             self.require_alignment(name, ALIGNMENT[position])
         if self.types not in CONVERSIONS:
             raise VerifyException(f"{self.name} cannot convert {self.types[0]} to {self.types[1]}")
-        self.require_range("height", 1, 65535)
-        self.require_range("rows", 1, self.integer("height"))
-        self.require_range("second_row", 0, self.integer("height") - self.integer("rows"))
-        self.require_range("columns", 1, min(self.integer("pitch"), 4095))
-        self.require_range("second_column", 0, 4095)
+        self.require_range("rows", 1, self.height)
+        self.require_range("second_row", 0, self.height - self.rows)
+        self.require_range("columns", 1, min(self.pitch, 4095))
         for name in ("height", "columns", "second_column"):
             self.require_multiple(name, FRACTAL_ROWS)
         self.require_multiple("pitch", per_block(self.dst))
-
-
-CUBE_OPS = (
-    Nd2NzOp,
-    ZeroOutsideOp,
-    FillBlocksOp,
-    Load2dOp,
-    LoadTransposedOp,
-    Load3dOp,
-    LoadBlockOp,
-    MmadOp,
-    CopyBiasOp,
-    MmadBiasOp,
-    Hf32Op,
-    FixpipeOp,
-    FixpipeToUbOp,
-)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import permutations
 
-from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, traits_def
+from xdsl.irdl import irdl_op_definition, operand_def, traits_def
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.ascend.base import INTEGER, AscendOp, core_of
+from tilemlir.dialects.tile import fields
 from tilemlir.dialects.tile.plain import Ordered
 from tilemlir.dialects.tile.traits import InLaunch, KnownAttributes
-from tilemlir.dialects.tile.types import one_of
 
 # The scalar unit has no barrier, and cannot set a flag for another core.
 _PIPES = {"cube": ("MTE2", "MTE1", "M", "FIX"), "vector": ("MTE2", "V", "MTE3")}
@@ -30,14 +30,14 @@ class SyncOp(AscendOp):
     traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
 
     def require_choice(self, name: str, choices: Mapping[str, Sequence[str]]) -> None:
-        core = core_of(self) or ""
-        if core in choices and self.text(name) not in choices[core]:
-            raise VerifyException(f"a {core} core has no {name} {self.text(name)}; it has {', '.join(choices[core])}")
+        core, chosen = core_of(self) or "", getattr(self, name)
+        if core in choices and chosen not in choices[core]:
+            raise VerifyException(f"a {core} core has no {name} {chosen}; it has {', '.join(choices[core])}")
 
 
 class FlagOp(SyncOp):
     id = operand_def(INTEGER)
-    event = attr_def(one_of([event for events in _EVENTS.values() for event in events]))
+    event = fields.text([event for events in _EVENTS.values() for event in events])
 
     def verify_(self) -> None:
         self.require_choice("event", _EVENTS)
@@ -60,10 +60,10 @@ class WaitFlagOp(FlagOp):
 
 class MutexOp(SyncOp):
     id = operand_def(INTEGER)
-    pipe = attr_def(one_of([*_ALL_PIPES, "S"]))
+    pipe = fields.text([*_ALL_PIPES, "S"])
 
     def verify_(self) -> None:
-        if self.text("pipe") != "S":
+        if self.pipe != "S":
             self.require_choice("pipe", _PIPES)
         self.require_range("id", 0, LAST_LOCK)
 
@@ -87,10 +87,10 @@ class PipeBarrierOp(SyncOp):
     """A pipe finishes its earlier work before it starts on more."""
 
     name = "ascend.pipe_barrier"
-    pipe = attr_def(one_of([*_ALL_PIPES, "ALL"]))
+    pipe = fields.text([*_ALL_PIPES, "ALL"])
 
     def verify_(self) -> None:
-        if self.text("pipe") != "ALL":
+        if self.pipe != "ALL":
             self.require_choice("pipe", _PIPES)
 
 
@@ -100,7 +100,7 @@ class CrossSetOp(SyncOp):
 
     name = "ascend.cross_set"
     id = operand_def(INTEGER)
-    pipe = attr_def(one_of(_ALL_PIPES))
+    pipe = fields.text(_ALL_PIPES)
 
     def verify_(self) -> None:
         self.require_choice("pipe", _PIPES)
@@ -113,12 +113,9 @@ class CrossWaitOp(SyncOp):
 
     name = "ascend.cross_wait"
     id = operand_def(INTEGER)
-    pipe = opt_attr_def(one_of(_ALL_PIPES))
+    pipe = fields.text(_ALL_PIPES, optional=True)
 
     def verify_(self) -> None:
-        if self.has("pipe"):
+        if self.pipe:
             self.require_choice("pipe", _PIPES)
         self.require_range("id", 0, LAST_CROSS_CORE_FLAG)
-
-
-FLAG_OPS = (SetFlagOp, WaitFlagOp, LockOp, UnlockOp, PipeBarrierOp, CrossSetOp, CrossWaitOp)

@@ -17,22 +17,13 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import ClassVar, NamedTuple
 
-from xdsl.dialects.builtin import StringAttr, UnitAttr, VectorType, i1, i32
+from xdsl.dialects.builtin import VectorType, i1, i32
 from xdsl.ir import Attribute, SSAValue
-from xdsl.irdl import (
-    attr_def,
-    irdl_op_definition,
-    operand_def,
-    opt_attr_def,
-    opt_operand_def,
-    result_def,
-    traits_def,
-    var_operand_def,
-)
+from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, result_def, traits_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.ascend.base import BLOCK_BYTES, AscendOp
-from tilemlir.dialects.tile import BufType, buf_type, constant_int, element_type_of
+from tilemlir.dialects.tile import BufType, buf_type, constant_int, element_type_of, fields
 from tilemlir.dialects.tile.decisions import Flag
 from tilemlir.dialects.tile.plain import Ordered
 from tilemlir.dialects.tile.traits import AllocatesResult, DeclaredEffects, InLaunch, KnownAttributes, enclosing_ops
@@ -122,13 +113,13 @@ class ComputeOp(RegisterOp):
     name = "ascend.reg"
     inputs = var_operand_def()
     result = result_def(VectorType)
-    function = attr_def(StringAttr)
-    mode = opt_attr_def(StringAttr)
+    function = fields.text()
+    mode = fields.text(optional=True)
     traits = traits_def(KnownAttributes(), InLaunch(scalar=True), AllocatesResult())
 
     def verify_(self) -> None:
         super().verify_()
-        function, values = self.text("function"), (*self.operands, *self.results)
+        function, values = self.function, (*self.operands, *self.results)
         types = tuple(str(scalar_type(value)) for value in values)
         found = [(isinstance(value.type, VectorType), type) for value, type in zip(values, types, strict=True)]
         modes: Collection[str] | None = None
@@ -142,9 +133,9 @@ class ComputeOp(RegisterOp):
         if modes is None:
             inputs = ", ".join(str(value.type) for value in self.operands)
             raise VerifyException(f"there is no {function} from ({inputs}) to {self.results[0].type}")
-        if self.text("mode") not in modes:
+        if self.mode not in modes:
             choices = " or ".join(mode or "absent" for mode in modes)
-            raise VerifyException(f"the mode of this {function} is {choices}, not {self.text('mode') or 'absent'}")
+            raise VerifyException(f"the mode of this {function} is {choices}, not {self.mode or 'absent'}")
 
 
 class AccessOp(RegisterOp):
@@ -175,7 +166,7 @@ class LoadRegisterOp(AccessOp):
     offset = operand_def(i32)
     mask = opt_operand_def(VectorType)
     result = result_def(VectorType)
-    broadcast = opt_attr_def(UnitAttr)
+    broadcast = fields.flag()
     traits = traits_def(AllocatesResult())
 
     @property
@@ -219,7 +210,7 @@ class StoreRegisterOp(AccessOp):
     offset = operand_def(i32)
     value = operand_def(VectorType)
     mask = opt_operand_def(VectorType)
-    first = opt_attr_def(UnitAttr)
+    first = fields.flag()
 
     def verify_(self) -> None:
         super().verify_()
@@ -234,6 +225,3 @@ class MemoryBarrierOp(RegisterOp):
 
     name = "ascend.reg_barrier"
     traits = traits_def(KnownAttributes(), InLaunch(scalar=True), Ordered())
-
-
-REGISTER_OPS = (ComputeOp, LoadRegisterOp, GatherRegisterOp, StoreRegisterOp, MemoryBarrierOp)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, UnitAttr, bf16, f16, f32, i8, i16, i32
-from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, result_def, traits_def
+from xdsl.dialects.builtin import bf16, f16, f32, i8, i16, i32
+from xdsl.irdl import irdl_op_definition, operand_def, result_def, traits_def
 
 from tilemlir.dialects.ascend.base import BLOCK_BYTES, GM, INTEGER, TENSOR, AscendOp, TransferOp, per_block
-from tilemlir.dialects.tile import BufType
+from tilemlir.dialects.tile import BufType, fields
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes
 
 _UB_BYTES = 256 * 1024
@@ -17,14 +17,13 @@ _UB_BYTES = 256 * 1024
 class RowsOp(TransferOp):
     """DataCopyPad of `rows` x `columns` elements. Rows lie `gm_pitch` apart in GM and `pitch` apart in UB."""
 
-    pitch = attr_def(IntegerAttr)
-    uncached = opt_attr_def(UnitAttr)
+    pitch = fields.integer(range(1, _UB_BYTES + 1))
+    uncached = fields.flag()
 
     def require_rows(self) -> None:
         self.require_multiple("pitch", per_block(self.src))
-        self.require_range("pitch", 1, _UB_BYTES)
         self.require_range("rows", 0, _UB_BYTES // BLOCK_BYTES)
-        self.require_range("columns", 0, self.integer("pitch"))
+        self.require_range("columns", 0, self.pitch)
         self.require_range("gm_pitch", 0, 2**63 - 1)
 
 
@@ -74,11 +73,11 @@ class CopyOutOp(RowsOp):
     rows = operand_def(INTEGER)
     columns = operand_def(INTEGER)
     gm_pitch = operand_def(INTEGER)
-    add = opt_attr_def(UnitAttr)
+    add = fields.flag()
 
     def verify_(self) -> None:
         self.require_path("vector", "ub", GM)
-        if self.has("add"):
+        if self.add:
             self.require_element("dst", (f16, bf16, f32, i8, i16, i32))
         self.require_rows()
 
@@ -90,17 +89,16 @@ class CopyToL1Op(TransferOp):
     name = "ascend.copy_to_l1"
     dst = operand_def(BufType)
     src = operand_def(BufType)
-    rows = attr_def(IntegerAttr)
-    columns = attr_def(IntegerAttr)
-    pitch = attr_def(IntegerAttr)
-    height = attr_def(IntegerAttr)
+    rows = fields.integer()
+    columns = fields.integer()
+    pitch = fields.integer(range(1, _UB_BYTES + 1))
+    height = fields.integer()
 
     def verify_(self) -> None:
         self.require_path("vector", "ub", "l1")
         self.require_multiple("pitch", per_block(self.src))
-        self.require_range("pitch", 1, _UB_BYTES)
-        self.require_range("rows", 1, self.integer("height"))
-        self.require_range("columns", 1, self.integer("pitch"))
+        self.require_range("rows", 1, self.height)
+        self.require_range("columns", 1, self.pitch)
 
 
 @irdl_op_definition
@@ -119,9 +117,9 @@ class PadWindowOp(AscendOp):
     bottom = operand_def(INTEGER)
     left = operand_def(INTEGER)
     right = operand_def(INTEGER)
-    rows = attr_def(IntegerAttr)
-    columns = attr_def(IntegerAttr)
-    pitch = attr_def(IntegerAttr)
+    rows = fields.integer()
+    columns = fields.integer()
+    pitch = fields.integer()
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
 
     def verify_(self) -> None:
@@ -130,9 +128,9 @@ class PadWindowOp(AscendOp):
         self.require_alignment("dst", BLOCK_BYTES)
         self.require_scalar("value", self.dst)
         self.require_multiple("pitch", per_block(self.dst))
-        self.require_range("columns", 1, self.integer("pitch"))
+        self.require_range("columns", 1, self.pitch)
         for name, size in (("top", "rows"), ("bottom", "rows"), ("left", "columns"), ("right", "columns")):
-            self.require_range(name, 0, self.integer(size))
+            self.require_range(name, 0, getattr(self, size))
 
 
 @irdl_op_definition
@@ -143,12 +141,12 @@ class GetValueOp(AscendOp):
     READS: ClassVar = ("src",)
     src = operand_def(TENSOR)
     offset = operand_def(INTEGER)
-    fresh = opt_attr_def(UnitAttr)
+    fresh = fields.flag()
     result = result_def()
     traits = traits_def(KnownAttributes(), InLaunch(scalar=True), DeclaredEffects())
 
     def verify_(self) -> None:
-        self.require_position("src", *((GM,) if self.has("fresh") else (GM, "ub")))
+        self.require_position("src", *((GM,) if self.fresh else (GM, "ub")))
         self.require_scalar("result", self.src)
 
 
@@ -167,6 +165,3 @@ class SetValueOp(AscendOp):
         self.require_core("vector")
         self.require_position("dst", "ub")
         self.require_scalar("value", self.dst)
-
-
-TRANSFER_OPS = (CopyInOp, CopyInPaddedOp, CopyOutOp, CopyToL1Op, PadWindowOp, GetValueOp, SetValueOp)

@@ -18,19 +18,18 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import ClassVar
 
-from xdsl.dialects.builtin import DenseArrayBase, IndexType, IntegerAttr, StringAttr, i32, i64
+from xdsl.dialects.builtin import IndexType, i32
 from xdsl.ir import SSAValue
-from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, traits_def, var_operand_def
+from xdsl.irdl import irdl_op_definition, operand_def, traits_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.ascend.base import TENSOR, AscendOp
-from tilemlir.dialects.tile import BufType, buf_type
+from tilemlir.dialects.ascend.base import BLOCK_BYTES, TENSOR, AscendOp
+from tilemlir.dialects.tile import BufType, buf_type, fields
 from tilemlir.dialects.tile.layout import as_layout
 from tilemlir.dialects.tile.plain import Ordered
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes
 
-BLOCK_BYTES = 32
 REPEAT_BYTES = 256
 MOST_REPEATS = 255
 TYPE_BYTES = {"i8": 1, "u8": 1, "i16": 2, "u16": 2, "f16": 2, "bf16": 2, "i32": 4, "u32": 4, "f32": 4}
@@ -48,11 +47,10 @@ _CASTS: Mapping[tuple[str, str], Collection[str]] = {
     **dict.fromkeys((("f32", result) for result in ("i16", "bf16", "i32", "f32")), _ROUNDING),
     ("f32", "f16"): ("NONE", "ODD", *_ROUNDING),
 }
-_INTEGER_LIST = DenseArrayBase.constr(i64)
 
 
 class VectorOp(AscendOp):
-    """Subclasses declare their tensors in the order of the call, then any scalar, then `offsets`."""
+    """Subclasses declare their tensors in the order of the call, then any scalar. xDSL puts `offsets` last."""
 
     WRITES: ClassVar = ("dest",)
     FUNCTIONS: ClassVar[Mapping[str, Collection[str]]]
@@ -61,16 +59,17 @@ class VectorOp(AscendOp):
     REPEATED: ClassVar = True
     LONGEST_STRIDE: ClassVar = 255
 
-    function = attr_def(StringAttr)
-    type = attr_def(StringAttr)
-    count = opt_attr_def(IntegerAttr)
-    mask = opt_attr_def(IntegerAttr)
-    repeats = opt_attr_def(IntegerAttr)
-    block_strides = opt_attr_def(_INTEGER_LIST)
-    repeat_strides = opt_attr_def(_INTEGER_LIST)
-    starts = opt_attr_def(_INTEGER_LIST)
-    trips = opt_attr_def(_INTEGER_LIST)
-    steps = opt_attr_def(_INTEGER_LIST)
+    offsets = var_operand_def(IndexType)
+    function = fields.text()
+    type = fields.text()
+    count = fields.integer(optional=True)
+    mask = fields.integer(optional=True)
+    repeats = fields.integer(range(1, MOST_REPEATS + 1), optional=True)
+    block_strides = fields.integers(optional=True)
+    repeat_strides = fields.integers(optional=True)
+    starts = fields.integers(optional=True)
+    trips = fields.integers(optional=True)
+    steps = fields.integers(optional=True)
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
 
     @property
@@ -81,12 +80,8 @@ class VectorOp(AscendOp):
     def tensors(self) -> tuple[SSAValue, ...]:
         return tuple(self.operands[: len(self.roles)])
 
-    @property
-    def run_time_offsets(self) -> tuple[SSAValue, ...]:
-        return tuple(self.operands[len(self.roles) + hasattr(self, "scalar") :])
-
     def type_of(self, role: str) -> str:
-        return self.text("type")
+        return self.type
 
     @property
     def width(self) -> int:
@@ -96,7 +91,7 @@ class VectorOp(AscendOp):
     @property
     def repeat_count(self) -> int:
         """Of one call, in either form."""
-        return self.integer("repeats") or -(-self.integer("count") // self.width)
+        return self.repeats or -(-self.count // self.width)
 
     def verify_(self) -> None:
         self.require_core("vector")
@@ -108,7 +103,7 @@ class VectorOp(AscendOp):
             self._verify_place(position)
 
     def _verify_types(self) -> None:
-        function, type = self.text("function"), self.text("type")
+        function, type = self.function, self.type
         if function not in self.FUNCTIONS:
             raise VerifyException(f"{self.name} is one of {', '.join(self.FUNCTIONS)}, not {function}")
         if type not in self.FUNCTIONS[function]:
@@ -118,33 +113,32 @@ class VectorOp(AscendOp):
             raise VerifyException(f"the scalar of this {function} is {wanted}, but {name_of(scalar)} is {scalar.type}")
 
     def _scalar_type(self) -> str:
-        return self.text("type").replace("u", "i")
+        return self.type.replace("u", "i")
 
     def _verify_form(self) -> None:
         forms = ["'count'"] * self.COUNTED + ["'mask' and 'repeats'"] * self.REPEATED
-        counted, repeated = self.count is not None, self.mask is not None and self.repeats is not None
+        counted, repeated = "count" in self.attributes, {"mask", "repeats"} <= self.attributes.keys()
         if counted == repeated or not (self.COUNTED if counted else self.REPEATED):
             raise VerifyException(f"{self.name} takes {', or else '.join(forms)}")
         tensors = len(self.roles)
-        lengths = {"steps": tensors * len(self.integers("trips"))}
-        lengths |= {"starts": tensors} if self.starts else {}
+        lengths = {"steps": tensors * len(self.trips)}
+        lengths |= {"starts": tensors} if "starts" in self.attributes else {}
         lengths |= dict.fromkeys(("block_strides", "repeat_strides"), tensors * repeated)
         for name, length in lengths.items():
-            if len(self.integers(name)) != length:
-                raise VerifyException(f"'{name}' needs {length} entries here, not {len(self.integers(name))}")
-        if len(self.run_time_offsets) not in (0, tensors):
-            raise VerifyException(f"{self.name} takes 0 or {tensors} offsets, not {len(self.run_time_offsets)}")
-        if min(self.integers("trips"), default=1) < 1 or min(self.integers("steps"), default=0) < 0:
+            if (found := len(getattr(self, name))) != length:
+                raise VerifyException(f"'{name}' needs {length} entries here, not {found}")
+        if len(self.offsets) not in (0, tensors):
+            raise VerifyException(f"{self.name} takes 0 or {tensors} offsets, not {len(self.offsets)}")
+        if min(self.trips, default=1) < 1 or min(self.steps, default=0) < 0:
             raise VerifyException(f"the loops of {self.name} have at least 1 trip and step forwards")
         if counted:
             self.require_range("count", 1, 2**31 - 1)
             return
         self.require_range("mask", 1, self.width)
-        self.require_range("repeats", 1, MOST_REPEATS)
-        for stride in (*self.integers("block_strides"), *self.integers("repeat_strides")):
+        for stride in (*self.block_strides, *self.repeat_strides):
             if not 0 <= stride <= self.LONGEST_STRIDE:
                 raise VerifyException(f"a stride of {self.name} is from 0 to {self.LONGEST_STRIDE}, not {stride}")
-        if self.integers("block_strides")[0] == 0:
+        if self.block_strides[0] == 0:
             raise VerifyException("the destination's block stride cannot be 0")
 
     def _alignment(self, role: str) -> int:
@@ -153,27 +147,23 @@ class VectorOp(AscendOp):
     def _reach(self, position: int) -> int:
         """How many bytes past its first one a call touches in a tensor."""
         size = TYPE_BYTES[self.type_of(self.roles[position])]
-        if self.count is not None:
-            return self.integer("count") * size
-        blocks, last = divmod(self.integer("mask") * size - 1, BLOCK_BYTES)
-        blocks *= self.integers("block_strides")[position]
-        return (
-            (blocks + (self.integer("repeats") - 1) * self.integers("repeat_strides")[position]) * BLOCK_BYTES
-            + last
-            + 1
-        )
+        if self.count:
+            return self.count * size
+        blocks, last = divmod(self.mask * size - 1, BLOCK_BYTES)
+        blocks *= self.block_strides[position]
+        return (blocks + (self.repeats - 1) * self.repeat_strides[position]) * BLOCK_BYTES + last + 1
 
     def _verify_place(self, position: int) -> None:
         role, tensor = self.roles[position], self.tensors[position]
         tile, alignment = buf_type(tensor), self._alignment(role)
-        start = self.integers("starts")[position] * tile.element_bytes if self.starts else 0
-        steps = [step * tile.element_bytes for step in self.integers("steps")[position :: len(self.roles)]]
+        start = self.starts[position] * tile.element_bytes if self.starts else 0
+        steps = [step * tile.element_bytes for step in self.steps[position :: len(self.roles)]]
         if misaligned := next((place for place in (start, *steps) if place % alignment), 0):
             raise VerifyException(f"the {role} of {self.name} starts on {alignment} bytes, not at byte {misaligned}")
         layout = as_layout(tile.layout)
-        if layout is None or self.run_time_offsets:
+        if layout is None or self.offsets:
             return
-        end = start + sum((trips - 1) * step for trips, step in zip(self.integers("trips"), steps, strict=True))
+        end = start + sum((trips - 1) * step for trips, step in zip(self.trips, steps, strict=True))
         end, size = end + self._reach(position), layout.span * tile.element_bytes
         if start < 0 or end > size:
             raise VerifyException(f"{self.name} touches bytes {start} to {end} of {name_of(tensor)}, which has {size}")
@@ -184,12 +174,12 @@ WITH_EXACT_FORM = ("Exp", "Sqrt", "Div")
 
 
 class ArithmeticOp(VectorOp):
-    mode = opt_attr_def(StringAttr)
+    mode = fields.text(optional=True)
 
     def verify_(self) -> None:
         super().verify_()
-        has_choice = self.text("function") in WITH_EXACT_FORM and self.text("type") == "f32"
-        if self.mode is not None and not (has_choice and self.text("mode") == "EXACT"):
+        has_choice = self.function in WITH_EXACT_FORM and self.type == "f32"
+        if "mode" in self.attributes and not (has_choice and self.mode == "EXACT"):
             raise VerifyException(f"the only mode of {self.name} is EXACT, for {', '.join(WITH_EXACT_FORM)} of f32")
 
 
@@ -202,7 +192,6 @@ class UnaryOp(ArithmeticOp):
     FUNCTIONS: ClassVar = {**dict.fromkeys(("Exp", "Ln", "Sqrt", "Abs"), _FLOATS), "Not": _BITS}
     dest = operand_def(BufType)
     source = operand_def(BufType)
-    offsets = var_operand_def(IndexType)
 
 
 @irdl_op_definition
@@ -218,7 +207,6 @@ class BinaryOp(ArithmeticOp):
     dest = operand_def(BufType)
     left = operand_def(BufType)
     right = operand_def(BufType)
-    offsets = var_operand_def(IndexType)
 
 
 @irdl_op_definition
@@ -234,12 +222,11 @@ class BinaryScalarOp(VectorOp):
     dest = operand_def(BufType)
     source = operand_def(BufType)
     scalar = operand_def()
-    offsets = var_operand_def(IndexType)
 
     def verify_(self) -> None:
         super().verify_()
-        if self.text("function").startswith("Shift"):
-            self.require_range("scalar", 0, 8 * TYPE_BYTES[self.text("type")])
+        if self.function.startswith("Shift"):
+            self.require_range("scalar", 0, 8 * TYPE_BYTES[self.type])
 
 
 @irdl_op_definition
@@ -251,21 +238,20 @@ class CastOp(VectorOp):
     FUNCTIONS: ClassVar = {"Cast": tuple(TYPE_BYTES)}
     dest = operand_def(BufType)
     source = operand_def(BufType)
-    offsets = var_operand_def(IndexType)
-    source_type = attr_def(StringAttr)
-    mode = attr_def(StringAttr)
+    source_type = fields.text()
+    mode = fields.text()
 
     def type_of(self, role: str) -> str:
-        return self.text("type" if role == "dest" else "source_type")
+        return self.type if role == "dest" else self.source_type
 
     @property
     def rounds_by_default(self) -> bool:
         """NONE means to nearest even wherever the result may be inexact."""
-        return self.text("mode") == "NONE" and "RINT" in _CASTS[self.text("source_type"), self.text("type")]
+        return self.mode == "NONE" and "RINT" in _CASTS[self.source_type, self.type]
 
     def _verify_types(self) -> None:
         super()._verify_types()
-        source, result, mode = self.text("source_type"), self.text("type"), self.text("mode")
+        source, result, mode = self.source_type, self.type, self.mode
         if (source, result) not in _CASTS:
             raise VerifyException(f"there is no Cast from {source} to {result}")
         if mode not in (modes := _CASTS[source, result]):
@@ -280,7 +266,6 @@ class DuplicateOp(VectorOp):
     FUNCTIONS: ClassVar = {"Duplicate": _MOVABLE}
     dest = operand_def(BufType)
     scalar = operand_def()
-    offsets = var_operand_def(IndexType)
 
 
 @irdl_op_definition
@@ -294,7 +279,6 @@ class CopyLanesOp(VectorOp):
     LONGEST_STRIDE: ClassVar = 4095
     dest = operand_def(BufType)
     source = operand_def(BufType)
-    offsets = var_operand_def(IndexType)
 
 
 class BitsOp(VectorOp):
@@ -303,22 +287,22 @@ class BitsOp(VectorOp):
     REPEATED: ClassVar = False
 
     def type_of(self, role: str) -> str:
-        return "u8" if role == "bits" else self.text("type")
+        return "u8" if role == "bits" else self.type
 
     def _reach(self, position: int) -> int:
-        return -(-self.integer("count") // 8) if self.roles[position] == "bits" else super()._reach(position)
+        return -(-self.count // 8) if self.roles[position] == "bits" else super()._reach(position)
 
 
 class ComparisonOp(BitsOp):
     WRITES: ClassVar = ("bits",)
-    mode = attr_def(StringAttr)
+    mode = fields.text()
 
     def verify_(self) -> None:
         super().verify_()
-        type, mode = self.text("type"), self.text("mode")
+        type, mode = self.type, self.mode
         if mode not in (modes := ("EQ",) if type == "i32" else ("LT", "GT", "EQ", "LE", "GE", "NE")):
             raise VerifyException(f"{type} is compared by {', '.join(modes)}, not {mode}")
-        if (count := self.integer("count")) % self.width:
+        if (count := self.count) % self.width:
             raise VerifyException(f"a comparison takes whole repeats of {self.width} elements, not {count}")
 
 
@@ -332,7 +316,6 @@ class CompareOp(ComparisonOp):
     bits = operand_def(BufType)
     left = operand_def(BufType)
     right = operand_def(BufType)
-    offsets = var_operand_def(IndexType)
 
 
 @irdl_op_definition
@@ -345,7 +328,6 @@ class CompareScalarOp(ComparisonOp):
     bits = operand_def(BufType)
     source = operand_def(BufType)
     scalar = operand_def()
-    offsets = var_operand_def(IndexType)
 
 
 @irdl_op_definition
@@ -359,7 +341,6 @@ class SelectOp(BitsOp):
     bits = operand_def(BufType)
     chosen = operand_def(BufType)
     otherwise = operand_def(BufType)
-    offsets = var_operand_def(IndexType)
 
 
 @irdl_op_definition
@@ -373,7 +354,6 @@ class SelectScalarOp(BitsOp):
     bits = operand_def(BufType)
     chosen = operand_def(BufType)
     scalar = operand_def()
-    offsets = var_operand_def(IndexType)
 
 
 @irdl_op_definition
@@ -386,19 +366,18 @@ class BroadcastBlocksOp(VectorOp):
     REPEATED: ClassVar = False
     dest = operand_def(BufType)
     source = operand_def(BufType)
-    offsets = var_operand_def(IndexType)
 
     @property
     def repeat_count(self) -> int:
-        return self.integer("count") // 8
+        return self.count // 8
 
     def verify_(self) -> None:
         super().verify_()
-        if (count := self.integer("count")) % 8 or count > 8 * MOST_REPEATS:
+        if (count := self.count) % 8 or count > 8 * MOST_REPEATS:
             raise VerifyException(f"Brcb takes 1 to {MOST_REPEATS} repeats of 8 elements, not {count} elements")
 
     def _reach(self, position: int) -> int:
-        return super()._reach(position) if position else self.integer("count") * BLOCK_BYTES
+        return super()._reach(position) if position else self.count * BLOCK_BYTES
 
 
 @irdl_op_definition
@@ -413,10 +392,9 @@ class GatherOp(VectorOp):
     source = operand_def(BufType)
     addresses = operand_def(BufType)
     scalar = operand_def(i32)
-    offsets = var_operand_def(IndexType)
 
     def type_of(self, role: str) -> str:
-        return "u32" if role == "addresses" else self.text("type")
+        return "u32" if role == "addresses" else self.type
 
     def _scalar_type(self) -> str:
         return "i32"
@@ -431,21 +409,21 @@ class ReductionOp(VectorOp):
     LONGEST_STRIDE: ClassVar = 65535
     RESULTS: ClassVar[int]
     """Those of a whole repeat. The destination starts on that many, and its repeat stride counts in that unit."""
-    mode = attr_def(StringAttr)
+    mode = fields.text()
 
     def verify_(self) -> None:
         super().verify_()
-        if self.text("mode") not in ("SUM", "MAX", "MIN"):
-            raise VerifyException(f"the mode of {self.name} is SUM, MAX or MIN, not {self.text('mode')}")
+        if self.mode not in ("SUM", "MAX", "MIN"):
+            raise VerifyException(f"the mode of {self.name} is SUM, MAX or MIN, not {self.mode}")
 
     def _alignment(self, role: str) -> int:
-        return TYPE_BYTES[self.text("type")] * self.RESULTS if role == "dest" else BLOCK_BYTES
+        return TYPE_BYTES[self.type] * self.RESULTS if role == "dest" else BLOCK_BYTES
 
     def _reach(self, position: int) -> int:
         if position:
             return super()._reach(position)
-        earlier = (self.integer("repeats") - 1) * self.integers("repeat_strides")[0] * self.RESULTS
-        return (earlier + -(-self.integer("mask") * self.RESULTS // self.width)) * TYPE_BYTES[self.text("type")]
+        earlier = (self.repeats - 1) * self.repeat_strides[0] * self.RESULTS
+        return (earlier + -(-self.mask * self.RESULTS // self.width)) * TYPE_BYTES[self.type]
 
 
 @irdl_op_definition
@@ -457,7 +435,6 @@ class ReduceRepeatOp(ReductionOp):
     RESULTS: ClassVar = 1
     dest = operand_def(BufType)
     source = operand_def(BufType)
-    offsets = var_operand_def(IndexType)
 
 
 @irdl_op_definition
@@ -469,7 +446,6 @@ class ReduceBlocksOp(ReductionOp):
     RESULTS: ClassVar = 8
     dest = operand_def(BufType)
     source = operand_def(BufType)
-    offsets = var_operand_def(IndexType)
 
 
 @irdl_op_definition
@@ -480,11 +456,10 @@ class RampOp(VectorOp):
     FUNCTIONS: ClassVar = {"ramp": ("f32", "i32")}
     REPEATED: ClassVar = False
     dest = operand_def(BufType)
-    offsets = var_operand_def(IndexType)
 
     @property
     def holds_barrier(self) -> bool:
-        return self.integer("count") > 1
+        return self.count > 1
 
     def _reach(self, position: int) -> int:
         return max(super()._reach(position), REPEAT_BYTES)
@@ -501,15 +476,8 @@ class MeetOp(AscendOp):
     READS: ClassVar = ("tensor",)
     WRITES: ClassVar = ("tensor",)
     tensor = operand_def(TENSOR)
-    flag = attr_def(IntegerAttr)
+    flag = fields.integer(range(11))
     traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
 
     def verify_(self) -> None:
         self.require_core("vector")
-        self.require_range("flag", 0, 10)
-
-
-VECTOR_OPS = (
-    UnaryOp, BinaryOp, BinaryScalarOp, CastOp, DuplicateOp, CopyLanesOp, CompareOp, CompareScalarOp, SelectOp,
-    SelectScalarOp, BroadcastBlocksOp, GatherOp, ReduceRepeatOp, ReduceBlocksOp, RampOp, MeetOp,
-)  # fmt: skip

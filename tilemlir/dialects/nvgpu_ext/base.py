@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import ClassVar
 
 from xdsl.dialects.builtin import IndexType, MemRefType, i32
@@ -40,23 +39,12 @@ class NvgpuOp(PlainOp):
     SHARED: ClassVar[tuple[str, ...]] = ()
     """The operands that, if they are tiles, must be in shared memory."""
     FRAGMENTS: ClassVar[tuple[str, ...]] = ()
-    CHOICES: ClassVar[dict[str, Collection[int]]] = {}
-    """The legal values of integer attributes."""
 
     def verify_(self) -> None:
         for names, scope in ((self.SHARED, "shared"), (self.FRAGMENTS, "fragment")):
             for value in (getattr(self, name) for name in names):
                 if isinstance(value.type, BufType) and value.type.scope != scope:
                     raise VerifyException(f"{self.name} needs {name_of(value)} in {scope}, not {value.type.scope}")
-        for name, legal in self.CHOICES.items():
-            if (found := self.integer(name)) not in legal:
-                raise VerifyException(f"'{name}' of {self.name} is {_spell(legal)}, not {found}")
-
-
-def _spell(legal: Collection[int]) -> str:
-    if isinstance(legal, range):
-        return f"from {legal[0]} to {legal[-1]}" + (f" in steps of {legal.step}" if legal.step > 1 else "")
-    return "one of " + ", ".join(map(str, legal))
 
 
 class PureOp(NvgpuOp):

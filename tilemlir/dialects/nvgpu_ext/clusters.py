@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import UnitAttr, i32
-from xdsl.irdl import irdl_op_definition, operand_def, opt_attr_def, result_def
+from xdsl.dialects.builtin import i32
+from xdsl.irdl import irdl_op_definition, operand_def, result_def
 
 from tilemlir.dialects.nvgpu_ext.base import MbarriersType, OrderedOp, PureOp, check_result
-from tilemlir.dialects.tile import BufType
+from tilemlir.dialects.tile import BufType, fields
 
 
 @irdl_op_definition
@@ -49,7 +49,7 @@ class PeerArriveOp(OrderedOp):
     barriers = operand_def(MbarriersType)
     slot = operand_def(i32)
     rank = operand_def(i32)
-    publishes = opt_attr_def(UnitAttr)
+    publishes = fields.flag()
 
 
 @irdl_op_definition

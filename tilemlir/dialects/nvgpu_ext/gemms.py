@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, UnitAttr, bf16, f16, f32, i1, i8, i32, i64
+from xdsl.dialects.builtin import bf16, f16, f32, i1, i8, i32, i64
 from xdsl.ir import Attribute
-from xdsl.irdl import attr_def, eq, irdl_op_definition, operand_def, opt_attr_def, result_def
+from xdsl.irdl import eq, irdl_op_definition, operand_def, result_def
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.nvgpu_ext.base import AccessOp, NvgpuOp, OrderedOp, PureOp
-from tilemlir.dialects.tile import BufType, buf_type, element_type_of
+from tilemlir.dialects.tile import BufType, buf_type, element_type_of, fields
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 
 GEMM_OPERAND_TYPES: dict[Attribute, str] = {
@@ -60,18 +60,12 @@ class DescriptorOp(PureOp):
 
     name = "nvgpu_ext.descriptor"
     SHARED: ClassVar = ("tile",)
-    CHOICES: ClassVar = {
-        "swizzle": (32, 64, 128),
-        "leading": range(0, 2**18, 16),
-        "stride": range(0, 2**18, 16),
-        "version": (0, 1),
-    }
     tile = operand_def(BufType)
     offset = operand_def(i32)
-    leading = attr_def(IntegerAttr)
-    stride = attr_def(IntegerAttr)
-    swizzle = attr_def(IntegerAttr)
-    version = opt_attr_def(IntegerAttr)
+    leading = fields.integer(range(0, 2**18, 16))
+    stride = fields.integer(range(0, 2**18, 16))
+    swizzle = fields.integer((32, 64, 128))
+    version = fields.integer((0, 1), optional=True)
     result = result_def(i64)
 
 
@@ -84,7 +78,6 @@ class WgmmaOp(OrderedOp):
     WRITES: ClassVar = ("c",)
     SHARED: ClassVar = ("b",)
     FRAGMENTS: ClassVar = ("c",)
-    CHOICES: ClassVar = {"n": range(8, 257, 8)}
     c = operand_def(BufType)
     c_element = operand_def(i32)
     a = operand_def(BufType)
@@ -92,9 +85,9 @@ class WgmmaOp(OrderedOp):
     b = operand_def(BufType)
     b_at = operand_def(i64)
     accumulate = operand_def(i1)
-    n = attr_def(IntegerAttr)
-    a_mn_major = opt_attr_def(UnitAttr)
-    b_mn_major = opt_attr_def(UnitAttr)
+    n = fields.integer(range(8, 257, 8))
+    a_mn_major = fields.flag()
+    b_mn_major = fields.flag()
 
     def verify_(self) -> None:
         super().verify_()
@@ -102,8 +95,8 @@ class WgmmaOp(OrderedOp):
         held = buf_type(self.a).scope == "fragment"
         if self.a_at.type != (i32 if held else i64) or (held and self.a_mn_major):
             raise VerifyException("A is a fragment with an i32 element and K-major, or shared with an i64 descriptor")
-        if element_type_of(self.b) == i8 and self.integer("n") > 24 and self.integer("n") % 16:
-            raise VerifyException(f"for i8, an 'n' above 24 is a multiple of 16, not {self.integer('n')}")
+        if element_type_of(self.b) == i8 and self.n > 24 and self.n % 16:
+            raise VerifyException(f"for i8, an 'n' above 24 is a multiple of 16, not {self.n}")
         if (self.a_mn_major or self.b_mn_major) and element_type_of(self.b) not in (f16, bf16):
             raise VerifyException(f"only f16 and bf16 can be MN-major, not {element_type_of(self.b)}")
 

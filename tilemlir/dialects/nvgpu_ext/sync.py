@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
-
-from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i32
-from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, result_def, traits_def
+from xdsl.dialects.builtin import i32
+from xdsl.irdl import irdl_op_definition, operand_def, result_def, traits_def
 
 from tilemlir.dialects.nvgpu_ext.base import MbarriersType, NvgpuOp, OrderedOp
+from tilemlir.dialects.tile import fields
 from tilemlir.dialects.tile.traits import AllocatesResult, InLaunch, KnownAttributes
-from tilemlir.dialects.tile.types import one_of
 
 QUEUES = ("wgmma", "cp_async", "tma_store")
 
@@ -19,7 +17,7 @@ class CommitGroupOp(OrderedOp):
     """Closes a group of a queue's asynchronous operations."""
 
     name = "nvgpu_ext.commit_group"
-    queue = attr_def(one_of(QUEUES))
+    queue = fields.text(QUEUES)
 
 
 @irdl_op_definition
@@ -27,10 +25,9 @@ class WaitGroupOp(OrderedOp):
     """For TMA stores it waits until they have read their source, or with `landed` until they are visible."""
 
     name = "nvgpu_ext.wait_group"
-    CHOICES: ClassVar = {"pending": range(64)}
-    queue = attr_def(one_of(QUEUES))
-    pending = attr_def(IntegerAttr)
-    landed = opt_attr_def(UnitAttr)
+    queue = fields.text(QUEUES)
+    pending = fields.integer(range(64))
+    landed = fields.flag()
 
 
 @irdl_op_definition
@@ -38,9 +35,8 @@ class MbarriersOp(NvgpuOp):
     """`count` mbarriers in shared memory, from the byte `address`."""
 
     name = "nvgpu_ext.mbarriers"
-    CHOICES: ClassVar = {"address": range(0, 232448, 8), "count": range(1, 129)}
-    address = attr_def(IntegerAttr)
-    count = attr_def(IntegerAttr)
+    address = fields.integer(range(0, 232448, 8))
+    count = fields.integer(range(1, 129))
     result = result_def(MbarriersType)
     traits = traits_def(KnownAttributes(), InLaunch(), AllocatesResult())
 
@@ -55,8 +51,7 @@ class MbarrierInitOp(_MbarrierOp):
     """Sets how many arrivals end each phase of an mbarrier."""
 
     name = "nvgpu_ext.mbarrier_init"
-    CHOICES: ClassVar = {"arrivals": range(1, 2**20)}
-    arrivals = attr_def(IntegerAttr)
+    arrivals = fields.integer(range(1, 2**20))
 
 
 @irdl_op_definition
@@ -64,8 +59,7 @@ class MbarrierArriveOp(_MbarrierOp):
     """Arrives, after announcing `bytes` that copies will bring."""
 
     name = "nvgpu_ext.mbarrier_arrive"
-    CHOICES: ClassVar = {"bytes": range(2**20)}
-    bytes = opt_attr_def(IntegerAttr)
+    bytes = fields.integer(range(2**20), optional=True)
 
 
 @irdl_op_definition
@@ -76,7 +70,7 @@ class MbarrierWaitOp(OrderedOp):
     barriers = operand_def(MbarriersType)
     slot = operand_def(i32)
     parity = operand_def(i32)
-    from_peers = opt_attr_def(UnitAttr)
+    from_peers = fields.flag()
 
 
 @irdl_op_definition
@@ -91,9 +85,8 @@ class NamedBarrierOp(OrderedOp):
     """Waits until `threads` threads have reached the barrier `id`."""
 
     name = "nvgpu_ext.barrier"
-    CHOICES: ClassVar = {"id": range(16), "threads": range(32, 1025, 32)}
-    id = attr_def(IntegerAttr)
-    threads = attr_def(IntegerAttr)
+    id = fields.integer(range(16))
+    threads = fields.integer(range(32, 1025, 32))
 
 
 @irdl_op_definition
@@ -115,6 +108,5 @@ class SetMaxRegistersOp(OrderedOp):
     """setmaxnreg: a warpgroup gives up or claims registers, to `count` for each thread."""
 
     name = "nvgpu_ext.set_max_registers"
-    CHOICES: ClassVar = {"count": range(24, 257, 8)}
-    count = attr_def(IntegerAttr)
-    direction = attr_def(one_of(("inc", "dec")))
+    count = fields.integer(range(24, 257, 8))
+    direction = fields.text(("inc", "dec"))

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i1, i32, i64
+from xdsl.dialects.builtin import i1, i32, i64
 from xdsl.ir import SSAValue
-from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, result_def
+from xdsl.irdl import irdl_op_definition, operand_def, result_def
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.nvgpu_ext.base import MbarriersType, OrderedOp
 from tilemlir.dialects.nvgpu_ext.gemms import check_gemm_operands
-from tilemlir.dialects.tile import BufType
-from tilemlir.dialects.tile.types import one_of
+from tilemlir.dialects.tile import BufType, fields
+
+_COLUMNS = (32, 64, 128, 256, 512)
 
 
 class TmemOp(OrderedOp):
@@ -26,9 +27,8 @@ class TmemAllocateOp(TmemOp):
     """One whole warp takes columns for the block, and leaves their address in the first slot of `cell`."""
 
     name = "nvgpu_ext.tmem_allocate"
-    CHOICES: ClassVar = {"columns": (32, 64, 128, 256, 512)}
     cell = operand_def(MbarriersType)
-    columns = attr_def(IntegerAttr)
+    columns = fields.integer(_COLUMNS)
 
 
 @irdl_op_definition
@@ -45,9 +45,8 @@ class TmemFreeOp(TmemOp):
     """Gives back the columns that `tmem_allocate` took."""
 
     name = "nvgpu_ext.tmem_free"
-    CHOICES: ClassVar = TmemAllocateOp.CHOICES
     start = operand_def(i32)
-    columns = attr_def(IntegerAttr)
+    columns = fields.integer(_COLUMNS)
 
 
 @irdl_op_definition
@@ -58,7 +57,6 @@ class TmemMmaOp(TmemOp):
     READS: ClassVar = ("c", "a", "b")
     WRITES: ClassVar = ("c",)
     SHARED: ClassVar = ("a", "b")
-    CHOICES: ClassVar = {"m": (64, 128), "n": range(16, 257, 16)}
     c = operand_def(BufType)
     c_at = operand_def(i32)
     a = operand_def(BufType)
@@ -66,10 +64,10 @@ class TmemMmaOp(TmemOp):
     b = operand_def(BufType)
     b_at = operand_def(i64)
     accumulate = operand_def(i1)
-    m = attr_def(IntegerAttr)
-    n = attr_def(IntegerAttr)
-    a_mn_major = opt_attr_def(UnitAttr)
-    b_mn_major = opt_attr_def(UnitAttr)
+    m = fields.integer((64, 128))
+    n = fields.integer(range(16, 257, 16))
+    a_mn_major = fields.flag()
+    b_mn_major = fields.flag()
 
     def verify_(self) -> None:
         super().verify_()
@@ -99,12 +97,11 @@ class TmemLoadOp(TmemOp):
     READS: ClassVar = ("tile",)
     WRITES: ClassVar = ("fragment",)
     FRAGMENTS: ClassVar = ("fragment",)
-    CHOICES: ClassVar = {"atoms": (1, 2, 4, 8)}
     tile = operand_def(BufType)
     at = operand_def(i32)
     fragment = operand_def(BufType)
     element = operand_def(i32)
-    atoms = attr_def(IntegerAttr)
+    atoms = fields.integer((1, 2, 4, 8))
 
     def verify_(self) -> None:
         super().verify_()
@@ -127,4 +124,4 @@ class TmemFenceOp(TmemOp):
     """Orders accesses to tensor memory before a signal to another thread, or after a wait for one."""
 
     name = "nvgpu_ext.tmem_fence"
-    side = attr_def(one_of(("before", "after")))
+    side = fields.text(("before", "after"))

@@ -4,26 +4,16 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, f32, f64, i1, i8, i32, i64
+from xdsl.dialects.builtin import StringAttr, f32, f64, i1, i8, i32, i64
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.irdl import (
-    AttrSetConstraint,
-    attr_def,
-    irdl_op_definition,
-    operand_def,
-    opt_attr_def,
-    opt_operand_def,
-    result_def,
-    var_operand_def,
-)
+from xdsl.irdl import AttrSetConstraint, irdl_op_definition, operand_def, opt_operand_def, result_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.nvgpu_ext.base import OFFSET, AccessOp, OrderedOp, PureOp, check_result
-from tilemlir.dialects.tile import BufType
+from tilemlir.dialects.tile import BufType, fields
 from tilemlir.dialects.tile.compute import REDUCTIONS
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.folds import CombinerOp
-from tilemlir.dialects.tile.types import one_of
 
 _SHUFFLED = AttrSetConstraint[Attribute](frozenset((f32, i32, f64, i64)))
 
@@ -57,9 +47,8 @@ class ShuffleOp(OrderedOp):
     """The value of the lane whose number differs from this one's by the bits of `mask`."""
 
     name = "nvgpu_ext.shuffle"
-    CHOICES: ClassVar = {"mask": range(1, 32)}
     value = operand_def(_SHUFFLED)
-    mask = attr_def(IntegerAttr)
+    mask = fields.integer(range(1, 32))
     result = result_def(_SHUFFLED)
 
     def verify_(self) -> None:
@@ -72,10 +61,9 @@ class SwizzleOp(PureOp):
     """Moves a swizzled byte offset by a step that shares no bit with it within the pattern. From 0, it swizzles."""
 
     name = "nvgpu_ext.swizzle"
-    CHOICES: ClassVar = {"width": (32, 64, 128)}
     swizzled = operand_def(i32)
     step = operand_def(i32)
-    width = attr_def(IntegerAttr)
+    width = fields.integer((32, 64, 128))
     result = result_def(i32)
 
 
@@ -111,7 +99,7 @@ class PairedOp(PureOp):
     name = "nvgpu_ext.paired"
     ARGUMENTS: ClassVar = {"add": 2, "sub": 2, "mul": 2, "fma": 3}
     halves = var_operand_def(f32)
-    kind = attr_def(one_of(tuple(ARGUMENTS)))
+    kind = fields.text(tuple(ARGUMENTS))
     low = result_def(f32)
     high = result_def(f32)
 
@@ -119,8 +107,8 @@ class PairedOp(PureOp):
         Operation.__init__(self, operands=halves, result_types=[f32, f32], attributes={"kind": StringAttr(kind)})
 
     def verify_(self) -> None:
-        if len(self.halves) != (wanted := 2 * self.ARGUMENTS[self.text("kind")]):
-            raise VerifyException(f"a paired {self.text('kind')} takes {wanted} operands, not {len(self.halves)}")
+        if len(self.halves) != (wanted := 2 * self.ARGUMENTS[self.kind]):
+            raise VerifyException(f"a paired {self.kind} takes {wanted} operands, not {len(self.halves)}")
 
 
 @irdl_op_definition
@@ -133,8 +121,8 @@ class WarpReduceOp(AccessOp):
     FRAGMENTS: ClassVar = ("source", "dest")
     source = operand_def(BufType)
     dest = operand_def(BufType)
-    kind = attr_def(one_of(REDUCTIONS))
-    axis = attr_def(IntegerAttr)
+    kind = fields.text(REDUCTIONS)
+    axis = fields.integer()
 
 
 @irdl_op_definition
@@ -154,9 +142,9 @@ class WarpScanOp(AccessOp):
     source = operand_def(BufType)
     dest = operand_def(BufType)
     totals = opt_operand_def(BufType)
-    kind = attr_def(one_of(REDUCTIONS))
-    axis = attr_def(IntegerAttr)
-    reverse = opt_attr_def(UnitAttr)
+    kind = fields.text(REDUCTIONS)
+    axis = fields.integer()
+    reverse = fields.flag()
 
     @property
     def writes(self) -> tuple[SSAValue, ...]:
@@ -174,9 +162,9 @@ class CarryOp(AccessOp):
     FRAGMENTS: ClassVar = ("dest",)
     totals = operand_def(BufType)
     dest = operand_def(BufType)
-    kind = attr_def(one_of(REDUCTIONS))
-    axis = attr_def(IntegerAttr)
-    reverse = opt_attr_def(UnitAttr)
+    kind = fields.text(REDUCTIONS)
+    axis = fields.integer()
+    reverse = fields.flag()
 
 
 FOLD_OPS = (WarpReduceOp, WarpMultiReduceOp, WarpScanOp, CarryOp)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import DenseArrayBase, IndexType, IntegerAttr, MemRefType, UnitAttr, i1, i32
+from xdsl.dialects.builtin import IndexType, MemRefType, i1, i32
 from xdsl.ir import SSAValue
-from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, result_def, traits_def, var_operand_def
+from xdsl.irdl import irdl_op_definition, operand_def, result_def, traits_def, var_operand_def
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
@@ -21,9 +21,8 @@ from tilemlir.dialects.nvgpu_ext.base import (
     TensorMapType,
     check_result,
 )
-from tilemlir.dialects.tile import BufType, bytes_of, element_type_of, shape_of
+from tilemlir.dialects.tile import BufType, bytes_of, element_type_of, fields, shape_of
 from tilemlir.dialects.tile.traits import KnownAttributes
-from tilemlir.dialects.tile.types import one_of
 
 CACHE_POLICIES = ("keep", "stream")
 
@@ -33,19 +32,18 @@ class TensorMapOp(NvgpuOp):
     """On the host: describes a memref to TMA. `box` has a size for each of its dimensions, outermost first."""
 
     name = "nvgpu_ext.tensor_map"
-    CHOICES: ClassVar = {"swizzle": (0, 32, 64, 128)}
     memref = operand_def(MemRefType)
-    box = attr_def(DenseArrayBase)
-    swizzle = attr_def(IntegerAttr)
+    box = fields.integers()
+    swizzle = fields.integer((0, 32, 64, 128))
     result = result_def(TensorMapType)
     traits = traits_def(KnownAttributes(), Pure())
 
     def verify_(self) -> None:
         super().verify_()
-        box, rank = self.integers("box"), len(shape_of(self.memref))
+        box, rank = self.box, len(shape_of(self.memref))
         if len(box) != rank or not 1 <= rank <= 5 or not all(1 <= size <= 256 for size in box):
             raise VerifyException(f"a box has a size from 1 to 256 for each of at most 5 dimensions, not {list(box)}")
-        row, swizzle = box[-1] * bytes_of(element_type_of(self.memref)), self.integer("swizzle")
+        row, swizzle = box[-1] * bytes_of(element_type_of(self.memref)), self.swizzle
         if row % 16 or (swizzle and row != swizzle):
             raise VerifyException(f"a box's row must be {swizzle or 'a multiple of 16'} bytes, but it is {row}")
 
@@ -58,7 +56,7 @@ class ReadOp(AccessOp):
     READS: ClassVar = ("source",)
     source = operand_def(MEMORY)
     offset = operand_def(OFFSET)
-    alone = opt_attr_def(UnitAttr)
+    alone = fields.flag()
     result = result_def()
 
     def verify_(self) -> None:
@@ -74,12 +72,12 @@ class WriteOp(AccessOp):
     value = operand_def()
     dest = operand_def(MEMORY)
     offset = operand_def(OFFSET)
-    add = opt_attr_def(UnitAttr)
+    add = fields.flag()
 
     def verify_(self) -> None:
         if self.value.type != element_type_of(self.dest):
             raise VerifyException(f"{name_of(self.dest)} holds {element_type_of(self.dest)}, not {self.value.type}")
-        if self.add is not None and not isinstance(self.dest.type, MemRefType):
+        if self.add and not isinstance(self.dest.type, MemRefType):
             raise VerifyException("'add' applies only to a memref")
 
 
@@ -116,9 +114,8 @@ class LoadVectorOp(_LoadOp):
     """Loads `bytes` at once into a thread's part of a fragment."""
 
     name = "nvgpu_ext.load_vector"
-    CHOICES: ClassVar = {"bytes": (4, 8, 16)}
-    bytes = attr_def(IntegerAttr)
-    cache = opt_attr_def(one_of(CACHE_POLICIES))
+    bytes = fields.integer((4, 8, 16))
+    cache = fields.text(CACHE_POLICIES, optional=True)
 
 
 @irdl_op_definition
@@ -126,9 +123,8 @@ class StoreVectorOp(_StoreOp):
     """Stores `bytes` at once from a thread's part of a fragment."""
 
     name = "nvgpu_ext.store_vector"
-    CHOICES: ClassVar = {"bytes": (4, 8, 16)}
-    bytes = attr_def(IntegerAttr)
-    cache = opt_attr_def(one_of(CACHE_POLICIES))
+    bytes = fields.integer((4, 8, 16))
+    cache = fields.text(CACHE_POLICIES, optional=True)
 
 
 @irdl_op_definition
@@ -136,9 +132,8 @@ class LdmatrixOp(_LoadOp):
     """A warp loads `count` 8x8 matrices from shared memory."""
 
     name = "nvgpu_ext.ldmatrix"
-    CHOICES: ClassVar = {"count": (2, 4)}
-    count = attr_def(IntegerAttr)
-    transpose = opt_attr_def(UnitAttr)
+    count = fields.integer((2, 4))
+    transpose = fields.flag()
 
 
 @irdl_op_definition
@@ -167,14 +162,13 @@ class _TmaOp(OrderedOp):
     """Coordinates come outermost first."""
 
     SHARED: ClassVar = ("tile",)
-    cache = opt_attr_def(one_of(CACHE_POLICIES))
+    coordinates = var_operand_def(i32)
+    cache = fields.text(CACHE_POLICIES, optional=True)
 
-    def _check_rank(self, coordinates: int) -> None:
-        if (
-            isinstance(made := self.operands[0].owner, TensorMapOp)
-            and (rank := len(made.integers("box"))) != coordinates
-        ):
-            raise VerifyException(f"the tensor map has rank {rank}, but there are {coordinates} coordinates")
+    def verify_(self) -> None:
+        super().verify_()
+        if isinstance(made := self.operands[0].owner, TensorMapOp) and (rank := len(made.box)) != len(self.coordinates):
+            raise VerifyException(f"the tensor map has rank {rank}, but there are {len(self.coordinates)} coordinates")
 
 
 @irdl_op_definition
@@ -188,12 +182,7 @@ class TmaLoadOp(_TmaOp):
     offset = operand_def(i32)
     barriers = operand_def(MbarriersType)
     slot = operand_def(i32)
-    coordinates = var_operand_def(i32)
-    multicast = opt_attr_def(UnitAttr)
-
-    def verify_(self) -> None:
-        super().verify_()
-        self._check_rank(len(self.coordinates))
+    multicast = fields.flag()
 
 
 @irdl_op_definition
@@ -205,8 +194,7 @@ class TmaStoreOp(_TmaOp):
     map = operand_def(TensorMapType)
     tile = operand_def(BufType)
     offset = operand_def(i32)
-    coordinates = var_operand_def(i32)
-    add = opt_attr_def(UnitAttr)
+    add = fields.flag()
 
     @property
     def writes(self) -> tuple[SSAValue, ...]:
@@ -214,8 +202,7 @@ class TmaStoreOp(_TmaOp):
 
     def verify_(self) -> None:
         super().verify_()
-        self._check_rank(len(self.coordinates))
-        if self.add is not None and bytes_of(element_type_of(self.tile)) == 1:
+        if self.add and bytes_of(element_type_of(self.tile)) == 1:
             raise VerifyException(f"TMA cannot add {element_type_of(self.tile)}")
 
 

@@ -2,19 +2,18 @@
 
 from xdsl.ir import Dialect
 
-from tilemlir.dialects.tile import marks
-from tilemlir.dialects.tile.clusters import CLUSTER_OPS
+from tilemlir.dialects.tile import clusters, host, marks, sync
 from tilemlir.dialects.tile.compute import GemmOp, ReduceOp
 from tilemlir.dialects.tile.elements import bytes_of
 from tilemlir.dialects.tile.folds import MultiReduceOp, ScanOp
-from tilemlir.dialects.tile.host import HOST_OPS
 from tilemlir.dialects.tile.layout import LayoutAttr
 from tilemlir.dialects.tile.memory import AllocOp, CopyOp, FillOp, LoadOp, SliceOp, StoreOp, root_tile
 from tilemlir.dialects.tile.operands import buf_type, element_type_of, shape_of
+from tilemlir.dialects.tile.plain import ops_in
 from tilemlir.dialects.tile.regions import LaunchOp, ParallelOp, YieldOp
 from tilemlir.dialects.tile.scalars import MathOp
 from tilemlir.dialects.tile.sort import SortOp
-from tilemlir.dialects.tile.sync import SYNC_OPS, ChannelType, RingType
+from tilemlir.dialects.tile.sync import ChannelType, RingType
 from tilemlir.dialects.tile.traits import STAGES_HINT, constant_int
 from tilemlir.dialects.tile.types import PORTABLE_SCOPES, SCOPES, BufType
 
@@ -22,7 +21,7 @@ Tile = Dialect(
     "tile",
     [
         LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, MultiReduceOp, ScanOp, ParallelOp, LoadOp,
-        StoreOp, MathOp, SortOp, *CLUSTER_OPS, *SYNC_OPS, *HOST_OPS,
+        StoreOp, MathOp, SortOp, *ops_in(clusters, sync, host),
     ],
     [BufType, LayoutAttr, RingType, ChannelType],
 )  # fmt: skip

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Self
 
 from xdsl.dialects.builtin import IndexType, i1
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, result_def, traits_def, var_operand_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -72,6 +72,3 @@ class PairingOp(PlainOp):
     name = "tile.pairing"
     paired = operand_def(i1)
     traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
-
-
-CLUSTER_OPS: tuple[type[Operation], ...] = (ClusterRankOp, ClusterBarrierOp, PairingOp)

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Self
 
-from xdsl.dialects.builtin import IntegerAttr, IntegerType, StringAttr, UnitAttr, f32, i1, i8, i32, i64
+from xdsl.dialects.builtin import IntegerType, StringAttr, f32, i1, i8, i32
 from xdsl.ir import SSAValue
-from xdsl.irdl import Operand, attr_def, irdl_op_definition, operand_def, opt_attr_def, opt_operand_def, traits_def
+from xdsl.irdl import Operand, irdl_op_definition, operand_def, opt_operand_def, traits_def
 from xdsl.parser import Parser
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.tile import syntax
+from tilemlir.dialects.tile import fields, syntax
 from tilemlir.dialects.tile.canonical import HasCanonicalForm
 from tilemlir.dialects.tile.elements import GEMM_OPERAND_TYPES, f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.interfaces import FoldOp
-from tilemlir.dialects.tile.memory import flag
 from tilemlir.dialects.tile.operands import buf_type, element_type_of, shape_of
-from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.traits import (
     DeclaredEffects,
     InLanguage,
@@ -28,7 +26,7 @@ from tilemlir.dialects.tile.traits import (
     TileAccess,
     constant_int,
 )
-from tilemlir.dialects.tile.types import BufType, one_of, spell_shape
+from tilemlir.dialects.tile.types import BufType, spell_shape
 
 REDUCTIONS = ("add", "max", "min")
 
@@ -43,9 +41,9 @@ class GemmOp(TileAccess, HasCanonicalForm):
     b = operand_def(BufType)
     c = operand_def(BufType)
     clear = opt_operand_def(i1)
-    transpose_a_attr = opt_attr_def(UnitAttr, attr_name="transpose_a")
-    transpose_b_attr = opt_attr_def(UnitAttr, attr_name="transpose_b")
-    tf32_attr = opt_attr_def(UnitAttr, attr_name="tf32")
+    transpose_a = fields.flag()
+    transpose_b = fields.flag()
+    tf32 = fields.flag()
 
     traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(), DeclaredEffects())
 
@@ -60,20 +58,8 @@ class GemmOp(TileAccess, HasCanonicalForm):
         transpose_b: bool = False,
         tf32: bool = False,
     ) -> None:
-        attributes = {"transpose_a": flag(transpose_a), "transpose_b": flag(transpose_b), "tf32": flag(tf32)}
-        super().__init__(operands=[a, b, c, clear], attributes=attributes)
-
-    @property
-    def transpose_a(self) -> bool:
-        return self.transpose_a_attr is not None
-
-    @property
-    def transpose_b(self) -> bool:
-        return self.transpose_b_attr is not None
-
-    @property
-    def tf32(self) -> bool:
-        return self.tf32_attr is not None
+        super().__init__(operands=[a, b, c, clear])
+        self.transpose_a, self.transpose_b, self.tf32 = transpose_a, transpose_b, tf32
 
     @property
     def mnk(self) -> tuple[int, int, int]:
@@ -183,10 +169,7 @@ class KindedOp(FoldOp):
     if TYPE_CHECKING:
         source: Operand
         dest: Operand
-
-    @property
-    def kind(self) -> str:
-        return text_attribute(self, "kind")
+    kind = fields.text(REDUCTIONS)
 
     @property
     def reverse(self) -> bool:
@@ -199,9 +182,7 @@ class KindedOp(FoldOp):
         if kind is None or kind not in REDUCTIONS:
             parser.raise_error(f"expected the kind of reduction, one of {', '.join(REDUCTIONS)}", start)
         operands = syntax.parse_operands(parser, 2)
-        attributes = syntax.parse_attributes(parser, "kind")
-        if "axis" not in attributes:
-            parser.raise_error(f"{cls.name} needs an axis, such as {{axis = 1}}")
+        attributes = cls.parse_attributes(parser, "kind")
         values = syntax.parse_types_of(parser, operands)
         return cls.create(operands=values, attributes={"kind": StringAttr(kind), **attributes})
 
@@ -222,14 +203,13 @@ class ReduceOp(KindedOp):
 
     source = operand_def(BufType)
     dest = operand_def(BufType)
-    kind_attr = attr_def(one_of(REDUCTIONS), attr_name="kind")
-    axis_attr = attr_def(IntegerAttr, attr_name="axis")
-    fastmath = opt_attr_def(UnitAttr)
+    fastmath = fields.flag()
 
     traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(), DeclaredEffects())
 
     def __init__(self, kind: str, source: SSAValue, dest: SSAValue, axis: int) -> None:
-        super().__init__(operands=[source, dest], attributes={"kind": StringAttr(kind), "axis": IntegerAttr(axis, i64)})
+        super().__init__(operands=[source, dest])
+        self.kind, self.axis = kind, axis
 
     def verify_(self) -> None:
         check_axis(self.source, self.axis)

@@ -45,7 +45,7 @@ class Decision(Generic[_T]):
 
     def set(self, op: Operation, value: _T | None) -> None:
         """None removes it."""
-        if value is None or value is False:
+        if value is None or (self.HOLDS is UnitAttr and not value):
             op.attributes.pop(self.name, None)
         else:
             op.attributes[self.name] = self._encode(value)

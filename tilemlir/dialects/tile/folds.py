@@ -5,37 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, i64
 from xdsl.ir import Attribute, Block, Region, SSAValue
-from xdsl.irdl import (
-    attr_def,
-    irdl_op_definition,
-    operand_def,
-    opt_attr_def,
-    region_def,
-    traits_def,
-    var_operand_def,
-)
+from xdsl.irdl import irdl_op_definition, operand_def, region_def, traits_def, var_operand_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.tile import syntax
-from tilemlir.dialects.tile.compute import (
-    REDUCTIONS,
-    KindedOp,
-    check_axis,
-    check_reduced_shape,
-    check_same_class,
-)
+from tilemlir.dialects.tile import fields, syntax
+from tilemlir.dialects.tile.compute import KindedOp, check_axis, check_reduced_shape, check_same_class
 from tilemlir.dialects.tile.interfaces import FoldOp
 from tilemlir.dialects.tile.layout import Layout, cut_at_warps
-from tilemlir.dialects.tile.memory import flag, root_tile
+from tilemlir.dialects.tile.memory import root_tile
 from tilemlir.dialects.tile.operands import element_type_of, scalar_type_of, shape_of
 from tilemlir.dialects.tile.regions import BodyOp, YieldOp
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLanguage, InLaunch, KnownAttributes, is_arithmetic
-from tilemlir.dialects.tile.types import BufType, one_of, spell_shape
+from tilemlir.dialects.tile.types import BufType, spell_shape
 
 
 @irdl_op_definition
@@ -50,19 +35,13 @@ class ScanOp(KindedOp):
 
     source = operand_def(BufType)
     dest = operand_def(BufType)
-    kind_attr = attr_def(one_of(REDUCTIONS), attr_name="kind")
-    axis_attr = attr_def(IntegerAttr, attr_name="axis")
-    reverse_attr = opt_attr_def(UnitAttr, attr_name="reverse")
+    reverse = fields.flag()
 
     traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(), DeclaredEffects())
 
     def __init__(self, kind: str, source: SSAValue, dest: SSAValue, axis: int, reverse: bool = False) -> None:
-        attributes = {"kind": StringAttr(kind), "axis": IntegerAttr(axis, i64), "reverse": flag(reverse)}
-        super().__init__(operands=[source, dest], attributes=attributes)
-
-    @property
-    def reverse(self) -> bool:
-        return self.reverse_attr is not None
+        super().__init__(operands=[source, dest])
+        self.kind, self.axis, self.reverse = kind, axis, reverse
 
     def preferred_layout(self, blocked: Layout, warp: int) -> Layout:
         """Each warp takes one run of the axis, so that only one total for each warp passes through shared memory."""
@@ -80,14 +59,13 @@ class CombinerOp(BodyOp, FoldOp):
     """An op whose operands are sources and as many destinations, and whose body combines their elements."""
 
     tiles = var_operand_def(BufType)
-    axis_attr = attr_def(IntegerAttr, attr_name="axis")
     body = region_def("single_block")
 
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
 
     def __init__(self, sources: Sequence[SSAValue], dests: Sequence[SSAValue], axis: int, body: Block) -> None:
-        attributes = {"axis": IntegerAttr(axis, i64)}
-        super().__init__(operands=[[*sources, *dests]], attributes=attributes, regions=[Region(body)])
+        super().__init__(operands=[[*sources, *dests]], regions=[Region(body)])
+        self.axis = axis
 
     @property
     def sources(self) -> tuple[SSAValue, ...]:
@@ -133,9 +111,7 @@ class CombinerOp(BodyOp, FoldOp):
         dests = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
         if len(sources) != len(dests):
             parser.raise_error(f"each source needs one destination, but {len(sources)} have {len(dests)}", start)
-        attributes = syntax.parse_attributes(parser)
-        if "axis" not in attributes:
-            parser.raise_error(f"{cls.name} needs an axis, such as {{axis = 1}}")
+        attributes = cls.parse_attributes(parser)
         tiles = syntax.parse_types_of(parser, [*sources, *dests])
         arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_argument)
         return cls.create(operands=tiles, attributes=attributes, regions=[parser.parse_region(arguments)])

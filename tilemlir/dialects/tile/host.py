@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import IndexType, IntegerAttr, MemRefType, StringAttr, i1
+from xdsl.dialects.builtin import IndexType, MemRefType, i1
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.irdl import attr_def, irdl_op_definition, operand_def, result_def, traits_def
+from xdsl.irdl import irdl_op_definition, operand_def, result_def, traits_def
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
+from tilemlir.dialects.tile import fields
 from tilemlir.dialects.tile.operands import shape_of
 from tilemlir.dialects.tile.plain import PlainOp
 from tilemlir.dialects.tile.regions import LaunchOp
@@ -28,7 +29,7 @@ class IsRegularOp(PlainOp):
 
     name = "tile.is_regular"
     memref = operand_def(MemRefType)
-    alignment = attr_def(IntegerAttr)
+    alignment = fields.integer()
     result = result_def(i1)
     traits = traits_def(KnownAttributes(), Pure())
 
@@ -39,13 +40,13 @@ class StrideOp(PlainOp):
 
     name = "tile.stride"
     memref = operand_def(MemRefType)
-    dim = attr_def(IntegerAttr)
+    dim = fields.integer()
     result = result_def(IndexType)
     traits = traits_def(KnownAttributes(), Pure())
 
     def verify_(self) -> None:
-        if not 0 <= self.integer("dim") < (rank := len(shape_of(self.memref))):
-            raise VerifyException(f"a memref of rank {rank} has no dimension {self.integer('dim')}")
+        if not 0 <= self.dim < (rank := len(shape_of(self.memref))):
+            raise VerifyException(f"a memref of rank {rank} has no dimension {self.dim}")
 
 
 @irdl_op_definition
@@ -53,7 +54,7 @@ class CoreCountOp(PlainOp):
     """How many cores of a kind the device has: "sm", "cube" or "vector"."""
 
     name = "tile.core_count"
-    kind = attr_def(StringAttr)
+    kind = fields.text()
     result = result_def(IndexType)
     traits = traits_def(KnownAttributes(), Pure())
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import IRDLOperation
+from xdsl.parser import Parser
 
-from tilemlir.dialects.tile.plain import int_attribute
+from tilemlir.dialects.tile import fields, syntax
 from tilemlir.dialects.tile.traits import TileAccess
 
 if TYPE_CHECKING:
@@ -25,9 +26,7 @@ class PointwiseOp(IRDLOperation):
 class AxisOp(TileAccess):
     """Works along one axis of its sources, which are its first operands, and overwrites the others."""
 
-    @property
-    def axis(self) -> int:
-        return int_attribute(self, "axis")
+    axis = fields.integer()
 
     @property
     def sources(self) -> tuple[SSAValue, ...]:
@@ -48,6 +47,12 @@ class AxisOp(TileAccess):
     @property
     def overwrites(self) -> bool:
         return True
+
+    @classmethod
+    def parse_attributes(cls, parser: Parser, *spelt_elsewhere: str) -> dict[str, Attribute]:
+        if "axis" not in (attributes := syntax.parse_attributes(parser, *spelt_elsewhere)):
+            parser.raise_error(f"{cls.name} needs an axis, such as {{axis = 1}}")
+        return attributes
 
 
 class FoldOp(AxisOp):

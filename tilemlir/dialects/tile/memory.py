@@ -5,17 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from xdsl.dialects.builtin import (
-    DenseArrayBase,
-    FloatAttr,
-    IndexType,
-    IntegerAttr,
-    MemRefType,
-    StringAttr,
-    UnitAttr,
-    i1,
-    i64,
-)
+from xdsl.dialects.builtin import DenseArrayBase, FloatAttr, IndexType, IntegerAttr, MemRefType, StringAttr, i1, i64
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     AttrSizedOperandSegments,
@@ -35,7 +25,7 @@ from xdsl.traits import NoMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.tile import marks, syntax
+from tilemlir.dialects.tile import fields, marks, syntax
 from tilemlir.dialects.tile.canonical import HasCanonicalForm
 from tilemlir.dialects.tile.interfaces import PointwiseOp
 from tilemlir.dialects.tile.operands import (
@@ -59,10 +49,6 @@ from tilemlir.dialects.tile.types import BufType, one_of, spell_shape
 
 _SIDES = ("source", "dest")
 TILE_OR_MEMREF = base(BufType) | base(MemRefType)
-
-
-def flag(is_set: bool) -> UnitAttr | None:
-    return UnitAttr() if is_set else None
 
 
 def _check_addable(memref: SSAValue) -> None:
@@ -143,7 +129,7 @@ class CopyOp(TileAccess, PointwiseOp, HasCanonicalForm):
     limits = var_operand_def(IndexType)
     dims_attr = opt_attr_def(DenseArrayBase.constr(i64), attr_name="dims")
     pad = opt_attr_def(base(FloatAttr) | base(IntegerAttr))
-    add_attr = opt_attr_def(UnitAttr, attr_name="add")
+    add = fields.flag()
     cache = opt_attr_def(Attribute)  # a hint, so it may hold anything
     peer_attr = opt_attr_def(one_of(_SIDES), attr_name="peer")
     """The side that is another block's tile, as in `tile.copy %t on %rank to %u`. The rank is then the only offset."""
@@ -163,9 +149,8 @@ class CopyOp(TileAccess, PointwiseOp, HasCanonicalForm):
         add: bool = False,
     ) -> None:
         dims_attr = None if dims is None else DenseArrayBase.from_list(i64, list(dims))
-        super().__init__(
-            operands=[source, dest, offsets, limits], attributes={"dims": dims_attr, "pad": pad, "add": flag(add)}
-        )
+        super().__init__(operands=[source, dest, offsets, limits], attributes={"dims": dims_attr, "pad": pad})
+        self.add = add
 
     @property
     def is_load(self) -> bool:
@@ -199,10 +184,6 @@ class CopyOp(TileAccess, PointwiseOp, HasCanonicalForm):
             return tuple(self.dims_attr.get_values())
         rank = len(shape_of(self.memref or self.tile))
         return tuple(range(rank - buf_type(self.tile).rank, rank))
-
-    @property
-    def add(self) -> bool:
-        return self.add_attr is not None
 
     @property
     def peer(self) -> str | None:
@@ -430,16 +411,13 @@ class StoreOp(TileAccess):
     value = operand_def()
     dest = operand_def(TILE_OR_MEMREF)
     indices = var_operand_def(IndexType)
-    add_attr = opt_attr_def(UnitAttr, attr_name="add")
+    add = fields.flag()
 
     traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(scalar=True), DeclaredEffects())
 
     def __init__(self, value: SSAValue, dest: SSAValue, indices: Sequence[SSAValue], *, add: bool = False) -> None:
-        super().__init__(operands=[value, dest, indices], attributes={"add": flag(add)})
-
-    @property
-    def add(self) -> bool:
-        return self.add_attr is not None
+        super().__init__(operands=[value, dest, indices])
+        self.add = add
 
     @property
     def reads(self) -> tuple[SSAValue, ...]:

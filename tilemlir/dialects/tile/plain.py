@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from inspect import getmodule, isclass
+from types import ModuleType
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, StringAttr, UnitAttr, i64
+from xdsl.dialects.builtin import DenseArrayBase, StringAttr, UnitAttr, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -28,27 +30,10 @@ def as_attribute(value: Setting) -> Attribute | None:
     return StringAttr(value) if isinstance(value, str) else DenseArrayBase.from_list(i64, list(value))
 
 
-def set_attribute(op: Operation, name: str, value: Setting) -> None:
-    attribute = as_attribute(value)
-    if attribute is None:
-        op.attributes.pop(name, None)
-    else:
-        op.attributes[name] = attribute
-
-
-def int_attribute(op: Operation, name: str, default: int = 0) -> int:
-    attribute = op.attributes.get(name)
-    return int(attribute.value.data) if type(attribute) is IntegerAttr else default
-
-
 def text_attribute(op: Operation, name: str) -> str:
+    """For a hint, which may hold anything."""
     attribute = op.attributes.get(name)
     return attribute.data if type(attribute) is StringAttr else ""
-
-
-def ints_attribute(op: Operation, name: str) -> tuple[int, ...]:
-    attribute = op.attributes.get(name)
-    return tuple(map(int, attribute.get_values())) if isinstance(attribute, DenseArrayBase) else ()
 
 
 def _parse_defined_operand(parser: Parser) -> SSAValue:
@@ -78,15 +63,6 @@ class PlainOp(TileAccess):
     def writes(self) -> tuple[SSAValue, ...]:
         return tuple(getattr(self, name) for name in self.WRITES)
 
-    def integer(self, name: str) -> int:
-        return int_attribute(self, name)
-
-    def text(self, name: str) -> str:
-        return text_attribute(self, name)
-
-    def integers(self, name: str) -> tuple[int, ...]:
-        return ints_attribute(self, name)
-
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: _parse_defined_operand(parser))
@@ -102,6 +78,12 @@ class PlainOp(TileAccess):
         if self.results:
             printer.print_string(" : ")
             printer.print_list(self.result_types, printer.print_attribute)
+
+
+def ops_in(*modules: ModuleType) -> list[type[Operation]]:
+    """The ops that these modules define, in order."""
+    own = (kind for module in modules for kind in vars(module).values() if isclass(kind) and getmodule(kind) is module)
+    return [kind for kind in own if issubclass(kind, Operation) and "name" in vars(kind)]
 
 
 class Ordered(MemoryEffect):

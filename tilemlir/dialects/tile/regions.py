@@ -7,22 +7,14 @@ from typing import Any, Self
 
 from xdsl.dialects.builtin import DenseArrayBase, IndexType, i64
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
-from xdsl.irdl import (
-    IRDLOperation,
-    attr_def,
-    irdl_op_definition,
-    opt_attr_def,
-    region_def,
-    traits_def,
-    var_operand_def,
-)
+from xdsl.irdl import IRDLOperation, irdl_op_definition, opt_attr_def, region_def, traits_def, var_operand_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.rewriter import Rewriter
 from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect, SingleBlockImplicitTerminator
 from xdsl.utils.exceptions import VerifyException
 
-from tilemlir.dialects.tile import syntax
+from tilemlir.dialects.tile import fields, syntax
 from tilemlir.dialects.tile.interfaces import PointwiseOp
 from tilemlir.dialects.tile.traits import InLanguage, InLaunch, KnownAttributes, enclosing_construct
 from tilemlir.dialects.tile.types import check_extents
@@ -163,7 +155,7 @@ class ParallelOp(BodyOp, PointwiseOp):
 
     name = "tile.parallel"
 
-    extents_attr = attr_def(DenseArrayBase.constr(i64), attr_name="extents")
+    extents = fields.integers()
     body = region_def("single_block")
     vector = opt_attr_def(Attribute)  # a hint, "simd" or "simt", so it may hold anything
 
@@ -172,14 +164,8 @@ class ParallelOp(BodyOp, PointwiseOp):
     )
 
     def __init__(self, extents: Sequence[int], body: Region | Block | None = None) -> None:
-        super().__init__(
-            attributes={"extents": DenseArrayBase.from_list(i64, list(extents))},
-            regions=[terminated(_new_body(len(extents)) if body is None else body)],
-        )
-
-    @property
-    def extents(self) -> tuple[int, ...]:
-        return tuple(self.extents_attr.get_values())
+        super().__init__(regions=[terminated(_new_body(len(extents)) if body is None else body)])
+        self.extents = tuple(extents)
 
     @property
     def indices(self) -> tuple[BlockArgument, ...]:

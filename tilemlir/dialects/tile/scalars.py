@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Self
 
-from xdsl.dialects.builtin import AnyFloat, StringAttr, i32
+from xdsl.dialects.builtin import AnyFloat, i32
 from xdsl.ir import Operation, SSAValue
-from xdsl.irdl import IRDLOperation, attr_def, irdl_op_definition, operand_def, opt_operand_def, result_def, traits_def
+from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, opt_operand_def, result_def, traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from tilemlir.dialects.tile import syntax
+from tilemlir.dialects.tile import fields, syntax
 from tilemlir.dialects.tile.traits import Arithmetic, InLanguage, KnownAttributes
 
 _OPERAND_COUNTS = {
@@ -32,22 +32,15 @@ class MathOp(IRDLOperation):
 
     x = operand_def()
     y = opt_operand_def()
-    function_attr = attr_def(StringAttr, attr_name="function")
+    function = fields.text()
     result = result_def()
 
     traits = traits_def(InLanguage(), Arithmetic(), KnownAttributes(), Pure())
 
     def __init__(self, function: str, *operands: SSAValue | Operation) -> None:
         values = [SSAValue.get(operand) for operand in operands]
-        super().__init__(
-            operands=[values[0], values[1:]],
-            result_types=[values[0].type],
-            attributes={"function": StringAttr(function)},
-        )
-
-    @property
-    def function(self) -> str:
-        return self.function_attr.data
+        super().__init__(operands=[values[0], values[1:]], result_types=[values[0].type])
+        self.function = function
 
     def verify_(self) -> None:
         function, type = self.function, self.result.type

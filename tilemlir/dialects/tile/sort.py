@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Self
 
-from xdsl.dialects.builtin import IntegerAttr, IntegerType, UnitAttr, i32, i64
+from xdsl.dialects.builtin import IntegerType, i32, i64
 from xdsl.ir import SSAValue
-from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, opt_operand_def, traits_def
+from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.tile import syntax
+from tilemlir.dialects.tile import fields, syntax
 from tilemlir.dialects.tile.compute import check_axis
 from tilemlir.dialects.tile.elements import ElementType, TypeClass
 from tilemlir.dialects.tile.interfaces import AxisOp
-from tilemlir.dialects.tile.memory import flag, root_tile
+from tilemlir.dialects.tile.memory import root_tile
 from tilemlir.dialects.tile.operands import element_type_of, shape_of
 from tilemlir.dialects.tile.traits import DeclaredEffects, InLanguage, InLaunch, KnownAttributes
 from tilemlir.dialects.tile.types import BufType, spell_shape
@@ -35,21 +35,20 @@ class SortOp(AxisOp):
     source = operand_def(BufType)
     values = operand_def(BufType)
     indices = opt_operand_def(BufType)
-    axis_attr = attr_def(IntegerAttr, attr_name="axis")
-    descending = opt_attr_def(UnitAttr)
-    unsigned = opt_attr_def(UnitAttr)
+    descending = fields.flag()
+    unsigned = fields.flag()
 
     traits = traits_def(InLanguage(), KnownAttributes(), InLaunch(), DeclaredEffects())
 
     def __init__(
         self, source: SSAValue, values: SSAValue, indices: SSAValue | None, axis: int, descending: bool = False
     ) -> None:
-        attributes = {"axis": IntegerAttr(axis, i64), "descending": flag(descending)}
-        super().__init__(operands=[source, values, indices], attributes=attributes)
+        super().__init__(operands=[source, values, indices])
+        self.axis, self.descending = axis, descending
 
     def keep_signs(self) -> None:
         if ElementType.of(element_type_of(self.source)).type_class is TypeClass.UNSIGNED:
-            self.unsigned = UnitAttr()
+            self.unsigned = True
 
     def verify_(self) -> None:
         check_axis(self.source, self.axis)
@@ -64,7 +63,7 @@ class SortOp(AxisOp):
             )
         if (found := element_type_of(self.values)) != element:
             raise VerifyException(f"a sort keeps the element type, {element}, but {name_of(self.values)} holds {found}")
-        if self.unsigned is not None and not isinstance(element, IntegerType):
+        if self.unsigned and not isinstance(element, IntegerType):
             raise VerifyException(f"'unsigned' applies only to integers, not {element}")
         if self.indices is None:
             return
@@ -84,9 +83,7 @@ class SortOp(AxisOp):
         operands = syntax.parse_operands(parser, 2)
         if parser.parse_optional_punctuation(","):
             operands.append(parser.parse_unresolved_operand())
-        attributes = syntax.parse_attributes(parser)
-        if "axis" not in attributes:
-            parser.raise_error(f"{cls.name} needs an axis, such as {{axis = 1}}")
+        attributes = cls.parse_attributes(parser)
         return cls.create(operands=syntax.parse_types_of(parser, operands), attributes=attributes)
 
     def print(self, printer: Printer) -> None:

@@ -4,26 +4,18 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, i32
+from xdsl.dialects.builtin import StringAttr, i32
 from xdsl.ir import Block, ParametrizedAttribute, Region, TypeAttribute
-from xdsl.irdl import (
-    attr_def,
-    irdl_attr_definition,
-    irdl_op_definition,
-    operand_def,
-    opt_attr_def,
-    region_def,
-    result_def,
-    traits_def,
-)
+from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, region_def, result_def, traits_def
 from xdsl.parser import Parser
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.printer import Printer
 from xdsl.traits import NoMemoryEffect, RecursiveMemoryEffect, SingleBlockImplicitTerminator
 from xdsl.utils.exceptions import VerifyException
 
+from tilemlir.dialects.tile import fields
 from tilemlir.dialects.tile.canonical import HasCanonicalForm
-from tilemlir.dialects.tile.plain import Ordered, PlainOp, int_attribute
+from tilemlir.dialects.tile.plain import Ordered, PlainOp
 from tilemlir.dialects.tile.regions import BodyOp, YieldOp, terminated
 from tilemlir.dialects.tile.traits import AllocatesResult, DeclaredEffects, InLaunch, KnownAttributes
 from tilemlir.dialects.tile.types import BufType
@@ -43,9 +35,9 @@ class ChannelType(ParametrizedAttribute, TypeAttribute):
     name = "tile.tokens"
 
 
-def _check_slots(op: PlainOp) -> None:
-    if op.integer("slots") < 1:
-        raise VerifyException(f"{op.name} needs at least 1 slot, not {op.integer('slots')}")
+def _check_slots(op: RingOp | ChannelOp) -> None:
+    if op.slots < 1:
+        raise VerifyException(f"{op.name} needs at least 1 slot, not {op.slots}")
 
 
 @irdl_op_definition
@@ -56,7 +48,7 @@ class RingOp(PlainOp):
     """
 
     name = "tile.ring"
-    slots = attr_def(IntegerAttr)
+    slots = fields.integer()
     result = result_def(RingType)
     traits = traits_def(KnownAttributes(), InLaunch(), AllocatesResult())
 
@@ -68,18 +60,19 @@ class RingReader(PlainOp):
     """An op on the slot that is `ahead` steps past its ring's counter."""
 
     READS: ClassVar[tuple[str, ...]] = ("ring",)
-    ahead = opt_attr_def(IntegerAttr)
+    ring = operand_def(RingType)
+    ahead = fields.integer(optional=True)
 
     @property
     def slots(self) -> int:
-        owner = self.operands[-1].owner
+        owner = self.ring.owner
         if not isinstance(owner, RingOp):
             raise VerifyException(f"the ring of {self.name} must come from a tile.ring")
-        return owner.integer("slots")
+        return owner.slots
 
     def verify_(self) -> None:
-        if not 0 <= self.integer("ahead") <= self.slots:
-            raise VerifyException(f"'ahead' is {self.integer('ahead')}, but the ring has {self.slots} slots")
+        if not 0 <= self.ahead <= self.slots:
+            raise VerifyException(f"'ahead' is {self.ahead}, but the ring has {self.slots} slots")
 
 
 @irdl_op_definition
@@ -105,7 +98,6 @@ class PositionOp(RingReader):
     """The number of a slot."""
 
     name = "tile.position"
-    ring = operand_def(RingType)
     result = result_def(i32)
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
 
@@ -127,7 +119,6 @@ class SlotOp(RingReader):
 
     name = "tile.slot"
     source = operand_def(BufType)
-    ring = operand_def(RingType)
     result = result_def(BufType)
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
 
@@ -142,9 +133,9 @@ class ChannelOp(PlainOp):
     """`slots` one-bit tokens that pass from one stream of instructions to another."""
 
     name = "tile.channel"
-    source = attr_def(StringAttr)
-    dest = attr_def(StringAttr)
-    slots = attr_def(IntegerAttr)
+    source = fields.text()
+    dest = fields.text()
+    slots = fields.integer()
     result = result_def(ChannelType)
     traits = traits_def(KnownAttributes(), InLaunch(), AllocatesResult())
 
@@ -154,7 +145,7 @@ class ChannelOp(PlainOp):
 
 class TokenOp(RingReader):
     channel = operand_def(ChannelType)
-    ring = operand_def(RingType)
+    traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
 
     @property
     def declaration(self) -> ChannelOp:
@@ -162,9 +153,14 @@ class TokenOp(RingReader):
             raise VerifyException(f"the channel of {self.name} must come from a tile.channel")
         return self.channel.owner
 
+    @property
+    def stream(self) -> str:
+        """The one that runs it."""
+        return self.declaration.source if isinstance(self, SignalOp) else self.declaration.dest
+
     def verify_(self) -> None:
         super().verify_()
-        if (tokens := int_attribute(self.declaration, "slots")) != self.slots:
+        if (tokens := self.declaration.slots) != self.slots:
             raise VerifyException(f"the channel has {tokens} slots but the ring has {self.slots}")
 
 
@@ -176,8 +172,7 @@ class SignalOp(TokenOp):
     """
 
     name = "tile.signal"
-    carried = opt_attr_def(UnitAttr)
-    traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
+    carried = fields.flag()
 
 
 @irdl_op_definition
@@ -185,11 +180,10 @@ class WaitOp(TokenOp):
     """Holds the destination stream back until a token is set, and takes it."""
 
     name = "tile.wait"
-    traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
 
 
 class EngineOp(PlainOp):
-    engine = attr_def(StringAttr)
+    engine = fields.text()
     traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
 
 
@@ -208,8 +202,8 @@ class AwaitOp(EngineOp):
     """
 
     name = "tile.await"
-    pending = attr_def(IntegerAttr)
-    landed = opt_attr_def(UnitAttr)
+    pending = fields.integer()
+    landed = fields.flag()
 
 
 @irdl_op_definition
@@ -246,7 +240,7 @@ class RoleOp(BodyOp):
     """`tile.role "producer" { ... }` is the part of a kernel that one kind of warp or core runs, beside the others."""
 
     name = "tile.role"
-    role = attr_def(StringAttr)
+    role = fields.text()
     body = region_def("single_block")
     traits = traits_def(KnownAttributes(), InLaunch(), SingleBlockImplicitTerminator(YieldOp), RecursiveMemoryEffect())
 
@@ -261,12 +255,6 @@ class RoleOp(BodyOp):
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
-        printer.print_attribute(self.role)
+        printer.print_attribute(self.attributes["role"])
         printer.print_string(" ")
         printer.print_region(self.body, print_block_terminators=False)
-
-
-SYNC_OPS = (
-    RingOp, AdvanceOp, PositionOp, PhaseOp, SlotOp, ChannelOp, SignalOp, WaitOp, CommitOp, AwaitOp, BarrierOp, FenceOp,
-    EitherOp, RoleOp,
-)  # fmt: skip

@@ -17,6 +17,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.operand_lists import SEGMENT_SIZES, takes_mixed_list
 from tilemlir.dialects.tile.decisions import DECISIONS, Number
+from tilemlir.dialects.tile.fields import Field
 
 STAGES_HINT = Number("tile.stages", "on a loop: how many buffers its streamed tiles should have")
 INTEGER_DIVISIONS = (
@@ -119,12 +120,14 @@ def check_control_flow_attributes(op: Operation) -> None:
 
 
 class KnownAttributes(OpTrait):
-    """An attribute is the op's own, one of `DECISIONS`, or has another dialect's prefix."""
+    """An attribute is the op's own with a legal value, one of `DECISIONS`, or has another dialect's prefix."""
 
     def verify(self, op: Operation) -> None:
         assert isinstance(op, IRDLOperation)
         own = op.get_irdl_definition().attributes
         for name in op.attributes:
+            if isinstance(field := getattr(type(op), name, None), Field):
+                field.verify(op)
             foreign = "." in name[1:] and not name.startswith("tile.")
             for_irdl = name == SEGMENT_SIZES and takes_mixed_list(type(op))
             if not (foreign or for_irdl or name in own or _is_decision(op, name)):

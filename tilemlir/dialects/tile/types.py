@@ -6,14 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
-from xdsl.dialects.builtin import (
-    DYNAMIC_INDEX,
-    DenseArrayBase,
-    IntegerType,
-    StringAttr,
-    UnitAttr,
-    i64,
-)
+from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, IntegerType, StringAttr, UnitAttr, i64
 from xdsl.ir import Attribute, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import AttrSetConstraint, irdl_attr_definition, param_def
 from xdsl.parser import AttrParser
@@ -21,8 +14,6 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.tile.elements import ELEMENT_TYPES, bytes_of
-from tilemlir.dialects.tile.elements import f8E4M3FN as f8E4M3FN
-from tilemlir.dialects.tile.elements import f8E5M2 as f8E5M2
 
 PORTABLE_SCOPES = ("shared", "fragment")
 SCOPES = (*PORTABLE_SCOPES, "l1", "l0a", "l0b", "l0c", "ub", "tmem", "workspace", "bt")

@@ -15,7 +15,7 @@ from tilemlir.analysis.costs.ascend.vector_unit import function_cycles, vector_c
 from tilemlir.analysis.costs.units import FLOPS, Cost, is_float_arithmetic
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.ascend import cube, flags, transfers, vector
-from tilemlir.dialects.ascend.base import FRACTAL_BYTES, GM, AscendOp, AtOp, SubBlockOp, position_of
+from tilemlir.dialects.ascend.base import FRACTAL_BYTES, GM, AscendOp, AtOp, SubBlockOp, behind_offsets, position_of
 from tilemlir.dialects.tile import AllocOp, BufType, ParallelOp, bytes_of, element_type_of, marks
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.lowering.ascend.select.vector.banks import cycles_of_a_repeat
@@ -27,12 +27,6 @@ from tilemlir.targets.description import GLOBAL, Direct
 SCALAR, ALL, ACROSS, LOCK, UNIT = "S", "ALL", "across", "lock", "unit flags"
 _FREE = ("arith.constant", "arith.index_cast", "tile.alloc", "tile.ring", "scf.yield", "gpu.yield")
 _DIVISION_CYCLES = 16
-
-
-def root_of(tensor: SSAValue) -> SSAValue:
-    while isinstance(tensor.owner, AtOp):
-        tensor = tensor.owner.source
-    return tensor
 
 
 def _offsets(tensor: SSAValue) -> list[SSAValue]:
@@ -57,13 +51,13 @@ def _with_unit_flag(site: Site, flag: SSAValue | None, accumulator: SSAValue) ->
         plain = site.make(lanes, *values)
         if plain is None or mode is UNKNOWN or not mode:
             return plain
-        return replace(plain, key=(UNIT, root_of(accumulator)), count=int(mode == cube.TURN_UNIT_FLAGS))
+        return replace(plain, key=(UNIT, behind_offsets(accumulator)), count=int(mode == cube.TURN_UNIT_FLAGS))
 
     return replace(site, make=step, operands=[flag, *site.operands])
 
 
 def roles_of(launch: Operation) -> list[str]:
-    return sorted({op.role.data for op in launch.walk() if isinstance(op, RoleOp)}) or ["vector"]
+    return sorted({op.role for op in launch.walk() if isinstance(op, RoleOp)}) or ["vector"]
 
 
 class AscendRules:
@@ -76,13 +70,16 @@ class AscendRules:
         self._hf32: set[Operation] = set()
         on = False
         for op in setting.launch.walk():
-            on = op.has("on") if isinstance(op, cube.Hf32Op) else on
+            on = op.on if isinstance(op, cube.Hf32Op) else on
             self._hf32.update([op] * on)
 
     def source(self, op: Operation) -> Source | None:
         if isinstance(op, SubBlockOp):
             return Source(lambda stream: stream.number)
-        if isinstance(op, transfers.GetValueOp) and (at := self._setting.argument_of(root_of(op.src))) is not None:
+        if (
+            isinstance(op, transfers.GetValueOp)
+            and (at := self._setting.argument_of(behind_offsets(op.src))) is not None
+        ):
             return Source(
                 lambda stream, *steps: self._setting.call.read(at, sum(steps)), [*_offsets(op.src), op.offset]
             )
@@ -96,7 +93,7 @@ class AscendRules:
         if isinstance(op, transfers.GetValueOp | transfers.SetValueOp):
             return {SCALAR: self._figures["scalar_access_cycles"]}
         if isinstance(op, AscendOp) and not op.results and not isinstance(op, flags.SyncOp):
-            calls = math.prod(op.integers("trips")) if isinstance(op, vector.VectorOp) else 1
+            calls = math.prod(op.trips) if isinstance(op, vector.VectorOp) else 1
             return {SCALAR: self._figures["call_cycles"] * calls}
         slow = op.name.startswith(("math.", "tile.math", "arith.div", "arith.rem", "arith.ceildiv", "arith.floordiv"))
         return {SCALAR: _DIVISION_CYCLES if slow else 1, FLOPS: is_float_arithmetic(op)}
@@ -115,7 +112,7 @@ class AscendRules:
             return None
         if isinstance(op, vector.VectorOp):
             cycles, latency = vector_cycles(op, self._setting.target, self._figures, cycles_of_a_repeat(op, _address))
-            label = f"{op.text('function')} {name_of(op.writes[0])}"
+            label = f"{op.function} {name_of(op.writes[0])}"
             return self._always(Step(Kind.WORK, op, label, "V", cycles, latency, flops=vector_flops(op)))
         if isinstance(op, cube.MatrixOp):
             return _with_unit_flag(self._always(self._gemm(op)), op.unit_flag, op.c)
@@ -144,7 +141,7 @@ class AscendRules:
         return engine.partition(".")[2].upper()
 
     def _gemm(self, op: cube.MatrixOp) -> Step:
-        m, n, k = map(op.integer, "mnk")
+        m, n, k = op.m, op.n, op.k
         figures, element, hf32 = self._figures, element_type_of(op.a), op in self._hf32
         cycles, latency = pipes.gemm_cycles(m, n, k, element, hf32, figures), figures["matrix_latency_cycles"]
         flops, peak = 2 * m * n * k, pipes.peak_flops(element, hf32, figures)
@@ -153,29 +150,24 @@ class AscendRules:
         )
 
     def _on_chip(self, op: AscendOp) -> Step:
-        dest, figures = op.writes[0], self._figures
-        scope, area = position_of(dest), op.integer("rows") * op.integer("columns")
+        dest, scope, figures = op.writes[0], position_of(op.writes[0]), self._figures
         rate = pipes.rate_into(scope, figures)
         match op:
             case cube.FixpipeToUbOp():  # only two halves that are not changed on the way move at the same time
-                second = op.integer("second_row"), op.integer("second_column")
-                halves = second in ((op.integer("rows"), 0), (0, op.integer("columns")))
-                together = halves and len(set(op.types)) == 1 and not op.has("relu")
-                size, rate = area * _size(op.src) * (2 - together), figures["fixpipe_bytes_per_cycle"]
+                second = op.second_row, op.second_column
+                halves = second in ((op.rows, 0), (0, op.columns))
+                together = halves and len(set(op.types)) == 1 and not op.relu
+                size, rate = op.rows * op.columns * _size(op.src) * (2 - together), figures["fixpipe_bytes_per_cycle"]
             case cube.Load3dOp() | transfers.CopyToL1Op():
-                size = area * _size(dest)
+                size = op.rows * op.columns * _size(dest)
             case cube.LoadBlockOp():
-                size = op.integer("down") * op.integer("across") * FRACTAL_BYTES
+                size = op.down * op.across * FRACTAL_BYTES
             case cube.FractalLoad():
-                size = (
-                    op.integer("repeats")
-                    * FRACTAL_BYTES
-                    * (1 + (isinstance(op, cube.LoadTransposedOp) and _size(dest) != 2))
-                )
+                size = op.repeats * FRACTAL_BYTES * (1 + (isinstance(op, cube.LoadTransposedOp) and _size(dest) != 2))
             case cube.FillBlocksOp():
-                size = op.integer("repeats") * op.integer("blocks") * (32 if scope == "l1" else FRACTAL_BYTES)
+                size = op.repeats * op.blocks * (32 if scope == "l1" else FRACTAL_BYTES)
             case cube.CopyBiasOp():
-                size = op.integer("count") * _size(op.src)
+                size = op.count * _size(op.src)
             case _:
                 self._setting.assumptions.add(
                     op, f"the model has no rule for {op.name}, and times it by its tile's size"
@@ -185,9 +177,9 @@ class AscendRules:
 
     def _padding(self, op: cube.ZeroOutsideOp | transfers.PadWindowOp) -> Site:
         if isinstance(op, cube.ZeroOutsideOp):
-            area, sides = op.integer("tile_rows") * op.integer("tile_columns"), [op.rows, op.columns]
+            area, sides = op.tile_rows * op.tile_columns, [op.rows, op.columns]
         else:
-            area, sides = op.integer("rows") * op.integer("columns"), [op.bottom, op.right, op.top, op.left]
+            area, sides = op.rows * op.columns, [op.bottom, op.right, op.top, op.left]
         pipe = self._pipe(op)
 
         @cache
@@ -204,7 +196,7 @@ class AscendRules:
         """Rows that move to or from global memory. One that is short takes as long as a longer one."""
         figures, writes, pipe = self._figures, position_of(op.dst) == GM, self._pipe(op)
         far, near = (op.dst, op.src) if writes else (op.src, op.dst)
-        argument, whole = self._setting.argument_of(root_of(far)), (1, *near.type.shape)[-2:]
+        argument, whole = self._setting.argument_of(behind_offsets(far)), (1, *near.type.shape)[-2:]
 
         @cache
         def step(lanes: Lanes, rows: Any, columns: Any, pitch: Any) -> Step | None:
@@ -226,15 +218,15 @@ class AscendRules:
 
         match op:
             case flags.FlagOp():
-                event, waits = op.text("event"), isinstance(op, flags.WaitFlagOp)
+                event, waits = op.event, isinstance(op, flags.WaitFlagOp)
                 return numbered(Kind.WAIT if waits else Kind.SIGNAL, event.split("_")[waits], event, event)
             case flags.CrossSetOp() | flags.CrossWaitOp():
                 kind = Kind.WAIT if isinstance(op, flags.CrossWaitOp) else Kind.SIGNAL
-                return numbered(kind, op.text("pipe") or SCALAR, "cross-core flag", ACROSS)
+                return numbered(kind, op.pipe or SCALAR, "cross-core flag", ACROSS)
             case flags.MutexOp():
-                return numbered(Kind.WAIT if isinstance(op, flags.LockOp) else Kind.SIGNAL, op.text("pipe"), LOCK, LOCK)
+                return numbered(Kind.WAIT if isinstance(op, flags.LockOp) else Kind.SIGNAL, op.pipe, LOCK, LOCK)
             case flags.PipeBarrierOp():
-                return fixed(Step(Kind.DRAIN, op, "pipe barrier", op.text("pipe")))
+                return fixed(Step(Kind.DRAIN, op, "pipe barrier", op.pipe))
             case vector.MeetOp():  # the other vector core does the same work, so it is there at about the same time
                 latency = self._figures["cross_core_cycles"]
                 return fixed(Step(Kind.DRAIN, op, "the other vector core", ALL, latency=latency))

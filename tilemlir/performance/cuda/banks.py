@@ -38,6 +38,6 @@ class Banks:
                 return self._value(op.value)
             case nv.SwizzleOp():
                 step = self._value(op.step)
-                return self._value(op.swizzled) ^ step ^ (step >> 3 & op.integer("width") - 16)
+                return self._value(op.swizzled) ^ step ^ (step >> 3 & op.width - 16)
         compute = by_interpreter(op)
         return compute(*map(self._value, op.operands)) if compute else 0

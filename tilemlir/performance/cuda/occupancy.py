@@ -35,12 +35,12 @@ def occupancy(launch: LaunchOp, position: int, source: str, target: Target, figu
     }
     if registers:
         limits["registers"] = 4 * (_SCHEDULER_REGISTERS // (round_up(registers, 8) * WARP)) // warps
-    if columns := sum(op.integer("columns") for op in launch.walk() if isinstance(op, nv.TmemAllocateOp)):
+    if columns := sum(op.columns for op in launch.walk() if isinstance(op, nv.TmemAllocateOp)):
         limits["tensor memory"] = _TMEM_COLUMNS // columns
     if marks.RESIDENT.is_on(launch) and marks.RESIDENT.of(launch) < min(limits.values()):
         limits["the persistent grid"] = marks.RESIDENT.of(launch)
     blocks = max(min(limits.values()), 1)
-    moved = [op.integer("count") for op in launch.walk() if isinstance(op, nv.SetMaxRegistersOp)]
+    moved = [op.count for op in launch.walk() if isinstance(op, nv.SetMaxRegistersOp)]
     return Occupancy(
         threads=threads,
         registers=registers,

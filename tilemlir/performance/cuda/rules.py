@@ -118,9 +118,9 @@ class CudaRules:
                     return self._shared(4 * self._banks.passes(op.offset, 4))
                 return {} if _is_in(memory, "fragment") else {ISSUE: 1}
             case nv.LoadVectorOp() | nv.StoreVectorOp() if _is_in(op.memory, "shared"):
-                return self._shared(4 * self._banks.passes(op.offset, op.integer("bytes")))
+                return self._shared(4 * self._banks.passes(op.offset, op.bytes))
             case nv.LdmatrixOp() | nv.StmatrixOp():
-                return self._shared(4 * (op.integer("count") or 4))
+                return self._shared(4 * (op.count if isinstance(op, nv.LdmatrixOp) else 4))
             case nv.CpAsyncOp():
                 return self._shared(16)
             case nv.ShuffleOp():
@@ -131,7 +131,7 @@ class CudaRules:
             case nv.PairedOp():
                 return self._paired(op)
             case nv.TmemLoadOp():
-                return {ISSUE: 4 * op.integer("atoms")}
+                return {ISSUE: 4 * op.atoms}
             case nv.TmemWaitOp() | nv.ProxyFenceOp():
                 return {ISSUE: 1, LATENCY: self._figures["shared_latency_cycles"]}
             case scf.ForOp() | scf.WhileOp() | AdvanceOp():
@@ -140,8 +140,8 @@ class CudaRules:
 
     def _paired(self, op: nv.PairedOp) -> Cost:
         """It saves an issue slot, but holds the lanes as long as two instructions would."""
-        kind, user = op.text("kind"), op.low.get_user_of_unique_use()
-        if kind == "mul" and isinstance(user, nv.PairedOp) and user.text("kind") in ("add", "sub"):
+        kind, user = op.kind, op.low.get_user_of_unique_use()
+        if kind == "mul" and isinstance(user, nv.PairedOp) and user.kind in ("add", "sub"):
             return {FLOPS: 2}
         return {**self._on(FMA, 2, flops=4 if kind == "fma" else 2), ISSUE: 1}
 
@@ -210,7 +210,7 @@ class CudaRules:
         return self._signal(op)
 
     def _gemm(self, op: nv.WgmmaOp | nv.TmemMmaOp) -> Step:
-        m, n = op.integer("m") or 64, op.integer("n")
+        m, n = op.m if isinstance(op, nv.TmemMmaOp) else 64, op.n
         flops = 2 * m * n * _DEPTH_BYTES / bytes_of(element_type_of(op.b))
         fetching = (n + m * _is_in(op.a, "shared")) * _DEPTH_BYTES / self._figures["shared_bytes_per_cycle"]
         at_peak = flops / self._peak(op.b)
@@ -268,7 +268,7 @@ class CudaRules:
         if memref is None:
             return None
         stores, element = memref in op.writes, bytes_of(element_type_of(memref))
-        step, width = self._access(op, memref, STORE if stores else LOAD), op.integer("bytes") or element
+        step, width = self._access(op, memref, STORE if stores else LOAD), getattr(op, "bytes", element)
         known: dict[int, Step] = {}
 
         def make(lanes: Lanes, offset: Any) -> Step:
@@ -297,9 +297,9 @@ class CudaRules:
 
         match op:
             case nv.MbarrierInitOp():
-                return on_mbarrier(Kind.INIT, lambda lanes: op.integer("arrivals"))
+                return on_mbarrier(Kind.INIT, lambda lanes: op.arrivals)
             case nv.MbarrierArriveOp() | nv.PeerArriveOp():
-                return on_mbarrier(Kind.SIGNAL, lambda lanes: lanes.count, bytes=op.integer("bytes"))
+                return on_mbarrier(Kind.SIGNAL, lambda lanes: lanes.count, bytes=getattr(op, "bytes", 0))
             case nv.TmemCommitOp() | nv.PeerCommitOp():
                 return on_mbarrier(Kind.SIGNAL, lambda lanes: 1, engine=TENSOR)
             case nv.MbarrierWaitOp():
@@ -307,16 +307,14 @@ class CudaRules:
             case nv.CommitGroupOp():
                 return always(Kind.COMMIT, "commit", engine=_engine(op))
             case nv.WaitGroupOp():
-                label = f"{op.text('queue')} groups ≤ {op.integer('pending')}"
-                return always(Kind.DRAIN, label, engine=_engine(op), count=op.integer("pending"))
+                label = f"{op.queue} groups ≤ {op.pending}"
+                return always(Kind.DRAIN, label, engine=_engine(op), count=op.pending)
             case nv.ClusterSyncOp():
                 return always(Kind.MEET, "the cluster", key="cluster", count=self._threads)
             case nv.NamedBarrierOp():
-                return always(
-                    Kind.MEET, f"barrier {op.integer('id')}", key=op.integer("id"), count=op.integer("threads")
-                )
+                return always(Kind.MEET, f"barrier {op.id}", key=op.id, count=op.threads)
         return None
 
 
 def _engine(op: nv.CommitGroupOp | nv.WaitGroupOp) -> str:
-    return TENSOR if op.text("queue") == "wgmma" else op.text("queue")
+    return TENSOR if op.queue == "wgmma" else op.queue

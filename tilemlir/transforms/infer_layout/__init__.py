@@ -6,9 +6,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import root_of, users
@@ -24,10 +21,9 @@ from tilemlir.transforms.infer_layout.fragments import infer_fragments
 from tilemlir.transforms.views import allocs, retype
 
 
-@dataclass(frozen=True)
 class InferLayout(LaunchPass):
     name = "tile-infer-layout"
-    AFTER: ClassVar = "tile-place"
+    AFTER = "tile-place"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         given = {alloc: alloc.result.type.layout for alloc in allocs(launch) if alloc.result.type.layout is not None}

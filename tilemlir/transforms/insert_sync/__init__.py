@@ -8,10 +8,8 @@ tile.gemm %a, %b, %c    (wgmma)   ->   tile.wait(%a_ready); tile.gemm %a, %b, %c
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
-from typing import ClassVar
 
 from xdsl.dialects import scf
 from xdsl.ir import Block
@@ -22,10 +20,7 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import blocks_of, enclosing_loops
 from tilemlir.diagnostics import CompileError, remark
 from tilemlir.dialects.tile import LaunchOp, marks
-from tilemlir.dialects.tile.sync import (
-    AdvanceOp,
-    RingOp,
-)
+from tilemlir.dialects.tile.sync import AdvanceOp, RingOp
 from tilemlir.targets import target_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
@@ -34,12 +29,11 @@ from tilemlir.transforms.insert_sync.plan import BlockPlan
 from tilemlir.transforms.insert_sync.planner import ending, fill_in
 
 
-@dataclass(frozen=True)
 class InsertSync(LaunchPass):
     """Inserts every token, group wait, fence and barrier."""
 
     name = "tile-insert-sync"
-    AFTER: ClassVar = "tile-plan-memory"
+    AFTER = "tile-plan-memory"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         MaterialiseSync(plan_sync(launch)).match_and_rewrite(launch, PatternRewriter(launch))
@@ -128,7 +122,7 @@ def _fit_pools(plans: list[BlockPlan], launch: LaunchOp, target: Target) -> None
             )
     for plan in plans:  # a counter that the block has anyway saves one
         rings = [op.ring.owner for op in plan.block.ops if isinstance(op, AdvanceOp)]
-        sizes = sorted(ring.slots.value.data for ring in rings if isinstance(ring, RingOp))
+        sizes = sorted(ring.slots for ring in rings if isinstance(ring, RingOp))
         for edge in plan.edges:
             pool, more = (
                 target.pool(edge.source, edge.dest),

@@ -8,8 +8,7 @@ tile.gemm %a, ...                          tile.copy %a to %a_l0a {tile.engine =
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import replace
 
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
@@ -46,10 +45,9 @@ from tilemlir.transforms.place.operands import choose_unit, feed_operands, keeps
 from tilemlir.transforms.views import allocs, derived_name, privatise_views, retype
 
 
-@dataclass(frozen=True)
 class Place(LaunchPass):
     name = "tile-place"
-    AFTER: ClassVar = "tile-split-live-ranges"
+    AFTER = "tile-split-live-ranges"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         _check_supported(launch, target)

@@ -7,9 +7,6 @@ tile.gemm %a, ...                                          tile.gemm ... {tile.s
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 from xdsl.dialects import scf
 
 from tilemlir.analysis.accesses import written_memrefs
@@ -33,10 +30,9 @@ _BAND_ROWS = 8
 _WORKERS_PER_CORE = 1024
 
 
-@dataclass(frozen=True)
 class Schedule(LaunchPass):
     name = "tile-schedule"
-    AFTER: ClassVar = "tile-infer-layout"
+    AFTER = "tile-infer-layout"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         # With a role that runs ahead, the next block's loads overlap this one's last steps.

@@ -201,7 +201,7 @@ func.func @misspelt(%X: memref<?x?xf32>, %n: index) {
 func.func @own_prefix(%X: memref<?x?xf32>, %n: index) {
   tile.launch (%b) in (%n) {
     %t = tile.alloc : !tile.buf<4x8xf32, shared>
-    // expected-error @+1 {{unknown attribute 'tile.zzz' on tile.copy; it takes dims, pad, add, cache}}
+    // expected-error @+1 {{unknown attribute 'tile.zzz' on tile.copy; it takes dims, pad, cache, peer, add}}
     tile.copy %X[%b, %b] to %t {tile.zzz} : memref<?x?xf32>, !tile.buf<4x8xf32, shared>
   }
   return

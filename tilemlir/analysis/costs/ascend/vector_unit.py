@@ -13,7 +13,7 @@ from tilemlir.analysis.costs.units import FLOPS, LATENCY, Cost, add_costs, is_fl
 from tilemlir.analysis.structure import blocks_of, static_trips
 from tilemlir.dialects.ascend import vector
 from tilemlir.dialects.ascend.base import AscendOp
-from tilemlir.dialects.ascend.registers import SIMD, GatherRegisterOp
+from tilemlir.dialects.ascend.registers import SIMD, ComputeOp, GatherRegisterOp
 from tilemlir.dialects.tile import ParallelOp, YieldOp
 from tilemlir.targets.description import Finish, Target
 from tilemlir.targets.figures import Figures
@@ -25,8 +25,8 @@ _GATHER_LANES, _SIMT_LANES = 8, 64
 
 
 def vector_flops(op: vector.VectorOp) -> int:
-    elements = op.integer("count") or op.integer("mask") * op.integer("repeats")
-    return elements * math.prod(op.integers("trips")) * (isinstance(op, _ARITHMETIC) and op.text("type")[0] == "f")
+    elements = op.count or op.mask * op.repeats
+    return elements * math.prod(op.trips) * (isinstance(op, _ARITHMETIC) and op.type[0] == "f")
 
 
 def vector_cycles(op: vector.VectorOp, target: Target, figures: Figures, bank_cycles: float = 1) -> tuple[float, float]:
@@ -38,13 +38,13 @@ def vector_cycles(op: vector.VectorOp, target: Target, figures: Figures, bank_cy
     in_order = target.engines[target.elementwise_engine].finish is Finish.IN_ORDER
     each = vector.REPEAT_BYTES / figures["vector_bytes_per_cycle"]
     each *= max(len(op.reads), 1) if in_order else bank_cycles
-    if op.text("function") in _SPECIAL:
+    if op.function in _SPECIAL:
         each = max(each, op.width / figures["special_lanes"])
     elif isinstance(op, vector.ReduceRepeatOp):
         each = max(each, figures["reduce_cycles"])
     elif isinstance(op, vector.GatherOp):
         each = max(each, op.width / _GATHER_LANES)
-    calls, latency = math.prod(op.integers("trips")), figures["vector_latency_cycles"]
+    calls, latency = math.prod(op.trips), figures["vector_latency_cycles"]
     return (calls * (op.repeat_count * each + latency), 0.0) if in_order else (calls * op.repeat_count * each, latency)
 
 
@@ -81,9 +81,9 @@ def _on_registers(op: Operation, figures: Figures) -> Cost:
         return {}
     if not registers:  # a barrier
         return {LATENCY: figures["vector_latency_cycles"] / 2}
-    if op.reads or op.writes:
+    if not isinstance(op, ComputeOp):
         return {"stores" if op.writes else "loads": 2 if isinstance(op, GatherRegisterOp) else 1}
-    lanes, function = registers[0].element_count(), op.text("function")
+    lanes, function = registers[0].element_count(), op.function
     computes = isinstance(registers[0].element_type, AnyFloat) and function not in _MOVES
     cycles = lanes / figures["special_lanes"] if function in _SPECIAL else function != "Bits"
     return {"arithmetic": cycles, FLOPS: lanes * computes}

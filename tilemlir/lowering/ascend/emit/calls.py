@@ -16,12 +16,12 @@ FP8_NAMES: dict[Attribute, str] = {f8E4M3FN: "fp8_e4m3fn_t", f8E5M2: "fp8_e5m2_t
 """Everywhere but in a gemm or a conversion of registers, these are bytes."""
 
 
-def _bool(op: AscendOp, name: str) -> str:
-    return "true" if op.has(name) else "false"
+def _bool(flag: bool) -> str:
+    return "true" if flag else "false"
 
 
 def _fields(op: AscendOp, *names: str) -> list[str]:
-    return [f"/*{name}=*/{op.integer(name)}" for name in names]
+    return [f"/*{name}=*/{getattr(op, name)}" for name in names]
 
 
 def _sync_call(p: KernelPrinter, op: Operation) -> Expr | None:
@@ -30,80 +30,78 @@ def _sync_call(p: KernelPrinter, op: Operation) -> Expr | None:
             verb = "Set" if isinstance(op, flags.SetFlagOp) else "Wait"
             number = op.field("id")
             flag = p[op.id] if number is None else f"EVENT_ID{number}"
-            return call(f"AscendC::{verb}Flag<AscendC::HardEvent::{op.text('event')}>", flag)
+            return call(f"AscendC::{verb}Flag<AscendC::HardEvent::{op.event}>", flag)
         case flags.MutexOp():
             verb = "Lock" if isinstance(op, flags.LockOp) else "Unlock"
-            return call(f"AscendC::Mutex::{verb}<PIPE_{op.text('pipe')}>", p[op.id])
+            return call(f"AscendC::Mutex::{verb}<PIPE_{op.pipe}>", p[op.id])
         case flags.PipeBarrierOp():
-            return call(f"AscendC::PipeBarrier<PIPE_{op.text('pipe')}>")
+            return call(f"AscendC::PipeBarrier<PIPE_{op.pipe}>")
         case flags.CrossSetOp():
-            return call(f"AscendC::CrossCoreSetFlag<2, PIPE_{op.text('pipe')}>", p[op.id])
-        case flags.CrossWaitOp() if op.has("pipe"):
-            return call(f"AscendC::CrossCoreWaitFlag<2, PIPE_{op.text('pipe')}>", p[op.id])
+            return call(f"AscendC::CrossCoreSetFlag<2, PIPE_{op.pipe}>", p[op.id])
+        case flags.CrossWaitOp() if op.pipe:
+            return call(f"AscendC::CrossCoreWaitFlag<2, PIPE_{op.pipe}>", p[op.id])
         case flags.CrossWaitOp():
             return call("AscendC::CrossCoreWaitFlag", p[op.id])
         case cube.Hf32Op():
-            return call("AscendC::SetHF32Mode", f"AscendC::HF32Mode::{'ENABLE' if op.has('on') else 'DISABLE'}")
+            return call("AscendC::SetHF32Mode", f"AscendC::HF32Mode::{'ENABLE' if op.on else 'DISABLE'}")
     return None
 
 
 def _delivery(op: cube.FixpipeToUbOp, ends: list[Expr]) -> Expr:
-    rows, columns, *_ = sizes = list(map(op.integer, ("rows", "columns", "pitch", "height")))
-    second = op.integer("second_row"), op.integer("second_column")
-    if len(set(op.types)) == 1 and not op.has("relu"):
+    rows, columns, *_ = sizes = op.rows, op.columns, op.pitch, op.height
+    second = op.second_row, op.second_column
+    if len(set(op.types)) == 1 and not op.relu:
         if second == (rows, 0):
             return call("tl::split_to_ub", *ends, *sizes)
         if second == (0, columns) and 2 * columns <= 4095:
             return call("tl::split_columns_to_ub", *ends, *sizes)
-    options = [f"QuantMode_t::{cube.CONVERSIONS[op.types]}", f"/*relu=*/{_bool(op, 'relu')}"]
-    across = _fields(op, "second_column") if op.has("second_column") else []
+    options = [f"QuantMode_t::{cube.CONVERSIONS[op.types]}", f"/*relu=*/{_bool(op.relu)}"]
+    across = _fields(op, "second_column") if "second_column" in op.attributes else []
     return call("tl::l0c_to_ub", *ends, *sizes, *_fields(op, "second_row"), *options, *across)
 
 
 def _transfer_call(p: KernelPrinter, op: TransferOp) -> Expr | None:
     ends = [
-        call("tl::uncached", p.tensor(end)) if op.has("uncached") and position_of(end) == GM else p.tensor(end)
+        call("tl::uncached", p.tensor(end)) if "uncached" in op.attributes and position_of(end) == GM else p.tensor(end)
         for end in (op.dst, op.src)
     ]
     scalars = [p[operand] for operand in op.operands[2:]]
     match op:
         case transfers.CopyInOp():
-            return call("tl::gm_to_ub", *ends, *scalars, op.integer("pitch"))
+            return call("tl::gm_to_ub", *ends, *scalars, op.pitch)
         case transfers.CopyInPaddedOp():
-            return call(
-                f"tl::gm_to_ub<{p.element_name(op.dst)}>", *ends, *scalars[:3], op.integer("pitch"), *scalars[3:]
-            )
+            return call(f"tl::gm_to_ub<{p.element_name(op.dst)}>", *ends, *scalars[:3], op.pitch, *scalars[3:])
         case transfers.CopyOutOp():
-            return call("tl::ub_to_gm", *ends, *scalars, op.integer("pitch"))
+            return call("tl::ub_to_gm", *ends, *scalars, op.pitch)
         case transfers.CopyToL1Op():
-            return call("tl::ub_to_l1", *ends, *map(op.integer, ("rows", "columns", "pitch", "height")))
+            return call("tl::ub_to_l1", *ends, op.rows, op.columns, op.pitch, op.height)
         case cube.LoadBlockOp():
             fields = _fields(op, "down", "across", "src_stride", "dst_stride")
-            params = call("AscendC::LoadData2DParamsV2", 0, 0, *fields, _bool(op, "transpose"), 0)
+            params = call("AscendC::LoadData2DParamsV2", 0, 0, *fields, _bool(op.transpose), 0)
             return call("AscendC::LoadData", *ends, params)
         case cube.FixpipeToUbOp():
             return _delivery(op, ends)
         case cube.Nd2NzOp():
-            return call("tl::gm_to_l1", *ends, *scalars, op.integer("height"))
+            return call("tl::gm_to_l1", *ends, *scalars, op.height)
         case cube.Load3dOp():
-            sizes = map(op.integer, ("rows", "columns", "height"))
-            return call("tl::load_3d", *ends, *scalars, *sizes, f"/*transpose=*/{_bool(op, 'transpose')}")
+            sizes = op.rows, op.columns, op.height
+            return call("tl::load_3d", *ends, *scalars, *sizes, f"/*transpose=*/{_bool(op.transpose)}")
         case cube.Load2dOp():
             repeats, stride, gap = _fields(op, "repeats", "src_stride", "dst_gap")
-            params = call("AscendC::LoadData2DParams", 0, repeats, stride, 0, gap, _bool(op, "transpose"), 0)
+            params = call("AscendC::LoadData2DParams", 0, repeats, stride, 0, gap, _bool(op.transpose), 0)
             return call("AscendC::LoadData", *ends, params)
         case cube.LoadTransposedOp():
             fields = _fields(op, "repeats", "src_stride", "dst_gap", "fractal_gap")
             return call("AscendC::LoadDataWithTranspose", *ends, call("AscendC::LoadData2dTransposeParams", 0, *fields))
         case cube.FixpipeOp():
             mode = (cube.CONVERSIONS | cube.SCALED_CONVERSIONS)[op.types]
-            options = [f"QuantMode_t::{mode}", f"/*relu=*/{_bool(op, 'relu')}"]
+            options = [f"QuantMode_t::{mode}", f"/*relu=*/{_bool(op.relu)}"]
             if op.scale is not None or op.unit_flag is not None:
                 options.append(f"/*scale=*/{p.syntax.literal(op.scale.value.data if op.scale else 0.0, f32)}")
-            return call("tl::l0c_to_gm", *ends, *scalars[:3], op.integer("height"), *options, *scalars[3:])
+            return call("tl::l0c_to_gm", *ends, *scalars[:3], op.height, *options, *scalars[3:])
         case cube.CopyBiasOp():
             unit = p.chip.bias_block_bytes
-            blocks = f"/*{unit}-byte blocks=*/{op.integer('count') // per_block(op.src) * BLOCK_BYTES // unit}"
+            blocks = f"/*{unit}-byte blocks=*/{op.count // per_block(op.src) * BLOCK_BYTES // unit}"
             return call("AscendC::DataCopy", *ends, call("AscendC::DataCopyParams", 1, blocks, 0, 0))
     return None
 
@@ -115,11 +113,11 @@ def _other_call(p: KernelPrinter, op: Operation) -> Expr | None:
             return call(f"{tile}.SetValue", offset or 0, p[op.value])
         case transfers.PadWindowOp():
             ends = [op.bottom, op.right, *([] if op.field("top") == op.field("left") == 0 else [op.top, op.left])]
-            sizes = map(op.integer, ("rows", "columns", "pitch"))
+            sizes = op.rows, op.columns, op.pitch
             name = f"tl::pad_window<{p.element_name(op.dst)}>"
             return call(name, p.tensor(op.dst), p[op.value], *sizes, *(p[end] for end in ends))
         case cube.ZeroOutsideOp():
-            sizes = map(op.integer, ("tile_rows", "tile_columns", "height"))
+            sizes = op.tile_rows, op.tile_columns, op.height
             return call("tl::zero_outside", p.tensor(op.dst), p[op.rows], p[op.columns], *sizes)
         case cube.FillBlocksOp():
             name = f"tl::fill_blocks<{p.element_name(op.dst)}>"
@@ -127,9 +125,9 @@ def _other_call(p: KernelPrinter, op: Operation) -> Expr | None:
         case cube.MatrixOp():
             clear = p[op.clear] if isinstance(op, cube.MmadOp) else "false"
             tiles = op.operands[: 3 if isinstance(op, cube.MmadOp) else 4]
-            options = [f"/*clear=*/{clear}", *(["/*align_k=*/true"] if op.has("align_k") else [])]
-            params = call("tl::mmad_params", *map(op.integer, "mnk"), *options)
-            params = call("tl::without_gemv", params) if op.has("no_gemv") else params
+            options = [f"/*clear=*/{clear}", *(["/*align_k=*/true"] if op.align_k else [])]
+            params = call("tl::mmad_params", op.m, op.n, op.k, *options)
+            params = call("tl::without_gemv", params) if op.no_gemv else params
             params = params if op.unit_flag is None else call("tl::with_unit_flag", params, p[op.unit_flag])
             return call(
                 "AscendC::Mmad",
@@ -143,16 +141,14 @@ def emit_call(p: KernelPrinter, op: Operation) -> bool:
     """Prints `op` if it is one of ours."""
     if isinstance(op, transfers.GetValueOp):
         tensor, offset = p.place(op.src, p[op.offset])
-        value = (
-            call("tl::get_fresh", tensor, offset or 0) if op.has("fresh") else call(f"{tensor}.GetValue", offset or 0)
-        )
+        value = call("tl::get_fresh", tensor, offset or 0) if op.fresh else call(f"{tensor}.GetValue", offset or 0)
         user = op.result.get_user_of_unique_use()
         p.define(op.result, value, pure=user is op.next_op and user is not None and user.name == "scf.yield")
         return True
     text = _transfer_call(p, op) if isinstance(op, TransferOp) else _sync_call(p, op) or _other_call(p, op)
     if text is None:
         return False
-    atomic = isinstance(op, transfers.CopyOutOp | cube.FixpipeOp) and op.has("add")
+    atomic = isinstance(op, transfers.CopyOutOp | cube.FixpipeOp) and op.add
     if atomic:
         p.line(f"AscendC::SetAtomicAdd<{p.element_name(op.operands[0])}>();")
     p.line(f"{text};")

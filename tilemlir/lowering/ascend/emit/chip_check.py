@@ -42,8 +42,8 @@ def _needs(op: Operation, chip: Chip) -> Iterator[tuple[bool, str]]:
             yield chip.nz_operands, "LoadData2DParamsV2"
         case MatrixOp():
             yield element_type_of(op.a) in chip.elements, str(element_type_of(op.a))
-            yield not (op.has("align_k") and chip.nz_operands), "kDirectionAlign"
-            yield not op.has("no_gemv") or chip.gemv_switch, "disableGemv"
+            yield not (op.align_k and chip.nz_operands), "kDirectionAlign"
+            yield not op.no_gemv or chip.gemv_switch, "disableGemv"
         case FixpipeToUbOp():
             yield chip.has_wire("l0c", "ub"), "path from l0c to ub"
         case CopyToL1Op():
@@ -51,7 +51,7 @@ def _needs(op: Operation, chip: Chip) -> Iterator[tuple[bool, str]]:
         case MutexOp():
             yield chip.locks > 0, "pipe locks"
         case CrossWaitOp():
-            yield not op.has("pipe") or chip.waits_on_pipes, "cross-core wait for a single pipe"
+            yield not op.pipe or chip.waits_on_pipes, "cross-core wait for a single pipe"
     if isinstance(op, CopyBiasOp | MmadBiasOp):
-        count = op.integer("count" if isinstance(op, CopyBiasOp) else "n")
+        count = op.count if isinstance(op, CopyBiasOp) else op.n
         yield 4 * count <= (chip.memories["bt"].capacity or 0), f"room for {count} biases"

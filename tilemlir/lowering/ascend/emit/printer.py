@@ -52,7 +52,7 @@ class KernelPrinter(CPrinter):
             case SubBlockOp():
                 self.line(f"const int64_t {self.declare(op.result, 'sub_block')} = AscendC::GetSubBlockIdx();")
             case PositionOp() if _is_steady(op):
-                ahead = op.integer("ahead") % op.slots
+                ahead = op.ahead % op.slots
                 self.values[op.result] = Expr(f"{self[op.ring]}.{f'ahead({ahead})' if ahead else 'slot'}")
             case arith.MinSIOp() if op.lhs in self._floors and op.result.type == IndexType():
                 self.define(op.result, call("tl::clamp", *self._floors[op.lhs], self[op.rhs]))

@@ -160,7 +160,7 @@ class _Function(KernelPrinter):
         self.names.close()
 
     def _compute(self, op: registers.ComputeOp) -> None:
-        function, mode, inputs = op.text("function"), op.text("mode"), [self[value] for value in op.inputs]
+        function, mode, inputs = op.function, op.mode, [self[value] for value in op.inputs]
         type = self._element(op.inputs[0])
         if function == "Bits":
             self.values[op.result] = _viewed(inputs[0], self._element(op.result))
@@ -202,7 +202,7 @@ class _Function(KernelPrinter):
             saturation = "NO_SAT" if source == f32 else "UNKNOWN"
         else:
             saturation = "UNKNOWN" if str(source) in ("i8", "f16") else "SAT"
-        rounding = f"CAST_{op.text('mode')}" if op.mode else "UNKNOWN"
+        rounding = f"CAST_{op.mode}" if op.mode else "UNKNOWN"
         fields = f"Reg::RegLayout::{layout}", f"Reg::SatMode::{saturation}", "Reg::MaskMergeMode::ZEROING"
         return self._setting("CastTrait", f"to_{result}", *fields, f"AscendC::RoundMode::{rounding}")
 

@@ -67,7 +67,7 @@ class _Function(KernelPrinter):
 
     def statement(self, op: Operation) -> None:
         if isinstance(op, GetValueOp):
-            if op.has("fresh"):
+            if op.fresh:
                 raise CompileError("a SIMT function cannot load past its cache, so this cannot be 'fresh'", op)
             self.define(op.result, self._element(op.src, op.offset), pure=False)
         elif isinstance(op, SetValueOp):

@@ -121,7 +121,7 @@ class _Kernel(KernelPrinter):
         super().__init__(as_chip(target))
         self._launch, self._functions = launch, functions
         self._target = target.with_room(self.chip.simt_ub_bytes) if _has_threads(launch, target) else target
-        self._roles = tuple(sorted({op.role.data for op in launch.body.ops if isinstance(op, RoleOp)})) or ("vector",)
+        self._roles = tuple(sorted({op.role for op in launch.body.ops if isinstance(op, RoleOp)})) or ("vector",)
 
     def print(self) -> str:
         launch = self._op = self._launch
@@ -167,7 +167,7 @@ class _Kernel(KernelPrinter):
 
     def statement(self, op: Operation) -> None:
         if isinstance(op, RoleOp) and len(self._roles) > 1:
-            with self.braces(_BRANCHES[op.role.data]):
+            with self.braces(_BRANCHES[op.role]):
                 self._role(op)
         elif isinstance(op, RoleOp):
             self._role(op)
@@ -214,7 +214,7 @@ class _Kernel(KernelPrinter):
 
 class _Launcher(LauncherPrinter):
     def count_cores(self, op: CoreCountOp, variable: str) -> str:
-        if (kind := op.text("kind")) not in _CORE_KINDS:
+        if (kind := op.kind) not in _CORE_KINDS:
             raise CompileError(f"an Ascend chip has cube and vector cores, not '{kind}'", op)
         return f"tl::count_cores({_CORE_KINDS[kind]}, &{variable})"
 

@@ -42,33 +42,33 @@ _C_TYPES = {
 
 
 def emit_vector(printer: KernelPrinter, op: Operation) -> bool:
-    """Prints `op` if it is one of `VECTOR_OPS`, and says whether it was."""
+    """Prints `op` if it is one of the vector unit's, and says whether it was."""
     if isinstance(op, vector.MeetOp):
-        printer.line(f"AscendC::CrossCoreSetFlag<1, PIPE_MTE3>({op.integer('flag')});")
+        printer.line(f"AscendC::CrossCoreSetFlag<1, PIPE_MTE3>({op.flag});")
         held = "<1, PIPE_MTE3>" if printer.chip.waits_on_pipes else ""
-        printer.line(f"AscendC::CrossCoreWaitFlag{held}({op.integer('flag')});")
+        printer.line(f"AscendC::CrossCoreWaitFlag{held}({op.flag});")
         return True
     if not isinstance(op, vector.VectorOp):
         return False
     printer.names.open()
     with ExitStack() as loops:
-        counters = [printer.names.fresh("part") for _ in op.integers("trips")]
-        for counter, trips in zip(counters, op.integers("trips"), strict=True):
+        counters = [printer.names.fresh("part") for _ in op.trips]
+        for counter, trips in zip(counters, op.trips, strict=True):
             loops.enter_context(printer.braces(f"for (int32_t {counter} = 0; {counter} < {trips}; ++{counter})"))
         arguments = [_tensor(printer, op, position, counters) for position in range(len(op.roles))]
         if (scalar := getattr(op, "scalar", None)) is not None:
-            plain = op.text("type") in ("f16", "bf16", "f32") or isinstance(op, vector.GatherOp)
-            arguments.append(str(printer[scalar]) if plain else f"{_C_TYPES[op.text('type')]}({printer[scalar]})")
+            plain = op.type in ("f16", "bf16", "f32") or isinstance(op, vector.GatherOp)
+            arguments.append(str(printer[scalar]) if plain else f"{_C_TYPES[op.type]}({printer[scalar]})")
         printer.line(f"{_callee(op, printer.chip)}({', '.join([*arguments, *_settings(op, printer.chip)])});")
     printer.names.close()
     return True
 
 
 def _tensor(printer: KernelPrinter, op: vector.VectorOp, position: int, counters: list[str]) -> str:
-    terms = [printer[offset] for offset in op.run_time_offsets[position : position + 1] if constant_int(offset) != 0]
-    steps = op.integers("steps")[position :: len(op.roles)]
+    terms = [printer[offset] for offset in op.offsets[position : position + 1] if constant_int(offset) != 0]
+    steps = op.steps[position :: len(op.roles)]
     terms += [Expr(f"{counter} * {step}", PRODUCT) for counter, step in zip(counters, steps, strict=True) if step]
-    terms += [Expr(str(start)) for start in op.integers("starts")[position : position + 1] if start]
+    terms += [Expr(str(start)) for start in op.starts[position : position + 1] if start]
     offset = None
     for term in terms:
         offset = term if offset is None else infix(offset, "+", term, SUM)
@@ -85,35 +85,35 @@ def precision_of(function: str, type: str, mode: str, chip: Chip) -> int | None:
 
 
 def _callee(op: vector.VectorOp, chip: Chip) -> str:
-    function, type = op.text("function"), op.text("type")
-    if (ulps := precision_of(function, type, op.text("mode"), chip)) is not None:
+    function, type, mode = op.function, op.type, op.mode if isinstance(op, vector.ArithmeticOp) else ""
+    if (ulps := precision_of(function, type, mode, chip)) is not None:
         return f"AscendC::{function}<{_C_TYPES[type]}, {'' if op.count else 'true, '}tl::{function.upper()}_{ulps}ULP>"
     if isinstance(op, vector.ReductionOp):
-        return f"AscendC::{function}<AscendC::ReduceType::{op.text('mode')}>"
-    return f"{'tl' if isinstance(op, vector.RampOp) else 'AscendC'}::{op.text('function')}"
+        return f"AscendC::{function}<AscendC::ReduceType::{op.mode}>"
+    return f"{'tl' if isinstance(op, vector.RampOp) else 'AscendC'}::{op.function}"
 
 
 def _settings(op: vector.VectorOp, chip: Chip) -> list[str]:
     """The arguments after the tensors and the scalar."""
-    blocks, repeats = (list(map(str, op.integers(name))) for name in ("block_strides", "repeat_strides"))
-    lanes = [str(op.integer("mask")), str(op.integer("repeats"))]
-    extent = [str(op.integer("count"))] if op.count else [*lanes, f"{{{', '.join(blocks + repeats)}}}"]
+    blocks, repeats = list(map(str, op.block_strides)), list(map(str, op.repeat_strides))
+    lanes = [str(op.mask), str(op.repeats)]
+    extent = [str(op.count)] if op.count else [*lanes, f"{{{', '.join(blocks + repeats)}}}"]
     match op:
         case vector.CastOp():
-            mode = "RINT" if chip.names_rounding and op.rounds_by_default else op.text("mode")
+            mode = "RINT" if chip.names_rounding and op.rounds_by_default else op.mode
             return [f"AscendC::RoundMode::CAST_{mode}", *extent]
         case vector.ComparisonOp():
-            return [f"AscendC::CMPMODE::{op.text('mode')}", *extent]
+            return [f"AscendC::CMPMODE::{op.mode}", *extent]
         case vector.SelectOp():
             return ["AscendC::SELMODE::VSEL_TENSOR_TENSOR_MODE", *extent]
         case vector.SelectScalarOp():
             return ["AscendC::SELMODE::VSEL_TENSOR_SCALAR_MODE", *extent]
         case vector.BroadcastBlocksOp():
-            return [str(op.integer("count") // 8), "{1, 8}"]
+            return [str(op.count // 8), "{1, 8}"]
         case vector.DuplicateOp() if not op.count:
             return [*lanes, *blocks, *repeats]
         case vector.ReductionOp():
-            has_index = isinstance(op, vector.ReduceRepeatOp) and op.text("mode") != "SUM"
+            has_index = isinstance(op, vector.ReduceRepeatOp) and op.mode != "SUM"
             order = ["AscendC::ReduceOrder::ORDER_ONLY_VALUE"] * has_index
             return [*lanes, repeats[0], blocks[1], repeats[1], *order]
     return extent

@@ -8,8 +8,6 @@ scf.for %k step %c64 {                           scf.for %k_batch step %c256 {
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import ClassVar
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, SSAValue
@@ -44,11 +42,10 @@ from tilemlir.transforms.views import privatise_views
 _USABLE_SHARE = 0.76
 
 
-@dataclass(frozen=True)
 class BatchLoads(LaunchPass):
     name = "tile-batch-loads"
-    AFTER: ClassVar = "tile-place"
-    FAMILY: ClassVar = "ascend"
+    AFTER = "tile-place"
+    FAMILY = "ascend"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         timings, written = AscendTimings(target), written_memrefs(launch)

@@ -12,8 +12,6 @@ A small grid needs all its cores, so where the size is not known the host choose
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import ClassVar
 
 from xdsl.dialects import memref, scf
 from xdsl.dialects.builtin import DenseArrayBase, i64
@@ -27,7 +25,7 @@ from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies, steering
 from tilemlir.analysis.structure import statements
-from tilemlir.dialects.ascend.vector import BLOCK_BYTES
+from tilemlir.dialects.ascend.base import BLOCK_BYTES
 from tilemlir.dialects.tile import (
     STAGES_HINT,
     AllocOp,
@@ -45,7 +43,6 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.dialects.tile.host import CoreCountOp
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.dialects.tile.regions import YieldOp
 from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS
 from tilemlir.dialects.tile.types import MAX_RANK
@@ -70,10 +67,9 @@ _PLAIN = (AllocOp, CopyOp, FillOp, ReduceOp, ParallelOp, LoadOp, scf.ConditionOp
 _PARTIAL = (*INTEGER_DIVISIONS, IPowIOp)
 
 
-@dataclass(frozen=True)
 class BatchRows(LaunchPass):
     name = "tile-batch-rows"
-    AFTER: ClassVar = "tile-stage-memrefs"
+    AFTER = "tile-stage-memrefs"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         if launch.cluster_shape or not _is_plain(launch):
@@ -251,7 +247,7 @@ def _batch(
             ends_there = op.offsets[dim] is first.value and _is_size_of(size, op, dim)
             _copy_rows(op, dim, b.wrap(rows) if ends_there else left)
         elif isinstance(op, ReduceOp):
-            set_attribute(op, "axis", _batched_axis(op))
+            op.axis = _batched_axis(op)
         elif isinstance(op, ParallelOp):
             _compute_rows(op, tiles, rows)
     for tile in tiles:
@@ -290,4 +286,4 @@ def _compute_rows(parallel: ParallelOp, tiles: list[SSAValue], rows: int) -> Non
     if parallel.extents[0] == 1:
         body.args[1].replace_all_uses_with(Builder.before(parallel).constant(0, index))
         body.erase_arg(body.args[1])
-    parallel.extents_attr = DenseArrayBase.from_list(i64, [rows, *_row_shape(parallel.extents)])
+    parallel.extents = rows, *_row_shape(parallel.extents)

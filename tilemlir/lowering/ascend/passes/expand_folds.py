@@ -14,8 +14,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerType, i32
@@ -24,7 +23,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from tilemlir.analysis.accesses import is_whole, memory_of, root_of
 from tilemlir.analysis.memory import lifetime, positions, round_up
 from tilemlir.analysis.structure import statements
-from tilemlir.dialects.ascend.vector import BLOCK_BYTES
+from tilemlir.dialects.ascend.base import BLOCK_BYTES
 from tilemlir.dialects.tile import (
     BufType,
     CopyOp,
@@ -57,10 +56,9 @@ _SCOPE = "shared"
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
 class ExpandFolds(LaunchPass):
     name = "tile-expand-folds"
-    FAMILY: ClassVar = "ascend"
+    FAMILY = "ascend"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         folds = [op for op in statements(launch) if isinstance(op, AxisOp) and type(op) in _EXPANSIONS]

@@ -10,7 +10,6 @@ Each piece that goes makes it likelier that the accumulator never has to visit t
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import FloatAttr, f32, i32
@@ -45,10 +44,9 @@ from tilemlir.transforms.simplify import is_zero_fill, only_accumulates
 from tilemlir.transforms.views import allocs, retype
 
 
-@dataclass(frozen=True)
 class FoldEpilogue(LaunchPass):
     name = "tile-fold-epilogue"
-    AFTER: ClassVar = "tile-split-live-ranges"
+    AFTER = "tile-split-live-ranges"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         clean(launch)

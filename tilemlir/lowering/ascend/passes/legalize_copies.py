@@ -11,10 +11,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
 
-from xdsl.dialects.builtin import MemRefType, f64, i64
+from xdsl.dialects.builtin import DenseArrayBase, MemRefType, f64, i64
 from xdsl.ir import Attribute, SSAValue
 
 from tilemlir.analysis.accesses import memory_of, root_of, statement_of
@@ -38,7 +36,6 @@ from tilemlir.dialects.tile import (
     marks,
     shape_of,
 )
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.ir.builder import Builder, Int, index
 from tilemlir.lowering.ascend.passes.bias import STARTS_FROM_BIAS, attach_bias
 from tilemlir.lowering.ascend.select.places import column_divisor, owns_last_block
@@ -61,10 +58,9 @@ _NO_ATOMICS: dict[Attribute, str] = {
 Shape = Sequence[int]
 
 
-@dataclass(frozen=True)
 class LegalizeCopies(LaunchPass):
     name = "tile-legalize-copies"
-    AFTER: ClassVar = "tile-place"
+    AFTER = "tile-place"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         ranges = Ranges(launch)
@@ -141,7 +137,7 @@ class _Copy:
         copy = CopyOp(*ends, offsets, limits)
         copy.attributes |= {name: value for name, value in self.copy.attributes.items() if name not in copy.attributes}
         if dims is not None:
-            set_attribute(copy, "dims", dims)
+            copy.dims_attr = DenseArrayBase.from_list(i64, list(dims))
         return _Copy(self.b.add(copy), self.ranges)
 
     def _slice(self, view: SSAValue, starts: Sequence[Int], shape: Shape) -> SSAValue:

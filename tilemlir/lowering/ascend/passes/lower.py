@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import ClassVar
 
 from xdsl.dialects.builtin import f32
@@ -89,11 +88,10 @@ def _lower_view(op: SliceOp | SlotOp, site: Site) -> None:
     site.rewriter.replace_all_uses_with(op.result, b.result(AtOp(op.source, offset.value, result=op.result.type)))
 
 
-@dataclass(frozen=True)
 class LowerToAscend(LaunchPass):
     name = "tile-lower-to-ascend"
-    AFTER: ClassVar = "tile-partition"
-    FAMILY: ClassVar = "ascend"
+    AFTER = "tile-partition"
+    FAMILY = "ascend"
     LOWERINGS: ClassVar[Sequence[Lowering]] = (
         transfers.lower_copy_to_l1, transfers.lower_copy_in, transfers.lower_copy_out, transfers.lower_nd2nz,
         transfers.lower_fixpipe, transfers.lower_load, transfers.lower_store,

@@ -16,8 +16,6 @@ launch may also be cut by columns, if that shares out more. All of the above the
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import ClassVar
 
 from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
@@ -45,7 +43,6 @@ from tilemlir.dialects.tile import (
     marks,
     shape_of,
 )
-from tilemlir.dialects.tile.plain import set_attribute
 from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.lowering.ascend.passes.cuts import Cut, choose_cut, in_ub
 from tilemlir.lowering.ascend.passes.forwarding import forward_scalars
@@ -56,12 +53,11 @@ from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.views import privatise_views
 
 
-@dataclass(frozen=True)
 class SplitRows(LaunchPass):
     """Gives each of a block's two vector cores half of the rows."""
 
     name = "tile-split-rows"
-    AFTER: ClassVar = "tile-stage-memrefs"
+    AFTER = "tile-stage-memrefs"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         arrivals = [op for op in statements(launch) if engine_of(op) == "cube.fix" and in_ub(op)]
@@ -228,4 +224,4 @@ class _Halver:
             if not is_own_row:
                 user.operands[use.index] = in_whole
         extents[row.index] = _half(extents[row.index])
-        set_attribute(op, "extents", extents)
+        op.extents = tuple(extents)

@@ -13,8 +13,6 @@ from __future__ import annotations
 
 import math
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import ClassVar
 
 from xdsl.dialects import arith
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
@@ -25,7 +23,7 @@ from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.scalars import defining_ops, dependencies
 from tilemlir.analysis.structure import statements
 from tilemlir.diagnostics import name_of, remark
-from tilemlir.dialects.ascend.vector import BLOCK_BYTES
+from tilemlir.dialects.ascend.base import BLOCK_BYTES
 from tilemlir.dialects.tile import (
     BufType,
     CopyOp,
@@ -48,12 +46,11 @@ from tilemlir.transforms.copies import CopyRouter
 from tilemlir.transforms.views import derived_name, privatise_views
 
 
-@dataclass(frozen=True)
 class StageMemrefs(LaunchPass):
     """Turns the memref accesses of a `tile.parallel` into copies where they form windows."""
 
     name = "tile-stage-memrefs"
-    AFTER: ClassVar = "tile-place"
+    AFTER = "tile-place"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         parallels = [op for op in statements(launch) if isinstance(op, ParallelOp) and _memref_accesses(op)]

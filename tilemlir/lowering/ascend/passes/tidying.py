@@ -71,7 +71,7 @@ def _drop_idle_barriers(block: Block, idle: frozenset[str]) -> frozenset[str]:
     """`idle` are the pipes that have been given no work since their last barrier. Returns those at the block's end."""
     for op in list(block.ops):
         if isinstance(op, PipeBarrierOp):
-            if (pipe := op.text("pipe")) in idle and pipe != "ALL":
+            if (pipe := op.pipe) in idle and pipe != "ALL":
                 erase(op)
             idle |= {pipe}
         elif isinstance(op, scf.IfOp):

@@ -13,9 +13,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import takewhile
-from typing import ClassVar
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import i1
@@ -28,7 +26,7 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import block_of, engine_of, in_order, statements
 from tilemlir.diagnostics import remark
-from tilemlir.dialects.ascend.vector import BLOCK_BYTES
+from tilemlir.dialects.ascend.base import BLOCK_BYTES
 from tilemlir.dialects.tile import (
     AllocOp,
     CopyOp,
@@ -66,12 +64,11 @@ from tilemlir.transforms.cleanup import erase
 _NARROWEST_STRIP = 64
 
 
-@dataclass(frozen=True)
 class Vectorize(LaunchPass):
     """Turns elementwise work into calls of the vector unit, on scratch tiles that the memory planner places."""
 
     name = "tile-vectorize"
-    AFTER: ClassVar = "tile-infer-layout"
+    AFTER = "tile-infer-layout"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         kinds = (FillOp, CopyOp, ReduceOp, ParallelOp)

@@ -46,12 +46,12 @@ def pipe_of(stream: str) -> str:
 def position(b: Builder, op: TokenOp | SlotOp) -> SSAValue:
     if op.slots == 1:
         return b.constant(0, i32)
-    return b.result(PositionOp(op.ring, result=i32, ahead=op.integer("ahead") or None))
+    return b.result(PositionOp(op.ring, result=i32, ahead=op.ahead or None))
 
 
 @lowers(BarrierOp)
 def lower_barrier(op: BarrierOp, site: Site) -> None:
-    site.b.add(PipeBarrierOp(pipe=pipe_of(op.text("engine"))))
+    site.b.add(PipeBarrierOp(pipe=pipe_of(op.engine)))
 
 
 @dataclass(eq=False)
@@ -63,12 +63,12 @@ class _Channel:
 
     @property
     def slots(self) -> int:
-        return self.op.integer("slots")
+        return self.op.slots
 
     @property
     def distance(self) -> int:
         """How many runs of its block lie between a signal and its wait."""
-        return max((op.integer("ahead") for op in self.tokens if isinstance(op, SignalOp)), default=0)
+        return max((op.ahead for op in self.tokens if isinstance(op, SignalOp)), default=0)
 
     @property
     def depth(self) -> int:
@@ -107,8 +107,8 @@ def _channels(launch: LaunchOp, chip: Chip) -> list[_Channel]:
     found: dict[ChannelOp, _Channel] = {}
     for op in launch.walk():
         if isinstance(op, ChannelOp):
-            if (link := chip.link(op.text("source"), op.text("dest"))) is None:
-                raise CompileError(f"{chip.name} has no flag from {op.text('source')} to {op.text('dest')}", op)
+            if (link := chip.link(op.source, op.dest)) is None:
+                raise CompileError(f"{chip.name} has no flag from {op.source} to {op.dest}", op)
             found[op] = _Channel(op, link, [])
         elif isinstance(op, TokenOp):
             found[op.declaration].tokens.append(op)
@@ -176,7 +176,7 @@ class _Locker:
             b, lock = Builder.before(token), UnlockOp if isinstance(token, SignalOp) else LockOp
             slot = b.wrap(position(b, turns[0]))
             number = slot if free.slots == free.distance else slot % free.distance
-            b.add(lock((number + first).value, pipe=_own_pipe(token)))
+            b.add(lock((number + first).value, pipe=pipe_of(token.stream)))
 
     def _pass_through(self, channel: _Channel) -> None:
         first, link = self._take(channel.slots), channel.link
@@ -190,11 +190,7 @@ class _Locker:
             b = Builder.before(token)
             number = b.int32(self._shared) if first is None else b.wrap(position(b, token)) + first
             for op_type in (LockOp, UnlockOp):
-                b.add(op_type(number.value, pipe=_own_pipe(token)))
-
-
-def _own_pipe(token: TokenOp) -> str:
-    return pipe_of(token.declaration.text("source" if isinstance(token, SignalOp) else "dest"))
+                b.add(op_type(number.value, pipe=pipe_of(token.stream)))
 
 
 def _turns(ready: _Channel, free: _Channel) -> list[TokenOp] | None:

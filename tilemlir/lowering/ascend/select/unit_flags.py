@@ -95,7 +95,7 @@ def _only_store(launch: LaunchOp, target: Target) -> CopyOp | None:
 
 def _channels_of_fix(launch: LaunchOp) -> list[ChannelOp]:
     """If they are one from M and one back."""
-    ends = {op: (op.text("source"), op.text("dest")) for op in launch.body.block.ops if isinstance(op, ChannelOp)}
+    ends = {op: (op.source, op.dest) for op in launch.body.block.ops if isinstance(op, ChannelOp)}
     found = [op for op, pair in ends.items() if _FIX in pair]
     return found if sorted(ends[op] for op in found) == [(_FIX, _M), (_M, _FIX)] else []
 

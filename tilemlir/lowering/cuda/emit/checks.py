@@ -19,7 +19,6 @@ from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import AllocOp, LaunchOp, buf_type, bytes_of, constant_int, element_type_of, marks
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.layout import layout_of
-from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import Target
 from tilemlir.targets.nvidia import BARRIER_BYTES
@@ -68,7 +67,7 @@ def check_kernel(launch: LaunchOp, target: Target) -> None:
 
 
 def _check_availability(op: Operation, target: Target) -> None:
-    queue = text_attribute(op, "queue") if isinstance(op, nv.CommitGroupOp | nv.WaitGroupOp) else ""
+    queue = op.queue if isinstance(op, nv.CommitGroupOp | nv.WaitGroupOp) else ""
     multiplies = isinstance(op, nv.WgmmaOp | nv.WgmmaFenceOp) or queue == "wgmma"
     for applies, engine, chip in (
         (multiplies, "wgmma", "sm_90a"),
@@ -103,8 +102,8 @@ def _check_threads(op: Operation, threads: int) -> None:
     unit = WARPGROUP if isinstance(op, _WHOLE_WARPGROUPS) else WARP if isinstance(op, _WHOLE_WARPS) else 1
     if threads < unit or (threads % unit and not isinstance(op, nv.WgmmaOp)):
         raise CompileError(f"{op.name} is run by whole groups of {unit} threads, but the block has {threads}", op)
-    if isinstance(op, nv.NamedBarrierOp) and op.integer("threads") > threads:
-        raise CompileError(f"this barrier waits for {op.integer('threads')} threads, but the block has {threads}", op)
+    if isinstance(op, nv.NamedBarrierOp) and op.threads > threads:
+        raise CompileError(f"this barrier waits for {op.threads} threads, but the block has {threads}", op)
 
 
 def _check_shared_memory(launch: LaunchOp, ops: list[Operation], target: Target) -> None:
@@ -117,7 +116,7 @@ def _check_shared_memory(launch: LaunchOp, ops: list[Operation], target: Target)
     tiles, barriers = {}, {}
     for op in ops:
         if isinstance(op, nv.MbarriersOp):
-            barriers[op.result] = range(op.integer("address"), op.integer("address") + 8 * op.integer("count"))
+            barriers[op.result] = range(op.address, op.address + 8 * op.count)
         elif isinstance(op, AllocOp) and op.result.type.scope == "tmem" and "tmem" in target.memories:
             if (end := byte_range(op, target).stop) > (most := target.memories["tmem"].capacity or 0):
                 raise CompileError(f"{name_of(op.result)} ends at column {end // 4} of tmem, which has {most // 4}", op)
@@ -152,25 +151,25 @@ def _require_alignment(op: Operation, tile: SSAValue, alignment: int, user: str,
 def _check_places(op: nv.NvgpuOp, target: Target) -> None:
     barriers, slot = getattr(op, "barriers", None), getattr(op, "slot", None)
     if barriers is not None and slot is not None and isinstance(barriers.owner, nv.MbarriersOp):
-        number, count = constant_int(slot) or 0, barriers.owner.integer("count")
+        number, count = constant_int(slot) or 0, barriers.owner.count
         if not 0 <= number < count:
             raise CompileError(f"{name_of(barriers)} has slots 0 to {count - 1}, not {number}", op)
     match op:
         case nv.DescriptorOp():
-            _require_alignment(op, op.tile, 8 * op.integer("swizzle"), f"a swizzle of {op.integer('swizzle')}")
+            _require_alignment(op, op.tile, 8 * op.swizzle, f"a swizzle of {op.swizzle}")
         case nv.TmaLoadOp() | nv.TmaStoreOp() if isinstance(made := op.map.owner, nv.TensorMapOp):
-            swizzle, element = made.integer("swizzle"), element_type_of(made.memref)
+            swizzle, element = made.swizzle, element_type_of(made.memref)
             if element != element_type_of(op.tile):
                 raise CompileError(f"TMA cannot convert between {element} and {element_type_of(op.tile)}", op)
             user = f"TMA with a swizzle of {swizzle}" if swizzle else "TMA"
-            size = math.prod(made.integers("box")) * bytes_of(element)
+            size = math.prod(made.box) * bytes_of(element)
             _check_shared(op, op.tile, op.offset, size, max(8 * swizzle, 128), user, target)
         case nv.CpAsyncOp():
             _check_shared(op, op.tile, op.offset, 16, 16, op.name, target)
         case nv.LdmatrixOp() | nv.StmatrixOp() | nv.LoadVectorOp() | nv.StoreVectorOp():
-            size = op.integer("bytes") or 16
+            size = op.bytes if isinstance(op, nv.LoadVectorOp | nv.StoreVectorOp) else 16
             _check_shared(op, op.memory, op.offset, size, size, op.name, target)
-            _check_registers(op, op.fragment, op.element, 4 * op.integer("count") or size)
+            _check_registers(op, op.fragment, op.element, 4 * op.count if isinstance(op, nv.LdmatrixOp) else size)
         case nv.MmaOp():
             for fragment, first, size in (
                 (op.c, op.c_element, 16),
@@ -179,7 +178,7 @@ def _check_places(op: nv.NvgpuOp, target: Target) -> None:
             ):
                 _check_registers(op, fragment, first, size)
         case nv.WgmmaOp():
-            _check_registers(op, op.c, op.c_element, 2 * op.integer("n"))
+            _check_registers(op, op.c, op.c_element, 2 * op.n)
             _check_registers(op, op.a, op.a_at, 16)
         case nv.ReadOp() | nv.WriteOp():
             holder = op.source if isinstance(op, nv.ReadOp) else op.dest
@@ -220,7 +219,7 @@ def _check_register_pool(ops: list[nv.SetMaxRegistersOp], groups: int) -> None:
             return
         counts.append(entry)
         for op in filter(runs.get, ops):
-            count, way = op.integer("count"), op.text("direction")
+            count, way = op.count, op.direction
             if count > counts[-1] if way == "dec" else count < counts[-1]:
                 raise CompileError(f"'{way}' cannot take a thread from {counts[-1]} registers to {count}", op)
             counts[-1] = count
@@ -228,7 +227,7 @@ def _check_register_pool(ops: list[nv.SetMaxRegistersOp], groups: int) -> None:
         raise CompileError(
             f"the warpgroups ask for {' + '.join(map(str, counts))} registers a thread, "
             f"but the block starts with {groups} x {entry} = {groups * entry}",
-            max(ops, key=lambda op: op.integer("count")),
+            max(ops, key=lambda op: op.count),
         )
 
 

@@ -32,7 +32,7 @@ def suggest_name(value: SSAValue) -> str:
     first = op.operands[0] if op.operands else None
     stem = first.name_hint if first is not None else None
     if isinstance(op, PositionOp | PhaseOp):
-        kind = "phase" if isinstance(op, PhaseOp) else "next_slot" if op.integer("ahead") else "slot"
+        kind = "phase" if isinstance(op, PhaseOp) else "next_slot" if op.ahead else "slot"
         return f"{(op.ring.name_hint or 'ring').removesuffix('_ring')}_{kind}"
     if isinstance(op, nv.ReadOp):
         return f"{stem or 'loaded'}_value"

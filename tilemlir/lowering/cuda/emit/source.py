@@ -19,6 +19,7 @@ from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, bytes_of, element
 from tilemlir.dialects.tile.elements import ElementType, f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
 from tilemlir.dialects.tile.layout import layout_of
+from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.sync import PositionOp
 from tilemlir.dialects.tile.traits import is_arithmetic, ops_of
 from tilemlir.lowering.c_launcher import LauncherPrinter
@@ -175,7 +176,7 @@ class _Kernel(CPrinter):
         self.line(f"{call(f'tl::{helper}', *arguments)};")
 
     def _copy(self, op: nv.NvgpuOp, helper: str, *arguments: object) -> None:
-        policy = op.text("cache")
+        policy = text_attribute(op, "cache")
         self._call(f"{helper}_l2" if policy else helper, *arguments, *([f"tl::l2_{policy}()"] if policy else []))
 
     def statement(self, op: Operation) -> None:
@@ -193,7 +194,7 @@ class _Kernel(CPrinter):
         elif isinstance(op, scf.IfOp) and self._choose(op):
             pass
         elif isinstance(op, nv.MbarriersOp):
-            at = f"{self._shared} + {op.integer('address')}"
+            at = f"{self._shared} + {op.address}"
             self.line(f"uint64_t* const {self.declare(op.result, 'barriers')} = reinterpret_cast<uint64_t*>({at});")
         elif isinstance(op, nv.PeerOp):
             theirs = call("tl::peer", self[op.tile], self[op.rank])
@@ -246,7 +247,7 @@ class _Kernel(CPrinter):
 
     def _paired(self, op: nv.PairedOp) -> None:
         pairs = (f"{{{self[low]}, {self[high]}}}" for low, high in zip(op.halves[::2], op.halves[1::2], strict=True))
-        name, helper = self.declare(op.low, "pair"), f"tl::paired_{op.text('kind')}"
+        name, helper = self.declare(op.low, "pair"), f"tl::paired_{op.kind}"
         unused = "[[maybe_unused]] " * all(result.first_use is None for result in op.results)
         self.line(f"{unused}const float2 {name} = {call(helper, *pairs)};")
         self.values[op.low], self.values[op.high] = Expr(f"{name}.x"), Expr(f"{name}.y")
@@ -263,23 +264,19 @@ class _Kernel(CPrinter):
             case nv.ElectOp():
                 text, pure = "tl::elect()", op.next_op is result.get_user_of_unique_use()
             case nv.ShuffleOp():
-                text, pure = f"__shfl_xor_sync(~0u, {self[op.value]}, {op.integer('mask')})", False
+                text, pure = f"__shfl_xor_sync(~0u, {self[op.value]}, {op.mask})", False
             case nv.SwizzleOp():
-                text = f"tl::swizzle<{op.integer('width')}>({self[op.swizzled]}, {self[op.step]})"
+                text = f"tl::swizzle<{op.width}>({self[op.swizzled]}, {self[op.step]})"
             case nv.KeepOp():
                 text, pure = f"tl::keep({self[op.value]})", False
             case nv.SaturateOp():
                 text = f"tl::to_{_short(result.type)}({self[op.value]})"
             case nv.ReadOp():
                 text, pure = self._element(op.source, op.offset), _is_used_at_once(result)
-                if op.alone is not None and memory_of(op.source) == "shared":
+                if op.alone and memory_of(op.source) == "shared":
                     text = "tl::read_alone" + text.removeprefix("tl::at")
             case nv.DescriptorOp():
-                fields = ", ".join(
-                    str(op.integer(name))
-                    for name in ("swizzle", "leading", "stride", "version")
-                    if name in op.attributes
-                )
+                fields = f"{op.swizzle}, {op.leading}, {op.stride}" + f", {op.version}" * ("version" in op.attributes)
                 text = f"tl::descriptor<{fields}>({self._pointer(op.tile, op.offset)})"
             case _:
                 raise CompileError(f"{op.name} cannot be emitted here: it must be lowered first", op)
@@ -287,7 +284,7 @@ class _Kernel(CPrinter):
 
     def _transfer(self, op: nv.NvgpuOp) -> bool:
         match op:
-            case nv.WriteOp() if op.add is not None:
+            case nv.WriteOp() if op.add:
                 self._call(f"add_{_short(op.value.type)}", self._pointer(op.dest, op.offset), self[op.value])
             case nv.WriteOp():
                 self.line(f"{self._element(op.dest, op.offset)} = {self[op.value]};")
@@ -300,10 +297,10 @@ class _Kernel(CPrinter):
             case nv.TmaLoadOp() | nv.TmaStoreOp():
                 arguments = [self[op.map], self._pointer(op.tile, op.offset)]
                 if isinstance(op, nv.TmaLoadOp):
-                    kind = "load" if op.multicast is None else "multicast"
+                    kind = "multicast" if op.multicast else "load"
                     arguments.append(self._pointer(op.barriers, op.slot))
                 else:
-                    kind = "store" if op.add is None else "add"
+                    kind = "add" if op.add else "store"
                 arguments += [self[at] for at in op.coordinates]
                 if kind == "multicast":
                     arguments.append(f"0b{'1' * marks.CLUSTER_SIZE.of(self._launch)}")
@@ -312,8 +309,8 @@ class _Kernel(CPrinter):
                 operands = self._words(op.a, op.a_element), self._words(op.b, op.b_element)
                 self._call(f"mma_{_operand_names(op)}", self._pointer(op.c, op.c_element), *operands)
             case nv.WgmmaOp():
-                held, majors = memory_of(op.a) == "fragment", (op.a_mn_major is not None, op.b_mn_major is not None)
-                name, text = wgmma_helper(_operand_names(op), op.integer("n"), held, *majors)
+                held, majors = memory_of(op.a) == "fragment", (op.a_mn_major, op.b_mn_major)
+                name, text = wgmma_helper(_operand_names(op), op.n, held, *majors)
                 self._helpers[name] = text
                 left = self._words(op.a, op.a_at) if held else self[op.a_at]
                 self._call(name, self._pointer(op.c, op.c_element), left, self[op.b_at], self[op.accumulate])
@@ -324,37 +321,37 @@ class _Kernel(CPrinter):
     def _tensor_memory(self, op: nv.TmemOp) -> None:
         match op:
             case nv.TmemAllocateOp():
-                self._call("tmem_allocate", self[op.cell], op.integer("columns"))
+                self._call("tmem_allocate", self[op.cell], op.columns)
             case nv.TmemStartOp():
                 self.define(op.result, Expr(f"*reinterpret_cast<volatile int32_t*>({self[op.cell]})"), pure=False)
             case nv.TmemFreeOp():
-                self._call("tmem_free", self[op.start], op.integer("columns"))
+                self._call("tmem_free", self[op.start], op.columns)
             case nv.TmemMmaOp():
                 a, b = (nv.GEMM_OPERAND_TYPES[element_type_of(operand)] for operand in (op.a, op.b))
-                majors = op.a_mn_major is not None, op.b_mn_major is not None
-                name, self._helpers[name] = mma_helper(a, b, op.integer("m"), op.integer("n"), *majors)
+                majors = op.a_mn_major, op.b_mn_major
+                name, self._helpers[name] = mma_helper(a, b, op.m, op.n, *majors)
                 self._call(name, self._pointer(op.c, op.c_at), self[op.a_at], self[op.b_at], self[op.accumulate])
             case nv.TmemCommitOp():
                 self._call("tcgen05_commit", self._pointer(op.barriers, op.slot))
             case nv.TmemLoadOp():
                 words = self._words(op.fragment, op.element)
-                self._call(f"tmem_load_x{op.integer('atoms')}", words, self._pointer(op.tile, op.at))
+                self._call(f"tmem_load_x{op.atoms}", words, self._pointer(op.tile, op.at))
             case nv.TmemWaitOp():
                 self._call("tmem_load_wait")
                 self._call("pin", self[op.fragment])
             case nv.TmemFenceOp():
-                self._call(f"tmem_fence_{op.text('side')}")
+                self._call(f"tmem_fence_{op.side}")
 
     def _synchronise(self, op: nv.NvgpuOp) -> bool:
         match op:
             case nv.MbarrierInitOp():
-                self._call("mbarrier_init", self._pointer(op.barriers, op.slot), op.integer("arrivals"))
-            case nv.MbarrierArriveOp() if op.integer("bytes"):
-                self._call("mbarrier_expect", self._pointer(op.barriers, op.slot), op.integer("bytes"))
+                self._call("mbarrier_init", self._pointer(op.barriers, op.slot), op.arrivals)
+            case nv.MbarrierArriveOp() if op.bytes:
+                self._call("mbarrier_expect", self._pointer(op.barriers, op.slot), op.bytes)
             case nv.MbarrierArriveOp():
                 self._call("mbarrier_arrive", self._pointer(op.barriers, op.slot))
             case nv.MbarrierWaitOp():
-                helper = "mbarrier_wait" if op.from_peers is None else "peer_wait"
+                helper = "peer_wait" if op.from_peers else "mbarrier_wait"
                 self._call(helper, self._pointer(op.barriers, op.slot), self[op.parity])
             case nv.PeerArriveOp() | nv.PeerCommitOp():
                 helper = "peer_publish" if "publishes" in op.attributes else op.name.partition(".")[2]
@@ -362,14 +359,14 @@ class _Kernel(CPrinter):
             case nv.ScheduleBoundaryOp():
                 self._call("schedule_boundary", self._pointer(op.barriers, op.slot))
             case nv.CommitGroupOp():
-                self._call(f"{op.text('queue')}_commit")
+                self._call(f"{op.queue}_commit")
             case nv.WaitGroupOp():
-                landed = "_landed" if op.landed is not None and op.text("queue") == "tma_store" else ""
-                self._call(f"{op.text('queue')}_wait{landed}<{op.integer('pending')}>")
+                landed = "_landed" if op.landed and op.queue == "tma_store" else ""
+                self._call(f"{op.queue}_wait{landed}<{op.pending}>")
             case nv.NamedBarrierOp():
-                self._call(f"barrier<{op.integer('id')}, {op.integer('threads')}>")
+                self._call(f"barrier<{op.id}, {op.threads}>")
             case nv.SetMaxRegistersOp():
-                self._call(f"registers_{op.text('direction')}<{op.integer('count')}>")
+                self._call(f"registers_{op.direction}<{op.count}>")
             case nv.SyncWarpOp():
                 self.line("__syncwarp();")
             case nv.PinOp() | nv.PrefetchMapOp() | nv.ProxyFenceOp() | nv.WgmmaFenceOp() | nv.ClusterSyncOp():
@@ -398,12 +395,12 @@ def _is_used_at_once(value: SSAValue) -> bool:
 
 def _transfer_helper(op: nv.LoadVectorOp | nv.StoreVectorOp | nv.LdmatrixOp | nv.StmatrixOp) -> str:
     if isinstance(op, nv.LdmatrixOp):
-        return f"ldmatrix_x{op.integer('count')}{'' if op.transpose is None else '_trans'}"
+        return f"ldmatrix_x{op.count}{'_trans' * op.transpose}"
     if isinstance(op, nv.StmatrixOp):
         return "stmatrix_x4"
     on_chip = "peer" if isinstance(op.memory.owner, nv.PeerOp) else "shared"
     space = "global" if memory_of(op.memory) == GLOBAL else on_chip
-    return f"{'load' if isinstance(op, nv.LoadVectorOp) else 'store'}_{space}_{op.integer('bytes')}"
+    return f"{'load' if isinstance(op, nv.LoadVectorOp) else 'store'}_{space}_{op.bytes}"
 
 
 class _Launcher(LauncherPrinter):
@@ -422,14 +419,14 @@ class _Launcher(LauncherPrinter):
         if not isinstance(op, nv.TensorMapOp):
             super().statement(op)
             return
-        element, swizzle = element_type_of(op.memref), op.integer("swizzle")
+        element, swizzle = element_type_of(op.memref), op.swizzle
         name = self.declare(op.result, "map")
         sizes = [f"cuuint64_t({size})" for size in reversed(self.sizes[op.memref])]
         strides = [f"cuuint64_t({stride} * {bytes_of(element)})" for stride in self.strides[op.memref][-2::-1]]
         arrays = [self.names.fresh(f"{name}_{part}") for part in ("sizes", "strides", "box")]
         self.line(f"const cuuint64_t {arrays[0]}[] = {{{', '.join(sizes)}}};")
         self.line(f"const cuuint64_t {arrays[1]}[] = {{{', '.join(strides) or 0}}};")
-        self.line(f"const cuuint32_t {arrays[2]}[] = {{{', '.join(map(str, op.integers('box')[::-1]))}}};")
+        self.line(f"const cuuint32_t {arrays[2]}[] = {{{', '.join(map(str, op.box[::-1]))}}};")
         self.line(f"tl::TensorMap {name};")
         kind = f"CU_TENSOR_MAP_DATA_TYPE_{tensor_map_type(ElementType.of(element).numpy_name, bytes_of(element))}"
         pattern = f"CU_TENSOR_MAP_SWIZZLE_{f'{swizzle}B' if swizzle else 'NONE'}"

@@ -12,8 +12,6 @@ take together, and through a loop that does nothing to its registers but multipl
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import ClassVar
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation
@@ -33,18 +31,17 @@ from tilemlir.transforms.cleanup import erase
 _ENGINE = "wgmma"
 
 
-@dataclass(frozen=True)
 class DrainWgmma(LaunchPass):
     """Waits for the wgmmas in flight wherever paths join, so that ptxas does not serialise them."""
 
     name = "tile-drain-wgmma"
-    FAMILY: ClassVar = "cuda"
-    AFTER: ClassVar = "tile-partition"
-    CLEANS: ClassVar = False
+    FAMILY = "cuda"
+    AFTER = "tile-partition"
+    CLEANS = False
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         for role in launch.body.ops:
-            if isinstance(role, RoleOp) and role.role.data == "consumer":
+            if isinstance(role, RoleOp) and role.role == "consumer":
                 _drain_at_joins(role.body.block)
 
 
@@ -58,12 +55,12 @@ def _walk(block: Block, multiplying: bool) -> float:
     """Returns the most groups that can be in flight at the end. Only a `multiplying` loop's body starts with any."""
     in_flight = math.inf if multiplying else 0
     for op in list(block.ops):
-        if isinstance(op, CommitOp) and op.text("engine") == _ENGINE:
+        if isinstance(op, CommitOp) and op.engine == _ENGINE:
             in_flight += 1
-        elif isinstance(op, AwaitOp) and op.text("engine") == _ENGINE:
-            if in_flight <= op.integer("pending"):
+        elif isinstance(op, AwaitOp) and op.engine == _ENGINE:
+            if in_flight <= op.pending:
                 erase(op)
-            in_flight = min(in_flight, op.integer("pending"))
+            in_flight = min(in_flight, op.pending)
         elif isinstance(op, Loop | scf.IfOp) and _gemms(op):
             if in_flight:
                 _drain(InsertPoint.before(op), op)

@@ -6,8 +6,6 @@ tile.launch ... {tile.variant = "fast"}   ->   tile.launch ... {tile.variant = "
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import ClassVar
 
 from tilemlir.analysis.memory import lifetime, positions
 from tilemlir.diagnostics import name_of, remark
@@ -23,17 +21,16 @@ from tilemlir.transforms.base import LaunchPass
 _MOST_NAMED = 5
 
 
-@dataclass(frozen=True)
 class FinishKernels(LaunchPass):
     """Names each kernel, which makes it ready to emit, and remarks on registers that may spill."""
 
     name = "tile-finish-kernels"
-    FAMILY: ClassVar = "cuda"
-    AFTER: ClassVar = "tile-convert-to-nvgpu"
-    CLEANS: ClassVar = False
+    FAMILY = "cuda"
+    AFTER = "tile-convert-to-nvgpu"
+    CLEANS = False
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        raised = [op.integer("count") for op in ops_of(launch, SetMaxRegistersOp) if op.text("direction") == "inc"]
+        raised = [op.count for op in ops_of(launch, SetMaxRegistersOp) if op.direction == "inc"]
         _remark_on_spills(launch, raised[0] if raised else most_registers(marks.BLOCK_SIZE.of(launch, 1)))
         marks.KERNEL.set(launch, kernel_name(launch))
 

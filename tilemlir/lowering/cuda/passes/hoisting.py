@@ -11,9 +11,6 @@ of a GEMM's loop.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 from xdsl.dialects import arith, scf
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -33,13 +30,12 @@ _MOVABLE = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
 class HoistAddresses(LaunchPass):
     """Moves each thread's address arithmetic out of the main loops."""
 
     name = "tile-hoist-addresses"
-    FAMILY: ClassVar = "cuda"
-    AFTER: ClassVar = "tile-convert-to-nvgpu"
+    FAMILY = "cuda"
+    AFTER = "tile-convert-to-nvgpu"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         _hoist_addresses(launch, [op.result for op in ops_of(launch, ThreadIdOp)])

@@ -9,7 +9,6 @@ The pass lays out the block, and then a pattern for each op builds that op's ins
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from typing import ClassVar
@@ -30,15 +29,7 @@ from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, buf_type, marks
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp, PairingOp
 from tilemlir.dialects.tile.layout import layout_of
-from tilemlir.dialects.tile.sync import (
-    AdvanceOp,
-    AwaitOp,
-    ChannelOp,
-    CommitOp,
-    RingOp,
-    RingType,
-    RoleOp,
-)
+from tilemlir.dialects.tile.sync import AdvanceOp, AwaitOp, ChannelOp, CommitOp, RingOp, RingType, RoleOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
 from tilemlir.lowering.cuda.select import (
@@ -72,13 +63,12 @@ from tilemlir.transforms.views import allocs
 _REGISTERS_WORTH_MOVING = 96
 
 
-@dataclass(frozen=True)
 class ConvertToNvgpu(LaunchPass):
     """Turns roles into warps, channels into mbarriers, and tile ops into each thread's instructions."""
 
     name = "tile-convert-to-nvgpu"
-    FAMILY: ClassVar = "cuda"
-    AFTER: ClassVar = "tile-partition"
+    FAMILY = "cuda"
+    AFTER = "tile-partition"
     LOWERINGS: ClassVar[Sequence[Lowering]] = (
         tma.lower_tma_load, tma.lower_tma_store, copies.lower_cp_async, tcgen05.lower_load, copies.lower_thread_copy,
         gemm.lower_wgmma, tcgen05.lower_gemm, gemm.lower_mma,
@@ -97,7 +87,7 @@ class ConvertToNvgpu(LaunchPass):
 class _Kernel:
     def __init__(self, launch: LaunchOp, target: Target) -> None:
         self._launch, self._target = launch, target
-        self._roles = {op.role.data: op for op in launch.body.ops if isinstance(op, RoleOp)}
+        self._roles = {op.role: op for op in launch.body.ops if isinstance(op, RoleOp)}
         self._workers = marks.WORKERS.of(launch, WARP)
         gemms = [op for op in ops_of(launch, GemmOp) if engine_of(op) == "wgmma"]
         self._pinned = {tile for op in gemms for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
@@ -123,7 +113,7 @@ class _Kernel:
         channels = [op for op in launch.body.ops if isinstance(op, ChannelOp)]
         block.ends_overlap = {op for op in launch.walk() if _ends_overlap(op)}
         wanted: list[tuple[SSAValue | str, int, int]]
-        wanted = [(op.result, op.integer("slots"), self._arrivals(op)) for op in channels]
+        wanted = [(op.result, op.slots, self._arrivals(op)) for op in channels]
         wanted += [("idle", 1, 1)] if block.ends_overlap else []
         if ops_of(launch, ClusterBarrierOp):
             wanted.append(("cluster", clusters.BARRIER_SLOTS, self._blocks * self._workers // WARP))
@@ -162,7 +152,7 @@ class _Kernel:
         marks.SHARED_BYTES.set(launch, used)
 
     def _arrivals(self, channel: ChannelOp) -> int:
-        own = self._workers // WARP if channel.text("source") == "consumer" else 1
+        own = self._workers // WARP if channel.source == "consumer" else 1
         return own * (2 if marks.MULTICAST.is_on(channel) else 1)
 
     def _initialise(self) -> None:
@@ -174,7 +164,7 @@ class _Kernel:
                 b.add(nv.PrefetchMapOp(tensor_map))
             for barriers, arrivals in self._counts.items():
                 assert isinstance(barriers.owner, nv.MbarriersOp)
-                with b.loop(barriers.owner.integer("count"), "slot", unroll=True) as slot:
+                with b.loop(barriers.owner.count, "slot", unroll=True) as slot:
                     b.add(nv.MbarrierInitOp(barriers, slot.value, arrivals=arrivals))
         if self._blocks == 1 or "issuer" in self._roles:  # the cluster's shows only mbarriers, not the tmem address
             b.add(nv.NamedBarrierOp(id=0, threads=self._threads))
@@ -224,12 +214,12 @@ class _Kernel:
 
 def _ends_overlap(op: Operation) -> bool:
     """Whether this waits for a wgmma that an earlier wait left in flight for the threads to work beside."""
-    if not isinstance(op, AwaitOp) or op.text("engine") != "wgmma":
+    if not isinstance(op, AwaitOp) or op.engine != "wgmma":
         return False
     worked, earlier = False, op.prev_op
-    while earlier is not None and not (isinstance(earlier, AwaitOp | CommitOp) and earlier.text("engine") == "wgmma"):
+    while earlier is not None and not (isinstance(earlier, AwaitOp | CommitOp) and earlier.engine == "wgmma"):
         worked, earlier = worked or "threads" in engines_under(earlier), earlier.prev_op
-    return worked and isinstance(earlier, AwaitOp) and earlier.integer("pending") > 0
+    return worked and isinstance(earlier, AwaitOp) and earlier.pending > 0
 
 
 def _inline(part: Operation, b: Builder) -> None:

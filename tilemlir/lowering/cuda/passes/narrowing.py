@@ -5,9 +5,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Operation, SSAValue
@@ -26,14 +23,13 @@ _NARROWABLE = (*_CHECKED, arith.DivSIOp, arith.RemSIOp, arith.MinSIOp, arith.Max
 _LIMIT = 2**31 - 1
 
 
-@dataclass(frozen=True)
 class NarrowIndices(LaunchPass):
     """Does index arithmetic in 32 bits wherever its range is proved to fit."""
 
     name = "tile-narrow-indices"
-    FAMILY: ClassVar = "cuda"
-    AFTER: ClassVar = "tile-convert-to-nvgpu"
-    CLEANS: ClassVar = False
+    FAMILY = "cuda"
+    AFTER = "tile-convert-to-nvgpu"
+    CLEANS = False
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         for loop in [op for op in ops_of(launch, scf.ForOp) if marks.ROLLED.is_on(op)]:

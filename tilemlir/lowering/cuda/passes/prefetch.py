@@ -10,8 +10,6 @@ scf.for %k = %c0 to %end {                  scf.for %k = %c0 to %interior_end {
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import ClassVar
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import i1
@@ -31,14 +29,13 @@ from tilemlir.transforms.base import LaunchPass
 _OUTCOMES = {"eq": (0, 0), "ne": (1, 1), "slt": (1, 0), "sle": (1, 0), "sgt": (0, 1), "sge": (0, 1)}
 
 
-@dataclass(frozen=True)
 class SplitPrefetchLoops(LaunchPass):
     """Gives the trips of a cp.async pipeline that need no guard or bounds check a loop of their own."""
 
     name = "tile-split-prefetch-loops"
-    FAMILY: ClassVar = "cuda"
-    AFTER: ClassVar = "tile-partition"
-    CLEANS: ClassVar = False
+    FAMILY = "cuda"
+    AFTER = "tile-partition"
+    CLEANS = False
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         for loop in [op for op in ops_of(launch, scf.ForOp) if marks.SKEW.is_on(op)]:

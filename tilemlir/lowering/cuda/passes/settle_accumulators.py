@@ -6,9 +6,6 @@ tile.gemm %a, %b, %never_written      tile.gemm %a, %b, %never_written
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -26,7 +23,6 @@ from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
 
 
-@dataclass(frozen=True)
 class SettleAccumulators(LaunchPass):
     """Drops each wgmma whose result is never read, and zeroes each accumulator that may start undefined.
 
@@ -35,7 +31,7 @@ class SettleAccumulators(LaunchPass):
     """
 
     name = "tile-settle-accumulators"
-    AFTER: ClassVar = "tile-infer-layout"
+    AFTER = "tile-infer-layout"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         gemms = [op for op in ops_of(launch, GemmOp) if engine_of(op) == "wgmma"]

@@ -7,9 +7,6 @@ tile.reduce add %x, %r      nvgpu_ext.warp_reduce(%x, %r_of_warp) {kind = "add"}
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 from xdsl.ir import Operation
 
 from tilemlir.dialects.tile import LaunchOp, MultiReduceOp, ReduceOp, ScanOp, SortOp
@@ -24,12 +21,11 @@ from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
 
 
-@dataclass(frozen=True)
 class SplitReductions(LaunchPass):
     """Makes the step between warps explicit, so that its scratch is planned and its barrier found like any other."""
 
     name = "tile-split-reductions"
-    AFTER: ClassVar = "tile-infer-layout"
+    AFTER = "tile-infer-layout"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         folds: list[Operation] = ops_of(launch, ReduceOp, MultiReduceOp, ScanOp, SortOp)

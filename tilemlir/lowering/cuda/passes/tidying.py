@@ -7,9 +7,6 @@ not (%x < %y)                      ->   %x >= %y
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 from xdsl.dialects import arith, scf
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -26,13 +23,12 @@ _OPPOSITES = {"eq": "ne", "slt": "sge", "sle": "sgt", "ult": "uge", "ule": "ugt"
 _OPPOSITES |= {other: one for one, other in _OPPOSITES.items()}
 
 
-@dataclass(frozen=True)
 class TidyKernel(LaunchPass):
     """Joins equal branches and folds constant factors, so that the emitted text is easier to read."""
 
     name = "tile-tidy-kernel"
-    FAMILY: ClassVar = "cuda"
-    AFTER: ClassVar = "tile-convert-to-nvgpu"
+    FAMILY = "cuda"
+    AFTER = "tile-convert-to-nvgpu"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         apply_to(ops_of(launch, arith.MuliOp, arith.ShRSIOp, arith.XOrIOp), FoldConstants())

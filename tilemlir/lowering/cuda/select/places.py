@@ -68,7 +68,7 @@ class Block:
 
 
 def role_of(op: Operation) -> str:
-    return next(parent.role.data for parent in enclosing_ops(op) if isinstance(parent, RoleOp))
+    return next(parent.role for parent in enclosing_ops(op) if isinstance(parent, RoleOp))
 
 
 class Site:
@@ -159,7 +159,7 @@ class Site:
     def position(self, op: RingReader) -> Int:
         if op.slots == 1:
             return self.zero
-        return self.b.wrap(self.b.pure(PositionOp(op.operands[-1], result=i32, ahead=op.integer("ahead") or None)))
+        return self.b.wrap(self.b.pure(PositionOp(op.operands[-1], result=i32, ahead=op.ahead or None)))
 
     def slot_offset(self, view: SSAValue) -> Int:
         alloc, slot = root_of(view).owner, slot_of(view)

@@ -9,14 +9,7 @@ from xdsl.ir import SSAValue
 
 from tilemlir.analysis.structure import block_of, owner_of
 from tilemlir.dialects.nvgpu_ext import ReadOp, WarpReduceOp, WriteOp
-from tilemlir.dialects.tile import (
-    CopyOp,
-    LoadOp,
-    ReduceOp,
-    StoreOp,
-    element_type_of,
-    shape_of,
-)
+from tilemlir.dialects.tile import CopyOp, LoadOp, ReduceOp, StoreOp, element_type_of, shape_of
 from tilemlir.dialects.tile.elements import accumulator_type
 from tilemlir.dialects.tile.layout import Layout, layout_of
 from tilemlir.ir.builder import Int, named
@@ -56,7 +49,7 @@ def split_reduce(op: ReduceOp, steps: Steps) -> None:
 
 @lowers(WarpReduceOp)
 def lower_warp_reduce(op: WarpReduceOp, site: Site) -> None:
-    b, source, kind, axis = site.b, layout_of(op.source), op.text("kind"), op.integer("axis")
+    b, source, kind, axis = site.b, layout_of(op.source), op.kind, op.axis
     wide, results = element_type_of(op.dest), layout_of(op.dest).span
     kept: list[int | None] = [dim for dim in range(len(source.dims)) if dim != axis]
     kept += [None] * (len(shape_of(op.dest)) - len(kept))

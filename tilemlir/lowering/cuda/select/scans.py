@@ -78,7 +78,7 @@ def split_scan(op: ScanOp, steps: Steps) -> None:
 class _Scanner:
     def __init__(self, op: WarpScanOp | CarryOp, site: Site) -> None:
         self._site, self._b = site, site.b
-        self._kind, self._axis, self._reverse = op.text("kind"), op.integer("axis"), op.reverse is not None
+        self._kind, self._axis, self._reverse = op.kind, op.axis, op.reverse
         self._wide = element_type_of(op.dest)
         self._identity = identity(site.b, self._kind, self._wide)
 

@@ -32,7 +32,7 @@ def lower_signal(op: SignalOp, site: Site) -> None:
 def lower_wait(op: WaitOp, site: Site) -> None:
     b, slot = site.b, site.position(op)
     parity = b.result(PhaseOp(op.ring, result=i32))
-    if op.integer("ahead"):  # a slot before the counter's own is in the next lap
+    if op.ahead:  # a slot before the counter's own is in the next lap
         laps = slot < b.result(PositionOp(op.ring, result=i32))
         parity = b.select(laps, (b.wrap(parity) ^ 1).value, parity)
     b.add(nv.MbarrierWaitOp(site.block.barriers[op.channel], slot.value, parity))
@@ -40,14 +40,14 @@ def lower_wait(op: WaitOp, site: Site) -> None:
 
 @lowers(CommitOp, AwaitOp)
 def lower_group(op: CommitOp | AwaitOp, site: Site) -> None:
-    b, queue = site.b, op.engine.data
+    b, queue = site.b, op.engine
     if op in site.block.ends_overlap:
         b.add(nv.ScheduleBoundaryOp(site.block.barriers["idle"], site.zero.value))
     with b.when(site.thread.eq(0) if queue == "tma_store" else b.true):
         if isinstance(op, CommitOp):
             b.add(nv.CommitGroupOp(queue=queue))
         else:
-            b.add(nv.WaitGroupOp(queue=queue, pending=op.pending.value.data, landed=op.landed))
+            b.add(nv.WaitGroupOp(queue=queue, pending=op.pending, landed=op.landed))
 
 
 @lowers(BarrierOp)

@@ -15,7 +15,6 @@ from tilemlir.dialects.nvgpu_ext import MbarrierArriveOp, TensorMapOp, TensorMap
 from tilemlir.dialects.tile import BufType, CopyOp, buf_type, marks, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE
 from tilemlir.dialects.tile.layout import layout_of
-from tilemlir.dialects.tile.plain import int_attribute, ints_attribute
 from tilemlir.dialects.tile.sync import SignalOp
 from tilemlir.ir.builder import Builder
 from tilemlir.lowering.cuda.select.clusters import is_paired
@@ -34,7 +33,7 @@ def tile_bytes(op: CopyOp) -> int:
 def lower_tma_load(op: CopyOp, site: Site) -> None:
     """The first of the copies that carry one signal announces the bytes of them all."""
     group, later = [op], op.next_op
-    while not (isinstance(later, SignalOp) and later.carried is not None):
+    while not (isinstance(later, SignalOp) and later.carried):
         if later is None:
             raise CompileError("a TMA load must be followed by the signal that it carries, in its own block", op)
         group += [later] if isinstance(later, CopyOp) else []
@@ -67,8 +66,8 @@ def _tensor_map(op: CopyOp, part: tuple[int, ...], swizzle: int, site: Site) -> 
     launch = launch_of(op)
     for use in op.memref.uses:
         known = use.operation
-        earlier = isinstance(known, TensorMapOp) and known.parent is launch.parent and known.is_before_in_block(launch)
-        if earlier and (ints_attribute(known, "box"), int_attribute(known, "swizzle")) == (box, swizzle):
+        same = isinstance(known, TensorMapOp) and (known.box, known.swizzle) == (box, swizzle)
+        if same and known.parent is launch.parent and known.is_before_in_block(launch):
             return SSAValue.get(known)
     made = TensorMapOp(op.memref, result=TensorMapType(), box=box, swizzle=swizzle)
     return Builder.before(launch, site.rewriter).result(made, f"{op.memref.name_hint or 'arg'}_map")

@@ -17,7 +17,8 @@ from xdsl.ir import SSAValue
 from tilemlir.analysis.accesses import root_of
 from tilemlir.analysis.structure import enclosing_loops
 from tilemlir.dialects.ascend import vector
-from tilemlir.dialects.ascend.vector import BLOCK_BYTES, REPEAT_BYTES, TYPE_BYTES
+from tilemlir.dialects.ascend.base import BLOCK_BYTES
+from tilemlir.dialects.ascend.vector import REPEAT_BYTES, TYPE_BYTES
 from tilemlir.dialects.tile import AllocOp, LaunchOp, buf_type, marks
 from tilemlir.lowering.ascend.select.vector.arrays import tile_bytes
 
@@ -48,9 +49,9 @@ def cycles_of_a_repeat(op: vector.VectorOp, address_of: Callable[[SSAValue], int
         if role == "bits" or (at == 0 and isinstance(op, vector.ReductionOp)):
             continue
         start = address_of(root_of(tensor))
-        start += op.integers("starts")[at] * buf_type(tensor).element_bytes if op.starts else 0
-        blocks = -(-(op.integer("mask") or op.width) * TYPE_BYTES[op.type_of(role)] // BLOCK_BYTES)
-        strides = (op.integers("block_strides")[at], op.integers("repeat_strides")[at]) if op.mask else (1, blocks)
+        start += op.starts[at] * buf_type(tensor).element_bytes if op.starts else 0
+        blocks = -(-(op.mask or op.width) * TYPE_BYTES[op.type_of(role)] // BLOCK_BYTES)
+        strides = (op.block_strides[at], op.repeat_strides[at]) if op.mask else (1, blocks)
         walks[at] = _Walk(start // BLOCK_BYTES, blocks, *strides)
     return _cycles(walks.pop(0, None), tuple(walks.values()), min(op.repeat_count, _GROUPS))
 
@@ -87,7 +88,7 @@ def stagger_tiles(launch: LaunchOp) -> None:
         tiles |= dict.fromkeys(large)
         read = list(dict.fromkeys(tile for tile in map(root_of, op.reads) if tile in large))
         if len(read) == 2:
-            weight = op.repeat_count * math.prod(op.integers("trips")) * _ASSUMED_TRIPS ** len(enclosing_loops(op))
+            weight = op.repeat_count * math.prod(op.trips) * _ASSUMED_TRIPS ** len(enclosing_loops(op))
             for one, other in (read, read[::-1]):
                 gains[one][other] += weight * _gain_from_staggering(op, read[1])
     shifted: dict[SSAValue, bool] = {}

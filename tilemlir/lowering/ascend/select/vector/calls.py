@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from tilemlir.analysis.memory import round_up
 from tilemlir.dialects.ascend import vector
-from tilemlir.dialects.ascend.vector import BLOCK_BYTES, MOST_REPEATS, REPEAT_BYTES, TYPE_BYTES
+from tilemlir.dialects.ascend.base import BLOCK_BYTES
+from tilemlir.dialects.ascend.vector import MOST_REPEATS, REPEAT_BYTES, TYPE_BYTES
 from tilemlir.dialects.tile import buf_type
 from tilemlir.dialects.tile.plain import Setting
 from tilemlir.ir.builder import Builder, index

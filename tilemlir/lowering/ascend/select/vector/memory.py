@@ -12,7 +12,7 @@ from tilemlir.analysis.accesses import root_of, view_chain
 from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.ascend.vector import BLOCK_BYTES
+from tilemlir.dialects.ascend.base import BLOCK_BYTES
 from tilemlir.dialects.tile import SliceOp, buf_type, shape_of
 from tilemlir.dialects.tile.types import MAX_RANK
 from tilemlir.lowering.ascend.select.places import row_strides

@@ -12,7 +12,8 @@ from xdsl.ir import Attribute, SSAValue
 
 from tilemlir.analysis.memory import round_up
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.ascend.vector import BLOCK_BYTES, REPEAT_BYTES
+from tilemlir.dialects.ascend.base import BLOCK_BYTES
+from tilemlir.dialects.ascend.vector import REPEAT_BYTES
 from tilemlir.dialects.tile import LoadOp, ReduceOp, StoreOp, element_type_of, shape_of
 from tilemlir.ir.builder import index, is_float
 from tilemlir.lowering.ascend.select.vector.arithmetic import from_order_key, order_key, to_float, wrapped
@@ -31,7 +32,7 @@ _ROWS_FOR_TWO_CALLS = 4
 
 def is_reduced_by_keys(op: ReduceOp) -> bool:
     """Whether floats are reduced as integers. The unit's own way cannot tell a row of NaN from one of infinities."""
-    return is_float(element_type_of(op.source)) and op.kind != "add" and op.fastmath is None
+    return is_float(element_type_of(op.source)) and op.kind != "add" and not op.fastmath
 
 
 class Reduction:

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import FloatAttr, IntegerAttr, bf16, f16, f32, i1, i8
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tilemlir.dialects.ascend import vector
+from tilemlir.dialects.ascend.base import BLOCK_BYTES
 from tilemlir.dialects.tile import BufType, bytes_of, constant_int
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr
 from tilemlir.ir.builder import Builder, is_float
@@ -393,6 +394,6 @@ class VectorUnit:
         """Reduces each block of f32. The last axis is either one block, and then goes, or whole repeats."""
         assert isinstance(x.term, Lanes)
         *rows, lanes = x.shape
-        blocks = lanes.extent * 4 // vector.BLOCK_BYTES
+        blocks = lanes.extent * 4 // BLOCK_BYTES
         result = self.lanes((*rows, *[Axis(lanes.number, blocks)] * (blocks > 1)), f32)
         return Num(self, self.step(vector.ReduceBlocksOp, result, (x.term,), type="f32", mode=mode), f32)
