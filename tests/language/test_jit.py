@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass
 
@@ -92,6 +93,7 @@ def test_a_kernel_is_compiled_again_when_what_it_read_has_changed(monkeypatch):
     @tilemlir.jit
     def constant(settings):
         TRACES.append(None)
+        TABLE["traces"] = len(TRACES)
         Y = T.empty(1, T.float32)
         with T.Kernel(1):
             Y[0] = GAIN * settings.scale + offset() + bias
@@ -114,6 +116,23 @@ def test_a_kernel_is_compiled_again_when_what_it_read_has_changed(monkeypatch):
     assert value() == 26
     bias = 100
     assert value() == 126
+
+
+def test_the_environment_counts_and_an_array_that_is_only_measured_does_not(monkeypatch):
+    sample = np.zeros(4)
+
+    @tilemlir.jit
+    def constant():
+        Y = T.empty(sample.shape, T.int32)
+        with T.Kernel(1):
+            Y[0] = int(os.getenv("TILE_TEST_VALUE", "1"))
+        return Y
+
+    first = constant.specialise([], {})[0]
+    sample[0] = 1
+    assert constant.specialise([], {})[0] is first
+    monkeypatch.setenv("TILE_TEST_VALUE", "77")
+    assert "constant 77" in constant.specialise([], {})[0].ir
 
 
 def test_arguments_that_are_equal_but_not_the_same():

@@ -243,6 +243,45 @@ def operators(X, Y, loop):
 
 
 @case
+def none_compares(X, Y, loop):
+    a = X[0] if X[0] > 0 else None
+    Y[0], Y[1], Y[2], Y[3] = a == None, a != None, None in (a,), a == 3  # noqa: E711
+
+
+@case
+def an_index_keeps_its_width_beside_an_int32(X, Y, loop):
+    n = 0
+    for _ in loop(4):
+        n += 2**31
+    Y[0], Y[1], Y[2] = min(n, X[0]), max(n, X[0]) >> 32, (n if X[0] > 0 else X[1]) >> 32
+
+
+@case
+def a_generator_stops_with_its_loop(X, Y, loop):
+    def counting():
+        for j in range(8):
+            Y[7] += 1
+            yield j
+
+    for j in counting():
+        if X[j] < 0:
+            break
+
+
+@case
+def each_loop_has_its_own_types(X, Y, loop):
+    first = True
+    for _ in loop(2):
+        for at, scale in enumerate((1, 0.5)):
+            if not first or at == 1:
+                total = 0
+                for j in loop(2):
+                    total += (X[j] + 2**24 * (1 - at)) * scale
+                Y[at] = int(total)
+        first = False
+
+
+@case
 def a_first_trip_is_not_every_trip(X, Y, loop):
     count, last = 0, -1
     for i in loop(8):
@@ -308,6 +347,69 @@ def test_variables_keep_their_type_in_containers_too():
         Y[3], Y[4] = saved
 
     assert run(body)[:5] == [-127, 119, 23, 1, 2]
+
+
+def test_a_variable_can_be_returned_but_not_aliased():
+    def make():
+        v = T.alloc_var("uint8", 255)
+        return v
+
+    def body(X, Y):
+        c, listed = make(), [T.alloc_var("int32", 1) for _ in range(2)]
+        copied, (_, second) = list(listed), listed
+        c += 1
+        listed[0], second = 5, 7
+        x = X[0]
+        Y[0], Y[1], Y[2], Y[3] = c, copied[0], listed[1], second
+        T.atomic_add(Y[4:6], x)
+
+    assert run(body)[:6] == [0, 1, 1, 7, 3, 3]
+
+
+def test_a_name_is_no_reference():
+    @T.macro
+    def bump(v: T.Ref):
+        v += 1
+
+    def body(X, Y):
+        x = Y[0]
+        bump(x)  # here
+
+    with refused("'v' is a T.Ref, but it is given a name that holds only a value"):
+        run(body)
+
+
+def test_a_local_array_has_nothing_outside():
+    def body(X, Y):
+        table = T.alloc_local((2, 2), "int32")
+        T.fill(table, 1)
+        table[0, X[0]] = 9
+        Y[0], Y[1] = table[1, 1], table[X[3], 0]
+
+    assert run(body)[:2] == [1, 0]
+
+
+def test_a_loop_may_leave_an_iterator_anywhere():
+    def body(X, Y):
+        rest = iter(range(8))
+        for j in rest:
+            if X[j] < 0:
+                break
+        Y[0] = next(rest)  # here
+
+    with refused("the running kernel decides how much of this iterator"):
+        run(body)
+
+
+def test_a_refusal_cannot_be_caught():
+    def body(X, Y):
+        try:
+            Y[0] = math.sqrt(X[0])  # here
+        except Exception:
+            Y[0] = -1
+
+    with refused("Python needs this value as a number now"):
+        run(body)
 
 
 def test_a_break_ends_its_loop():

@@ -90,7 +90,8 @@ def test_a_python_float_is_a_float32_and_an_integer_adapts():
     x = np.array([2048], np.float16)
     assert elementwise(lambda x: x + 1.0, "float32", x) == 2049
     assert elementwise(lambda x: x + 1, "float32", x) == 2048
-    assert elementwise(operator.add, "float32", x, np.array([1], bfloat16)) == 2049
+    for other in (bfloat16, float8_e4m3fn):
+        assert elementwise(operator.add, "float32", x, np.array([1], other)) == 2049
 
 
 def test_conversions():

@@ -83,6 +83,12 @@ def test_a_long_chain_of_conditions(cell):
     assert result(cell(f"{START}  x = X[3]\n  if x < 0: y = -1\n{arms}  else: y = 0\n  Y[0] = y"))[0] == 49
 
 
+def test_many_exits_in_a_row(cell):
+    exits = "".join(f"   if X[i] == {at}: continue\n   n += 1\n" for at in range(60))
+    program = cell(f"{START}  for i in range(8):\n   n = 0\n{exits}   Y[i] = n")
+    assert result(program) == [60 * (x < 0) for x in X]
+
+
 def nested_branches(depth):
     return (
         START + "".join(f"{' ' * (2 + at)}if X[0] > -{at}:\n" for at in range(depth)) + " " * (depth + 2) + "Y[0] = 1"

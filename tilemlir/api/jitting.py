@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from numbers import Number
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from tilemlir.api.kernel import Kernel, check_hints, prepare
 from tilemlir.api.targeting import named_chip
@@ -23,12 +24,13 @@ from tilemlir.language.frames import Undeclared, deep_stack
 from tilemlir.language.functions import PrimFunc, Source, parameter
 from tilemlir.language.lowering import Parameter
 from tilemlir.language.places import refusal
-from tilemlir.language.snapshots import Snapshot
+from tilemlir.language.snapshots import Snapshot, Watch
 from tilemlir.language.sources import own_nodes
 from tilemlir.language.tracing import Trace, recording
 
 _PYTHON_TYPES = ("int", "float", "bool", "str", "tuple", "list", "dtype")
 _REMEMBERED_CALLS = 1024
+_changed_by_tracing: WeakSet[Watch] = WeakSet()
 _Origin = tuple[str, bool, int]
 """Where a `T.const` comes from: a parameter, whether from its strides rather than its shape, and a dimension."""
 
@@ -211,12 +213,14 @@ class JitFunction:
 
     @contextmanager
     def reading(self, given: Mapping[str, Any]) -> Iterator[Snapshot]:
-        """What the function can read beside its tensors, less what it changes itself, such as a counter."""
+        """What the function can read beside its tensors. What tracing itself does to that is no change."""
         read = Snapshot(follows_code=True)
         read.add((self._source.function, *(value for name, value in given.items() if name not in self.passed)), "")
+        current = [watch for watch in _changed_by_tracing if not watch.has_changed()]
         yield read
-        changed = set(read.changes())
-        read.watches = [watch for watch in read.watches if watch not in changed]
+        _changed_by_tracing.update(changed := list(read.changes()))
+        for watch in (*current, *changed):
+            watch.seen = watch.look()
 
     def _constants(self, given: Mapping[str, Any], settings: Hashable) -> dict[str, Any]:
         if not self.is_kernel:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import numbers
 from collections.abc import Callable, Sequence
@@ -47,6 +48,13 @@ class Element(_Place):
         super().__init__(buffer, indices)
         self._value = buffer.load(indices)
         self.scope = self._value.scope
+        self.bound_as: str | None = None
+        """A "name" or a "parameter" has only the value, except where nothing but a corner can be meant."""
+
+    def bound(self, how: str) -> Element:
+        made = copy.copy(self)
+        made.bound_as = "name" if self.bound_as == "name" else how
+        return made
 
     def now(self) -> Expr:
         return self._value
@@ -69,6 +77,11 @@ class Ref(_Place):
         self.buffer.store(self.indices, value)
 
 
+def _no_arithmetic(whole: Any, *other: Any) -> NoReturn:
+    what = f"all of {whole!r}" if isinstance(whole, Buffer) else "a slice"
+    raise refusal(f"there is no arithmetic on {what}; compute each element in a loop over T.Parallel")
+
+
 @dataclass(frozen=True, eq=False)
 class Region:
     """A box in a buffer. An extent is a Python integer where it is known, and None where one index was given."""
@@ -81,6 +94,7 @@ class Region:
     is_computed: bool = False
     """Whether the kernel computes a slice's end, even if its length is known."""
     description = "a slice"
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _no_arithmetic
 
     @property
     def dtype(self) -> dtype:
@@ -123,6 +137,7 @@ def spell(shape: Sequence[Any]) -> str:
 class Buffer:
     description = "a whole buffer; give it indices"
     is_tile, is_variable = True, False
+    levels: Sequence[Any] = ()
     scope: Scope | None = None
     pad: Expr | None = None
     assign_slice: ClassVar[Callable[[Region, Any], None]]
@@ -173,11 +188,8 @@ class Buffer:
     def __bool__(self) -> NoReturn:
         raise refusal(f"{self!r} is no condition; give it indices")
 
-    def _arithmetic(self, *other: Any) -> NoReturn:
-        raise refusal(f"there is no arithmetic on all of {self!r}; compute each element in a loop over T.Parallel")
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _arithmetic
-    __neg__ = __matmul__ = _arithmetic
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _no_arithmetic
+    __neg__ = __matmul__ = _no_arithmetic
 
     def _select(self, key: Any) -> Region:
         keys = tuple(key) if isinstance(key, tuple | list) else (key,)
@@ -275,7 +287,7 @@ class Scalars(Buffer):
     def __init__(self, shape: tuple[int, ...], kind: dtype, start: Any, is_variable: bool = False) -> None:
         super().__init__(shape, kind)
         trace = current("a variable")
-        self.scope, self.is_variable = trace.scope, is_variable
+        self.scope, self.is_variable, self.levels = trace.scope, is_variable, list(trace.levels)
         self._slots = [Slot(trace, "<variable>", self._kept(start)) for _ in range(math.prod(shape))]
 
     def _kept(self, value: Any) -> Expr:
@@ -286,13 +298,13 @@ class Scalars(Buffer):
     def _slots_at(self, indices: Sequence[Expr]) -> list[tuple[Any, Slot]]:
         """Those that the indices may mean, each with the condition that they do."""
         check_alive(self)
-        if plain(self.holds(indices)) is False:
+        if plain(inside := self.holds(indices)) is False:
             raise refusal(f"the index {list(indices)} is outside {self!r}")
         at = flat_index(indices, self.shape)
         low, high = int(max(at.low, 0)), int(min(at.high, len(self._slots) - 1))
         for slot in self._slots[low : high + 1]:
             slot.name = self.name or slot.name
-        return [(low == high or at == own, self._slots[own]) for own in range(low, high + 1)]
+        return [(plain(inside & (at == own)), self._slots[own]) for own in range(low, high + 1)]
 
     def _read(self, slot: Slot) -> Expr:
         value = resolved(slot.read())
@@ -301,9 +313,8 @@ class Scalars(Buffer):
         return convert(value, self.dtype)
 
     def load(self, indices: Sequence[Expr]) -> Expr:
-        (_, first), *others = self._slots_at(indices)
-        value = self._read(first)
-        for is_meant, slot in others:
+        value = convert(0, self.dtype)
+        for is_meant, slot in self._slots_at(indices):
             value = select(is_meant, self._read(slot), value)
         return value
 

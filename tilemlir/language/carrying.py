@@ -8,10 +8,12 @@ A loop inside remembers what it has found, so that a nest is not traced once for
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 from tilemlir.diagnostics import CompileError
 from tilemlir.language.branches import ending_states
+from tilemlir.language.buffers import Buffer, Region
 from tilemlir.language.dtypes import dtype
 from tilemlir.language.expressions import Constant, Expr, Symbol, convert, is_dynamic, negation
 from tilemlir.language.promotion import own_type
@@ -140,10 +142,23 @@ def _is_alike(start: Any, sample: Any) -> bool:
     return True
 
 
+def _kind(value: Any) -> Any:
+    """What of a value can decide the types in a loop that reads it."""
+    if isinstance(value, tuple | list):
+        return tuple(map(_kind, value))
+    if isinstance(value, int | float | str | Constant):
+        return value
+    if isinstance(value, Expr | Buffer | Region):
+        return str(value.dtype)
+    return value.__code__ if isinstance(value, FunctionType) else type(value)
+
+
 def trace_loop(new_loop: Callable[[], Nest], trip: Callable[[Attempt], None]) -> Attempt:
     """Traces `trip` until its types are settled. The caller must `finish` the attempt that is returned."""
     trace = current("a loop")
     site = trace.site("loop")
+    if not all(is_same(_kind(own.slot.state.value), kind) for own, kind in site.given.items()):
+        site.carried = {}
     while True:
         attempt = Attempt(trace, site, new_loop())
         try:
@@ -158,6 +173,7 @@ def trace_loop(new_loop: Callable[[], Nest], trip: Callable[[Attempt], None]) ->
                 raise
         else:
             if attempt.is_stable():
+                site.given = {slot.site: _kind(slot.state.value) for slot in attempt.scope.reads}
                 return attempt
         attempt.discard()
 

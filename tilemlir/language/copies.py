@@ -192,7 +192,7 @@ def move(
             remark(here(), f"{what} goes element by element, since {side.name} is a reshaped tensor")
 
     def read(point: list[Any]) -> Expr:
-        value = convert(source.load(point), dest.dtype)
+        value = convert(src if is_element and isinstance(src, Element) else source.load(point), dest.dtype)
         inside = True if pad is None else source.buffer.holds(source.indices(point))
         for at, extent, most in zip(point, extents, written, strict=True):
             inside = inside if extent is most or are_equal(extent, most) else (at < extent) & inside
@@ -353,8 +353,8 @@ def atomic_add(
     if memory_order not in (None, "relaxed"):
         raise refusal(f"T.atomic_add is relaxed, not {memory_order!r}; order work across blocks with a second T.Kernel")
     dest = region_of(dst, "T.atomic_add")
-    is_corner = isinstance(value, Element) and not value.buffer.is_variable and bool(dest.long_dims)
-    if isinstance(value, Buffer | Region) or is_corner:
+    is_corner = isinstance(value, Element) and not value.buffer.is_variable and value.bound_as != "name"
+    if isinstance(value, Buffer | Region) or (is_corner and dest.long_dims):
         move(value, dest, "T.atomic_add", add=True)
     else:
         each_element(dest.lengths, dest.buffer, lambda point: dest.store(point, value, add=True))

@@ -11,10 +11,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from tilemlir.language.branches import Branch
+from tilemlir.language.buffers import Element, Ref
 from tilemlir.language.expressions import truth
 from tilemlir.language.places import here, refusal
 from tilemlir.language.slots import UNUSED, Poison, Slot
 from tilemlir.language.tracing import Trace, current
+
+_MOST_NESTED_GUARDS = 16
+"""Beyond that they follow each other, which ends the life of a tile that one of them has allocated."""
 
 
 class Level:
@@ -79,6 +83,9 @@ def stops() -> bool:
     own = current().levels[-1]
     if isinstance(active := holds(own.active), bool):
         return not active
+    if len(own.guards[-1]) >= _MOST_NESTED_GUARDS:
+        while len(own.guards[-1]) > _MOST_NESTED_GUARDS // 2:
+            _end_guard(own.guards[-1].pop(), own.active)
     own.guards[-1].append(_guard(own.active))
     return False
 
@@ -104,9 +111,18 @@ def leave(statement: str, result: Any = None) -> None:
             "put the rest under the opposite condition, or move the block into a function",
         )
     if statement == "return":
-        target.result.write(result, at=here())
+        is_sure = trace.scope is target.scope and target.result.state.value is UNUSED
+        target.result.write(_handed_over(result, target) if is_sure else result, at=here())
     for flag in (target.active, *(flag for each in left for flag in (each.running, each.active))):
         flag.write(False)
+
+
+def _handed_over(result: Any, function: Level) -> Any:
+    """A variable that the function has made stays one for its caller."""
+    if type(result) is tuple:
+        return tuple(_handed_over(part, function) for part in result)
+    is_own = isinstance(result, Element) and result.buffer.is_variable and function in result.buffer.levels
+    return Ref(result.buffer, result.indices, is_new=True) if is_own and not result.bound_as else result
 
 
 def call(body: Callable[[], None]) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tilemlir.diagnostics import CompileError
 from tilemlir.ir.numerics import round_to_float
 from tilemlir.language import dtypes
 from tilemlir.language.dtypes import boolean, dtype, float32, index, int32, int64, is_float, limits, uint64
@@ -43,8 +44,14 @@ _SIGNS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%"}
 _MOST_FACTORS = 16
 
 
+class NotKnown(CompileError):
+    """Python itself would not raise here, so the kernel may not catch it."""
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Expr, other: Any) -> Any:
+        if other is None and name not in ("eq", "ne"):
+            raise refusal("the other operand is None here", "test it with 'is None' first, or start it as a number")
         if not is_scalar(other):
             return NotImplemented
         return binary(name, other, self) if reflected else binary(name, self, other)
@@ -141,7 +148,7 @@ class Expr(Node):
     def _known(self, need: str, advice: str) -> Any:
         if not isinstance(value := operand(self), Expr) or isinstance(value, Constant):
             return getattr(value, "value", value)
-        raise refusal(f"Python needs {need} now, but it is only known when the kernel runs", advice)
+        raise NotKnown(f"Python needs {need} now, but it is only known when the kernel runs", here(), [advice])
 
     def __bool__(self) -> bool:
         advice = "conditions work in statements and expressions, not in a library's code or a comprehension's 'if'"
@@ -358,6 +365,8 @@ def binary(name: str, left: Any, right: Any) -> Any:
             raise refusal("'/' between integers is ambiguous: use '//', or convert one side with T.Cast")
         return Constant(int(a) / int(b), float32)
     kind = arithmetic_type(a, b)
+    if name in ("min", "max") and kind != index == holding_type(a, b):
+        return _narrowed(_on_integers(name, convert(a, index), convert(b, index)), kind)
     if kind == boolean and name not in ("and", "or", "xor", "min", "max"):
         kind = int32
     for side in (a, b):
@@ -366,6 +375,10 @@ def binary(name: str, left: Any, right: Any) -> Any:
     if "shift" in name and bounds_of(b)[1] < 0 and not isinstance(b, Expr):
         raise refusal(f"cannot shift by {b} bits")
     return _on_integers(name, convert(a, kind), convert(b, kind))
+
+
+def _narrowed(value: Expr, kind: dtype) -> Expr:
+    return convert(value, kind) if fits(value, kind) else value
 
 
 def _on_integers(name: str, a: Expr, b: Expr) -> Expr:

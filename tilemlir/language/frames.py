@@ -13,7 +13,7 @@ from typing import Any
 
 from tilemlir.language import branches, exits, expressions, maths, python_operators
 from tilemlir.language.branches import Thunk
-from tilemlir.language.buffers import Buffer, Ref, Region
+from tilemlir.language.buffers import Buffer, Element, Ref, Region, variable
 from tilemlir.language.dtypes import dtype
 from tilemlir.language.expressions import Constant, Expr, convert, expression, is_dynamic, is_scalar
 from tilemlir.language.loops import Loop, repeat, serial
@@ -68,6 +68,10 @@ class Undeclared:
 
 def now(value: Any) -> Any:
     """A variable is read where Python evaluates it."""
+    if issubclass(type(value), Iterator) and not isinstance(value, io.IOBase):
+        _check_change(value)
+        if id(value) in current().spent:
+            raise refusal("the running kernel decides how much of this iterator an earlier loop has taken")
     return value.now() if type(value) is Ref else resolved(value) if type(value) is Maybe else value
 
 
@@ -94,7 +98,9 @@ class _Target:
         if isinstance(holder, list | dict):
             with suppress(IndexError):
                 old = holder.get(key) if isinstance(holder, dict) else holder[key]
-        if not _assign_through(old, value):
+        if type(old) is Ref and is_scalar(value) and id(holder) not in current().scope.control.watched.objects:
+            holder[key] = variable(old.dtype, value)  # a copy of the holder keeps the old value
+        elif not _assign_through(old, value):
             _check_change(holder)
             holder[key] = value
 
@@ -137,7 +143,7 @@ class Frame:
         self._slots: dict[str, _Name] = {}
         for name in local:
             slot = self._slot(name, is_new=True)
-            slot.restore(slot.state._replace(value=_named(name, slot.state.value)))
+            slot.restore(slot.state._replace(value=_named(name, slot.state.value, "parameter")))
         for name in declared:
             self._slot(name)
 
@@ -157,9 +163,8 @@ class Frame:
             if isinstance(poison := getattr(value, "absent", value), Poison):
                 raise poison.error(f"'{name}'")
         elif slot.state.depth < scope.depth and not issubclass(type(value), _UNCHANGING):
-            if issubclass(type(value), Iterator) and not isinstance(value, io.IOBase):
-                raise changed_under_control(f"the iterator '{name}'", scope, here())
             scope.watched.add(value, f"'{name}'", here())
+            return now(value)
         return value
 
     def bound(self, name: str, anew: bool = False) -> None:
@@ -210,6 +215,10 @@ class Frame:
         if condition is not True:
             self._trace.add(Assert(expression(condition), str(message() or text)))
 
+    def check_caught(self) -> None:
+        if isinstance(error := sys.exception(), expressions.NotKnown):
+            raise error
+
     def check_raise(self) -> None:
         call = next((level for level in reversed(self._trace.levels) if level.construct == "function"), None)
         if call and self._trace.scope.construct == "branch" and self._trace.scope is not call.scope:
@@ -228,8 +237,6 @@ class Frame:
             return functools.partial(self.callee(function.func), *function.args, **function.keywords)
         if id(function) in (id(map), id(functools.reduce)):
             return lambda applied, *values: function(self.callee(applied), *values)
-        if function is next:
-            return lambda values, *default: (_check_change(values), next(values, *default))[1]
         if function is range:
             return functools.partial(_range, unrolls=True)
         if kind is types.BuiltinMethodType and function.__name__ in _CHANGING_METHODS:
@@ -277,13 +284,18 @@ class Frame:
             if type(values) is Loop and not values.unrolled:
                 values.run(lambda index: exits.run_trip(own, body, index))
                 return
-            guarded = 0
-            for value in values:
-                guarded += own.running.state.value is not True
-                exits.when_running(own, functools.partial(exits.run_trip, own, body, now(value)))
-                if exits.holds(own.running) is False:
-                    break
-                _check_trips(guarded)
+            pending, ended, guarded = iter(values), [], 0
+
+            def trip() -> None:
+                for value in pending:
+                    return exits.run_trip(own, body, now(value))
+                return ended.append(True)
+
+            while not ended and exits.holds(own.running) is not False:
+                _check_trips(guarded := guarded + (own.running.state.value is not True))
+                exits.when_running(own, trip)
+            if guarded and pending is values:
+                self._trace.spent[id(values)] = values
 
     def while_loop(self, test: Thunk, assigned: Sequence[str], body: _Block, otherwise: _Block | None = None) -> None:
         """It runs when compiling for as long as Python can tell whether it goes on."""
@@ -317,16 +329,18 @@ def _check_trips(count: int) -> None:
         raise refusal(f"this loop runs when compiling, and has not ended after {_MOST_TRIPS} trips", advice)
 
 
-def _named(name: str, value: Any) -> Any:
+def _named(name: str, value: Any, how: str = "name") -> Any:
     """Gives a value its first name. A name becomes a variable only if that is new."""
     if type(value) is Ref:
+        if value.is_new and how == "name":  # it may also be in a list
+            value = variable(value.dtype, value)
         value.buffer.name = value.buffer.name or name
         is_kept, value.is_new = value.is_new, False
-        return value if is_kept else value.now()
+        return value if is_kept else value.now().bound(how)
     if issubclass(type(value), Buffer | Expr) and not isinstance(value, Constant):
         own = value.now() if hasattr(value, "buffer") else value
         own.name = own.name or name
-    return value
+    return value.bound(how) if type(value) is Element else value
 
 
 def is_rewritten(function: types.FunctionType) -> bool:

@@ -129,6 +129,8 @@ def _evaluate(size: Any, values: Mapping[object, Any]) -> Any:
     found: dict[int, Any] = {}
     for part in postorder([size] if isinstance(size, Expr) else [], Expr.inputs):
         operands = [found[id(operand)] for operand in part.operands]
+        if dtypes.is_float(part.dtype):
+            raise ValueError(f"a tensor cannot be allocated with the size {size!r}; compute it with integers")
         if isinstance(part, Symbol):
             value = values[part.name if isinstance(part, Size) else id(part)]
             if not isinstance(value, numbers.Integral) and type(value).__name__ != "SymInt":
@@ -187,6 +189,8 @@ def macro(func: Callable[..., Any] | None = None) -> Any:
         for name, value in bound.arguments.items():
             if name in references and not isinstance(value, Element | Ref | Region | Buffer):
                 raise refusal(f"'{name}' is a T.Ref, so it takes a variable, an element or a slice")
+            if name in references and getattr(value, "bound_as", None):
+                raise refusal(f"'{name}' is a T.Ref, but it is given a name that holds only a value")
             is_place = name in references and isinstance(value, Element | Ref)
             bound.arguments[name] = Ref(value.buffer, value.indices, is_new=True) if is_place else now(value)
         return source.run(bound.args, bound.kwargs)

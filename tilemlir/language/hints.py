@@ -23,8 +23,8 @@ def annotate_pass_configs(configs: dict[Any, Any]) -> None:
 def annotate_safe_value(safe_value_map: dict[Any, Any]) -> None:
     """Sets what later reads outside each tensor give."""
     trace = current("T.annotate_safe_value")
-    if trace.scope.control is not trace.root:
-        raise refusal("T.annotate_safe_value holds from its line on, so it cannot stand in a loop or a branch")
+    if trace.scope.control.launch is not None:
+        raise refusal("T.annotate_safe_value holds from its line on, so it cannot stand in a kernel's loop or branch")
     for tensor, value in safe_value_map.items():
         if not isinstance(tensor, Memory) or tensor.is_tile:
             raise refusal("T.annotate_safe_value takes tensors; an access outside a tile is an error")

@@ -60,7 +60,7 @@ def _beside(value: Any, other: Any) -> dtype:
         return next((kind for kind in kinds if abs(value) <= dtypes.largest_float(kind)), float64)
     own = own_type(value)
     if own != index or not is_integer(other) or isinstance(other, bool) or (theirs := own_type(other)) == index:
-        return own
+        return computed_in(own)
     kind = theirs if theirs in (dtypes.uint32, int64, uint64) else int32
     return int64 if isinstance(value, int) and not fits(value, kind) else kind
 
@@ -77,9 +77,8 @@ def holding_type(a: Any, b: Any) -> dtype:
     """For a value that may be either. Where a type holds both, neither changes."""
     kind = arithmetic_type(a, b)
     if not is_float(kind):
-        # An index of unknown size is taken to fit, as in arithmetic.
-        known = [bound for value in (a, b) for bound in bounds_of(value) if math.isfinite(bound)]
-        return next((each for each in (kind, int32, int64) if all(fits(int(n), each) for n in known)), kind)
+        kinds = (kind, index) if any(getattr(side, "dtype", None) == index for side in (a, b)) else (kind, int32, int64)
+        return next((each for each in kinds if fits(a, each) and fits(b, each)), kind)
     if not (is_integer(a) or is_integer(b)):
         return own_type(a) if own_type(a) == own_type(b) else kind
     return kind if kind.bits > 16 or fits(a if is_integer(a) else b, kind) else float32

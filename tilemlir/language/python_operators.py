@@ -35,7 +35,7 @@ def _is(a: Any, b: Any) -> Any:
 
 def _in(value: Any, container: Any) -> Any:
     if isinstance(container, tuple | list) and any(map(is_dynamic, (value, *container))):
-        return _any(_is(value, item) if item is None else item == value for item in container)
+        return _any(item == value for item in container)
     if isinstance(container, range) and is_dynamic(value) and container:
         low, high = sorted((container[0], container[-1]))
         return (low <= value) & (value <= high) & (value % container.step == low % container.step)
@@ -87,7 +87,7 @@ def _extremum(own: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Call
                 best, best_key = choose(beats(item_key, best_key), *(lambda pair=pair: pair for pair in pairs))
                 continue
             kind = holding_type(operand(best), operand(item))
-            a, b = convert(best, kind), convert(item, kind)
+            a, b = (side if kind == dtypes.index else convert(side, kind) for side in (best, item))
             if dtypes.is_float(kind) and kind.bits > 8 and (is_dynamic(a) or is_dynamic(b)):
                 best = Apply(f"first_{own.__name__}", kind, a, b)
             elif dtypes.is_float(kind):

@@ -226,7 +226,8 @@ class _Rewriter(ast.NodeTransformer):
         node.body = self._run(node.body)
         for handler in node.handlers:
             handler.type = handler.type and self.visit(handler.type)
-            handler.body = self._bound([handler.name], handler, anew=True) + self._run(handler.body)
+            start = [_do("check_caught", handler), *self._bound([handler.name], handler, anew=True)]
+            handler.body = start + self._run(handler.body)
         node.orelse = ([self._stop(node)] if node.orelse and not self._own.suspends else []) + self._run(node.orelse)
         node.finalbody = self._run(node.finalbody, "clean_up")
         return node

@@ -54,6 +54,14 @@ class Maybe(Expr):
             raise refusal(f"{name} may be None here", "test it with 'is None' first, or start it as a number")
         return found
 
+    def __eq__(self, other: Any) -> Any:
+        return ~self.flag if other is None else select(self.flag, truth(self.value == other), False)
+
+    def __ne__(self, other: Any) -> Any:
+        return ~(self == other)
+
+    __hash__ = Expr.__hash__
+
     def truth(self) -> Any:
         return select(self.flag, truth(self.value), False)
 

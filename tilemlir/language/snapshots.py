@@ -6,9 +6,10 @@ import dis
 import functools
 import sys
 import types
-from collections import deque
+from collections import UserList, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from operator import is_
 from typing import Any
 
@@ -18,6 +19,8 @@ _LIBRARIES = frozenset({"tilemlir", "numpy", "torch", "ml_dtypes", "xdsl", *sys.
 _VALUES = frozenset({int, float, bool, complex, str, bytes, type(None)})
 _READS_ANY_FIELD = frozenset({"vars", "getattr", "asdict", "astuple", "__dict__", "repr", "str", "format"})
 _READS_A_TENSOR = frozenset({"item", "tolist", "numpy", "float", "int"})
+_MEASURES = ("shape", "dtype", "ndim", "size")
+_PLAIN_HOLDERS = ("Namespace", "SimpleNamespace", "_local")
 _WRAPPED = ("__func__", "__self__", "fget", "func", "args", "keywords")
 _WRAPPERS = (
     *(types.MethodType, types.BuiltinMethodType, staticmethod, classmethod),
@@ -52,6 +55,10 @@ class Watch:
     label: str
     at: Any
 
+    def has_changed(self) -> bool:
+        now, seen = self.look(), self.seen
+        return len(now) != len(seen) or not (all(map(is_, now, seen)) or all(map(same_value, now, seen)))
+
 
 class Snapshot:
     """With `follows_code`, it takes in the globals and closures of functions, and only the fields that they name."""
@@ -63,10 +70,7 @@ class Snapshot:
         self._names: set[str] = set()
 
     def changes(self) -> Iterator[Watch]:
-        for watch in self.watches:
-            now, seen = watch.look(), watch.seen
-            if len(now) != len(seen) or not (all(map(is_, now, seen)) or all(map(same_value, now, seen))):
-                yield watch
+        return filter(Watch.has_changed, self.watches)
 
     def has_changed(self) -> bool:
         return next(self.changes(), None) is not None
@@ -111,20 +115,19 @@ class Snapshot:
     def _looks(self, value: Any, follow_code: bool) -> Iterator[tuple[str | None, Callable[[], tuple[Any, ...]]]]:
         """Ways to see each part of it that can change. One with a name matters only to code that has that name."""
         kind = type(value)
-        if issubclass(kind, dict):
+        if issubclass(kind, Mapping):
             yield None, lambda: (*value, *value.values())
-        elif issubclass(kind, list | set | deque):
+        elif issubclass(kind, list | set | deque | UserList):
             yield None, lambda: tuple(value)
         elif issubclass(kind, np.ndarray | bytearray) or kind.__module__ == "array":
             yield None, lambda: (bytes(value) if kind is bytearray else value.tobytes(),)
         elif hasattr(kind, "data_ptr"):
             yield from ((name, lambda: (value._version,)) for name in _READS_A_TENSOR)
-        elif kind is types.FunctionType:
-            if follow_code and is_users(value.__globals__.get("__name__")):
-                yield from ((None, look) for look in self._looks_of_function(value))
-        elif _has_users_fields(value) and (follow_code or not issubclass(kind, types.ModuleType)):
+        elif kind is types.FunctionType and follow_code and is_users(value.__globals__.get("__name__")):
+            yield from ((None, look) for look in self._looks_of_function(value))
+        if _has_users_fields(value) and (follow_code or not issubclass(kind, types.ModuleType)):
             slots = [name for base in kind.__mro__ for name, each in vars(base).items() if type(each) is _SLOT]
-            if slots and not issubclass(kind, type | types.ModuleType):
+            if slots and is_users(kind.__module__) and not issubclass(kind, type):
                 yield None, lambda: tuple(getattr(value, name, _ABSENT) for name in slots)
             fields = vars(value) if hasattr(value, "__dict__") else {}
             if not follow_code:
@@ -136,10 +139,18 @@ class Snapshot:
                 yield None if is_method else name, _entry(fields, name)
 
     def _looks_of_function(self, function: types.FunctionType) -> Iterator[Callable[[], tuple[Any, ...]]]:
-        global_names, names = _names_in(function.__code__)
-        self._names |= {*names, *("*" for _ in names & _READS_ANY_FIELD)}
-        yield from (_entry(function.__globals__, name) for name in global_names)
-        yield from (functools.partial(_in_cell, cell) for cell in function.__closure__ or ())
+        code, cells = (
+            function.__code__,
+            dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)),
+        )
+        outer_names, only_measured, names = _names_in(code)
+        self._names |= {*names, *("*" for _ in names & _READS_ANY_FIELD), *("environ" for _ in names & {"getenv"})}
+        yield lambda: (function.__code__,)
+        yield from (_entry(sys.modules, name) for name in names if name in sys.modules)
+        for name in outer_names:
+            look = functools.partial(_in_cell, cells[name]) if name in cells else _entry(function.__globals__, name)
+            is_array = name in only_measured and isinstance(look()[0], np.ndarray)
+            yield functools.partial(_measures, look) if is_array else look
 
 
 _SLOT = types.MemberDescriptorType
@@ -147,13 +158,19 @@ _SLOT = types.MemberDescriptorType
 
 def _has_users_fields(value: Any) -> bool:
     if issubclass(type(value), types.ModuleType):
-        return is_users(value.__name__)
+        return is_users(value.__name__) or value.__name__ == "os"
+    if type(value) is types.FunctionType:
+        return is_users(value.__globals__.get("__name__"))
     owner = value if issubclass(type(value), type) else type(value)
-    return is_users(owner.__module__) or (owner is not value and owner.__name__.endswith("Namespace"))
+    return is_users(owner.__module__) or (owner is not value and owner.__name__ in _PLAIN_HOLDERS)
 
 
 def _entry(fields: Mapping[str, Any], name: str) -> Callable[[], tuple[Any, ...]]:
     return lambda: (fields.get(name, _ABSENT),)
+
+
+def _measures(look: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
+    return tuple(str(getattr(look()[0], name, None)) for name in _MEASURES)
 
 
 def _in_cell(cell: types.CellType) -> tuple[Any, ...]:
@@ -169,8 +186,12 @@ def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals that it uses, and all its names."""
-    steps = (step for inner in codes_in(code) for step in dis.get_instructions(inner))
-    found = frozenset(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL"))
-    return found, frozenset(name for inner in codes_in(code) for name in inner.co_names)
+def _names_in(code: types.CodeType) -> tuple[set[str], set[str], set[str]]:
+    """The globals and cells that it uses, those of which it takes only a shape or a type, and all its names."""
+    outer, whole = set(code.co_freevars), set()
+    for step, following in pairwise(step for inner in codes_in(code) for step in dis.get_instructions(inner)):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL"):
+            outer.add(step.argval)
+        if step.opname.startswith("LOAD_") and step.opname != "LOAD_CLOSURE" and following.argval not in _MEASURES:
+            whole.add(str(step.argval))
+    return outer, outer - whole, {name for inner in codes_in(code) for name in inner.co_names}

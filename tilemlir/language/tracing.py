@@ -57,6 +57,8 @@ class Site:
         self.slot: Any = None
         self.carried: dict[Site, Any] = {}
         """For a loop, a sample of each name's values, which gives the types that it is known to need."""
+        self.given: dict[Site, Any] = {}
+        """The kind of each value that the loop read when those were found."""
 
 
 class Scope:
@@ -96,6 +98,8 @@ class Trace:
         self.levels: list[Any] = []
         """The Python functions and loops that are running."""
         self.slots: dict[Hashable, Any] = {}
+        self.spent: dict[int, Any] = {}
+        """The iterators of loops that the kernel may have left early."""
         self.statements = 0
         """How many have been made. Memory is unchanged for as long as this is."""
         self.vector: str | None = None
