@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 
 import tilemlir
+import tilemlir.language as T
 
 TESTS = list(product(("eq", "ne", "slt", "sle", "sgt", "sge", "ult"), (-17, -16), (False, True)))
 
@@ -56,3 +57,28 @@ def test_each_trip_sees_its_own_counter():
         kernel.simulate(x, np.zeros((16, 16), np.float32), got, end)
         tilemlir.interpret(text, x, np.zeros((16, 16), np.float32), expected, end)
         np.testing.assert_array_equal(got, expected)
+
+
+def test_an_offset_that_is_a_multiple_of_the_counter_plus_a_start_has_an_interior():
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def squares(X: T.Tensor((n, 16), "float16"), Y: T.Tensor((16, 16), "float32"), start: T.int32):
+        with T.Kernel(1):
+            a, b = T.alloc_shared((16, 16), "float16"), T.alloc_shared((16, 16), "float16")
+            c = T.alloc_fragment((16, 16), "float32")
+            T.clear(c)
+            for k in T.Pipelined(T.ceildiv(n, 16), num_stages=2):
+                T.copy(X[start + k * 48, 0], a)
+                T.copy(X[k * 16, 0], b)
+                T.gemm(a, b, c)
+            T.copy(c, Y)
+
+    kernel, rng = tilemlir.compile(squares, "sm_80"), np.random.default_rng(0)
+    assert "interior_end" in kernel.source
+    for start, rows in ((0, 160), (1, 160), (40, 201), (-20, 97), (300, 48)):
+        x, got = rng.integers(-2, 3, (rows, 16)).astype(np.float16), np.ones((16, 16), np.float32)
+        kernel.simulate(x, got, start)
+        padded = np.pad(x.astype(np.float32), ((100, 600), (0, 0)))
+        terms = [padded[100 + start + 3 * at :][:16] @ padded[100 + at :][:16] for at in range(0, rows, 16)]
+        np.testing.assert_array_equal(got, sum(terms))
