@@ -10,8 +10,10 @@ from tests.support.samples import SAMPLE_FILES
 from tilemlir import CompileError
 from tilemlir.diagnostics import Remark, collect_remarks, location_of, remark
 from tilemlir.dialects.tile.language import check_module
-from tilemlir.ir.parsing import MAX_NESTING, parse_module, print_module, read_source, verify
-from tilemlir.ir.reading import MAX_SOURCE_BYTES
+from tilemlir.ir.parsing import MAX_NESTING, parse_module
+from tilemlir.ir.printing import print_module
+from tilemlir.ir.reading import MAX_SOURCE_BYTES, read_source
+from tilemlir.ir.verification import verify
 
 
 @pytest.mark.parametrize("path", SAMPLE_FILES, ids=lambda path: path.stem)

@@ -15,7 +15,8 @@ from tilemlir.dialects import make_context
 from tilemlir.driver.loading import load_module
 from tilemlir.driver.passes import run_passes
 from tilemlir.driver.pipelines import standard_pipeline
-from tilemlir.ir.parsing import MAX_NESTING, parse_module, print_module
+from tilemlir.ir.parsing import MAX_NESTING, parse_module
+from tilemlir.ir.printing import print_module
 
 
 @pytest.mark.parametrize("target", ["sm_90a", "dav-2201"])

@@ -7,7 +7,8 @@ from tilemlir.dialects import make_context
 from tilemlir.driver.loading import load_module
 from tilemlir.driver.passes import run_passes, verify_after
 from tilemlir.driver.pipelines import standard_pipeline
-from tilemlir.ir.parsing import parse_module, print_module
+from tilemlir.ir.parsing import parse_module
+from tilemlir.ir.printing import print_module
 
 
 def without_names(module):

@@ -9,7 +9,8 @@ import pytest
 import tilemlir
 from tilemlir.diagnostics import read_name
 from tilemlir.dialects.value_names import named, spell_name
-from tilemlir.ir.parsing import parse_module, print_module
+from tilemlir.ir.parsing import parse_module
+from tilemlir.ir.printing import print_module
 
 AWKWARD = ["_1", "_1_2", "x_1", "x", "x_2", "块1", "λ1", "β1", "naïve", "_", "__", "int", "NULL"]
 

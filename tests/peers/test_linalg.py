@@ -13,7 +13,8 @@ from tests.linalg.programs import FORMS, PROGRAMS, written
 from tests.peers.mlir_support import accepted, mlir_opt
 from tests.support.samples import EXAMPLES
 from tilemlir.driver.loading import load_module
-from tilemlir.ir.parsing import parse_module, print_module
+from tilemlir.ir.parsing import parse_module
+from tilemlir.ir.printing import print_module
 
 TARGETS = ("sm_90a", "dav-2201")
 PRINTINGS = {"custom": ("--mlir-print-debuginfo",), "generic": ("--mlir-print-op-generic", "--mlir-print-debuginfo")}

@@ -16,7 +16,8 @@ from tilemlir.dialects import make_context
 from tilemlir.driver.loading import load_module, select_function
 from tilemlir.driver.passes import run_passes
 from tilemlir.driver.pipelines import standard_pipeline
-from tilemlir.ir.parsing import parse_module, print_module
+from tilemlir.ir.parsing import parse_module
+from tilemlir.ir.printing import print_module
 from tilemlir.sim.interpreter.evaluator import Evaluator
 
 KERNELS = EXAMPLES / "kernels"

@@ -8,16 +8,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from tilemlir.dialects.tile import (
-    BufType,
-    LoadOp,
-    ParallelOp,
-    SliceOp,
-    StoreOp,
-    buf_type,
-    constant_int,
-    shape_of,
-)
+from tilemlir.dialects.tile import BufType, LoadOp, ParallelOp, SliceOp, StoreOp, buf_type, constant_int, shape_of
 from tilemlir.dialects.tile.sync import SlotOp
 from tilemlir.dialects.tile.traits import TileAccess, enclosing_ops, ops_of
 from tilemlir.targets.description import GLOBAL
@@ -94,9 +85,8 @@ def point_dims(access: LoadOp | StoreOp, parallel: ParallelOp) -> list[int | Non
 
     The result is None if the access does anything cleverer than that.
     """
-    view = access.source if isinstance(access, LoadOp) else access.dest
     dims: list[int | None] = []
-    for value, size in zip(access.indices, shape_of(view), strict=True):
+    for value, size in zip(access.indices, shape_of(access.holder), strict=True):
         if isinstance(value, BlockArgument) and value.block is parallel.body.block:
             if parallel.extents[value.index] != size or value.index in dims:
                 return None

@@ -10,6 +10,7 @@ from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import block_of, blocks_of, in_order, owner_of
 from tilemlir.dialects.tile import GemmOp
+from tilemlir.dialects.tile.traits import predicate_of
 
 
 class TileUses:
@@ -61,7 +62,7 @@ class TileUses:
         test = first.clear.owner
         is_first_trip = (
             isinstance(test, arith.CmpiOp)
-            and test.predicate.value.data == arith.CMPI_COMPARISON_OPERATIONS.index("eq")
+            and predicate_of(test) == "eq"
             and {*test.operands} == {loop.body.block.args[0], loop.lb}
         )
         return is_first_trip and [root_of(view) is self.tile for view in first.operands[:3]] == [False, False, True]

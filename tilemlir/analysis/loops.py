@@ -19,6 +19,8 @@ from typing import NamedTuple
 from xdsl.dialects import arith, scf
 from xdsl.ir import Block, BlockArgument, OpResult, Region, SSAValue
 
+from tilemlir.dialects.tile.traits import terminator
+
 Loop = scf.ForOp | scf.WhileOp
 
 
@@ -40,8 +42,7 @@ def counter_of(loop: Loop) -> BlockArgument | None:
 
 
 def yielded(block: Block) -> Sequence[SSAValue]:
-    assert block.last_op is not None
-    return block.last_op.operands
+    return terminator(block).operands
 
 
 def condition_of(loop: scf.WhileOp) -> SSAValue:

@@ -13,11 +13,7 @@ from tilemlir.analysis.accesses import users
 from tilemlir.analysis.structure import ancestor_in, block_of, enclosing_loops, engine_of, owner_of
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.layout import layout_of
-from tilemlir.targets.description import Target
-
-
-def round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
+from tilemlir.targets.description import Target, round_up
 
 
 def alignment_of(alloc: AllocOp, target: Target) -> int:

@@ -8,19 +8,13 @@ from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.analysis.loops import alternatives, condition_of
-from tilemlir.analysis.structure import blocks_of, in_order
-from tilemlir.dialects.tile import LaunchOp
-from tilemlir.dialects.tile.traits import enclosing_ops, is_control_flow
+from tilemlir.analysis.structure import blocks_of, in_order, within_launch
+from tilemlir.dialects.tile.traits import is_control_flow
 
 
 def control_operands(op: Operation) -> list[SSAValue]:
     """The values that decide whether, and how often, `op` runs within its launch."""
-    values: list[SSAValue] = []
-    for parent in enclosing_ops(op):
-        if isinstance(parent, LaunchOp):
-            break
-        values += steering(parent)
-    return values
+    return [value for parent in within_launch(op) for value in steering(parent)]
 
 
 def steering(op: Operation | None) -> list[SSAValue]:

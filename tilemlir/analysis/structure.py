@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation
@@ -89,15 +89,14 @@ def in_order(block: Block, ops: Iterable[Operation]) -> list[Operation]:
     return list(found)
 
 
+def within_launch(op: Operation) -> Iterator[Operation]:
+    """The ops around `op` that lie inside its launch, innermost first."""
+    return takewhile(lambda parent: type(parent) is not LaunchOp, enclosing_ops(op))
+
+
 def enclosing_loops(op: Operation) -> list[Loop]:
     """The loops around `op` within its launch, innermost first."""
-    loops: list[Loop] = []
-    for parent in enclosing_ops(op):
-        if isinstance(parent, LaunchOp):
-            break
-        if isinstance(parent, Loop):
-            loops.append(parent)
-    return loops
+    return [parent for parent in within_launch(op) if isinstance(parent, Loop)]
 
 
 def static_trips(loop: Loop) -> int | None:

@@ -26,7 +26,8 @@ from tilemlir.driver.pipeline_text import parse_pipeline, print_pipeline
 from tilemlir.driver.pipelines import emit_source, standard_pipeline
 from tilemlir.driver.registry import PASSES, Registry, find_pass, purpose_of, with_plugin
 from tilemlir.ir.fast_math import allow_approximations
-from tilemlir.ir.parsing import parse_module, print_module
+from tilemlir.ir.parsing import parse_module
+from tilemlir.ir.printing import print_module
 
 if TYPE_CHECKING:
     from tilemlir.ir.arguments import Signature

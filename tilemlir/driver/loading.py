@@ -13,7 +13,9 @@ from tilemlir.dialects import make_context
 from tilemlir.dialects.tile.language import check_module
 from tilemlir.driver.passes import run_passes
 from tilemlir.from_linalg import FromLinalg, is_linalg
-from tilemlir.ir.parsing import parse_module, read_source, verify
+from tilemlir.ir.parsing import parse_module
+from tilemlir.ir.reading import read_source
+from tilemlir.ir.verification import verify
 
 
 class MlirModule(Protocol):

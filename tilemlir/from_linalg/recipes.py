@@ -13,6 +13,7 @@ from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineMap
 from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.linalg.structure import Structure, dimension_of, scalar_of
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
+from tilemlir.dialects.tile.traits import terminator
 from tilemlir.from_linalg.expressions import Constant, Expr, Graph, combiner_of, is_op, known, number
 from tilemlir.from_linalg.tensors import Evaluator, Indices, Sizes, Tensor
 from tilemlir.ir.builder import is_float
@@ -136,8 +137,7 @@ class LoopNest:
             if not whole:
                 name = name_of(self._values[position])
                 raise CompileError(f"{self._op.name} must write all of {name}, but its map is {indexing}", self._op)
-        assert self._body.last_op is not None
-        yielded = self._body.last_op.operands[position - self._first_output]
+        yielded = terminator(self._body).operands[position - self._first_output]
         fold = self._fold(yielded, position) if reduced else None
         needed = self._needs(fold.terms if fold else [yielded])
         for output, argument in list(enumerate(self._body.args))[self._first_output :]:

@@ -101,10 +101,7 @@ def has_room(launch: LaunchOp, targets: Sequence[Target]) -> bool:
     tiles: list[SSAValue] = [op.result for op in launch.walk() if isinstance(op, AllocOp)]
     accumulators = {op.c for op in launch.walk() if isinstance(op, GemmOp)}
 
-    def size(tile: SSAValue) -> int:
-        return buf_type(tile).element_count * buf_type(tile).element_bytes
-
-    operands = sum(size(tile) for tile in tiles if buf_type(tile).scope == "shared")
+    operands = sum(buf_type(tile).size_in_bytes for tile in tiles if buf_type(tile).scope == "shared")
     # Narrow elements are widened to be computed on.
     fragments = sum(buf_type(tile).element_count * f32.size for tile in tiles if buf_type(tile).scope == "fragment")
     for target in targets:
@@ -115,4 +112,4 @@ def has_room(launch: LaunchOp, targets: Sequence[Target]) -> bool:
             working *= 2  # two vector cores serve one matrix unit
         if 2 * fragments > working or 2 * operands > (target.memories[target.operand_scope].capacity or operands):
             return False
-    return sum(map(size, accumulators)) <= _ACCUMULATOR_BYTES
+    return sum(buf_type(tile).size_in_bytes for tile in accumulators) <= _ACCUMULATOR_BYTES

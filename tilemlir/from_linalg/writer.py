@@ -110,10 +110,8 @@ class KernelWriter:
         for axis in spread[3:]:
             grid[2] *= counts[axis]
         self.launch = LaunchOp([count.value for count in grid])
-        assert self.launch.body.block.last_op is not None
-        self.b = Builder.before(self.launch.body.block.last_op)
+        self.b = Builder.at_end(self.launch.body.block, self.launch)
         self.launch.location = kernel.outputs[-1].tensor.origin.location
-        self.b.origin = self.launch
         blocks = [
             self.b.wrap(named(block, f"block_{name}"))
             for block, name in zip(self.launch.block_ids, "xyz", strict=False)

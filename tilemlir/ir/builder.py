@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 from xdsl.dialects import arith, memref, scf
@@ -25,7 +25,7 @@ from xdsl.rewriter import InsertPoint
 from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, ParallelOp, constant_int, marks, shape_of
 from tilemlir.dialects.tile.decisions import integer_attribute
 from tilemlir.dialects.tile.host import StrideOp
-from tilemlir.dialects.tile.traits import enclosing_ops
+from tilemlir.dialects.tile.traits import enclosing_ops, terminator
 from tilemlir.dialects.value_names import named as named
 
 index = IndexType()
@@ -33,6 +33,7 @@ _Op = TypeVar("_Op", bound=Operation)
 # Marks the compiler's own arithmetic, which cannot overflow, so that it prints without casts.
 NO_WRAP = arith.IntegerOverflowAttr([arith.IntegerOverflowFlag.NSW])
 _MAY_WRAP = (arith.AddiOp, arith.SubiOp, arith.MuliOp)
+_NEUTRAL: dict[type[Operation], int] = {arith.AddiOp: 0, arith.MuliOp: 1, arith.OrIOp: 0, arith.XOrIOp: 0}
 _COMPARISONS = {"eq": operator.eq, "ne": operator.ne, "slt": operator.lt, "sle": operator.le}
 
 
@@ -65,7 +66,10 @@ class Int:
     def _like(self, other: Term) -> Int:
         return self._builder.wrap(other, self.type)
 
-    def _binary(self, op_type: type[Operation], other: Int, fold: Callable[[int, int], int]) -> Int:
+    def _binary(self, op_type: type[Operation], term: Term, fold: Callable[[int, int], int]) -> Int:
+        other = self._like(term)
+        if (neutral := _NEUTRAL.get(op_type)) is not None and neutral in (self.known, other.known):
+            return self if other.known == neutral else other
         if self.known is not None and other.known is not None:
             return self._like(fold(self.known, other.known))
         # `create` leaves out the checks of xDSL's constructors, which take three times as long as the rest.
@@ -74,10 +78,7 @@ class Int:
         return self._like(self._builder.pure(op))
 
     def __add__(self, term: Term) -> Int:
-        other = self._like(term)
-        return (
-            self if other.known == 0 else other if self.known == 0 else self._binary(arith.AddiOp, other, operator.add)
-        )
+        return self._binary(arith.AddiOp, term, operator.add)
 
     __radd__ = __add__
 
@@ -90,11 +91,7 @@ class Int:
 
     def __mul__(self, term: Term) -> Int:
         other = self._like(term)
-        if 0 in (self.known, other.known):
-            return self._like(0)
-        return (
-            self if other.known == 1 else other if self.known == 1 else self._binary(arith.MuliOp, other, operator.mul)
-        )
+        return self._like(0) if 0 in (self.known, other.known) else self._binary(arith.MuliOp, other, operator.mul)
 
     __rmul__ = __mul__
 
@@ -111,7 +108,7 @@ class Int:
         return self._binary(arith.RemSIOp, other, operator.mod)
 
     def __rshift__(self, bits: int) -> Int:
-        return self._binary(arith.ShRSIOp, self._like(bits), operator.rshift) if bits else self
+        return self._binary(arith.ShRSIOp, bits, operator.rshift) if bits else self
 
     def __and__(self, term: Term) -> Int:
         other = self._like(term)
@@ -122,22 +119,16 @@ class Int:
         return self._binary(arith.AndIOp, other, operator.and_)
 
     def __or__(self, term: Term) -> Int:
-        other = self._like(term)
-        return (
-            self if other.known == 0 else other if self.known == 0 else self._binary(arith.OrIOp, other, operator.or_)
-        )
+        return self._binary(arith.OrIOp, term, operator.or_)
 
     def __xor__(self, term: Term) -> Int:
-        other = self._like(term)
-        return (
-            self if other.known == 0 else other if self.known == 0 else self._binary(arith.XOrIOp, other, operator.xor)
-        )
+        return self._binary(arith.XOrIOp, term, operator.xor)
 
     def min(self, term: Term) -> Int:
-        return self._binary(arith.MinSIOp, self._like(term), min)
+        return self._binary(arith.MinSIOp, term, min)
 
     def max(self, term: Term) -> Int:
-        return self._binary(arith.MaxSIOp, self._like(term), max)
+        return self._binary(arith.MaxSIOp, term, max)
 
     def _compare(self, predicate: str, term: Term) -> Int:
         other = self._like(term)
@@ -198,6 +189,15 @@ class Builder:
     @staticmethod
     def after(op: Operation, rewriter: PatternRewriter | None = None) -> Builder:
         return Builder(InsertPoint.after(op), op, rewriter)
+
+    @staticmethod
+    def at_start(block: Block, origin: Operation, rewriter: PatternRewriter | None = None) -> Builder:
+        return Builder(InsertPoint.at_start(block), origin, rewriter)
+
+    @staticmethod
+    def at_end(block: Block, origin: Operation, rewriter: PatternRewriter | None = None) -> Builder:
+        """Before its terminator."""
+        return Builder(InsertPoint.before(terminator(block)), origin, rewriter)
 
     def add(self, op: _Op, engine: str | None = None) -> _Op:
         op.location = self.origin.location
@@ -269,8 +269,7 @@ class Builder:
     def inside(self, block: Block) -> Iterator[None]:
         """Moves to the end of a block, before its terminator."""
         point, seen = self.point, self._seen
-        assert block.last_op is not None
-        self.point, self._seen = InsertPoint.before(block.last_op), dict(seen)
+        self.point, self._seen = InsertPoint.before(terminator(block)), dict(seen)
         try:
             yield
         finally:
@@ -321,6 +320,13 @@ class Builder:
         with self.inside(then):
             end.operands = [chosen()]
         return branch.results[0]
+
+    @contextmanager
+    def loops(self, parallel: ParallelOp) -> Iterator[list[SSAValue]]:
+        """A nest that takes the points of `parallel` one at a time."""
+        with ExitStack() as nest:
+            counters = zip(parallel.extents, parallel.indices, strict=True)
+            yield [nest.enter_context(self.loop(extent, at.name_hint or "i", index)).value for extent, at in counters]
 
     def fold(self, count: int, name: str, start: SSAValue, step: Callable[[Int, SSAValue], SSAValue]) -> SSAValue:
         """A loop over `index` that carries one scalar."""

@@ -21,11 +21,8 @@ from tilemlir.dialects import make_context
 from tilemlir.dialects.operand_lists import SEGMENT_SIZES, takes_mixed_list
 from tilemlir.dialects.upstream_syntax import STAND_INS
 from tilemlir.dialects.value_names import named
-from tilemlir.ir.printing import print_module
-from tilemlir.ir.reading import check_size, read_source, read_stream
+from tilemlir.ir.reading import check_size
 from tilemlir.ir.verification import verify
-
-__all__ = ["parse_module", "print_module", "read_source", "read_stream", "verify"]
 
 MAX_NESTING = 48
 _MAX_LITERAL_DIGITS = 400

@@ -15,6 +15,7 @@ from xdsl.ir import Attribute, Operation
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import constant_int
 from tilemlir.dialects.tile.scalars import scalar_name
+from tilemlir.dialects.tile.traits import predicate_of
 from tilemlir.ir.builder import is_float
 from tilemlir.ir.fast_math import may_approximate
 
@@ -81,10 +82,6 @@ _FLOAT_HELPERS = {
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _OPPOSITE = {"eq": "ne", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
-_INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
-_FLOAT_PREDICATES = (
-    "false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord", "ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true",
-)  # fmt: skip
 _SAME_IN_C = "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf exp exp2 expm1 floor fma log"
 _SAME_IN_C += " log10 log1p log2 round sin sinh sqrt tan tanh trunc erfc fmod hypot ldexp lgamma"
 _SAME_IN_C += " remainder tgamma"
@@ -252,7 +249,7 @@ class ScalarSyntax:
         if isinstance(op, arith.BitcastOp):
             return call(f"tl::bit_cast<{self.type_name(type)}, {self.type_name(source)}>", *operands)
         if isinstance(op, arith.CmpiOp):
-            predicate = _INTEGER_PREDICATES[op.predicate.value.data]
+            predicate = predicate_of(op)
             read = self._unsigned if predicate[0] == "u" else self._signed
             return _relation(read(operands[0], source), read(operands[1], source), predicate[-2:])
         if not is_float(source):
@@ -262,7 +259,7 @@ class ScalarSyntax:
             for operand, value in zip(operands, op.operands, strict=True)
         ]
         if isinstance(op, arith.CmpfOp):
-            return _float_relation(wide[0], wide[1], _FLOAT_PREDICATES[op.predicate.value.data])
+            return _float_relation(wide[0], wide[1], predicate_of(op))
         if isinstance(op, arith.FPToUIOp | arith.FPToSIOp) and type == i1:
             return _relation(wide[0], *((Expr("1"), "ge") if isinstance(op, arith.FPToUIOp) else (Expr("-1"), "le")))
         if isinstance(op, arith.FPToUIOp):

@@ -21,6 +21,7 @@ from tilemlir.dialects.tile import LaunchOp, element_type_of, marks
 from tilemlir.dialects.tile.host import (
     MAX_REGULAR_PITCH,
     MAX_REGULAR_SIZE,
+    MOST_BLOCKS,
     CoreCountOp,
     IsRegularOp,
     StrideOp,
@@ -31,7 +32,6 @@ from tilemlir.ir.numerics import DType, dtype_of
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.interpreter.evaluator import Evaluator
 
-MAX_BLOCKS = 2**31 - 1
 _REMEMBERED_CALLS = 1024
 
 
@@ -133,8 +133,10 @@ class Plan:
 
     def _launch(self, op: LaunchOp, blocks: int, host: Evaluator) -> Launch:
         kernel, (position, parameters) = marks.KERNEL.of(op), self._kernels[op]
-        if blocks > MAX_BLOCKS:
-            raise ValueError(f"the kernel {kernel} would have {blocks} blocks, and a launch holds {MAX_BLOCKS} at most")
+        if blocks > MOST_BLOCKS:
+            raise ValueError(
+                f"the kernel {kernel} would have {blocks} blocks, and a launch holds {MOST_BLOCKS} at most"
+            )
         return Launch(
             kernel,
             position,

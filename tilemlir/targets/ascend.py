@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import permutations, product
 
 from xdsl.dialects.builtin import bf16, f16, f32, f64, i8, i16, i32, i64
+from xdsl.ir import Attribute
 
 from tilemlir.dialects.tile import BufType, bytes_of
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
@@ -26,6 +28,7 @@ from tilemlir.targets.description import (
     Target,
     Usage,
     Via,
+    round_up,
 )
 
 BLOCK_BYTES = 32
@@ -79,27 +82,28 @@ def as_chip(target: Target) -> Chip:
     return target
 
 
-def _round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
+def ub_bytes(shape: Sequence[int], element: Attribute) -> int:
+    """Each row is padded to whole blocks."""
+    return math.prod(shape[:-1]) * round_up(shape[-1] * bytes_of(element), BLOCK_BYTES)
 
 
 def memory_layout(tile: BufType, usage: Usage) -> Layout:
     depth = BLOCK_BYTES // tile.element_bytes
     if tile.scope in ("ub", "workspace"):
-        return Layout.panels(tile.shape, _round_up(tile.shape[-1], depth))
+        return Layout.panels(tile.shape, round_up(tile.shape[-1], depth))
     if tile.rank == 1:  # a bias, which moves in blocks of 64 bytes
-        return Layout.panels(tile.shape, _round_up(tile.shape[0], 32))
+        return Layout.panels(tile.shape, round_up(tile.shape[0], 32))
     # Transposing loads move squares: 32x32 of 8 bits, otherwise 16x16.
     square = max(depth, FRACTAL_ROWS)
     *outer, rows, columns = tile.shape
     if tile.scope in ("l1", "l0c"):  # NZ
         width = FRACTAL_ROWS if tile.scope == "l0c" else depth
         # A gemm of bytes is as wide as its operand's tile.
-        columns = _round_up(columns, 32 if (tile.scope, tile.element_type) == ("l0c", i32) else square)
-        shape = [*outer, _round_up(rows, square), columns]
+        columns = round_up(columns, 32 if (tile.scope, tile.element_type) == ("l0c", i32) else square)
+        shape = [*outer, round_up(rows, square), columns]
         return Layout.panels(shape, width)
     across, deep = (columns, rows) if usage.depth_dim == 0 else (rows, columns)
-    bands, steps = _round_up(across, square) // FRACTAL_ROWS, _round_up(deep, square) // depth
+    bands, steps = round_up(across, square) // FRACTAL_ROWS, round_up(deep, square) // depth
     fractal = FRACTAL_ROWS * depth
     band_stride, step_stride = (steps * fractal, fractal) if tile.scope == "l0a" else (fractal, bands * fractal)
     dims = [[Mode(bands, band_stride), Mode(FRACTAL_ROWS, depth)], [Mode(steps, step_stride), Mode(depth, 1)]]
@@ -112,8 +116,8 @@ def _layout_with_nz_operands(tile: BufType, usage: Usage) -> Layout:
         return memory_layout(tile, usage)
     depth = BLOCK_BYTES // tile.element_bytes
     across, deep = tile.shape[::-1] if usage.depth_dim == 0 else tile.shape
-    bands = _round_up(across, FRACTAL_ROWS) // FRACTAL_ROWS
-    steps = _round_up(deep, max(depth, FRACTAL_ROWS)) // depth
+    bands = round_up(across, FRACTAL_ROWS) // FRACTAL_ROWS
+    steps = round_up(deep, max(depth, FRACTAL_ROWS)) // depth
     if usage.depth_dim == 0 and depth > FRACTAL_ROWS and bands % 2:
         steps += 1  # bytes are transposed two fractals at a time, so the last one spills
     fractal = FRACTAL_ROWS * depth
@@ -150,7 +154,7 @@ def _ub_rows_rule(copy: CopyFacts) -> Objection:
     columns, size = copy.tile.shape[-1], bytes_of(copy.source_element)
     if not copy.whole:
         return "it moves a slice"
-    if _round_up(columns, BLOCK_BYTES // size) % FRACTAL_ROWS:
+    if round_up(columns, BLOCK_BYTES // size) % FRACTAL_ROWS:
         return f"Fixpipe writes {FRACTAL_ROWS} columns at a time, which rows of {columns} in UB have no room for"
     return None
 
@@ -173,8 +177,8 @@ def _ub_to_l1_rule(copy: CopyFacts) -> Objection:
 def _mmad_rule(l0c_bytes: int, gemm: GemmFacts) -> Objection:
     """A thin gemm may fit in UB but not, once padded, in L0. One that is simply too large fails in planning."""
     square = 32 if bytes_of(gemm.a_element) == 1 else FRACTAL_ROWS
-    rows, columns = _round_up(gemm.m, FRACTAL_ROWS), _round_up(gemm.n, square)
-    slab = _round_up(max(rows, columns), square) * square * bytes_of(gemm.a_element)
+    rows, columns = round_up(gemm.m, FRACTAL_ROWS), round_up(gemm.n, square)
+    slab = round_up(max(rows, columns), square) * square * bytes_of(gemm.a_element)
     if gemm.m * gemm.n * 4 <= l0c_bytes and (rows * columns * 4 > l0c_bytes or slab > _L0_BYTES):
         return f"its {gemm.m}x{gemm.n} result, padded to {rows}x{columns}, or its operands do not fit in L0"
     return None

@@ -16,6 +16,10 @@ GLOBAL = "global"
 """The memory of memrefs. Every other memory is named by the scope of its tiles."""
 
 
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
 @dataclass(frozen=True)
 class Memory:
     capacity: int | None
@@ -185,8 +189,6 @@ class Usage:
     engines: frozenset[str]
     depth_dim: int | None = None
     """For a gemm operand, the dimension that is summed over."""
-    feeds_gemm: bool = False
-    """It is a gemm operand."""
     beside_accumulator: bool = False
     """It is copied to or from an accumulator."""
 

@@ -115,7 +115,7 @@ def _wide_rule(copy: CopyFacts) -> Objection:
     # A tile of less than one vector has nothing to gain.
     in_memory = copy.dest_element if copy.tile.element_type == copy.source_element else copy.source_element
     tile = layouts.with_element(copy.tile, in_memory)
-    return None if tile.element_count * tile.element_bytes <= 16 else _vector_rule(replace(copy, tile=tile))
+    return None if tile.size_in_bytes <= 16 else _vector_rule(replace(copy, tile=tile))
 
 
 def _shape_rule(gemm: GemmFacts, rows: int) -> Objection:

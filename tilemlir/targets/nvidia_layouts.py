@@ -54,7 +54,8 @@ def shared_layout(tile: BufType, usage: Usage) -> Layout:
         return _tensor_memory_layout(*tile.shape)
     row_bytes = tile.shape[-1] * tile.element_bytes
     swizzle = math.gcd(row_bytes, 128)
-    if (usage.feeds_gemm or usage.beside_accumulator) and swizzle >= 32 and tile.rank > 1 and tile.shape[-2] % 8 == 0:
+    by_columns = usage.depth_dim is not None or usage.beside_accumulator
+    if by_columns and swizzle >= 32 and tile.rank > 1 and tile.shape[-2] % 8 == 0:
         return Layout.panels(tile.shape, swizzle // tile.element_bytes, swizzle)
     width = box_width(tile) if usage.engines & {"tma_load", "tma_store"} else None
     return Layout.panels(tile.shape, width or tile.shape[-1])

@@ -7,13 +7,13 @@ passes take 0.5 s (xDSL 0.75). Views are not merged here, so that each statement
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from functools import cache
 
 from xdsl.dialects import arith, memref, scf
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import IsolatedFromAbove, MemoryEffect, MemoryEffectKind, RecursiveMemoryEffect
 from xdsl.transforms.canonicalization_patterns.scf import IfPropagateConstantCondition
 
@@ -21,7 +21,7 @@ from tilemlir.analysis.structure import blocks_of
 from tilemlir.dialects.tile import ParallelOp, constant_int
 from tilemlir.dialects.tile.host import HOST_OPS
 from tilemlir.dialects.tile.sync import AdvanceOp
-from tilemlir.dialects.tile.traits import is_arithmetic_class
+from tilemlir.dialects.tile.traits import is_arithmetic_class, terminator
 
 _HARMLESS = (MemoryEffectKind.READ, MemoryEffectKind.ALLOC)
 
@@ -37,6 +37,15 @@ def _is_scalar_class(kind: type[Operation]) -> bool:
 
 def erase(op: Operation) -> None:
     Rewriter.erase_op(op)
+
+
+def inline_block(block: Block, point: InsertPoint, arguments: Sequence[SSAValue] = ()) -> list[SSAValue]:
+    """Moves the ops of `block` to `point`, and returns its terminator's operands."""
+    end = terminator(block)
+    Rewriter.inline_block(block, point, arguments)
+    passed = list(end.operands)
+    erase(end)
+    return passed
 
 
 def clean(op: Operation, spared: Container[Operation] = ()) -> None:

@@ -45,9 +45,7 @@ def open_clusters(launch: LaunchOp, target: Target) -> None:
     for tile in exposed:
         _expose(tile, launch)
     if copies and not _ends_in_barrier(launch, copies[-1]):  # a block must not exit while a peer can still reach it
-        end = launch.body.block.last_op
-        assert end is not None
-        barriers.append(Builder(InsertPoint.before(end), copies[-1]).add(ClusterBarrierOp()))
+        barriers.append(Builder.at_end(launch.body.block, copies[-1]).add(ClusterBarrierOp()))
     for barrier in barriers:
         barrier.operands = list(exposed)
         marks.ENGINE.set(barrier, target.elementwise_engine)

@@ -6,13 +6,14 @@ import math
 
 from xdsl.dialects import arith, cf, scf
 from xdsl.ir import Block, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import roles_of
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.clusters import PairingOp
 from tilemlir.dialects.tile.host import MOST_BLOCKS, CoreCountOp
+from tilemlir.dialects.tile.traits import terminator
 from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.targets import target_of
 
@@ -36,16 +37,15 @@ def flatten_grid(launch: LaunchOp) -> None:
         blocks.named("workers")
 
     old = launch.body.detach_block(0)
-    assert old.last_op is not None
-    new = Block([old.detach_op(old.last_op)], arg_types=[index])
+    new = Block([old.detach_op(terminator(old))], arg_types=[index])
     launch.body.add_block(new)
     launch.operands = [blocks.value]
     number = named(new.args[0], "worker" if resident else "block")
-    b = Builder(InsertPoint.at_start(new), launch)
+    b = Builder.at_start(new, launch)
     if resident:
         body = Block([scf.YieldOp()], arg_types=[index])
         marks.BLOCKS.set(b.add(scf.ForOp(number, total.value, blocks.value, [], body)), True)
-        number, b = named(body.args[0], "block"), Builder(InsertPoint.at_start(body), launch)
+        number, b = named(body.args[0], "block"), Builder.at_start(body, launch)
     order = _Order(b, launch, total.value, blocks.value if resident else None)
     coordinates = order.coordinates(number, [size.value for size in sizes])
     for coordinate, argument, size in zip(coordinates, old.args, sizes, strict=True):

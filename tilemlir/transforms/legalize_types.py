@@ -40,7 +40,7 @@ from tilemlir.dialects.tile.compute import KindedOp
 from tilemlir.dialects.tile.elements import ElementType, TypeClass, accumulator_type, scalar_type
 from tilemlir.dialects.tile.folds import CombinerOp
 from tilemlir.dialects.tile.signatures import ELEMENT, given_type
-from tilemlir.dialects.tile.traits import TileAccess, enclosing_ops, ops_of
+from tilemlir.dialects.tile.traits import TileAccess, enclosing_ops, ops_of, terminator
 from tilemlir.ir.builder import Builder, named
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean, erase
@@ -195,12 +195,11 @@ def _hold_bools_in_bytes(op: Operation) -> None:
         case CopyOp(pad=IntegerAttr() as pad) if pad.type == i1:
             op.pad = IntegerAttr(int(pad.value.data != 0), i8)
         case CombinerOp():
-            block = op.body.block
-            assert block.first_op is not None and block.last_op is not None
+            block, end = op.body.block, terminator(op.body.block)
             for argument in [argument for argument in block.args if argument.type == i1]:
-                _read_from_byte(argument, Builder.before(block.first_op))
-            b, results = Builder.before(block.last_op), block.last_op.operands
-            block.last_op.operands = [_as_byte(value, b) if value.type == i1 else value for value in results]
+                _read_from_byte(argument, Builder.before(block.first_op or end))
+            b = Builder.before(end)
+            end.operands = [_as_byte(value, b) if value.type == i1 else value for value in end.operands]
 
 
 def _as_byte(truth: SSAValue, b: Builder) -> SSAValue:

@@ -19,7 +19,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tilemlir.analysis.affine import Terms, linear_terms, summands
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.dialects.tile import CopyOp, LaunchOp, ParallelOp, constant_int, marks
-from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.dialects.tile.traits import ops_of, predicate_of
 from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
@@ -98,7 +98,7 @@ class _Counter:
         """Whether it compares the counter with modest values from outside the loop."""
         others = {term: count for term, count in terms.items() if term is not self._old}
         return (
-            not arith.CMPI_COMPARISON_OPERATIONS[test.predicate.value.data].startswith("u")
+            not predicate_of(test).startswith("u")
             and 0 < abs(terms.get(self._old, 0)) <= _LARGEST_STEP
             and not any(term and self._loop.is_ancestor(term.owner) for term in others)
             and sum(abs(count) * self._reach(term) for term, count in others.items()) < _MOST_SCALED
@@ -125,7 +125,7 @@ class _Counter:
             if isinstance(op, Operation) and (is_offset or scales or widens) and pace and not rest:
                 same = Builder.after(op).sum({**terms, new: pace}).to(value.type).value
                 value.replace_all_uses_with(named(same, same.name_hint or value.name_hint))
-        old.replace_all_uses_with((Builder(InsertPoint.at_start(loop.body.block), loop).wrap(new) // unit).value)
+        old.replace_all_uses_with((Builder.at_start(loop.body.block, loop).wrap(new) // unit).value)
         loop.body.block.erase_arg(old)
 
     def _end(self, b: Builder, end: SSAValue, depth: int = 0) -> Int | None:

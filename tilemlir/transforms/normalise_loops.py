@@ -22,11 +22,11 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies, steering
 from tilemlir.analysis.structure import blocks_of
 from tilemlir.dialects.tile import LaunchOp, constant_int
-from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.dialects.tile.traits import ops_of, terminator
 from tilemlir.ir.builder import Builder, index, named
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.cleanup import clean, erase, is_scalar_math, sweep
+from tilemlir.transforms.cleanup import clean, erase, inline_block, is_scalar_math, sweep
 
 # A branch of up to this many cheap ops costs less when both sides are computed.
 _MOST_SPECULATED = 8
@@ -57,16 +57,6 @@ class NormaliseLoops(LaunchPass):
             (_count_trips if counted.lb.type == i64 else widen_counter)(counted)
 
 
-def _inline(block: Block, point: InsertPoint, arguments: Sequence[SSAValue]) -> list[SSAValue]:
-    """Moves the ops of `block` to `point`, and returns its terminator's operands."""
-    end = block.last_op
-    assert end is not None
-    Rewriter.inline_block(block, point, arguments)
-    passed = list(end.operands)
-    erase(end)
-    return passed
-
-
 def _copy(block: Block, point: InsertPoint, arguments: Sequence[SSAValue]) -> list[SSAValue]:
     values: dict[SSAValue, SSAValue] = dict(zip(block.args, arguments, strict=True))
     Rewriter.insert_op([op.clone(values) for op in list(block.ops)[:-1]], point)
@@ -88,15 +78,17 @@ def _give_one_body(loop: scf.WhileOp) -> None:
     if all(is_scalar_math(op) for op in before.ops if op is not before.last_op):
         starts = _copy(before, b.point, loop.arguments)
         body, end = _new_body([yielded(before)[0], *after.args], loop)
-        end.operands = _copy(before, InsertPoint.before(end), _inline(after, InsertPoint.before(end), body.args[1:]))
+        end.operands = _copy(
+            before, InsertPoint.before(end), inline_block(after, InsertPoint.before(end), body.args[1:])
+        )
     else:
         count = len(loop.results)
         starts = [b.true.value, *(b.constant(0, type) for type in loop.result_types), *loop.arguments]
         body, end = _new_body([yielded(before)[0], *after.args, *before.args], loop)
         state = body.args[1 + count :]
-        going_on, *passed = _inline(before, InsertPoint.before(end), state)
+        going_on, *passed = inline_block(before, InsertPoint.before(end), state)
         then, then_end = _new_body([], loop)
-        then_end.operands = _inline(after, InsertPoint.before(then_end), passed)
+        then_end.operands = inline_block(after, InsertPoint.before(then_end), passed)
         rest = scf.IfOp(going_on, loop.operand_types, Region(then), Region(Block([scf.YieldOp(*state)])))
         end.operands = [going_on, *passed, *Builder(InsertPoint.before(end), loop).add(rest).results]
     named(body.args[0], "going_on")
@@ -118,7 +110,7 @@ def _select_instead(branch: scf.IfOp) -> None:
     if not branch.results or len(ops) > _MOST_SPECULATED or not all(isinstance(op, _CHEAP) for op in ops):
         return
     b = Builder.before(branch)
-    then, otherwise = (_inline(side, b.point, ()) for side in sides)
+    then, otherwise = (inline_block(side, b.point, ()) for side in sides)
     for result, one, other in zip(branch.results, then, otherwise, strict=True):
         chosen = one if one is other else b.result(arith.SelectOp(branch.cond, one, other), result.name_hint)
         result.replace_all_uses_with(chosen)
@@ -152,7 +144,7 @@ def _compute_instead(loop: Loop, scalar: Carried) -> None:
     length = b.result(arith.SubiOp(b.index(loop.ub).max(first).value, first))
     trips = length if step == 1 else b.result(arith.CeilDivUIOp(length, b.constant(step, index)))
     result.replace_all_uses_with(after(b, trips))
-    b = Builder(InsertPoint.at_start(loop.body.block), loop)
+    b = Builder.at_start(loop.body.block, loop)
     passed = (b.index(loop.body.block.args[0]) - b.index(loop.lb)).value
     if step == 1 or (known is not None and known % step == 0):
         argument.replace_all_uses_with(after(b, passed, step))
@@ -189,8 +181,7 @@ def _keep_results(op: Operation, keeps: list[bool]) -> None:
     blocks = [body_of(op)] if isinstance(op, Loop) else blocks_of(op)
     starts = kept([scalar.start for scalar in carried_by(op)]) if isinstance(op, Loop) else []
     for block in blocks:
-        assert block.last_op is not None
-        block.last_op.operands = kept(block.last_op.operands)
+        terminator(block).operands = kept(yielded(block))
     for position in reversed([position for position, keep in enumerate(keeps) if not keep]):
         zero = b.constant(0, op.results[position].type)
         op.results[position].replace_all_uses_with(zero)
@@ -225,7 +216,7 @@ def widen_counter(loop: scf.ForOp) -> None:
     outside = Builder.before(loop)
     loop.operands = [*(outside.index(bound).value for bound in loop.operands[:3]), *loop.iter_args]
     wide = named(body.insert_arg(index, 0), narrow.name_hint)
-    narrow.replace_all_uses_with(Builder(InsertPoint.at_start(body), loop).wrap(wide).to(narrow.type).value)
+    narrow.replace_all_uses_with(Builder.at_start(body, loop).wrap(wide).to(narrow.type).value)
     body.erase_arg(narrow)
 
 
@@ -236,7 +227,7 @@ def _count_trips(loop: scf.ForOp) -> None:
     trips = b.result(arith.CeilDivUIOp(length, step), "trips")
     loop.operands = [b.constant(0, index), b.index(trips).value, b.constant(1, index), *loop.iter_args]
     counter, trip = body.args[0], named(body.insert_arg(index, 0), "trip")
-    b = Builder(InsertPoint.at_start(body), loop)
+    b = Builder.at_start(body, loop)
     passed = b.result(arith.MuliOp(b.wrap(trip).to(i64).value, step))
     counter.replace_all_uses_with(b.result(arith.AddiOp(start, passed), counter.name_hint))
     body.erase_arg(counter)

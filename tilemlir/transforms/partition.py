@@ -18,6 +18,7 @@ from tilemlir.analysis.structure import blocks_of, engine_of, roles_of, statemen
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.tile import LaunchOp
 from tilemlir.dialects.tile.sync import ChannelOp, EitherOp, EngineOp, RoleOp, TokenOp
+from tilemlir.dialects.tile.traits import terminator
 from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
@@ -92,5 +93,4 @@ def _drop_result(op: Operation, position: int) -> None:
     zero = Builder.before(op).constant(0, op.results[position].type)
     op.results[position].replace_all_uses_with(zero)
     for block in [body_of(op)] if isinstance(op, Loop) else blocks_of(op):
-        assert block.last_op is not None
-        block.last_op.operands[position] = zero
+        terminator(block).operands[position] = zero

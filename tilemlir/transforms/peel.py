@@ -23,6 +23,7 @@ from tilemlir.analysis.structure import engines_under, launch_of
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import AllocOp, LaunchOp, constant_int, marks
 from tilemlir.dialects.tile.sync import AwaitOp, CommitOp
+from tilemlir.dialects.tile.traits import predicate_of
 from tilemlir.ir.builder import Builder, Int, index
 from tilemlir.targets import target_of
 from tilemlir.targets.description import Target
@@ -69,7 +70,7 @@ class PeelLastTrip(RewritePattern):
             op: other
             for op in loop.body.block.ops
             if isinstance(op, arith.CmpiOp) and counter in op.operands
-            if op.predicate.value.data == arith.CMPI_COMPARISON_OPERATIONS.index("eq")
+            if predicate_of(op) == "eq"
             if not loop.is_ancestor((other := op.rhs if op.lhs is counter else op.lhs).owner)
             if linear_terms(loop.ub, other) == {None: step}
             if any(isinstance(use.operation, scf.IfOp) and engines_under(use.operation) for use in op.result.uses)

@@ -13,7 +13,6 @@ from __future__ import annotations
 from xdsl.dialects import arith, scf
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
-from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.accesses import accesses, slot_of, users
 from tilemlir.analysis.memory import buffer_count
@@ -22,13 +21,13 @@ from tilemlir.analysis.structure import ancestor_in, block_of, engines_under, la
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.sync import AdvanceOp, RingOp, RingType, SlotOp
-from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.dialects.tile.traits import ops_of, terminator
 from tilemlir.ir.builder import Builder, index, named
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean
 from tilemlir.transforms.grid import flatten_grid
-from tilemlir.transforms.rewriting import apply_patterns, before_end, move
+from tilemlir.transforms.rewriting import apply_patterns, move
 from tilemlir.transforms.views import privatise_views, redirect
 
 
@@ -69,15 +68,14 @@ class MultiBufferTile(RewritePattern):
 
 def ring_of(block: Block, slots: int, launch: LaunchOp, rewriter: PatternRewriter) -> SSAValue:
     """The counter that steps each time `block` has run. It is made on first use."""
-    assert block.last_op is not None
-    op = block.last_op.prev_op
+    op = terminator(block).prev_op
     while isinstance(op, AdvanceOp):
         if isinstance(op.ring.owner, RingOp) and op.ring.owner.slots == slots:
             return op.ring
         op = op.prev_op
-    top = Builder(InsertPoint.at_start(launch.body.block), launch, rewriter)
+    top = Builder.at_start(launch.body.block, launch, rewriter)
     ring = top.result(RingOp(result=RingType(), slots=slots), "ring")
-    Builder(before_end(block), block.parent_op() or launch, rewriter).add(AdvanceOp(ring))
+    Builder.at_end(block, block.parent_op() or launch, rewriter).add(AdvanceOp(ring))
     return ring
 
 
@@ -106,13 +104,12 @@ class ExpandPipelinedLoop(RewritePattern):
         # The new loop counts in `index`, or the extra trips could take a narrow counter past its largest value.
         lb, ub, step = (b.index(bound).value for bound in loop.operands)
         end = (b.wrap(step) * last + ub).named("pipelined_end").value
-        assert old.last_op is not None
-        body = Block([old.last_op.clone()], arg_types=[index])
+        body = Block([terminator(old).clone()], arg_types=[index])
         expanded = b.add(scf.ForOp(lb, end, step, [], body))
         expanded.attributes |= loop.attributes
         marks.SKEW.set(expanded, last)
 
-        b = Builder(before_end(body), loop, rewriter)
+        b = Builder.at_end(body, loop, rewriter)
         counter = b.wrap(named(body.args[0], old.args[0].name_hint))
         copies: dict[int, dict[SSAValue, SSAValue]] = {}
         for op, stage in stages.items():

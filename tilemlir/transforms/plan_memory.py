@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from tilemlir.analysis.memory import LiveAllocation, arrange, buffer_count, extent, live_allocations, round_up, sharings
+from tilemlir.analysis.memory import LiveAllocation, arrange, buffer_count, extent, live_allocations, sharings
 from tilemlir.diagnostics import CompileError, Place, name_of
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.types import spell_shape
-from tilemlir.targets.description import Memory, Target
+from tilemlir.targets.description import Memory, Target, round_up
 from tilemlir.transforms.base import LaunchPass
 
 

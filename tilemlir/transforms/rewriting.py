@@ -11,8 +11,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriter, PatternRewriteWalker, RewritePattern
 from xdsl.rewriter import InsertPoint
 
-from tilemlir.analysis.structure import engine_of
+from tilemlir.analysis.structure import block_of, engine_of
 from tilemlir.diagnostics import CompileError
+from tilemlir.dialects.tile.traits import terminator
 
 
 def apply_patterns(root: Operation, *patterns: RewritePattern, inner_first: bool = False) -> None:
@@ -64,20 +65,16 @@ def set_operand(rewriter: PatternRewriter, op: Operation, position: int, value: 
 
 
 def move(rewriter: PatternRewriter, op: Operation, point: InsertPoint) -> None:
-    assert op.parent is not None
-    op.parent.detach_op(op)
-    rewriter.insert(op, point)
+    rewriter.insert(block_of(op).detach_op(op), point)
 
 
 def inline_body(rewriter: PatternRewriter, body: Block, point: InsertPoint, arguments: Sequence[SSAValue] = ()) -> None:
     """Moves all but the terminator to `point`."""
-    assert body.last_op is not None
-    rewriter.erase(body.last_op)
+    rewriter.erase(terminator(body))
     for argument, value in zip(body.args, arguments, strict=True):
         rewriter.replace_all_uses_with(argument, value)
     rewriter.inline_block(body, point)
 
 
 def before_end(block: Block) -> InsertPoint:
-    assert block.last_op is not None
-    return InsertPoint.before(block.last_op)
+    return InsertPoint.before(terminator(block))

@@ -1,5 +1,6 @@
 """The `tile` dialect: what users write. docs/language.md gives its meaning."""
 
+# ruff: noqa: F401
 from xdsl.ir import Dialect
 
 from tilemlir.dialects.tile import clusters, host, marks, sync
@@ -28,34 +29,3 @@ Tile = Dialect(
 
 # The one op of upstream's gpu dialect that we use.
 GpuTerminator = Dialect("gpu", [YieldOp])
-
-__all__ = [
-    "PORTABLE_SCOPES",
-    "SCOPES",
-    "STAGES_HINT",
-    "AllocOp",
-    "BufType",
-    "CopyOp",
-    "FillOp",
-    "GemmOp",
-    "GpuTerminator",
-    "LaunchOp",
-    "LoadOp",
-    "MathOp",
-    "MultiReduceOp",
-    "ParallelOp",
-    "ReduceOp",
-    "ScanOp",
-    "SliceOp",
-    "SortOp",
-    "StoreOp",
-    "Tile",
-    "YieldOp",
-    "buf_type",
-    "bytes_of",
-    "constant_int",
-    "element_type_of",
-    "marks",
-    "root_tile",
-    "shape_of",
-]

@@ -380,6 +380,10 @@ class LoadOp(TileAccess):
         super().__init__(operands=[source, indices], result_types=[scalar_type_of(source)])
 
     @property
+    def holder(self) -> SSAValue:
+        return self.source
+
+    @property
     def reads(self) -> tuple[SSAValue, ...]:
         return (self.source,)
 
@@ -418,6 +422,10 @@ class StoreOp(TileAccess):
     def __init__(self, value: SSAValue, dest: SSAValue, indices: Sequence[SSAValue], *, add: bool = False) -> None:
         super().__init__(operands=[value, dest, indices])
         self.add = add
+
+    @property
+    def holder(self) -> SSAValue:
+        return self.dest
 
     @property
     def reads(self) -> tuple[SSAValue, ...]:

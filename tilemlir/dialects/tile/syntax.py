@@ -9,7 +9,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 
-_SEGMENT_SIZES = "operandSegmentSizes"
+from tilemlir.dialects.operand_lists import SEGMENT_SIZES
 
 
 def parse_indices(parser: Parser) -> list[SSAValue]:
@@ -33,7 +33,7 @@ def parse_operands(parser: Parser, count: int) -> list[UnresolvedOperand]:
 
 
 def parse_attributes(parser: Parser, *spelt_elsewhere: str) -> dict[str, Attribute]:
-    attributes = parser.parse_optional_attr_dict_with_reserved_attr_names((_SEGMENT_SIZES, *spelt_elsewhere))
+    attributes = parser.parse_optional_attr_dict_with_reserved_attr_names((SEGMENT_SIZES, *spelt_elsewhere))
     return {} if attributes is None else dict(attributes.data)
 
 
@@ -55,7 +55,7 @@ def print_values(printer: Printer, values: Sequence[SSAValue], before: str = " "
 
 
 def print_attributes(printer: Printer, op: Operation, *spelt_elsewhere: str) -> None:
-    printer.print_op_attributes(op.attributes, reserved_attr_names=(_SEGMENT_SIZES, *spelt_elsewhere))
+    printer.print_op_attributes(op.attributes, reserved_attr_names=(SEGMENT_SIZES, *spelt_elsewhere))
 
 
 def print_types_of(printer: Printer, values: Sequence[SSAValue]) -> None:

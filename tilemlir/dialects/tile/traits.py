@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerAttr
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.irdl import IRDLOperation
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind, OpTrait
 from xdsl.utils.exceptions import VerifyException
@@ -42,6 +42,16 @@ def enclosing_ops(op: Operation) -> Iterator[Operation]:
     while parent is not None:
         yield parent
         parent = parent.parent_op()
+
+
+def terminator(block: Block) -> Operation:
+    assert block.last_op is not None
+    return block.last_op
+
+
+def predicate_of(comparison: arith.CmpiOp | arith.CmpfOp) -> str:
+    names = arith.CMPI_COMPARISON_OPERATIONS if type(comparison) is arith.CmpiOp else arith.CMPF_COMPARISON_OPERATIONS
+    return names[comparison.predicate.value.data]
 
 
 def ops_of(root: Operation, *kinds: type[_Op]) -> list[_Op]:

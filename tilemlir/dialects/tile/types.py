@@ -99,6 +99,11 @@ class BufType(ParametrizedAttribute, TypeAttribute):
         return bytes_of(self.element_type)
 
     @property
+    def size_in_bytes(self) -> int:
+        """Without padding."""
+        return self.element_count * self.element_bytes
+
+    @property
     def scope(self) -> str:
         return self.scope_attr.data
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 
-from tilemlir.analysis.memory import round_up
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import LaunchOp, marks
@@ -12,7 +11,7 @@ from tilemlir.driver.libnvrtc import NEEDS_EXTRA
 from tilemlir.driver.nvrtc import compile_source
 from tilemlir.performance.report import Occupancy
 from tilemlir.performance.values import WARP
-from tilemlir.targets.description import Target
+from tilemlir.targets.description import Target, round_up
 from tilemlir.targets.figures import Figures
 
 _SCHEDULER_REGISTERS, _RESERVED_SHARED_BYTES, _TMEM_COLUMNS = 16384, 1024, 512

@@ -17,7 +17,7 @@ from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp
 from tilemlir.dialects.tile.layout import LayoutAttr, as_layout
 from tilemlir.targets.description import Target, Usage
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.infer_layout.fragments import infer_fragments
+from tilemlir.transforms.infer_layout.fragments import FragmentInference
 from tilemlir.transforms.views import allocs, retype
 
 
@@ -32,7 +32,7 @@ class InferLayout(LaunchPass):
                 raise CompileError(f"the layout of {name_of(alloc.result)} must be a #tile.layout, not {layout}", alloc)
             retype(alloc.result, alloc.result.type.with_layout(None))
         if target.workers is not None:
-            infer_fragments(launch, target, target.workers)
+            FragmentInference(launch, target, target.workers).run()
         for alloc in allocs(launch):
             if (tile := alloc.result).type.layout is None:
                 retype(tile, tile.type.with_layout(LayoutAttr(target.memory_layout(tile.type, _usage(tile)))))
@@ -53,6 +53,5 @@ def _usage(tile: SSAValue) -> Usage:
     return Usage(
         engines=frozenset(map(engine_of, uses)),
         depth_dim=depth_dim,
-        feeds_gemm=depth_dim is not None,
         beside_accumulator=any(lies_as_accumulator(side) for copy in copies for side in (copy.source, copy.dest)),
     )

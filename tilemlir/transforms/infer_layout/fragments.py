@@ -50,10 +50,6 @@ _WARP = 32
 _MOST_BESIDE_HELPERS = 512
 
 
-def infer_fragments(launch: LaunchOp, target: Target, workers: Workers) -> None:
-    _Inference(launch, target, workers).run()
-
-
 def _fragment_accesses(op: Operation) -> list[Access]:
     return [access for access in accesses(op) if memory_of(access.view) == FRAGMENT]
 
@@ -71,7 +67,7 @@ def _line_by_line(shape: Sequence[int], workers: int, vector: int) -> Layout:
     return Layout([*first.dims[:-1], [Mode(lines, first.span), *first.dims[-1]]])
 
 
-class _Inference:
+class FragmentInference:
     def __init__(self, launch: LaunchOp, target: Target, workers: Workers) -> None:
         self._launch, self._target, self._workers = launch, target, workers
         self._ranges = Ranges(launch)

@@ -30,7 +30,6 @@ from tilemlir.transforms.insert_sync.multicast import share_edges
 from tilemlir.transforms.insert_sync.plan import BlockPlan
 from tilemlir.transforms.insert_sync.timeline import AWAIT, BARRIER, COMMIT, FENCE, SIGNAL, Edge, Place
 from tilemlir.transforms.pipeline import ring_of
-from tilemlir.transforms.rewriting import before_end
 
 
 class MaterialiseSync(RewritePattern):
@@ -59,7 +58,7 @@ class _Writer:
         body = launch.body.block
         first = next(op for op in body.ops if not isinstance(op, RingOp))
         self._at_start = Builder(InsertPoint.before(first), launch, rewriter)
-        self.at_end = Builder(before_end(body), launch, rewriter)
+        self.at_end = Builder.at_end(body, launch, rewriter)
         self._role_barriers: dict[tuple[str, ...], tuple[SSAValue, SSAValue, SSAValue]] = {}
 
     def write(self, plan: BlockPlan) -> None:

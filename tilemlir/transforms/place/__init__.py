@@ -57,7 +57,7 @@ class Place(LaunchPass):
         for alloc in allocs(launch):
             if alloc.result.type.scope in PORTABLE_SCOPES and alloc not in settled:
                 retype(alloc.result, alloc.result.type.with_scope(_home(alloc.result, target, Ranges(launch))))
-        for gemm in _gemms(launch):
+        for gemm in ops_of(launch, GemmOp):
             feed_operands(gemm, launch, target)
         _stage_fills(launch, target)
         _route_copies(launch, target)
@@ -76,10 +76,6 @@ def _choose_units(launch: LaunchOp, target: Target) -> None:
             scopes.setdefault(root_of(gemm.c), set()).add(unit.scopes[2])
     for gemm, facts in gemms.items():
         choose_unit(gemm, replace(facts, shares_accumulator=len(scopes.get(root_of(gemm.c), ())) > 1), target)
-
-
-def _gemms(launch: LaunchOp) -> list[GemmOp]:
-    return ops_of(launch, GemmOp)
 
 
 def _check_supported(launch: LaunchOp, target: Target) -> None:

@@ -6,6 +6,7 @@ moved or added to the user's tile afterwards. So `acc *= x; acc += a @ b` become
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import groupby
 
 from xdsl.dialects import arith, scf
@@ -75,7 +76,9 @@ def place_accumulators(launch: LaunchOp, target: Target) -> set[AllocOp]:
                 if target.relu_on_exit:
                     _fold_relu(TileUses(alloc.result, ranges))
                 for fill in filter(is_zero_fill, users(alloc.result)):
-                    _clear_by_gemm(fill, alloc.result, unit)
+                    b = Builder.before(fill)
+                    b.add(GemmOp(*zero_operands(b, alloc.result, unit.scopes), alloc.result, b.true.value), unit.engine)
+                    erase(fill)
     return settled
 
 
@@ -119,16 +122,14 @@ def _fold_relu(uses: TileUses) -> None:
         erase(relu)
 
 
-def _clear_by_gemm(fill: Operation, tile: SSAValue, unit: MatrixUnit) -> None:
-    """Only the matrix unit writes this memory, so zeros come from the thinnest gemm of zeros."""
-    b, (m, n) = Builder.before(fill), shape_of(tile)
-    element, depth = (i8, 32) if element_type_of(tile) == i32 else (f16, 16)
-    left = b.alloc(BufType((m, depth), element, unit.scopes[0]), "zeros_a")
-    right = b.alloc(BufType((depth, n), element, unit.scopes[1]), "zeros_b")
+def zero_operands(b: Builder, tile: SSAValue, scopes: Sequence[str]) -> tuple[SSAValue, SSAValue]:
+    """Only the matrix unit writes the memory of `tile`, so zeros come from the thinnest gemm of zeros."""
+    (m, n), (element, depth) = shape_of(tile), (i8, 32) if element_type_of(tile) == i32 else (f16, 16)
+    left = b.alloc(BufType((m, depth), element, scopes[0]), "zeros_a")
+    right = b.alloc(BufType((depth, n), element, scopes[1]), "zeros_b")
     for operand in (left, right):
         b.add(FillOp(b.constant(0, element), operand))
-    b.add(GemmOp(left, right, tile, b.true.value), unit.engine)
-    erase(fill)
+    return left, right
 
 
 class _Splitter:

@@ -8,7 +8,6 @@ from xdsl.ir import SSAValue
 
 from tilemlir.analysis.accesses import is_whole, memory_of, root_of, users, view_chain
 from tilemlir.analysis.gemms import depth_dims, unit_of
-from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.tile import (
@@ -26,7 +25,7 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.ir.builder import Builder, Int, index
-from tilemlir.targets.description import GemmFacts, Target
+from tilemlir.targets.description import GemmFacts, Target, round_up
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.copies import copy_into_new
 

@@ -206,7 +206,7 @@ def _spreads(op: Operation) -> bool:
     for access in accesses(op):
         if memory_of(access.view) == GLOBAL:
             return False
-        sizes[access.writes][access.root] = buf_type(access.root).element_count * buf_type(access.root).element_bytes
+        sizes[access.writes][access.root] = buf_type(access.root).size_in_bytes
     return sum(sizes[True].values()) > sum(sizes[False].values())
 
 

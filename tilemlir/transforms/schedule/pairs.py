@@ -44,7 +44,7 @@ def pair_blocks(launch: LaunchOp, target: Target) -> None:
 
 
 def _bytes(loads: list[CopyOp]) -> int:
-    return sum(buf_type(load.dest).element_count * buf_type(load.dest).element_bytes for load in loads)
+    return sum(buf_type(load.dest).size_in_bytes for load in loads)
 
 
 def _objection(launch: LaunchOp, target: Target) -> str | None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute
 
-from tilemlir.analysis.memory import round_up
 from tilemlir.dialects.tile import bytes_of
 from tilemlir.targets.ascend import BLOCK_BYTES, FRACTAL_ROWS
+from tilemlir.targets.description import round_up
 from tilemlir.targets.figures import Figures
 
 _BIAS_BYTES_PER_CYCLE, L1_BYTES_PER_CYCLE = 32, 256

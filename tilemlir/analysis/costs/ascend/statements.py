@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
 from tilemlir.analysis.accesses import accesses, memory_of, root_of
 from tilemlir.analysis.costs.ascend import pipes
@@ -45,9 +45,11 @@ class AscendTimings:
         if isinstance(op, ParallelOp):
             return Timing(function_cycles(op, figures)[1])
         if isinstance(op, CopyOp) and memory_of(op.source) == "l0c":
-            return Timing(_bytes(op.dest) / figures["fixpipe_bytes_per_cycle"], figures["load_latency_cycles"])
+            return Timing(
+                buf_type(op.dest).size_in_bytes / figures["fixpipe_bytes_per_cycle"], figures["load_latency_cycles"]
+            )
         tiles = [access.view for access in accesses(op) if access.writes and memory_of(access.view) != GLOBAL]
-        cycles = sum(_bytes(tile) / pipes.rate_into(memory_of(tile), figures) for tile in tiles)
+        cycles = sum(buf_type(tile).size_in_bytes / pipes.rate_into(memory_of(tile), figures) for tile in tiles)
         return Timing(cycles, figures["load_latency_cycles"])
 
     def _window(self, op: CopyOp) -> Timing:
@@ -58,11 +60,7 @@ class AscendTimings:
         moved = math.prod(outer) * columns * bytes_of(element_type_of(far))
         moved *= VECTOR_CORES if memory_of(near) == "ub" else 1
         return Timing(
-            pipes.window_cycles(memory_of(near), _bytes(near), runs, figures),
+            pipes.window_cycles(memory_of(near), buf_type(near).size_in_bytes, runs, figures),
             figures["dram_latency_cycles" if op.is_load else "l2_latency_cycles"],
             moved * figures["cores"] * figures["clock_ghz"] / figures["l2_gb_per_s"],
         )
-
-
-def _bytes(tile: SSAValue) -> int:
-    return buf_type(tile).element_count * buf_type(tile).element_bytes

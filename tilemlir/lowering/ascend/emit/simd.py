@@ -13,6 +13,7 @@ from tilemlir.dialects.ascend import registers
 from tilemlir.dialects.ascend.base import AtOp
 from tilemlir.dialects.ascend.registers import REGISTER_BYTES, lanes_of, scalar_type
 from tilemlir.dialects.tile import ParallelOp, constant_int
+from tilemlir.dialects.tile.traits import terminator
 from tilemlir.ir.builder import is_float
 from tilemlir.lowering.ascend.emit.calls import FP8_NAMES
 from tilemlir.lowering.ascend.emit.functions import NAME, Function, arguments, captured, parameters
@@ -140,15 +141,12 @@ class _Function(KernelPrinter):
 
     def _hardware_loop(self, loop: scf.ForOp) -> None:
         """A carried register is updated in place, so nothing else may need its old contents."""
-        body, trips = loop.body.block, constant_int(loop.ub)
-        assert body.last_op is not None
+        body, end, trips = loop.body.block, terminator(loop.body.block), constant_int(loop.ub)
         if (constant_int(loop.lb), constant_int(loop.step)) != (0, 1) or trips is None or not 0 <= trips < 2**16:
             raise CompileError("a loop of a SIMD function counts from 0 in steps of 1, to a constant below 65536", loop)
-        for start, held, new, result in zip(
-            loop.iter_args, body.args[1:], body.last_op.operands, loop.results, strict=True
-        ):
+        for start, held, new, result in zip(loop.iter_args, body.args[1:], end.operands, loop.results, strict=True):
             is_fresh = start.has_one_use() and isinstance(start.owner, registers.AccessOp | registers.ComputeOp)
-            if not (is_fresh and start.owner.parent is loop.parent and new.owner is body.last_op.prev_op):
+            if not (is_fresh and start.owner.parent is loop.parent and new.owner is end.prev_op):
                 raise CompileError(
                     "a loop carries one register that is made for it, and that its last op updates", loop
                 )

@@ -20,7 +20,6 @@ from tilemlir.lowering.c_scalars import Expr, call
 from tilemlir.targets.ascend import Chip
 
 THREADS = Number("ascend.threads", "on a tile.parallel: it is a SIMT function of this many threads")
-"""On a `tile.parallel`: it is a SIMT function of this many threads."""
 WARP, MOST_THREADS = 32, 2048
 _NAMES: dict[Attribute, str] = {f16: "half", bf16: "bfloat16"}
 

@@ -11,13 +11,13 @@ import math
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
 from tilemlir.analysis.accesses import is_whole, memory_of, root_of, users, written_memrefs
 from tilemlir.analysis.affine import linear_terms
 from tilemlir.analysis.copies import runs_along_rows
 from tilemlir.analysis.costs.ascend.statements import AscendTimings
-from tilemlir.analysis.memory import live_allocations, round_up
+from tilemlir.analysis.memory import live_allocations
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies, inputs_in
 from tilemlir.analysis.structure import block_of, engines_under
@@ -33,7 +33,7 @@ from tilemlir.dialects.tile import (
     marks,
 )
 from tilemlir.ir.builder import Builder, index, named
-from tilemlir.targets.description import GLOBAL, Target
+from tilemlir.targets.description import GLOBAL, Target, round_up
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase, is_scalar_math
 from tilemlir.transforms.views import privatise_views
@@ -104,7 +104,7 @@ def _trips_in_batch(loop: scf.ForOp, loads: dict[CopyOp, int], row_bytes: int, l
     used = sum(allocation.slot_bytes for allocation in live_allocations(launch, target)[target.operand_scope])
     capacity = (target.memories[target.operand_scope].capacity or 0) * _USABLE_SHARE
     room = capacity / max(STAGES_HINT.of(loop, 2), 1) - used
-    fitting = 1 + room // sum(tile.element_count * tile.element_bytes for tile in tiles)
+    fitting = 1 + room // sum(tile.size_in_bytes for tile in tiles)
     return int(min(row_bytes // shortest, fitting, Ranges(launch).most_trips(loop)))
 
 
@@ -115,7 +115,7 @@ def _batch(loop: scf.ForOp, loads: dict[CopyOp, int], trips: int) -> None:
     outer = b.add(scf.ForOp(loop.lb, loop.ub, (step * trips).value, [], outer_body))
     first = named(outer_body.args[0], f"{counter.name_hint or 'k'}_batch")
     # The inner counter starts from 0, so that the slices can be seen to lie on whole fractals.
-    within = Builder(InsertPoint.at_start(body), loop)
+    within = Builder.at_start(body, loop)
     trip = named(body.insert_arg(index, 0), "trip")
     position = (within.wrap(trip) * step + first).named(counter.name_hint or "k")
     values: dict[SSAValue, SSAValue] = {counter: first}

@@ -17,15 +17,12 @@ from xdsl.dialects import memref, scf
 from xdsl.dialects.builtin import DenseArrayBase, i64
 from xdsl.dialects.math import IPowIOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
-from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
 from tilemlir.analysis.affine import linear_terms
-from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies, steering
 from tilemlir.analysis.structure import statements
-from tilemlir.dialects.ascend.base import BLOCK_BYTES
 from tilemlir.dialects.tile import (
     STAGES_HINT,
     AllocOp,
@@ -48,7 +45,7 @@ from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS
 from tilemlir.dialects.tile.types import MAX_RANK
 from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.lowering.ascend.select.vector.scratch import SHARE_OF_FREE
-from tilemlir.targets.ascend import VECTOR_CORES
+from tilemlir.targets.ascend import VECTOR_CORES, ub_bytes
 from tilemlir.targets.description import Target
 from tilemlir.targets.figures import figures_of
 from tilemlir.transforms.base import LaunchPass
@@ -216,8 +213,9 @@ def _fits(launch: LaunchOp, tiles: list[SSAValue], rows: int, target: Target) ->
     buffers = max(ub.buffers, *(STAGES_HINT.of(op) for op in launch.walk()))
     once = again = 0
     for tile in (alloc.result for alloc in allocs(launch)):
-        *outer, columns = (rows, *_row_shape(shape_of(tile))) if tile in tiles else shape_of(tile)
-        size = math.prod(outer) * round_up(columns * tile.type.element_bytes, BLOCK_BYTES)
+        size = ub_bytes(
+            (rows, *_row_shape(shape_of(tile))) if tile in tiles else shape_of(tile), tile.type.element_type
+        )
         once += size
         again += size * (buffers - 1) * any(isinstance(op, CopyOp) and bool(op.memref) for op in users(tile))
     free = (ub.capacity or 0) - once
@@ -227,7 +225,7 @@ def _fits(launch: LaunchOp, tiles: list[SSAValue], rows: int, target: Target) ->
 def _batch(
     launch: LaunchOp, block_id: BlockArgument, copies: dict[CopyOp, int], tiles: list[SSAValue], rows: int
 ) -> None:
-    host, b = Builder.before(launch), Builder(InsertPoint.at_start(launch.body.block), launch)
+    host, b = Builder.before(launch), Builder.at_start(launch.body.block, launch)
     size = host.wrap(launch.grid[block_id.index])
     counted = size if Ranges(launch)[size.value].low >= 0 else size.max(0)
     launch.operands[block_id.index] = (counted // rows + (counted % rows).min(1)).value

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import f16, f32, i8, i32
+from xdsl.dialects.builtin import f16, f32, i32
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
@@ -23,7 +23,6 @@ from tilemlir.dialects.tile import (
     PORTABLE_SCOPES,
     BufType,
     CopyOp,
-    FillOp,
     GemmOp,
     LoadOp,
     ParallelOp,
@@ -38,6 +37,7 @@ from tilemlir.ir.builder import Builder
 from tilemlir.lowering.ascend.select.gemms import gemm_sizes
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.cleanup import erase, is_scalar_math
+from tilemlir.transforms.place.accumulators import zero_operands
 from tilemlir.transforms.simplify import is_zero_fill, only_accumulates
 from tilemlir.transforms.views import derived_name
 
@@ -155,7 +155,7 @@ def _computed_later(load: CopyOp, start: Operation) -> list[Operation]:
 
 
 def _start_from(load: CopyOp, tile: SSAValue, start: Operation) -> None:
-    b, (m, n) = Builder.before(start), shape_of(tile)
+    b, n = Builder.before(start), shape_of(tile)[1]
     b.origin = load
     early: dict[SSAValue, SSAValue] = {}
     for op in _computed_later(load, start):
@@ -163,15 +163,9 @@ def _start_from(load: CopyOp, tile: SSAValue, start: Operation) -> None:
     row = b.alloc(BufType([n], element_type_of(load.source), "l1"), load.dest.name_hint)
     offsets, limits = ([early.get(value, value) for value in values] for values in (load.offsets, load.limits))
     b.add(CopyOp(load.source, row, offsets, limits))
-    element, depth = (i8, 32) if element_type_of(tile) == i32 else (f16, 16)
-    zeros = [
-        b.alloc(BufType((m, depth), element, "l0a"), "zeros_a"),
-        b.alloc(BufType((depth, n), element, "l0b"), "zeros_b"),
-    ]
-    for operand in zeros:
-        b.add(FillOp(b.constant(0, element), operand))
+    zeros = zero_operands(b, tile, ("l0a", "l0b"))
     b.add(CopyOp(row, b.alloc(BufType([n], element_type_of(tile), "bt"), derived_name(row, "table"))))
-    STARTS_FROM_BIAS.set(b.add(GemmOp(zeros[0], zeros[1], tile, b.true.value)), True)
+    STARTS_FROM_BIAS.set(b.add(GemmOp(*zeros, tile, b.true.value)), True)
 
 
 def attach_bias(gemm: GemmOp, target: Target) -> None:

@@ -11,7 +11,6 @@ the loads of the shortest steps need `Gather`. A large tile is taken in blocks, 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -21,7 +20,7 @@ from xdsl.dialects.builtin import IntegerType, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.analysis.accesses import is_whole, memory_of, root_of
-from tilemlir.analysis.memory import lifetime, positions, round_up
+from tilemlir.analysis.memory import lifetime, positions
 from tilemlir.analysis.structure import statements
 from tilemlir.dialects.ascend.base import BLOCK_BYTES
 from tilemlir.dialects.tile import (
@@ -44,6 +43,7 @@ from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, Int, Term, index
 from tilemlir.lowering.ascend.select.vector.scratch import LEAST_SCRATCH
 from tilemlir.lowering.sorting import each_step, key_of, precedes
+from tilemlir.targets.ascend import ub_bytes
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
@@ -67,10 +67,6 @@ class ExpandFolds(LaunchPass):
             erase(op)
 
 
-def _bytes(shape: Sequence[int], element: Attribute) -> int:
-    return math.prod(shape[:-1]) * round_up(shape[-1] * bytes_of(element), BLOCK_BYTES)
-
-
 def _budgets(launch: LaunchOp, target: Target, folds: Sequence[Operation]) -> list[int]:
     """For each op, half of the UB that the live tiles leave. The operands of a gemm will lie elsewhere."""
     if not folds:
@@ -78,7 +74,7 @@ def _budgets(launch: LaunchOp, target: Target, folds: Sequence[Operation]) -> li
     spans, capacity = positions(launch), target.memories["ub"].capacity or 0
     operands = {root_of(operand) for gemm in ops_of(launch, GemmOp) for operand in (gemm.a, gemm.b)}
     lives = [
-        (lifetime(alloc, spans), _bytes(shape_of(alloc.result), element_type_of(alloc.result)))
+        (lifetime(alloc, spans), ub_bytes(shape_of(alloc.result), element_type_of(alloc.result)))
         for alloc in allocs(launch)
         if alloc.result not in operands
     ]
@@ -91,7 +87,7 @@ def _block_shape(shape: Sequence[int], axis: int, scratch: Sequence[Attribute], 
     sizes = list(shape)
     for dim in sorted(range(len(sizes)), key=lambda dim: dim == axis):
         least = _LANES if dim == len(sizes) - 1 else 1
-        while sum(_bytes(sizes, element) for element in scratch) > budget and sizes[dim] > least:
+        while sum(ub_bytes(sizes, element) for element in scratch) > budget and sizes[dim] > least:
             sizes[dim] = _power_below(sizes[dim])
     return sizes
 

@@ -9,7 +9,6 @@ Anything else needs a scratch tile or the vector unit, which the shared passes m
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from xdsl.dialects.builtin import DenseArrayBase, MemRefType, f64, i64
@@ -17,7 +16,6 @@ from xdsl.ir import Attribute, SSAValue
 
 from tilemlir.analysis.accesses import memory_of, root_of, statement_of
 from tilemlir.analysis.copies import is_zero_bits
-from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of, statements
 from tilemlir.diagnostics import CompileError, name_of, remark
@@ -41,8 +39,8 @@ from tilemlir.lowering.ascend.passes.bias import STARTS_FROM_BIAS, attach_bias
 from tilemlir.lowering.ascend.select.places import column_divisor, owns_last_block
 from tilemlir.lowering.ascend.select.transfers import pad_value
 from tilemlir.lowering.ascend.select.windows import window_of
-from tilemlir.targets.ascend import FP8
-from tilemlir.targets.description import Target
+from tilemlir.targets.ascend import FP8, ub_bytes
+from tilemlir.targets.description import Target, round_up
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.copies import pad_afterwards
@@ -149,8 +147,7 @@ class _Copy:
 
     def _in_parts(self, scratch_shape: Callable[[Shape], Shape], rewrite: Callable[[_Copy], None]) -> None:
         def size(shape: Shape) -> int:
-            *rows, columns = scratch_shape(shape)
-            return math.prod(rows) * round_up(columns * buf_type(self.tile).element_bytes, BLOCK_BYTES)
+            return ub_bytes(scratch_shape(shape), element_type_of(self.tile))
 
         if size(self.shape) <= _SCRATCH_BYTES:
             rewrite(self)

@@ -8,7 +8,6 @@ tile.wait(%t_ready, %ring)                                  ascend.wait_flag(%id
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import ClassVar
 
 from xdsl.dialects.builtin import f32
@@ -39,7 +38,7 @@ from tilemlir.dialects.tile import (
 from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.sync import ChannelOp, RoleOp, SlotOp
 from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
-from tilemlir.ir.builder import Builder, index
+from tilemlir.ir.builder import Builder
 from tilemlir.lowering.ascend.emit.simt import THREADS
 from tilemlir.lowering.ascend.passes.tidying import tidy
 from tilemlir.lowering.ascend.select import gemms, transfers
@@ -68,11 +67,7 @@ def _refuse(op: Operation, site: Site) -> None:
 
 @lowers(ParallelOp, when=lambda op: engine_of(op) == target_of(op).scalar_engine)
 def _lower_to_loops(parallel: ParallelOp, site: Site) -> None:
-    with ExitStack() as loops:
-        point = [
-            loops.enter_context(site.b.loop(extent, coordinate.name_hint or "i", index)).value
-            for coordinate, extent in zip(parallel.indices, parallel.extents, strict=True)
-        ]
+    with site.b.loops(parallel) as point:
         inline_body(site.rewriter, parallel.body.block, site.b.point, point)
 
 

@@ -19,11 +19,10 @@ from collections import defaultdict
 
 from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
 from tilemlir.analysis.accesses import accesses, memory_of, root_of, view_chain
 from tilemlir.analysis.loops import Loop
-from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import block_of, enclosing_loops, engine_of, roles_of, statements
@@ -47,7 +46,7 @@ from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.lowering.ascend.passes.cuts import Cut, choose_cut, in_ub
 from tilemlir.lowering.ascend.passes.forwarding import forward_scalars
 from tilemlir.targets.ascend import BARRIER_FLAG
-from tilemlir.targets.description import GLOBAL, Target
+from tilemlir.targets.description import GLOBAL, Target, round_up
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.views import privatise_views
@@ -140,7 +139,7 @@ def _half(rows: int) -> int:
 
 class _Halver:
     def __init__(self, launch: LaunchOp, cut: Cut) -> None:
-        start = Builder(InsertPoint.at_start(launch.body.block), launch)
+        start = Builder.at_start(launch.body.block, launch)
         core = start.result(SubBlockOp(result=index), "core")
         # The launch's own first op may be moved or replaced, so what goes at the top stands before one of ours.
         self._top, self._tiles = Builder.before(start.add(arith.ConstantOp.from_int_and_width(0, index))), cut.tiles
@@ -218,7 +217,7 @@ class _Halver:
             user = use.operation
             is_own_row = (
                 isinstance(user, LoadOp | StoreOp)
-                and root_of(user.source if isinstance(user, LoadOp) else user.dest) in self._tiles
+                and root_of(user.holder) in self._tiles
                 and use.index == range(len(user.operands))[-len(user.indices) :][self._dim]
             )
             if not is_own_row:

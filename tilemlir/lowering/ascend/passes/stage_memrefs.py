@@ -12,36 +12,24 @@ stores tile-legalize-copies keeps clear of the scalar unit's cache.
 from __future__ import annotations
 
 import math
-from contextlib import ExitStack
 
 from xdsl.dialects import arith
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tilemlir.analysis.accesses import accesses, memory_of, root_of, written_memrefs
-from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.scalars import defining_ops, dependencies
 from tilemlir.analysis.structure import statements
 from tilemlir.diagnostics import name_of, remark
-from tilemlir.dialects.ascend.base import BLOCK_BYTES
-from tilemlir.dialects.tile import (
-    BufType,
-    CopyOp,
-    LaunchOp,
-    LoadOp,
-    ParallelOp,
-    StoreOp,
-    bytes_of,
-    element_type_of,
-    marks,
-)
+from tilemlir.dialects.tile import BufType, CopyOp, LaunchOp, LoadOp, ParallelOp, StoreOp, element_type_of, marks
 from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS, ops_of
 from tilemlir.ir.builder import Builder, index, is_float
 from tilemlir.lowering.ascend.passes.vectorize import free_bytes
 from tilemlir.lowering.ascend.select.vector.threads import report_unmet
+from tilemlir.targets.ascend import ub_bytes
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.cleanup import clean, erase, is_scalar_math
+from tilemlir.transforms.cleanup import clean, erase, inline_block, is_scalar_math
 from tilemlir.transforms.copies import CopyRouter
 from tilemlir.transforms.views import derived_name, privatise_views
 
@@ -60,12 +48,8 @@ class StageMemrefs(LaunchPass):
             privatise_views(launch)
 
 
-def _memref_of(op: LoadOp | StoreOp) -> SSAValue:
-    return op.source if isinstance(op, LoadOp) else op.dest
-
-
 def _memref_accesses(parallel: ParallelOp) -> list[LoadOp | StoreOp]:
-    return [op for op in parallel.walk() if isinstance(op, LoadOp | StoreOp) and memory_of(_memref_of(op)) == GLOBAL]
+    return [op for op in parallel.walk() if isinstance(op, LoadOp | StoreOp) and memory_of(op.holder) == GLOBAL]
 
 
 class _Stager:
@@ -99,7 +83,7 @@ class _Stager:
         for op in reversed(_memref_accesses(self._parallel)):
             movable = isinstance(op, StoreOp) and op.parent is self._body and op.dest not in staying
             if not (movable and isinstance(op, StoreOp) and (self._stage_window(op) or self._split_off(op))):
-                staying.add(_memref_of(op))
+                staying.add(op.holder)
         if any(isinstance(op, StoreOp) for op in _memref_accesses(self._parallel)):
             self._serialise(self._parallel)
 
@@ -116,12 +100,11 @@ class _Stager:
 
     def _hidden_tile(self, op: LoadOp | StoreOp, point: list[BlockArgument]) -> SSAValue | None:
         """Makes `op` use a new tile, if there is room for it."""
-        shape, element = [self._parallel.extents[at.index] for at in point], element_type_of(_memref_of(op))
-        size = math.prod(shape[:-1]) * round_up(shape[-1] * bytes_of(element), BLOCK_BYTES)
-        if size > self._room:
+        shape, element = [self._parallel.extents[at.index] for at in point], element_type_of(op.holder)
+        if (size := ub_bytes(shape, element)) > self._room:
             return None
         self._room -= size
-        tile = self._before.alloc(BufType(shape, element, "ub"), derived_name(_memref_of(op), "ub"))
+        tile = self._before.alloc(BufType(shape, element, "ub"), derived_name(op.holder, "ub"))
         if isinstance(op, StoreOp):
             Builder.before(op).add(StoreOp(op.value, tile, point))
         else:
@@ -181,20 +164,16 @@ class _Stager:
         for inner in parallel.walk():
             if _needs_engine(inner, self._written):
                 marks.ENGINE.set(inner, self._target.scalar_engine)
-        b, body = Builder.before(parallel), parallel.body.block
-        with ExitStack() as loops:
-            counters = zip(parallel.extents, parallel.indices, strict=True)
-            point = [loops.enter_context(b.loop(extent, at.name_hint or "i", index)).value for extent, at in counters]
-            assert body.last_op is not None
-            erase(body.last_op)
-            Rewriter.inline_block(body, b.point, point)
+        b = Builder.before(parallel)
+        with b.loops(parallel) as point:
+            inline_block(parallel.body.block, b.point, point)
         erase(parallel)
 
     @staticmethod
     def _cause(store: StoreOp) -> str:
         if not isinstance(parallel := store.parent_op(), ParallelOp):
             return "the store stands in a branch or a loop"
-        accessing = [op for op in _memref_accesses(parallel) if _memref_of(op) is store.dest]
+        accessing = [op for op in _memref_accesses(parallel) if op.holder is store.dest]
         if accessing[-1] is not store:
             return "a later access to it must see the store"
         return "their elements are no window that UB has room for"

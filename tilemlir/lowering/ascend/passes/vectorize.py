@@ -18,10 +18,10 @@ from itertools import takewhile
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import i1
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
-from tilemlir.analysis.memory import Sharing, arrange, extent, live_allocations, round_up
+from tilemlir.analysis.memory import Sharing, arrange, extent, live_allocations
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import block_of, engine_of, in_order, statements
@@ -56,10 +56,10 @@ from tilemlir.lowering.ascend.select.vector.scratch import LEAST_SCRATCH, SHARE_
 from tilemlir.lowering.ascend.select.vector.statements import as_parallel
 from tilemlir.lowering.ascend.select.vector.threads import Leftover, Threads, hint_of, report_unmet
 from tilemlir.lowering.ascend.select.vector.unit import VectorUnit
-from tilemlir.targets.ascend import FP8, as_chip
-from tilemlir.targets.description import Target
+from tilemlir.targets.ascend import FP8, as_chip, ub_bytes
+from tilemlir.targets.description import Target, round_up
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.cleanup import erase
+from tilemlir.transforms.cleanup import erase, inline_block
 
 _NARROWEST_STRIP = 64
 
@@ -115,8 +115,7 @@ def free_bytes(launch: LaunchOp, target: Target, ops: Sequence[Operation]) -> li
     for alloc in time:
         if isinstance(alloc, AllocOp) and memory_of(alloc.result) == "ub":
             holders = in_order(block_of(alloc), users(alloc.result)) or [alloc]
-            *outer, columns = shape_of(alloc.result)
-            size = math.prod(outer) * round_up(columns * alloc.result.type.element_bytes, BLOCK_BYTES)
+            size = ub_bytes(shape_of(alloc.result), element_type_of(alloc.result))
             lives.append((time[holders[0]], max(time[op] for op in holders[-1].walk()), size))
     capacity = target.memories["ub"].capacity or 0
     return [capacity - sum(size for first, last, size in lives if first <= time[op] <= last) for op in ops]
@@ -176,9 +175,7 @@ class _Statement:
                 break
             erase(trial)
             sizes = smaller
-        assert block.last_op is not None
-        erase(block.last_op)
-        Rewriter.inline_block(block, InsertPoint.before(trial))
+        inline_block(block, InsertPoint.before(trial))
         erase(trial)
         for body in bodies:
             _remark_on(body)

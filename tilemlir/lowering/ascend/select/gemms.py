@@ -9,7 +9,6 @@ from xdsl.dialects.builtin import f32, i1, i8
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import is_whole, memory_of, root_of
-from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.ascend.base import FRACTAL_ROWS, per_block
@@ -31,7 +30,7 @@ from tilemlir.lowering.ascend.select.places import Site, at, element_offset, ori
 from tilemlir.lowering.ascend.select.transfers import height_of, require_columns
 from tilemlir.targets import target_of
 from tilemlir.targets.ascend import Chip, as_chip
-from tilemlir.targets.description import Target
+from tilemlir.targets.description import Target, round_up
 from tilemlir.transforms.rewriting import lowers
 
 # Below this many fractals of the result, a gemm must wait for the one that it adds to.

@@ -42,12 +42,9 @@ def order_writes_to_l1(launch: LaunchOp, target: Target) -> None:
 
 def _run_by_both(op: Operation) -> Operation:
     """`op`, or the branch around it that picks a core."""
-    for parent in enclosing_ops(op):
-        if isinstance(parent, scf.IfOp) and _is_core_test(parent):
-            return parent
-    return op
+    return next((parent for parent in enclosing_ops(op) if _is_core_test(parent)), op)
 
 
-def _is_core_test(branch: scf.IfOp) -> bool:
-    test = branch.cond.owner
+def _is_core_test(op: Operation) -> bool:
+    test = op.cond.owner if isinstance(op, scf.IfOp) else None
     return isinstance(test, Operation) and any(isinstance(side.owner, SubBlockOp) for side in test.operands)

@@ -32,7 +32,6 @@ from tilemlir.lowering.ascend.select.windows import Window, flat_index, is_insid
 from tilemlir.transforms.rewriting import lowers
 
 SCALE = Real("ascend.scale", "on a copy out of L0C: Fixpipe multiplies each element by it")
-"""On a copy out of L0C: what Fixpipe multiplies by."""
 
 
 def pad_value(b: Builder, copy: CopyOp) -> SSAValue:

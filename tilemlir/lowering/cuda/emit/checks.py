@@ -19,7 +19,7 @@ from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import AllocOp, LaunchOp, buf_type, bytes_of, constant_int, element_type_of, marks
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.layout import layout_of
-from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.dialects.tile.traits import ops_of, predicate_of
 from tilemlir.targets.description import Target
 from tilemlir.targets.nvidia import BARRIER_BYTES
 from tilemlir.targets.nvidia_layouts import WARP, WARPGROUP, entry_registers
@@ -253,5 +253,5 @@ def _evaluate(value: SSAValue, thread: int, depth: int = 8) -> int | None:
         return None
     if isinstance(op, arith.IndexCastOp):
         return operands[0]
-    name = arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data][-2:] if isinstance(op, arith.CmpiOp) else op.name
+    name = predicate_of(op)[-2:] if isinstance(op, arith.CmpiOp) else op.name
     return _ARITHMETIC[name](*operands) if name in _ARITHMETIC and ("div" not in name or operands[1]) else None

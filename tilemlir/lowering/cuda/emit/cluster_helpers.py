@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilemlir.lowering.cuda.emit.helpers import asm_helper, register_list, word_operands
+from tilemlir.lowering.cuda.emit.helpers import asm_helper
 
 _PLACE = '"r"(tl::address(barrier)), "r"(rank)'
 
@@ -16,26 +16,7 @@ def _arrive(name: str, order: str) -> str:
     )
 
 
-def _vectors() -> dict[str, str]:
-    helpers = {}
-    for count in (1, 2, 4):
-        kind, size = f"{f'.v{count}' if count > 1 else ''}.b32", 4 * count
-        helpers[f"load_peer_{size}"] = asm_helper(
-            f"load_peer_{size}(uint32_t* w, const void* p)",
-            f"ld{kind} {register_list(count)}, [%{count}];",
-            word_operands("=r", "w", count),
-            '"l"(p)',
-        )
-        helpers[f"store_peer_{size}"] = asm_helper(
-            f"store_peer_{size}(const uint32_t* w, void* p)",
-            f"st{kind} [%0], {register_list(count, 1)};",
-            inputs=f'"l"(p), {word_operands("r", "w", count)}',
-        )
-    return helpers
-
-
 CLUSTER_HELPERS = {
-    **_vectors(),
     "cluster_rank": "TL_DEVICE int32_t cluster_rank() {\n  int32_t rank;\n"
     '  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));\n  return rank;\n}',
     "cluster_sync": asm_helper(

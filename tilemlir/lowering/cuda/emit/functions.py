@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tilemlir.lowering.cuda.emit.helpers import asm_function
+
 _APPROXIMATED = ("exp", "exp2", "log", "log2", "log10", "sin", "cos", "tan", "tanh", "rsqrt", "sqrt")
 APPROXIMATIONS = {"arith.divf": "fast_divide", **{f"math.{name}": f"fast_{name}" for name in _APPROXIMATED}}
 """The helper that stands for each f32 op whose flags allow it."""
@@ -11,8 +13,7 @@ def _instruction(name: str, instruction: str, parameters: str = "x") -> str:
     declared = ", ".join(f"float {parameter}" for parameter in parameters)
     operands = ", ".join(f"%{number}" for number in range(len(parameters) + 1))
     inputs = ", ".join(f'"f"({parameter})' for parameter in parameters)
-    statement = f'asm("{instruction}.f32 {operands};" : "=f"(y) : {inputs});'
-    return f"TL_DEVICE float {name}({declared}) {{\n  float y;\n  {statement}\n  return y;\n}}"
+    return asm_function("float", f"{name}({declared})", f"{instruction}.f32 {operands};", '"=f"(y)', inputs)
 
 
 _INSTRUCTIONS = {

@@ -57,7 +57,7 @@ def _template(parameters: str, helper: str) -> str:
     return helper.replace("TL_DEVICE", f"template <{parameters}> TL_DEVICE", 1)
 
 
-def _function(result: str, signature: str, text: str, output: str, inputs: str = "") -> str:
+def asm_function(result: str, signature: str, text: str, output: str, inputs: str = "") -> str:
     operands = " : ".join(filter(None, (output, inputs)))
     return f'TL_DEVICE {result} {signature} {{\n  {result} y;\n  asm("{text}" : {operands});\n  return y;\n}}'
 
@@ -74,12 +74,14 @@ def _narrow_floats() -> dict[str, str]:
     helpers = {}
     for name in ("f16", "bf16"):
         helpers[name] = f"struct {name} {{ uint16_t bits; }};"
-        helpers[f"to_{name}"] = _function(
+        helpers[f"to_{name}"] = asm_function(
             f"tl::{name}", f"to_{name}(float x)", f"cvt.rn.{name}.f32 %0, %1;", '"=h"(y.bits)', '"f"(x)'
         )
-    helpers["from_f16"] = _function("float", "from_f16(tl::f16 x)", "cvt.f32.f16 %0, %1;", '"=f"(y)', '"h"(x.bits)')
+    helpers["from_f16"] = asm_function("float", "from_f16(tl::f16 x)", "cvt.f32.f16 %0, %1;", '"=f"(y)', '"h"(x.bits)')
     # Written as a shift or a cvt, the upper half of a word takes two instructions.
-    helpers["from_bf16"] = _function("float", "from_bf16(tl::bf16 x)", "mov.b32 %0, {0, %1};", '"=f"(y)', '"h"(x.bits)')
+    helpers["from_bf16"] = asm_function(
+        "float", "from_bf16(tl::bf16 x)", "mov.b32 %0, {0, %1};", '"=f"(y)', '"h"(x.bits)'
+    )
     helpers["convert_to_odd"] = """\
 // Sets the last bit if anything was cut off, so that a narrower type can round the result as if it were exact.
 template <class T> TL_DEVICE float convert_to_odd(T x) {
@@ -130,24 +132,24 @@ def _truncations() -> dict[str, str]:
 
 def _vectors() -> dict[str, str]:
     helpers: dict[str, str] = {}
-    for space, pointer in (("global", '"l"(p)'), ("shared", '"r"(tl::address(p))')):
+    for space, pointer in (("global", '"l"(p)'), ("shared", '"r"(tl::address(p))'), ("peer", '"l"(p)')):
         for count in (1, 2, 4):
-            kind = f"{space}CACHE{f'.v{count}' if count > 1 else ''}.b32"
+            kind = f".{space}" * (space != "peer") + f"CACHE{f'.v{count}' if count > 1 else ''}.b32"
             helpers |= _hinted(
                 f"load_{space}_{4 * count}",
                 "uint32_t* w, const void* p",
-                f"ld.{kind} {register_list(count)}, [%{count}]POLICY;",
+                f"ld{kind} {register_list(count)}, [%{count}]POLICY;",
                 word_operands("=r", "w", count),
                 pointer,
             )
             helpers |= _hinted(
                 f"store_{space}_{4 * count}",
                 "const uint32_t* w, void* p",
-                f"st.{kind} [%0], {register_list(count, 1)}POLICY;",
+                f"st{kind} [%0], {register_list(count, 1)}POLICY;",
                 "",
                 f"{pointer}, {word_operands('r', 'w', count)}",
             )
-    helpers = {name: text for name, text in helpers.items() if not ("shared" in name and name.endswith("_l2"))}
+    helpers = {name: text for name, text in helpers.items() if "global" in name or not name.endswith("_l2")}
     for count in (2, 4):
         for suffix in ("", "_trans"):
             helpers[f"ldmatrix_x{count}{suffix}"] = asm_helper(
@@ -339,7 +341,7 @@ template <int N> TL_DEVICE void pin(float (&fragment)[N]) {
     "TL_DEVICE int32_t warp_id() { return __shfl_sync(~0u, int32_t(threadIdx.x / 32), 0); }",
     "elect": 'TL_DEVICE bool elect() {\n  uint32_t chosen;\n  asm volatile("{ .reg .pred p; '
     'elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));\n  return chosen;\n}',
-    "to_i32": _function("int32_t", "to_i32(float x)", "cvt.rni.s32.f32 %0, %1;", '"=r"(y)', '"f"(x)'),
+    "to_i32": asm_function("int32_t", "to_i32(float x)", "cvt.rni.s32.f32 %0, %1;", '"=r"(y)', '"f"(x)'),
     "to_i8": "TL_DEVICE int8_t to_i8(float x) { return int8_t(tl::max(-128, tl::min(127, tl::to_i32(x)))); }",
     "barrier": _template(
         "int Id, int Threads", asm_helper("barrier()", "bar.sync %0, %1;", inputs='"n"(Id), "n"(Threads)')
@@ -377,7 +379,7 @@ TL_DEVICE void schedule_boundary(uint64_t* idle) { tl::mbarrier_wait(idle, 1); }
         '"r"(tl::address(tile)), "l"(source), "r"(int32_t(inside))',
     ),
     **{
-        f"l2_{name}": _function(
+        f"l2_{name}": asm_function(
             "uint64_t", f"l2_{name}()", f"createpolicy.fractional.L2::{order}.b64 %0, 1.0;", '"=l"(y)'
         )
         for name, order in (("keep", "evict_last"), ("stream", "evict_first"))

@@ -21,7 +21,7 @@ from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.sync import PositionOp
-from tilemlir.dialects.tile.traits import is_arithmetic, ops_of
+from tilemlir.dialects.tile.traits import is_arithmetic, ops_of, terminator
 from tilemlir.lowering.c_launcher import LauncherPrinter
 from tilemlir.lowering.c_printer import CPrinter, tile_label, used_helpers
 from tilemlir.lowering.c_scalars import ATOM, CHOICE, OR, PRODUCT, Expr, ScalarSyntax, call
@@ -236,8 +236,7 @@ class _Kernel(CPrinter):
             self.names.open()
             self.block(region.block)
             self.names.close()
-            assert region.block.last_op is not None
-            sides.append(self[region.block.last_op.operands[0]].at_least(OR))
+            sides.append(self[terminator(region.block).operands[0]].at_least(OR))
         if len(self.lines) > length:
             del self.lines[length:]
             self._origin = origin

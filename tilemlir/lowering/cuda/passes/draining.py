@@ -15,7 +15,6 @@ import math
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation
-from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.accesses import accesses, memory_of, users
 from tilemlir.analysis.loops import Loop, body_of
@@ -47,8 +46,7 @@ class DrainWgmma(LaunchPass):
 
 def _drain_at_joins(block: Block) -> None:
     if _walk(block, multiplying=False):
-        assert block.last_op is not None
-        _drain(InsertPoint.before(block.last_op), owner_of(block))
+        _drain(Builder.at_end(block, owner_of(block)))
 
 
 def _walk(block: Block, multiplying: bool) -> float:
@@ -63,15 +61,15 @@ def _walk(block: Block, multiplying: bool) -> float:
             in_flight = min(in_flight, op.pending)
         elif isinstance(op, Loop | scf.IfOp) and _gemms(op):
             if in_flight:
-                _drain(InsertPoint.before(op), op)
+                _drain(Builder.before(op))
             in_flight = 0
             if not (isinstance(op, Loop) and _only_multiplies(op)):
                 for inner in blocks_of(op):
                     _drain_at_joins(inner)
             elif _walk(body_of(op), multiplying=True):
-                _drain(InsertPoint.after(op), op)
+                _drain(Builder.after(op))
         elif in_flight and not multiplying and _may_diverge(op):
-            _drain(InsertPoint.before(op), op)
+            _drain(Builder.before(op))
             in_flight = 0
     return in_flight
 
@@ -106,5 +104,5 @@ def _any_precedes(ops: set[Operation], loop: Loop) -> bool:
     return next(found for found in launch_of(loop).walk() if found in ops or found is loop) is not loop
 
 
-def _drain(point: InsertPoint, origin: Operation) -> None:
-    Builder(point, origin).add(AwaitOp(engine=_ENGINE, pending=0))
+def _drain(b: Builder) -> None:
+    b.add(AwaitOp(engine=_ENGINE, pending=0))

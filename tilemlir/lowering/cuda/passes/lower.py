@@ -17,12 +17,12 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import i1, i32
 from xdsl.ir import Block as IRBlock
 from xdsl.ir import Operation, Region, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.accesses import accesses, memory_of
 from tilemlir.analysis.copies import is_unload
 from tilemlir.analysis.loops import Loop
-from tilemlir.analysis.memory import byte_range, round_up
+from tilemlir.analysis.memory import byte_range
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of, engines_under, statements
 from tilemlir.dialects import nvgpu_ext as nv
@@ -45,7 +45,7 @@ from tilemlir.lowering.cuda.select import (
     tma,
 )
 from tilemlir.lowering.cuda.select.places import Block, Site
-from tilemlir.targets.description import Target
+from tilemlir.targets.description import Target, round_up
 from tilemlir.targets.nvidia_layouts import (
     WARP,
     WARPGROUP,
@@ -55,7 +55,7 @@ from tilemlir.targets.nvidia_layouts import (
     most_registers,
 )
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.cleanup import erase
+from tilemlir.transforms.cleanup import erase, inline_block
 from tilemlir.transforms.rewriting import Lowering, apply_patterns
 from tilemlir.transforms.views import allocs
 
@@ -98,7 +98,7 @@ class _Kernel:
         enough = min(_REGISTERS_WORTH_MOVING, most_registers(self._workers + WARP) - WORKING_REGISTERS)
         self._moves_registers = split and self._workers > WARPGROUP and held >= enough
         self._threads = self._workers + (WARPGROUP if self._moves_registers else WARP * len(self._helpers))
-        self._top = Builder(InsertPoint.at_start(launch.body.block), launch)
+        self._top = Builder.at_start(launch.body.block, launch)
         thread = self._top.result(nv.ThreadIdOp(result=i32), "thread")
         warp = self._top.result(nv.WarpIdOp(result=i32), "warp") if split or gemms else None
         self._blocks = marks.CLUSTER_SIZE.of(launch, 1)
@@ -223,8 +223,7 @@ def _ends_overlap(op: Operation) -> bool:
 
 
 def _inline(part: Operation, b: Builder) -> None:
-    erase(part.regions[0].block.ops.last or part)
-    Rewriter.inline_block(part.regions[0].block, b.point)
+    inline_block(part.regions[0].block, b.point)
     if b.point.insert_before is part:
         b.point = InsertPoint.after(part)
     erase(part)

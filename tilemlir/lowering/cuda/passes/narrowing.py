@@ -52,7 +52,7 @@ def _count_trips(loop: scf.ForOp, ranges: Ranges) -> None:
     else:
         return
     loop.operands = [(b.wrap(loop.lb) // step).value, last.value, b.index(1).value, *loop.iter_args]
-    scaled = (Builder(InsertPoint.at_start(loop.body.block), loop).wrap(counter) * step).value
+    scaled = (Builder.at_start(loop.body.block, loop).wrap(counter) * step).value
     counter.replace_uses_with_if(scaled, lambda use: use.operation is not scaled.owner)
 
 

@@ -20,7 +20,7 @@ from tilemlir.analysis.hazards import is_guard
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engines_under, statements
 from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, constant_int, marks, shape_of
-from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.dialects.tile.traits import ops_of, predicate_of
 from tilemlir.ir.builder import Builder, index
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
@@ -100,6 +100,6 @@ def _settle_tests(interior: scf.ForOp) -> None:
         return room.pop(None, 0) >= 0 and not any(room.values())
 
     for op in [op for op in interior.walk() if isinstance(op, arith.CmpiOp) and op.lhs.type == index]:
-        outcomes = _OUTCOMES.get(arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data])
+        outcomes = _OUTCOMES.get(predicate_of(op))
         if outcomes and ((greater := is_less(op.rhs, op.lhs)) or is_less(op.lhs, op.rhs)):
             op.result.replace_all_uses_with(Builder.before(op).constant(outcomes[greater], i1))

@@ -13,7 +13,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from tilemlir.dialects.nvgpu_ext import ElectOp
 from tilemlir.dialects.tile import LaunchOp, constant_int
-from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.dialects.tile.traits import ops_of, predicate_of
 from tilemlir.ir.builder import NO_WRAP, Builder, Int, index
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
@@ -42,10 +42,14 @@ class FoldConstants(RewritePattern):
             rewriter.replace(op, [], [simpler.value])
 
 
+def _may_wrap(op: arith.MuliOp) -> bool:
+    return op.result.type != index and op.overflow_flags != NO_WRAP
+
+
 def _scaled(value: SSAValue) -> tuple[SSAValue, int] | None:
     """`x` and `c` if the value is a nameless `x * c` that cannot wrap."""
     op = value.owner
-    if not isinstance(op, arith.MuliOp) or value.name_hint or not (value.type == index or op.overflow_flags == NO_WRAP):
+    if not isinstance(op, arith.MuliOp) or value.name_hint or _may_wrap(op):
         return None
     factor = constant_int(op.rhs)
     return (op.lhs, factor) if factor and 0 < factor < 2**20 else None
@@ -58,16 +62,11 @@ def _simplified(
     if isinstance(op, arith.XOrIOp):
         if not isinstance(test, arith.CmpiOp):
             return None
-        predicate = arith.CMPI_COMPARISON_OPERATIONS[test.predicate.value.data]
-        return b.wrap(b.result(arith.CmpiOp(test.lhs, test.rhs, _OPPOSITES[predicate])))
+        return b.wrap(b.result(arith.CmpiOp(test.lhs, test.rhs, _OPPOSITES[predicate_of(test)])))
     if inner is None or not 0 < constant < 2**10:
         return None
     if isinstance(op, arith.MuliOp):
-        return (
-            b.wrap(inner[0]) * (inner[1] * constant)
-            if op.result.type == index or op.overflow_flags == NO_WRAP
-            else None
-        )
+        return None if _may_wrap(op) else b.wrap(inner[0]) * (inner[1] * constant)
     return None if inner[1] % 2**constant else b.wrap(inner[0]) * (inner[1] >> constant)
 
 

@@ -105,7 +105,7 @@ def _register(site: Site, op: ParallelOp, access: Operation, view: SSAValue, poi
 def _lower_access(
     op: LoadOp | StoreOp, site: Site, register: Int, known: dict[SSAValue, Coordinate], may_store: Int, alone: bool
 ) -> None:
-    b, view = site.b, op.source if isinstance(op, LoadOp) else op.dest
+    b, view = site.b, op.holder
     inside, memory = b.true, memory_of(view)
     if memory == GLOBAL:
         offset, inside = site.element_of(view, op.indices)

@@ -6,7 +6,6 @@ import math
 
 from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
-from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.accesses import root_of, slot_of
 from tilemlir.analysis.copies import is_unload
@@ -142,14 +141,14 @@ class Allocation:
 
     def start(self, part: RoleOp) -> SSAValue:
         """Its address, as one role reads it."""
-        b = Builder(InsertPoint.at_start(part.body.block), self._launch)
+        b = Builder.at_start(part.body.block, self._launch)
         return b.result(TmemStartOp(self._cell, result=i32), "tmem")
 
     def free(self, issuer: RoleOp, consumer: RoleOp) -> None:
-        b = Builder(InsertPoint.before(issuer.body.block.ops.last or issuer), self._launch)
+        b = Builder.at_end(issuer.body.block, self._launch)
         _drain(b, self._block)
         b.add(MbarrierArriveOp(self._finished, b.int32(0).value))
-        b = Builder(InsertPoint.before(consumer.body.block.ops.last or consumer), self._launch)
+        b = Builder.at_end(consumer.body.block, self._launch)
         b.add(NamedBarrierOp(id=1, threads=self._block.workers))
         with b.when(self._is_first_warp(b)):
             b.add(MbarrierWaitOp(self._finished, b.int32(0).value, b.int32(0).value))

@@ -26,7 +26,7 @@ from tilemlir.transforms.rewriting import lowers
 
 def tile_bytes(op: CopyOp) -> int:
     """What a load credits to its mbarrier: whole boxes, also where they leave the memref."""
-    return buf_type(op.tile).element_count * buf_type(op.tile).element_bytes
+    return buf_type(op.tile).size_in_bytes
 
 
 @lowers(CopyOp, engine="tma_load")

@@ -1,6 +1,6 @@
 """The instruction set, a family to a module. Importing a module registers its compilers."""
 
-from tilemlir.sim.ptx.instructions import (
+from tilemlir.sim.ptx.instructions import (  # noqa: F401
     atomics,
     bits,
     bulk,
@@ -17,21 +17,3 @@ from tilemlir.sim.ptx.instructions import (
     warps,
     wgmma,
 )
-
-__all__ = [
-    "atomics",
-    "bits",
-    "bulk",
-    "clusters",
-    "conversions",
-    "floats",
-    "integers",
-    "loads",
-    "mma",
-    "moves",
-    "synchronisation",
-    "tcgen05",
-    "tcgen05_mma",
-    "warps",
-    "wgmma",
-]

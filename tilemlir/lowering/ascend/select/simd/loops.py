@@ -17,6 +17,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from tilemlir.dialects.ascend import registers
 from tilemlir.dialects.ascend.vector import TYPE_BYTES
 from tilemlir.dialects.tile import ParallelOp, buf_type
+from tilemlir.dialects.tile.traits import terminator
 from tilemlir.ir.builder import Builder, Int, named
 from tilemlir.lowering.ascend.select.simd.unit import Address, Node
 from tilemlir.lowering.ascend.select.vector.arrays import Axis, Lanes, Shape
@@ -114,16 +115,14 @@ class _Nest:
         self._builders: list[Builder] = []
         self._tails: dict[int, SSAValue] = {}
         self._innermost: scf.ForOp | None = None
-        end = function.body.block.last_op
+        end = terminator(function.body.block)
         for loop, name in zip([loop for loop in loops if loop.trips > 1], "ijkl", strict=False):
-            assert end is not None
             b, body = Builder.before(end), Block([end := scf.YieldOp()], arg_types=[i32])
             b.origin = function
             low, high, step = (b.constant(bound, i32) for bound in (0, loop.trips, 1))
             self._innermost = b.add(scf.ForOp(low, high, step, [], body))
             self._builders.append(Builder.before(self._innermost))
             self._counters[loop] = named(body.args[0], name)
-        assert end is not None
         self._builders.append(Builder.before(end))
 
     def write(self, nodes: Sequence[Node]) -> None:
@@ -203,10 +202,10 @@ class _Nest:
         if loop.trips == 1:
             return term
         old, outer = self._innermost, self._builders[-2]
-        assert old is not None and old.body.block.last_op is not None
+        assert old is not None
         start = named(self._call(outer, "Duplicate", node.type, neutral), node.result.name)
         total = old.body.block.insert_arg(start.type, 1)
-        old.body.block.last_op.operands = [self._call(inner, node.mode, node.type, total, term)]
+        terminator(old.body.block).operands = [self._call(inner, node.mode, node.type, total, term)]
         new = outer.add(scf.ForOp(old.lb, old.ub, old.step, [start], old.detach_region(old.body)))
         erase(old)
         self._builders[-2] = Builder.after(new)

@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import bf16, f16, f32, i1, i8, i16, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.dialects.tile.scalars import scalar_name
+from tilemlir.dialects.tile.traits import predicate_of
 from tilemlir.ir.builder import is_float
 from tilemlir.ir.fast_math import may_approximate
 from tilemlir.lowering.ascend.select.vector.functions import APPROXIMATIONS, FUNCTIONS
@@ -215,11 +216,11 @@ def compute(op: Operation, operands: Sequence[Num], source: Attribute, type: Att
     if isinstance(op, arith.SelectOp):
         return operands[1].where(operands[0], operands[2])
     if isinstance(op, arith.CmpiOp):
-        return _compare_integers(arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data], *operands)
+        return _compare_integers(predicate_of(op), *operands)
     if isinstance(op, arith.CmpfOp) or name in _FLOAT:
         wide = [to_float(x, f32) if source == bf16 else x for x in operands]
         if isinstance(op, arith.CmpfOp):
-            return _compare_floats(arith.CMPF_COMPARISON_OPERATIONS[op.predicate.value.data], *wide)
+            return _compare_floats(predicate_of(op), *wide)
         if is_fast and name in _LOSES and all(x.known is None for x in wide):  # either zero will do
             a, b = wide[::-1] if isinstance(wide[0].term, SSAValue) else wide
             return to_float(b.where(_LOSES[name](a, b) | ~a.eq(a), a), type)

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from tilemlir.analysis.memory import round_up
 from tilemlir.dialects.ascend.base import BLOCK_BYTES
 from tilemlir.dialects.ascend.vector import REPEAT_BYTES, VectorOp
 from tilemlir.dialects.tile import buf_type
 from tilemlir.dialects.tile.layout import layout_of
+from tilemlir.targets.description import round_up
 
 
 class Axis(NamedTuple):

@@ -16,19 +16,13 @@ from xdsl.dialects.builtin import MemRefType, f32, f64, i1, i8, i32, i64
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 
 from tilemlir.analysis.accesses import accesses, root_of, statement_of
-from tilemlir.analysis.loops import (
-    Loop,
-    alternatives,
-    condition_of,
-    normal_while,
-    yielded,
-)
+from tilemlir.analysis.loops import Loop, alternatives, condition_of, normal_while, yielded
 from tilemlir.analysis.ranges import Range, Ranges
 from tilemlir.analysis.scalars import dependencies, steering
 from tilemlir.analysis.structure import blocks_of
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import LoadOp, StoreOp, constant_int, marks
-from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS
+from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS, predicate_of, terminator
 from tilemlir.ir.builder import index, is_float, named
 from tilemlir.lowering.ascend.select.vector import arithmetic
 from tilemlir.lowering.ascend.select.vector.arithmetic import LANE_TYPES, held_type
@@ -278,7 +272,7 @@ class Body:
 
     @staticmethod
     def _compare_wide(op: arith.CmpiOp, left: Index, right: Index, natural: bool) -> Num | None:
-        predicate = arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data]
+        predicate = predicate_of(op)
         holds = (left - right).compare_with_zero(predicate[-2:])
         if predicate[0] != "u" or natural:
             return holds
@@ -445,6 +439,5 @@ class Body:
                         zip(carried, self._fetch(variables, carried, copy.args[counters:]), strict=True)
                     )
                 self._block(block)
-                assert copy.last_op is not None
-                copy.last_op.operands = self._assign(variables, yielded(block))
+                terminator(copy).operands = self._assign(variables, yielded(block))
         return self._fetch(variables, op.results, new.results)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tilemlir.analysis.memory import round_up
 from tilemlir.dialects.ascend import vector
 from tilemlir.dialects.ascend.base import BLOCK_BYTES
 from tilemlir.dialects.ascend.vector import MOST_REPEATS, REPEAT_BYTES, TYPE_BYTES
@@ -15,6 +14,7 @@ from tilemlir.dialects.tile import buf_type
 from tilemlir.dialects.tile.plain import Setting
 from tilemlir.ir.builder import Builder, index
 from tilemlir.lowering.ascend.select.vector.arrays import Array, DenseLayout, Step
+from tilemlir.targets.description import round_up
 
 _REPEATS_WHEN_SPLIT = 240  # so that the next call's operands start on a block, even at 2 bytes a repeat
 

@@ -9,7 +9,6 @@ from xdsl.dialects.builtin import f16, f32, i8, i16, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.analysis.accesses import root_of, view_chain
-from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.ascend.base import BLOCK_BYTES
@@ -19,6 +18,7 @@ from tilemlir.lowering.ascend.select.places import row_strides
 from tilemlir.lowering.ascend.select.vector.arrays import Array, Axis, union
 from tilemlir.lowering.ascend.select.vector.indices import Index
 from tilemlir.lowering.ascend.select.vector.unit import Num, VectorUnit
+from tilemlir.targets.description import round_up
 
 
 class TileMemory:

@@ -10,7 +10,6 @@ from math import inf
 from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import Attribute, SSAValue
 
-from tilemlir.analysis.memory import round_up
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.ascend.base import BLOCK_BYTES
 from tilemlir.dialects.ascend.vector import REPEAT_BYTES
@@ -22,6 +21,7 @@ from tilemlir.lowering.ascend.select.vector.body import Body
 from tilemlir.lowering.ascend.select.vector.indices import Index
 from tilemlir.lowering.ascend.select.vector.scalar_loops import Value
 from tilemlir.lowering.ascend.select.vector.unit import Num
+from tilemlir.targets.description import round_up
 
 _COMBINE: dict[str, Callable[[Num, Num], Num]] = {"add": operator.add, "max": Num.max, "min": Num.min}
 _MODES = {"add": "SUM", "max": "MAX", "min": "MIN"}

@@ -18,8 +18,8 @@ from tilemlir.analysis.loops import Loop, body_of
 from tilemlir.analysis.scalars import defining_ops
 from tilemlir.analysis.structure import ancestor_in, block_of
 from tilemlir.dialects.ascend import vector
-from tilemlir.dialects.tile import BufType, LoadOp, StoreOp
-from tilemlir.dialects.tile.traits import enclosing_ops, is_arithmetic
+from tilemlir.dialects.tile import LoadOp, StoreOp
+from tilemlir.dialects.tile.traits import enclosing_ops, is_arithmetic, terminator
 from tilemlir.lowering.ascend.select.vector.arrays import Array, Lanes, Step
 from tilemlir.lowering.ascend.select.vector.unit import VectorUnit
 
@@ -68,9 +68,7 @@ class _Placer:
         """A value from outside a loop is needed until the loop's end."""
         holder = ancestor_in(block_of(self.maker[value].anchor), user.anchor)
         loops = [op for op in enclosing_ops(user.anchor) if isinstance(op, Loop) and holder.is_ancestor(op)]
-        last = body_of(loops[-1]).last_op if loops else user.anchor
-        assert last is not None
-        return self.time[last]
+        return self.time[terminator(body_of(loops[-1])) if loops else user.anchor]
 
     def _is_touched(self, array: Array, after: int, until: int, *, writes_only: bool) -> bool:
         for op in self.ops[after + 1 : until + 1]:
@@ -79,10 +77,10 @@ class _Placer:
                 values = (step.result,) if writes_only else (step.result, *step.inputs)
                 if any(value.array is not None and value.array.overlaps(array) for value in values):
                     return True
-            elif isinstance(op, StoreOp) or (isinstance(op, LoadOp) and not writes_only):
-                view = op.dest if isinstance(op, StoreOp) else op.source
-                if isinstance(view.type, BufType) and root_of(view) is array.tile:
-                    return True
+            elif (
+                isinstance(op, LoadOp | StoreOp) and root_of(op.holder) is array.tile and (op.writes or not writes_only)
+            ):
+                return True
         return False
 
     def _make_available(self, value: SSAValue | None, anchor: Operation) -> bool:

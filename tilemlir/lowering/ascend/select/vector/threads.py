@@ -11,7 +11,6 @@ from xdsl.ir import Operation
 
 from tilemlir.analysis.accesses import accesses, written_memrefs
 from tilemlir.analysis.loops import condition_of
-from tilemlir.analysis.memory import round_up
 from tilemlir.analysis.scalars import dependents
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.tile import LaunchOp, LoadOp, ParallelOp, marks
@@ -19,6 +18,7 @@ from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.lowering.ascend.emit.simt import THREADS, WARP
 from tilemlir.targets import target_of
 from tilemlir.targets.ascend import Chip, as_chip
+from tilemlir.targets.description import round_up
 from tilemlir.transforms.schedule.multi_buffering import fits_at_all
 
 # Beyond this many, each thread has fewer than 64 registers.
