@@ -19,10 +19,8 @@ def without_names(module):
     return print_module(module, True)
 
 
-@pytest.mark.parametrize(
-    ("sample", "target"),
-    [("gemm_split_k", "sm_80"), ("attention", "sm_90a"), ("attention", "dav-2201")],
-)
+# tests/examples has the attention.
+@pytest.mark.parametrize(("sample", "target"), [("gemm_split_k", "sm_80"), ("gemm_relu", "dav-2201")])
 def test_printing_between_passes_changes_nothing(sample, target):
     path, passes = EXAMPLES / "kernels" / f"{sample}.mlir", standard_pipeline(target)
     straight, resumed = load_module(path), load_module(path)

@@ -126,6 +126,7 @@ def test_every_kernel_assembles_for_blackwell_with_no_message(name):
     assert "Used" in log and not re.search(r"C75\d\d|warning", log), log
 
 
+@cache
 def counted(name, target):
     """The first case of each kernel is aligned, so it takes the fast variant."""
     kernel, case = compiled(kernel_path(name), target), next(KERNELS[name]())

@@ -57,7 +57,7 @@ def assert_guards_intact(args):
 
 
 def kernel_cases(family=""):
-    """Parameters (name, target, case) for the targets whose names start with `family`."""
+    """Parameters (name, target, case) for the targets whose names start with `family`, or one of several."""
     return [
         pytest.param(name, target, case, id=f"{name}-{target}-{case.label}")
         for name, targets in KERNEL_TARGETS.items()
