@@ -113,6 +113,13 @@ class AscendOp(PlainOp):
                 f"but this part of {name_of(tensor)} starts at byte {start}"
             )
 
+    def require_places(self, core: str, **positions: Collection[str]) -> None:
+        """Each of these operands lies in one of its memories, and is aligned as that memory asks."""
+        self.require_core(core)
+        for name, allowed in positions.items():
+            self.require_position(name, *allowed)
+            self.require_alignment(name, ALIGNMENT[position_of(getattr(self, name))])
+
     def require_scalar(self, name: str, tensor: SSAValue) -> None:
         if (found := getattr(self, name).type) != element_type_of(tensor):
             raise VerifyException(f"the {name} of {self.name} has the type {element_type_of(tensor)}, not {found}")
@@ -128,14 +135,14 @@ class TransferOp(AscendOp):
         src: Operand
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
 
+    @property
+    def types(self) -> tuple[Attribute, Attribute]:
+        return element_type_of(self.src), element_type_of(self.dst)
+
     def require_path(self, core: str, source: str, *dests: str) -> None:
         """Also that the element type stays the same."""
-        self.require_core(core)
-        self.require_position("src", source)
-        self.require_position("dst", *dests)
+        self.require_places(core, src=[source], dst=dests)
         self.require_element("dst", [element_type_of(self.src)])
-        for name in ("dst", "src"):
-            self.require_alignment(name, ALIGNMENT[position_of(getattr(self, name))])
 
 
 @irdl_op_definition

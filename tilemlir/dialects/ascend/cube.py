@@ -11,7 +11,6 @@ from xdsl.irdl import Operand, irdl_op_definition, operand_def, opt_attr_def, op
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.ascend.base import (
-    ALIGNMENT,
     FRACTAL_BYTES,
     FRACTAL_ROWS,
     GM,
@@ -81,14 +80,7 @@ class Nd2NzOp(TransferOp):
 
 class OperandFill(AscendOp):
     WRITES: ClassVar[tuple[str, ...]] = ("dst",)
-    if TYPE_CHECKING:
-        dst: Operand
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
-
-    def require_destination(self, *positions: str) -> None:
-        self.require_core("cube")
-        self.require_position("dst", *positions)
-        self.require_alignment("dst", ALIGNMENT[position_of(self.dst)])
 
 
 @irdl_op_definition
@@ -104,7 +96,7 @@ class ZeroOutsideOp(OperandFill):
     height = fields.integer(range(1, MAX_NZ_HEIGHT + 1))
 
     def verify_(self) -> None:
-        self.require_destination("l1")
+        self.require_places("cube", dst=["l1"])
         self.require_range("tile_rows", 1, self.height)
         self.require_range("rows", 0, self.tile_rows)
         self.require_range("columns", 0, self.tile_columns)
@@ -122,7 +114,7 @@ class FillBlocksOp(OperandFill):
     gap = fields.integer(range(32768))
 
     def verify_(self) -> None:
-        self.require_destination("l1", "l0a", "l0b")
+        self.require_places("cube", dst=["l1", "l0a", "l0b"])
         self.require_scalar("value", self.dst)
 
 
@@ -267,10 +259,7 @@ class CopyBiasOp(TransferOp):
     count = fields.integer(range(1, _MOST_BIASES + 1))
 
     def verify_(self) -> None:
-        self.require_core("cube")
-        for name, position in (("src", "l1"), ("dst", "bt")):
-            self.require_position(name, position)
-            self.require_alignment(name, ALIGNMENT[position])
+        self.require_places("cube", src=["l1"], dst=["bt"])
         self.require_element("src", (f16, f32, i32))
         self.require_element("dst", [i32 if element_type_of(self.src) == i32 else f32])
         self.require_multiple("count", 2 * per_block(self.src))
@@ -289,8 +278,7 @@ class MmadBiasOp(MatrixOp):
 
     def verify_(self) -> None:
         super().verify_()
-        self.require_position("bias", "bt")
-        self.require_alignment("bias", ALIGNMENT["bt"])
+        self.require_places("cube", bias=["bt"])
         self.require_element("bias", [element_type_of(self.c)])
 
 
@@ -323,15 +311,8 @@ class FixpipeOp(TransferOp):
     add = fields.flag()
     uncached = fields.flag()
 
-    @property
-    def types(self) -> tuple[Attribute, Attribute]:
-        return element_type_of(self.src), element_type_of(self.dst)
-
     def verify_(self) -> None:
-        self.require_core("cube")
-        self.require_position("src", "l0c")
-        self.require_position("dst", GM)
-        self.require_alignment("src", ALIGNMENT["l0c"])
+        self.require_places("cube", src=["l0c"], dst=[GM])
         if self.types not in (CONVERSIONS if self.scale is None else SCALED_CONVERSIONS):
             how = "without" if self.scale is None else "with"
             raise VerifyException(f"ascend.fixpipe cannot convert {self.types[0]} to {self.types[1]} {how} a scale")
@@ -365,15 +346,8 @@ class FixpipeToUbOp(TransferOp):
     second_column = fields.integer(range(4096), optional=True)
     relu = fields.flag()
 
-    @property
-    def types(self) -> tuple[Attribute, Attribute]:
-        return element_type_of(self.src), element_type_of(self.dst)
-
     def verify_(self) -> None:
-        self.require_core("cube")
-        for name, position in (("src", "l0c"), ("dst", "ub")):
-            self.require_position(name, position)
-            self.require_alignment(name, ALIGNMENT[position])
+        self.require_places("cube", src=["l0c"], dst=["ub"])
         if self.types not in CONVERSIONS:
             raise VerifyException(f"{self.name} cannot convert {self.types[0]} to {self.types[1]}")
         self.require_range("rows", 1, self.height)

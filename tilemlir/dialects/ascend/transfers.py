@@ -123,9 +123,7 @@ class PadWindowOp(AscendOp):
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
 
     def verify_(self) -> None:
-        self.require_core("vector")
-        self.require_position("dst", "ub")
-        self.require_alignment("dst", BLOCK_BYTES)
+        self.require_places("vector", dst=["ub"])
         self.require_scalar("value", self.dst)
         self.require_multiple("pitch", per_block(self.dst))
         self.require_range("columns", 1, self.pitch)

@@ -171,12 +171,9 @@ def _check_places(op: nv.NvgpuOp, target: Target) -> None:
             _check_shared(op, op.memory, op.offset, size, size, op.name, target)
             _check_registers(op, op.fragment, op.element, 4 * op.count if isinstance(op, nv.LdmatrixOp) else size)
         case nv.MmaOp():
-            for fragment, first, size in (
-                (op.c, op.c_element, 16),
-                (op.a, op.a_element, 16),
-                (op.b, op.b_element, 8),
-            ):
-                _check_registers(op, fragment, first, size)
+            _check_registers(op, op.c, op.c_element, 16)
+            _check_registers(op, op.a, op.a_element, 16)
+            _check_registers(op, op.b, op.b_element, 8)
         case nv.WgmmaOp():
             _check_registers(op, op.c, op.c_element, 2 * op.n)
             _check_registers(op, op.a, op.a_at, 16)

@@ -25,7 +25,7 @@ from tilemlir.transforms.views import derived_name
 def split_reduce(op: ReduceOp, steps: Steps) -> None:
     b, source, shape = steps.b, layout_of(op.source), shape_of(op.dest)
     wide = accumulator_type(element_type_of(op.source), element_type_of(op.dest))
-    kept = source.project([dim for dim in range(len(source.dims)) if dim != op.axis] or [None])
+    kept = op.result_layout(source)
     warps = warp_modes(source.dims[op.axis])
     count = math.prod(mode.extent for mode in warps)
     direct = element_type_of(op.dest) == wide and layout_of(op.dest) == kept
