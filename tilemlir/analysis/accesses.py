@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import BlockArgument, Operation, SSAValue
@@ -41,8 +41,7 @@ def memory_of(value: SSAValue) -> str:
     return GLOBAL if type(value.type) is MemRefType else buf_type(value).scope
 
 
-@dataclass(frozen=True)
-class Access:
+class Access(NamedTuple):
     op: Operation
     """The op that has the effect; in a `tile.parallel`, one of its loads or stores."""
     view: SSAValue
@@ -66,15 +65,15 @@ def accesses(op: Operation) -> list[Access]:
 
 def statement_of(op: Operation) -> Operation:
     """The `tile.parallel` around `op`, or else `op`."""
-    return next((parent for parent in enclosing_ops(op) if isinstance(parent, ParallelOp)), op)
+    return next((parent for parent in enclosing_ops(op) if type(parent) is ParallelOp), op)
 
 
 def users(tile: SSAValue) -> list[Operation]:
     """The statements that use a tile or a view of it, in no particular order."""
     found: dict[Operation, None] = {}
     for use in tile.uses:
-        if isinstance(use.operation, VIEWS):
-            found.update(dict.fromkeys(users(use.operation.result)))
+        if type(use.operation) in VIEWS:
+            found.update(dict.fromkeys(users(use.operation.results[0])))
         else:
             found[statement_of(use.operation)] = None
     return list(found)

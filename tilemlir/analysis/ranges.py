@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, IntegerType, i1
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from tilemlir.analysis.loops import Loop, alternatives
 from tilemlir.dialects.tile import LaunchOp, ParallelOp, constant_int, marks, shape_of
@@ -62,12 +62,15 @@ class Ranges:
         # An explicit stack, since a chain of arithmetic may be longer than Python's.
         stack = [value]
         while stack:
-            top = stack[-1]
-            if missing := [needed for needed in _inputs(top) if needed not in self._known]:
-                stack += missing
+            if (top := stack.pop()) in self._known:
                 continue
-            if stack.pop() not in self._known:
-                self._known[top] = _within_type(self._compute(top), top).tightened()
+            chosen = _progression(top)
+            inputs = _inputs(top) if chosen is None else [*chosen.starts, *chosen.steps]
+            if missing := [needed for needed in inputs if needed not in self._known]:
+                stack += [top, *missing]
+            else:
+                found = self._compute(top, chosen, [self._known[needed] for needed in inputs])
+                self._known[top] = _within_type(found, top).tightened()
         return self._known[value]
 
     def may_wrap(self, value: SSAValue) -> bool:
@@ -96,11 +99,10 @@ class Ranges:
             return self[end.rhs if end.lhs is loop.lb else end.lhs]
         return Range(self[loop.ub].low - self[loop.lb].high, self[loop.ub].high - self[loop.lb].low)
 
-    def _compute(self, value: SSAValue) -> Range:
+    def _compute(self, value: SSAValue, chosen: _Progression | None, inputs: list[Range]) -> Range:
         if (constant := constant_int(value)) is not None:
             return Range(constant, constant, abs(constant))
-        inputs = [self._known[needed] for needed in _inputs(value)]
-        if (chosen := _progression(value)) is not None:
+        if chosen is not None:
             return _of_progression(inputs[: len(chosen.starts)], inputs[len(chosen.starts) :], chosen.factors)
         if isinstance(value, BlockArgument):
             match value.block.parent_op():
@@ -133,7 +135,7 @@ class _Progression(NamedTuple):
 
 def _progression(value: SSAValue) -> _Progression | None:
     """For a result of a branch, or a carried value that its loop computes in a way that keeps a divisor."""
-    loop = value.owner.parent_op() if isinstance(value.owner, Block) else value.owner
+    loop = value.op if isinstance(value, OpResult) else value.owner.parent_op()
     if loop is None or not is_control_flow(loop) or value.type == i1:
         return None
     if not isinstance(loop, Loop):
@@ -177,8 +179,6 @@ def _of_progression(starts: list[Range], steps: list[Range], factors: list[int])
 
 
 def _inputs(value: SSAValue) -> list[SSAValue]:
-    if (chosen := _progression(value)) is not None:
-        return [*chosen.starts, *chosen.steps]
     if isinstance(value, BlockArgument):
         parent = value.block.parent_op()
         if isinstance(parent, scf.ForOp) and value.index == 0:

@@ -11,6 +11,7 @@ from collections.abc import Container, Sequence
 from functools import cache
 
 from xdsl.dialects import arith, memref, scf
+from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -81,8 +82,8 @@ def _is_isolated(kind: type[Operation]) -> bool:
 
 def _identity(op: Operation) -> object:
     """Attributes are slow to hash, so an integer constant goes by its number."""
-    if type(op) is arith.ConstantOp and not op.attributes and (number := constant_int(op.result)) is not None:
-        return number, op.result.type
+    if type(op) is arith.ConstantOp and not op.attributes and type(value := op.properties["value"]) is IntegerAttr:
+        return value.value.data, value.type
     types = [result.type for result in op.results]
     return op.name, *op.operands, *types, *op.properties.items(), *op.attributes.items()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from xdsl.dialects.builtin import IndexType, MemRefType, i1
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, result_def, traits_def
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
@@ -12,7 +12,7 @@ from tilemlir.dialects.tile import fields
 from tilemlir.dialects.tile.operands import shape_of
 from tilemlir.dialects.tile.plain import PlainOp
 from tilemlir.dialects.tile.regions import LaunchOp
-from tilemlir.dialects.tile.traits import KnownAttributes, ops_of
+from tilemlir.dialects.tile.traits import KnownAttributes
 
 MOST_BLOCKS = 2**31 - 1
 MAX_REGULAR_SIZE = 2**30
@@ -67,13 +67,13 @@ def kernel_parameters(launch: LaunchOp) -> list[SSAValue]:
 
     A memref passes as its bare pointer. A launch with `tile.workspace_bytes` takes the workspace last.
     """
-    used = {operand for op in ops_of(launch, Operation)[1:] for operand in op.operands}
     chain = []
     op = launch
     while (block := op.parent) is not None and (parent := block.parent_op()) is not None:
         chain.append(block)
         op = parent  # type: ignore[assignment]
-    return [value for block in reversed(chain) for value in _defined_in(block) if value in used]
+    values = (value for block in reversed(chain) for value in _defined_in(block))
+    return [value for value in values if any(launch.body.is_ancestor(use.operation) for use in value.uses)]
 
 
 def _defined_in(block: Block) -> list[SSAValue]:

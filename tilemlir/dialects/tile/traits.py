@@ -65,8 +65,8 @@ def ops_of(root: Operation, *kinds: type[_Op]) -> list[_Op]:
 
 @cache
 def _subclass_test(kinds: tuple[type, ...]) -> Callable[[type], bool]:
-    """`isinstance` is slow for abstract classes, which xDSL's are."""
-    return cache(lambda kind: issubclass(kind, kinds))
+    """`isinstance` and `issubclass` are slow for abstract classes, which xDSL's are."""
+    return cache(lambda kind: not set(kinds).isdisjoint(kind.__mro__))
 
 
 def _gather(parent: Operation, is_wanted: Callable[[type], bool], found: list[Operation]) -> None:

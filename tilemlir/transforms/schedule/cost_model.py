@@ -10,6 +10,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
@@ -33,6 +34,7 @@ _PLACES_OF_A_STATEMENT = 2
 @dataclass(eq=False)
 class _Task:
     engine: str
+    role: str
     timing: Timing
     needs: list[_Task] = field(default_factory=list)
     issued: float | None = None
@@ -81,6 +83,8 @@ def buffers_to_hide(loader: str, loop: Loop, ranges: Ranges, target: Target, tim
 class ScheduleCost:
     def __init__(self, loop: scf.ForOp, ops: Sequence[Operation], ranges: Ranges, target: Target, timings: Timings):
         self._target, self._timings = target, timings
+        pairs = product(target.engines, repeat=2)
+        self._stalling = {pair for pair in pairs if (link := target.link(*pair)) and link.stalls_role}
         self._trips = int(min(ranges.most_trips(loop), _TRIPS))
         self._work = {op: _on_each_engine([op], ranges, timings) for op in ops}
         self._turns = {op: _turns(op, ranges, timings) for op in ops}
@@ -107,7 +111,7 @@ class ScheduleCost:
                 slots = [((tile, trip % buffers.get(tile, 1)), writes) for tile, writes in self._uses[op]]
                 needs = [task for slot, _ in slots for task in writers[slot]]
                 needs += [task for slot, writes in slots if writes for task in readers[slot].values()]
-                tasks = [_Task(engine, timing, needs) for engine, timing in work[op].items()]
+                tasks = [_Task(name, self._target.engines[name].role, time, needs) for name, time in work[op].items()]
                 for slot, writes in slots:
                     if writes:
                         writers[slot], readers[slot] = tasks, {}
@@ -118,7 +122,7 @@ class ScheduleCost:
     def cycles(self, body: Body, buffers: Mapping[SSAValue, int]) -> float:
         programs: dict[str, deque[_Task]] = defaultdict(deque)
         for task in self._tasks(body, buffers):
-            programs[self._role(task)].append(task)
+            programs[task.role].append(task)
         queues: dict[str, list[_Task]] = defaultdict(list)
         started: dict[str, int] = defaultdict(int)
         free: dict[str, float] = defaultdict(float)
@@ -145,15 +149,11 @@ class ScheduleCost:
             task.done = free[task.engine] + task.timing.latency
             end = max(end, task.done)
 
-    def _role(self, task: _Task) -> str:
-        return self._target.engines[task.engine].role
-
     def _issue_time(self, task: _Task, queue: list[_Task]) -> float | None:
         """None until it is known."""
         depth = self._timings.queue_depth // _PLACES_OF_A_STATEMENT
         room = queue[-depth].start if len(queue) >= depth else 0.0
-        links = ((need, self._target.link(need.engine, task.engine)) for need in task.needs)
-        arrival = self._arrival(task, [need for need, link in links if link and link.stalls_role])
+        arrival = self._arrival(task, [need for need in task.needs if (need.engine, task.engine) in self._stalling])
         return None if room is None or arrival is None else max(room, arrival)
 
     def _arrival(self, task: _Task, needs: Sequence[_Task]) -> float | None:
@@ -162,7 +162,7 @@ class ScheduleCost:
         for need in needs:
             if need.start is None:
                 return None
-            crosses = self._role(need) != self._role(task)
+            crosses = need.role != task.role
             delay = self._timings.crossing_cycles if crosses else self._timings.signal_cycles
             time = max(time, need.done + delay * (need.engine != task.engine))
         return time

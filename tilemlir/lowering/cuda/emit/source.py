@@ -128,7 +128,7 @@ class _DeviceSyntax(ScalarSyntax):
 class _Kernel(CPrinter):
     def __init__(self, launch: LaunchOp, target: Target, helpers: dict[str, str]) -> None:
         super().__init__(_DeviceSyntax())
-        self._launch, self._target, self._helpers = launch, target, helpers
+        self._launch, self._target, self._helpers, self._written = launch, target, helpers, written_memrefs(launch)
 
     def print(self) -> str:
         launch = self._op = self._launch
@@ -156,7 +156,7 @@ class _Kernel(CPrinter):
         if isinstance(value.type, nv.TensorMapType):
             return f"const __grid_constant__ tl::TensorMap {name}"
         if isinstance(value.type, MemRefType):
-            constant = "" if value in written_memrefs(self._launch) else "const "
+            constant = "" if value in self._written else "const "
             return f"{constant}{self.syntax.type_name(value.type.element_type)}* __restrict__ {name}"
         return f"{self.type_name(value)} {name}"
 
@@ -180,7 +180,11 @@ class _Kernel(CPrinter):
         self._call(f"{helper}_l2" if policy else helper, *arguments, *([f"tl::l2_{policy}()"] if policy else []))
 
     def statement(self, op: Operation) -> None:
-        if isinstance(op, AllocOp):
+        if type(op) is arith.IndexCastOp and not op.result.name_hint and self[op.input].text.isidentifier():
+            self.values[op.result] = self.syntax.expression(op, [self[op.input]])
+        elif op.name.startswith("arith."):  # most of a kernel
+            super().statement(op)
+        elif isinstance(op, AllocOp):
             if op.result.type.scope == "fragment":
                 self._declare_fragment(op.result)
             elif op.result.type.scope == "tmem":
@@ -189,8 +193,6 @@ class _Kernel(CPrinter):
                 self.line(f"const int32_t {self.declare(op.result, 'tile')} = {where.start // 4};{label}")
         elif isinstance(op, nv.TmemOp):
             self._tensor_memory(op)
-        elif isinstance(op, arith.IndexCastOp) and not op.result.name_hint and self[op.input].text.isidentifier():
-            self.values[op.result] = self.syntax.expression(op, [self[op.input]])
         elif isinstance(op, scf.IfOp) and self._choose(op):
             pass
         elif isinstance(op, nv.MbarriersOp):

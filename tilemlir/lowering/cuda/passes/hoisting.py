@@ -15,7 +15,7 @@ from xdsl.dialects import arith, scf
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from tilemlir.analysis.scalars import dependencies, dependents
+from tilemlir.analysis.scalars import dependencies
 from tilemlir.dialects.nvgpu_ext import CpAsyncOp, KeepOp, LdmatrixOp, SwizzleOp, ThreadIdOp
 from tilemlir.dialects.tile import LaunchOp, constant_int, marks
 from tilemlir.dialects.tile.traits import ops_of
@@ -38,10 +38,10 @@ class HoistAddresses(LaunchPass):
     AFTER = "tile-convert-to-nvgpu"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        _hoist_addresses(launch, [op.result for op in ops_of(launch, ThreadIdOp)])
+        _hoist_addresses(launch, {op.result for op in ops_of(launch, ThreadIdOp)})
 
 
-def _hoist_addresses(launch: LaunchOp, threads: list[SSAValue]) -> None:
+def _hoist_addresses(launch: LaunchOp, threads: set[SSAValue]) -> None:
     for loop in [op for op in ops_of(launch, scf.ForOp, scf.WhileOp) if marks.ROLLED.is_on(op)]:
         inner = ops_of(loop, Operation)[1:]
         if any(marks.ROLLED.is_on(op) for op in inner):
@@ -68,9 +68,8 @@ def _hoist_addresses(launch: LaunchOp, threads: list[SSAValue]) -> None:
             op for op in inner if isinstance(op, arith.MuliOp) and op.result in wanted and _is_in(loop, op.result)
         ]
         pitched = [op for op in products if op.result.type == index and not _is_in(loop, op.rhs)]
-        of_thread = dependents(threads, launch) if moved else set()
         for value in moved:
-            if value in of_thread and any(loop.is_ancestor(use.operation) for use in value.uses):
+            if any(loop.is_ancestor(use.operation) for use in value.uses) and dependencies([value]) & threads:
                 kept = Builder.before(loop).result(KeepOp(value, result=value.type))
                 value.replace_uses_with_if(kept, lambda use, loop=loop: loop.is_ancestor(use.operation))  # type: ignore[misc]
         # One each: sharing one makes the split-K GEMM's loop longer. A narrow one multiplies in one instruction.
