@@ -11,7 +11,6 @@ from tilemlir.analysis.structure import launches
 from tilemlir.driver.loading import select_function
 from tilemlir.ir.parsing import parse_module
 from tilemlir.sim.interpreter.evaluator import Evaluator
-from tilemlir.targets import find_target
 from tilemlir.transforms.grid import flatten_grid
 
 GRIDS = st.tuples(st.integers(1, 17), st.integers(1, 19), st.integers(1, 2))
@@ -27,7 +26,7 @@ func.func @f(%Y: memref<?x?x?xf32>, %nx: index, %ny: index, %nz: index, %v: f32)
   }} {{{order}}}
   return
 }}""")
-    flatten_grid(*launches(module), find_target("sm_90a"))
+    flatten_grid(*launches(module))
     return select_function(module)
 
 
