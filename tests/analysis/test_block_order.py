@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tilemlir.analysis.structure import launches
+from tilemlir.dialects.tile import marks
 from tilemlir.driver.loading import select_function
 from tilemlir.ir.parsing import parse_module
 from tilemlir.sim.interpreter.evaluator import Evaluator
@@ -26,6 +27,7 @@ func.func @f(%Y: memref<?x?x?xf32>, %nx: index, %ny: index, %nz: index, %v: f32)
   }} {{{order}}}
   return
 }}""")
+    marks.TARGET.set(module, "sm_90a")
     flatten_grid(*launches(module))
     return select_function(module)
 
