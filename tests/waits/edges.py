@@ -20,6 +20,7 @@ from tilemlir.driver.loading import load_module
 from tilemlir.driver.passes import run_passes
 from tilemlir.driver.pipelines import standard_pipeline
 from tilemlir.ir.builder import Builder
+from tilemlir.lowering.cuda.passes.draining import DrainWgmma
 from tilemlir.transforms.cleanup import erase
 
 
@@ -93,11 +94,7 @@ def calls(name):
 
 def is_missed(module, edge, name, target):
     # For ptxas's sake, the lowering would put a wait for wgmma back. That wait is taken out too.
-    with (
-        patch("tilemlir.lowering.cuda.passes.lower.drain_at_joins")
-        if edge.text.startswith("tile.await")
-        else nullcontext()
-    ):
+    with patch.object(DrainWgmma, "run") if edge.text.startswith("tile.await") else nullcontext():
         kernel = without(module, edge, target)
     for args in calls(name):
         try:
