@@ -6,6 +6,7 @@ import pytest
 import tilemlir
 import tilemlir.language as T
 from tests.language.support import integers, refused
+from tilemlir.sim.ptx.barriers import NamedBarriers
 
 A = integers(np.float32, 3, 10, 2, 12)
 
@@ -248,7 +249,13 @@ def test_nan_and_ties_in_a_reduction(reduce, kind, expected):
     np.testing.assert_array_equal(tilemlir.interpret(main, x, out_idx=1), expected)
 
 
-def test_a_long_scan_of_a_narrow_type_is_exact_and_parallel():
+def test_a_long_scan_of_a_narrow_type_is_exact_and_parallel(monkeypatch):
+    arrivals, arrive = np.zeros(1024, int), NamedBarriers.arrive
+
+    def counted(self, number, expected, arrival):
+        arrivals[arrival.group.ids] += 1
+        arrive(self, number, expected, arrival)
+
     @T.prim_func
     def main(X: T.Tensor(4096, T.float16), Y: T.Tensor(4096, T.float16)):
         with T.Kernel(1):
@@ -257,9 +264,10 @@ def test_a_long_scan_of_a_narrow_type_is_exact_and_parallel():
             T.cumsum(x)
             T.copy(x, Y)
 
+    monkeypatch.setattr(NamedBarriers, "arrive", counted)
     kernel = tilemlir.compile(main, "sm_90a", out_idx=1)
     assert (kernel.simulate(np.ones(4096, np.float16)) == np.arange(1, 4097).astype(np.float16)).all()
-    assert repr(main).count("tile.scan") == 1 and "scf.for" not in repr(main)
+    assert 1 <= arrivals.max() <= 4
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,14 @@ def rewrite(code: types.CodeType, definition: Definition, free_names: Sequence[s
     made: types.CodeType = compile(ast.fix_missing_locations(wrapper), code.co_filename, "exec", flags, True)
     for name in ("wrapper", f"______{owner}", "function"):
         made = next(each for each in made.co_consts if isinstance(each, types.CodeType) and each.co_name == name)
-    return made.replace(co_name=code.co_name, co_qualname=code.co_qualname)
+    return _renamed(made.replace(co_name=code.co_name, co_qualname=code.co_qualname), code.co_name)
+
+
+def _renamed(code: types.CodeType, owner: str) -> types.CodeType:
+    """In a traceback, a block has the name of its function."""
+    name = owner if code.co_name.startswith("_tilemlir_") else code.co_name
+    inner = tuple(_renamed(each, name) if isinstance(each, types.CodeType) else each for each in code.co_consts)
+    return code.replace(co_name=name, co_consts=inner)
 
 
 def _placed(node: Any, at: Any) -> Any:
