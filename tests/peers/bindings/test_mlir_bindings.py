@@ -67,8 +67,8 @@ def test_compile_takes_linalg_that_was_built_op_by_op():
 
 
 def test_an_error_cites_the_location_that_the_module_gave():
-    with pytest.raises(tilemlir.CompileError, match=r"^model.py:3:1: error: .* not f64"):
-        tilemlir.compile(product_built_op_by_op("f64"), "sm_90a")
+    with pytest.raises(tilemlir.CompileError, match=r"^model.py:3:1: error: .* not i128"):
+        tilemlir.compile(product_built_op_by_op("i128"), "sm_90a")
 
 
 def test_a_module_that_the_bindings_cannot_read_is_a_compile_error():
