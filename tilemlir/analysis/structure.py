@@ -19,7 +19,7 @@ CONTROL_FLOW = (scf.ForOp, scf.WhileOp, scf.IfOp, RoleOp)
 
 
 def launches(module: Operation) -> list[LaunchOp]:
-    if isinstance(module, LaunchOp):  # they do not nest, and their bodies are most of a module
+    if type(module) is LaunchOp:  # they do not nest, and their bodies are most of a module
         return [module]
     return [found for block in blocks_of(module) for op in block.ops if op.regions for found in launches(op)]
 
@@ -113,7 +113,7 @@ def engine_of(op: Operation) -> str:
 
 def engines_under(op: Operation) -> list[str]:
     """The engines of `op` or of the statements in it, in order of first use."""
-    ops = statements(op) if isinstance(op, (*CONTROL_FLOW, LaunchOp)) else [op]
+    ops = statements(op) if type(op) in (*CONTROL_FLOW, LaunchOp) else [op]
     return list(dict.fromkeys(name for inner in ops if (name := engine_of(inner))))
 
 

@@ -217,11 +217,10 @@ class Builder:
     def pure(self, op: Operation) -> SSAValue:
         """Adds an op without effects, unless this builder has made the same one in an enclosing block."""
         settings = (*op.properties.items(), *op.attributes.items())
-        key = (op.name, tuple(op.operands), settings, op.results[0].type)
-        if (found := self._seen.get(key)) is None:
-            found = self._seen[key] = self.result(op)
-        else:
-            op.drop_all_references()
+        key = (op.name, *op.operands, settings, op.results[0].type)
+        if (found := self._seen.setdefault(key, op.results[0])).owner is op:
+            return self.result(op)
+        op.drop_all_references()
         return found
 
     def constant(self, number: float, type: Attribute) -> SSAValue:

@@ -137,7 +137,7 @@ class LauncherPrinter(CPrinter):
         self.names.close()
 
     def _parameters(self, pointers: bool) -> list[str]:
-        written = written_memrefs(self.function)
+        written = written_memrefs(self.function) if pointers else ()
         parameters = []
         self._op = self.function
         for argument in self.function.args:

@@ -22,7 +22,7 @@ from tilemlir.analysis.structure import blocks_of
 from tilemlir.dialects.tile import ParallelOp, constant_int
 from tilemlir.dialects.tile.host import HOST_OPS
 from tilemlir.dialects.tile.sync import AdvanceOp
-from tilemlir.dialects.tile.traits import is_arithmetic_class, terminator
+from tilemlir.dialects.tile.traits import TileAccess, is_arithmetic_class, terminator
 
 _HARMLESS = (MemoryEffectKind.READ, MemoryEffectKind.ALLOC)
 
@@ -115,6 +115,8 @@ def _is_harmless(op: Operation) -> bool:
 
 def _has_harmless_effects(op: Operation) -> bool:
     """Unlike xDSL's `get_effects`, it stops at the first effect that matters."""
+    if isinstance(op, TileAccess) and op.writes:
+        return False
     declarations = op.get_traits_of_type(MemoryEffect)  # type: ignore[type-abstract]
     for declared in declarations:
         if type(declared) is RecursiveMemoryEffect:

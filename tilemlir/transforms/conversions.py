@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from xdsl.dialects import arith, math
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import AnyFloat, IntegerType, f32, f64, i1
 from xdsl.ir import Attribute, SSAValue
 
@@ -26,9 +26,9 @@ def convert_as_copy(b: Builder, value: SSAValue, source: Attribute, dest: Attrib
         return _to_float(b, value, before, after)
     integer = cast(IntegerType, after.scalar)
     if before.is_float:
-        return b.pure(
-            (arith.FPToUIOp if after.is_unsigned else arith.FPToSIOp)(b.pure(math.RoundEvenOp(value)), integer)
-        )
+        from xdsl.dialects.math import RoundEvenOp  # slow to import
+
+        return b.pure((arith.FPToUIOp if after.is_unsigned else arith.FPToSIOp)(b.pure(RoundEvenOp(value)), integer))
     if value.type == integer:
         return value
     if after.bits < before.bits:

@@ -38,10 +38,8 @@ def constant_int(value: SSAValue) -> int | None:
 
 def enclosing_ops(op: Operation) -> Iterator[Operation]:
     """The ops around `op`, innermost first."""
-    parent = op.parent_op()
-    while parent is not None:
-        yield parent
-        parent = parent.parent_op()
+    while (block := op.parent) is not None and (region := block.parent) is not None and region.parent is not None:
+        yield (op := region.parent)
 
 
 def terminator(block: Block) -> Operation:

@@ -44,7 +44,6 @@ from tilemlir.dialects.tile import (
 from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.ir.builder import Builder, Int, index
-from tilemlir.lowering.ascend.select.simd.statements import compile_function
 from tilemlir.lowering.ascend.select.vector.arrays import Axis, DenseLayout, tile_bytes
 from tilemlir.lowering.ascend.select.vector.banks import stagger_tiles
 from tilemlir.lowering.ascend.select.vector.body import TOO_WIDE, Body
@@ -149,6 +148,8 @@ class _Statement:
 
     def _in_registers(self) -> str | None:
         """Says why not, if it cannot be done. The scalars that it then leaves behind are unused."""
+        from tilemlir.lowering.ascend.select.simd.statements import compile_function
+
         try:
             _remark_on(compile_function(self._op, self._order, self._target, self._ranges, self._written))
         except Unvectorisable as cause:

@@ -48,12 +48,11 @@ def check_kernel(launch: LaunchOp, target: Target) -> None:
         raise CompileError(f"the grid of a lowered launch has 1 dimension, not {len(launch.grid)}", launch)
     if not 1 <= threads <= 1024:
         raise CompileError(f"a lowered launch needs a {marks.BLOCK_SIZE} from 1 to 1024, not {threads}", launch)
-    ops = ops_of(launch, Operation)[1:]
     blocks = marks.CLUSTER_SIZE.of(launch, 1)
     if not 1 <= blocks <= target.most_cluster_blocks:
         limit = f"from 1 to {target.most_cluster_blocks}"
         raise CompileError(f"on {target.name}, {marks.CLUSTER_SIZE} is {limit}, not {blocks}", launch)
-    for op in ops:
+    for op in ops_of(launch, Operation)[1:]:
         if is_scalar_math(op):  # most of a kernel
             _check_scalar_types(op, target)
             continue

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects import math as math_ops
 from xdsl.dialects.builtin import f32
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
@@ -18,7 +17,7 @@ from tilemlir.lowering.cuda.select.places import Site
 from tilemlir.targets.description import Target
 from tilemlir.transforms.rewriting import set_operand
 
-_KINDS = {arith.AddfOp: "add", arith.SubfOp: "sub", arith.MulfOp: "mul", math_ops.FmaOp: "fma"}
+_KINDS = {"arith.addf": "add", "arith.subf": "sub", "arith.mulf": "mul", "math.fma": "fma"}
 # With fewer, moving the values into neighbouring registers costs what pairing saves.
 FEWEST_PAIRED = 4
 
@@ -57,13 +56,15 @@ def pair_trips(register: Int, site: Site) -> None:
 
 
 def _kind(op: Operation) -> str | None:
-    return _KINDS.get(type(op)) if op.result_types == (f32,) else None
+    return _KINDS.get(op.name) if op.result_types == (f32,) else None
 
 
 def _expose_products(body: Block, rewriter: PatternRewriter) -> None:
     """Spells out the multiplication within an approximate `exp`."""
+    from xdsl.dialects.math import Exp2Op, ExpOp  # slow to import
+
     for op in list(body.ops):
-        if isinstance(op, math_ops.ExpOp) and op.result.type == f32 and may_approximate(op):
+        if isinstance(op, ExpOp) and op.result.type == f32 and may_approximate(op):
             b = Builder.before(op, rewriter)
             power = b.result(arith.MulfOp(op.operand, b.constant(math.log2(math.e), f32)), "power")
-            rewriter.replace(op, [], [b.result(math_ops.Exp2Op(power), op.result.name_hint)])
+            rewriter.replace(op, [], [b.result(Exp2Op(power), op.result.name_hint)])
