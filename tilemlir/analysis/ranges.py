@@ -184,9 +184,7 @@ def _inputs(value: SSAValue) -> list[SSAValue]:
         if isinstance(parent, scf.ForOp) and value.index == 0:
             return [parent.lb, parent.ub, parent.step]
         return [parent.grid[value.index]] if isinstance(parent, LaunchOp) else []
-    op = value.owner
-    assert not isinstance(op, Block)
-    return list(op.operands) if is_arithmetic(op) else []
+    return list(value.op.operands) if isinstance(value, OpResult) and is_arithmetic(value.op) else []
 
 
 def _within_type(found: Range, value: SSAValue) -> Range:

@@ -96,7 +96,8 @@ def kernel_name(launch: LaunchOp) -> str:
 
 def comment_text(text: str) -> str:
     """`text` made safe for a line comment: a backslash would join the next line to it."""
-    return "".join(c if c.isprintable() and c != "\\" else "?" for c in text).replace("??/", "???")
+    printable = text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+    return printable.replace("\\", "?").replace("??/", "???")
 
 
 class Names:

@@ -12,7 +12,7 @@ from tilemlir.dialects.tile import fields
 from tilemlir.dialects.tile.operands import shape_of
 from tilemlir.dialects.tile.plain import PlainOp
 from tilemlir.dialects.tile.regions import LaunchOp
-from tilemlir.dialects.tile.traits import KnownAttributes
+from tilemlir.dialects.tile.traits import KnownAttributes, enclosing_ops
 
 MOST_BLOCKS = 2**31 - 1
 MAX_REGULAR_SIZE = 2**30
@@ -67,11 +67,7 @@ def kernel_parameters(launch: LaunchOp) -> list[SSAValue]:
 
     A memref passes as its bare pointer. A launch with `tile.workspace_bytes` takes the workspace last.
     """
-    chain = []
-    op = launch
-    while (block := op.parent) is not None and (parent := block.parent_op()) is not None:
-        chain.append(block)
-        op = parent  # type: ignore[assignment]
+    chain = [op.parent for op in (launch, *enclosing_ops(launch)) if op.parent is not None]
     values = (value for block in reversed(chain) for value in _defined_in(block))
     return [value for value in values if any(launch.body.is_ancestor(use.operation) for use in value.uses)]
 
