@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.dialects import arith, memref, scf
@@ -21,8 +20,7 @@ _HASH_FACTOR, _HASH_STEP = 2**24, 2**40
 _KEEPING_DIVISORS = (arith.AddiOp, arith.SubiOp, arith.RemSIOp, arith.MinSIOp, arith.MaxSIOp)
 
 
-@dataclass(frozen=True)
-class Range:
+class Range(NamedTuple):
     """A multiple of `divisor` from `low` to `high`, which may be infinite. Only 0 has the divisor 0."""
 
     low: float = -math.inf

@@ -39,8 +39,10 @@ def wheel_version(name: str) -> str:
 def own_version() -> str:
     """A hash of the package's code, which also tells one edit of a checkout from the next, and xDSL's version."""
     digest = hashlib.sha256(wheel_version("xdsl").encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
+    for folder, _, names in sorted(os.walk(Path(__file__).parents[1])):  # pathlib is slower
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                digest.update(file.read())
     return digest.hexdigest()
 
 

@@ -22,6 +22,7 @@ from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, index
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.cleanup import clean
 
 # None of them can trap, so they may leave a branch or a loop of no trips.
 _MOVABLE = (
@@ -36,9 +37,12 @@ class HoistAddresses(LaunchPass):
     name = "tile-hoist-addresses"
     FAMILY = "cuda"
     AFTER = "tile-convert-to-nvgpu"
+    CLEANS = False
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        _hoist_addresses(launch, {op.result for op in ops_of(launch, ThreadIdOp)})
+        if len(ops_of(launch, CpAsyncOp, LdmatrixOp)):
+            _hoist_addresses(launch, {op.result for op in ops_of(launch, ThreadIdOp)})
+            clean(launch)
 
 
 def _hoist_addresses(launch: LaunchOp, threads: set[SSAValue]) -> None:
