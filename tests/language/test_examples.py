@@ -2,9 +2,11 @@
 
 from itertools import islice
 
+import numpy as np
 import pytest
 
 import tilemlir
+import tilemlir.language as T
 from examples.kernels.cases import KERNELS
 from examples.python import PROGRAMS
 from tests.language.support import example, run_code_blocks
@@ -44,3 +46,15 @@ def test_the_softmax_runs_beside_a_gemm_on_hopper():
     (start, in_flight), (end, drained) = waits(trip)
     assert (in_flight, drained) == (1, 0)
     assert count(trip[start:end], "MUFU") >= 64
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_every_thread_sees_an_element_that_the_block_has_updated(target):
+    @T.prim_func
+    def main(X: T.Tensor(1, T.int32), Y: T.Tensor(8, T.int32)):
+        with T.Kernel(1):
+            X[0] *= 3
+            for i in T.Parallel(8):
+                Y[i] = X[0]
+
+    assert tilemlir.compile(main, target, out_idx=1).simulate(np.array([5], np.int32)).tolist() == [15] * 8

@@ -7,8 +7,8 @@ module attributes {tile.target = "sm_90a"} {
     // CHECK: %map = nvgpu_ext.tensor_map(%A) {box = array<i64: 64, 64>, swizzle = 128 : i64} : !nvgpu_ext.map
     %map = nvgpu_ext.tensor_map(%A) {box = array<i64: 64, 64>, swizzle = 128} : !nvgpu_ext.map
     // SOURCE-LABEL: __launch_bounds__(128, 1) every_op(
-    // SOURCE-NEXT: tl::f16* __restrict__ A,
-    // SOURCE-NEXT: float* __restrict__ Y,
+    // SOURCE-NEXT: tl::f16* A,
+    // SOURCE-NEXT: float* Y,
     // SOURCE-NEXT: int64_t n,
     // SOURCE-NEXT: const __grid_constant__ tl::TensorMap map) {
     tile.launch (%block) in (%n) {

@@ -156,8 +156,9 @@ class _Kernel(CPrinter):
         if isinstance(value.type, nv.TensorMapType):
             return f"const __grid_constant__ tl::TensorMap {name}"
         if isinstance(value.type, MemRefType):
-            constant = "" if value in self._written else "const "
-            return f"{constant}{self.syntax.type_name(value.type.element_type)}* __restrict__ {name}"
+            # With __restrict__, the compiler keeps an element across a barrier although another thread writes it.
+            pointer = f"{self.syntax.type_name(value.type.element_type)}*"
+            return f"{pointer} {name}" if value in self._written else f"const {pointer} __restrict__ {name}"
         return f"{self.type_name(value)} {name}"
 
     def _pointer(self, holder: SSAValue, offset: SSAValue) -> str:
