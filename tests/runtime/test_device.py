@@ -20,7 +20,7 @@ from tests.runtime.programs import (
 )
 from tests.support.end_to_end import assert_guards_intact, compiled, kernel_path, on_gpu
 from tilemlir.lowering.cuda.passes.lower import ConvertToNvgpu
-from tilemlir.runtime.cuda_driver import find_card
+from tilemlir.runtime.cuda_driver import find_card, load_driver
 from tilemlir.runtime.plan import Launch
 from tilemlir.runtime.tensors import Tensor, framework_of
 from tilemlir.transforms.base import is_general
@@ -231,6 +231,17 @@ def test_portable_source_is_built_for_the_card_if_its_tiles_fit(stub):
     assert ".target sm_90" in stub.modules[-1][0]
     with pytest.raises(RuntimeError, match=r"k needs 160000 bytes of shared memory, but Stub A10 .* has 101376"):
         load(2, 160_000)
+
+
+@pytest.mark.parametrize(
+    ("version", "message"),
+    [(12080, r"CUDA 12\.8, .* for CUDA 13; update the driver, or .*cuda12"), (11040, r"CUDA 11\.4, .* the driver$")],
+)
+def test_a_driver_that_is_older_than_nvrtc(stub, gemm, monkeypatch, version, message):
+    monkeypatch.setattr(load_driver(), "cuDriverGetVersion", lambda: (0, version))
+    with pytest.raises(RuntimeError, match=f"driver is too old: it supports {message}"):
+        on_gpu(gemm, gemm_arguments(8, 8, 8))
+    assert stub.launches == []
 
 
 def test_a_failure_of_the_driver_is_named(stub, gemm):

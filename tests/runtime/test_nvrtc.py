@@ -40,8 +40,32 @@ def test_a_c75xx_message_fails_the_build():
         _ = compile_source(kernel_of("setmaxnreg.dec.sync.aligned.u32 40;"), "sm_90a").cubin
 
 
+@pytest.mark.parametrize(
+    ("bindings", "wheels", "chosen"),
+    [("12.9.4", (12, 13), 12), ("13.0.1", (12, 13), 13), ("13.0.1", (12,), 12), ("12.8.0", (13,), 13)],
+)
+def test_the_wheel_goes_with_the_bindings(tmp_path, monkeypatch, bindings, wheels, chosen):
+    (tmp_path / f"cuda_bindings-{bindings}.dist-info").mkdir()
+    for major in wheels:
+        (library := tmp_path / libnvrtc._IN_ITS_WHEEL[major]).parent.mkdir(parents=True)
+        library.touch()
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    assert libnvrtc.nvrtc_major.__wrapped__() == chosen
+
+
+def test_a_release_that_is_too_old(monkeypatch):
+    monkeypatch.setattr(libnvrtc, "nvrtc_version", lambda: (12, 6))
+    with pytest.raises(CompileError, match=r"NVRTC 12\.6 is too old, since the emitted source needs 12\.8"):
+        _ = compile_source(kernel_of("brkpt;"), "sm_80").ptx
+
+
+def test_a_card_that_is_newer_than_the_release():
+    with pytest.raises(CompileError, match=r"NVRTC 13\.\d+ does not know sm_990; install a later release"):
+        _ = compile_source(kernel_of("trap;"), "sm_990").cubin
+
+
 def without_the_wheel(monkeypatch):
-    monkeypatch.setattr(libnvrtc, "_IN_ITS_WHEEL", "nowhere")
+    monkeypatch.setattr(libnvrtc, "_wheel", lambda: None)
     libnvrtc._library.cache_clear()
 
 

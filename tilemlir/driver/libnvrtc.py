@@ -9,9 +9,11 @@ from functools import cache
 from pathlib import Path
 
 from tilemlir.diagnostics import CompileError
+from tilemlir.driver.cache import wheel_version
 
-NEEDS_EXTRA = "install tilemlir with its cuda extra, as in: pip install '.[cuda]'"
-_IN_ITS_WHEEL = "nvidia/cu13/lib/libnvrtc.so.13"
+NEEDS_EXTRA = "install tilemlir with its cuda extra, as in: pip install '.[cuda]' (for CUDA 12: '.[cuda12]')"
+_IN_ITS_WHEEL = {13: "nvidia/cu13/lib/libnvrtc.so.13", 12: "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"}
+_OLDEST = (12, 8)
 
 
 @cache
@@ -24,13 +26,19 @@ def _library() -> ctypes.CDLL:
     return library
 
 
+def _wheel() -> Path | None:
+    """The wheels for CUDA 12 and 13 can lie side by side. There is one cuda-bindings, so it tells which is wanted."""
+    majors = (12, 13) if wheel_version("cuda_bindings").startswith("cuda_bindings-12.") else (13, 12)
+    paths = (Path(folder, _IN_ITS_WHEEL[major]).absolute() for major in majors for folder in sys.path)
+    return next((path for path in paths if path.is_file()), None)
+
+
 def _from_wheel() -> ctypes.CDLL | None:
-    for path in (Path(folder, _IN_ITS_WHEEL).absolute() for folder in sys.path):
-        if path.is_file():
-            for builtins in path.parent.glob("libnvrtc-builtins.so.*"):  # NVRTC 13.0 does not look beside itself
-                ctypes.CDLL(str(builtins))
-            return ctypes.CDLL(str(path))
-    return None
+    if (path := _wheel()) is None:
+        return None
+    for builtins in path.parent.glob("libnvrtc-builtins.so.*"):  # NVRTC 13.0 does not look beside itself
+        ctypes.CDLL(str(builtins))
+    return ctypes.CDLL(str(path))
 
 
 def _from_elsewhere() -> ctypes.CDLL:
@@ -55,8 +63,20 @@ def nvrtc_version() -> tuple[int, int]:
     return major.value, minor.value
 
 
+@cache
+def nvrtc_major() -> int:
+    """The CUDA release that its cubins need of the driver. A wheel's library is not loaded for this."""
+    return int(path.suffix[1:]) if (path := _wheel()) else nvrtc_version()[0]
+
+
 def run_nvrtc(source: bytes, name: str, flags: Sequence[str], product: str) -> tuple[bytes | None, str]:
     """The "PTX" or the "CUBIN", or None if the source does not compile, and the log."""
+    version = nvrtc_version()
+    if version < _OLDEST:
+        found, oldest = (".".join(map(str, each)) for each in (version, _OLDEST))
+        raise CompileError(f"NVRTC {found} is too old, since the emitted source needs {oldest} or later; {NEEDS_EXTRA}")
+    if version >= (12, 9):  # Earlier ones have no cache. A hit in it would leave out the log.
+        flags = [*flags, "--no-cache"]
     program = ctypes.c_void_p()
     _call("nvrtcCreateProgram", ctypes.byref(program), source, name.encode(), 0, None, None)
     try:

@@ -46,8 +46,7 @@ class Compiled:
         return cubin, log
 
     def _build(self, product: str, architecture: str, *options: str) -> tuple[bytes, str]:
-        # A hit in the driver's cache would leave out the log.
-        flags = [f"-arch={architecture}", "-std=c++17", "--generate-line-info", "--no-cache", *options]
+        flags = [f"-arch={architecture}", "-std=c++17", "--generate-line-info", *options]
         flags += [] if self.only is None else [f"-DTL_ONLY={self.only}"]
         entry = Entry("nvrtc", _version(), product, *flags, self.source)
         if (found := entry.read()) is not None:
@@ -58,9 +57,12 @@ class Compiled:
         return data, log
 
     def _run(self, product: str, flags: list[str]) -> tuple[bytes, str]:
-        from tilemlir.driver.libnvrtc import run_nvrtc
+        from tilemlir.driver.libnvrtc import nvrtc_version, run_nvrtc
 
         data, log = run_nvrtc(self.source.encode(errors="backslashreplace"), SOURCE_NAME, flags, product)
+        if data is None and "invalid value for --gpu-architecture" in log:
+            major, minor = nvrtc_version()
+            raise CompileError(f"NVRTC {major}.{minor} does not know {self.target}; install a later release of it")
         if data is None:
             raise CompileError(f"NVRTC could not compile the source for {self.target}:\n{log.strip()}")
         return data, log
@@ -77,8 +79,8 @@ def compile_source(source: str, target: str, only: int | None = None) -> Compile
 @cache
 def _version() -> str:
     """That of its wheel, if it came in one: NVRTC reports no patch level, and loading it would double a hit's time."""
-    if version := wheel_version("nvidia_cuda_nvrtc"):
-        return version
+    if version := wheel_version("nvidia_cuda_nvrtc") + wheel_version("nvidia_cuda_nvrtc_cu12"):
+        return version + wheel_version("cuda_bindings")  # which decides between the two
     from tilemlir.driver.libnvrtc import nvrtc_version
 
     return str(nvrtc_version())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from tilemlir.driver.libnvrtc import NEEDS_EXTRA
+from tilemlir.driver.libnvrtc import NEEDS_EXTRA, nvrtc_major
 from tilemlir.driver.nvrtc import compile_source
 
 if TYPE_CHECKING:
@@ -39,6 +39,17 @@ def call(name: str, *args: object) -> Any:
 def check_status(name: str, status: int) -> None:
     if status:
         raise RuntimeError(f"{name} failed with {load_driver().CUresult(status).name}")
+
+
+def _check_driver_version() -> None:
+    """A cubin loads on any driver of its own major release of CUDA, or of a later one."""
+    major, minor = divmod(call("cuDriverGetVersion") // 10, 100)
+    if major < (needed := nvrtc_major()):
+        instead = ", or install tilemlir with its cuda12 extra: pip install '.[cuda12]'" if major == 12 else ""
+        raise RuntimeError(
+            f"NVIDIA's driver is too old: it supports CUDA {major}.{minor}, and the installed NVRTC builds kernels for "
+            f"CUDA {needed}; update the driver{instead}"
+        )
 
 
 def _attribute(ordinal: int, name: str) -> int:
@@ -85,6 +96,7 @@ class Card:
                 f"{kernel} needs {shared_bytes} bytes of shared memory, but {self} has {self.shared_bytes} for a "
                 f"block; compile for that card instead of {target}"
             )
+        _check_driver_version()
         architecture = target if target.endswith("a") else f"sm_{self.capability}"
         cubin = compile_source(source, architecture, launch.position).cubin
         key = cubin, kernel, shared_bytes
