@@ -7,20 +7,33 @@ tile.launch { tile.copy %X[...] to %x }      %regular = tile.is_regular(%X) {ali
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects import memref, scf
-from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, ModuleOp, StridedLayoutAttr, i1
+from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, MemRefType, ModuleOp, StridedLayoutAttr, i1
 from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from tilemlir.analysis.accesses import accesses
 from tilemlir.analysis.copies import is_aligned_window
 from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.runs import global_vector_widths
 from tilemlir.analysis.scalars import defining_ops, dependencies, dependents
 from tilemlir.analysis.structure import launches
-from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, bytes_of, constant_int, element_type_of, marks, shape_of
+from tilemlir.dialects.tile import (
+    CopyOp,
+    GemmOp,
+    LaunchOp,
+    ParallelOp,
+    bytes_of,
+    constant_int,
+    element_type_of,
+    marks,
+    shape_of,
+)
 from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, IsRegularOp, kernel_parameters
 from tilemlir.dialects.tile.traits import enclosing_ops, is_control_flow, ops_of
@@ -30,6 +43,8 @@ from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase, is_scalar_math, sweep
 from tilemlir.transforms.clusters import open_clusters
 from tilemlir.transforms.normalise_indices import wide_conversions
+
+_USUAL_THREADS = 128
 
 
 class Specialise(LaunchPass):
@@ -74,11 +89,12 @@ def _hoist_sizes(launch: LaunchOp) -> None:
 
 
 def _worth_checking(launch: LaunchOp, alignment: int) -> list[BlockArgument]:
-    """The memrefs that wide copies could move, and those whose sizes give a gemm trips or a conversion 32 bits."""
+    """The memrefs that could move in wide pieces, and those whose sizes give a gemm trips or a conversion 32 bits."""
     ranges = Ranges(launch)
 
     def candidates(arrays: Iterable[SSAValue | None]) -> set[BlockArgument]:
-        return {array for array in arrays if isinstance(array, BlockArgument) and _can_be_regular(array, alignment)}
+        memrefs = (array for array in arrays if isinstance(array, BlockArgument) and isinstance(array.type, MemRefType))
+        return {array for array in memrefs if _can_be_regular(array, alignment)}
 
     def proving(value: SSAValue, holds: Callable[[Ranges], bool]) -> set[BlockArgument]:
         if holds(ranges):
@@ -88,14 +104,36 @@ def _worth_checking(launch: LaunchOp, alignment: int) -> list[BlockArgument]:
         sized = candidates(size.owner.source for size in needed if isinstance(size.owner, memref.DimOp))
         return sized if sized and holds(Ranges(launch, (array.index for array in sized))) else set()
 
-    copies = (op for op in ops_of(launch, CopyOp) if op.memref and alignment > 1)
-    chosen = candidates(op.memref for op in copies if is_aligned_window(op, ranges, alignment))
+    copies = [op for op in ops_of(launch, CopyOp) if op.memref and alignment > 1]
+    copies = [op for op in copies if is_aligned_window(op, ranges, alignment) and candidates([op.memref])]
+    chosen = candidates(op.memref for op in copies)
+    for parallel in ops_of(launch, ParallelOp) if alignment > 1 else ():
+        chosen |= _worth_vectors(parallel, launch, candidates(access.view for access in accesses(parallel)), copies)
     for gemm in ops_of(launch, GemmOp):
         if isinstance(loop := gemm.parent_op(), scf.ForOp):
             chosen |= proving(loop.ub, partial(Ranges.has_trips, loop=loop))
     for wide in (op.input for op in wide_conversions(launch)):
         chosen |= proving(wide, partial(lambda value, known: known[value].fits(32), wide))
     return sorted(chosen, key=lambda array: array.index)
+
+
+def _worth_vectors(
+    parallel: ParallelOp, launch: LaunchOp, arrays: set[BlockArgument], copies: list[CopyOp]
+) -> set[BlockArgument]:
+    """One odd row length sends the whole launch to its general variant, so vectors must not put more at risk."""
+    threads = launch.threads.value.data if isinstance(launch.threads, IntegerAttr) else _USUAL_THREADS
+    if not arrays or math.prod(parallel.extents) < 2 * threads:
+        return set()
+    is_main_work = not ops_of(launch, GemmOp) and (not copies or parallel.extents in (op.extents for op in copies))
+    widths = global_vector_widths(parallel, Ranges(launch, (array.index for array in arrays)))
+    moved = {access.holder for access in widths}
+    return {array for array in arrays if array in moved and (is_main_work or _has_static_rows(array))}
+
+
+def _has_static_rows(array: SSAValue) -> bool:
+    assert isinstance(array.type, MemRefType)
+    strides = array.type.layout.get_strides() if isinstance(array.type.layout, StridedLayoutAttr) else ()
+    return shape_of(array)[-1] != DYNAMIC_INDEX and None not in strides
 
 
 def _can_be_regular(array: SSAValue, alignment: int) -> bool:

@@ -56,10 +56,10 @@ func.func @sum(%X: memref<32x512xf32>, %Y: memref<1xf32>) {
   return
 }
 
-// A thread has two elements of one tile, and five of the other.
+// A thread has two elements of one tile, and five of the other, since the rows are too odd for vectors.
 // CHECK-LABEL: @too_few_or_odd
 // CHECK-NOT: nvgpu_ext.paired
-func.func @too_few_or_odd(%X: !m, %Y: !m) {
+func.func @too_few_or_odd(%X: memref<32x65xf32>, %Y: !m) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %two = arith.constant 2.0 : f32
@@ -67,12 +67,12 @@ func.func @too_few_or_odd(%X: !m, %Y: !m) {
     %few = tile.alloc : !few
     %odd = tile.alloc : !odd
     tile.parallel (%i, %j) in (1, 64) {
-      %x = tile.load %X[%i, %j] : !m
+      %x = tile.load %X[%i, %j] : memref<32x65xf32>
       %y = arith.mulf %x, %two : f32
       tile.store %y, %few[%i, %j] : !few
     }
     tile.parallel (%i, %j) in (5, 32) {
-      %x = tile.load %X[%i, %j] : !m
+      %x = tile.load %X[%i, %j] : memref<32x65xf32>
       %y = arith.mulf %x, %two : f32
       tile.store %y, %odd[%i, %j] : !odd
     }

@@ -111,11 +111,17 @@ class _StoreOp(_TransferOp):
 
 @irdl_op_definition
 class LoadVectorOp(_LoadOp):
-    """Loads `bytes` at once into a thread's part of a fragment."""
+    """Loads `bytes` at once into a thread's part of a fragment. `invariant` says that the kernel never writes them."""
 
     name = "nvgpu_ext.load_vector"
     bytes = fields.integer((4, 8, 16))
     cache = fields.text(CACHE_POLICIES, optional=True)
+    invariant = fields.flag()
+
+    def verify_(self) -> None:
+        super().verify_()
+        if self.invariant and (self.cache or not isinstance(self.memory.type, MemRefType)):
+            raise VerifyException("'invariant' applies only to a memref, and not with 'cache'")
 
 
 @irdl_op_definition

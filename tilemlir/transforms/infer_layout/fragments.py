@@ -19,6 +19,7 @@ from tilemlir.analysis.copies import is_aligned_window, is_unload, lies_as_accum
 from tilemlir.analysis.gemms import gemm_facts
 from tilemlir.analysis.points import blocked_layout, covers, dims_of, slice_offsets, view_layout
 from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.runs import global_vector_widths
 from tilemlir.analysis.structure import engine_of, roles_of, statements
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.tile import (
@@ -27,6 +28,7 @@ from tilemlir.dialects.tile import (
     GemmOp,
     LaunchOp,
     LoadOp,
+    ParallelOp,
     StoreOp,
     buf_type,
     bytes_of,
@@ -39,7 +41,7 @@ from tilemlir.dialects.tile.interfaces import FoldOp, PointwiseOp
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr, Mode
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
-from tilemlir.targets.description import Target, Workers
+from tilemlir.targets.description import GLOBAL, Target, Workers
 from tilemlir.transforms.copies import copy_into_new
 from tilemlir.transforms.views import allocs, derived_name, redirect, retype
 
@@ -189,7 +191,7 @@ class FragmentInference:
         def precedence(op: FoldOp | PointwiseOp) -> tuple[int, int]:
             if isinstance(op, FoldOp):
                 return -buf_type(op.sources[0]).element_count, 0
-            return -math.prod(op.extents), 1 if isinstance(op, CopyOp) else 2
+            return -math.prod(op.extents), 1 if isinstance(op, CopyOp) else 2 if self._global_run(op) else 3
 
         seeds: list[FoldOp | PointwiseOp] = [*wishes, *self._shared_ops()]
         for op in sorted(seeds, key=precedence):
@@ -211,9 +213,17 @@ class FragmentInference:
             if not (self._ranges.is_regular(op.memref) and is_aligned_window(op, self._ranges, _VECTOR_BYTES)):
                 return 1
             return _VECTOR_BYTES // bytes_of(element_type_of(op.memref))
-        # Only copies move vectors. Other ops on shared tiles alone give neighbouring lanes neighbouring banks.
+        if run := self._global_run(op):
+            return run
+        # Ops on shared tiles alone, other than copies, give neighbouring lanes neighbouring banks.
         width = _VECTOR_BYTES if isinstance(op, CopyOp) or _fragment_accesses(op) else _BANK_BYTES
         return max(width // min((bytes_of(element_type_of(access.view)) for access in accesses(op)), default=4), 1)
+
+    def _global_run(self, op: Operation) -> int:
+        """The widest vector of a `tile.parallel`; 0 if runs would keep a single store from being coalesced."""
+        widths = global_vector_widths(op, self._ranges) if isinstance(op, ParallelOp) else {}
+        stores = (access.op for access in accesses(op) if access.writes and memory_of(access.view) == GLOBAL)
+        return max(widths.values()) if widths and all(store in widths for store in stores) else 0
 
     def _spread(self, settled: list[SSAValue]) -> None:
         while settled:

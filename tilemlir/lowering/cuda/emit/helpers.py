@@ -150,6 +150,13 @@ def _vectors() -> dict[str, str]:
                 f"{pointer}, {word_operands('r', 'w', count)}",
             )
     helpers = {name: text for name, text in helpers.items() if "global" in name or not name.endswith("_l2")}
+    # In plain C++, so that the compiler may share one load between its uses, and move it ahead of stores.
+    for count, kind in ((1, "uint1"), (2, "uint2"), (4, "uint4")):
+        words = " ".join(f"w[{at}] = v.{field};" for at, field in enumerate("xyzw"[:count]))
+        helpers[f"load_invariant_{4 * count}"] = (
+            f"TL_DEVICE void load_invariant_{4 * count}(uint32_t* w, const void* p) {{\n"
+            f"  const {kind} v = *static_cast<const {kind}*>(p);\n  {words}\n}}"
+        )
     for count in (2, 4):
         for suffix in ("", "_trans"):
             helpers[f"ldmatrix_x{count}{suffix}"] = asm_helper(

@@ -400,6 +400,8 @@ def _transfer_helper(op: nv.LoadVectorOp | nv.StoreVectorOp | nv.LdmatrixOp | nv
         return f"ldmatrix_x{op.count}{'_trans' * op.transpose}"
     if isinstance(op, nv.StmatrixOp):
         return "stmatrix_x4"
+    if isinstance(op, nv.LoadVectorOp) and op.invariant:
+        return f"load_invariant_{op.bytes}"
     on_chip = "peer" if isinstance(op.memory.owner, nv.PeerOp) else "shared"
     space = "global" if memory_of(op.memory) == GLOBAL else on_chip
     return f"{'load' if isinstance(op, nv.LoadVectorOp) else 'store'}_{space}_{op.bytes}"

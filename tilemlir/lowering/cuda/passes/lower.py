@@ -19,14 +19,15 @@ from xdsl.ir import Block as IRBlock
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
-from tilemlir.analysis.accesses import accesses, memory_of
+from tilemlir.analysis.accesses import accesses, memory_of, written_memrefs
 from tilemlir.analysis.copies import is_unload
 from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.memory import byte_range
 from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.runs import global_vector_widths
 from tilemlir.analysis.structure import engine_of, engines_under, statements
 from tilemlir.dialects import nvgpu_ext as nv
-from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, buf_type, marks
+from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, ParallelOp, buf_type, marks
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp, PairingOp
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.sync import AdvanceOp, AwaitOp, ChannelOp, CommitOp, RingOp, RingType, RoleOp
@@ -112,9 +113,11 @@ class _Kernel:
         used = round_up(max((byte_range(alloc, self._target).stop for alloc in shared), default=0), 8)
         channels = [op for op in launch.body.ops if isinstance(op, ChannelOp)]
         block.ends_overlap = {op for op in launch.walk() if _ends_overlap(op)}
+        block.ends_block = self._waits_before_vectors()
+        block.written = written_memrefs(launch)
         wanted: list[tuple[SSAValue | str, int, int]]
         wanted = [(op.result, op.slots, self._arrivals(op)) for op in channels]
-        wanted += [("idle", 1, 1)] if block.ends_overlap else []
+        wanted += [("idle", 1, 1)] if block.ends_overlap or block.ends_block else []
         if ops_of(launch, ClusterBarrierOp):
             wanted.append(("cluster", clusters.BARRIER_SLOTS, self._blocks * self._workers // WARP))
             block.rings["cluster"] = self._top.result(
@@ -150,6 +153,17 @@ class _Kernel:
         if self._blocks > 1 and "issuer" in self._roles:
             used = max(used, self._tmem.least_shared_bytes())
         marks.SHARED_BYTES.set(launch, used)
+
+    def _waits_before_vectors(self) -> set[Operation]:
+        """Those that end a loop's wgmmas, if a `tile.parallel` moves an accumulator in vectors.
+
+        ptxas 13.0 serialises the wgmmas (C7514) if packing a vector starts in such a wait's block and ends in another.
+        """
+        parallels = ops_of(self._launch, ParallelOp) if self._pinned else []
+        using = (op for op in parallels if any(access.root in self._pinned for access in accesses(op)))
+        if not any(global_vector_widths(op, self._block.ranges) for op in using):
+            return set()
+        return {op for op in ops_of(self._launch, AwaitOp) if op.engine == "wgmma" and _follows_loop(op)}
 
     def _arrivals(self, channel: ChannelOp) -> int:
         own = self._workers // WARP if channel.source == "consumer" else 1
@@ -220,6 +234,10 @@ def _ends_overlap(op: Operation) -> bool:
     while earlier is not None and not (isinstance(earlier, AwaitOp | CommitOp) and earlier.engine == "wgmma"):
         worked, earlier = worked or "threads" in engines_under(earlier), earlier.prev_op
     return worked and isinstance(earlier, AwaitOp) and earlier.pending > 0
+
+
+def _follows_loop(op: Operation) -> bool:
+    return isinstance(op.prev_op, Loop) and "wgmma" in engines_under(op.prev_op)
 
 
 def _inline(part: Operation, b: Builder) -> None:

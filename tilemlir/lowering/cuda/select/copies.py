@@ -79,7 +79,7 @@ def lower_thread_copy(op: CopyOp, site: Site) -> None:
         _Transfer(op, points, site).build()
 
 
-def _shared_run(view: SSAValue, site: Site) -> int:
+def shared_run(view: SSAValue, site: Site) -> int:
     """How many elements lie together, and start on a multiple of that many."""
     layout = layout_of(root_of(view))
     starts = [site.block.ranges[offset].divisor for dim, offset in slice_offsets(view) if dim == len(layout.dims) - 1]
@@ -94,7 +94,7 @@ def _suits_stmatrix(op: CopyOp, points: Layout, site: Site) -> bool:
         return False
     if bytes_of(element_type_of(op.dest)) != 2 or len(points.dims) != 2 or points.workers != site.block.workers:
         return False
-    return holds_atoms(points) and points.padded_shape == shape_of(op.dest) and _shared_run(op.dest, site) % 8 == 0
+    return holds_atoms(points) and points.padded_shape == shape_of(op.dest) and shared_run(op.dest, site) % 8 == 0
 
 
 def _store_matrices(op: CopyOp, points: Layout, site: Site) -> None:
@@ -134,7 +134,7 @@ class _Transfer:
     def _width(self, view: SSAValue, most: int) -> int:
         op, ranges, size = self._op, self._site.block.ranges, bytes_of(element_type_of(view))
         if memory_of(view) == "shared":
-            most = math.gcd(most, _shared_run(view, self._site))
+            most = math.gcd(most, shared_run(view, self._site))
         elif memory_of(view) == GLOBAL and ranges.is_regular(view) and runs_along_rows(op) and not op.add:
             most = math.gcd(most, *(ranges[bound].divisor for bound in (op.offsets[-1], *op.limits[-1:])))
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects import arith, scf
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 
 from tilemlir.analysis.accesses import accesses, memory_of, point_dims, root_of
 from tilemlir.analysis.points import slice_offsets
@@ -15,8 +15,11 @@ from tilemlir.dialects.tile.layout import Layout
 from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.lowering.cuda.select.pairing import pair_trips
 from tilemlir.lowering.cuda.select.places import Coordinate, Site
+from tilemlir.lowering.cuda.select.vectors import Vector, choose_vectors
 from tilemlir.targets.description import GLOBAL
 from tilemlir.transforms.rewriting import inline_body, lowers
+
+_UNROLLED_RUNS = 8
 
 
 @lowers(FillOp)
@@ -46,24 +49,59 @@ def lower_parallel(op: ParallelOp, site: Site) -> None:
     # Threads that hold copies of a fragment must all update it, but only one of them may write to memory.
     all_run = any(access.writes for access in used)
     leads = site.leads(points)
-    with b.when(b.true if all_run else leads), site.each_point(points, op.extents, unroll=bool(used)) as found:
-        register, point = found
-        elements = {access.op: _register(site, op, access.op, access.view, points, register) for access in used}
-        indices = [part.total.to(index).value for part in point]
-        for value, argument in zip(indices, op.indices, strict=True):
-            if b.wrap(value).known is None:
-                named(value, argument.name_hint)
-        inner = [inner for inner in op.walk() if isinstance(inner, LoadOp | StoreOp)]
-        alone = {access for access in inner if isinstance(access, LoadOp) and _could_be_widened(access, op, site)}
-        inline_body(site.rewriter, op.body.block, b.point, indices)
-        for access in inner:
-            there = Site(site.block, access, site.rewriter)
-            known = {value: _rebuilt(there.b, part) for value, part in zip(indices, point, strict=True)}
+    widths = choose_vectors(op, points, site)
+    run = max(widths.values(), default=1)
+    unroll = bool(used) or (run > 1 and points.span <= _UNROLLED_RUNS * run)
+    with b.when(b.true if all_run else leads), site.each_point(points, op.extents, step=run, unroll=unroll) as found:
+        first, (*rows, column) = found
+        vectors = {
+            access: Vector(access, width, site.registers(run, element_type_of(access.holder), _name_of_run(access)))
+            for access, width in widths.items()
+        }
+        with b.loop(run, "e", unroll=True) as step:
+            point = [*rows, Coordinate(column.varying, column.fixed + step)]
+            may_store = leads if all_run else b.true
+            _lower_point(op, site, points, point, first + step, step, vectors, may_store)
+    pair_trips(step if widths else first, site, points.span)
+
+
+def _name_of_run(access: LoadOp | StoreOp) -> str:
+    return "in" if isinstance(access, LoadOp) else "out"
+
+
+def _lower_point(
+    op: ParallelOp,
+    site: Site,
+    points: Layout,
+    point: list[Coordinate],
+    register: Int,
+    step: Int,
+    vectors: dict[LoadOp | StoreOp, Vector],
+    may_store: Int,
+) -> None:
+    """Inlines the body for one point, which is number `step` of its run."""
+    b, inner = site.b, [inner for inner in op.walk() if isinstance(inner, LoadOp | StoreOp)]
+    elements = {
+        access: site.register_of(access.holder, points, point_dims(access, op) or (), register)
+        for access in inner
+        if memory_of(access.holder) == "fragment"
+    }
+    indices = [part.total.to(index).value for part in point]
+    for value, argument in zip(indices, op.indices, strict=True):
+        if b.wrap(value).known is None:
+            named(value, argument.name_hint)
+    alone = {access for access in inner if isinstance(access, LoadOp) and _could_be_widened(access, op, site)}
+    inline_body(site.rewriter, op.body.block, b.point, indices)
+    for access in inner:
+        there = Site(site.block, access, site.rewriter)
+        known = {value: _rebuilt(there.b, part) for value, part in zip(indices, point, strict=True)}
+        stores = _rebuilt_int(there.b, may_store)
+        if access in vectors:
+            vectors[access].lower(there, _rebuilt_int(there.b, step), known, stores)
+        else:
             element = _rebuilt_int(there.b, elements.get(access, site.zero))
-            may_store = _rebuilt_int(there.b, leads) if all_run else there.b.true
-            _lower_access(access, there, element, known, may_store, access in alone)
-            site.rewriter.erase(access)
-    pair_trips(register, site)
+            _lower_access(access, there, element, known, stores, access in alone)
+        site.rewriter.erase(access)
 
 
 def _could_be_widened(load: LoadOp, parallel: ParallelOp, site: Site) -> bool:
@@ -95,11 +133,6 @@ def _rebuilt_int(b: Builder, number: Int) -> Int:
 
 def _rebuilt(b: Builder, part: Coordinate) -> Coordinate:
     return Coordinate(_rebuilt_int(b, part.varying), _rebuilt_int(b, part.fixed))
-
-
-def _register(site: Site, op: ParallelOp, access: Operation, view: SSAValue, points: Layout, register: Int) -> Int:
-    assert isinstance(access, LoadOp | StoreOp)
-    return site.register_of(view, points, point_dims(access, op) or (), register)
 
 
 def _lower_access(

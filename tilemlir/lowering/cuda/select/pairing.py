@@ -26,8 +26,11 @@ def has_pairs(target: Target) -> bool:
     return "tcgen05" in target.engines
 
 
-def pair_trips(register: Int, site: Site) -> None:
-    """Runs the trips of the loop that counts `register` two at a time. They must be independent."""
+def pair_trips(register: Int, site: Site, total: int = 0) -> None:
+    """Runs the trips of the loop that counts `register` two at a time. They must be independent.
+
+    `total` is the number of registers, if this loop takes only a part of them.
+    """
     rewriter = site.rewriter
     if not has_pairs(site.block.target) or register.known is not None:
         return
@@ -36,7 +39,7 @@ def pair_trips(register: Int, site: Site) -> None:
     body, loop = counter.block, counter.block.parent_op()
     assert isinstance(loop, scf.ForOp)
     trips = constant_int(loop.ub) or 0
-    if not marks.UNROLL.is_on(loop) or trips % 2 or trips < FEWEST_PAIRED:
+    if not marks.UNROLL.is_on(loop) or trips % 2 or max(trips, total) < FEWEST_PAIRED:
         return
     _expose_products(body, rewriter)
     ops = list(body.ops)[:-1]

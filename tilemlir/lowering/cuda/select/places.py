@@ -65,6 +65,10 @@ class Block:
     priming: set[Operation] = field(default_factory=set)
     """The ops before a role's first work. A signal among them only primes a ring, and speaks for no lane's accesses."""
     ends_overlap: set[Operation] = field(default_factory=set)
+    ends_block: set[Operation] = field(default_factory=set)
+    """The waits for wgmma that a basic block must end with."""
+    written: set[SSAValue] = field(default_factory=set)
+    """The memrefs that the launch writes."""
 
 
 def role_of(op: Operation) -> str:

@@ -48,6 +48,8 @@ def lower_group(op: CommitOp | AwaitOp, site: Site) -> None:
             b.add(nv.CommitGroupOp(queue=queue))
         else:
             b.add(nv.WaitGroupOp(queue=queue, pending=op.pending, landed=op.landed))
+    if op in site.block.ends_block:
+        b.add(nv.ScheduleBoundaryOp(site.block.barriers["idle"], site.zero.value))
 
 
 @lowers(BarrierOp)

@@ -1,0 +1,138 @@
+"""Which loads and stores of a `tile.parallel` can move a run of neighbouring points as one vector.
+
+A run of width w is the w points, along the last dimension, that start at a multiple of w.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from xdsl.dialects import arith, memref, scf
+from xdsl.dialects.builtin import i1
+from xdsl.ir import Block, Operation, SSAValue
+
+from tilemlir.analysis.accesses import Access, accesses, memory_of, root_of
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.structure import blocks_of
+from tilemlir.dialects.tile import LoadOp, ParallelOp, StoreOp, bytes_of, constant_int, element_type_of, shape_of
+from tilemlir.dialects.tile.traits import enclosing_ops, is_arithmetic, terminator
+from tilemlir.targets.description import GLOBAL
+
+VECTOR_BYTES, _WORD_BYTES = 16, 4
+_CASTS = (arith.IndexCastOp, arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp)
+_KEEPING_MULTIPLES = (arith.AddiOp, arith.SubiOp, arith.MinSIOp, arith.MaxSIOp, arith.IndexCastOp)
+_QUOTIENTS = (arith.DivSIOp, arith.DivUIOp, arith.FloorDivSIOp)
+# For each predicate that cannot cut a run at a multiple of its width, the side on which the run stands.
+_RUN_SIDE = {"slt": 0, "sge": 0, "ult": 0, "uge": 0, "sgt": 1, "sle": 1, "ugt": 1, "ule": 1}
+
+
+def vector_widths(parallel: ParallelOp, ranges: Ranges, most: int = VECTOR_BYTES) -> dict[LoadOp | StoreOp, int]:
+    """The elements, up to `most`, that each access could move at once if its memref or tile is aligned.
+
+    A vector is loaded by its run's first point and stored by the last.
+    """
+    found: dict[LoadOp | StoreOp, int] = {}
+    used = accesses(parallel)
+    if not any(memory_of(access.view) == GLOBAL for access in used):
+        return found
+    width = math.gcd(most, parallel.extents[-1], VECTOR_BYTES)
+    while width > 1:
+        for op in _Runs(parallel, ranges, width, used).contiguous:
+            if _WORD_BYTES <= width * bytes_of(element_type_of(op.holder)) <= VECTOR_BYTES and _can_move(op, used):
+                found.setdefault(op, width)
+        width //= 2
+    return found
+
+
+def global_vector_widths(parallel: ParallelOp, ranges: Ranges) -> dict[LoadOp | StoreOp, int]:
+    """Those on memrefs that are known to be aligned."""
+    widths = vector_widths(parallel, ranges).items()
+    return {op: width for op, width in widths if memory_of(op.holder) == GLOBAL and ranges.is_regular(op.holder)}
+
+
+def _can_move(op: LoadOp | StoreOp, used: list[Access]) -> bool:
+    """A load moves ahead of the other points' earlier ops, and a store behind their later ones."""
+    if memory_of(op.holder) == "fragment" or (isinstance(op, StoreOp) and op.add):
+        return False
+    same = [access for access in used if access.root is root_of(op.holder)]
+    at = next(at for at, access in enumerate(same) if access.op is op)
+    passed = same[at + 1 :] if isinstance(op, StoreOp) else [access for access in same[:at] if access.writes]
+    return all(_exclude_each_other(op, access.op) for access in passed)
+
+
+def _exclude_each_other(one: Operation, other: Operation) -> bool:
+    """Whether they stand on different sides of a branch."""
+    branch = next(parent for parent in enclosing_ops(one) if parent.is_ancestor(other))
+    return isinstance(branch, scf.IfOp) and branch.true_region.is_ancestor(one) != branch.true_region.is_ancestor(other)
+
+
+class _Runs:
+    """Sorts values by what they do along a run: stay the same, count up from a multiple of its width, or neither."""
+
+    def __init__(self, parallel: ParallelOp, ranges: Ranges, width: int, used: list[Access]) -> None:
+        self._ranges, self._width = ranges, width
+        self._written = {access.root for access in used if access.writes}
+        self._counting: set[SSAValue] = {parallel.indices[-1]}
+        self._varying = set(self._counting)
+        self.contiguous = list(self._visit(parallel.body.block))
+
+    def _are_same(self, *values: SSAValue) -> bool:
+        return self._varying.isdisjoint(values)
+
+    def _visit(self, block: Block) -> Iterator[LoadOp | StoreOp]:
+        """Enters only the branches that a whole run takes together, and no loop."""
+        for op in block.ops:
+            if isinstance(op, scf.IfOp) and self._are_same(op.cond):
+                for side in blocks_of(op):
+                    yield from self._visit(side)
+                    passed = zip(op.results, terminator(side).operands, strict=True)
+                    self._varying.update(result for result, value in passed if not self._are_same(value))
+                continue
+            if isinstance(op, LoadOp | StoreOp) and op.indices:
+                *rows, column = op.indices
+                if column in self._counting and self._are_same(*rows):
+                    yield op
+            if not self._stays_same(op):
+                self._varying.update(op.results)
+                if self._counts(op):
+                    self._counting.update(op.results)
+
+    def _stays_same(self, op: Operation) -> bool:
+        if isinstance(op, LoadOp):
+            return self._are_same(*op.indices) and root_of(op.source) not in self._written
+        if not is_arithmetic(op):
+            return False
+        if self._are_same(*op.operands):
+            return True
+        if isinstance(op, arith.CmpiOp):
+            side = _RUN_SIDE.get(arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data])
+            return side is not None and self._is_run_and_multiple(op.operands[side], op.operands[1 - side])
+        return isinstance(op, _QUOTIENTS) and self._divides_whole_runs(op)
+
+    def _counts(self, op: Operation) -> bool:
+        """An aligned run cannot straddle the point at which an integer wraps."""
+        if isinstance(op, _CASTS):
+            return op.input in self._counting and op.result.type != i1
+        if isinstance(op, arith.AddiOp) and self._is_run_and_multiple(op.rhs, op.lhs):
+            return True
+        if isinstance(op, arith.AddiOp | arith.SubiOp):
+            return self._is_run_and_multiple(op.lhs, op.rhs)
+        return isinstance(op, arith.RemSIOp | arith.RemUIOp) and self._divides_whole_runs(op)
+
+    def _divides_whole_runs(self, op: Operation) -> bool:
+        return self._is_run_and_multiple(*op.operands) and all(self._ranges[side].low >= 0 for side in op.operands)
+
+    def _is_run_and_multiple(self, run: SSAValue, other: SSAValue) -> bool:
+        return run in self._counting and self._are_same(other) and self._is_multiple(other)
+
+    def _is_multiple(self, value: SSAValue, depth: int = 6) -> bool:
+        if self._ranges[value].divisor % self._width == 0:
+            return True
+        op = value.owner
+        if isinstance(op, memref.DimOp):
+            is_row = constant_int(op.index) == len(shape_of(op.source)) - 1 and self._ranges.is_regular(op.source)
+            return is_row and VECTOR_BYTES // bytes_of(element_type_of(op.source)) % self._width == 0
+        if not depth or not isinstance(op, _KEEPING_MULTIPLES):
+            return False
+        return all(self._is_multiple(operand, depth - 1) for operand in op.operands)

@@ -1,0 +1,76 @@
+"""Loads and stores of a `tile.parallel` that move several points' elements at once, through a few registers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from tilemlir.analysis.accesses import memory_of, root_of
+from tilemlir.analysis.runs import vector_widths
+from tilemlir.dialects.nvgpu_ext import LoadVectorOp, ReadOp, StoreVectorOp, WriteOp
+from tilemlir.dialects.tile import LoadOp, ParallelOp, StoreOp, bytes_of, element_type_of
+from tilemlir.dialects.tile.layout import Layout
+from tilemlir.ir.builder import Int
+from tilemlir.lowering.cuda.select.copies import shared_run
+from tilemlir.lowering.cuda.select.places import Coordinate, Site
+from tilemlir.targets.description import GLOBAL
+
+
+def choose_vectors(op: ParallelOp, points: Layout, site: Site) -> dict[LoadOp | StoreOp, int]:
+    """The width of each access that becomes a vector. Those of shared tiles only come with one of a memref."""
+    chosen: dict[LoadOp | StoreOp, int] = {}
+    for access, width in vector_widths(op, site.block.ranges, points.run).items():
+        view = access.holder
+        if memory_of(view) != GLOBAL:
+            width = math.gcd(width, shared_run(view, site))
+        elif not site.block.ranges.is_regular(view):
+            continue
+        if width > 1 and width * bytes_of(element_type_of(view)) >= 4:
+            chosen[access] = width
+            for at in access.indices:  # remembered from here, where the points' own bounds still show
+                _ = site.block.ranges[at]
+    return chosen if any(memory_of(access.holder) == GLOBAL for access in chosen) else {}
+
+
+@dataclass(frozen=True)
+class Vector:
+    """It is built inside an unrolled loop over a run's points, where the tests of `step` cost nothing."""
+
+    op: LoadOp | StoreOp
+    width: int
+    held: SSAValue
+    """A register for each point of the run."""
+
+    def lower(self, site: Site, step: Int, known: dict[SSAValue, Coordinate], may_store: Int) -> None:
+        op, b, element = self.op, site.b, element_type_of(self.held)
+        memory, size = root_of(op.holder), self.width * bytes_of(element)
+        if isinstance(op, StoreOp):
+            b.add(WriteOp(op.value, self.held, step.value))
+            with b.when((step % self.width).eq(last := self.width - 1)):
+                offset, inside = self._place(site, known, last)
+                with b.when(inside & may_store):
+                    b.add(StoreVectorOp(memory, offset.value, self.held, (step - last).value, bytes=size))
+            return
+        fixed = memory_of(memory) == GLOBAL and memory not in site.block.written
+        with b.when((step % self.width).eq(0)):
+            offset, inside = self._place(site, known, 0)
+            if inside.known != 1:
+                with b.loop(self.width, "v", unroll=True) as further:
+                    b.add(WriteOp(b.constant(0, element), self.held, (step + further).value))
+            with b.when(inside):
+                b.add(LoadVectorOp(memory, offset.value, self.held, step.value, bytes=size, invariant=fixed))
+        site.rewriter.replace_all_uses_with(op.result, b.result(ReadOp(self.held, step.value, result=element)))
+
+    def _place(self, site: Site, known: dict[SSAValue, Coordinate], back: int) -> tuple[Int, Int]:
+        """Of the element `back` before this point's. A regular memref has all of a vector or none of it."""
+        b, view = site.b, self.op.holder
+        if memory_of(view) == GLOBAL:
+            *rows, column = self.op.indices
+            offset, _ = site.element_of(view, [*rows, (b.wrap(column) - back).value])
+            return offset, site.element_of(view, self.op.indices)[1]
+        *outer, last = (known.get(value) or site.at(b.int32(value)) for value in self.op.indices)
+        if self.op.indices[-1] in known:
+            return site.shared_offset(view, [*outer, Coordinate(last.varying, last.fixed - back)]), b.true
+        return site.shared_offset(view, [*outer, site.at(last.total - back)]), b.true
