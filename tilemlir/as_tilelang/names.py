@@ -1,0 +1,133 @@
+"""The names that stand around TileLang's kernels, module by module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, wraps
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any
+
+import tilemlir
+from tilemlir.as_tilelang.importing import Modules
+
+VERSION = "0.1.16"
+"""Of the TileLang whose language tilemlir takes."""
+
+
+@dataclass(frozen=True)
+class Chip:
+    """TileLang's `Target`. Code for CUDA takes any other vendor's chip for an sm_90a, so that it picks a path."""
+
+    name: str
+    kind = SimpleNamespace(name="cuda")
+
+    @property
+    def arch(self) -> str:
+        return self.name if self.name.startswith("sm_") else "sm_90a"
+
+    @property
+    def attrs(self) -> dict[str, str]:
+        return {"arch": self.arch}
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        return divmod(int(self.arch.removeprefix("sm_").rstrip("af")), 10)
+
+    def __str__(self) -> str:
+        return f"cuda -arch={self.arch}"
+
+
+def _for(chip: Chip, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jit` or `compile`, with TileLang's order of arguments, for the chip wherever it is asked for a CUDA card."""
+
+    @wraps(function)
+    def call(func: Any = None, out_idx: Any = None, *, target: Any = None, **options: Any) -> Any:
+        is_open = target is None or str(target).startswith(("auto", "cuda", "ascend"))
+        return function(func, target=chip.name if is_open else target, out_idx=out_idx, **options)
+
+    return call
+
+
+def _public(module: str) -> dict[str, Any]:
+    return {name: value for name, value in vars(import_module(f"tilemlir.{module}")).items() if name[0] != "_"}
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    """For TileLang's cache and its log. Our cache is never out of date, and we keep no log."""
+
+
+def _top_level(chip: Chip) -> dict[str, Any]:
+    from tilemlir.api.kernel import Kernel
+    from tilemlir.api.profiler import Profiler
+
+    shared = ("autotune", "PassConfigKey", "TensorSupplyType", "cdiv", "next_power_of_2")
+    compile = _for(chip, tilemlir.compile)
+    return {
+        **{name: getattr(tilemlir, name) for name in shared},
+        **dict.fromkeys(("disable_cache", "enable_cache", "clear_cache", "set_log_level"), _nothing),
+        "__version__": VERSION,
+        "jit": _for(chip, tilemlir.jit),
+        "compile": compile,
+        "par_compile": lambda funcs, num_workers=None, **options: [compile(func, **options) for func in funcs],
+        "JITKernel": Kernel,
+        "Profiler": Profiler,
+        "Layout": tilemlir.language.Layout,
+        "Fragment": tilemlir.language.Fragment,
+        "dtypes": tilemlir.language,
+    }
+
+
+def _nvcc(chip: Chip) -> dict[str, Any]:
+    def parse(version: str) -> tuple[int, ...]:
+        return tuple(map(int, version.split(".")[:2]))
+
+    since = {"fp16": (5, 3), "int8": (6, 1), "tensorcore": (7, 0), "bf16": (8, 0), "mbarrier": (8, 0)}
+    since |= {"fp8": (8, 9), "tma": (9, 0), "pdl": (9, 0)}
+    return {
+        **{f"have_{name}": lambda *_, first=first, **__: chip.capability >= first for name, first in since.items()},
+        "get_target_compute_version": lambda target=None: "{}.{}".format(*chip.capability),
+        "parse_compute_version": parse,
+        "is_hopper": lambda target=None: chip.capability == (9, 0),
+    }
+
+
+def _target_queries(chip: Chip) -> dict[str, Any]:
+    majors = {"volta": 7, "ampere": 8, "hopper": 9, "sm100": 10, "sm120": 12, "cdna": 0, "gfx950": 0, "hip": 0}
+    return {
+        **{f"target_is_{name}": lambda _, major=major: chip.capability[0] == major for name, major in majors.items()},
+        "determine_target": lambda target="auto", return_object=False: chip if return_object else "cuda",
+        "target_is_cuda": lambda _: True,
+        "check_cuda_availability": lambda: True,
+        "check_hip_availability": lambda: False,
+        "check_metal_availability": lambda: False,
+    }
+
+
+def modules_for(target: str) -> Modules:
+    chip = Chip(target)
+
+    def testing() -> dict[str, Any]:
+        from tilemlir.as_tilelang.testing import names_for
+
+        return names_for(chip.capability)
+
+    def top_level(*names: str) -> Callable[[], dict[str, Any]]:
+        return lambda: {name: _top_level(chip)[name] for name in names}
+
+    return {
+        "tilelang": partial(_top_level, chip),
+        "tilelang.math": top_level("cdiv", "next_power_of_2"),
+        "tilelang.cache": top_level("clear_cache"),
+        "tilelang.transform": top_level("PassConfigKey"),
+        "tilelang.transform.pass_config": top_level("PassConfigKey"),
+        "tilelang.contrib.nvcc": partial(_nvcc, chip),
+        "tilelang.testing": testing,
+        "tilelang.utils.tensor": lambda: {**testing(), "TensorSupplyType": tilemlir.TensorSupplyType},
+        **{f"tilelang.{name}": partial(_public, name) for name in ("autotuner", "layout", "profiler")},
+        "tilelang.profiler.bench": partial(_public, "profiler"),
+        **{f"tilelang.{name}.target": partial(_target_queries, chip) for name in ("utils", "backend", "cuda", "rocm")},
+        "tilelang.tvm": lambda: {"DataType": tilemlir.language.dtype},
+        "tvm": lambda: {"DataType": tilemlir.language.dtype},
+    }
