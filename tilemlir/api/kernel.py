@@ -5,15 +5,15 @@ from __future__ import annotations
 import numbers
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilemlir.api.targeting import OPEN_TARGETS, default_target, named_chip, target_of_device
 from tilemlir.driver.building import build
 from tilemlir.driver.garbage import rare_collections
-from tilemlir.driver.nvrtc import compile_source
+from tilemlir.driver.nvrtc import DegradedError, compile_source
 from tilemlir.driver.preparing import Written, prepare_function, with_fast_math
 from tilemlir.ir.fast_math import asks_for_fast_math
 from tilemlir.ir.interface import Interface, Traced
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tilemlir.performance.report import Report
     from tilemlir.runtime.plan import Plan
 
+_Product = TypeVar("_Product")
 _MOST_CORES = 1024
 HINTS = ("pass_configs", "compile_flags", "execution_backend", "target_host", "verbose", "debug_root_path")
 """TileLang's options, which tune or debug its own compiler."""
@@ -109,7 +110,7 @@ class Kernel:
     @property
     def cubin(self) -> bytes:
         """The whole file, compiled on first use. NVIDIA only; needs the `cuda` extra."""
-        return compile_source(self.source, self.target).cubin
+        return self._assembling(self.target, lambda: compile_source(self.source, self.target).cubin)
 
     @property
     def remarks(self) -> tuple[Remark, ...]:
@@ -121,7 +122,9 @@ class Kernel:
         if not isinstance(source, str):
             raise TypeError(f"a kernel's source is a str, not {type(source).__name__}")
         edited = Kernel(self._written, self.target, self._interface)
-        edited._executables[self.target] = Executable(replace(self._executable.whole.build, source=source))
+        edited._executables[self.target] = Executable(
+            replace(self._executable.whole.build, source=source, overlapping={})
+        )
         edited._is_edited = True
         return edited
 
@@ -162,9 +165,12 @@ class Kernel:
         if device == HOST:
             _warn_of_simulation(f"{self._interface.name} runs in the {self.target} simulator")
             return self.simulate(*args)
-        call = self._executable_for(self._target_for(*device)).device_call
+        call = self._executable_for(target := self._target_for(*device)).device_call
         arguments, results = complete(self._interface, args, device)
-        call(arguments)
+        try:
+            call(arguments)
+        except DegradedError:  # nothing has been launched
+            self._assembling(target, lambda: self._executables[target].device_call(arguments))
         bump_versions(self._interface, self._written.signature, args)
         return results
 
@@ -177,8 +183,12 @@ class Kernel:
         from tilemlir.targets import find_target
 
         shapes = self._interface.all_shapes(args) if args else ()
-        model = Model(self.source, find_target(self.target), self._executable.whole.build.lowered(), self._plan)
-        return model.analyse(shapes, figures).report
+
+        def analyse() -> Report:
+            model = Model(self.source, find_target(self.target), self._executable.whole.build.lowered(), self._plan)
+            return model.analyse(shapes, figures).report
+
+        return self._assembling(self.target, analyse)
 
     def as_torch_op(self, name: str) -> Any:
         """Registers the kernel with `torch.library` as "namespace::name", and returns the op."""
@@ -200,6 +210,17 @@ class Kernel:
         if OPEN_TARGETS[self._asked] not in (None, kind):
             raise TypeError(f"@{self._interface.name} has the target '{self._asked}', but a tensor is on {kind}")
         return target_of_device(kind, ordinal)
+
+    def _assembling(self, target: str, make: Callable[[], _Product]) -> _Product:
+        """Runs `make`, which needs ptxas. After a refusal that no estimate foresaw, the kernel changes form."""
+        try:
+            return make()
+        except DegradedError:
+            refused = self._executables[target].whole.build
+            if (settled := refused.settled(every=True)) is refused:
+                raise
+        self._executables[target] = Executable(settled)
+        return make()
 
     def _compiled(self) -> Kernel:
         """The kernel, once every error in its program has had the chance to show."""

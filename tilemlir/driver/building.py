@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from dataclasses import astuple, dataclass
-from functools import cache
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from tilemlir.diagnostics import Remark
+from tilemlir.diagnostics import CompileError, Remark
 from tilemlir.driver import cache as disk
 from tilemlir.driver.garbage import rare_collections
+from tilemlir.driver.nvrtc import DegradedError, compile_source
 from tilemlir.driver.preparing import Written, only_function
 
 if TYPE_CHECKING:
@@ -33,15 +35,38 @@ class Build:
     """The lowered function, perhaps without what its launches do."""
     finish: Callable[[], Build] | None = None
     """Gives the build with every kernel, unless this is it."""
+    overlapping: Mapping[int, bool] = field(default_factory=dict)
+    """By position, the kernels that could keep less in flight, and whether ptxas is likely to ask for that."""
+    restraints: Mapping[int, int] = field(default_factory=dict)
+    """By position, the value of `tile.restraint`."""
+
+    def settled(self, *, every: bool = False) -> Build:
+        """The build in which each kernel keeps as much in flight as ptxas allows.
+
+        Asking ptxas takes longer than all the passes, so unless `every`, it sees only the likely kernels.
+        """
+        asked = (position for position, is_likely in self.overlapping.items() if every or is_likely)
+        if not (tighter := {at: self.restraints.get(at, 0) + 1 for at in asked if self._is_degraded(at)}):
+            return self
+        again = build(self.written, self.target, {**self.restraints, **tighter})
+        return again.finish() if again.finish and not self.finish else again
+
+    def _is_degraded(self, position: int) -> bool:
+        with suppress(CompileError):  # the source can be had without NVRTC, and whoever needs a cubin gets the error
+            try:
+                _ = compile_source(self.source, self.target, position).cubin
+            except DegradedError:
+                return True
+        return False
 
 
-def build(written: Written, target: str) -> Build:
+def build(written: Written, target: str, restraints: Mapping[int, int] = {}) -> Build:
     unfinished: list[Compilation] = []
 
     def start() -> Compilation:
         from tilemlir.driver.compiling import Compilation
 
-        return Compilation(written.module(), target)
+        return Compilation(written.module(), target, restraints)
 
     @cache
     def finished() -> Compilation:
@@ -56,25 +81,27 @@ def build(written: Written, target: str) -> Build:
         return only_function(finished().module)
 
     def made(stage: str, compile: Callable[[], Compilation]) -> Build:
-        entry = disk.directory() and disk.Entry(stage, disk.own_version(), target, written.key())
+        form = str(sorted(restraints.items()))
+        entry = disk.directory() and disk.Entry(stage, disk.own_version(), target, form, written.key())
         if entry and (found := entry.read()):
-            source, noted, host, is_whole = json.loads(found)
+            source, noted, host, is_whole, overlapping = json.loads(found)
             remarks = tuple(Remark(*fields) for fields in noted)
         else:
             with rare_collections():
                 done = compile()
-            source, remarks, is_whole = done.source, done.remarks, done.is_whole
+            source, remarks, is_whole, overlapping = done.source, done.remarks, done.is_whole, done.overlapping()
             host = done.host_code() if entry or not is_whole else ""
             if entry:
-                entry.write(json.dumps([source, list(map(astuple, remarks)), host, is_whole]).encode())
+                entry.write(json.dumps([source, list(map(astuple, remarks)), host, is_whole, overlapping]).encode())
             if compile is start:
                 unfinished.append(done)
             if is_whole:
-                return Build(source, target, remarks, written, lowered, lowered)
-        finish = None if is_whole else lambda: made("whole source", finished)
-        return Build(source, target, remarks, written, lowered, lambda: _parse_function(host), finish)
+                return Build(source, target, remarks, written, lowered, lowered, None, dict(overlapping), restraints)
+        finish = None if is_whole else lambda: made("whole source", finished).settled()
+        host_code = partial(_parse_function, host)
+        return Build(source, target, remarks, written, lowered, host_code, finish, dict(overlapping), restraints)
 
-    return made("source", start)
+    return made("source", start).settled()
 
 
 def _parse_function(text: str) -> FuncOp:

@@ -7,14 +7,14 @@ they need, such as room.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 from xdsl.dialects.builtin import ModuleOp, UnrealizedConversionCastOp, i1
 from xdsl.ir import Block
 
 from tilemlir.analysis.structure import launches
-from tilemlir.diagnostics import collect_remarks
+from tilemlir.diagnostics import collect_remarks, remark
 from tilemlir.dialects import make_context
 from tilemlir.dialects.tile import LaunchOp, YieldOp, marks
 from tilemlir.dialects.tile.host import kernel_parameters
@@ -24,16 +24,25 @@ from tilemlir.ir.printing import print_module
 from tilemlir.targets import find_target
 from tilemlir.transforms.base import LaunchPass, is_general
 
+_GIVEN_UP = {
+    marks.NO_ROTATION: "the trips of this kernel's loops do not overlap their gemms",
+    marks.NO_OVERLAP: "this kernel waits for each gemm as soon as it has started it",
+}
+
 
 class Compilation:
-    """Making one is the first step. It works on a copy of `module`."""
+    """Making one is the first step. It works on a copy of `module`. `restraints` go by a launch's position."""
 
-    def __init__(self, module: ModuleOp, target: str) -> None:
+    def __init__(self, module: ModuleOp, target: str, restraints: Mapping[int, int] = {}) -> None:
         self.module, context = module.clone(), make_context()
         *earlier, lowering = standard_pipeline(target)
         with collect_remarks() as remarks:
-            run_passes(context, self.module, earlier)
+            variants_made = 1 + [step.name for step in earlier].index("tile-specialise")
+            run_passes(context, self.module, earlier[:variants_made])
+            self._restrain(restraints)
+            run_passes(context, self.module, earlier[variants_made:])
             pending = [launch for launch in launches(self.module) if not marks.KERNEL.is_on(launch)]
+            self._generated = set(pending)
             may_wait = find_target(target).family == "cuda" and not marks.TARGET.is_on(module)
             self._waiting = [launch for launch in pending if may_wait and is_general(launch)]
             if self._waiting:
@@ -46,6 +55,22 @@ class Compilation:
                 with internal_errors("the emitter", self.module):
                     self.source = emit_source(self.module)
         self.remarks = tuple(remarks)
+
+    def _restrain(self, restraints: Mapping[int, int]) -> None:
+        for position, restraint in restraints.items():
+            launch = launches(self.module)[position]
+            marks.RESTRAINT.set(launch, restraint)
+            if restraint in _GIVEN_UP and not is_general(launch):
+                remark(launch, f"{_GIVEN_UP[restraint]}, since ptxas would otherwise serialise its wgmmas")
+
+    def overlapping(self) -> list[tuple[int, bool]]:
+        """The position of each wgmma kernel that these passes have made, and whether ptxas is likely to refuse it."""
+        return [
+            (position, marks.CROWDED.is_on(launch) or marks.RESTRAINT.is_on(launch))
+            for position, launch in enumerate(launches(self.module))
+            if "wgmma" in self.source and launch in self._generated
+            if any(op.name == "nvgpu_ext.wgmma" for op in launch.walk())
+        ]
 
     @property
     def is_whole(self) -> bool:

@@ -15,6 +15,10 @@ SOURCE_NAME = "kernel.cu"
 _DEGRADED = re.compile(r"^.*\bC75\d\d\b.*$", re.MULTILINE)
 
 
+class DegradedError(CompileError):
+    """ptxas made a cubin, but not of the kernel as it is written."""
+
+
 @dataclass(frozen=True)
 class Compiled:
     """Each product is made on first use, so that a simulation does not pay for ptxas."""
@@ -42,7 +46,7 @@ class Compiled:
     def _assembled(self) -> tuple[bytes, str]:
         cubin, log = self._build("CUBIN", self.target, "--ptxas-options=-v")
         if messages := _DEGRADED.findall(log):
-            raise CompileError(f"ptxas could not build the kernel for {self.target} as it is written", notes=messages)
+            raise DegradedError(f"ptxas could not build the kernel for {self.target} as it is written", notes=messages)
         return cubin, log
 
     def _build(self, product: str, architecture: str, *options: str) -> tuple[bytes, str]:

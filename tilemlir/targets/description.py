@@ -273,3 +273,13 @@ class Target:
     @cached_property
     def _links(self) -> dict[tuple[str, str], Link]:
         return {(link.source, link.dest): link for link in self.links}
+
+    def without_async_gemms(self) -> Target:
+        """The same chip, whose matrix units refuse every gemm that would stay in flight on registers."""
+        units = [
+            replace(unit, rule=lambda gemm: "the assembler would serialise this kernel's asynchronous gemms")
+            if self.engines[unit.engine].finish is Finish.GROUP
+            else unit
+            for unit in self.matrix_units
+        ]
+        return replace(self, matrix_units=units)

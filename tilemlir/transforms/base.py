@@ -70,10 +70,15 @@ class LaunchPass(ModulePass):
         for launch in chosen:
             # The general variant exists to take the slower routes, so they are no news there.
             with collect_remarks() if is_general(launch) else nullcontext():
-                room = marks.ROOM.of(launch)
-                self.run(launch, target.with_room(room) if room else target)
+                self.run(launch, _as_allowed(target, launch))
         if self.CLEANS:
             clean(module, spared=set(launches(module)) - set(chosen))
+
+
+def _as_allowed(target: Target, launch: LaunchOp) -> Target:
+    if marks.RESTRAINT.of(launch) >= marks.NO_ASYNC_GEMM:
+        target = target.without_async_gemms()
+    return target.with_room(room) if (room := marks.ROOM.of(launch)) else target
 
 
 def is_general(launch: LaunchOp) -> bool:

@@ -42,4 +42,23 @@ module attributes {tile.target = "sm_90a", tile.passed = "tile-partition"} {
     }
     return
   }
+
+  // A kernel that must keep less in flight waits even in a loop that only multiplies.
+  // CHECK-LABEL: @restrained
+  // CHECK: tile.commit
+  // CHECK-NEXT: tile.await() {engine = "wgmma", pending = 0
+  // CHECK-NEXT: }
+  func.func @restrained(%n: index) {
+    tile.launch (%block) in (%n) {
+      tile.role "consumer" {
+        %a = tile.alloc : !a
+        %c = tile.alloc : !acc
+        scf.for %k = %block to %n step %n {
+          tile.gemm %a, %a, %c {tile.engine = "wgmma"} : !a, !a, !acc
+          tile.commit() {engine = "wgmma"}
+        }
+      }
+    } {tile.restraint = 2}
+    return
+  }
 }

@@ -41,7 +41,7 @@ class Schedule(LaunchPass):
         persistent &= not launch.cluster_shape  # how many clusters fit at once depends on the card
         loops = ops_of(launch, scf.ForOp)
         too_large = []
-        for loop in loops:
+        for loop in loops if marks.RESTRAINT.of(launch) < marks.NO_ROTATION else ():
             if plan_rotation(loop, target) and not fits_at_all(launch, target):
                 too_large.append(loop)
                 unmark(loop)

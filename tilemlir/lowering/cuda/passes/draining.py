@@ -19,7 +19,7 @@ from xdsl.ir import Block, Operation
 from tilemlir.analysis.accesses import accesses, memory_of, users
 from tilemlir.analysis.loops import Loop, body_of
 from tilemlir.analysis.structure import blocks_of, engine_of, launch_of, owner_of
-from tilemlir.dialects.tile import FillOp, GemmOp, LaunchOp
+from tilemlir.dialects.tile import FillOp, GemmOp, LaunchOp, marks
 from tilemlir.dialects.tile.sync import AwaitOp, CommitOp, RoleOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
@@ -39,6 +39,10 @@ class DrainWgmma(LaunchPass):
     CLEANS = False
 
     def run(self, launch: LaunchOp, target: Target) -> None:
+        if marks.RESTRAINT.of(launch) >= marks.NO_OVERLAP:
+            for commit in ops_of(launch, CommitOp):
+                if commit.engine == _ENGINE:
+                    _drain(Builder.after(commit))
         for role in launch.body.ops:
             if isinstance(role, RoleOp) and role.role == "consumer":
                 _drain_at_joins(role.body.block)

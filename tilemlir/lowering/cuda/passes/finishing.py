@@ -51,6 +51,7 @@ def _remark_on_spills(launch: LaunchOp, available: int) -> None:
         most, peak = max((most, peak), (held, position))
     if most + WORKING_REGISTERS <= available:
         return
+    marks.CROWDED.set(launch, True)
     largest = sorted((alloc for alloc, life in lives.items() if peak in life), key=_words, reverse=True)
     shares = ", ".join(f"{name_of(alloc.result)} takes {_words(alloc)}" for alloc in largest[:_MOST_NAMED])
     remark(
