@@ -53,12 +53,12 @@ def says(kernel, words):
 
 @pytest.fixture
 def refuse(monkeypatch):
-    """Stands in for a ptxas that serialises a harmless kernel the first few times that it is run."""
+    """Stands in for a ptxas that serialises a harmless fast variant the first few times that it is run."""
     run, refused = libnvrtc.run_nvrtc, []
 
     def first(how_many):
         def fussy(source, name, flags, product):
-            if product == "CUBIN" and len(refused) < how_many:
+            if product == "CUBIN" and "-DTL_ONLY=1" not in flags and len(refused) < how_many:
                 refused.append(source)
                 return b"", "ptxas info : (C7512) wgmma is serialized"
             return run(source, name, flags, product)
@@ -91,7 +91,8 @@ def test_an_unforeseen_refusal_changes_the_form(refuse, forms, remark, build):
     kernel = two_gemms(64, 32, 32)
     assert not kernel.remarks
     assert build(kernel)
-    assert says(kernel, remark) and ("wgmma" in kernel.source) == (forms < 3)
+    assert says(kernel, remark)
+    assert ("wgmma" in compile_source(kernel.source, "sm_90a", 0).ptx) == (forms < 3)
     check(kernel, 64, 32, 32)
 
 
