@@ -33,7 +33,7 @@ def _tool(name: str) -> Path:
     return Path(next(file.locate() for file in files(f"nvidia-cuda-{name}") if file.name == name))
 
 
-def _dump(flag: str, cubin: Path) -> str:
+def dump(flag: str, cubin: Path) -> str:
     environment = dict.fromkeys(("NVDISASM_PATH", "PATH"), str(_tool("nvdisasm").parent))
     command = [_tool("cuobjdump"), flag, cubin]
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
@@ -41,7 +41,7 @@ def _dump(flag: str, cubin: Path) -> str:
 
 def read_cubin(cubin: Path) -> MachineCode:
     """The main loops are the tightest with mmas, and the tightest with exponentials if that is another."""
-    code = {int(address, 16): text for address, text in _INSTRUCTION.findall(_dump("-sass", cubin))}
+    code = {int(address, 16): text for address, text in _INSTRUCTION.findall(dump("-sass", cubin))}
     loops = []
     for address, text in code.items():
         if (jump := re.match(r"BRA\b.*\b0x([0-9a-f]+)$", text)) and int(jump[1], 16) <= address:
@@ -56,5 +56,5 @@ def read_cubin(cubin: Path) -> MachineCode:
     last = max(at for at, text in code.items() if text.startswith("EXIT"))
     texts = [code[at] for at in counted] or [text for at, text in code.items() if at <= last]
     mmas = [found[0] for text in texts if (found := re.match(_MMAS, text))]
-    registers, stack = re.search(r"REG:(\d+) STACK:(\d+)", _dump("-res-usage", cubin)).groups()
+    registers, stack = re.search(r"REG:(\d+) STACK:(\d+)", dump("-res-usage", cubin)).groups()
     return MachineCode(len(texts), len(mmas), "".join(mmas[:1]), int(registers), int(stack))

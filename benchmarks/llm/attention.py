@@ -161,11 +161,12 @@ def varlen_attention_data(rng, heads, starts=(0, 150, 190), **_):
     return [*args, np.array(starts, np.int32), np.zeros(out.shape, F16)], {4: out}
 
 
-def paged_decode(T, kv_heads=8, splits=4, page=64, group=8, rows=16, step=64, d=128, gather=False):
+def paged_decode(T, kv_heads=8, splits=4, page=None, group=8, rows=16, step=64, d=128, gather=False):
     """One token for each sequence; writes each split's output and log-sum-exp. `rows` is `group`, padded.
 
-    With `page` < `step`, a trip copies several pages, or with `gather` looks up each row's page.
+    A page holds `step` rows by default. With fewer, a trip copies several, or with `gather` looks up each row's page.
     """
+    page = page or step
     batch, pages, width = T.dynamic("batch"), T.dynamic("pages"), T.dynamic("width")
     scale = d**-0.5 * LOG2E
 
@@ -238,7 +239,8 @@ def paged_decode(T, kv_heads=8, splits=4, page=64, group=8, rows=16, step=64, d=
     return paged_decode
 
 
-def paged_decode_data(rng, kv_heads, splits, page=64, group=8, step=64, d=128, length=370, **_):
+def paged_decode_data(rng, kv_heads, splits, page, group, step, d, length=370, **_):
+    page = page or step
     width = -(-length // step) * step // page
     q, k, v = (
         normal(rng, (1, kv_heads * group, d), F16),
@@ -315,11 +317,12 @@ def mla_decode(T, heads=128, rows=64, step=64, d=512, rope=64):
     return mla_decode
 
 
-def mla_decode_data(rng, heads, length=150, **_):
+def mla_decode_data(rng, heads, step, length=150, **_):
+    width = -(-length // step)
     q, cache, table = (
         normal(rng, (1, heads, 576), BF16),
-        normal(rng, (4, 64, 576), BF16),
-        np.array([[2, 0, 3]], np.int32),
+        normal(rng, (width + 1, step, 576), BF16),
+        rng.permutation(width + 1)[None, :width].astype(np.int32),
     )
     kv = cache[table[0]].reshape(-1, 576)[:length].astype(np.float64)
     p, _ = softmax(q.astype(np.float64) @ kv.T * 576**-0.5)

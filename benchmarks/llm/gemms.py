@@ -30,7 +30,7 @@ def fp8_block_gemm(T, N=4096, K=7168, bm=128, bn=128):
                 T.copy(SA[k, y * bm : (y + 1) * bm], sa)
                 T.gemm(a, b, part, transpose_B=True, clear_accum=True, policy=T.GemmWarpPolicy.FullRow)
                 for i, j in T.Parallel(bm, bn):
-                    c[i, j] += part[i, j] * (sa[i] * SB[x * bn // 128, k])
+                    c[i, j] += part[i, j] * (sa[i] * SB[(x * bn + j if bn > 128 else x * bn) // 128, k])
             T.copy(c, C[y * bm, x * bn])
 
     return fp8_block_gemm
@@ -81,10 +81,10 @@ def w4a16_gemm(T, N=8192, K=8192, bm=16, bn=128, bk=128, swapped=True):
     return w4a16_gemm
 
 
-def w4a16_gemm_data(rng, N, K, M=13, **_):
+def w4a16_gemm_data(rng, N, K, bk, M=13, **_):
     a, packed = normal(rng, (M, K), F16), rng.integers(0, 256, (N, K // 2), np.uint8)
-    s = rng.uniform(0.01, 0.02, (K // 128, N)).astype(F16)
-    w = (np.stack([packed & 15, packed >> 4], -1).reshape(N, K) - 8.0) * s.T.repeat(128, 1)
+    s = rng.uniform(0.01, 0.02, (K // bk, N)).astype(F16)
+    w = (np.stack([packed & 15, packed >> 4], -1).reshape(N, K) - 8.0) * s.T.repeat(bk, 1)
     return [a, packed, s, np.zeros((M, N), F16)], {3: a @ w.T}
 
 
@@ -126,13 +126,14 @@ def moe_gemm(T, experts=64, N=2048, K=4096, top=2, bm=128, bn=128, bk=64, gather
     return moe_gemm
 
 
-def moe_gemm_data(rng, experts, N, K, gather=True, tokens=100, **_):
-    x, w = normal(rng, (tokens if gather else 256, K), BF16), normal(rng, (experts, N, K), BF16, K**-0.5)
-    rows = np.full((2, 128), 2 * tokens, np.int32)
+def moe_gemm_data(rng, experts, N, K, bm, gather, **_):
+    tokens = bm * 25 // 32
+    x, w = normal(rng, (tokens if gather else 2 * bm, K), BF16), normal(rng, (experts, N, K), BF16, K**-0.5)
+    rows = np.full((2, bm), 2 * tokens, np.int32)
     rows[:, :tokens] = rng.permutation(2 * tokens).reshape(2, tokens)
-    y, (xs, ws) = np.zeros((2 * tokens if gather else 256, N)), wide(x, w)
+    y, (xs, ws) = np.zeros((2 * tokens if gather else 2 * bm, N)), wide(x, w)
     for block, e in enumerate((1, 0)):
-        at = rows[block, :tokens] if gather else np.arange(128) + 128 * block
+        at = rows[block, :tokens] if gather else np.arange(bm) + bm * block
         y[at] = xs[at // 2 if gather else at] @ ws[e].T
     return [x, w, rows.ravel(), np.array([1, 0], np.int32), np.zeros(y.shape, BF16)], {4: y}
 
