@@ -40,12 +40,22 @@ class Missing:
     __call__ = __bool__ = __getitem__ = __iter__ = __instancecheck__ = __mro_entries__ = _refuse
 
 
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        """`import tilelang.jit.kernel` must not replace the function `tilelang.jit`."""
+        if not (isinstance(value, _Package) and name in vars(self)):
+            super().__setattr__(name, value)
+
+
 class Finder(MetaPathFinder, Loader):
     def __init__(self, modules: Modules) -> None:
         self._modules = modules
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         return ModuleSpec(name, self, is_package=True) if name.partition(".")[0] in ("tilelang", "tvm") else None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _Package(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         prefix = module.__name__

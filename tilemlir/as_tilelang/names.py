@@ -119,6 +119,8 @@ def modules_for(target: str) -> Modules:
     return {
         "tilelang": partial(_top_level, chip),
         "tilelang.math": top_level("cdiv", "next_power_of_2"),
+        "tilelang.jit": top_level("jit", "compile", "JITKernel"),
+        "tilelang.jit.kernel": top_level("JITKernel"),
         "tilelang.cache": top_level("clear_cache"),
         "tilelang.transform": top_level("PassConfigKey"),
         "tilelang.transform.pass_config": top_level("PassConfigKey"),
