@@ -187,6 +187,7 @@ NAN, INF = math.nan, math.inf
         ("cvt.sat.f32.f32", "f4", [[NAN, -1, 0.5, 2]], [0, 0, 0.5, 1]),
         ("max.f32", "f4", [[NAN, 1, -0.0], [2, NAN, 0.0]], [2, 1, 0.0]),
         ("min.NaN.f32", "f4", [[NAN, 0.0], [2, -0.0]], [NAN, -0.0]),
+        ("max.xorsign.abs.f32", "f4", [[-3, -1, NAN], [2, -2, -5]], [-3, 2, -5]),
         ("mul.ftz.f32", "f4", [[1e-40, -1e-30], [1e30, 1e-10]], [0.0, -0.0]),
         ("set.ne.f32.f32", "f4", [[NAN, 1, 1], [1, 1, 2]], [0, 0, 1]),
         ("set.geu.f32.f32", "f4", [[NAN, 1, 1], [1, 1, 2]], [1, 1, 0]),
@@ -195,6 +196,24 @@ NAN, INF = math.nan, math.inf
 def test_corner_cases(instruction, result, inputs, expected):
     out = assemble(instruction, result, *np.array(inputs, np.float32))
     assert out.tobytes() == np.array(expected, result).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("instruction", "high", "low", "expected"),
+    [
+        ("cvt.rp.satfinite.ue8m0x2.f32", [1.5, INF, NAN], [-4, 0, 2.0**-127], [0x8081, 0xFE00, 0xFF00]),
+        ("cvt.rz.ue8m0x2.f32", [1.5, INF], [0.75, 1e-40], [0x7F7E, 0xFF00]),
+        ("cvt.rn.satfinite.e2m3x2.f32", [100, NAN], [-0.125, 1], [0x1F21, 0x1F08]),
+        (
+            "{ .reg .b8 x; cvt.rn.satfinite.e2m1x2.f32 x, %1, %2; cvt.u16.u8 %0, x; }",
+            [2.5, -100, -NAN],
+            [0.75, 0.25, 5],
+            [0x42, 0xF0, 0x76],
+        ),
+    ],
+)
+def test_floats_of_a_byte_or_less(instruction, high, low, expected):
+    assert assemble(instruction, "u2", *np.array([high, low], np.float32), arch="100a").tolist() == expected
 
 
 def test_divergent_loops_calls_tables_and_local_arrays():

@@ -183,3 +183,15 @@ def test_a_box_that_starts_before_its_tensor_is_filled_with_zeros():
     x, y = np.arange(1, 17, dtype=np.float32).reshape(2, 8), np.ones((4, 8), np.float32)
     run(source, TensorMap(x, "f32", (8, 2), (32,), (8, 4)), y, shared_bytes=4200)
     np.testing.assert_array_equal(y, np.pad(x[:, :4], ((1, 1), (4, 0))))
+
+
+def test_a_bulk_store_cannot_end_within_16_bytes():
+    body = """s[t] = t; asm volatile("fence.proxy.async;" ::: "memory"); __syncthreads();
+        if (t == 0) asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {0, 0}], [%1];"
+            "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" :: "l"(&map), "r"(at) : "memory");"""
+    source = kernel("const __grid_constant__ Map map", SHARED + body, "struct alignas(64) Map { char bytes[128]; };")
+    y = np.zeros((4, 8), np.float32)
+    run(source, TensorMap(y, "f32", (4, 4), (32,), (8, 4)), shared_bytes=128, arch="120a")
+    np.testing.assert_array_equal(y, np.arange(32).reshape(4, 8) * (np.arange(8) < 4))
+    with pytest.raises(SimulationError, match="overrun the 28-byte rows"):
+        run(source, TensorMap(y, "f32", (7, 4), (32,), (8, 4)), shared_bytes=128)

@@ -18,14 +18,19 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "tf32": np.dtype(np.float32),
     "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
     "e5m2": np.dtype(ml_dtypes.float8_e5m2),
+    "e2m3": np.dtype(ml_dtypes.float6_e2m3fn),
+    "e3m2": np.dtype(ml_dtypes.float6_e3m2fn),
+    "e2m1": np.dtype(ml_dtypes.float4_e2m1fn),
+    "ue8m0": np.dtype(ml_dtypes.float8_e8m0fnu),
 }
-DTYPES |= {f"{name}x2": DTYPES[name] for name in ("f16", "bf16", "e4m3", "e5m2", "f32", "s16", "u16")}
+SMALL_FLOATS = ("e4m3", "e5m2", "e2m3", "e3m2", "e2m1", "ue8m0")
+DTYPES |= {f"{name}x2": DTYPES[name] for name in ("f16", "bf16", "f32", "s16", "u16", *SMALL_FLOATS)}
 """The element type of each PTX type. The row of a packed type has two columns."""
 _PLACES = ("%ctaid", "%nctaid", "%clusterid", "%nclusterid", "%cluster_ctaid", "%cluster_nctaid")
 
 
 def is_float(type_name: str) -> bool:
-    return type_name.startswith(("f", "bf", "tf", "e"))
+    return type_name.startswith(("f", "bf", "tf", "e", "ue"))
 
 
 def type_bytes(type_name: str) -> int:

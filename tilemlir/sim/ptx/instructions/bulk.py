@@ -77,6 +77,9 @@ def _tensor_side(decoder: Decoder, operand: int, loads: bool, verb: str) -> _Loc
             machine.fail(f"misaligned box of {name}: byte {corner[0] * size} is no multiple of 16", thread, site)
         if not loads and min(corner) < 0:
             machine.fail(f"a bulk store to {name} cannot start at the negative coordinates {corner}", thread, site)
+        if not loads and (row := tensor.sizes[0] * size) % 16 and 0 < tensor.sizes[0] - corner[0] < tensor.box[0]:
+            problem = f"a bulk store writes whole 16-byte chunks, and would overrun the {row}-byte rows of {name}"
+            machine.fail(problem, thread, site)
         if tensor.swizzle and tensor.row_bytes != tensor.swizzle:
             machine.fail(f"the emulator does not model the box of {name}, narrower than its swizzle", thread, site)
         strides, start, inside = (size, *tensor.strides), buffer.memory.extent.first, []

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles, elementwise
-from tilemlir.sim.ptx.registers import DTYPES, Row, is_float
+from tilemlir.sim.ptx.registers import DTYPES, SMALL_FLOATS, Row, is_float
 from tilemlir.sim.ptx.rounding import MODES, flush, limits, narrow, saturate
 
 Conversion = Callable[[Row], Any]
@@ -70,15 +70,69 @@ def _to_float(decoder: Decoder, target: np.dtype[Any], origin: np.dtype[Any]) ->
     return convert
 
 
+def _to_scale(decoder: Decoder) -> Conversion:
+    """The code of a power of two, which has no sign. The code 0 is 2^-127, and 255 is NaN."""
+    upward, largest = decoder.choice("rz", "rp") == "rp", 254 if decoder.flag("satfinite") else 255
+
+    def convert(a: Row) -> Any:
+        bits = a.astype(np.float32).view(np.uint32) & 0x7FFFFFFF
+        code = (bits + 0x7FFFFF >> 23) * (bits > 0x400000) if upward else bits >> 23
+        return np.where(bits > 0x7F800000, 255, np.minimum(code, largest)).astype(np.uint8)
+
+    return convert
+
+
+def _to_small_float(decoder: Decoder, name: str) -> Conversion:
+    """The code of a float of 8 bits or fewer. A NaN becomes all ones but the sign, even where that is a number."""
+    decoder.choice("rn")
+    decoder.choice("satfinite")
+    dtype, rectifies = DTYPES[name], decoder.flag("relu")
+    largest, for_nan = float(limits(dtype).max), np.uint8((1 << limits(dtype).bits - 1) - 1)
+
+    def convert(a: Row) -> Any:
+        values = a.astype(np.float32, copy=False)
+        codes = values.clip(0 if rectifies else -largest, largest).astype(dtype).view(np.uint8)
+        return np.where(values != values, for_nan, codes)
+
+    return convert
+
+
+def _pack_small_floats(decoder: Decoder, name: str, origin: str) -> Step:
+    convert = _to_scale(decoder) if name == "ue8m0" else _to_small_float(decoder, name)
+    width = 4 if name == "e2m1" else 8
+
+    def pack(high: Row, low: Row) -> Any:
+        return convert(high).astype(np.uint16) << width | convert(low)
+
+    sources = decoder.sources(1 if origin.endswith("x2") else 2)
+    halves = sources if len(sources) == 2 else [sources[0][..., 1], sources[0][..., 0]]
+    return elementwise(pack, decoder.result(0, f"b{2 * width}"), *halves)
+
+
+def _unpack_small_floats(decoder: Decoder, target: str, name: str) -> Step:
+    decoder.choice("rn")
+    dtype, width = DTYPES[name], 4 if name == "e2m1" else 8
+    codes = (np.arange(1 << width) % (1 << limits(dtype).bits)).astype(np.uint8)
+    values = codes.view(dtype).astype(np.float32)
+    values = np.maximum(values, 0) if decoder.flag("relu") else values
+    halves = np.where(values != values, 0x7FFF, values.astype(DTYPES[target]).view(np.uint16)).astype(np.uint32)
+    pairs = (halves[:, None] << 16 | halves).ravel()
+    return elementwise(pairs.take, decoder.result(0, "b32"), *decoder.sources(1, f"b{2 * width}"))
+
+
 @compiles("cvt")
 def _convert(decoder: Decoder) -> Step:
     if len(decoder.types) != 2:
         raise UnsupportedError("it needs two known types")
     target, origin = decoder.types
+    if target[:-2] in SMALL_FLOATS:
+        return _pack_small_floats(decoder, target[:-2], origin)
+    if origin[:-2] in SMALL_FLOATS:
+        return _unpack_small_floats(decoder, target, origin[:-2])
     build = _to_float if is_float(target) else _float_to_integer if is_float(origin) else _integer_to_integer
     convert, result = build(decoder, DTYPES[target], DTYPES[origin]), decoder.result(0, target)
     if target.endswith("x2") and not origin.endswith("x2"):
-        return elementwise(lambda high, low: convert(np.array([low, high])).T, result, *decoder.sources(2))
+        return elementwise(lambda high, low: np.stack([convert(low), convert(high)], -1), result, *decoder.sources(2))
     return elementwise(convert, result, *decoder.sources(1))
 
 

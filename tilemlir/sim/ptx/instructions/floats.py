@@ -103,6 +103,14 @@ def _extreme(decoder: Decoder) -> Step:
         # -0 counts as less than +0.
         return np.where(a == b, np.where(np.signbit(a) == smallest, a, b), pick(a, b))
 
+    if decoder.flag("xorsign"):
+        decoder.choice("abs")
+
+        def signed(a: Row, b: Row) -> Any:
+            size = pick(np.abs(a), np.abs(b))
+            return np.where((np.signbit(a) != np.signbit(b)) & (size == size), -size, size)
+
+        return _finish(decoder, signed, 2)
     prepare = np.abs if len(decoder.operands) == 4 and decoder.flag("abs") else np.asarray
     if len(decoder.operands) == 4 and decoder.type == "f32":
         return _finish(decoder, lambda *values: reduce(extreme, map(prepare, values)), 3)
