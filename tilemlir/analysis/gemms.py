@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
@@ -12,9 +13,10 @@ from tilemlir.analysis.memory import lifetime, positions
 from tilemlir.analysis.points import slice_offsets
 from tilemlir.analysis.scalars import control_operands
 from tilemlir.analysis.structure import engine_of
-from tilemlir.dialects.tile import AllocOp, FillOp, GemmOp, LaunchOp, buf_type, element_type_of
+from tilemlir.dialects.tile import AllocOp, FillOp, GemmOp, LaunchOp, buf_type, element_type_of, marks
+from tilemlir.dialects.tile.layout import Layout, layout_of
 from tilemlir.dialects.tile.traits import ops_of
-from tilemlir.targets.description import GemmFacts, MatrixUnit, Target
+from tilemlir.targets.description import GemmFacts, MatrixUnit, Objection, Target
 
 
 def gemm_facts(launch: LaunchOp) -> dict[GemmOp, GemmFacts]:
@@ -58,6 +60,35 @@ def _steering(gemm: GemmOp) -> list[SSAValue]:
 
 def best_unit(facts: GemmFacts, target: Target) -> MatrixUnit | None:
     return next((unit for unit in target.matrix_units if unit.rule(facts) is None), None)
+
+
+def objection_of(unit: MatrixUnit, facts: GemmFacts, target: Target) -> Objection:
+    """None also if the unit can compute the transpose, which workers can hold as well."""
+    objection = unit.rule(facts)
+    return None if objection and target.workers and unit.rule(facts.swapped()) is None else objection
+
+
+class Oriented(NamedTuple):
+    """A gemm as its unit runs it, which may be with the operands swapped."""
+
+    a: SSAValue
+    b: SSAValue
+    transpose_a: bool
+    transpose_b: bool
+    mnk: tuple[int, int, int]
+    layout: Layout
+    """That of the unit's result."""
+
+
+def oriented(gemm: GemmOp) -> Oriented:
+    (m, n, k), layout = gemm.mnk, layout_of(root_of(gemm.c))
+    if marks.SWAPPED.is_on(gemm):
+        return Oriented(gemm.b, gemm.a, not gemm.transpose_b, not gemm.transpose_a, (n, m, k), layout.transposed())
+    return Oriented(gemm.a, gemm.b, gemm.transpose_a, gemm.transpose_b, (m, n, k), layout)
+
+
+def gemms_into(tile: SSAValue) -> list[GemmOp]:
+    return [op for op in users(tile) if isinstance(op, GemmOp) and root_of(op.c) is tile]
 
 
 def unit_of(gemm: Operation, target: Target) -> MatrixUnit:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -9,7 +10,7 @@ from functools import cached_property
 
 from xdsl.ir import Attribute
 
-from tilemlir.dialects.tile import BufType
+from tilemlir.dialects.tile import BufType, bytes_of
 from tilemlir.dialects.tile.layout import Layout
 
 GLOBAL = "global"
@@ -107,6 +108,8 @@ class CopyFacts:
     """Another role can work out when and where it copies, as that depends on nothing that the block computes."""
     read_next: bool = False
     """Between tiles: it fills a whole tile, and the next step of its block that uses that tile only reads it."""
+    column_step: int = 1
+    """A slice of its source leaves no worker out if it is a multiple of this many columns wide."""
 
     @property
     def converts(self) -> bool:
@@ -143,6 +146,12 @@ class Via:
     """If not 0, the hidden tile is this wide and the copy goes column by column."""
 
 
+def chunk_columns(copy: CopyFacts, chunk_bytes: int) -> int:
+    """The width of a `Via`'s hidden tile."""
+    width = math.lcm(chunk_bytes // bytes_of(copy.dest_element), copy.column_step)
+    return width if width and copy.tile.shape[-1] % width == 0 else copy.tile.shape[-1]
+
+
 @dataclass(frozen=True)
 class GemmFacts:
     m: int
@@ -162,6 +171,18 @@ class GemmFacts:
     shares_accumulator: bool = False
     """Its accumulator also takes a gemm that must keep it elsewhere."""
 
+    def swapped(self) -> GemmFacts:
+        """The gemm that gives the transpose: C^T = B^T A^T."""
+        return replace(
+            self,
+            m=self.n,
+            n=self.m,
+            a_element=self.b_element,
+            b_element=self.a_element,
+            transpose_a=not self.transpose_b,
+            transpose_b=not self.transpose_a,
+        )
+
 
 @dataclass(frozen=True)
 class MatrixUnit:
@@ -172,6 +193,8 @@ class MatrixUnit:
     scopes: tuple[str, str, str]
     """Where it takes a, b and c."""
     slow: str = ""
+    grids: Callable[[GemmFacts, int], Sequence[Layout]] = lambda gemm, workers: ()
+    """On a chip with `Workers`: the layouts in which this many of them can hold its result, best first."""
     takes_fragment: Callable[[int, bool], bool] = lambda size, transposed: False
     """From its element size and whether it is transposed: whether `a` may also be a fragment."""
     overwrites: bool = True
@@ -191,6 +214,8 @@ class Usage:
     """For a gemm operand, the dimension that is summed over."""
     beside_accumulator: bool = False
     """It is copied to or from an accumulator."""
+    swapped: bool = False
+    """It is the accumulator of gemms that compute its transpose."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.ir import Attribute, SSAValue
@@ -24,7 +25,7 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.ir.builder import Builder, is_float
-from tilemlir.targets.description import Direct, Finish, Objection, Target, Via
+from tilemlir.targets.description import CopyFacts, Direct, Finish, Objection, Target, Via, chunk_columns
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.views import derived_name
 
@@ -35,13 +36,13 @@ class CopyRouter:
         self._analysis = CopyAnalysis(launch)
         self._carriers = 0
 
-    def place(self, copy: CopyOp, spare_bytes: float = math.inf) -> None:
+    def place(self, copy: CopyOp, spare_bytes: float = math.inf, column_step: int = 1) -> None:
         """`spare_bytes` is the room for a hidden tile that would only make the copy faster."""
         source, dest = memory_of(copy.source), memory_of(copy.dest)
+        facts = replace(self._analysis.facts(copy, spare_bytes), column_step=column_step)
         if root_of(copy.source) is root_of(copy.dest):  # it must read all before it writes
-            self._split(copy, Via(source, convert_first=True))
+            self._split(copy, Via(source, convert_first=True), facts)
             return
-        facts = self._analysis.facts(copy, spare_bytes)
         objection = None
         for route in self._target.routes.get((source, dest), ()):
             if (refusal := route.rule(facts) or self._take_token(route)) is not None:
@@ -52,7 +53,7 @@ class CopyRouter:
             if isinstance(route, Direct):
                 marks.ENGINE.set(copy, route.engine)
             else:
-                self._split(copy, route)
+                self._split(copy, route, facts)
             return
         raise CompileError(
             f"{self._target.name} cannot copy {name_of(copy.source)} in {source} to {name_of(copy.dest)} in {dest}: "
@@ -68,12 +69,11 @@ class CopyRouter:
             self._carriers += 1
         return None
 
-    def _split(self, copy: CopyOp, via: Via) -> None:
+    def _split(self, copy: CopyOp, via: Via, facts: CopyFacts) -> None:
         b = Builder.before(copy)
         element = element_type_of(copy.dest if via.convert_first else copy.source)
         *rows, columns = shape_of(copy.tile)
-        width = via.chunk_bytes // bytes_of(element)
-        width = width if width and columns % width == 0 else columns
+        width = chunk_columns(facts, via.chunk_bytes)
         name = derived_name(copy.dest if copy.is_load else copy.source, via.scope)
         pad = copy.pad if copy.pad is None or via.convert_first else _exactly(copy.pad, element)
         with b.loop(columns, "column", b.index(0).type, step=width, unroll=True) as column:
@@ -94,7 +94,7 @@ class CopyRouter:
             marks.ENGINE.set(pad_afterwards(b, copy), self._target.elementwise_engine)
         erase(copy)
         self.place(first)
-        self.place(second)
+        self.place(second, column_step=facts.column_step)
 
 
 def pad_afterwards(b: Builder, copy: CopyOp) -> ParallelOp:

@@ -133,6 +133,14 @@ class Layout:
         modes = self.dims[dim]
         return [(mode, math.prod(inner.extent for inner in modes[at + 1 :])) for at, mode in enumerate(modes)]
 
+    def warps_along(self, dim: int, warp: int) -> int:
+        """How many warps of `warp` workers share a dimension out."""
+        modes = cut_at_warps(self.dims[dim], warp)
+        return math.prod(mode.extent for mode in modes if mode.worker and mode.stride >= warp)
+
+    def transposed(self, really: bool = True) -> Layout:
+        return Layout(self.dims[::-1], self.swizzle) if really else self
+
     def project(self, dims: Sequence[int | None]) -> Layout:
         """The fragment whose dimensions are these of ours; None is a new dimension of size 1."""
         return Layout(() if dim is None else self.dims[dim] for dim in dims).compact()

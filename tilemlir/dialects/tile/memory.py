@@ -175,7 +175,7 @@ class CopyOp(TileAccess, PointwiseOp, HasCanonicalForm):
 
     @property
     def overwrites(self) -> bool:
-        return self.peer != "dest"
+        return self.peer != "dest" and not self.add
 
     @property
     def window_dims(self) -> tuple[int, ...]:
@@ -208,9 +208,11 @@ class CopyOp(TileAccess, PointwiseOp, HasCanonicalForm):
     def verify_(self) -> None:
         if self.is_load and self.is_store:
             raise VerifyException("tile.copy needs a tile on one side, but both operands are memrefs")
-        if self.add and not self.is_store:
+        # The compiler also adds an accumulator into registers as it leaves the matrix unit's own memory.
+        unloads = self.memref is None and marks.ENGINE.is_on(self)
+        if self.add and not (self.is_store or unloads):
             raise VerifyException("'add' applies only to a copy into a memref")
-        if self.add:
+        if self.add and self.is_store:
             _check_addable(self.dest)
         if self.pad is not None:
             if not self.is_load:

@@ -110,7 +110,8 @@ class Device:
 
     def _copy(self, op: tile.CopyOp, source: Any, dest: Any, *indices: Numbers) -> None:
         if op.memref is None:
-            dest.write(convert_as_copy(source.read(op), dest.data.dtype).copy())
+            moved = convert_as_copy(source.read(op), dest.data.dtype)
+            dest.write(dest.read(op) + moved if op.add else moved.copy())
             return
         memref, buffer = (source, dest) if op.is_load else (dest, source)
         numbers = [int(index) for index in indices]
