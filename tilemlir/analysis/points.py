@@ -41,10 +41,11 @@ def slice_offsets(view: SSAValue) -> list[tuple[int, SSAValue]]:
     return [(dim, offset) for op in slices for dim, offset in enumerate(op.offsets, rank - len(op.offsets))]
 
 
-def blocked_layout(shape: Sequence[int], workers: int, vector: int, *, exact: bool = False) -> Layout:
+def blocked_layout(shape: Sequence[int], workers: int, vector: int, *, exact: bool = False, across: int = 0) -> Layout:
     """Neighbouring workers take neighbouring runs of up to `vector` elements, so that their accesses coalesce.
 
-    Unless `exact`, runs get shorter rather than leave workers idle.
+    Unless `exact`, runs get shorter rather than leave workers idle. With `across`, no more workers than that share a
+    row, as far as the rows can be dealt out evenly to the others.
     """
     while vector > 1 and not exact and (shape[-1] % vector or math.prod(shape) < vector * workers):
         vector //= 2
@@ -57,6 +58,8 @@ def blocked_layout(shape: Sequence[int], workers: int, vector: int, *, exact: bo
         share = min(spare, 1 << (size // run - 1).bit_length())
         if math.prod(shape[: len(shape) - len(dims) - 1]) >= spare and (even := math.gcd(size // run, spare)) >= 4:
             share = even
+        if across and not dims:
+            share = min(share, max(across, spare // math.prod(rows & -rows for rows in shape[:-1])))
         rounds = -(-size // (run * share))
         modes = [Mode(rounds, register_stride * run), Mode(share, worker_stride, True), Mode(run, register_stride)]
         dims.insert(0, modes)

@@ -13,6 +13,7 @@ from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 from tilemlir.analysis.loops import Loop, alternatives
 from tilemlir.dialects.tile import LaunchOp, ParallelOp, constant_int, marks, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, MOST_BLOCKS, CoreCountOp
+from tilemlir.dialects.tile.sync import PositionOp
 from tilemlir.dialects.tile.traits import is_arithmetic, is_control_flow
 
 _INDEX_LIMIT = 2**63
@@ -116,6 +117,8 @@ class Ranges:
         if isinstance(op, memref.DimOp):
             dim = constant_int(op.index)
             return self.size(op.source, dim) if dim is not None and 0 <= dim < len(shape_of(op.source)) else Range(0)
+        if isinstance(op, PositionOp):
+            return Range(0, op.slots - 1)
         if isinstance(op, CoreCountOp):
             return Range(1)
         assert not isinstance(op, Block)
@@ -206,6 +209,9 @@ def _of_arithmetic(op: Operation, inputs: list[Range]) -> Range:
         return Range(0, marks.COORDINATE.of(op))
     if isinstance(op, arith.IndexCastOp | arith.ExtSIOp | arith.TruncIOp):
         return inputs[0]
+    if isinstance(op, arith.ExtUIOp):
+        assert isinstance(op.input.type, IntegerType)
+        return inputs[0] if inputs[0].low >= 0 else Range(0, 2**op.input.type.bitwidth - 1)
     if len(inputs) < 2:
         return Range()
     a, b = inputs[-2:]
@@ -225,7 +231,10 @@ def _of_arithmetic(op: Operation, inputs: list[Range]) -> Range:
         case arith.SelectOp():
             return Range(min(a.low, b.low), max(a.high, b.high), common)
         case arith.AndIOp() if max(a.low, b.low) >= 0:
-            return Range(0, min(side.high for side in (a, b) if side.low >= 0))
+            lowest_bit = max(side.divisor & -side.divisor for side in (a, b))
+            return Range(0, min(side.high for side in (a, b) if side.low >= 0), lowest_bit)
+        case arith.ShRSIOp() if -math.inf < a.low < 0 <= b.low < 64 and math.isfinite(a.high):
+            return Range(int(a.low) >> int(b.low), max(int(a.high), 0) >> int(b.low))
         case arith.ShLIOp() if 0 <= b.low == b.high < 32:
             shifted = Range(a.low * 2**b.low, a.high * 2**b.low, a.divisor << int(b.low))
             return shifted if shifted.fits(64) else Range(divisor=math.gcd(shifted.divisor, _INDEX_LIMIT))
@@ -244,4 +253,6 @@ def _of_arithmetic(op: Operation, inputs: list[Range]) -> Range:
             return Range(0, max(0, min(a.high, b.high - 1)), common)
         case arith.ShRSIOp() | arith.ShRUIOp() if math.isfinite(a.high) and b.low < 64:
             return Range(0, int(a.high) >> int(b.low))
+        case arith.OrIOp() | arith.XOrIOp() if math.isfinite(a.high + b.high):
+            return Range(0, 2 ** int(max(a.high, b.high)).bit_length() - 1)
     return Range()

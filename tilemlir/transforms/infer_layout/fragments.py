@@ -200,9 +200,19 @@ class FragmentInference:
                     self._tiles[source] = wishes[op]
                     self._spread([source])
             elif op not in self._points:
-                deal = blocked_layout if engine_of(op) == self._engine else _line_by_line
-                points = deal(op.extents, self._count, self._vector(op))
-                self._spread(self._fix(op, points))
+                self._spread(self._fix(op, self._deal(op)))
+
+    def _deal(self, op: PointwiseOp) -> Layout:
+        """A row that is reduced goes to few workers, since each doubling of them costs a shuffle for every row."""
+        vector = self._vector(op)
+        if engine_of(op) != self._engine:
+            return _line_by_line(op.extents, self._count, vector)
+        is_reduced = _fragment_accesses(op) and any(
+            not fold.KEEPS_AXIS and shape_of(fold.sources[0]) == op.extents and fold.axis == len(op.extents) - 1
+            for fold in ops_of(self._launch, FoldOp)
+        )
+        across = max(_LINE_BYTES // _VECTOR_BYTES, _WARP // vector) if is_reduced else 0
+        return blocked_layout(op.extents, self._count, vector, across=across)
 
     def _blocked(self, tile: SSAValue) -> Layout:
         return blocked_layout(shape_of(tile), self._count, _VECTOR_BYTES // buf_type(tile).element_bytes)

@@ -9,22 +9,24 @@ APPROXIMATIONS = {"arith.divf": "fast_divide", **{f"math.{name}": f"fast_{name}"
 """The helper that stands for each f32 op whose flags allow it."""
 
 
-def _instruction(name: str, instruction: str, parameters: str = "x") -> str:
-    declared = ", ".join(f"float {parameter}" for parameter in parameters)
-    operands = ", ".join(f"%{number}" for number in range(len(parameters) + 1))
-    inputs = ", ".join(f'"f"({parameter})' for parameter in parameters)
-    return asm_function("float", f"{name}({declared})", f"{instruction}.f32 {operands};", '"=f"(y)', inputs)
+def _instruction(name: str, instruction: str) -> str:
+    return asm_function("float", f"{name}(float x)", f"{instruction}.f32 %0, %1;", '"=f"(y)', '"f"(x)')
 
 
 _INSTRUCTIONS = {
     "fast_exp2": "ex2.approx.ftz",
     "fast_log2": "lg2.approx.ftz",
     "fast_tanh": "tanh.approx",
-    **{f"fast_{name}": f"{name}.approx.ftz" for name in ("sin", "cos", "rsqrt", "sqrt")},
+    **{f"fast_{name}": f"{name}.approx.ftz" for name in ("sin", "cos", "rcp", "rsqrt", "sqrt")},
 }
 FUNCTION_HELPERS = {
     **{name: _instruction(name, instruction) for name, instruction in _INSTRUCTIONS.items()},
-    "fast_divide": _instruction("fast_divide", "div.full", "ab"),
+    "fast_divide": """\
+// What div.full does, spelt out so that the quotients of one divisor share all but two multiplications.
+TL_DEVICE float fast_divide(float a, float b) {
+  const float scale = ::fabsf(b) > 0x1p126f ? 0.25f : ::fabsf(b) < 0x1p-126f ? 0x1p24f : 1.0f;
+  return a * scale * tl::fast_rcp(b * scale);
+}""",
     "fast_exp": "TL_DEVICE float fast_exp(float x) { return tl::fast_exp2(x * 1.44269504f); }",
     "fast_log": "TL_DEVICE float fast_log(float x) { return tl::fast_log2(x) * 0.69314718f; }",
     "fast_log10": "TL_DEVICE float fast_log10(float x) { return tl::fast_log2(x) * 0.30103f; }",
