@@ -63,6 +63,11 @@ def is_aligned_window(copy: CopyOp, ranges: Ranges, alignment: int) -> bool:
     return runs_along_rows(copy) and columns * size % alignment == 0
 
 
+def piece_bytes(array: SSAValue, ranges: Ranges, most: int) -> int:
+    """The widest aligned access to a memref's rows, where a regular one allows `most`."""
+    return most if ranges.is_regular(array) else max(ranges.ragged_alignment(array), bytes_of(element_type_of(array)))
+
+
 def _is_read_next(copy: CopyOp) -> bool:
     step = copy.next_op if is_whole(copy.dest) else None
     while step is not None:
@@ -103,6 +108,7 @@ class CopyAnalysis:
             memref_rank=len(offsets),
             in_order=runs_along_rows(copy),
             regular=self.ranges.is_regular(array),
+            ragged=self.ranges.ragged_alignment(array),
             column_divisor=offsets[-1].divisor,
             negative_column=offsets[-1].low < 0,
             negative_offset=any(offset.low < 0 for offset in offsets),

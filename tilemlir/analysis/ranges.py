@@ -52,10 +52,15 @@ class Ranges:
     def __init__(self, launch: LaunchOp, regular: Iterable[int] = ()) -> None:
         """`regular` are the positions of more arguments to take as regular, to see what that would prove."""
         self._regular = {*marks.ALIGNED.of(launch), *regular}
+        self._ragged = dict(enumerate(marks.RAGGED.of(launch)))
         self._known: dict[SSAValue, Range] = {}
 
     def is_regular(self, array: SSAValue) -> bool:
         return isinstance(array, BlockArgument) and array.index in self._regular
+
+    def ragged_alignment(self, array: SSAValue) -> int:
+        """For a memref that is not regular, the bytes on whose multiples its rows start, or 0 if nothing is known."""
+        return self._ragged.get(array.index, 0) if isinstance(array, BlockArgument) else 0
 
     def __getitem__(self, value: SSAValue) -> Range:
         # An explicit stack, since a chain of arithmetic may be longer than Python's.
@@ -79,7 +84,7 @@ class Ranges:
     def size(self, array: SSAValue, dim: int) -> Range:
         if (size := shape_of(array)[dim]) != DYNAMIC_INDEX:
             return Range(size, size, size)
-        return Range(1, MAX_REGULAR_SIZE) if self.is_regular(array) else Range(0)
+        return Range(1, MAX_REGULAR_SIZE) if self.is_regular(array) or self.ragged_alignment(array) else Range(0)
 
     def has_trips(self, loop: scf.ForOp) -> bool:
         """Whether the loop is sure to run at least once."""

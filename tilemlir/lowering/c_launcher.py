@@ -196,9 +196,10 @@ class LauncherPrinter(CPrinter):
         sizes, pitches = self.sizes[op.memref], self.strides[op.memref][:-1]
         alignment = op.alignment
         elements = max(alignment // bytes_of(element_type_of(op.memref)), 1)
+        row_step, tested = (1, []) if op.ragged else (elements, sizes[-1:])
         tests = [f"tl::in_steps({size}, 1, {MAX_REGULAR_SIZE})" for size in sizes[:-1]]
-        tests += [f"tl::in_steps({size}, {elements}, {MAX_REGULAR_SIZE})" for size in sizes[-1:]]
-        tests += [f"tl::in_steps({pitch}, {elements}, {MAX_REGULAR_PITCH})" for pitch in pitches if pitch != sizes[-1]]
+        tests += [f"tl::in_steps({size}, {row_step}, {MAX_REGULAR_SIZE})" for size in sizes[-1:]]
+        tests += [f"tl::in_steps({pitch}, {elements}, {MAX_REGULAR_PITCH})" for pitch in pitches if pitch not in tested]
         if alignment > 1:
             tests.append(f"uintptr_t({self[op.memref]}) % {alignment} == 0")
         return Expr(" && ".join(tests) or "true", AND)

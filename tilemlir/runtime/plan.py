@@ -33,6 +33,8 @@ from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.interpreter.evaluator import Evaluator
 
 _REMEMBERED_CALLS = 1024
+LEAST_FITTED_BYTES = 64 * 1024
+"""Smaller calls take no longer in a general variant than their launch does."""
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,13 @@ class Array:
     misalignment: int
     """Its address, modulo every alignment that the host code asks about."""
 
-    def is_regular(self, alignment: int) -> bool:
-        pitches = self.strides[:-1]
+    def is_regular(self, alignment: int, ragged: bool = False) -> bool:
+        pitches, row = self.strides[:-1], () if ragged else self.shape[-1:]
         return (
             self.misalignment % alignment == 0
             and all(1 <= size <= MAX_REGULAR_SIZE for size in self.shape)
             and all(1 <= pitch <= MAX_REGULAR_PITCH for pitch in pitches)
-            and all(extent * self.dtype.itemsize % alignment == 0 for extent in (*pitches, *self.shape[-1:]))
+            and all(extent * self.dtype.itemsize % alignment == 0 for extent in (*pitches, *row))
         )
 
 
@@ -89,7 +91,8 @@ class Plan:
         self.signature = signature
         self._function = function
         self._kernels = {op: (position, kernel_parameters(op)) for position, op in enumerate(launches(function))}
-        self._alignment = math.lcm(*(op.alignment for op in function.walk() if isinstance(op, IsRegularOp)))
+        self.tests = [op for op in function.walk() if isinstance(op, IsRegularOp)]
+        self.alignment = math.lcm(*(op.alignment for op in self.tests))
         self._evaluate = lru_cache(_REMEMBERED_CALLS)(self._run_host_code)
 
     def launches(self, checked: Sequence[ArrayInfo | np.generic], cores: int) -> tuple[Launch, ...]:
@@ -103,7 +106,7 @@ class Plan:
         assert isinstance(parameter, MemrefParameter)
         if parameter.strides is not None:
             strides = tuple(s if fixed is None else fixed for fixed, s in zip(parameter.strides, strides, strict=True))
-        return Array(argument, info.dtype, info.shape, strides, info.address % self._alignment)
+        return Array(argument, info.dtype, info.shape, strides, info.address % self.alignment)
 
     def _run_host_code(self, facts: tuple[Array | bytes, ...], cores: int) -> tuple[Launch, ...]:
         arguments = [
@@ -119,7 +122,7 @@ class Plan:
         host = Evaluator(
             {
                 LaunchOp.name: launch,
-                IsRegularOp.name: lambda op, array: np.bool_(array.is_regular(op.alignment)),
+                IsRegularOp.name: lambda op, array: np.bool_(array.is_regular(op.alignment, op.ragged)),
                 StrideOp.name: lambda op, array: np.int64(array.strides[op.dim]),
                 CoreCountOp.name: lambda op: np.int64(cores * (2 if op.kind == "vector" else 1)),
                 "nvgpu_ext.tensor_map": _tensor_map,

@@ -97,6 +97,8 @@ class CopyFacts:
     """The window's dimensions are in the memref's order, and the last is the memref's last."""
     regular: bool = True
     """The memref passes `tile.is_regular`."""
+    ragged: int = 0
+    """If not 0, the memref is not regular: its rows start on multiples of this many bytes, and end anywhere."""
     column_divisor: int = 0
     """The offset in the memref's last dimension is a multiple of this many elements; 0 if it is 0."""
     negative_column: bool = False

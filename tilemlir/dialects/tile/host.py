@@ -25,11 +25,13 @@ class IsRegularOp(PlainOp):
 
     Its address, its last size and each of its strides but the last, in bytes, are multiples of `alignment`; those
     strides are from 1 to `MAX_REGULAR_PITCH` elements; and every size is from 1 to `MAX_REGULAR_SIZE`.
+    With `ragged`, the last size need not be a multiple, so rows start aligned but end anywhere.
     """
 
     name = "tile.is_regular"
     memref = operand_def(MemRefType)
     alignment = fields.integer()
+    ragged = fields.flag()
     result = result_def(i1)
     traits = traits_def(KnownAttributes(), Pure())
 

@@ -17,9 +17,11 @@ class _Points(Decision[Layout]):
 
 
 TARGET = Text("tile.target", "on the module: the chip that it is compiled for")
+FITTED = Numbers("tile.fitted", "on the module: for each argument, a ragged alignment, 0 for regular, or -1 for any")
 PASSED = Text("tile.passed", "on the module: the passes that have run")
 VARIANT = Text("tile.variant", "on a launch: fast, general or batched")
 ALIGNED = Numbers("tile.aligned", "on a launch: the arguments that are known to pass tile.is_regular")
+RAGGED = Numbers("tile.ragged", "on a launch: for each argument, the alignment of the ragged test that it passes, or 0")
 ENGINE = Text("tile.engine", "on an op that touches memory: the engine that runs it")
 RELU = Flag("tile.relu", "on a copy: negative elements become zero on the way")
 WORKERS = Number("tile.workers", "on a launch: how many workers share each elementwise op")

@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, overwrites, users
-from tilemlir.analysis.copies import is_aligned_window, is_unload, lies_as_accumulator
+from tilemlir.analysis.copies import is_aligned_window, is_unload, lies_as_accumulator, piece_bytes
 from tilemlir.analysis.gemms import gemm_facts
 from tilemlir.analysis.points import blocked_layout, covers, dims_of, slice_offsets, view_layout
 from tilemlir.analysis.ranges import Ranges
@@ -220,9 +220,9 @@ class FragmentInference:
     def _vector(self, op: Operation) -> int:
         """Elements in 16 bytes of the memory that the op reaches; 1 if it cannot reach them at once."""
         if isinstance(op, CopyOp) and op.memref is not None:
-            if not (self._ranges.is_regular(op.memref) and is_aligned_window(op, self._ranges, _VECTOR_BYTES)):
+            if not is_aligned_window(op, self._ranges, _VECTOR_BYTES):
                 return 1
-            return _VECTOR_BYTES // bytes_of(element_type_of(op.memref))
+            return piece_bytes(op.memref, self._ranges, _VECTOR_BYTES) // bytes_of(element_type_of(op.memref))
         if run := self._global_run(op):
             return run
         # Ops on shared tiles alone, other than copies, give neighbouring lanes neighbouring banks.
