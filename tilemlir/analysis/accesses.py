@@ -107,5 +107,12 @@ def overwrites(op: Operation, tile: SSAValue) -> bool:
     return isinstance(op, TileAccess) and op.overwrites
 
 
+def only_loads(op: Operation) -> bool:
+    """Whether `op` brings elements from memrefs into one tile and does nothing else: a copy, or a gather."""
+    used = accesses(op)
+    sides = {(access.writes, memory_of(access.view) == GLOBAL) for access in used}
+    return sides == {(False, True), (True, False)} and sum(access.writes for access in used) == 1
+
+
 def written_memrefs(launch: Operation) -> set[SSAValue]:
     return {access.view for access in accesses(launch) if access.writes and memory_of(access.view) == GLOBAL}

@@ -10,8 +10,11 @@ from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, is_whole, memory_of, root_of, statement_of, users, written_memrefs
+from tilemlir.analysis.points import slice_offsets
 from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.runs import slice_columns
 from tilemlir.analysis.scalars import control_operands, dependencies
+from tilemlir.analysis.structure import enclosing_loops
 from tilemlir.dialects.tile import (
     PORTABLE_SCOPES,
     CopyOp,
@@ -77,6 +80,14 @@ def _is_read_next(copy: CopyOp) -> bool:
     return False
 
 
+def _slice_rows(view: SSAValue, ranges: Ranges) -> int:
+    shape, whole = shape_of(view), shape_of(root_of(view))
+    if len(shape) != 2 or shape[-1] != whole[-1]:
+        return 1
+    starts = (ranges[offset].divisor for dim, offset in slice_offsets(view) if dim == len(whole) - 2)
+    return math.gcd(shape[0], whole[-2], *starts)
+
+
 class CopyAnalysis:
     def __init__(self, launch: LaunchOp) -> None:
         self.ranges = Ranges(launch)
@@ -105,6 +116,10 @@ class CopyAnalysis:
             add=copy.add,
             padded=copy.pad is not None and not is_zero_bits(copy.pad),
             limited=bool(copy.limits),
+            limit_divisor=self.ranges[copy.limits[-1]].divisor if copy.limits else 0,
+            repeated=any(self.ranges.most_trips(loop) > 1 for loop in enclosing_loops(copy)),
+            slice_columns=0 if whole else slice_columns(copy.tile, self.ranges),
+            slice_rows=0 if whole else _slice_rows(copy.tile, self.ranges),
             memref_rank=len(offsets),
             in_order=runs_along_rows(copy),
             regular=self.ranges.is_regular(array),

@@ -18,13 +18,14 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, slot_of, users
 from tilemlir.analysis.gemms import unit_of
+from tilemlir.analysis.liveness import boxes_overlap, slice_box
 from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.memory import buffer_count, byte_range
-from tilemlir.analysis.points import covers, dims_of, slice_offsets
+from tilemlir.analysis.points import covers, dims_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, enclosing_loops, engine_of, owner_of, statements
 from tilemlir.analysis.windows import Windows
-from tilemlir.dialects.tile import AllocOp, CopyOp, LaunchOp, StoreOp, constant_int, element_type_of, marks, shape_of
+from tilemlir.dialects.tile import AllocOp, CopyOp, LaunchOp, StoreOp, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.interfaces import PointwiseOp
 from tilemlir.dialects.tile.layout import Layout
 from tilemlir.dialects.tile.sync import AdvanceOp
@@ -182,7 +183,7 @@ class Hazards:
             return Touch(engine, access.view, access.writes or adds, owner="add" if adds else None, window=access.op)
         slot = slot_of(access.view)
         ahead = slot.ahead if slot else 0
-        box, owner = _box(access.view), self._owner(statement, access)
+        box, owner = slice_box(access.view), self._owner(statement, access)
         return Touch(
             engine, access.root, access.writes, ahead, box, owner, lands_on=self._lands_on(engine, access.root)
         )
@@ -192,7 +193,7 @@ class Hazards:
         engines = self._target.engines
         if engines[engine].finish is not Finish.TOKEN:
             return ""
-        streams = {engines[name].stream for op in users(root) if (name := engine_of(op)) not in ("", engine)}
+        streams = {engines[name].stream for op in users(root) if (name := engine_of(op))} - {engines[engine].stream}
         return streams.pop() if len(streams) == 1 else engines[self._target.elementwise_engine].stream
 
     def _owner(self, statement: Operation, access: Access) -> Hashable:
@@ -259,7 +260,7 @@ class Hazards:
                 lands_later = isinstance(other.owner, Layout) and self._target.engines[other.engine].asynchronous
                 if touch.owner is not None and touch.owner == other.owner and not lands_later:
                     continue
-                if touch.box and other.box and not all(map(_overlap, touch.box, other.box)):
+                if touch.box and other.box and not boxes_overlap(touch.box, other.box):
                     continue
             yield other, position
 
@@ -281,18 +282,3 @@ class Hazards:
             return False
         sides = [{touch for op in block.ops for touch in self._under(op)} for block in blocks_of(inner)]
         return (before in sides[0] and after in sides[1]) or (before in sides[1] and after in sides[0])
-
-
-def _overlap(one: range, other: range) -> bool:
-    return one.start < other.stop and other.start < one.stop
-
-
-def _box(view: SSAValue) -> tuple[range, ...] | None:
-    offsets = slice_offsets(view)
-    if not offsets or any(constant_int(offset) is None for _, offset in offsets):
-        return None
-    starts = [0] * (max(dim for dim, _ in offsets) + 1)
-    for dim, offset in offsets:
-        starts[dim] += constant_int(offset) or 0
-    lengths = (1,) * (len(starts) - len(shape_of(view))) + shape_of(view)
-    return tuple(range(start, start + length) for start, length in zip(starts, lengths, strict=True))

@@ -1,6 +1,6 @@
 """Which loads and stores of a `tile.parallel` can move a run of neighbouring points as one vector.
 
-A run of width w is the w points, along the last dimension, that start at a multiple of w.
+A run of width w is the w points, along one dimension, that start at a multiple of w. It is the last by default.
 """
 
 from __future__ import annotations
@@ -13,13 +13,14 @@ from xdsl.dialects.builtin import i1
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.analysis.accesses import Access, accesses, memory_of, root_of
+from tilemlir.analysis.points import slice_offsets
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import blocks_of
 from tilemlir.dialects.tile import LoadOp, ParallelOp, StoreOp, bytes_of, constant_int, element_type_of, shape_of
 from tilemlir.dialects.tile.traits import enclosing_ops, is_arithmetic, terminator
 from tilemlir.targets.description import GLOBAL
 
-VECTOR_BYTES, _WORD_BYTES = 16, 4
+VECTOR_BYTES, WORD_BYTES = 16, 4
 _CASTS = (arith.IndexCastOp, arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp)
 _KEEPING_MULTIPLES = (arith.AddiOp, arith.SubiOp, arith.MinSIOp, arith.MaxSIOp, arith.IndexCastOp)
 _QUOTIENTS = (arith.DivSIOp, arith.DivUIOp, arith.FloorDivSIOp)
@@ -27,7 +28,9 @@ _QUOTIENTS = (arith.DivSIOp, arith.DivUIOp, arith.FloorDivSIOp)
 _RUN_SIDE = {"slt": 0, "sge": 0, "ult": 0, "uge": 0, "sgt": 1, "sle": 1, "ugt": 1, "ule": 1}
 
 
-def vector_widths(parallel: ParallelOp, ranges: Ranges, most: int = VECTOR_BYTES) -> dict[LoadOp | StoreOp, int]:
+def vector_widths(
+    parallel: ParallelOp, ranges: Ranges, most: int = VECTOR_BYTES, dim: int = -1
+) -> dict[LoadOp | StoreOp, int]:
     """The elements, up to `most`, that each access could move at once if its memref or tile is aligned.
 
     A vector is loaded by its run's first point and stored by the last.
@@ -36,19 +39,26 @@ def vector_widths(parallel: ParallelOp, ranges: Ranges, most: int = VECTOR_BYTES
     used = accesses(parallel)
     if not any(memory_of(access.view) == GLOBAL for access in used):
         return found
-    width = math.gcd(most, parallel.extents[-1], VECTOR_BYTES)
+    width = math.gcd(most, parallel.extents[dim], VECTOR_BYTES)
     while width > 1:
-        for op in _Runs(parallel, ranges, width, used).contiguous:
-            if _WORD_BYTES <= width * bytes_of(element_type_of(op.holder)) <= VECTOR_BYTES and _can_move(op, used):
+        for op in _Runs(parallel, dim, ranges, width, used).contiguous:
+            if WORD_BYTES <= width * bytes_of(element_type_of(op.holder)) <= VECTOR_BYTES and _can_move(op, used):
                 found.setdefault(op, width)
         width //= 2
     return found
 
 
-def global_vector_widths(parallel: ParallelOp, ranges: Ranges) -> dict[LoadOp | StoreOp, int]:
+def global_vector_widths(parallel: ParallelOp, ranges: Ranges, dim: int = -1) -> dict[LoadOp | StoreOp, int]:
     """Those on memrefs that are known to be aligned."""
-    widths = vector_widths(parallel, ranges).items()
+    widths = vector_widths(parallel, ranges, dim=dim).items()
     return {op: width for op, width in widths if memory_of(op.holder) == GLOBAL and ranges.is_regular(op.holder)}
+
+
+def slice_columns(view: SSAValue, ranges: Ranges) -> int:
+    """Each row of the view starts on a multiple of this many of its tile's elements."""
+    *outer, columns = shape_of(root_of(view))
+    starts = (ranges[offset].divisor for dim, offset in slice_offsets(view) if dim == len(outer))
+    return math.gcd(columns if outer else 0, *starts)
 
 
 def _can_move(op: LoadOp | StoreOp, used: list[Access]) -> bool:
@@ -70,10 +80,10 @@ def _exclude_each_other(one: Operation, other: Operation) -> bool:
 class _Runs:
     """Sorts values by what they do along a run: stay the same, count up from a multiple of its width, or neither."""
 
-    def __init__(self, parallel: ParallelOp, ranges: Ranges, width: int, used: list[Access]) -> None:
+    def __init__(self, parallel: ParallelOp, dim: int, ranges: Ranges, width: int, used: list[Access]) -> None:
         self._ranges, self._width = ranges, width
         self._written = {access.root for access in used if access.writes}
-        self._counting: set[SSAValue] = {parallel.indices[-1]}
+        self._counting: set[SSAValue] = {parallel.indices[dim]}
         self._varying = set(self._counting)
         self.contiguous = list(self._visit(parallel.body.block))
 

@@ -108,6 +108,14 @@ class CopyFacts:
     """A load's memref is not written in this launch; a store's has no other access in it."""
     replayable: bool = True
     """Another role can work out when and where it copies, as that depends on nothing that the block computes."""
+    repeated: bool = False
+    """It stands in a loop that may have several trips."""
+    limit_divisor: int = 0
+    """Its limit on the columns is a multiple of this many elements; 0 if it has none."""
+    slice_columns: int = 0
+    """If its tile is a slice, each row starts on a multiple of this many elements of the whole tile."""
+    slice_rows: int = 0
+    """If its tile is a slice, it is made of aligned bands of this many whole rows; 1 if it is not."""
     read_next: bool = False
     """Between tiles: it fills a whole tile, and the next step of its block that uses that tile only reads it."""
     column_step: int = 1

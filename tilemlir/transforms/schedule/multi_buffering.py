@@ -39,7 +39,7 @@ from tilemlir.diagnostics import collect_remarks, remark
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, LaunchOp, marks
 from tilemlir.targets.description import GLOBAL, Finish, Target
 from tilemlir.transforms.schedule.cost_model import buffers_to_hide
-from tilemlir.transforms.schedule.stages import can_prefetch, needs_prefetch
+from tilemlir.transforms.schedule.stages import early_loads, needs_prefetch
 from tilemlir.transforms.views import allocs
 
 _MOST_BUFFERS, _MOST_UNHINTED = 16, 4
@@ -310,7 +310,7 @@ def _wish(
     ]
     if not overlaps:
         buffers = 1
-    elif any(needs_prefetch(op, target) for op in uses) and not can_prefetch(alloc, written, target):
+    elif any(needs_prefetch(op, target) for op in uses) and not early_loads(alloc, written, target):
         buffers = 1
         if in_main_loop and hint != 1:
             remark(alloc, "this tile is not prefetched, since its load is not a plain step of a simple loop")

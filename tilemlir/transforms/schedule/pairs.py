@@ -8,14 +8,14 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import SSAValue
 
-from tilemlir.analysis.accesses import accesses, root_of, users
+from tilemlir.analysis.accesses import accesses, is_whole, root_of, users
 from tilemlir.analysis.memory import fits_apart
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import control_operands, dependencies
-from tilemlir.analysis.structure import enclosing_loops, engine_of, statements
+from tilemlir.analysis.structure import enclosing_loops, engine_of, engines_under, statements
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, buf_type, marks
-from tilemlir.targets.description import Target
+from tilemlir.targets.description import Finish, Target
 
 # On an H100, pairs that share 32 KiB in a trip are as fast as lone blocks; with 16 KiB they are up to 9% slower.
 _WORTH_SHARING = 32 * 1024
@@ -50,6 +50,11 @@ def _bytes(loads: list[CopyOp]) -> int:
 def _objection(launch: LaunchOp, target: Target) -> str | None:
     if launch.cluster_shape:
         return "the launch has 'cluster_dims'"
+    if any(
+        target.engines[name].finish is Finish.TOKEN and not target.engines[name].multicast_rows
+        for name in engines_under(launch)
+    ):
+        return "some of its loads cannot be multicast"
     if marks.REVERSED.is_on(launch):
         return "neighbouring blocks make different numbers of trips"
     return None if fits_apart(launch, target) else "their streamed tiles share bytes with others"
@@ -58,7 +63,7 @@ def _objection(launch: LaunchOp, target: Target) -> str | None:
 def _can_share(load: CopyOp, loads: list[CopyOp], target: Target) -> bool:
     """The partner's writes then need no order but that of this loop's own ring."""
     loop, tile, alloc = load.parent_op(), buf_type(load.dest), root_of(load.dest).owner
-    if not isinstance(loop, scf.ForOp) or marks.STAGE.is_on(load):
+    if not isinstance(loop, scf.ForOp) or marks.STAGE.is_on(load) or not is_whole(load.dest):
         return False
     if any(loop.is_ancestor(other) and other.parent is not load.parent for other in loads):
         return False

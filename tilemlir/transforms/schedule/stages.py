@@ -6,15 +6,16 @@ Each op of such a loop gets a stage (how many trips late it runs) and a place in
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
-from tilemlir.analysis.accesses import accesses, root_of, users
+from tilemlir.analysis.accesses import accesses, only_loads, root_of, users
 from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.memory import buffer_count, fits_apart
-from tilemlir.analysis.structure import engine_of, engines_under, in_order, roles_of, statements
-from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, GemmOp, LaunchOp, constant_int, marks
+from tilemlir.analysis.structure import engine_of, engines_under, in_order, roles_of
+from tilemlir.dialects.tile import STAGES_HINT, AllocOp, CopyOp, GemmOp, LaunchOp, ParallelOp, constant_int, marks
 from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS
 from tilemlir.targets.description import Finish, Target
 
@@ -62,21 +63,22 @@ def marked_body(loop: scf.ForOp) -> Body:
 
 def needs_prefetch(op: Operation, target: Target) -> bool:
     """A load that the computing stream issues itself is only early if the loop is software-pipelined."""
-    return isinstance(op, CopyOp) and op.is_load and target.engines[engine_of(op)].finish is Finish.GROUP
+    return bool(engine := engine_of(op)) and target.engines[engine].finish is Finish.GROUP and only_loads(op)
 
 
-def can_prefetch(alloc: AllocOp, written: set[SSAValue], target: Target) -> bool:
+def early_loads(alloc: AllocOp, written: set[SSAValue], target: Target) -> list[Operation]:
+    """The loads that a tile's trip starts with, if they can run trips ahead."""
     loop = alloc.parent_op()
     if not isinstance(loop, scf.ForOp) or not is_simple(loop):
-        return False
+        return []
     # Other asynchronous engines cannot stand under the guards of the stages.
     if any(target.engines[name].async_proxy for name in engines_under(loop)):
-        return False
-    uses = users(alloc.result)
-    first = next(op for op in statements(loop) if op in uses)
-    if not isinstance(first, CopyOp) or first.parent is not alloc.parent or not needs_prefetch(first, target):
-        return False
-    return first.source not in written
+        return []
+
+    def is_early(op: Operation) -> bool:
+        return needs_prefetch(op, target) and written.isdisjoint(access.view for access in accesses(op))
+
+    return list(takewhile(is_early, in_order(loop.body.block, users(alloc.result))))
 
 
 def plan_prefetch(loop: scf.ForOp, written: set[SSAValue], target: Target) -> None:
@@ -86,9 +88,8 @@ def plan_prefetch(loop: scf.ForOp, written: set[SSAValue], target: Target) -> No
     """
     ahead: dict[Operation, int] = {}
     for op in loop.body.block.ops:
-        if isinstance(op, AllocOp) and buffer_count(op) > 1 and can_prefetch(op, written, target):
-            uses = users(op.result)
-            ahead[next(user for user in loop.body.block.ops if user in uses)] = buffer_count(op) - 1
+        if isinstance(op, AllocOp) and buffer_count(op) > 1:
+            ahead.update(dict.fromkeys(early_loads(op, written, target), buffer_count(op) - 1))
     if ahead:
         last = max(ahead.values())
         rest = [(op, last) for op in working_ops(loop) if op not in ahead]
@@ -168,8 +169,9 @@ class _Trip:
         """Its followers, and the copies that only feed those."""
         late = set(self.followers(gemm))
         for op in reversed(self._ops[: self._ops.index(gemm)]):
-            if isinstance(op, CopyOp) and not self.is_elementwise(op) and set(self.followers(op)[1:]) <= late:
-                alloc = root_of(op.dest).owner
+            is_copy = isinstance(op, CopyOp | ParallelOp) and not self.is_elementwise(op)
+            if is_copy and set(self.followers(op)[1:]) <= late:
+                (alloc,) = (tile.owner for tile in self._written[op])
                 if isinstance(alloc, AllocOp) and alloc.parent is op.parent:
                     late.add(op)
         return late

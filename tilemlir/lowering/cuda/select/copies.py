@@ -58,8 +58,13 @@ def cache_policy(op: CopyOp) -> str | None:
 
 @lowers(CopyOp, engine="cp_async")
 def lower_cp_async(op: CopyOp, site: Site) -> None:
-    points, window = marks.POINTS.of(op), Window(site, op, frozenset(marks.IN_BOUNDS.of(op)))
+    points = marks.POINTS.of(op)
     assert points is not None
+    issue_cp_async(op, points, site)
+
+
+def issue_cp_async(op: CopyOp, points: Layout, site: Site) -> None:
+    window = Window(site, op, frozenset(marks.IN_BOUNDS.of(op)))
     if cache_policy(op):  # with ptxas 13.0, some such kernels stop an H100 with an illegal instruction
         remark(op, f"the hint cache = {op.cache} is ignored, since ptxas miscompiles cp.async with an L2 policy")
     step = _VECTOR_BYTES // bytes_of(element_type_of(op.dest))

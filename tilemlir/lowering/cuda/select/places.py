@@ -69,6 +69,12 @@ class Block:
     """The waits for wgmma that a basic block must end with."""
     written: set[SSAValue] = field(default_factory=set)
     """The memrefs that the launch writes."""
+    producers: int = 1
+    """The threads of the producer role."""
+    after_copies: set[Operation] = field(default_factory=set)
+    """The signals that wait for the producer's cp.async."""
+    fenced: set[SSAValue] = field(default_factory=set)
+    """The channels of those, if their tiles may meet the async proxy. cp.async does not write through it."""
 
 
 def role_of(op: Operation) -> str:
