@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from tilemlir.api.jitting import jit
     from tilemlir.api.kernel import compile
     from tilemlir.diagnostics import CompileError
+    from tilemlir.runtime.device import limit_sms
     from tilemlir.sim.errors import SimulationError
 
 __version__ = "0.1.0"
-__all__ = ["CompileError", "SimulationError", "autotune", "compile", "interpret", "jit"]
+__all__ = ["CompileError", "SimulationError", "autotune", "compile", "interpret", "jit", "limit_sms"]
 
 # Imported on first use, so that the command-line tools start quickly.
 _HOMES = {
@@ -24,6 +25,7 @@ _HOMES = {
     "compile": "api.kernel",
     "interpret": "api.interpreting",
     "jit": "api.jitting",
+    "limit_sms": "runtime.device",
     # What TileLang's kernels expect of its top level.
     "PassConfigKey": "ir.fast_math",
     "TensorSupplyType": "api.profiler",

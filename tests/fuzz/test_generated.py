@@ -13,7 +13,7 @@ from tests.fuzz.shrink import shrink
 from tilemlir.targets import all_targets
 
 FOUND = sorted((Path(__file__).parent / "found").glob("*.mlir"))
-TARGETS = list(all_targets())
+TARGETS = [name for name in all_targets() if name != "sm_103a"]  # which is sm_100a but for integer gemms
 
 
 def assert_passes(program, target, assemble=False):

@@ -10,7 +10,7 @@ from tests.fuzz.generator import program_from
 from tilemlir.targets import all_targets
 
 
-@pytest.mark.parametrize("target", list(all_targets()))
+@pytest.mark.parametrize("target", [name for name in all_targets() if name != "sm_103a"])
 @pytest.mark.parametrize("seed", ["77-2", "77-12"])
 def test_bounds_hold_with_arrays_and_with_their_shapes(seed, target):
     program = program_from(seed, target)

@@ -27,6 +27,7 @@ def report(program, target, *args, **figures):
 
 def test_every_target_has_figures_with_sources():
     cores = {"sm_80": 108, "sm_86": 72, "sm_89": 128, "sm_90a": 132, "sm_100a": 148, "dav-2201": 24, "dav-3510": 32}
+    cores |= {"sm_103a": 148, "sm_120a": 170}
     for name in all_targets():
         figures = figures_of(name)
         assert figures["cores"] == typical_cores(name) == cores[name]

@@ -6,7 +6,15 @@ import re
 import numpy as np
 import pytest
 
-from tests.runtime.programs import gemm_answer, gemm_arguments, two_steps, two_steps_answer, two_steps_arguments
+import tilemlir
+from tests.runtime.programs import (
+    TWO_STEPS,
+    gemm_answer,
+    gemm_arguments,
+    two_steps,
+    two_steps_answer,
+    two_steps_arguments,
+)
 from tests.support.end_to_end import compiled, kernel_path
 from tests.support.nvcc import shared_library
 from tests.support.stub_card import stub_card
@@ -15,12 +23,12 @@ from tilemlir.runtime.tensors import Tensor
 STREAM = 0x5000
 
 
-def build(kernel, folder):
+def build(kernel, folder, *more):
     """The library, and what nvcc printed."""
     (folder / "kernel.cu").write_text(kernel.source)
     linking = ["--cudart=none", f"-Xlinker={stub_card().library},--no-undefined"]
     options = ["-gencode=arch=compute_90a,code=sm_90a", "-Xptxas=-v", "-lineinfo", "--no-compress", *linking]
-    log = shared_library(folder / "kernel.cu", folder / "kernel.so", *options)
+    log = shared_library(folder / "kernel.cu", folder / "kernel.so", *options, *more)
     return ctypes.CDLL(str(folder / "kernel.so")), log
 
 
@@ -95,13 +103,27 @@ def test_every_kind_of_argument(stub, steps, pitch, up):
     assert_python_launches_the_same(stub, two_steps("sm_90a"), args)
 
 
+def test_a_dependent_launch_on_a_limited_grid(stub, tmp_path):
+    text = TWO_STEPS.replace("  }\n  %fits", "  } {pdl_sync}\n  %fits")
+    kernel, args = tilemlir.compile(text, "sm_90a"), two_steps_arguments(rows=200, most=200)
+    assert call_steps(stub, build(kernel, tmp_path, "-DTL_MAX_SMS=1")[0], args) == 0
+    np.testing.assert_array_equal(args[2], two_steps_answer(*args))
+    assert [launch.dependent for launch in stub.launches] == [True, False]
+    assert stub.launches[0].grid[0] < 200 // 8
+    tilemlir.limit_sms(1)
+    try:
+        assert_python_launches_the_same(stub, kernel, args)
+    finally:
+        tilemlir.limit_sms(None)
+
+
 def test_a_failed_assertion(stub, steps):
     args = two_steps_arguments(most=19)
     assert call_steps(stub, steps[0], args) == -1
     assert (args[2] == -77).all()
 
 
-@pytest.mark.parametrize("failing", ["cudaDeviceGetAttribute", "cuTensorMapEncodeTiled", "cudaLaunchKernel"])
+@pytest.mark.parametrize("failing", ["cudaDeviceGetAttribute", "cuTensorMapEncodeTiled", "cudaLaunchKernelExC"])
 def test_the_status_of_the_runtime_is_passed_on(stub, gemm, failing):
     stub.failing[failing] = 999
     assert call_gemm(stub, gemm[0], gemm_arguments(8, 8, 8)) == 999

@@ -4,6 +4,7 @@ import ctypes
 import os
 import subprocess
 import sys
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,6 +20,7 @@ from tests.runtime.programs import (
     two_steps_arguments,
 )
 from tests.support.end_to_end import assert_guards_intact, compiled, kernel_path, on_gpu
+from tilemlir.api.targeting import target_of_device
 from tilemlir.lowering.cuda.passes.lower import ConvertToNvgpu
 from tilemlir.runtime.cuda_driver import find_card, load_driver
 from tilemlir.runtime.plan import Launch
@@ -142,9 +144,61 @@ def test_a_repeated_call_only_launches(stub, gemm):
     gemm(*tensors)
     stub.calls.clear()
     gemm(*tensors)
-    assert stub.calls == ["cuCtxPushCurrent", "cuLaunchKernel", "cuCtxPopCurrent"]
-    gemm(*resident(stub, gemm_arguments(8, 8, 8), on(0)))
-    assert stub.launches[0] == stub.launches[1] != stub.launches[2]
+    assert stub.calls == ["cuCtxPushCurrent", "cuLaunchKernelEx", "cuCtxPopCurrent"]
+    assert stub.launches[0] == stub.launches[1]
+
+
+def test_a_call_changes_only_the_tensor_maps_that_differ(stub, gemm):
+    stub.executes = False
+    a, b, c = resident(stub, gemm_arguments(16, 8, 8), on(0))
+    gemm(a, b, c)
+    other_a, _, shorter_c = resident(stub, gemm_arguments(16, 8, 8), on(0))
+    args = other_a, b, shorter_c._replace(shape=(9, 8))
+    stub.reset()
+    stub.executes = False
+    gemm(*args)
+    assert [name for name in stub.calls if "Map" in name] == ["cuTensorMapReplaceAddress", "cuTensorMapEncodeTiled"]
+    gemm.with_source(gemm.source)(*args)
+    assert stub.launches[0] == stub.launches[1]
+
+
+def test_a_limit_on_the_sms_of_a_persistent_grid(stub):
+    args = gemm_arguments(8, 1024, 8)
+    tensors = resident(stub, args, on(1))
+    unpaired = tilemlir.compile(
+        kernel_path("gemm_relu").read_text().replace("  }\n  return", "  } {cluster = 1}\n  return")
+    )
+    try:
+        for count in (1, 2, 500, None):
+            tilemlir.limit_sms(count)
+            unpaired(*tensors)
+            stub.executes = False
+    finally:
+        tilemlir.limit_sms(None)
+    assert [launch.grid[0] for launch in stub.launches] == [1, 2, 3, 3]
+    np.testing.assert_array_equal(args[2], gemm_answer(*args))
+    for wrong, kind in (0, ValueError), (True, TypeError), (2.0, TypeError):
+        with pytest.raises(kind, match="limit_sms: "):
+            tilemlir.limit_sms(wrong)
+
+
+def test_each_thread_packs_its_own_parameters(stub, gemm, monkeypatch):
+    """Another thread makes a whole call while the first is in the driver."""
+    stub.executes = False
+    mine, theirs = (resident(stub, gemm_arguments(m, 8, k), on(0)) for m, k in ((8, 8), (16, 24)))
+    gemm(*theirs)
+    gemm(*mine)
+    launch = stub.cuLaunchKernelEx
+
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        (other := threading.Thread(target=gemm, args=theirs)).start()
+        other.join()
+        launch(*arguments)
+
+    monkeypatch.setattr(stub, "cuLaunchKernelEx", interrupted)
+    gemm(*mine)
+    assert stub.launches[2:] == stub.launches[:2]
 
 
 def test_runs_on_the_device_of_its_tensors(stub):
@@ -217,9 +271,17 @@ def test_a_late_assertion_fails_before_the_first_launch(stub):
 def test_a_card_of_another_generation(stub, gemm):
     with pytest.raises(RuntimeError, match=r"compiled for sm_90a, which Stub A10 \(sm_86\) cannot run"):
         gemm(*resident(stub, gemm_arguments(8, 8, 8), on(2)))
-    targets = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a"]
+    targets = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_103a", "sm_120a"]
     assert [target for target in targets if find_card(0).runs(target)] == targets[:4]
     assert [target for target in targets if find_card(2).runs(target)] == targets[:2]
+    for ordinal, own in (3, "sm_103a"), (4, "sm_120a"), (5, "sm_120a"):
+        assert [target for target in targets if find_card(ordinal).runs(target)] == [*targets[:3], own]
+        assert target_of_device("cuda", ordinal) == own
+
+
+def test_a_card_with_no_target_gets_portable_code_and_a_warning(stub):
+    with pytest.warns(UserWarning, match="cuda:6 is an sm_110 card, which has no target yet"):
+        assert target_of_device.__wrapped__("cuda", 6) == "sm_89"
 
 
 def test_portable_source_is_built_for_the_card_if_its_tiles_fit(stub):
@@ -245,8 +307,8 @@ def test_a_driver_that_is_older_than_nvrtc(stub, gemm, monkeypatch, version, mes
 
 
 def test_a_failure_of_the_driver_is_named(stub, gemm):
-    stub.failing["cuLaunchKernel"] = 701
-    with pytest.raises(RuntimeError, match="cuLaunchKernel failed with CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):
+    stub.failing["cuLaunchKernelEx"] = 701
+    with pytest.raises(RuntimeError, match="cuLaunchKernelEx failed with CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):
         on_gpu(gemm, gemm_arguments(8, 8, 8))
 
 

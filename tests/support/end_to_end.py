@@ -12,7 +12,7 @@ import pytest
 import tilemlir
 from examples.kernels.cases import KERNELS
 from tests.support.samples import EXAMPLES, all_calls, function_in
-from tests.support.targets import KERNEL_TARGETS, PROGRAM_TARGETS
+from tests.support.targets import KERNEL_TARGETS, LATER_BLACKWELLS, PROGRAM_TARGETS
 from tilemlir.cli.comparison import compare
 from tilemlir.ir.arguments import Signature
 from tilemlir.runtime.staging import on_device
@@ -63,7 +63,7 @@ def kernel_cases(family=""):
         for name, targets in KERNEL_TARGETS.items()
         for case in KERNELS[name]()
         for target in targets
-        if target.startswith(family)
+        if target.startswith(family) and (family or target not in LATER_BLACKWELLS)
     ]
 
 

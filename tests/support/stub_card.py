@@ -12,7 +12,7 @@ import runpy
 import struct
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -43,7 +43,15 @@ class Model:
     shared_bytes: int
 
 
-MODELS = (Model("Stub H100", 90, 2, 232448), Model("Stub H100", 90, 3, 232448), Model("Stub A10", 86, 2, 101376))
+MODELS = (
+    Model("Stub H100", 90, 2, 232448),
+    Model("Stub H100", 90, 3, 232448),
+    Model("Stub A10", 86, 2, 101376),
+    Model("Stub B300", 103, 2, 232448),
+    Model("Stub RTX 5090", 120, 2, 101376),
+    Model("Stub GB10", 121, 2, 101376),
+    Model("Stub Thor", 110, 2, 232448),
+)
 
 
 @dataclass
@@ -78,6 +86,7 @@ class Recorded:
     block: tuple
     shared_bytes: int
     parameters: tuple
+    dependent: bool
     device: int = field(default=0, compare=False)
     stream: int = field(default=0, compare=False)
 
@@ -231,25 +240,35 @@ class StubCard:
         require((interleave, promotion, fill) == (0, 2, 0), INVALID_VALUE, f"unexpected modes {modes}")
         require(unpack(f"<{rank}I", steps) == (1,) * rank, INVALID_VALUE, "unexpected element strides")
         extents = unpack(f"<{rank}Q", sizes), unpack(f"<{rank - 1}Q", strides), unpack(f"<{rank}I", box)
-        self.maps.append(Encoded(address, MAP_TYPES[dtype], *extents, (0, 32, 64, 128)[swizzle]))
-        self._for_emulator(self.maps[-1])  # which checks the driver's limits
+        self._store_map(to, Encoded(address, MAP_TYPES[dtype], *extents, (0, 32, 64, 128)[swizzle]))
+
+    def cuTensorMapReplaceAddress(self, to, address):
+        mark, number = unpack("<8sQ", to)
+        require(mark == b"stub map", INVALID_VALUE, "the tensor map has not been encoded")
+        self._store_map(to, replace(self.maps[number], address=address))
+
+    def _store_map(self, to, encoded):
+        self._for_emulator(encoded)  # which checks the driver's limits
+        self.maps.append(encoded)
         store("128s", to, b"stub map" + struct.pack("<Q", len(self.maps) - 1))
 
-    def cuLaunchKernel(self, function, *arguments):
+    def cuLaunchKernelEx(self, function, *arguments):
         *arguments, extra = arguments
         require(not extra, INVALID_VALUE, "the stub takes no packed parameters")
         require(self.functions[function].device == self._device(), INVALID_CONTEXT, "loaded in another context")
-        self.cudaLaunchKernel(function, *arguments)
+        self.cudaLaunchKernelExC(function, *arguments)
 
-    def cudaLaunchKernel(self, function, *arguments):
+    def cudaLaunchKernelExC(self, function, *arguments):
         function, grid, block = self.functions[function], arguments[:3], arguments[3:6]
-        shared_bytes, stream, parameters = arguments[6:]
+        shared_bytes, stream, parameters, early = arguments[6:]
+        require(early < 2, INVALID_VALUE, "the stub knows only the attribute of a dependent launch")
         require(all(grid) and all(block), INVALID_VALUE, "the grid or the block is empty")
         require(shared_bytes <= function.shared_limit, INVALID_VALUE, "the limit of shared memory was not raised")
         sizes = function.parameter_sizes()
         values = map(ctypes.string_at, unpack(f"<{len(sizes)}Q", parameters), sizes)
         values = tuple(self.maps[struct.unpack_from("<8xQ", v)[0]] if v[:8] == b"stub map" else v for v in values)
-        self.launches.append(Recorded(function.name, grid, block, shared_bytes, values, function.device, stream))
+        place = function.device, stream
+        self.launches.append(Recorded(function.name, grid, block, shared_bytes, values, bool(early), *place))
         if self.executes:
             params = [self._for_emulator(value) for value in values]
             ptx.launch(function.code, function.name, grid=grid, block=block, shared_bytes=shared_bytes, params=params)

@@ -1,5 +1,5 @@
 // A stand-in for libcuda and libcudart, built against NVIDIA's headers so that each signature is the real one.
-// Every call goes to stub_card.py as its name and one 64-bit word for each argument.
+// Every call goes to stub_card.py as its name and one 64-bit word for each argument. With no handler, it does nothing.
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
@@ -12,7 +12,17 @@ int (*handler)(const char* name, const uint64_t* words, int count);
 
 template <class... Arguments> int forward(const char* name, Arguments... arguments) {
   const uint64_t words[] = {0, (uint64_t)arguments...};
-  return handler(name, words + 1, sizeof...(arguments));
+  return handler ? handler(name, words + 1, sizeof...(arguments)) : 0;
+}
+
+const auto& value_of(const CUlaunchAttribute& attribute) { return attribute.value; }
+const auto& value_of(const cudaLaunchAttribute& attribute) { return attribute.val; }
+
+// 1 if a launch's one attribute lets it start early, 0 if it has none, and 2 for anything else.
+template <class Config, class Id> int early(const Config& config, Id id) {
+  if (!config.numAttrs) return 0;
+  const bool allowed = value_of(*config.attrs).programmaticStreamSerializationAllowed == 1;
+  return config.numAttrs == 1 && config.attrs->id == id && allowed ? 1 : 2;
 }
 
 // Only this library's own: a function that the stub lacks is reported as missing.
@@ -60,9 +70,10 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
                                 const cuuint32_t* steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill)
     DRIVER(map, type, rank, address, sizes, strides, box, steps, interleave, swizzle, promotion, fill)
-CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
-                        unsigned bz, unsigned shared, CUstream stream, void** parameters, void** extra)
-    DRIVER(function, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra)
+CUresult cuTensorMapReplaceAddress(CUtensorMap* map, void* address) DRIVER(map, address)
+CUresult cuLaunchKernelEx(const CUlaunchConfig* c, CUfunction function, void** parameters, void** extra)
+    DRIVER(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ, c->sharedMemBytes,
+           c->hStream, parameters, early(*c, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION), extra)
 
 cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, unsigned long long,
                                              cudaDriverEntryPointQueryResult* status) {
@@ -75,9 +86,9 @@ cudaError_t cudaGetDevice(int* device) RUNTIME(device)
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int device) RUNTIME(value, which, device)
 cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute which, int value)
     RUNTIME(function, which, value)
-cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** parameters, size_t shared,
-                             cudaStream_t stream)
-    RUNTIME(function, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, parameters)
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* c, const void* function, void** parameters)
+    RUNTIME(function, c->gridDim.x, c->gridDim.y, c->gridDim.z, c->blockDim.x, c->blockDim.y, c->blockDim.z,
+            c->dynamicSmemBytes, c->stream, parameters, early(*c, cudaLaunchAttributeProgrammaticStreamSerialization))
 
 // What nvcc's own start-up code calls. The wrapper is two ints and then the fat binary's address.
 void** __cudaRegisterFatBinary(void* wrapper) { return static_cast<void***>(wrapper)[1]; }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Set
 from functools import cache
 from importlib.util import find_spec
@@ -10,7 +11,10 @@ from importlib.util import find_spec
 OPEN_TARGETS = {None: None, "auto": None, "cuda": "cuda", "ascend": "npu"}
 """The names that leave the choice to us, and the kind of device that each allows."""
 _ON_A_CPU = {"cuda": "sm_90a", "npu": "dav-3510"}
-_BY_CAPABILITY = {80: "sm_80", 86: "sm_86", 87: "sm_86", 90: "sm_90a", 100: "sm_100a"}
+_BY_CAPABILITY = {
+    80: "sm_80", 86: "sm_86", 87: "sm_86", 88: "sm_86", 89: "sm_89", 90: "sm_90a",
+    100: "sm_100a", 103: "sm_103a", 120: "sm_120a", 121: "sm_120a",
+}  # fmt: skip
 _BY_CHIP = {"Ascend910B": "dav-2201", "Ascend910_93": "dav-2201", "Ascend950": "dav-3510", "Ascend910_95": "dav-3510"}
 
 
@@ -33,6 +37,9 @@ def target_of_device(kind: str, ordinal: int) -> str:
     capability = capability_of(ordinal)
     if capability < 80:
         raise RuntimeError(f"cuda:{ordinal} is an sm_{capability} card, and the oldest target is sm_80")
+    if capability not in _BY_CAPABILITY:
+        slower = "so it gets sm_89's code, with no TMA and the oldest tensor core instructions"
+        warnings.warn(f"cuda:{ordinal} is an sm_{capability} card, which has no target yet, {slower}", stacklevel=1)
     return _BY_CAPABILITY.get(capability, "sm_89")
 
 
@@ -55,7 +62,7 @@ def default_target(scopes: Set[str], kind: str | None) -> str:
     if kind is None and scopes & {"l1", "l0a", "l0b", "l0c", "ub"}:
         kind = "npu"
     if kind != "npu" and "tmem" in scopes:
-        return "sm_100a"
+        return "sm_103a" if _present("cuda") == "sm_103a" else "sm_100a"
     for each in (kind,) if kind else _ON_A_CPU:
         if target := _present(each):
             return target

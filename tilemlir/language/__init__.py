@@ -75,7 +75,7 @@ from tilemlir.language.dtypes import (
 )
 from tilemlir.language.functions import PrimFunc, macro, prim_func
 from tilemlir.language.gemms import GemmWarpPolicy, gemm
-from tilemlir.language.hints import annotate_pass_configs, annotate_safe_value
+from tilemlir.language.hints import annotate_pass_configs, annotate_safe_value, pdl_sync, pdl_trigger
 from tilemlir.language.loops import (
     Kernel,
     Persistent,

@@ -8,11 +8,21 @@ from tilemlir.ir.fast_math import asks_for_fast_math
 from tilemlir.language.buffers import Memory
 from tilemlir.language.expressions import convert
 from tilemlir.language.places import refusal
-from tilemlir.language.tracing import current
+from tilemlir.language.tracing import current, in_kernel
 
 
 def hint(*args: Any, **kwargs: Any) -> None:
     """A hint that the compiler has no use for."""
+
+
+def pdl_sync() -> None:
+    """Lets the kernel start early. Wherever this stands, the kernel waits before it touches any tensor."""
+    in_kernel("T.pdl_sync").scope.launch.flags += ("pdl_sync",)
+
+
+def pdl_trigger() -> None:
+    """Lets the stream's next kernel start early, if that asks to. Wherever this stands, each block does so at once."""
+    in_kernel("T.pdl_trigger").scope.launch.flags += ("pdl_trigger",)
 
 
 def annotate_pass_configs(configs: dict[Any, Any]) -> None:

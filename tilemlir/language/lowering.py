@@ -268,5 +268,6 @@ class _Lowering(ScalarLowering):
         op = self.add(tile.LaunchOp(self._all(launch.grid), self._region(launch.indices, launch.body, tile.YieldOp)))
         if launch.cluster_dims:
             op.attributes["cluster_dims"] = builtin.DenseArrayBase.from_list(builtin.i64, list(launch.cluster_dims))
+        op.attributes.update(dict.fromkeys(launch.flags, builtin.UnitAttr()))
         if launch.threads is not None:
             op.attributes["threads"] = builtin.IntegerAttr(launch.threads, builtin.i64)

@@ -244,3 +244,5 @@ class Launch(Nest):
     grid: tuple[Expr, ...]
     threads: int | None = None
     cluster_dims: tuple[int, ...] = ()
+    flags: tuple[str, ...] = ()
+    """The hints that have no value."""

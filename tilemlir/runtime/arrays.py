@@ -119,7 +119,9 @@ def complete(interface: Interface, args: Sequence[Any], device: Device) -> tuple
 
 def bump_versions(interface: Interface, signature: Signature, args: Sequence[Any]) -> None:
     """Tells PyTorch which of its tensors a call writes, so that autograd refuses to use their saved values."""
-    for position, value in zip(interface.passed, args, strict=True):
+    if (torch := sys.modules.get("torch")) is None:
+        return
+    for at, position in enumerate(interface.passed):
         # A tensor that was made in inference mode has no version.
-        if position in signature.written and is_torch(value) and not value.is_inference():
-            sys.modules["torch"].autograd.graph.increment_version(value)
+        if position in signature.written and isinstance(value := args[at], torch.Tensor) and not value.is_inference():
+            torch.autograd.graph.increment_version(value)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +36,13 @@ def call(name: str, *args: object) -> Any:
     status, *results = getattr(load_driver(), name)(*args)
     check_status(name, status)
     return results[0] if results else None
+
+
+@cache
+def entry_point(name: str, may_block: bool = False) -> Callable[..., int]:
+    """A driver function as CUDA 12.0 has it. Nothing is converted: an `int` passes as C's, and a pointer as ctypes'."""
+    prototype = ctypes.CFUNCTYPE if may_block else ctypes.PYFUNCTYPE  # which keeps the interpreter's lock
+    return prototype(ctypes.c_int)(int(call("cuGetProcAddress", name.encode(), 12000, 0)))
 
 
 def check_status(name: str, status: int) -> None:
@@ -71,14 +80,14 @@ class Card:
         self.capability = capability_of(ordinal)
         self.cores = _attribute(ordinal, "MULTIPROCESSOR_COUNT")
         self.shared_bytes = _attribute(ordinal, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-        self._context = call("cuDevicePrimaryCtxRetain", device)
-        self._functions: dict[tuple[bytes, str, int], object] = {}
+        self.context = int(call("cuDevicePrimaryCtxRetain", device))
+        self._functions: dict[tuple[bytes, str, int], int] = {}
 
     def __str__(self) -> str:
         return f"{self.name} (sm_{self.capability})"
 
     def __enter__(self) -> None:
-        call("cuCtxPushCurrent", self._context)
+        call("cuCtxPushCurrent", self.context)
 
     def __exit__(self, *exception: object) -> None:
         load_driver().cuCtxPopCurrent()  # its failure would only hide the one that is on its way
@@ -86,9 +95,11 @@ class Card:
     def runs(self, target: str) -> bool:
         """A target that ends in `a` uses instructions that no other generation has. The rest run on later cards too."""
         wanted = int(target.removeprefix("sm_").removesuffix("a"))
+        if (wanted, self.capability) == (120, 121):  # the GB10 has the same instructions
+            return True
         return self.capability == wanted if target.endswith("a") else self.capability >= wanted
 
-    def function(self, source: str, target: str, launch: Launch) -> object:
+    def function(self, source: str, target: str, launch: Launch) -> int:
         """Compiles and loads one kernel of a source. The card's context must be current."""
         kernel, shared_bytes = launch.kernel, launch.shared_bytes
         if shared_bytes > self.shared_bytes:
@@ -97,14 +108,14 @@ class Card:
                 f"block; compile for that card instead of {target}"
             )
         _check_driver_version()
-        architecture = target if target.endswith("a") else f"sm_{self.capability}"
+        architecture = f"sm_{self.capability}{'a' * target.endswith('a')}"
         cubin = compile_source(source, architecture, launch.position).cubin
         key = cubin, kernel, shared_bytes
         if key not in self._functions:
             function = call("cuModuleGetFunction", call("cuModuleLoadData", cubin), kernel.encode())
             limit = load_driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             call("cuFuncSetAttribute", function, limit, shared_bytes)
-            self._functions[key] = function
+            self._functions[key] = int(function)
         return self._functions[key]
 
 

@@ -1,104 +1,156 @@
-"""Calls a kernel on an NVIDIA GPU."""
+"""Calls a kernel on an NVIDIA GPU.
+
+A call first tries the compiled host code of `host_code.py`. Where that gives up, `Signature.check` and `Plan` refuse
+the call or plan it, and its kernels are loaded, so that the compiled code can serve the next call like it.
+"""
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Sequence
+import numbers
+import sys
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tilemlir.analysis.structure import launches as launch_ops
 from tilemlir.ir.arguments import ArrayInfo, ScalarParameter
 from tilemlir.runtime import dlpack
-from tilemlir.runtime.cuda_driver import Card, call, find_card
-from tilemlir.runtime.plan import Array, Launch, TensorMap
-from tilemlir.runtime.tensor_maps import encode_tensor_map
-from tilemlir.runtime.tensors import Framework, Tensor, framework_of
+from tilemlir.runtime.cuda_driver import call, find_card
+from tilemlir.runtime.host_code import GIVING_UP, HostCode, compile_host_code, plain
+from tilemlir.runtime.launcher import Launcher, Maps, Values
+from tilemlir.runtime.plan import Array, Launch, Plan, TensorMap
+from tilemlir.runtime.tensors import STAGED, Framework, Tensor, framework_of
 
 if TYPE_CHECKING:
     from tilemlir.runtime.executable import Executable
 
-# Frameworks recycle their memory, so the same addresses come back and a repeated call is one look-up.
 _REMEMBERED_CALLS = 1024
+_most_sms = sys.maxsize
 
-Arguments = tuple[Tensor | bytes, ...]
-"""A call in a form that can be a key. A scalar is its bits."""
-
-
-class PackedLaunch:
-    """One launch as `cuLaunchKernel` takes it. It owns the memory that `parameters` points into."""
-
-    def __init__(self, function: object, launch: Launch, arguments: Sequence[Any]) -> None:
-        self.configuration = (function, launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
-        self._values = [ctypes.create_string_buffer(_bits(value, arguments)) for value in launch.parameters]
-        self._addresses = (ctypes.c_void_p * len(self._values))(*map(ctypes.addressof, self._values))
-        self.parameters = ctypes.addressof(self._addresses)
+Prepared = tuple[Launcher, int, Values, Maps]
 
 
-def _bits(parameter: Array | TensorMap | np.generic, arguments: Sequence[Any]) -> bytes:
-    match parameter:
-        case Array():
-            return np.uint64(arguments[parameter.argument].address).tobytes()
-        case TensorMap():
-            return encode_tensor_map(parameter, arguments[parameter.argument].address)
-    return parameter.tobytes()
+def limit_sms(count: int | None) -> None:
+    """Plans the persistent grids of later calls for at most `count` SMs, in every thread. None lifts the limit."""
+    global _most_sms
+    if count is not None and (isinstance(count, bool) or not isinstance(count, numbers.Integral)):
+        raise TypeError(f"limit_sms: expected an integer or None, got {type(count).__name__}")
+    if count is not None and count < 1:
+        raise ValueError(f"limit_sms: a grid needs at least 1 SM, not {count}")
+    _most_sms = sys.maxsize if count is None else int(count)
 
 
 class DeviceCall:
     def __init__(self, executable: Executable) -> None:
-        self._executable, self._target, self._plan = executable, executable.build.target, executable.plan
+        self._executable, self._target, self._signature = executable, executable.build.target, executable.plan.signature
+        parameters = self._signature.parameters
+        self._tensors = [at for at, each in enumerate(parameters) if not isinstance(each, ScalarParameter)]
         self._prepared = lru_cache(_REMEMBERED_CALLS)(self._prepare)
+        self._loaded: dict[tuple[Plan, int], dict[Hashable, Launcher]] = {}
+        self._compiled: list[tuple[HostCode, int]] = []
+        """The host code of each plan for each card that it has run on, with that card's SMs."""
 
-    def __call__(self, args: Sequence[object]) -> None:
-        framework, stream = _current_stream(args)
-        loans: list[object] = []
-        card, launches = self._prepared(self._describe(args, framework, stream, loans))
-        with card:
-            for launch in launches:
-                call("cuLaunchKernel", *launch.configuration, stream, launch.parameters, 0)
-            if loans:  # DLPack has no way to make a library's later work wait for ours
-                call("cuStreamSynchronize", stream)
+    def try_quickly(self, args: Sequence[Any]) -> bool:
+        """Makes the call if it is a usual one, on tensors of one framework. Otherwise it does nothing."""
+        try:
+            first = args[self._tensors[0]]
+        except IndexError:
+            return False
+        if (framework := framework_of(type(first))) is None:  # type: ignore[arg-type]
+            return False
+        if (launches := self._run_compiled(args, framework)) is None:
+            return False
+        stream = framework.current_stream(first)
+        for launcher, blocks, values, maps in launches:
+            launcher.start(stream, blocks, values, maps)
+        return True
 
-    def _describe(
-        self, args: Sequence[object], framework: Framework | None, stream: int, loans: list[object]
-    ) -> Arguments:
-        signature = self._plan.signature
-        if len(args) != len(signature.parameters):
-            signature.check(args)  # raises
-        described: list[Tensor | bytes] = []
-        for parameter, value in zip(signature.parameters, args, strict=True):
-            if isinstance(parameter, ScalarParameter):
-                described.append(parameter.check(value).tobytes())
-                continue
+    def _run_compiled(self, args: Sequence[Any], framework: Framework) -> list[Prepared] | None:
+        for host, cores in self._compiled:
             try:
-                if framework and isinstance(value, framework.tensor_type):
-                    described.append(framework.describe(value))
+                launches = host(
+                    args, framework.tensor_type, framework.describe, cores if cores < _most_sms else _most_sms
+                )
+            except GIVING_UP:
+                continue
+            if launches is not None:
+                return launches
+        return None
+
+    def __call__(self, args: Sequence[Any]) -> None:
+        if len(args) != len(self._signature.parameters):
+            self._signature.check(args)  # raises
+        framework, stream = _current_stream(args)
+        device, described, loans = 0, [*args], []
+        for at in self._tensors:
+            try:
+                if framework and isinstance(args[at], framework.tensor_type):
+                    described[at] = tensor = framework.describe(args[at])
                 else:
-                    tensor, loan = dlpack.borrow(value, stream)
-                    described.append(tensor)
+                    tensor, loan = dlpack.borrow(args[at], stream)
+                    described[at] = tensor
                     loans.append(loan)
             except (TypeError, ValueError) as error:
                 kind = TypeError if isinstance(error, TypeError) else ValueError
-                raise kind(f"argument {parameter.name}: {error}") from None
-        return tuple(described)
+                raise kind(f"argument {self._signature.parameters[at].name}: {error}") from None
+            device = tensor.device
+        if (launches := self._run_compiled(described, STAGED)) is None:
+            given = zip(self._signature.parameters, described, strict=True)
+            key = tuple(p.check(value).tobytes() if isinstance(p, ScalarParameter) else value for p, value in given)
+            launches = self._prepared(key, _most_sms)
+        for launcher, blocks, values, maps in launches:
+            launcher.start(stream, blocks, values, maps)
+        if loans:  # DLPack has no way to make a library's later work wait for ours
+            with find_card(device):
+                call("cuStreamSynchronize", stream)
 
-    def _prepare(self, arguments: Arguments) -> tuple[Card, list[PackedLaunch]]:
-        """Everything that can fail, so that a call with several launches makes all of them or none."""
-        signature = self._plan.signature
-        named = list(zip(signature.parameters, arguments, strict=True))
-        values = [value if isinstance(value, Tensor) else np.frombuffer(value, p.dtype)[0] for p, value in named]
-        checked = signature.check(values, _as_array)
-        card = find_card(_common_device({p.name: value.device for p, value in named if isinstance(value, Tensor)}))
+    def _prepare(self, arguments: tuple[Tensor | bytes, ...], most_sms: int) -> list[Prepared]:
+        """All that the arguments can make fail, so that a call makes all its launches or none. A scalar is its bits."""
+        named = list(zip(self._signature.parameters, arguments, strict=True))
+        values = [value if isinstance(value, Tensor) else _scalar(p, value) for p, value in named]
+        checked = self._signature.check(values, _as_array)
+        device = _common_device({p.name: value.device for p, value in named if isinstance(value, Tensor)})
+        card = find_card(device)
         if not card.runs(self._target):
-            raise RuntimeError(f"@{signature.name} was compiled for {self._target}, which {card} cannot run")
-        source, launches = self._executable.launches(checked, card.cores)
-        packed = []
-        with card:
-            for launch in launches:
-                function = card.function(source, self._target, launch)
-                packed.append(PackedLaunch(function, launch, checked))
-        return card, packed
+            raise RuntimeError(f"@{self._signature.name} was compiled for {self._target}, which {card} cannot run")
+        source, launches = self._executable.launches(checked, min(card.cores, most_sms))
+        executable = self._executable if source is self._executable.build.source else self._executable.whole
+        assert executable.build.source is source, "the plan must be that of the source"
+        launchers, prepared = self._launchers(executable.plan, device), []
+        for launch in launches:
+            maps = [each for each in launch.parameters if isinstance(each, TensorMap)]
+            key = launch.position, *((each.dtype, each.box, each.swizzle) for each in maps)  # a branch may choose a map
+            if key not in launchers:
+                with card:
+                    function = card.function(source, self._target, launch)
+                dependent = launch_ops(executable.plan._function)[launch.position].is_dependent
+                launchers[key] = launchers[launch.position] = Launcher(card, function, launch, dependent)
+            prepared.append((launchers[key], launch.blocks, *_parameters(launch, checked)))
+        return prepared
+
+    def _launchers(self, plan: Plan, device: int) -> dict[Hashable, Launcher]:
+        if (plan, device) not in self._loaded:
+            launchers = self._loaded.setdefault((plan, device), {})
+            host = compile_host_code(plan._function, plan.signature, device, launchers)
+            self._compiled.append((host, find_card(device).cores))
+        return self._loaded[plan, device]
+
+
+def _scalar(parameter: Any, bits: bytes) -> Any:
+    is_unsigned = parameter.is_unsigned and parameter.dtype.kind == "i"
+    return np.frombuffer(bits, f"u{len(bits)}" if is_unsigned else parameter.dtype)[0]
+
+
+def _parameters(launch: Launch, checked: Sequence[Any]) -> tuple[Values, Maps]:
+    values, maps = [], []
+    for each in launch.parameters:
+        if isinstance(each, TensorMap):
+            maps.append((checked[each.argument].address, (*each.sizes, *each.strides)))
+        else:
+            values.append(checked[each.argument].address if isinstance(each, Array) else plain(each))
+    return tuple(values), tuple(maps)
 
 
 def _as_array(tensor: Any) -> ArrayInfo:

@@ -56,8 +56,13 @@ def _pytorch(torch: Any) -> Framework:
         strides = tuple([stride * dtype.itemsize for stride in tensor.stride()])
         return Tensor(tensor.data_ptr(), dtype, tuple(tensor.shape), strides, True, tensor.get_device())
 
+    # The public way builds a Stream object for each call.
+    stream_of = getattr(getattr(torch, "_C", None), "_cuda_getCurrentRawStream", None) or (
+        lambda device: torch.cuda.current_stream(device).cuda_stream
+    )
+
     def current_stream(tensor: Any) -> int:
-        return int(torch.cuda.current_stream(tensor.get_device()).cuda_stream) if tensor.is_cuda else 0
+        return int(stream_of(tensor.get_device())) if tensor.is_cuda else 0
 
     return Framework(torch.Tensor, describe, current_stream)
 
@@ -69,13 +74,13 @@ def _cupy(cupy: Any) -> Framework:
     return Framework(cupy.ndarray, describe, lambda array: cupy.cuda.get_current_stream(array.device.id).ptr)
 
 
-_STAGED = Framework(Tensor, lambda tensor: tensor, lambda tensor: 0)
+STAGED = Framework(Tensor, lambda tensor: tensor, lambda tensor: 0)
 
 
 @cache
 def framework_of(kind: type) -> Framework | None:
     if kind is Tensor:
-        return _STAGED
+        return STAGED
     for name, build in (("torch", _pytorch), ("cupy", _cupy)):
         # A caller who has such a tensor has imported its library.
         if (module := sys.modules.get(name)) and issubclass(kind, (framework := build(module)).tensor_type):

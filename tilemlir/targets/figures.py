@@ -59,8 +59,8 @@ def _nvidia(device: str, fitted_here: bool, fma_lanes: int, l2_bytes_per_cycle: 
         return f"fitted to {point}" + ("" if fitted_here else " on an H100, and assumed here")
 
     table = {
-        **_from("NVIDIA's specification", **published, fma_lanes=fma_lanes),
         **_from("NVIDIA's specification", alu_lanes=64, special_lanes=16, shared_bytes_per_cycle=128),
+        **_from("NVIDIA's specification", **published, fma_lanes=fma_lanes),
         **_from(fitted("gemm_relu 4096x4096x4096"), matrix_efficiency=0.83),
         **_from(fitted("attention 128x1024x128"), l2_usable_share=0.5),
         **_from(fitted("softmax 32768x4096"), dram_efficiency=0.9),
@@ -107,6 +107,14 @@ _FIGURES = {
     "sm_100a": _nvidia(
         "B200", False, 128, 8192, cores=148, clock_ghz=1.86, matrix_flops_per_cycle=8192,
         dram_gb_per_s=7700, l2_mib=126, threads_per_core=2048, blocks_per_core=32,
+    ),
+    "sm_103a": _nvidia(
+        "B300", False, 128, 8192, cores=148, clock_ghz=1.86, matrix_flops_per_cycle=8192, special_lanes=32,
+        dram_gb_per_s=7700, l2_mib=126, threads_per_core=2048, blocks_per_core=32,
+    ),
+    "sm_120a": _nvidia(
+        "RTX 5090", False, 128, 2048, cores=170, clock_ghz=2.407, matrix_flops_per_cycle=512,
+        dram_gb_per_s=1792, l2_mib=96, threads_per_core=1536, blocks_per_core=24,
     ),
     "dav-2201": Figures("Ascend A2", {
         **_from(_GEMM, cores=24, clock_ghz=1.85, dram_gb_per_s=1800, l2_gb_per_s=5000, l2_mib=192, queue_depth=32),

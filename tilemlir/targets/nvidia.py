@@ -281,10 +281,33 @@ def _blackwell() -> Target:
     )
 
 
+def _blackwell_ultra() -> Target:
+    """The B300 is a B200 whose tcgen05 has no integer kind."""
+    base = _blackwell()
+    tcgen05, *others = base.matrix_units
+
+    def rule(gemm: GemmFacts) -> Objection:
+        return "this chip's tcgen05 takes no integers" if gemm.a_element == i8 else tcgen05.rule(gemm)
+
+    return replace(base, name="sm_103a", matrix_units=(replace(tcgen05, rule=rule), *others))
+
+
+def _blackwell_geforce() -> Target:
+    """Hopper's copies, less multicast, with Ada's gemms and shared memory."""
+    base = _hopper()
+    engines = {name: replace(engine, multicast_rows=0) for name, engine in base.engines.items() if name != "wgmma"}
+    shared = replace(base.memories["shared"], capacity=99 * 1024 - BARRIER_BYTES)
+    return replace(
+        base, name="sm_120a", memories={**base.memories, "shared": shared}, engines=engines, matrix_units=(_MMA,)
+    )
+
+
 TARGETS = (
     _ampere("sm_80", 163 * 1024, fp8=False),
     _ampere("sm_86", 99 * 1024, fp8=False),
     _ampere("sm_89", 99 * 1024, fp8=True),
     _hopper(),
     _blackwell(),
+    _blackwell_ultra(),
+    _blackwell_geforce(),
 )

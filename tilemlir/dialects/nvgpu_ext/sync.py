@@ -104,6 +104,20 @@ class ProxyFenceOp(OrderedOp):
 
 
 @irdl_op_definition
+class PdlWaitOp(OrderedOp):
+    """griddepcontrol.wait: waits until the earlier kernels of the stream have ended, and their writes are visible."""
+
+    name = "nvgpu_ext.pdl_wait"
+
+
+@irdl_op_definition
+class PdlTriggerOp(OrderedOp):
+    """griddepcontrol.launch_dependents: once every block has run this, the stream's next kernel may start."""
+
+    name = "nvgpu_ext.pdl_trigger"
+
+
+@irdl_op_definition
 class SetMaxRegistersOp(OrderedOp):
     """setmaxnreg: a warpgroup gives up or claims registers, to `count` for each thread."""
 

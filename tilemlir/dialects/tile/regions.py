@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Self
 
-from xdsl.dialects.builtin import DenseArrayBase, IndexType, i64
+from xdsl.dialects.builtin import DenseArrayBase, IndexType, IntegerAttr, UnitAttr, i64
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_op_definition, opt_attr_def, region_def, traits_def, var_operand_def
 from xdsl.parser import Parser
@@ -62,6 +62,10 @@ class BodyOp(IRDLOperation):
         return super().create(**parts)
 
 
+def _is_asked(hint: Attribute | None) -> bool:
+    return isinstance(hint, UnitAttr) or (isinstance(hint, IntegerAttr) and hint.value.data != 0)
+
+
 def _new_body(rank: int) -> Block:
     return Block(arg_types=[IndexType()] * rank)
 
@@ -97,6 +101,8 @@ class LaunchOp(BodyOp):
     # Hints never cause an error, so they may hold anything.
     threads = opt_attr_def(Attribute)
     cluster = opt_attr_def(Attribute)
+    pdl_sync = opt_attr_def(Attribute)
+    pdl_trigger = opt_attr_def(Attribute)
     cluster_dims = opt_attr_def(Attribute)  # checked below, for an error that shows its form
 
     traits = traits_def(
@@ -109,6 +115,15 @@ class LaunchOp(BodyOp):
     @property
     def block_ids(self) -> tuple[BlockArgument, ...]:
         return self.body.block.args
+
+    @property
+    def is_dependent(self) -> bool:
+        """Whether it may start before the stream's earlier kernels have ended."""
+        return _is_asked(self.pdl_sync)
+
+    @property
+    def triggers_dependents(self) -> bool:
+        return _is_asked(self.pdl_trigger)
 
     @property
     def cluster_shape(self) -> tuple[int, ...]:

@@ -27,7 +27,7 @@ from tilemlir.transforms.cleanup import is_scalar_math
 
 _FROM_HOPPER = (
     nv.ElectOp, nv.StmatrixOp, nv.DescriptorOp, nv.MbarriersOp, nv.TmaLoadOp,
-    nv.TmaStoreOp, nv.PrefetchMapOp, nv.ProxyFenceOp, nv.SetMaxRegistersOp,
+    nv.TmaStoreOp, nv.PrefetchMapOp, nv.ProxyFenceOp, nv.SetMaxRegistersOp, nv.PdlWaitOp, nv.PdlTriggerOp,
 )  # fmt: skip
 _FP8 = (type(f8E4M3FN), type(f8E5M2))
 _WHOLE_WARPS = (nv.WarpIdOp, nv.ElectOp, nv.ShuffleOp, nv.SyncWarpOp, nv.LdmatrixOp, nv.StmatrixOp, nv.MmaOp)
@@ -44,6 +44,8 @@ def check_kernel(launch: LaunchOp, target: Target) -> None:
     if not marks.KERNEL.of(launch):
         raise CompileError("this launch has no kernel yet: run tile-lower-to-nvgpu first", launch)
     threads = marks.BLOCK_SIZE.of(launch)
+    if launch.is_dependent and not any(isinstance(op, nv.PdlWaitOp) for op in launch.body.ops):
+        raise CompileError("a lowered launch with 'pdl_sync' needs an nvgpu_ext.pdl_wait that all threads run", launch)
     if len(launch.grid) != 1:
         raise CompileError(f"the grid of a lowered launch has 1 dimension, not {len(launch.grid)}", launch)
     if not 1 <= threads <= 1024:

@@ -184,7 +184,8 @@ def _tma() -> dict[str, str]:
         helpers |= _hinted(
             f"tma_load_{rank}d",
             f"const tl::TensorMap& map, void* tile, uint64_t* barrier, {parameters}",
-            f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytesCACHE\n"
+            # With shared::cluster, sm_120a would call a routine of the driver's instead.
+            f"cp.async.bulk.tensor.{rank}d.shared::cta.global.mbarrier::complete_tx::bytesCACHE\n"
             f" [%1], [%0, {register_list(rank, 3)}], [%2]POLICY;",
             "",
             f'{start}, "r"(tl::address(barrier)), {coordinates}',
@@ -354,6 +355,16 @@ template <int N> TL_DEVICE void pin(float (&fragment)[N]) {
         "int Id, int Threads", asm_helper("barrier()", "bar.sync %0, %1;", inputs='"n"(Id), "n"(Threads)')
     ),
     "proxy_fence": asm_helper("proxy_fence()", "fence.proxy.async.shared::cta;"),
+    "pdl_wait": asm_helper("pdl_wait()", "griddepcontrol.wait;"),
+    "pdl_trigger": asm_helper("pdl_trigger()", "griddepcontrol.launch_dependents;"),
+    "define": """\
+// The ptxas of CUDA 12.8 serialises a wgmma whose registers start undefined, even if it only overwrites them.
+template <class T, int N> TL_DEVICE void define(T (&accumulator)[N]) {
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 9
+#pragma unroll
+  for (int i = 0; i < N; ++i) accumulator[i] = 0;
+#endif
+}""",
     "prefetch_map": asm_helper(
         "prefetch_map(const tl::TensorMap& map)", "prefetch.tensormap [%0];", inputs='"l"(&map)'
     ),
@@ -419,6 +430,9 @@ inline int count_sms(int64_t* count) {
   int device, sms;
   if (int status = cudaGetDevice(&device)) return status;
   if (int status = cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, device)) return status;
+#ifdef TL_MAX_SMS  // a number or a variable: persistent grids are planned for no more SMs than this
+  if ((TL_MAX_SMS) > 0 && (TL_MAX_SMS) < sms) sms = (TL_MAX_SMS);
+#endif
   *count = sms;
   return 0;
 }""",
@@ -439,13 +453,18 @@ inline int encode_map(TensorMap* map, CUtensorMapDataType type, const void* base
   return status;
 }""",
     "launch": """\
-template <class Kernel, class... Arguments>
+// A dependent kernel may start while the one before it in the stream still runs, and waits for that itself.
+template <bool Dependent = false, class Kernel, class... Arguments>
 int launch(Kernel kernel, int64_t blocks, int threads, int shared_bytes, void* stream, const Arguments&... arguments) {
   const void* entry = reinterpret_cast<const void*>(kernel);
   const void* pointers[] = {&arguments..., nullptr};
   if (int status = cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes))
     return status;
-  return cudaLaunchKernel(entry, dim3(blocks), dim3(threads), const_cast<void**>(pointers), shared_bytes,
-                          static_cast<cudaStream_t>(stream));
+  cudaLaunchAttribute early = {};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), size_t(shared_bytes),
+                                     static_cast<cudaStream_t>(stream), &early, Dependent};
+  return cudaLaunchKernelExC(&config, entry, const_cast<void**>(pointers));
 }""",
 }

@@ -157,8 +157,10 @@ class _Kernel(CPrinter):
             return f"const __grid_constant__ tl::TensorMap {name}"
         if isinstance(value.type, MemRefType):
             # With __restrict__, the compiler keeps an element across a barrier although another thread writes it.
+            # It may also move a load above the wait for an earlier kernel, which is still writing.
             pointer = f"{self.syntax.type_name(value.type.element_type)}*"
-            return f"{pointer} {name}" if value in self._written else f"const {pointer} __restrict__ {name}"
+            restrict = "" if self._launch.is_dependent else " __restrict__"
+            return f"{pointer} {name}" if value in self._written else f"const {pointer}{restrict} {name}"
         return f"{self.type_name(value)} {name}"
 
     def _pointer(self, holder: SSAValue, offset: SSAValue) -> str:
@@ -229,6 +231,8 @@ class _Kernel(CPrinter):
         is_temporary = tile.type.layout is not None and tile.type.shape == (span,)
         label = "" if is_temporary else tile_label(tile, "fragment")
         self.line(f"{prefix}{element} {self.declare(tile, 'tile')}[{span}];{label}")
+        if any(isinstance(use.operation, nv.WgmmaOp) and use.operation.c is tile for use in tile.uses):
+            self._call("define", self[tile])
 
     def _choose(self, op: scf.IfOp) -> bool:
         """Prints a branch as `?:`, if each of its sides is one expression."""
@@ -369,6 +373,8 @@ class _Kernel(CPrinter):
                 self._call(f"barrier<{op.id}, {op.threads}>")
             case nv.SetMaxRegistersOp():
                 self._call(f"registers_{op.direction}<{op.count}>")
+            case nv.PdlWaitOp() | nv.PdlTriggerOp():
+                self._call(op.name.partition(".")[2])
             case nv.SyncWarpOp():
                 self.line("__syncwarp();")
             case nv.PinOp() | nv.PrefetchMapOp() | nv.ProxyFenceOp() | nv.WgmmaFenceOp() | nv.ClusterSyncOp():
@@ -440,7 +446,9 @@ class _Launcher(LauncherPrinter):
     def launch(self, op: LaunchOp, blocks: Expr) -> None:
         sizes = (mark.of(op) for mark in (marks.BLOCK_SIZE, marks.SHARED_BYTES))
         arguments = map(self._argument, kernel_parameters(op))
-        started = call("tl::launch", marks.KERNEL.of(op), blocks, *sizes, "stream", *arguments)
+        started = call(
+            "tl::launch" + "<true>" * op.is_dependent, marks.KERNEL.of(op), blocks, *sizes, "stream", *arguments
+        )
         self.line(f"if (int status = {started}) return status;")
 
     def _argument(self, value: SSAValue) -> Expr:

@@ -128,7 +128,11 @@ class _Kernel:
             block.barriers[key] = self._top.result(made, key if isinstance(key, str) else key.name_hint)
             self._counts[made.result] = arrivals
             used += 8 * count
+        if "tma_load" not in self._target.engines:  # dependent launches came with Hopper
+            launch.pdl_sync = launch.pdl_trigger = None
         if "issuer" in self._roles:
+            if launch.is_dependent:  # or it could hold tensor memory that the earlier kernel has yet to take
+                self._top.add(nv.PdlWaitOp())
             self._tmem = tcgen05.Allocation(launch, self._top, self._block, used)
             self._counts.update(dict.fromkeys(self._tmem.mbarriers, 1))
             used += self._tmem.SHARED_BYTES
@@ -148,6 +152,11 @@ class _Kernel:
             self._tmem.free(self._roles["issuer"], self._roles["consumer"])
         if self._counts:
             self._initialise()
+        # Only the set-up, which touches no tensor, overlaps the earlier kernel.
+        if launch.is_dependent and "issuer" not in self._roles:
+            self._top.add(nv.PdlWaitOp())
+        if launch.triggers_dependents:
+            self._top.add(nv.PdlTriggerOp())
         self._dispatch()
         marks.BLOCK_SIZE.set(launch, self._threads)
         if self._blocks > 1 and "issuer" in self._roles:
