@@ -11,7 +11,7 @@ import tilemlir
 from tests.support.stub_card import stub_card
 from tilemlir.runtime.tensors import Tensor
 
-CALLS, ROUNDS = 2000, 15
+CALLS, ROUNDS = 2000, 10
 """A round has more different calls than are remembered."""
 N = K = 4096
 

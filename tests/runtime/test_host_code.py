@@ -81,8 +81,9 @@ def test_tensors():
     assert share_taken(TENSORS, ([tensor(rng, 3), tensor(rng, 2, 8), tensor(rng, 0)] for _ in range(1500))) > 0.6
 
 
-def test_variants_and_tensor_maps():
-    rng, text = random.Random(1), HOST.replace('"vector"', '"sm"')
+@pytest.mark.parametrize("test", ["alignment = 16", "alignment = 16, ragged"])
+def test_variants_and_tensor_maps(test):
+    rng, text = random.Random(1), HOST.replace('"vector"', '"sm"').replace("alignment = 16", test)
     floats, counts = (0.1, -0.0, 1e39, float("inf"), 3, np.float16(2), True, "1"), (240, 0, -40, 2**40, 2**63, 1.0)
     calls = ([tensor(rng, 2), rng.choice(floats), rng.choice(counts)] for _ in range(600))
     assert share_taken(text, calls) > 0.6

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilemlir.api.targeting import OPEN_TARGETS, default_target, named_chip, target_of_device
@@ -75,6 +75,8 @@ class Kernel:
         self._written, self._asked, self._interface = written, target, interface
         self._executables: dict[str, Executable] = {}
         self._is_edited = False
+        self._usual: tuple[Callable[[Sequence[object]], bool], Callable[[Sequence[object]], None]] | None = None
+        """From the last call on a GPU: what makes another like it, or gives False, and what must follow that."""
 
     def __repr__(self) -> str:
         return f"<tilemlir kernel @{self._interface.name} for {self.target}>"
@@ -159,6 +161,8 @@ class Kernel:
 
         NumPy arrays and CPU tensors go to the simulator, with a warning.
         """
+        if (usual := self._usual) and usual[0](args):
+            return usual[1](args)
         from tilemlir.runtime.arrays import HOST, bump_versions, complete, device_of_call
 
         device = device_of_call(args)
@@ -172,6 +176,8 @@ class Kernel:
         except DegradedError:  # nothing has been launched
             self._assembling(target, lambda: self._executables[target].device_call(arguments))
         bump_versions(self._interface, self._written.signature, args)
+        if self._interface.is_plain and (quickly := getattr(call, "try_quickly", None)):
+            self._usual = quickly, partial(bump_versions, self._interface, self._written.signature)
         return results
 
     def report(self, *args: object, figures: Mapping[str, float] | None = None) -> Report:

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilemlir.analysis.structure import launches as launch_ops
 from tilemlir.ir.arguments import ArrayInfo, ScalarParameter
 from tilemlir.runtime import dlpack
 from tilemlir.runtime.cuda_driver import call, find_card
@@ -115,25 +114,22 @@ class DeviceCall:
         card = find_card(device)
         if not card.runs(self._target):
             raise RuntimeError(f"@{self._signature.name} was compiled for {self._target}, which {card} cannot run")
-        source, launches = self._executable.launches(checked, min(card.cores, most_sms))
-        executable = self._executable if source is self._executable.build.source else self._executable.whole
-        assert executable.build.source is source, "the plan must be that of the source"
+        executable, launches = self._executable.launches(checked, min(card.cores, most_sms))
         launchers, prepared = self._launchers(executable.plan, device), []
         for launch in launches:
             maps = [each for each in launch.parameters if isinstance(each, TensorMap)]
             key = launch.position, *((each.dtype, each.box, each.swizzle) for each in maps)  # a branch may choose a map
             if key not in launchers:
                 with card:
-                    function = card.function(source, self._target, launch)
-                dependent = launch_ops(executable.plan._function)[launch.position].is_dependent
-                launchers[key] = launchers[launch.position] = Launcher(card, function, launch, dependent)
+                    function = card.function(executable.build.source, self._target, launch)
+                launchers[key] = launchers[launch.position] = Launcher(card, function, launch)
             prepared.append((launchers[key], launch.blocks, *_parameters(launch, checked)))
         return prepared
 
     def _launchers(self, plan: Plan, device: int) -> dict[Hashable, Launcher]:
         if (plan, device) not in self._loaded:
             launchers = self._loaded.setdefault((plan, device), {})
-            host = compile_host_code(plan._function, plan.signature, device, launchers)
+            host = compile_host_code(plan.function, plan.signature, device, launchers)
             self._compiled.append((host, find_card(device).cores))
         return self._loaded[plan, device]
 

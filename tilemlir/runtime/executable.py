@@ -26,11 +26,11 @@ class Executable:
 
         return Plan(self.build.host_code(), self.build.written.signature)
 
-    def launches(self, checked: Sequence[Any], cores: int) -> tuple[str, tuple[Launch, ...]]:
-        """A source that holds the kernels of a call, and what `Plan.launches` gives for it."""
+    def launches(self, checked: Sequence[Any], cores: int) -> tuple[Executable, tuple[Launch, ...]]:
+        """The one that holds the kernels of a call, and what `Plan.launches` gives for it."""
         launches = self.plan.launches(checked, cores)
         if self.build.finish is None or all(launch.kernel for launch in launches):
-            return self.build.source, launches
+            return self, launches
         return self.whole.launches(checked, cores)
 
     @cached_property

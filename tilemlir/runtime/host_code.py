@@ -239,7 +239,7 @@ class _Writer:
             case StrideOp():
                 self._names[op.result] = strides[op.dim]
             case IsRegularOp():
-                whole = dict.fromkeys((*strides[:-1], *sizes[-1:]))
+                whole = dict.fromkeys((*strides[:-1], *([] if op.ragged else sizes[-1:])))
                 tests = [_divides(op.alignment, f"address{at}")]
                 tests += [f"1 <= {pitch} <= {MAX_REGULAR_PITCH}" for pitch in strides[:-1] if pitch not in sizes]
                 tests += [_divides(op.alignment // math.gcd(op.alignment, width), extent) for extent in whole]

@@ -37,11 +37,11 @@ class Launcher(threading.local):
     The driver copies parameters before it returns, so their memory serves every launch. Each thread has its own.
     """
 
-    def __init__(self, card: Card, function: int, launch: Launch, dependent: bool) -> None:
-        self.start = _starter(card, function, launch, dependent)
+    def __init__(self, card: Card, function: int, launch: Launch) -> None:
+        self.start = _starter(card, function, launch)
 
 
-def _starter(card: Card, function: int, launch: Launch, dependent: bool) -> Start:
+def _starter(card: Card, function: int, launch: Launch) -> Start:
     plain = [each for each in launch.parameters if not isinstance(each, TensorMap)]
     slots = ["Q" if isinstance(each, Array) else "8s" if each.dtype.kind not in "ib" else "q" for each in plain]
     layout = struct.Struct(f"<{_CONFIG}{''.join(slots)}")
@@ -53,7 +53,7 @@ def _starter(card: Card, function: int, launch: Launch, dependent: bool) -> Star
     kind = load_driver().CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     early = ctypes.create_string_buffer(_ATTRIBUTE.pack(kind.value, 1))
     arguments = byref(memory), c_void_p(function), byref((c_void_p * len(addresses))(*addresses)), None
-    threads, shared_bytes = launch.threads, launch.shared_bytes
+    threads, shared_bytes, dependent = launch.threads, launch.shared_bytes, launch.dependent
     pack, address_of, context, popped = layout.pack_into, ctypes.addressof, c_void_p(card.context), byref(c_void_p())
     push, pop = entry_point("cuCtxPushCurrent"), entry_point("cuCtxPopCurrent")
     encode, move = entry_point("cuTensorMapEncodeTiled"), entry_point("cuTensorMapReplaceAddress")

@@ -82,6 +82,8 @@ class Launch:
     shared_bytes: int
     parameters: tuple[Array | TensorMap | np.generic, ...]
     names: tuple[str, ...]
+    dependent: bool = False
+    """It may start before the stream's earlier kernels have ended."""
 
 
 class Plan:
@@ -89,7 +91,7 @@ class Plan:
 
     def __init__(self, function: FuncOp, signature: Signature) -> None:
         self.signature = signature
-        self._function = function
+        self.function = function
         self._kernels = {op: (position, kernel_parameters(op)) for position, op in enumerate(launches(function))}
         self.tests = [op for op in function.walk() if isinstance(op, IsRegularOp)]
         self.alignment = math.lcm(*(op.alignment for op in self.tests))
@@ -129,7 +131,7 @@ class Plan:
             }
         )
         try:
-            host.run(self._function.body.block, arguments)
+            host.run(self.function.body.block, arguments)
         except (ValueError, SimulationError) as error:
             raise ValueError(f"{error}\nin the call {self._spell_call(arguments)}") from None
         return tuple(planned)
@@ -148,6 +150,7 @@ class Plan:
             shared_bytes=marks.SHARED_BYTES.of(op),
             parameters=tuple(host.values[value] for value in parameters),
             names=tuple(name_of(_behind_map(value)) for value in parameters),
+            dependent=op.is_dependent,
         )
 
     def _spell_call(self, arguments: Sequence[Array | np.generic]) -> str:
