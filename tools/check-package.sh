@@ -23,6 +23,10 @@ echo "From a wheel:"
 env/bin/pip wheel -q --no-deps -w dist "$checkout"
 env/bin/pip install -q "$(echo dist/tilemlir-*.whl)[cuda]"
 use
+env/bin/pip install -q pytest
+echo 'import tilelang.language as T
+def test_it(): assert T.float16.bits == 16' > test_switch.py
+env/bin/pytest -q --tilemlir-target=sm_90a test_switch.py
 
 echo "From a git URL:"
 env/bin/pip uninstall -q -y tilemlir

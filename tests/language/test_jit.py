@@ -258,3 +258,34 @@ def test_autotune_takes_the_fastest_and_remembers(monkeypatch):
 def test_autotune_says_why_nothing_fits():
     with pytest.raises(tilemlir.CompileError, match=r"(?s)none of the 2 configurations.*\{'block': 16384\}: .*bytes"):
         tilemlir.autotune([TOO_LARGE, {"block": 0}])(scaled).compile(columns=8)
+
+
+def test_none_stands_for_a_tensor_that_the_kernel_does_not_use():
+    def program(uses_size):
+        n, m, pitch = T.dynamic("n, m, pitch")
+
+        @T.prim_func
+        def main(S: T.StridedTensor((n, m), (pitch, 1)), X: T.Tensor((n,)), Y: T.Tensor((n,))):
+            with T.Kernel(n) as i:
+                Y[i] = X[i] + (m if uses_size else 1)
+
+        return main
+
+    x, y = np.ones(3, np.float32), np.zeros(3, np.float32)
+    tilemlir.compile(program(False), "sm_80").simulate(None, x, y)
+    assert y.tolist() == [2, 2, 2]
+    with pytest.raises(TypeError, match="%X: expected a tensor, got None, but the kernel uses it"):
+        tilemlir.interpret(program(False), None, None, y)
+    with pytest.raises(TypeError, match="%S: expected a tensor, got None, but the kernel uses it or its size"):
+        tilemlir.interpret(program(True), None, x, y)
+
+
+def test_a_postponed_annotation_that_names_what_python_has_not_kept():
+    size = 4
+
+    def program():
+        @T.prim_func
+        def main(X: T.Tensor((size,))): ...
+
+    with pytest.raises(tilemlir.CompileError, match=r"annotation of 'X' .* 'size' is not defined"):
+        program()

@@ -45,8 +45,9 @@ def target_of_device(kind: str, ordinal: int) -> str:
 
 def _present(kind: str) -> str | None:
     """The target of the machine's own device."""
-    backend = getattr(sys.modules.get("torch"), kind, None)
-    if backend is not None and backend.is_available():
+    from tilemlir.runtime.arrays import torch_backend
+
+    if backend := torch_backend(kind):
         return target_of_device(kind, backend.current_device())
     try:
         return target_of_device(kind, 0) if kind == "cuda" else None

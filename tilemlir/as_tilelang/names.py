@@ -44,7 +44,8 @@ def _for(chip: Chip, function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def call(func: Any = None, out_idx: Any = None, *, target: Any = None, **options: Any) -> Any:
-        is_open = target is None or str(target).startswith(("auto", "cuda", "ascend"))
+        kind = target.get("kind") if isinstance(target, dict) else target
+        is_open = kind is None or str(kind).startswith(("auto", "cuda", "ascend"))
         return function(func, target=chip.name if is_open else target, out_idx=out_idx, **options)
 
     return call
@@ -122,7 +123,10 @@ def modules_for(target: str) -> Modules:
         "tilelang.jit": top_level("jit", "compile", "JITKernel"),
         "tilelang.jit.kernel": top_level("JITKernel"),
         "tilelang.cache": top_level("clear_cache"),
-        "tilelang.transform": top_level("PassConfigKey"),
+        "tilelang.transform": lambda: {
+            "PassConfigKey": tilemlir.PassConfigKey,
+            "simplify_prim_func": lambda made: made,
+        },
         "tilelang.transform.pass_config": top_level("PassConfigKey"),
         "tilelang.contrib.nvcc": partial(_nvcc, chip),
         "tilelang.testing": testing,

@@ -16,6 +16,7 @@ import torch
 import torch.utils._device
 
 from tilemlir.as_tilelang.names import Chip
+from tilemlir.runtime.arrays import pretended_devices
 from tilemlir.targets import find_target
 from tilemlir.targets.figures import figures_of
 
@@ -99,6 +100,7 @@ def stand_in_for_gpu(target: str) -> None:
     """Does nothing if the machine has a GPU and the target is NVIDIA's."""
     if target.startswith("sm_") and torch.cuda.is_available():
         return
+    pretended_devices.add("cuda")
     os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")  # torch.compile would generate code for the card
     torch.utils._device._device_constructors()  # it remembers the functions that `with torch.device(...)` affects
     for owner, names in (

@@ -34,6 +34,8 @@ class Interface:
     """Of the argument at a position, from the shapes and scalars of those passed. None if they do not decide it."""
     returned: tuple[int, ...] = ()
     scratch: tuple[int, ...] = ()
+    unused_shape: Callable[[int, Mapping[int, Any]], tuple[Any, ...] | None] = lambda position, given: None
+    """Like `shape_of`, for a tensor that the caller gives as None. None if the function needs that tensor."""
 
     @staticmethod
     def of(function: FuncOp) -> Interface:
@@ -97,6 +99,8 @@ class Interface:
         """Every argument, by its position."""
         self.check_count(args)
         every = dict(zip(self.passed, args, strict=True))
+        for position in [at for at, value in every.items() if value is None and self.arguments[at].rank is not None]:
+            every[position] = empty(self._shape_for_none(position, every), self.arguments[position].type)
         facts = [
             value if self.arguments[at].rank is None else getattr(value, "shape", None) for at, value in every.items()
         ]
@@ -111,6 +115,17 @@ class Interface:
         for position, shape in shapes:
             every[position] = empty(shape, self.arguments[position].type)
         return every
+
+    def _shape_for_none(self, position: int, every: Mapping[int, Any]) -> tuple[Any, ...]:
+        given = {
+            at: value if self.arguments[at].rank is None else value.shape
+            for at, value in every.items()
+            if self.arguments[at].rank in (None, getattr(value, "ndim", None))
+        }
+        if (shape := self.unused_shape(position, given)) is None:
+            name = self.arguments[position].name
+            raise TypeError(f"argument {name}: expected a tensor, got None, but the kernel uses it or its size")
+        return shape
 
     @cached_property
     def _remembered_shapes(self) -> Callable[..., list[tuple[int, tuple[Any, ...]]]]:

@@ -44,6 +44,7 @@ from tilemlir.language.clusters import (
     get_cluster_ids,
     get_cluster_size,
 )
+from tilemlir.language.conditionals import Else, If, Then
 from tilemlir.language.copies import (
     atomic_add,
     atomic_addx2,
@@ -75,7 +76,7 @@ from tilemlir.language.dtypes import (
 )
 from tilemlir.language.functions import PrimFunc, macro, prim_func
 from tilemlir.language.gemms import GemmWarpPolicy, gemm
-from tilemlir.language.hints import annotate_pass_configs, annotate_safe_value, pdl_sync, pdl_trigger
+from tilemlir.language.hints import annotate_pass_configs, annotate_safe_value, evaluate, pdl_sync, pdl_trigger
 from tilemlir.language.loops import (
     Kernel,
     Persistent,

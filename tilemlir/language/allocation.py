@@ -15,6 +15,7 @@ from tilemlir.language.expressions import Expr, Size, plain
 from tilemlir.language.places import refusal
 from tilemlir.language.polynomials import are_equal, difference, integer
 from tilemlir.language.tracing import current, in_block, in_kernel
+from tilemlir.language.views import Retyped
 
 _MOST_SCALARS = 64
 
@@ -190,6 +191,9 @@ def reshape(src: Any, shape: Any) -> Buffer:
 
 
 def view(src: Any, shape: Any = None, dtype: Any = None) -> Buffer:
-    if dtype is not None and DType(dtype) != getattr(src, "dtype", None):
-        raise refusal("T.view cannot change the type of the elements; use T.reinterpret on each of them")
+    """The same bits, in row-major order, under another shape or element type."""
+    if dtype is not None and isinstance(src, Buffer) and DType(dtype) != src.dtype:
+        row_bits = src.shape[-1] * src.dtype.bits
+        has_whole_rows = shape is None or are_equal(row_bits % DType(dtype).bits, 0)
+        src = Retyped(src if has_whole_rows else reshape(src, math.prod(src.shape)), DType(dtype))
     return reshape(src, getattr(src, "shape", ()) if shape is None else shape)

@@ -10,7 +10,10 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from xdsl.dialects.memref import DimOp
+
 from tilemlir.diagnostics import CompileError, collect_remarks
+from tilemlir.driver.preparing import only_function
 from tilemlir.ir.interface import Argument, Interface, Traced
 from tilemlir.ir.printing import print_module
 from tilemlir.language import dtypes
@@ -22,6 +25,7 @@ from tilemlir.language.lowering import Parameter, lower, sizes_in
 from tilemlir.language.places import Place, refusal, source_file
 from tilemlir.language.polynomials import solve
 from tilemlir.language.sources import POSTPONED_ANNOTATIONS, definition_of
+from tilemlir.language.statements import inputs_of, used_values
 from tilemlir.language.tracing import Trace, current, postorder, recording
 
 
@@ -93,7 +97,9 @@ class PrimFunc(Traced):
             self._shape_of,
             returned=tuple(positions[result] for result in results),
             scratch=tuple(position for made, position in positions.items() if made not in results),
+            unused_shape=self._unused_shape,
         )
+        self._body = trace.root.body
 
     def __repr__(self) -> str:
         return print_module(self.module)
@@ -107,7 +113,20 @@ class PrimFunc(Traced):
         ]
         return sorted(found, key=lambda each: not isinstance(each[2], Size))
 
-    def _shape_of(self, position: int, given: Mapping[int, Any]) -> tuple[Any, ...] | None:
+    def _unused_shape(self, position: int, given: Mapping[int, Any]) -> tuple[Any, ...] | None:
+        """A size that no other tensor gives and no statement uses may as well be 0."""
+        if any(not isinstance(use.operation, DimOp) for use in only_function(self.module).args[position].uses):
+            return None
+        names = {size.name for _, _, whole in self._dimensions for size in sizes_in(whole)}
+        return self._shape_of(position, given, dict.fromkeys(names - self._used_sizes, 0))
+
+    @functools.cached_property
+    def _used_sizes(self) -> set[str | None]:
+        return {part.name for part in used_values(inputs_of(self._body)).values() if type(part) is Size}
+
+    def _shape_of(
+        self, position: int, given: Mapping[int, Any], defaults: Mapping[Any, int] | None = None
+    ) -> tuple[Any, ...] | None:
         tensor = self._parameters[position]
         assert isinstance(tensor, Memory)
         if all(isinstance(size, int) for size in tensor.shape):
@@ -119,7 +138,7 @@ class PrimFunc(Traced):
                 solved = given[at][dim] if size is unknown else solve(size, unknown, given[at][dim])
                 values |= {} if solved is None else {unknown.name: solved}
         try:
-            return tuple(_evaluate(size, values) for size in tensor.shape)
+            return tuple(_evaluate(size, {**(defaults or {}), **values}) for size in tensor.shape)
         except KeyError:
             return None
 
@@ -159,7 +178,11 @@ def prim_func(func: Callable[..., Any] | None = None) -> Any:
     def run(trace: Trace) -> tuple[list[Parameter], Any]:
         passed: dict[str, Parameter] = {}
         for name in source.signature.parameters:
-            annotation = source.annotation(name)
+            try:
+                annotation = source.annotation(name)
+            except NameError as error:
+                advice = "with 'from __future__ import annotations', it sees only globals and the enclosing function"
+                raise CompileError(f"the annotation of '{name}' fails, since {error}", source.at, [advice]) from None
             found = parameter(name, dtypes.dtype(annotation) if annotation in (int, float, bool) else annotation)
             if found is None:
                 message = f"the parameter '{name}' needs an annotation such as T.Tensor((M, N), T.float16) or T.int32"

@@ -25,6 +25,10 @@ def pdl_trigger() -> None:
     in_kernel("T.pdl_trigger").scope.launch.flags += ("pdl_trigger",)
 
 
+def evaluate(value: Any) -> None:
+    """Makes a statement of an expression, which Python has evaluated by then."""
+
+
 def annotate_pass_configs(configs: dict[Any, Any]) -> None:
     """`{"tl.enable_fast_math": True}` allows approximations in the whole program."""
     current("T.annotate_pass_configs").fast_math |= asks_for_fast_math(configs)

@@ -71,7 +71,7 @@ class Kernel:
     ) -> None:
         if prelude is not None:
             raise refusal("T.Kernel takes no prelude of C code; edit kernel.source and use kernel.with_source")
-        if not 1 <= len(blocks) <= 3:
+        if len(blocks := blocks or (1,)) > 3:
             raise refusal(f"T.Kernel takes a grid of 1 to 3 sizes, not {len(blocks)}")
         self._grid = tuple(integer(size, "a grid's size") for size in blocks)
         self._threads = _hint(math.prod(threads) if isinstance(threads, tuple | list) else threads)

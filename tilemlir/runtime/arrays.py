@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 Device = tuple[str, int]
 """Such as ("cuda", 0) or ("npu", 1)."""
 HOST: Device = ("cpu", 0)
+pretended_devices: set[str] = set()
+"""The kinds that PyTorch has been made to report, while their tensors stay on the CPU."""
 _DLPACK_PLACES = {1: "cpu", 2: "cuda", 3: "cpu", 13: "cuda"}
 
 
@@ -56,9 +59,15 @@ def device_of_call(args: Sequence[object]) -> Device:
             return device
         has_arrays |= device is not None
     for kind in () if has_arrays else ("cuda", "npu"):
-        if (backend := getattr(sys.modules.get("torch"), kind, None)) and backend.is_available():
+        if backend := torch_backend(kind):
             return kind, backend.current_device()
     return HOST
+
+
+def torch_backend(kind: str) -> Any:
+    """`torch.cuda` or `torch.npu`, if PyTorch has been imported and has such a device."""
+    backend = getattr(sys.modules.get("torch"), kind, None)
+    return backend if backend and backend.is_available() and kind not in pretended_devices else None
 
 
 def as_numpy(value: Any) -> Any:
@@ -110,7 +119,7 @@ def allocator(args: Sequence[object], device: Device) -> Callable[[tuple[int, ..
 def complete(interface: Interface, args: Sequence[Any], device: Device) -> tuple[Sequence[Any], Any]:
     """The function's own arguments for a call, and what the call is to return."""
     results = None
-    if not interface.is_plain:
+    if not interface.is_plain or NoneType in map(type, args):
         every = interface.allocate(args, allocator(args, device))
         args = [every[position] for position in range(len(interface.arguments))]
         results = interface.results(every)
