@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tilemlir.api.targeting import OPEN_TARGETS, default_target, named_chip, target_of_device
 from tilemlir.driver.building import build
@@ -68,6 +68,11 @@ def prepare(
     return Kernel(written, target, written.interface.returning(out_idx))
 
 
+class Variant(NamedTuple):
+    source: str
+    remarks: tuple[Remark, ...]
+
+
 class Kernel:
     """A compiled function. Make one with `tilemlir.compile` or `tilemlir.jit`."""
 
@@ -124,9 +129,7 @@ class Kernel:
         if not isinstance(source, str):
             raise TypeError(f"a kernel's source is a str, not {type(source).__name__}")
         edited = Kernel(self._written, self.target, self._interface)
-        edited._executables[self.target] = Executable(
-            replace(self._executable.whole.build, source=source, overlapping={})
-        )
+        edited._executables[self.target] = Executable(replace(self._executable.whole.build, source=source, retreats=()))
         edited._is_edited = True
         return edited
 
@@ -137,7 +140,7 @@ class Kernel:
         `cores` is the number of SMs or AI cores to pretend; with few of them, small inputs make a persistent block
         take several tiles.
         """
-        from tilemlir.runtime.arrays import HOST, bump_versions, complete
+        from tilemlir.runtime.arrays import HOST, allocator, bump_versions, complete
         from tilemlir.runtime.mistakes import report_mistakes
         from tilemlir.runtime.simulation import simulate_ascend, simulate_cuda, typical_cores
 
@@ -149,11 +152,14 @@ class Kernel:
             raise ValueError(f"cores: {cores} is outside the range 1 to {_MOST_CORES}")
         simulator = simulate_cuda if self._executable.is_cuda else simulate_ascend
         arguments, results = complete(self._interface, args, HOST)
-        self._plan.launches(self._plan.signature.check(arguments), int(cores))  # it tells best why a call is refused
+        checked = self._plan.signature.check(arguments)
+        self._plan.launches(checked, int(cores))  # it tells best why a call is refused
         if not self._is_edited:
             report_mistakes(self._written.function, arguments)
         bump_versions(self._interface, self._written.signature, args)  # first, since a run that fails may write too
-        simulator(self.source, self.target, self._plan, arguments, int(cores))
+        chosen, scratch = self._executable.fitted(checked)
+        arguments = [*arguments, *(allocator(arguments, HOST)(*each) for each in scratch)]
+        simulator(chosen.whole.build.source, self.target, chosen.whole.plan, arguments, int(cores))
         return results
 
     def __call__(self, *args: object) -> Any:
@@ -191,10 +197,17 @@ class Kernel:
         shapes = self._interface.all_shapes(args) if args else ()
 
         def analyse() -> Report:
-            model = Model(self.source, find_target(self.target), self._executable.whole.build.lowered(), self._plan)
-            return model.analyse(shapes, figures).report
+            fitted, given = self._fitted(shapes)
+            chosen = fitted.whole
+            model = Model(chosen.build.source, find_target(self.target), chosen.build.lowered(), chosen.plan)
+            return model.analyse(given, figures).report
 
         return self._assembling(self.target, analyse)
+
+    def variant_for(self, *args: object) -> Variant:
+        """What a call with `args`, given as for `report`, would run. Unaligned tensors get kernels of their own."""
+        chosen, _ = self._fitted(self._interface.all_shapes(args))
+        return Variant(chosen.whole.build.source, chosen.build.written.remarks + chosen.build.remarks)
 
     def as_torch_op(self, name: str) -> Any:
         """Registers the kernel with `torch.library` as "namespace::name", and returns the op."""
@@ -216,6 +229,16 @@ class Kernel:
         if OPEN_TARGETS[self._asked] not in (None, kind):
             raise TypeError(f"@{self._interface.name} has the target '{self._asked}', but a tensor is on {kind}")
         return target_of_device(kind, ordinal)
+
+    def _fitted(self, shapes: Sequence[object]) -> tuple[Executable, Sequence[object]]:
+        """For arguments as a report takes them, which are returned with those that it adds."""
+        from tilemlir.performance.call import Call, fixed_arguments
+
+        signature = self._written.signature
+        if (given := shapes or fixed_arguments(signature)) is None:
+            return self._executable, shapes
+        chosen, scratch = self._executable.fitted(Call.of(signature, given).checked)
+        return chosen, [*given, *(shape for shape, _ in scratch)]
 
     def _assembling(self, target: str, make: Callable[[], _Product]) -> _Product:
         """Runs `make`, which needs ptxas. After a refusal that no estimate foresaw, the kernel changes form."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tilemlir.diagnostics import CompileError, Remark
 from tilemlir.driver import cache as disk
@@ -19,6 +20,15 @@ if TYPE_CHECKING:
     from xdsl.dialects.func import FuncOp
 
     from tilemlir.driver.compiling import Compilation
+
+
+class Retreat(NamedTuple):
+    """What a kernel does next if ptxas cannot build it as it is."""
+
+    position: int
+    restraint: int
+    is_likely: bool
+    cures_spills: bool
 
 
 @dataclass(frozen=True)
@@ -35,8 +45,7 @@ class Build:
     """The lowered function, perhaps without what its launches do."""
     finish: Callable[[], Build] | None = None
     """Gives the build with every kernel, unless this is it."""
-    overlapping: Mapping[int, bool] = field(default_factory=dict)
-    """By position, the kernels that could keep less in flight, and whether ptxas is likely to ask for that."""
+    retreats: tuple[Retreat, ...] = ()
     restraints: Mapping[int, int] = field(default_factory=dict)
     """By position, the value of `tile.restraint`."""
 
@@ -45,18 +54,19 @@ class Build:
 
         Asking ptxas takes longer than all the passes, so unless `every`, it sees only the likely kernels.
         """
-        asked = (position for position, is_likely in self.overlapping.items() if every or is_likely)
-        if not (tighter := {at: self.restraints.get(at, 0) + 1 for at in asked if self._is_degraded(at)}):
+        asked = (retreat for retreat in self.retreats if every or retreat.is_likely)
+        if not (tighter := {retreat.position: retreat.restraint for retreat in asked if self._needs(retreat)}):
             return self
         again = build(self.written, self.target, {**self.restraints, **tighter})
         return again.finish() if again.finish and not self.finish else again
 
-    def _is_degraded(self, position: int) -> bool:
+    def _needs(self, retreat: Retreat) -> bool:
         with suppress(CompileError):  # the source can be had without NVRTC, and whoever needs a cubin gets the error
             try:
-                _ = compile_source(self.source, self.target, position).cubin
+                log = compile_source(self.source, self.target, retreat.position).log
             except DegradedError:
                 return True
+            return retreat.cures_spills and re.search(r"[1-9]\d* bytes spill stores", log) is not None
         return False
 
 
@@ -83,23 +93,22 @@ def build(written: Written, target: str, restraints: Mapping[int, int] = {}) -> 
     def made(stage: str, compile: Callable[[], Compilation]) -> Build:
         form = str(sorted(restraints.items()))
         entry = disk.directory() and disk.Entry(stage, disk.own_version(), target, form, written.key())
-        if entry and (found := entry.read()):
-            source, noted, host, is_whole, overlapping = json.loads(found)
+        if found := entry and entry.read():
+            source, noted, host, is_whole, ways = json.loads(found)
             remarks = tuple(Remark(*fields) for fields in noted)
         else:
             with rare_collections():
                 done = compile()
-            source, remarks, is_whole, overlapping = done.source, done.remarks, done.is_whole, done.overlapping()
+            source, remarks, is_whole, ways = done.source, done.remarks, done.is_whole, done.retreats()
             host = done.host_code() if entry or not is_whole else ""
             if entry:
-                entry.write(json.dumps([source, list(map(astuple, remarks)), host, is_whole, overlapping]).encode())
+                entry.write(json.dumps([source, list(map(astuple, remarks)), host, is_whole, ways]).encode())
             if compile is start:
                 unfinished.append(done)
-            if is_whole:
-                return Build(source, target, remarks, written, lowered, lowered, None, dict(overlapping), restraints)
+        retreats = tuple(Retreat(*fields) for fields in ways)
         finish = None if is_whole else lambda: made("whole source", finished).settled()
-        host_code = partial(_parse_function, host)
-        return Build(source, target, remarks, written, lowered, host_code, finish, dict(overlapping), restraints)
+        host_code = lowered if is_whole and not found else partial(_parse_function, host)
+        return Build(source, target, remarks, written, lowered, host_code, finish, retreats, restraints)
 
     return made("source", start).settled()
 

@@ -24,9 +24,11 @@ from tilemlir.ir.printing import print_module
 from tilemlir.targets import find_target
 from tilemlir.transforms.base import LaunchPass, is_general
 
+_SERIALISED = "since ptxas would otherwise serialise its wgmmas"
 _GIVEN_UP = {
-    marks.NO_ROTATION: "the trips of this kernel's loops do not overlap their gemms",
-    marks.NO_OVERLAP: "this kernel waits for each gemm as soon as it has started it",
+    marks.ONE_BLOCK: "an SM may hold fewer of this kernel's blocks than planned, since their registers would not fit",
+    marks.NO_ROTATION: f"the trips of this kernel's loops do not overlap their gemms, {_SERIALISED}",
+    marks.NO_OVERLAP: f"this kernel waits for each gemm as soon as it has started it, {_SERIALISED}",
 }
 
 
@@ -61,16 +63,18 @@ class Compilation:
             launch = launches(self.module)[position]
             marks.RESTRAINT.set(launch, restraint)
             if restraint in _GIVEN_UP and not is_general(launch):
-                remark(launch, f"{_GIVEN_UP[restraint]}, since ptxas would otherwise serialise its wgmmas")
+                remark(launch, _GIVEN_UP[restraint])
 
-    def overlapping(self) -> list[tuple[int, bool]]:
-        """The position of each wgmma kernel that these passes have made, and whether ptxas is likely to refuse it."""
-        return [
-            (position, marks.CROWDED.is_on(launch) or marks.RESTRAINT.is_on(launch))
-            for position, launch in enumerate(launches(self.module))
-            if "wgmma" in self.source and launch in self._generated
-            if any(op.name == "nvgpu_ext.wgmma" for op in launch.walk())
-        ]
+    def retreats(self) -> list[tuple[int, int, bool, bool]]:
+        """The fields of a `Retreat`, for each kernel of these passes that has something left to give up."""
+        found = []
+        for position, launch in enumerate(launches(self.module)):
+            is_bounded, restraint = marks.LEAST_BLOCKS.is_on(launch), marks.RESTRAINT.of(launch)
+            has_wgmma = "wgmma" in self.source and any(op.name == "nvgpu_ext.wgmma" for op in launch.walk())
+            if launch in self._generated and (is_bounded or has_wgmma):
+                further = marks.ONE_BLOCK if is_bounded else max(restraint + 1, marks.NO_ROTATION)
+                found.append((position, further, marks.CROWDED.is_on(launch) or restraint > 0, is_bounded))
+        return found
 
     @property
     def is_whole(self) -> bool:

@@ -16,6 +16,7 @@ import numpy as np
 
 from tilemlir.ir.arguments import ArrayInfo, ScalarParameter
 from tilemlir.runtime import dlpack
+from tilemlir.runtime.arrays import allocator
 from tilemlir.runtime.cuda_driver import call, find_card
 from tilemlir.runtime.host_code import GIVING_UP, HostCode, compile_host_code, plain
 from tilemlir.runtime.launcher import Launcher, Maps, Values
@@ -97,7 +98,14 @@ class DeviceCall:
             device = tensor.device
         if (launches := self._run_compiled(described, STAGED)) is None:
             given = zip(self._signature.parameters, described, strict=True)
-            key = tuple(p.check(value).tobytes() if isinstance(p, ScalarParameter) else value for p, value in given)
+            values = [p.check(value) if isinstance(p, ScalarParameter) else value for p, value in given]
+            own = [
+                arg for arg in args if framework and framework is not STAGED and isinstance(arg, framework.tensor_type)
+            ]
+            fitted, scratch = self._executable.fitted(values, may_allocate=bool(own))
+            if fitted is not self._executable:  # a framework frees the scratch arrays in the order of its stream
+                return fitted.device_call([*args, *(allocator(own, ("cuda", device))(*each) for each in scratch)])
+            key = tuple(value if isinstance(value, Tensor) else value.tobytes() for value in values)
             launches = self._prepared(key, _most_sms)
         for launcher, blocks, values, maps in launches:
             launcher.start(stream, blocks, values, maps)

@@ -8,12 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tilemlir.driver.building import Build
+    from tilemlir.runtime.fitting import Fitter
     from tilemlir.runtime.plan import Launch, Plan
+
+Scratch = list[tuple[tuple[int, ...], str]]
+"""The shape and the type of each array to allocate."""
 
 
 class Executable:
-    def __init__(self, build: Build) -> None:
+    def __init__(self, build: Build, is_fitted: bool = False) -> None:
         self.build, self.is_cuda = build, build.target.startswith("sm_")
+        self.may_fit = not is_fitted and build.finish is not None
+        self._fitted: dict[object, Executable] = {}
 
     @cached_property
     def whole(self) -> Executable:
@@ -25,6 +31,20 @@ class Executable:
         from tilemlir.runtime.plan import Plan
 
         return Plan(self.build.host_code(), self.build.written.signature)
+
+    @cached_property
+    def _fitter(self) -> Fitter:
+        from tilemlir.runtime.fitting import Fitter
+
+        return Fitter(self.build, self.plan)
+
+    def fitted(self, checked: Sequence[Any], may_allocate: bool = True) -> tuple[Executable, Scratch]:
+        """The one that suits the alignments of a call's tensors, and the arguments that it takes after theirs."""
+        if not self.may_fit or (fit := self._fitter.fit(checked, may_allocate)) is None:
+            return self, []
+        if fit not in self._fitted:
+            self._fitted[fit] = Executable(self._fitter.build(fit), is_fitted=True)
+        return self._fitted[fit], list(fit.scratch(checked))
 
     def launches(self, checked: Sequence[Any], cores: int) -> tuple[Executable, tuple[Launch, ...]]:
         """The one that holds the kernels of a call, and what `Plan.launches` gives for it."""

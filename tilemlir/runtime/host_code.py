@@ -40,7 +40,9 @@ from tilemlir.dialects.tile.host import (
 )
 from tilemlir.ir.arguments import MemrefParameter, ScalarParameter, Signature
 from tilemlir.ir.numerics import DType, dtype_of
+from tilemlir.runtime.plan import LEAST_FITTED_BYTES
 from tilemlir.sim.interpreter.scalar_ops import DIVISIONS, rule_for
+from tilemlir.transforms.base import is_general
 
 HostCode = Callable[[Any, type, Callable[[Any], Any], int], list[Any] | None]
 """From a call's arguments, the type of its tensors, their `Framework.describe` and the number of SMs: each launch, as
@@ -254,6 +256,8 @@ class _Writer:
     def _launch(self, op: LaunchOp) -> bool:
         if not marks.KERNEL.is_on(op):
             return False
+        if is_general(op):  # a larger call may deserve a kernel of its own
+            self._require(f"{' + '.join(f'end{at} - address{at}' for at in self._sizes)} < {LEAST_FITTED_BYTES}")
         values, maps, blocks = [], [], self._names[op.grid[0]]
         for value in kernel_parameters(op):
             if isinstance(value.type, MemRefType):

@@ -58,7 +58,7 @@ module attributes {tile.target = "sm_90a", tile.passed = "tile-partition"} {
           tile.commit() {engine = "wgmma"}
         }
       }
-    } {tile.restraint = 2}
+    } {tile.restraint = 3}
     return
   }
 }

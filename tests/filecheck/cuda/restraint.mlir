@@ -50,7 +50,7 @@ module attributes {tile.target = "sm_90a"} {
         tile.gemm %p, %a, %c : !p, !a, !acc
       }
       tile.copy %c to %X[%c0, %c0] : !acc, !m
-    } {tile.restraint = 1}
+    } {tile.restraint = 2}
     return
   }
 
@@ -73,7 +73,7 @@ module attributes {tile.target = "sm_90a"} {
         tile.gemm %p, %a, %c : !p, !a, !acc
       }
       tile.copy %c to %X[%c0, %c0] : !acc, !m
-    } {tile.restraint = 3}
+    } {tile.restraint = 4}
     return
   }
 }

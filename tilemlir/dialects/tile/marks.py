@@ -50,14 +50,15 @@ COORDINATE = Number("tile.coordinate", "on a cast to index: it gives a place in 
 ROOM = Number("tile.room", "on a launch: the bytes of elementwise memory that its tiles may use, if not all")
 BANK_OFFSET = Number("tile.bank_offset", "on an alloc: its start in a row of banks, given room; unless 0, in far banks")
 ADDRESS = Number("tile.address", "on an alloc: the byte address of its first slot")
-RESTRAINT = Number("tile.restraint", "on a launch: how much overlap it gives up for the assembler, from 1 to 3")
-CROWDED = Flag("tile.crowded", "on a lowered launch: by the estimate, a thread needs more registers than it has")
+RESTRAINT = Number("tile.restraint", "on a launch: how much it gives up for the assembler, from 1 to 4")
+CROWDED = Flag("tile.crowded", "on a lowered launch: by the estimate, a thread may need more registers than it has")
 KERNEL = Text("tile.kernel", "on a lowered launch: the name of its kernel")
 BLOCK_SIZE = Number("tile.block_size", "on a lowered launch: threads in a block")
+LEAST_BLOCKS = Number("tile.least_blocks", "on a lowered launch: the blocks whose registers must fit one core together")
 SHARED_BYTES = Number("tile.shared_bytes", "on a lowered launch: dynamic shared memory of a block")
 WORKSPACE_BYTES = Number("tile.workspace_bytes", "on a launch: bytes of the workspace that each block uses")
 
-NO_ROTATION, NO_OVERLAP, NO_ASYNC_GEMM = 1, 2, 3
+ONE_BLOCK, NO_ROTATION, NO_OVERLAP, NO_ASYNC_GEMM = 1, 2, 3, 4
 """The values of `RESTRAINT`. Each includes those before it."""
 
 DECISIONS.update({mark.name: mark for mark in list(globals().values()) if isinstance(mark, Decision)})

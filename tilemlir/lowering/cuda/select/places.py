@@ -309,6 +309,10 @@ class Window:
             inside &= self._b.true if end is None else coordinate.fixed < end - coordinate.varying
         return inside
 
+    def left_in_row(self, point: Sequence[Coordinate]) -> Int | None:
+        """The elements from a point to its row's end. None if the window cannot cross that end."""
+        return None if (end := self._bounds[-1][1]) is None else end - point[-1].varying - point[-1].fixed
+
     def anchor(self, varying: Sequence[Int]) -> None:
         """Computes a thread's first offset once. NVVM would otherwise redo that under each element's bounds check."""
         self._anchor = self._b.wrap(self._b.result(KeepOp(self._first(varying).value, result=index), "start"))
