@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from importlib.metadata import files
 from pathlib import Path
 
-_INSTRUCTION = re.compile(r"^\s+/\*([0-9a-f]{4,})\*/\s+(?:@!?U?P\d\s+)?([A-Z][^;]*?)\s*;", re.MULTILINE)
+from benchmarks.sass_loops import loop_tree, parse
+
 _MMAS, _EXPONENTIALS = r"HMMA|HGMMA|UTCHMMA", r"MUFU\.EX2"
 
 
@@ -41,20 +42,19 @@ def dump(flag: str, cubin: Path) -> str:
 
 def read_cubin(cubin: Path) -> MachineCode:
     """The main loops are the tightest with mmas, and the tightest with exponentials if that is another."""
-    code = {int(address, 16): text for address, text in _INSTRUCTION.findall(dump("-sass", cubin))}
-    loops = []
-    for address, text in code.items():
-        if (jump := re.match(r"BRA\b.*\b0x([0-9a-f]+)$", text)) and int(jump[1], 16) <= address:
-            loops.append([at for at in code if int(jump[1], 16) <= at <= address])
-    # A retry of a barrier wait stands after the kernel's exit and jumps back, which is no loop of the program.
-    loops = [loop for loop in loops if not any(code[at].startswith("EXIT") for at in loop)]
+    code = parse(dump("-sass", cubin))
+    loops = [range(loop.first, loop.last + 1) for loop in loop_tree(code).walk()[1:]]
 
-    def tightest(pattern: str) -> list[int]:
-        return min((loop for loop in loops if any(re.match(pattern, code[at]) for at in loop)), key=len, default=[])
+    def tightest(pattern: str) -> range:
+        holding = (loop for loop in loops if any(code[at].matches(pattern) for at in loop))
+        return min(holding, key=len, default=range(0))
 
     counted = {*tightest(_MMAS), *tightest(_EXPONENTIALS)} if tightest(_MMAS) else set()
-    last = max(at for at, text in code.items() if text.startswith("EXIT"))
-    texts = [code[at] for at in counted] or [text for at, text in code.items() if at <= last]
-    mmas = [found[0] for text in texts if (found := re.match(_MMAS, text))]
+    counted = counted or range(1 + max(at for at, instruction in enumerate(code) if instruction.matches("EXIT")))
+    mmas = [found[0] for at in counted if (found := re.match(_MMAS, code[at].opcode))]
+    return MachineCode(len(counted), len(mmas), "".join(mmas[:1]), *registers_and_stack(cubin))
+
+
+def registers_and_stack(cubin: Path) -> tuple[int, int]:
     registers, stack = re.search(r"REG:(\d+) STACK:(\d+)", dump("-res-usage", cubin)).groups()
-    return MachineCode(len(texts), len(mmas), "".join(mmas[:1]), int(registers), int(stack))
+    return int(registers), int(stack)

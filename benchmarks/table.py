@@ -18,12 +18,14 @@ from pathlib import Path
 
 from benchmarks.contenders import COLUMNS, HEADS, LENGTH, ROWS, SIZE
 from benchmarks.cpu import processor
+from benchmarks.llm import CASES
+from benchmarks.llm.code import Trip, read_trip
 from benchmarks.machine_code import MachineCode, read_cubin
 
 ROOT = Path(__file__).resolve().parents[1]
 KERNELS = ("gemm_relu", "attention", "softmax", "rmsnorm")
 NVIDIA, ASCEND = ("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a"), ("dav-2201", "dav-3510")
-PARTS = ("compile", "code", "estimates", "growth")
+PARTS = ("compile", "code", "llm", "estimates", "growth")
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,21 @@ def _beside_mlir(kernel: str, python: list[MachineCode | None], mlir: list[Machi
     return Row("Instructions in Python, on the same targets", f"`{kernel}`", (cell,), "within 2% of the MLIR", met)
 
 
+def llm_rows(contenders: list[Contender]) -> Iterator[Row]:
+    """TileLang compiles the same sources. Triton cannot."""
+
+    def trips(contender: Contender) -> list[Trip | None]:
+        with tempfile.TemporaryDirectory() as folder:
+            contender.compile(folder, [f"{name}:sm_90a" for name in CASES])
+            cubins = {name: cubin_in(folder, name, "sm_90a") for name in CASES}
+            return [read_trip(cubin, CASES[name].trips) if cubin.exists() else None for name, cubin in cubins.items()]
+
+    for (name, case), ours, theirs in zip(CASES.items(), trips(contenders[0]), trips(contenders[2]), strict=True):
+        met = bool(ours and ours.is_complete and ours.instructions <= (case.mark or 0) and not ours.stack_bytes)
+        cells, mark = (str(ours or "none"), "", str(theirs or "none")), f"{case.mark}, no spills" * bool(case.mark)
+        yield Row("Executed instructions in a trip, `sm_90a`", f"`{name}`", cells, mark, met if mark else None)
+
+
 def estimate_rows() -> Iterator[Row]:
     from benchmarks import calibration
     from benchmarks.calibration import attention, estimate, gemm, streaming_add
@@ -197,6 +214,7 @@ def main() -> None:
     parts = {
         "compile": compile_rows(contenders, options.runs),
         "code": code_rows(contenders, list(options.targets)),
+        "llm": llm_rows(contenders),
         "estimates": estimate_rows(),
         "growth": growth_rows(options.runs),
     }

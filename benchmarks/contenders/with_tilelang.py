@@ -121,7 +121,12 @@ def rmsnorm(stages, in_tensor_memory):
 
 
 def cubin(kernel: str, target: str) -> bytes:
-    function = globals()[kernel](stages(kernel, target), target == "sm_100a")
+    if kernel in globals():
+        function = globals()[kernel](stages(kernel, target), target == "sm_100a")
+    else:
+        from benchmarks.llm import CASES
+
+        function = CASES[kernel].program(T)
     chip = tvm.target.Target({"kind": "cuda", "arch": target})
     with tvm.transform.PassContext(opt_level=3, config=SETTINGS), chip:
         source = tilelang.lower(function, target=chip).kernel_source

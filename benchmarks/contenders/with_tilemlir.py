@@ -17,13 +17,17 @@ FIXED = {
 
 
 def cubin(kernel: str, target: str) -> bytes:
-    if os.environ.get("IN_PYTHON"):
+    if kernel not in FIXED:
+        from benchmarks.llm import CASES, FAST_MATH
+        from tilemlir import language
+
+        compiled = tilemlir.compile(CASES[kernel].program(language), target=target, pass_configs=FAST_MATH)
+    elif os.environ.get("IN_PYTHON"):
         from examples.python import PROGRAMS
 
-        text = str(PROGRAMS[kernel])
+        compiled = tilemlir.compile(str(PROGRAMS[kernel]).replace(*FIXED[kernel]), target=target)
     else:
-        text = (KERNELS / f"{kernel}.mlir").read_text()
-    compiled = tilemlir.compile(text.replace(*FIXED[kernel]), target=target)
+        compiled = tilemlir.compile((KERNELS / f"{kernel}.mlir").read_text().replace(*FIXED[kernel]), target=target)
     if os.environ.get("BOTH_VARIANTS"):
         return compiled.cubin
     return compile_source(compiled._executable.build.source, target, 0).cubin  # what an aligned call loads

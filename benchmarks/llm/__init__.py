@@ -41,6 +41,12 @@ class Case:
     def trips(self):
         return self.loop and self.loop(**self.sizes)
 
+    def runs_on(self, target):
+        from tilemlir.dialects.tile.elements import f8E4M3FN  # TileLang's environment imports this module too
+        from tilemlir.targets import find_target
+
+        return "fp8" not in self.factory.__name__ or f8E4M3FN in find_target(target).elements
+
     def resized(self, sizes):
         """With other tile sizes. The small tensors grow with the tiles, since some kernels take only whole tiles."""
         if not sizes:

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.machine_code import dump
+from benchmarks.machine_code import dump, registers_and_stack
 from benchmarks.sass_loops import Instruction, Loop, executed, loop_tree, parse
 
 UNITS = {"UTC[A-Z]+MMA": "tcgen05", "[HIQ]GMMA": "wgmma", "[HIQO]MMA": "mma.sync"}
@@ -32,6 +32,9 @@ class Trip:
     def count(self) -> str:
         return f"{self.instructions}{'' if self.is_complete else ' and a loop'}"
 
+    def __str__(self) -> str:
+        return ", ".join([self.count(), *self.units, *[f"{self.stack_bytes} bytes of stack"] * bool(self.stack_bytes)])
+
 
 def read_trip(cubin: Path, trips: int | None) -> Trip:
     """`trips` is that of the source's main loop: None if it is known only in a call, and 0 if there is no loop."""
@@ -50,15 +53,13 @@ def read_trip(cubin: Path, trips: int | None) -> Trip:
         main = kernel  # the main loop is unrolled altogether
     others = [loop for loop in loops if loop is not main and main is not kernel]
     others = [loop for loop in others if executed(code, loop, _WORK) or _is_producer(code, loop, main)]
-    registers, stack = re.search(r"REG:(\d+) STACK:(\d+)", dump("-res-usage", cubin)).groups()
     return Trip(
         round(executed(code, main) / share(main)),
         round(executed(code, main, choose=min) / share(main)),
         main is kernel or all(loop.trips for loop in main.walk()[1:]),
         tuple(round(executed(code, loop) / share(loop)) for loop in others),
         _units(code),
-        int(registers),
-        int(stack),
+        *registers_and_stack(cubin),
         _loads(code, main, others, share(main)),
         f"{_narrowest(code, _LOAD, _BULK)}, {_narrowest(code, _STORE, 'UTMASTG|UTMAREDG|UBLKRED|UBLKCP')}",
     )

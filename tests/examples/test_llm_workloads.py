@@ -1,27 +1,28 @@
 """The kernels of benchmarks/llm, at their real tile sizes and small tensors, against NumPy."""
 
-import numpy as np
+from functools import cache
+
 import pytest
 
 import tilemlir
 import tilemlir.language as T
-from benchmarks.llm import CASES
+from benchmarks.llm import CASES, FAST_MATH
+from tilemlir.targets import find_target, nvidia
 
-WITH_FP8 = ("fp8_block", "quant_token", "quant_group")
-RUNS = [
-    (name, target)
-    for name in CASES
-    for target in ("sm_80", "sm_90a", "sm_100a")
-    if not (target == "sm_80" and name in WITH_FP8)
-]
+RUNS = [(name, target.name) for name in CASES for target in nvidia.TARGETS if CASES[name].runs_on(target.name)]
+# Their tiles take more than the 99 KiB of the chips with the least shared memory.
+LARGE = {"attn_bwd": 106_000, "attn_bwd_swapped": 106_000, "mla": 150_000}
+
+
+@cache
+def program(name):
+    return CASES[name].program(T, small=True)
 
 
 @pytest.mark.parametrize(("name", "target"), RUNS)
 def test_workload(name, target):
-    case = CASES[name]
-    kernel = tilemlir.compile(case.program(T, small=True), target=target, pass_configs={"tl.enable_fast_math": True})
-    arguments, expected = case.inputs()
-    kernel.simulate(*arguments)
-    for position, wanted in expected.items():
-        bound = case.tolerance * np.abs(wanted).max()
-        np.testing.assert_allclose(arguments[position].astype(np.float64), wanted, rtol=0, atol=bound)
+    if LARGE.get(name, 0) > find_target(target).memories["shared"].capacity:
+        with pytest.raises(tilemlir.CompileError, match="bytes of shared"):
+            tilemlir.compile(program(name), target=target)
+    else:
+        CASES[name].check(tilemlir.compile(program(name), target=target, pass_configs=FAST_MATH).simulate)
