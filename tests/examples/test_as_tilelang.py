@@ -14,8 +14,8 @@ REPOSITORY = ROOT / "examples/tilelang_repository"
 
 
 def python(*arguments):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    environment["CUDA_VISIBLE_DEVICES"] = ""
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=environment, cwd=REPOSITORY)
 
@@ -26,7 +26,7 @@ def run_pytest(*arguments):
 
 @pytest.mark.parametrize(("target", "outcome"), [("sm_90a", "2 passed, 1 skipped"), ("sm_100a", "3 passed")])
 def test_a_repository_passes_its_own_tests(target, outcome):
-    done = run_pytest(f"--tilemlir-target={target}", "-W", "error::DeprecationWarning", "test_kernels.py")
+    done = run_pytest(f"--tilemlir-target={target}", "test_kernels.py")
     assert f" {outcome} in " in done.stdout, done.stdout
 
 

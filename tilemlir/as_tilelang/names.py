@@ -80,6 +80,11 @@ def _top_level(chip: Chip) -> dict[str, Any]:
     }
 
 
+def _type_names() -> dict[str, Any]:
+    names = vars(tilemlir.language)
+    return {"_all_dtypes": [name for name, value in names.items() if isinstance(value, names["dtype"])]}
+
+
 def _nvcc(chip: Chip) -> dict[str, Any]:
     def parse(version: str) -> tuple[int, ...]:
         return tuple(map(int, version.split(".")[:2]))
@@ -130,6 +135,7 @@ def modules_for(target: str) -> Modules:
         "tilelang.transform.pass_config": top_level("PassConfigKey"),
         "tilelang.contrib.nvcc": partial(_nvcc, chip),
         "tilelang.testing": testing,
+        "tilelang.language.dtypes": _type_names,
         "tilelang.utils.tensor": lambda: {**testing(), "TensorSupplyType": tilemlir.TensorSupplyType},
         **{f"tilelang.{name}": partial(_public, name) for name in ("autotuner", "layout", "profiler")},
         "tilelang.profiler.bench": partial(_public, "profiler"),
