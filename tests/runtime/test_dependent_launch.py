@@ -9,7 +9,9 @@ import pytest
 import tilemlir
 import tilemlir.language as T
 from tests.support.end_to_end import kernel_path, on_gpu
+from tilemlir.driver.loading import load_module
 from tilemlir.driver.nvrtc import compile_source
+from tilemlir.driver.pipelines import emit_source
 
 TOUCHES_A_TENSOR = re.compile(r"\b(ld|st|red|atom)\.global|cp\.async\.|cp\.reduce|tcgen05\.alloc")
 
@@ -65,3 +67,10 @@ def test_the_gemm_sets_up_before_it_waits_but_takes_no_tensor_memory(target):
     text = kernel_path("gemm_relu").read_text().replace("  }\n  return", "  } {pdl_sync}\n  return")
     source = tilemlir.compile(text, target)._executable.build.source
     assert ("mbarrier.init" in assert_waits_first(compile_source(source, target, 0).ptx)) == (target == "sm_90a")
+
+
+def test_lowered_ir_that_would_start_early_without_waiting_is_refused():
+    launch = 'tile.launch (%b) in (%n) {} {pdl_sync, tile.kernel = "k", tile.block_size = 32}'
+    text = f'module attributes {{tile.target = "sm_90a"}} {{ func.func @f(%n: index) {{ {launch} return }} }}'
+    with pytest.raises(tilemlir.CompileError, match=r"'pdl_sync' needs an nvgpu_ext\.pdl_wait"):
+        emit_source(load_module(text))

@@ -19,7 +19,8 @@ both_vendors = pytest.mark.parametrize("target", ["sm_90a", "dav-2201"])
 
 
 def test_the_public_names():
-    assert sorted(tilemlir.__all__) == ["CompileError", "SimulationError", "autotune", "compile", "interpret", "jit"]
+    names = ["CompileError", "SimulationError", "autotune", "compile", "interpret", "jit", "limit_sms"]
+    assert sorted(tilemlir.__all__) == names
     members = [name for name in dir(two_steps("sm_90a")) if not name.startswith("_")]
     assert members == [
         *("as_torch_op", "cubin", "get_kernel_source", "get_profiler", "ir", "ptx", "remarks", "report", "simulate"),
