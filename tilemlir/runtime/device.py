@@ -98,14 +98,14 @@ class DeviceCall:
             device = tensor.device
         if (launches := self._run_compiled(described, STAGED)) is None:
             given = zip(self._signature.parameters, described, strict=True)
-            values = [p.check(value) if isinstance(p, ScalarParameter) else value for p, value in given]
+            checked = [p.check(value) if isinstance(p, ScalarParameter) else value for p, value in given]
             own = [
                 arg for arg in args if framework and framework is not STAGED and isinstance(arg, framework.tensor_type)
             ]
-            fitted, scratch = self._executable.fitted(values, may_allocate=bool(own))
+            fitted, scratch = self._executable.fitted(checked, may_allocate=bool(own))
             if fitted is not self._executable:  # a framework frees the scratch arrays in the order of its stream
                 return fitted.device_call([*args, *(allocator(own, ("cuda", device))(*each) for each in scratch)])
-            key = tuple(value if isinstance(value, Tensor) else value.tobytes() for value in values)
+            key = tuple(value if isinstance(value, Tensor) else value.tobytes() for value in checked)
             launches = self._prepared(key, _most_sms)
         for launcher, blocks, values, maps in launches:
             launcher.start(stream, blocks, values, maps)

@@ -53,7 +53,7 @@ def repack(function: FuncOp, position: int, alignment: int) -> None:
     named(scratch, f"{array.name_hint or 'arg'}_aligned")
     if function.arg_attrs:
         function.arg_attrs = ArrayAttr([*function.arg_attrs, function.arg_attrs.data[position]])
-    function.update_function_type()
+    function.update_function_type()  # type: ignore[no-untyped-call]
     for load in loads:
         load.operands[0] = scratch
         remark(load, f"{name_of(array)} is first copied to a scratch array, since its rows do not start aligned")
