@@ -23,8 +23,11 @@ _PLACING = (
 _OVERLAPPING = ("tile-schedule", "tile-pipeline", "tile-plan-memory", "tile-insert-sync", "tile-peel", "tile-partition")
 _ORDER = {
     "cuda": (
-        *_PLACING,
+        *_PLACING[:-2],
+        "tile-isolate-loads",
+        *_PLACING[-2:],
         "tile-infer-layout",
+        "tile-coalesce",
         "tile-settle-accumulators",
         "tile-split-reductions",
         *_OVERLAPPING,

@@ -48,6 +48,8 @@ _HOMES = {
     "tile-insert-sync": "transforms.insert_sync:InsertSync",
     "tile-peel": "transforms.peel:Peel",
     "tile-partition": "transforms.partition:Partition",
+    "tile-isolate-loads": "lowering.cuda.passes.isolate_loads:IsolateLoads",
+    "tile-coalesce": "lowering.cuda.passes.coalesce:Coalesce",
     "tile-settle-accumulators": "lowering.cuda.passes.settle_accumulators:SettleAccumulators",
     "tile-split-reductions": "lowering.cuda.passes.split_reductions:SplitReductions",
     "tile-lower-to-nvgpu": "driver.registry:LowerToNvgpu",

@@ -49,6 +49,8 @@ def _vector_rule(copy: CopyFacts) -> Objection:
         return f"a row of the tile has {row} bytes, which is no multiple of 16"
     if copy.column_divisor * size % 16:
         return "its first column is not known to be a multiple of 16 bytes"
+    if copy.limit_divisor * size % 16:
+        return "its limit on the columns is not known to be a multiple of 16 bytes"
     if not copy.regular:
         return "the memref may be empty, or its rows may not start and end on multiples of 16 bytes"
     return None
@@ -59,16 +61,23 @@ def _plain_rule(copy: CopyFacts) -> Objection:
         return f"it converts {copy.source_element} to {copy.dest_element}"
     if copy.padded:
         return "it pads with a value other than 0"
-    if copy.limited:
-        return "it has a limit"
-    if not copy.whole:
-        return "its tile is a slice"
+    if copy.slice_columns * copy.tile.element_bytes % 16:
+        return "its tile is a slice whose rows are not known to start on multiples of 16 bytes"
     return _vector_rule(copy)
+
+
+def _gather_rule(copy: CopyFacts) -> Objection:
+    """Several more warps only pay for themselves where they run ahead of a loop. The reason for a remark is TMA's."""
+    return _plain_rule(copy) or (None if copy.repeated and copy.exclusive and copy.replayable else _tma_load_rule(copy))
 
 
 def _tma_rule(copy: CopyFacts) -> Objection:
     if objection := _plain_rule(copy):
         return objection
+    if copy.limited:
+        return "it has a limit"
+    if copy.slice_rows % 8:
+        return "its tile is a slice that is not made of aligned bands of 8 whole rows"
     if not copy.exclusive:
         return "the launch both writes the memref and uses it elsewhere"
     if copy.memref_rank > 5:
@@ -90,8 +99,8 @@ def _tma_store_rule(copy: CopyFacts) -> Objection:
 
 def _staging_rule(chunk_bytes: int, copy: CopyFacts) -> Objection:
     """An accumulator's lanes hold pairs of columns, so only a pass through shared memory gives wide stores."""
-    if not copy.from_accumulator or not copy.whole or copy.limited:
-        return "it has a limit" if copy.limited else "its source is no whole accumulator"
+    if not copy.from_accumulator or not copy.whole:
+        return "its source is no whole accumulator"
     staged = layouts.with_element(copy.tile, copy.dest_element)
     row_bytes = staged.shape[-1] * staged.element_bytes
     if (
@@ -218,6 +227,8 @@ def _hopper() -> Target:
             "tma_load": Engine(
                 "producer", "producer", Finish.TOKEN, asynchronous=True, async_proxy=True, multicast_rows=8
             ),
+            # The producer's cp.async. Its lowering fences after each wait, so it counts as using the async proxy.
+            "gather": Engine("producer", "producer", Finish.TOKEN, asynchronous=True, async_proxy=True),
             "tma_store": Engine("consumer", "consumer", Finish.GROUP, asynchronous=True, async_proxy=True),
             # ptxas would serialise every wgmma of the kernel: see tile-drain-wgmma.
             "wgmma": Engine(
@@ -231,6 +242,7 @@ def _hopper() -> Target:
             **base.routes,
             (GLOBAL, "shared"): (
                 Direct("tma_load", _tma_load_rule),
+                Direct("gather", _gather_rule, slow="with cp.async instead of TMA"),
                 Direct("cp_async", _plain_rule, slow="with cp.async instead of TMA"),
                 *base.routes[GLOBAL, "shared"][1:],
             ),

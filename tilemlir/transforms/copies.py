@@ -78,13 +78,14 @@ class CopyRouter:
         pad = copy.pad if copy.pad is None or via.convert_first else _exactly(copy.pad, element)
         with b.loop(columns, "column", b.index(0).type, step=width, unroll=True) as column:
             hidden = b.alloc(BufType([*rows, width], element, via.scope), name)
-            source, offsets = copy.source, list(copy.offsets)
+            source, offsets, limits = copy.source, list(copy.offsets), list(copy.limits)
             if width != columns:
-                assert copy.is_store and not copy.limits
+                assert copy.is_store
                 part = BufType([*rows, width], element_type_of(source), memory_of(source))
                 source = b.result(SliceOp(source, [*(b.index(0).value for _ in rows), column.value], part))
                 offsets[-1] = (column + offsets[-1]).value
-            window = (offsets, copy.limits)
+                limits[-1:] = [(b.wrap(limit).max(0) - column).value for limit in limits[-1:]]
+            window = (offsets, limits)
             first = b.add(CopyOp(source, hidden, *(window if copy.is_load else ((), ())), pad=pad))
             second = b.add(CopyOp(hidden, copy.dest, *(window if copy.is_store else ((), ())), add=copy.add))
         outer = first if copy.is_load else second

@@ -17,12 +17,12 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, MemRefType, Module
 from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from tilemlir.analysis.accesses import accesses
+from tilemlir.analysis.accesses import accesses, only_loads
 from tilemlir.analysis.copies import is_aligned_window
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.runs import global_vector_widths
 from tilemlir.analysis.scalars import defining_ops, dependencies, dependents
-from tilemlir.analysis.structure import launches
+from tilemlir.analysis.structure import enclosing_loops, launches
 from tilemlir.dialects.tile import (
     CopyOp,
     GemmOp,
@@ -125,8 +125,9 @@ def _worth_vectors(
     if not arrays or math.prod(parallel.extents) < 2 * threads:
         return set()
     is_main_work = not ops_of(launch, GemmOp) and (not copies or parallel.extents in (op.extents for op in copies))
-    widths = global_vector_widths(parallel, Ranges(launch, (array.index for array in arrays)))
-    moved = {access.holder for access in widths}
+    is_main_work |= bool(enclosing_loops(parallel)) and only_loads(parallel)
+    ranges = Ranges(launch, (array.index for array in arrays))
+    moved = {access.holder for at in parallel.indices for access in global_vector_widths(parallel, ranges, at.index)}
     return {array for array in arrays if array in moved and (is_main_work or _has_static_rows(array))}
 
 

@@ -49,7 +49,7 @@ func.func @masked_in_place(%X: !m) {
   return
 }
 
-// An unaligned start, a transpose, a mask that may cut a run, an atomic add, and a load behind a store.
+// An unaligned start, a diagonal, a mask that may cut a run, an atomic add, and a load behind a store.
 // CHECK-LABEL: @refused
 // CHECK-NOT: tile.is_regular
 // CHECK-NOT: _vector
@@ -59,7 +59,7 @@ func.func @refused(%X: !m, %Y: !m, %Z: !m, %W: !m, %n: index) {
     tile.parallel (%i, %j) in (16, 64) {
       %next = arith.addi %j, %c1 : index
       %x = tile.load %X[%i, %next] : !m
-      %y = tile.load %X[%j, %i] : !m
+      %y = tile.load %X[%j, %j] : !m
       %inside = arith.cmpi slt, %j, %n : index
       scf.if %inside {
         tile.store %x, %Y[%i, %j] : !m

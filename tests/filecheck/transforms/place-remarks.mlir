@@ -99,7 +99,10 @@ func.func @limited(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   tile.launch (%block) in (%n) {
     %a = tile.alloc : !a
-    // expected-remark @below {{through registers, with no prefetch, since it has a limit}}
+    %c64 = arith.constant 64 : index
+    // expected-remark @below {{with cp.async instead of TMA, since it has a limit}}
+    tile.copy %X[%block, %c0] to %a limit [%n, %c64] : !h, !a
+    // expected-remark @below {{element by element, since its limit on the columns is not known to be a multiple of 16 bytes}}
     tile.copy %X[%block, %c0] to %a limit [%n, %n] : !h, !a
   } {tile.aligned = array<i64: 0, 1>}
   return
@@ -109,8 +112,8 @@ func.func @into_a_slice(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   tile.launch (%block) in (%n) {
     %a = tile.alloc : !a
-    %top = tile.slice %a[%c0, %c0] : !a to !part
-    // expected-remark @below {{through registers, with no prefetch, since its tile is a slice}}
+    %top = tile.slice %a[%n, %c0] : !a to !part
+    // expected-remark @below {{with cp.async instead of TMA, since its tile is a slice that is not made of aligned bands}}
     tile.copy %X[%block, %c0] to %top : !h, !part
   } {tile.aligned = array<i64: 0, 1>}
   return
@@ -160,7 +163,7 @@ func.func @limited_result(%X: !h, %Y: !m, %n: index) {
     %c = tile.alloc : !acc
     tile.copy %X[%block, %c0] to %a : !h, !a
     tile.gemm %a, %a, %c clear %true : !a, !a, !acc
-    // expected-remark @below {{this copy is done in pairs of elements, since it has a limit}}
+    // expected-remark @below {{element by element, since its limit on the columns is not known}}
     tile.copy %c to %Y[%block, %c0] limit [%n, %n] : !acc, !m
   } {tile.aligned = array<i64: 0, 1>}
   return

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from xdsl.dialects.builtin import i32
 from xdsl.irdl import irdl_op_definition, operand_def, result_def, traits_def
+from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.nvgpu_ext.base import MbarriersType, NvgpuOp, OrderedOp
 from tilemlir.dialects.tile import fields
@@ -56,10 +57,19 @@ class MbarrierInitOp(_MbarrierOp):
 
 @irdl_op_definition
 class MbarrierArriveOp(_MbarrierOp):
-    """Arrives, after announcing `bytes` that copies will bring."""
+    """Arrives, after announcing `bytes` that copies will bring. With `announces_only` it does not arrive.
+
+    With `after_copies`, the arrival comes once this thread's earlier `cp_async`s have landed.
+    """
 
     name = "nvgpu_ext.mbarrier_arrive"
     bytes = fields.integer(range(2**20), optional=True)
+    announces_only = fields.flag()
+    after_copies = fields.flag()
+
+    def verify_(self) -> None:
+        if self.after_copies if self.bytes else self.announces_only:
+            raise VerifyException("'announces_only' needs 'bytes', and 'after_copies' cannot have them")
 
 
 @irdl_op_definition

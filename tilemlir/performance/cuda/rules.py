@@ -74,6 +74,11 @@ class CudaRules:
             for first in range(0, workers, size)
         ]
         roles = [role for role, kind in (("producer", nv.TmaLoadOp), ("issuer", nv.TmemMmaOp)) if kind in kinds]
+        if any(isinstance(op, nv.MbarrierArriveOp) and op.after_copies for op in setting.launch.walk()):
+            roles = roles[-1:] if "issuer" in roles else []
+            if size := min(GROUP // (1 + len(roles)), threads - workers):
+                self.streams.append(Stream("producer warps", Lanes.all(size), number=workers))
+            workers += size
         for first in range(workers, threads, WARP):
             self.streams.append(Stream(f"{roles.pop(0) if roles else SPARE} warp", Lanes.all(WARP), number=first))
 
@@ -298,6 +303,10 @@ class CudaRules:
         match op:
             case nv.MbarrierInitOp():
                 return on_mbarrier(Kind.INIT, lambda lanes: op.arrivals)
+            case nv.MbarrierArriveOp() if op.announces_only:
+                return on_mbarrier(Kind.SIGNAL, lambda lanes: 0, bytes=op.bytes)
+            case nv.MbarrierArriveOp() if op.after_copies:
+                return on_mbarrier(Kind.SIGNAL, lambda lanes: lanes.count, engine=CP_ASYNC)
             case nv.MbarrierArriveOp() | nv.PeerArriveOp():
                 return on_mbarrier(Kind.SIGNAL, lambda lanes: lanes.count, bytes=getattr(op, "bytes", 0))
             case nv.TmemCommitOp() | nv.PeerCommitOp():

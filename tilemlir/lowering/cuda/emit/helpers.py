@@ -381,6 +381,14 @@ template <class T, int N> TL_DEVICE void define(T (&accumulator)[N]) {
         "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;",
         inputs=f'{_BARRIER}, "r"(bytes)',
     ),
+    "mbarrier_announce": asm_helper(
+        "mbarrier_announce(uint64_t* barrier, uint32_t bytes)",
+        "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;",
+        inputs=f'{_BARRIER}, "r"(bytes)',
+    ),
+    "cp_async_arrive": asm_helper(
+        "cp_async_arrive(uint64_t* barrier)", "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];", "", _BARRIER
+    ),
     "mbarrier_wait": asm_helper(
         "mbarrier_wait(uint64_t* barrier, int32_t parity)",
         "{ .reg .pred done;\n RETRY: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n @!done bra RETRY; }",

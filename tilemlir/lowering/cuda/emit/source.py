@@ -353,9 +353,12 @@ class _Kernel(CPrinter):
             case nv.MbarrierInitOp():
                 self._call("mbarrier_init", self._pointer(op.barriers, op.slot), op.arrivals)
             case nv.MbarrierArriveOp() if op.bytes:
-                self._call("mbarrier_expect", self._pointer(op.barriers, op.slot), op.bytes)
+                helper = "mbarrier_announce" if op.announces_only else "mbarrier_expect"
+                self._call(helper, self._pointer(op.barriers, op.slot), op.bytes)
             case nv.MbarrierArriveOp():
-                self._call("mbarrier_arrive", self._pointer(op.barriers, op.slot))
+                self._call(
+                    "cp_async_arrive" if op.after_copies else "mbarrier_arrive", self._pointer(op.barriers, op.slot)
+                )
             case nv.MbarrierWaitOp():
                 helper = "peer_wait" if op.from_peers else "mbarrier_wait"
                 self._call(helper, self._pointer(op.barriers, op.slot), self[op.parity])

@@ -37,6 +37,7 @@ from tilemlir.lowering.cuda.select import (
     clusters,
     copies,
     elementwise,
+    gathers,
     gemm,
     multi_reductions,
     reductions,
@@ -71,6 +72,7 @@ class ConvertToNvgpu(LaunchPass):
     FAMILY = "cuda"
     AFTER = "tile-partition"
     LOWERINGS: ClassVar[Sequence[Lowering]] = (
+        gathers.lower_by_producer, gathers.lower_by_workers,
         tma.lower_tma_load, tma.lower_tma_store, copies.lower_cp_async, tcgen05.lower_load, copies.lower_thread_copy,
         gemm.lower_wgmma, tcgen05.lower_gemm, gemm.lower_mma,
         elementwise.lower_fill, elementwise.lower_parallel, elementwise.lower_single,
@@ -98,13 +100,16 @@ class _Kernel:
         split = bool(self._helpers)
         enough = min(_REGISTERS_WORTH_MOVING, most_registers(self._workers + WARP) - WORKING_REGISTERS)
         self._moves_registers = split and self._workers > WARPGROUP and held >= enough
-        self._threads = self._workers + (WARPGROUP if self._moves_registers else WARP * len(self._helpers))
+        producers = gathers.producer_threads(launch, has_issuer="issuer" in self._roles)
+        helpers = WARP * (len(self._helpers) + (producers - 1) // WARP)
+        self._threads = self._workers + (WARPGROUP if self._moves_registers else helpers)
         self._top = Builder.at_start(launch.body.block, launch)
         thread = self._top.result(nv.ThreadIdOp(result=i32), "thread")
         warp = self._top.result(nv.WarpIdOp(result=i32), "warp") if split or gemms else None
         self._blocks = marks.CLUSTER_SIZE.of(launch, 1)
         rank = self._top.result(nv.RankOp(result=i32), "rank") if self._blocks > 1 else None
         self._block = Block(target, Ranges(launch), self._workers, thread, warp, rank, self._threads, self._blocks)
+        self._block.producers = producers
         self._counts: dict[SSAValue, int] = {}
 
     def run(self, lowerings: Sequence[Lowering]) -> None:
@@ -115,6 +120,7 @@ class _Kernel:
         block.ends_overlap = {op for op in launch.walk() if _ends_overlap(op)}
         block.ends_block = self._waits_before_vectors()
         block.written = written_memrefs(launch)
+        gathers.prepare(launch, block)
         wanted: list[tuple[SSAValue | str, int, int]]
         wanted = [(op.result, op.slots, self._arrivals(op)) for op in channels]
         wanted += [("idle", 1, 1)] if block.ends_overlap or block.ends_block else []
@@ -176,6 +182,7 @@ class _Kernel:
 
     def _arrivals(self, channel: ChannelOp) -> int:
         own = self._workers // WARP if channel.source == "consumer" else 1
+        own = self._block.producers if channel.source == "producer" else own
         return own * (2 if marks.MULTICAST.is_on(channel) else 1)
 
     def _initialise(self) -> None:
@@ -195,7 +202,7 @@ class _Kernel:
             b.add(nv.ClusterSyncOp())
 
     def _dispatch(self) -> None:
-        """Consumers are the first warps. Each other role runs in one thread of a warp after them."""
+        """Consumers are the first warps. Each other role runs after them, in one thread unless it gathers."""
         consumer = self._roles["consumer"]
         b = Builder.before(consumer)
         if not self._helpers:
@@ -210,10 +217,13 @@ class _Kernel:
             if self._moves_registers:
                 spare = entry_registers(groups + 1) * (groups + 1) - consumer_registers(groups) * groups
                 b.add(nv.SetMaxRegistersOp(count=spare, direction="dec"))
-            for number, role in enumerate(self._helpers, first):
-                own_warp = warp.eq(number) if self._threads > self._workers + WARP else b.true
-                with b.when(own_warp), b.when(b.wrap(b.result(nv.ElectOp(result=i1)))):
+            for role in self._helpers:
+                warps = self._block.producers // WARP if role == "producer" else 0
+                is_all = self._threads == self._workers + WARP * max(warps, 1)
+                own_warp = b.true if is_all else warp < first + warps if warps else warp.eq(first)
+                with b.when(own_warp), b.when(b.true if warps else b.wrap(b.result(nv.ElectOp(result=i1)))):
                     _inline(self._roles[role], b)
+                first += max(warps, 1)
         with b.inside(sides[1]):
             if self._moves_registers:
                 b.add(nv.SetMaxRegistersOp(count=consumer_registers(groups), direction="inc"))

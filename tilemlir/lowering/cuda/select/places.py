@@ -290,7 +290,7 @@ class Window:
                 self._exists &= (b.true if above else start >= 0) if below else _is_within(b, ranges, value, array, dim)
                 continue
             end = None if below else size - start
-            if limits:
+            if limits and ranges[limits[dims.index(dim)]].low < extent:
                 end = b.wrap(limits[dims.index(dim)]).min(extent if end is None else end)
             first = None if above else 0 - start
             self._bounds[dims.index(dim)] = self._narrow(first, extent, "first"), self._narrow(end, extent, "end")
@@ -305,6 +305,10 @@ class Window:
     def inside(self, point: Sequence[Coordinate]) -> Int:
         inside = self._exists
         for coordinate, (first, end) in zip(point[::-1], self._bounds[::-1], strict=True):
+            if first is not None and end is not None:  # one unsigned comparison tests both
+                at, count = coordinate.varying - first.max(0) + coordinate.fixed, end.max(first.max(0)) - first.max(0)
+                inside &= self._b.pure(arith.CmpiOp(at.value, count.value, "ult"))
+                continue
             inside &= self._b.true if first is None else coordinate.total >= first
             inside &= self._b.true if end is None else coordinate.fixed < end - coordinate.varying
         return inside

@@ -14,7 +14,7 @@ from tilemlir.transforms.rewriting import lowers
 
 @lowers(SignalOp)
 def lower_signal(op: SignalOp, site: Site) -> None:
-    if marks.ENGINE.is_on(op):  # its copies have arrived for it
+    if marks.ENGINE.is_on(op) and site.block.producers == 1:  # its copies have arrived for it
         return
     b, role, barriers = site.b, site.role, site.block.barriers[op.channel]
     if role == "consumer" and op not in site.block.priming:  # one lane arrives for its warp
@@ -25,7 +25,7 @@ def lower_signal(op: SignalOp, site: Site) -> None:
         b.add(nv.TmemCommitOp(barriers, site.position(op).value))
     else:
         with b.when(b.wrap(b.result(nv.ElectOp(result=i1))) if role == "consumer" else b.true):
-            b.add(nv.MbarrierArriveOp(barriers, site.position(op).value))
+            b.add(nv.MbarrierArriveOp(barriers, site.position(op).value, after_copies=op in site.block.after_copies))
 
 
 @lowers(WaitOp)
@@ -36,6 +36,8 @@ def lower_wait(op: WaitOp, site: Site) -> None:
         laps = slot < b.result(PositionOp(op.ring, result=i32))
         parity = b.select(laps, (b.wrap(parity) ^ 1).value, parity)
     b.add(nv.MbarrierWaitOp(site.block.barriers[op.channel], slot.value, parity))
+    if op.channel in site.block.fenced:
+        b.add(nv.ProxyFenceOp())
 
 
 @lowers(CommitOp, AwaitOp)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 
-from xdsl.dialects.builtin import i32
-from xdsl.ir import SSAValue
+from xdsl.dialects.builtin import i1, i32
+from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import root_of
-from tilemlir.analysis.structure import launch_of
+from tilemlir.analysis.structure import engine_of, launch_of
 from tilemlir.diagnostics import CompileError
-from tilemlir.dialects.nvgpu_ext import MbarrierArriveOp, TensorMapOp, TensorMapType, TmaLoadOp, TmaStoreOp
+from tilemlir.dialects.nvgpu_ext import ElectOp, MbarrierArriveOp, TensorMapOp, TensorMapType, TmaLoadOp, TmaStoreOp
 from tilemlir.dialects.tile import BufType, CopyOp, buf_type, marks, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE
 from tilemlir.dialects.tile.layout import layout_of
@@ -20,7 +21,7 @@ from tilemlir.ir.builder import Builder
 from tilemlir.lowering.cuda.select.clusters import is_paired
 from tilemlir.lowering.cuda.select.copies import cache_policy
 from tilemlir.lowering.cuda.select.places import Site
-from tilemlir.targets.nvidia_layouts import box_rows, box_width
+from tilemlir.targets.nvidia_layouts import WARP, box_rows, box_width
 from tilemlir.transforms.rewriting import lowers
 
 
@@ -29,19 +30,38 @@ def tile_bytes(op: CopyOp) -> int:
     return buf_type(op.tile).size_in_bytes
 
 
+def _from(op: Operation | None) -> Iterator[Operation]:
+    while op is not None:
+        yield op
+        op = op.next_op
+
+
+def carried_signal(load: Operation) -> SignalOp:
+    for op in _from(load):
+        if isinstance(op, SignalOp) and op.carried:
+            return op
+    raise CompileError("a producer's load must be followed by the signal that it carries, in its own block", load)
+
+
 @lowers(CopyOp, engine="tma_load")
 def lower_tma_load(op: CopyOp, site: Site) -> None:
+    b, leads = site.b, site.b.true
+    if site.block.producers > 1:
+        assert site.block.warp is not None
+        leads = b.wrap(site.block.warp).eq(site.block.workers // WARP) & b.result(ElectOp(result=i1))
+    with b.when(leads):
+        _issue_load(op, site)
+
+
+def _issue_load(op: CopyOp, site: Site) -> None:
     """The first of the copies that carry one signal announces the bytes of them all."""
-    group, later = [op], op.next_op
-    while not (isinstance(later, SignalOp) and later.carried):
-        if later is None:
-            raise CompileError("a TMA load must be followed by the signal that it carries, in its own block", op)
-        group += [later] if isinstance(later, CopyOp) else []
-        later = later.next_op
-    barriers, slot = site.block.barriers[later.channel], site.position(later)
-    if not marks.ENGINE.is_on(later):
-        site.b.add(MbarrierArriveOp(barriers, slot.value, bytes=sum(map(tile_bytes, group))))
-        marks.ENGINE.set(later, "tma_load")
+    signal = carried_signal(op)
+    barriers, slot = site.block.barriers[signal.channel], site.position(signal)
+    if not marks.ENGINE.is_on(signal):
+        group = takewhile(lambda later: later is not signal, _from(op))
+        size = sum(tile_bytes(load) for load in group if isinstance(load, CopyOp) and engine_of(load) == "tma_load")
+        site.b.add(MbarrierArriveOp(barriers, slot.value, bytes=size, announces_only=site.block.producers > 1))
+        marks.ENGINE.set(signal, "tma_load")
 
     def load(halves: bool) -> None:
         with _boxes(op, site, halves) as (start, coordinates):
@@ -77,7 +97,7 @@ def _tensor_map(op: CopyOp, part: tuple[int, ...], swizzle: int, site: Site) -> 
 def _boxes(op: CopyOp, site: Site, halves: bool = False) -> Iterator[tuple[list[SSAValue], list[SSAValue]]]:
     """With `halves`, only those of the rows that this block of a pair loads."""
     b, tile = site.b, root_of(op.tile)
-    layout, shape = layout_of(tile), shape_of(tile)
+    layout, shape = layout_of(tile), shape_of(op.tile)
     width = layout.run if layout.swizzle else box_width(buf_type(tile))
     shape = (shape[0] // 2, *shape[1:]) if halves else shape
     rows = box_rows(BufType(shape, buf_type(tile).element_type, "shared"))
@@ -97,5 +117,7 @@ def _boxes(op: CopyOp, site: Site, halves: bool = False) -> Iterator[tuple[list[
         corner = [*[row, *(site.zero for _ in rows)][: len(rows)], column]
         for dim, moved in zip(op.window_dims, corner, strict=True):
             coordinates[dim] += moved
-        start = site.slot_offset(op.tile) + site.linear_bytes(tile, corner)
+        start = site.slot_offset(op.tile) + site.linear_bytes(
+            tile, [part.total for part in site.in_root(op.tile, [site.at(at) for at in corner])]
+        )
         yield [tensor_map, tile, start.value], [coordinate.value for coordinate in coordinates]

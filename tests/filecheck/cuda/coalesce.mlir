@@ -1,0 +1,29 @@
+// RUN: tile-opt %s -p 'tile-set-target{target=sm_80},tile-specialise,tile-split-live-ranges,tile-place,tile-infer-layout,tile-coalesce' | filecheck %s
+// RUN: tile-opt %s --target=sm_80 --remarks 2>&1 | filecheck %s --check-prefix=REMARK
+
+!m = memref<64x64xf16>
+!f = !tile.buf<64x64xf16, fragment>
+
+// The store to Y runs across the threads' runs, and is staged. That to Z starts at an odd column.
+// CHECK-LABEL: @transpose
+// CHECK: tile.store %x, %Y_shared[%j, %i]
+// CHECK: tile.store %x, %Z[
+// CHECK: tile.parallel (%[[ROW:.*]], %[[COLUMN:.*]]) in (64, 64)
+// CHECK-NEXT: %[[VALUE:.*]] = tile.load %Y_shared[%[[ROW]], %[[COLUMN]]]
+// CHECK-NEXT: tile.store %[[VALUE]], %Y[%[[ROW]], %[[COLUMN]]]
+// REMARK: %Z is stored element by element here, since its runs are not known to be aligned
+func.func @transpose(%Y: !m, %Z: !m) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  tile.launch (%b) in (%c1) {
+    %f = tile.alloc : !f
+    tile.copy %Z[%c0, %c0] to %f : !m, !f
+    tile.parallel (%i, %j) in (64, 64) {
+      %x = tile.load %f[%i, %j] : !f
+      tile.store %x, %Y[%j, %i] : !m
+      %next = arith.addi %j, %c1 : index
+      tile.store %x, %Z[%i, %next] : !m
+    }
+  }
+  return
+}
