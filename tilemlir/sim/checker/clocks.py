@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 Clock = NDArray[np.int32]
 Indices = NDArray[np.integer[Any]]
+COPY_SHIFT = 16
+"""Copies of the agents can run side by side with one clock. An agent has its copy's number from this bit up."""
+WITHIN_COPY = (1 << COPY_SHIFT) - 1
 
 
 def join(first: Clock, second: Clock) -> Clock:
@@ -46,9 +49,24 @@ class Actor:
     """`checker.now` when this operation began. Its own accesses since then do not race: it may work in place."""
     explain: Callable[[int, int], str] | None = None
     """Gives a report one more line, or none, from the earlier access's agent and time."""
+    copied: bool = False
+    """Whether agents carry the number of their copy. Nothing orders two copies."""
 
     def knows(self, own: int | Indices, agents: int | Indices, times: int | Indices) -> NDArray[np.bool_]:
         """Whether each access (`agents`, `times`) is complete before the matching access of the agent `own`."""
+        if not self.copied:
+            return self._knows(own, agents, times)
+        return self._knows(own & WITHIN_COPY, agents & WITHIN_COPY, times) & _together(own, agents, times)
+
+    def sees(self, own: int | Indices, agents: Indices, times: Indices) -> NDArray[np.bool_]:
+        """The same for writes, which may need a fence too."""
+        if self.visible is None:
+            return self.knows(own, agents, times)
+        if not self.copied:
+            return self.visible[agents] >= times
+        return (self.visible[agents & WITHIN_COPY] >= times) & _together(own, agents, times)
+
+    def _knows(self, own: int | Indices, agents: int | Indices, times: int | Indices) -> NDArray[np.bool_]:
         known = self.clock[agents] if self.rows is None else self.clock[self.rows[own], agents]
         ordered: NDArray[np.bool_] = known >= times
         if self.in_order:
@@ -59,3 +77,7 @@ class Actor:
             owners, clock = self.private
             ordered = ordered | ((owners[agents] == owners[own]) & (clock[agents] >= times))
         return ordered
+
+
+def _together(own: int | Indices, agents: int | Indices, times: int | Indices) -> NDArray[np.bool_]:
+    return np.asarray(((own ^ agents) <= WITHIN_COPY) | (times == 0))

@@ -1,13 +1,14 @@
 """The checker's memories, and the wording of its reports."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilemlir.sim.checker.clocks import Actor, Clock, Indices, Site
+from tilemlir.sim.checker.clocks import COPY_SHIFT, WITHIN_COPY, Actor, Clock, Indices, Site
 from tilemlir.sim.checker.regions import Extent, Region
 from tilemlir.sim.checker.shadow import ATOMIC, READ, WRITE, Conflict, Shadow
 from tilemlir.sim.errors import SimulationError
@@ -29,7 +30,8 @@ class Checker:
         self._tiles = [tile for tile in labels.tiles if not kernel or tile.kernel == kernel]
         self._sites = [Site(0, "")]
         self._era_starts = [0]
-        self._era_names: list[tuple[str, ...]] = [("",)]
+        self._era_names: list[Sequence[Sequence[str]]] = [[("",)]]
+        self._put_off: list[Callable[[], None]] | None = None
 
     def clock(self) -> Clock:
         """A clock that knows nothing."""
@@ -47,18 +49,28 @@ class Checker:
         self._sites.append(site)
         return self.now
 
-    def isolate(self, *names: str) -> None:
+    def isolate(self, *names: str, copies: Sequence[Sequence[str]] = ()) -> None:
         """Reuse the agents for a name, such as the next block: nothing from here on is ordered with the past.
 
-        Several names, such as the blocks of a cluster, each take an equal run of the agents.
+        Several names, such as the blocks of a cluster, each take an equal run of the agents. `copies` are the
+        names of further copies of the agents, which run beside the first.
         """
         self._era_starts.append(self.now)
-        self._era_names.append(names)
+        self._era_names.append([names, *copies])
+
+    def put_off_global_checks(self) -> None:
+        """Only list accesses to global memory, until `catch_up`. A second call takes back those listed so far."""
+        self._put_off = []
+
+    def catch_up(self) -> None:
+        checks, self._put_off = self._put_off or [], None
+        for check in checks:
+            check()
 
     @property
     def era(self) -> str:
         """The names last given to `isolate`."""
-        return ", ".join(self._era_names[-1])
+        return ", ".join(self._era_names[-1][0])
 
     def on_chip(self, kind: str, size: int, title: str = "", *, must_be_written: bool = True) -> "Memory":
         """A fresh, unwritten memory. `kind` is what tile labels call it, and `title` what reports do."""
@@ -79,7 +91,8 @@ class Checker:
         memories = {}
         for group, end in zip(groups, ends, strict=True):
             low, itemsize = lows[group[0]], arrays[group[0]].itemsize
-            shadow = Shadow(end - low, itemsize & -itemsize, False)
+            # Cells are split on demand, which would take too long among the gaps of a huge pitch.
+            shadow = Shadow(end - low, 128 if end - low < 1 << 30 else itemsize & -itemsize, False)
             for index in group:
                 memories[index] = Memory(self, "global", names[index], extents[index], shadow, lows[index] - low)
         return [memories[index] for index in range(len(arrays))]
@@ -110,7 +123,8 @@ class Checker:
 
     def who(self, agent: int, time: int | None = None) -> str:
         """The agent's name, with its block at `time` (by default, now)."""
-        names = self._era_names[-1 if time is None else bisect_left(self._era_starts, time) - 1]
+        copies = self._era_names[-1 if time is None else bisect_left(self._era_starts, time) - 1]
+        names, agent = copies[agent >> COPY_SHIFT], agent & WITHIN_COPY
         era = names[agent * len(names) // len(self.agents)]
         return f"{self.agents[agent]} of {era}" if era else self.agents[agent]
 
@@ -178,9 +192,16 @@ class Memory:
         self.check_range(kind, region, actor.agent, site)
         checker = self.checker
         floor = checker._era_starts[-1]
-        time = checker.tick(site)
-        conflict = self._shadow.access(kind, region, self._origin, actor, time, floor * (floor > self._created), values)
-        if conflict:
+        check = partial(self._check, kind, region, actor, checker.tick(site), floor * (floor > self._created), values)
+        if checker._put_off is not None and self.kind == "global":
+            checker._put_off.append(check)
+        else:
+            check()
+
+    def _check(
+        self, kind: str, region: Region, actor: Actor, time: int, floor: int, values: NDArray[Any] | None
+    ) -> None:
+        if conflict := self._shadow.access(kind, region, self._origin, actor, time, floor, values):
             self._report(kind, conflict, time, actor)
 
     def _report(self, kind: str, conflict: Conflict, time: int, actor: Actor) -> NoReturn:
@@ -190,7 +211,7 @@ class Memory:
             checker.fail(f"read of unwritten memory in {place}: no write is ordered before it", later)
         earlier = f"{conflict.earlier_kind} by {checker.event(conflict.earlier_agent, conflict.earlier_time)}"
         details = [earlier, later]
-        if actor.explain and (cause := actor.explain(conflict.earlier_agent, conflict.earlier_time)):
+        if actor.explain and (cause := actor.explain(conflict.earlier_agent & WITHIN_COPY, conflict.earlier_time)):
             details.append(cause)
         if conflict.unfenced:
             checker.fail(f"missing {actor.fence} on {place}: none lies between these accesses", *details)

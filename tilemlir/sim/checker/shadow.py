@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilemlir.sim.checker.clocks import Actor, Indices
+from tilemlir.sim.checker.clocks import WITHIN_COPY, Actor, Indices
 from tilemlir.sim.checker.regions import Region
 
 READ, WRITE, ATOMIC = "read", "write", "atomic update"
@@ -63,7 +63,7 @@ def _zeros(count: int) -> NDArray[np.int32]:
 
 
 def _split_cells(cells: NDArray[np.int32], factor: int) -> NDArray[np.int32]:
-    finer, used = _zeros(cells.size * factor).reshape(-1, factor), np.flatnonzero(cells)
+    finer, used = _zeros(cells.size * factor).reshape(-1, factor), np.flatnonzero(cells != 0)
     finer[used] = cells[used, None]
     return finer.ravel()
 
@@ -164,7 +164,7 @@ class Shadow:
         self, cells: Indices, own: int | Indices, times: Indices, actor: Actor, floor: int
     ) -> Conflict | None:
         agents = self._agent.take(cells)
-        ordered = actor.knows(own, agents, times) if actor.visible is None else actor.visible[agents] >= times
+        ordered = actor.sees(own, agents, times)
         isolated = (times <= floor) & (times > 0) if floor else np.False_
         if ordered.all() and not isolated.any():
             return None
@@ -178,7 +178,7 @@ class Shadow:
         self, kind: str, record: _Record, cells: Indices, own: int | Indices, actor: Actor, floor: int
     ) -> Conflict | None:
         isolated = record.time <= floor
-        if not isolated and actor.clock[..., record.agent].min() >= record.time:
+        if not isolated and not actor.copied and actor.clock[..., record.agent].min() >= record.time:
             return None
         theirs, agents = record.region.cells(self._shift, record.origin), _column(record.agent)
         self._mark[cells] = own + 1
@@ -186,22 +186,26 @@ class Shadow:
         self._mark[cells] = 0
         bad = (marked >= 0) & (self._time[theirs] < record.time)
         if not isolated:
-            bad &= ~actor.knows(marked, agents, record.time)
+            bad &= ~actor.knows(np.maximum(marked, 0), agents, record.time)
         if not bad.any():
             return None
         return Conflict(_pick(theirs, bad) << self._shift, _pick(marked, bad), kind, _pick(agents, bad), record.time)
 
     def _against_itself(self, cells: Indices, own: Indices, time: int, values: NDArray[Any] | None) -> Conflict | None:
-        """Agents of one operation that write one cell race, unless they write the same bytes."""
+        """Agents of one operation that write one cell race, unless they are of one copy and write the same bytes."""
         winners = self._agent[cells]
         bad = winners != own
         if not bad.any():
             return None
         if values is not None:
-            data = np.ascontiguousarray(values).view(np.uint8).reshape(cells.size, -1)
+            # A piece has a value for each copy of the memory that this shadow stands for.
+            by_copy = (
+                np.ascontiguousarray(values).view(np.uint8).reshape(len(cells), -1, cells.shape[1], 1 << self._shift)
+            )
+            data = by_copy.swapaxes(1, 2).reshape(cells.size, -1)
             _, first, group = np.unique(cells.ravel(), return_index=True, return_inverse=True)
             differs = (data != data[first[group]]).any(axis=1)
-            bad &= np.isin(cells, cells.ravel()[differs])
+            bad &= np.isin(cells, cells.ravel()[differs]) | (winners ^ own > WITHIN_COPY)
             if not bad.any():
                 return None
         return Conflict(_pick(cells, bad) << self._shift, _pick(own, bad), WRITE, _pick(winners, bad), time)

@@ -4,18 +4,16 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilemlir.sim.checker import Actor, Region, Site
-from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.groups import Group, Mask
 from tilemlir.sim.ptx.linker import RANK_SHIFT, SHARED_START
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.ordering import THREAD
 from tilemlir.sim.ptx.registers import Row
-from tilemlir.sim.ptx.spaces import SEGMENT_BITS, WINDOWS, Buffer, Bytes
+from tilemlir.sim.ptx.spaces import SEGMENT_BITS, UNITS, WINDOWS, Buffer, Bytes
 
 _SPACE_OF_SEGMENT = {base >> SEGMENT_BITS: space for space, base in WINDOWS.items() if base}
-_ALL = slice(None)
 
 
 class Access(NamedTuple):
@@ -32,49 +30,47 @@ class Access(NamedTuple):
 
 
 class Place(NamedTuple):
-    """The threads `which` of a group touch `data` at `offsets`."""
+    """The threads `which` of a group (None: all) touch `data` at `slots`, which count in the access's width."""
 
-    which: slice | NDArray[np.bool_]
+    which: Mask | None
     data: Bytes
-    offsets: Row
+    slots: Row
+    is_global: bool = False
 
 
 def locate(machine: Machine, access: Access, group: Group, addresses: Row, values: Row | None = None) -> list[Place]:
-    if access.space == "shared" and (machine.clustered or access.cluster):
-        return _in_cluster(machine, access, group, addresses, values)
+    """`addresses` are by block and thread, and so are the `values` of a store, each one unit."""
     if access.space not in ("", "global"):
-        return [Place(_ALL, *_in_space(machine, access, access.space, group, addresses, values))]
-    segments = addresses >> SEGMENT_BITS
+        return _in_space(machine, access, access.space, group, addresses, values)
     places = []
-    for segment, part in group.by_value(segments):
-        which: slice | NDArray[np.bool_] = _ALL if part is group else segments == segment
-        stored = None if values is None else values[which]
-        space = _SPACE_OF_SEGMENT.get(segment)
-        if space == "shared" and machine.clustered and not access.space:
-            chosen = np.flatnonzero(segments == segment)
-            for place in _in_cluster(machine, access, part, addresses[which] - WINDOWS[space], stored):
-                places.append(place._replace(which=np.isin(np.arange(group.size), chosen[place.which])))
-            continue
-        if space and not access.space:
-            found = _in_space(machine, access, space, part, addresses[which] - WINDOWS[space], stored)
+    for segment, part in group.split(addresses >> SEGMENT_BITS):
+        if not access.space and (space := _SPACE_OF_SEGMENT.get(segment)):
+            places += _in_space(machine, access, space, part, addresses - WINDOWS[space], values)
         else:
-            found = _in_global(machine, access, part, addresses[which], stored)
-        places.append(Place(which, *found))
+            places.append(_in_global(machine, access, part, addresses, values))
     return places
 
 
 def load(machine: Machine, access: Access, group: Group, addresses: Row, dtype: np.dtype[Any]) -> Row:
-    """A row of elements for each thread."""
-    count = access.width // dtype.itemsize
-    result = np.empty((group.size, count), dtype)
-    for which, data, offsets in locate(machine, access, group, addresses):
-        result[which] = data.view(dtype).reshape(-1, count).take(offsets // access.width, 0)
-    return result
+    """Elements by block, thread and place in the vector. Threads that take no part get zeros."""
+    unit, places = UNITS[access.width], locate(machine, access, group, addresses)
+    if places[0].which is None:
+        result = places[0].data.view(unit).take(places[0].slots)
+    else:
+        result = np.zeros(addresses.shape, unit)
+        for place in places:
+            result[place.which] = place.data.view(unit).take(place.slots)
+    return result.view(dtype).reshape(*addresses.shape, -1)
 
 
 def store(machine: Machine, access: Access, group: Group, addresses: Row, values: Row) -> None:
-    for which, data, offsets in locate(machine, access, group, addresses, values):
-        data.view(values.dtype).reshape(-1, values.shape[1])[offsets // access.width] = values[which]
+    """`values` are contiguous, and as `load` gives them."""
+    units = values.view(UNITS[access.width])[..., 0]
+    for which, data, slots, is_global in locate(machine, access, group, addresses, units):
+        cells = data.view(units.dtype)
+        if is_global:
+            machine.journal.keep(cells, slots)
+        cells[slots] = units.ravel() if which is None else units[which]
 
 
 def find_buffer(machine: Machine, address: int, group: Group, site: Site) -> Buffer:
@@ -95,24 +91,29 @@ def check_global(
     values: Row | None = None,
 ) -> None:
     if kind == "read":
-        buffer.memory.read(region, actor, site)
-    elif not buffer.writable:
+        buffer.reads_to_list -= len(region.starts)
+        if buffer.reads_to_list < 0:
+            buffer.memory.check_range(kind, region, actor.agent, site)
+        else:
+            buffer.memory.read(region, actor, site)
+    elif not buffer.array.flags.writeable:
         machine.fail(f"{kind} of {buffer.memory.describe(region.low)}, which is read-only", group, site)
-    elif kind == "write":
-        buffer.memory.write(region, actor, site, values)
     else:
-        buffer.memory.atomic(region, actor, site)
+        machine.spaces.prepare_write(buffer)
+        if kind == "write":
+            buffer.memory.write(region, actor, site, values)
+        else:
+            buffer.memory.atomic(region, actor, site)
     counts = machine.stats.global_reads if kind == "read" else machine.stats.global_writes
     counts[site.line][region.width] += region.width * len(region.starts)
     machine.visit(site, buffer.base + region.low, buffer.base + region.high)
 
 
 def require_alignment(machine: Machine, access: Access, group: Group, addresses: Row, alignment: int) -> None:
-    """`addresses` are generic if the access is global."""
-    if not np.bitwise_or.reduce(addresses) & alignment - 1:
+    """`addresses` are by block and thread, and generic if the access is global."""
+    if not np.bitwise_or.reduce(group.pick(addresses)) & alignment - 1:
         return
-    index = int(np.argmax(addresses % alignment != 0))
-    address, thread = int(addresses[index]), group.of(group.ids[index : index + 1])
+    thread, address = _first(group, addresses % alignment != 0, addresses)
     if access.space == "global":
         buffer = find_buffer(machine, address, thread, access.site)
         place = buffer.memory.describe(address - buffer.base - buffer.lead)
@@ -125,59 +126,83 @@ def require_alignment(machine: Machine, access: Access, group: Group, addresses:
     machine.fail(f"misaligned {access.kind} of {place}: {rule}", thread, access.site)
 
 
-def _in_global(machine: Machine, access: Access, group: Group, addresses: Row, values: Row | None) -> tuple[Bytes, Row]:
-    buffer = find_buffer(machine, addresses.item(0), group, access.site)
-    offsets = addresses - buffer.base
-    region = Region(offsets - buffer.lead, access.width)
+def _first(group: Group, faulty: Mask, addresses: Row) -> tuple[Group, int]:
+    """The first faulty thread that takes part, and its address."""
+    index = int(np.argmax(faulty if group.mask is None else faulty & group.mask))
+    return group.of(group.ids[[index % group.size]]), addresses.item(index)
+
+
+def _slots(offsets: Row, width: int) -> Row:
+    return offsets >> width.bit_length() - 1
+
+
+def _in_global(machine: Machine, access: Access, group: Group, addresses: Row, values: Row | None) -> Place:
+    chosen = group.pick(addresses)
+    buffer = find_buffer(machine, chosen.item(0), group, access.site)
+    region = Region(chosen - (buffer.base + buffer.lead), access.width)
     if (region.alignment | buffer.lead) & access.width - 1:
         require_alignment(machine, access._replace(space="global"), group, addresses, access.width)
-    actor = machine.order.actor(group, access.role)
+    actor = machine.order.global_actor(group, access.role)
     if not access.coherent:
         actor = replace(actor, visible=machine.order.nothing[0], fence="cache invalidation for ld.global.nc")
-    check_global(machine, access.kind, buffer, region, group, actor, access.site, values)
-    return buffer.data, offsets
+    stored = None if values is None else group.pick(values)
+    check_global(machine, access.kind, buffer, region, group, actor, access.site, stored)
+    return Place(group.mask, buffer.data, _slots(chosen - buffer.base, access.width), True)
 
 
 def _in_cluster(machine: Machine, access: Access, group: Group, addresses: Row, values: Row | None) -> list[Place]:
-    ranks, places = addresses >> RANK_SHIFT, []
-    for rank, part in group.by_value(ranks):
-        which: slice | NDArray[np.bool_] = _ALL if part is group else ranks == rank
-        owner, offset = machine.peers.resolve(
-            addresses[which].item(0), part, access.site, access.cluster or not access.space
-        )
+    places = []
+    for _, part in group.split(addresses >> RANK_SHIFT):
+        threads = part.unmasked()
+        first = int(threads.same(part.pick(addresses).reshape(group.blocks, -1))[0])
+        owner, offset = machine.peers.resolve(first, threads, access.site, access.cluster or not access.space)
         if owner is not machine:
-            machine.peers.visit(owner, offset, part, access.site)
-        found = _in_shared(machine, owner, access, part, addresses[which], None if values is None else values[which])
-        places.append(Place(which, *found))
+            machine.peers.visit(owner, offset, threads, access.site)
+        places.append(_in_shared(machine, owner, access, part, addresses, values))
     return places
 
 
 def _in_shared(
     machine: Machine, owner: Machine, access: Access, group: Group, addresses: Row, values: Row | None
-) -> tuple[Bytes, Row]:
-    offsets = addresses - (SHARED_START + (owner.rank << RANK_SHIFT))
+) -> Place:
+    which, data = group.mask, owner.shared.data
+    if which is not None:
+        group, addresses, values = (
+            group.unmasked(),
+            addresses[:, which[0]],
+            None if values is None else values[:, which[0]],
+        )
+    offsets = group.same(addresses) - (SHARED_START + (owner.rank << RANK_SHIFT))
     region, conflicts = machine.patterns.analyse(group, offsets, access.width)
     if region.alignment < access.width:
         require_alignment(machine, access._replace(space="shared"), group, addresses, access.width)
-    owner.shared.check(access.kind, region, group, machine.order.actor(group, access.role), access.site, values)
+    stored = None if values is None else values.T
+    owner.shared.check(access.kind, region, group, machine.order.actor(group, access.role), access.site, stored)
     if conflicts:
-        machine.stats.bank_conflicts[access.site.line] += conflicts
-    return owner.shared.data, offsets
+        machine.stats.bank_conflicts[access.site.line] += conflicts * group.blocks
+    slots = _slots(offsets, access.width)
+    if group.blocks > 1:
+        slots = (np.arange(group.blocks)[:, None] * (data.shape[1] // access.width) + slots).ravel()
+    return Place(which, data.ravel(), slots)
 
 
 def _in_space(
     machine: Machine, access: Access, space: str, group: Group, addresses: Row, values: Row | None
-) -> tuple[Bytes, Row]:
+) -> list[Place]:
+    if space == "shared" and (machine.clustered or access.cluster):
+        return _in_cluster(machine, access, group, addresses, values)
     if space == "shared":
-        return _in_shared(machine, machine, access, group, addresses, values)
-    size = machine.kernel.ends[space]
-    outside = (addresses < 0) | (addresses > size - access.width)
-    if outside.any():
-        where = f"{space} memory, byte {addresses[outside][0]}: it has {size} bytes"
-        machine.fail(f"out-of-range {access.kind} of {where}", group.of(group.ids[outside]), access.site)
+        return [_in_shared(machine, machine, access, group, addresses, values)]
+    size, chosen = machine.kernel.ends[space], group.pick(addresses)
+    if chosen.min() < 0 or chosen.max() > size - access.width:
+        thread, address = _first(group, (addresses < 0) | (addresses > size - access.width), addresses)
+        where = f"{space} memory, byte {address}: it has {size} bytes"
+        machine.fail(f"out-of-range {access.kind} of {where}", thread, access.site)
     require_alignment(machine, access._replace(space=space), group, addresses, access.width)
     if space == "local":
-        return machine.local.ravel(), addresses + group.ids * machine.local.shape[1]
+        _, threads, each = machine.local.shape
+        offsets = addresses + (np.arange(group.blocks)[:, None] * threads + group.ids) * each
+        return [Place(group.mask, machine.local.ravel(), _slots(group.pick(offsets), access.width))]
     if access.kind != "read":
         machine.fail(f"{access.kind} of {space} memory, which is read-only", group, access.site)
-    return machine.spaces.constants[space], addresses
+    return [Place(group.mask, machine.spaces.constants[space], _slots(chosen, access.width))]

@@ -149,7 +149,7 @@ class RegisterWatch:
 
 def _watch_move(step: "Step", site: Site, target: Register, origin: Register) -> "Step":
     def watched(machine: "Machine", group: Group) -> Group | None:
-        for index, part in group.warpgroups:
+        for index, part in group.unmasked().warpgroups:
             state = machine.warpgroups[index]
             for owners in (state.accumulators, state.inputs):
                 wgmma = owners.get(origin)

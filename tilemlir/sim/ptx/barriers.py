@@ -72,7 +72,7 @@ class NamedBarriers:
             for arrival in current.arrivals:
                 if arrival.deliver:
                     votes = [other.votes for other in current.arrivals if other.votes is not None]
-                    arrival.deliver(arrival.group, np.concatenate(votes))
+                    arrival.deliver(arrival.group, np.hstack(votes))
                 if arrival.resume is not None:
                     waiting = arrival.group.union(waiting)
                     machine.schedule(arrival.resume, arrival.group)

@@ -10,7 +10,7 @@ from tilemlir.sim.ptx.cluster_barrier import ClusterBarrier
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.program import Program
 from tilemlir.sim.ptx.shared import AccessPatterns
-from tilemlir.sim.ptx.spaces import Spaces
+from tilemlir.sim.ptx.spaces import Journal, Spaces
 from tilemlir.sim.ptx.stats import Stats
 
 _FRUITLESS_POLLS = 4
@@ -22,7 +22,6 @@ class Launch:
 
     checker: Checker
     spaces: Spaces
-    stats: Stats
     patterns: AccessPatterns
     shared: int
     wait_before_use: bool
@@ -30,8 +29,11 @@ class Launch:
 
 
 class Cluster:
-    def __init__(self, launch: Launch, programs: Sequence[Program], names: Sequence[str]) -> None:
-        self.launch, self.size = launch, len(programs)
+    """It stands for the `copies` clusters of a wave, and has the names of the first."""
+
+    def __init__(self, launch: Launch, programs: Sequence[Program], names: Sequence[str], copies: int) -> None:
+        self.launch, self.size, self.copies = launch, len(programs), copies
+        self.stats, self.journal = Stats(), Journal()
         self.blocks = [Machine(self, program, name) for program, name in zip(programs, names, strict=True)]
         self.barrier = ClusterBarrier(self.blocks)
 

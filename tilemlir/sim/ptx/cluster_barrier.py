@@ -67,7 +67,7 @@ class ClusterBarrier:
     def _state(self) -> str:
         missing = []
         for block in self._blocks:
-            everyone = block.program.everyone
+            everyone = block.everyone
             if absent := everyone.where(self._absent(block)[everyone.ids >> 5] >> (everyone.ids & 31) & 1 == 1):
                 missing.append(f"{absent} of {block.name}")
         return f"the cluster's barrier, which lacks the arrival of {' and '.join(missing)}"

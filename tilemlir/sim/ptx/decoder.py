@@ -93,7 +93,7 @@ class Decoder:
         """A row to assign to. An integer that is narrower than its register extends as its own dtype says."""
         operand, type_name = self.operand(which), type_name or self.type
         if operand == Name("_"):
-            return reinterpret(np.zeros(self.registers.threads, np.uint64), type_name)
+            return reinterpret(np.zeros(self.registers.shape, np.uint64), type_name)
         if not isinstance(operand, Register):
             raise UnsupportedError("its result is not a register")
         if operand.bits > 8 * type_bytes(type_name) and not is_float(type_name) and type_name != "pred":
@@ -113,7 +113,7 @@ class Decoder:
         return int(operand.value)
 
     def address(self, which: int) -> Callable[[Group], Row]:
-        """A function that gives each thread's address, as int64."""
+        """A function that gives the address of each thread of each block, as int64."""
         operand = self.operand(which)
         base, offset = (operand.base, operand.offset) if isinstance(operand, Address) else (operand, 0)
         if isinstance(base, Register) and base.bits == 32:
@@ -136,26 +136,22 @@ def _pattern(immediate: Immediate, type_name: str) -> int:
 
 def elementwise(function: Callable[..., Any], result: Row, *sources: Row) -> Step:
     """The step `result = function(*sources)`."""
-    if len(sources) == 1:
-        (only,) = sources
-
-        def unary(machine: "Machine", group: Group) -> None:
-            index = group.index
-            result[index] = function(only[index])
-
-        return unary
+    in_place = isinstance(function, np.ufunc)
     if len(sources) == 2:
         left, right = sources
 
         def binary(machine: "Machine", group: Group) -> None:
             index = group.index
-            result[index] = function(left[index], right[index])
+            if in_place and group.is_view:
+                function(left[index], right[index], out=result[index], casting="unsafe")
+            else:
+                group.put(result, function(left[index], right[index]))
 
         return binary
 
     def general(machine: "Machine", group: Group) -> None:
         index = group.index
-        result[index] = function(*[source[index] for source in sources])
+        group.put(result, function(*[source[index] for source in sources]))
 
     return general
 

@@ -17,6 +17,14 @@ _MAY_WAIT = (
 )
 
 
+_BLOCK_WIDE = (*_MAY_WAIT, "cp.", "mbarrier.", "fence", "membar", "tcgen05.", "activemask", "mapa", "getctarank")
+
+
+def is_block_wide(instruction: Instruction) -> bool:
+    """Whether it touches what a wave's blocks have only one of, so that the same threads of each must run it."""
+    return instruction.opcode.startswith(_BLOCK_WIDE)
+
+
 def may_wait(instruction: Instruction) -> bool:
     """Whether threads can be held up at this instruction, which then is a basic block of its own."""
     return instruction.opcode.startswith(_MAY_WAIT)

@@ -1,4 +1,4 @@
-"""Checks a launch as the driver would, and runs its clusters one after another."""
+"""Checks a launch as the driver would, and runs it."""
 
 import math
 from collections.abc import Sequence
@@ -11,13 +11,14 @@ from tilemlir.sim.checker import Checker
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.labels import Labels
 from tilemlir.sim.progress import show_progress
-from tilemlir.sim.ptx.cluster import Cluster, Launch
+from tilemlir.sim.ptx.cluster import Launch
 from tilemlir.sim.ptx.linker import SHARED_START, Kernel
 from tilemlir.sim.ptx.ordering import agent_names
-from tilemlir.sim.ptx.program import Program, load_program
+from tilemlir.sim.ptx.program import load_program
 from tilemlir.sim.ptx.shared import AccessPatterns
-from tilemlir.sim.ptx.spaces import Parameter, Spaces
+from tilemlir.sim.ptx.spaces import Parameter, Spaces, WrittenInputError
 from tilemlir.sim.ptx.stats import Stats
+from tilemlir.sim.ptx.waves import Grid, coordinates
 
 _MOST_SHARED_BYTES = 232448
 _MOST_BLOCKS_IN_A_CLUSTER = 8
@@ -59,47 +60,37 @@ def launch(
     explicit = _cluster_shape(kernel, grid, cluster)
     shape = explicit or (1, 1, 1)
     size, clusters = math.prod(shape), [blocks // each for blocks, each in zip(grid, shape, strict=True)]
-    checker = Checker(
-        agent_names(program.registers.threads) * size,
-        source=ptx if ptx_lines else source,
-        labels=_moved(labels, kernel.dynamic_start - SHARED_START if shared_bytes else 0),
-        kernel=entry,
-    )
+    labels = _moved(labels, kernel.dynamic_start - SHARED_START if shared_bytes else 0)
     shared = (kernel.dynamic_start + shared_bytes if shared_bytes else kernel.ends["shared"]) - SHARED_START
-    _check_limits(checker, kernel, block, shared)
-    spaces = Spaces(checker, kernel, params, names)
-    common = Launch(checker, spaces, Stats(), AccessPatterns(), shared, wait_before_use, require_fences)
-    blocks = math.prod(grid)
-    with program.lock, np.errstate(all="ignore"), show_progress(f"simulating {entry}", "block", blocks) as progress:
+
+    def run(presumes_inputs: bool) -> Stats:
+        agents = agent_names(program.registers.threads) * size
+        checker = Checker(agents, source=ptx if ptx_lines else source, labels=labels, kernel=entry)
+        _check_limits(checker, kernel, block, shared)
+        spaces, stats = Spaces(checker, kernel, params, names), Stats()
+        if presumes_inputs:
+            spaces.presume_inputs()
+        common = Launch(checker, spaces, AccessPatterns(), shared, wait_before_use, require_fences)
+        try:
+            with show_progress(f"simulating {entry}", "block", math.prod(grid)) as progress:
+                Grid(common, programs, clusters, shape, stats).run(progress)
+        except WrittenInputError:
+            spaces.restore()
+            return run(presumes_inputs=False)
+        return stats
+
+    with program.lock, np.errstate(all="ignore"):
         programs = program.for_cluster(size)
         for rank, registers in enumerate(one.registers for one in programs):
-            registers.scramble()
-            registers.special["%dynamic_smem_size"][:] = shared_bytes
-            registers.special["%cluster_nctarank"][:] = size
-            registers.special["%is_explicit_cluster"][:] = explicit is not None
+            registers.scramble(math.prod(clusters))
+            registers.set_special("%dynamic_smem_size", shared_bytes)
+            registers.set_special("%cluster_nctarank", size)
+            registers.set_special("%is_explicit_cluster", explicit is not None)
             registers.set_axes("%nctaid", grid)
             registers.set_axes("%nclusterid", clusters)
             registers.set_axes("%cluster_nctaid", shape)
-            registers.set_axes("%cluster_ctaid", _coordinates(rank, shape))
-        for progress.current in range(0, blocks, size):
-            place = _coordinates(progress.current // size, clusters)
-            titles = [_place_block(one, place, shape, grid) for one in programs]
-            checker.isolate(*titles)
-            Cluster(common, programs, titles).run()
-    return common.stats
-
-
-def _coordinates(index: int, shape: Sequence[int]) -> tuple[int, int, int]:
-    return index % shape[0], index // shape[0] % shape[1], index // (shape[0] * shape[1])
-
-
-def _place_block(program: Program, cluster: Sequence[int], shape: Sequence[int], grid: Sequence[int]) -> str:
-    """Tell the program's block where it stands, and give its name."""
-    x, y, z = _coordinates(program.registers.rank, shape)
-    x, y, z = cluster[0] * shape[0] + x, cluster[1] * shape[1] + y, cluster[2] * shape[2] + z
-    program.registers.set_axes("%clusterid", cluster)
-    program.registers.set_axes("%ctaid", (x, y, z))
-    return f"block {x}" if grid[1] == grid[2] == 1 else f"block ({x}, {y}, {z})"
+            registers.set_axes("%cluster_ctaid", coordinates(rank, shape))
+        return run(presumes_inputs=True)
 
 
 def _cluster_shape(kernel: Kernel, grid: Sequence[int], given: Sequence[int] | None) -> tuple[int, ...] | None:

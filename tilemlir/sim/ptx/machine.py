@@ -1,4 +1,7 @@
-"""Runs one block. Of the threads that can go on, those at the lowest basic block run next, together."""
+"""Runs one block, or the blocks of a wave as if they were one.
+
+Of the threads that can go on, those at the lowest basic block run next, together.
+"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
@@ -8,7 +11,7 @@ import numpy as np
 from tilemlir.sim.checker import Site
 from tilemlir.sim.ptx.accumulators import Warpgroup
 from tilemlir.sim.ptx.barriers import NamedBarriers
-from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.groups import DivergenceError, Group, Mask, is_uniform
 from tilemlir.sim.ptx.mbarriers import MBarriers
 from tilemlir.sim.ptx.ordering import BULK_READ, WARPGROUPS, CommitGroups, Ordering
 from tilemlir.sim.ptx.peers import Peers
@@ -24,6 +27,8 @@ if TYPE_CHECKING:
 
 IDLE_STEP_LIMIT = 2_000_000
 """How many instructions a block may run before a line reaches a new global address. A group's count once."""
+_NARROW_STEPS = 1000
+"""How many instructions a wave may run for the sake of a few of its blocks."""
 
 
 class Machine:
@@ -31,26 +36,28 @@ class Machine:
         launch = cluster.launch
         self.cluster, self.name, self.rank, self.clustered = cluster, name, program.registers.rank, cluster.size > 1
         self.program, self.kernel, self.checker = program, program.kernel, launch.checker
-        self.spaces, self.stats, self.patterns = launch.spaces, launch.stats, launch.patterns
+        self.spaces, self.stats, self.patterns = launch.spaces, cluster.stats, launch.patterns
         self.threads = threads = program.registers.threads
+        self.everyone = program.everyone(blocks := cluster.copies)
+        self.journal = cluster.journal
         self.order = Ordering(self.checker, threads, self.rank, cluster.size)
-        self.shared = SharedMemory(self.checker, launch.shared, f"shared memory of {name}" if self.clustered else "")
+        self.shared = SharedMemory(self.checker, launch.shared, blocks, f"shared memory of {name}" * self.clustered)
         self.tmem = TensorMemory(self, launch.wait_before_use, launch.require_fences)
         self.peers = Peers(self)
-        self.local = np.full((threads, padded(self.kernel.ends["local"])), 0xFF, np.uint8)
+        self.local = np.full((blocks, threads, padded(self.kernel.ends["local"])), 0xFF, np.uint8)
         self.mbarriers, self.barriers = MBarriers(self), NamedBarriers(self)
         self.warpgroups = [Warpgroup() for _ in range(WARPGROUPS)]
         self.copy_groups, self.bulk_groups = CommitGroups(threads), CommitGroups(threads)
         self.bulk_stores: dict[int, tuple[int, int]] = {}
         """For each thread, the time and the shared offset of its last bulk store."""
         self.register_pool = RegisterPool(self)
-        self.live_lanes = program.everyone.lanes.copy()
+        self.live_lanes = self.everyone.lanes.copy()
         self.warp_sync_masks = np.zeros(threads, np.int64)
         self.warp_sync_waiters: list[tuple[Group, Site, int]] = []
         self._idle_steps = 0
         self._visited: set[tuple[int, int, int]] = set()
         self.position = 0
-        self._ready = {0: program.everyone}
+        self._ready = {0: self.everyone}
         self._parked: dict[int, tuple[Group, Callable[[Group], str]]] = {}
         self.polling: set[int] = set()
         """The basic blocks whose parked threads may instead be told that their wait failed."""
@@ -66,13 +73,38 @@ class Machine:
             self.position = position = min(ready)
             group = ready.pop(position)
             node = nodes[position] or self.program.compile(position, self.checker)
-            for step in node.steps:
-                step(self, group)
+            self._run_steps(node, group)
             self._leave(node, group)
-            self._idle_steps += len(node.steps) + 2
-            if self._idle_steps > IDLE_STEP_LIMIT:
-                problem = f"it ran {IDLE_STEP_LIMIT} instructions without reaching a new global address"
-                self.fail(f"the kernel does not seem to end: {problem}", group, node.site)
+
+    def _run_steps(self, node: Node, group: Group) -> None:
+        for step in node.steps:
+            step(self, group)
+        # A wave gives up sooner, since its blocks then try again one by one.
+        self._idle_steps += (len(node.steps) + 2) * (1 if group.blocks == 1 else 8)
+        if self._idle_steps > IDLE_STEP_LIMIT:
+            problem = f"it ran {IDLE_STEP_LIMIT} instructions without reaching a new global address"
+            self.fail(f"the kernel does not seem to end: {problem}", group, node.site)
+
+    def _run_apart(self, node: Node, group: Group, taken: Mask) -> None:
+        """The blocks disagree on a branch. Follow both ways under masks, until they agree where each thread is."""
+        masks: dict[int, Mask] = {}
+        mask, credit = np.ones_like(taken), _NARROW_STEPS * group.blocks
+        while True:
+            for position, threads in ((node.following, mask & ~taken), ((*node.targets, node.following)[0], taken)):
+                if threads.any():
+                    masks[position] = masks[position] | threads if position in masks else threads.copy()
+            if all(map(is_uniform, masks.values())):
+                break
+            position = min(masks)
+            node = self._node(position)
+            credit += (len(node.steps) + 2) * (8 * int(masks[position].any(1).sum()) - group.blocks)
+            if node.block_wide or credit < 0:
+                raise DivergenceError(np.hstack(list(masks.values())))
+            mask = masks.pop(position)
+            self._run_steps(node, group.select(mask) or group)
+            taken = mask & node.guard(group) if node.guard else mask
+        for position, mask in masks.items():
+            self.schedule(position, group.of(group.ids[mask[0]]))
 
     def time_out(self) -> None:
         """Let the threads that are parked at a try_wait go on, with a failure."""
@@ -85,9 +117,12 @@ class Machine:
             group = group.union(self._parked.pop(self.position)[0])
         if node.guard:
             mask = node.guard(group)
-            active = group.where(mask)
+            active = group.select(mask) if node.targets and node.selector is None else group.where(mask)
+            if active and active.mask is not None:
+                self._run_apart(node, group, mask)
+                return
             if active is not group:
-                self.schedule(node.following, group if active is None else group.of(group.ids[~mask]))
+                self.schedule(node.following, group if active is None else group.of(group.ids[~mask[0]]))
             if active is None:
                 return
             group = active
@@ -167,12 +202,12 @@ class Machine:
         if everyone is None:
             return
         for warp, lanes in everyone.warps:
-            for mask, part in lanes.by_value(self.warp_sync_masks[lanes.index]):
+            for mask, part in lanes.by_value(self.warp_sync_masks[lanes.threads]):
                 if not mask & self.live_lanes[warp] & ~part.lanes[warp]:
                     self.order.adopt(part, self.order.release(part))
-                    self.warp_sync_masks[part.index] = 0
+                    self.warp_sync_masks[part.threads] = 0
         for group, site, resume in waiters:
-            still = self.warp_sync_masks[group.index] != 0
+            still = self.warp_sync_masks[group.threads] != 0
             if waiting := group.where(still):
                 self.warp_sync_waiters.append((waiting, site, resume))
             if passed := group.where(~still):
@@ -209,7 +244,7 @@ class Machine:
         lines = []
         for group, site, reason in sorted(waits, key=lambda wait: wait[0].first):
             lines += [self.describe(group, site), f"  waiting for {reason}"]
-        everyone = self.program.everyone
+        everyone = self.everyone
         if exited := everyone.where(self.live_lanes[everyone.ids >> 5] >> (everyone.ids & 31) & 1 == 0):
             lines.append(f"{self._who(exited)} exited")
         return lines

@@ -11,12 +11,13 @@ ended, and lets a bulk copy overwrite what was read, which is all that CUTLASS's
 Further rows say what has been fenced in the shared memory of each block but the first.
 """
 
+from dataclasses import replace
 from functools import lru_cache, partial, reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilemlir.sim.checker import Actor, Checker, Clock, join
+from tilemlir.sim.checker import COPY_SHIFT, Actor, Checker, Clock, join
 from tilemlir.sim.ptx.groups import Group
 
 View = NDArray[np.int32]
@@ -55,6 +56,13 @@ def hearsay(view: View) -> View:
     weakened = np.zeros_like(view)
     weakened[HEARD] = heard(view)
     return weakened
+
+
+def in_blocks(actor: Actor, blocks: NDArray[np.intp], shape: tuple[int, ...]) -> Actor:
+    """`actor` in global memory, where the blocks of a wave must be told apart. Its agents are broadcast to `shape`."""
+    agents = np.empty(shape, np.int32)
+    np.add(blocks[:, None] << COPY_SHIFT, actor.agent, out=agents, casting="unsafe")
+    return replace(actor, agent=agents.ravel(), copied=True)
 
 
 def _explain_scope(view: View, agent: int, time: int) -> str:
@@ -124,6 +132,15 @@ class Ordering:
             self._actors[group, role] = actor
         return actor
 
+    def global_actor(self, group: Group, role: int) -> Actor:
+        """The same with an agent for each thread of each block that takes part."""
+        whole = group.of(group.ids)
+        actor = self._actors.get((whole, ~role))
+        if actor is None:
+            actor = in_blocks(self.actor(whole, role), np.arange(group.blocks), (group.blocks, group.size))
+            self._actors[whole, ~role] = actor
+        return actor if group.mask is None else replace(actor, agent=np.asarray(actor.agent)[group.mask.ravel()])
+
     def async_actor(self, agent: int, view: View, fenced: int, overwrites: bool = False) -> Actor:
         """An agent of the async proxy, which sees a generic write only after a proxy fence.
 
@@ -137,7 +154,7 @@ class Ordering:
         return Actor(agent, clock, visible=visible, fence="fence.proxy.async", explain=explain)
 
     def views(self, group: Group) -> list[tuple[View, Group]]:
-        return [(self._views[key], part) for key, part in group.by_value(self._view_of[group.index])]
+        return [(self._views[key], part) for key, part in group.by_value(self._view_of[group.threads])]
 
     def common(self, group: Group) -> View:
         """What every thread of `group` knows."""
@@ -170,7 +187,7 @@ class Ordering:
     def adopt(self, group: Group, view: View) -> None:
         """Give `group` a view that already holds all that it knew."""
         self._views[self._next_view] = view
-        self._view_of[group.index] = self._next_view
+        self._view_of[group.threads] = self._next_view
         self._next_view += 1
         self._actors.clear()
         if len(self._views) > 2 * self.threads:
@@ -187,7 +204,10 @@ class Ordering:
     def learn_privately(self, group: Group, role: int, times: NDArray[np.int32]) -> None:
         """Each thread finds that its own copies up to its entry of `times` are complete."""
         agents = self.agents(group, role)
+        # Accesses whose check is put off hold the old one.
+        self._private = self._private.copy()
         self._private[agents] = np.maximum(self._private[agents], times)
+        self._actors.clear()
 
     def completed(self, role: int) -> Clock:
         """For each thread, the time up to which it has waited for its copies."""
@@ -203,7 +223,7 @@ class Ordering:
 
     def _publish(self, clock: Clock, group: Group) -> None:
         owned, private = (whole[self._owned].reshape(4, -1) for whole in (clock, self._private))
-        index = group.index
+        index = group.threads
         owned[:, index] = np.maximum(owned[:, index], np.minimum(private[:, index], self.checker.now))
 
 
@@ -217,9 +237,9 @@ class CommitGroups:
         self._count = np.zeros(threads, np.intp)
 
     def commit(self, group: Group, time: int) -> None:
-        self._times[group.ids, self._count[group.index] % self.DEPTH] = time
-        self._count[group.index] += 1
+        self._times[group.ids, self._count[group.threads] % self.DEPTH] = time
+        self._count[group.threads] += 1
 
     def all_but(self, group: Group, newest: int) -> NDArray[np.int32]:
         """For each thread, the time that ends all its groups but the `newest` ones."""
-        return self._times[group.ids, (self._count[group.index] - 1 - newest) % self.DEPTH]
+        return self._times[group.ids, (self._count[group.threads] - 1 - newest) % self.DEPTH]

@@ -78,7 +78,7 @@ class Peers:
         if not self._visits:
             return
         machine = self.machine
-        view = machine.order.known(machine.program.everyone)
+        view = machine.order.known(machine.everyone)
         for visit in self._visits.values():
             if unfinished := self._unfinished(visit, view):
                 machine.checker.fail(

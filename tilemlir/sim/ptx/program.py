@@ -1,5 +1,6 @@
 """A kernel that is ready to run: its basic blocks, compiled to steps when threads first reach them."""
 
+import math
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 from tilemlir.sim.checker import Checker, Site
 from tilemlir.sim.ptx.accumulators import RegisterWatch
 from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compile_step
-from tilemlir.sim.ptx.flow import basic_blocks, may_wait
+from tilemlir.sim.ptx.flow import basic_blocks, is_block_wide, may_wait
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.linker import link
 from tilemlir.sim.ptx.operands import Instruction
@@ -22,6 +23,10 @@ from tilemlir.sim.ptx.syntax import parse
 
 if TYPE_CHECKING:
     from tilemlir.sim.ptx.machine import Machine
+
+WAVE_THREADS = 1 << 15
+"""Enough to hide the cost of calling NumPy, and few enough that an instruction's rows stay in the cache."""
+_WAVE_BYTES = 1 << 27
 
 
 @dataclass(slots=True)
@@ -36,10 +41,11 @@ class Node:
     selector: Row | None = None
     guard: Callable[[Group], Row] | None = None
     """Which threads take the branch or the gate."""
+    block_wide: bool = False
 
 
 class Program:
-    """Its steps are bound to its registers, so it runs one block at a time."""
+    """Its steps are bound to its registers, so it runs one wave at a time."""
 
     def __init__(self, ptx: str, entry: str, block: tuple[int, int, int], ptx_lines: bool) -> None:
         self.kernel = link(_parse_cached(ptx), entry)
@@ -51,13 +57,24 @@ class Program:
         self._blocks = basic_blocks(self.kernel.code)
         self._watches = RegisterWatch(self.kernel.code), LoadWatch(self.kernel.code)
         self._peers: list[Program] = []
+        threads = math.prod(block)
+        own = self.kernel.ends["local"] + sum(-(-bits // 8) * count for bits, count in self.kernel.registers.items())
+        # Of the threads that retry a swap only one gets through each time, so more of them only cost more.
+        retries = any(".cas." in one.opcode for one in self.kernel.code)
+        most = min(WAVE_THREADS // max(threads, 64), _WAVE_BYTES // (threads * own + 1))
+        self.wave_size = 1 if retries else max(most, 1)
+        self._everyone: dict[int, Group] = {}
         self._take_registers(0)
 
     def _take_registers(self, rank: int) -> None:
-        self.registers = RegisterFile(self.kernel.registers, self._block, rank)
-        self.everyone = Group(np.arange(self.registers.threads), {})
-        self.everyone = self.everyone.of(self.everyone.ids)
+        self.registers = RegisterFile(self.kernel.registers, self._block, self.wave_size, rank)
         self.nodes: list[Node | None] = [None] * len(self._blocks)
+
+    def everyone(self, blocks: int) -> Group:
+        if blocks not in self._everyone:
+            ids = np.arange(self.registers.threads)
+            self._everyone[blocks] = Group(ids, blocks, {}).of(ids)
+        return self._everyone[blocks]
 
     def for_cluster(self, size: int) -> list["Program"]:
         """A program for each rank. They share one lock."""
@@ -91,9 +108,11 @@ class Program:
         site = self._site(instruction)
         decoder = Decoder(instruction, "", self.registers, site)
         guard = None if instruction.guard is None else _mask(*decoder.predicate(instruction.guard))
+        node.block_wide |= is_block_wide(instruction)
         if instruction.targets:
             node.guard = guard
             node.selector = decoder.source(0, "u32") if instruction.operands else None
+            node.block_wide |= node.selector is not None
             return
         step = compile_step(instruction, self.registers, site)
         for watch in self._watches:
@@ -101,7 +120,7 @@ class Program:
         if may_wait(instruction):
             node.gate, node.guard = step, guard
         else:
-            node.steps.append(step if guard is None else _guarded(step, guard))
+            node.steps.append(step if guard is None else _guarded(step, guard, is_block_wide(instruction)))
 
 
 _NOISE = ("aligned", "rn", "shared::cta", "shared::cluster")
@@ -111,9 +130,9 @@ def _mask(row: Row, negated: bool) -> Callable[[Group], Row]:
     return (lambda group: ~row[group.index]) if negated else (lambda group: row[group.index])
 
 
-def _guarded(step: Step, guard: Callable[[Group], Row]) -> Step:
+def _guarded(step: Step, guard: Callable[[Group], Row], block_wide: bool) -> Step:
     def guarded(machine: "Machine", group: Group) -> None:
-        if active := group.where(guard(group)):
+        if active := (group.where if block_wide else group.select)(guard(group)):
             step(machine, active)
 
     return guarded

@@ -1,6 +1,6 @@
-"""The registers of one block. Every operand, constants included, is a *row*: an array with an element per thread."""
+"""The registers of a wave of blocks. Every operand, constants included, is a *row*: an array by block and thread."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import ml_dtypes
@@ -25,8 +25,9 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 SMALL_FLOATS = ("e4m3", "e5m2", "e2m3", "e3m2", "e2m1", "ue8m0")
 DTYPES |= {f"{name}x2": DTYPES[name] for name in ("f16", "bf16", "f32", "s16", "u16", *SMALL_FLOATS)}
-"""The element type of each PTX type. The row of a packed type has two columns."""
+"""The element type of each PTX type. The row of a packed type has a third axis."""
 _PLACES = ("%ctaid", "%nctaid", "%clusterid", "%nclusterid", "%cluster_ctaid", "%cluster_nctaid")
+_OF_THE_LAUNCH = ("%dynamic_smem_size", "%cluster_nctarank", "%is_explicit_cluster")
 
 
 def is_float(type_name: str) -> bool:
@@ -38,45 +39,56 @@ def type_bytes(type_name: str) -> int:
 
 
 class RegisterFile:
-    def __init__(self, counts: Mapping[int, int], block: tuple[int, int, int], rank: int = 0) -> None:
+    """It has room for `blocks` blocks, of which a wave uses the first."""
+
+    def __init__(self, counts: Mapping[int, int], block: tuple[int, int, int], blocks: int, rank: int) -> None:
         self.rank = rank
         self.threads = threads = block[0] * block[1] * block[2]
+        self.shape = shape = (blocks, threads)
         self.banks = {
-            bits: np.zeros((counts.get(bits, 0), threads), DTYPES["pred" if bits == 1 else f"b{bits}"])
+            bits: np.zeros((counts.get(bits, 0), *shape), DTYPES["pred" if bits == 1 else f"b{bits}"])
             for bits in (1, 8, 16, 32, 64)
         }
-        self.carry = np.zeros(threads, np.bool_)
+        self.carry = np.zeros(shape, np.bool_)
         self._constants: dict[tuple[int, int], Row] = {}
         thread = np.arange(threads, dtype=np.int64)
         bit = 1 << thread % 32
-        values: dict[str, Any] = {"%laneid": thread % 32, "%warpid": thread // 32, "%dynamic_smem_size": 0}
+        values: dict[str, Any] = {"%laneid": thread % 32, "%warpid": thread // 32, "%cluster_ctarank": rank}
         masks = {"eq": bit, "lt": bit - 1, "le": 2 * bit - 1, "gt": -2 * bit, "ge": -bit}
         values |= {f"%lanemask_{name}": mask for name, mask in masks.items()}
-        values |= {"%cluster_ctarank": rank, "%cluster_nctarank": 1, "%is_explicit_cluster": 0}
         for axis, size, index in zip("xyz", block, np.unravel_index(thread, block, order="F"), strict=True):
             values |= {f"%tid.{axis}": index, f"%ntid.{axis}": size}
-        self.special = {name: np.broadcast_to(value, threads).astype(np.uint32) for name, value in values.items()}
-        self._axes = {name: np.zeros((3, threads), np.uint32) for name in _PLACES}
-        for name, rows in self._axes.items():
-            self.special |= {f"{name}.{axis}": row for axis, row in zip("xyz", rows, strict=True)}
+        names = [*_OF_THE_LAUNCH, *(f"{name}.{axis}" for name in _PLACES for axis in "xyz")]
+        self._by_block = {name: np.zeros((blocks, 1), np.uint32) for name in names}
+        values = {name: np.asarray(value).astype(np.uint32) for name, value in values.items()} | self._by_block
+        self.special = {name: np.broadcast_to(value, shape) for name, value in values.items()}
 
-    def set_axes(self, name: str, values: Sequence[int]) -> None:
-        """Set the x, y and z of a special register."""
-        self._axes[name].T[:] = values
+    def set_special(self, name: str, value: int | Row) -> None:
+        """To one value, or to one for each block of a wave."""
+        self._by_block[name][: len(value) if isinstance(value, np.ndarray) else None, 0] = value
 
-    def scramble(self) -> None:
+    def set_axes(self, name: str, values: Any) -> None:
+        for axis, value in zip("xyz", values, strict=True):
+            self.set_special(f"{name}.{axis}", value)
+
+    def scramble(self, blocks: int) -> None:
         """Make a register that is read before it is written a NaN, and not a lucky zero."""
         for bank in self.banks.values():
-            bank.fill(np.invert(bank.dtype.type(0)))
+            bank[:, :blocks] = np.invert(bank.dtype.type(0))
 
     def constant(self, pattern: int, size: int) -> Row:
         key = (pattern % (1 << 8 * size), size)
         if key not in self._constants:
-            self._constants[key] = np.full(self.threads, key[0], f"u{size}")
+            self._constants[key] = np.ndarray(self.shape, f"u{size}", np.array(key[0], f"u{size}"), strides=(0, 0))
         return self._constants[key]
+
+
+def parts(row: Row, dtype: Any) -> Row:
+    """The pieces of each element along a further axis, the lowest first, sharing its memory."""
+    return row[..., None].view(dtype)
 
 
 def reinterpret(row: Row, type_name: str) -> Row:
     """The low bits of each element of `row` as `type_name`, sharing its memory."""
-    columns = row.view(DTYPES[type_name]).reshape(len(row), -1)
-    return columns[:, :2] if type_name.endswith("x2") else columns[:, 0]
+    pieces = parts(row, DTYPES[type_name])
+    return pieces[..., :2] if type_name.endswith("x2") else pieces[..., 0]

@@ -85,10 +85,12 @@ def _fused_doubles(a: Row, b: Row, c: Row) -> tuple[Row, Row]:
     total, error = exact_sum(rough, correction)
     total = np.where(correction == 0, rough, total)
     finite_factors = np.isfinite(a) & np.isfinite(b)
-    for index in np.flatnonzero(~np.isfinite(error) | (np.abs(product) < 2.0**-900) & (a != 0) & (b != 0)):
-        if not finite_factors[index] or not np.isfinite(c[index]):
-            total[index], error[index] = c[index] if finite_factors[index] else rough[index], 0
-        elif exact := Fraction(a[index]) * Fraction(b[index]) + Fraction(c[index]):
+    finite = finite_factors & np.isfinite(c)
+    total, error = np.where(finite, total, np.where(finite_factors, c, rough)), np.where(finite, error, 0)
+    for index in map(
+        tuple, np.argwhere(finite & (~np.isfinite(error) | (np.abs(product) < 2.0**-900) & (a != 0) & (b != 0)))
+    ):
+        if exact := Fraction(a[index]) * Fraction(b[index]) + Fraction(c[index]):
             total[index], error[index] = _nearest_double(exact)
         else:
             total[index], error[index] = rough[index], 0

@@ -1,4 +1,4 @@
-"""One block's shared memory: its bytes, its checks and its bank conflicts."""
+"""Shared memory: the bytes of each block of a wave, and the checks and bank conflicts that they have in common."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tilemlir.sim.checker import Actor, Checker, Region, Site, scattered
 from tilemlir.sim.labels import TileLabel
 from tilemlir.sim.ptx.groups import Group, Ids
-from tilemlir.sim.ptx.spaces import padded
+from tilemlir.sim.ptx.spaces import UNITS, padded
 
 
 def bank_conflicts(ids: Ids, offsets: NDArray[np.int64], width: int) -> int:
@@ -25,11 +25,11 @@ def bank_conflicts(ids: Ids, offsets: NDArray[np.int64], width: int) -> int:
 class SharedMemory:
     """Offsets count from the first byte that the kernel may use."""
 
-    def __init__(self, checker: Checker, size: int, title: str) -> None:
+    def __init__(self, checker: Checker, size: int, blocks: int, title: str) -> None:
         self.checker = checker
         self.memory = checker.on_chip("shared", size, title)
-        self.data = np.zeros(padded(size), np.uint8)
-        self.chunks = self.data.reshape(-1, 16)
+        self.data = np.zeros((blocks, padded(size)), np.uint8)
+        self.chunks = self.data.view(UNITS[16])
         self._mbarriers: NDArray[np.int64] = np.zeros(0, np.int64)
         self._mbarrier_range = (0, 0)
         self._used: set[tuple[Group, int, int]] = set()
@@ -74,7 +74,7 @@ class SharedMemory:
         users = {group for group in users if not threads.isdisjoint(group.ids.tolist())} or users
         touched = [(low, high) for group, low, high in self._used if group in users]
         others = [tile for group, tile in self._used_elsewhere if group in users]
-        return self.name_tiles(touched, others) or self.name_tiles([(0, self.data.size)])
+        return self.name_tiles(touched, others) or self.name_tiles([(0, self.data.shape[1])])
 
 
 class AccessPatterns:

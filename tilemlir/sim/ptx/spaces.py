@@ -4,6 +4,7 @@ The top bits of a generic address pick a *segment*: one for each array, and one 
 """
 
 import ctypes
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,10 @@ Parameter = NDArray[Any] | TensorMap | np.generic | bytes
 SEGMENT_BITS = 40
 WINDOWS = {space: 0x7000 + index << SEGMENT_BITS for index, space in enumerate(("shared", "local", "param", "const"))}
 WINDOWS["global"] = 0
+UNITS = {width: np.dtype(name) for width, name in {1: "u1", 2: "u2", 4: "u4", 8: "u8", 16: "c16", 32: "V32"}.items()}
+"""For each width, the type that NumPy moves fastest."""
+LISTED_READS = 1 << 21
+"""How many reads of an array are kept for the checker before it is taken to be an input that nothing writes."""
 _MAP_MARK = b"tensrmap"
 
 
@@ -32,7 +37,25 @@ def padded(size: int) -> int:
     return (size + 255) // 256 * 256
 
 
-@dataclass
+class WrittenInputError(Exception):
+    """An array was written after its reads had ceased to be checked."""
+
+
+class Journal:
+    """What a wave has overwritten in global memory."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]] = []
+
+    def keep(self, cells: NDArray[Any], slots: NDArray[Any]) -> None:
+        self._entries.append((cells, slots, cells[slots]))
+
+    def undo(self) -> None:
+        for cells, slots, old in reversed(self._entries):
+            cells[slots] = old
+
+
+@dataclass(eq=False)
 class Buffer:
     """An array. `data` starts at the 256-byte boundary below its lowest byte, and at the simulated address `base`."""
 
@@ -40,7 +63,10 @@ class Buffer:
     data: Bytes
     base: int
     lead: int
-    writable: bool
+    array: NDArray[Any]
+    reads_to_list: float = math.inf
+    original: NDArray[Any] | None = None
+    """What it held before it was first written."""
 
     @property
     def pointer(self) -> int:
@@ -62,6 +88,7 @@ class Spaces:
         self.checker = checker
         self.constants = {space: np.zeros(padded(kernel.ends[space]), np.uint8) for space in ("param", "const")}
         self.maps: list[tuple[TensorMap, Buffer]] = []
+        self._written: list[Buffer] = []
         size = kernel.ends["global"] - STATIC_START
         statics = np.zeros(size + 256, np.uint8)
         statics = statics[-statics.ctypes.data % 256 :][:size]
@@ -92,7 +119,26 @@ class Spaces:
         # Every access is checked against the array's extent first, so the padding is never changed.
         raw = (ctypes.c_uint8 * padded(lead + memory.extent.size + 1)).from_address(low - lead)
         base = (segment << SEGMENT_BITS) + STATIC_START
-        return Buffer(memory, np.frombuffer(memoryview(raw), np.uint8), base, lead, array.flags.writeable)
+        return Buffer(memory, np.frombuffer(memoryview(raw), np.uint8), base, lead, array)
+
+    def presume_inputs(self) -> None:
+        """Check only so many reads of an array that has not been written, so that memory does not grow with them."""
+        for buffer in self.buffers:
+            buffer.reads_to_list = LISTED_READS
+
+    def prepare_write(self, buffer: Buffer) -> None:
+        if buffer.original is None:
+            for other in self.buffers:
+                if other is buffer or np.may_share_memory(other.array, buffer.array):
+                    if other.reads_to_list < 0:
+                        raise WrittenInputError
+                    other.reads_to_list = math.inf
+            buffer.original = buffer.array.copy()
+            self._written.append(buffer)
+
+    def restore(self) -> None:
+        for buffer in reversed(self._written):
+            buffer.array[...] = buffer.original
 
     def _encode(self, param: Parameter, segment: int) -> bytes:
         if isinstance(param, TensorMap):

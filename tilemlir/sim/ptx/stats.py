@@ -19,6 +19,14 @@ class Stats:
     modes: set[str] = field(default_factory=set)
     """The layout-dependent instruction modes that ran, such as `wgmma B MN-major swizzle 128`."""
 
+    def add(self, other: "Stats") -> None:
+        self.bank_conflicts.update(other.bank_conflicts)
+        for mine, theirs in ((self.global_reads, other.global_reads), (self.global_writes, other.global_writes)):
+            for line, widths in theirs.items():
+                mine[line].update(widths)
+        self.bulk_bytes_read += other.bulk_bytes_read
+        self.modes |= other.modes
+
     @property
     def bytes_read(self) -> int:
         return sum(widths.total() for widths in self.global_reads.values())

@@ -85,7 +85,7 @@ class TensorMemory:
 
     @cached_property
     def words(self) -> NDArray[np.uint32]:
-        return np.zeros((LANES, COLUMNS), np.uint32)
+        return np.zeros((self.machine.everyone.blocks, LANES, COLUMNS), np.uint32)
 
     @cached_property
     def memory(self) -> _Checked:
@@ -163,7 +163,7 @@ class TensorMemory:
     def check_exit(self) -> None:
         if not self.allocations:
             return
-        checker, clock = self.machine.checker, self.machine.order.known(self.machine.program.everyone)[CLOCK]
+        checker, clock = self.machine.checker, self.machine.order.known(self.machine.everyone)[CLOCK]
         for issue in self.pipelines.values():
             if clock[issue.agent] < issue.time:
                 checker.fail(

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilemlir.sim.ptx.access import Access, Place, locate
 from tilemlir.sim.ptx.decoder import Decoder, Step, compiles
-from tilemlir.sim.ptx.groups import Group, Ids
+from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.instructions.loads import SCOPES, names_cluster, state_space
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import items
@@ -24,18 +24,31 @@ UPDATES: dict[str, Callable[..., Any]] = {
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
 }
+_BUSY = 32
 _EXCHANGES: dict[str, Callable[..., Any]] = {
     "exch": lambda old, new: new,
     "cas": lambda old, expected, new: np.where(old == expected, new, old),
 }
 
 
-def _rounds(slots: Row) -> Iterator[Ids]:
-    """Positions in `slots`, in batches within which no slot repeats."""
-    order = np.argsort(slots, kind="stable")
-    ordered = slots[order]
+def _apply(update: Callable[..., Any], cells: Row, slots: Row, operands: list[Row], flushes: bool) -> Row:
+    """Update `cells` once for each of `slots`, in their order, and give what each update found."""
+    prepare: Callable[[Row], Row] = flush if flushes else np.asarray
+    order, old = np.argsort(slots, kind="stable"), np.empty_like(operands[0])
+    operands, ordered = [prepare(operand) for operand in operands], slots[order]
     turn = np.arange(len(slots)) - np.searchsorted(ordered, ordered)
-    return (order[turn == index] for index in range(turn.max() + 1))
+    left = np.ones(len(slots), np.bool_)
+    # The many updates of one busy cell are a running sum.
+    for first in np.flatnonzero(turn == _BUSY) - _BUSY if isinstance(update, np.ufunc) else ():
+        run = slice(first, np.searchsorted(ordered, slot := ordered[first], "right"))
+        states = update.accumulate(np.vstack([cells[slot], operands[0][order[run]]]), dtype=cells.dtype)  # type: ignore[attr-defined]
+        if not flushes or np.array_equal(flush(states), states, equal_nan=True):
+            old[order[run]], cells[slot], left[run] = states[:-1], states[-1], False
+    order, turn = order[left], turn[left]
+    for batch in np.split(order[np.argsort(turn, kind="stable")], np.bincount(turn).cumsum()[:-1]):
+        old[batch] = before = cells[slots[batch]]
+        cells[slots[batch]] = prepare(update(prepare(before), *(operand[batch] for operand in operands)))
+    return old
 
 
 def _locate_swap(machine: Machine, access: Access, group: Group, addresses: Row, changed: Row) -> Iterator[Place]:
@@ -43,11 +56,9 @@ def _locate_swap(machine: Machine, access: Access, group: Group, addresses: Row,
     whoever owns that (`__cuda_atomic_fetch_update`). So a 16-bit swap that changes one byte touches only that one."""
     one_byte = ((changed & 0xFF == 0) != (changed >> 8 == 0)) & (addresses % 2 == 0)
     for mask, width, starts in ((one_byte, 1, addresses + (changed >> 8 != 0)), (~one_byte, 2, addresses)):
-        if part := group.where(mask):
-            for which, data, offsets in locate(machine, access._replace(width=width), part, starts[mask]):
-                threads = np.zeros_like(mask)
-                threads[np.flatnonzero(mask)[which]] = True
-                yield Place(threads, data, offsets)
+        if part := group.only(mask):
+            for place in locate(machine, access._replace(width=width), part, starts):
+                yield place._replace(slots=place.slots * width // 2)
 
 
 @compiles("atom", "red")
@@ -65,23 +76,23 @@ def _atomic(decoder: Decoder) -> Step:
     update, count = (UPDATES | _EXCHANGES)[name], access.width // dtype.itemsize
 
     def step(machine: Machine, group: Group) -> None:
-        values = [np.column_stack([row[group.index] for row in rows]) for rows in operands]
+        values = [np.dstack([row[group.index] for row in rows]) for rows in operands]
         old = np.empty_like(values[0])
         if name == "cas" and access.width == 2:
-            places = list(_locate_swap(machine, access, group, address(group), (values[0] ^ values[1])[:, 0]))
+            places = list(_locate_swap(machine, access, group, address(group), (values[0] ^ values[1])[..., 0]))
         else:
             places = locate(machine, access, group, address(group))
-        for which, data, offsets in places:
-            cells, slots = data.view(dtype).reshape(-1, count), offsets // access.width
-            threads = np.arange(group.size)[which]
+        for which, data, slots, is_global in places:
+            cells, threads = (
+                data.view(dtype).reshape(-1, count),
+                np.ones(old.shape[:2], np.bool_) if which is None else which,
+            )
+            if is_global:
+                machine.journal.keep(cells, slots)
             # Only global memory flushes single-precision subnormals.
-            shared = any(data is block.shared.data for block in machine.cluster.blocks)
-            prepare = flush if dtype == np.float32 and not shared else np.asarray
-            for batch in _rounds(slots):
-                old[threads[batch]] = before = cells[slots[batch]]
-                given = [prepare(value[threads[batch]]) for value in values]
-                cells[slots[batch]] = prepare(update(prepare(before), *given))
-        for result, part in zip(results, np.hsplit(old, len(operands[0])), strict=False):
-            result[group.index] = part if result.ndim == 2 else part[:, 0]
+            flushes = is_global and dtype == np.float32
+            old[threads] = _apply(update, cells, slots, [value[threads] for value in values], flushes)
+        for result, part in zip(results, np.dsplit(old, len(operands[0])), strict=False):
+            group.put(result, part if result.ndim == 3 else part[..., 0])
 
     return step

@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 
 from tilemlir.sim.ptx.decoder import Decoder, Step, compiles, elementwise
-from tilemlir.sim.ptx.registers import Row
+from tilemlir.sim.ptx.operands import Immediate
+from tilemlir.sim.ptx.registers import Row, parts
 
 _LOGIC = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 
 
 def _unpack(values: Row) -> Row:
     """A row of bits for each value, the lowest first."""
-    return np.unpackbits(np.ascontiguousarray(values).view(np.uint8).reshape(len(values), -1), 1, bitorder="little")
+    return np.unpackbits(parts(values, np.uint8), -1, bitorder="little")
 
 
 def _bit_length(values: Row) -> Any:
-    return (_unpack(values) * np.arange(1, 8 * values.itemsize + 1)).max(1)
+    return (_unpack(values) * np.arange(1, 8 * values.itemsize + 1)).max(-1)
 
 
 def _low_mask(count: Row) -> Any:
@@ -37,9 +38,9 @@ def _logic(decoder: Decoder) -> Step:
 _UNARY: dict[str, Callable[[Row], Any]] = {
     "not": np.invert,
     "cnot": np.logical_not,
-    "popc": lambda a: _unpack(a).sum(1),
+    "popc": lambda a: _unpack(a).sum(-1),
     "clz": lambda a: 8 * a.itemsize - _bit_length(a),
-    "brev": lambda a: np.packbits(_unpack(a)[:, ::-1], 1, bitorder="little").view(a.dtype)[:, 0],
+    "brev": lambda a: np.ascontiguousarray(np.packbits(_unpack(a)[..., ::-1], -1, "little")).view(a.dtype)[..., 0],
 }
 
 
@@ -67,6 +68,8 @@ def _three_way_logic(decoder: Decoder) -> Step:
 def _shift(decoder: Decoder) -> Step:
     shift = np.left_shift if decoder.name == "shl" else np.right_shift
     value, amount = decoder.source(1), decoder.source(2, "u32")
+    if isinstance(decoder.operand(2), Immediate):
+        amount = decoder.source(Immediate(min(decoder.integer(2) % 2**32, 64)))
     if value.dtype == amount.dtype:
         return elementwise(shift, decoder.result(), value, amount)
     return elementwise(lambda a, n: shift(a, np.minimum(n, 64).astype(a.dtype)), decoder.result(), value, amount)
@@ -141,13 +144,27 @@ _PERMUTE_MODES = {
 
 @compiles("prmt")
 def _permute(decoder: Decoder) -> Step:
-    mode, places = decoder.option(*_PERMUTE_MODES), np.arange(0, 16, 4, dtype=np.uint32)
+    mode = decoder.option(*_PERMUTE_MODES)
 
     def permute(low: Row, high: Row, selector: Row) -> Any:
         if mode:
             selector = np.array(_PERMUTE_MODES[mode], np.uint32)[selector & 3]
-        nibbles = selector[:, None] >> places
-        chosen = (_concatenate(low, high)[:, None] >> (nibbles & 7) * 8).astype(np.int8)
-        return np.where(nibbles & 8, chosen >> 7, chosen).view(np.uint32)[:, 0]
+        both, result = _concatenate(low, high), np.empty((*low.shape, 4), np.int8)
+        for place in range(4):
+            nibble = selector >> 4 * place
+            chosen = (both >> (nibble & 7) * 8).astype(np.int8)
+            result[..., place] = np.where(nibble & 8, chosen >> 7, chosen)
+        return result.view(np.uint32)[..., 0]
 
+    def permute_by_constant(low: Row, high: Row) -> Any:
+        result = np.empty((*low.shape, 4), np.int8)
+        for place in range(4):
+            nibble = constant >> 4 * place
+            chosen = parts(high if nibble & 4 else low, np.int8)[..., nibble & 3]
+            result[..., place] = chosen >> 7 if nibble & 8 else chosen
+        return result.view(np.uint32)[..., 0]
+
+    if not mode and isinstance(decoder.operand(3), Immediate):
+        constant = decoder.integer(3)
+        return elementwise(permute_by_constant, decoder.result(), *decoder.sources(3)[:2])
     return elementwise(permute, decoder.result(), *decoder.sources(3))

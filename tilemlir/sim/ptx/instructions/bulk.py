@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilemlir.sim.checker import Region, Site, scattered, span, strided
+from tilemlir.sim.checker import Actor, Region, Site, scattered, strided
 from tilemlir.sim.ptx.access import Access, check_global, find_buffer, require_alignment
 from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles
-from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.groups import Group, Ids, is_uniform
 from tilemlir.sim.ptx.instructions.atomics import UPDATES
 from tilemlir.sim.ptx.instructions.clusters import multicast
 from tilemlir.sim.ptx.instructions.loads import SHARED, groups_left
@@ -20,29 +20,37 @@ from tilemlir.sim.ptx.linker import SHARED_START
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.mbarriers import MBarrier
 from tilemlir.sim.ptx.operands import Address
-from tilemlir.sim.ptx.ordering import BULK_READ, BULK_WRITE, FENCED_GLOBAL, View
+from tilemlir.sim.ptx.ordering import BULK_READ, BULK_WRITE, FENCED_GLOBAL, View, in_blocks
 from tilemlir.sim.ptx.registers import DTYPES, Row
-from tilemlir.sim.ptx.spaces import Buffer
+from tilemlir.sim.ptx.spaces import SEGMENT_BITS, UNITS, Buffer
 from tilemlir.sim.ptx.tensormap import swizzled
+
+
+class _Part(NamedTuple):
+    """In some `blocks` of a wave, the part `inside` of the box is the global bytes `region`, a piece for each row."""
+
+    blocks: Ids
+    inside: tuple[slice, ...]
+    region: Region
 
 
 @dataclass
 class _Transfer:
-    """The part `inside` of a box of shape `box` is the global bytes `region`. Axes run outermost first."""
+    """Axes run outermost first. A block whose box lies wholly outside the tensor is in no part."""
 
     buffer: Buffer
-    region: Region
-    strides: tuple[int, ...]
+    parts: list[_Part]
     box: tuple[int, ...]
-    inside: tuple[slice, ...]
     dtype: np.dtype[Any]
     swizzle: int = 0
     alignment: int = 16
 
-    def elements(self) -> NDArray[Any]:
-        """A view of the global side. It may only be taken once the region is known to be in range."""
-        shape = [part.stop - part.start for part in self.inside]
-        return np.ndarray(shape, self.dtype, self.buffer.data.data, self.buffer.lead + self.region.low, self.strides)
+    def check(self, machine: Machine, kind: str, part: _Part, thread: Group, actor: Actor, site: Site) -> Row:
+        """Gives the global side, with an element for the row that starts at each byte."""
+        buffer, region = self.buffer, part.region
+        actor = in_blocks(actor, part.blocks, (len(part.blocks), len(region.starts) // len(part.blocks)))
+        check_global(machine, kind, buffer, region, thread, actor, site)
+        return np.ndarray(region.high - region.width + 1, f"V{region.width}", buffer.data.data, buffer.lead, (1,))
 
 
 _Locate = Callable[[Machine, Group], _Transfer]
@@ -65,41 +73,45 @@ def _tensor_side(decoder: Decoder, operand: int, loads: bool, verb: str) -> _Loc
     rows = [decoder.source(coordinate, "s32") for coordinate in place.coordinates]
 
     def locate(machine: Machine, thread: Group) -> _Transfer:
-        at = address(thread).item()
+        at = thread.same(address(thread)).item()
         found = machine.spaces.tensor_map(at)
         if found is None or at % 64:
             machine.fail("a bulk copy needs a 64-byte aligned __grid_constant__ tensor map", thread, site)
         tensor, buffer = found
-        corner, size, name = [row.item(thread.first) for row in rows], tensor.element.itemsize, buffer.memory.title
+        corners = np.hstack([row[thread.index] for row in rows]).astype(np.int64)
+        size, name = tensor.element.itemsize, buffer.memory.title
         if len(tensor.sizes) != rank:
             machine.fail(f"a {rank}-D copy uses a tensor map of {name} with rank {len(tensor.sizes)}", thread, site)
-        if corner[0] * size % 16:
+        corner = corners[0].tolist()  # A fault's report comes from a wave of one.
+        if (corners[:, 0] * size % 16).any():
             machine.fail(f"misaligned box of {name}: byte {corner[0] * size} is no multiple of 16", thread, site)
-        if not loads and min(corner) < 0:
+        if not loads and corners.min() < 0:
             machine.fail(f"a bulk store to {name} cannot start at the negative coordinates {corner}", thread, site)
-        if not loads and (row := tensor.sizes[0] * size) % 16 and 0 < tensor.sizes[0] - corner[0] < tensor.box[0]:
+        skips = np.maximum(-corners, 0)
+        counts = (np.minimum(tensor.box, tensor.sizes - corners) - skips).clip(0)
+        if not loads and (counts[:, 0] * size % 16).any():
+            row = tensor.sizes[0] * size
             problem = f"a bulk store writes whole 16-byte chunks, and would overrun the {row}-byte rows of {name}"
             machine.fail(problem, thread, site)
         if tensor.swizzle and tensor.row_bytes != tensor.swizzle:
             machine.fail(f"the emulator does not model the box of {name}, narrower than its swizzle", thread, site)
-        strides, start, inside = (size, *tensor.strides), buffer.memory.extent.first, []
-        for first, length, limit, stride in zip(corner, tensor.box, tensor.sizes, strides, strict=True):
-            skip = max(-first, 0)
-            inside.append(slice(skip, max(min(length, limit - first), skip)))
-            start += (first + skip) * stride
-        counts = [part.stop - part.start for part in inside]
-        region = strided(start, counts[0] * size, *zip(counts[1:], strides[1:], strict=True))
+        starts = buffer.memory.extent.first + (corners + skips) @ (size, *tensor.strides)
+        shapes, parts = np.hstack([skips, counts]), []
+        for shape in shapes[:1] if is_uniform(shapes) else np.unique(shapes, axis=0):
+            blocks, (skip, count) = np.flatnonzero((shapes == shape).all(1)), shape.reshape(2, -1).tolist()
+            if all(count):
+                offsets = strided(0, 0, *zip(count[1:], tensor.strides, strict=True)).starts
+                inside = tuple(slice(first, first + length) for first, length in zip(skip, count, strict=True))
+                parts.append(_Part(blocks, inside[::-1], scattered(starts[blocks, None] + offsets, count[0] * size)))
         machine.stats.modes.add(f"TMA {verb} swizzle {tensor.swizzle}")
         box, alignment = tuple(tensor.box)[::-1], max(128, 8 * tensor.swizzle)
-        return _Transfer(
-            buffer, region, strides[::-1], box, tuple(inside[::-1]), tensor.element, tensor.swizzle, alignment
-        )
+        return _Transfer(buffer, parts, box, tensor.element, tensor.swizzle, alignment)
 
     return locate
 
 
 def _linear_size(machine: Machine, thread: Group, sizes: Row, site: Site) -> int:
-    size: int = sizes.item(thread.first)
+    size = thread.value(sizes)
     if size % 16 or not 0 < size < 2**18:
         machine.fail(f"a bulk copy moves a multiple of 16 bytes that fits shared memory, not {size}", thread, site)
     return size
@@ -112,9 +124,10 @@ def _linear_side(decoder: Decoder, operand: int, loads: bool) -> _Locate:
     def locate(machine: Machine, thread: Group) -> _Transfer:
         at, size = address(thread), _linear_size(machine, thread, sizes, site)
         require_alignment(machine, Access("read" if loads else "write", "global", size, site), thread, at, 16)
-        buffer, count = find_buffer(machine, at.item(), thread, site), size // dtype.itemsize
-        region = span(at.item() - buffer.base - buffer.lead, size)
-        return _Transfer(buffer, region, (dtype.itemsize,), (count,), (slice(0, count),), dtype)
+        thread.same(at >> SEGMENT_BITS)
+        buffer, count = find_buffer(machine, at.item(0), thread, site), size // dtype.itemsize
+        part = _Part(np.arange(thread.blocks), (slice(0, count),), scattered(at - buffer.base - buffer.lead, size))
+        return _Transfer(buffer, [part], (count,), dtype)
 
     return locate
 
@@ -134,29 +147,30 @@ def _deliver(
     view: View,
     site: Site,
 ) -> None:
-    """Write `box` into the block that has `barrier`, and credit its bytes there."""
-    chunks, region = _box_chunks(start, box.nbytes, swizzle)
+    """Write `box`, a row of chunks for each cluster, into the block that has `barrier`, and credit its bytes there."""
+    chunks, region = _box_chunks(start, box[0].nbytes, swizzle)
     shared, order = barrier.home.shared, barrier.home.order
     actor = order.async_actor(barrier.agent, view, order.fenced_shared, overwrites=True)
     shared.check("write", region, thread, actor, site if barrier.home is machine else _sent(machine, site))
-    shared.chunks[chunks] = box.view(np.uint8).reshape(-1, 16)
-    machine.mbarriers.credit(barrier, region, box.nbytes, view, thread, site)
+    # A swizzle swaps chunks in pairs, so it is its own inverse.
+    shared.chunks[:, start // 16 :][:, : len(chunks)] = box.take(chunks - start // 16, 1) if swizzle else box
+    machine.mbarriers.credit(barrier, region, box[0].nbytes, view, thread, site)
 
 
 def _load(
     machine: Machine, thread: Group, transfer: _Transfer, start: int, barriers: list[MBarrier], site: Site
 ) -> None:
-    order, box = machine.order, np.zeros(transfer.box, transfer.dtype)
-    view, region = order.release(thread), transfer.region
-    if region.alignment:
-        reader = next((one for one in barriers if one.home is machine), barriers[0])
-        check_global(
-            machine, "read", transfer.buffer, region, thread, order.async_actor(reader.agent, view, FENCED_GLOBAL), site
-        )
-        machine.stats.bulk_bytes_read += region.width * len(region.starts)
-        box[transfer.inside] = transfer.elements()
+    order, box = machine.order, np.zeros((thread.blocks, *transfer.box), transfer.dtype)
+    view, reader = order.release(thread), next((one for one in barriers if one.home is machine), barriers[0])
+    for part in transfer.parts:
+        rows = transfer.check(machine, "read", part, thread, order.async_actor(reader.agent, view, FENCED_GLOBAL), site)
+        machine.stats.bulk_bytes_read += part.region.width * len(part.region.starts)
+        shape = [span.stop - span.start for span in part.inside]
+        box[part.blocks, *part.inside] = rows[part.region.starts].view(box.dtype).reshape(-1, *shape)
     for barrier in barriers:
-        _deliver(machine, thread, box, start, transfer.swizzle, barrier, view, site)
+        _deliver(
+            machine, thread, box.reshape(len(box), -1).view(UNITS[16]), start, transfer.swizzle, barrier, view, site
+        )
 
 
 def _store(
@@ -164,27 +178,30 @@ def _store(
 ) -> None:
     order, itemsize = machine.order, transfer.dtype.itemsize
     view, size = order.release(thread), math.prod(transfer.box) * itemsize
-    chunks, region = _box_chunks(start, size, transfer.swizzle)
+    chunks, whole = _box_chunks(start, size, transfer.swizzle)
     reader, writer = (int(order.agents(thread, role)[0]) for role in (BULK_READ, BULK_WRITE))
-    machine.shared.memory.check_range("read", region, reader, site)
-    if transfer.region.width * len(transfer.region.starts) != size:
-        # Elements outside the tensor go nowhere, so they need not have been written.
-        offsets = np.arange(SHARED_START + start, SHARED_START + start + size, itemsize).reshape(transfer.box)[
-            transfer.inside
-        ]
-        region = scattered(swizzled(offsets, transfer.swizzle) - SHARED_START, itemsize)
-    if not transfer.region.alignment:
-        return
-    machine.shared.check("read", region, thread, order.async_actor(reader, view, order.fenced_shared), site)
-    machine.bulk_stores[thread.first] = (machine.checker.now, region.low)
-    if repeats and not update:
-        # As with any store, threads that run it together may write the same bytes. CUTLASS has a whole warp do so.
-        return
-    actor, kind = order.async_actor(writer, view, FENCED_GLOBAL), "atomic update" if update else "write"
-    check_global(machine, kind, transfer.buffer, transfer.region, thread, actor, site)
-    values = machine.shared.chunks[chunks].view(transfer.dtype).reshape(transfer.box)[transfer.inside]
-    elements = transfer.elements()
-    elements[...] = UPDATES[update](elements, values) if update else values
+    machine.shared.memory.check_range("read", whole, reader, site)
+    for part in transfer.parts:
+        region, starts = whole, part.region.starts
+        if part.region.width * len(starts) != size * len(part.blocks):
+            # Elements outside the tensor go nowhere, so they need not have been written.
+            offsets = np.arange(SHARED_START + start, SHARED_START + start + size, itemsize).reshape(transfer.box)
+            region = scattered(swizzled(offsets[part.inside], transfer.swizzle) - SHARED_START, itemsize)
+        machine.shared.check("read", region, thread, order.async_actor(reader, view, order.fenced_shared), site)
+        machine.bulk_stores[thread.first] = (machine.checker.now, region.low)
+        if repeats and not update:
+            # As with any store, threads that run it together may write the same bytes. CUTLASS has a whole warp do so.
+            continue
+        actor, kind = order.async_actor(writer, view, FENCED_GLOBAL), "atomic update" if update else "write"
+        rows = transfer.check(machine, kind, part, thread, actor, site)
+        box = machine.shared.chunks.take(chunks, 1).view(transfer.dtype).reshape(-1, *transfer.box)
+        values = np.ascontiguousarray(box[part.blocks, *part.inside]).reshape(len(part.blocks), -1)
+        machine.journal.keep(rows, starts)
+        if not update:
+            rows[starts] = values.view(rows.dtype).ravel()
+            continue
+        for own, given in zip(starts.reshape(len(values), -1), values, strict=True):
+            rows[own] = UPDATES[update](rows[own].view(given.dtype), given).view(rows.dtype)
 
 
 def _shared_side(
@@ -196,7 +213,7 @@ def _shared_side(
     def locate(machine: Machine, thread: Group, alignment: int) -> tuple[Machine, int]:
         at = address(thread)
         require_alignment(machine, access, thread, at, alignment)
-        return machine.peers.resolve(at.item(), thread, access.site, remote)
+        return machine.peers.resolve(thread.same(at).item(), thread, access.site, remote)
 
     return locate
 
@@ -207,7 +224,7 @@ def _completion(decoder: Decoder, operand: int, remote: bool) -> Callable[[Machi
     address, receivers, site = decoder.address(operand), multicast(decoder, operand + 1), decoder.site
 
     def find(machine: Machine, thread: Group, destination: Machine) -> list[MBarrier]:
-        home, offset = machine.peers.resolve(address(thread).item(), thread, site, remote)
+        home, offset = machine.peers.resolve(thread.same(address(thread)).item(), thread, site, remote)
         if home is not destination:
             problem = f"a bulk copy into {destination.name} must signal an mbarrier there, and names one of {home.name}"
             machine.fail(problem, thread, site)
@@ -246,7 +263,7 @@ def _compile_store(decoder: Decoder) -> Step:
         for _, thread in group.by_value(group.ids):
             transfer = locate(machine, thread)
             _, start = origin(machine, thread, transfer.alignment)
-            key = (start, transfer.buffer.base, transfer.region.low, transfer.region.high)
+            key = (start, transfer.buffer.base, *(part.region.starts.tobytes() for part in transfer.parts))
             _store(machine, thread, transfer, start, update, key in stored, site)
             stored.add(key)
 
@@ -270,7 +287,7 @@ def _compile_send(decoder: Decoder) -> Step:
             reader = machine.order.async_actor(barrier.agent, view, machine.order.fenced_shared)
             machine.shared.check("read", region, thread, reader, _sent(machine, site))
             machine.peers.await_work(barrier.agent, offset, barrier.agent)
-            _deliver(machine, thread, machine.shared.chunks[chunks], start, 0, barrier, view, site)
+            _deliver(machine, thread, machine.shared.chunks.take(chunks, 1), start, 0, barrier, view, site)
 
     return step
 

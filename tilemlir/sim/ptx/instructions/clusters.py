@@ -66,7 +66,7 @@ def multicast(decoder: Decoder, operand: int) -> Callable[[Machine, Group, Machi
     masks = decoder.source(operand, "b16")
 
     def receivers(machine: Machine, thread: Group, addressed: Machine) -> list[Machine]:
-        mask, blocks = masks.item(thread.first), machine.cluster.blocks
+        mask, blocks = thread.value(masks), machine.cluster.blocks
         if not 0 < mask < 1 << len(blocks):
             problem = (
                 f"the multicast mask {mask:#b} must name some of the cluster's {len(blocks)} blocks, and no others"

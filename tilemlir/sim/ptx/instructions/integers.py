@@ -8,7 +8,7 @@ import numpy as np
 from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles, elementwise
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.machine import Machine
-from tilemlir.sim.ptx.registers import Row, type_bytes
+from tilemlir.sim.ptx.registers import Row, parts, type_bytes
 
 
 def _unsigned(values: Row) -> Row:
@@ -49,8 +49,8 @@ def _with_carry(decoder: Decoder, first: Callable[[Group], Row], second: Row, su
         partial = a - b if subtract else a + b
         total = partial - incoming if subtract else partial + incoming
         if writes:
-            carry[group.index] = (a < b) | (partial < incoming) if subtract else (partial < a) | (total < partial)
-        result[group.index] = total
+            group.put(carry, (a < b) | (partial < incoming) if subtract else (partial < a) | (total < partial))
+        group.put(result, total)
 
     return step
 
@@ -119,7 +119,7 @@ def _dot_product(decoder: Decoder) -> Step:
     skip = 2 if count == 2 and decoder.choice("lo", "hi") == "hi" else 0
 
     def dot(a: Row, b: Row, c: Row) -> Any:
-        x = np.ascontiguousarray(a).view(f"{left}{4 // count}").reshape(-1, count).astype(np.int64)
-        return (x * np.ascontiguousarray(b).view(f"{right}1").reshape(-1, 4)[:, skip : skip + count]).sum(1) + c
+        x = parts(a, f"{left}{4 // count}").astype(np.int64)
+        return (x * parts(b, f"{right}1")[..., skip : skip + count]).sum(-1) + c
 
     return elementwise(dot, decoder.result(), *decoder.sources(3))

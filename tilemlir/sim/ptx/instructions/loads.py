@@ -52,8 +52,9 @@ def _load(decoder: Decoder) -> Step:
     results = [decoder.result(item, carrier) for item in items(decoder.operand(0))]
 
     def step(machine: Machine, group: Group) -> None:
-        for result, column in zip(results, load(machine, access, group, address(group), dtype).T, strict=True):
-            result[group.index] = column
+        values = load(machine, access, group, address(group), dtype)
+        for column, result in enumerate(results):
+            group.put(result, values[..., column])
 
     return step
 
@@ -65,9 +66,9 @@ def _store(decoder: Decoder) -> Step:
     sources = [decoder.source(item).view(dtype) for item in items(decoder.operand(1))]
 
     def step(machine: Machine, group: Group) -> None:
-        values = np.empty((group.size, len(sources)), dtype)
+        values = np.empty((group.blocks, group.size, len(sources)), dtype)
         for column, source in enumerate(sources):
-            values[:, column] = source[group.index]
+            values[..., column] = source[group.index]
         store(machine, access, group, address(group), values)
 
     return step
@@ -123,21 +124,18 @@ def _copy(decoder: Decoder) -> Step:
 
     def step(machine: Machine, group: Group) -> None:
         lengths = ~limits[group.index] * size if ignores else limits[group.index]
-        values, origins = np.zeros((group.size, size), np.uint8), origin(group)
-        for length, part in group.by_value(lengths):
+        values, origins = np.zeros((*lengths.shape, size), np.uint8), origin(group)
+        for length, part in group.split(lengths):
             if length > size:
                 machine.fail(f"cp.async cannot take {length} source bytes for a copy of {size}", part, read.site)
-            chosen = lengths == length
             if length == size:
-                values[chosen] = load(machine, read, part, origins[chosen], values.dtype)
+                values |= load(machine, read, part, origins, values.dtype)
             elif length:
-                require_alignment(machine, read, part, origins[chosen], size)
-                starts, piece = origins[chosen], min(length & -length, 4)
-                pieces = [
-                    load(machine, read._replace(width=piece), part, starts + at, values.dtype)
-                    for at in range(0, length, piece)
-                ]
-                values[chosen, :length] = np.hstack(pieces)
+                require_alignment(machine, read, part, origins, size)
+                piece = min(length & -length, 4)
+                for at in range(0, length, piece):
+                    loaded = load(machine, read._replace(width=piece), part, origins + at, values.dtype)
+                    values[..., at : at + piece] |= loaded
         store(machine, write, group, target(group), values)
         machine.stats.modes.add("cp.async")
 

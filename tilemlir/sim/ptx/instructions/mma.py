@@ -37,16 +37,18 @@ class Fragment:
         self._numbers = np.array([register.number for register in self.registers])
 
     def read(self, group: Group) -> Row:
-        """Words by register and thread."""
-        if len(self.registers) == len(self._rows) and isinstance(group.index, slice):
-            return self._bank[self._numbers, group.index]
+        """Words by register, block and thread."""
+        if len(self.registers) == len(self._rows) and group.is_view:
+            words: Row = self._bank[self._numbers, *group.index]
+            return words
         return np.array([row[group.index] for row in self._rows])
 
     def write(self, group: Group, words: Row) -> None:
-        if isinstance(group.index, slice):
-            self._bank[self._numbers, group.index] = words
+        if group.is_view:
+            self._bank[self._numbers, *group.index] = words
         else:
-            self._bank[self._numbers[:, None], group.ids] = words
+            for row, values in zip(self._rows, words, strict=True):
+                row[group.index] = values
 
 
 def result_fragment(decoder: Decoder, count: int) -> Fragment:
@@ -142,10 +144,12 @@ def _move_matrices(decoder: Decoder) -> Step:
             order = (1, 0, 3, 2) if transposes else (1, 0, 2, 3)
             if loads:
                 rows = load(machine, access, lanes, address(lanes), DTYPES["b16"]).reshape(-1, count, 8, 8)
-                fragment.write(ready, np.ascontiguousarray(rows.transpose(order)).reshape(count, -1).view(np.uint32))
+                halves = np.ascontiguousarray(rows.transpose(order))
+                fragment.write(ready, halves.view(np.uint32).reshape(count, ready.blocks, -1))
             else:
                 halves = np.ascontiguousarray(fragment.read(ready)).view(np.uint16).reshape(count, -1, 8, 8)
-                store(machine, access, lanes, address(lanes), halves.transpose(order).reshape(-1, 8))
+                rows = np.ascontiguousarray(halves.transpose(order))
+                store(machine, access, lanes, address(lanes), rows.reshape(ready.blocks, -1, 8))
             machine.stats.modes.add(mode)
         return ready
 

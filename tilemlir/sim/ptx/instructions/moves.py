@@ -9,7 +9,7 @@ from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles, 
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import Vector, items
-from tilemlir.sim.ptx.registers import Row, is_float, type_bytes
+from tilemlir.sim.ptx.registers import Row, is_float, parts, type_bytes
 from tilemlir.sim.ptx.rounding import flush
 
 Comparisons = dict[str, Callable[[Row, Row], Any]]
@@ -51,12 +51,12 @@ def _move(decoder: Decoder) -> Step:
         result, source = decoder.result(), decoder.source(1)
 
         def copy(machine: Machine, group: Group) -> None:
-            result[group.index] = source[group.index]
+            group.put(result, source[group.index])
 
         return copy
     part = f"b{8 * type_bytes(decoder.type) // len(vector.items)}"
     whole = decoder.source(origin) if vector is target else decoder.result(target)
-    columns = whole.view(f"u{type_bytes(part)}").reshape(len(whole), -1).T
+    columns = np.moveaxis(parts(whole, f"u{type_bytes(part)}"), -1, 0)
     if vector is target:
         copies = [(decoder.result(item, part), columns[place]) for place, item in enumerate(vector.items)]
     else:
@@ -64,7 +64,7 @@ def _move(decoder: Decoder) -> Step:
 
     def copy_parts(machine: Machine, group: Group) -> None:
         for result, source in copies:
-            result[group.index] = source[group.index]
+            group.put(result, source[group.index])
 
     return copy_parts
 
@@ -80,7 +80,7 @@ def _combination(decoder: Decoder) -> Callable[[Row, Group], Any]:
     if not name:
         return lambda truth, group: truth
     other, negated = decoder.predicate(3)
-    return lambda truth, group: _COMBINE[name](truth.T, other[group.index] ^ negated).T
+    return lambda truth, group: _COMBINE[name](truth.T, (other[group.index] ^ negated).T).T
 
 
 @compiles("setp")
@@ -93,9 +93,9 @@ def _set_predicate(decoder: Decoder) -> Step:
 
     def step(machine: Machine, group: Group) -> None:
         truth = compare(a[group.index], b[group.index])
-        values = [combine(half, group) for half in (truth.T if truth.ndim == 2 else (truth, ~truth))]
+        values = [combine(half, group) for half in (np.moveaxis(truth, -1, 0) if truth.ndim == 3 else (truth, ~truth))]
         for result, value in zip(results, values, strict=False):
-            result[group.index] = value
+            group.put(result, value)
 
     return step
 
@@ -105,10 +105,10 @@ def _set(decoder: Decoder) -> Step:
     compare, combine, a, b = _comparison(decoder), _combination(decoder), decoder.source(1), decoder.source(2)
     type_name = decoder.types[0]
     true = 1 if is_float(type_name) else -1
-    result = decoder.result(0, "s16x2" if a.ndim == 2 and true == -1 else type_name)
+    result = decoder.result(0, "s16x2" if a.ndim == 3 and true == -1 else type_name)
 
     def step(machine: Machine, group: Group) -> None:
-        result[group.index] = combine(compare(a[group.index], b[group.index]), group) * true
+        group.put(result, combine(compare(a[group.index], b[group.index]), group) * true)
 
     return step
 

@@ -1,6 +1,7 @@
 """Barriers, mbarriers, fences, the register pool, and the ways for a thread to end."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -39,13 +40,13 @@ def _barrier(decoder: Decoder) -> Step:
     numbers = decoder.source(reduces, "u32")
     counts = decoder.source(reduces + 1, "u32") if len(decoder.operands) > 1 + 2 * reduces else None
     if reduces:
-        combine: Callable[[Row], object] = np.count_nonzero
+        combine: Callable[..., Any] = np.count_nonzero
         if (name := decoder.choice("popc", "and", "or")) != "popc":
             combine = np.all if name == "and" else np.any
         result, (truth, negated) = decoder.result(), decoder.predicate(len(decoder.operands) - 1)
 
     def deliver(group: Group, votes: Row) -> None:
-        result[group.index] = combine(votes)
+        result[group.index] = combine(votes, axis=1, keepdims=True)
 
     def step(machine: Machine, group: Group) -> Group | None:
         ready = machine.gather_lanes(group)
@@ -53,7 +54,7 @@ def _barrier(decoder: Decoder) -> Step:
             arrival = Arrival(part, decoder.site, None if action == "arrive" else machine.node.following)
             if reduces:
                 arrival.votes, arrival.deliver = truth[part.index] ^ negated, deliver
-            machine.barriers.arrive(number, None if counts is None else int(counts[part.first]), arrival)
+            machine.barriers.arrive(number, None if counts is None else part.value(counts), arrival)
         return ready if action == "arrive" else None
 
     return step
@@ -64,7 +65,7 @@ def _warp_barrier(decoder: Decoder) -> Step:
     masks = decoder.source(0, "b32")
 
     def step(machine: Machine, group: Group) -> None:
-        machine.warp_sync_masks[group.index] = member_masks(machine, decoder, masks, group)
+        machine.warp_sync_masks[group.threads] = member_masks(machine, decoder, masks, group)
         machine.warp_sync_waiters.append((group, decoder.site, machine.node.following))
         machine.release_warp_syncs()
 
@@ -125,7 +126,7 @@ def _init(decoder: Decoder) -> Step:
 
     def step(machine: Machine, group: Group) -> None:
         for _, offset, part in split(machine, group):
-            machine.mbarriers.init(offset, int(counts[part.first]), part, decoder.site)
+            machine.mbarriers.init(offset, part.value(counts), part, decoder.site)
 
     return step
 
@@ -153,7 +154,7 @@ def _expect(decoder: Decoder) -> Step:
             barrier = machine.mbarriers.get(home, offset, part, decoder.site)
             if machine.clustered:
                 machine.mbarriers.require_phase(barrier, "an expect_tx", part, decoder.site)
-            machine.mbarriers.expect(barrier, int(sizes[part.index].sum()), part, decoder.site)
+            machine.mbarriers.expect(barrier, int(part.same(sizes[part.index]).sum()), part, decoder.site)
 
     return step
 
@@ -167,7 +168,8 @@ def _arrive(decoder: Decoder) -> Step:
 
     def step(machine: Machine, group: Group) -> None:
         for home, offset, part in split(machine, group):
-            barrier, total = machine.mbarriers.get(home, offset, part, decoder.site), int(amounts[part.index].sum())
+            barrier = machine.mbarriers.get(home, offset, part, decoder.site)
+            total = int(part.same(amounts[part.index]).sum())
             token[part.index] = barrier.phase
             count, size = (part.size, total) if expects else (total, 0)
             machine.mbarriers.arrive(barrier, part, count, machine.order.release(part), decoder.site, size, wide)

@@ -58,7 +58,7 @@ def _allocate(decoder: Decoder) -> Step:
             return False
         order, agent = machine.order, machine.order.warp_agent(warp, TMEM_ALLOCATOR)
         machine.shared.check("write", span(offset, 4), warp, Actor(agent, order.release(warp)[CLOCK]), site)
-        machine.shared.data.view(np.uint32)[offset // 4] = first
+        machine.shared.data.view(np.uint32)[:, offset // 4] = first
         order.learn(warp, agent, machine.checker.now)
         return True
 
@@ -124,11 +124,11 @@ def _move(decoder: Decoder) -> Step:
         actor = tmem.actor(order.warp_agent(warp, TMEM_LOAD if loads else TMEM_STORE), order.common(warp)[CLOCK], warp)
         tmem.check("read" if loads else "write", region, warp, actor, site)
         if loads:
-            fragment.write(warp, tmem.words[lane + lanes, column + columns])
+            fragment.write(warp, tmem.words[:, lane + lanes, column + columns].swapaxes(0, 1))
             if tmem.wait_before_use:
                 tmem.loading.setdefault(index, {}).update(dict.fromkeys(fragment.registers, (site, region)))
         else:
-            tmem.words[lane + lanes, column + columns] = fragment.read(warp)
+            tmem.words[:, lane + lanes, column + columns] = fragment.read(warp).swapaxes(0, 1)
         machine.stats.modes.add(mode)
 
     return _each_warp(decoder, run)

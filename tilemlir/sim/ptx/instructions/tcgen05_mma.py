@@ -25,15 +25,15 @@ from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import Address, Vector, items
 from tilemlir.sim.ptx.ordering import CLOCK
 from tilemlir.sim.ptx.registers import DTYPES
-from tilemlir.sim.ptx.tensor_memory import LANES, STRIP, Issue, strips
+from tilemlir.sim.ptx.tensor_memory import COLUMNS, LANES, STRIP, Issue, strips
 
 _A, _B = range(2)
 
 
 def _matrix(machine: Machine, address: int, rows: int, columns: int) -> tuple[Region, NDArray[Any]]:
-    """A matrix in tensor memory, and a view of it by quarter, row and column. 64 rows take half of each quarter."""
+    """A matrix in tensor memory, and a view of it by block, quarter, row and column. 64 rows half fill each quarter."""
     lane, column = divmod(address, 1 << 16)
-    quarters = machine.tmem.words.reshape(4, 32, -1)[:, lane : lane + rows // 4, column : column + columns]
+    quarters = machine.tmem.words.reshape(-1, 4, 32, COLUMNS)[..., lane : lane + rows // 4, column : column + columns]
     return strips(tuple(range(lane, LANES, STRIP * LANES // rows)), (column,), columns), quarters
 
 
@@ -55,20 +55,20 @@ class _Multiply:
         for _, thread in group.by_value(group.ids):
             shape, order = self._shape(machine, thread), machine.order
             agent = machine.tmem.issuer(thread, self.site)
-            view, address = order.release(thread), self.d_address(thread).item()
+            view, address = order.release(thread), thread.same(self.d_address(thread)).item()
             self._check_lanes(machine, thread, shape, address)
             reader = order.async_actor(agent, view, order.fenced_shared)
             actor = machine.tmem.actor(agent, view[CLOCK], thread)
             if self.a_address:
-                a = self._from_tensor_memory(machine, thread, shape, self.a_address(thread).item(), actor)
+                a = self._from_tensor_memory(machine, thread, shape, thread.same(self.a_address(thread)).item(), actor)
             else:
                 a = self._from_shared(machine, thread, shape, _A, reader)
-            product = a @ self._from_shared(machine, thread, shape, _B, reader).T
+            product = a @ self._from_shared(machine, thread, shape, _B, reader).swapaxes(1, 2)
             self._accumulate(machine, thread, shape, address, actor, -product if shape.negates else product)
             machine.stats.modes.update(f"tcgen05.mma {mode}" for mode in (*shape.types, f"M {shape.m}"))
 
     def _shape(self, machine: Machine, thread: Group) -> Multiplication:
-        descriptor = self.instructions.item(thread.first)
+        descriptor = thread.value(self.instructions)
         try:
             return multiplication(descriptor, self.kind)
         except DescriptorError as error:
@@ -79,9 +79,9 @@ class _Multiply:
         if lane not in ((0, STRIP) if shape.m == 64 else (0,)):
             rule = f"with M = {shape.m} an accumulator starts at lane 0{' or 16' * (shape.m == 64)}"
             machine.fail(f"{rule}, not {lane}", thread, self.site)
-        if self.a_address and (other := self.a_address(thread).item() >> 16) != lane:
+        if self.a_address and (other := thread.same(self.a_address(thread)).item() >> 16) != lane:
             machine.fail(f"A and D must start at the same lane, not at {other} and {lane}", thread, self.site)
-        if any(mask[thread.first] for mask in self.lane_masks):
+        if any(thread.value(mask) for mask in self.lane_masks):
             machine.fail("the emulator does not model disable-output-lane", thread, self.site)
 
     def _from_tensor_memory(
@@ -92,13 +92,13 @@ class _Multiply:
         region, words = _matrix(machine, address, shape.m, 8)
         machine.tmem.check("read", region, thread, actor, self.site)
         machine.stats.modes.add("tcgen05.mma A in tensor memory")
-        return numbers(np.ascontiguousarray(words).reshape(shape.m, 8), shape.types[_A])
+        return numbers(np.ascontiguousarray(words).reshape(-1, shape.m, 8), shape.types[_A])
 
     def _from_shared(
         self, machine: Machine, thread: Group, shape: Multiplication, side: int, actor: Actor
     ) -> NDArray[np.float32]:
-        """The operand, by row and k."""
-        descriptor, name = self.descriptors[side].item(thread.first), "AB"[side]
+        """The operand, by block, row and k."""
+        descriptor, name = thread.value(self.descriptors[side]), "AB"[side]
         element, k_major = DTYPES[shape.types[side]].itemsize, shape.k_major[side]
         try:
             width, wide_atoms = tcgen05_swizzle(descriptor, element, k_major)
@@ -108,13 +108,13 @@ class _Multiply:
         machine.shared.check("read", region, thread, actor, self.site)
         major = "K" if k_major else "MN" if element == 2 else f"{8 * element}-bit MN"
         machine.stats.modes.add(f"tcgen05.mma {name} {major}-major swizzle {width}")
-        values = numbers(machine.shared.chunks.take(chunks, 0).reshape(len(chunks), -1), shape.types[side])
-        return values if k_major else values.T
+        values = numbers(machine.shared.chunks.take(chunks, 1), shape.types[side])
+        return values if k_major else values.swapaxes(1, 2)
 
     def _accumulate(
         self, machine: Machine, thread: Group, shape: Multiplication, address: int, actor: Actor, product: NDArray[Any]
     ) -> None:
-        tmem, checker, keeps = machine.tmem, machine.checker, self.keeps[thread.first]
+        tmem, checker, keeps = machine.tmem, machine.checker, thread.value(self.keeps)
         region, words = _matrix(machine, address, shape.m, shape.n)
         key, actor = (address, shape.m, shape.n, self.kind), replace(actor, began=checker.now)
         earlier = tmem.pipelines.get(key)

@@ -1,12 +1,12 @@
 """Instructions by which the lanes of a warp exchange registers. None of them orders memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tilemlir.sim.ptx.decoder import Decoder, Step, compiles
-from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.groups import Group, is_uniform
 from tilemlir.sim.ptx.instructions.atomics import UPDATES
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import items
@@ -15,7 +15,7 @@ from tilemlir.sim.ptx.registers import Row
 
 def member_masks(machine: Machine, decoder: Decoder, masks: Row, group: Group) -> Row:
     """Each thread's member mask, which must name the thread."""
-    own = masks[group.index].astype(np.int64)
+    own = group.same(masks[group.index]).astype(np.int64)
     if outsiders := group.where(own >> (group.ids & 31) & 1 == 0):
         machine.fail("a thread runs a warp instruction whose member mask leaves it out", outsiders, decoder.site)
     return own
@@ -31,7 +31,7 @@ def _collective(decoder: Decoder, compute: Callable[[Group, Row], Any]) -> Step:
     def step(machine: Machine, group: Group) -> Group | None:
         ready = machine.gather_lanes(group, member_masks(machine, decoder, masks, group))
         if ready:
-            values = compute(ready, ready.lanes[ready.ids >> 5] & masks[ready.index])
+            values = compute(ready, ready.lanes[ready.ids >> 5] & masks[0, ready.threads])
             for result, value in zip(results, values, strict=False):
                 result[ready.index] = value
         return ready
@@ -39,15 +39,20 @@ def _collective(decoder: Decoder, compute: Callable[[Group, Row], Any]) -> Step:
     return step
 
 
-def _ballot(group: Group, truth: Row) -> Any:
-    """For each thread, the lanes of its warp where `truth` holds."""
-    return np.bincount(group.ids >> 5, truth << (group.ids & 31)).astype(np.int64)[group.ids >> 5]
+def _fellows(group: Group, row: Row, members: Row) -> Iterator[tuple[Row, Row, Row, Row]]:
+    """For each distinct mask: its lanes, their values by block and warp, the threads that give it, and their warps."""
+    for mask in np.unique(members).tolist():
+        lanes, threads = np.flatnonzero(mask >> np.arange(32) & 1), np.flatnonzero(members == mask)
+        warps, which = np.unique(group.ids[threads] >> 5, return_inverse=True)
+        yield lanes, row[: group.blocks].take(32 * warps[:, None] + lanes, 1), threads, which
 
 
-def _fellows(group: Group, row: Row, members: Row) -> tuple[Row, Row]:
-    """For each thread, the 32 values of its warp and which of them count."""
-    lanes = np.arange(32)
-    return row.take((group.ids & ~31)[:, None] + lanes, mode="clip"), members[:, None] >> lanes & 1 == 1
+def _fold(group: Group, row: Row, members: Row, fold: Callable[[Row, Row], Any]) -> Row:
+    """For each thread, the 32 bits that `fold` makes of its fellows' values and lanes."""
+    result = np.empty((group.blocks, group.size), np.uint32)
+    for lanes, values, threads, warps in _fellows(group, row, members):
+        result[:, threads] = fold(values, lanes)[:, warps]
+    return result
 
 
 @compiles("shfl.sync")
@@ -56,7 +61,10 @@ def _shuffle(decoder: Decoder) -> Step:
     values, operand, bounds = decoder.source(1), decoder.source(2), decoder.source(3)
 
     def shuffle(group: Group, members: Row) -> tuple[Row, Row]:
-        lane, amount, packed = group.ids & 31, operand[group.index] & 31, bounds[group.index].astype(np.int64)
+        lane, amount, packed = group.ids & 31, operand[group.index], bounds[group.index]
+        if is_uniform(amount) and is_uniform(packed):
+            amount, packed = amount[0], packed[0]
+        amount, packed = amount & 31, packed.astype(np.int64)
         segment = packed >> 8 & 31
         limit = lane & segment | packed & 31 & ~segment
         if mode == "idx":
@@ -65,8 +73,11 @@ def _shuffle(decoder: Decoder) -> Step:
             origin = lane - amount if mode == "up" else lane + amount if mode == "down" else lane ^ amount
         valid = origin >= limit if mode == "up" else origin <= limit
         origin = np.where(valid, origin, lane)
+        threads, rows = np.minimum(group.ids - lane + origin, values.shape[1] - 1), values[: group.blocks]
+        result = rows.take(threads, 1) if threads.ndim == 1 else np.take_along_axis(rows, threads, 1)
+        present = members >> origin & 1
         # What comes from a lane that takes no part is undefined; here it is a NaN.
-        return np.where(members >> origin & 1, values.take(group.ids - lane + origin, mode="clip"), 0xFFFFFFFF), valid
+        return result if present.all() else np.where(present, result, 0xFFFFFFFF), valid
 
     return _collective(decoder, shuffle)
 
@@ -76,7 +87,7 @@ def _vote(decoder: Decoder) -> Step:
     mode, (truth, negated) = decoder.choice("all", "any", "uni", "ballot"), decoder.predicate(1)
 
     def vote(group: Group, members: Row) -> list[Row]:
-        ballot = _ballot(group, truth[group.index] ^ negated) & members
+        ballot = _fold(group, truth, members, lambda votes, lanes: (votes ^ negated) @ (1 << lanes))
         every, some = ballot == members, ballot != 0
         return [{"ballot": ballot, "all": every, "any": some, "uni": every | ~some}[mode]]
 
@@ -98,8 +109,9 @@ def _match(decoder: Decoder) -> Step:
     every, row = decoder.choice("any", "all") == "all", decoder.source(1)
 
     def match(group: Group, members: Row) -> list[Row]:
-        values, counted = _fellows(group, row, members)
-        equal = (((values == row[group.index, None]) & counted) << np.arange(32)).sum(1)
+        own, equal = row[group.index], np.empty((group.blocks, group.size), np.int64)
+        for lanes, values, threads, warps in _fellows(group, row, members):
+            equal[:, threads] = (values[:, warps] == own[:, threads, None]) @ (1 << lanes)
         return [np.where(equal == members, members, 0), equal == members] if every else [equal]
 
     return _collective(decoder, match)
@@ -107,14 +119,23 @@ def _match(decoder: Decoder) -> Step:
 
 @compiles("redux.sync")
 def _reduce(decoder: Decoder) -> Step:
-    update, row = UPDATES[decoder.choice("add", "min", "max", "and", "or", "xor")], decoder.source(1)
+    name, row = decoder.choice("add", "min", "max", "and", "or", "xor"), decoder.source(1)
+    update: Any = UPDATES[name]
+    prepare = np.abs if decoder.flag("abs") else np.asarray
+    if decoder.flag("NaN"):
+        update = np.minimum if name == "min" else np.maximum
+
+    def fold(values: Row, lanes: Row) -> Any:
+        values = prepare(values)
+        total = update.reduce(values, -1, values.dtype)
+        if decoder.type == "f32":
+            # -0 counts as less than +0.
+            signs = np.signbit(values).any(-1) if name == "min" else np.signbit(values).all(-1, where=values == 0)
+            total = np.where(total == 0, np.where(signs, -np.abs(total), np.abs(total)), total)
+        return total.view(np.uint32)
 
     def reduce(group: Group, members: Row) -> list[Row]:
-        values, counted = _fellows(group, row, members)
-        total = row[group.index]
-        for lane in range(32):
-            total = np.where(counted[:, lane] & (group.ids & 31 != lane), update(total, values[:, lane]), total)
-        return [total.view(np.uint32)]
+        return [_fold(group, row, members, fold)]
 
     return _collective(decoder, reduce)
 

@@ -52,11 +52,11 @@ class _SharedOperand:
         return operand_chunks(descriptor, width, self.rows, DTYPES[self.type].itemsize, self.k_major)
 
     def read(self, machine: Machine, group: Group, actor: Actor) -> tuple[NDArray[np.float32], Region]:
-        """The operand, by row and k."""
+        """The operand, by block, row and k."""
         chunks, region = self.locate(machine, group)
         machine.shared.check("read", region, group, actor, self.decoder.site)
-        values = numbers(machine.shared.chunks.take(chunks, 0).reshape(len(chunks), -1), self.type)
-        return values if self.k_major else values.T, region
+        values = numbers(machine.shared.chunks.take(chunks, 1), self.type)
+        return values if self.k_major else values.swapaxes(1, 2), region
 
 
 def _each_warpgroup(decoder: Decoder, run: Callable[[Machine, int, Group], None]) -> Step:
@@ -94,7 +94,7 @@ def _multiply(decoder: Decoder) -> Step:
         order = machine.order
         actor = order.async_actor(order.first_warpgroup + index, order.common(group), order.fenced_shared)
         if isinstance(a, Fragment):
-            left, regions, inputs = a_matrices(a.read(group), a_type).reshape(m, k), [], a.registers
+            left, regions, inputs = a_matrices(a.read(group), a_type).reshape(-1, m, k), [], a.registers
         else:
             left, region = a.read(machine, group, actor)
             regions, inputs = [region], []
@@ -103,7 +103,9 @@ def _multiply(decoder: Decoder) -> Step:
         wgmma = Wgmma(machine.checker.now, decoder.site, f"{n} {k}", ranges)
         machine.warpgroups[index].issue(machine, group, wgmma, result.registers, inputs)
         addend = result.read(group) * keeps[group.index]
-        result.write(group, accumulate((left if sign == 1 else -left) @ right.T, addend, integer, saturates))
+        result.write(
+            group, accumulate((left if sign == 1 else -left) @ right.swapaxes(1, 2), addend, integer, saturates)
+        )
         machine.stats.modes |= modes
 
     return _each_warpgroup(decoder, run)

@@ -1,0 +1,92 @@
+"""Runs a grid in *waves*: many clusters in lockstep, with one NumPy operation for an instruction of them all.
+
+Blocks mostly differ only in their data and their global addresses. As long as they run the same barriers and touch the
+same shared addresses, one set of clocks and one check of shared memory hold for all. When they part ways, or one breaks
+a rule, the wave is undone and runs again in parts, down to single clusters. So waves change no verdict.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilemlir.sim.errors import SimulationError
+from tilemlir.sim.progress import Progress
+from tilemlir.sim.ptx.cluster import Cluster, Launch
+from tilemlir.sim.ptx.groups import DivergenceError, Ids
+from tilemlir.sim.ptx.program import Program
+from tilemlir.sim.ptx.stats import Stats
+
+SMALLEST_WAVE = 3
+_MOST_SPLITS = 3
+"""Blocks that keep parting ways run alone, which bounds the work that is undone."""
+
+
+def coordinates(index: Any, shape: Sequence[int]) -> tuple[Any, Any, Any]:
+    return index % shape[0], index // shape[0] % shape[1], index // (shape[0] * shape[1])
+
+
+@dataclass
+class Grid:
+    launch: Launch
+    programs: Sequence[Program]
+    """One for each rank."""
+    clusters: Sequence[int]
+    shape: Sequence[int]
+    """Of a cluster."""
+    stats: Stats
+
+    def run(self, progress: Progress) -> None:
+        total = math.prod(self.clusters)
+        size = -(-total // -(-total // self.programs[0].wave_size))
+        for first in range(0, total, size):
+            self._run_in_parts(np.arange(first, min(first + size, total)), 0, progress)
+
+    def _run_in_parts(self, wave: Ids, splits: int, progress: Progress) -> None:
+        if len(wave) > 1 and (len(wave) < SMALLEST_WAVE or splits > _MOST_SPLITS):
+            parts = list(wave[:, None])
+        else:
+            parts = self._try(wave)
+            progress.current += len(wave) * len(self.programs) * (not parts)
+        for part in parts:
+            self._run_in_parts(part, splits + 1, progress)
+
+    def _try(self, wave: Ids) -> list[Ids]:
+        """Run the wave, or else undo it and give its parts."""
+        checker, cluster = self.launch.checker, self.start(wave)
+        checker.put_off_global_checks()
+        try:
+            cluster.run()
+        except DivergenceError as divergence:
+            keys = [key.tobytes() for key in divergence.keys]
+        except SimulationError:
+            if len(wave) == 1:
+                checker.catch_up()
+                raise
+            keys = wave.tolist()
+        else:
+            checker.catch_up()
+            self.stats.add(cluster.stats)
+            return []
+        cluster.journal.undo()
+        parts: dict[object, list[int]] = {}
+        for key, number in zip(keys, wave.tolist(), strict=True):
+            parts.setdefault(key, []).append(number)
+        return [np.array(part) for part in parts.values()]
+
+    def start(self, wave: Ids) -> Cluster:
+        """Tell the blocks where they stand."""
+        place, names = coordinates(wave, self.clusters), []
+        is_line = math.prod(self.clusters[1:]) * math.prod(self.shape[1:]) == 1
+        for rank, program in enumerate(self.programs):
+            within = coordinates(rank, self.shape)
+            block = [at * size + offset for at, size, offset in zip(place, self.shape, within, strict=True)]
+            program.registers.set_axes("%clusterid", place)
+            program.registers.set_axes("%ctaid", block)
+            places = zip(*(axis.tolist() for axis in block), strict=True)
+            names.append([f"block {at[0] if is_line else at}" for at in places])
+        by_cluster = list(zip(*names, strict=True))
+        self.launch.checker.isolate(*by_cluster[0], copies=by_cluster[1:])
+        return Cluster(self.launch, self.programs, by_cluster[0], len(wave))
