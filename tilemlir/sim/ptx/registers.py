@@ -85,7 +85,8 @@ class RegisterFile:
 
 def parts(row: Row, dtype: Any) -> Row:
     """The pieces of each element along a further axis, the lowest first, sharing its memory."""
-    return row[..., None].view(dtype)
+    pieces: Row = row[..., None].view(dtype)
+    return pieces
 
 
 def reinterpret(row: Row, type_name: str) -> Row:

@@ -33,6 +33,10 @@ class _Part(NamedTuple):
     inside: tuple[slice, ...]
     region: Region
 
+    @property
+    def in_boxes(self) -> Any:
+        return (self.blocks, *self.inside)
+
 
 @dataclass
 class _Transfer:
@@ -166,7 +170,7 @@ def _load(
         rows = transfer.check(machine, "read", part, thread, order.async_actor(reader.agent, view, FENCED_GLOBAL), site)
         machine.stats.bulk_bytes_read += part.region.width * len(part.region.starts)
         shape = [span.stop - span.start for span in part.inside]
-        box[part.blocks, *part.inside] = rows[part.region.starts].view(box.dtype).reshape(-1, *shape)
+        box[part.in_boxes] = rows[part.region.starts].view(box.dtype).reshape(-1, *shape)
     for barrier in barriers:
         _deliver(
             machine, thread, box.reshape(len(box), -1).view(UNITS[16]), start, transfer.swizzle, barrier, view, site
@@ -195,7 +199,7 @@ def _store(
         actor, kind = order.async_actor(writer, view, FENCED_GLOBAL), "atomic update" if update else "write"
         rows = transfer.check(machine, kind, part, thread, actor, site)
         box = machine.shared.chunks.take(chunks, 1).view(transfer.dtype).reshape(-1, *transfer.box)
-        values = np.ascontiguousarray(box[part.blocks, *part.inside]).reshape(len(part.blocks), -1)
+        values = np.ascontiguousarray(box[part.in_boxes]).reshape(len(part.blocks), -1)
         machine.journal.keep(rows, starts)
         if not update:
             rows[starts] = values.view(rows.dtype).ravel()
