@@ -3,12 +3,15 @@
 tile.launch { tile.copy %X[...] to %x }      %regular = tile.is_regular(%X) {alignment = 16}
                                          ->  scf.if %regular { tile.launch ... {tile.variant = "fast"} }
                                              else { tile.launch ... {tile.variant = "general"} }
+
+A memref that cannot be regular, by its type or by the module's `tile.fitted`, gets a weaker test, which is `ragged`.
+Only its own copies are then slower.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from xdsl.context import Context
@@ -45,6 +48,8 @@ from tilemlir.transforms.clusters import open_clusters
 from tilemlir.transforms.normalise_indices import wide_conversions
 
 _USUAL_THREADS = 128
+# Narrower pieces are worth a test, and so perhaps a second variant, only on long rows.
+_WORD_BYTES, _LONG_ROW_BYTES = 4, 1024
 
 
 class Specialise(LaunchPass):
@@ -59,15 +64,20 @@ class Specialise(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         _hoist_sizes(launch)
         open_clusters(launch, target)
-        arrays = _worth_checking(launch, target.copy_alignment)
-        if not arrays:
+        fit = marks.FITTED.of(next(op for op in enclosing_ops(launch) if isinstance(op, ModuleOp)))
+        ragged = _fitted_alignments(launch, fit) if fit else _padded_alignments(launch, target.copy_alignment)
+        known = [ragged.get(argument, 0) for argument in _arguments_of(launch)] if ragged else None
+        marks.RAGGED.set(launch, known)
+        arrays = _worth_checking(launch, target.copy_alignment, {at for at, allowed in enumerate(fit) if allowed})
+        if not (tests := ragged | dict.fromkeys(arrays, target.copy_alignment)):
             return
         b = Builder.before(launch)
         regular = b.true
-        for array in arrays:
-            check = IsRegularOp(array, result=i1, alignment=target.copy_alignment)
+        for array in sorted(tests, key=lambda array: array.index):
+            check = IsRegularOp(array, result=i1, alignment=tests[array], ragged=array in ragged)
             regular &= b.result(check, f"{array.name_hint or 'arg'}_regular")
-        marks.VARIANT.set(add_fallback(launch, regular.value), "general")
+        marks.VARIANT.set(general := add_fallback(launch, regular.value), "general")
+        marks.RAGGED.set(general, None)
         marks.VARIANT.set(launch, "fast")
         marks.ALIGNED.set(launch, [array.index for array in arrays])
 
@@ -88,13 +98,39 @@ def _hoist_sizes(launch: LaunchOp) -> None:
             erase(op)
 
 
-def _worth_checking(launch: LaunchOp, alignment: int) -> list[BlockArgument]:
+def _function_of(launch: LaunchOp) -> Operation:
+    return next(op for op in enclosing_ops(launch) if not is_control_flow(op))
+
+
+def _arguments_of(launch: LaunchOp) -> Sequence[BlockArgument]:
+    return _function_of(launch).regions[0].block.args
+
+
+def _fitted_alignments(launch: LaunchOp, fit: Sequence[int]) -> dict[BlockArgument, int]:
+    return {array: alignment for array, alignment in zip(_arguments_of(launch), fit, strict=True) if alignment > 0}
+
+
+def _padded_alignments(launch: LaunchOp, most: int) -> dict[BlockArgument, int]:
+    """For the copied memrefs whose types rule out the full test, but let their rows start aligned."""
+    found, ranges = {}, Ranges(launch)
+    for op in ops_of(launch, CopyOp) if most > 1 else ():
+        if not isinstance(array := op.memref, BlockArgument) or not is_aligned_window(op, ranges, most):
+            continue
+        if _has_regular_sizes(array) and not _can_be_regular(array, most) and len(shape_of(array)) > 1:
+            size, pitches = bytes_of(element_type_of(array)), _fixed_pitches(array)
+            alignment = math.gcd(most, *(pitch * size for pitch in pitches))
+            if alignment == most or (alignment >= _WORD_BYTES and min(pitches) * size >= _LONG_ROW_BYTES):
+                found[array] = alignment
+    return found
+
+
+def _worth_checking(launch: LaunchOp, alignment: int, excluded: set[int]) -> list[BlockArgument]:
     """The memrefs that could move in wide pieces, and those whose sizes give a gemm trips or a conversion 32 bits."""
     ranges = Ranges(launch)
 
     def candidates(arrays: Iterable[SSAValue | None]) -> set[BlockArgument]:
         memrefs = (array for array in arrays if isinstance(array, BlockArgument) and isinstance(array.type, MemRefType))
-        return {array for array in memrefs if _can_be_regular(array, alignment)}
+        return {array for array in memrefs if array.index not in excluded and _can_be_regular(array, alignment)}
 
     def proving(value: SSAValue, holds: Callable[[Ranges], bool]) -> set[BlockArgument]:
         if holds(ranges):
@@ -137,16 +173,24 @@ def _has_static_rows(array: SSAValue) -> bool:
     return shape_of(array)[-1] != DYNAMIC_INDEX and None not in strides
 
 
-def _can_be_regular(array: SSAValue, alignment: int) -> bool:
+def _fixed_row(array: SSAValue) -> list[int]:
+    return [size for size in shape_of(array)[-1:] if size != DYNAMIC_INDEX]
+
+
+def _fixed_pitches(array: SSAValue) -> list[int]:
     assert isinstance(array.type, MemRefType)
-    sizes = [size for size in shape_of(array) if size != DYNAMIC_INDEX]
-    steps = [size for size in shape_of(array)[-1:] if size != DYNAMIC_INDEX]
     if isinstance(array.type.layout, StridedLayoutAttr):
-        steps += [stride for stride in array.type.layout.get_strides()[:-1] if stride is not None]
-    element = bytes_of(element_type_of(array))
-    return all(0 < size <= MAX_REGULAR_SIZE for size in sizes) and all(
-        step * element % alignment == 0 for step in steps
-    )
+        return [stride for stride in array.type.layout.get_strides()[:-1] if stride is not None]
+    return _fixed_row(array)
+
+
+def _has_regular_sizes(array: SSAValue) -> bool:
+    return all(0 < size <= MAX_REGULAR_SIZE for size in shape_of(array) if size != DYNAMIC_INDEX)
+
+
+def _can_be_regular(array: SSAValue, alignment: int) -> bool:
+    steps, element = _fixed_row(array) + _fixed_pitches(array), bytes_of(element_type_of(array))
+    return _has_regular_sizes(array) and all(step * element % alignment == 0 for step in steps)
 
 
 def _sink_narrow_floats(launch: LaunchOp) -> bool:
@@ -158,7 +202,7 @@ def _sink_narrow_floats(launch: LaunchOp) -> bool:
             for type in (*op.operand_types, *op.result_types)
         )
 
-    function = next(op for op in enclosing_ops(launch) if not is_control_flow(op))
+    function = _function_of(launch)
     arithmetic = (op for op in function.walk() if is_scalar_math(op) and op.operands and not launch.is_ancestor(op))
     if not (narrow := [result for op in arithmetic if is_narrow(op) for result in op.results]):
         return False

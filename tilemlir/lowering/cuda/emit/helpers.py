@@ -398,6 +398,14 @@ template <class T, int N> TL_DEVICE void define(T (&accumulator)[N]) {
 // Orders nothing. ptxas would move the next wgmma wait above the arithmetic that is meant to overlap the gemm, but
 // not across a branch; and a wait on a barrier that nobody arrives on is a branch that is never taken.
 TL_DEVICE void schedule_boundary(uint64_t* idle) { tl::mbarrier_wait(idle, 1); }""",
+    **{
+        f"cp_async_{size}": asm_helper(
+            f"cp_async_{size}(void* tile, const void* source, bool inside, int32_t valid = {size})",
+            f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [%0], [%1], {size}, %2;",
+            inputs='"r"(tl::address(tile)), "l"(source), "r"(inside ? valid : 0)',
+        )
+        for size in (4, 8, 16)
+    },
     "cp_async": asm_helper(
         "cp_async(void* tile, const void* source, bool inside)",
         "{ .reg .pred zeros; setp.eq.b32 zeros, %2, 0;\n cp.async.cg.shared.global [%0], [%1], 16, zeros; }",
