@@ -118,6 +118,7 @@ class JitFunction:
         self._positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         self._reads_strides = False
+        self._measured: dict[str, set[int]] = {}
 
     def _annotated(self) -> dict[str, Any]:
         found = {}
@@ -163,18 +164,24 @@ class JitFunction:
         """A call like an earlier one is one look-up, which is several times quicker than binding its arguments."""
         if len(args) > len(self._positional) or self._reads_strides:
             return self._kernel(self.bind(args, kwargs))
-        key = (
-            len(args),
-            *[
-                (name, getattr(value, "shape", value is None) if name in self.passed else frozen(name, value))
-                for name, value in (*zip(self._positional, args, strict=False), *kwargs.items())
-            ],
-        )
-        if key not in self._calls or self._calls[key].read.has_changed():
+        found = self._calls.get(self._call_key(args, kwargs))
+        if found is None or found.read.has_changed():
             if len(self._calls) >= _REMEMBERED_CALLS:
                 self._calls.clear()
-            self._calls[key] = self._kernel(self.bind(args, kwargs))
-        return self._calls[key]
+            found = self._kernel(self.bind(args, kwargs))
+            self._calls[self._call_key(args, kwargs)] = found  # tracing may have found more sizes that matter
+        return found
+
+    def _call_key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable:
+        """Of a tensor it has only the sizes that give a `T.const`, since a `T.dynamic` may change with every call."""
+        key: list[Hashable] = [len(args)]
+        for name, value in (*zip(self._positional, args, strict=False), *kwargs.items()):
+            if name not in self.passed:
+                key.append((name, frozen(name, value)))
+            else:
+                shape = getattr(value, "shape", ()) if (dims := self._measured.get(name, ())) else ()
+                key.append((name, value is None, *[(dim, shape[dim]) for dim in dims if dim < len(shape)]))
+        return tuple(key)
 
     @property
     def _name(self) -> str:
@@ -260,6 +267,7 @@ class JitFunction:
                     if isinstance(size, Size) and size.name in symbols and origins[size.name] is None:
                         origins[size.name] = str(made.name), bool(is_stride), dim
                         self._reads_strides |= bool(is_stride)
+                        self._measured.setdefault(str(made.name), set()).add(dim)
 
         def enough() -> None:
             raise _Enough

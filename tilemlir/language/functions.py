@@ -133,7 +133,8 @@ class PrimFunc(Traced):
             return tensor.shape
         values: dict[object, Any] = {id(self._parameters[at]): value for at, value in given.items()}
         for at, dim, size in self._dimensions:
-            unknown = next((part for part in sizes_in(size) if part.name not in values), None)
+            parts = (size,) if isinstance(size, Size) else sizes_in(size)
+            unknown = next((part for part in parts if part.name not in values), None)
             if unknown is not None and at in given:
                 solved = given[at][dim] if size is unknown else solve(size, unknown, given[at][dim])
                 values |= {} if solved is None else {unknown.name: solved}
@@ -145,8 +146,12 @@ class PrimFunc(Traced):
 
 def _evaluate(size: Any, values: Mapping[object, Any]) -> Any:
     """The values may be PyTorch's symbolic integers."""
+    if not isinstance(size, Expr):
+        return size
+    if isinstance(size, Size) and type(known := values[size.name]) is int:  # a call with a new size comes here
+        return known
     found: dict[int, Any] = {}
-    for part in postorder([size] if isinstance(size, Expr) else [], Expr.inputs):
+    for part in postorder([size], Expr.inputs):
         operands = [found[id(operand)] for operand in part.operands]
         if dtypes.is_float(part.dtype):
             raise ValueError(f"a tensor cannot be allocated with the size {size!r}; compute it with integers")
@@ -161,7 +166,7 @@ def _evaluate(size: Any, values: Mapping[object, Any]) -> Any:
             found[id(part)] = part.value if isinstance(part, Constant) else operands[0]
         else:
             found[id(part)] = ON_INTEGERS[part.op](*operands)
-    return found.get(id(size), size)
+    return found[id(size)]
 
 
 def _argument(parameter: Parameter) -> Argument:
