@@ -76,3 +76,16 @@ def test_tensor_maps_follow_the_drivers_rules(change, rule):
     good = {"array": MATRIX, "dtype": "f16", "sizes": (128, 64), "strides": (256,), "box": (64, 8), "swizzle": 128}
     with pytest.raises(SimulationError, match=rule):
         TensorMap(**good | change)
+
+
+def test_printing_and_assertions(capsys):
+    body = r"""if (t == 1) printf("%d%% %-4s|%5.2f %lld %c %#x %hhu\n",
+        -(int)blockIdx.x, "ab", x[0], 1ll << 40, 'q', 255, 257);
+        assert(x[0] < 2 || blockIdx.x + t < 33);"""
+    source = kernel("float* x", body)
+    lines = [f"{-block}% ab  | 1.50 1099511627776 q 0xff 1\n" for block in range(4)]
+    run(source, np.array([1.5], np.float32), blocks=4)
+    assert capsys.readouterr().out == "".join(lines)
+    with pytest.raises(SimulationError, match=r"(?s)kernel.cu:6: assertion failed: x\[0\] < 2.*thread 31 of block 2"):
+        run(source, np.array([2.5], np.float32), blocks=4)
+    assert capsys.readouterr().out == "".join(lines[:3]).replace("1.50", "2.50")

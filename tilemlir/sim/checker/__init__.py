@@ -28,12 +28,13 @@ Every report is a `SimulationError`. `checker.fail(...)` and `memory.describe(..
 in the same way.
 """
 
-from tilemlir.sim.checker.clocks import COPY_SHIFT, Actor, Clock, Site, join
+from tilemlir.sim.checker.clocks import COPY_SHIFT, WITHIN_COPY, Actor, Clock, Site, join
 from tilemlir.sim.checker.memory import Checker, Memory
 from tilemlir.sim.checker.regions import Extent, Region, scattered, span, strided
 
 __all__ = [
     "COPY_SHIFT",
+    "WITHIN_COPY",
     "Actor",
     "Checker",
     "Clock",

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tilemlir.sim.checker.clocks import COPY_SHIFT, WITHIN_COPY, Actor, Clock, Indices, Site
 from tilemlir.sim.checker.regions import Extent, Region
-from tilemlir.sim.checker.shadow import ATOMIC, READ, WRITE, Conflict, Shadow
+from tilemlir.sim.checker.shadow import ATOMIC, POLL, READ, WRITE, Conflict, Shadow
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.labels import Labels, TileLabel
 
@@ -24,13 +24,13 @@ class Checker:
         self, agents: Sequence[str], *, source: str | None = None, labels: Labels = _NO_LABELS, kernel: str = ""
     ) -> None:
         self.agents, self.kernel = agents, kernel
-        self.now = 0
+        self.now = self._floor = 0
         self._lines = source.split("\n") if source else []
         self._origins = labels.origins
         self._tiles = [tile for tile in labels.tiles if not kernel or tile.kernel == kernel]
         self._sites = [Site(0, "")]
         self._era_starts = [0]
-        self._era_names: list[Sequence[Sequence[str]]] = [[("",)]]
+        self._era_names: list[tuple[Sequence[str], Sequence[Sequence[str]]]] = [(("",), ())]
         self._put_off: list[Callable[[], None]] | None = None
 
     def clock(self) -> Clock:
@@ -55,8 +55,13 @@ class Checker:
         Several names, such as the blocks of a cluster, each take an equal run of the agents. `copies` are the
         names of further copies of the agents, which run beside the first.
         """
+        self._floor = self.now
+        self.rename(names, copies)
+
+    def rename(self, names: Sequence[str], copies: Sequence[Sequence[str]]) -> None:
+        """Give the agents and their copies other names from here on, and leave the order as it is."""
         self._era_starts.append(self.now)
-        self._era_names.append([names, *copies])
+        self._era_names.append((names, copies))
 
     def put_off_global_checks(self) -> None:
         """Only list accesses to global memory, until `catch_up`. A second call takes back those listed so far."""
@@ -123,8 +128,8 @@ class Checker:
 
     def who(self, agent: int, time: int | None = None) -> str:
         """The agent's name, with its block at `time` (by default, now)."""
-        copies = self._era_names[-1 if time is None else bisect_left(self._era_starts, time) - 1]
-        names, agent = copies[agent >> COPY_SHIFT], agent & WITHIN_COPY
+        first, copies = self._era_names[-1 if time is None else bisect_left(self._era_starts, time) - 1]
+        names, agent = copies[(agent >> COPY_SHIFT) - 1] if agent >> COPY_SHIFT else first, agent & WITHIN_COPY
         era = names[agent * len(names) // len(self.agents)]
         return f"{self.agents[agent]} of {era}" if era else self.agents[agent]
 
@@ -159,6 +164,10 @@ class Memory:
         """An update that may meet other atomics, but no read or write."""
         self._access(ATOMIC, region, actor, site)
 
+    def poll(self, region: Region, actor: Actor, site: Site) -> None:
+        """A read that may meet atomics."""
+        self._access(POLL, region, actor, site)
+
     def forget(self, region: Region) -> None:
         """Count these on-chip bytes as unwritten again, as after a write of junk."""
         if region.alignment:
@@ -191,7 +200,7 @@ class Memory:
             return
         self.check_range(kind, region, actor.agent, site)
         checker = self.checker
-        floor = checker._era_starts[-1]
+        floor = checker._floor
         check = partial(self._check, kind, region, actor, checker.tick(site), floor * (floor > self._created), values)
         if checker._put_off is not None and self.kind == "global":
             checker._put_off.append(check)
@@ -215,5 +224,5 @@ class Memory:
             details.append(cause)
         if conflict.unfenced:
             checker.fail(f"missing {actor.fence} on {place}: none lies between these accesses", *details)
-        hazard = f"{'R' if kind == READ else 'W'}A{'R' if conflict.earlier_kind == READ else 'W'}"
+        hazard = f"{'R' if kind in (READ, POLL) else 'W'}A{'R' if conflict.earlier_kind in (READ, POLL) else 'W'}"
         checker.fail(f"{hazard} race on {place}: nothing orders these accesses", *details)

@@ -17,6 +17,8 @@ from tilemlir.sim.checker.clocks import WITHIN_COPY, Actor, Indices
 from tilemlir.sim.checker.regions import Region
 
 READ, WRITE, ATOMIC = "read", "write", "atomic update"
+POLL = "atomic read"
+_MAY_MEET = {READ: (READ, POLL), WRITE: (), ATOMIC: (ATOMIC, POLL), POLL: (READ, ATOMIC, POLL)}
 
 
 class Conflict(NamedTuple):
@@ -103,7 +105,7 @@ class Shadow:
         self._must_be_written = must_be_written
         count = (size >> self._shift) + 1
         self._time, self._agent, self._mark = (_zeros(count) for _ in range(3))
-        self._reads, self._atomics = _Log(READ, count), _Log(ATOMIC, count)
+        self._logs = {kind: _Log(kind, count) for kind in (READ, ATOMIC, POLL)}
         # Inputs are never written, so their reads are only listed until something else happens.
         self._early_reads: list[_Record] | None = None if must_be_written else []
 
@@ -123,7 +125,7 @@ class Shadow:
                 self._early_reads.append(_Record(time, region, origin, actor.agent))
                 return None
             for record in self._early_reads:
-                self._reads.add(record, self._cells(record.region, record.origin))
+                self._logs[READ].add(record, self._cells(record.region, record.origin))
             self._early_reads = None
         cells, own = self._cells(region, origin), _column(actor.agent)
         written = self._time.take(cells)
@@ -132,15 +134,15 @@ class Shadow:
             return Conflict(_pick(cells, written == 0) << self._shift, _pick(own, written == 0), WRITE, 0, 0)
         if (oldest or written.any()) and (conflict := self._against_writes(cells, own, written, actor, floor)):
             return conflict
-        for log in (self._reads, self._atomics):
-            if log.kind != kind and log.records:
+        for log in self._logs.values():
+            if log.records and log.kind not in _MAY_MEET[kind]:
                 for record in log.since(log.newest.take(cells), oldest):
                     if conflict := self._against_record(log.kind, record, cells, own, actor, floor):
                         return conflict
                 if kind == WRITE:
                     log.newest[cells] = 0
         if kind != WRITE:
-            (self._reads if kind == READ else self._atomics).add(_Record(time, region, origin, actor.agent), cells)
+            self._logs[kind].add(_Record(time, region, origin, actor.agent), cells)
             return None
         self._time[cells], self._agent[cells] = time, own
         return self._against_itself(cells, own, time, values) if isinstance(own, np.ndarray) else None
@@ -156,7 +158,7 @@ class Shadow:
             factor, self._shift = 1 << (self._shift - shift), shift
             self._time, self._agent = _split_cells(self._time, factor), _split_cells(self._agent, factor)
             self._mark = _zeros(self._time.size)
-            for log in (self._reads, self._atomics):
+            for log in self._logs.values():
                 log.newest = _split_cells(log.newest, factor)
         return region.cells(self._shift, origin)
 

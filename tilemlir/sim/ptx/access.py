@@ -27,6 +27,7 @@ class Access(NamedTuple):
     coherent: bool = True
     cluster: bool = False
     """Whether the space is `.shared::cluster`."""
+    strong: bool = False
 
 
 class Place(NamedTuple):
@@ -73,6 +74,13 @@ def store(machine: Machine, access: Access, group: Group, addresses: Row, values
         cells[slots] = units.ravel() if which is None else units[which]
 
 
+def flags_among(machine: Machine, access: Access, group: Group, addresses: Row) -> Group | None:
+    """The threads for which this is a strong access to global memory, in a kernel that can hand data over."""
+    if not (machine.flags and access.strong and access.space in ("", "global")):
+        return None
+    return group.where(addresses < WINDOWS["shared"])
+
+
 def find_buffer(machine: Machine, address: int, group: Group, site: Site) -> Buffer:
     segment = address >> SEGMENT_BITS
     if not 0 <= segment < len(machine.spaces.buffers) or 0 <= address < 1 << SEGMENT_BITS - 2:
@@ -89,8 +97,15 @@ def check_global(
     actor: Actor,
     site: Site,
     values: Row | None = None,
+    strong: bool = False,
 ) -> None:
-    if kind == "read":
+    if machine.flags:
+        actor = machine.flags.inform(actor)
+    else:
+        strong = False
+    if kind == "read" and strong:
+        buffer.memory.poll(region, actor, site)
+    elif kind == "read":
         buffer.reads_to_list -= len(region.starts)
         if buffer.reads_to_list < 0:
             buffer.memory.check_range(kind, region, actor.agent, site)
@@ -100,7 +115,7 @@ def check_global(
         machine.fail(f"{kind} of {buffer.memory.describe(region.low)}, which is read-only", group, site)
     else:
         machine.spaces.prepare_write(buffer)
-        if kind == "write":
+        if kind == "write" and not strong:
             buffer.memory.write(region, actor, site, values)
         else:
             buffer.memory.atomic(region, actor, site)
@@ -146,7 +161,7 @@ def _in_global(machine: Machine, access: Access, group: Group, addresses: Row, v
     if not access.coherent:
         actor = replace(actor, visible=machine.order.nothing[0], fence="cache invalidation for ld.global.nc")
     stored = None if values is None else group.pick(values)
-    check_global(machine, access.kind, buffer, region, group, actor, access.site, stored)
+    check_global(machine, access.kind, buffer, region, group, actor, access.site, stored, access.strong)
     return Place(group.mask, buffer.data, _slots(chosen - buffer.base, access.width), True)
 
 

@@ -34,26 +34,34 @@ class Cluster:
     def __init__(self, launch: Launch, programs: Sequence[Program], names: Sequence[str], copies: int) -> None:
         self.launch, self.size, self.copies = launch, len(programs), copies
         self.stats, self.journal = Stats(), Journal()
+        self.gives_way = False
         self.blocks = [Machine(self, program, name) for program, name in zip(programs, names, strict=True)]
         self.barrier = ClusterBarrier(self.blocks)
 
-    def run(self) -> None:
+    def run(self, may_pause: bool = False) -> bool:
+        """Whether the cluster has ended. If it is stuck and `may_pause`, it can be woken and run again."""
+        self.gives_way = False
         try:
             self._run_until_stuck()
             if any(block.live_lanes.any() for block in self.blocks):
-                self._report_deadlock()
+                if may_pause:
+                    return False
+                self.report_deadlock()
             for block in self.blocks:
                 block.check_exit()
         except SimulationError:
             self._check_initialisation()
             raise
         self._check_initialisation()
+        return True
 
     def _run_until_stuck(self) -> None:
         checker, polls, polled_at = self.launch.checker, 0, -1
         while True:
             while ranks := [block.rank for block in self.blocks if block.can_run]:
                 self.blocks[min(ranks)].run_until_stuck()
+                if self.gives_way:
+                    return
             # A try_wait only fails when nothing else can run, as the code after it may be what ends the phase.
             polls = polls + 1 if checker.now == polled_at else 0
             polled_at = checker.now
@@ -68,9 +76,9 @@ class Cluster:
         for block in self.blocks:
             block.mbarriers.check_initialisation()
 
-    def _report_deadlock(self) -> NoReturn:
+    def report_deadlock(self, *notes: str) -> NoReturn:
         checker = self.launch.checker
         tiles = next(block for block in self.blocks if block.live_lanes.any()).shared.tiles_used([])
         place = f"the cluster of {checker.era}" if self.size > 1 else checker.era
         waits = [line for block in self.blocks for line in block.describe_waits()]
-        checker.fail(f"deadlock in {place}" + f", which uses {tiles}" * bool(tiles), *waits)
+        checker.fail(f"deadlock in {place}" + f", which uses {tiles}" * bool(tiles), *waits, *notes)

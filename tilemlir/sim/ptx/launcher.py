@@ -1,6 +1,7 @@
 """Checks a launch as the driver would, and runs it."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from tilemlir.sim.ptx.cluster import Launch
 from tilemlir.sim.ptx.linker import SHARED_START, Kernel
 from tilemlir.sim.ptx.ordering import agent_names
 from tilemlir.sim.ptx.program import load_program
+from tilemlir.sim.ptx.residents import run_side_by_side
 from tilemlir.sim.ptx.shared import AccessPatterns
 from tilemlir.sim.ptx.spaces import Parameter, Spaces, WrittenInputError
 from tilemlir.sim.ptx.stats import Stats
@@ -39,6 +41,7 @@ def launch(
     names: Sequence[str] = (),
     wait_before_use: bool = True,
     require_fences: bool = False,
+    resident: int | None = None,
 ) -> Stats:
     """Run the kernel `entry`, or raise `SimulationError`.
 
@@ -48,6 +51,8 @@ def launch(
     are what reports call the parameters. With `wait_before_use`, the results of a `tcgen05.ld` may be used only after
     its wait, which is more than the ISA asks. With `require_fences`, `tcgen05.fence` must stand where the ISA puts it.
     `cluster` is the launch attribute, which a kernel that declares its cluster's shape does not need.
+    `resident` is how many blocks fit the chip at once, which matters if they wait for each other; by default all do.
+    What the kernel prints goes to standard output when it ends.
     """
     for what, sizes, limits in (("grid", grid, (2**31 - 1, 65535, 65535)), ("block", block, (1024, 1024, 64))):
         if len(sizes) != 3 or not all(1 <= size <= limit for size, limit in zip(sizes, limits, strict=True)):
@@ -73,10 +78,18 @@ def launch(
         common = Launch(checker, spaces, AccessPatterns(), shared, wait_before_use, require_fences)
         try:
             with show_progress(f"simulating {entry}", "block", math.prod(grid)) as progress:
-                Grid(common, programs, clusters, shape, stats).run(progress)
+                whole = Grid(common, programs, clusters, shape, stats)
+                if program.hands_over:
+                    run_side_by_side(whole, resident, progress)
+                else:
+                    whole.run(progress)
         except WrittenInputError:
             spaces.restore()
+            stats.clear()
             return run(presumes_inputs=False)
+        finally:
+            if stats.printed:
+                sys.stdout.write("".join(stats.printed))
         return stats
 
     with program.lock, np.errstate(all="ignore"):

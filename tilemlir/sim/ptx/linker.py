@@ -27,6 +27,9 @@ RANK_SHIFT = 24
 """A shared address has its block's rank in the cluster from this bit up, the block's own addresses too."""
 STATIC_START = 1 << 39
 """Where the module's `.global` variables lie."""
+_GRID_WORKSPACE = Variable("the grid's workspace", "global", "b8", 32, 8)
+"""The zeros whose address a cooperative launch passes in `%envreg1` and `%envreg2`."""
+_SYSTEM_CALLS = ("vprintf", "__assertfail")
 
 
 @dataclass
@@ -45,6 +48,11 @@ def _outwards(scope: Scope | None) -> Iterator[Scope]:
     while scope is not None:
         yield scope
         scope = scope.parent
+
+
+def _actuals(parts: list[str]) -> list[str]:
+    """The results and then the arguments of a call."""
+    return [name for part in parts if part.startswith("(") for name in split_operands(part[1:-1].strip())]
 
 
 class _Linker:
@@ -104,6 +112,9 @@ class _Linker:
                     code.append(instruction)
                 self.inline(callee, line)
                 continue
+            elif base == "call" and (name := next((part for part in parts if part in _SYSTEM_CALLS), None)):
+                instruction.opcode = f"call.{name}"
+                instruction.operands = tuple(self.operand(actual, statement.scope) for actual in _actuals(parts))
             else:
                 instruction.operands = tuple(self.operand(part, statement.scope) for part in parts)
             code.append(instruction)
@@ -127,8 +138,7 @@ class _Linker:
         """Let the callee's parameters name the caller's variables."""
         callee = self.module.functions.get(next((part for part in parts if not part.startswith("(")), ""))
         if callee is not None:
-            actuals = [name for part in parts if part.startswith("(") for name in split_operands(part[1:-1].strip())]
-            for formal, actual in zip(callee.results + callee.parameters, actuals, strict=False):
+            for formal, actual in zip(callee.results + callee.parameters, _actuals(parts), strict=False):
                 self.arguments[formal] = self.operand(actual, statement.scope)
         return callee
 
@@ -175,6 +185,8 @@ class _Linker:
                 # The arguments of calls live in each thread's local memory.
                 space = "local" if variable.space == "param" else variable.space
                 return self.arguments.get(variable) or self.place(variable, space)
+        if name in ("%envreg1", "%envreg2"):
+            return Immediate(divmod(self.place(_GRID_WORKSPACE, "global").address, 2**32)[name == "%envreg2"])
         return Name(name)
 
 

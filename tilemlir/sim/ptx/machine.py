@@ -11,6 +11,7 @@ import numpy as np
 from tilemlir.sim.checker import Site
 from tilemlir.sim.ptx.accumulators import Warpgroup
 from tilemlir.sim.ptx.barriers import NamedBarriers
+from tilemlir.sim.ptx.flags import Flags
 from tilemlir.sim.ptx.groups import DivergenceError, Group, Mask, is_uniform
 from tilemlir.sim.ptx.mbarriers import MBarriers
 from tilemlir.sim.ptx.ordering import BULK_READ, WARPGROUPS, CommitGroups, Ordering
@@ -44,6 +45,9 @@ class Machine:
         self.shared = SharedMemory(self.checker, launch.shared, blocks, f"shared memory of {name}" * self.clustered)
         self.tmem = TensorMemory(self, launch.wait_before_use, launch.require_fences)
         self.peers = Peers(self)
+        self.flags: Flags | None = None
+        self.spinning: set[int] = set()
+        """The basic blocks that have polled a flag in vain. The next threads to come there are parked."""
         self.local = np.full((blocks, threads, padded(self.kernel.ends["local"])), 0xFF, np.uint8)
         self.mbarriers, self.barriers = MBarriers(self), NamedBarriers(self)
         self.warpgroups = [Warpgroup() for _ in range(WARPGROUPS)]
@@ -69,9 +73,13 @@ class Machine:
 
     def run_until_stuck(self) -> None:
         ready, nodes = self._ready, self.program.nodes
-        while ready:
+        while ready and not self.cluster.gives_way:
             self.position = position = min(ready)
             group = ready.pop(position)
+            if position in self.spinning:
+                self.spinning.remove(position)
+                self.park(group, lambda _: "a flag in global memory to change")
+                continue
             node = nodes[position] or self.program.compile(position, self.checker)
             self._run_steps(node, group)
             self._leave(node, group)
@@ -105,6 +113,10 @@ class Machine:
             taken = mask & node.guard(group) if node.guard else mask
         for position, mask in masks.items():
             self.schedule(position, group.of(group.ids[mask[0]]))
+
+    @property
+    def addresses_visited(self) -> int:
+        return len(self._visited)
 
     def time_out(self) -> None:
         """Let the threads that are parked at a try_wait go on, with a failure."""

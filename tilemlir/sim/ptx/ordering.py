@@ -38,10 +38,12 @@ def agent_names(threads: int) -> list[str]:
         *(["a bulk copy"] * MBARRIERS),
         *(f"{work}warp {warp}" for work in ("", "a load of ", "a store of ") for warp in range(WARPS)),
         *(["the tensor cores"] * ISSUERS),
+        *(f"warp {warp}" for warp in range(WARPS)),
         "the cluster's barrier",
     ]
 
 
+PROXY_FENCE = "fence.proxy.async"
 CLUSTER_BARRIER = -1
 """The one agent that all blocks of a cluster share."""
 
@@ -91,6 +93,10 @@ class Ordering:
         self.first_mbarrier = self.first_named_barrier + NAMED_BARRIERS
         self._first_warp = self.first_mbarrier + MBARRIERS
         self.first_issuer = self._first_warp + 3 * WARPS
+        self.first_acquirer = self.first_issuer + ISSUERS
+        self._acquirers = [
+            slice(start, start + WARPS) for start in range(self.first_acquirer - first, agents, agents // blocks)
+        ]
         self.tensor_moves = slice(self._first_warp + TMEM_LOAD * WARPS, self.first_issuer)
         """The agents of all loads and stores of tensor memory."""
         self.fenced_in_cluster = (_FENCED_SHARED, *range(HEARD + 1, HEARD + blocks))
@@ -148,10 +154,10 @@ class Ordering:
         """
         clock = heard(view) if overwrites else view[CLOCK]
         visible = clock.copy()
-        for generic in self._generic:
+        for generic in self._generic + self._acquirers:
             np.minimum(visible[generic], view[fenced, generic], out=visible[generic])
         explain = partial(_explain_scope, view) if self._blocks > 1 else None
-        return Actor(agent, clock, visible=visible, fence="fence.proxy.async", explain=explain)
+        return Actor(agent, clock, visible=visible, fence=PROXY_FENCE, explain=explain)
 
     def views(self, group: Group) -> list[tuple[View, Group]]:
         return [(self._views[key], part) for key, part in group.by_value(self._view_of[group.threads])]

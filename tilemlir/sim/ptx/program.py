@@ -13,6 +13,7 @@ import numpy as np
 from tilemlir.sim.checker import Checker, Site
 from tilemlir.sim.ptx.accumulators import RegisterWatch
 from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compile_step
+from tilemlir.sim.ptx.flags import hands_over
 from tilemlir.sim.ptx.flow import basic_blocks, is_block_wide, may_wait
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.linker import link
@@ -62,7 +63,8 @@ class Program:
         # Of the threads that retry a swap only one gets through each time, so more of them only cost more.
         retries = any(".cas." in one.opcode for one in self.kernel.code)
         most = min(WAVE_THREADS // max(threads, 64), _WAVE_BYTES // (threads * own + 1))
-        self.wave_size = 1 if retries else max(most, 1)
+        self.hands_over = hands_over(self.kernel.code)
+        self.wave_size = 1 if retries or self.hands_over else max(most, 1)
         self._everyone: dict[int, Group] = {}
         self._take_registers(0)
 

@@ -76,6 +76,14 @@ class RegisterFile:
         for bank in self.banks.values():
             bank[:, :blocks] = np.invert(bank.dtype.type(0))
 
+    def save(self) -> list[Row]:
+        """The first block's registers."""
+        return [bank[..., 0, :].copy() for bank in (*self.banks.values(), self.carry)]
+
+    def restore(self, saved: list[Row]) -> None:
+        for bank, values in zip((*self.banks.values(), self.carry), saved, strict=True):
+            bank[..., 0, :] = values
+
     def constant(self, pattern: int, size: int) -> Row:
         key = (pattern % (1 << 8 * size), size)
         if key not in self._constants:

@@ -18,6 +18,11 @@ class Stats:
     """The part of `bytes_read` that bulk copies read. A multicast reads its bytes once."""
     modes: set[str] = field(default_factory=set)
     """The layout-dependent instruction modes that ran, such as `wgmma B MN-major swizzle 128`."""
+    printed: list[str] = field(default_factory=list)
+    """The text of each `printf`."""
+
+    def clear(self) -> None:
+        vars(self).update(vars(Stats()))
 
     def add(self, other: "Stats") -> None:
         self.bank_conflicts.update(other.bank_conflicts)
@@ -26,6 +31,7 @@ class Stats:
                 mine[line].update(widths)
         self.bulk_bytes_read += other.bulk_bytes_read
         self.modes |= other.modes
+        self.printed += other.printed
 
     @property
     def bytes_read(self) -> int:

@@ -63,6 +63,7 @@ class Grid:
             keys = [key.tobytes() for key in divergence.keys]
         except SimulationError:
             if len(wave) == 1:
+                self.stats.add(cluster.stats)
                 checker.catch_up()
                 raise
             keys = wave.tolist()
@@ -77,7 +78,12 @@ class Grid:
         return [np.array(part) for part in parts.values()]
 
     def start(self, wave: Ids) -> Cluster:
-        """Tell the blocks where they stand."""
+        names = self.place(wave)
+        self.launch.checker.isolate(*names[0], copies=names[1:])
+        return Cluster(self.launch, self.programs, names[0], len(wave))
+
+    def place(self, wave: Ids) -> list[tuple[str, ...]]:
+        """Tell the blocks where they stand, and give their names by cluster."""
         place, names = coordinates(wave, self.clusters), []
         is_line = math.prod(self.clusters[1:]) * math.prod(self.shape[1:]) == 1
         for rank, program in enumerate(self.programs):
@@ -87,6 +93,4 @@ class Grid:
             program.registers.set_axes("%ctaid", block)
             places = zip(*(axis.tolist() for axis in block), strict=True)
             names.append([f"block {at[0] if is_line else at}" for at in places])
-        by_cluster = list(zip(*names, strict=True))
-        self.launch.checker.isolate(*by_cluster[0], copies=by_cluster[1:])
-        return Cluster(self.launch, self.programs, by_cluster[0], len(wave))
+        return list(zip(*names, strict=True))

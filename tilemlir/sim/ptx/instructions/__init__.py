@@ -4,6 +4,7 @@ from tilemlir.sim.ptx.instructions import (  # noqa: F401
     atomics,
     bits,
     bulk,
+    calls,
     clusters,
     conversions,
     floats,

@@ -1,17 +1,18 @@
-"""`atom` and `red`. They order nothing: two blocks cannot hand data over through a flag."""
+"""`atom` and `red`."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from tilemlir.sim.ptx.access import Access, Place, locate
+from tilemlir.sim.ptx.access import Access, Place, flags_among, locate
 from tilemlir.sim.ptx.decoder import Decoder, Step, compiles
+from tilemlir.sim.ptx.flags import Semantics
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.instructions.loads import SCOPES, names_cluster, state_space
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import items
-from tilemlir.sim.ptx.registers import DTYPES, Row, type_bytes
+from tilemlir.sim.ptx.registers import DTYPES, Row, is_float, type_bytes
 from tilemlir.sim.ptx.rounding import flush
 
 UPDATES: dict[str, Callable[..., Any]] = {
@@ -64,6 +65,7 @@ def _locate_swap(machine: Machine, access: Access, group: Group, addresses: Row,
 @compiles("atom", "red")
 def _atomic(decoder: Decoder) -> Step:
     cluster, space, name = names_cluster(decoder), state_space(decoder), decoder.choice(*UPDATES, *_EXCHANGES)
+    acquires, releases, strong = Semantics.of(decoder.name, decoder.modifiers)
     decoder.ignore("relaxed", "acquire", "release", "acq_rel", "noftz", "L2::cache_hint", "v2", "v4", "v8", *SCOPES)
     first = int(decoder.name == "atom")
     results = [decoder.result(item) for item in items(decoder.operand(0))] if first else []
@@ -73,6 +75,7 @@ def _atomic(decoder: Decoder) -> Step:
     ]
     address, dtype = decoder.address(first), DTYPES[decoder.type]
     access = Access("atomic update", space, len(operands[0]) * type_bytes(decoder.type), decoder.site, cluster=cluster)
+    access = access._replace(strong=strong and not is_float(decoder.type))
     update, count = (UPDATES | _EXCHANGES)[name], access.width // dtype.itemsize
 
     def step(machine: Machine, group: Group) -> None:
@@ -92,6 +95,10 @@ def _atomic(decoder: Decoder) -> Step:
             # Only global memory flushes single-precision subnormals.
             flushes = is_global and dtype == np.float32
             old[threads] = _apply(update, cells, slots, [value[threads] for value in values], flushes)
+        if machine.flags and (flagging := flags_among(machine, access, group, address(group))):
+            if results:
+                machine.flags.read(flagging, address(flagging), old, acquires, access.site)
+            machine.flags.write(flagging, address(flagging), releases, updates=True)
         for result, part in zip(results, np.dsplit(old, len(operands[0])), strict=False):
             group.put(result, part if result.ndim == 3 else part[..., 0])
 

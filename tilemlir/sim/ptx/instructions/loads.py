@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from tilemlir.sim.ptx.access import Access, load, require_alignment, store
+from tilemlir.sim.ptx.access import Access, flags_among, load, require_alignment, store
 from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles, elementwise, nothing
+from tilemlir.sim.ptx.flags import Semantics
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.linker import RANK_SHIFT
 from tilemlir.sim.ptx.machine import Machine
@@ -36,23 +37,29 @@ def _describe(decoder: Decoder, kind: str, address: int, data: int) -> tuple[Acc
     cluster, space, operand = names_cluster(decoder), state_space(decoder), decoder.operand(address)
     if isinstance(operand, Address) and isinstance(operand.base, Symbol):
         space = operand.base.space
-    decoder.ignore("weak", "volatile", "relaxed", *SCOPES, *CACHE_HINTS)
+    strong = Semantics.of(decoder.name, decoder.modifiers).strong
+    decoder.ignore("weak", "volatile", "relaxed", "acquire" if kind == "read" else "release", *SCOPES, *CACHE_HINTS)
     count = int((decoder.option("v2", "v4", "v8") or "v1")[1])
     if count != len(items(decoder.operand(data))):
         raise UnsupportedError(f"it needs {count} values")
     size = type_bytes(decoder.type)
-    access = Access(kind, space, count * size, decoder.site, coherent=not decoder.flag("nc"), cluster=cluster)
+    access = Access(
+        kind, space, count * size, decoder.site, coherent=not decoder.flag("nc"), cluster=cluster, strong=strong
+    )
     return access, f"b{8 * size}" if is_float(decoder.type) else decoder.type
 
 
 @compiles("ld", "ldu")
 def _load(decoder: Decoder) -> Step:
+    acquires = "acquire" in decoder.modifiers
     access, carrier = _describe(decoder, "read", 1, 0)
     address, dtype = decoder.address(1), DTYPES[carrier]
     results = [decoder.result(item, carrier) for item in items(decoder.operand(0))]
 
     def step(machine: Machine, group: Group) -> None:
         values = load(machine, access, group, address(group), dtype)
+        if machine.flags and (polling := flags_among(machine, access, group, address(group))):
+            machine.flags.read(polling, address(polling), values, acquires, access.site)
         for column, result in enumerate(results):
             group.put(result, values[..., column])
 
@@ -61,6 +68,7 @@ def _load(decoder: Decoder) -> Step:
 
 @compiles("st")
 def _store(decoder: Decoder) -> Step:
+    releases = "release" in decoder.modifiers
     access, carrier = _describe(decoder, "write", 0, 1)
     address, dtype = decoder.address(0), DTYPES[carrier]
     sources = [decoder.source(item).view(dtype) for item in items(decoder.operand(1))]
@@ -70,6 +78,8 @@ def _store(decoder: Decoder) -> Step:
         for column, source in enumerate(sources):
             values[..., column] = source[group.index]
         store(machine, access, group, address(group), values)
+        if machine.flags and (setting := flags_among(machine, access, group, address(group))):
+            machine.flags.write(setting, address(setting), releases, updates=False)
 
     return step
 

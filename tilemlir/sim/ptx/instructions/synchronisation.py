@@ -27,11 +27,6 @@ def _trap(decoder: Decoder) -> Step:
     return lambda machine, group: machine.fail("the kernel trapped", group, decoder.site)
 
 
-@compiles("call")
-def _external_call(decoder: Decoder) -> Step:
-    raise UnsupportedError("it calls through a pointer, or a function such as printf or assert that has no PTX")
-
-
 @compiles("bar", "barrier")
 def _barrier(decoder: Decoder) -> Step:
     decoder.ignore("cta", "aligned")
@@ -86,14 +81,21 @@ def _proxy_fence(decoder: Decoder) -> Step:
 
 @compiles("fence", "membar")
 def _memory_fence(decoder: Decoder) -> Step:
-    """These order nothing by themselves, and a flag that another thread polls is reported as a race."""
-    only_inits, releases = decoder.flag("mbarrier_init"), not decoder.flag("acquire")
-    decoder.ignore("sc", "acq_rel", "release")
-    if decoder.choice("gl", *SCOPES) == "cta" or not releases:
+    """These order nothing by themselves, but make a relaxed arrival or a flag do so."""
+    only_inits, releases, acquires = (
+        decoder.flag("mbarrier_init"),
+        not decoder.flag("acquire"),
+        not decoder.flag("release"),
+    )
+    decoder.ignore("sc", "acq_rel")
+    scope = decoder.choice("gl", *SCOPES)
+    if scope == "cta":
         return nothing
 
     def step(machine: Machine, group: Group) -> None:
-        if machine.program.arrives_relaxed:
+        if machine.flags and scope != "cluster":
+            machine.flags.fence(group, acquires, releases, decoder.site)
+        if releases and machine.program.arrives_relaxed:
             released = machine.mbarriers.initialised_by(group) if only_inits else machine.order.release(group)
             machine.cluster.barrier.fence(machine, group, released)
 
