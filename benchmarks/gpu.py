@@ -20,6 +20,7 @@ import tilemlir
 import tilemlir.language as T
 from benchmarks.llm import CASES, FAST_MATH, peers
 from benchmarks.workloads import A_COPY, WORKLOADS, Contender, Workload
+from examples.tuned_gemm import gemm, tuned_gemm
 from tilemlir.api.kernel import Kernel
 from tilemlir.api.targeting import target_of_device
 from tilemlir.runtime.cuda_driver import find_card
@@ -128,7 +129,9 @@ class Bench:
         return statistics.median(times)
 
 
-def compile_kernel(name: str, target: str, small: bool) -> Kernel:
+def compile_kernel(name: str, target: str, small: bool, args: Sequence[object]) -> Kernel:
+    if name == "tuned_gemm":
+        return tilemlir.compile(gemm.get_tir(**tuned_gemm.compile(*args).config), target=target)
     if name in CASES:
         return tilemlir.compile(CASES[name].program(T, small), target=target, pass_configs=FAST_MATH)
     return tilemlir.compile(KERNELS / f"{name}.mlir", target=target)
@@ -158,13 +161,11 @@ def main(arguments: Sequence[str] | None = None, device: SimpleNamespace = CUDA)
             print(f"\n{name} needs fp8, which {target} lacks")
             continue
         try:
-            kernel = compile_kernel(name, target, options.small)
+            for workload in made_on(device.kind, EVERY[name](options.small)):
+                bench.run(name, workload, compile_kernel(name, target, options.small, workload.args))
         except tilemlir.CompileError as error:
             print(f"\n{name} does not compile for {target}:\n{error}")
             bench.failures.append(name)
-            continue
-        for workload in made_on(device.kind, EVERY[name](options.small)):
-            bench.run(name, workload, kernel)
     bench.summarise()
     print(f"It took {time.monotonic() - started:.0f} seconds.")
     return int(bool(bench.failures))

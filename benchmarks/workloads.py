@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 TFLOPS, TERABYTES = "TFLOP/s", "TB/s"
 A_COPY = "a copy of as many bytes"
+torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False  # the others all sum in f32
 BACK_ENDS = {
     "flash": SDPBackend.FLASH_ATTENTION,
     "cuDNN": SDPBackend.CUDNN_ATTENTION,
@@ -82,7 +83,6 @@ def gemm_relu(small: bool) -> Iterator[Workload]:
 def _gemm(m: int, n: int, k: int) -> Workload:
     a, b, c = normal(torch.float16, m, k), normal(torch.float16, k, n), normal(torch.float16, m, n)
     expected = (a.double() @ b.double()).relu_().float()
-    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False  # the others all sum in f32
     peers = [Contender("cuBLAS, without the ReLU", lambda: torch.mm(a, b, out=c), lambda: [(c.relu(), expected)])]
     if a.is_cuda and find_spec("triton"):
         from benchmarks import triton_gemm
@@ -91,6 +91,13 @@ def _gemm(m: int, n: int, k: int) -> Workload:
         if torch.cuda.get_device_capability() >= (9, 0) and n % 8 == k % 8 == 0:
             peers.append(Contender("Triton, TMA, persistent", partial(triton_gemm.by_descriptors, a, b, c)))
     return Workload(f"{m}x{n}x{k}, f16", (a, b, c), {2: expected}, 2e-3, 2 * m * n * k, TFLOPS, peers)
+
+
+def tuned_gemm(small: bool) -> Iterator[Workload]:
+    for m, n, k in [(64, 128, 128)] if small else [(1024,) * 3, (4096,) * 3, (512, 512, 16384)]:
+        a, b, c = normal(torch.float16, m, k), normal(torch.float16, k, n), normal(torch.float16, m, n)
+        peers = [Contender("cuBLAS", partial(torch.mm, a, b, out=c))]
+        yield Workload(f"{m}x{n}x{k}, f16", (a, b, c), {2: a.double() @ b.double()}, 2e-3, 2 * m * n * k, TFLOPS, peers)
 
 
 def attention(small: bool) -> Iterator[Workload]:
@@ -134,4 +141,4 @@ def add(small: bool) -> Iterator[Workload]:
     yield Workload(label, (x, y, z), {2: x.double() + y.double()}, 1e-6, 3 * x.nbytes, TERABYTES, peers)
 
 
-WORKLOADS = {workloads.__name__: workloads for workloads in (gemm_relu, attention, softmax, rmsnorm, add)}
+WORKLOADS = {workloads.__name__: workloads for workloads in (gemm_relu, tuned_gemm, attention, softmax, rmsnorm, add)}

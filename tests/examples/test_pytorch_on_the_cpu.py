@@ -1,5 +1,8 @@
 """PyTorch's CPU tensors, which go to the simulator. tests/gpu makes the same checks on a GPU."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -27,6 +30,27 @@ def test_autograd_notices_a_write_on_each_path():
     args = [torch.from_numpy(value) if isinstance(value, np.ndarray) else value for value in two_steps_arguments()]
     tilemlir.interpret(TWO_STEPS, *args)
     assert [tensor._version for tensor in args[:3]] == [0, 1, 1]
+
+
+def test_autotune_takes_meta_tensors_and_makes_inputs_like_them(monkeypatch):
+    def bench(self, kernel, inputs):
+        assert [(tensor.shape, tensor.device.type) for tensor in inputs] == [(each.shape, "cpu") for each in meta]
+        return next(times)
+
+    meta, times = [tensor.to("meta") for tensor in with_pytorch.factors(torch, "cpu")], iter([2.0, 1.0])
+    tuning = tilemlir.autotune([{"block_M": 64}, {"block_M": 128}])
+    with pytest.warns(UserWarning, match="best estimate"):
+        assert len(tuning(with_pytorch.matmul).compile(*meta).ranking) == 2
+    monkeypatch.setattr("tilemlir.api.profiler.present_device", lambda kinds: "cpu")
+    monkeypatch.setattr("tilemlir.api.autotuning.TunedFunction._bench", bench)
+    assert tuning(with_pytorch.matmul).compile(*meta).ranking == [({"block_M": 128}, 1.0), ({"block_M": 64}, 2.0)]
+
+
+def test_the_gpu_benchmark_on_the_stand_in():
+    """In a process of its own, since the stand-in takes the driver's place for good."""
+    command = [sys.executable, "-m", "tests.support.rehearse_benchmarks", "quant_group"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "the estimate" in printed and "The geometric mean is" in printed and "unavailable" not in printed
 
 
 def test_the_profiler_tells_a_wrong_reference():

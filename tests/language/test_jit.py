@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -234,11 +235,35 @@ def test_autotune_with_no_device_goes_by_the_estimate():
 
 
 def test_autotune_by_the_estimate_avoids_spills(monkeypatch):
-    spills = iter([4000, 0])
-    monkeypatch.setattr("tilemlir.performance.cuda.occupancy._ask_ptxas", lambda *args: (32, next(spills)))
-    tuned = tilemlir.autotune([{"block": 64}, {"block": 1}], ref_prog=print)(scaled)
-    with pytest.warns(UserWarning, match="ref_prog was not run"):
-        assert tuned.compile(np.empty((2**16, 8), np.float32), 3.0).config == {"block": 1}
+    def best(*spills):
+        answers = iter([32, size, size, size] for size in spills)
+        monkeypatch.setattr("tilemlir.performance.cuda.occupancy._ask_ptxas", lambda *args: next(answers))
+        with pytest.warns(UserWarning, match="ref_prog was not run"):
+            return tilemlir.autotune([{"block": 64}, {"block": 4}], ref_prog=print)(scaled).compile((2**14, 8), 3.0)
+
+    assert best(0, 0).config != best(4000, 0).config == {"block": 4}
+
+
+def test_autotune_ranks_from_shapes_and_keeps_the_times_on_disk(monkeypatch, tmp_path, capsys):
+    def tune(rows, *blocks, **options):
+        tuned = tilemlir.autotune([{"block": block} for block in blocks], on_device=False, **options)(scaled)
+        return tuned.compile(X=(rows, 8), scale=3.0)
+
+    def report(kernel, X, scale):
+        asked.append(X.shape)
+        return SimpleNamespace(seconds=1e-5 / len(asked))
+
+    asked = []
+    monkeypatch.setenv("TILEMLIR_DISABLE_CACHE", "0")
+    monkeypatch.setenv("TILEMLIR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("tilemlir.api.kernel.Kernel.report", report)
+    assert tune(64, 4, 1).ranking == [({"block": 1}, pytest.approx(0.005)), ({"block": 4}, pytest.approx(0.01))]
+    assert re.search(r"(?s)2 of 2: \{'block': 1\} takes an estimated 5.0 us.* 1\. +5.0 us", capsys.readouterr().err)
+    assert tune(64, 1, 4, verbose=False).config == {"block": 1} and len(asked) == 2 and not capsys.readouterr().err
+    assert tune(64, 1, 4, 64).config == {"block": 64} and len(asked) == 3
+    assert tune(65, 1, 4).config == {"block": 4} and asked[3:] == [(65, 8)] * 2
+    with pytest.raises(TypeError, match=r"a shape such as \(200, 72\), got \(-1, 8\)"):
+        tune(-1, 1, 4)
 
 
 def test_autotune_takes_the_fastest_and_remembers(monkeypatch):

@@ -42,11 +42,11 @@ def test_the_text_says_what_its_figures_leave_unclear(analysis):
     kernel = replace(
         analysis.report.kernels[0],
         memories=(MemoryUse("shared", 48, 96, tiles),),
-        occupancy=Occupancy(128, 255, 255, 400, 1, 0.1, ("registers",)),
+        occupancy=Occupancy(128, 255, 255, 400, 800, 400, 1, 0.1, ("registers",)),
     )
     text = repr(replace(analysis.report, kernels=(kernel,)))
     assert [line.split()[0] for line in text.splitlines() if "shares bytes with %a" in line] == ["%b"]
-    assert text.count("shares bytes") == 1 and "400 bytes, whose time the estimate leaves out" in text
+    assert text.count("shares bytes") == 1 and "400 bytes, and 800 reloaded" in text
 
 
 def test_a_launch_that_outweighs_its_blocks_is_named():

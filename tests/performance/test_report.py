@@ -156,3 +156,11 @@ def test_the_vendors_gemm_on_the_950_is_within_15_percent():
 def test_bad_input(args, figures, error, message):
     with pytest.raises(error, match=message):
         report(GEMM, "dav-2201", *args, **figures)
+
+
+def test_spills_cost_time_and_more_once_they_leave_l1(monkeypatch):
+    def seconds(moved, stack):
+        monkeypatch.setattr("tilemlir.performance.cuda.occupancy._ask_ptxas", lambda *args: [168, moved, moved, stack])
+        return estimate(GEMM, "sm_80", *gemm(128, 256, 2048)).core_seconds
+
+    assert seconds(0, 0) < seconds(1000, 8) < seconds(1000, 1000) < seconds(2000, 1000)

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import functools
+import math
+import numbers
+import sys
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from tilemlir.api import profiler
 from tilemlir.api.jitting import JitFunction, frozen, jit
 from tilemlir.api.kernel import Kernel
 from tilemlir.diagnostics import CompileError
+from tilemlir.driver import cache as disk
 from tilemlir.language.snapshots import Snapshot
 from tilemlir.runtime.arrays import HOST, device_of, device_of_call, is_torch
 
-if TYPE_CHECKING:
-    from tilemlir.performance.report import Report
-
-_HARMLESS_SPILL = 128
+_PLACES_SHOWN = 10
 _inputs: ContextVar[Sequence[Any] | None] = ContextVar("inputs", default=None)
 _UNUSED_OPTIONS = (
     "timeout",
@@ -54,13 +55,31 @@ class _Options:
     atol: float = 1e-2
     max_mismatched_ratio: float = 0.01
     skip_check: bool = False
+    on_device: bool = True
+    verbose: bool = True
+
+
+class _Trial(NamedTuple):
+    milliseconds: float
+    config: dict[str, Any]
+    kernel: Kernel
+
+
+@dataclass(frozen=True)
+class _Shaped:
+    """A contiguous tensor of which only the shape is given."""
+
+    shape: tuple[int, ...]
+
+    def stride(self) -> tuple[int, ...]:
+        return tuple(math.prod(self.shape[dim + 1 :]) for dim in range(len(self.shape)))
 
 
 def autotune(configs: Any, **options: Any) -> Callable[[JitFunction], TunedFunction]:
     """Goes above `@tilemlir.jit`, and picks the fastest of `configs` for each set of the other arguments.
 
     `configs` is a list of dictionaries of keyword arguments, or a function of the call's arguments that returns one.
-    A configuration that does not compile, or that disagrees with `ref_prog`, is dropped.
+    A configuration that does not compile, or that disagrees with `ref_prog`, is dropped. Times are kept on disk.
     """
     if unknown := set(options) - {*_Options.__annotations__, *_UNUSED_OPTIONS}:
         raise TypeError(f"autotune() got an unexpected keyword argument '{min(unknown)}'")
@@ -86,8 +105,13 @@ class TunedFunction:
         return self._function.simulate(*args, cores=cores, **kwargs, **self._tuned(args, kwargs)[0])
 
     def compile(self, *args: Any, **kwargs: Any) -> Kernel:
-        """The best kernel. It has its `config`, and its `latency` and `ref_latency` in milliseconds."""
-        return self._tuned(args, kwargs)[1]
+        """The best kernel. It has its `config`, the `ranking`, and its `latency` and `ref_latency` in milliseconds.
+
+        A tensor may be given as its shape, or as a meta tensor.
+        """
+        names, passed = list(self._function.signature.parameters), self._function.passed
+        shaped = [_as_tensor(value) if {*names[at : at + 1]} & {*passed} else value for at, value in enumerate(args)]
+        return self._tuned(shaped, {name: _as_tensor(v) if name in passed else v for name, v in kwargs.items()})[1]
 
     def _tuned(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], Kernel]:
         names = list(self._function.signature.parameters)
@@ -121,70 +145,97 @@ class TunedFunction:
         self, args: Sequence[Any], kwargs: Mapping[str, Any], configs: list[Any]
     ) -> tuple[dict[str, Any], Kernel]:
         name, dropped = self._function.__name__, []  # type: ignore[attr-defined]
-        best: tuple[tuple[bool, float], dict[str, Any], Kernel, Sequence[Any] | None] | None = None
-        for config in configs:
+        trials: list[_Trial] = []
+        timed = None
+
+        def say(text: str) -> None:
+            if self._options.verbose and len(configs) > 1:
+                print(text, file=sys.stderr, flush=True)
+
+        for number, config in enumerate(configs, 1):
+            progress = f"autotune {name}, {number} of {len(configs)}: {config}"
             try:
                 kernel, inputs = self._compiled(args, {**kwargs, **config})
                 timed = None if configs == [{}] else self._timing_inputs(kernel, inputs)
                 if timed is None and len(configs) == 1:
                     return config, _labelled(kernel, config)
-                if timed is not None:
-                    rank = False, self._time(kernel, timed)
-                elif (report := kernel.report(*(inputs or ()))).seconds is not None:
-                    rank = _spills_much(report), report.seconds * 1e3
-                else:
-                    message = f"there is no device to time {name} on, and no sizes to estimate it for"
-                    warnings.warn(f"{message}, so it takes the first configuration that fits: {config}", stacklevel=4)
-                    return config, _labelled(kernel, config)
-                best = best if best and best[0] <= rank else (rank, config, kernel, timed)
+                milliseconds = self._estimate(kernel, inputs or ()) if timed is None else self._time(kernel, timed)
             except (CompileError, AssertionError) as error:
                 if len(configs) == 1:
                     raise
-                dropped.append((f"{config}: {getattr(error, 'message', error)}", getattr(error, "location", None)))
-        if best is None:
+                reason = str(getattr(error, "message", error))
+                dropped.append((f"{config}: {reason}", getattr(error, "location", None)))
+                say(f"{progress} is dropped: {' '.join(reason.splitlines()[:1])}")
+                continue
+            if milliseconds is None:
+                message = f"there is no device to time {name} on, and no sizes to estimate it for"
+                warnings.warn(f"{message}, so it takes the first configuration that fits: {config}", stacklevel=4)
+                return config, _labelled(kernel, config)
+            trials.append(_Trial(milliseconds, config, kernel))
+            say(f"{progress} takes {'an estimated ' * (timed is None)}{milliseconds * 1e3:.1f} us")
+        if not trials:
             raise CompileError(f"none of the {len(configs)} configurations of {name} fits", notes=dropped[:8])
-        (_, latency), config, kernel, inputs = best
-        if inputs is None:
+        trials.sort(key=lambda trial: trial.milliseconds)
+        (latency, config, kernel), reference = trials[0], self._options.ref_prog
+        say(f"autotune {name}, by {'the estimate' if timed is None else 'the time on the device'}:")
+        for place, trial in enumerate(trials[:_PLACES_SHOWN], 1):
+            say(f"{place:4}. {trial.milliseconds * 1e3:9.1f} us  {trial.config}")
+        if timed is not None:
+            return config, _labelled(kernel, config, trials, latency, reference and self._bench(reference, timed))
+        if self._options.on_device:
             message = f"there is no device to time {name} on, so it takes the configuration with the best estimate"
             notes = [f"{message}: {config}, at {latency * 1e3:.1f} us"]
             notes += [f"{len(dropped)} of {len(configs)} did not compile"] * bool(dropped)
-            notes += ["ref_prog was not run"] * (self._options.ref_prog is not None)
+            notes += ["ref_prog was not run"] * (reference is not None)
             warnings.warn("; ".join(notes), stacklevel=4)
-            return config, _labelled(kernel, config)
-        reference = self._options.ref_prog
-        return config, _labelled(kernel, config, latency, reference and self._bench(reference, inputs))
+        return config, _labelled(kernel, config, trials)
 
     def _compiled(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Kernel, Sequence[Any] | None]:
         """A kernel, and its arguments if the user has given any."""
         given = self._function.bind(args, kwargs)
         if not self._function.passed or not all(name in given for name in self._function.passed):
-            return self._function.compile(*args, **kwargs), _inputs.get()
+            inputs = _inputs.get()
+            return self._function.compile(*args, **kwargs), inputs and list(map(_as_tensor, inputs))
         kernel, inputs = self._function.specialise(args, kwargs)
-        if device_of_call(inputs) == HOST:
+        if any(map(_has_no_data, inputs)) or device_of_call(inputs) == HOST:
             kernel._compiled()
         return kernel, inputs
 
     def _timing_inputs(self, kernel: Kernel, inputs: Sequence[Any] | None) -> Sequence[Any] | None:
         """None where nothing can be timed. The user's own are copied, since a kernel may add to its arguments."""
-        if inputs is None:
+        if not self._options.on_device:
+            return None
+        if inputs is None or any(map(_has_no_data, inputs)):
             kind, interface = profiler.present_device([profiler.kind_of(kernel.target)]), kernel._interface
             if kind is None:
                 return None
             if self._options.supply_prog is None:
-                return profiler.random_inputs(interface, kind, self._options.supply_type)
-            inputs = self._options.supply_prog(profiler.parameters_of(interface))
+                return profiler.random_inputs(interface, kind, self._options.supply_type, inputs)
+            inputs = self._options.supply_prog(profiler.parameters_of(interface, inputs))
         if device_of_call(inputs) == HOST:
             return None
         if not all(is_torch(value) for value in inputs if device_of(value)):
             raise TypeError("autotune times kernels with PyTorch, so it takes PyTorch's tensors")
         return [profiler.copy_of(value) if is_torch(value) else value for value in inputs]
 
-    def _time(self, kernel: Kernel, inputs: Sequence[Any]) -> float:
+    def _estimate(self, kernel: Kernel, inputs: Sequence[Any]) -> float | None:
+        def milliseconds() -> float | None:
+            seconds = kernel.report(*inputs).seconds
+            return None if seconds is None else seconds * 1e3
+
+        return _kept(milliseconds, kernel, inputs, lambda: "the estimate")
+
+    def _time(self, kernel: Kernel, inputs: Sequence[Any]) -> float | None:
+        """Only the time is kept on disk, since nothing tells whether `ref_prog` has changed."""
         options = self._options
         if options.ref_prog is not None and not options.skip_check:
             expected = options.ref_prog(*inputs)
             profiler.check_close(kernel(*inputs), expected, options.atol, options.rtol, options.max_mismatched_ratio)
-        return self._bench(kernel, inputs)
+
+        def method() -> str:
+            return f"{profiler.device_name(*device_of_call(inputs))} {options.warmup} {options.rep}"
+
+        return _kept(lambda: self._bench(kernel, inputs), kernel, inputs, method)
 
     def _bench(self, function: Callable[..., Any], inputs: Sequence[Any]) -> float:
         options = self._options
@@ -221,11 +272,41 @@ class AutoTuner:
         return SimpleNamespace(kernel=best, config=best.config, latency=best.latency, ref_latency=best.ref_latency)
 
 
-def _spills_much(report: Report) -> bool:
-    """The estimate leaves spills out, so such a kernel must lose to any other."""
-    return any((part.occupancy.spilled_bytes or 0) > _HARMLESS_SPILL for part in report.kernels if part.occupancy)
+def _as_tensor(value: Any) -> Any:
+    if not isinstance(value, tuple | list):
+        return value
+    if not all(isinstance(size, numbers.Integral) and not isinstance(size, bool) and size >= 0 for size in value):  # type: ignore[operator]
+        raise TypeError(f"expected a tensor or a shape such as (200, 72), got {value!r:.60}")
+    return _Shaped(tuple(map(int, value)))
 
 
-def _labelled(kernel: Kernel, config: dict[str, Any], latency: Any = None, ref_latency: Any = None) -> Kernel:
-    vars(kernel).update(config=config, latency=latency, ref_latency=ref_latency)
+def _has_no_data(value: object) -> bool:
+    return isinstance(value, _Shaped) or device_of(value) == ("meta", 0)
+
+
+def _kept(
+    measure: Callable[[], float | None], kernel: Kernel, inputs: Sequence[Any], method: Callable[[], str]
+) -> float | None:
+    """A time is kept for the traced program, so an edit of the function or a new configuration is measured afresh."""
+    if disk.directory() is None:
+        return measure()
+    layouts = [
+        (tuple(value.shape), tuple(value.stride() if hasattr(value, "stride") else getattr(value, "strides", ())))
+        if getattr(value, "shape", ())
+        else value
+        for value in inputs
+    ]
+    entry = disk.Entry("time", disk.own_version(), kernel._written.key(), kernel.target, method(), ascii(layouts))
+    if found := entry.read():
+        return float(found)
+    if (milliseconds := measure()) is not None:
+        entry.write(repr(float(milliseconds)).encode())
+    return milliseconds
+
+
+def _labelled(
+    kernel: Kernel, config: dict[str, Any], trials: Sequence[_Trial] = (), latency: Any = None, ref_latency: Any = None
+) -> Kernel:
+    ranking = [(trial.config, trial.milliseconds) for trial in trials]
+    vars(kernel).update(config=config, ranking=ranking, latency=latency, ref_latency=ref_latency)
     return kernel

@@ -58,6 +58,10 @@ def on_device(kind: str, ordinal: int) -> Any:
     return getattr(_torch(), kind).device(ordinal)
 
 
+def device_name(kind: str, ordinal: int) -> str:
+    return str(getattr(_torch(), kind).get_device_name(ordinal))
+
+
 def copy_of(tensor: Any) -> Any:
     """With the same strides, unless they make elements overlap, so that nothing can be writing to it."""
     if 0 in tensor.stride():
@@ -65,11 +69,13 @@ def copy_of(tensor: Any) -> Any:
     return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor.detach())
 
 
-def parameters_of(interface: Interface) -> list[Any]:
-    """What `supply_prog` is told of each argument. The shape is None unless it is fixed."""
+def parameters_of(interface: Interface, like: Sequence[Any] | None = None) -> list[Any]:
+    """What `supply_prog` is told of each argument. The shape is None unless it is fixed, or `like` has it."""
+    given = dict(zip(interface.passed, like or (), strict=False))
     return [
         SimpleNamespace(
-            dtype=getattr(_torch(), each.type), shape=() if each.rank is None else interface.shape_of(at, {})
+            dtype=getattr(_torch(), each.type),
+            shape=() if each.rank is None else tuple(given[at].shape) if at in given else interface.shape_of(at, {}),
         )
         for at, each in enumerate(interface.arguments)
         if at in interface.passed
@@ -118,11 +124,17 @@ def do_bench(
     return found[0] if len(found) == 1 else found
 
 
-def random_inputs(interface: Interface, device: str, supply: Any = None) -> list[Any]:
+def random_inputs(
+    interface: Interface, device: str, supply: Any = None, like: Sequence[Any] | None = None
+) -> list[Any]:
+    """`like` has the arguments of a call. Its scalars are kept, and its tensors give their shapes."""
     torch, style, made = _torch(), getattr(supply, "name", "Auto"), []
-    for position in interface.passed:
+    for at, (position, parameter) in enumerate(zip(interface.passed, parameters_of(interface, like), strict=True)):
         argument = interface.arguments[position]
-        shape = None if argument.rank is None else interface.shape_of(position, {})
+        if like and argument.rank is None:
+            made.append(like[at])
+            continue
+        shape = None if argument.rank is None else parameter.shape
         if shape is None:
             raise ValueError(f"no random value can be made for {argument.name}, which has no fixed shape; pass inputs")
         if style in ("Zero", "One"):

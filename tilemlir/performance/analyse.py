@@ -71,6 +71,6 @@ def _kernel(
         return KernelReport(name, memories(op, target), room, None), None
     values = (plain(value) if isinstance(value, np.generic) else value for value in launch.parameters)
     setting = Setting(op, target, chip, call, dict(zip(kernel_parameters(op), values, strict=True)))
-    found, replay = estimate(setting, launch.blocks, room.blocks_per_core if room else 1)
+    found, replay = estimate(setting, launch.blocks, room)
     timeline = make_timeline(f"{name}({call}) on {chip.device}", replay, found, chip["clock_ghz"])
     return KernelReport(name, memories(op, target), room, found), timeline

@@ -13,7 +13,7 @@ from tilemlir.performance.cache import Traffic, dram_traffic, least_traffic
 from tilemlir.performance.census import Census, take_census
 from tilemlir.performance.outline import outline
 from tilemlir.performance.replay import DRAM, L2, Memory, Replay
-from tilemlir.performance.report import Estimate, Stall, Work
+from tilemlir.performance.report import Estimate, Occupancy, Stall, Work
 from tilemlir.performance.setting import Setting
 from tilemlir.performance.steps import Rules, Step
 from tilemlir.performance.walk import Walker
@@ -29,14 +29,17 @@ def spell_location(op: Operation) -> str:
     return f"{at.filename.data}:{at.line.data}" if at else "<unknown>"
 
 
-def estimate(setting: Setting, blocks: int, resident: int) -> tuple[Estimate, Replay]:
+def estimate(setting: Setting, blocks: int, room: Occupancy | None) -> tuple[Estimate, Replay]:
     figures, launch = setting.figures, setting.launch
     rules: Rules
-    if setting.target.family == "cuda":
+    resident = room.blocks_per_core if room else 1
+    if room:
         from tilemlir.performance.cuda.core import start_core
         from tilemlir.performance.cuda.rules import CudaRules
+        from tilemlir.performance.cuda.spills import SpillingRules
 
-        rules, cores = CudaRules(setting), int(figures["cores"])
+        rules = SpillingRules(setting, room) if room.spilled_bytes else CudaRules(setting)
+        cores = int(figures["cores"])
     else:
         from tilemlir.performance.ascend.core import start_core
         from tilemlir.performance.ascend.rules import AscendRules, roles_of

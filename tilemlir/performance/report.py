@@ -34,10 +34,13 @@ class MemoryUse:
 class Occupancy:
     threads: int
     registers: int | None
-    """For each thread at launch. None without NVRTC, as are the next two."""
+    """For each thread at launch. None without NVRTC, as are the next four."""
     worker_registers: int | None
     """For each computing thread, once the producer has given up its own."""
     spilled_bytes: int | None
+    """That the kernel's instructions store for a thread, with each counted once; and those that they load again."""
+    reloaded_bytes: int | None
+    stack_bytes: int | None
     blocks_per_core: int
     share: float
     """Of the threads that an SM can hold."""

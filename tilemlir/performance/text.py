@@ -89,7 +89,7 @@ def _occupancy(room: Occupancy) -> Iterator[str]:
     else:
         moved = f" ({room.worker_registers} for those that compute)" * (room.worker_registers != room.registers)
         yield f"  Threads: {room.threads}, with {room.registers} registers{moved}"
-        yield f"  Spills: {room.spilled_bytes} bytes" + ", whose time the estimate leaves out" * bool(
+        yield f"  Spills: {room.spilled_bytes} bytes" + f", and {room.reloaded_bytes} reloaded" * bool(
             room.spilled_bytes
         )
     blocks = f"{_counted(room.blocks_per_core, 'block')} an SM"

@@ -15,6 +15,7 @@ from tilemlir.targets.description import Target, round_up
 from tilemlir.targets.figures import Figures
 
 _SCHEDULER_REGISTERS, _RESERVED_SHARED_BYTES, _TMEM_COLUMNS = 16384, 1024, 512
+_IN_THE_LOG = ("registers", "bytes spill stores", "bytes spill loads", "bytes stack frame")
 
 
 def shared_capacity(target: Target) -> int:
@@ -26,7 +27,7 @@ def shared_capacity(target: Target) -> int:
 def occupancy(launch: LaunchOp, position: int, source: str, target: Target, figures: Figures) -> Occupancy:
     threads = marks.BLOCK_SIZE.of(launch, WARP)
     warps, shared = -(-threads // WARP), round_up(marks.SHARED_BYTES.of(launch), 128)
-    registers, spilled = _ask_ptxas(source, target, position)
+    registers, spilled, reloaded, stack = _ask_ptxas(source, target, position)
     limits = {
         "shared memory": (shared_capacity(target) + _RESERVED_SHARED_BYTES) // (shared + _RESERVED_SHARED_BYTES),
         "threads": int(figures["threads_per_core"]) // (warps * WARP),
@@ -45,18 +46,19 @@ def occupancy(launch: LaunchOp, position: int, source: str, target: Target, figu
         registers=registers,
         worker_registers=max(moved, default=registers),
         spilled_bytes=spilled,
+        reloaded_bytes=reloaded,
+        stack_bytes=stack,
         blocks_per_core=blocks,
         share=blocks * warps * WARP / figures["threads_per_core"],
         limited_by=tuple(name for name, limit in limits.items() if limit <= blocks),
     )
 
 
-def _ask_ptxas(source: str, target: Target, position: int) -> tuple[int | None, int | None]:
+def _ask_ptxas(source: str, target: Target, position: int) -> list[int | None]:
     try:
         log = compile_source(source, target.name, position).log
     except CompileError as error:
         if NEEDS_EXTRA not in error.message:
             raise
-        return None, None
-    registers, spilled = re.findall(r"Used (\d+) registers", log), re.findall(r"(\d+) bytes spill stores", log)
-    return max(map(int, registers), default=None), sum(map(int, spilled))
+        return [None] * len(_IN_THE_LOG)
+    return [max(map(int, re.findall(rf"(\d+) {what}", log)), default=0) for what in _IN_THE_LOG]
