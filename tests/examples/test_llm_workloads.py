@@ -10,8 +10,8 @@ from benchmarks.llm import CASES, FAST_MATH
 from tilemlir.targets import find_target, nvidia
 
 RUNS = [(name, target.name) for name in CASES for target in nvidia.TARGETS if CASES[name].runs_on(target.name)]
-# Their tiles take more than the 99 KiB of the chips with the least shared memory.
-LARGE = {"attn_bwd": 106_000, "attn_bwd_swapped": 106_000, "mla": 150_000}
+MLA_BYTES = 2 * 64 * 576 * 2
+"""Of its queries and one page, which is more than some chips have."""
 
 
 @cache
@@ -21,7 +21,7 @@ def program(name):
 
 @pytest.mark.parametrize(("name", "target"), RUNS)
 def test_workload(name, target):
-    if LARGE.get(name, 0) > find_target(target).memories["shared"].capacity:
+    if name == "mla" and find_target(target).memories["shared"].capacity < MLA_BYTES:
         with pytest.raises(tilemlir.CompileError, match="bytes of shared"):
             tilemlir.compile(program(name), target=target)
     else:
