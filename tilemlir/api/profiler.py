@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tilemlir.ir.interface import Interface
+from tilemlir.runtime.arrays import torch_backend
 
 _FLUSHED_BYTES = 256 * 2**20
 _MOST_CALLS = 2000
@@ -46,7 +47,7 @@ def present_device(kinds: Sequence[str] = ("cuda", "npu")) -> str | None:
     """The kind of device that PyTorch can use here, if it is installed."""
     if "torch" not in sys.modules and find_spec("torch") is None:
         return None
-    return next((kind for kind in kinds if hasattr(_torch(), kind) and getattr(_torch(), kind).is_available()), None)
+    return next((kind for kind in kinds if _torch() and torch_backend(kind)), None)
 
 
 def kind_of(target: str) -> str:

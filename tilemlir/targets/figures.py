@@ -54,13 +54,20 @@ def _from(source: str, **values: float) -> dict[str, Figure]:
 _ASSUMED = "assumed"
 
 
-def _nvidia(device: str, fitted_here: bool, fma_lanes: int, l2_bytes_per_cycle: int, **published: float) -> Figures:
+def _nvidia(
+    device: str,
+    fitted_here: bool,
+    fma_lanes: int,
+    l2_bytes_per_cycle: int,
+    source: str = "NVIDIA's specification",
+    **published: float,
+) -> Figures:
     def fitted(point: str) -> str:
         return f"fitted to {point}" + ("" if fitted_here else " on an H100, and assumed here")
 
     table = {
         **_from("NVIDIA's specification", alu_lanes=64, special_lanes=16, shared_bytes_per_cycle=128),
-        **_from("NVIDIA's specification", **published, fma_lanes=fma_lanes),
+        **_from(source, **published, fma_lanes=fma_lanes),
         **_from(fitted("gemm_relu 4096x4096x4096"), matrix_efficiency=0.83),
         **_from(fitted("attention 128x1024x128"), l2_usable_share=0.5),
         **_from(fitted("softmax 32768x4096"), dram_efficiency=0.9),
@@ -109,11 +116,12 @@ _FIGURES = {
         dram_gb_per_s=7700, l2_mib=126, threads_per_core=2048, blocks_per_core=32,
     ),
     "sm_103a": _nvidia(
-        "B300", False, 128, 8192, cores=148, clock_ghz=1.86, matrix_flops_per_cycle=8192, special_lanes=32,
+        "B300", False, 128, 8192, "assumed from the B200 and others' reports",
+        cores=148, clock_ghz=1.86, matrix_flops_per_cycle=8192, special_lanes=32,
         dram_gb_per_s=7700, l2_mib=126, threads_per_core=2048, blocks_per_core=32,
     ),
     "sm_120a": _nvidia(
-        "RTX 5090", False, 128, 2048, cores=170, clock_ghz=2.407, matrix_flops_per_cycle=512,
+        "RTX 5090", False, 128, 2048, "others' reports", cores=170, clock_ghz=2.407, matrix_flops_per_cycle=512,
         dram_gb_per_s=1792, l2_mib=96, threads_per_core=1536, blocks_per_core=24,
     ),
     "dav-2201": Figures("Ascend A2", {
