@@ -16,7 +16,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.scalars import dependencies
-from tilemlir.dialects.nvgpu_ext import CpAsyncOp, KeepOp, LdmatrixOp, SwizzleOp, ThreadIdOp
+from tilemlir.dialects.nvgpu_ext import CpAsyncOp, KeepOp, LdmatrixOp, MbarrierArriveOp, SwizzleOp, ThreadIdOp
 from tilemlir.dialects.tile import LaunchOp, constant_int, marks
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, index
@@ -49,6 +49,8 @@ def _hoist_addresses(launch: LaunchOp, threads: set[SSAValue]) -> None:
     for loop in [op for op in ops_of(launch, scf.ForOp, scf.WhileOp) if marks.ROLLED.is_on(op)]:
         inner = ops_of(loop, Operation)[1:]
         if any(marks.ROLLED.is_on(op) for op in inner):
+            continue
+        if any(isinstance(op, MbarrierArriveOp) and op.after_copies for op in inner):  # a producer has few registers
             continue
         wanted = dependencies(
             value

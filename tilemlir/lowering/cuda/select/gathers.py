@@ -11,6 +11,8 @@ from xdsl.ir import Block as IRBlock
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import root_of
+from tilemlir.analysis.copies import piece_bytes
+from tilemlir.analysis.points import blocked_layout
 from tilemlir.analysis.runs import VECTOR_BYTES
 from tilemlir.analysis.scalars import defining_ops
 from tilemlir.analysis.structure import enclosing_loops, engine_of, engines_under, statements
@@ -26,7 +28,7 @@ from tilemlir.dialects.tile import (
     constant_int,
     marks,
 )
-from tilemlir.dialects.tile.layout import Layout
+from tilemlir.dialects.tile.layout import Layout, Mode
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS, is_arithmetic, ops_of
 from tilemlir.ir.builder import Builder, index
@@ -34,11 +36,11 @@ from tilemlir.lowering.cuda.select.copies import issue_cp_async
 from tilemlir.lowering.cuda.select.places import Block, Site
 from tilemlir.lowering.cuda.select.tma import carried_signal
 from tilemlir.targets.nvidia_layouts import WARPGROUP
-from tilemlir.transforms.infer_layout.fragments import _line_by_line as line_by_line
 from tilemlir.transforms.rewriting import inline_body, lowers
 
 # A producer may have as few as 32 registers.
 _MOST_HELD = 16
+_LINE_BYTES = 128
 
 
 def producer_threads(launch: LaunchOp, *, has_issuer: bool) -> int:
@@ -64,12 +66,23 @@ def prepare(launch: LaunchOp, block: Block) -> None:
 def lower_by_producer(op: CopyOp | ParallelOp, site: Site) -> None:
     site.thread %= site.block.producers
     site.block = replace(site.block, workers=site.block.producers)
-    tile = op.dest if isinstance(op, CopyOp) else ops_of(op, StoreOp)[0].dest
-    points = line_by_line(op.extents, site.block.workers, VECTOR_BYTES // buf_type(tile).element_bytes)
     if isinstance(op, CopyOp):
-        issue_cp_async(op, points, site)
+        vector = piece_bytes(op.source, site.block.ranges, VECTOR_BYTES) // buf_type(op.dest).element_bytes
+        issue_cp_async(op, _row_by_row(op.extents, site.block.workers, vector), site)
     else:
-        _gather(op, points, site)
+        vector = VECTOR_BYTES // buf_type(ops_of(op, StoreOp)[0].dest).element_bytes
+        _gather(op, _row_by_row(op.extents, site.block.workers, vector), site)
+
+
+def _row_by_row(extents: Sequence[int], workers: int, vector: int) -> Layout:
+    """A thread takes few rows, and is done with the address and the bounds of one before it starts the next."""
+    lanes = _LINE_BYTES // VECTOR_BYTES
+    if extents[-1] % (lanes * vector) or math.prod(extents[:-1]) * lanes % workers:
+        return blocked_layout(extents, workers, vector, exact=True)
+    *rows, line = blocked_layout([*extents[:-1], lanes * vector], workers, vector, exact=True).dims
+    lines = extents[-1] // (lanes * vector)
+    spread = [[mode if mode.worker else Mode(mode.extent, mode.stride * lines) for mode in modes] for modes in rows]
+    return Layout([*spread, [Mode(lines, vector), *line]])
 
 
 @lowers(ParallelOp, engine="cp_async")
