@@ -18,8 +18,8 @@ n = T.dynamic("n")
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda A, t: T.get_thread_binding(), "T.get_thread_binding is not supported: .*T.Parallel"),
-        (lambda A, t: T.sync_threads(), "T.sync_threads is not supported: the compiler places every barrier"),
+        (lambda A, t: T.launch_thread("x", 4), "T.launch_thread is not supported: .*T.Kernel"),
+        (lambda A, t: T.wait_wgmma(0), "T.wait_wgmma is not supported: the compiler places every barrier"),
         (lambda A, t: T.alloc_barrier(128), "T.alloc_barrier is not supported: the compiler places every barrier"),
         (lambda A, t: T.tma_copy(A, t), "T.tma_copy is not supported: use T.copy"),
         (lambda A, t: T.atomic_max(A[0, 0], 1), "T.atomic_max is not supported: there is only T.atomic_add"),
@@ -67,7 +67,7 @@ def test_a_mistake_is_reported_at_its_line(mistake, message):
 def test_things_out_of_place():
     with refused("T.copy belongs in a function under @T.prim_func"):
         T.copy(1, 2)  # here
-    assert not hasattr(T, "sync_threads")
+    assert not hasattr(T, "wait_wgmma")
 
 
 def test_a_parameter_needs_its_annotation():

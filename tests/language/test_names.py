@@ -379,14 +379,15 @@ def test_a_name_is_no_reference():
         run(body)
 
 
-def test_a_local_array_has_nothing_outside():
+def test_an_index_outside_a_local_array_is_reported():
     def body(X, Y):
         table = T.alloc_local((2, 2), "int32")
         T.fill(table, 1)
         table[0, X[0]] = 9
-        Y[0], Y[1] = table[1, 1], table[X[3], 0]
+        Y[0] = table[1, 1]
 
-    assert run(body)[:2] == [1, 0]
+    with pytest.raises(tilemlir.SimulationError, match="the index 3 is outside table, whose size there is 2"):
+        run(body)
 
 
 def test_a_loop_may_leave_an_iterator_anywhere():

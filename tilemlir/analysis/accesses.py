@@ -10,6 +10,7 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from tilemlir.dialects.tile import BufType, LoadOp, ParallelOp, SliceOp, StoreOp, buf_type, constant_int, shape_of
 from tilemlir.dialects.tile.sync import SlotOp
+from tilemlir.dialects.tile.threads import ThreadsOp
 from tilemlir.dialects.tile.traits import TileAccess, enclosing_ops, ops_of
 from tilemlir.targets.description import GLOBAL
 
@@ -64,8 +65,8 @@ def accesses(op: Operation) -> list[Access]:
 
 
 def statement_of(op: Operation) -> Operation:
-    """The `tile.parallel` around `op`, or else `op`."""
-    return next((parent for parent in enclosing_ops(op) if type(parent) is ParallelOp), op)
+    """The `tile.parallel` or `tile.threads` around `op`, or else `op`."""
+    return next((parent for parent in enclosing_ops(op) if type(parent) in (ParallelOp, ThreadsOp)), op)
 
 
 def users(tile: SSAValue) -> list[Operation]:

@@ -14,6 +14,7 @@ from tilemlir.analysis.loops import Loop, alternatives
 from tilemlir.dialects.tile import LaunchOp, ParallelOp, constant_int, marks, shape_of
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, MOST_BLOCKS, CoreCountOp
 from tilemlir.dialects.tile.sync import PositionOp
+from tilemlir.dialects.tile.threads import ThreadsOp
 from tilemlir.dialects.tile.traits import is_arithmetic, is_control_flow
 
 _INDEX_LIMIT = 2**63
@@ -117,6 +118,8 @@ class Ranges:
                     return Range(0, max(0, min(inputs[0].high, MOST_BLOCKS) - 1))
                 case ParallelOp() as parallel:
                     return Range(0, parallel.extents[value.index] - 1)
+                case ThreadsOp() as threads:
+                    return Range(0, threads.count - 1)
             return Range()
         op = value.owner
         if isinstance(op, memref.DimOp):

@@ -191,6 +191,38 @@ from tilemlir.language.reductions import (
     reduce_sum,
 )
 from tilemlir.language.sorting import sort, topk
+from tilemlir.language.threads import (
+    activemask,
+    all_sync,
+    any_sync,
+    async_copy,
+    ballot_sync,
+    get_lane_idx,
+    get_thread_binding,
+    get_thread_bindings,
+    get_thread_extent,
+    get_thread_extents,
+    get_warp_group_idx,
+    get_warp_idx,
+    match_all_sync,
+    match_any_sync,
+    shfl_down,
+    shfl_sync,
+    shfl_up,
+    shfl_xor,
+    shuffle_elect,
+    sync_threads,
+    sync_warp,
+    syncthreads_and,
+    syncthreads_count,
+    syncthreads_or,
+    thread_return,
+    warp_reduce_bitand,
+    warp_reduce_bitor,
+    warp_reduce_max,
+    warp_reduce_min,
+    warp_reduce_sum,
+)
 
 # TileLang's other names for the same things.
 bool, half, float, double = _dtypes.boolean, float16, float32, float64
@@ -201,6 +233,8 @@ symbolic, cdiv, Select, fabs, fmod, c2d_im2col = dynamic, ceildiv, if_then_else,
 __exp, __exp10, __log, __log2 = _maths.fast_exp, _maths.fast_exp10, _maths.fast_log, _maths.fast_log2
 __log10, __sin, __cos, __tan = _maths.fast_log10, _maths.fast_sin, _maths.fast_cos, _maths.fast_tan
 cluster_wait, cluster_arrive_relaxed = cluster_sync, cluster_arrive
+ballot, get_warp_idx_sync = ballot_sync, get_warp_idx
+ptx_wait_group = ptx_commit_group = _hints.hint
 index_to_coordinates = _buffers.coordinates
 
 use_swizzle = annotate_layout = annotate_l2_hit_ratio = annotate_min_blocks_per_sm = assume = _hints.hint

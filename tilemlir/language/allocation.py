@@ -168,15 +168,19 @@ def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None
 
 
 def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
-    """A few scalars, each like one from `T.alloc_var`."""
-    in_kernel("T.alloc_local")
-    fixed = _fixed(shape)
-    if math.prod(fixed) > _MOST_SCALARS:
-        raise refusal(
-            f"T.alloc_local holds at most {_MOST_SCALARS} scalars, not {math.prod(fixed)}",
-            "there is no per-thread code; use T.alloc_fragment for a tile, and T.Parallel to work on it",
-        )
-    return Scalars(fixed, DType(dtype), 0)
+    """An array of each thread's own, which starts as 0. Where no thread is named, a small one is a few variables."""
+    trace, fixed = in_kernel("T.alloc_local"), _fixed(shape)
+    launch, in_parallel = trace.scope.launch, trace.scope.in_parallel
+    if math.prod(fixed) <= _MOST_SCALARS and (
+        in_parallel or not (launch.thread is not None or launch.at in trace.with_arrays)
+    ):
+        launch.has_scalars |= not in_parallel
+        return Scalars(fixed, DType(dtype), 0)
+    made = Memory(fixed, DType(dtype), "fragment")
+    made.scope, made.is_local = trace.scope, True
+    trace.add(statements.Allocate(made))
+    made[tuple(slice(None) for _ in fixed)] = 0
+    return made
 
 
 def reshape(src: Any, shape: Any) -> Buffer:

@@ -24,7 +24,7 @@ class Branch:
 
     def __init__(self, condition: Expr) -> None:
         self._trace = current()
-        self._statement, self._siblings = self._trace.add(If(condition)), self._trace.scope.body
+        self.statement, self._siblings = self._trace.add(If(condition)), self._trace.scope.body
         self._position = len(self._siblings) - 1
         self._ends: list[tuple[dict[Slot, State], Any]] = []
         self._joined: dict[tuple[Any, ...], Expr] = {}
@@ -32,8 +32,8 @@ class Branch:
         self._start(True)
 
     def _start(self, arm: bool) -> None:
-        self._scope = self._trace.open("branch", self._statement.blocks()[not arm])
-        self._scope.condition = self._statement.condition, arm
+        self._scope = self._trace.open("branch", self.statement.blocks()[not arm])
+        self._scope.condition = self.statement.condition, arm
 
     def _end(self, result: Any) -> None:
         self._ends.append((ending_states(self._scope), settled(result, self._scope)))
@@ -46,7 +46,7 @@ class Branch:
 
     def finish(self, result: Any = None) -> Any:
         self._end(result)
-        (then, chosen), (otherwise, other), branch = *self._ends, self._statement
+        (then, chosen), (otherwise, other), branch = *self._ends, self.statement
         for slot in {**then, **otherwise}:
             a, b = (
                 ends.get(slot) or slot.state._replace(value=resolved(slot.state.value, (branch.condition, arm)))
@@ -72,12 +72,12 @@ class Branch:
         key = kind, *(id(side) if is_dynamic(side) else repr(side) for side in sides)
         if key not in self._joined:
             if all(map(is_available, sides)):
-                self._joined[key] = select(self._statement.condition, *sides)
+                self._joined[key] = select(self.statement.condition, *sides)
             else:
                 self._joined[key] = made = Symbol(None, kind, self._trace.scope)
-                made.sources, made.choice = sides, (self._statement.condition, *sides)  # type: ignore[assignment]
+                made.sources, made.choice = sides, (self.statement.condition, *sides)  # type: ignore[assignment]
                 made.low, made.high = min(side.low for side in sides), max(side.high for side in sides)
-                self._statement.results.append(made)
+                self.statement.results.append(made)
         return self._joined[key]
 
 

@@ -14,7 +14,7 @@ from tilemlir.language.expressions import Apply, Constant, Expr, convert, plain,
 from tilemlir.language.places import here, refusal
 from tilemlir.language.polynomials import difference, integer, position
 from tilemlir.language.slots import Poison, Slot, resolved
-from tilemlir.language.statements import Load, Store, View
+from tilemlir.language.statements import Check, Load, Store, View
 from tilemlir.language.tracing import Scope, check_alive, current, in_kernel
 
 
@@ -165,6 +165,10 @@ class Buffer:
             inside = (index >= 0) & (index < size) & inside
         return inside
 
+    def check_inside(self, indices: Sequence[Expr]) -> None:
+        if plain(self.holds(indices)) is False:
+            raise refusal(f"the index {list(indices)} is outside {self!r}")
+
     def load(self, indices: Sequence[Expr]) -> Expr:
         raise NotImplementedError
 
@@ -241,6 +245,8 @@ class Memory(Buffer):
         """The type that the IR keeps its elements in, which is wider for a gemm's 16-bit sum."""
         self.halved: int | None = None
         """The dimension along which each of two vector cores has a tile of this shape, after `T.dual_copy`."""
+        self.is_local = False
+        """Whether each thread has its own."""
         self.reduction: str | None = None
         """The operation of a `T.alloc_reducer`."""
 
@@ -298,13 +304,19 @@ class Scalars(Buffer):
     def _slots_at(self, indices: Sequence[Expr]) -> list[tuple[Any, Slot]]:
         """Those that the indices may mean, each with the condition that they do."""
         check_alive(self)
-        if plain(inside := self.holds(indices)) is False:
-            raise refusal(f"the index {list(indices)} is outside {self!r}")
-        at = flat_index(indices, self.shape)
+        self.check_inside(indices)
+        at = flat_index([self._within(*pair) for pair in zip(indices, self.shape, strict=True)], self.shape)
         low, high = int(max(at.low, 0)), int(min(at.high, len(self._slots) - 1))
         for slot in self._slots[low : high + 1]:
             slot.name = self.name or slot.name
-        return [(plain(inside & (at == own)), self._slots[own]) for own in range(low, high + 1)]
+        return [(plain(at == own), self._slots[own]) for own in range(low, high + 1)]
+
+    def _within(self, index: Expr, size: int) -> Expr:
+        if index.low >= 0 and index.high < size:
+            return index
+        checked = Apply(f"within {self.name or 'a local array'}", index.dtype, index, pinned=True)
+        checked.low, checked.high = 0, size - 1
+        return current().add(Check(checked)).value
 
     def _read(self, slot: Slot) -> Expr:
         value = resolved(slot.read())
@@ -322,6 +334,8 @@ class Scalars(Buffer):
         assert self.scope is not None
         if current().scope.launch is not self.scope.launch:
             raise refusal(f"'{self.name}' is assigned inside T.Kernel, so it must be allocated there")
+        if (trace := current()).scope.in_parallel and not all(isinstance(at, Constant) for at in indices):
+            trace.with_scratch |= set() if self.is_variable else {trace.scope.launch.at}
         value = self._kept(self.load(indices) + convert(value, self.dtype) if add else value)
         for is_meant, slot in self._slots_at(indices):
             slot.write(value if is_meant is True else select(is_meant, value, self._read(slot)))

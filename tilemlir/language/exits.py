@@ -29,6 +29,7 @@ class Level:
         self.path: int = hash((trace.levels[-1].path if trace.levels else 0, id(here())))
         self.running = self.active = Slot(trace, "<running>", True, invariant=True)
         self.result = Slot(trace, "<result>", UNUSED, invariant=True)
+        self.only_threads_leave = True
         self.guards: list[list[Branch]] = []
         """For each block that is running, the branches that its rest stands in."""
 
@@ -86,7 +87,8 @@ def stops() -> bool:
     if len(own.guards[-1]) >= _MOST_NESTED_GUARDS:
         while len(own.guards[-1]) > _MOST_NESTED_GUARDS // 2:
             _end_guard(own.guards[-1].pop(), own.active)
-    own.guards[-1].append(_guard(own.active))
+    own.guards[-1].append(guard := _guard(own.active))
+    guard.statement.is_for_survivors = own.only_threads_leave and current().scope.launch is not None
     return False
 
 
@@ -98,7 +100,7 @@ def run_trip(own: Level, body: Callable[..., None], *arguments: Any) -> None:
 
 def leave(statement: str, result: Any = None) -> None:
     trace = current(f"'{statement}'")
-    wanted = ("function",) if statement == "return" else ("loop", "T.Parallel")
+    wanted = {"return": ("function",), "T.thread_return": ("T.Kernel",)}.get(statement, ("loop", "T.Parallel"))
     position = next((at for at in reversed(range(len(trace.levels))) if trace.levels[at].construct in wanted), None)
     if position is None:
         raise refusal("T.loop_break belongs in a loop")
@@ -113,6 +115,8 @@ def leave(statement: str, result: Any = None) -> None:
     if statement == "return":
         is_sure = trace.scope is target.scope and target.result.state.value is UNUSED
         target.result.write(_handed_over(result, target) if is_sure else result, at=here())
+    for each in (target, *left):
+        each.only_threads_leave &= statement == "T.thread_return"
     for flag in (target.active, *(flag for each in left for flag in (each.running, each.active))):
         flag.write(False)
 

@@ -74,14 +74,29 @@ def parameter(name: str, annotation: Any) -> Parameter | None:
     return tensor
 
 
+def _traced(run: Callable[[Trace], Any], trace: Trace) -> tuple[Trace, Any]:
+    """A `T.alloc_local` may come before the line that shows what it has to be. The function then runs again."""
+    while True:
+        try:
+            with collect_remarks() as remarks, deep_stack(), recording(trace):
+                outcome = run(trace)
+        except CompileError:
+            if (wanted := trace.wanting_arrays | trace.with_scratch) <= trace.with_arrays:
+                raise
+        else:
+            if (wanted := trace.wanting_arrays) <= trace.with_arrays:
+                return trace, (*outcome, remarks)
+        wanted, trace = wanted | trace.with_arrays, Trace(trace.constant)
+        trace.with_arrays = wanted
+
+
 class PrimFunc(Traced):
     """A program, to give to `tilemlir.compile`."""
 
     def __init__(self, source: Source, run: Callable[[Trace], tuple[list[Parameter], Any]], trace: Trace) -> None:
         self.__name__ = source.function.__name__
         with collect_remarks() as remarks:
-            with deep_stack(), recording(trace):
-                passed, returned = run(trace)
+            trace, (passed, returned, earlier) = _traced(run, trace)
             results = list(returned) if isinstance(returned, tuple | list) else [] if returned is None else [returned]
             if not all(any(result is made for made in trace.made) for result in results):
                 raise CompileError(f"{self.__name__} can return only the tensors that it makes with T.empty", source.at)
@@ -89,7 +104,7 @@ class PrimFunc(Traced):
                 made.name = made.name or f"result{position}"
             self._parameters: list[Parameter] = [*passed, *trace.made]
             self.module = lower(self.__name__, self._parameters, trace.root.body, source.at, trace.fast_math)
-        self.remarks = tuple(remarks)
+        self.remarks = (*earlier, *remarks)
         positions = {made: len(passed) + position for position, made in enumerate(trace.made)}
         self.interface = Interface(
             self.__name__,

@@ -19,7 +19,7 @@ from tilemlir.language.polynomials import integer
 from tilemlir.language.statements import For, If, Launch, Load, Parallel, Store, While, inputs_of, used_values
 from tilemlir.language.tracing import Node, Scope, current, in_kernel, walk
 
-_MOST_UNROLLED = 128
+_MOST_UNROLLED, _USUAL_THREADS = 128, 128
 _MOST_POINTS, _POINTS_AT_A_TIME = 2**16, 256
 Body = Callable[[Any], None]
 
@@ -74,7 +74,9 @@ class Kernel:
         if len(blocks := blocks or (1,)) > 3:
             raise refusal(f"T.Kernel takes a grid of 1 to 3 sizes, not {len(blocks)}")
         self._grid = tuple(integer(size, "a grid's size") for size in blocks)
-        self._threads = _hint(math.prod(threads) if isinstance(threads, tuple | list) else threads)
+        shape = tuple(threads) if isinstance(threads, tuple | list) else (threads,)
+        self._threads = None if threads is None else _hint(math.prod(shape))
+        self._thread_shape = tuple(map(int, shape)) if self._threads else (_USUAL_THREADS,)
         dims = (
             () if cluster_dims is None else cluster_dims if isinstance(cluster_dims, tuple | list) else (cluster_dims,)
         )
@@ -89,13 +91,15 @@ class Kernel:
         trace.before_launch()
         launch = trace.add(Launch(self._grid, self._threads, self._cluster_dims))
         self._scope = trace.open("T.Kernel", launch.body)
-        self._scope.launch = launch
+        self._scope.launch, launch.thread_shape = launch, self._thread_shape
+        trace.levels.append(exits.Level(trace, "T.Kernel"))
         launch.indices = [_BlockIndex(None, dtypes.index, self._scope) for _ in self._grid]
         for index, size in zip(launch.indices, self._grid, strict=True):
             index.low, index.high = 0, max(0, size.high - 1)
         return one_or_all(launch.indices)
 
     def __exit__(self, kind: Any, *exception: Any) -> None:
+        current().levels.pop()
         if kind is None:
             current().close(self._scope)
 

@@ -24,8 +24,9 @@ from tilemlir.language.halves import doubled_axes, whole_shape
 from tilemlir.language.loops import has_effects
 from tilemlir.language.places import Place
 from tilemlir.language.polynomials import solve
-from tilemlir.language.scalar_lowering import ScalarLowering, attribute, ir_type
+from tilemlir.language.scalar_lowering import attribute, ir_type
 from tilemlir.language.statements import View, inputs_of, used_values
+from tilemlir.language.thread_lowering import ThreadLowering
 from tilemlir.language.tracing import Node
 from tilemlir.transforms.cleanup import clean
 
@@ -74,7 +75,7 @@ def sizes_in(value: Expr) -> list[Size]:
     return [part for part in used_values([value]).values() if isinstance(part, Size)]
 
 
-class _Lowering(ScalarLowering):
+class _Lowering(ThreadLowering):
     def __init__(self, entry: Block, body: Sequence[Node]) -> None:
         super().__init__(entry)
         self._used = used_values(inputs_of(body))
@@ -159,6 +160,8 @@ class _Lowering(ScalarLowering):
         except VerifyException as error:
             raise CompileError(str(error), self.at) from None
         self.memories[made] = named(self.add(tile.AllocOp(type)).result, made.name)
+        if made.is_local:
+            self.code.locals.add(self.memories[made])
 
     def _view(self, view: View) -> SSAValue:
         whole = self.memories[view.tile]
@@ -223,9 +226,10 @@ class _Lowering(ScalarLowering):
             return
         then, otherwise = (self._region([], body, self._yield(results, at)) for at, body in enumerate(branch.blocks()))
         other = Region(otherwise) if results or len(otherwise.ops) > 1 else Region()
-        self._name(
-            results, self.add(scf.IfOp(condition, [ir_type(r.dtype) for r in results], Region(then), other)).results
-        )
+        op = self.add(scf.IfOp(condition, [ir_type(result.dtype) for result in results], Region(then), other))
+        self._name(results, op.results)
+        if branch.is_for_survivors:
+            self.code.survivors.add(op)
 
     def _loop(self, loop: statements.Nest, make: Callable[[list[Symbol], list[SSAValue], Block], Operation]) -> None:
         carried = [pair for pair in loop.carried if id(pair[0]) in self._used]
@@ -252,7 +256,10 @@ class _Lowering(ScalarLowering):
         self._loop(loop, make)
 
     def _parallel(self, loop: statements.Parallel) -> None:
+        owners: list[SSAValue] = []
+
         def halve(arguments: Sequence[SSAValue]) -> None:
+            owners.extend(self._all([loop.owner] if self.code.is_named and loop.owner is not None else []))
             if axis is not None:
                 key, half = id(loop.indices[axis]), self.constant(loop.extents[axis], dtypes.index)
                 self.joined_indices[key] = arguments[axis]
@@ -261,11 +268,15 @@ class _Lowering(ScalarLowering):
         axis = self._doubled.get(loop)
         body = self._region(loop.indices, loop.body, tile.YieldOp, halve)
         op = self.add(tile.ParallelOp([size * (1 + (at == axis)) for at, size in enumerate(loop.extents)], body))
+        if loop.is_shared_out:
+            self.code.shared_out[op] = next(iter(owners), None)
         if loop.vector:
             op.attributes["vector"] = builtin.StringAttr(loop.vector)
 
     def _launch(self, launch: statements.Launch) -> None:
+        self.start_threads(launch)
         op = self.add(tile.LaunchOp(self._all(launch.grid), self._region(launch.indices, launch.body, tile.YieldOp)))
+        self.finish_threads(op)
         if launch.cluster_dims:
             op.attributes["cluster_dims"] = builtin.DenseArrayBase.from_list(builtin.i64, list(launch.cluster_dims))
         op.attributes.update(dict.fromkeys(launch.flags, builtin.UnitAttr()))

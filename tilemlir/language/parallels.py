@@ -39,7 +39,12 @@ def Parallel(
         raise refusal("T.Parallel takes at least one extent")
 
     def run(body: Body) -> None:
-        if (loop := points(extents, lambda indices: body(one_or_all(indices)))) is not None:
+        siblings, position = current().scope.body, len(current().scope.body)
+        loop = points(extents, lambda indices: body(one_or_all(indices)))
+        for made in walk(siblings[position:]):
+            if isinstance(made, statements.Parallel):
+                made.is_shared_out = True
+        if loop is not None:
             _settle(current().scope.body, loop)
 
     return Loop(run, construct="T.Parallel")
@@ -129,7 +134,7 @@ def _loads(roots: Sequence[Expr], memory: Memory) -> list[Load]:
 def _check_conflict(loop: statements.Parallel, store: Store) -> None:
     """Looks only at a store that every point makes."""
     unused = {at for at, extent in enumerate(loop.extents) if extent > 1} - _axes_in(store.indices, loop)
-    if store.add or not unused or (position := _position(loop.body, store)) is None:
+    if store.add or store.memory.is_local or not unused or (position := _position(loop.body, store)) is None:
         return
     parts = used_values([store.value], inner_only=True)
     indices = [loop.indices[axis] for axis in sorted(unused) if id(loop.indices[axis]) in parts]

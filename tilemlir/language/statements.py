@@ -127,6 +127,21 @@ class ClusterBarrier(Statement):
 
 
 @dataclass(eq=False)
+class Check(Statement):
+    """Computes a value that can fail, even if nothing uses it."""
+
+    value: Expr
+
+
+@dataclass(eq=False)
+class Barrier(Statement):
+    """For some lanes of a warp, or without a `mask` for the block, which may be said to have `count` threads."""
+
+    mask: Expr | None
+    count: int | None = None
+
+
+@dataclass(eq=False)
 class Fill(Statement):
     dest: View
     value: Expr
@@ -193,6 +208,8 @@ class If(Statement):
     then: list[Node] = field(default_factory=list)
     otherwise: list[Node] = field(default_factory=list)
     results: list[Symbol] = field(default_factory=list)
+    is_for_survivors: bool = False
+    """Whether it only keeps out the threads that have returned."""
 
     def blocks(self) -> list[list[Node]]:
         return [self.then, self.otherwise]
@@ -229,6 +246,10 @@ class While(Nest):
 class Parallel(Nest):
     extents: tuple[int, ...]
     vector: str | None = None
+    is_shared_out: bool = False
+    """Whether threads divide the points between them, even if each could mean other ones."""
+    owner: Expr | None = None
+    """The thread of each point, where the kernel says which."""
 
     def in_turn(self) -> Node:
         """The same points, one after another."""
@@ -244,5 +265,11 @@ class Launch(Nest):
     grid: tuple[Expr, ...]
     threads: int | None = None
     cluster_dims: tuple[int, ...] = ()
+    thread_shape: tuple[int, ...] = (128,)
+    thread: Symbol | None = None
+    """The thread's number, once the kernel has asked for it."""
+    syncs_tiles: bool = True
+    has_scalars: bool = False
+    """Whether a `T.alloc_local` has become separate variables."""
     flags: tuple[str, ...] = ()
     """The hints that have no value."""

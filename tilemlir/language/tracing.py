@@ -104,6 +104,11 @@ class Trace:
         """How many have been made. Memory is unchanged for as long as this is."""
         self.vector: str | None = None
         self.fast_math = False
+        self.with_arrays: set[Place] = set()
+        """The launches that keep each `T.alloc_local` as an array, as an earlier tracing found that they should."""
+        self.wanting_arrays: set[Place] = set()
+        self.with_scratch: set[Place] = set()
+        """Those in which the points of a `T.Parallel` index one. They need arrays if variables fail."""
         self.before_launch: Callable[[], None] = lambda: None
 
     def add(self, statement: _Node) -> _Node:

@@ -9,12 +9,8 @@ from tilemlir.diagnostics import CompileError
 from tilemlir.language.places import here
 
 _ADVICE = {
-    r"get_(thread|lane|warp)_.*|thread_binding|launch_thread|env_thread|shuffle_elect|activemask": (
-        "there is no per-thread code; write what each element needs in a loop over T.Parallel"
-    ),
-    r"shfl_.*|warp_reduce_.*|ballot.*|(any|all)_sync|match_.*_sync|tvm_(warp_.*|thread_allreduce)|comm_reducer": (
-        "there is no per-thread code; put the values in a fragment and use T.reduce_sum, T.reduce_max or T.copy"
-    ),
+    r"thread_binding|launch_thread|env_thread": "use 'with T.Kernel(..., threads=n)' and T.get_thread_binding",
+    r"tvm_(warp_.*|thread_allreduce)|comm_reducer": "use T.shfl_sync and T.warp_reduce_sum, or T.reduce_sum on a tile",
     r"sync_(grid|global)": "blocks are independent; end this T.Kernel and start another, which runs after it",
     r".*cluster_barrier": "call T.cluster_sync() between a copy to another block and its use",
     r"sync_?.*|.*barrier.*|.*fence.*|wait_.*|.*_(wait|arrive|commit).*|(set|wait)_.*flag|.*_sync": (

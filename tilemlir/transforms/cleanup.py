@@ -22,6 +22,7 @@ from tilemlir.analysis.structure import blocks_of
 from tilemlir.dialects.tile import ParallelOp, constant_int
 from tilemlir.dialects.tile.host import HOST_OPS
 from tilemlir.dialects.tile.sync import AdvanceOp
+from tilemlir.dialects.tile.threads import ThreadsOp
 from tilemlir.dialects.tile.traits import TileAccess, is_arithmetic_class, terminator
 
 _HARMLESS = (MemoryEffectKind.READ, MemoryEffectKind.ALLOC)
@@ -104,12 +105,12 @@ def _is_dead(op: Operation) -> bool:
     for result in op.results:
         if result.first_use is not None:
             return False
-    if op.regions and type(op) in (scf.ForOp, scf.WhileOp, scf.IfOp, ParallelOp):
-        return all(inner is block.last_op or _is_harmless(inner) for block in blocks_of(op) for inner in block.ops)
-    return bool(op.results) and _is_harmless(op)
+    if op.regions and type(op) in (scf.ForOp, scf.WhileOp, scf.IfOp, ParallelOp, ThreadsOp):
+        return all(inner is block.last_op or is_harmless(inner) for block in blocks_of(op) for inner in block.ops)
+    return bool(op.results) and is_harmless(op)
 
 
-def _is_harmless(op: Operation) -> bool:
+def is_harmless(op: Operation) -> bool:
     return _is_scalar_class(type(op)) or _has_harmless_effects(op)
 
 

@@ -160,8 +160,8 @@ class InLaunch(OpTrait):
         construct = enclosing_construct(op)
         if construct in ("func.func", "builtin.module"):
             raise VerifyException(f"{op.name} must be inside a tile.launch")
-        if construct == "tile.parallel" and not self.scalar:
-            raise VerifyException(f"{op.name} cannot be inside a tile.parallel, whose body works on single elements")
+        if construct in ("tile.parallel", "tile.threads") and not self.scalar:
+            raise VerifyException(f"{op.name} cannot be inside a {construct}, whose body works on single elements")
 
 
 class TileAccess(IRDLOperation):

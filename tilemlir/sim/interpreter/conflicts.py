@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from enum import Enum
 
 import numpy as np
@@ -20,7 +21,7 @@ class Access(Enum):
     ADD = "adds to"
 
 
-_CLASHES = {
+CLASHES = {
     Access.READ: (Access.WRITE, Access.ADD),
     Access.WRITE: (Access.READ, Access.WRITE, Access.ADD),
     Access.ADD: (Access.READ, Access.WRITE),
@@ -40,7 +41,9 @@ class ConflictLog:
 
     def __init__(self, name: str, shape: tuple[int, ...], worker_noun: str, rule: str = "") -> None:
         self._rule = rule or f"no {worker_noun} may read what another writes, and only 'add' writes may meet"
-        self._name, self._shape, self._noun = name, shape, worker_noun
+        self.name, self.shape, self._noun = name, shape, worker_noun
+        self.recorder: Callable[..., None] | None = None
+        """Takes over while threads run, whose accesses barriers can order."""
         self._marks: dict[Access, Numbers] = defaultdict(lambda: np.zeros(math.prod(shape), np.int64))
         self._grid: tuple[int, ...] = ()
         self._first = self._several = 0
@@ -52,8 +55,11 @@ class ConflictLog:
 
     def record(self, op: Operation, access: Access, elements: Numbers, workers: Numbers) -> None:
         """Notes that each of `workers` (numbered in row-major order) touches its entry of `elements`."""
+        if self.recorder is not None:
+            self.recorder(self, op, access, elements, workers)
+            return
         mine = np.broadcast_to(workers + self._first, elements.shape)
-        for earlier in _CLASHES[access]:
+        for earlier in CLASHES[access]:
             if earlier in self._marks:
                 marks = self._marks[earlier][elements]
                 if (clash := (marks >= self._first) & (marks != mine)).any():
@@ -79,7 +85,7 @@ class ConflictLog:
     def _error(
         self, op: Operation, access: Access, earlier: Access, element: int, mine: int, theirs: int
     ) -> SimulationError:
-        where = f"{self._name}[{spell_index(np.unravel_index(element, self._shape))}]"
+        where = f"{self.name}[{spell_index(np.unravel_index(element, self.shape))}]"
         return simulation_error(
             op,
             f"{self._worker(mine)} {access.value} {where}, which {self._worker(theirs)} {earlier.value}; {self._rule}",

@@ -13,12 +13,14 @@ from xdsl.ir import Operation, SSAValue
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects import tile
 from tilemlir.dialects.tile.elements import accumulator_type
+from tilemlir.dialects.tile.threads import ThreadsOp, is_private
 from tilemlir.dialects.tile.traits import TileAccess
 from tilemlir.dialects.tile.types import spell_shape
 from tilemlir.ir.numerics import DType, Numbers, convert_as_copy, dtype_of, is_integer
 from tilemlir.sim.interpreter.buffers import Memref, Tile
 from tilemlir.sim.interpreter.conflicts import Access, ConflictLog, spell_index
 from tilemlir.sim.interpreter.evaluator import Evaluator, Hook, simulation_error
+from tilemlir.sim.interpreter.threads import Threads, check_agreement
 from tilemlir.sim.progress import show_progress
 
 _COMBINE: dict[str, Any] = {"add": np.add, "max": np.fmax, "min": np.fmin}
@@ -44,7 +46,8 @@ class Device:
     """Runs a launch's blocks one after another, and all points of a `tile.parallel` at once."""
 
     def __init__(self, host_values: dict[SSAValue, Any], most_repeats: int) -> None:
-        self._evaluator = Evaluator(self._hooks(), most_repeats)
+        self._threads = Threads()
+        self._evaluator = self._threads.evaluator = Evaluator(self._hooks(), most_repeats)
         self._evaluator.values.update(host_values)
         self._block = 0
         self._points: Numbers = np.int64(0)
@@ -64,6 +67,8 @@ class Device:
             tile.ScanOp.name: self._scan,
             tile.SortOp.name: self._sort,
             tile.ParallelOp.name: self._parallel,
+            ThreadsOp.name: self._each_thread,
+            **self._threads.hooks(),
             tile.LoadOp.name: self._load,
             tile.StoreOp.name: self._store,
         }
@@ -88,7 +93,7 @@ class Device:
         """The buffers from outside `op` that its body may write."""
         if op not in self._writes_of:
             written = {value for inner in op.walk() if isinstance(inner, TileAccess) for value in inner.writes}
-            self._writes_of[op] = {value for value in written if not op.is_ancestor(value.owner)}
+            self._writes_of[op] = {value for value in written if not (op.is_ancestor(value.owner) or is_private(value))}
         return [self._evaluator.values[value] for value in self._writes_of[op]]
 
     def _parallel(self, op: tile.ParallelOp) -> None:
@@ -99,6 +104,15 @@ class Device:
         self._watched |= logs
         self._points = np.arange(math.prod(extents)).reshape(extents)
         self._evaluator.run(op.body.block, np.indices(extents, np.int64, sparse=True))
+        self._points = np.int64(0)
+        self._watched -= logs
+
+    def _each_thread(self, op: ThreadsOp) -> None:
+        logs = {buffer.points for buffer in self._written_by(op)}
+        self._watched |= logs
+        self._points = np.arange(op.count)
+        with self._threads.running(op.count, logs):
+            self._evaluator.run(op.body.block, [self._points])
         self._points = np.int64(0)
         self._watched -= logs
 
@@ -214,6 +228,8 @@ class Device:
     def _store(self, op: tile.StoreOp, value: Numbers, dest: Tile | Memref, *indices: Numbers) -> None:
         taking_part, where = self._locate(op, Access.ADD if op.add else Access.WRITE, dest, indices)
         values = np.broadcast_to(value, taking_part.shape)[taking_part].astype(dest.data.dtype)
+        if dest.points.recorder is not None and not op.add:
+            check_agreement(op, dest, where, values, self._points[taking_part])
         if isinstance(dest, Tile):
             dest.write(values, where)
             return
