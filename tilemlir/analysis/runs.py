@@ -25,7 +25,7 @@ _CASTS = (arith.IndexCastOp, arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp)
 _KEEPING_MULTIPLES = (arith.AddiOp, arith.SubiOp, arith.MinSIOp, arith.MaxSIOp, arith.IndexCastOp)
 _QUOTIENTS = (arith.DivSIOp, arith.DivUIOp, arith.FloorDivSIOp)
 # For each predicate that cannot cut a run at a multiple of its width, the side on which the run stands.
-_RUN_SIDE = {"slt": 0, "sge": 0, "ult": 0, "uge": 0, "sgt": 1, "sle": 1, "ugt": 1, "ule": 1}
+RUN_SIDE = {"slt": 0, "sge": 0, "ult": 0, "uge": 0, "sgt": 1, "sle": 1, "ugt": 1, "ule": 1}
 
 
 def vector_widths(
@@ -116,7 +116,7 @@ class _Runs:
         if self._are_same(*op.operands):
             return True
         if isinstance(op, arith.CmpiOp):
-            side = _RUN_SIDE.get(arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data])
+            side = RUN_SIDE.get(arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data])
             return side is not None and self._is_run_and_multiple(op.operands[side], op.operands[1 - side])
         return isinstance(op, _QUOTIENTS) and self._divides_whole_runs(op)
 

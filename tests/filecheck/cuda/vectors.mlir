@@ -12,7 +12,7 @@
 // CHECK: nvgpu_ext.store_vector(%t, {{.*}}) {bytes = 16 : i64}
 // CHECK: tile.variant = "fast"
 // CHECK: nvgpu_ext.read(%X,
-// SOURCE: tl::load_invariant_16(
+// SOURCE: tl::load_invariant_16_if(
 func.func @gather(%X: !m, %Ids: !ids, %Y: !m) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import ClassVar
 
-from xdsl.dialects.builtin import StringAttr, f32, f64, i1, i8, i32, i64
+from xdsl.dialects.builtin import StringAttr, bf16, f16, f32, f64, i1, i8, i32, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import AttrSetConstraint, irdl_op_definition, operand_def, opt_operand_def, result_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from tilemlir.dialects.nvgpu_ext.base import OFFSET, AccessOp, OrderedOp, PureOp, check_result
-from tilemlir.dialects.tile import BufType, fields
+from tilemlir.dialects.tile import BufType, element_type_of, fields
 from tilemlir.dialects.tile.compute import REDUCTIONS
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.folds import CombinerOp
 
+FP8_TYPES = (f8E4M3FN, f8E5M2)
 _SHUFFLED = AttrSetConstraint[Attribute](frozenset((f32, i32, f64, i64)))
 
 
@@ -88,27 +90,96 @@ class SaturateOp(PureOp):
     result = result_def()
 
     def verify_(self) -> None:
-        if self.result.type not in (i8, i32, f8E4M3FN, f8E5M2):
+        if self.result.type not in (i8, i32, *FP8_TYPES):
             raise VerifyException(f"{self.name} gives i8, i32 or fp8, not {self.result.type}")
 
 
 @irdl_op_definition
 class PairedOp(PureOp):
-    """Two f32 operations in one instruction. Each argument is two operands: its low half, then its high one."""
+    """Two operations in one instruction. Each argument is two operands: its low half, then its high one.
+
+    `saturate` converts as a copy does, `round` as `arith.truncf` and `truncate` as `arith.fptosi`.
+    `widen` takes fp8 to f16.
+    """
 
     name = "nvgpu_ext.paired"
-    ARGUMENTS: ClassVar = {"add": 2, "sub": 2, "mul": 2, "fma": 3}
-    halves = var_operand_def(f32)
-    kind = fields.text(tuple(ARGUMENTS))
-    low = result_def(f32)
-    high = result_def(f32)
+    FORMS: ClassVar[dict[str, tuple[int, Sequence[tuple[Attribute, Attribute]]]]] = {
+        **dict.fromkeys(("add", "sub", "mul"), (2, [(f32, f32), (f16, f16), (bf16, bf16)])),
+        **dict.fromkeys(("max", "min"), (2, [(f16, f16), (bf16, bf16)])),
+        "fma": (3, [(f32, f32)]),
+        "saturate": (1, [(f32, type) for type in (i8, *FP8_TYPES)]),
+        "round": (1, [(f32, type) for type in FP8_TYPES]),
+        "truncate": (1, [(f32, i8)]),
+        "widen": (1, [(type, f16) for type in FP8_TYPES]),
+    }
+    """For each kind: its arguments, and the types that it goes from and to."""
+    halves = var_operand_def()
+    kind = fields.text(tuple(FORMS))
+    low = result_def()
+    high = result_def()
 
-    def __init__(self, *halves: SSAValue, kind: str) -> None:
-        Operation.__init__(self, operands=halves, result_types=[f32, f32], attributes={"kind": StringAttr(kind)})
+    def __init__(self, *halves: SSAValue, kind: str, type: Attribute | None = None) -> None:
+        types = [type or halves[0].type] * 2
+        Operation.__init__(self, operands=halves, result_types=types, attributes={"kind": StringAttr(kind)})
 
     def verify_(self) -> None:
-        if len(self.halves) != (wanted := 2 * self.ARGUMENTS[self.kind]):
-            raise VerifyException(f"a paired {self.kind} takes {wanted} operands, not {len(self.halves)}")
+        arguments, forms = self.FORMS[self.kind]
+        if len(self.halves) != 2 * arguments:
+            raise VerifyException(f"a paired {self.kind} takes {2 * arguments} operands, not {len(self.halves)}")
+        found = {(half.type, result.type) for half in self.halves for result in self.results}
+        if len(found) > 1 or found.isdisjoint(forms):
+            wanted, given = (sorted(f"{before} to {after}" for before, after in each) for each in (forms, found))
+            raise VerifyException(f"a paired {self.kind} goes from {' or '.join(wanted)}, not {' and '.join(given)}")
+
+
+@irdl_op_definition
+class WritePairOp(AccessOp):
+    """Writes two 8-bit elements of a fragment at once, from an even `element` on."""
+
+    name = "nvgpu_ext.write_pair"
+    WRITES: ClassVar = ("fragment",)
+    FRAGMENTS: ClassVar = ("fragment",)
+    low = operand_def()
+    high = operand_def()
+    fragment = operand_def(BufType)
+    element = operand_def(i32)
+
+    def verify_(self) -> None:
+        super().verify_()
+        held = element_type_of(self.fragment)
+        if {self.low.type, self.high.type} != {held} or held not in (i8, *FP8_TYPES):
+            raise VerifyException(f"{self.name} takes two elements of its fragment's type, which has 8 bits")
+
+
+@irdl_op_definition
+class SpliceOp(PureOp):
+    """Two f16 or bf16 whose bits are `(prmt(first, second, selector) & mask) ^ flips`."""
+
+    name = "nvgpu_ext.splice"
+    first = operand_def(i32)
+    second = operand_def(i32)
+    selector = operand_def(i32)
+    mask = fields.integer(range(2**32))
+    flips = fields.integer(range(2**32))
+    low = result_def()
+    high = result_def()
+
+    def __init__(self, *operands: SSAValue, type: Attribute, mask: int, flips: int) -> None:
+        Operation.__init__(self, operands=operands, result_types=[type, type])
+        self.mask, self.flips = mask, flips
+
+    def verify_(self) -> None:
+        if self.result_types not in ((f16, f16), (bf16, bf16)):
+            raise VerifyException(f"{self.name} gives two f16 or two bf16, not {self.low.type} and {self.high.type}")
+
+
+@irdl_op_definition
+class AnyLaneOp(OrderedOp):
+    """Whether the condition holds in any lane of the warp."""
+
+    name = "nvgpu_ext.any_lane"
+    condition = operand_def(i1)
+    result = result_def(i1)
 
 
 @irdl_op_definition

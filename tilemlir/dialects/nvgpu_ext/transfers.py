@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from xdsl.dialects.builtin import IndexType, MemRefType, i1, i32
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, result_def, traits_def, var_operand_def
+from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, result_def, traits_def, var_operand_def
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
@@ -50,7 +50,10 @@ class TensorMapOp(NvgpuOp):
 
 @irdl_op_definition
 class ReadOp(AccessOp):
-    """One element of shared memory, a memref or a fragment. With `alone`, a shared one joins no wider load."""
+    """One element of shared memory, a memref or a fragment. With `alone`, a shared one joins no wider load.
+
+    An i32 may also be read from a shared tile of any type: the word at that offset.
+    """
 
     name = "nvgpu_ext.read"
     READS: ClassVar = ("source",)
@@ -60,7 +63,8 @@ class ReadOp(AccessOp):
     result = result_def()
 
     def verify_(self) -> None:
-        check_result(self, element_type_of(self.source))
+        if not (self.result.type == i32 and getattr(self.source.type, "scope", "") == "shared"):
+            check_result(self, element_type_of(self.source))
 
 
 @irdl_op_definition
@@ -111,17 +115,26 @@ class _StoreOp(_TransferOp):
 
 @irdl_op_definition
 class LoadVectorOp(_LoadOp):
-    """Loads `bytes` at once into a thread's part of a fragment. `invariant` says that the kernel never writes them."""
+    """Loads `bytes` at once into a thread's part of a fragment. `invariant` says that the kernel never writes them.
+
+    Where `only_if` is false, the registers stay as they are.
+    """
 
     name = "nvgpu_ext.load_vector"
+    memory = operand_def(MEMORY)  # again, since a subclass's own operands come first
+    offset = operand_def(OFFSET)
+    fragment = operand_def(BufType)
+    element = operand_def(i32)
+    only_if = opt_operand_def(i1)
     bytes = fields.integer((4, 8, 16))
     cache = fields.text(CACHE_POLICIES, optional=True)
     invariant = fields.flag()
 
     def verify_(self) -> None:
         super().verify_()
-        if self.invariant and (self.cache or not isinstance(self.memory.type, MemRefType)):
-            raise VerifyException("'invariant' applies only to a memref, and not with 'cache'")
+        for name, given in (("invariant", self.invariant), ("only_if", self.only_if is not None)):
+            if given and (self.cache or not isinstance(self.memory.type, MemRefType)):
+                raise VerifyException(f"'{name}' applies only to a memref, and not with 'cache'")
 
 
 @irdl_op_definition

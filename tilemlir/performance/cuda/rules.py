@@ -39,6 +39,7 @@ SPARE = "spare"
 _SECTOR_BYTES, _DEPTH_BYTES = 32, 32
 _FREE = (
     "arith.constant", "arith.index_cast", "arith.extsi", "arith.trunci", "arith.bitcast", "arith.negf", "math.absf",
+    "nvgpu_ext.write_pair",
     "nvgpu_ext.keep", "nvgpu_ext.pin", "nvgpu_ext.mbarriers", "scf.yield", "gpu.yield",
 )  # fmt: skip
 _MULTIPLY_ADD = ("arith.addf", "arith.subf", "arith.mulf", "math.fma", "arith.muli")
@@ -91,6 +92,8 @@ class CudaRules:
             case nv.ElectOp():
                 leaders = {stream.lanes.count: np.arange(stream.lanes.count) % WARP == 0 for stream in self.streams}
                 return Source(lambda stream: leaders[stream.lanes.count])
+            case nv.AnyLaneOp():  # it guards what only unusual values need
+                return Source(lambda stream: False)
             case nv.RankOp():
                 return Source(lambda stream, block: block % self._cluster, self._setting.launch.block_ids[:1])
             case nv.KeepOp():
@@ -135,6 +138,8 @@ class CudaRules:
                 return {ISSUE: 1, TENSOR: flops / self._peak(op.a), MATRIX_FLOPS: flops / GROUP}
             case nv.PairedOp():
                 return self._paired(op)
+            case nv.SpliceOp():
+                return self._on(ALU, 2)
             case nv.TmemLoadOp():
                 return {ISSUE: 4 * op.atoms}
             case nv.TmemWaitOp() | nv.ProxyFenceOp():
@@ -144,8 +149,10 @@ class CudaRules:
         return {ISSUE: 1}
 
     def _paired(self, op: nv.PairedOp) -> Cost:
-        """It saves an issue slot, but holds the lanes as long as two instructions would."""
+        """One of f32 saves an issue slot, but holds the lanes as long as two instructions would."""
         kind, user = op.kind, op.low.get_user_of_unique_use()
+        if bytes_of(op.low.type) < 4:
+            return self._on(FMA, flops=2) if kind in ("add", "sub", "mul") else self._on(ALU)
         if kind == "mul" and isinstance(user, nv.PairedOp) and user.kind in ("add", "sub"):
             return {FLOPS: 2}
         return {**self._on(FMA, 2, flops=4 if kind == "fma" else 2), ISSUE: 1}
@@ -286,6 +293,11 @@ class CudaRules:
                 known[lanes.count] = step(size)
             return known[lanes.count]
 
+        def masked(lanes: Lanes, offset: Any, only_if: Any) -> Step:
+            return step(0) if (active := lanes.where(only_if)) is None else make(active, offset)
+
+        if isinstance(op, nv.LoadVectorOp) and op.only_if is not None:
+            return Site(masked, [op.offset, op.only_if], [op.offset], early=True)
         return Site(make, [op.offset], [op.offset], early=not stores)
 
     def _signal(self, op: Operation) -> Site | None:

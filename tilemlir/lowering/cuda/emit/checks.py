@@ -70,10 +70,11 @@ def check_kernel(launch: LaunchOp, target: Target) -> None:
 def _check_availability(op: Operation, target: Target) -> None:
     queue = op.queue if isinstance(op, nv.CommitGroupOp | nv.WaitGroupOp) else ""
     multiplies = isinstance(op, nv.WgmmaOp | nv.WgmmaFenceOp) or queue == "wgmma"
+    pairs_f32 = isinstance(op, nv.PairedOp) and bytes_of(op.low.type) == 4
     for applies, engine, chip in (
         (multiplies, "wgmma", "sm_90a"),
         (isinstance(op, _FROM_HOPPER) or queue == "tma_store", "tma_store", "sm_90a"),
-        (isinstance(op, nv.TmemOp | nv.PeerCommitOp | nv.PairedOp), "tcgen05", "sm_100a"),
+        (isinstance(op, nv.TmemOp | nv.PeerCommitOp) or pairs_f32, "tcgen05", "sm_100a"),
     ):
         if applies and engine not in target.engines:
             raise CompileError(f"{op.name}{queue and f' on {queue}'} needs {chip}; {target.name} does not have it", op)
@@ -180,7 +181,7 @@ def _check_places(op: nv.NvgpuOp, target: Target) -> None:
             _check_registers(op, op.a, op.a_at, 16)
         case nv.ReadOp() | nv.WriteOp():
             holder = op.source if isinstance(op, nv.ReadOp) else op.dest
-            size = bytes_of(element_type_of(holder))
+            size = bytes_of((op.result if isinstance(op, nv.ReadOp) else op.value).type)
             _check_shared(op, holder, op.offset, size, size, op.name, target)
             _check_registers(op, holder, op.offset, size)
 

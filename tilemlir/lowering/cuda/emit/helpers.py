@@ -70,6 +70,10 @@ def word_operands(constraint: str, name: str, count: int) -> str:
     return ", ".join(f'"{constraint}"({name}[{number}])' for number in range(count))
 
 
+FP8_OVERFLOWS = {"e4m3": ("> 464.0f", "0x7F"), "e5m2": (">= 61440.0f", "x < 0 ? 0xFC : 0x7C")}
+"""The test of a magnitude that rounds beyond the type, and the bits that `x` then gets."""
+
+
 def _narrow_floats() -> dict[str, str]:
     helpers = {}
     for name in ("f16", "bf16"):
@@ -91,7 +95,7 @@ template <class T> TL_DEVICE float convert_to_odd(T x) {
   else y = __ll2float_rz(x);
   return T(y) == x ? y : __uint_as_float(__float_as_uint(y) | 1);
 }"""
-    for name, overflows, special in (("e4m3", "> 464.0f", "0x7F"), ("e5m2", ">= 61440.0f", "x < 0 ? 0xFC : 0x7C")):
+    for name, (overflows, special) in FP8_OVERFLOWS.items():
         helpers[name] = f"struct {name} {{ uint8_t bits; }};"
         helpers[f"round_to_{name}"] = (
             "// The instruction saturates, as a copy does. Arithmetic overflows instead.\n"
@@ -157,6 +161,16 @@ def _vectors() -> dict[str, str]:
             f"TL_DEVICE void load_invariant_{4 * count}(uint32_t* w, const void* p) {{\n"
             f"  const {kind} v = *static_cast<const {kind}*>(p);\n  {words}\n}}"
         )
+        inputs, test = '"l"(p), "r"(int32_t(only_if))', f"{{ .reg .pred p; setp.ne.b32 p, %{count + 1}, 0;"
+        for name, space in (("global", "global"), ("invariant", "global.nc")):
+            text = asm_helper(
+                f"load_{name}_{4 * count}_if(uint32_t* w, const void* p, bool only_if)",
+                f"{test}\n @p ld.{space}{f'.v{count}' * (count > 1)}.b32 {register_list(count)}, [%{count}]; }}",
+                word_operands("+r", "w", count),
+                inputs,
+            )
+            movable = text.replace(" volatile", "").replace(' : "memory"', "")
+            helpers[f"load_{name}_{4 * count}_if"] = movable if name == "invariant" else text
     for count in (2, 4):
         for suffix in ("", "_trans"):
             helpers[f"ldmatrix_x{count}{suffix}"] = asm_helper(

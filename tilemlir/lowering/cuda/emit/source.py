@@ -30,6 +30,7 @@ from tilemlir.lowering.cuda.emit.cluster_helpers import CLUSTER_HELPERS
 from tilemlir.lowering.cuda.emit.functions import APPROXIMATIONS, FUNCTION_HELPERS
 from tilemlir.lowering.cuda.emit.helpers import DEVICE_HELPERS, LAUNCH_HELPERS, PREAMBLE, wgmma_helper
 from tilemlir.lowering.cuda.emit.naming import suggest_name
+from tilemlir.lowering.cuda.emit.pair_helpers import PAIR_HELPERS
 from tilemlir.lowering.cuda.emit.tcgen05_helpers import TCGEN05_HELPERS, mma_helper
 from tilemlir.targets import target_of
 from tilemlir.targets.description import GLOBAL, Target
@@ -59,7 +60,7 @@ class Emitter:
 
     def __init__(self, module: ModuleOp) -> None:
         self._module, self._target = module, target_of(module)
-        self._helpers = DEVICE_HELPERS | FUNCTION_HELPERS | TCGEN05_HELPERS | CLUSTER_HELPERS
+        self._helpers = DEVICE_HELPERS | FUNCTION_HELPERS | PAIR_HELPERS | TCGEN05_HELPERS | CLUSTER_HELPERS
         self._kernels: dict[LaunchOp, str] = {}
 
     def source(self, chosen: Sequence[LaunchOp]) -> str:
@@ -167,9 +168,9 @@ class _Kernel(CPrinter):
         at = self[offset]
         return self[holder].text if at.text == "0" else f"{self[holder]} + {at.at_least(PRODUCT)}"
 
-    def _element(self, holder: SSAValue, offset: SSAValue) -> str:
+    def _element(self, holder: SSAValue, offset: SSAValue, value: SSAValue) -> str:
         if memory_of(holder) == "shared":
-            return f"tl::at<{self.syntax.type_name(element_type_of(holder))}>({self._pointer(holder, offset)})"
+            return f"tl::at<{self.type_name(value)}>({self._pointer(holder, offset)})"
         return f"{self[holder]}[{self[offset]}]"
 
     def _words(self, fragment: SSAValue, element: SSAValue) -> str:
@@ -204,7 +205,7 @@ class _Kernel(CPrinter):
         elif isinstance(op, nv.PeerOp):
             theirs = call("tl::peer", self[op.tile], self[op.rank])
             self.line(f"uint8_t* const {self.declare(op.result, 'peer')} = {theirs};")
-        elif isinstance(op, nv.PairedOp):
+        elif isinstance(op, nv.PairedOp | nv.SpliceOp):
             self._paired(op)
         elif isinstance(op, nv.NvgpuOp) and op.results:
             self._value(op)
@@ -251,11 +252,17 @@ class _Kernel(CPrinter):
         self.define(op.results[0], Expr(f"{self[op.cond].at_least(OR)} ? {sides[0]} : {sides[1]}", CHOICE), pure=False)
         return True
 
-    def _paired(self, op: nv.PairedOp) -> None:
-        pairs = (f"{{{self[low]}, {self[high]}}}" for low, high in zip(op.halves[::2], op.halves[1::2], strict=True))
-        name, helper = self.declare(op.low, "pair"), f"tl::paired_{op.kind}"
+    def _paired(self, op: nv.PairedOp | nv.SpliceOp) -> None:
+        type = op.low.type
+        if isinstance(op, nv.SpliceOp):
+            made = call(f"tl::splice_{type}", *(self[word] for word in op.operands), hex(op.mask), hex(op.flips))
+        else:
+            halves = zip(op.halves[::2], op.halves[1::2], strict=True)
+            suffix = "" if type == f32 else f"_{_short(op.halves[0].type if op.kind == 'widen' else type)}"
+            made = call(f"tl::paired_{op.kind}{suffix}", *(f"{{{self[low]}, {self[high]}}}" for low, high in halves))
+        name, pair = self.declare(op.low, "pair"), "float2" if type == f32 else f"tl::Pair<{self.type_name(op.low)}>"
         unused = "[[maybe_unused]] " * all(result.first_use is None for result in op.results)
-        self.line(f"{unused}const float2 {name} = {call(helper, *pairs)};")
+        self.line(f"{unused}const {pair} {name} = {made};")
         self.values[op.low], self.values[op.high] = Expr(f"{name}.x"), Expr(f"{name}.y")
 
     def _value(self, op: nv.NvgpuOp) -> None:
@@ -271,6 +278,8 @@ class _Kernel(CPrinter):
                 text, pure = "tl::elect()", op.next_op is result.get_user_of_unique_use()
             case nv.ShuffleOp():
                 text, pure = f"__shfl_xor_sync(~0u, {self[op.value]}, {op.mask})", False
+            case nv.AnyLaneOp():
+                text, pure = f"__any_sync(~0u, {self[op.condition]})", False
             case nv.SwizzleOp():
                 text = f"tl::swizzle<{op.width}>({self[op.swizzled]}, {self[op.step]})"
             case nv.KeepOp():
@@ -278,7 +287,7 @@ class _Kernel(CPrinter):
             case nv.SaturateOp():
                 text = f"tl::to_{_short(result.type)}({self[op.value]})"
             case nv.ReadOp():
-                text, pure = self._element(op.source, op.offset), _is_used_at_once(result)
+                text, pure = self._element(op.source, op.offset, result), _is_used_at_once(result)
                 if op.alone and memory_of(op.source) == "shared":
                     text = "tl::read_alone" + text.removeprefix("tl::at")
             case nv.DescriptorOp():
@@ -290,10 +299,15 @@ class _Kernel(CPrinter):
 
     def _transfer(self, op: nv.NvgpuOp) -> bool:
         match op:
+            case nv.WritePairOp():
+                self._call("write_pair", self._pointer(op.fragment, op.element), self[op.low], self[op.high])
             case nv.WriteOp() if op.add:
                 self._call(f"add_{_short(op.value.type)}", self._pointer(op.dest, op.offset), self[op.value])
             case nv.WriteOp():
-                self.line(f"{self._element(op.dest, op.offset)} = {self[op.value]};")
+                self.line(f"{self._element(op.dest, op.offset, op.value)} = {self[op.value]};")
+            case nv.LoadVectorOp() if op.only_if is not None:
+                places = self._words(op.fragment, op.element), self._pointer(op.memory, op.offset)
+                self._call(f"{_transfer_helper(op)}_if", *places, self[op.only_if])
             case nv.LoadVectorOp() | nv.StoreVectorOp() | nv.LdmatrixOp() | nv.StmatrixOp():
                 words = self._words(op.fragment, op.element)
                 self._copy(op, _transfer_helper(op), words, self._pointer(op.memory, op.offset))

@@ -1,4 +1,4 @@
-"""The inline PTX that only sm_100a has: tensor memory, the gemms that write it, and paired f32 arithmetic."""
+"""The inline PTX that only sm_100a has: tensor memory, and the gemms that write it."""
 
 from __future__ import annotations
 
@@ -35,21 +35,7 @@ def _load(atoms: int) -> str:
     )
 
 
-def _paired(name: str, instruction: str, arguments: str) -> str:
-    packs = " ".join(f"mov.b64 {x}, {register_list(2, 2 + 2 * at)};" for at, x in enumerate(arguments))
-    inputs = ", ".join(f'"f"({x}.x), "f"({x}.y)' for x in arguments)
-    return (
-        f"TL_DEVICE float2 paired_{name}({', '.join(f'float2 {x}' for x in arguments)}) {{\n  float2 y;\n"
-        f'  asm("{{ .reg .b64 y, {", ".join(arguments)}; {packs}"\n'
-        f'      " {instruction}.f32x2 y, {", ".join(arguments)}; mov.b64 {register_list(2)}, y; }}"\n'
-        f'      : "=f"(y.x), "=f"(y.y) : {inputs});\n  return y;\n}}'
-    )
-
-
 TCGEN05_HELPERS = {
-    # With no rounding mode named, ptxas may fuse a product into a sum.
-    **{f"paired_{name}": _paired(name, name, "ab") for name in ("add", "sub", "mul")},
-    "paired_fma": _paired("fma", "fma.rn", "abc"),
     **{f"tmem_load_x{atoms}": _load(atoms) for atoms in (1, 2, 4, 8)},
     **{
         f"tmem_fence_{side}": asm_helper(f"tmem_fence_{side}()", f"tcgen05.fence::{side}_thread_sync;")

@@ -19,7 +19,7 @@ from xdsl.ir import Block as IRBlock
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
-from tilemlir.analysis.accesses import accesses, memory_of, written_memrefs
+from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
 from tilemlir.analysis.copies import is_unload
 from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.memory import byte_range
@@ -104,7 +104,8 @@ class _Kernel:
         helpers = WARP * (len(self._helpers) + (producers - 1) // WARP)
         self._threads = self._workers + (WARPGROUP if self._moves_registers else helpers)
         self._top = Builder.at_start(launch.body.block, launch)
-        thread = self._top.result(nv.ThreadIdOp(result=i32), "thread")
+        thread = self._top.result(thread_id := nv.ThreadIdOp(result=i32), "thread")
+        marks.COORDINATE.set(thread_id, self._threads - 1)
         warp = self._top.result(nv.WarpIdOp(result=i32), "warp") if split or gemms else None
         self._blocks = marks.CLUSTER_SIZE.of(launch, 1)
         rank = self._top.result(nv.RankOp(result=i32), "rank") if self._blocks > 1 else None
@@ -120,6 +121,7 @@ class _Kernel:
         block.ends_overlap = {op for op in launch.walk() if _ends_overlap(op)}
         block.ends_block = self._waits_before_vectors()
         block.written = written_memrefs(launch)
+        block.streamed = {alloc.result for alloc in allocs(launch) if _is_streamed(alloc.result, self._target)}
         gathers.prepare(launch, block)
         wanted: list[tuple[SSAValue | str, int, int]]
         wanted = [(op.result, op.slots, self._arrivals(op)) for op in channels]
@@ -243,6 +245,11 @@ class _Kernel:
             for tile in dict.fromkeys(access.root for access in touched if access.writes):
                 after.add(nv.PinOp(tile))
             last_pins.update((access.root, op.parent) for access in touched)
+
+
+def _is_streamed(tile: SSAValue, target: Target) -> bool:
+    writers = (op for op in users(tile) if any(access.writes and access.root is tile for access in accesses(op)))
+    return memory_of(tile) == "shared" and all(target.engines[engine_of(op)].asynchronous for op in writers)
 
 
 def _ends_overlap(op: Operation) -> bool:

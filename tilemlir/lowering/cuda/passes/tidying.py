@@ -1,8 +1,9 @@
-"""Small rewrites that make the emitted text easier to read. The C++ compiler would do most of them anyway.
+"""Small rewrites that make the emitted text easier to read. The C++ compiler would do all but the last anyway.
 
 scf.if %c { A }; scf.if %c { B }   ->   scf.if %c { A; B }
 (%x * 4) * 8                       ->   %x * 32
 not (%x < %y)                      ->   %x >= %y
+scf.if %c { load_vector(...) }     ->   load_vector(..., %c)
 """
 
 from __future__ import annotations
@@ -10,12 +11,15 @@ from __future__ import annotations
 from xdsl.dialects import arith, scf
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import InsertPoint
 
-from tilemlir.dialects.nvgpu_ext import ElectOp
-from tilemlir.dialects.tile import LaunchOp, constant_int
-from tilemlir.dialects.tile.traits import ops_of, predicate_of
+from tilemlir.analysis.accesses import memory_of
+from tilemlir.analysis.unrolling import is_known_when_unrolled
+from tilemlir.dialects.nvgpu_ext import ElectOp, LoadVectorOp
+from tilemlir.dialects.tile import LaunchOp, bytes_of, constant_int, element_type_of
+from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS, is_arithmetic, ops_of, predicate_of
 from tilemlir.ir.builder import NO_WRAP, Builder, Int, index
-from tilemlir.targets.description import Target
+from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.rewriting import apply_to, before_end, inline_body
 
@@ -33,6 +37,7 @@ class TidyKernel(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         apply_to(ops_of(launch, arith.MuliOp, arith.ShRSIOp, arith.XOrIOp), FoldConstants())
         apply_to(ops_of(launch, scf.IfOp), JoinBranches())
+        apply_to(ops_of(launch, LoadVectorOp), PredicateLoad())
 
 
 class FoldConstants(RewritePattern):
@@ -72,6 +77,25 @@ def _simplified(
 
 def _is_plain(op: scf.IfOp) -> bool:
     return not op.results and not op.false_region.blocks
+
+
+class PredicateLoad(RewritePattern):
+    """After a branch, NVIDIA's compiler would merge each narrow element on its own, at an instruction or two each."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, load: LoadVectorOp, rewriter: PatternRewriter) -> None:
+        branch = load.parent_op()
+        if not isinstance(branch, scf.IfOp) or not _is_plain(branch) or load.cache or load.only_if is not None:
+            return
+        if memory_of(load.memory) != GLOBAL or bytes_of(element_type_of(load.memory)) >= 4:
+            return
+        if is_known_when_unrolled(branch.cond):  # it may be what keeps the registers' numbers in range
+            return
+        others = [op for op in branch.true_region.block.ops if op is not load][:-1]
+        if all(is_arithmetic(op) and not isinstance(op, INTEGER_DIVISIONS) for op in others):
+            load.operands = [*load.operands, branch.cond]
+            inline_body(rewriter, branch.true_region.block, InsertPoint.before(branch))
+            rewriter.erase(branch)
 
 
 class JoinBranches(RewritePattern):

@@ -27,6 +27,7 @@ from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.layout import Layout, layout_of
 from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.ir.builder import Builder, Int, is_float
+from tilemlir.lowering.cuda.select.pairing import pair_trips
 from tilemlir.lowering.cuda.select.places import Coordinate, Site, Window
 from tilemlir.targets.description import GLOBAL
 from tilemlir.targets.nvidia_layouts import WARP, holds_atoms
@@ -114,6 +115,7 @@ def _store_matrices(op: CopyOp, points: Layout, site: Site) -> None:
             at = site.register_of(op.source, points, (0, 1), register + offset)
             value = b.result(ReadOp(root_of(op.source), at.value, result=element_type_of(op.source)))
             b.add(WriteOp(convert(b, value, element), packed, offset.value))
+        pair_trips(offset, site)
         point = [site.at(part, site.register_part(points, dim, register, 8)) for dim, part in enumerate((row, col))]
         b.add(StmatrixOp(root_of(op.dest), site.shared_offset(op.dest, point).value, packed, site.zero.value))
 
@@ -166,6 +168,7 @@ class _Transfer:
                     self._write(value, register + step, self._moved(point, step))
                 else:
                     b.add(WriteOp(value, stored, step.value))
+            pair_trips(step, site)
             if stored is not None:
                 self._move_vectors(StoreVectorOp, 1, stored, point)
 

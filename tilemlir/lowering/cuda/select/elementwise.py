@@ -15,6 +15,7 @@ from tilemlir.dialects.tile.layout import Layout
 from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.lowering.cuda.select.pairing import pair_trips
 from tilemlir.lowering.cuda.select.places import Coordinate, Site
+from tilemlir.lowering.cuda.select.quotients import simplify_quotients
 from tilemlir.lowering.cuda.select.vectors import Vector, choose_vectors
 from tilemlir.targets.description import GLOBAL
 from tilemlir.transforms.rewriting import inline_body, lowers
@@ -91,7 +92,9 @@ def _lower_point(
         if b.wrap(value).known is None:
             named(value, argument.name_hint)
     alone = {access for access in inner if isinstance(access, LoadOp) and _could_be_widened(access, op, site)}
+    body = list(op.body.walk())
     inline_body(site.rewriter, op.body.block, b.point, indices)
+    simplify_quotients(body, site.block.ranges, site.rewriter)
     for access in inner:
         there = Site(site.block, access, site.rewriter)
         known = {value: _rebuilt(there.b, part) for value, part in zip(indices, point, strict=True)}
@@ -109,6 +112,8 @@ def _could_be_widened(load: LoadOp, parallel: ParallelOp, site: Site) -> bool:
 
     That cannot happen to a thread that reads aligned runs: those of its points, or of a loop over whole fours.
     """
+    if root_of(load.source) in site.block.streamed:
+        return False
     shape, ranges = shape_of(load.source), site.block.ranges
     last = next((at for at, size in zip(load.indices[::-1], shape[::-1], strict=True) if size > 1), None)
     if last is None or shape_of(root_of(load.source))[-1] % 4:

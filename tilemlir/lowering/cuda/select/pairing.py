@@ -1,24 +1,40 @@
-"""Does the f32 arithmetic of two neighbouring registers in one instruction. NVIDIA's compiler does not by itself."""
+"""Does the work of two neighbouring registers in one instruction. NVIDIA's compiler does not by itself.
+
+Every chip has that for f16 and bf16 arithmetic and for conversions to and from 8 bits, and sm_100a for f32 arithmetic.
+Each result has the bits that it would have alone.
+"""
 
 from __future__ import annotations
 
 import math
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import f32
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.dialects.builtin import bf16, f16, f32, i8
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from tilemlir.dialects.nvgpu_ext import PairedOp
-from tilemlir.dialects.tile import constant_int, marks
+from tilemlir.analysis.accesses import accesses, memory_of
+from tilemlir.analysis.affine import summands
+from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.structure import launch_of
+from tilemlir.dialects.nvgpu_ext import FP8_TYPES, PairedOp, ReadOp, SaturateOp, WriteOp, WritePairOp
+from tilemlir.dialects.tile import bytes_of, constant_int, marks
+from tilemlir.dialects.tile.elements import ElementType
+from tilemlir.dialects.tile.traits import is_arithmetic
 from tilemlir.ir.builder import Builder, Int, named
 from tilemlir.ir.fast_math import may_approximate
 from tilemlir.lowering.cuda.select.places import Site
+from tilemlir.lowering.cuda.select.quotients import as_division
+from tilemlir.lowering.cuda.select.small_integers import Pair, SmallIntegers, converts_small_integer
 from tilemlir.targets.description import Target
+from tilemlir.transforms.conversions import convert_as_copy
 from tilemlir.transforms.rewriting import set_operand
 
-_KINDS = {"arith.addf": "add", "arith.subf": "sub", "arith.mulf": "mul", "math.fma": "fma"}
-# With fewer, moving the values into neighbouring registers costs what pairing saves.
+_SHARED_KINDS = {"arith.addf": "add", "arith.subf": "sub", "arith.mulf": "mul"}
+_F32_KINDS = {**_SHARED_KINDS, "math.fma": "fma"}
+# A narrow fma is defined by way of f32, which rounds twice.
+_HALF_KINDS = {**_SHARED_KINDS, "arith.maxnumf": "max", "arith.minnumf": "min"}
+# With fewer f32, moving the values into neighbouring registers costs what pairing saves.
 FEWEST_PAIRED = 4
 
 
@@ -31,35 +47,136 @@ def pair_trips(register: Int, site: Site, total: int = 0) -> None:
 
     `total` is the number of registers, if this loop takes only a part of them.
     """
-    rewriter = site.rewriter
-    if not has_pairs(site.block.target) or register.known is not None:
+    if register.known is not None:
         return
-    counter = register.value
+    rewriter, counter = site.rewriter, register.value
     assert isinstance(counter, BlockArgument)
     body, loop = counter.block, counter.block.parent_op()
     assert isinstance(loop, scf.ForOp)
-    trips = constant_int(loop.ub) or 0
-    if not marks.UNROLL.is_on(loop) or trips % 2 or max(trips, total) < FEWEST_PAIRED:
+    if (trips := constant_int(loop.ub) or 0) % 2:
         return
-    _expose_products(body, rewriter)
+    wide = has_pairs(site.block.target) and marks.UNROLL.is_on(loop) and max(trips, total) >= FEWEST_PAIRED
+    if wide:
+        _expose_products(body, rewriter)
     ops = list(body.ops)[:-1]
-    if not any(map(_kind, ops)):
+    small = {op for op in ops if converts_small_integer(op, site.block.ranges)}
+    if not small and not any(_kind(op, wide) for op in ops):
         return
     set_operand(rewriter, loop, 2, Builder.before(loop, rewriter).int32(2).value)
-    odd: dict[SSAValue, SSAValue] = {counter: (Builder.before(ops[0], rewriter).wrap(counter) + 1).value}
+    pairs = _Pairs(counter, ops[0], site)
     for op in ops:
-        if not (kind := _kind(op)):
-            Builder.after(op, rewriter).add(op.clone(odd))
-            continue
-        halves = (half for operand in op.operands for half in (operand, odd.get(operand, operand)))
-        paired = Builder.before(op, rewriter).add(PairedOp(*halves, kind=kind))
-        low, high = (named(result, op.results[0].name_hint) for result in paired.results)
-        odd[low] = high
-        rewriter.replace(op, [], [low])
+        if op in small:
+            pairs.convert(op)
+        elif kind := _kind(op, wide):
+            pairs.join(op, kind)
+        else:
+            pairs.repeat(op)
 
 
-def _kind(op: Operation) -> str | None:
-    return _KINDS.get(op.name) if op.result_types == (f32,) else None
+def _kind(op: Operation, wide: bool) -> str | None:
+    if len(op.results) != 1 or not op.operands:
+        return None
+    source, type = op.operands[0].type, op.results[0].type
+    if isinstance(op, SaturateOp):
+        return "saturate" if type in (i8, *FP8_TYPES) else None
+    if isinstance(op, arith.TruncFOp):
+        return "round" if type in FP8_TYPES and source in (f16, bf16, f32) else None
+    if isinstance(op, arith.FPToSIOp):
+        return "truncate" if type == i8 and source in (f16, bf16, f32) else None
+    if isinstance(op, arith.ExtFOp):
+        return "widen" if source in FP8_TYPES else None
+    return (_HALF_KINDS if type in (f16, bf16) else _F32_KINDS if wide and type == f32 else {}).get(op.name)
+
+
+class _Pairs:
+    """The loop's ops become those of the even trip, and this adds the odd one's."""
+
+    def __init__(self, counter: SSAValue, first: Operation, site: Site) -> None:
+        self._rewriter, self._streamed, self._ranges = site.rewriter, site.block.streamed, Ranges(launch_of(first))
+        self._odd: dict[SSAValue, SSAValue] = {counter: (Builder.before(first, site.rewriter).wrap(counter) + 1).value}
+        """It lacks the values that both trips share."""
+        self._gaps = {counter: 1}
+        """For an integer, how much larger the odd trip's is, if that is a constant."""
+
+    def _both(self, value: SSAValue) -> Pair:
+        return value, self._odd.get(value, value)
+
+    def _replace(self, op: Operation, pair: Pair) -> None:
+        low, self._odd[pair[0]] = (named(half, op.results[0].name_hint) for half in pair)
+        self._rewriter.replace(op, [], [low])
+
+    def convert(self, op: Operation) -> None:
+        integers = SmallIntegers(Builder.before(op, self._rewriter), op.results[0].type, self._ranges, self._streamed)
+        if converts_small_integer(op, self._ranges, (values := self._both(op.operands[0]))[1]):
+            self._replace(op, integers.convert(values, isinstance(op, arith.UIToFPOp)))
+        else:
+            self.repeat(op)
+
+    def join(self, op: Operation, kind: str) -> None:
+        b, type = Builder.before(op, self._rewriter), op.results[0].type
+        halves = [half for operand in op.operands for half in self._both(operand)]
+        if kind in ("round", "truncate"):
+            halves = [_as_float(b, half, f32) for half in halves]
+        paired = b.add(PairedOp(*halves, kind=kind, type=f16 if kind == "widen" else type))
+        self._odd[paired.low] = paired.high
+        self._replace(op, (_as_float(b, paired.low, type), _as_float(b, paired.high, type)))
+
+    def repeat(self, op: Operation) -> None:
+        b = Builder.after(op, self._rewriter)
+        if (earlier := _before_round_trip(op)) is not None:
+            self._rewriter.replace(op, [], [earlier])
+        elif isinstance(op, WriteOp) and self._writes_converted_pair(op):
+            b.add(WritePairOp(*self._both(op.value), op.dest, op.offset))
+            self._rewriter.erase(op)
+        elif (gap := self._gap(op)) is not None:
+            if gap:
+                self._gaps[op.results[0]], self._odd[op.results[0]] = gap, (b.wrap(op.results[0]) + gap).value
+        elif not self._is_shared(op):
+            b.add(op.clone(self._odd))
+
+    def _writes_converted_pair(self, op: WriteOp) -> bool:
+        is_pair = isinstance(op.value.owner, PairedOp) and bytes_of(op.value.type) == 1
+        is_aligned = self._gaps.get(op.offset) == 1 and self._ranges[op.offset].divisor % 2 == 0
+        return is_pair and is_aligned and memory_of(op.dest) == "fragment"
+
+    def _is_shared(self, op: Operation) -> bool:
+        """Neither trip writes what the other reads, so equal reads give equal values."""
+        if not (is_arithmetic(op) or isinstance(op, ReadOp | scf.IfOp)) or any(each.writes for each in accesses(op)):
+            return False
+        return not any(value in self._odd for inner in op.walk() for value in inner.operands)
+
+    def _gap(self, op: Operation) -> int | None:
+        if not is_arithmetic(op) or not any(value in self._gaps for value in op.operands):
+            return None
+        if any(value in self._odd and value not in self._gaps for value in op.operands):
+            return None
+        ranges, result = self._ranges, op.results[0]
+        gap = None
+        if terms := summands(result, ranges):
+            gap = sum(factor * self._gaps.get(term, 0) for term, factor in terms)
+        elif (division := as_division(op)) and (dividend := ranges[op.operands[0]]).low >= 0:
+            step = self._gaps[op.operands[0]]
+            if 0 < step < math.gcd(dividend.divisor, division.divisor):
+                gap = step if division.is_remainder else 0
+        if not gap:
+            return gap
+        return gap if abs(gap) + max(-ranges[result].low, ranges[result].high) < _limit(result) else None
+
+
+def _before_round_trip(op: Operation) -> SSAValue | None:
+    """The half of a pair that `op` gives back, after it was widened."""
+    if not isinstance(op, arith.TruncFOp) or not isinstance(widened := op.input.owner, arith.ExtFOp):
+        return None
+    return widened.input if isinstance(widened.input.owner, PairedOp) and widened.input.type == op.result.type else None
+
+
+def _limit(value: SSAValue) -> int:
+    return 1 << ElementType.of(value.type).bits - 1
+
+
+def _as_float(b: Builder, value: SSAValue, type: Attribute) -> SSAValue:
+    """For a value that `type` holds exactly."""
+    return value if value.type == type else convert_as_copy(b, value, value.type, type)
 
 
 def _expose_products(body: Block, rewriter: PatternRewriter) -> None:

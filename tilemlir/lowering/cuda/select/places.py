@@ -68,6 +68,8 @@ class Block:
     ends_block: set[Operation] = field(default_factory=set)
     """The waits for wgmma that a basic block must end with."""
     written: set[SSAValue] = field(default_factory=set)
+    streamed: set[SSAValue] = field(default_factory=set)
+    """The shared tiles that only copy engines write. A thread may read all the 16 bytes around an element of these."""
     """The memrefs that the launch writes."""
     producers: int = 1
     """The threads of the producer role."""
