@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,9 +20,10 @@ from tests.runtime.programs import (
     two_steps_answer,
     two_steps_arguments,
 )
-from tests.support.end_to_end import assert_guards_intact, compiled, kernel_path, on_gpu
+from tests.support.end_to_end import assert_guards_intact, compiled, guarded, kernel_path, on_gpu
 from tilemlir.api.targeting import target_of_device
 from tilemlir.lowering.cuda.passes.lower import ConvertToNvgpu
+from tilemlir.runtime import fitting
 from tilemlir.runtime.cuda_driver import find_card, load_driver
 from tilemlir.runtime.plan import Launch
 from tilemlir.runtime.tensors import Tensor, framework_of
@@ -317,3 +319,24 @@ def test_with_no_gpu():
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
     assert done.stderr.splitlines()[-1].startswith("RuntimeError: no usable GPU")
+
+
+def test_odd_tensors_get_kernels_of_their_own(stub, cupy, monkeypatch):
+    """After a small call has loaded the general variant, and without taking over the aligned calls."""
+    monkeypatch.setattr(fitting, "_LEAST_READS", 1)
+    monkeypatch.setattr(fitting, "_LEAST_READ_BYTES", 60_000)
+    scratch = []
+
+    def empty(shape, dtype):
+        scratch.append(guarded(np.zeros(shape, dtype)))
+        return resident(stub, scratch[-1:], cupy.ndarray)[0]
+
+    cupy.empty, cupy.cuda.Device = empty, lambda ordinal: nullcontext()
+    kernel = tilemlir.compile(kernel_path("gemm_relu"), "sm_90a")
+    for sizes, launches in (((5, 7, 9), 1), ((128, 8, 259), 2), ((128, 8, 259), 2), ((8, 8, 8), 1)):
+        args, before = gemm_arguments(*sizes), len(stub.launches)
+        kernel(*resident(stub, args, cupy.ndarray))
+        np.testing.assert_array_equal(args[2], gemm_answer(*args))
+        assert len(stub.launches) - before == launches
+    assert [array.shape for array in scratch] == [(128, 320)] * 2
+    assert_guards_intact(scratch)

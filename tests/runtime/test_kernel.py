@@ -24,7 +24,7 @@ def test_the_public_names():
     members = [name for name in dir(two_steps("sm_90a")) if not name.startswith("_")]
     assert members == [
         *("as_torch_op", "cubin", "get_kernel_source", "get_profiler", "ir", "ptx", "remarks", "report", "simulate"),
-        *("source", "target", "with_source"),
+        *("source", "target", "variant_for", "with_source"),
     ]
 
 

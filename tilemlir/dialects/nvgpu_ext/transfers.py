@@ -164,7 +164,7 @@ class StmatrixOp(_StoreOp):
 
 @irdl_op_definition
 class CpAsyncOp(OrderedOp):
-    """Copies 16 bytes, or writes zeros if not `inside`."""
+    """Copies `bytes`, by default 16, or writes zeros if not `inside`. Bytes from `valid` on are zeros too."""
 
     name = "nvgpu_ext.cp_async"
     READS: ClassVar = ("source",)
@@ -175,6 +175,12 @@ class CpAsyncOp(OrderedOp):
     source = operand_def(MemRefType)
     source_offset = operand_def(IndexType)
     inside = operand_def(i1)
+    valid = opt_operand_def(i32)
+    bytes = fields.integer((4, 8, 16), optional=True)
+
+    @property
+    def size(self) -> int:
+        return self.bytes or 16
 
 
 class _TmaOp(OrderedOp):

@@ -130,7 +130,7 @@ class CudaRules:
             case nv.LdmatrixOp() | nv.StmatrixOp():
                 return self._shared(4 * (op.count if isinstance(op, nv.LdmatrixOp) else 4))
             case nv.CpAsyncOp():
-                return self._shared(16)
+                return self._shared(op.size)
             case nv.ShuffleOp():
                 return self._shared(4, self._figures["shared_latency_cycles"])
             case nv.MmaOp():
@@ -212,7 +212,7 @@ class CudaRules:
             case nv.CpAsyncOp():
                 make = self._access(op, op.source, CP_ASYNC)
                 return Site(
-                    lambda lanes, inside: make(16 * getattr(lanes.where(inside), "count", 0)),
+                    lambda lanes, inside: make(op.size * getattr(lanes.where(inside), "count", 0)),
                     [op.inside],
                     [op.source_offset],
                     early=True,

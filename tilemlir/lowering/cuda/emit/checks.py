@@ -167,7 +167,7 @@ def _check_places(op: nv.NvgpuOp, target: Target) -> None:
             size = math.prod(made.box) * bytes_of(element)
             _check_shared(op, op.tile, op.offset, size, max(8 * swizzle, 128), user, target)
         case nv.CpAsyncOp():
-            _check_shared(op, op.tile, op.offset, 16, 16, op.name, target)
+            _check_shared(op, op.tile, op.offset, op.size, op.size, op.name, target)
         case nv.LdmatrixOp() | nv.StmatrixOp() | nv.LoadVectorOp() | nv.StoreVectorOp():
             size = op.bytes if isinstance(op, nv.LoadVectorOp | nv.StoreVectorOp) else 16
             _check_shared(op, op.memory, op.offset, size, size, op.name, target)

@@ -139,7 +139,8 @@ class _Kernel(CPrinter):
         self._shared = self.names.fresh("shared")
         parameters = ",\n    ".join(map(self._parameter, kernel_parameters(launch)))
         blocks = marks.CLUSTER_SIZE.of(launch, 1)
-        bounds = f"__launch_bounds__({threads}, 1)" + (f" __cluster_dims__({blocks}, 1, 1)" if blocks > 1 else "")
+        bounds = f"__launch_bounds__({threads}, {marks.LEAST_BLOCKS.of(launch, 1)})"
+        bounds += f" __cluster_dims__({blocks}, 1, 1)" if blocks > 1 else ""
         with self.braces(f'extern "C" __global__ void {bounds} {name}(\n    {parameters})'):
             if tiles or len(ops_of(launch, nv.MbarriersOp)):
                 self.line(f"extern __shared__ __align__(1024) uint8_t {self._shared}[];")
@@ -313,7 +314,9 @@ class _Kernel(CPrinter):
                 self._copy(op, _transfer_helper(op), words, self._pointer(op.memory, op.offset))
             case nv.CpAsyncOp():
                 source = self._pointer(op.source, op.source_offset)
-                self._call("cp_async", self._pointer(op.tile, op.offset), source, self[op.inside])
+                helper = "cp_async" if op.size == 16 and op.valid is None else f"cp_async_{op.size}"
+                bounds = (self[bound] for bound in (op.inside, op.valid) if bound is not None)
+                self._call(helper, self._pointer(op.tile, op.offset), source, *bounds)
             case nv.TmaLoadOp() | nv.TmaStoreOp():
                 arguments = [self[op.map], self._pointer(op.tile, op.offset)]
                 if isinstance(op, nv.TmaLoadOp):
