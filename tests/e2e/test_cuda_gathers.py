@@ -125,3 +125,18 @@ def test_an_accumulator_is_stored_in_whole_vectors(dtype, transposed):
     args = [numbers(np.float16, 64, 16), numbers(dtype, 50, 48), 41]
     reads, writes = check(product, tilemlir.compile(product, "sm_90a"), args)
     assert writes == {16} and min(reads) >= 16
+
+
+def test_only_the_runs_that_a_mask_cuts_move_single_elements():
+    @T.prim_func
+    def window(X: T.Tensor((8, 128), "float16"), Y: T.Tensor((8, 128), "float16"), low: T.int32, high: T.int32):
+        with T.Kernel(1, threads=64):
+            for i, j in T.Parallel(8, 128):
+                if low <= j and j < high - i * 8:
+                    Y[i, j] += X[i, j] * 2
+
+    kernel = tilemlir.compile(window, "sm_90a")
+    assert not kernel.remarks
+    for low, high, widths in ((8, 96, {16}), (10, 77, {2, 16}), (10, 13, {2})):
+        args = [numbers(np.float16, 8, 128), numbers(np.float16, 8, 128, seed=1), low, high]
+        assert check(window, kernel, args) == [widths, widths]

@@ -17,7 +17,7 @@ from tilemlir.analysis.points import slice_offsets
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import blocks_of
 from tilemlir.dialects.tile import LoadOp, ParallelOp, StoreOp, bytes_of, constant_int, element_type_of, shape_of
-from tilemlir.dialects.tile.traits import enclosing_ops, is_arithmetic, terminator
+from tilemlir.dialects.tile.traits import enclosing_ops, is_arithmetic, ops_of, predicate_of, terminator
 from tilemlir.targets.description import GLOBAL
 
 VECTOR_BYTES, WORD_BYTES = 16, 4
@@ -29,11 +29,12 @@ RUN_SIDE = {"slt": 0, "sge": 0, "ult": 0, "uge": 0, "sgt": 1, "sle": 1, "ugt": 1
 
 
 def vector_widths(
-    parallel: ParallelOp, ranges: Ranges, most: int = VECTOR_BYTES, dim: int = -1
+    parallel: ParallelOp, ranges: Ranges, most: int = VECTOR_BYTES, dim: int = -1, *, uncut: bool = False
 ) -> dict[LoadOp | StoreOp, int]:
     """The elements, up to `most`, that each access could move at once if its memref or tile is aligned.
 
-    A vector is loaded by its run's first point and stored by the last.
+    A vector is loaded by its run's first point and stored by the last. `uncut` supposes that no comparison with a bound
+    changes within a run.
     """
     found: dict[LoadOp | StoreOp, int] = {}
     used = accesses(parallel)
@@ -41,17 +42,33 @@ def vector_widths(
         return found
     width = math.gcd(most, parallel.extents[dim], VECTOR_BYTES)
     while width > 1:
-        for op in _Runs(parallel, dim, ranges, width, used).contiguous:
+        for op in _Runs(parallel, dim, ranges, width, used, uncut).contiguous:
             if WORD_BYTES <= width * bytes_of(element_type_of(op.holder)) <= VECTOR_BYTES and _can_move(op, used):
                 found.setdefault(op, width)
         width //= 2
     return found
 
 
-def global_vector_widths(parallel: ParallelOp, ranges: Ranges, dim: int = -1) -> dict[LoadOp | StoreOp, int]:
-    """Those on memrefs that are known to be aligned."""
-    widths = vector_widths(parallel, ranges, dim=dim).items()
-    return {op: width for op, width in widths if memory_of(op.holder) == GLOBAL and ranges.is_regular(op.holder)}
+def global_vector_widths(
+    parallel: ParallelOp, ranges: Ranges, dim: int = -1, *, uncut: bool = False
+) -> dict[LoadOp | StoreOp, int]:
+    """Those on memrefs that are known to be aligned. One that stands in for a vector where a run is cut gets 1."""
+    widths = vector_widths(parallel, ranges, dim=dim, uncut=uncut).items()
+    found = {op: width for op, width in widths if memory_of(op.holder) == GLOBAL and ranges.is_regular(op.holder)}
+
+    def stands_in(op: LoadOp | StoreOp) -> bool:
+        alike = (other for other in found if type(other) is type(op) and other.holder is op.holder)
+        return op not in found and any(
+            other.location == op.location and _exclude_each_other(op, other) for other in alike
+        )
+
+    singles: list[LoadOp | StoreOp] = ops_of(parallel, LoadOp, StoreOp) if found else []
+    return found | dict.fromkeys(filter(stands_in, singles), 1)
+
+
+def cuts_of(parallel: ParallelOp, ranges: Ranges, width: int) -> list[SSAValue]:
+    """The comparisons of the last index with a bound that may lie within a run."""
+    return _Runs(parallel, -1, ranges, width, accesses(parallel), uncut=True).cuts
 
 
 def slice_columns(view: SSAValue, ranges: Ranges) -> int:
@@ -80,8 +97,11 @@ def _exclude_each_other(one: Operation, other: Operation) -> bool:
 class _Runs:
     """Sorts values by what they do along a run: stay the same, count up from a multiple of its width, or neither."""
 
-    def __init__(self, parallel: ParallelOp, dim: int, ranges: Ranges, width: int, used: list[Access]) -> None:
-        self._ranges, self._width = ranges, width
+    def __init__(
+        self, parallel: ParallelOp, dim: int, ranges: Ranges, width: int, used: list[Access], uncut: bool
+    ) -> None:
+        self._ranges, self._width, self._uncut = ranges, width, uncut
+        self.cuts: list[SSAValue] = []
         self._written = {access.root for access in used if access.writes}
         self._counting: set[SSAValue] = {parallel.indices[dim]}
         self._varying = set(self._counting)
@@ -116,8 +136,13 @@ class _Runs:
         if self._are_same(*op.operands):
             return True
         if isinstance(op, arith.CmpiOp):
-            side = RUN_SIDE.get(arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data])
-            return side is not None and self._is_run_and_multiple(op.operands[side], op.operands[1 - side])
+            if (side := RUN_SIDE.get(predicate_of(op))) is None:
+                return False
+            if self._is_run_and_multiple(op.operands[side], op.operands[1 - side]):
+                return True
+            if self._uncut and all(value in self._counting or self._are_same(value) for value in op.operands):
+                self.cuts.append(op.result)
+            return op.result in self.cuts
         return isinstance(op, _QUOTIENTS) and self._divides_whole_runs(op)
 
     def _counts(self, op: Operation) -> bool:

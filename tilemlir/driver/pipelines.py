@@ -24,6 +24,7 @@ _OVERLAPPING = ("tile-schedule", "tile-pipeline", "tile-plan-memory", "tile-inse
 _ORDER = {
     "cuda": (
         *_PLACING[:-2],
+        "tile-version-masks",
         "tile-isolate-loads",
         *_PLACING[-2:],
         "tile-infer-layout",

@@ -48,6 +48,7 @@ _HOMES = {
     "tile-insert-sync": "transforms.insert_sync:InsertSync",
     "tile-peel": "transforms.peel:Peel",
     "tile-partition": "transforms.partition:Partition",
+    "tile-version-masks": "lowering.cuda.passes.version_masks:VersionMasks",
     "tile-isolate-loads": "lowering.cuda.passes.isolate_loads:IsolateLoads",
     "tile-coalesce": "lowering.cuda.passes.coalesce:Coalesce",
     "tile-settle-accumulators": "lowering.cuda.passes.settle_accumulators:SettleAccumulators",

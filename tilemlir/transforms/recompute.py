@@ -63,9 +63,10 @@ class Recomputation:
         return runs
 
     def stored(self, tile: SSAValue, block: Block | None = None) -> SSAValue:
-        """The value of the one store to `tile` that each path through the body has."""
-        block = block or self._parallel.body.block
-        match [op for op in block.ops if any(access.root is tile for access in accesses(op))]:
+        """What the first op of the body that uses `tile` stores there, once on each path through it."""
+        ops = (block or self._parallel.body.block).ops
+        uses = [op for op in ops if any(access.root is tile for access in accesses(op))]
+        match uses if block else uses[:1]:
             case [StoreOp() as store]:
                 return self.value(store.value)
             case [scf.IfOp() as branch] if branch.false_region.blocks:

@@ -163,7 +163,9 @@ def _worth_vectors(
     is_main_work = not ops_of(launch, GemmOp) and (not copies or parallel.extents in (op.extents for op in copies))
     is_main_work |= bool(enclosing_loops(parallel)) and only_loads(parallel)
     ranges = Ranges(launch, (array.index for array in arrays))
-    moved = {access.holder for at in parallel.indices for access in global_vector_widths(parallel, ranges, at.index)}
+    last = parallel.indices[-1]
+    widths = (global_vector_widths(parallel, ranges, at.index, uncut=at is last) for at in parallel.indices)
+    moved = {access.holder for along in widths for access in along if last in dependencies(access.indices)}
     return {array for array in arrays if array in moved and (is_main_work or _has_static_rows(array))}
 
 

@@ -89,13 +89,12 @@ func.func @copies(%X: !m, %Y: !m) {
   return
 }
 
-// Two stages need no ring, only a second fragment.
+// Two stages need no ring, only a second fragment. The load after the last lies outside, and needs no guard.
 // CHECK-LABEL: @in_registers
 // CHECK: tile.copy %X[%c0, %c0] to %f_next
 // CHECK-NEXT: scf.for
 // CHECK-NEXT: tile.copy %f_next to %f
 // CHECK-NEXT: %[[NEXT:.*]] = arith.addi %k, %c64
-// CHECK: scf.if
 // CHECK-NEXT: tile.copy %X[%c0, %[[NEXT]]] to %f_next
 func.func @in_registers(%X: !m, %Y: !m) {
   %c0 = arith.constant 0 : index

@@ -60,7 +60,7 @@ func.func @refused(%X: !m, %Y: !m, %Z: !m, %W: !m, %n: index) {
       %next = arith.addi %j, %c1 : index
       %x = tile.load %X[%i, %next] : !m
       %y = tile.load %X[%j, %j] : !m
-      %inside = arith.cmpi slt, %j, %n : index
+      %inside = arith.cmpi ne, %j, %n : index
       scf.if %inside {
         tile.store %x, %Y[%i, %j] : !m
       }

@@ -18,7 +18,7 @@ from tilemlir.analysis.affine import linear_terms
 from tilemlir.analysis.memory import live_allocations, positions
 from tilemlir.analysis.points import blocked_layout
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.runs import WORD_BYTES, global_vector_widths
+from tilemlir.analysis.runs import WORD_BYTES, global_vector_widths, vector_widths
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import engine_of
 from tilemlir.diagnostics import name_of, remark
@@ -77,12 +77,14 @@ class _Parallel:
 
     def _widen(self, access: LoadOp | StoreOp, dim: int) -> Objection:
         op, size, is_last = self._op, bytes_of(element_type_of(access.holder)), dim == len(self._op.extents) - 1
-        width = global_vector_widths(op, self._ranges, dim).get(access, 1)
+        if (width := global_vector_widths(op, self._ranges, dim).get(access, 0)) == 1:
+            return None
+        width = width or 1
         if is_last and math.gcd(width, self._points.run) * size >= WORD_BYTES:
             return None
         if size >= WORD_BYTES and (width == 1 or self._lanes_along(dim) * size >= _SECTOR_BYTES):
             return None
-        if not self._ranges.is_regular(access.holder):
+        if width == 1 and access in vector_widths(op, self._ranges, dim=dim):
             return "its rows are not known to start and end on multiples of 16 bytes"
         if width == 1:
             return "its runs are not known to be aligned, or a branch or another access cuts them"

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from xdsl.dialects import arith, scf
+from xdsl.dialects import arith, memref, scf
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, memory_of, only_loads, point_dims, users
@@ -25,7 +25,7 @@ from tilemlir.analysis.points import covers, slice_offsets
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.runs import VECTOR_BYTES, global_vector_widths, slice_columns
 from tilemlir.analysis.scalars import control_operands, defining_ops, dependencies, used_by
-from tilemlir.analysis.structure import enclosing_loops, engine_of, statements, static_trips
+from tilemlir.analysis.structure import ancestor_in, enclosing_loops, engine_of, statements, static_trips
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.tile import (
     STAGES_HINT,
@@ -39,11 +39,12 @@ from tilemlir.dialects.tile import (
     StoreOp,
     buf_type,
     bytes_of,
+    constant_int,
     element_type_of,
     marks,
     shape_of,
 )
-from tilemlir.dialects.tile.traits import enclosing_ops, is_arithmetic, ops_of
+from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS, enclosing_ops, is_arithmetic, ops_of
 from tilemlir.ir.builder import Builder, Int, index
 from tilemlir.targets.description import GLOBAL, Direct, Objection, Target
 from tilemlir.transforms.base import LaunchPass
@@ -154,7 +155,8 @@ class _Isolation:
     def _split_gathers(self, parallel: ParallelOp) -> None:
         used = accesses(parallel)
         for tile in dict.fromkeys(access.root for access in used if access.writes):
-            stores = [access.op for access in used if access.root is tile]
+            uses = [access.op for access in used if access.root is tile]
+            stores = [op for op in uses if ancestor_in(parallel.body.block, uses[0]).is_ancestor(op)]
             if memory_of(tile) != "shared" or (dims := self._whole_rows(stores, parallel)) is None:
                 continue
             dest = next(access.view for access in used if access.root is tile)
@@ -217,8 +219,8 @@ class _Isolation:
         """Each vector of a memref that other work consumes comes through a hidden tile."""
         if _stages(parallel) < 2:
             return
-        for load in global_vector_widths(parallel, self._ranges):
-            if not isinstance(load, LoadOp):
+        for load, width in global_vector_widths(parallel, self._ranges).items():
+            if not isinstance(load, LoadOp) or width == 1:
                 continue
             branches = [op for op in enclosing_ops(load) if isinstance(op, scf.IfOp) and parallel.is_ancestor(op)]
             needed = dependencies([*load.indices, *(branch.cond for branch in branches)])
@@ -290,8 +292,23 @@ def _load_a_trip_ahead(copy: CopyOp, loop: scf.ForOp, ranges: Ranges) -> None:
     load(b, b.wrap(loop.lb), ranges.has_trips(loop))
     b = Builder.before(copy)
     b.add(CopyOp(hidden, copy.dest))
-    load(b, b.wrap(counter) + loop.step, is_sure=False)
+    load(
+        b,
+        b.wrap(counter) + loop.step,
+        _ends_outside(copy, loop) and not any(isinstance(op, INTEGER_DIVISIONS) for op in scalars),
+    )
     erase(copy)
+
+
+def _ends_outside(copy: CopyOp, loop: scf.ForOp) -> bool:
+    """Whether a trip after the last would load nothing, so that it needs no guard."""
+
+    def ends_at(dim: int) -> bool:
+        if isinstance(size := loop.ub.owner, memref.DimOp):
+            return size.source is copy.source and constant_int(size.index) == dim
+        return 0 <= shape_of(copy.source)[dim] <= (constant_int(loop.ub) or -1)
+
+    return any(offset is loop.body.block.args[0] and ends_at(dim) for dim, offset in enumerate(copy.offsets))
 
 
 def _stages(op: Operation) -> int:

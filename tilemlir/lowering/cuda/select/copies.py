@@ -155,6 +155,9 @@ class _Transfer:
         if singly and 1 < self._points.span <= _MOST_LOADS_IN_FLIGHT:
             self._load_all_then_store()
             return
+        if self._lands_in_place():
+            self._load_in_place()
+            return
         in_registers = "fragment" in (memory_of(op.source), memory_of(op.dest))
         unroll = in_registers or self._points.span <= _UNROLLED_ROUNDS * self._run
         runs = b.true if memory_of(op.dest) == "fragment" else site.leads(self._points)
@@ -171,6 +174,26 @@ class _Transfer:
             pair_trips(step, site)
             if stored is not None:
                 self._move_vectors(StoreVectorOp, 1, stored, point)
+
+    def _lands_in_place(self) -> bool:
+        op, element = self._op, element_type_of(self._op.dest)
+        if not op.is_load or memory_of(op.dest) != "fragment" or op.dest is not self._holders[1] or op.pad is not None:
+            return False
+        is_narrow = element == element_type_of(op.source) and bytes_of(element) < 4
+        is_even = self._site.block.ranges.is_regular(op.source) and not op.limits
+        return is_narrow and is_even and self._run > 1 and layout_of(op.dest) == self._points
+
+    def _load_in_place(self) -> None:
+        """The elements stay packed until they are used. Taking them apart would wait for the load at once."""
+        op, b, element = self._op, self._b, element_type_of(self._op.dest)
+        with self._site.each_point(self._points, shape_of(op.dest), step=self._run) as (register, point):
+            offset, inside = self._place(op.source, register, point)
+            if inside.known != 1:
+                with b.loop(self._run, "e", unroll=True) as step:
+                    b.add(WriteOp(b.constant(0, element), op.dest, (register + step).value))
+            with b.when(inside):
+                size, cache = self._run * bytes_of(element), cache_policy(op)
+                b.add(LoadVectorOp(op.source, offset.value, op.dest, register.value, bytes=size, cache=cache))
 
     def _load_all_then_store(self) -> None:
         """A store after each load would make the thread wait for memory once for each element."""
