@@ -166,3 +166,43 @@ def test_matrices_stored_transposed_load_back():
         y.view(np.int16)[:128].reshape(2, 8, 8), np.arange(128).reshape(2, 8, 8).swapaxes(1, 2)
     )
     assert list(stats.bank_conflicts.values()) == [2, 2]
+
+
+HALF_WRITTEN = """volatile float* v = s; if (t < 32) v[t] = t; __syncthreads();
+    const float idle = v[64 + t];
+    const float own = v[t];
+    """
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "v[200 + t] = own + idle; if (t < 32) y[t] = own;",
+        "v[200 + t] = sinf(idle); y[t] = x[t] < 32 ? own : 0;",
+        "y[t] = __uint_as_float(__float_as_uint(own) & -(x[t] < 32));",
+        "const float mirrored = __shfl_xor_sync(~0u, own, 31); if (t < 32) y[31 - t] = mirrored;",
+    ],
+)
+def test_an_unwritten_value_may_be_read_and_dropped(use):
+    y, stats, _ = staged(HALF_WRITTEN + use)
+    np.testing.assert_array_equal(y[:64], np.arange(64) * (np.arange(64) < 32))
+    assert stats.bytes_written in (128, 256)
+
+
+@pytest.mark.parametrize(
+    ("use", "decided"),
+    [
+        ("y[t] = 0 * own;", "what this stores: st.global at line 8"),
+        ("y[t] = fmaxf(own, 99);", "what this stores"),
+        ("y[t] = fminf(own, -99);", "what this stores"),
+        ("v[200 + t] = own; __syncthreads(); if (t == 0) atomicAdd(y, v[240]);", "what this stores"),
+        ("if (own > 0) y[t] = 0;", "the address of this access, or whether it is made: st.global"),
+        ("v[200 + t] = ((volatile float*)x)[__float_as_uint(own) & 7];", "the address of this access"),
+        ("y[t] = x[__float_as_int(own) * (t >= 32)];", "whether this happens: k: out-of-range read"),
+        ('if (t == 40) printf("%f", own);', "what the kernel prints"),
+    ],
+)
+def test_an_unwritten_value_that_matters_is_reported_with_its_read(use, decided):
+    report = rf"unwritten memory in tile stage \(shared, byte 128\).*\n.*thread 32.*own = v\[t\];\n.*decides {decided}"
+    with pytest.raises(SimulationError, match=report):
+        staged(HALF_WRITTEN + use)

@@ -31,6 +31,8 @@ class Checker:
         self._sites = [Site(0, "")]
         self._era_starts = [0]
         self._era_names: list[tuple[Sequence[str], Sequence[Sequence[str]]]] = [(("",), ())]
+        self.observer: Callable[[Memory, Region, int | Indices, Site], None] | None = None
+        """Is told of every access."""
         self._put_off: list[Callable[[], None]] | None = None
 
     def clock(self) -> Clock:
@@ -152,6 +154,8 @@ class Memory:
         self.checker, self.kind, self.title, self.extent = checker, kind, title, extent
         self._shadow, self._origin = shadow, origin
         self._created = checker.now
+        self.on_unwritten: Callable[[Indices, Site, list[str]], None] | None = None
+        """If set, it is given the unwritten bytes of a read and the lines of the report, and the read goes ahead."""
 
     def read(self, region: Region, actor: Actor, site: Site) -> None:
         self._access(READ, region, actor, site)
@@ -182,6 +186,8 @@ class Memory:
 
     def check_range(self, kind: str, region: Region, agent: int | Indices, site: Site) -> None:
         """Report a region that leaves the memory. Every access does this first."""
+        if self.checker.observer:
+            self.checker.observer(self, region, agent, site)
         piece = self.extent.first_outside(region)
         if piece is None:
             return
@@ -210,14 +216,24 @@ class Memory:
     def _check(
         self, kind: str, region: Region, actor: Actor, time: int, floor: int, values: NDArray[Any] | None
     ) -> None:
-        if conflict := self._shadow.access(kind, region, self._origin, actor, time, floor, values):
+        access = partial(self._shadow.access, kind, region, self._origin, actor, time, floor, values)
+        conflict = access()
+        if conflict and not conflict.earlier_time:
+            place, checker = self.describe(conflict.offset - self._origin), self.checker
+            report = [
+                f"read of unwritten memory in {place}: no write is ordered before it",
+                f"{kind} by {checker.event(conflict.agent, time)}",
+            ]
+            if not self.on_unwritten:
+                checker.fail(*report)
+            self.on_unwritten(self._shadow.unwritten(region, self._origin), checker._sites[time], report)
+            conflict = access(may_be_unwritten=True)
+        if conflict:
             self._report(kind, conflict, time, actor)
 
     def _report(self, kind: str, conflict: Conflict, time: int, actor: Actor) -> NoReturn:
         checker, place = self.checker, self.describe(conflict.offset - self._origin)
         later = f"{kind} by {checker.event(conflict.agent, time)}"
-        if not conflict.earlier_time:
-            checker.fail(f"read of unwritten memory in {place}: no write is ordered before it", later)
         earlier = f"{conflict.earlier_kind} by {checker.event(conflict.earlier_agent, conflict.earlier_time)}"
         details = [earlier, later]
         if actor.explain and (cause := actor.explain(conflict.earlier_agent & WITHIN_COPY, conflict.earlier_time)):

@@ -118,6 +118,7 @@ class Shadow:
         time: int,
         floor: int,
         values: NDArray[Any] | None = None,
+        may_be_unwritten: bool = False,
     ) -> Conflict | None:
         """Record an access. Accesses up to the time `floor` are unordered with it, whatever its clock says."""
         if self._early_reads is not None:
@@ -130,7 +131,7 @@ class Shadow:
         cells, own = self._cells(region, origin), _column(actor.agent)
         written = self._time.take(cells)
         oldest = int(written.min())
-        if oldest == 0 and self._must_be_written and kind != WRITE:
+        if oldest == 0 and self._must_be_written and kind != WRITE and not may_be_unwritten:
             return Conflict(_pick(cells, written == 0) << self._shift, _pick(own, written == 0), WRITE, 0, 0)
         if (oldest or written.any()) and (conflict := self._against_writes(cells, own, written, actor, floor)):
             return conflict
@@ -146,6 +147,11 @@ class Shadow:
             return None
         self._time[cells], self._agent[cells] = time, own
         return self._against_itself(cells, own, time, values) if isinstance(own, np.ndarray) else None
+
+    def unwritten(self, region: Region, origin: int) -> Indices:
+        """The offsets of the unwritten bytes in `region`."""
+        cells = self._cells(region, origin)
+        return ((cells[self._time[cells] == 0, None] << self._shift) + np.arange(1 << self._shift)).ravel() - origin
 
     def forget(self, region: Region, origin: int) -> None:
         cells = self._cells(region, origin)

@@ -70,7 +70,7 @@ def store(machine: Machine, access: Access, group: Group, addresses: Row, values
     for which, data, slots, is_global in locate(machine, access, group, addresses, units):
         cells = data.view(units.dtype)
         if is_global:
-            machine.journal.keep(cells, slots)
+            machine.journal.keep(cells, slots, access.site)
         cells[slots] = units.ravel() if which is None else units[which]
 
 

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
-from tilemlir.sim.checker import Checker
+from tilemlir.sim.checker import Checker, Site
+from tilemlir.sim.checker.clocks import Indices
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.ptx.cluster_barrier import ClusterBarrier
+from tilemlir.sim.ptx.junk import Trial, UnwrittenReadError
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.program import Program
 from tilemlir.sim.ptx.shared import AccessPatterns
-from tilemlir.sim.ptx.spaces import Journal, Spaces
+from tilemlir.sim.ptx.spaces import Bytes, Journal, Spaces
 from tilemlir.sim.ptx.stats import Stats
 
 _FRUITLESS_POLLS = 4
@@ -35,8 +37,17 @@ class Cluster:
         self.launch, self.size, self.copies = launch, len(programs), copies
         self.stats, self.journal = Stats(), Journal()
         self.gives_way = False
+        self.trial: Trial | None = None
         self.blocks = [Machine(self, program, name) for program, name in zip(programs, names, strict=True)]
         self.barrier = ClusterBarrier(self.blocks)
+
+    def junk(self, offsets: Indices, site: Site, report: list[str]) -> Bytes:
+        """What a read finds in unwritten bytes."""
+        if self.trial:
+            return self.trial.junk(offsets, site, report)
+        if self.blocks[0].flags:  # Other blocks may have seen its stores, so it cannot run again.
+            self.launch.checker.fail(*report)
+        raise UnwrittenReadError
 
     def run(self, may_pause: bool = False) -> bool:
         """Whether the cluster has ended. If it is stuck and `may_pause`, it can be woken and run again."""

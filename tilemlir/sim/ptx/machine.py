@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 import numpy as np
 
 from tilemlir.sim.checker import Site
+from tilemlir.sim.checker.clocks import Indices
 from tilemlir.sim.ptx.accumulators import Warpgroup
 from tilemlir.sim.ptx.barriers import NamedBarriers
 from tilemlir.sim.ptx.flags import Flags
@@ -43,6 +44,7 @@ class Machine:
         self.journal = cluster.journal
         self.order = Ordering(self.checker, threads, self.rank, cluster.size)
         self.shared = SharedMemory(self.checker, launch.shared, blocks, f"shared memory of {name}" * self.clustered)
+        self.shared.memory.on_unwritten = self._fill_with_junk
         self.tmem = TensorMemory(self, launch.wait_before_use, launch.require_fences)
         self.peers = Peers(self)
         self.flags: Flags | None = None
@@ -66,6 +68,9 @@ class Machine:
         self.polling: set[int] = set()
         """The basic blocks whose parked threads may instead be told that their wait failed."""
         self.timed_out: set[int] = set()
+
+    def _fill_with_junk(self, offsets: Indices, site: Site, report: list[str]) -> None:
+        self.shared.data[:, offsets] = self.cluster.junk(offsets, site, report)
 
     @property
     def can_run(self) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilemlir.sim.checker import Checker, Memory
+from tilemlir.sim.checker import Checker, Memory, Site
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.ptx.linker import STATIC_START, Kernel
 from tilemlir.sim.ptx.operands import literal
@@ -29,6 +29,7 @@ UNITS = {width: np.dtype(name) for width, name in {1: "u1", 2: "u2", 4: "u4", 8:
 """For each width, the type that NumPy moves fastest."""
 LISTED_READS = 1 << 21
 """How many reads of an array are kept for the checker before it is taken to be an input that nothing writes."""
+STATICS = "the module's variables"
 _MAP_MARK = b"tensrmap"
 
 
@@ -45,13 +46,17 @@ class Journal:
     """What a wave has overwritten in global memory."""
 
     def __init__(self) -> None:
-        self._entries: list[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]] = []
+        self._entries: list[tuple[NDArray[Any], NDArray[Any], NDArray[Any], Site]] = []
 
-    def keep(self, cells: NDArray[Any], slots: NDArray[Any]) -> None:
-        self._entries.append((cells, slots, cells[slots]))
+    def keep(self, cells: NDArray[Any], slots: NDArray[Any], site: Site) -> None:
+        self._entries.append((cells, slots, cells[slots], site))
+
+    def stored(self) -> list[tuple[NDArray[Any], NDArray[Any], bytes, Site]]:
+        """What is there instead."""
+        return [(cells, slots, cells[slots].tobytes(), site) for cells, slots, _, site in self._entries]
 
     def undo(self) -> None:
-        for cells, slots, old in reversed(self._entries):
+        for cells, slots, old, _ in reversed(self._entries):
             cells[slots] = old
 
 
@@ -98,7 +103,7 @@ class Spaces:
             elif symbol.space == "global":
                 _initialise(statics, symbol.address - STATIC_START, variable)
         self._arrays: list[NDArray[Any]] = [statics]
-        titles, segments = ["the module's variables"], {}
+        titles, segments = [STATICS], {}
         for index, param in enumerate(params):
             array = param.array if isinstance(param, TensorMap) else param
             if isinstance(array, np.ndarray):

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilemlir.sim.checker import Actor, Checker, Clock, Extent, Memory, Region, Site, span, strided
+from tilemlir.sim.checker.clocks import Indices
 from tilemlir.sim.checker.shadow import Shadow
 from tilemlir.sim.labels import TileLabel
 from tilemlir.sim.ptx.groups import Group
@@ -89,7 +90,13 @@ class TensorMemory:
 
     @cached_property
     def memory(self) -> _Checked:
-        return _Checked(self.machine.checker, self.allocations)
+        memory = _Checked(self.machine.checker, self.allocations)
+        memory.on_unwritten = self._fill_with_junk
+        return memory
+
+    def _fill_with_junk(self, offsets: Indices, site: Site, report: list[str]) -> None:
+        junk = self.machine.cluster.junk((4 * offsets[:, None] + np.arange(4)).ravel(), site, report)
+        self.words[:, offsets % LANES, offsets // LANES] = junk.view(np.uint32)
 
     def allocate(self, columns: int, warp: Group, site: Site) -> int | None:
         """The first column, or None while there is no room."""

@@ -16,6 +16,7 @@ from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.progress import Progress
 from tilemlir.sim.ptx.cluster import Cluster, Launch
 from tilemlir.sim.ptx.groups import DivergenceError, Ids
+from tilemlir.sim.ptx.junk import Trial, UnwrittenReadError, run_with_junk
 from tilemlir.sim.ptx.program import Program
 from tilemlir.sim.ptx.stats import Stats
 
@@ -56,16 +57,36 @@ class Grid:
     def _try(self, wave: Ids) -> list[Ids]:
         """Run the wave, or else undo it and give its parts."""
         checker, cluster = self.launch.checker, self.start(wave)
-        checker.put_off_global_checks()
+
+        def run_again(trial: Trial) -> Trial:
+            nonlocal cluster
+            cluster.journal.undo()
+            cluster = self.start(wave)
+            cluster.trial, checker.observer = trial, trial.observe
+            try:
+                cluster.run()
+            except SimulationError as error:
+                if len(wave) > 1:
+                    raise
+                trial.error = error
+            finally:
+                checker.observer = None
+            trial.stored, trial.printed = cluster.journal.stored(), cluster.stats.printed
+            return trial
+
         try:
-            cluster.run()
+            try:
+                cluster.run()
+            except UnwrittenReadError:
+                if report := run_with_junk(run_again, checker.where):
+                    checker.fail(*report)
         except DivergenceError as divergence:
             keys = [key.tobytes() for key in divergence.keys]
-        except SimulationError:
+        except SimulationError as error:
             if len(wave) == 1:
                 self.stats.add(cluster.stats)
                 checker.catch_up()
-                raise
+                raise error from None
             keys = wave.tolist()
         else:
             checker.catch_up()
@@ -80,6 +101,7 @@ class Grid:
     def start(self, wave: Ids) -> Cluster:
         names = self.place(wave)
         self.launch.checker.isolate(*names[0], copies=names[1:])
+        self.launch.checker.put_off_global_checks()
         return Cluster(self.launch, self.programs, names[0], len(wave))
 
     def place(self, wave: Ids) -> list[tuple[str, ...]]:

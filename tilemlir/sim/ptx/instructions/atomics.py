@@ -91,7 +91,7 @@ def _atomic(decoder: Decoder) -> Step:
                 np.ones(old.shape[:2], np.bool_) if which is None else which,
             )
             if is_global:
-                machine.journal.keep(cells, slots)
+                machine.journal.keep(cells, slots, access.site)
             # Only global memory flushes single-precision subnormals.
             flushes = is_global and dtype == np.float32
             old[threads] = _apply(update, cells, slots, [value[threads] for value in values], flushes)

@@ -200,7 +200,7 @@ def _store(
         rows = transfer.check(machine, kind, part, thread, actor, site)
         box = machine.shared.chunks.take(chunks, 1).view(transfer.dtype).reshape(-1, *transfer.box)
         values = np.ascontiguousarray(box[part.in_boxes]).reshape(len(part.blocks), -1)
-        machine.journal.keep(rows, starts)
+        machine.journal.keep(rows, starts, site)
         if not update:
             rows[starts] = values.view(rows.dtype).ravel()
             continue
