@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import f32, f64, i8, i32
 from xdsl.ir import Attribute, SSAValue
 
 from tilemlir.analysis.accesses import memory_of, root_of
-from tilemlir.analysis.copies import runs_along_rows
+from tilemlir.analysis.copies import piece_bytes, runs_along_rows
 from tilemlir.analysis.points import slice_offsets
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.nvgpu_ext import (
@@ -68,11 +68,29 @@ def issue_cp_async(op: CopyOp, points: Layout, site: Site) -> None:
     window = Window(site, op, frozenset(marks.IN_BOUNDS.of(op)))
     if cache_policy(op):  # with ptxas 13.0, some such kernels stop an H100 with an illegal instruction
         remark(op, f"the hint cache = {op.cache} is ignored, since ptxas miscompiles cp.async with an L2 policy")
-    step = _VECTOR_BYTES // bytes_of(element_type_of(op.dest))
+    size, piece = bytes_of(element_type_of(op.dest)), _piece_bytes(op, site)
+    step, narrow = piece // size, piece if piece < _VECTOR_BYTES else None
     with site.b.when(site.leads(points)), site.each_point(points, shape_of(op.dest), step=step) as (_, point):
         offset, inside = site.shared_offset(op.dest, point), window.inside(point)
         source = op.source, window.offset(point).value
-        site.b.add(CpAsyncOp(root_of(op.dest), offset.value, *source, inside.value))
+        left = window.left_in_row(point) if _may_straddle(op, step, site) else None
+        valid = () if left is None else ((left.max(0).min(step) * size).value,)
+        site.b.add(CpAsyncOp(root_of(op.dest), offset.value, *source, inside.value, *valid, bytes=narrow))
+
+
+def _piece_bytes(op: CopyOp, site: Site) -> int:
+    assert op.memref is not None
+    piece = piece_bytes(op.memref, site.block.ranges, _VECTOR_BYTES)
+    if 4 <= site.block.ranges.ragged_alignment(op.memref) < _VECTOR_BYTES:
+        remark(op, f"this copy moves at most {piece} bytes at a time, since the memref's rows are aligned no further")
+    return piece
+
+
+def _may_straddle(op: CopyOp, step: int, site: Site) -> bool:
+    """Whether a row of the memref may end within an aligned piece of `step` elements."""
+    assert op.memref is not None
+    ranges = site.block.ranges
+    return not ranges.is_regular(op.memref) and ranges.size(op.memref, -1).divisor % step != 0
 
 
 @lowers(CopyOp)
@@ -142,8 +160,9 @@ class _Transfer:
         op, ranges, size = self._op, self._site.block.ranges, bytes_of(element_type_of(view))
         if memory_of(view) == "shared":
             most = math.gcd(most, shared_run(view, self._site))
-        elif memory_of(view) == GLOBAL and ranges.is_regular(view) and runs_along_rows(op) and not op.add:
-            most = math.gcd(most, *(ranges[bound].divisor for bound in (op.offsets[-1], *op.limits[-1:])))
+        elif memory_of(view) == GLOBAL and runs_along_rows(op) and not op.add:
+            bounds = (ranges[bound].divisor for bound in (op.offsets[-1], *op.limits[-1:]))
+            most = math.gcd(most, _piece_bytes(op, self._site) // size, *bounds)
         else:
             return 1
         width = min(most, _VECTOR_BYTES // size)
@@ -223,13 +242,25 @@ class _Transfer:
     def _move_vectors(
         self, op_type: type[LoadVectorOp | StoreVectorOp], side: int, held: SSAValue, point: list[Coordinate]
     ) -> None:
-        view, width = self._op.operands[side], self._widths[side]
-        with self._b.loop(self._run, "v", step=width, unroll=True) as first:
+        b, view, width = self._b, self._op.operands[side], self._widths[side]
+        with b.loop(self._run, "v", step=width, unroll=True) as first:
             offset, inside = self._place(view, first, self._moved(point, first))
-            with self._b.when(inside):
+            ragged = self._window if memory_of(view) == GLOBAL and _may_straddle(self._op, width, self._site) else None
+            if ragged and (left := ragged.left_in_row(self._moved(point, first))) is not None:
+                with b.when(inside & (left < width)), b.loop(width - 1, "e", unroll=True) as step:
+                    self._move_element(side, held, first + step, point)
+                inside &= left >= width
+            with b.when(inside):
                 size = width * bytes_of(element_type_of(view))
                 cache = cache_policy(self._op) if memory_of(view) == GLOBAL else None
-                self._b.add(op_type(self._holders[side], offset.value, held, first.value, bytes=size, cache=cache))
+                b.add(op_type(self._holders[side], offset.value, held, first.value, bytes=size, cache=cache))
+
+    def _move_element(self, side: int, held: SSAValue, at: Int, point: list[Coordinate]) -> None:
+        """Between the memref and a run's registers."""
+        offset, inside = self._place(self._op.operands[side], at, self._moved(point, at))
+        source, dest = [(self._holders[side], offset.value), (held, at.value)][:: -1 if side else 1]
+        with self._b.when(inside):
+            self._b.add(WriteOp(self._b.result(ReadOp(*source, result=element_type_of(held))), *dest))
 
     def _load_vectors(self, point: list[Coordinate]) -> SSAValue:
         element = element_type_of(self._op.source)
