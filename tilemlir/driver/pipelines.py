@@ -31,6 +31,7 @@ _ORDER = {
         "tile-coalesce",
         "tile-settle-accumulators",
         "tile-split-reductions",
+        "tile-overlap-gemms",
         *_OVERLAPPING,
         "tile-lower-to-nvgpu",
     ),

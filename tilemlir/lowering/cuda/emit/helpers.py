@@ -351,13 +351,15 @@ TL_DEVICE int64_t descriptor(const void* start) {
 }""",
     "pin": """\
 // No instruction: it keeps the compiler from moving uses of these registers across a wgmma's fence or wait.
+// Since it takes them as floats, it also keeps narrow elements from getting a register each.
 template <class T, int N> TL_DEVICE void pin(T (&fragment)[N]) {
 #pragma unroll
-  for (int i = 0; i < int(sizeof(fragment) / 4); ++i) asm volatile("" : "+r"(tl::words(fragment)[i]) : : "memory");
+  for (int i = 0; i < int(sizeof(fragment) / 4); ++i)
+    asm volatile("" : "+f"(reinterpret_cast<float*>(fragment)[i]) : : "memory");
 }
-template <int N> TL_DEVICE void pin(float (&fragment)[N]) {
+template <int N> TL_DEVICE void pin(int32_t (&fragment)[N]) {
 #pragma unroll
-  for (int i = 0; i < N; ++i) asm volatile("" : "+f"(fragment[i]) : : "memory");
+  for (int i = 0; i < N; ++i) asm volatile("" : "+r"(fragment[i]) : : "memory");
 }""",
     "warp_id": "// The shuffle tells ptxas that all lanes agree, so what follows from it stays in uniform registers.\n"
     "TL_DEVICE int32_t warp_id() { return __shfl_sync(~0u, int32_t(threadIdx.x / 32), 0); }",

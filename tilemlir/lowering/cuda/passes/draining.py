@@ -16,10 +16,11 @@ import math
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation
 
-from tilemlir.analysis.accesses import accesses, memory_of, users
+from tilemlir.analysis.accesses import Access, accesses, memory_of, users
 from tilemlir.analysis.loops import Loop, body_of
+from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import blocks_of, engine_of, launch_of, owner_of
-from tilemlir.dialects.tile import FillOp, GemmOp, LaunchOp, marks
+from tilemlir.dialects.tile import FillOp, GemmOp, LaunchOp, ParallelOp, marks
 from tilemlir.dialects.tile.sync import AwaitOp, CommitOp, RoleOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
@@ -81,7 +82,20 @@ def _walk(block: Block, multiplying: bool) -> float:
 def _may_diverge(op: Operation) -> bool:
     """Threads that reach memory themselves test bounds, and take turns to write."""
     ops = (inner for inner in op.walk() if engine_of(inner) == "threads" and not isinstance(inner, GemmOp))
-    return any(memory_of(access.view) != "fragment" for inner in ops for access in accesses(inner))
+    return any(
+        memory_of(access.view) != "fragment" and not _is_plain_read(access, inner)
+        for inner in ops
+        for access in accesses(inner)
+    )
+
+
+def _is_plain_read(access: Access, op: Operation) -> bool:
+    """Whether every thread makes it, with no test of its own."""
+    points = marks.POINTS.of(op)
+    if access.writes or not isinstance(op, ParallelOp) or points is None or points.padded_shape != op.extents:
+        return False
+    is_uniform = not dependencies(access.op.operands) & set(op.indices)
+    return access.op.parent is op.body.block and (memory_of(access.view) == "shared" or is_uniform)
 
 
 def _gemms(op: Operation) -> list[GemmOp]:

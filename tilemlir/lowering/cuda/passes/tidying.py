@@ -14,14 +14,17 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.accesses import memory_of
+from tilemlir.analysis.loops import body_of
+from tilemlir.analysis.structure import enclosing_loops
 from tilemlir.analysis.unrolling import is_known_when_unrolled
-from tilemlir.dialects.nvgpu_ext import ElectOp, LoadVectorOp
-from tilemlir.dialects.tile import LaunchOp, bytes_of, constant_int, element_type_of
-from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS, is_arithmetic, ops_of, predicate_of
+from tilemlir.dialects.nvgpu_ext import ElectOp, LoadVectorOp, PinOp
+from tilemlir.dialects.tile import AllocOp, LaunchOp, bytes_of, constant_int, element_type_of, marks
+from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS, TileAccess, is_arithmetic, ops_of, predicate_of
 from tilemlir.ir.builder import NO_WRAP, Builder, Int, index
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.rewriting import apply_to, before_end, inline_body
+from tilemlir.transforms.views import allocs
 
 _OPPOSITES = {"eq": "ne", "slt": "sge", "sle": "sgt", "ult": "uge", "ule": "ugt"}
 _OPPOSITES |= {other: one for one, other in _OPPOSITES.items()}
@@ -38,6 +41,7 @@ class TidyKernel(LaunchPass):
         apply_to(ops_of(launch, arith.MuliOp, arith.ShRSIOp, arith.XOrIOp), FoldConstants())
         apply_to(ops_of(launch, scf.IfOp), JoinBranches())
         apply_to(ops_of(launch, LoadVectorOp), PredicateLoad())
+        apply_to(allocs(launch), KeepPacked())
 
 
 class FoldConstants(RewritePattern):
@@ -96,6 +100,20 @@ class PredicateLoad(RewritePattern):
             load.operands = [*load.operands, branch.cond]
             inline_body(rewriter, branch.true_region.block, InsertPoint.before(branch))
             rewriter.erase(branch)
+
+
+class KeepPacked(RewritePattern):
+    """Narrow elements that a loop carries would each be carried alone, and be packed again on every trip."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, alloc: AllocOp, rewriter: PatternRewriter) -> None:
+        tile, uses = alloc.result, [use.operation for use in alloc.result.uses]
+        if memory_of(tile) != "fragment" or tile.type.element_bytes >= 4 or any(isinstance(op, PinOp) for op in uses):
+            return
+        writers = (op for op in uses if isinstance(op, TileAccess) and tile in op.writes)
+        loops = (loop for op in writers for loop in enclosing_loops(op) if not loop.is_ancestor(alloc))
+        for loop in dict.fromkeys(loop for loop in loops if not marks.UNROLL.is_on(loop)):
+            Builder.at_start(body_of(loop), loop, rewriter).add(PinOp(tile))
 
 
 class JoinBranches(RewritePattern):

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 
 from xdsl.dialects.builtin import f32
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from tilemlir.analysis.structure import block_of, owner_of
 from tilemlir.dialects.nvgpu_ext import ReadOp, WarpReduceOp, WriteOp
 from tilemlir.dialects.tile import CopyOp, LoadOp, ReduceOp, StoreOp, element_type_of, shape_of
 from tilemlir.dialects.tile.elements import accumulator_type
 from tilemlir.dialects.tile.layout import Layout, layout_of
-from tilemlir.ir.builder import Int, named
+from tilemlir.ir.builder import Builder, Int, is_float, named
 from tilemlir.lowering.cuda.select.copies import convert
 from tilemlir.lowering.cuda.select.pairing import FEWEST_PAIRED, has_pairs, pair_trips
 from tilemlir.lowering.cuda.select.places import Site
@@ -39,12 +39,19 @@ def split_reduce(op: ReduceOp, steps: Steps) -> None:
         with b.parallel(shape) as point:
 
             def step(warp: Int, so_far: SSAValue) -> SSAValue:
-                return combine(b, op.kind, wide, so_far, b.result(LoadOp(gathered, [*point, warp.value])))
+                value = b.result(LoadOp(gathered, [*point, warp.value]))
+                return _step(b, op.kind, wide, so_far, value, warp.eq(0))
 
             store = b.add(StoreOp(b.fold(count, "w", identity(b, op.kind, wide), step), result, point))
         steps.place(owner_of(block_of(store)), kept)
     if not direct:
         steps.add(CopyOp(result, op.dest), kept)
+
+
+def _step(b: Builder, kind: str, wide: Attribute, so_far: SSAValue, value: SSAValue, is_first: Int) -> SSAValue:
+    """NVIDIA's compiler folds away every identity but the NaN of `max` and `min`."""
+    combined = combine(b, kind, wide, so_far, value)
+    return b.select(is_first, value, combined) if kind != "add" and is_float(wide) else combined
 
 
 @lowers(WarpReduceOp)
@@ -66,8 +73,8 @@ def lower_warp_reduce(op: WarpReduceOp, site: Site) -> None:
         b.add(WriteOp(identity(b, kind, wide), partial, register.value))
     with site.each_point(source, shape_of(op.source)) as (register, _):
         at = site.register_of(op.dest, source, kept, register) * ways + register % ways
-        value = read(op.source, register)
-        b.add(WriteOp(combine(b, kind, wide, read(partial, at), value), partial, at.value))
+        value, is_first = read(op.source, register), site.register_part(source, axis, register).eq(0)
+        b.add(WriteOp(_step(b, kind, wide, read(partial, at), value, is_first), partial, at.value))
     if ways == 2:
         pair_trips(register, site)
     with b.loop(results, "r", unroll=True) as register:
