@@ -12,8 +12,8 @@ from tilemlir.analysis.points import blocked_layout
 from tilemlir.dialects.tile import BufType
 from tilemlir.dialects.tile.layout import Layout, Mode
 from tilemlir.targets import find_target
-from tilemlir.targets.description import Usage
-from tilemlir.targets.nvidia_layouts import accumulator_layout
+from tilemlir.targets.description import GemmFacts, Usage
+from tilemlir.targets.nvidia_layouts import mma_grids, tcgen05_grids, wgmma_grids
 
 SIZES = (1, 2, 3, 5, 8, 12, 16, 24, 32, 40, 64, 96, 229)
 
@@ -47,8 +47,11 @@ def fragments():
     for _ in range(200):
         shape, workers = random_shape(rng), rng.choice((32, 64, 128, 384, 1024))
         yield blocked_layout(shape, workers, rng.choice((1, 4, 8, 16))), shape, workers
-    for m, n, workers, whole_rows in itertools.product((16, 48, 128), (8, 24, 64), (32, 128, 384), (False, True)):
-        yield accumulator_layout(m, n, workers, frozenset(["threads"]), whole_rows), (m, n), workers
+    for m, n, workers in itertools.product((16, 48, 128), (8, 24, 64), (32, 128, 256, 384)):
+        gemm = GemmFacts(m, n, 16, f16, f16, False, True, False, m * n, m)
+        on_tensor_memory = tcgen05_grids(gemm, workers) if (m % 64, n % 16) == (0, 0) else []
+        for layout in (*mma_grids(gemm, workers)[:2], *wgmma_grids(gemm, workers), *on_tensor_memory):
+            yield layout, (m, n), workers
 
 
 def test_a_worked_example():

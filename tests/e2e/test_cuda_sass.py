@@ -99,7 +99,7 @@ def test_attention_does_not_spill_on_ampere(path, target):
 
 
 def test_a_spill_has_its_remark():
-    text = kernel_path("gemm_relu").read_text().replace("  }\n  return", "  } {threads = 128}\n  return")
+    text = kernel_path("gemm_relu").read_text().replace("128x", "256x").replace("(128, 256)", "(256, 256)")
     kernel = tilemlir.compile(text, "sm_80")
     (remark,) = spill_remarks(kernel)
     assert re.search(r"needs about 3\d\d and has 255 \(%acc takes 256", remark.message) and remark.line == 19

@@ -10,6 +10,7 @@ from tilemlir.diagnostics import CompileError
 from tilemlir.driver import libnvrtc
 from tilemlir.driver.nvrtc import compile_source
 from tilemlir.lowering.cuda.passes import finishing
+from tilemlir.transforms import schedule
 
 
 def two_gemms(rows, keys, width):
@@ -71,7 +72,8 @@ def refuse(monkeypatch):
     compile_source.cache_clear()
 
 
-def test_a_kernel_without_registers_for_overlap_keeps_wgmma():
+def test_a_kernel_without_registers_for_overlap_keeps_wgmma(monkeypatch):
+    monkeypatch.setattr(schedule, "peak_registers", lambda launch: 0)  # the estimate would foresee this one
     kernel = two_gemms(128, 128, 256)
     assert says(kernel, "do not overlap their gemms, since ptxas")
     sass = disassemble(kernel.source, "sm_90a")

@@ -59,7 +59,7 @@ def _steering(gemm: GemmOp) -> list[SSAValue]:
 
 
 def best_unit(facts: GemmFacts, target: Target) -> MatrixUnit | None:
-    return next((unit for unit in target.matrix_units if unit.rule(facts) is None), None)
+    return next((unit for unit in target.matrix_units if objection_of(unit, facts, target) is None), None)
 
 
 def objection_of(unit: MatrixUnit, facts: GemmFacts, target: Target) -> Objection:

@@ -178,8 +178,6 @@ class GemmFacts:
     """The greatest common divisor of the rows of the launch's gemms."""
     replayable: bool = True
     """Another role can work out when it runs and on what."""
-    shares_accumulator: bool = False
-    """Its accumulator also takes a gemm that must keep it elsewhere."""
 
     def swapped(self) -> GemmFacts:
         """The gemm that gives the transpose: C^T = B^T A^T."""
@@ -232,14 +230,15 @@ class Usage:
 class Workers:
     """The threads that share a block's elementwise work and hold its fragments."""
 
+    warp: int
+    counts: Sequence[int]
+    """Those that a launch with gemms may have."""
     count: Callable[[Sequence[tuple[str, GemmFacts]], int, int | None], int]
-    """From the launch's gemms with their engines, the elements of its largest op, and the user's hint."""
-    accumulator: Callable[[int, int, int, frozenset[str], bool], Layout]
-    """From m, n, the worker count, the gemms' engines, and whether rows should stay within a warp."""
-    left_operand: Callable[[Layout, GemmFacts], Layout]
-    """The layout of `a` in registers, given the accumulator's, whose rows stay within a warp."""
-    unloaded: Callable[[int, int, int], Layout] | None = None
-    """From m, n and the worker count: the layout in which an accumulator arrives from a memory of its own."""
+    """The best, from the launch's gemms with their engines, the elements of its largest op, and the user's hint."""
+    registers: Callable[[int], int]
+    """From their count: how many each has for accumulators."""
+    left_operand: Callable[[Layout, GemmFacts], Layout | None]
+    """The layout of `a` in registers, given the accumulator's; None if workers would hold copies of it."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import bf16, f16, f32, f64, i8, i16, i32, i64
 
 from tilemlir.dialects.tile import bytes_of
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
+from tilemlir.dialects.tile.layout import Layout
 from tilemlir.targets import nvidia_layouts as layouts
 from tilemlir.targets.description import (
     GLOBAL,
@@ -25,6 +26,7 @@ from tilemlir.targets.description import (
     Target,
     Via,
     Workers,
+    chunk_columns,
 )
 
 BARRIER_BYTES = 1024
@@ -102,11 +104,7 @@ def _staging_rule(chunk_bytes: int, copy: CopyFacts) -> Objection:
     if not copy.from_accumulator or not copy.whole:
         return "its source is no whole accumulator"
     staged = layouts.with_element(copy.tile, copy.dest_element)
-    row_bytes = staged.shape[-1] * staged.element_bytes
-    if (
-        staged.shape[0] * (chunk_bytes if chunk_bytes and row_bytes % chunk_bytes == 0 else row_bytes)
-        > copy.spare_bytes
-    ):
+    if staged.shape[0] * chunk_columns(copy, chunk_bytes) * staged.element_bytes > copy.spare_bytes:
         return "shared memory has no room to stage it"
     return _vector_rule(replace(copy, tile=staged))
 
@@ -143,10 +141,8 @@ def _wgmma_rule(gemm: GemmFacts) -> Objection:
         return f"wgmma takes {gemm.a_element} only as A[M,K] and B[N,K]"
     if gemm.n % 16 and (not gemm.transpose_b or gemm.a_element == i8):
         return f"N is {gemm.n}, which is no multiple of 16"
-    if gemm.common_rows % 64:
-        return "another gemm of the launch has rows that are no multiple of 64"
-    if not layouts.warpgroup_choices([gemm]):
-        return f"accumulators of {gemm.held} elements do not fit the registers of the warpgroups that their rows allow"
+    if not any(layouts.wgmma_grids(gemm, groups * layouts.WARPGROUP) for groups in range(1, 5)):
+        return f"accumulators of {gemm.held} elements do not fit the registers of the warpgroups that can share it"
     return None
 
 
@@ -157,11 +153,19 @@ def _tcgen05_rule(gemm: GemmFacts) -> Objection:
         return f"tcgen05 is given {gemm.a_element} only as A[M,K] and B[N,K]"
     if gemm.n % 16:
         return f"N is {gemm.n}, which is no multiple of 16"
-    if (columns := gemm.held // layouts.tensor_memory_rows(gemm.common_rows)) > _TMEM_COLUMNS:
-        return f"the accumulators need {columns} columns of tensor memory, which has {_TMEM_COLUMNS}"
+    if (columns := gemm.m // layouts.tensor_memory_rows(gemm.m) * gemm.n) > _TMEM_COLUMNS:
+        return f"its accumulator needs {columns} columns of tensor memory, which has {_TMEM_COLUMNS}"
     if not gemm.replayable:
         return "whether or how it runs depends on a computed value, which the issuing thread does not have"
-    return "its accumulator also takes a gemm that tcgen05 cannot do" if gemm.shares_accumulator else None
+    return None
+
+
+def _beside_tcgen05(gemm: GemmFacts, threads: int) -> list[Layout]:
+    """mma.sync can also deal out its rows as tensor memory does."""
+    return [
+        *layouts.mma_grids(gemm, threads),
+        *(() if gemm.m % 128 or gemm.n % 16 else layouts.tcgen05_grids(gemm, threads)),
+    ]
 
 
 def _takes_fragment(size: int, transposed: bool) -> bool:
@@ -175,6 +179,7 @@ _MMA = MatrixUnit(
     "threads",
     lambda gemm: _shape_rule(gemm, 16),
     ("shared", "shared", "fragment"),
+    grids=layouts.mma_grids,
     takes_fragment=_takes_fragment,
     overwrites=False,
 )
@@ -211,7 +216,13 @@ def _ampere(name: str, shared_bytes: int, fp8: bool) -> Target:
         memory_layout=layouts.shared_layout,
         view_granule=lambda size, summed: (8 if summed else 32 // size, (32 if summed else 128) // size),
         core_kind=lambda roles: "sm",
-        workers=Workers(layouts.thread_count, layouts.accumulator_layout, layouts.left_operand_layout),
+        workers=Workers(
+            layouts.WARP,
+            (32, 64, 128, 256, 384, 512, 1024),
+            layouts.thread_count,
+            layouts.accumulator_registers,
+            layouts.left_operand_layout,
+        ),
         copy_alignment=16,
         schedules_blocks=True,
     )
@@ -255,7 +266,7 @@ def _hopper() -> Target:
             ),
         },
         matrix_units=(
-            replace(_MMA, engine="wgmma", rule=_wgmma_rule, overwrites=True),
+            replace(_MMA, engine="wgmma", rule=_wgmma_rule, grids=layouts.wgmma_grids, overwrites=True),
             replace(_MMA, slow="with mma.sync instead of wgmma"),
         ),
     )
@@ -263,7 +274,6 @@ def _hopper() -> Target:
 
 def _blackwell() -> Target:
     base = _hopper()
-    assert base.workers is not None
     through_registers = (Via("fragment", convert_first=False),)
     return replace(
         base,
@@ -286,10 +296,11 @@ def _blackwell() -> Target:
             ("tmem", GLOBAL): through_registers,
         },
         matrix_units=(
-            MatrixUnit("tcgen05", _tcgen05_rule, ("shared", "shared", "tmem"), chains_types=False),
-            replace(_MMA, slow="with mma.sync instead of tcgen05"),
+            MatrixUnit(
+                "tcgen05", _tcgen05_rule, ("shared", "shared", "tmem"), grids=layouts.tcgen05_grids, chains_types=False
+            ),
+            replace(_MMA, grids=_beside_tcgen05, slow="with mma.sync instead of tcgen05"),
         ),
-        workers=replace(base.workers, unloaded=layouts.unloaded_layout),
     )
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
+from xdsl.dialects.builtin import i8
 from xdsl.ir import Attribute
 
 from tilemlir.dialects.tile import BufType
@@ -51,7 +53,7 @@ def box_rows(tile: BufType) -> tuple[int, ...] | None:
 def shared_layout(tile: BufType, usage: Usage) -> Layout:
     """Swizzled where it is read or written by columns of 16 bytes, which would otherwise share a bank."""
     if tile.scope == "tmem":
-        return _tensor_memory_layout(*tile.shape)
+        return _tensor_memory_layout(*tile.shape[:: -1 if usage.swapped else 1]).transposed(usage.swapped)
     row_bytes = tile.shape[-1] * tile.element_bytes
     swizzle = math.gcd(row_bytes, 128)
     by_columns = usage.depth_dim is not None or usage.beside_accumulator
@@ -70,15 +72,6 @@ def _tensor_memory_layout(m: int, n: int) -> Layout:
     """Lanes are its workers and columns its registers. 64 rows use the first half of each warp's lanes."""
     rows = tensor_memory_rows(m)
     return Layout([[Mode(m // rows, n), Mode(4, WARP, True), Mode(rows // 4, 1, True)], [Mode(n, 1)]])
-
-
-def unloaded_layout(m: int, n: int, threads: int) -> Layout:
-    """16x8 atoms, where a warp can reach them. Two warps that reach the same 32 lanes take 16 each."""
-    if tensor_memory_rows(m) == 64:
-        return atom_layout(m, n, 4, 1)
-    half = Mode(2, WARPGROUP, True) if threads > WARPGROUP else Mode(2, n // 2)
-    rows = [Mode(m // 128, n // 2 if half.worker else n), Mode(4, WARP, True), half, Mode(2, 2), Mode(8, 4, True)]
-    return Layout([rows, [Mode(n // 8, 4), Mode(4, 1, True), Mode(2, 1)]])
 
 
 def holds_atoms(layout: Layout) -> bool:
@@ -110,26 +103,22 @@ def widest_wgmma(warpgroups: int) -> int:
     return min(2 * (entry_registers(warpgroups + 1) - WORKING_REGISTERS), 256)
 
 
-def warpgroup_choices(gemms: Sequence[GemmFacts]) -> list[int]:
-    """Warpgroups split only the rows. Accumulators in flight cannot spill, so they must fit with room to spare."""
-    return [
-        groups
-        for groups in range(1, 5)
-        if all(
-            gemm.common_rows % (64 * groups) == 0
-            and gemm.held // (groups * WARPGROUP) + WORKING_REGISTERS <= consumer_registers(groups)
-            for gemm in gemms
-        )
-    ]
+def accumulator_registers(threads: int) -> int:
+    """What each computing thread has for its accumulators."""
+    return (
+        consumer_registers(threads // WARPGROUP) if WARPGROUP <= threads <= 512 else most_registers(threads)
+    ) - WORKING_REGISTERS
 
 
 def thread_count(gemms: Sequence[tuple[str, GemmFacts]], elements: int, hint: int | None) -> int:
+    """Without a hint, warpgroups split only rows. Columns are split where the accumulators need more registers."""
     held = max((gemm.held for _, gemm in gemms), default=0)
-    if unloaded := [gemm for engine, gemm in gemms if engine == "tcgen05"]:
-        choices = [WARPGROUP, 2 * WARPGROUP][: 1 + all(gemm.m % 128 == 0 for gemm in unloaded)]
-        wanted = held // 64
-    elif warpgroup_gemms := [gemm for engine, gemm in gemms if engine == "wgmma"]:
-        choices = [WARPGROUP * groups for groups in warpgroup_choices(warpgroup_gemms)]
+    rows = min((gemm.common_rows for _, gemm in gemms), default=0)
+    engines = {engine for engine, _ in gemms}
+    if "tcgen05" in engines:
+        choices, wanted = [WARPGROUP, 2 * WARPGROUP][: 1 + (rows % 128 == 0)], held // 64
+    elif "wgmma" in engines:
+        choices = [WARPGROUP * groups for groups in range(1, 5) if groups == 1 or rows % (64 * groups) == 0]
         wanted = max(2 * WARPGROUP, held // _ACCUMULATOR_BUDGET)
     else:
         choices = [WARP << shift for shift in range(4 if hint is None else 6)]
@@ -138,23 +127,65 @@ def thread_count(gemms: Sequence[tuple[str, GemmFacts]], elements: int, hint: in
     return min(choices, key=lambda count: (abs(count - wanted), -count))
 
 
-def accumulator_layout(m: int, n: int, threads: int, engines: frozenset[str], whole_rows: bool) -> Layout:
-    """Each warp holds 16x8 atoms, the same for mma.sync and wgmma; `down` by `across` warps share the tile."""
+def mma_grids(gemm: GemmFacts, threads: int) -> list[Layout]:
+    """Those that employ the most warps come first, and of these the ones whose warps load the least."""
     warps = threads // WARP
-
-    def traffic(grid: tuple[int, int]) -> tuple[int, int]:
-        return -grid[0] * grid[1], m // grid[0] + n // grid[1]
-
     grids = [
         (down, across)
         for down in range(1, warps + 1)
-        for across in range(1, 2 if whole_rows or "wgmma" in engines else warps + 1)
-        if warps % (down * across) == 0 and m % (16 * down) == 0 and n % (8 * across) == 0
+        for across in range(1, warps // down + 1)
+        if warps % (down * across) == 0 and gemm.m % (16 * down) == 0 and gemm.n % (8 * across) == 0
     ]
-    return atom_layout(m, n, *min(grids, key=traffic))
+    grids.sort(key=lambda grid: (-grid[0] * grid[1], gemm.m // grid[0] + gemm.n // grid[1]))
+    return [atom_layout(gemm.m, gemm.n, *grid) for grid in grids]
 
 
+def wgmma_grids(gemm: GemmFacts, threads: int) -> list[Layout]:
+    """Rows are split first, since a wider instruction reads less of A. Accumulators in flight cannot spill."""
+    groups = threads // WARPGROUP
+    if threads % WARPGROUP or groups > 4 or gemm.held // threads > accumulator_registers(threads):
+        return []
+
+    def splits(across: int) -> bool:
+        part, rest = divmod(gemm.n, across)
+        if gemm.transpose_b:
+            return not rest and part % (16 if gemm.a_element == i8 else 8) == 0
+        # Where panels of 64 columns run along N, a part is whole panels or lies within one.
+        return across == 1 or (not rest and (part % 64 == 0 or part in (16, 32)))
+
+    return [
+        atom_layout(gemm.m, gemm.n, 4 * groups // across, across)
+        for across in range(1, groups + 1)
+        if groups % across == 0 and gemm.m % (64 * groups // across) == 0 and splits(across)
+    ]
+
+
+def tcgen05_grids(gemm: GemmFacts, threads: int) -> list[Layout]:
+    """16x8 atoms, where a warp can reach them. Two warps that reach the same 32 lanes split those or the columns."""
+    (m, n), groups = (gemm.m, gemm.n), threads // WARPGROUP
+    if threads not in (WARPGROUP, 2 * WARPGROUP):
+        return []
+    if tensor_memory_rows(m) == 64:
+        return [atom_layout(m, n, 4, groups)]
+
+    def grid(across: int) -> Layout:
+        band = n // across // 2
+        half = Mode(2, WARPGROUP, True) if groups > across else Mode(2, band)
+        rows = [
+            Mode(m // 128, band if half.worker else 2 * band),
+            Mode(4, WARP, True),
+            half,
+            Mode(2, 2),
+            Mode(8, 4, True),
+        ]
+        return Layout([rows, atom_layout(64, n, 4, across).dims[1]])
+
+    return [grid(across) for across in range(1, groups + 1)]
+
+
+@cache
 def atom_layout(m: int, n: int, down: int, across: int) -> Layout:
+    """Each warp holds 16x8 atoms, the same for mma.sync and wgmma; `down` by `across` warps share the tile."""
     atoms = n // across // 8
     return Layout(
         [
@@ -166,14 +197,12 @@ def atom_layout(m: int, n: int, down: int, across: int) -> Layout:
 
 def warp_grid(accumulator: Layout) -> tuple[int, int]:
     """The `down` and `across` of an accumulator's layout."""
-    down, across = (
-        math.prod(mode.extent for mode in modes if mode.worker and mode.stride >= WARP) for modes in accumulator.dims
-    )
-    return down, across
+    return accumulator.warps_along(0, WARP), accumulator.warps_along(1, WARP)
 
 
-def left_operand_layout(accumulator: Layout, gemm: GemmFacts) -> Layout:
+def left_operand_layout(accumulator: Layout, gemm: GemmFacts) -> Layout | None:
     """A 16-bit A in registers lies as an accumulator does, so one gemm's result can feed the next in place."""
     down, across = warp_grid(accumulator)
-    assert across == 1
+    if across > 1 or gemm.m % (16 * down) or accumulator != atom_layout(gemm.m, gemm.n, down, 1):
+        return None
     return atom_layout(gemm.m, gemm.k, down, 1)

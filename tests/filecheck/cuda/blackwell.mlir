@@ -101,7 +101,7 @@ func.func @slower_routes(%n: index) {
     %huge = tile.alloc : !huge
     tile.fill %half, %a : !a
     tile.fill %half, %wide : !wide
-    // expected-remark @below {{since the accumulators need 528 columns of tensor memory, which has 512}}
+    // expected-remark @below {{since its accumulator needs 528 columns of tensor memory, which has 512}}
     tile.gemm %a, %wide, %huge clear %true : !a, !wide, !huge
   }
   return

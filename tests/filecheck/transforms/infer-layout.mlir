@@ -215,19 +215,19 @@ func.func @threads_met(%X: !h, %Y: !m, %n: index) {
   return
 }
 
-// 64 rows are one warpgroup's.
+// wgmma takes whole warpgroups.
 // CHECK-LABEL: func.func @threads_not_met(
 // CHECK: tile.workers = 128
 func.func @threads_not_met(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %true = arith.constant true
-  // expected-remark @below {{128 threads compute, the nearest to 256 that these tiles and this chip allow}}
+  // expected-remark @below {{128 threads compute, the nearest to 64 that these tiles and this chip allow}}
   tile.launch (%block) in (%n) {
     %a = tile.alloc : !a
     %c = tile.alloc : !acc
     tile.copy %X[%block, %c0] to %a : !h, !a
     tile.gemm %a, %a, %c clear %true : !a, !a, !acc
-  } {threads = 256, tile.aligned = array<i64: 0>}
+  } {threads = 64, tile.aligned = array<i64: 0>}
   return
 }
 

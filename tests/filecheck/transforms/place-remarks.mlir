@@ -227,13 +227,11 @@ func.func @computed_offset(%X: !h, %I: memref<?xi32>, %n: index) {
 !a3 = !tile.buf<3x64xf16, shared>
 !acc3 = !tile.buf<3x64xf32, fragment>
 !a32 = !tile.buf<32x64xf16, shared>
-!acc32 = !tile.buf<32x64xf32, fragment>
 !bytes = !tile.buf<64x64xi8, shared>
 !ints = !tile.buf<64x64xi32, fragment>
 !b24 = !tile.buf<64x24xf16, shared>
 !acc24 = !tile.buf<64x24xf32, fragment>
 !b512 = !tile.buf<64x512xf16, shared>
-!acc512 = !tile.buf<64x512xf32, fragment>
 !a65 = !tile.buf<72x64xf16, shared>
 
 builtin.module attributes {tile.target = "sm_90a"} {
@@ -273,12 +271,10 @@ func.func @few_rows(%n: index) {
   %half_one = arith.constant 1.0 : f16
   tile.launch (%block) in (%n) {
     %a = tile.alloc : !a32
-    %b = tile.alloc : !a
-    %c = tile.alloc : !acc32
+    %c = tile.alloc : !tile.buf<32x32xf32, fragment>
     tile.fill %half_one, %a : !a32
-    tile.fill %half_one, %b : !a
-    // expected-remark @below {{with mma.sync instead of wgmma, since 32x64x64 is no multiple of 64x8x16}}
-    tile.gemm %a, %b, %c clear %true : !a32, !a, !acc32
+    // expected-remark @below {{with mma.sync instead of wgmma, since 32x32x64 is no multiple of 64x8x16}}
+    tile.gemm %a, %a, %c clear %true {transpose_b} : !a32, !a32, !tile.buf<32x32xf32, fragment>
   }
   return
 }
@@ -313,37 +309,17 @@ func.func @narrow(%n: index) {
   return
 }
 
-func.func @mixed_rows(%n: index) {
-  %c0 = arith.constant 0 : index
-  %true = arith.constant true
-  %half_one = arith.constant 1.0 : f16
-  tile.launch (%block) in (%n) {
-    %a = tile.alloc : !a
-    %b = tile.alloc : !a
-    %c = tile.alloc : !acc
-    tile.fill %half_one, %a : !a
-    tile.fill %half_one, %b : !a
-    // expected-remark @below {{with mma.sync instead of wgmma, since another gemm of the launch has rows that are no multiple of 64}}
-    tile.gemm %a, %b, %c clear %true : !a, !a, !acc
-    %d = tile.alloc : !acc32
-    %top = tile.slice %a[%c0, %c0] : !a to !a32
-    // expected-remark @below {{with mma.sync instead of wgmma, since 32x64x64}}
-    tile.gemm %top, %b, %d clear %true : !a32, !a, !acc32
-  }
-  return
-}
-
 func.func @wide(%n: index) {
   %true = arith.constant true
   %half_one = arith.constant 1.0 : f16
   tile.launch (%block) in (%n) {
-    %a = tile.alloc : !a
     %b = tile.alloc : !b512
-    %c = tile.alloc : !acc512
-    tile.fill %half_one, %a : !a
+    %a = tile.alloc : !tile.buf<128x64xf16, shared>
+    %c = tile.alloc : !tile.buf<128x512xf32, fragment>
+    tile.fill %half_one, %a : !tile.buf<128x64xf16, shared>
     tile.fill %half_one, %b : !b512
-    // expected-remark @below {{with mma.sync instead of wgmma, since accumulators of 32768 elements do not fit the registers of the warpgroups that their rows allow}}
-    tile.gemm %a, %b, %c clear %true : !a, !b512, !acc512
+    // expected-remark @below {{with mma.sync instead of wgmma, since accumulators of 65536 elements do not fit the registers}}
+    tile.gemm %a, %b, %c clear %true : !tile.buf<128x64xf16, shared>, !b512, !tile.buf<128x512xf32, fragment>
   }
   return
 }

@@ -10,10 +10,10 @@ from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import root_of, users
 from tilemlir.analysis.copies import lies_as_accumulator
-from tilemlir.analysis.gemms import depth_dims
+from tilemlir.analysis.gemms import depth_dims, gemms_into
 from tilemlir.analysis.structure import engine_of
 from tilemlir.diagnostics import CompileError, name_of, remark
-from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp
+from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, marks
 from tilemlir.dialects.tile.layout import LayoutAttr, as_layout
 from tilemlir.targets.description import Target, Usage
 from tilemlir.transforms.base import LaunchPass
@@ -54,4 +54,5 @@ def _usage(tile: SSAValue) -> Usage:
         engines=frozenset(map(engine_of, uses)),
         depth_dim=depth_dim,
         beside_accumulator=any(lies_as_accumulator(side) for copy in copies for side in (copy.source, copy.dest)),
+        swapped=any(map(marks.SWAPPED.is_on, gemms_into(tile))),
     )

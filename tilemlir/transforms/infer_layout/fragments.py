@@ -21,11 +21,10 @@ from tilemlir.analysis.points import blocked_layout, covers, dims_of, slice_offs
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.runs import global_vector_widths
 from tilemlir.analysis.structure import engine_of, roles_of, statements
-from tilemlir.diagnostics import name_of, remark
+from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.tile import (
     BufType,
     CopyOp,
-    GemmOp,
     LaunchOp,
     LoadOp,
     ParallelOp,
@@ -102,10 +101,9 @@ class FragmentInference:
         asked = self._launch.threads
         hint = asked.value.data if isinstance(asked, IntegerAttr) else None
         sizes = [math.prod(op.extents) for op in statements(self._launch) if isinstance(op, PointwiseOp)]
-        gemms = [(engine_of(gemm), facts) for gemm, facts in self._gemms.items()]
         has_helpers = len(roles_of(self._launch, self._target)) > 1
         allowed = min(hint, _MOST_BESIDE_HELPERS) if hint is not None and has_helpers else hint
-        count = self._workers.count(gemms, max(sizes, default=1), allowed)
+        count = marks.WORKERS.of(self._launch) or self._workers.count((), max(sizes, default=1), allowed)
         if hint is not None and count != hint:
             remark(self._launch, f"{count} threads compute, the nearest to {hint} that these tiles and this chip allow")
         return count
@@ -159,23 +157,24 @@ class FragmentInference:
         return Builder.after(op).add(CopyOp(op.operands[position], dest), self._engine)
 
     def _anchor(self) -> None:
-        whole_rows = any(
-            isinstance(op, FoldOp)
-            or (isinstance(op, GemmOp) and memory_of(op.a) == FRAGMENT)
-            or not all(is_whole(access.view) for access in _fragment_accesses(op))
-            for op in statements(self._launch)
-        )
-        engines = frozenset(map(engine_of, self._gemms))
-        for gemm in (gemm for gemm in self._gemms if memory_of(gemm.c) == FRAGMENT):
-            m, n = shape_of(gemm.c)
-            self._tiles[gemm.c] = self._workers.accumulator(m, n, self._count, engines, whole_rows)
+        """Takes over the layouts that tile-place chose with the matrix units."""
         for gemm in self._gemms:
+            if (layout := marks.HELD.of(gemm)) is not None:
+                self._tiles[gemm.c] = layout
+                marks.HELD.set(gemm, None)
+        for gemm, facts in self._gemms.items():
+            if gemm.c not in self._tiles:
+                raise CompileError(f"this gemm has no {marks.HELD}, which tile-place gives it", gemm)
             if memory_of(gemm.a) == FRAGMENT:
-                self._tiles[gemm.a] = self._workers.left_operand(self._tiles[gemm.c], self._gemms[gemm])
+                left = self._workers.left_operand(self._tiles[gemm.c], facts)
+                assert left is not None
+                if self._tiles.setdefault(gemm.a, left) != left:  # another gemm takes it in another layout
+                    gemm.operands[0] = copy_into_new(Builder.before(gemm), gemm.a, MEMORY, MEMORY, self._engine)
         for op in statements(self._launch):
-            if isinstance(op, CopyOp) and is_unload(op) and self._workers.unloaded is not None:
-                m, n = shape_of(op.dest)
-                layout = self._points[op] = self._workers.unloaded(m, n, self._count)
+            if isinstance(op, CopyOp) and is_unload(op):
+                if op.source not in self._tiles:
+                    raise CompileError(f"no gemm writes {name_of(op.source)}, so there is nothing to copy", op)
+                layout = self._points[op] = self._tiles[op.source]
                 if self._tiles.setdefault(op.dest, layout) != layout:
                     self._write_into_new(op, 1)
                     self._tiles[op.dest] = layout

@@ -8,13 +8,11 @@ tile.gemm %a, ...                          tile.copy %a to %a_l0a {tile.engine =
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, is_whole, memory_of, root_of, users, written_memrefs
-from tilemlir.analysis.gemms import best_unit, gemm_facts
+from tilemlir.analysis.gemms import gemm_facts
 from tilemlir.analysis.loops import is_normal
 from tilemlir.analysis.memory import live_allocations, positions
 from tilemlir.analysis.points import slice_offsets
@@ -42,6 +40,7 @@ from tilemlir.transforms.cleanup import clean, erase
 from tilemlir.transforms.copies import CopyRouter
 from tilemlir.transforms.place.accumulators import place_accumulators
 from tilemlir.transforms.place.operands import choose_unit, feed_operands, keeps_fragment, reads_in_place
+from tilemlir.transforms.place.warp_grids import GemmPlan, plan_gemms
 from tilemlir.transforms.views import allocs, derived_name, privatise_views, retype
 
 
@@ -51,16 +50,17 @@ class Place(LaunchPass):
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         _check_supported(launch, target)
-        _choose_units(launch, target)
+        plan = _choose_units(launch, target)
+        column_steps = _column_steps(plan)
         clean(launch)
         settled = place_accumulators(launch, target)
         for alloc in allocs(launch):
             if alloc.result.type.scope in PORTABLE_SCOPES and alloc not in settled:
-                retype(alloc.result, alloc.result.type.with_scope(_home(alloc.result, target, Ranges(launch))))
+                retype(alloc.result, alloc.result.type.with_scope(_home(alloc.result, plan, target, Ranges(launch))))
         for gemm in ops_of(launch, GemmOp):
-            feed_operands(gemm, launch, target)
+            feed_operands(gemm, launch, plan, target)
         _stage_fills(launch, target)
-        _route_copies(launch, target)
+        _route_copies(launch, target, column_steps)
         written = written_memrefs(launch)
         for op in statements(launch):
             if not engine_of(op) and (engine := _engine(op, written, target)):
@@ -68,14 +68,22 @@ class Place(LaunchPass):
         privatise_views(launch)
 
 
-def _choose_units(launch: LaunchOp, target: Target) -> None:
+def _choose_units(launch: LaunchOp, target: Target) -> GemmPlan | None:
     gemms = gemm_facts(launch)
-    scopes: dict[SSAValue, set[str]] = {}
-    for gemm, facts in gemms.items():
-        if (unit := best_unit(facts, target)) is not None:
-            scopes.setdefault(root_of(gemm.c), set()).add(unit.scopes[2])
-    for gemm, facts in gemms.items():
-        choose_unit(gemm, replace(facts, shares_accumulator=len(scopes.get(root_of(gemm.c), ())) > 1), target)
+    if plan := plan_gemms(launch, gemms, target):
+        marks.WORKERS.set(launch, plan.workers)
+    for gemm in gemms:
+        choose_unit(gemm, gemms, plan, target)
+    return plan
+
+
+def _column_steps(plan: GemmPlan | None) -> dict[Operation, int]:
+    """For each use of an accumulator: the width of its narrowest slice in which every worker has a share."""
+    steps: dict[Operation, int] = {}
+    for gemm, grid in plan.grids.items() if plan else ():
+        outer, place = grid.layout.digits(1)[0]
+        steps |= dict.fromkeys(users(root_of(gemm.c)), place * outer.extent if outer.worker else place)
+    return steps
 
 
 def _check_supported(launch: LaunchOp, target: Target) -> None:
@@ -109,12 +117,12 @@ def _check_pinned_window(copy: CopyOp, target: Target) -> None:
         )
 
 
-def _home(tile: SSAValue, target: Target, ranges: Ranges) -> str:
+def _home(tile: SSAValue, plan: GemmPlan | None, target: Target, ranges: Ranges) -> str:
     """A tile that is only copied into and multiplied lies where the matrix unit is fed from."""
 
     def is_operand_use(op: Operation) -> bool:
         if isinstance(op, GemmOp):
-            is_operand = root_of(op.c) is not tile and not keeps_fragment(op, tile, target)
+            is_operand = root_of(op.c) is not tile and not keeps_fragment(op, tile, plan, target)
             return is_operand and reads_in_place(op, tile, target, ranges)
         return isinstance(op, CopyOp) and root_of(op.source) is not tile and is_whole(op.dest)
 
@@ -137,14 +145,14 @@ def _stage_fills(launch: LaunchOp, target: Target) -> None:
             erase(op)
 
 
-def _route_copies(launch: LaunchOp, target: Target) -> None:
+def _route_copies(launch: LaunchOp, target: Target, column_steps: dict[Operation, int]) -> None:
     router, spans = CopyRouter(launch, target), positions(launch)
     neighbours = live_allocations(launch, target).get(target.operand_scope, [])
     capacity = target.memories[target.operand_scope].capacity or 0
     for op in statements(launch):
         if isinstance(op, CopyOp) and not engine_of(op):
             live = sum(tile.slot_bytes for tile in neighbours if tile.first <= spans[op].start <= tile.last)
-            router.place(op, capacity - live)
+            router.place(op, capacity - live, column_steps.get(op, 1))
 
 
 def _engine(op: Operation, written: set[SSAValue], target: Target) -> str | None:

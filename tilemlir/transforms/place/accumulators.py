@@ -15,7 +15,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, is_whole, memory_of, point_dims, root_of, users
 from tilemlir.analysis.copies import is_zero_bits
-from tilemlir.analysis.gemms import unit_of
+from tilemlir.analysis.gemms import gemms_into, unit_of
 from tilemlir.analysis.liveness import TileUses
 from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.ranges import Ranges
@@ -54,15 +54,13 @@ def place_accumulators(launch: LaunchOp, target: Target) -> set[AllocOp]:
             continue
         tile, scope = alloc.result, unit.scopes[2]
         home = target.elementwise_scope.get(tile.type.scope, tile.type.scope)
-        if home == scope and all(
-            is_whole(op.c) for op in users(tile) if isinstance(op, GemmOp) and root_of(op.c) is tile
-        ):
+        if home == scope and all(is_whole(op.c) for op in gemms_into(tile)):
             continue
         uses = TileUses(tile, ranges)
         if tile.type.scope in PORTABLE_SCOPES and _stays_in_unit(uses, target):
             retype(tile, tile.type.with_scope(scope))
         elif home in target.elementwise_scope.values():
-            _Splitter(uses, scope).split(uses.home, undefined=True)
+            _Splitter(uses, scope, target).split(uses.home, undefined=True)
         else:
             raise CompileError(
                 f"a gemm accumulates in a whole tile in {scope}, but {name_of(tile)} is in {home}", alloc
@@ -77,13 +75,16 @@ def place_accumulators(launch: LaunchOp, target: Target) -> set[AllocOp]:
                     _fold_relu(TileUses(alloc.result, ranges))
                 for fill in filter(is_zero_fill, users(alloc.result)):
                     b = Builder.before(fill)
-                    b.add(GemmOp(*zero_operands(b, alloc.result, unit.scopes), alloc.result, b.true.value), unit.engine)
+                    zeros = GemmOp(*zero_operands(b, alloc.result, unit.scopes), alloc.result, b.true.value)
+                    marks.SWAPPED.set(
+                        b.add(zeros, unit.engine), any(map(marks.SWAPPED.is_on, gemms_into(alloc.result)))
+                    )
                     erase(fill)
     return settled
 
 
 def _accumulating_unit(tile: SSAValue, target: Target) -> MatrixUnit | None:
-    return next((unit_of(op, target) for op in users(tile) if isinstance(op, GemmOp) and root_of(op.c) is tile), None)
+    return next((unit_of(op, target) for op in gemms_into(tile)), None)
 
 
 def _stays_in_unit(uses: TileUses, target: Target) -> bool:
@@ -133,8 +134,8 @@ def zero_operands(b: Builder, tile: SSAValue, scopes: Sequence[str]) -> tuple[SS
 
 
 class _Splitter:
-    def __init__(self, uses: TileUses, scope: str) -> None:
-        self._uses, self._tile, self._scope = uses, uses.tile, scope
+    def __init__(self, uses: TileUses, scope: str, target: Target) -> None:
+        self._uses, self._tile, self._scope, self._target = uses, uses.tile, scope, target
 
     def split(self, block: Block, undefined: bool = False) -> None:
         """`undefined` says that the tile holds nothing at the start of the block."""
@@ -194,7 +195,17 @@ class _Splitter:
             redirect(gemm, self._tile, partial)
         self._add_to(Builder.after(run[-1]), partial, self._tile)
 
+    def _crowds_registers(self, partial: SSAValue) -> bool:
+        """Whether it is too large to lie beside the sum, and so must be added piece by piece as it arrives."""
+        layout, workers = marks.HELD.of(gemms_into(partial)[0]), self._target.workers
+        if layout is None or workers is None or memory_of(self._tile) != "fragment":
+            return False
+        return 3 * layout.span > workers.registers(layout.workers)
+
     def _add_to(self, b: Builder, partial: SSAValue, view: SSAValue) -> None:
+        if self._scope not in PORTABLE_SCOPES and view is self._tile and self._crowds_registers(partial):
+            b.add(CopyOp(partial, view, add=True), self._target.elementwise_engine)
+            return
         term = partial if self._scope in PORTABLE_SCOPES else copy_into_new(b, partial, memory_of(view), "moved")
         with b.parallel(shape_of(view)) as point:
             old, more = (b.result(LoadOp(tile, point)) for tile in (view, term))

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import SSAValue
 
 from tilemlir.analysis.accesses import is_whole, memory_of, root_of, users, view_chain
-from tilemlir.analysis.gemms import depth_dims, unit_of
+from tilemlir.analysis.gemms import best_unit, depth_dims, gemms_into, objection_of, unit_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.tile import (
@@ -25,25 +25,41 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.ir.builder import Builder, Int, index
-from tilemlir.targets.description import GemmFacts, Target, round_up
+from tilemlir.targets.description import GemmFacts, MatrixUnit, Target, round_up
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.copies import copy_into_new
+from tilemlir.transforms.place.warp_grids import GemmPlan
 
 
-def choose_unit(gemm: GemmOp, facts: GemmFacts, target: Target) -> None:
+def choose_unit(gemm: GemmOp, every: dict[GemmOp, GemmFacts], plan: GemmPlan | None, target: Target) -> None:
     for position in (0, 1):
         if root_of(operand := gemm.operands[position]) is root_of(gemm.c):  # it is read before `c` changes
             gemm.operands[position] = copy_into_new(Builder.before(gemm), operand, "shared", "old")
-    objection = None
-    for unit in target.matrix_units:
-        if (refusal := unit.rule(facts)) is None:
-            if unit.slow:
-                remark(gemm, f"this gemm is done {unit.slow}, since {objection}")
-            marks.ENGINE.set(gemm, unit.engine)
-            return
-        objection = refusal
-    remark(gemm, f"this gemm is done without the matrix unit, since {objection}")
-    _expand(gemm)
+    facts, units, grid = every[gemm], target.matrix_units, plan.grids.get(gemm) if plan else None
+    if (unit := grid.units[gemm] if grid else best_unit(facts, target)) is None:
+        remark(gemm, f"this gemm is done without the matrix unit, since {units[-1].rule(facts)}")
+        _expand(gemm)
+        return
+    marks.ENGINE.set(gemm, unit.engine)
+    if plan and grid:
+        marks.HELD.set(gemm, grid.layout)
+        marks.SWAPPED.set(gemm, grid.swapped)
+        if (copies := plan.workers // grid.layout.workers) > 1:
+            why = f"its {facts.m}x{facts.n} result does not divide among all {plan.workers} threads"
+            remark(gemm, f"{copies} warps each repeat the same part of this gemm, since {why}")
+    if unit.slow:
+        objection = _why_not(units[units.index(unit) - 1], gemm, every, target)
+        remark(gemm, f"this gemm is done {unit.slow}, since {objection}")
+
+
+def _why_not(unit: MatrixUnit, gemm: GemmOp, every: dict[GemmOp, GemmFacts], target: Target) -> str:
+    if objection := objection_of(unit, every[gemm], target):
+        return objection
+    if any(objection_of(unit, every[other], target) for other in gemms_into(root_of(gemm.c))):
+        return f"its accumulator also takes a gemm that {unit.engine} cannot do"
+    scope = unit.scopes[2]
+    room = "" if target.memories[scope].private else f"fit {scope} beside the others, or "
+    return f"its accumulator would not {room}be dealt out to the threads as its other uses need"
 
 
 def _expand(gemm: GemmOp) -> None:
@@ -68,8 +84,10 @@ def _expand(gemm: GemmOp) -> None:
     erase(gemm)
 
 
-def keeps_fragment(gemm: GemmOp, tile: SSAValue, target: Target) -> bool:
+def keeps_fragment(gemm: GemmOp, tile: SSAValue, plan: GemmPlan | None, target: Target) -> bool:
     """Whether the unit takes `tile` as it is, in registers. One that is loaded is better off in memory."""
+    if plan is None or gemm not in plan.fed_in_place:
+        return False
     if gemm.a is not tile or root_of(gemm.b) is tile or buf_type(tile).scope != "fragment":
         return False
     only_loaded = all(isinstance(op, GemmOp) or (isinstance(op, CopyOp) and op.is_load) for op in users(tile))
@@ -97,11 +115,11 @@ def _remark_off_grid(gemm: GemmOp, operand: SSAValue, granule: tuple[int, int]) 
     )
 
 
-def feed_operands(gemm: GemmOp, launch: LaunchOp, target: Target) -> None:
+def feed_operands(gemm: GemmOp, launch: LaunchOp, plan: GemmPlan | None, target: Target) -> None:
     b, scopes, ranges = Builder.before(gemm), unit_of(gemm, target).scopes, Ranges(launch)
     for position, depth_dim in enumerate(depth_dims(gemm)):
         operand = gemm.operands[position]
-        if keeps_fragment(gemm, operand, target):
+        if keeps_fragment(gemm, operand, plan, target):
             continue
         if memory_of(operand) not in (target.operand_scope, scopes[position]):
             gemm.operands[position] = copy_into_new(b, operand, target.operand_scope, target.operand_scope)

@@ -13,6 +13,7 @@ from tilemlir.analysis.accesses import written_memrefs
 from tilemlir.analysis.costs import timings_of
 from tilemlir.analysis.memory import buffer_count, extent, live_allocations, pack
 from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.registers import peak_registers
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import roles_of
 from tilemlir.diagnostics import remark
@@ -40,16 +41,16 @@ class Schedule(LaunchPass):
         persistent &= any(Ranges(launch)[size].high > 1 for size in launch.grid)
         persistent &= not launch.cluster_shape  # how many clusters fit at once depends on the card
         loops = ops_of(launch, scf.ForOp)
-        too_large = []
+        too_large = {}
         for loop in loops if marks.RESTRAINT.of(launch) < marks.NO_ROTATION else ():
-            if plan_rotation(loop, target) and not fits_at_all(launch, target):
-                too_large.append(loop)
+            if plan_rotation(loop, target) and (lacking := _lacking(launch, target)):
+                too_large[loop] = lacking
                 unmark(loop)
         if timings := timings_of(target):
             plan_cross_core_pipelines(launch, loops, target, timings, persistent)
-        for loop in too_large:
+        for loop, lacking in too_large.items():
             if not any(stage for _, stage in marked_body(loop)):
-                remark(loop, "the trips of this loop do not overlap their gemms, since that needs more memory")
+                remark(loop, f"the trips of this loop do not overlap their gemms, since that needs more {lacking}")
         choose_buffer_counts(launch, target, persistent)
         written = written_memrefs(launch)
         for loop in loops:
@@ -64,6 +65,14 @@ class Schedule(LaunchPass):
         elif has_gemm and len(launch.grid) > 1:
             marks.SWEEP.set(launch, _BAND_ROWS)
         pair_blocks(launch, target)
+
+
+def _lacking(launch: LaunchOp, target: Target) -> str | None:
+    """What there is too little of for the stages as they stand."""
+    if not fits_at_all(launch, target):
+        return "memory"
+    crowded = target.workers and peak_registers(launch) > target.workers.registers(marks.WORKERS.of(launch))
+    return "registers" if crowded else None
 
 
 def _resident_blocks(launch: LaunchOp, target: Target, has_gemm: bool) -> int:

@@ -5,13 +5,10 @@ tile.launch ... {tile.variant = "fast"}   ->   tile.launch ... {tile.variant = "
 
 from __future__ import annotations
 
-from collections import Counter
-
-from tilemlir.analysis.memory import lifetime, positions
+from tilemlir.analysis.registers import fullest_moment, words_of
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.nvgpu_ext import SetMaxRegistersOp
-from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
-from tilemlir.dialects.tile.layout import layout_of
+from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.lowering.c_names import kernel_name
 from tilemlir.targets.description import Target
@@ -35,25 +32,13 @@ class FinishKernels(LaunchPass):
         marks.KERNEL.set(launch, kernel_name(launch))
 
 
-def _words(alloc: AllocOp) -> int:
-    return -(-layout_of(alloc.result).span * alloc.result.type.element_bytes // 4)
-
-
 def _remark_on_spills(launch: LaunchOp, available: int) -> None:
-    spans = positions(launch)
-    lives = {op: lifetime(op, spans) for op in spans if isinstance(op, AllocOp) and op.result.type.scope == "fragment"}
-    changes: Counter[int] = Counter()
-    for alloc, life in lives.items():
-        changes.update({life.start: _words(alloc), life.stop: -_words(alloc)})
-    held = most = peak = 0
-    for position in sorted(changes):
-        held += changes[position]
-        most, peak = max((most, peak), (held, position))
+    largest = fullest_moment(launch)
+    most = sum(map(words_of, largest))
     if most + WORKING_REGISTERS <= available:
         return
     marks.CROWDED.set(launch, True)
-    largest = sorted((alloc for alloc, life in lives.items() if peak in life), key=_words, reverse=True)
-    shares = ", ".join(f"{name_of(alloc.result)} takes {_words(alloc)}" for alloc in largest[:_MOST_NAMED])
+    shares = ", ".join(f"{name_of(alloc.result)} takes {words_of(alloc)}" for alloc in largest[:_MOST_NAMED])
     remark(
         launch,
         f"registers may spill to memory: a thread needs about {most + WORKING_REGISTERS} and has {available} "

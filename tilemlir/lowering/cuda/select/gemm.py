@@ -6,6 +6,7 @@ from xdsl.dialects.builtin import i64
 from xdsl.ir import SSAValue
 
 from tilemlir.analysis.accesses import memory_of, root_of
+from tilemlir.analysis.gemms import Oriented, oriented
 from tilemlir.dialects.nvgpu_ext import DescriptorOp, LdmatrixOp, MmaOp, ReadOp, WgmmaFenceOp, WgmmaOp, WriteOp
 from tilemlir.dialects.tile import GemmOp, buf_type, element_type_of, shape_of
 from tilemlir.dialects.tile.layout import layout_of
@@ -56,21 +57,25 @@ class Descriptor:
         return (self._base + (distance >> 4).to(i64)).value
 
 
-def instruction_width(op: GemmOp, step: int, most: int = 256) -> int:
-    """How much of N one instruction takes: a multiple of `step`, and of whole panels if they run along N."""
-    n, step = op.mnk[1], step if op.transpose_b else layout_of(root_of(op.b)).run
+def instruction_width(gemm: Oriented, n: int, step: int, most: int = 256) -> int:
+    """How much of `n` columns one instruction takes: a multiple of `step`, and of whole panels if they run along N."""
+    step = step if gemm.transpose_b else layout_of(root_of(gemm.b)).run
     return n if n <= most else next(width for width in range(most, 0, -1) if n % width == 0 and width % step == 0)
 
 
 @lowers(GemmOp, engine="wgmma")
 def lower_wgmma(op: GemmOp, site: Site) -> None:
-    b, (m, n, k) = site.b, op.mnk
-    size, groups = buf_type(op.a).element_bytes, site.block.workers // 128
+    """The warpgroups form a grid of `groups` by `across`. Each takes every `groups`-th band of 64 rows."""
+    b, gemm, size = site.b, oriented(op), buf_type(op.a).element_bytes
+    (m, n, k), (down, across) = gemm.mnk, warp_grid(gemm.layout)
+    groups, n = down // 4, n // across
     assert site.block.warp is not None
-    first_row = (b.wrap(site.block.warp) >> 2) * 64 if groups > 1 else site.zero
-    left = None if memory_of(op.a) == "fragment" else Descriptor(site, op.a, op.transpose_a, first_row)
-    right = Descriptor(site, op.b, not op.transpose_b, site.zero)
-    width = instruction_width(op, 16 if size == 1 else 8, widest_wgmma(groups))
+    group = b.wrap(site.block.warp) >> 2
+    first_row = site.zero if groups == 1 else (group if across == 1 else group % groups) * 64
+    first_column = site.zero if across == 1 else group // groups * n
+    left = None if memory_of(gemm.a) == "fragment" else Descriptor(site, gemm.a, gemm.transpose_a, first_row)
+    right = Descriptor(site, gemm.b, not gemm.transpose_b, first_column)
+    width = instruction_width(gemm, n, 16 if size == 1 else 8, widest_wgmma(groups * across))
     keeps = b.true if op.clear is None else b.wrap(op.clear) ^ 1
     b.add(WgmmaFenceOp())
     with (
@@ -79,7 +84,7 @@ def lower_wgmma(op: GemmOp, site: Site) -> None:
         b.loop(k, "depth", step=DEPTH_BYTES // size, unroll=True) as depth,
     ):
         a_at = (band * (k // 2) + depth // 2).value if left is None else left.at(band * 64 * groups, depth)
-        operands = root_of(op.a), a_at, root_of(op.b), right.at(column, depth)
+        operands = root_of(gemm.a), a_at, root_of(gemm.b), right.at(column, depth)
         b.add(
             WgmmaOp(
                 op.c,
@@ -87,35 +92,35 @@ def lower_wgmma(op: GemmOp, site: Site) -> None:
                 *operands,
                 (keeps if keeps.known == 1 else keeps | (depth > 0)).value,
                 n=width,
-                a_mn_major=op.transpose_a,
-                b_mn_major=not op.transpose_b,
+                a_mn_major=gemm.transpose_a,
+                b_mn_major=not gemm.transpose_b,
             )
         )
 
 
 @lowers(GemmOp)
 def lower_mma(op: GemmOp, site: Site) -> None:
-    b, (m, n, k), layout = site.b, op.mnk, layout_of(op.c)
-    (down, across), element = warp_grid(layout), element_type_of(op.a)
-    bands, atoms, per_word = m // 16 // down, n // 8 // across, 4 // buf_type(op.a).element_bytes
-    warp = site.thread // WARP
-    first_row, first_column = warp % down * 16, warp // down % across * (8 * atoms)
+    b, gemm = site.b, oriented(op)
+    (m, n, k), layout, element = gemm.mnk, gemm.layout, element_type_of(gemm.a)
+    (down, across), per_word = warp_grid(layout), 4 // buf_type(gemm.a).element_bytes
+    bands, atoms = m // 16 // down, n // 8 // across
+    first_row, first_column = (site.worker_part(layout, dim, from_stride=WARP) for dim in (0, 1))
     if op.clear is not None:
         with b.when(b.wrap(op.clear)), b.loop(layout.span, "r", unroll=True) as register:
             b.add(WriteOp(b.constant(0, element_type_of(op.c)), op.c, register.value))
     with b.loop(k, "depth", step=8 * per_word, unroll=True) as depth:
-        if memory_of(op.a) == "fragment":
-            left, left_start, left_step = op.a, depth // 2, k // 2
+        if memory_of(gemm.a) == "fragment":
+            left, left_start, left_step = gemm.a, depth // 2, k // 2
         else:
             left, left_start, left_step = site.registers(bands * 4 * per_word, element, "a"), site.zero, 4 * per_word
             with b.loop(bands, "band", unroll=True) as band:
-                rows = site.at(first_row, band * 16 * down)
-                _load_operand(site, op.a, op.transpose_a, rows, depth, left, band * left_step, _A_WORDS)
-        right = site.registers(atoms * 2 * per_word, element_type_of(op.b), "b")
+                rows = site.at(first_row, site.register_part(layout, 0, band * (4 * atoms), 4 * atoms))
+                _load_operand(site, gemm.a, gemm.transpose_a, rows, depth, left, band * left_step, _A_WORDS)
+        right = site.registers(atoms * 2 * per_word, element_type_of(gemm.b), "b")
         together = 1 if atoms % 2 else 2
         with b.loop(atoms, "atom", step=together, unroll=True) as atom:
             columns, words = site.at(first_column, atom * 8), _B_WORDS[: 2 * together]
-            _load_operand(site, op.b, not op.transpose_b, columns, depth, right, atom * 2 * per_word, words)
+            _load_operand(site, gemm.b, not gemm.transpose_b, columns, depth, right, atom * 2 * per_word, words)
         with b.loop(bands, "band", unroll=True) as band, b.loop(atoms, "atom", unroll=True) as atom:
             elements = (band * atoms + atom) * 4, left_start + band * left_step, atom * 2 * per_word
             b.add(MmaOp(op.c, elements[0].value, left, elements[1].value, right, elements[2].value))

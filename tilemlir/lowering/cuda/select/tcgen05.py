@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 
 from tilemlir.analysis.accesses import root_of, slot_of
 from tilemlir.analysis.copies import is_unload
+from tilemlir.analysis.gemms import oriented
 from tilemlir.analysis.memory import byte_range, slot_bytes
 from tilemlir.dialects.nvgpu_ext import (
     MbarrierArriveOp,
@@ -25,13 +26,16 @@ from tilemlir.dialects.nvgpu_ext import (
     TmemStartOp,
     TmemWaitOp,
 )
-from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, buf_type, marks, shape_of
+from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, buf_type, element_type_of
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.sync import AdvanceOp, BarrierOp, PhaseOp, RingOp, RingType, RoleOp
 from tilemlir.ir.builder import Builder, Int
 from tilemlir.lowering.cuda.select.gemm import DEPTH_BYTES, Descriptor, instruction_width
+from tilemlir.lowering.cuda.select.pairing import pair_trips
 from tilemlir.lowering.cuda.select.places import Block, Site, role_of
-from tilemlir.targets.nvidia_layouts import WARP, tensor_memory_rows
+from tilemlir.lowering.cuda.select.warps import read, write
+from tilemlir.targets.nvidia_layouts import WARP, tensor_memory_rows, warp_grid
+from tilemlir.transforms.combiners import combine
 from tilemlir.transforms.rewriting import lowers
 from tilemlir.transforms.views import allocs
 
@@ -55,10 +59,11 @@ def _first_column(view: SSAValue, site: Site) -> Int:
 
 @lowers(GemmOp, engine="tcgen05")
 def lower_gemm(op: GemmOp, site: Site) -> None:
-    b, (m, n, k) = site.b, op.mnk
-    rows, width = tensor_memory_rows(m), instruction_width(op, 16)
-    left = Descriptor(site, op.a, op.transpose_a, site.zero, version=1)
-    right = Descriptor(site, op.b, not op.transpose_b, site.zero, version=1)
+    b, gemm = site.b, oriented(op)
+    m, n, k = gemm.mnk
+    rows, width = tensor_memory_rows(m), instruction_width(gemm, n, 16)
+    left = Descriptor(site, gemm.a, gemm.transpose_a, site.zero, version=1)
+    right = Descriptor(site, gemm.b, not gemm.transpose_b, site.zero, version=1)
     start, keeps = _first_column(op.c, site), b.true if op.clear is None else b.wrap(op.clear) ^ 1
     b.add(TmemFenceOp(side="after"))
     with (
@@ -67,31 +72,50 @@ def lower_gemm(op: GemmOp, site: Site) -> None:
         b.loop(k, "depth", step=DEPTH_BYTES // buf_type(op.a).element_bytes, unroll=True) as depth,
     ):
         result = root_of(op.c), (start + band * n + column).value
-        operands = root_of(op.a), left.at(band * rows, depth), root_of(op.b), right.at(column, depth)
+        operands = root_of(gemm.a), left.at(band * rows, depth), root_of(gemm.b), right.at(column, depth)
         accumulate = keeps if keeps.known == 1 else keeps | (depth > 0)
-        majors = {"a_mn_major": op.transpose_a, "b_mn_major": not op.transpose_b}
+        majors = {"a_mn_major": gemm.transpose_a, "b_mn_major": not gemm.transpose_b}
         b.add(TmemMmaOp(*result, *operands, accumulate.value, m=rows, n=width, **majors))  # type: ignore[arg-type]
 
 
 @lowers(CopyOp, when=is_unload)
 def lower_load(op: CopyOp, site: Site) -> None:
     """A warp reaches 32 lanes. It reads them 16 at a time, which lays them out as an mma.sync accumulator lies."""
-    b, (m, n), points = site.b, shape_of(op.dest), marks.POINTS.of(op)
-    assert points == layout_of(op.dest)
-    warp, atoms = site.thread // WARP, math.gcd(n // 8, _MOST_ATOMS)
-    halves = 2 if tensor_memory_rows(m) == 128 and site.block.workers == 4 * WARP else 1
-    lane = warp % 4 * WARP + (warp // 4 * 16 if site.block.workers > 4 * WARP else 0)
-    start = (_first_column(op.source, site) + lane * _LANE).named("lanes")
+    b, swapped = site.b, not any(mode.worker for mode in layout_of(root_of(op.source)).dims[0])
+    points = layout_of(op.dest).transposed(swapped)
+    (m, n), (down, across) = points.padded_shape, warp_grid(points)
+    warp, part = site.thread // WARP, n // across
+    atoms, halves = math.gcd(part // 8, _MOST_ATOMS), tensor_memory_rows(m) // (16 * down)
+    lane = warp % 4 * WARP + (warp // 4 * 16 if down > 4 else 0)
+    start = (_first_column(op.source, site) + lane * _LANE + site.worker_part(points, 1, WARP)).named("lanes")
     b.add(TmemFenceOp(side="after"))
     with (
         b.loop(m // tensor_memory_rows(m), "band", unroll=True) as band,
         b.loop(halves, "half", unroll=True) as half,
-        b.loop(n, "column", step=8 * atoms, unroll=True) as column,
+        b.loop(part, "column", step=8 * atoms, unroll=True) as column,
     ):
-        at, element = start + half * (16 * _LANE) + band * n + column, (band * halves + half) * (n // 2) + column // 2
-        b.add(TmemLoadOp(root_of(op.source), at.value, op.dest, element.value, atoms=atoms))
-    b.add(TmemWaitOp(op.dest))
+        at, element = (
+            start + half * (16 * _LANE) + band * n + column,
+            (band * halves + half) * (part // 2) + column // 2,
+        )
+        if op.add:
+            _load_and_add(op, at, element, atoms, site)
+        else:
+            b.add(TmemLoadOp(root_of(op.source), at.value, op.dest, element.value, atoms=atoms))
+    if not op.add:
+        b.add(TmemWaitOp(op.dest))
     b.add(TmemFenceOp(side="before"))
+
+
+def _load_and_add(op: CopyOp, at: Int, first: Int, atoms: int, site: Site) -> None:
+    b, element = site.b, element_type_of(op.dest)
+    piece = site.registers(4 * atoms, element, "piece")
+    b.add(TmemLoadOp(root_of(op.source), at.value, piece, site.zero.value, atoms=atoms))
+    b.add(TmemWaitOp(piece))
+    with b.loop(4 * atoms, "r", unroll=True) as register:
+        total = combine(b, "add", element, read(b, op.dest, first + register), read(b, piece, register))
+        write(b, total, op.dest, first + register)
+    pair_trips(register, site)
 
 
 def _drain(b: Builder, block: Block) -> None:
