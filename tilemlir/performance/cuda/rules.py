@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import AnyFloat, MemRefType
+from xdsl.dialects.builtin import AnyFloat, IndexType, MemRefType, i64
 from xdsl.ir import Operation, SSAValue
 
-from tilemlir.analysis.costs.units import FLOPS, LATENCY, MATRIX_FLOPS, Cost, longest
+from tilemlir.analysis.costs.units import FLOPS, LATENCY, MATRIX_FLOPS, Cost, add_costs, longest
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import BufType, buf_type, bytes_of, element_type_of, marks
@@ -118,13 +118,15 @@ class CudaRules:
         if op.name in _FREE or (op.name.startswith("tile.") and not isinstance(op, AdvanceOp | MathOp)):
             return {}
         if is_arithmetic(op):
-            return self._arithmetic(op)
+            is_wide = any(value.type in (i64, IndexType()) for value in op.operands)  # in two registers
+            return add_costs([(self._arithmetic(op), 1 + is_wide)])
         match op:
             case nv.ReadOp() | nv.WriteOp():
                 memory = op.source if isinstance(op, nv.ReadOp) else op.dest
                 if _is_in(memory, "shared"):
                     return self._shared(4 * self._banks.passes(op.offset, 4))
-                return {} if _is_in(memory, "fragment") else {ISSUE: 1}
+                # An element of global memory passes through L1, and its address takes a 64-bit addition.
+                return {} if _is_in(memory, "fragment") else add_costs([(self._shared(4), 1), (self._on(ALU, 2), 1)])
             case nv.LoadVectorOp() | nv.StoreVectorOp() if _is_in(op.memory, "shared"):
                 return self._shared(4 * self._banks.passes(op.offset, op.bytes))
             case nv.LdmatrixOp() | nv.StmatrixOp():
