@@ -1,14 +1,17 @@
 """A kernel that `compile` accepts builds, also if ptxas would serialise its first form."""
 
+import re
+
 import numpy as np
 import pytest
 
 import tilemlir
 import tilemlir.language as T
+from tests.support.end_to_end import kernel_path
 from tests.support.sass import count, disassemble
 from tilemlir.diagnostics import CompileError
 from tilemlir.driver import libnvrtc
-from tilemlir.driver.nvrtc import compile_source
+from tilemlir.driver.nvrtc import Compiled, compile_source
 from tilemlir.lowering.cuda.passes import finishing
 from tilemlir.transforms import schedule
 
@@ -66,7 +69,7 @@ def refuse(monkeypatch):
 
         monkeypatch.setattr(libnvrtc, "run_nvrtc", fussy)
 
-    monkeypatch.setattr(finishing, "_remark_on_spills", lambda *_: None)
+    monkeypatch.setattr(finishing, "_remark_on_spills", lambda *_: 0)
     compile_source.cache_clear()
     yield first
     compile_source.cache_clear()
@@ -103,3 +106,12 @@ def test_edited_source_is_never_replaced(refuse):
     kernel = two_gemms(64, 32, 32)
     with pytest.raises(CompileError, match="as it is written"):
         _ = kernel.with_source(kernel.source + "// edited\n").cubin
+
+
+@pytest.mark.parametrize(("spilled", "blocks"), [(0, 2), (16, 1)])
+def test_launch_bounds_state_the_planned_blocks_unless_that_spills(monkeypatch, spilled, blocks):
+    monkeypatch.setattr(finishing, "_SAFE_MARGIN", 255)
+    monkeypatch.setattr(Compiled, "log", f"{spilled} bytes spill stores")
+    kernel = tilemlir.compile(kernel_path("add"), "sm_90a")
+    assert re.search(r"__launch_bounds__\(\d+, (\d+)\) add_fast", kernel.source)[1] == str(blocks)
+    assert says(kernel, "fewer of this kernel's blocks") == bool(spilled)

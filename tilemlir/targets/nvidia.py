@@ -43,7 +43,7 @@ def tensor_map_type(numpy_name: str, size: int) -> str:
 
 
 def _vector_rule(copy: CopyFacts) -> Objection:
-    """What every copy needs that moves 16 bytes at a time."""
+    """What every copy needs that moves 16 bytes at a time, or 4 or 8 where its memref allows no more."""
     size = bytes_of(copy.tile.element_type)
     if not copy.in_order:
         return "its window does not run along the memref's rows"
@@ -53,9 +53,15 @@ def _vector_rule(copy: CopyFacts) -> Objection:
         return "its first column is not known to be a multiple of 16 bytes"
     if copy.limit_divisor * size % 16:
         return "its limit on the columns is not known to be a multiple of 16 bytes"
-    if not copy.regular:
+    if 0 < copy.ragged < 4:
+        return _ragged_start(copy)
+    if not (copy.regular or copy.ragged):
         return "the memref may be empty, or its rows may not start and end on multiples of 16 bytes"
     return None
+
+
+def _ragged_start(copy: CopyFacts) -> str:
+    return f"the memref's rows start on multiples of only {copy.ragged} of 16 bytes"
 
 
 def _plain_rule(copy: CopyFacts) -> Objection:
@@ -80,6 +86,8 @@ def _tma_rule(copy: CopyFacts) -> Objection:
         return "it has a limit"
     if copy.slice_rows % 8:
         return "its tile is a slice that is not made of aligned bands of 8 whole rows"
+    if 0 < copy.ragged < 16:
+        return _ragged_start(copy)
     if not copy.exclusive:
         return "the launch both writes the memref and uses it elsewhere"
     if copy.memref_rank > 5:
@@ -96,6 +104,8 @@ def _tma_load_rule(copy: CopyFacts) -> Objection:
 def _tma_store_rule(copy: CopyFacts) -> Objection:
     if copy.add and copy.dest_element not in (f16, bf16, f32, i32):
         return f"TMA cannot add {copy.dest_element}"
+    if copy.ragged >= 16:
+        return "the memref's rows may not end on multiples of 16 bytes, and TMA would write up to the next"
     return _tma_rule(copy) or ("an offset may be negative" if copy.negative_offset else None)
 
 

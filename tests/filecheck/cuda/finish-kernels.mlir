@@ -18,4 +18,21 @@ module attributes {tile.target = "sm_90a", tile.passed = "tile-convert-to-nvgpu"
     } {tile.block_size = 128, tile.shared_bytes = 0}
     return
   }
+
+  // The blocks of a persistent grid share an SM's registers, as far as those suffice.
+  // CHECK-LABEL: @resident
+  // CHECK: tile.least_blocks = 6
+  // CHECK: tile.least_blocks = 2 : i64, tile.crowded
+  // CHECK-NOT: tile.least_blocks
+  func.func @resident(%n: index) {
+    tile.launch (%block) in (%n) {
+    } {tile.block_size = 160, tile.resident = 6}
+    tile.launch (%block) in (%n) {
+      %held = tile.alloc : !words
+      nvgpu_ext.pin(%held)
+    } {tile.block_size = 160, tile.resident = 6}
+    tile.launch (%block) in (%n) {
+    } {tile.block_size = 160, tile.resident = 6, tile.restraint = 1}
+    return
+  }
 }

@@ -16,6 +16,7 @@ from tilemlir.targets.nvidia_layouts import WORKING_REGISTERS, most_registers
 from tilemlir.transforms.base import LaunchPass
 
 _MOST_NAMED = 5
+_SAFE_MARGIN = 24
 
 
 class FinishKernels(LaunchPass):
@@ -28,15 +29,18 @@ class FinishKernels(LaunchPass):
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         raised = [op.count for op in ops_of(launch, SetMaxRegistersOp) if op.direction == "inc"]
-        _remark_on_spills(launch, raised[0] if raised else most_registers(marks.BLOCK_SIZE.of(launch, 1)))
+        needed = _remark_on_spills(launch, raised[0] if raised else most_registers(marks.BLOCK_SIZE.of(launch, 1)))
+        if not raised and marks.RESTRAINT.of(launch) < marks.ONE_BLOCK:
+            _share_registers(launch, needed)
         marks.KERNEL.set(launch, kernel_name(launch))
 
 
-def _remark_on_spills(launch: LaunchOp, available: int) -> None:
+def _remark_on_spills(launch: LaunchOp, available: int) -> int:
+    """Returns the registers that a thread needs, by the estimate."""
     largest = fullest_moment(launch)
     most = sum(map(words_of, largest))
     if most + WORKING_REGISTERS <= available:
-        return
+        return most + WORKING_REGISTERS
     marks.CROWDED.set(launch, True)
     shares = ", ".join(f"{name_of(alloc.result)} takes {words_of(alloc)}" for alloc in largest[:_MOST_NAMED])
     remark(
@@ -44,3 +48,13 @@ def _remark_on_spills(launch: LaunchOp, available: int) -> None:
         f"registers may spill to memory: a thread needs about {most + WORKING_REGISTERS} and has {available} "
         f"({shares}); smaller fragments would help",
     )
+    return most + WORKING_REGISTERS
+
+
+def _share_registers(launch: LaunchOp, needed: int) -> None:
+    """Unless it is told of the blocks that a persistent grid plans for each SM, ptxas may leave room for only one."""
+    for blocks in range(marks.RESIDENT.of(launch), 1, -1):
+        if needed <= (available := most_registers(blocks * marks.BLOCK_SIZE.of(launch))):
+            marks.LEAST_BLOCKS.set(launch, blocks)
+            marks.CROWDED.set(launch, needed + _SAFE_MARGIN > available)
+            return
