@@ -21,6 +21,7 @@ from tilemlir.analysis.loops import Loop, body_of
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import blocks_of, engine_of, launch_of, owner_of
 from tilemlir.dialects.tile import FillOp, GemmOp, LaunchOp, ParallelOp, marks
+from tilemlir.dialects.tile.interfaces import PointwiseOp
 from tilemlir.dialects.tile.sync import AwaitOp, CommitOp, RoleOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
@@ -73,7 +74,7 @@ def _walk(block: Block, multiplying: bool) -> float:
                     _drain_at_joins(inner)
             elif _walk(body_of(op), multiplying=True):
                 _drain(Builder.after(op))
-        elif in_flight and not multiplying and _may_diverge(op):
+        elif in_flight and not multiplying and _may_diverge(op) and not _is_straight(op):
             _drain(Builder.before(op))
             in_flight = 0
     return in_flight
@@ -96,6 +97,15 @@ def _is_plain_read(access: Access, op: Operation) -> bool:
         return False
     is_uniform = not dependencies(access.op.operands) & set(op.indices)
     return access.op.parent is op.body.block and (memory_of(access.view) == "shared" or is_uniform)
+
+
+def _is_straight(op: Operation) -> bool:
+    """Between registers and shared memory, a statement is unrolled and tests no bounds. Guards become predicates."""
+    memories = {memory_of(access.view) for access in accesses(op)}
+    points = marks.POINTS.of(op)
+    if points is None or not isinstance(op, PointwiseOp) or points.padded_shape != op.extents:
+        return False
+    return memories == {"fragment", "shared"} and not ops_of(op, scf.WhileOp)
 
 
 def _gemms(op: Operation) -> list[GemmOp]:

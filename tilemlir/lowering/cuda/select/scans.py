@@ -20,7 +20,7 @@ from tilemlir.dialects.tile.layout import Layout, Mode, cut_at_warps, layout_of
 from tilemlir.ir.builder import Int, named
 from tilemlir.lowering.cuda.select.copies import convert
 from tilemlir.lowering.cuda.select.places import Site
-from tilemlir.lowering.cuda.select.warps import Steps, lane_bits, read, shuffle, write
+from tilemlir.lowering.cuda.select.warps import MOST_BYTES_APART, Steps, lane_bits, read, shuffle, write
 from tilemlir.targets.nvidia_layouts import WARP
 from tilemlir.transforms.combiners import combine, identity
 from tilemlir.transforms.rewriting import lowers
@@ -28,7 +28,6 @@ from tilemlir.transforms.views import derived_name
 
 # Beyond this, a loop's registers would not stay in registers anyway.
 _MOST_UNROLLED = 1024
-_MOST_BYTES_APART = 1024
 
 
 def _runs(layout: Layout, axis: int) -> tuple[Layout, list[Mode]]:
@@ -67,7 +66,7 @@ def split_scan(op: ScanOp, steps: Steps) -> None:
         steps.add(WarpScanOp(op.source, result, totals, kind=op.kind, axis=op.axis, reverse=op.reverse))
         shared = steps.share(totals, op.dest)
         assert isinstance(shared.owner, AllocOp)
-        marks.APART.set(shared.owner, math.prod(runs.padded_shape) * bytes_of(wide) <= _MOST_BYTES_APART)
+        marks.APART.set(shared.owner, math.prod(runs.padded_shape) * bytes_of(wide) <= MOST_BYTES_APART)
         steps.add(CarryOp(shared, result, kind=op.kind, axis=op.axis, reverse=op.reverse))
     else:
         steps.add(WarpScanOp(op.source, result, kind=op.kind, axis=op.axis, reverse=op.reverse))

@@ -9,12 +9,15 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerType, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from tilemlir.analysis.structure import enclosing_loops
 from tilemlir.dialects.nvgpu_ext import ReadOp, ShuffleOp, WriteOp
 from tilemlir.dialects.tile import BufType, CopyOp, bytes_of, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr, Mode, cut_at_warps, layout_of
 from tilemlir.ir.builder import Builder, Term, is_float
 from tilemlir.targets.nvidia_layouts import WARP
 from tilemlir.transforms.views import derived_name
+
+MOST_BYTES_APART = 1024
 
 
 def warp_modes(modes: Iterable[Mode]) -> list[Mode]:
@@ -72,5 +75,7 @@ class Steps:
         shape = shape_of(fragment)
         tile = BufType(shape, element_type_of(fragment), "shared", LayoutAttr(Layout.panels(shape, shape[-1])))
         shared = self.b.alloc(tile, derived_name(origin, "of_warps"))
+        assert isinstance(shared.owner, Operation)
+        marks.APART.set(shared.owner, tile.size_in_bytes <= MOST_BYTES_APART and bool(enclosing_loops(shared.owner)))
         self.add(CopyOp(fragment, shared), layout_of(fragment))
         return shared
