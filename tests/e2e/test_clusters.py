@@ -81,7 +81,7 @@ def test_a_missing_cluster_barrier_is_reported(target, pattern, replacement):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("%next : !t, !t\n      tile.cluster_barrier", "%next : !t, !t", r"%inbox\[0, 0\], which nothing has written"),
+        ("%next : !t, !t\n      tile.cluster_barrier", "%next : !t, !t", r"%inbox\[0, 0\], which rank \(0\) writes"),
         (
             "      }\n      tile.cluster_barrier",
             "      }",

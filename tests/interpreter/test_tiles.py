@@ -177,7 +177,10 @@ def test_only_the_part_of_a_tile_that_lands_in_the_memref_is_read():
             HALF_WRITTEN + "tile.copy %t to %X[%c0] : !t, !vec // here",
             "tile.copy reads %t[2], which nothing has written",
         ),
-        (HALF_WRITTEN + "%v = tile.load %t[%c3] : !t // here", "tile.load reads %t[3], which nothing has written"),
+        (
+            HALF_WRITTEN + "%v = tile.load %t[%c3] : !t // here\ntile.store %v, %X[%b] : !vec",
+            "tile.load reads %t[3], which nothing has written",
+        ),
         (HALF_WRITTEN + "%v = tile.load %half[%n] : !pair // here", "tile.load reaches %half[3], outside its shape 2"),
         (HALF_WRITTEN + "%v = tile.slice %t[%n] : !t to !pair // here", "a slice of 2 at [3] is outside %t"),
         (
@@ -187,12 +190,13 @@ def test_only_the_part_of_a_tile_that_lands_in_the_memref_is_read():
         ),
         (
             "scf.for %k = %c0 to %c2 step %c1 {\n%t = tile.alloc : !t\ntile.store %one, %t[%k] : !t\n"
-            "%v = tile.load %t[%c0] : !t // here\n}",
+            "%v = tile.load %t[%c0] : !t // here\ntile.store %v, %X[%b] : !vec\n}",
             "tile.load reads %t[0], which nothing has written",
         ),
         (
             "%a = tile.alloc : !square\n%c = tile.alloc : !square\ntile.fill %one, %a : !square\n"
-            "%no = arith.cmpi eq, %n, %c0 : index\ntile.gemm %a, %a, %c clear %no : !square, !square, !square // here",
+            "%no = arith.cmpi eq, %n, %c0 : index\ntile.gemm %a, %a, %c clear %no : !square, !square, !square // here\n"
+            "%v = tile.load %c[%b, %b] : !square\ntile.store %v, %X[%b] : !vec",
             "tile.gemm reads %c[0, 0], which nothing has written",
         ),
         ("tile.parallel (%i) in (4) {\n%q = arith.remui %n, %i : index // here\n}", "divides by %i, which is zero"),
@@ -254,7 +258,8 @@ def test_blocks_that_conflict(body, message):
         ("%t = tile.alloc : !t\ntile.copy %t to %X[%c0] : !t, !vec // here", "reads %t before anything has written it"),
         (
             "%c = tile.alloc : !square\n%a = tile.alloc : !square\ntile.fill %one, %a : !square\n"
-            "tile.gemm %a, %a, %c : !square, !square, !square // here",
+            "tile.gemm %a, %a, %c : !square, !square, !square // here\n"
+            "%v = tile.load %c[%b, %b] : !square\ntile.store %v, %X[%b] : !vec",
             "tile.gemm reads %c before anything has written it",
         ),
         ("%v = memref.load %X[%c0] : !vec // here", "memref.load is not part of the tile language"),

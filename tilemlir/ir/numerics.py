@@ -73,5 +73,5 @@ def convert_as_copy(values: Numbers, dtype: DType) -> Numbers:
         return saturate_to_integer(np.rint(values.astype(np.float64)), dtype)
     if dtype.itemsize == 1:
         largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
-        values = np.clip(values.astype(np.float64), -largest, largest)
+        values = np.clip(values.astype(np.float32 if values.itemsize <= 4 else np.float64), -largest, largest)
     return round_to_float(values, dtype)

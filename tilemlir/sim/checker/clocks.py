@@ -63,7 +63,7 @@ class Actor:
         if self.visible is None:
             return self.knows(own, agents, times)
         if not self.copied:
-            return self.visible[agents] >= times
+            return np.asarray(self.visible[agents] >= times)
         return (self.visible[agents & WITHIN_COPY] >= times) & _together(own, agents, times)
 
     def _knows(self, own: int | Indices, agents: int | Indices, times: int | Indices) -> NDArray[np.bool_]:

@@ -5,14 +5,50 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 from xdsl.ir import Operation
 
 from tilemlir.dialects.tile.types import spell_shape
 from tilemlir.ir.numerics import DType, Numbers
-from tilemlir.sim.interpreter.conflicts import ConflictLog, spell_index
+from tilemlir.sim.interpreter.conflicts import Access, ConflictLog, spell_index
 from tilemlir.sim.interpreter.evaluator import simulation_error
+
+
+class UnwrittenError(Exception):
+    """A read has met an element that is unwritten, or computed from one."""
+
+    def __init__(self, tile: Tile, element: tuple[int, ...]) -> None:
+        self.tile, self.element = tile, element
+
+
+@lru_cache(maxsize=64)
+def numbered(shape: tuple[int, ...]) -> Numbers:
+    """The number of each element, in row-major order."""
+    numbers = np.arange(math.prod(shape)).reshape(shape)
+    numbers.flags.writeable = False
+    return numbers
+
+
+def as_slices(
+    indices: Sequence[Numbers], shape: Sequence[int], points: Sequence[int]
+) -> tuple[Numbers, Numbers] | None:
+    """Slices that pick what `indices` do, if those are inside `shape` and each runs evenly along a later axis of the
+    `points` than the one before. With the shape in which the picked elements broadcast over the points."""
+    slices, extents, last = [], [1] * len(points), -1
+    for index, size in zip(indices, shape, strict=True):
+        first, count, step = index.item(0), index.size, 1
+        if count > 1:
+            if index.ndim != len(points) or count not in index.shape or (axis := index.shape.index(count)) <= last:
+                return None
+            step, extents[axis], last = index.item(1) - first, count, axis
+            if step <= 0 or index.tobytes() != np.arange(first, first + step * count, step).tobytes():
+                return None
+        if not 0 <= first < size - step * (count - 1):
+            return None
+        slices.append(slice(first, first + step * (count - 1) + 1, step))
+    return tuple(slices), tuple(extents)
 
 
 @dataclass(eq=False)
@@ -35,6 +71,10 @@ class Memref:
         for index, size in zip(indices, self.shape, strict=True):
             number = number * size + index
         return number
+
+    def note_window(self, op: Operation, access: Access, spans: Sequence[slice], block: int) -> None:
+        if not self.blocks.claim(access, tuple(spans), block):
+            self.blocks.record(op, access, self.element_numbers(np.ogrid[tuple(spans)]).ravel(), block)
 
     def window(
         self, offsets: Sequence[int], dims: Sequence[int], extents: Sequence[int]
@@ -68,7 +108,7 @@ class Tile:
 
     @staticmethod
     def allocate(name: str, shape: tuple[int, ...], dtype: DType) -> Tile:
-        numbers = np.arange(math.prod(shape)).reshape(shape)
+        numbers = numbered(shape)
         return Tile(name, np.zeros(shape, dtype), np.zeros(shape, np.bool_), numbers, ConflictLog(name, shape, "point"))
 
     @property
@@ -87,13 +127,12 @@ class Tile:
         part = (*offsets[:dropped], *spans[dropped:])
         return Tile(name, self.data[part], self.written[part], self.numbers[part], self.points)
 
-    def read(self, op: Operation, where: Numbers = ...) -> Numbers:
+    def read(self, where: Numbers = ...) -> Numbers:
         """The elements that the NumPy index `where` picks, all of which must have been written."""
         if not self.written[where].all():
             wanted = np.zeros(self.shape, np.bool_)
             wanted[where] = True
-            element = spell_index(np.argwhere(wanted & ~self.written)[0])
-            raise simulation_error(op, f"{op.name} reads {self.name}[{element}], which nothing has written")
+            raise UnwrittenError(self, tuple(np.argwhere(wanted & ~self.written)[0]))
         return self.data[where]
 
     def write(self, values: Numbers, where: Numbers = ...) -> None:

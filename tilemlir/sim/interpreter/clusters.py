@@ -154,6 +154,9 @@ class _Member(Device):
                     self._record(op, access, view, held.numbers, self)
         run(op, *operands)
 
+    def _slices(self, op: Operation, access: Access, buffer: Tile | Memref, indices: Sequence[Numbers]) -> None:
+        """Every access goes through `_locate`, which notes it for the peers."""
+
     def _locate(
         self, op: Operation, access: Access, buffer: Tile | Memref, indices: Sequence[Numbers]
     ) -> tuple[Numbers, tuple[Numbers, ...]]:
@@ -172,7 +175,7 @@ class _Member(Device):
         self._record(op, Access.WRITE, op.dest, dest.numbers, self if reads_peer else peer)
         theirs = peer._tiles[tile.root_tile(op.source if reads_peer else op.dest)]
         where = np.unravel_index((source if reads_peer else dest).numbers, theirs.shape)
-        values = convert_as_copy(theirs.read(op, where) if reads_peer else source.read(op), dest.data.dtype).copy()
+        values = convert_as_copy(theirs.read(where) if reads_peer else source.read(), dest.data.dtype).copy()
         if reads_peer:
             dest.write(values)
         else:

@@ -47,17 +47,42 @@ class ConflictLog:
         self._marks: dict[Access, Numbers] = defaultdict(lambda: np.zeros(math.prod(shape), np.int64))
         self._grid: tuple[int, ...] = ()
         self._first = self._several = 0
+        self._only_window: object = None
+        """While all accesses of this round give each worker the same element of its own: what names those."""
+        self._put_off: dict[Access, tuple[Operation, Callable[[], Numbers], Numbers]] = {}
 
     def start_round(self, grid: tuple[int, ...]) -> None:
-        self._grid = grid
+        self._grid, self._only_window, self._put_off = grid, None, {}
         self._first = self._several + 1
         self._several = self._first + min(math.prod(grid), 2**48)
+
+    def claim(self, access: Access, spans: tuple[slice, ...], worker: int) -> bool:
+        """A quicker `record` of a window that no other worker has touched in this round. False for any other."""
+        mine = worker + self._first
+        for earlier in {access, *CLASHES[access]} & self._marks.keys():
+            marks = self._marks[earlier].reshape(self.shape)[spans]
+            if marks.max() >= self._first and ((marks >= self._first) & (marks != mine)).any():
+                return False
+        self._marks[access].reshape(self.shape)[spans] = mine
+        return True
+
+    def record_own(
+        self, op: Operation, access: Access, window: object, elements: Callable[[], Numbers], workers: Numbers
+    ) -> None:
+        """Each worker touches an element of its own. That needs no marks until another `window` is touched."""
+        if self.recorder is None and self._only_window in (None, window):
+            self._only_window, self._put_off[access] = window, (op, elements, workers)
+        else:
+            self.record(op, access, elements(), workers)
 
     def record(self, op: Operation, access: Access, elements: Numbers, workers: Numbers) -> None:
         """Notes that each of `workers` (numbered in row-major order) touches its entry of `elements`."""
         if self.recorder is not None:
             self.recorder(self, op, access, elements, workers)
             return
+        put_off, self._put_off, self._only_window = self._put_off, {}, False
+        for kind, (other, own, owners) in put_off.items():
+            self.record(other, kind, own(), owners)
         mine = np.broadcast_to(workers + self._first, elements.shape)
         for earlier in CLASHES[access]:
             if earlier in self._marks:

@@ -102,6 +102,9 @@ class Evaluator:
         finally:
             self.active = outer
 
+    def _merge(self, condition: Numbers, where_true: Sequence[Any], where_false: Sequence[Any]) -> list[Any]:
+        return [np.where(condition, a, b) for a, b in zip(where_true, where_false, strict=True)]
+
     def _assert(self, op: Operation, condition: Numbers) -> None:
         if not condition:
             message, at = op.properties["msg"], location_of(op)
@@ -118,7 +121,7 @@ class Evaluator:
                     outcomes.append(self._run(region.first_block))
         if not op.results:
             return None
-        results = outcomes[0] if len(outcomes) == 1 else _merge(condition, *outcomes)
+        results = outcomes[0] if len(outcomes) == 1 else self._merge(condition, *outcomes)
         return results[0] if len(results) == 1 else results
 
     def _loop(self, op: Operation, start: Numbers, stop: Numbers, step: Numbers, *initial: Numbers) -> Any:
@@ -137,7 +140,7 @@ class Evaluator:
             self.refuse_runaway(op, int(np.where(running, trips, 0).max()), "trips")
             while running.any():
                 with self._only(running):
-                    carried = _merge(running, self._run(body, [current, *carried]), carried)
+                    carried = self._merge(running, self._run(body, [current, *carried]), carried)
                 following = current + step
                 current, running = following, running & (following < stop) & (following > current)  # not wrapped
         return carried[0] if len(carried) == 1 else carried
@@ -149,13 +152,13 @@ class Evaluator:
         for _ in range(self._most_repeats + 1):
             with self._only(running):
                 going_on, *passed = self._run(before, carried)
-            results = passed if results is None or running.ndim == 0 else _merge(running, passed, results)
+            results = passed if results is None or running.ndim == 0 else self._merge(running, passed, results)
             running = running & going_on
             if not running.any():
                 return results[0] if len(results) == 1 else results
             with self._only(running):
                 previous, carried = carried, self._run(after, passed)
-            if all(map(_has_same_bits, previous, carried)) and not _may_write(op):
+            if all(map(_has_same_bits, previous, carried)) and not may_write(op):
                 raise simulation_error(op, "this scf.while never ends: a trip changes no value and writes no memory")
         message = f"this scf.while has not ended after {self._most_repeats} trips, which is the limit"
         raise TooLongError(format_diagnostic("error", message, op))
@@ -169,14 +172,10 @@ def _has_same_bits(one: Numbers, other: Numbers) -> bool:
     return bool(np.shape(one) == np.shape(other) and np.asarray(one).tobytes() == np.asarray(other).tobytes())
 
 
-def _may_write(loop: Operation) -> bool:
+def may_write(op: Operation) -> bool:
     """A cluster barrier counts, since another block may write meanwhile."""
-    effects = get_effects(loop)
+    effects = get_effects(op)
     return effects is None or any(effect.kind == MemoryEffectKind.WRITE for effect in effects)
-
-
-def _merge(condition: Numbers, where_true: Sequence[Numbers], where_false: Sequence[Numbers]) -> list[Numbers]:
-    return [np.where(condition, a, b) for a, b in zip(where_true, where_false, strict=True)]
 
 
 def _arguments_behind(value: SSAValue) -> set[SSAValue]:

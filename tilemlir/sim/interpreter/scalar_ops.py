@@ -111,7 +111,12 @@ _TWO_RESULTS: dict[str, tuple[Rule, Rule]] = {
 
 def _larger(pick: Rule) -> Rule:
     """NumPy may return either zero, but -0 counts as less than +0."""
-    return lambda a, b: _select((a == 0) & (b == 0), a + b, pick(a, b))
+
+    def larger(a: Numbers, b: Numbers) -> Numbers:
+        result = pick(a, b)
+        return result if result.all() else _select((a == 0) & (b == 0), a + b, result)
+
+    return larger
 
 
 def _smaller(pick: Rule) -> Rule:
@@ -247,6 +252,8 @@ def rule_for(op: Operation) -> Rule | None:
     if not name.startswith(("arith.", "math.")):
         return None
     dtype = dtype_of(op.results[0].type)
+    if name in _SIGNED and isinstance(_SIGNED[name], np.ufunc) and dtype.kind == "i":
+        return _SIGNED[name]
     if name in _SIGNED or name in _UNSIGNED:
         compute, read = (_SIGNED[name], signed) if name in _SIGNED else (_UNSIGNED[name], _unsigned)
         return lambda *operands: _wrap(compute(*map(read, operands)), dtype)

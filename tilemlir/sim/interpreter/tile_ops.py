@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,11 @@ from tilemlir.dialects.tile.threads import ThreadsOp, is_private
 from tilemlir.dialects.tile.traits import TileAccess
 from tilemlir.dialects.tile.types import spell_shape
 from tilemlir.ir.numerics import DType, Numbers, convert_as_copy, dtype_of, is_integer
-from tilemlir.sim.interpreter.buffers import Memref, Tile
+from tilemlir.sim.interpreter.buffers import Memref, Tile, as_slices, numbered
 from tilemlir.sim.interpreter.conflicts import Access, ConflictLog, spell_index
-from tilemlir.sim.interpreter.evaluator import Evaluator, Hook, simulation_error
+from tilemlir.sim.interpreter.evaluator import Hook, simulation_error
 from tilemlir.sim.interpreter.threads import Threads, check_agreement
+from tilemlir.sim.interpreter.unwritten import FollowingEvaluator
 from tilemlir.sim.progress import show_progress
 
 _COMBINE: dict[str, Any] = {"add": np.add, "max": np.fmax, "min": np.fmin}
@@ -29,7 +31,7 @@ _COMBINE: dict[str, Any] = {"add": np.add, "max": np.fmax, "min": np.fmin}
 def _fold(kind: str, method: str, values: Numbers, axis: int) -> Numbers:
     """NumPy's max and min may return either zero, but -0 counts as less than +0."""
     result = getattr(_COMBINE[kind], method)(values, axis=axis)
-    if kind == "add" or is_integer(values.dtype):
+    if kind == "add" or is_integer(values.dtype) or result.all():
         return result
     winner = -0.0 if kind == "min" else 0.0
     is_there = getattr(np.logical_or, method)((values == 0) & (np.signbit(values) == np.signbit(winner)), axis=axis)
@@ -42,13 +44,37 @@ def _accumulators(op: tile.ReduceOp | tile.ScanOp) -> tuple[DType, DType]:
     return np.dtype(f"{working.kind}8"), working
 
 
+def _coordinates(op: tile.ParallelOp) -> Numbers:
+    return np.indices(op.extents, np.int64, sparse=True)
+
+
+def _allocation(op: tile.AllocOp) -> tuple[str, tuple[int, ...], DType]:
+    return name_of(op.result), op.result.type.shape, dtype_of(op.result.type.element_type)
+
+
+def _copy_facts(op: tile.CopyOp) -> tuple[bool, Sequence[int], Numbers] | None:
+    """If it has a memref: whether it loads, the window's axes, and the padding."""
+    assert isinstance(op.pad, FloatAttr | IntegerAttr | None)
+    return (
+        None
+        if op.memref is None
+        else (op.is_load, op.window_dims, np.array(0 if op.pad is None else op.pad.value.data))
+    )
+
+
+def _result_type(op: Operation) -> DType:
+    return dtype_of(op.results[0].type)
+
+
 class Device:
     """Runs a launch's blocks one after another, and all points of a `tile.parallel` at once."""
 
     def __init__(self, host_values: dict[SSAValue, Any], most_repeats: int) -> None:
         self._threads = Threads()
-        self._evaluator = self._threads.evaluator = Evaluator(self._hooks(), most_repeats)
+        self._evaluator = self._threads.evaluator = FollowingEvaluator(self._hooks(), most_repeats, self._locate)
         self._evaluator.values.update(host_values)
+        self._fact: Callable[[Callable[[Any], Any], Operation], Any] = cache(lambda ask, op: ask(op))
+        """Asking an op takes longer than running it on a small tile."""
         self._block = 0
         self._points: Numbers = np.int64(0)
         # Only a buffer that the current launch or parallel writes can have a conflict.
@@ -97,13 +123,14 @@ class Device:
         return [self._evaluator.values[value] for value in self._writes_of[op]]
 
     def _parallel(self, op: tile.ParallelOp) -> None:
-        extents = op.extents
+        coordinates = self._fact(_coordinates, op)
+        extents = tuple(axis.size for axis in coordinates)
         logs = {buffer.points for buffer in self._written_by(op)}
         for log in logs:
             log.start_round(extents)
         self._watched |= logs
-        self._points = np.arange(math.prod(extents)).reshape(extents)
-        self._evaluator.run(op.body.block, np.indices(extents, np.int64, sparse=True))
+        self._points = numbered(extents)
+        self._evaluator.run(op.body.block, coordinates)
         self._points = np.int64(0)
         self._watched -= logs
 
@@ -117,59 +144,59 @@ class Device:
         self._watched -= logs
 
     def _alloc(self, op: tile.AllocOp) -> Tile:
-        return Tile.allocate(name_of(op.result), op.result.type.shape, dtype_of(op.result.type.element_type))
+        return Tile.allocate(*self._fact(_allocation, op))
 
     def _slice(self, op: tile.SliceOp, whole: Tile, *offsets: Numbers) -> Tile:
         return whole.view(op, name_of(op.result), [int(at) for at in offsets], op.extents, op.result.type.rank)
 
     def _copy(self, op: tile.CopyOp, source: Any, dest: Any, *indices: Numbers) -> None:
-        if op.memref is None:
-            moved = convert_as_copy(source.read(op), dest.data.dtype)
-            dest.write(dest.read(op) + moved if op.add else moved.copy())
+        if (facts := self._fact(_copy_facts, op)) is None:
+            moved = convert_as_copy(source.read(), dest.data.dtype)
+            dest.write(dest.read() + moved if op.add else moved.copy())
             return
-        memref, buffer = (source, dest) if op.is_load else (dest, source)
+        is_load, dims, pad = facts
+        memref, buffer = (source, dest) if is_load else (dest, source)
         numbers = [int(index) for index in indices]
         offsets, limits = numbers[: len(memref.shape)], numbers[len(memref.shape) :] or buffer.shape
-        window = memref.window(offsets, op.window_dims, list(map(min, limits, buffer.shape)))
-        if op.is_load:
-            assert isinstance(op.pad, FloatAttr | IntegerAttr | None)
-            buffer.write(np.array(0 if op.pad is None else op.pad.value.data).astype(buffer.data.dtype))
+        window = memref.window(offsets, dims, list(map(min, limits, buffer.shape)))
+        if is_load and (window is None or window[0].size < buffer.data.size):
+            buffer.write(pad.astype(buffer.data.dtype))
         if window is None:
             return
         view, in_tile, spans = window
         if memref.blocks in self._watched:
-            access = Access.READ if op.is_load else Access.ADD if op.add else Access.WRITE
-            memref.blocks.record(op, access, memref.element_numbers(np.ogrid[tuple(spans)]).ravel(), self._block)
-        if op.is_load:
+            access = Access.READ if is_load else Access.ADD if op.add else Access.WRITE
+            memref.note_window(op, access, spans, self._block)
+        if is_load:
             buffer.write(convert_as_copy(view, buffer.data.dtype), in_tile)
         else:
-            values = convert_as_copy(buffer.read(op, in_tile), view.dtype)
+            values = convert_as_copy(buffer.read(in_tile), view.dtype)
             view[...] = view + values if op.add else values
 
     def _gemm(self, op: tile.GemmOp, a: Tile, b: Tile, c: Tile, clear: Numbers = False) -> None:
         # f64 holds every sum of i8 products exactly.
-        left, right = a.read(op).astype(np.float64), b.read(op).astype(np.float64)
+        left, right = a.read().astype(np.float64), b.read().astype(np.float64)
         total = (left.T if op.transpose_a else left) @ (right.T if op.transpose_b else right)
         if not clear:
-            total += c.read(op)
+            total += c.read()
         c.write((total.astype(np.int64) if is_integer(c.data.dtype) else total).astype(c.data.dtype))
 
     def _reduce(self, op: tile.ReduceOp, source: Tile, dest: Tile) -> None:
         wide, working = _accumulators(op)
-        result = _fold(op.kind, "reduce", source.read(op).astype(wide), op.axis).astype(working)
+        result = _fold(op.kind, "reduce", source.read().astype(wide), op.axis).astype(working)
         dest.write(convert_as_copy(result, dest.data.dtype))
 
     def _scan(self, op: tile.ScanOp, source: Tile, dest: Tile) -> None:
         wide, working = _accumulators(op)
         flipped = (op.axis,) if op.reverse else ()
-        result = _fold(op.kind, "accumulate", np.flip(source.read(op).astype(wide), flipped), op.axis)
+        result = _fold(op.kind, "accumulate", np.flip(source.read().astype(wide), flipped), op.axis)
         dest.write(convert_as_copy(np.flip(result.astype(working), flipped), dest.data.dtype))
 
     def _multi_reduce(self, op: tile.MultiReduceOp, *tiles: Tile) -> None:
         """Combines neighbours in pairs until one is left."""
         combiner, count = op.body.block, len(op.sources)
         left = [
-            np.moveaxis(source.read(op), op.axis, 0).astype(dtype_of(argument.type))
+            np.moveaxis(source.read(), op.axis, 0).astype(dtype_of(argument.type))
             for source, argument in zip(tiles[:count], combiner.args, strict=False)
         ]
         while (paired := len(left[0]) // 2 * 2) > 0:
@@ -181,7 +208,7 @@ class Device:
 
     def _sort(self, op: tile.SortOp, source: Tile, values: Tile, indices: Tile | None = None) -> None:
         """NumPy also puts NaN last. Sorting the reversed lines and reversing that keeps ties in their order."""
-        lines = source.read(op)
+        lines = source.read()
         keys = lines.view(f"u{lines.itemsize}") if op.unsigned else lines
         keys = keys if is_integer(keys.dtype) else keys.astype(np.float64)
         flipped = (op.axis,) if op.descending else ()
@@ -219,13 +246,49 @@ class Device:
                 buffer.blocks.record(op, access, elements, self._block)
         return taking_part, where
 
+    def _slices(self, op: Operation, access: Access, buffer: Tile | Memref, indices: Sequence[Numbers]) -> Any:
+        """A quicker `_locate`, as `as_slices` gives it, for the usual access that all points make in step."""
+        active, points = self._evaluator.active, self._points
+        if (
+            not indices
+            or not (active is np.True_ or active.all())
+            or not (found := as_slices(indices, buffer.shape, points.shape))
+        ):
+            return None
+        slices, extents = found
+        if extents != points.shape and (access != Access.READ or buffer.points in self._watched):
+            return None
+        if buffer.points in self._watched:
+
+            def elements() -> Numbers:
+                numbers = buffer.numbers[slices] if isinstance(buffer, Tile) else buffer.element_numbers(indices)
+                return numbers.ravel()
+
+            buffer.points.record_own(op, access, (buffer, slices), elements, points.ravel())
+        if isinstance(buffer, Memref) and buffer.blocks in self._watched:
+            buffer.note_window(op, access, slices, self._block)
+        return found
+
     def _load(self, op: tile.LoadOp, source: Tile | Memref, *indices: Numbers) -> Numbers:
+        dtype = self._fact(_result_type, op)
+        if found := self._slices(op, Access.READ, source, indices):
+            picked = source.read(found[0]) if isinstance(source, Tile) else source.data[found[0]]
+            return picked.copy().reshape(found[1]).view(dtype)[()]
         taking_part, where = self._locate(op, Access.READ, source, indices)
         values = np.zeros(taking_part.shape, source.data.dtype)
-        values[taking_part] = source.read(op, where) if isinstance(source, Tile) else source.data[where]
-        return values.view(dtype_of(op.result.type))[()]
+        values[taking_part] = source.read(where) if isinstance(source, Tile) else source.data[where]
+        return values.view(dtype)[()]
 
     def _store(self, op: tile.StoreOp, value: Numbers, dest: Tile | Memref, *indices: Numbers) -> None:
+        if not op.add and (found := self._slices(op, Access.WRITE, dest, indices)):
+            slices, extents = found
+            values = value if value.shape == extents else np.broadcast_to(value, extents)
+            values = values.astype(dest.data.dtype, copy=False).reshape(dest.data[slices].shape)
+            if isinstance(dest, Tile):
+                dest.write(values, slices)
+            else:
+                dest.data[slices] = values
+            return
         taking_part, where = self._locate(op, Access.ADD if op.add else Access.WRITE, dest, indices)
         values = np.broadcast_to(value, taking_part.shape)[taking_part].astype(dest.data.dtype)
         if dest.points.recorder is not None and not op.add:
