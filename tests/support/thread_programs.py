@@ -170,3 +170,50 @@ def loops_that_differ_by_warp(X: Ints, Y: Ints):
         for i in T.serial(t, 224, 64):
             total += T.warp_reduce_sum(X[i])
         Y[T.get_warp_idx()] = total
+
+
+@program(lambda x: x.reshape(4, 64) + x.reshape(4, 64)[:, ::-1] + x[::64].sum() + x[1::64, None])
+def blocks_that_meet(X: Ints, Y: Ints):
+    Firsts = T.alloc_global((4,), "int32")
+    with T.Kernel(4, threads=64) as block:
+        t, row, own = T.get_thread_binding(), T.alloc_shared((64,), "int32"), T.alloc_local((1,), "int32")
+        row[t] = mine = X[block * 64 + t]
+        own[0], second = mine, X[block * 64 + 1]
+        if t == 0:
+            Firsts[block] = mine
+        T.sync_grid()
+        for other in T.serial(4):
+            own[0] += Firsts[other]
+        Y[block * 64 + t] = own[0] + row[63 - t] + second + mine - X[block * 64 + t]
+
+
+@program(lambda x: x.reshape(2, 32, 4).max((0, 2)))
+def points_that_meet_in_one_thread(X: Ints, Y: Ints):
+    with T.Kernel(1, threads=32):
+        most = T.alloc_fragment((32,), "int32")
+        T.annotate_layout({most: T.Fragment((32,), forward_fn=lambda i: (i, 0))})
+        T.fill(most, -99)
+        for i in T.Parallel(256):
+            most[i // 4 % 32] = T.max(most[i // 4 % 32], X[i])
+        T.copy(most, Y[0])
+
+
+@program(lambda x: [np.arange(64) // 2, np.arange(64) % 32])
+def points_that_know_their_thread(X: Ints, Y: Ints):
+    with T.Kernel(1, threads=32):
+        t = T.get_thread_binding()
+        for i in T.Parallel(64, loop_layout=T.Fragment((64,), forward_fn=lambda i: (i // 2, i % 2))):
+            Y[i] = t
+        for i in T.Parallel(64):
+            Y[64 + i] = t
+
+
+@program(lambda x: [np.abs(x[:128].reshape(32, 2, 2)).max(1).repeat(2, 0).ravel(), x[128:] + 1])
+def packed_pairs(X: Ints, Y: Ints):
+    with T.Kernel(1, threads=32):
+        t, most = T.get_thread_binding(), T.alloc_local((1,), T.bfloat16x2)
+        for k in T.serial(2):
+            most[0] = T.max2(most[0], T.abs2(T.bfloat16x2(X[t * 4 + k * 2], X[t * 4 + k * 2 + 1])))
+        for k in T.vectorized(4):
+            Y[t * 4 + k] = T.view(most, (2,), T.bfloat16)[k % 2]
+        T.stg128(Y[128 + t * 4], T.reinterpret(T.ldg128(X[128 + t * 4]), "int32x4") + 1)

@@ -10,17 +10,19 @@ from collections.abc import Iterator
 
 from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import i1
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from tilemlir.analysis.accesses import Access, accesses, memory_of, root_of
 from tilemlir.analysis.points import slice_offsets
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.structure import blocks_of
+from tilemlir.analysis.structure import blocks_of, static_trips
 from tilemlir.dialects.tile import LoadOp, ParallelOp, StoreOp, bytes_of, constant_int, element_type_of, shape_of
+from tilemlir.dialects.tile.threads import MeetingOp
 from tilemlir.dialects.tile.traits import enclosing_ops, is_arithmetic, ops_of, predicate_of, terminator
 from tilemlir.targets.description import GLOBAL
 
 VECTOR_BYTES, WORD_BYTES = 16, 4
+_MOST_TRIPS = 64
 _CASTS = (arith.IndexCastOp, arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp)
 _KEEPING_MULTIPLES = (arith.AddiOp, arith.SubiOp, arith.MinSIOp, arith.MaxSIOp, arith.IndexCastOp)
 _QUOTIENTS = (arith.DivSIOp, arith.DivUIOp, arith.FloorDivSIOp)
@@ -36,13 +38,34 @@ def vector_widths(
     A vector is loaded by its run's first point and stored by the last. `uncut` supposes that no comparison with a bound
     changes within a run.
     """
-    found: dict[LoadOp | StoreOp, int] = {}
     used = accesses(parallel)
     if not any(memory_of(access.view) == GLOBAL for access in used):
-        return found
-    width = math.gcd(most, parallel.extents[dim], VECTOR_BYTES)
+        return {}
+    return _widths(parallel.indices[dim], math.gcd(most, parallel.extents[dim]), ranges, used, uncut)
+
+
+def loop_vector_widths(loop: scf.ForOp, ranges: Ranges) -> dict[LoadOp | StoreOp, int]:
+    """The same for the trips of a thread's short loop, where no trip touches what another writes."""
+    trips, used = static_trips(loop) or 0, accesses(loop)
+    if not 0 < trips <= _MOST_TRIPS or (constant_int(loop.lb), constant_int(loop.step)) != (0, 1):
+        return {}
+    written = {access.root for access in used if access.writes}
+
+    def is_apart(op: LoadOp | StoreOp) -> bool:
+        same = (access.op for access in used if access.root is root_of(op.holder) and access.root in written)
+        return all(isinstance(other, LoadOp | StoreOp) and other.indices == op.indices for other in same)
+
+    found = {} if ops_of(loop, MeetingOp) else _widths(loop.body.block.args[0], trips, ranges, used)
+    return {op: width for op, width in found.items() if is_apart(op)}
+
+
+def _widths(
+    counter: BlockArgument, most: int, ranges: Ranges, used: list[Access], uncut: bool = False
+) -> dict[LoadOp | StoreOp, int]:
+    found: dict[LoadOp | StoreOp, int] = {}
+    width = math.gcd(most, VECTOR_BYTES)
     while width > 1:
-        for op in _Runs(parallel, dim, ranges, width, used, uncut).contiguous:
+        for op in _Runs(counter, ranges, width, used, uncut).contiguous:
             if WORD_BYTES <= width * bytes_of(element_type_of(op.holder)) <= VECTOR_BYTES and _can_move(op, used):
                 found.setdefault(op, width)
         width //= 2
@@ -68,7 +91,7 @@ def global_vector_widths(
 
 def cuts_of(parallel: ParallelOp, ranges: Ranges, width: int) -> list[SSAValue]:
     """The comparisons of the last index with a bound that may lie within a run."""
-    return _Runs(parallel, -1, ranges, width, accesses(parallel), uncut=True).cuts
+    return _Runs(parallel.indices[-1], ranges, width, accesses(parallel), uncut=True).cuts
 
 
 def slice_columns(view: SSAValue, ranges: Ranges) -> int:
@@ -97,15 +120,14 @@ def _exclude_each_other(one: Operation, other: Operation) -> bool:
 class _Runs:
     """Sorts values by what they do along a run: stay the same, count up from a multiple of its width, or neither."""
 
-    def __init__(
-        self, parallel: ParallelOp, dim: int, ranges: Ranges, width: int, used: list[Access], uncut: bool
-    ) -> None:
+    def __init__(self, counter: BlockArgument, ranges: Ranges, width: int, used: list[Access], uncut: bool) -> None:
         self._ranges, self._width, self._uncut = ranges, width, uncut
         self.cuts: list[SSAValue] = []
         self._written = {access.root for access in used if access.writes}
-        self._counting: set[SSAValue] = {parallel.indices[dim]}
-        self._varying = set(self._counting)
-        self.contiguous = list(self._visit(parallel.body.block))
+        self._counting: set[SSAValue] = {counter}
+        is_serial = isinstance(counter.block.parent_op(), scf.ForOp)
+        self._varying: set[SSAValue] = {counter, *(counter.block.args if is_serial else ())}
+        self.contiguous = list(self._visit(counter.block))
 
     def _are_same(self, *values: SSAValue) -> bool:
         return self._varying.isdisjoint(values)

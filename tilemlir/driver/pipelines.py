@@ -36,7 +36,9 @@ _ORDER = {
         "tile-lower-to-nvgpu",
     ),
     "ascend": (
-        *_PLACING[:-2],
+        *_PLACING[:3],
+        "tile-expand-threads",
+        *_PLACING[3:-2],
         "tile-expand-folds",
         "tile-split-live-ranges",
         "tile-fold-epilogue",

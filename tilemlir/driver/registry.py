@@ -35,6 +35,7 @@ _HOMES = {
     "tile-from-linalg": "from_linalg:FromLinalg",
     "tile-legalize-types": "transforms.legalize_types:LegalizeTypes",
     "tile-normalise-loops": "transforms.normalise_loops:NormaliseLoops",
+    "tile-expand-threads": "lowering.ascend.passes.expand_threads:ExpandThreads",
     "tile-specialise": "transforms.specialise:Specialise",
     "tile-normalise-indices": "transforms.normalise_indices:NormaliseIndices",
     "tile-simplify": "transforms.simplify:Simplify",

@@ -10,7 +10,9 @@ from tilemlir.language import buffers as _buffers
 from tilemlir.language import dtypes as _dtypes
 from tilemlir.language import hints as _hints
 from tilemlir.language import maths as _maths
+from tilemlir.language import packed as _packed
 from tilemlir.language import unsupported as _unsupported
+from tilemlir.language import wide_accesses as _wide
 from tilemlir.language.allocation import (
     StridedTensor,
     Tensor,
@@ -77,6 +79,7 @@ from tilemlir.language.dtypes import (
 from tilemlir.language.functions import PrimFunc, macro, prim_func
 from tilemlir.language.gemms import GemmWarpPolicy, gemm
 from tilemlir.language.hints import annotate_pass_configs, annotate_safe_value, evaluate, pdl_sync, pdl_trigger
+from tilemlir.language.layouts import Fragment, annotate_layout
 from tilemlir.language.loops import (
     Kernel,
     Persistent,
@@ -148,7 +151,6 @@ from tilemlir.language.maths import (
     nextafter,
     popcount,
     pow,
-    reinterpret,
     remainder,
     round,
     rsqrt,
@@ -165,6 +167,7 @@ from tilemlir.language.maths import (
     truncdiv,
     truncmod,
 )
+from tilemlir.language.packed import abs2, add2, fma2, max2, min2, mul2, reinterpret, sub2
 from tilemlir.language.parallels import (
     Parallel,
     alloc_reducer,
@@ -211,6 +214,7 @@ from tilemlir.language.threads import (
     shfl_up,
     shfl_xor,
     shuffle_elect,
+    sync_grid,
     sync_threads,
     sync_warp,
     syncthreads_and,
@@ -233,15 +237,17 @@ symbolic, cdiv, Select, fabs, fmod, c2d_im2col = dynamic, ceildiv, if_then_else,
 __exp, __exp10, __log, __log2 = _maths.fast_exp, _maths.fast_exp10, _maths.fast_log, _maths.fast_log2
 __log10, __sin, __cos, __tan = _maths.fast_log10, _maths.fast_sin, _maths.fast_cos, _maths.fast_tan
 cluster_wait, cluster_arrive_relaxed = cluster_sync, cluster_arrive
-ballot, get_warp_idx_sync = ballot_sync, get_warp_idx
+ballot, get_warp_idx_sync, sync_global = ballot_sync, get_warp_idx, sync_grid
 ptx_wait_group = ptx_commit_group = _hints.hint
 index_to_coordinates = _buffers.coordinates
 
-use_swizzle = annotate_layout = annotate_l2_hit_ratio = annotate_min_blocks_per_sm = assume = _hints.hint
+use_swizzle = annotate_l2_hit_ratio = annotate_min_blocks_per_sm = assume = _hints.hint
 annotate_restrict_buffers = annotate_compile_flags = func_attr = _hints.hint
 annotate_producer_reg_dealloc = annotate_consumer_reg_alloc = disable_warp_group_reg_alloc = _hints.hint
 no_set_max_nreg = annotate_buffer_versions = assume_no_conflict = set_mmad_direction = _hints.hint
-Layout = Fragment = _hints.hint
+Layout = _hints.hint
+ldg32, ldg64, ldg128, ldg256 = lds32, lds64, lds128, _ = tuple(map(_wide.load_bits, (32, 64, 128, 256)))
+stg32, stg64, stg128, stg256 = sts32, sts64, sts128, _ = tuple(map(_wide.store_bits, (32, 64, 128, 256)))
 
 __all__ = [
     name
@@ -253,4 +259,6 @@ __all__ = [
 def __getattr__(name: str) -> _Any:
     if name.startswith("_"):
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    if (vector := _packed.PackedType.named(name)) is not None:
+        return vector
     _unsupported.look_up(name, __all__)

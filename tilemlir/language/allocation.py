@@ -12,6 +12,7 @@ from tilemlir.language import statements
 from tilemlir.language.buffers import Buffer, Memory, Ref, Reshaped, Scalars, is_one, spell, variable
 from tilemlir.language.dtypes import dtype as DType
 from tilemlir.language.expressions import Expr, Size, plain
+from tilemlir.language.packed import PackedBuffer, PackedType
 from tilemlir.language.places import refusal
 from tilemlir.language.polynomials import are_equal, difference, integer
 from tilemlir.language.tracing import current, in_block, in_kernel
@@ -129,8 +130,10 @@ def tile(shape: Any, dtype: Any, space: str, name: str | None = None) -> Memory:
     return made
 
 
-def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Memory:
+def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Any:
     """A tile that any worker may address: shared memory, L1 or UB."""
+    if vector := PackedType.named(dtype):
+        return PackedBuffer(alloc_shared, _fixed(shape), vector)
     return tile(shape, dtype, "shared")
 
 
@@ -167,9 +170,11 @@ def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None
     return variable(DType(dtype), 0 if init is None else init)
 
 
-def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
+def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Any:
     """An array of each thread's own, which starts as 0. Where no thread is named, a small one is a few variables."""
     trace, fixed = in_kernel("T.alloc_local"), _fixed(shape)
+    if vector := PackedType.named(dtype):
+        return PackedBuffer(alloc_local, fixed, vector)
     launch, in_parallel = trace.scope.launch, trace.scope.in_parallel
     if math.prod(fixed) <= _MOST_SCALARS and (
         in_parallel or not (launch.thread is not None or launch.at in trace.with_arrays)
@@ -194,8 +199,14 @@ def reshape(src: Any, shape: Any) -> Buffer:
     return src if len(wanted) == len(src.shape) and all(map(are_equal, wanted, src.shape)) else Reshaped(src, wanted)
 
 
-def view(src: Any, shape: Any = None, dtype: Any = None) -> Buffer:
+def view(src: Any, shape: Any = None, dtype: Any = None) -> Any:
     """The same bits, in row-major order, under another shape or element type."""
+    if isinstance(src, PackedBuffer):
+        src, dtype = src.base, dtype or src.dtype
+    if vector := PackedType.named(dtype):
+        lanes = view(src, None, vector.lane)
+        whole = (*lanes.shape[:-1], lanes.shape[-1] // vector.lanes) if shape is None else sizes(shape)
+        return PackedBuffer(lambda wanted, kind: reshape(lanes, wanted), whole, vector)
     if dtype is not None and isinstance(src, Buffer) and DType(dtype) != src.dtype:
         row_bits = src.shape[-1] * src.dtype.bits
         has_whole_rows = shape is None or are_equal(row_bits % DType(dtype).bits, 0)

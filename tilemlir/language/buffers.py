@@ -247,6 +247,8 @@ class Memory(Buffer):
         """The dimension along which each of two vector cores has a tile of this shape, after `T.dual_copy`."""
         self.is_local = False
         """Whether each thread has its own."""
+        self.layout: Any = None
+        """A `T.Fragment`, if the kernel gives one."""
         self.reduction: str | None = None
         """The operation of a `T.alloc_reducer`."""
 

@@ -105,7 +105,7 @@ class PrimFunc(Traced):
             self._parameters: list[Parameter] = [*passed, *trace.made]
             self.module = lower(self.__name__, self._parameters, trace.root.body, source.at, trace.fast_math)
         self.remarks = (*earlier, *remarks)
-        positions = {made: len(passed) + position for position, made in enumerate(trace.made)}
+        positions = {made: position for position, made in enumerate(self._parameters) if position >= len(passed)}
         self.interface = Interface(
             self.__name__,
             tuple(map(_argument, self._parameters)),

@@ -34,10 +34,8 @@ Parameter = Memory | Symbol
 _MOST_NESTING = 40
 
 
-def lower(
-    name: str, parameters: Sequence[Parameter], body: Sequence[Node], at: Place, fast_math: bool
-) -> builtin.ModuleOp:
-    """A verified module with one function."""
+def lower(name: str, parameters: list[Parameter], body: Sequence[Node], at: Place, fast_math: bool) -> builtin.ModuleOp:
+    """A verified module with one function. Any scratch tensors that it needs are added to `parameters`."""
     entry = Block(arg_types=[_parameter_type(parameter) for parameter in parameters])
     lowering = _Lowering(entry, body)
     lowering.at = at
@@ -45,6 +43,7 @@ def lower(
     # Arithmetic on sizes is left to the launch that uses it, where the compiler's analyses can follow it.
     lowering.run([node for node in body if not isinstance(node, Apply) or node.is_pinned])
     lowering.add(func.ReturnOp())
+    parameters += lowering.scratch
     function = func.FuncOp(name, (entry.arg_types, ()), Region(entry))
     if any(unsigned := [isinstance(each, Symbol) and each.dtype.startswith("uint") for each in parameters]):
         function.arg_attrs = builtin.ArrayAttr(
@@ -160,8 +159,7 @@ class _Lowering(ThreadLowering):
         except VerifyException as error:
             raise CompileError(str(error), self.at) from None
         self.memories[made] = named(self.add(tile.AllocOp(type)).result, made.name)
-        if made.is_local:
-            self.code.locals.add(self.memories[made])
+        self.note_tile(made)
 
     def _view(self, view: View) -> SSAValue:
         whole = self.memories[view.tile]
@@ -276,9 +274,10 @@ class _Lowering(ThreadLowering):
     def _launch(self, launch: statements.Launch) -> None:
         self.start_threads(launch)
         op = self.add(tile.LaunchOp(self._all(launch.grid), self._region(launch.indices, launch.body, tile.YieldOp)))
-        self.finish_threads(op)
         if launch.cluster_dims:
             op.attributes["cluster_dims"] = builtin.DenseArrayBase.from_list(builtin.i64, list(launch.cluster_dims))
         op.attributes.update(dict.fromkeys(launch.flags, builtin.UnitAttr()))
         if launch.threads is not None:
             op.attributes["threads"] = builtin.IntegerAttr(launch.threads, builtin.i64)
+        for part in self.finish_threads(launch, op):
+            part.attributes |= op.attributes

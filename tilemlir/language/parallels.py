@@ -17,6 +17,7 @@ from tilemlir.language.buffers import Memory, Region, region_of
 from tilemlir.language.carrying import SharedName
 from tilemlir.language.copies import converts_alike, fill, move
 from tilemlir.language.expressions import Apply, Constant, Expr, Symbol, binary, convert, expression, is_available
+from tilemlir.language.layouts import owner_of_points
 from tilemlir.language.loops import Body, Loop, count, has_effects, one_or_all, points, unroll
 from tilemlir.language.places import refusal
 from tilemlir.language.polynomials import are_equal, difference
@@ -45,6 +46,8 @@ def Parallel(
             if isinstance(made, statements.Parallel):
                 made.is_shared_out = True
         if loop is not None:
+            if current().scope.launch.thread is not None:
+                loop.owner = owner_of_points(loop, loop_layout)
             _settle(current().scope.body, loop)
 
     return Loop(run, construct="T.Parallel")
@@ -134,7 +137,13 @@ def _loads(roots: Sequence[Expr], memory: Memory) -> list[Load]:
 def _check_conflict(loop: statements.Parallel, store: Store) -> None:
     """Looks only at a store that every point makes."""
     unused = {at for at, extent in enumerate(loop.extents) if extent > 1} - _axes_in(store.indices, loop)
-    if store.add or store.memory.is_local or not unused or (position := _position(loop.body, store)) is None:
+    if (
+        store.add
+        or store.memory.is_local
+        or store.memory.layout
+        or not unused
+        or (position := _position(loop.body, store)) is None
+    ):
         return
     parts = used_values([store.value], inner_only=True)
     indices = [loop.indices[axis] for axis in sorted(unused) if id(loop.indices[axis]) in parts]

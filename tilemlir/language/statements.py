@@ -142,6 +142,11 @@ class Barrier(Statement):
 
 
 @dataclass(eq=False)
+class GridBarrier(Statement):
+    pass
+
+
+@dataclass(eq=False)
 class Fill(Statement):
     dest: View
     value: Expr

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
-from xdsl.dialects.builtin import i32
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, i32
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from tilemlir.dialects.tile import LaunchOp, threads
+from tilemlir.dialects.tile import LaunchOp, ParallelOp, threads
+from tilemlir.dialects.tile.elements import ElementType
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import named
-from tilemlir.language.expressions import Apply
+from tilemlir.language.buffers import Memory
+from tilemlir.language.dtypes import dtype
+from tilemlir.language.expressions import Apply, binary, plain
 from tilemlir.language.scalar_lowering import INDEX, ScalarLowering
-from tilemlir.language.statements import Barrier, Check, Launch
+from tilemlir.language.statements import Barrier, Check, GridBarrier, Launch
+from tilemlir.transforms.threads.grid_barriers import split_at
 from tilemlir.transforms.threads.grouping import form_regions
+from tilemlir.transforms.threads.meeting_points import order_meeting_points
 from tilemlir.transforms.threads.opening import mask_returned_lanes
-from tilemlir.transforms.threads.uniformity import ThreadCode, separate
+from tilemlir.transforms.threads.uniformity import ThreadCode, find_varying, separate
 
 _MEETINGS: dict[str, type[threads.MeetingOp]] = {
     "shuffle": threads.ShuffleOp,
@@ -28,17 +35,53 @@ _MEETINGS: dict[str, type[threads.MeetingOp]] = {
 class ThreadLowering(ScalarLowering):
     code: ThreadCode
 
+    def __init__(self, entry: Block) -> None:
+        super().__init__(entry)
+        self.scratch: list[Memory] = []
+        """The tensors that it has added to the function's arguments."""
+
     def start_threads(self, launch: Launch) -> None:
         count = min(max(math.prod(launch.thread_shape), 1), threads.MOST_THREADS)
         self.code = ThreadCode(threads.ThreadsOp(count), launch.thread is not None, launch.syncs_tiles)
+        self._laid_out: set[SSAValue] = set()
+        self._grid_barriers: list[Operation] = []
         if launch.thread is not None:
             self.values[id(launch.thread)] = named(self.code.all.thread, launch.thread.name)
 
-    def finish_threads(self, launch: LaunchOp) -> None:
-        if self.code.is_named or self.code.locals:
-            separate(launch, self.code)
-            mask_returned_lanes(launch, self.code)
-            form_regions(launch, self.code)
+    def finish_threads(self, launch: Launch, op: LaunchOp) -> list[LaunchOp]:
+        """Gives the launches that it has become."""
+        code, parts = self.code, [op]
+        has_threads = code.is_named or bool(code.locals)
+        if has_threads:
+            separate(op, code)
+        if self._laid_out:
+            for loop in ops_of(op, ParallelOp):
+                order_meeting_points(loop, self._laid_out)
+        for barrier in (each for each in self._grid_barriers if each.parent is not None):
+            parts.append(split_at(barrier, parts[-1], code, partial(self._scratch, launch)))
+            find_varying(parts[-1], code, set(code.locals))
+        for part in parts if has_threads else ():
+            find_varying(part, code, set(code.locals))
+            mask_returned_lanes(part, code)
+            form_regions(part, code)
+        return parts
+
+    def note_tile(self, tile: Memory) -> None:
+        if tile.is_local:
+            self.code.locals.add(self.memories[tile])
+        elif tile.layout is not None:
+            self._laid_out.add(self.memories[tile])
+
+    def _scratch(self, launch: Launch, shape: Sequence[int], element: Attribute) -> SSAValue:
+        sizes = [plain(size if size.low >= 0 else binary("max", size, 0)) for size in launch.grid]
+        made = Memory((*sizes, *shape), dtype(ElementType.of(element).numpy_name), "global")
+        made.name = f"saved{len(self.scratch)}"
+        self.scratch.append(made)
+        known = [size if isinstance(size, int) else DYNAMIC_INDEX for size in made.shape]
+        return named(self._entry.insert_arg(MemRefType(element, known), len(self._entry.args)), made.name)
+
+    def _gridbarrier(self, barrier: GridBarrier) -> None:
+        self._grid_barriers.append(self.add(threads.SyncThreadsOp()))
 
     def _barrier(self, barrier: Barrier) -> None:
         """Where no thread is named, statements already run one after another."""

@@ -17,8 +17,8 @@ from tilemlir.language.maths import reinterpret
 from tilemlir.language.places import refusal
 from tilemlir.language.polynomials import integer
 from tilemlir.language.reductions import reduce
-from tilemlir.language.statements import Barrier
-from tilemlir.language.tracing import current, in_kernel
+from tilemlir.language.statements import Barrier, GridBarrier
+from tilemlir.language.tracing import current, in_block, in_kernel
 
 _ALL = 2**LANES - 1
 
@@ -83,6 +83,11 @@ def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
     if trace.scope.in_parallel:
         raise refusal("the points of a T.Parallel or T.vectorized have no order, so no barrier can stand among them")
     trace.add(Barrier(None, None if arrive_count is None else int(arrive_count)))
+
+
+def sync_grid() -> None:
+    """Waits for all blocks. After it, each sees what the others have written."""
+    in_block("T.sync_grid").add(GridBarrier())
 
 
 def sync_warp(mask: Any = None) -> None:

@@ -11,7 +11,6 @@ from tilemlir.language.places import here
 _ADVICE = {
     r"thread_binding|launch_thread|env_thread": "use 'with T.Kernel(..., threads=n)' and T.get_thread_binding",
     r"tvm_(warp_.*|thread_allreduce)|comm_reducer": "use T.shfl_sync and T.warp_reduce_sum, or T.reduce_sum on a tile",
-    r"sync_(grid|global)": "blocks are independent; end this T.Kernel and start another, which runs after it",
     r".*cluster_barrier": "call T.cluster_sync() between a copy to another block and its use",
     r"sync_?.*|.*barrier.*|.*fence.*|wait_.*|.*_(wait|arrive|commit).*|(set|wait)_.*flag|.*_sync": (
         "the compiler places every barrier and wait; remove this, and write the operations in the order that you mean"
@@ -19,7 +18,7 @@ _ADVICE = {
     r"ws|ws_op|WS\w+|annotate_ws_.*|.*_max_nreg|Cube|Vector|MixedKernel|Stage|Task|PerCoreTask": (
         "the compiler gives warps and cores their roles; write one sequence of operations in a loop over T.Pipelined"
     ),
-    r"(tma|async)_.*|ptx_cp_async.*|(ld|st)[gs]\d+|create_tma_descriptor": (
+    r"(tma|async)_.*|ptx_cp_async.*|create_tma_descriptor": (
         "use T.copy; the compiler picks the instruction, and waits for it"
     ),
     r"wgmma_.*|tcgen05_.*|ptx_.*|mma_.*|dp4a": "use T.gemm; the compiler picks the instruction, and waits for it",

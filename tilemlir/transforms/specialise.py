@@ -23,7 +23,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tilemlir.analysis.accesses import accesses, only_loads
 from tilemlir.analysis.copies import is_aligned_window
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.runs import global_vector_widths
+from tilemlir.analysis.runs import global_vector_widths, loop_vector_widths
 from tilemlir.analysis.scalars import defining_ops, dependencies, dependents
 from tilemlir.analysis.structure import enclosing_loops, launches
 from tilemlir.dialects.tile import (
@@ -39,6 +39,7 @@ from tilemlir.dialects.tile import (
 )
 from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE, IsRegularOp, kernel_parameters
+from tilemlir.dialects.tile.threads import ThreadsOp
 from tilemlir.dialects.tile.traits import enclosing_ops, is_control_flow, ops_of
 from tilemlir.ir.builder import Builder, is_float
 from tilemlir.targets.description import Target
@@ -145,6 +146,8 @@ def _worth_checking(launch: LaunchOp, alignment: int, excluded: set[int]) -> lis
     chosen = candidates(op.memref for op in copies)
     for parallel in ops_of(launch, ParallelOp) if alignment > 1 else ():
         chosen |= _worth_vectors(parallel, launch, candidates(access.view for access in accesses(parallel)), copies)
+    for own in (loop for region in ops_of(launch, ThreadsOp) if alignment > 1 for loop in ops_of(region, scf.ForOp)):
+        chosen |= candidates(access.holder for access in loop_vector_widths(own, ranges))
     for gemm in ops_of(launch, GemmOp):
         if isinstance(loop := gemm.parent_op(), scf.ForOp):
             chosen |= proving(loop.ub, partial(Ranges.has_trips, loop=loop))

@@ -32,6 +32,7 @@ from tilemlir.dialects.tile import (
     element_type_of,
     marks,
 )
+from tilemlir.dialects.tile.threads import ThreadsOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import GLOBAL, Target
@@ -157,7 +158,9 @@ def _route_copies(launch: LaunchOp, target: Target, column_steps: dict[Operation
 
 def _engine(op: Operation, written: set[SSAValue], target: Target) -> str | None:
     views = [access.view for access in accesses(op)]
-    if not views or (isinstance(op, LoadOp) and memory_of(op.source) == GLOBAL and op.source not in written):
+    if not (views or isinstance(op, ThreadsOp)) or (
+        isinstance(op, LoadOp) and memory_of(op.source) == GLOBAL and op.source not in written
+    ):
         return None
     if isinstance(op, FillOp) and memory_of(op.dest) in target.fill_engines:
         return target.fill_engines[memory_of(op.dest)]

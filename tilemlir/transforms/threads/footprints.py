@@ -31,12 +31,12 @@ _RULES: dict[str, Callable[..., Any]] = {
 }
 
 
-class _Table:
-    """Small values that are not negative. The last axis is the thread, and each unknown with a range adds one."""
+class Table:
+    """Computes small integers that are not negative from arrays of cases. Each unknown with a range adds an axis."""
 
-    def __init__(self, code: ThreadCode, ranges: Ranges | None) -> None:
-        self._ranges, self._shape = ranges, [code.all.count]
-        self._known: dict[SSAValue, Any] = {code.all.thread: np.arange(code.all.count)}
+    def __init__(self, given: dict[SSAValue, Any], ranges: Ranges | None = None) -> None:
+        self._known, self._ranges = given, ranges
+        self._shape = list(np.broadcast_shapes(*(cases.shape for cases in given.values())))
 
     def of(self, value: SSAValue, depth: int = 0) -> Any:
         """None if it is not known."""
@@ -72,9 +72,13 @@ class _Table:
         return cases.reshape(-1, *[1] * (len(self._shape) - 1)) if len(self._shape) < 16 else None
 
 
+def _by_thread(code: ThreadCode, ranges: Ranges | None) -> Table:
+    return Table({code.all.thread: np.arange(code.all.count)}, ranges)
+
+
 def threads_taking(condition: SSAValue, code: ThreadCode) -> Any:
     """A bool for each thread, or None if the condition depends on more than the thread's index."""
-    found = _Table(code, None).of(condition)
+    found = _by_thread(code, None).of(condition)
     return None if found is None else np.broadcast_to(found != 0, code.all.count)
 
 
@@ -99,7 +103,7 @@ class Footprints:
 
     def _owners(self, access: Any, tile: SSAValue) -> Any:
         if access not in self._known:
-            table, shape = _Table(self._code, self._ranges), shape_of(tile)
+            table, shape = _by_thread(self._code, self._ranges), shape_of(tile)
             indices = [table.of(at) for at in access.indices]
             kept = [1 if at is None else size for at, size in zip(indices, shape, strict=True)]
             threads, *where = np.broadcast_arrays(

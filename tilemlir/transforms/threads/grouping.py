@@ -24,12 +24,12 @@ _MOST_RECOMPUTED = 48
 
 
 def form_regions(launch: LaunchOp, code: ThreadCode, lifts_every_barrier: bool = False) -> None:
-    footprints = Footprints(code, Ranges(launch))
+    footprints, earlier = Footprints(code, Ranges(launch)), set(ops_of(launch, ThreadsOp))
     opener = Opener(code, footprints, lifts_every_barrier)
     opener.open(launch.body.block)
     for block, conditions in opener.conditions.items():
         _group(block, conditions, code, footprints, opener)
-    _pass_values_on(regions := ops_of(launch, ThreadsOp), code)
+    _pass_values_on(regions := [op for op in ops_of(launch, ThreadsOp) if op not in earlier], code)
     for region in regions:
         named(region.thread, code.all.thread.name_hint or "thread")
         for op in region.walk():

@@ -93,7 +93,7 @@ def separate(launch: LaunchOp, code: ThreadCode) -> None:
         written = {access.root for access in accesses(loop) if access.writes}
         held = {access.root for access in accesses(loop) if memory_of(access.view) == "fragment"}
         if written & code.locals and (loop not in code.shared_out or written | held <= code.locals):
-            _in_turn(loop)
+            in_turn(loop)
         else:
             private |= written & code.locals
     while True:
@@ -145,13 +145,13 @@ def _expand(op: Operation, code: ThreadCode) -> bool:
         if op in code.shared_out and must:
             _deal_out(op, code, forks)
         elif must := must or (op not in code.shared_out and bool(forks)):
-            _in_turn(op)
+            in_turn(op)
         return must
     if varying is None and loop is None:
         return False
     if isinstance(op, FillOp):
         b = Builder.before(op)
-        with _each_element(b, op.extents) as point:
+        with each_element(b, op.extents) as point:
             b.add(StoreOp(op.value, *_element(b, op.dest, point)))
     elif isinstance(op, CopyOp) and op.peer is None and root_of(op.source) is not root_of(op.dest):
         _copy_elements(op)
@@ -165,7 +165,7 @@ def _expand(op: Operation, code: ThreadCode) -> bool:
     return True
 
 
-def _in_turn(loop: ParallelOp) -> None:
+def in_turn(loop: ParallelOp) -> None:
     b = Builder.before(loop)
     with b.loops(loop) as point:
         inline_block(loop.body.block, b.point, point)
@@ -188,7 +188,7 @@ def _deal_out(loop: ParallelOp, code: ThreadCode, forks: Sequence[Operation]) ->
         b = Builder.at_end(loop.body.block, loop)
         with b.when(b.wrap(owner).eq(thread)):
             Rewriter.insert_op([loop.body.block.detach_op(op) for op in work], b.point)
-        _in_turn(loop)
+        in_turn(loop)
         return
     body = Block([scf.YieldOp()], arg_types=[index])
     b.add(scf.ForOp(thread, b.constant(math.prod(loop.extents), index), b.constant(code.all.count, index), [], body))
@@ -200,7 +200,7 @@ def _deal_out(loop: ParallelOp, code: ThreadCode, forks: Sequence[Operation]) ->
 
 
 @contextmanager
-def _each_element(b: Builder, extents: Sequence[int]) -> Iterator[list[SSAValue]]:
+def each_element(b: Builder, extents: Sequence[int]) -> Iterator[list[SSAValue]]:
     with ExitStack() as nest:
         yield [nest.enter_context(b.loop(extent, "e", index)).value for extent in extents]
 
@@ -215,7 +215,7 @@ def _element(b: Builder, view: SSAValue, point: Sequence[SSAValue]) -> tuple[SSA
 
 def _copy_elements(op: CopyOp) -> None:
     b = Builder.before(op)
-    with _each_element(b, op.extents) as point:
+    with each_element(b, op.extents) as point:
         inside, window = b.true, [b.wrap(offset) for offset in op.offsets]
         for dim, at in zip(op.window_dims, point, strict=True) if op.memref else ():
             window[dim] += at

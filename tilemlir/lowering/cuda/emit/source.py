@@ -21,6 +21,7 @@ from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.sync import PositionOp
+from tilemlir.dialects.tile.threads import MeetingOp
 from tilemlir.dialects.tile.traits import is_arithmetic, ops_of, terminator
 from tilemlir.lowering.c_launcher import LauncherPrinter
 from tilemlir.lowering.c_printer import CPrinter, tile_label, used_helpers
@@ -32,6 +33,7 @@ from tilemlir.lowering.cuda.emit.helpers import DEVICE_HELPERS, LAUNCH_HELPERS, 
 from tilemlir.lowering.cuda.emit.naming import suggest_name
 from tilemlir.lowering.cuda.emit.pair_helpers import PAIR_HELPERS
 from tilemlir.lowering.cuda.emit.tcgen05_helpers import TCGEN05_HELPERS, mma_helper
+from tilemlir.lowering.cuda.emit.warps import print_meeting
 from tilemlir.targets import target_of
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.targets.nvidia import tensor_map_type
@@ -196,6 +198,8 @@ class _Kernel(CPrinter):
                 where = byte_range(op, self._target)
                 label = tile_label(op.result, "tmem", where.start, where.stop)
                 self.line(f"const int32_t {self.declare(op.result, 'tile')} = {where.start // 4};{label}")
+        elif isinstance(op, MeetingOp):
+            print_meeting(self, op)
         elif isinstance(op, nv.TmemOp):
             self._tensor_memory(op)
         elif isinstance(op, scf.IfOp) and self._choose(op):

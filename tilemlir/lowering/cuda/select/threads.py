@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Operation
 
 from tilemlir.analysis.accesses import memory_of
+from tilemlir.analysis.runs import loop_vector_widths
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import static_trips
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import nvgpu_ext as nv
-from tilemlir.dialects.tile import LoadOp, StoreOp, marks, shape_of
+from tilemlir.dialects.tile import LoadOp, StoreOp, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.threads import LANES, ShuffleOp, SyncThreadsOp, SyncWarpOp, ThreadsOp, WarpOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import index, named
 from tilemlir.lowering.cuda.select.elementwise import _lower_access
 from tilemlir.lowering.cuda.select.places import Site
+from tilemlir.lowering.cuda.select.vectors import Vector, usable_widths
 from tilemlir.transforms.rewriting import inline_body, lowers
 
 _MOST_UNROLLED = 1024
@@ -34,8 +37,14 @@ def lower_threads(op: ThreadsOp, site: Site) -> None:
         _keep_to_lanes(meeting, op.count, Site(site.block, meeting, site.rewriter))
     for barrier in ops_of(op, SyncThreadsOp):
         _lower_barrier(barrier, op.count, Site(site.block, barrier, site.rewriter))
+    vectors = {each.op: (each, loop) for loop in ops_of(op, scf.ForOp) for each in _vectors(loop, site)}
     for access in accesses:
         there = Site(site.block, access, site.rewriter)
+        if access in vectors:
+            vector, loop = vectors[access]
+            vector.lower(there, there.b.int32(loop.body.block.args[0]), {}, there.b.true)
+            site.rewriter.erase(access)
+            continue
         register = there.zero
         if memory_of(access.holder) == "fragment":
             for at, size in zip(access.indices[1:], shape_of(access.holder)[1:], strict=True):
@@ -46,6 +55,13 @@ def lower_threads(op: ThreadsOp, site: Site) -> None:
         thread = b.result(arith.IndexCastOp(site.block.thread, index))
         marks.COORDINATE.set(thread.owner, op.count - 1)  # type: ignore[arg-type]
         inline_body(site.rewriter, op.body.block, b.point, [named(thread, op.thread.name_hint)])
+
+
+def _vectors(loop: scf.ForOp, site: Site) -> Iterator[Vector]:
+    before = Site(site.block, loop, site.rewriter)
+    for access, width in usable_widths(loop_vector_widths(loop, site.block.ranges), site).items():
+        marks.UNROLL.set(loop, True)
+        yield Vector(access, width, before.registers(static_trips(loop) or 1, element_type_of(access.holder), "run"))
 
 
 def _unroll_register_loops(op: ThreadsOp, accesses: list[LoadOp | StoreOp]) -> None:

@@ -20,8 +20,14 @@ from tilemlir.targets.description import GLOBAL
 
 def choose_vectors(op: ParallelOp, points: Layout, site: Site) -> dict[LoadOp | StoreOp, int]:
     """The width of each access that becomes a vector. Those of shared tiles only come with one of a memref."""
+    chosen = usable_widths(vector_widths(op, site.block.ranges, points.run), site)
+    return chosen if any(memory_of(access.holder) == GLOBAL for access in chosen) else {}
+
+
+def usable_widths(widths: dict[LoadOp | StoreOp, int], site: Site) -> dict[LoadOp | StoreOp, int]:
+    """As far as each memref's alignment and each tile's layout allow."""
     chosen: dict[LoadOp | StoreOp, int] = {}
-    for access, width in vector_widths(op, site.block.ranges, points.run).items():
+    for access, width in widths.items():
         view = access.holder
         if memory_of(view) != GLOBAL:
             width = math.gcd(width, shared_run(view, site))
@@ -31,7 +37,7 @@ def choose_vectors(op: ParallelOp, points: Layout, site: Site) -> dict[LoadOp | 
             chosen[access] = width
             for at in access.indices:  # remembered from here, where the points' own bounds still show
                 _ = site.block.ranges[at]
-    return chosen if any(memory_of(access.holder) == GLOBAL for access in chosen) else {}
+    return chosen
 
 
 @dataclass(frozen=True)
