@@ -10,9 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from xdsl.dialects import scf
 from xdsl.dialects.builtin import IntegerAttr
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, overwrites, users
 from tilemlir.analysis.copies import is_aligned_window, is_unload, lies_as_accumulator, piece_bytes
@@ -20,7 +19,9 @@ from tilemlir.analysis.gemms import gemm_facts
 from tilemlir.analysis.points import blocked_layout, covers, dims_of, slice_offsets, view_layout
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.runs import global_vector_widths
+from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import engine_of, roles_of, statements
+from tilemlir.analysis.unrolling import is_known_when_unrolled
 from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.tile import (
     BufType,
@@ -31,7 +32,6 @@ from tilemlir.dialects.tile import (
     StoreOp,
     buf_type,
     bytes_of,
-    constant_int,
     element_type_of,
     marks,
     shape_of,
@@ -42,6 +42,7 @@ from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import GLOBAL, Target, Workers
 from tilemlir.transforms.copies import copy_into_new
+from tilemlir.transforms.infer_layout.slicing import slice_fragment, stacked
 from tilemlir.transforms.views import allocs, derived_name, redirect, retype
 
 FRAGMENT, MEMORY = "fragment", "shared"
@@ -53,6 +54,15 @@ _MOST_BESIDE_HELPERS = 512
 
 def _fragment_accesses(op: Operation) -> list[Access]:
     return [access for access in accesses(op) if memory_of(access.view) == FRAGMENT]
+
+
+def _demote(tile: SSAValue, op: Operation, reason: str) -> None:
+    remark(op, f"{name_of(tile)} lies in shared memory instead of registers, since {reason}")
+    retype(tile, buf_type(tile).with_scope(MEMORY))
+
+
+def _rows_share_a_load(op: ParallelOp) -> bool:
+    return any(dependencies(load.indices) & set(op.indices) == {op.indices[-1]} for load in ops_of(op, LoadOp))
 
 
 def _line_by_line(shape: Sequence[int], workers: int, vector: int) -> Layout:
@@ -77,15 +87,17 @@ class FragmentInference:
         self._points: dict[Operation, Layout] = {}
         self._gemms = gemm_facts(launch)
         self._count = self._count_workers()
+        self._parts: dict[SSAValue, tuple[int, ...]] = {}
+        """For each fragment that is used part by part, the shape of the smallest part."""
 
     def run(self) -> None:
         for alloc in allocs(self._launch):
-            self._demote_if_irregular(alloc.result)
-        for op in statements(self._launch):
-            if isinstance(op, FoldOp):
-                self._isolate(op)
+            if part := slice_fragment(alloc.result, self._count, self._ranges):
+                self._parts[alloc.result] = part
+            else:
+                self._demote_if_irregular(alloc.result)
         self._anchor()
-        self._solve()
+        self._solve_with_parts()
         for op in statements(self._launch):
             self._reconcile(op)
         self._solve()
@@ -120,8 +132,7 @@ class FragmentInference:
         if not isinstance(statement, PointwiseOp):
             return is_whole(access.view)
         for dim, offset in slice_offsets(access.view):
-            unrolled = isinstance(offset, BlockArgument) and isinstance(loop := offset.block.parent_op(), scf.ForOp)
-            if constant_int(offset) is None and not (unrolled and loop is not None and marks.UNROLL.is_on(loop)):
+            if not is_known_when_unrolled(offset):
                 return False
             if len(shape_of(access.view)) != len(shape_of(access.root)):
                 return False
@@ -137,9 +148,27 @@ class FragmentInference:
             for access in accesses(op):
                 if access.root is tile and not (is_whole(access.view) and self._is_regular(access, op)):
                     reason = "its elements are picked one by one" if is_whole(access.view) else "it is sliced"
-                    remark(access.op, f"{name_of(tile)} lies in shared memory instead of registers, since {reason}")
-                    retype(tile, buf_type(tile).with_scope(MEMORY))
+                    _demote(tile, access.op, reason)
                     return
+
+    def _solve_with_parts(self) -> None:
+        """Starts again without each tile whose parts turn out to have other owners than their uses want."""
+        tiles, points = dict(self._tiles), dict(self._points)
+        while True:
+            for op in ops_of(self._launch, FoldOp):
+                self._isolate(op)
+            self._solve()
+            uses = ((access, op) for tile in self._parts for op in users(tile) for access in accesses(op))
+            free = [(access, op) for access, op in uses if access.root in self._parts and access.root not in tiles]
+            odd = next((access for access, op in free if not self._part_agrees(access, op)), None)
+            if odd is None:
+                return
+            del self._parts[odd.root]
+            _demote(odd.root, odd.op, "its parts are picked one by one, by other threads than hold them")
+            self._tiles, self._points = dict(tiles), dict(points)
+
+    def _part_agrees(self, access: Access, op: Operation) -> bool:
+        return access.root in self._tiles and self._agrees(access, op)
 
     def _isolate(self, op: FoldOp) -> None:
         """It goes from whole fragments to whole fragments, and in place only if it keeps its axis."""
@@ -187,10 +216,11 @@ class FragmentInference:
             if (layout := op.preferred_layout(self._blocked(op.sources[0]), _WARP)) is not None
         }
 
-        def precedence(op: FoldOp | PointwiseOp) -> tuple[int, int]:
+        def precedence(op: FoldOp | PointwiseOp) -> tuple[bool, int, int]:
             if isinstance(op, FoldOp):
-                return -buf_type(op.sources[0]).element_count, 0
-            return -math.prod(op.extents), 1 if isinstance(op, CopyOp) else 2 if self._global_run(op) else 3
+                return True, -buf_type(op.sources[0]).element_count, 0
+            is_free = not any(self._parts.get(access.root) == shape_of(access.view) for access in accesses(op))
+            return is_free, -math.prod(op.extents), 1 if isinstance(op, CopyOp) else 2 if self._global_run(op) else 3
 
         seeds: list[FoldOp | PointwiseOp] = [*wishes, *self._shared_ops()]
         for op in sorted(seeds, key=precedence):
@@ -202,13 +232,21 @@ class FragmentInference:
                 self._spread(self._fix(op, self._deal(op)))
 
     def _deal(self, op: PointwiseOp) -> Layout:
-        """A row that is reduced goes to few workers, since each doubling of them costs a shuffle for every row."""
+        """A row that is reduced goes to few workers, since each doubling of them costs a shuffle for every row.
+
+        Where all rows load the same vector, it is better that a worker has many rows and loads its part once.
+        """
         vector = self._vector(op)
         if engine_of(op) != self._engine:
             return _line_by_line(op.extents, self._count, vector)
-        is_reduced = _fragment_accesses(op) and any(
-            not fold.KEEPS_AXIS and shape_of(fold.sources[0]) == op.extents and fold.axis == len(op.extents) - 1
-            for fold in ops_of(self._launch, FoldOp)
+        alike = (other for other in ops_of(self._launch, ParallelOp) if other.extents == op.extents)
+        is_reduced = (
+            _fragment_accesses(op)
+            and not any(map(_rows_share_a_load, alike))
+            and any(
+                not fold.KEEPS_AXIS and shape_of(fold.sources[0]) == op.extents and fold.axis == len(op.extents) - 1
+                for fold in ops_of(self._launch, FoldOp)
+            )
         )
         across = max(_LINE_BYTES // _VECTOR_BYTES, _WARP // vector) if is_reduced else 0
         return blocked_layout(op.extents, self._count, vector, across=across)
@@ -260,9 +298,13 @@ class FragmentInference:
         self._points[op] = points
         settled = []
         for access in _fragment_accesses(op):
-            if access.root not in self._tiles and is_whole(access.view) and self._is_regular(access, op):
-                self._tiles[access.root] = points.project(dims_of(access, op) or ())
-                settled.append(access.root)
+            if (tile := access.root) in self._tiles or not self._is_regular(access, op):
+                continue
+            layout, shape = points.project(dims_of(access, op) or ()), shape_of(access.view)
+            whole = stacked(layout, shape, shape_of(tile), self._count) if self._parts.get(tile) == shape else None
+            if whole or is_whole(access.view):
+                self._tiles[tile] = whole or layout
+                settled.append(tile)
         return settled
 
     def _agrees(self, access: Access, op: Operation) -> bool:

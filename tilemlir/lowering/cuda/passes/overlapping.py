@@ -21,6 +21,7 @@ from tilemlir.analysis.accesses import accesses, memory_of, overwrites, point_di
 from tilemlir.analysis.gemms import depth_dims
 from tilemlir.analysis.memory import slot_bytes
 from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.registers import words_of
 from tilemlir.analysis.structure import engine_of
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.tile import (
@@ -32,7 +33,6 @@ from tilemlir.dialects.tile import (
     ParallelOp,
     SliceOp,
     StoreOp,
-    buf_type,
     constant_int,
     element_type_of,
     marks,
@@ -130,10 +130,6 @@ def _along_depth(b: Builder, gemm: GemmOp, start: int, depth: int) -> SSAValue:
     return b.result(SliceOp(gemm.b, [b.index(offset).value for offset in offsets], kind))
 
 
-def _words(tile: SSAValue) -> int:
-    return -(-layout_of(tile).span * buf_type(tile).element_bytes // 4)
-
-
 def _alternate_results(gemm: GemmOp, loop: scf.ForOp, launch: LaunchOp, target: Target) -> str | None:
     ops = working_ops(loop)
     loads, late = ops[: ops.index(gemm)], ops[ops.index(gemm) + 1 :]
@@ -146,9 +142,10 @@ def _alternate_results(gemm: GemmOp, loop: scf.ForOp, launch: LaunchOp, target: 
         for op in late
     ):
         return "the threads have other work in this loop"
-    held = {access.root for access in accesses(loop) if memory_of(access.view) == "fragment"}
+    touched = {access.root for access in accesses(loop) if memory_of(access.view) == "fragment"}
+    held = {alloc.result: words_of(alloc) for alloc in allocs(launch) if alloc.result in touched}
     groups = marks.WORKERS.of(launch) // WARPGROUP
-    needed = sum(map(_words, held)) + _words(root_of(gemm.c)) + WORKING_REGISTERS
+    needed = sum(held.values()) + held[root_of(gemm.c)] + WORKING_REGISTERS
     if needed > (most := _REGISTERS_OF_ONE if groups == 1 else consumer_registers(groups)):
         return f"a thread would need {needed} registers, and has {most}"
     tiles = (alloc for alloc in allocs(launch) if memory_of(alloc.result) == "shared")

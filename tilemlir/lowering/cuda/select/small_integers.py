@@ -159,8 +159,9 @@ class SmallIntegers:
             value, first, end = source, first + least, end + most
             for term, factor in moved.items():
                 if term is not None and ranges[term].low == ranges[term].high:
-                    term, factor = None, factor * int(ranges[term].low)
-                shift[term] = shift.get(term, 0) + factor
+                    shift[None] = shift.get(None, 0) + factor * int(ranges[term].low)
+                else:
+                    shift[term] = shift.get(term, 0) + factor
         return value, shift
 
     def _truth(self, condition: SSAValue) -> bool | None:
