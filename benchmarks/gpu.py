@@ -5,11 +5,14 @@ the L2 cache is overwritten before each timed call. A time is the median over CU
 """
 
 import argparse
+import multiprocessing
+import os
 import statistics
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -43,6 +46,17 @@ def error_of(got: torch.Tensor, expected: torch.Tensor) -> float:
     return ((got.float() - expected).abs() / scale).nan_to_num(nan=float("inf")).max().item()
 
 
+def for_the_model(argument: object) -> object:
+    """Integers steer a kernel, so it gets their values. Of other tensors it needs only the shape."""
+    if not torch.is_tensor(argument):
+        return argument
+    return argument.cpu().numpy() if argument.dtype == torch.int32 else tuple(argument.shape)
+
+
+def estimate_us(ir: str, target: str, args: Sequence[object], cores: int) -> float:
+    return tilemlir.compile(ir, target=target).report(*args, figures={"cores": cores}).seconds * 1e6
+
+
 class Bench:
     def __init__(self, device: SimpleNamespace, repeats: int, small: bool) -> None:
         self._device, self._repeats = device, repeats
@@ -50,8 +64,9 @@ class Bench:
         self.failures: list[str] = []
         self.speeds: dict[str, float] = {}
         """The best peer's time over ours."""
-        self.errors: dict[str, float] = {}
-        """The model's."""
+        self.times: dict[str, tuple[float, Future[float]]] = {}
+        """Ours, and the model's. It can take seconds, so other processes work that out meanwhile."""
+        self._pool = ProcessPoolExecutor(min(4, (os.cpu_count() or 1) // 2 or 1), multiprocessing.get_context("spawn"))
 
     def run(self, name: str, workload: Workload, kernel: Kernel) -> None:
         print(f"\n{(label := f'{name} {workload.label}')}", flush=True)
@@ -70,18 +85,23 @@ class Bench:
             print(f"  {contender.name:44} {spread} {rate}; host {self._host_time(contender.run):.0f} us", flush=True)
         medians.pop(A_COPY, None)
         if ours := medians.pop(OURS, None):
-            # Integers steer the kernel, so the model gets their values.
-            given = (a.cpu().numpy() if getattr(a, "dtype", None) == torch.int32 else a for a in workload.args)
-            estimate = kernel.report(*given, figures={"cores": find_card(0).cores}).seconds * 1e6
-            self.errors[label] = estimate / ours - 1
-            print(f"  {'the estimate':44} {estimate:9.1f} us, off by {self.errors[label]:+.0%}", flush=True)
+            described = list(map(for_the_model, workload.args))
+            estimate = self._pool.submit(estimate_us, kernel.ir, kernel.target, described, find_card(0).cores)
+            self.times[label] = ours, estimate
             if medians:
                 self.speeds[label] = min(medians.values()) / ours
 
     def summarise(self) -> None:
-        print("\n| Workload | Speed, as a share of the best peer's | The model's error |\n|---|---|---|")
-        for label, error in self.errors.items():
-            print(f"| {label} | {f'{self.speeds[label]:.2f}' if label in self.speeds else 'no peer'} | {error:+.0%} |")
+        print(
+            "\n| Workload | us | Speed, as a share of the best peer's | Estimated, us | Error |\n|---|---|---|---|---|"
+        )
+        for label, (ours, estimate) in self.times.items():
+            speed = f"{self.speeds[label]:.2f}" if label in self.speeds else "no peer"
+            if error := estimate.exception():
+                self.failures.append(f"the estimate of {label} ({error})")
+            model = "none | " if error else f"{estimate.result():.1f} | {estimate.result() / ours - 1:+.0%}"
+            print(f"| {label} | {ours:.1f} | {speed} | {model} |")
+        self._pool.shutdown()
         if self.speeds:
             mean, slowest = statistics.geometric_mean(self.speeds.values()), min(self.speeds, key=self.speeds.get)
             print(f"\nThe geometric mean is {mean:.2f}, and the least is {self.speeds[slowest]:.2f} ({slowest}).")

@@ -50,7 +50,7 @@ def test_the_gpu_benchmark_on_the_stand_in():
     """In a process of its own, since the stand-in takes the driver's place for good."""
     command = [sys.executable, "-m", "tests.support.rehearse_benchmarks", "quant_group"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert "the estimate" in printed and "The geometric mean is" in printed and "unavailable" not in printed
+    assert "% |" in printed and "The geometric mean is" in printed and "unavailable" not in printed
 
 
 def test_the_profiler_tells_a_wrong_reference():
