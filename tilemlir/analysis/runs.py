@@ -39,7 +39,7 @@ def vector_widths(
     changes within a run.
     """
     used = accesses(parallel)
-    if not any(memory_of(access.view) == GLOBAL for access in used):
+    if not any(isinstance(access.op, LoadOp | StoreOp) and gains_from_vectors(access.op) for access in used):
         return {}
     return _widths(parallel.indices[dim], math.gcd(most, parallel.extents[dim]), ranges, used, uncut)
 
@@ -87,6 +87,20 @@ def global_vector_widths(
 
     singles: list[LoadOp | StoreOp] = ops_of(parallel, LoadOp, StoreOp) if found else []
     return found | dict.fromkeys(filter(stands_in, singles), 1)
+
+
+def gains_from_vectors(op: LoadOp | StoreOp) -> bool:
+    """In shared memory, single words are as good, and NVIDIA's compiler joins loads by itself."""
+    is_narrow_store = isinstance(op, StoreOp) and bytes_of(element_type_of(op.holder)) < WORD_BYTES
+    return memory_of(op.holder) == GLOBAL or (is_narrow_store and memory_of(op.holder) == "shared")
+
+
+def shared_vector_width(parallel: ParallelOp, ranges: Ranges) -> int:
+    """The widest of its narrow stores, if it reaches no memref; 0 unless each store can be a vector."""
+    used = accesses(parallel)
+    widths = {} if any(memory_of(access.view) == GLOBAL for access in used) else vector_widths(parallel, ranges)
+    stores = [widths.get(access.op, 0) for access in used if isinstance(access.op, StoreOp)]
+    return max(stores) if stores and all(stores) else 0
 
 
 def cuts_of(parallel: ParallelOp, ranges: Ranges, width: int) -> list[SSAValue]:

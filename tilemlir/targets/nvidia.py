@@ -136,8 +136,8 @@ def _wide_rule(copy: CopyFacts) -> Objection:
 
 
 def _shape_rule(gemm: GemmFacts, rows: int) -> Objection:
-    if gemm.a_element == f32 and not gemm.tf32:
-        return "tensor cores cannot multiply true f32 (see {tf32})"
+    if gemm.a_element == f32 and not gemm.tf32 and rows > 16:
+        return "true f32 is split into TF32 parts in registers (see {tf32})"
     depth = 32 // bytes_of(gemm.a_element)
     if gemm.m % rows or gemm.n % 8 or gemm.k % depth:
         return f"{gemm.m}x{gemm.n}x{gemm.k} is no multiple of {rows}x8x{depth}"

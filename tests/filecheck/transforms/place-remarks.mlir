@@ -245,7 +245,7 @@ func.func @true_f32(%n: index) {
     %c = tile.alloc : !acc
     tile.fill %one, %a : !s
     tile.fill %one, %b : !s
-    // expected-remark @below {{without the matrix unit, since tensor cores cannot multiply true f32 (see {tf32})}}
+    // expected-remark @below {{with mma.sync instead of wgmma, since true f32 is split into TF32 parts in registers}}
     tile.gemm %a, %b, %c clear %true : !s, !s, !acc
   }
   return

@@ -18,7 +18,7 @@ from tilemlir.analysis.copies import is_aligned_window, is_unload, lies_as_accum
 from tilemlir.analysis.gemms import gemm_facts
 from tilemlir.analysis.points import blocked_layout, covers, dims_of, slice_offsets, view_layout
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.runs import global_vector_widths
+from tilemlir.analysis.runs import global_vector_widths, shared_vector_width
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import engine_of, roles_of, statements
 from tilemlir.analysis.unrolling import is_known_when_unrolled
@@ -260,7 +260,7 @@ class FragmentInference:
             if not is_aligned_window(op, self._ranges, _VECTOR_BYTES):
                 return 1
             return piece_bytes(op.memref, self._ranges, _VECTOR_BYTES) // bytes_of(element_type_of(op.memref))
-        if run := self._global_run(op):
+        if run := self._global_run(op) or (isinstance(op, ParallelOp) and shared_vector_width(op, self._ranges)):
             return run
         # Ops on shared tiles alone, other than copies, give neighbouring lanes neighbouring banks.
         width = _VECTOR_BYTES if isinstance(op, CopyOp) or _fragment_accesses(op) else _BANK_BYTES

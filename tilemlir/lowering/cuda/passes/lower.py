@@ -42,6 +42,7 @@ from tilemlir.lowering.cuda.select import (
     multi_reductions,
     reductions,
     scans,
+    split_gemm,
     sync,
     tcgen05,
     threads,
@@ -75,7 +76,7 @@ class ConvertToNvgpu(LaunchPass):
     LOWERINGS: ClassVar[Sequence[Lowering]] = (
         gathers.lower_by_producer, gathers.lower_by_workers,
         tma.lower_tma_load, tma.lower_tma_store, copies.lower_cp_async, tcgen05.lower_load, copies.lower_thread_copy,
-        gemm.lower_wgmma, tcgen05.lower_gemm, gemm.lower_mma,
+        gemm.lower_wgmma, tcgen05.lower_gemm, split_gemm.lower_split_gemm, gemm.lower_mma,
         elementwise.lower_fill, elementwise.lower_parallel, elementwise.lower_single, threads.lower_threads,
         reductions.lower_warp_reduce, multi_reductions.lower_warp_multi_reduce,
         scans.lower_warp_scan, scans.lower_carry,

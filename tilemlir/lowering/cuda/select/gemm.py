@@ -98,31 +98,58 @@ def lower_wgmma(op: GemmOp, site: Site) -> None:
         )
 
 
+class WarpGemm:
+    """One warp's share of a gemm: `bands` of 16 rows by `atoms` of 8 columns."""
+
+    def __init__(self, op: GemmOp, site: Site) -> None:
+        self._op, self._site, self.gemm = op, site, oriented(op)
+        (m, n, _), (down, across) = self.gemm.mnk, warp_grid(self.gemm.layout)
+        self.bands, self.atoms = m // 16 // down, n // 8 // across
+        self.per_word = 4 // buf_type(op.a).element_bytes
+        self._first = [site.worker_part(self.gemm.layout, dim, from_stride=WARP) for dim in (0, 1)]
+
+    def rows(self, band: Int) -> Coordinate:
+        step = 4 * self.atoms
+        return self._site.at(self._first[0], self._site.register_part(self.gemm.layout, 0, band * step, step))
+
+    def columns(self, atom: Int) -> Coordinate:
+        return self._site.at(self._first[1], atom * 8)
+
+    def clear(self) -> None:
+        op, b = self._op, self._site.b
+        if op.clear is not None:
+            with b.when(b.wrap(op.clear)), b.loop(self.gemm.layout.span, "r", unroll=True) as register:
+                b.add(WriteOp(b.constant(0, element_type_of(op.c)), op.c, register.value))
+
+    def load_a(self, depth: Int, first: Int, bands: int) -> SSAValue:
+        site, gemm, step = self._site, self.gemm, 4 * self.per_word
+        held = site.registers(bands * step, element_type_of(gemm.a), "a")
+        with site.b.loop(bands, "band", unroll=True) as band:
+            _load_operand(site, gemm.a, gemm.transpose_a, self.rows(first + band), depth, held, band * step, _A_WORDS)
+        return held
+
+    def load_b(self, depth: Int, first: Int, atoms: int) -> SSAValue:
+        site, gemm, step, together = self._site, self.gemm, 2 * self.per_word, 1 if atoms % 2 else 2
+        held = site.registers(atoms * step, element_type_of(gemm.b), "b")
+        with site.b.loop(atoms, "atom", step=together, unroll=True) as atom:
+            columns, words = self.columns(first + atom), _B_WORDS[: 2 * together]
+            _load_operand(site, gemm.b, not gemm.transpose_b, columns, depth, held, atom * step, words)
+        return held
+
+
 @lowers(GemmOp)
 def lower_mma(op: GemmOp, site: Site) -> None:
-    b, gemm = site.b, oriented(op)
-    (m, n, k), layout, element = gemm.mnk, gemm.layout, element_type_of(gemm.a)
-    (down, across), per_word = warp_grid(layout), 4 // buf_type(gemm.a).element_bytes
-    bands, atoms = m // 16 // down, n // 8 // across
-    first_row, first_column = (site.worker_part(layout, dim, from_stride=WARP) for dim in (0, 1))
-    if op.clear is not None:
-        with b.when(b.wrap(op.clear)), b.loop(layout.span, "r", unroll=True) as register:
-            b.add(WriteOp(b.constant(0, element_type_of(op.c)), op.c, register.value))
+    b, warp = site.b, WarpGemm(op, site)
+    gemm, k, per_word = warp.gemm, warp.gemm.mnk[2], warp.per_word
+    warp.clear()
     with b.loop(k, "depth", step=8 * per_word, unroll=True) as depth:
         if memory_of(gemm.a) == "fragment":
             left, left_start, left_step = gemm.a, depth // 2, k // 2
         else:
-            left, left_start, left_step = site.registers(bands * 4 * per_word, element, "a"), site.zero, 4 * per_word
-            with b.loop(bands, "band", unroll=True) as band:
-                rows = site.at(first_row, site.register_part(layout, 0, band * (4 * atoms), 4 * atoms))
-                _load_operand(site, gemm.a, gemm.transpose_a, rows, depth, left, band * left_step, _A_WORDS)
-        right = site.registers(atoms * 2 * per_word, element_type_of(gemm.b), "b")
-        together = 1 if atoms % 2 else 2
-        with b.loop(atoms, "atom", step=together, unroll=True) as atom:
-            columns, words = site.at(first_column, atom * 8), _B_WORDS[: 2 * together]
-            _load_operand(site, gemm.b, not gemm.transpose_b, columns, depth, right, atom * 2 * per_word, words)
-        with b.loop(bands, "band", unroll=True) as band, b.loop(atoms, "atom", unroll=True) as atom:
-            elements = (band * atoms + atom) * 4, left_start + band * left_step, atom * 2 * per_word
+            left, left_start, left_step = warp.load_a(depth, site.zero, warp.bands), site.zero, 4 * per_word
+        right = warp.load_b(depth, site.zero, warp.atoms)
+        with b.loop(warp.bands, "band", unroll=True) as band, b.loop(warp.atoms, "atom", unroll=True) as atom:
+            elements = (band * warp.atoms + atom) * 4, left_start + band * left_step, atom * 2 * per_word
             b.add(MmaOp(op.c, elements[0].value, left, elements[1].value, right, elements[2].value))
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from tilemlir.analysis.accesses import memory_of, root_of
-from tilemlir.analysis.runs import vector_widths
+from tilemlir.analysis.runs import gains_from_vectors, vector_widths
 from tilemlir.dialects.nvgpu_ext import LoadVectorOp, ReadOp, StoreVectorOp, WriteOp
 from tilemlir.dialects.tile import LoadOp, ParallelOp, StoreOp, bytes_of, element_type_of
 from tilemlir.dialects.tile.layout import Layout
@@ -19,9 +19,9 @@ from tilemlir.targets.description import GLOBAL
 
 
 def choose_vectors(op: ParallelOp, points: Layout, site: Site) -> dict[LoadOp | StoreOp, int]:
-    """The width of each access that becomes a vector. Those of shared tiles only come with one of a memref."""
+    """The width of each access that becomes a vector. Those that gain little only come with one that gains more."""
     chosen = usable_widths(vector_widths(op, site.block.ranges, points.run), site)
-    return chosen if any(memory_of(access.holder) == GLOBAL for access in chosen) else {}
+    return chosen if any(map(gains_from_vectors, chosen)) else {}
 
 
 def usable_widths(widths: dict[LoadOp | StoreOp, int], site: Site) -> dict[LoadOp | StoreOp, int]:
