@@ -18,7 +18,6 @@ from tilemlir.diagnostics import CompileError, collect_remarks
 from tilemlir.ir.fast_math import asks_for_fast_math
 from tilemlir.language import dtypes
 from tilemlir.language.allocation import TensorType
-from tilemlir.language.buffers import Memory
 from tilemlir.language.expressions import Size
 from tilemlir.language.frames import Undeclared, deep_stack
 from tilemlir.language.functions import PrimFunc, Source, parameter
@@ -31,8 +30,8 @@ from tilemlir.language.tracing import Trace, recording
 _PYTHON_TYPES = ("int", "float", "bool", "str", "tuple", "list", "dtype")
 _REMEMBERED_CALLS = 1024
 _changed_by_tracing: WeakSet[Watch] = WeakSet()
-_Origin = tuple[str, bool, int]
-"""Where a `T.const` comes from: a parameter, whether from its strides rather than its shape, and a dimension."""
+_Origin = tuple[str, bool, int, int]
+"""Where a `T.const` comes from: a parameter, whether from its strides, a dimension, and a factor for packing."""
 
 
 def jit(
@@ -259,13 +258,14 @@ class JitFunction:
             origins.setdefault(name, None)
             return symbols.setdefault(name, Size(name))
 
-        def declared(made: Parameter) -> None:
+        def declared(made: Any, annotation: Any) -> None:
             for is_stride, sizes in enumerate(
-                (made.shape, made.given_strides or ()) if isinstance(made, Memory) else ()
+                (annotation.shape, annotation.strides or ()) if isinstance(annotation, TensorType) else ()
             ):
                 for dim, size in enumerate(sizes):
                     if isinstance(size, Size) and size.name in symbols and origins[size.name] is None:
-                        origins[size.name] = str(made.name), bool(is_stride), dim
+                        is_packed = annotation.dtype.bits == 4 and (dim == len(sizes) - 1) != is_stride
+                        origins[size.name] = str(made.name), bool(is_stride), dim, 1 + is_packed
                         self._reads_strides |= bool(is_stride)
                         self._measured.setdefault(str(made.name), set()).add(dim)
 
@@ -283,11 +283,11 @@ class JitFunction:
                 raise
         return origins
 
-    def _run(self, given: Mapping[str, Any], declared: Callable[[Parameter], None]) -> Any:
-        def declare(name: str, annotation: Any) -> Parameter:
+    def _run(self, given: Mapping[str, Any], declared: Callable[[Any, Any], None]) -> Any:
+        def declare(name: str, annotation: Any) -> Any:
             if (made := parameter(name, annotation)) is None:
                 raise refusal(f"'{name}' needs an annotation such as T.Tensor((M, N), T.float16) or T.int32")
-            declared(made)
+            declared(made, annotation)
             return made
 
         bound = self.signature.bind_partial()
@@ -317,18 +317,18 @@ class JitFunction:
             return constants[name]
 
         def run(trace: Trace) -> tuple[list[Parameter], Any]:
-            returned = self._run(given, lambda each: made.update({each.name: each}))
+            returned = self._run(given, lambda each, annotation: made.update({each.name: each}))
             return [made[name] for name in self.passed if name in made], returned
 
         return PrimFunc(self._source, run, Trace(constant)), [name for name in self.passed if name in made]
 
 
-def _measure(tensor: Any, name: str, is_stride: bool, dim: int) -> int:
+def _measure(tensor: Any, name: str, is_stride: bool, dim: int, factor: int) -> int:
     shape = getattr(tensor, "shape", None)
     if shape is None:
         raise TypeError(f"argument %{name}: expected a tensor, got {type(tensor).__name__}")
     if dim >= len(shape):
         raise ValueError(f"argument %{name}: expected a rank of at least {dim + 1}, got the shape {(*shape,)}")
     if not is_stride:
-        return int(shape[dim])
-    return int(tensor.stride()[dim] if hasattr(tensor, "stride") else tensor.strides[dim] // tensor.itemsize)
+        return int(shape[dim]) * factor
+    return int(tensor.stride()[dim] if hasattr(tensor, "stride") else tensor.strides[dim] // tensor.itemsize) * factor

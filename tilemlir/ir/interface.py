@@ -24,6 +24,8 @@ class Argument:
     name: str
     type: str
     rank: int | None
+    is_bytes: bool = False
+    """Whether the function takes its elements as uint8."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,10 @@ class Interface:
     def is_plain(self) -> bool:
         """Whether a call's arguments are the function's."""
         return not (self.returned or self.scratch)
+
+    @cached_property
+    def as_bytes(self) -> tuple[int, ...]:
+        return tuple(at for at, each in enumerate(self.arguments) if each.is_bytes)
 
     def returning(self, out_idx: int | Sequence[int] | None) -> Interface:
         indices = () if out_idx is None else out_idx if isinstance(out_idx, tuple | list) else (out_idx,)

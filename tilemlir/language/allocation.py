@@ -8,13 +8,14 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tilemlir.language import statements
+from tilemlir.language import packing, statements
 from tilemlir.language.buffers import Buffer, Memory, Ref, Reshaped, Scalars, is_one, spell, variable
 from tilemlir.language.dtypes import dtype as DType
+from tilemlir.language.dtypes import uint8
 from tilemlir.language.expressions import Expr, Size, plain
 from tilemlir.language.packed import PackedBuffer, PackedType
-from tilemlir.language.places import refusal
-from tilemlir.language.polynomials import are_equal, difference, integer
+from tilemlir.language.places import here, refusal
+from tilemlir.language.polynomials import are_equal, difference, integer, is_even
 from tilemlir.language.tracing import current, in_block, in_kernel
 from tilemlir.language.views import Retyped
 
@@ -40,8 +41,8 @@ class TensorType:
     dtype: DType
     strides: tuple[Any, ...] | None = None
 
-    def make(self) -> Memory:
-        return Memory(self.shape, self.dtype, "global", self.strides)
+    def make(self, name: str | None = None) -> Buffer:
+        return packing.tensor(self.shape, self.dtype, self.strides, name)
 
 
 class Tensor:
@@ -94,7 +95,7 @@ def const(name: str, dtype: Any = "int32") -> Any:
     return found[0] if len(found) == 1 else tuple(found)
 
 
-def empty(*shape: Any, dtype: Any = "float32") -> Memory:
+def empty(*shape: Any, dtype: Any = "float32") -> Buffer:
     """A result, which each call allocates. The function must return it."""
     if len(shape) == 2 and (isinstance(shape[0], tuple | list) or not isinstance(shape[1], numbers.Integral | Expr)):
         dtype = shape[1]
@@ -104,14 +105,14 @@ def empty(*shape: Any, dtype: Any = "float32") -> Memory:
     return alloc_global(shape[0] if len(shape) == 1 else shape, dtype)
 
 
-def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Memory:
+def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Buffer:
     """A tensor that each call allocates, to pass data from one `T.Kernel` to the next."""
     trace = current("T.alloc_global")
     if trace.scope is not trace.root:
         raise refusal("a tensor is allocated outside T.Kernel, and outside any loop or branch")
     declared: Any = Tensor(shape, dtype)
-    made: Memory = declared.make()
-    trace.made.append(made)
+    made: Buffer = declared.make()
+    trace.made.append(packing.argument(made))
     return made
 
 
@@ -122,9 +123,14 @@ def _fixed(shape: Any) -> tuple[int, ...]:
     return found
 
 
-def tile(shape: Any, dtype: Any, space: str, name: str | None = None) -> Memory:
-    trace = in_block("allocating a tile")
-    made = Memory(_fixed(shape), DType(dtype), space)
+def tile(shape: Any, dtype: Any, space: str, name: str | None = None) -> Any:
+    """A `Memory`, unless the type is coded. A fragment's elements have a register each, so those are never packed."""
+    trace, fixed, kind = in_block("allocating a tile"), _fixed(shape), DType(dtype)
+    if kind.bits == 4 and space != "fragment" and fixed[-1] % 2 == 0 and here() not in trace.unpacked:
+        return packing.Packed(tile((*fixed[:-1], fixed[-1] // 2), uint8, space, name), kind, fixed, here())
+    if kind.is_coded:
+        return packing.Coded(tile(fixed, uint8, space, name), kind)
+    made = Memory(fixed, kind, space)
     made.scope, made.name = trace.scope, name
     trace.add(statements.Allocate(made))
     return made
@@ -137,28 +143,28 @@ def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Any:
     return tile(shape, dtype, "shared")
 
 
-def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Memory:
+def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Any:
     """A tile that is dealt out among the workers: registers, L0C or UB."""
     return tile(shape, dtype, "fragment")
 
 
-def alloc_l1(shape: Any, dtype: Any, scope: str = "shared.l1") -> Memory:
+def alloc_l1(shape: Any, dtype: Any, scope: str = "shared.l1") -> Any:
     return tile(shape, dtype, "l1")
 
 
-def alloc_l0a(shape: Any, dtype: Any, scope: str = "shared.l0a") -> Memory:
+def alloc_l0a(shape: Any, dtype: Any, scope: str = "shared.l0a") -> Any:
     return tile(shape, dtype, "l0a")
 
 
-def alloc_l0b(shape: Any, dtype: Any, scope: str = "shared.l0b") -> Memory:
+def alloc_l0b(shape: Any, dtype: Any, scope: str = "shared.l0b") -> Any:
     return tile(shape, dtype, "l0b")
 
 
-def alloc_l0c(shape: Any, dtype: Any, scope: str = "shared.l0c", layout: bool = True) -> Memory:
+def alloc_l0c(shape: Any, dtype: Any, scope: str = "shared.l0c", layout: bool = True) -> Any:
     return tile(shape, dtype, "l0c")
 
 
-def alloc_tmem(shape: Any, dtype: Any) -> Memory:
+def alloc_tmem(shape: Any, dtype: Any) -> Any:
     return tile(shape, dtype, "tmem")
 
 
@@ -181,6 +187,8 @@ def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Any:
     ):
         launch.has_scalars |= not in_parallel
         return Scalars(fixed, DType(dtype), 0)
+    if DType(dtype).is_coded:
+        return packing.Coded(alloc_local(fixed, uint8), DType(dtype))
     made = Memory(fixed, DType(dtype), "fragment")
     made.scope, made.is_local = trace.scope, True
     trace.add(statements.Allocate(made))
@@ -196,7 +204,11 @@ def reshape(src: Any, shape: Any) -> Buffer:
     gap = difference(math.prod(wanted), math.prod(src.shape))
     if isinstance(gap, int) and gap:
         raise refusal(f"{src!r} cannot take the shape {spell(wanted)}, which has another number of elements")
-    return src if len(wanted) == len(src.shape) and all(map(are_equal, wanted, src.shape)) else Reshaped(src, wanted)
+    if len(wanted) == len(src.shape) and all(map(are_equal, wanted, src.shape)):
+        return src
+    if isinstance(src, packing.Packed) and is_even(wanted[-1]):
+        return packing.Packed(reshape(src.base, (*wanted[:-1], wanted[-1] // 2)), src.dtype, wanted, src.origin)
+    return Reshaped(src, wanted)
 
 
 def view(src: Any, shape: Any = None, dtype: Any = None) -> Any:
@@ -207,6 +219,10 @@ def view(src: Any, shape: Any = None, dtype: Any = None) -> Any:
         lanes = view(src, None, vector.lane)
         whole = (*lanes.shape[:-1], lanes.shape[-1] // vector.lanes) if shape is None else sizes(shape)
         return PackedBuffer(lambda wanted, kind: reshape(lanes, wanted), whole, vector)
+    if dtype is not None and isinstance(src, packing.Packed) and DType(dtype).bits > 4:
+        src = src.base
+    if dtype is not None and isinstance(src, Buffer) and DType(dtype).bits == 4 and src.dtype.bits == 8:
+        src = packing.Packed(view(src, None, uint8), DType(dtype), (*src.shape[:-1], src.shape[-1] * 2))
     if dtype is not None and isinstance(src, Buffer) and DType(dtype) != src.dtype:
         row_bits = src.shape[-1] * src.dtype.bits
         has_whole_rows = shape is None or are_equal(row_bits % DType(dtype).bits, 0)

@@ -243,6 +243,8 @@ class Memory(Buffer):
         self.space, self.given_strides, self.at, self.is_tile = space, strides, here(), space != "global"
         self.stored = kind
         """The type that the IR keeps its elements in, which is wider for a gemm's 16-bit sum."""
+        self.declared: Buffer = self
+        """What the kernel sees, if these are only its bytes."""
         self.halved: int | None = None
         """The dimension along which each of two vector cores has a tile of this shape, after `T.dual_copy`."""
         self.is_local = False
@@ -255,6 +257,9 @@ class Memory(Buffer):
     @property
     def strides(self) -> tuple[Any, ...]:
         return self.given_strides or tuple(math.prod(self.shape[dim + 1 :]) for dim in range(len(self.shape)))
+
+    def elements_per_entry(self, dim: int) -> int:
+        return 2 if self.declared.dtype.bits == 4 and dim == len(self.shape) - 1 else 1
 
     def load(self, indices: Sequence[Expr]) -> Expr:
         check_alive(self)

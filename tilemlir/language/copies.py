@@ -27,6 +27,7 @@ from tilemlir.language.buffers import (
 )
 from tilemlir.language.expressions import Constant, Expr, binary, convert, expression, plain, select, truth
 from tilemlir.language.loops import count, points
+from tilemlir.language.packing import Coded
 from tilemlir.language.places import here, refusal
 from tilemlir.language.polynomials import are_equal, difference, integer
 from tilemlir.language.statements import Fill, Move, Transfer, View
@@ -160,6 +161,15 @@ def _as_one_op(source: Region, dest: Region, extents: list[Any], add: bool, cach
     return False
 
 
+def _as_bytes(source: Region, dest: Region) -> tuple[Region, Region] | None:
+    """Elements that are stored alike need not be taken apart."""
+    a, b = source.buffer, dest.buffer
+    if not (isinstance(a, Coded) and isinstance(b, Coded) and type(a) is type(b) and a.dtype == b.dtype):
+        return None
+    first, second = a.bytes_in(source), b.bytes_in(dest)
+    return (first, second) if first and second and source.long_dims else None
+
+
 def move(
     src: Any,
     dst: Any,
@@ -172,6 +182,8 @@ def move(
     """Moves the shorter length along each axis. A load from a tensor also pads the rest of its destination."""
     trace = in_kernel(what)
     source, dest = _paired(region_of(src, what), region_of(dst, what), what, transposes)
+    if isinstance(coded := dest.buffer, Coded) and not add and (both := _as_bytes(source, dest)):
+        (source, dest), pad = both, None if pad is None else coded.byte_of(pad)
     lengths = list(zip(source.lengths, dest.lengths, strict=True))
     extents, loads = [_least(a, b) for a, b in lengths], dest.buffer.is_tile and not source.buffer.is_tile and not add
     is_fixed = source.buffer.is_tile == dest.buffer.is_tile and not (source.is_computed or dest.is_computed)

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from tilemlir.diagnostics import CompileError
-from tilemlir.ir.numerics import round_to_float
 from tilemlir.language import dtypes
 from tilemlir.language.dtypes import boolean, dtype, float32, index, int32, int64, is_float, limits, uint64
 from tilemlir.language.places import here, refusal
@@ -180,7 +179,7 @@ class Constant(Expr):
         if is_float(kind):
             exact = np.asarray(value if isinstance(value, int) and fits(value, int64) else float(value))
             with np.errstate(all="ignore"):
-                self.value = float(round_to_float(exact[()], np.dtype(kind.record.numpy_name)))
+                self.value = dtypes.rounded(exact[()], kind)
         else:
             low, high = limits(kind)
             self.value = self.low = self.high = (int(value) - low) % (high - low + 1) + low
@@ -300,6 +299,8 @@ def convert(value: Any, kind: dtype) -> Expr:
         return _converted_constant(getattr(source, "value", source), kind)
     if kind == boolean:
         return expression(binary("ne", source, Constant(0, source.dtype)))
+    if kind.is_coded or source.dtype.is_coded:
+        return expression(dtype.recode(source, kind))
     if source.op == "select" and not any(map(is_dynamic, source.operands[1:])):
         return select(source.operands[0], *(convert(side, kind) for side in source.operands[1:]))
     inner = source.operands[0] if source.op == "cast" and is_integer(source) else 0.0

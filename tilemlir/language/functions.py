@@ -16,7 +16,7 @@ from tilemlir.diagnostics import CompileError, collect_remarks
 from tilemlir.driver.preparing import only_function
 from tilemlir.ir.interface import Argument, Interface, Traced
 from tilemlir.ir.printing import print_module
-from tilemlir.language import dtypes
+from tilemlir.language import dtypes, packing
 from tilemlir.language.allocation import TensorType
 from tilemlir.language.buffers import Buffer, Element, Memory, Ref, Region
 from tilemlir.language.expressions import ON_INTEGERS, Constant, Expr, Size, Symbol
@@ -25,6 +25,7 @@ from tilemlir.language.lowering import Parameter, lower, sizes_in
 from tilemlir.language.places import Place, refusal, source_file
 from tilemlir.language.polynomials import solve
 from tilemlir.language.sources import POSTPONED_ANNOTATIONS, definition_of
+from tilemlir.language.stand_ins import surround_launches
 from tilemlir.language.statements import inputs_of, used_values
 from tilemlir.language.tracing import Trace, current, postorder, recording
 
@@ -63,41 +64,43 @@ class Source:
         return function(*args, **kwargs)
 
 
-def parameter(name: str, annotation: Any) -> Parameter | None:
+def parameter(name: str, annotation: Any) -> Buffer | Symbol | None:
     """What a function sees of an argument that is passed at run time."""
     if isinstance(annotation, dtypes.dtype):
+        if annotation.is_coded:
+            raise refusal(f"'{name}' cannot be passed as {annotation}; pass a float32 or an int32, and convert that")
         return Symbol(name, annotation)
-    if not isinstance(annotation, TensorType):
-        return None
-    tensor = annotation.make()
-    tensor.name = name
-    return tensor
+    return annotation.make(name) if isinstance(annotation, TensorType) else None
 
 
 def _traced(run: Callable[[Trace], Any], trace: Trace) -> tuple[Trace, Any]:
-    """A `T.alloc_local` may come before the line that shows what it has to be. The function then runs again."""
+    """A buffer may come before the line that shows how it has to be kept. The function then runs again."""
     while True:
+        unpacked = trace.unpacked
         try:
             with collect_remarks() as remarks, deep_stack(), recording(trace):
                 outcome = run(trace)
+                unpacked = packing.unpaired(trace) | unpacked
+                surround_launches(trace)
         except CompileError:
             if (wanted := trace.wanting_arrays | trace.with_scratch) <= trace.with_arrays:
                 raise
         else:
-            if (wanted := trace.wanting_arrays) <= trace.with_arrays:
+            if (wanted := trace.wanting_arrays) <= trace.with_arrays and len(unpacked) == len(trace.unpacked):
                 return trace, (*outcome, remarks)
         wanted, trace = wanted | trace.with_arrays, Trace(trace.constant)
-        trace.with_arrays = wanted
+        trace.with_arrays, trace.unpacked = wanted, unpacked
 
 
 class PrimFunc(Traced):
     """A program, to give to `tilemlir.compile`."""
 
-    def __init__(self, source: Source, run: Callable[[Trace], tuple[list[Parameter], Any]], trace: Trace) -> None:
+    def __init__(self, source: Source, run: Callable[[Trace], tuple[list[Any], Any]], trace: Trace) -> None:
         self.__name__ = source.function.__name__
         with collect_remarks() as remarks:
             trace, (passed, returned, earlier) = _traced(run, trace)
             results = list(returned) if isinstance(returned, tuple | list) else [] if returned is None else [returned]
+            passed, results = ([packing.argument(each) for each in group] for group in (passed, results))
             if not all(any(result is made for made in trace.made) for result in results):
                 raise CompileError(f"{self.__name__} can return only the tensors that it makes with T.empty", source.at)
             for position, made in enumerate(trace.made):
@@ -120,11 +123,14 @@ class PrimFunc(Traced):
         return print_module(self.module)
 
     @functools.cached_property
-    def _dimensions(self) -> list[tuple[int, int, Expr]]:
-        """Each size that is no number, with its argument's position and its dimension. Bare names come first."""
+    def _dimensions(self) -> list[tuple[int, int, Expr, int]]:
+        """Each size that is no number, with its argument's position, dimension and packing. Bare names first."""
         tensors = [(at, each) for at, each in enumerate(self._parameters) if isinstance(each, Memory)]
         found = [
-            (at, dim, size) for at, each in tensors for dim, size in enumerate(each.shape) if isinstance(size, Expr)
+            (at, dim, size, each.elements_per_entry(dim))
+            for at, each in tensors
+            for dim, size in enumerate(each.declared.shape)
+            if isinstance(size, Expr)
         ]
         return sorted(found, key=lambda each: not isinstance(each[2], Size))
 
@@ -132,7 +138,7 @@ class PrimFunc(Traced):
         """A size that no other tensor gives and no statement uses may as well be 0."""
         if any(not isinstance(use.operation, DimOp) for use in only_function(self.module).args[position].uses):
             return None
-        names = {size.name for _, _, whole in self._dimensions for size in sizes_in(whole)}
+        names = {size.name for _, _, whole, _ in self._dimensions for size in sizes_in(whole)}
         return self._shape_of(position, given, dict.fromkeys(names - self._used_sizes, 0))
 
     @functools.cached_property
@@ -147,11 +153,12 @@ class PrimFunc(Traced):
         if all(isinstance(size, int) for size in tensor.shape):
             return tensor.shape
         values: dict[object, Any] = {id(self._parameters[at]): value for at, value in given.items()}
-        for at, dim, size in self._dimensions:
+        for at, dim, size, packed in self._dimensions:
             parts = (size,) if isinstance(size, Size) else sizes_in(size)
             unknown = next((part for part in parts if part.name not in values), None)
             if unknown is not None and at in given:
-                solved = given[at][dim] if size is unknown else solve(size, unknown, given[at][dim])
+                actual = given[at][dim] * packed
+                solved = actual if size is unknown else solve(size, unknown, actual)
                 values |= {} if solved is None else {unknown.name: solved}
         try:
             return tuple(_evaluate(size, {**(defaults or {}), **values}) for size in tensor.shape)
@@ -185,8 +192,10 @@ def _evaluate(size: Any, values: Mapping[object, Any]) -> Any:
 
 
 def _argument(parameter: Parameter) -> Argument:
-    rank = None if isinstance(parameter, Symbol) else len(parameter.shape)
-    return Argument(f"%{parameter.name}", parameter.dtype.record.numpy_name, rank)
+    if isinstance(parameter, Symbol):
+        return Argument(f"%{parameter.name}", parameter.dtype.array_name, None)
+    kind = parameter.declared.dtype
+    return Argument(f"%{parameter.name}", kind.array_name, len(parameter.shape), is_bytes=kind.is_coded)
 
 
 def prim_func(func: Callable[..., Any] | None = None) -> Any:
@@ -195,8 +204,8 @@ def prim_func(func: Callable[..., Any] | None = None) -> Any:
         return prim_func
     source = Source(func, "T.prim_func")
 
-    def run(trace: Trace) -> tuple[list[Parameter], Any]:
-        passed: dict[str, Parameter] = {}
+    def run(trace: Trace) -> tuple[list[Any], Any]:
+        passed: dict[str, Buffer | Symbol] = {}
         for name in source.signature.parameters:
             try:
                 annotation = source.annotation(name)

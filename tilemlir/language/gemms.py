@@ -30,16 +30,24 @@ def _matrix_shape(region: Region) -> tuple[Any, ...]:
     return long if len(long) == 2 else region.shape[-2:]
 
 
+def _multiplied_as(own: dtype, other: dtype) -> dtype:
+    """A type that holds each value of a coded one, and suits the other operand."""
+    if own.bits != 4:
+        return float32 if own.is_coded else own
+    return other if is_float(other) and not other.is_coded else dtypes.float16 if is_float(own) else dtypes.int8
+
+
 def _operands(a: Region, b: Region) -> tuple[View, View]:
     """Of one type, except that the two fp8 types may be mixed."""
-    for region in (a, b):
-        if region.dtype != dtypes.int8 and not (is_float(region.dtype) and region.dtype.bits <= 32):
+    left, right = _multiplied_as(a.dtype, b.dtype), _multiplied_as(b.dtype, a.dtype)
+    for region, kind in ((a, left), (b, right)):
+        if kind != dtypes.int8 and not (is_float(kind) and kind.bits <= 32):
             raise refusal(
                 f"T.gemm multiplies floats of up to 32 bits or int8, but {region.buffer.name} holds {region.dtype}"
             )
-    if a.dtype.bits == b.dtype.bits == 8 and is_float(a.dtype) == is_float(b.dtype):
-        return _operand(a, a.dtype), _operand(b, b.dtype)
-    kind = dtypes.common_type(a.dtype, b.dtype)
+    if left.bits == right.bits == 8 and is_float(left) == is_float(right):
+        return _operand(a, left), _operand(b, right)
+    kind = dtypes.common_type(left, right)
     return _operand(a, kind), _operand(b, kind)
 
 

@@ -13,10 +13,21 @@ from tilemlir.language import dtypes, exits
 from tilemlir.language.branches import choose
 from tilemlir.language.buffers import coordinates
 from tilemlir.language.carrying import Attempt, end_points, trace_loop
-from tilemlir.language.expressions import Constant, Expr, Symbol, binary, plain, select, truth
+from tilemlir.language.expressions import Constant, Expr, Symbol, binary, is_dynamic, plain, select, truth
 from tilemlir.language.places import refusal
-from tilemlir.language.polynomials import integer
-from tilemlir.language.statements import For, If, Launch, Load, Parallel, Store, While, inputs_of, used_values
+from tilemlir.language.polynomials import halved, integer, is_even
+from tilemlir.language.statements import (
+    For,
+    HalfStore,
+    If,
+    Launch,
+    Load,
+    Parallel,
+    Store,
+    While,
+    inputs_of,
+    used_values,
+)
 from tilemlir.language.tracing import Node, Scope, current, in_kernel, walk
 
 _MOST_UNROLLED, _USUAL_THREADS = 128, 128
@@ -131,7 +142,7 @@ def get_block_extents() -> list[Any]:
     return [plain(size) for size in current_launch("T.get_block_extent").grid]
 
 
-def count(start: Any, stop: Any, step: Any, body: Body, stages: int | None = None) -> None:
+def count(start: Any, stop: Any, step: Any, body: Body, stages: int | None = None, may_pair: bool = True) -> None:
     """Traces `for i in range(start, stop, step): body(i)`."""
     first, end, stride = (integer(value, "a loop's bound") for value in (start, stop, step))
     if stride.low == stride.high == 0:
@@ -145,10 +156,19 @@ def count(start: Any, stop: Any, step: Any, body: Body, stages: int | None = Non
 
     def trip(attempt: Attempt) -> None:
         attempt.loop.indices = [_index(attempt.scope, first.low, end.high - 1)]
+        if is_even(first) and is_even(stride):
+            current().even[id(attempt.loop.indices[0])] = attempt.loop.indices[0]
         body(attempt.loop.indices[0])
 
     attempt = trace_loop(lambda: For(first, end, stride, stages=stages), trip)
-    if (running := attempt.ends.get(current().levels[-1].running)) is not None:
+    running = attempt.ends.get(current().levels[-1].running)
+    may_pair &= running is None and stride.low == stride.high == 1
+    if may_pair and _axis_of_halves(attempt.loop.body, attempt.loop.indices) is not None and is_even(end - first):
+        attempt.discard()
+        pair = _in_pairs(lambda point: body(first + point[0]), 0)
+        count(0, halved(end - first)[0], 1, lambda trip: pair([trip]), stages, may_pair=False)
+        return
+    if running is not None:
         (index,) = attempt.loop.indices
         attempt.carry(index, first, index + stride)
         _run_while(attempt, has_trips, select(running.value, index.sources[1] < end, False))
@@ -175,7 +195,36 @@ def points(extents: Sequence[Any], body: Callable[[list[Any]], Any], loses_names
     sizes = [integer(extent, "the extent of T.Parallel") for extent in extents]
     if not sizes:
         body([])
-    return _points_from([], sizes, body, loses_names) if sizes and all(size.high > 0 for size in sizes) else None
+    if not sizes or not all(size.high > 0 for size in sizes):
+        return None
+    position = len(siblings := current().scope.body)
+    traced: list[Any] = []
+
+    def once(point: list[Any]) -> None:
+        traced[:] = point
+        body(point)
+
+    loop = _points_from([], sizes, once, loses_names)
+    if (axis := _axis_of_halves(siblings[position:], traced)) is None or not is_even(sizes[axis]):
+        return loop
+    del siblings[position:]
+    sizes[axis] = halved(sizes[axis])[0]
+    return _points_from([], sizes, _in_pairs(body, axis), loses_names)
+
+
+def _in_pairs(body: Callable[[list[Any]], Any], axis: int) -> Callable[[list[Any]], None]:
+    def both(point: list[Any]) -> None:
+        for half in (0, 1):
+            body([at * 2 + half if dim == axis else at for dim, at in enumerate(point)])
+
+    return both
+
+
+def _axis_of_halves(made: Sequence[Node], point: Sequence[Any]) -> int | None:
+    """The axis whose index chooses the half of a byte that is stored."""
+    used = used_values([node.half for node in walk(made) if isinstance(node, HalfStore) and is_dynamic(node.half)])
+    own = [[part for part in used_values([at]).values() if isinstance(part, Symbol)] for at in point] if used else []
+    return max((axis for axis, parts in enumerate(own) if any(id(part) in used for part in parts)), default=None)
 
 
 def _points_from(offsets: list[Any], sizes: list[Expr], body: Any, loses_names: bool) -> Parallel | None:
@@ -196,7 +245,7 @@ def _points_from(offsets: list[Any], sizes: list[Expr], body: Any, loses_names: 
     loop = trace.add(Parallel(most, trace.vector))
     scope = trace.open("T.Parallel", loop.body)
     loop.indices = [_index(scope, 0, extent - 1) for extent in most]
-    indices = [offset + index for offset, index in zip(offsets, loop.indices, strict=True)]
+    indices: list[Any] = [offset + index for offset, index in zip(offsets, loop.indices, strict=True)]
     inside: Any = True
     for index, size in zip(indices, sizes, strict=True):
         inside = (index < size) & inside

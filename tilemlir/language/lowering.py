@@ -83,18 +83,18 @@ class _Lowering(ThreadLowering):
 
     def bind(self, parameters: Sequence[Parameter]) -> None:
         """Gives each size its value, and asserts that dimensions which share a size agree."""
-        dimensions: list[tuple[Memory, int, Expr, Symbol]] = []
+        dimensions: list[tuple[Memory, int, Expr, Expr]] = []
         for parameter, argument in zip(parameters, self.block.args, strict=True):
             named(argument, parameter.name)
             if isinstance(parameter, Symbol):
                 self.values[id(parameter)] = argument
                 continue
             self.memories[parameter] = argument
-            for dim, size in enumerate(parameter.shape):
+            for dim, size in enumerate(parameter.declared.shape):
                 if isinstance(size, Expr):
-                    actual, position = Symbol(None, dtypes.index), self.constant(dim, dtypes.index)
-                    self.values[id(actual)], actual.low = self.add(memref.DimOp(argument, position)).results[0], 0
-                    dimensions.append((parameter, dim, size, actual))
+                    held, position = Symbol(None, dtypes.index), self.constant(dim, dtypes.index)
+                    self.values[id(held)], held.low = self.add(memref.DimOp(argument, position)).results[0], 0
+                    dimensions.append((parameter, dim, size, held * parameter.elements_per_entry(dim)))
         origins: dict[object, str] = {}
         self._made: list[Any] = [dimensions]  # values are known by their ids, so they must stay alive
         for tensor, dim, size, actual in sorted(dimensions, key=lambda each: not isinstance(each[2], Size)):

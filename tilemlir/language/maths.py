@@ -153,7 +153,7 @@ def isfinite(x: Any) -> Any:
 
 def infinity(dtype: Any) -> Expr:
     kind = DType(dtype)
-    if not dtypes.is_float(kind) or kind == dtypes.float8_e4m3fn:
+    if not dtypes.is_float(kind) or kind == dtypes.float8_e4m3fn or kind.is_coded:
         raise refusal(f"{kind} has no infinity; use T.max_value")
     return Constant(math.inf, kind)
 
@@ -167,7 +167,7 @@ def max_value(dtype: Any) -> Expr:
 def min_value(dtype: Any) -> Any:
     """The lowest finite value."""
     kind = DType(dtype)
-    return Constant(-dtypes.largest_float(kind) if dtypes.is_float(kind) else dtypes.limits(kind)[0], kind)
+    return Constant(float(dtypes.float_info(kind).min) if dtypes.is_float(kind) else dtypes.limits(kind)[0], kind)
 
 
 def Cast(dtype: Any, value: Any) -> Any:

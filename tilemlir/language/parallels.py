@@ -75,7 +75,8 @@ def alloc_reducer(shape: Any, dtype: Any, op: str = "sum", replication: Any = No
     """A tile that many points of a `T.Parallel` may combine values into."""
     if op not in REDUCTIONS or op.startswith("abs"):
         raise refusal(f"a reducer's op is sum, max, min, bitand, bitor or bitxor, not {op!r}")
-    made = tile(shape, dtype, "fragment")
+    if not isinstance(made := tile(shape, dtype, "fragment"), Memory):
+        raise refusal(f"a reducer cannot hold {made.dtype}; combine in a wider type, and then convert")
     made.reduction = op
     return made
 

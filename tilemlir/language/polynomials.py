@@ -11,6 +11,7 @@ from tilemlir.language.dtypes import index, int32, int64, is_float
 from tilemlir.language.expressions import Apply, Constant, Expr, Size, convert, expression, plain
 from tilemlir.language.places import refusal
 from tilemlir.language.statements import Load
+from tilemlir.language.tracing import active
 
 _Terms = dict[tuple[int, ...], int]
 """The coefficient of each product of numbered factors."""
@@ -111,6 +112,37 @@ def difference(stop: Any, start: Any, exact: bool = False) -> Any:
 def are_equal(a: Any, b: Any) -> bool:
     gap = difference(a, b)
     return isinstance(gap, int) and gap == 0
+
+
+def is_even(value: Any, depth: int = 0) -> bool:
+    """Whether that is sure. Wrapping does not change it."""
+    expansion, trace = _Expansion(exact=False), active.get()
+
+    def is_even_factor(factor: Expr) -> bool:
+        if factor.op in ("min", "max", "select", "mod") and depth < _MOST_SUMMANDS // 4:
+            return all(is_even(side, depth + 1) for side in factor.operands[-2:])
+        if factor.op == "lshift":
+            return factor.operands[1].low > 0
+        return trace is not None and (factor.name if isinstance(factor, Size) else id(factor)) in trace.even
+
+    terms = expansion.terms(expression(value)).items()
+    return all(count % 2 == 0 or any(is_even_factor(expansion.factors[n]) for n in product) for product, count in terms)
+
+
+def halved(value: Any) -> tuple[Expr, Any]:
+    """`divmod(value, 2)`, where only the terms that may be odd are divided."""
+    expansion = _Expansion(exact=True)
+    half: Any = Constant(0, index)
+    rest = half
+    for product, count in expansion.terms(integer(value, "an index")).items():
+        term = math.prod(convert(expansion.factors[number], index) for number in product)
+        if count % 2 == 0 or not product:
+            half, rest = half + term * (count // 2), rest + count % 2
+        elif is_even(term):
+            half += term // 2 * count
+        else:
+            rest += term * count
+    return half + rest // 2, plain(rest % 2)
 
 
 def solve(shape: Expr, unknown: Size, size: Any) -> Any:

@@ -66,6 +66,8 @@ def _beside(value: Any, other: Any) -> dtype:
 
 
 def computed_in(kind: dtype) -> dtype:
+    if kind.is_coded:
+        return float32 if is_float(kind) else int32
     return float32 if kind == dtypes.tfloat32 or (is_float(kind) and kind.bits == 8) else kind
 
 

@@ -39,6 +39,8 @@ def ir_type(kind: dtype) -> Attribute:
 
 def attribute(number: Any, kind: dtype) -> Any:
     type: Any = ir_type(kind)
+    if kind.is_coded:
+        return IntegerAttr(dtypes.code_of(number, kind), type)
     return (FloatAttr if is_float(kind) else IntegerAttr)(number, type)
 
 

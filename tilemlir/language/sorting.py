@@ -9,6 +9,7 @@ from tilemlir.language import dtypes
 from tilemlir.language.buffers import Region, region_of, spell, view_of
 from tilemlir.language.copies import move, temporary, whole
 from tilemlir.language.places import refusal
+from tilemlir.language.promotion import computed_in
 from tilemlir.language.reductions import axis_of
 from tilemlir.language.statements import Sort, View
 from tilemlir.language.tracing import in_block
@@ -40,8 +41,9 @@ def _sort(what: str, src: Any, values: Any, indices: Any, dim: int, descending: 
                 f"but {dest.buffer.name} has the shape {spell(dest.shape)}"
             )
     if (lines := _direct(source, shape, source.dtype)) is None:
-        move(source, held := temporary(shape, source.dtype, source, "lines"), what)
-        lines = whole(held)
+        kind = computed_in(source.dtype) if source.dtype.is_coded else source.dtype
+        move(source, held := temporary(shape, kind, source, "lines"), what)
+        source, lines = held, whole(held)
     views: list[View] = []
     staged: list[tuple[Region, Region]] = []
     for dest, kinds in zip(dests, ([source.dtype], [dtypes.int32, dtypes.int64]), strict=False):

@@ -20,6 +20,8 @@ class Load(Apply):
         """`after` counts the statements before it. Loads that agree in that see the same memory."""
         super().__init__("load", kind, *indices, pinned=True)
         self.memory, self.after = memory, after
+        self.half: int | None = None
+        """Which of a byte's two elements is wanted, if only that one is."""
 
     def __repr__(self) -> str:
         return f"{self.memory.name}{list(self.operands)}"
@@ -91,6 +93,16 @@ class Store(Statement):
     value: Expr
     add: bool = False
     """For a tensor, an atomic add. For a tile, `value` is the sum, and the points that make it must take turns."""
+
+
+@dataclass(eq=False)
+class HalfStore(Statement):
+    """Of one of the two elements in the byte at `indices`. None is left when tracing ends."""
+
+    buffer: Any
+    indices: tuple[Expr, ...]
+    half: Expr | int
+    code: Expr
 
 
 @dataclass(eq=False)

@@ -109,6 +109,11 @@ class Trace:
         self.wanting_arrays: set[Place] = set()
         self.with_scratch: set[Place] = set()
         """Those in which the points of a `T.Parallel` index one. They need arrays if variables fail."""
+        self.unpacked: dict[Hashable, Place] = {}
+        """The declarations of 4-bit buffers that need a byte for each element, each with the store that showed it."""
+        self.stand_ins: list[Any] = []
+        self.even: dict[Hashable, Any] = {}
+        """What is known to be even: sizes by their names, and loop indices by their ids."""
         self.before_launch: Callable[[], None] = lambda: None
 
     def add(self, statement: _Node) -> _Node:

@@ -34,7 +34,7 @@ _ADVICE = {
     r"\w*TileScheduler|clc_.*": "loop over T.Persistent, or launch a block for each tile",
     r"alloc_buffer|allocate": "use T.alloc_shared, T.alloc_fragment or T.alloc_global",
     r"rng_.*": "pass random numbers in a tensor, or hash the index with T.uint32 arithmetic",
-    r"u?int4|float[46]_.*|float8_.*|\w+\d+x\d+": "keep such elements packed in T.uint8, and unpack them with shifts",
+    r"float[46]_.*|float8_.*|\w+\d+x\d+": "keep such elements packed in T.uint8, and unpack them with shifts",
 }
 
 

@@ -116,6 +116,13 @@ def allocator(args: Sequence[object], device: Device) -> Callable[[tuple[int, ..
     return refuse
 
 
+def _as_bytes(value: Any, type: str) -> Any:
+    """Packed elements may come in signed bytes too. Any other type is left for the signature to refuse."""
+    if str(getattr(value, "dtype", "")).removeprefix("torch.") not in (type, "int8") or not hasattr(value, "view"):
+        return value
+    return value.view(sys.modules["torch"].uint8 if is_torch(value) else np.uint8)
+
+
 def complete(interface: Interface, args: Sequence[Any], device: Device) -> tuple[Sequence[Any], Any]:
     """The function's own arguments for a call, and what the call is to return."""
     results = None
@@ -123,6 +130,8 @@ def complete(interface: Interface, args: Sequence[Any], device: Device) -> tuple
         every = interface.allocate(args, allocator(args, device))
         args = [every[position] for position in range(len(interface.arguments))]
         results = interface.results(every)
+    for at in interface.as_bytes if len(args) == len(interface.arguments) else ():
+        args = [*args[:at], _as_bytes(args[at], interface.arguments[at].type), *args[at + 1 :]]
     return [as_numpy(value) for value in args] if device == HOST else args, results
 
 

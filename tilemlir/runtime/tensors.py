@@ -41,7 +41,7 @@ def not_on_gpu(place: object) -> TypeError:
 @cache
 def named_dtype(name: object) -> DType:
     try:
-        return np.dtype(str(name).removeprefix("torch."))
+        return np.dtype(str(name).removeprefix("torch.").replace("float4_e2m1fn_x2", "uint8"))
     except TypeError:
         raise TypeError(f"elements of {name} are not supported") from None
 
