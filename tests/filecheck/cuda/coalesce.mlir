@@ -27,3 +27,29 @@ func.func @transpose(%Y: !m, %Z: !m) {
   }
   return
 }
+
+// Each thread loads its row's scale once, and not for each of its runs.
+// CHECK-LABEL: @scale_rows
+// CHECK: tile.parallel (%{{.*}}) in (64)
+// CHECK-NEXT: %[[SCALE:.*]] = tile.load %S
+// CHECK-NEXT: tile.store %[[SCALE]], %S_held
+// CHECK: tile.load %S_held[%i]
+func.func @scale_rows(%Y: !m, %S: memref<?xf16>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  tile.launch (%b) in (%c1) {
+    %a = tile.alloc : !tile.buf<64x64xf16, shared>
+    %c = tile.alloc : !tile.buf<64x64xf32, fragment>
+    %true = arith.constant true
+    tile.copy %Y[%c0, %c0] to %a : !m, !tile.buf<64x64xf16, shared>
+    tile.gemm %a, %a, %c clear %true : !tile.buf<64x64xf16, shared>, !tile.buf<64x64xf16, shared>, !tile.buf<64x64xf32, fragment>
+    tile.parallel (%i, %j) in (64, 64) {
+      %sum = tile.load %c[%i, %j] : !tile.buf<64x64xf32, fragment>
+      %x = arith.truncf %sum : f32 to f16
+      %s = tile.load %S[%i] : memref<?xf16>
+      %y = arith.mulf %x, %s : f16
+      tile.store %y, %Y[%i, %j] : !m
+    }
+  }
+  return
+}

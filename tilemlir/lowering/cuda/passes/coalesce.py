@@ -4,7 +4,8 @@
       ... tile.store %x, %C[%j, %i]     ->    tile.parallel (%j, %i) {
     }                                           %y = tile.load %hidden[%j, %i]; tile.store %y, %C[%j, %i] }
 
-The second loop then moves vectors. An access that stays at one or two bytes gets a remark.
+The second loop then moves vectors. An access that stays at one or two bytes gets a remark. A load that is the
+same along a row moves before the loop, into a fragment.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.recompute import NotRecomputableError, Recomputation, tentative_parallel
 from tilemlir.transforms.views import derived_name
 
-_SECTOR_BYTES = 32
+_SECTOR_BYTES, _MOST_ROWS_HELD = 32, 8
 
 
 class Coalesce(LaunchPass):
@@ -42,7 +43,6 @@ class Coalesce(LaunchPass):
     name = "tile-coalesce"
     FAMILY = "cuda"
     AFTER = "tile-infer-layout"
-    CLEANS = False
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         ranges, fewest = Ranges(launch), 2 * marks.WORKERS.of(launch)
@@ -57,6 +57,9 @@ class _Parallel:
         self._points = marks.POINTS.of(op) or Layout([])
 
     def run(self) -> None:
+        if any(memory_of(access.view) == "fragment" for access in accesses(self._op)):
+            for load in ops_of(self._op, LoadOp):
+                self._load_once(load)
         for access in dict.fromkeys(access.op for access in accesses(self._op) if memory_of(access.view) == GLOBAL):
             assert isinstance(access, LoadOp | StoreOp)
             is_atomic = isinstance(access, StoreOp) and access.add
@@ -67,6 +70,33 @@ class _Parallel:
             ):
                 verb = "stored" if isinstance(access, StoreOp) else "loaded"
                 remark(access, f"{name_of(access.holder)} is {verb} element by element here, since {why}")
+
+    def _load_once(self, load: LoadOp) -> None:
+        """Under its bounds check, NVVM would repeat a row's load for each run of that row."""
+        op, needed = self._op, dependencies(load.indices)
+        own = [at for at in op.indices if at in needed]
+        if memory_of(load.source) != GLOBAL or not own or op.indices[-1] in own:
+            return
+        layout = self._points.project([at.index for at in own])
+        if layout.span > _MOST_ROWS_HELD or self._points.span <= layout.span * self._points.run:
+            return
+        tile = BufType(
+            [op.extents[at.index] for at in own], element_type_of(load.source), "fragment", LayoutAttr(layout)
+        )
+        b = Builder.before(op)
+        b.origin = load
+        held = b.alloc(tile, derived_name(load.source, "held"))
+        try:
+            with tentative_parallel(b, tile.shape) as early:
+                point: dict[SSAValue, SSAValue] = dict(zip(own, early.indices, strict=True))
+                value = Recomputation(b, op, point, written_memrefs(self._launch)).value(load.result)
+                b.add(StoreOp(value, held, early.indices))
+        except NotRecomputableError:
+            erase(held.owner)  # type: ignore[arg-type]
+            return
+        marks.ENGINE.set(early, engine_of(op))
+        marks.POINTS.set(early, layout)
+        load.operands = [held, *own]
 
     def _contiguous_dim(self, access: LoadOp | StoreOp) -> int | None:
         """That of the points along which it takes neighbouring elements, unless the points along the last share one."""

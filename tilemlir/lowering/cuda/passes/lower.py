@@ -98,6 +98,7 @@ class _Kernel:
         self._pinned = {tile for op in gemms for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
         unloaded = {op.dest for op in ops_of(launch, CopyOp) if is_unload(op)}
         held = sum(layout_of(tile).span * buf_type(tile).element_bytes // 4 for tile in self._pinned | unloaded)
+        self._held = held
         self._helpers = [role for role in ("producer", "issuer") if role in self._roles]
         split = bool(self._helpers)
         enough = min(_REGISTERS_WORTH_MOVING, most_registers(self._workers + WARP) - WORKING_REGISTERS)
@@ -217,9 +218,11 @@ class _Kernel:
         sides = IRBlock([scf.YieldOp()]), IRBlock([scf.YieldOp()])
         b.add(scf.IfOp((warp >= first).value, [], Region(sides[0]), Region(sides[1])))
         groups = self._workers // WARPGROUP
+        kept = consumer_registers(groups) if self._moves_registers else 0
+        kept -= gathers.extra_registers(self._block, kept - self._held)
         with b.inside(sides[0]):
             if self._moves_registers:
-                spare = entry_registers(groups + 1) * (groups + 1) - consumer_registers(groups) * groups
+                spare = entry_registers(groups + 1) * (groups + 1) - kept * groups
                 b.add(nv.SetMaxRegistersOp(count=spare, direction="dec"))
             for role in self._helpers:
                 warps = self._block.producers // WARP if role == "producer" else 0
@@ -230,7 +233,7 @@ class _Kernel:
                 first += max(warps, 1)
         with b.inside(sides[1]):
             if self._moves_registers:
-                b.add(nv.SetMaxRegistersOp(count=consumer_registers(groups), direction="inc"))
+                b.add(nv.SetMaxRegistersOp(count=kept, direction="inc"))
             _inline(consumer, b)
 
     def _pin_registers(self, part: RoleOp) -> None:

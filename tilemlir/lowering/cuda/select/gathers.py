@@ -41,11 +41,17 @@ from tilemlir.transforms.rewriting import inline_body, lowers
 # A producer may have as few as 32 registers.
 _MOST_HELD = 16
 _LINE_BYTES = 128
+_CONSUMERS_KEEP = 64
 
 
 def producer_threads(launch: LaunchOp, *, has_issuer: bool) -> int:
     """One thread serves TMA. cp.async takes a warpgroup, or the half of it that an issuing warp leaves."""
     return WARPGROUP // (1 + has_issuer) if "gather" in engines_under(launch) else 1
+
+
+def extra_registers(block: Block, spare: int) -> int:
+    """What each consumer leaves to a producer that holds addresses, of the `spare` ones beyond its fragments."""
+    return min(max(spare - _CONSUMERS_KEEP, 0) // 8 * 8, 24) if block.producers > 1 else 0
 
 
 def prepare(launch: LaunchOp, block: Block) -> None:
