@@ -160,6 +160,7 @@ class StmatrixOp(_StoreOp):
     """Four 8x8 matrices."""
 
     name = "nvgpu_ext.stmatrix"
+    transpose = fields.flag()
 
 
 @irdl_op_definition

@@ -180,11 +180,12 @@ def _vectors() -> dict[str, str]:
                 word_operands("=r", "w", count),
                 '"r"(tl::address(row))',
             )
-    helpers["stmatrix_x4"] = asm_helper(
-        "stmatrix_x4(const uint32_t* w, void* row)",
-        f"stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {register_list(4, 1)};",
-        inputs=f'"r"(tl::address(row)), {word_operands("r", "w", 4)}',
-    )
+    for suffix in ("", "_trans"):
+        helpers[f"stmatrix_x4{suffix}"] = asm_helper(
+            f"stmatrix_x4{suffix}(const uint32_t* w, void* row)",
+            f"stmatrix.sync.aligned.m8n8.x4{suffix.replace('_', '.')}.shared.b16 [%0], {register_list(4, 1)};",
+            inputs=f'"r"(tl::address(row)), {word_operands("r", "w", 4)}',
+        )
     return helpers
 
 

@@ -429,7 +429,7 @@ def _transfer_helper(op: nv.LoadVectorOp | nv.StoreVectorOp | nv.LdmatrixOp | nv
     if isinstance(op, nv.LdmatrixOp):
         return f"ldmatrix_x{op.count}{'_trans' * op.transpose}"
     if isinstance(op, nv.StmatrixOp):
-        return "stmatrix_x4"
+        return f"stmatrix_x4{'_trans' * op.transpose}"
     if isinstance(op, nv.LoadVectorOp) and op.invariant:
         return f"load_invariant_{op.bytes}"
     on_chip = "peer" if isinstance(op.memory.owner, nv.PeerOp) else "shared"

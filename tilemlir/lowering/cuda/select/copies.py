@@ -118,15 +118,17 @@ def _suits_stmatrix(op: CopyOp, points: Layout, site: Site) -> bool:
         return False
     if bytes_of(element_type_of(op.dest)) != 2 or len(points.dims) != 2 or points.workers != site.block.workers:
         return False
-    return holds_atoms(points) and points.padded_shape == shape_of(op.dest) and shared_run(op.dest, site) % 8 == 0
+    in_atoms = holds_atoms(points) or holds_atoms(points.transposed())
+    return in_atoms and points.padded_shape == shape_of(op.dest) and shared_run(op.dest, site) % 8 == 0
 
 
 def _store_matrices(op: CopyOp, points: Layout, site: Site) -> None:
     """Two 16x8 atoms at a time. Each lane gives the address of one row of 8 elements."""
     b, element = site.b, element_type_of(op.dest)
-    lane = site.thread % WARP
+    lane, swapped = site.thread % WARP, not holds_atoms(points)
     row, col = (site.worker_part(points, dim, from_stride=WARP) for dim in (0, 1))
-    row, col = (row + lane % 16).named("row"), col + lane // 16 * 8
+    down, along = (lane // 16 * 8 + lane % 8, lane // 8 % 2 * 8) if swapped else (lane % 16, lane // 16 * 8)
+    row, col = (row + down).named("row"), col + along
     with b.loop(points.span, "r", step=8, unroll=True) as register:
         packed = site.registers(8, element, "packed")
         with b.loop(8, "e", unroll=True) as offset:
@@ -135,7 +137,11 @@ def _store_matrices(op: CopyOp, points: Layout, site: Site) -> None:
             b.add(WriteOp(convert(b, value, element), packed, offset.value))
         pair_trips(offset, site)
         point = [site.at(part, site.register_part(points, dim, register, 8)) for dim, part in enumerate((row, col))]
-        b.add(StmatrixOp(root_of(op.dest), site.shared_offset(op.dest, point).value, packed, site.zero.value))
+        b.add(
+            StmatrixOp(
+                root_of(op.dest), site.shared_offset(op.dest, point).value, packed, site.zero.value, transpose=swapped
+            )
+        )
 
 
 class _Transfer:
