@@ -240,6 +240,7 @@ def _ampere(name: str, shared_bytes: int, fp8: bool) -> Target:
 
 def _hopper() -> Target:
     base = _ampere("sm_90a", 232448 - BARRIER_BYTES, fp8=True)
+    assert base.workers is not None
     return replace(
         base,
         memories={**base.memories, "shared": replace(base.memories["shared"], alignment=128, buffers=4)},
@@ -259,6 +260,7 @@ def _hopper() -> Target:
         links=(Link("producer", "consumer", "mbarrier"), Link("consumer", "producer", "mbarrier")),
         tokens={"mbarrier": BARRIER_BYTES // 8 - 3},  # the lowering has mbarriers of its own
         most_cluster_blocks=8,
+        workers=replace(base.workers, counts=base.workers.counts[:-1]),  # 1024 would leave no thread for a producer
         routes={
             **base.routes,
             (GLOBAL, "shared"): (

@@ -25,6 +25,8 @@ from tilemlir.analysis.memory import lifetime, positions
 from tilemlir.analysis.structure import enclosing_loops
 from tilemlir.dialects.tile import AllocOp, BufType, CopyOp, FillOp, GemmOp, LaunchOp, element_type_of, shape_of
 from tilemlir.dialects.tile.layout import Layout
+from tilemlir.dialects.tile.threads import ThreadsOp
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import GemmFacts, MatrixUnit, Target, Usage, Workers
 
 _TRIPS = 16
@@ -102,6 +104,8 @@ class _Planner:
     def __init__(self, launch: LaunchOp, facts: dict[GemmOp, GemmFacts], target: Target, workers: Workers) -> None:
         self._facts, self._target, self._workers, self._axes = facts, target, workers, Axes(launch)
         self._work = {gemm: math.prod(gemm.mnk) * _TRIPS ** len(enclosing_loops(gemm)) for gemm in facts}
+        self._least = max((op.count for op in ops_of(launch, ThreadsOp)), default=0)
+        """Code for each thread needs the threads that it names."""
         spans = positions(launch)
         found: dict[tuple[SSAValue, tuple[int, ...]], _Accumulator] = {}
         for gemm in facts:
@@ -122,6 +126,7 @@ class _Planner:
             engines = [(unit.engine, self._facts[gemm]) for grid in grids for gemm, unit in grid.units.items()]
             repeated = sum(grid.cost.repeated for grid in grids) * (count > _BUSY_WARPS * self._workers.warp)
             return (
+                count < self._least,
                 sum(grid.cost.slower for grid in grids),
                 self._registers(chosen) > self._workers.registers(count),
                 8 * repeated > total,
