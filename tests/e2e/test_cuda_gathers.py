@@ -62,7 +62,7 @@ def scaled(X, Ids, a, at, rows):
 @T.macro
 def limited(X, Ids, a, at, rows):
     for i, j in T.Parallel(64, 64):
-        a[i, j] = T.if_then_else(i < rows, X[i, at + j], 0)
+        a[i, j] = T.if_then_else(i < rows and j < rows * 2 - 40, X[i, at + j], 0)
 
 
 @T.macro
@@ -140,3 +140,21 @@ def test_only_the_runs_that_a_mask_cuts_move_single_elements():
     for low, high, widths in ((8, 96, {16}), (10, 77, {2, 16}), (10, 13, {2})):
         args = [numbers(np.float16, 8, 128), numbers(np.float16, 8, 128, seed=1), low, high]
         assert check(window, kernel, args) == [widths, widths]
+
+
+def test_an_accumulator_is_stored_in_vectors_up_to_its_limits():
+    @T.prim_func
+    def product(A: T.Tensor((64, 16), "float16"), Y: T.Tensor((64, 64), "float32"), rows: T.int32, columns: T.int32):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((64, 16), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.copy(A, a)
+            T.gemm(a, a, c, transpose_B=True, clear_accum=True)
+            for i, j in T.Parallel(64, 64):
+                if i < rows and j < columns:
+                    Y[i, j] = c[i, j]
+
+    kernel = tilemlir.compile(product, "sm_90a")
+    for columns, widths in ((44, {16}), (45, {4, 16}), (-3, set())):
+        assert (
+            check(product, kernel, [numbers(np.float16, 64, 16), numbers(np.float32, 64, 64), 41, columns])[1] == widths
+        )

@@ -116,7 +116,6 @@ class CopyAnalysis:
             add=copy.add,
             padded=copy.pad is not None and not is_zero_bits(copy.pad),
             limited=bool(copy.limits),
-            limit_divisor=self.ranges[copy.limits[-1]].divisor if copy.limits else 0,
             repeated=any(self.ranges.most_trips(loop) > 1 for loop in enclosing_loops(copy)),
             slice_columns=0 if whole else slice_columns(copy.tile, self.ranges),
             slice_rows=0 if whole else _slice_rows(copy.tile, self.ranges),

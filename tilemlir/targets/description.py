@@ -110,8 +110,6 @@ class CopyFacts:
     """Another role can work out when and where it copies, as that depends on nothing that the block computes."""
     repeated: bool = False
     """It stands in a loop that may have several trips."""
-    limit_divisor: int = 0
-    """Its limit on the columns is a multiple of this many elements; 0 if it has none."""
     slice_columns: int = 0
     """If its tile is a slice, each row starts on a multiple of this many elements of the whole tile."""
     slice_rows: int = 0

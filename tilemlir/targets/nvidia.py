@@ -51,8 +51,6 @@ def _vector_rule(copy: CopyFacts) -> Objection:
         return f"a row of the tile has {row} bytes, which is no multiple of 16"
     if copy.column_divisor * size % 16:
         return "its first column is not known to be a multiple of 16 bytes"
-    if copy.limit_divisor * size % 16:
-        return "its limit on the columns is not known to be a multiple of 16 bytes"
     if 0 < copy.ragged < 4:
         return _ragged_start(copy)
     if not (copy.regular or copy.ragged):

@@ -99,10 +99,7 @@ func.func @limited(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   tile.launch (%block) in (%n) {
     %a = tile.alloc : !a
-    %c64 = arith.constant 64 : index
     // expected-remark @below {{with cp.async instead of TMA, since it has a limit}}
-    tile.copy %X[%block, %c0] to %a limit [%n, %c64] : !h, !a
-    // expected-remark @below {{element by element, since its limit on the columns is not known to be a multiple of 16 bytes}}
     tile.copy %X[%block, %c0] to %a limit [%n, %n] : !h, !a
   } {tile.aligned = array<i64: 0, 1>}
   return
@@ -163,7 +160,7 @@ func.func @limited_result(%X: !h, %Y: !m, %n: index) {
     %c = tile.alloc : !acc
     tile.copy %X[%block, %c0] to %a : !h, !a
     tile.gemm %a, %a, %c clear %true : !a, !a, !acc
-    // expected-remark @below {{element by element, since its limit on the columns is not known}}
+    // expected-remark @below {{by the threads instead of TMA, since it has a limit}}
     tile.copy %c to %Y[%block, %c0] limit [%n, %n] : !acc, !m
   } {tile.aligned = array<i64: 0, 1>}
   return

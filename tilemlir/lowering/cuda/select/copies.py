@@ -87,9 +87,11 @@ def _piece_bytes(op: CopyOp, site: Site) -> int:
 
 
 def _may_straddle(op: CopyOp, step: int, site: Site) -> bool:
-    """Whether a row of the memref may end within an aligned piece of `step` elements."""
+    """Whether a row of the memref, or a limit, may end within an aligned piece of `step` elements."""
     assert op.memref is not None
     ranges = site.block.ranges
+    if op.limits and ranges[op.limits[-1]].divisor % step:
+        return True
     return not ranges.is_regular(op.memref) and ranges.size(op.memref, -1).divisor % step != 0
 
 
@@ -167,8 +169,7 @@ class _Transfer:
         if memory_of(view) == "shared":
             most = math.gcd(most, shared_run(view, self._site))
         elif memory_of(view) == GLOBAL and runs_along_rows(op) and not op.add:
-            bounds = (ranges[bound].divisor for bound in (op.offsets[-1], *op.limits[-1:]))
-            most = math.gcd(most, _piece_bytes(op, self._site) // size, *bounds)
+            most = math.gcd(most, _piece_bytes(op, self._site) // size, ranges[op.offsets[-1]].divisor)
         else:
             return 1
         width = min(most, _VECTOR_BYTES // size)

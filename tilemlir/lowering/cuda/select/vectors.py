@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from tilemlir.analysis.accesses import memory_of, root_of
+from tilemlir.analysis.affine import linear_terms
 from tilemlir.analysis.runs import gains_from_vectors, vector_widths
 from tilemlir.dialects.nvgpu_ext import LoadVectorOp, ReadOp, StoreVectorOp, WriteOp
 from tilemlir.dialects.tile import LoadOp, ParallelOp, StoreOp, bytes_of, element_type_of
@@ -74,8 +75,14 @@ class Vector:
         b, view = site.b, self.op.holder
         if memory_of(view) == GLOBAL:
             *rows, column = self.op.indices
-            offset, _ = site.element_of(view, [*rows, (b.wrap(column) - back).value])
-            return offset, site.element_of(view, self.op.indices)[1]
+            # What is fixed for each register comes last, where it can be the instruction's immediate.
+            terms, fixed = linear_terms(column), site.zero - back
+            for value, part in known.items():
+                if terms.get(value) == 1:
+                    del terms[value]
+                    terms[part.varying.value], fixed = terms.get(part.varying.value, 0) + 1, fixed + part.fixed
+            offset, _ = site.element_of(view, [*rows, b.sum(terms).value])
+            return offset + b.index(fixed), site.element_of(view, self.op.indices)[1]
         *outer, last = (known.get(value) or site.at(b.int32(value)) for value in self.op.indices)
         if self.op.indices[-1] in known:
             return site.shared_offset(view, [*outer, Coordinate(last.varying, last.fixed - back)]), b.true
