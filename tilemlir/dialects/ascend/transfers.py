@@ -9,7 +9,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, result_def, traits_def
 
 from tilemlir.dialects.ascend.base import BLOCK_BYTES, GM, INTEGER, TENSOR, AscendOp, TransferOp, per_block
 from tilemlir.dialects.tile import BufType, fields
-from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes
+from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttributes, enclosing_ops
 
 _UB_BYTES = 256 * 1024
 
@@ -150,16 +150,17 @@ class GetValueOp(AscendOp):
 
 @irdl_op_definition
 class SetValueOp(AscendOp):
-    """The scalar unit writes an element of UB. Its cache is not coherent, so GM is written by a copy instead."""
+    """The scalar unit writes an element of UB. Its cache is not coherent, so GM takes a copy or a SIMT thread."""
 
     name = "ascend.set_value"
     WRITES: ClassVar = ("dst",)
-    dst = operand_def(BufType)
+    dst = operand_def(TENSOR)
     offset = operand_def(INTEGER)
     value = operand_def()
     traits = traits_def(KnownAttributes(), InLaunch(scalar=True), DeclaredEffects())
 
     def verify_(self) -> None:
         self.require_core("vector")
-        self.require_position("dst", "ub")
+        in_threads = any("ascend.threads" in op.attributes for op in enclosing_ops(self))
+        self.require_position("dst", "ub", *[GM] * in_threads)
         self.require_scalar("value", self.dst)

@@ -7,14 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from xdsl.dialects import arith
+from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import i1
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import memory_of
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.dialects.tile import constant_int, shape_of
-from tilemlir.dialects.tile.traits import TileAccess, ops_of, predicate_of
+from tilemlir.analysis.scalars import dependencies, dependents
+from tilemlir.dialects.tile import StoreOp, constant_int, shape_of
+from tilemlir.dialects.tile.threads import ThreadsOp
+from tilemlir.dialects.tile.traits import TileAccess, enclosing_ops, ops_of, predicate_of
 from tilemlir.targets.description import GLOBAL
 from tilemlir.transforms.threads.uniformity import ThreadCode, is_update
 
@@ -80,6 +82,21 @@ def threads_taking(condition: SSAValue, code: ThreadCode) -> Any:
     """A bool for each thread, or None if the condition depends on more than the thread's index."""
     found = _by_thread(code, None).of(condition)
     return None if found is None else np.broadcast_to(found != 0, code.all.count)
+
+
+def stores_together(store: StoreOp, region: ThreadsOp) -> bool:
+    """Whether several threads seem to store to one element. What is the same for all counts as 0."""
+    threads, taking = np.arange(region.count), np.ones(region.count, np.bool_)
+    for branch in (parent for parent in enclosing_ops(store) if isinstance(parent, scf.IfOp)):
+        if (holds := Table({region.thread: threads}).of(branch.cond)) is not None:
+            taking &= (holds != 0) == branch.true_region.is_ancestor(store)
+    alike = dependencies(store.indices) - dependents([region.thread], region)
+    given: dict[SSAValue, Any] = {value: np.int64(0) for value in alike if constant_int(value) is None}
+    indices = list(map(Table(given | {region.thread: threads}).of, store.indices))
+    if store.add or any(at is None for at in indices):
+        return False
+    elements = np.stack(np.broadcast_arrays(threads * 0, *indices), axis=1)[taking]
+    return len(np.unique(elements, axis=0)) < len(elements)
 
 
 Footprint = dict[tuple[SSAValue, str], Any]

@@ -31,8 +31,9 @@ from tilemlir.ir.builder import Builder, Int
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase, inline_block
+from tilemlir.transforms.threads.footprints import stores_together
 from tilemlir.transforms.threads.grouping import form_regions
-from tilemlir.transforms.threads.uniformity import ThreadCode, find_varying
+from tilemlir.transforms.threads.uniformity import ThreadCode, find_varying, in_turn
 from tilemlir.transforms.views import allocs
 
 
@@ -46,9 +47,12 @@ class ExpandThreads(LaunchPass):
         if meeting := [region for region in ops_of(launch, ThreadsOp) if ops_of(region, MeetingOp)]:
             _cut_at_meetings(launch, meeting)
         for region in ops_of(launch, ThreadsOp):
+            are_apart = not any(stores_together(store, region) for store in ops_of(region, StoreOp))
             parallel = ParallelOp([region.count], region.detach_region(0))
             parallel.location, parallel.vector = region.location, StringAttr("simt")
             Rewriter.replace_op(region, parallel)
+            if not are_apart:  # points may not meet in an element, even with one value
+                in_turn(parallel)
 
 
 def _cut_at_meetings(launch: LaunchOp, regions: list[ThreadsOp]) -> None:

@@ -6,7 +6,7 @@
 
 An access whose points form a window, such as `%X[%row + %i, %j]`, becomes a `tile.copy` and a hidden tile. Any other
 load stays, for the scalar unit. Any other store makes the points run one after another as ordinary scalar code, whose
-stores tile-legalize-copies keeps clear of the scalar unit's cache.
+stores tile-legalize-copies keeps clear of the scalar unit's cache. SIMT threads, where asked for, make it instead.
 """
 
 from __future__ import annotations
@@ -25,8 +25,8 @@ from tilemlir.dialects.tile import BufType, CopyOp, LaunchOp, LoadOp, ParallelOp
 from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS, ops_of
 from tilemlir.ir.builder import Builder, index, is_float
 from tilemlir.lowering.ascend.passes.vectorize import free_bytes
-from tilemlir.lowering.ascend.select.vector.threads import report_unmet
-from tilemlir.targets.ascend import ub_bytes
+from tilemlir.lowering.ascend.select.vector.threads import Threads, hint_of, report_unmet
+from tilemlir.targets.ascend import as_chip, ub_bytes
 from tilemlir.targets.description import GLOBAL, Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean, erase, inline_block, is_scalar_math
@@ -84,7 +84,8 @@ class _Stager:
             movable = isinstance(op, StoreOp) and op.parent is self._body and op.dest not in staying
             if not (movable and isinstance(op, StoreOp) and (self._stage_window(op) or self._split_off(op))):
                 staying.add(op.holder)
-        if any(isinstance(op, StoreOp) for op in _memref_accesses(self._parallel)):
+        scatters = any(isinstance(op, StoreOp) for op in _memref_accesses(self._parallel))
+        if scatters and not Threads(self._launch, as_chip(self._target)).take_stores(self._parallel):
             self._serialise(self._parallel)
 
     def _is_uniform(self, value: SSAValue) -> bool:
@@ -138,6 +139,8 @@ class _Stager:
         needed = {value.owner for value in dependencies(store.indices) if isinstance(value, OpResult)}
         addressing = [op for op in self._body.ops if op in needed]
         if any(op.regions or (isinstance(op, LoadOp) and root_of(op.source) in changed) for op in addressing):
+            return False
+        if hint_of(self._parallel, as_chip(self._target)) == "simt":
             return False
         if not is_float(store.value.type) or isinstance(store.value.owner, LoadOp) or self._is_uniform(store.value):
             return False

@@ -169,5 +169,9 @@ def lower_load(load: LoadOp, site: Site) -> None:
 @lowers(StoreOp)
 def lower_store(store: StoreOp, site: Site) -> None:
     b = site.b
-    assert not isinstance(store.dest.type, MemRefType), f"a store on {engine_of(store)} was not staged through UB"
+    if isinstance(store.dest.type, MemRefType):
+        assert not engine_of(store), f"a store on {engine_of(store)} was not staged through UB"
+        with b.when(is_inside(b, store.dest, dict(enumerate(store.indices)), site.ranges)):
+            b.add(SetValueOp(store.dest, flat_index(b, store.dest, store.indices).value, store.value))
+        return
     b.add(SetValueOp(store.dest, element_offset(b, store.dest, store.indices).value, store.value))

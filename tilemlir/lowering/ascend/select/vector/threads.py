@@ -9,20 +9,22 @@ from typing import NamedTuple
 from xdsl.dialects import scf
 from xdsl.ir import Operation
 
-from tilemlir.analysis.accesses import accesses, written_memrefs
+from tilemlir.analysis.accesses import accesses, memory_of, written_memrefs
 from tilemlir.analysis.loops import condition_of
 from tilemlir.analysis.scalars import dependents
 from tilemlir.diagnostics import name_of, remark
-from tilemlir.dialects.tile import LaunchOp, LoadOp, ParallelOp, marks
+from tilemlir.dialects.tile import GemmOp, LaunchOp, LoadOp, ParallelOp, StoreOp, marks
 from tilemlir.dialects.tile.plain import text_attribute
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.lowering.ascend.emit.simt import THREADS, WARP
 from tilemlir.targets import target_of
 from tilemlir.targets.ascend import Chip, as_chip
-from tilemlir.targets.description import round_up
+from tilemlir.targets.description import GLOBAL, round_up
 from tilemlir.transforms.schedule.multi_buffering import fits_at_all
 
 # Beyond this many, each thread has fewer than 64 registers.
 _ROOMY_THREADS = 512
+_KEPT_FOR_SCRATCH = 16 * 1024
 
 
 def hint_of(op: Operation, chip: Chip) -> str:
@@ -74,17 +76,30 @@ class Threads:
             else:
                 remark(at, f"this op takes a loop on the scalar unit, since {cause}")
 
+    def take_stores(self, loop: ParallelOp) -> bool:
+        """Whether the loop's stores to memrefs stay in it, for threads to make. Nothing can undo that later."""
+        stores = [access.op for access in accesses(loop) if access.writes and memory_of(access.view) == GLOBAL]
+        read = {access.root for access in accesses(self._launch) if not access.writes}
+        if not self._is_asked(loop) or ops_of(self._launch, GemmOp):
+            return False
+        if not all(isinstance(op, StoreOp) and op.dest not in read for op in stores):
+            return False
+        if self._objection(loop, self._has_room(_KEPT_FOR_SCRATCH)) is not None:
+            return False
+        marks.ROOM.set(self._launch, self._chip.simt_ub_bytes)
+        return True
+
     def _is_asked(self, loop: ParallelOp) -> bool:
         return hint_of(loop, self._chip) == "simt"
 
-    def _has_room(self) -> bool:
-        room = self._chip.simt_ub_bytes
+    def _has_room(self, spare: int = 0) -> bool:
+        room = self._chip.simt_ub_bytes - spare
         return room > 0 and fits_at_all(self._launch, self._chip.with_room(room))
 
     def _objection(self, loop: ParallelOp, has_room: bool) -> str | None:
-        if not has_room:
+        if not has_room and not marks.ROOM.is_on(self._launch):
             return f"the tiles need more than the {self._chip.simt_ub_bytes} bytes of UB that the threads' cache leaves"
-        if stale := [access.root for access in accesses(loop) if access.root in self._written]:
+        if stale := [access.root for access in accesses(loop) if access.root in self._written and not access.writes]:
             return f"the threads' cache would not see what the launch writes to {name_of(stale[0])}"
         return (
             "it has fewer points than a warp" if math.prod(loop.extents) < WARP and not self._is_asked(loop) else None
