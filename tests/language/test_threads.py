@@ -141,3 +141,17 @@ def test_threads_that_keep_to_their_own_elements_get_no_barrier():
         Y[t] = rows[t, 3]
 
     assert repr(in_threads(body)).count("tile.threads") == 1
+
+
+def test_a_kernel_can_ask_for_no_barriers_but_its_own():
+    def body(X, Y, t):
+        ring = T.alloc_shared((64,), "int32")
+        ring[t] = X[t]
+        Y[t] = ring[63 - t]
+
+    def made(**configs):
+        return tilemlir.jit(lambda: in_threads(body), pass_configs=configs).get_tir()
+
+    assert run(made())[0] == inputs()[63]
+    with pytest.raises(tilemlir.SimulationError, match=r"thread 0 reads %ring\[63\], which thread 63 writes"):
+        run(made(**{"tl.disable_thread_storage_sync": True}))

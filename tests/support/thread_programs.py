@@ -217,3 +217,25 @@ def packed_pairs(X: Ints, Y: Ints):
         for k in T.vectorized(4):
             Y[t * 4 + k] = T.view(most, (2,), T.bfloat16)[k % 2]
         T.stg128(Y[128 + t * 4], T.reinterpret(T.ldg128(X[128 + t * 4]), "int32x4") + 1)
+
+
+@program(lambda x: x.reshape(16, 16) % 4 @ (x.reshape(16, 16) % 4).T + np.arange(256).reshape(16, 16) // 4)
+def around_a_gemm(X: Ints, Y: Ints):
+    with T.Kernel(1, threads=64):
+        t, a, c = T.get_thread_binding(), T.alloc_shared((16, 16), "float16"), T.alloc_fragment((16, 16), "float32")
+        for k in T.vectorized(4):
+            a[t // 4, t % 4 * 4 + k] = X[t * 4 + k] % 4
+        T.gemm(a, a, c, transpose_B=True, clear_accum=True)
+        for k in T.vectorized(4):
+            Y[t * 4 + k] = c[t // 4, t % 4 * 4 + k] + t
+
+
+@program(lambda x: x.reshape(2, 128).sum(0)[::-1])
+def as_many_threads_as_a_block_has(X: Ints, Y: Ints):
+    with T.Kernel(1, threads=1024):
+        t, row, total = T.get_thread_binding(), T.alloc_shared((128,), "int32"), 0
+        for k in T.Pipelined(2, num_stages=2):
+            T.copy(X[k * 128], row)
+            total += row[t % 128]
+        if t >= 896:
+            Y[1023 - t] = total

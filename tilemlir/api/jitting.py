@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextvars
 import dataclasses
 import functools
 import inspect
@@ -15,7 +16,7 @@ from weakref import WeakSet
 from tilemlir.api.kernel import Kernel, check_hints, prepare
 from tilemlir.api.targeting import named_chip
 from tilemlir.diagnostics import CompileError, collect_remarks
-from tilemlir.ir.fast_math import asks_for_fast_math
+from tilemlir.ir.fast_math import PassConfigKey, asks_for_fast_math
 from tilemlir.language import dtypes
 from tilemlir.language.allocation import TensorType
 from tilemlir.language.expressions import Size
@@ -25,7 +26,7 @@ from tilemlir.language.lowering import Parameter
 from tilemlir.language.places import refusal
 from tilemlir.language.snapshots import Snapshot, Watch
 from tilemlir.language.sources import own_nodes
-from tilemlir.language.tracing import Trace, recording
+from tilemlir.language.tracing import Trace, places_own_barriers, recording
 
 _PYTHON_TYPES = ("int", "float", "bool", "str", "tuple", "list", "dtype")
 _REMEMBERED_CALLS = 1024
@@ -50,8 +51,9 @@ def jit(
     fast_math = asks_for_fast_math(hints.get("pass_configs"))
     if func is None:
         return functools.partial(jit, target=target, out_idx=out_idx, **hints)
+    own_barriers = bool((hints.get("pass_configs") or {}).get(PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC))
     to_kernel = functools.partial(prepare, target=target, entry=None, out_idx=out_idx, fast_math=fast_math)
-    return to_kernel(func) if isinstance(func, PrimFunc) else JitFunction(func, to_kernel)
+    return to_kernel(func) if isinstance(func, PrimFunc) else JitFunction(func, to_kernel, own_barriers)
 
 
 def frozen(name: str, value: Any) -> Hashable:
@@ -88,7 +90,10 @@ class _Enough(BaseException):
 
 
 class JitFunction:
-    def __init__(self, function: Callable[..., Any], to_kernel: Callable[[PrimFunc], Kernel]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], to_kernel: Callable[[PrimFunc], Kernel], own_barriers: bool
+    ) -> None:
+        self._own_barriers = own_barriers
         self._source, self._to_kernel = Source(function, "tilemlir.jit"), to_kernel
         functools.update_wrapper(self, function)
         self.signature = self._source.signature
@@ -300,6 +305,11 @@ class JitFunction:
         return self._source.run(bound.args, bound.kwargs)
 
     def _program(self, given: Mapping[str, Any], constants: Mapping[str, Any]) -> tuple[PrimFunc, list[str]]:
+        context = contextvars.copy_context()
+        context.run(places_own_barriers.set, self._own_barriers)
+        return context.run(self._traced, given, constants)
+
+    def _traced(self, given: Mapping[str, Any], constants: Mapping[str, Any]) -> tuple[PrimFunc, list[str]]:
         if not self.is_kernel:
             bound = inspect.BoundArguments(self.signature, dict(given))
             program = self._source.function(*bound.args, **bound.kwargs)

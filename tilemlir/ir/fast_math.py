@@ -24,6 +24,7 @@ class PassConfigKey(StrEnum, metaclass=_AnyKey):
     """The keys of `pass_configs`."""
 
     TL_ENABLE_FAST_MATH = "tl.enable_fast_math"
+    TL_DISABLE_THREAD_STORAGE_SYNC = "tl.disable_thread_storage_sync"
 
 
 def asks_for_fast_math(pass_configs: Mapping[Any, Any] | None) -> bool:

@@ -28,7 +28,7 @@ from tilemlir.language.statements import (
     inputs_of,
     used_values,
 )
-from tilemlir.language.tracing import Node, Scope, current, in_kernel, walk
+from tilemlir.language.tracing import Node, Scope, current, in_kernel, places_own_barriers, walk
 
 _MOST_UNROLLED, _USUAL_THREADS = 128, 128
 _MOST_POINTS, _POINTS_AT_A_TIME = 2**16, 256
@@ -103,6 +103,7 @@ class Kernel:
         launch = trace.add(Launch(self._grid, self._threads, self._cluster_dims))
         self._scope = trace.open("T.Kernel", launch.body)
         self._scope.launch, launch.thread_shape = launch, self._thread_shape
+        launch.syncs_tiles = not places_own_barriers.get()
         trace.levels.append(exits.Level(trace, "T.Kernel"))
         launch.indices = [_BlockIndex(None, dtypes.index, self._scope) for _ in self._grid]
         for index, size in zip(launch.indices, self._grid, strict=True):

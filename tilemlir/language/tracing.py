@@ -175,6 +175,8 @@ def check_alive(thing: Any) -> None:
 
 
 active: ContextVar[Trace | None] = ContextVar("trace", default=None)
+places_own_barriers = ContextVar("places_own_barriers", default=False)
+"""Whether the `jit` function that is being traced asks for no barriers but its own between its threads' statements."""
 
 
 @contextmanager

@@ -24,6 +24,8 @@ from tilemlir.dialects.tile import (
     marks,
     shape_of,
 )
+from tilemlir.dialects.tile.threads import MOST_THREADS, ThreadsOp
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, is_float
 from tilemlir.targets.description import CopyFacts, Direct, Finish, Objection, Target, Via, chunk_columns
 from tilemlir.transforms.cleanup import erase
@@ -35,6 +37,7 @@ class CopyRouter:
         self._target = target
         self._analysis = CopyAnalysis(launch)
         self._carriers = 0
+        self._threads = max((op.count for op in ops_of(launch, ThreadsOp)), default=0)
 
     def place(self, copy: CopyOp, spare_bytes: float = math.inf, column_step: int = 1) -> None:
         """`spare_bytes` is the room for a hidden tile that would only make the copy faster."""
@@ -64,6 +67,8 @@ class CopyRouter:
     def _take_token(self, route: Direct | Via) -> Objection:
         """A copy that sets its own token cannot do without one. Two are kept for all other hand-overs."""
         if isinstance(route, Direct) and self._target.engines[route.engine].finish is Finish.TOKEN:
+            if self._threads > MOST_THREADS // 2:
+                return f"the kernel's own {self._threads} threads leave no room for others that would issue it"
             if self._carriers >= (most := min(self._target.tokens.values()) - 2):
                 return f"the chip has signals for only {most} such copies in a launch"
             self._carriers += 1

@@ -38,11 +38,13 @@ from tilemlir.dialects.tile import (
 )
 from tilemlir.dialects.tile.interfaces import FoldOp, PointwiseOp
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr, Mode
+from tilemlir.dialects.tile.threads import ThreadsOp, is_private
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import GLOBAL, Target, Workers
 from tilemlir.transforms.copies import copy_into_new
 from tilemlir.transforms.infer_layout.slicing import slice_fragment, stacked
+from tilemlir.transforms.infer_layout.threads import private_layout, private_tiles, workers_for_threads
 from tilemlir.transforms.views import allocs, derived_name, redirect, retype
 
 FRAGMENT, MEMORY = "fragment", "shared"
@@ -53,7 +55,8 @@ _MOST_BESIDE_HELPERS = 512
 
 
 def _fragment_accesses(op: Operation) -> list[Access]:
-    return [access for access in accesses(op) if memory_of(access.view) == FRAGMENT]
+    own = private_tiles(op)
+    return [access for access in accesses(op) if memory_of(access.view) == FRAGMENT and access.root not in own]
 
 
 def _demote(tile: SSAValue, op: Operation, reason: str) -> None:
@@ -86,13 +89,15 @@ class FragmentInference:
         self._tiles: dict[SSAValue, Layout] = {}
         self._points: dict[Operation, Layout] = {}
         self._gemms = gemm_facts(launch)
-        self._count = self._count_workers()
+        self._count = workers_for_threads(launch, self._count_workers(), bool(self._gemms))
         self._parts: dict[SSAValue, tuple[int, ...]] = {}
         """For each fragment that is used part by part, the shape of the smallest part."""
 
     def run(self) -> None:
         for alloc in allocs(self._launch):
-            if part := slice_fragment(alloc.result, self._count, self._ranges):
+            if alloc.result.type.scope == FRAGMENT and is_private(alloc.result):
+                self._tiles[alloc.result] = private_layout(alloc.result.type.shape)
+            elif part := slice_fragment(alloc.result, self._count, self._ranges):
                 self._parts[alloc.result] = part
             else:
                 self._demote_if_irregular(alloc.result)
@@ -130,7 +135,7 @@ class FragmentInference:
         if isinstance(statement, LoadOp | StoreOp):
             return buf_type(access.root).element_count == 1
         if not isinstance(statement, PointwiseOp):
-            return is_whole(access.view)
+            return is_whole(access.view) and not isinstance(statement, ThreadsOp)
         for dim, offset in slice_offsets(access.view):
             if not is_known_when_unrolled(offset):
                 return False
