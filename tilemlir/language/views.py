@@ -47,8 +47,8 @@ class Retyped(Buffer):
 
     def load(self, indices: Sequence[Expr]) -> Expr:
         if self.dtype.bits < self.base.dtype.bits:
-            holder, first_bit = self._holder(indices)
-            return self._part(self._bits(self.base.load(holder)), first_bit, self.dtype)
+            holder, start = self._holder(indices)
+            return self._part(self._bits(self.base.load(holder)), start, self.dtype)
         word: Any = Constant(0, self._word)
         for first_bit, part in self._parts(indices).items():
             word |= self._bits(self.base.load(part)) << convert(first_bit, self._word)
