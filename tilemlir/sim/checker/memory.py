@@ -177,6 +177,10 @@ class Memory:
         if region.alignment:
             self._shadow.forget(region, self._origin)
 
+    def touched(self, since: int) -> list[NDArray[np.bool_]]:
+        """For each byte of a memory that has been written: whether it was read, and changed, after that time."""
+        return [mask[self._origin :][: self.extent.size] for mask in self._shadow.touched(since)]
+
     def describe(self, offset: int, size: int = 1) -> str:
         """Such as "tile a (shared, byte 1024)"."""
         if self.kind == "global":

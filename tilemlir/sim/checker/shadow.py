@@ -153,6 +153,12 @@ class Shadow:
         cells = self._cells(region, origin)
         return ((cells[self._time[cells] == 0, None] << self._shift) + np.arange(1 << self._shift)).ravel() - origin
 
+    def touched(self, since: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """For each byte, whether it has been read and whether it has been changed after the time `since`."""
+        read = (self._logs[READ].newest > since) | (self._logs[POLL].newest > since)
+        changed = (self._time > since) | (self._logs[ATOMIC].newest > since)
+        return read.repeat(1 << self._shift), changed.repeat(1 << self._shift)
+
     def forget(self, region: Region, origin: int) -> None:
         cells = self._cells(region, origin)
         self._time[cells] = 0

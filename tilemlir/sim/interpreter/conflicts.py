@@ -98,6 +98,13 @@ class ConflictLog:
             raise self._error(op, access, access, elements[shared][0], mine[shared][0], after[shared][0])
         table[elements[shared]] = self._several
 
+    def touched(self, first: int) -> Numbers:
+        """For each element, whether a worker from `first` on may have read it, and whether one may have changed it."""
+        masks = np.zeros((2, math.prod(self.shape)), np.bool_)
+        for access, marks in self._marks.items():
+            masks[int(access != Access.READ)] |= marks >= self._first + first
+        return masks.reshape(2, *self.shape)
+
     def _worker(self, mark: int) -> str:
         if mark == self._several:
             return f"another {self._noun}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,14 @@ from tilemlir.dialects.tile.threads import ThreadsOp, is_private
 from tilemlir.dialects.tile.traits import TileAccess
 from tilemlir.dialects.tile.types import spell_shape
 from tilemlir.ir.numerics import DType, Numbers, convert_as_copy, dtype_of, is_integer
+from tilemlir.sim.interpreter.blocks import Blocks
 from tilemlir.sim.interpreter.buffers import Memref, Tile, as_slices, numbered
 from tilemlir.sim.interpreter.conflicts import Access, ConflictLog, spell_index
 from tilemlir.sim.interpreter.evaluator import Hook, simulation_error
 from tilemlir.sim.interpreter.threads import Threads, check_agreement
 from tilemlir.sim.interpreter.unwritten import FollowingEvaluator
 from tilemlir.sim.progress import show_progress
+from tilemlir.sim.workers import run_steps
 
 _COMBINE: dict[str, Any] = {"add": np.add, "max": np.fmax, "min": np.fmin}
 
@@ -101,9 +103,10 @@ class Device:
 
     def launch(self, op: tile.LaunchOp, grid: tuple[int, ...]) -> None:
         self.watch(op, grid)
+        memrefs = dict.fromkeys(value for value in self._evaluator.values.values() if isinstance(value, Memref))
+        written, others = ([one for one in memrefs if (one.blocks in self._watched) == side] for side in (True, False))
         with show_progress("interpreting", "block", math.prod(grid)) as progress:
-            for progress.current in range(math.prod(grid)):
-                self.run_block(op, grid, progress.current)
+            run_steps(Blocks(partial(self.run_block, op, grid), written, others, progress), math.prod(grid))
 
     def watch(self, op: tile.LaunchOp, grid: tuple[int, ...]) -> None:
         self._watched = {buffer.blocks for buffer in self._written_by(op) if isinstance(buffer, Memref)}

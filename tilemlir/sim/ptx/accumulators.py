@@ -5,9 +5,12 @@ ends of loops, and the assembler makes both names one register.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tilemlir.sim.checker import Site
 from tilemlir.sim.ptx.groups import Group
@@ -30,6 +33,15 @@ class Wgmma:
 
 
 @dataclass
+class RunningSum:
+    """An accumulator that is kept as a matrix from one wgmma to the next, which is much quicker than in registers."""
+
+    registers: Sequence[Register]
+    matrix: NDArray[np.float32]
+    store: Callable[[NDArray[np.float32]], None]
+
+
+@dataclass
 class Warpgroup:
     accumulators: dict[Register, Wgmma] = field(default_factory=dict)
     inputs: dict[Register, Wgmma] = field(default_factory=dict)
@@ -39,6 +51,13 @@ class Warpgroup:
     commits: list[int] = field(default_factory=list)
     """The times of the groups that are not yet known to be complete."""
     completed: int = 0
+    sums: dict[frozenset[Register], RunningSum] = field(default_factory=dict)
+
+    def settle(self, registers: Sequence[Register]) -> None:
+        """Put the sums that any of `registers` belong to back there."""
+        for held in [held for held in self.sums if not held.isdisjoint(registers)]:
+            running = self.sums.pop(held)
+            running.store(running.matrix)
 
     def issue(
         self,
@@ -115,28 +134,29 @@ class RegisterWatch:
 
     def __init__(self, code: Sequence[Instruction]) -> None:
         self._accumulators: set[Register] = set()
-        self._watched: set[Register] = set()
+        self.watched: set[Register] = set()
         for instruction in code:
             if instruction.opcode.startswith("wgmma.mma_async"):
                 self._accumulators.update(registers_in(*instruction.operands[:1]))
-                self._watched.update(registers_in(*(one for one in instruction.operands if isinstance(one, Vector))))
-        self._watched = with_aliases(self._watched, code)
+                self.watched.update(registers_in(*(one for one in instruction.operands if isinstance(one, Vector))))
+        self.watched = with_aliases(self.watched, code)
 
     def guard(self, instruction: Instruction, step: "Step", site: Site) -> "Step":
         operands = instruction.operands
-        if instruction.opcode.startswith("wgmma") or self._watched.isdisjoint(registers_in(*operands)):
+        if instruction.opcode.startswith("wgmma") or self.watched.isdisjoint(registers_in(*operands)):
             return step
         if move := plain_move(instruction):
             return _watch_move(step, site, *move)
         results = 0 if isinstance(operands[0], Address) else 1
-        written = [register for register in registers_in(*operands[:results]) if register in self._watched]
-        read = [register for register in registers_in(*operands[results:]) if register in self._watched]
+        written = [register for register in registers_in(*operands[:results]) if register in self.watched]
+        read = [register for register in registers_in(*operands[results:]) if register in self.watched]
         touched = dict.fromkeys(written + [register for register in read if register in self._accumulators], site)
         used = written + read
 
         def watched(machine: "Machine", group: Group) -> Group | None:
             for index, part in group.warpgroups:
                 state = machine.warpgroups[index]
+                state.settle(used)
                 for register in used:
                     state.require_idle(machine, part, site, register, state.accumulators)
                 for register in written:
@@ -151,6 +171,7 @@ def _watch_move(step: "Step", site: Site, target: Register, origin: Register) ->
     def watched(machine: "Machine", group: Group) -> Group | None:
         for index, part in group.unmasked().warpgroups:
             state = machine.warpgroups[index]
+            state.settle((target, origin))
             for owners in (state.accumulators, state.inputs):
                 wgmma = owners.get(origin)
                 if wgmma and wgmma.time > state.completed:

@@ -23,7 +23,7 @@ _TURNS_IN_A_RADIAN = float(np.float32(0.5 / np.pi))
 
 def _noise(key: Row) -> Any:
     """Between -0.9 and 0.9, and 0 where `key` is 0. Of a double, or its bits, it ignores what an f32 lacks."""
-    return _SCATTER[(key.view(np.uint64) >> np.uint64(29)) * _GOLDEN >> np.uint64(52)]
+    return _SCATTER.take(((key.view(np.uint64) >> np.uint64(29)) * _GOLDEN >> np.uint64(52)).view(np.int64))
 
 
 def _significand(a: Row) -> Any:
@@ -34,6 +34,10 @@ def _significand(a: Row) -> Any:
 def _root_key(a: Row) -> Any:
     """A key that is 0 for powers of four: the significand, and whether the exponent is odd."""
     return a.view(np.uint64) - np.uint64(1023 << 52) & np.uint64(2**53 - 1)
+
+
+def _fraction(a: Row) -> Any:
+    return a - np.trunc(a)
 
 
 def _moved(exact: Row, key: Row, error: float) -> Any:
@@ -55,7 +59,7 @@ def _reciprocal_root(a: Row, rounding: float) -> Any:
 
 def _exponential(a: Row, rounding: float) -> Any:
     # A subnormal operand gives 1, like any other that is too small to move the result.
-    fraction = np.fmod(a + 2.0**28 - 2.0**28, 1) + 0.0
+    fraction = _fraction(a + 2.0**28 - 2.0**28)
     return _moved(np.exp2(a), fraction, rounding)
 
 
@@ -67,7 +71,7 @@ def _circular(function: Callable[[Row], Any]) -> Callable[[Row, float], Any]:
     def circular(a: Row, rounding: float) -> Any:
         # ptxas turns radians into turns with one `mul.rz.f32`, so the error grows with the operand.
         turns = narrow(a * _TURNS_IN_A_RADIAN, np.dtype(np.float32), "rz").astype(np.float64)
-        exact = function(2 * np.pi * np.fmod(turns, 1))
+        exact = function(2 * np.pi * np.copysign(_fraction(turns), turns))
         return np.where(turns == 0, exact, (exact + rounding * _noise(turns)).clip(-1, 1))
 
     return circular

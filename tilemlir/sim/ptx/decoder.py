@@ -69,7 +69,7 @@ class Decoder:
         operand, type_name = self.operand(which), type_name or self.type
         size = type_bytes(type_name)
         if isinstance(operand, Register) and operand.bits in self.registers.banks:
-            row: Row = self.registers.banks[operand.bits][operand.number]
+            row: Row = self.registers.banks[operand.bits][self.registers.rows[operand]]
             if row.itemsize < size or (operand.bits == 1) != (type_name == "pred"):
                 raise UnsupportedError(f"a {operand.bits}-bit register cannot hold .{type_name}")
         elif isinstance(operand, Immediate):

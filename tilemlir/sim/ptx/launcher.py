@@ -78,11 +78,11 @@ def launch(
         common = Launch(checker, spaces, AccessPatterns(), shared, wait_before_use, require_fences)
         try:
             with show_progress(f"simulating {entry}", "block", math.prod(grid)) as progress:
-                whole = Grid(common, programs, clusters, shape, stats)
+                whole = Grid(common, programs, clusters, shape, stats, progress)
                 if program.hands_over:
-                    run_side_by_side(whole, resident, progress)
+                    run_side_by_side(whole, resident)
                 else:
-                    whole.run(progress)
+                    whole.run()
         except WrittenInputError:
             spaces.restore()
             stats.clear()

@@ -53,6 +53,7 @@ class Machine:
         self.local = np.full((blocks, threads, padded(self.kernel.ends["local"])), 0xFF, np.uint8)
         self.mbarriers, self.barriers = MBarriers(self), NamedBarriers(self)
         self.warpgroups = [Warpgroup() for _ in range(WARPGROUPS)]
+        self.mma_operands: dict[object, tuple[Row, Row]] = {}
         self.copy_groups, self.bulk_groups = CommitGroups(threads), CommitGroups(threads)
         self.bulk_stores: dict[int, tuple[int, int]] = {}
         """For each thread, the time and the shared offset of its last bulk store."""

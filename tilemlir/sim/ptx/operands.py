@@ -74,6 +74,8 @@ def registers_in(*operands: Operand) -> Iterator[Register]:
     for operand in operands:
         if isinstance(operand, Register):
             yield operand
+        elif isinstance(operand, Negated):
+            yield from registers_in(operand.predicate)
         elif isinstance(operand, Vector):
             yield from registers_in(*operand.items)
         elif isinstance(operand, Address):
@@ -86,6 +88,8 @@ def split_operands(text: str) -> list[str]:
 
 def literal(text: str) -> Immediate | None:
     """The number that `text` spells, if it is one."""
+    if text.startswith("%"):
+        return None
     if re.fullmatch(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}", text):
         (value,) = struct.unpack(">f" if len(text) == 10 else ">d", bytes.fromhex(text[2:]))
         return Immediate(value, int(text[2:], 16))

@@ -12,6 +12,7 @@ import numpy as np
 
 from tilemlir.sim.checker import Checker, Site
 from tilemlir.sim.ptx.accumulators import RegisterWatch
+from tilemlir.sim.ptx.allocation import share_rows
 from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compile_step
 from tilemlir.sim.ptx.flags import hands_over
 from tilemlir.sim.ptx.flow import basic_blocks, is_block_wide, may_wait
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 WAVE_THREADS = 1 << 15
 """Enough to hide the cost of calling NumPy, and few enough that an instruction's rows stay in the cache."""
-_WAVE_BYTES = 1 << 27
+_WAVE_BYTES = 1 << 25
 
 
 @dataclass(slots=True)
@@ -58,8 +59,9 @@ class Program:
         self._blocks = basic_blocks(self.kernel.code)
         self._watches = RegisterWatch(self.kernel.code), LoadWatch(self.kernel.code)
         self._peers: list[Program] = []
+        self._rows, self._counts = share_rows(self._blocks, self._watches[0].watched)
         threads = math.prod(block)
-        own = self.kernel.ends["local"] + sum(-(-bits // 8) * count for bits, count in self.kernel.registers.items())
+        own = self.kernel.ends["local"] + sum(-(-bits // 8) * count for bits, count in self._counts.items())
         # Of the threads that retry a swap only one gets through each time, so more of them only cost more.
         retries = any(".cas." in one.opcode for one in self.kernel.code)
         most = min(WAVE_THREADS // max(threads, 64), _WAVE_BYTES // (threads * own + 1))
@@ -69,7 +71,7 @@ class Program:
         self._take_registers(0)
 
     def _take_registers(self, rank: int) -> None:
-        self.registers = RegisterFile(self.kernel.registers, self._block, self.wave_size, rank)
+        self.registers = RegisterFile(self._rows, self._counts, self._block, self.wave_size, rank)
         self.nodes: list[Node | None] = [None] * len(self._blocks)
 
     def everyone(self, blocks: int) -> Group:

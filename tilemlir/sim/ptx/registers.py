@@ -1,11 +1,14 @@
 """The registers of a wave of blocks. Every operand, constants included, is a *row*: an array by block and thread."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+from tilemlir.sim.ptx.operands import Register
 
 Row = NDArray[Any]
 
@@ -41,12 +44,14 @@ def type_bytes(type_name: str) -> int:
 class RegisterFile:
     """It has room for `blocks` blocks, of which a wave uses the first."""
 
-    def __init__(self, counts: Mapping[int, int], block: tuple[int, int, int], blocks: int, rank: int) -> None:
-        self.rank = rank
+    def __init__(
+        self, rows: Mapping[Register, int], counts: Counter[int], block: tuple[int, int, int], blocks: int, rank: int
+    ) -> None:
+        self.rows, self.rank = rows, rank
         self.threads = threads = block[0] * block[1] * block[2]
         self.shape = shape = (blocks, threads)
         self.banks = {
-            bits: np.zeros((counts.get(bits, 0), *shape), DTYPES["pred" if bits == 1 else f"b{bits}"])
+            bits: np.zeros((counts[bits], *shape), DTYPES["pred" if bits == 1 else f"b{bits}"])
             for bits in (1, 8, 16, 32, 64)
         }
         self.carry = np.zeros(shape, np.bool_)

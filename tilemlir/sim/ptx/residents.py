@@ -6,7 +6,6 @@ from collections import deque
 import numpy as np
 
 from tilemlir.sim.checker import COPY_SHIFT
-from tilemlir.sim.progress import Progress
 from tilemlir.sim.ptx.cluster import Cluster
 from tilemlir.sim.ptx.flags import Board, Flags
 from tilemlir.sim.ptx.registers import Row
@@ -17,7 +16,7 @@ FRUITLESS_TURNS = 500
 _MOST_CLUSTERS = (1 << 31 - COPY_SHIFT) - 2
 
 
-def run_side_by_side(grid: Grid, resident: int | None, progress: Progress) -> None:
+def run_side_by_side(grid: Grid, resident: int | None) -> None:
     """At most `resident` blocks have started and not ended."""
     checker, board, total = grid.launch.checker, Board(), math.prod(grid.clusters)
     if total > _MOST_CLUSTERS:
@@ -42,7 +41,7 @@ def run_side_by_side(grid: Grid, resident: int | None, progress: Progress) -> No
             grid.stats.add(cluster.stats)
             cluster.stats.clear()
         if ended:
-            progress.current += len(files)
+            grid.progress.current += len(files)
         else:
             paused.append((number, cluster, [file.save() for file in files]))
         return ended or before != board.news + sum(block.addresses_visited for block in cluster.blocks)

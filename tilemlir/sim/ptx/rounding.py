@@ -23,6 +23,19 @@ def flush(values: Row) -> Row:
     return np.where(tiny, values * values.dtype.type(0), values) if tiny.any() else values
 
 
+def widen_halves(halves: Row) -> Row:
+    """To f32, several times quicker than NumPy does it."""
+    bits = halves.view(np.int16)
+    if halves.size < 2048 or (bits & 0x7C00).max() == 0x7C00:
+        return halves.astype(np.float32)
+    words = bits.astype(np.int32)
+    words <<= 13
+    words &= ~0x70000000
+    singles = words.view(np.float32)
+    singles *= np.float32(2.0**112)
+    return singles
+
+
 def saturate(values: Row) -> Any:
     """Clamp to [0, 1], with NaN as 0."""
     return np.where(values > 0, np.minimum(values, values.dtype.type(1)), values.dtype.type(0))

@@ -18,6 +18,7 @@ from tilemlir.sim.ptx.linker import STATIC_START, Kernel
 from tilemlir.sim.ptx.operands import literal
 from tilemlir.sim.ptx.syntax import Variable, type_bits
 from tilemlir.sim.ptx.tensormap import TensorMap
+from tilemlir.sim.workers import Footprint
 
 Bytes = NDArray[np.uint8]
 Parameter = NDArray[Any] | TensorMap | np.generic | bytes
@@ -72,6 +73,17 @@ class Buffer:
     reads_to_list: float = math.inf
     original: NDArray[Any] | None = None
     """What it held before it was first written."""
+    is_shared: bool = False
+    """Whether `data` must be copied before it is written."""
+
+    @property
+    def own(self) -> Bytes:
+        return self.data[self.lead :][: self.memory.extent.size]
+
+    def footprint(self, since: int) -> Footprint:
+        if self.original is None:
+            return Footprint.of_input(self.reads_to_list != LISTED_READS)
+        return Footprint.of(self.own, *self.memory.touched(since))
 
     @property
     def pointer(self) -> int:
@@ -132,6 +144,8 @@ class Spaces:
             buffer.reads_to_list = LISTED_READS
 
     def prepare_write(self, buffer: Buffer) -> None:
+        if buffer.is_shared:
+            buffer.data, buffer.is_shared = buffer.data.copy(), False
         if buffer.original is None:
             for other in self.buffers:
                 if other is buffer or np.may_share_memory(other.array, buffer.array):

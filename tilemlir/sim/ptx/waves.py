@@ -18,7 +18,9 @@ from tilemlir.sim.ptx.cluster import Cluster, Launch
 from tilemlir.sim.ptx.groups import DivergenceError, Ids
 from tilemlir.sim.ptx.junk import Trial, UnwrittenReadError, run_with_junk
 from tilemlir.sim.ptx.program import Program
+from tilemlir.sim.ptx.spaces import Bytes
 from tilemlir.sim.ptx.stats import Stats
+from tilemlir.sim.workers import Footprint, overlap, run_steps
 
 SMALLEST_WAVE = 3
 _MOST_SPLITS = 3
@@ -38,21 +40,43 @@ class Grid:
     shape: Sequence[int]
     """Of a cluster."""
     stats: Stats
+    progress: Progress
+    _detached_at: int = 0
 
-    def run(self, progress: Progress) -> None:
-        total = math.prod(self.clusters)
-        size = -(-total // -(-total // self.programs[0].wave_size))
-        for first in range(0, total, size):
-            self._run_in_parts(np.arange(first, min(first + size, total)), 0, progress)
+    def run(self) -> None:
+        run_steps(self, self._waves)
 
-    def _run_in_parts(self, wave: Ids, splits: int, progress: Progress) -> None:
+    @property
+    def _waves(self) -> int:
+        return -(-math.prod(self.clusters) // self.programs[0].wave_size)
+
+    def run_step(self, step: int) -> None:
+        first, end = (math.prod(self.clusters) * at // self._waves for at in (step, step + 1))
+        self._run_in_parts(np.arange(first, end), 0)
+
+    def arrays(self) -> list[Bytes] | None:
+        arrays = [buffer.own for buffer in self.launch.spaces.buffers]
+        return None if overlap(arrays) or max(map(len, arrays)) >> 31 else arrays
+
+    def detach(self, first_step: int) -> None:
+        self._detached_at, self.stats = self.launch.checker.now, Stats()
+        for buffer in self.launch.spaces.buffers:
+            buffer.is_shared = True
+
+    def outcome(self) -> tuple[list[Footprint], Stats]:
+        return [buffer.footprint(self._detached_at) for buffer in self.launch.spaces.buffers], self.stats
+
+    def absorb(self, extra: Stats) -> None:
+        self.stats.add(extra)
+
+    def _run_in_parts(self, wave: Ids, splits: int) -> None:
         if len(wave) > 1 and (len(wave) < SMALLEST_WAVE or splits > _MOST_SPLITS):
             parts = list(wave[:, None])
         else:
             parts = self._try(wave)
-            progress.current += len(wave) * len(self.programs) * (not parts)
+            self.progress.current += len(wave) * len(self.programs) * (not parts)
         for part in parts:
-            self._run_in_parts(part, splits + 1, progress)
+            self._run_in_parts(part, splits + 1)
 
     def _try(self, wave: Ids) -> list[Ids]:
         """Run the wave, or else undo it and give its parts."""

@@ -92,7 +92,8 @@ def _to_small_float(decoder: Decoder, name: str) -> Conversion:
     def convert(a: Row) -> Any:
         values = a.astype(np.float32, copy=False)
         codes = values.clip(0 if rectifies else -largest, largest).astype(dtype).view(np.uint8)
-        return np.where(values != values, for_nan, codes)
+        codes[values != values] = for_nan
+        return codes
 
     return convert
 

@@ -100,8 +100,11 @@ def _extreme(decoder: Decoder) -> Step:
     pick = (np.minimum if smallest else np.maximum) if decoder.flag("NaN") else (np.fmin if smallest else np.fmax)
 
     def extreme(a: Row, b: Row) -> Any:
+        result = pick(a, b)
+        if not np.count_nonzero(result == 0):
+            return result
         # -0 counts as less than +0.
-        return np.where(a == b, np.where(np.signbit(a) == smallest, a, b), pick(a, b))
+        return np.where(a == b, np.where(np.signbit(a) == smallest, a, b), result)
 
     if decoder.flag("xorsign"):
         decoder.choice("abs")

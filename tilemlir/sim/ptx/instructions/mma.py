@@ -5,6 +5,7 @@ type: A's register `j` is word `4 * (j // 2) + t` of row `8 * (j % 2) + g`, and 
 """
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,12 @@ from tilemlir.sim.ptx.instructions.loads import state_space
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import Register, items
 from tilemlir.sim.ptx.registers import DTYPES, Row
+from tilemlir.sim.ptx.rounding import widen_halves
 
 # The result's type, and the types of which A and B may each have any.
 _FAMILIES = [("f32", {"f16"}), ("f32", {"bf16"}), ("f32", {"tf32"}), ("f32", {"e4m3", "e5m2"}), ("s32", {"s8", "u8"})]
-# Looking a half up is quicker than converting it.
-_HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+# Looking a byte up is quicker than converting it.
+_BYTES = {name: np.arange(256, dtype=np.uint8).view(DTYPES[name]).astype(np.float32) for name in ("e4m3", "e5m2")}
 
 
 class Fragment:
@@ -34,7 +36,7 @@ class Fragment:
         self.registers = [item for item in operands if isinstance(item, Register) and item.bits == 32]
         self._rows = [decoder.source(item, "b32") for item in operands]
         self._bank = decoder.registers.banks[32]
-        self._numbers = np.array([register.number for register in self.registers])
+        self._numbers = np.array([decoder.registers.rows[register] for register in self.registers])
 
     def read(self, group: Group) -> Row:
         """Words by register, block and thread."""
@@ -75,7 +77,9 @@ def numbers(raw: NDArray[Any], type_name: str) -> NDArray[np.float32]:
     if type_name == "tf32":
         return (raw.view(np.uint32) & 0xFFFFE000).view(np.float32)
     if type_name == "f16":
-        return _HALVES.take(raw.view(np.uint16))
+        return widen_halves(raw.view(np.float16))
+    if type_name in _BYTES:
+        return _BYTES[type_name].take(raw.view(np.uint8))
     return raw.view(DTYPES[type_name]).astype(np.float32)
 
 
@@ -85,17 +89,42 @@ def a_matrices(words: Row, type_name: str) -> NDArray[np.float32]:
     return numbers(np.ascontiguousarray(by_part.transpose(2, 1, 3, 0, 4)).reshape(-1, 16, 2 * len(words)), type_name)
 
 
+def as_words(matrices: Row) -> Row:
+    """A view of 16 rows for each warp. Its first three axes count the registers, and the others the threads."""
+    return matrices.reshape(-1, 2, 8, matrices.shape[-1] // 8, 4, 2).transpose(3, 1, 5, 0, 2, 4)
+
+
 def accumulate(product: NDArray[np.float32], addend: Row, integer: bool, saturates: bool) -> Row:
-    """Add 16 rows for each warp to accumulator words."""
-    by_part = product.reshape(-1, 2, 8, product.shape[-1] // 8, 4, 2)
-    return add_to_words(by_part.transpose(3, 1, 5, 0, 2, 4).reshape(addend.shape), addend, integer, saturates)
+    """Add 16 rows for each warp to accumulator words, which may be overwritten."""
+    words = as_words(product)
+    return add_to_words(words, addend.reshape(words.shape), integer, saturates).reshape(addend.shape)
 
 
 def add_to_words(product: NDArray[np.float32], addend: Row, integer: bool, saturates: bool) -> Row:
+    """Floats are added in place."""
     if not integer:
-        return (product + addend.view(np.float32)).view(np.uint32)
+        np.add(addend.view(np.float32), product, out=addend.view(np.float32))
+        return addend
     total: Row = product.astype(np.int64) + addend.view(np.int32)
     return (total.clip(-(2**31), 2**31 - 1) if saturates else total).astype(np.uint32)
+
+
+def _b_matrices(words: Row, type_name: str) -> NDArray[np.float32]:
+    """B's 8 columns for each warp."""
+    columns = np.ascontiguousarray(words.reshape(len(words), -1, 8, 4).transpose(1, 2, 0, 3))
+    return np.ascontiguousarray(numbers(columns.reshape(-1, 8, 4 * len(words)), type_name).swapaxes(1, 2))
+
+
+def _operand(
+    machine: Machine, group: Group, fragment: Fragment, convert: Callable[[Row, str], Row], type_name: str
+) -> Row:
+    """Several instructions in a row take the same operand, and comparing is quicker than converting."""
+    key, words, known = (convert, type_name, *fragment.registers), fragment.read(group), machine.mma_operands
+    if key not in known or not np.array_equal(known[key][0], words):
+        if len(known) > 64:
+            known.clear()
+        known[key] = words, convert(words, type_name)
+    return known[key][1]
 
 
 @compiles("mma")
@@ -113,10 +142,7 @@ def _multiply(decoder: Decoder) -> Step:
     def step(machine: Machine, group: Group) -> Group | None:
         ready = machine.gather(group, 32)
         if ready:
-            columns = np.ascontiguousarray(b.read(ready).reshape(depth, -1, 8, 4).transpose(1, 2, 0, 3))
-            product = a_matrices(a.read(ready), a_type) @ numbers(columns.reshape(-1, 8, 4 * depth), b_type).swapaxes(
-                1, 2
-            )
+            product = _operand(machine, ready, a, a_matrices, a_type) @ _operand(machine, ready, b, _b_matrices, b_type)
             result.write(ready, accumulate(product, addend.read(ready), decoder.types[0] == "s32", saturates))
             machine.stats.modes |= modes
         return ready

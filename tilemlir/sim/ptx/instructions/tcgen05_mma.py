@@ -124,8 +124,12 @@ class _Multiply:
             tmem.check("read", region, thread, actor, self.site)
         tmem.check("write", region, thread, actor, self.site)
         tmem.pipelines[key] = Issue(machine.order.agent(thread.first), int(actor.agent), checker.now, region)
-        addend = words if keeps else np.zeros_like(words)
-        words[...] = add_to_words(product.reshape(words.shape), addend, self.kind == "i8", shape.saturates)
+        if not keeps:
+            words[...] = 0
+        if (
+            total := add_to_words(product.reshape(words.shape), words, self.kind == "i8", shape.saturates)
+        ) is not words:
+            words[...] = total
 
 
 @compiles("tcgen05.mma")

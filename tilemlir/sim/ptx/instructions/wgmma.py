@@ -6,12 +6,13 @@ warpgroup's threads.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilemlir.sim.checker import Actor, Region
-from tilemlir.sim.ptx.accumulators import Wgmma
+from tilemlir.sim.ptx.accumulators import RunningSum, Wgmma
 from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles
 from tilemlir.sim.ptx.descriptors import operand_chunks
 from tilemlir.sim.ptx.groups import Group
@@ -19,6 +20,7 @@ from tilemlir.sim.ptx.instructions.mma import (
     Fragment,
     a_matrices,
     accumulate,
+    as_words,
     numbers,
     result_fragment,
     shape_and_types,
@@ -90,10 +92,16 @@ def _multiply(decoder: Decoder) -> Step:
         a = _SharedOperand(decoder, "A", decoder.source(1, "b64"), m, a_type, not transposed[0])
     modes = {f"wgmma {a_type}", f"wgmma {b_type}", *(["wgmma A in registers"] if in_registers else [])}
 
+    held = frozenset(result.registers)
+
+    def store(group: Group, matrix: Row) -> None:
+        result.write(group, as_words(matrix).reshape(n // 2, group.blocks, -1).view(np.uint32))
+
     def run(machine: Machine, index: int, group: Group) -> None:
-        order = machine.order
+        order, state = machine.order, machine.warpgroups[index]
         actor = order.async_actor(order.first_warpgroup + index, order.common(group), order.fenced_shared)
         if isinstance(a, Fragment):
+            state.settle(a.registers)
             left, regions, inputs = a_matrices(a.read(group), a_type).reshape(-1, m, k), [], a.registers
         else:
             left, region = a.read(machine, group, actor)
@@ -101,11 +109,20 @@ def _multiply(decoder: Decoder) -> Step:
         right, region = b.read(machine, group, actor)
         ranges = [(one.low, one.high) for one in (*regions, region)]
         wgmma = Wgmma(machine.checker.now, decoder.site, f"{n} {k}", ranges)
-        machine.warpgroups[index].issue(machine, group, wgmma, result.registers, inputs)
-        addend = result.read(group) * keeps[group.index]
-        result.write(
-            group, accumulate((left if sign == 1 else -left) @ right.swapaxes(1, 2), addend, integer, saturates)
-        )
+        state.issue(machine, group, wgmma, result.registers, inputs)
+        product, kept = (left if sign == 1 else -left) @ right.swapaxes(1, 2), keeps[group.index]
+        running = state.sums.get(held)
+        if running and running.registers == result.registers and kept.all():
+            running.matrix += product
+        else:
+            state.settle(result.registers)
+            addend = result.read(group) * kept
+            if integer:
+                result.write(group, accumulate(product, addend, integer, saturates))
+            else:
+                words = as_words(product)
+                words += addend.view(np.float32).reshape(words.shape)
+                state.sums[held] = RunningSum(result.registers, product, partial(store, group))
         machine.stats.modes |= modes
 
     return _each_warpgroup(decoder, run)
