@@ -206,3 +206,19 @@ def test_an_unwritten_value_that_matters_is_reported_with_its_read(use, decided)
     report = rf"unwritten memory in tile stage \(shared, byte 128\).*\n.*thread 32.*own = v\[t\];\n.*decides {decided}"
     with pytest.raises(SimulationError, match=report):
         staged(HALF_WRITTEN + use)
+
+
+def test_addresses_that_are_loaded_from_memory():
+    a, b = np.zeros((2, 64), np.int32)[:, :32]
+    source = kernel("int** table", "table[blockIdx.x][t] += 1 + blockIdx.x;")
+
+    def add_through(*starts):
+        table = np.array([array.ctypes.data + offset for array, offset in starts], np.uint64)
+        run(source, table, threads=16, blocks=len(table), reachable=[("a", a), ("b", b)])
+
+    add_through((a, 0), (b, 64), (a, 64))
+    assert (a.tolist(), b.tolist()) == ([1] * 16 + [3] * 16, [0] * 16 + [2] * 16)
+    with pytest.raises(SimulationError, match=r"race on b \(global, byte 4\)"):
+        add_through((a, 0), (b, 0), (b, 4))
+    with pytest.raises(SimulationError, match=rf"(?s){a.ctypes.data + 128:#x}, which is in no array.*thread 15"):
+        add_through((a, 68))

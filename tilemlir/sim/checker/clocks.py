@@ -64,7 +64,8 @@ class Actor:
             return self.knows(own, agents, times)
         if not self.copied:
             return np.asarray(self.visible[agents] >= times)
-        return (self.visible[agents & WITHIN_COPY] >= times) & _together(own, agents, times)
+        fenced: NDArray[np.bool_] = self.visible[agents & WITHIN_COPY] >= times
+        return fenced & _together(own, agents, times)
 
     def _knows(self, own: int | Indices, agents: int | Indices, times: int | Indices) -> NDArray[np.bool_]:
         known = self.clock[agents] if self.rows is None else self.clock[self.rows[own], agents]

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilemlir.sim.checker import Actor, Region, Site
 from tilemlir.sim.ptx.groups import Group, Mask
-from tilemlir.sim.ptx.linker import RANK_SHIFT, SHARED_START
+from tilemlir.sim.ptx.linker import HOST_END, RANK_SHIFT, SHARED_START
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.ordering import THREAD
 from tilemlir.sim.ptx.registers import Row
@@ -43,7 +43,7 @@ def locate(machine: Machine, access: Access, group: Group, addresses: Row, value
     """`addresses` are by block and thread, and so are the `values` of a store, each one unit."""
     if access.space not in ("", "global"):
         return _in_space(machine, access, access.space, group, addresses, values)
-    places = []
+    places, addresses = [], machine.spaces.simulated(addresses)
     for segment, part in group.split(addresses >> SEGMENT_BITS):
         if not access.space and (space := _SPACE_OF_SEGMENT.get(segment)):
             places += _in_space(machine, access, space, part, addresses - WINDOWS[space], values)
@@ -82,8 +82,8 @@ def flags_among(machine: Machine, access: Access, group: Group, addresses: Row) 
 
 
 def find_buffer(machine: Machine, address: int, group: Group, site: Site) -> Buffer:
-    segment = address >> SEGMENT_BITS
-    if not 0 <= segment < len(machine.spaces.buffers) or 0 <= address < 1 << SEGMENT_BITS - 2:
+    segment = address - HOST_END >> SEGMENT_BITS
+    if not 0 <= segment < len(machine.spaces.buffers):
         machine.fail(f"out-of-range access to the address {address % 2**64:#x}, which is in no array", group, site)
     return machine.spaces.buffers[segment]
 

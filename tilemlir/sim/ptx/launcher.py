@@ -4,8 +4,10 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import tilemlir.sim.ptx.instructions  # noqa: F401
 from tilemlir.sim.checker import Checker
@@ -42,6 +44,7 @@ def launch(
     wait_before_use: bool = True,
     require_fences: bool = False,
     resident: int | None = None,
+    reachable: Sequence[tuple[str, NDArray[Any]]] = (),
 ) -> Stats:
     """Run the kernel `entry`, or raise `SimulationError`.
 
@@ -52,6 +55,7 @@ def launch(
     its wait, which is more than the ISA asks. With `require_fences`, `tcgen05.fence` must stand where the ISA puts it.
     `cluster` is the launch attribute, which a kernel that declares its cluster's shape does not need.
     `resident` is how many blocks fit the chip at once, which matters if they wait for each other; by default all do.
+    `reachable` names further arrays. With any, the kernel may use the host's own address of a byte in any array.
     What the kernel prints goes to standard output when it ends.
     """
     for what, sizes, limits in (("grid", grid, (2**31 - 1, 65535, 65535)), ("block", block, (1024, 1024, 64))):
@@ -72,7 +76,7 @@ def launch(
         agents = agent_names(program.registers.threads) * size
         checker = Checker(agents, source=ptx if ptx_lines else source, labels=labels, kernel=entry)
         _check_limits(checker, kernel, block, shared)
-        spaces, stats = Spaces(checker, kernel, params, names), Stats()
+        spaces, stats = Spaces(checker, kernel, params, names, reachable), Stats()
         if presumes_inputs:
             spaces.presume_inputs()
         common = Launch(checker, spaces, AccessPatterns(), shared, wait_before_use, require_fences)

@@ -25,7 +25,9 @@ SHARED_START = 1024
 """The driver keeps the first kilobyte of a block's shared memory."""
 RANK_SHIFT = 24
 """A shared address has its block's rank in the cluster from this bit up, the block's own addresses too."""
-STATIC_START = 1 << 39
+HOST_END = 1 << 52
+"""Addresses below this are the host's own, which a kernel may find in memory."""
+STATIC_START = HOST_END + (1 << 39)
 """Where the module's `.global` variables lie."""
 _GRID_WORKSPACE = Variable("the grid's workspace", "global", "b8", 32, 8)
 """The zeros whose address a cooperative launch passes in `%envreg1` and `%envreg2`."""

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tilemlir.sim.checker import Checker, Memory, Site
 from tilemlir.sim.errors import SimulationError
-from tilemlir.sim.ptx.linker import STATIC_START, Kernel
+from tilemlir.sim.ptx.linker import HOST_END, STATIC_START, Kernel
 from tilemlir.sim.ptx.operands import literal
 from tilemlir.sim.ptx.syntax import Variable, type_bits
 from tilemlir.sim.ptx.tensormap import TensorMap
@@ -101,7 +101,14 @@ def _initialise(data: Bytes, start: int, variable: Variable) -> None:
 
 
 class Spaces:
-    def __init__(self, checker: Checker, kernel: Kernel, params: Sequence[Parameter], names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        checker: Checker,
+        kernel: Kernel,
+        params: Sequence[Parameter],
+        names: Sequence[str],
+        reachable: Sequence[tuple[str, NDArray[Any]]],
+    ) -> None:
         self.checker = checker
         self.constants = {space: np.zeros(padded(kernel.ends[space]), np.uint8) for space in ("param", "const")}
         self.maps: list[tuple[TensorMap, Buffer]] = []
@@ -116,7 +123,8 @@ class Spaces:
                 _initialise(statics, symbol.address - STATIC_START, variable)
         self._arrays: list[NDArray[Any]] = [statics]
         titles, segments = [STATICS], {}
-        for index, param in enumerate(params):
+        named = [(names[at] if at < len(names) else f"parameter {at}", param) for at, param in enumerate(params)]
+        for index, (name, param) in enumerate([*named, *reachable]):
             array = param.array if isinstance(param, TensorMap) else param
             if isinstance(array, np.ndarray):
                 key = array.__array_interface__
@@ -124,9 +132,11 @@ class Spaces:
                 segments[index] = next(same, len(self._arrays))
                 if segments[index] == len(self._arrays):
                     self._arrays.append(array)
-                    titles.append(names[index] if index < len(names) else f"parameter {index}")
+                    titles.append(name)
         memories = checker.arrays(self._arrays, titles)
         self.buffers = [self._buffer(segment, memory) for segment, memory in enumerate(memories)]
+        by_size = sorted(self.buffers[1:] if reachable else [], key=lambda buffer: buffer.memory.extent.size)
+        self._hosts = [(buffer.own.ctypes.data, len(buffer.own), buffer.base + buffer.lead) for buffer in by_size]
         self._pass(kernel, [self._encode(param, segments.get(index, 0)) for index, param in enumerate(params)])
 
     def _buffer(self, segment: int, memory: Memory) -> Buffer:
@@ -137,6 +147,16 @@ class Spaces:
         raw = (ctypes.c_uint8 * padded(lead + memory.extent.size + 1)).from_address(low - lead)
         base = (segment << SEGMENT_BITS) + STATIC_START
         return Buffer(memory, np.frombuffer(memoryview(raw), np.uint8), base, lead, array)
+
+    def simulated(self, addresses: NDArray[np.int64]) -> NDArray[np.int64]:
+        """With each host address of a byte in an array changed to that array's. The largest array wins."""
+        if not self._hosts or (lowest := addresses.min()) >= HOST_END:
+            return addresses
+        result, highest = addresses.copy(), addresses.max()
+        for low, size, start in self._hosts:
+            if low <= highest and lowest < low + size:
+                np.add(addresses, start - low, out=result, where=(addresses >= low) & (addresses < low + size))
+        return result
 
     def presume_inputs(self) -> None:
         """Check only so many reads of an array that has not been written, so that memory does not grow with them."""

@@ -126,7 +126,7 @@ def _linear_side(decoder: Decoder, operand: int, loads: bool) -> _Locate:
     dtype, site = DTYPES[decoder.type if decoder.types else "u8"], decoder.site
 
     def locate(machine: Machine, thread: Group) -> _Transfer:
-        at, size = address(thread), _linear_size(machine, thread, sizes, site)
+        at, size = machine.spaces.simulated(address(thread)), _linear_size(machine, thread, sizes, site)
         require_alignment(machine, Access("read" if loads else "write", "global", size, site), thread, at, 16)
         thread.same(at >> SEGMENT_BITS)
         buffer, count = find_buffer(machine, at.item(0), thread, site), size // dtype.itemsize
