@@ -21,10 +21,10 @@ def test_flags_select_the_instructions_of_approximations():
     text = program(bodies, 64, "", "f32", "f32")
     plain, flagged = text.replace("FLAGS", ""), text.replace("FLAGS", "fastmath<afn>")
     accurate = tilemlir.compile(plain, "sm_80").ptx
-    assert "div.rn.f32" in accurate and "sqrt.rn.f32" in accurate and "div.full" not in accurate
+    assert "div.rn.f32" in accurate and "sqrt.rn.f32" in accurate and "tanh.approx" not in accurate
     for kernel in (tilemlir.compile(flagged, "sm_80"), tilemlir.compile(plain, "sm_80", pass_configs=FAST)):
         assert all(f"{name}.approx" in kernel.ptx for name in names.values())
-        assert "div.full" in kernel.ptx and "div.rn" not in kernel.ptx
+        assert "rcp.approx" in kernel.ptx and "div.rn" not in kernel.ptx
     assert tilemlir.compile(plain, "sm_80").ptx == accurate  # the cache keeps the two apart
 
 

@@ -34,7 +34,7 @@ def gemm(m, n, k, step, target, transposed=False, threads=128):
 
 
 def multiply(a, b, target="sm_90a", transposed=False):
-    kernel, c = gemm(len(a), len(b), a.shape[1], 32, target, transposed), np.zeros((len(a), len(b)), np.float32)
+    kernel, c = gemm(len(a), len(b), a.shape[1], 64, target, transposed), np.zeros((len(a), len(b)), np.float32)
     kernel.simulate(*(np.ascontiguousarray(side.T if transposed else side) for side in (a, b)), c)
     return c
 

@@ -53,7 +53,7 @@ def _watching_for_rounding():
         write(tile, values, *where)
 
     def watched_gemm(device, op, a, b, *rest):
-        left, right = (np.abs(factor.read(op).astype(np.float64)) for factor in (a, b))
+        left, right = (np.abs(factor.read().astype(np.float64)) for factor in (a, b))
         if left.max() * right.max() * max(left.shape) >= 2**23:
             raise Inexact
         gemm(device, op, a, b, *rest)

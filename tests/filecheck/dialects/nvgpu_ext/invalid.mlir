@@ -298,3 +298,34 @@ func.func @paired_operands(%x: f32, %n: index) {
   }
   return
 }
+
+// -----
+
+func.func @paired_types(%x: f32, %n: index) {
+  tile.launch (%block) in (%n) {
+    // expected-error @+1 {{a paired max goes from bf16 to bf16 or f16 to f16, not f32 to f32}}
+    %low, %high = nvgpu_ext.paired(%x, %x, %x, %x) {kind = "max"} : f32, f32
+  }
+  return
+}
+
+// -----
+
+func.func @splice_types(%x: i32, %n: index) {
+  tile.launch (%block) in (%n) {
+    // expected-error @+1 {{nvgpu_ext.splice gives two f16 or two bf16, not f16 and bf16}}
+    %low, %high = nvgpu_ext.splice(%x, %x, %x) {mask = 15, flips = 0} : f16, bf16
+  }
+  return
+}
+
+// -----
+
+func.func @wide_pair(%x: i32, %n: index) {
+  tile.launch (%block) in (%n) {
+    %t = tile.alloc : !tile.buf<2xi32, fragment>
+    // expected-error @+1 {{takes two elements of its fragment's type, which has 8 bits}}
+    nvgpu_ext.write_pair(%x, %x, %t, %x)
+  }
+  return
+}

@@ -1,16 +1,19 @@
 """Multiplies true f32 on the tensor cores, as three products of TF32 parts.
 
 Each operand is split in registers into `high`, which is the nearest TF32, and `low = x - high`. Then `a * b` is
-`low_a * high_b + high_a * low_b + high_a * high_b` to within 2^-21 of itself, with errors of either sign.
+`low_a * high_b + high_a * low_b + high_a * high_b` to within about 2^-21 of itself, with errors of either sign.
 
-The tensor cores cut off their sums instead of rounding them, and over a long K that bias would grow. So each gemm sums
-from zero, and an ordinary addition takes its result to the accumulator.
+The tensor cores cut off their sums instead of rounding them, and over a long K that bias would grow. So they sum
+32 of K from zero, and an ordinary addition takes that to the accumulator.
 
 The split fails for infinities, for NaN, next to overflow, and where `low` would be denormal. A warp that meets any of
-these does its part of that gemm again with plain multiply-adds.
+these does that part again with plain multiply-adds.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import f32, i1, i32
@@ -20,14 +23,14 @@ from tilemlir.analysis.accesses import root_of
 from tilemlir.analysis.structure import owner_of
 from tilemlir.dialects.nvgpu_ext import AnyLaneOp, MmaOp, ReadOp
 from tilemlir.dialects.tile import GemmOp, element_type_of, marks
-from tilemlir.ir.builder import Int
+from tilemlir.ir.builder import Builder, Int
 from tilemlir.lowering.cuda.select.gemm import WarpGemm
 from tilemlir.lowering.cuda.select.places import Coordinate, Site
 from tilemlir.lowering.cuda.select.warps import read, write
 from tilemlir.targets.nvidia_layouts import WARP, WORKING_REGISTERS, most_registers
 from tilemlir.transforms.rewriting import lowers
 
-_DEPTH = 8
+_DEPTH, _LONGEST_SUM = 8, 32
 _LIFT = 2.0**13
 # The bits of 2^-103: the last bit of anything smaller is denormal.
 _LEAST_BITS = 24 << 23
@@ -40,11 +43,23 @@ def lower_split_gemm(op: GemmOp, site: Site) -> None:
     warp = WarpGemm(op, site)
     bands, atoms = _part_that_fits(warp, most_registers(site.block.threads))
     warp.clear()
+    k = warp.gemm.mnk[2]
+    depth = next(depth for depth in range(_LONGEST_SUM, 0, -_DEPTH) if k % depth == 0)
     with (
+        _rolled_loop(site.b, k, depth, "slab") as slab,
         site.b.loop(warp.bands, "first_band", step=bands, unroll=True) as band,
         site.b.loop(warp.atoms, "first_atom", step=atoms, unroll=True) as atom,
     ):
-        _Part(warp, site, band, bands, atom, atoms).add_to(op.c)
+        _Part(warp, site, (band, atom, slab), (bands, atoms, depth)).add_to(op.c)
+
+
+@contextmanager
+def _rolled_loop(b: Builder, end: int, step: int, name: str) -> Iterator[Int]:
+    """Unrolled, ptxas would split several steps' operands at once, and spill."""
+    with b.loop(end, name, step=step) as counter:
+        if counter.known is None:
+            marks.ROLLED.set(owner_of(b.point.block), True)
+        yield counter
 
 
 def _part_that_fits(warp: WarpGemm, registers: int) -> tuple[int, int]:
@@ -62,12 +77,12 @@ def _part_that_fits(warp: WarpGemm, registers: int) -> tuple[int, int]:
 
 
 class _Part:
-    """Some bands and atoms of a warp's share of the result."""
+    """Some bands and atoms of a warp's share of the result, and a slab of K."""
 
-    def __init__(self, warp: WarpGemm, site: Site, band: Int, bands: int, atom: Int, atoms: int) -> None:
+    def __init__(self, warp: WarpGemm, site: Site, starts: Sequence[Int], counts: Sequence[int]) -> None:
         self._warp, self._site, self._b = warp, site, site.b
-        self._band, self._bands, self._atom, self._atoms = band, bands, atom, atoms
-        self._count = 4 * bands * atoms
+        (self._band, self._atom, self._slab), (self._bands, self._atoms, self._depth) = starts, counts
+        self._count = 4 * self._bands * self._atoms
         self._sums, self._least = site.registers(self._count, f32, "sums"), site.registers(1, i32, "least")
 
     def add_to(self, accumulator: SSAValue) -> None:
@@ -80,11 +95,6 @@ class _Part:
             at = ((self._band + band) * self._warp.atoms + self._atom) * 4 + in_band
             write(b, b.result(arith.AddfOp(read(b, accumulator, at), read(b, self._sums, register))), accumulator, at)
 
-    def _keep_rolled(self, depth: Int) -> None:
-        """Unrolled, ptxas would split several steps' operands at once, and spill."""
-        if depth.known is None:
-            marks.ROLLED.set(owner_of(self._b.point.block), True)
-
     def _clear(self) -> None:
         with self._b.loop(self._count, "r", unroll=True) as register:
             write(self._b, self._b.constant(0, f32), self._sums, register)
@@ -93,8 +103,8 @@ class _Part:
         b, warp = self._b, self._warp
         self._clear()
         write(b, b.constant(-1, i32), self._least, 0)
-        with b.loop(warp.gemm.mnk[2], "depth", step=_DEPTH) as depth:
-            self._keep_rolled(depth)
+        with _rolled_loop(b, self._depth, _DEPTH, "step") as step:
+            depth = self._slab + step
             left = self._split(warp.load_a(depth, self._band, self._bands), 4 * self._bands)
             right = self._split(warp.load_b(depth, self._atom, self._atoms), 2 * self._atoms)
             for a, other in ((left[1], right[0]), (left[0], right[1]), (left[0], right[0])):
@@ -144,8 +154,8 @@ class _Part:
             return b.result(ReadOp(root_of(view), site.shared_offset(view, point).value, result=f32))
 
         self._clear()
-        with b.loop(gemm.mnk[2], "depth") as depth:
-            self._keep_rolled(depth)
+        with _rolled_loop(b, self._depth, 1, "step") as step:
+            depth = self._slab + step
             with b.loop(self._count, "r", unroll=True) as register:
                 row = self._warp.rows(self._band + register // (4 * self._atoms))
                 column = self._warp.columns(self._atom + register // 4 % self._atoms)
