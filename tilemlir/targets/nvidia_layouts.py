@@ -20,6 +20,8 @@ MAX_BOX = 256
 _ACCUMULATOR_BUDGET = 128
 WORKING_REGISTERS = 32
 """For addresses, counters and the values in between."""
+LEAST_REGISTERS = 24
+"""What setmaxnreg leaves a thread at least."""
 
 
 def with_element(tile: BufType, element: Attribute) -> BufType:
@@ -92,10 +94,10 @@ def entry_registers(warpgroups: int) -> int:
     return min(65536 // (warpgroups * WARPGROUP), 255) // 8 * 8
 
 
-def consumer_registers(warpgroups: int) -> int:
-    """What each computing thread can have, once a producer warpgroup has handed over all but a few of its own."""
+def consumer_registers(warpgroups: int, kept: int = WORKING_REGISTERS) -> int:
+    """What each computing thread can have, once a producer warpgroup has handed over all but `kept` of its own."""
     pool = entry_registers(warpgroups + 1) * (warpgroups + 1)
-    return min((pool - 32) // warpgroups // 8 * 8, 248)
+    return min((pool - kept) // warpgroups // 8 * 8, 248)
 
 
 def widest_wgmma(warpgroups: int) -> int:

@@ -20,16 +20,15 @@ from xdsl.ir import Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
-from tilemlir.analysis.copies import is_unload
 from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.memory import byte_range
 from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.registers import peak_registers
 from tilemlir.analysis.runs import global_vector_widths
 from tilemlir.analysis.structure import engine_of, engines_under, statements
 from tilemlir.dialects import nvgpu_ext as nv
-from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, ParallelOp, buf_type, marks
+from tilemlir.dialects.tile import GemmOp, LaunchOp, ParallelOp, marks
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp, PairingOp
-from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.sync import AdvanceOp, AwaitOp, ChannelOp, CommitOp, RingOp, RingType, RoleOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
@@ -51,6 +50,7 @@ from tilemlir.lowering.cuda.select import (
 from tilemlir.lowering.cuda.select.places import Block, Site
 from tilemlir.targets.description import Target, round_up
 from tilemlir.targets.nvidia_layouts import (
+    LEAST_REGISTERS,
     WARP,
     WARPGROUP,
     WORKING_REGISTERS,
@@ -96,14 +96,16 @@ class _Kernel:
         self._workers = marks.WORKERS.of(launch, WARP)
         gemms = [op for op in ops_of(launch, GemmOp) if engine_of(op) == "wgmma"]
         self._pinned = {tile for op in gemms for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
-        unloaded = {op.dest for op in ops_of(launch, CopyOp) if is_unload(op)}
-        held = sum(layout_of(tile).span * buf_type(tile).element_bytes // 4 for tile in self._pinned | unloaded)
-        self._held = held
+        self._held = peak_registers(launch)
         self._helpers = [role for role in ("producer", "issuer") if role in self._roles]
         split = bool(self._helpers)
-        enough = min(_REGISTERS_WORTH_MOVING, most_registers(self._workers + WARP) - WORKING_REGISTERS)
-        self._moves_registers = split and self._workers > WARPGROUP and held >= enough
         producers = gathers.producer_threads(launch, has_issuer="issuer" in self._roles)
+        enough = min(_REGISTERS_WORTH_MOVING, most_registers(self._workers + WARP) - WORKING_REGISTERS)
+        # Handing over takes all of an SM's registers, which costs nothing if no other block was to share them.
+        is_free = marks.RESIDENT.of(launch) == 1 and producers == 1 and bool(len(ops_of(launch, GemmOp)))
+        # One warpgroup can have 255 anyway.
+        can_move = split and self._workers in range(2 * WARPGROUP, 5 * WARPGROUP, WARPGROUP)
+        self._moves_registers = can_move and (is_free or self._held >= enough)
         helpers = WARP * (len(self._helpers) + (producers - 1) // WARP)
         self._threads = self._workers + (WARPGROUP if self._moves_registers else helpers)
         self._top = Builder.at_start(launch.body.block, launch)
@@ -219,6 +221,8 @@ class _Kernel:
         b.add(scf.IfOp((warp >= first).value, [], Region(sides[0]), Region(sides[1])))
         groups = self._workers // WARPGROUP
         kept = consumer_registers(groups) if self._moves_registers else 0
+        if 0 < kept < self._held + WORKING_REGISTERS and self._block.producers == 1:
+            kept = consumer_registers(groups, LEAST_REGISTERS)
         kept -= gathers.extra_registers(self._block, kept - self._held)
         with b.inside(sides[0]):
             if self._moves_registers:

@@ -17,7 +17,7 @@ from tilemlir.ir.builder import Builder, Int, is_float, named
 from tilemlir.lowering.cuda.select.copies import convert
 from tilemlir.lowering.cuda.select.pairing import FEWEST_PAIRED, has_pairs, pair_trips
 from tilemlir.lowering.cuda.select.places import Site
-from tilemlir.lowering.cuda.select.warps import Steps, lane_bits, shuffle, warp_modes
+from tilemlir.lowering.cuda.select.warps import Steps, lane_bits, read, shuffle, warp_modes, write
 from tilemlir.transforms.combiners import combine, identity
 from tilemlir.transforms.rewriting import lowers
 from tilemlir.transforms.views import derived_name
@@ -82,32 +82,39 @@ def lower_warp_reduce(op: WarpReduceOp, site: Site) -> None:
     ways = 2 if in_pairs and neighbours and source.span >= 2 * FEWEST_PAIRED * results else 1
     partial = whole if ways == 1 else site.registers(ways * results, wide, "halves")
 
-    def read(tile: SSAValue, at: Int) -> SSAValue:
+    def widened(tile: SSAValue, at: Int) -> SSAValue:
         return convert(b, b.result(ReadOp(tile, at.value, result=element_type_of(tile))), wide)
 
     with b.loop(ways * results, "r", unroll=True) as register:
         b.add(WriteOp(identity(b, kind, wide), partial, register.value))
     with site.each_point(source, shape_of(op.source)) as (register, _):
         at = site.register_of(whole, source, kept, register) * ways + register % ways
-        value, is_first = read(op.source, register), site.register_part(source, axis, register).eq(0)
-        b.add(WriteOp(_step(b, kind, wide, read(partial, at), value, is_first), partial, at.value))
+        value, is_first = widened(op.source, register), site.register_part(source, axis, register).eq(0)
+        b.add(WriteOp(_step(b, kind, wide, widened(partial, at), value, is_first), partial, at.value))
     if ways == 2:
         pair_trips(register, site)
     with b.loop(results, "r", unroll=True) as register:
-        total = named(read(partial, register * ways), "total")
+        total = named(widened(partial, register * ways), "total")
         if ways == 2:
-            total = combine(b, kind, wide, total, read(partial, register * 2 + 1))
+            total = combine(b, kind, wide, total, widened(partial, register * 2 + 1))
         for bit in () if halvings else bits:
             total = combine(b, kind, wide, total, shuffle(b, total, bit.stride))
         b.add(WriteOp(total, whole, register.value))
-    for bit in bits[:halvings]:
+    if halvings:
+        _reduce_and_scatter(op, whole, bits[:halvings], bits[halvings:], site)
+
+
+def _reduce_and_scatter(op: WarpReduceOp, own: SSAValue, halving: list[Mode], others: list[Mode], site: Site) -> None:
+    """At each `halving` bit, two lanes trade halves: one goes on with the lower results, and one with the upper."""
+    b, wide, results = site.b, element_type_of(own), layout_of(own).span
+    for bit in halving:
         results, is_lower = results // 2, (site.thread & bit.stride).eq(0)
         with b.loop(results, "r", unroll=True) as register:
-            lower, upper = read(whole, register), read(whole, register + results)
+            lower, upper = read(b, own, register), read(b, own, register + results)
             theirs = shuffle(b, b.select(is_lower, upper, lower), bit.stride)
-            b.add(WriteOp(combine(b, kind, wide, b.select(is_lower, lower, upper), theirs), whole, register.value))
-    with b.loop(results if halvings else 0, "r", unroll=True) as register:
-        total = read(whole, register)
-        for bit in bits[halvings:]:
-            total = combine(b, kind, wide, total, shuffle(b, total, bit.stride))
-        b.add(WriteOp(total, op.dest, register.value))
+            write(b, combine(b, op.kind, wide, b.select(is_lower, lower, upper), theirs), own, register)
+    with b.loop(results, "r", unroll=True) as register:
+        total = read(b, own, register)
+        for bit in others:
+            total = combine(b, op.kind, wide, total, shuffle(b, total, bit.stride))
+        write(b, total, op.dest, register)
