@@ -278,7 +278,7 @@ def atomic_adds(types):
     }}"""
 
 
-@pytest.mark.parametrize(("target", "types"), [("sm_80", TYPES[:-2]), ("sm_89", FP8), ("sm_90a", TYPES)])
+@pytest.mark.parametrize(("target", "types"), [("sm_80", TYPES), ("sm_89", FP8), ("sm_90a", TYPES)])
 def test_atomic_adds(target, types):
     """No sum passes 7, so even fp8 holds each exactly, in any order."""
     x = np.random.default_rng(0).integers(-1, 2, (3, 64)).astype(np.float32)

@@ -32,7 +32,7 @@ def test_arithmetic_in_a_loop(target, element):
 
 @in_turn([*INTEGERS, *FLOATS], 0)
 def test_copies(target, element):
-    fp8 = ["f8E4M3FN", "f8E5M2"] * (target not in ("sm_80", "dav-2201"))
+    fp8 = ["f8E4M3FN", "f8E5M2"]
     copies(element, computed_on(target) + fp8, scope="fragment" if "u" in element else "shared").check(target)
 
 

@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 import tilemlir
+import tilemlir.language as T
+from tests.language.support import integers
 from tests.support.narrow_programs import STORES, conversion, every_float, packed, rounded
+from tests.support.rounding_programs import MODES, by_search, check_ieee, ieee_program, same
+from tests.support.scaled_gemms import SCALED_GEMMS
 
 
 @pytest.mark.parametrize(
@@ -25,3 +29,61 @@ def test_conversions(kind, target):
     np.testing.assert_array_equal(codes.view(np.uint8), packed(expected := rounded(x, kind)))
     back = tilemlir.compile(conversion(kind, "float32", x.size), target=target, out_idx=1).simulate(codes)
     assert back.tobytes() == expected.astype(np.float32).tobytes()
+
+
+@pytest.mark.parametrize("target", ["sm_80", "dav-2201"])
+@pytest.mark.parametrize("kind", ["float8_e4m3fn", "float8_e5m2"])
+def test_fp8_where_the_chip_has_none(kind, target):
+    @T.prim_func
+    def main(
+        X: T.Tensor((12, 1024)), Y: T.Tensor((2, 12, 1024), kind), Every: T.Tensor((256,), kind), Z: T.Tensor((256,))
+    ):
+        with T.Kernel(12) as row:
+            x, every = T.alloc_fragment((1024,), T.float32), T.alloc_fragment((256,), T.float32)
+            T.copy(X[row, :], x)
+            T.copy(x, Y[0, row, :])
+            for i in T.Parallel(1024):
+                Y[1, row, i] = T.cast(x[i], kind, sat=False)
+            if row == 0:
+                T.copy(Every, every)
+                T.copy(every, Z)
+
+    x, every = every_float("float32", step=16).reshape(12, 1024), np.arange(256, dtype=np.uint8).view(kind)
+    y, z = tilemlir.compile(main, target=target, out_idx=[1, 3]).simulate(x, every)
+    same(y, [by_search(x, kind, "rn", saturates) for saturates in (True, False)])
+    same(z, every)
+    if target == "sm_80":  # NaN too has the bits that the instructions give
+        native = tilemlir.compile(main, target="sm_89", out_idx=[1, 3]).simulate(x, every)
+        assert (y.tobytes(), z.tobytes()) == (native[0].tobytes(), native[1].tobytes())
+
+
+@pytest.mark.parametrize("target", ["sm_86", "dav-2201"])
+def test_a_gemm_of_fp8_where_the_chip_has_none(target):
+    @T.prim_func
+    def main(A: T.Tensor((32, 64), T.float8_e4m3fn), B: T.Tensor((64, 32), T.float8_e5m2), C: T.Tensor((32, 32))):
+        with T.Kernel():
+            a, b = T.alloc_shared(A.shape, A.dtype), T.alloc_shared(B.shape, B.dtype)
+            c = T.alloc_fragment(C.shape, C.dtype)
+            T.copy(A, a)
+            T.copy(B, b)
+            T.gemm(a, b, c, clear_accum=True)
+            T.copy(c, C)
+
+    a, b = integers("float8_e4m3fn", 32, 64), integers("float8_e5m2", 64, 32)
+    same(tilemlir.compile(main, target=target, out_idx=2).simulate(a, b), a.astype(float) @ b.astype(float))
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "modes"),
+    [("float32", "sm_90a", MODES), ("float64", "sm_80", MODES), ("float32", "dav-3510", ("rn",))],
+)
+def test_ieee_functions(kind, target, modes):
+    check_ieee(kind, modes, tilemlir.compile(ieee_program(kind, modes), target=target, out_idx=1).simulate)
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [("mxfp8", "sm_80"), ("nvfp4", "sm_90a"), ("fp8_by_fp4_in_words", "sm_100a"), ("mxfp8", "dav-3510")],
+)
+def test_a_gemm_with_block_scales(name, target):
+    SCALED_GEMMS[name].check(tilemlir.compile(SCALED_GEMMS[name].program(), target=target, out_idx=4).simulate)

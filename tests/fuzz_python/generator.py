@@ -4,12 +4,12 @@ from random import Random
 
 from tests.fuzz_python.oracle import expected_results
 from tests.fuzz_python.program import Program, first_binding, suite
-from tests.fuzz_python.scalars import FP8, Invalid
+from tests.fuzz_python.scalars import Invalid
 from tests.fuzz_python.scope import Draft, Scope
 from tests.fuzz_python.statements import Statements
 
 # The types that docs/language.md says a chip refuses.
-_LACKING = {"sm_80": FP8, "sm_86": FP8, "dav-2201": (*FP8, "float64"), "dav-3510": ("float64",)}
+_LACKING = {"dav-2201": ("float64",), "dav-3510": ("float64",)}
 
 
 def draft_program(random, lacking):

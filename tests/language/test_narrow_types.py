@@ -8,6 +8,7 @@ import tilemlir
 import tilemlir.language as T
 from tests.language.support import refused
 from tests.support.narrow_programs import STORES, conversion, every_float, packed, rounded, unpacked
+from tests.support.scaled_gemms import SCALED_GEMMS
 
 NARROW = ["float4_e2m1fn", "int4", "uint4", "float8_e8m0fnu"]
 
@@ -25,7 +26,7 @@ def test_every_code_is_read(kind, wide):
 @pytest.mark.parametrize("kind", NARROW)
 def test_rounding(kind, wide):
     x = every_float(wide)
-    found = tilemlir.interpret(conversion(wide, kind, x.size), x, out_idx=1)
+    found = tilemlir.interpret(conversion(wide, kind, x.size, 2**15), x, out_idx=1)
     np.testing.assert_array_equal(found.view(np.uint8), packed(rounded(x, kind)))
 
 
@@ -162,3 +163,18 @@ def test_an_atomic_add_is_refused():
         def main(X: T.Tensor((8,), T.uint4)):
             with T.Kernel():
                 T.atomic_add(X[3], 1)  # here
+
+
+@pytest.mark.parametrize("name", SCALED_GEMMS)
+def test_a_gemm_with_block_scales(name):
+    SCALED_GEMMS[name].check(lambda *args: tilemlir.interpret(SCALED_GEMMS[name].program(), *args, out_idx=4))
+
+
+def test_scales_of_the_wrong_shape_are_refused():
+    with refused(r"a needs a row of scales for each of its 16 lines along K, but s has the shape \(2, 16\)"):
+
+        @T.prim_func
+        def main():
+            with T.Kernel():
+                a, s = T.alloc_shared((16, 64), T.float8_e4m3fn), T.alloc_shared((2, 16), T.float8_e8m0fnu)
+                T.gemm_blockscaled(a, a, T.alloc_fragment((16, 16), T.float32), s, s, transpose_B=True)  # here

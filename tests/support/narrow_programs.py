@@ -44,12 +44,13 @@ def rounded(x, kind):
     return np.nan_to_num(x).clip(*((-8, 7) if kind == "int4" else (0, 15))).astype(np.int8).astype(kind)
 
 
-def conversion(source, dest, count, **options):
+def conversion(source, dest, count, count_at_a_time=2048, **options):
     @T.prim_func
     def main(X: T.Tensor((count,), source), Y: T.Tensor((count,), dest)):
-        with T.Kernel(T.ceildiv(count, 2048)) as block:
-            for i in T.Parallel(2048):
-                Y[block * 2048 + i] = T.cast(X[block * 2048 + i], dest, **options)
+        with T.Kernel(T.ceildiv(count, count_at_a_time)) as block:
+            for i in T.Parallel(count_at_a_time):
+                at = block * count_at_a_time + i
+                Y[at] = T.cast(X[at], dest, **options)
 
     return main
 

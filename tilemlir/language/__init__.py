@@ -117,7 +117,6 @@ from tilemlir.language.maths import (
     bitwise_not,
     bitwise_or,
     bitwise_xor,
-    cast,
     cbrt,
     ceil,
     ceildiv,
@@ -197,6 +196,18 @@ from tilemlir.language.reductions import (
     reduce_min,
     reduce_sum,
 )
+from tilemlir.language.rounding import (
+    cast,
+    ieee_add,
+    ieee_fdiv,
+    ieee_fmaf,
+    ieee_frcp,
+    ieee_frsqrt,
+    ieee_fsqrt,
+    ieee_mul,
+    ieee_sub,
+)
+from tilemlir.language.scaled_gemms import gemm_blockscaled
 from tilemlir.language.sorting import sort, topk
 from tilemlir.language.threads import (
     activemask,
@@ -243,6 +254,7 @@ __log10, __sin, __cos, __tan = _maths.fast_log10, _maths.fast_sin, _maths.fast_c
 cluster_wait, cluster_arrive_relaxed = cluster_sync, cluster_arrive
 ballot, get_warp_idx_sync, sync_global = ballot_sync, get_warp_idx, sync_grid
 ptx_wait_group = ptx_commit_group = _hints.hint
+mma_gemm_blockscaled = gemm_blockscaled
 index_to_coordinates = _buffers.coordinates
 
 use_swizzle = annotate_l2_hit_ratio = annotate_min_blocks_per_sm = assume = _hints.hint

@@ -6,6 +6,7 @@ every target has, so they give the same bits on all of them.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tilemlir.language import dtypes
@@ -74,8 +75,8 @@ def to_scale(value: Expr, rounding: str = "rp", saturates: bool = True) -> Any:
     code = convert(((bits - 2**info.nmant + carry) >> info.nmant) + 1 + 128 - info.maxexp, int32)
     if size.dtype == float32 and carry:  # 2 ** -127 is subnormal
         code = select(bits < (2**22 + 1 if rounding == "rp" else 3 * 2**21), int32(0), binary("max", code, 1))
-    code = binary("min", binary("max", code, 0), LARGEST_SCALE if saturates else NAN_SCALE)
-    return select(size != size, int32(NAN_SCALE), code)
+    code = binary("min", binary("max", code, 0), NAN_SCALE if carry and not saturates else LARGEST_SCALE)
+    return select(size != size if saturates else ~(size < math.inf), int32(NAN_SCALE), code)
 
 
 def _recode(value: Expr, kind: dtype) -> Any:

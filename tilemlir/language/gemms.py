@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from dataclasses import replace
 from typing import Any
 
 from tilemlir.language import dtypes
@@ -23,11 +24,12 @@ class GemmWarpPolicy(enum.IntEnum):
     FullCol = 2
 
 
-def _matrix_shape(region: Region) -> tuple[Any, ...]:
-    long = tuple(region.shape[dim] for dim in region.long_dims)
-    if len(long) > 2 or len(region.shape) < 2:
+def matrix_of(region: Region) -> Region:
+    """With exactly two axes."""
+    long, rank = region.long_dims, len(region.shape)
+    if len(long) > 2 or rank < 2:
         raise refusal(f"T.gemm takes matrices, but {region.buffer.name} has the shape {spell(region.shape)} here")
-    return long if len(long) == 2 else region.shape[-2:]
+    return replace(region, axes=tuple(long) if len(long) == 2 else (rank - 2, rank - 1))
 
 
 def _multiplied_as(own: dtype, other: dtype) -> dtype:
@@ -52,7 +54,7 @@ def _operands(a: Region, b: Region) -> tuple[View, View]:
 
 
 def _operand(region: Region, kind: dtype) -> View:
-    shape, view = _matrix_shape(region), view_of(region, 2)
+    shape, view = matrix_of(region).lengths, view_of(region, 2)
     if view is not None and view.tile.stored.record == kind.record:
         return view
     staged = temporary(shape, kind, region, "operand", "shared")
@@ -78,7 +80,7 @@ def gemm(
     trace, (a, b, c) = in_block("T.gemm"), (region_of(each, "T.gemm") for each in (A, B, C))
     flag = convert(clear_accum, boolean)
     clear = None if isinstance(flag, Constant) and not flag.value else flag
-    operands, shape, total = _operands(a, b), _matrix_shape(c), view_of(c, 2)
+    operands, shape, total = _operands(a, b), matrix_of(c).lengths, view_of(c, 2)
     if total is not None:
         if c.dtype in (dtypes.float16, dtypes.bfloat16):
             total.tile.stored = float32  # no matrix unit of ours accumulates in less

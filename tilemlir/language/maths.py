@@ -175,10 +175,6 @@ def Cast(dtype: Any, value: Any) -> Any:
     return convert(value, DType(dtype))
 
 
-def cast(value: Any, dtype: Any) -> Any:
-    return Cast(dtype, value)
-
-
 def reinterpret(value: Any, dtype: Any) -> Expr:
     """The same bits, as another type. The arguments may come in either order."""
     if isinstance(value, str):

@@ -135,6 +135,8 @@ class ScalarLowering:
                 return self.converted(self.converted(operands[0], kind, dtypes.int32), dtypes.int32, value.dtype)
             case "cast":
                 return self.converted(operands[0], kind, value.dtype)
+            case "truncf":
+                return self.emit("arith.truncf", operands[0], ir_type(value.dtype))
             case "bitcast":
                 type = ir_type(value.dtype)
                 return operands[0] if operands[0].type == type else self.emit("arith.bitcast", operands[0], type)

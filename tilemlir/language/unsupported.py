@@ -22,7 +22,7 @@ _ADVICE = {
         "use T.copy; the compiler picks the instruction, and waits for it"
     ),
     r"wgmma_.*|tcgen05_.*|ptx_.*|mma_.*|dp4a": "use T.gemm; the compiler picks the instruction, and waits for it",
-    r"gemm_sp|gemm_blockscaled": "expand or scale the operands in a loop over T.Parallel, then use T.gemm",
+    r"gemm_sp": "expand the operands in a loop over T.Parallel, then use T.gemm",
     r"atomic_.*": "there is only T.atomic_add; else store each block's part, and combine them in a second T.Kernel",
     r"ptr|handle|make_tensor.*|match_buffer|access_ptr|address_of": (
         "there are no pointers; declare the argument as T.Tensor or T.StridedTensor, and index it"

@@ -14,7 +14,7 @@ from xdsl.ir import Attribute, Operation
 
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import constant_int
-from tilemlir.dialects.tile.scalars import scalar_name
+from tilemlir.dialects.tile.scalars import scalar_name, unfused_name
 from tilemlir.dialects.tile.traits import predicate_of
 from tilemlir.ir.builder import is_float
 from tilemlir.ir.fast_math import may_approximate
@@ -200,6 +200,8 @@ class ScalarSyntax:
 
     def function(self, name: str, arguments: list[Expr], type: Attribute) -> Expr:
         """The float op called `name`, in f32 or f64."""
+        if unfused_name(name) != name:
+            return self.function(unfused_name(name), arguments, type)
         if name == "math.rsqrt":
             return infix(Expr("1"), "/", self.function("math.sqrt", arguments, type), PRODUCT)
         if name in _FLOAT_HELPERS:

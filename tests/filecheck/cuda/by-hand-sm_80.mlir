@@ -27,9 +27,11 @@ module attributes {tile.target = "sm_80"} {
 module attributes {tile.target = "sm_80"} {
   func.func @fp8(%A: memref<?x?xf16>, %n: index) {
     tile.launch (%block) in (%n) {
-      %x = arith.constant 1.0 : f32
-      // expected-error @+1 {{sm_80 has no scalars of type f8E4M3FN}}
-      %y = nvgpu_ext.saturate(%x) : f8E4M3FN
+      %zero = arith.constant 0 : i32
+      %f = tile.alloc : !tile.buf<16xf8E4M3FN, fragment>
+      %sum = tile.alloc : !tile.buf<4xf32, fragment>
+      // expected-error @+1 {{sm_80 has no gemm of f8E4M3FN}}
+      nvgpu_ext.mma(%sum, %zero, %f, %zero, %f, %zero)
     } {tile.kernel = "kernel", tile.block_size = 128, tile.shared_bytes = 4096}
     return
   }

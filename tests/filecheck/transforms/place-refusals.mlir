@@ -36,24 +36,6 @@ func.func @tensor_memory(%n: index) {
 
 // -----
 
-!col = !tile.buf<64xf32, fragment>
-!fp8 = memref<?xf8E5M2>
-
-builtin.module attributes {tile.target = "sm_80"} {
-
-func.func @element_type(%X: !fp8, %n: index) {
-  tile.launch (%block) in (%n) {
-    %t = tile.alloc : !col
-    // expected-error @below {{sm_80 has no f8E5M2, which %X holds}}
-    tile.copy %X[%block] to %t : !fp8, !col
-  }
-  return
-}
-
-}
-
-// -----
-
 !t = !tile.buf<64xf32, l1>
 
 builtin.module attributes {tile.target = "dav-2201"} {

@@ -413,3 +413,26 @@ func.func @thin(%n: index) {
 }
 
 }
+
+// -----
+
+!a = !tile.buf<64x64xf8E4M3FN, shared>
+!c = !tile.buf<64x64xf32, fragment>
+
+builtin.module attributes {tile.target = "sm_80"} {
+
+func.func @no_fp8_gemm(%A: memref<64x64xf8E4M3FN>, %C: memref<64x64xf32>, %n: index) {
+  %c0 = arith.constant 0 : index
+  %true = arith.constant true
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !a
+    %c = tile.alloc : !c
+    tile.copy %A[%c0, %c0] to %a : memref<64x64xf8E4M3FN>, !a
+    // expected-remark @below {{the operands of this gemm are converted to f16 first, since sm_80 has no gemm of f8E4M3FN}}
+    tile.gemm %a, %a, %c clear %true : !a, !a, !c
+    tile.copy %c to %C[%c0, %c0] : !c, memref<64x64xf32>
+  }
+  return
+}
+
+}

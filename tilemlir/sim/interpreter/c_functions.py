@@ -7,7 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tilemlir.dialects.tile.scalars import ROUNDED
 from tilemlir.ir.numerics import DType, Numbers, round_to_float
+from tilemlir.sim.interpreter.exact import rounded_function
 
 
 def _remainder(x: float, y: float) -> float:
@@ -57,6 +59,8 @@ def _next_after(x: Numbers, y: Numbers) -> Numbers:
 
 def c_function(name: str, dtype: DType) -> Callable[..., Numbers]:
     """Evaluated in f64 and rounded once."""
+    if name in ROUNDED:
+        return rounded_function(*ROUNDED[name], dtype)
     if name == "nextafter":
         return _next_after
     if name == "ldexp":

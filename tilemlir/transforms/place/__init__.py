@@ -29,7 +29,6 @@ from tilemlir.dialects.tile import (
     StoreOp,
     buf_type,
     constant_int,
-    element_type_of,
     marks,
 )
 from tilemlir.dialects.tile.threads import ThreadsOp
@@ -40,7 +39,13 @@ from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean, erase
 from tilemlir.transforms.copies import CopyRouter
 from tilemlir.transforms.place.accumulators import place_accumulators
-from tilemlir.transforms.place.operands import choose_unit, feed_operands, keeps_fragment, reads_in_place
+from tilemlir.transforms.place.operands import (
+    choose_unit,
+    feed_operands,
+    keeps_fragment,
+    reads_in_place,
+    widen_operands,
+)
 from tilemlir.transforms.place.warp_grids import GemmPlan, plan_gemms
 from tilemlir.transforms.views import allocs, derived_name, privatise_views, retype
 
@@ -70,6 +75,8 @@ class Place(LaunchPass):
 
 
 def _choose_units(launch: LaunchOp, target: Target) -> GemmPlan | None:
+    for gemm in ops_of(launch, GemmOp):
+        widen_operands(gemm, target)
     gemms = gemm_facts(launch)
     if plan := plan_gemms(launch, gemms, target):
         marks.WORKERS.set(launch, plan.workers)
@@ -96,8 +103,6 @@ def _check_supported(launch: LaunchOp, target: Target) -> None:
             scopes = ", ".join(dict.fromkeys((*PORTABLE_SCOPES, *target.memories)))
             raise CompileError(f"{target.name} has no scope '{scope}'; its scopes are {scopes}", alloc)
     for access in accesses(launch):
-        if (element := element_type_of(access.view)) not in target.elements:
-            raise CompileError(f"{target.name} has no {element}, which {name_of(access.view)} holds", access.op)
         if isinstance(access.op, CopyOp) and access.op.memref is not None:
             _check_pinned_window(access.op, target)
 

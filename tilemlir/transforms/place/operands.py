@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import f32, i32
+from xdsl.dialects.builtin import f16, f32, i32
 from xdsl.ir import SSAValue
 
 from tilemlir.analysis.accesses import is_whole, memory_of, root_of, users, view_chain
@@ -29,6 +29,18 @@ from tilemlir.targets.description import GemmFacts, MatrixUnit, Target, round_up
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.copies import copy_into_new
 from tilemlir.transforms.place.warp_grids import GemmPlan
+from tilemlir.transforms.views import derived_name
+
+
+def widen_operands(gemm: GemmOp, target: Target) -> None:
+    """An f16 holds each value of the floats that a chip may have no instructions for."""
+    if (element := element_type_of(gemm.a)) in target.elements:
+        return
+    remark(gemm, f"the operands of this gemm are converted to f16 first, since {target.name} has no gemm of {element}")
+    b = Builder.before(gemm)
+    for position, operand in enumerate((gemm.a, gemm.b)):
+        gemm.operands[position] = b.alloc(BufType(shape_of(operand), f16, "shared"), derived_name(operand, "f16"))
+        b.add(CopyOp(operand, gemm.operands[position]))
 
 
 def choose_unit(gemm: GemmOp, every: dict[GemmOp, GemmFacts], plan: GemmPlan | None, target: Target) -> None:

@@ -34,3 +34,11 @@ func.func @integers(%n: i32) {
   %a = tile.math fmod %n, %n : i32
   return
 }
+
+// -----
+
+func.func @rounded_in_a_narrow_type(%x: f16) {
+  // expected-error @below {{tile.math fma_rz gives f32 or f64, not f16}}
+  %a = tile.math fma_rz %x, %x, %x : f16
+  return
+}

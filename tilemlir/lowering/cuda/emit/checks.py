@@ -17,7 +17,6 @@ from tilemlir.analysis.memory import byte_range
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import AllocOp, LaunchOp, buf_type, bytes_of, constant_int, element_type_of, marks
-from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.traits import ops_of, predicate_of
 from tilemlir.targets.description import Target
@@ -29,7 +28,6 @@ _FROM_HOPPER = (
     nv.ElectOp, nv.StmatrixOp, nv.DescriptorOp, nv.MbarriersOp, nv.TmaLoadOp,
     nv.TmaStoreOp, nv.PrefetchMapOp, nv.ProxyFenceOp, nv.SetMaxRegistersOp, nv.PdlWaitOp, nv.PdlTriggerOp,
 )  # fmt: skip
-_FP8 = (type(f8E4M3FN), type(f8E5M2))
 _WHOLE_WARPS = (nv.WarpIdOp, nv.ElectOp, nv.ShuffleOp, nv.SyncWarpOp, nv.LdmatrixOp, nv.StmatrixOp, nv.MmaOp)
 _WHOLE_WARPGROUPS = (nv.WgmmaOp, nv.SetMaxRegistersOp)
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
@@ -56,7 +54,6 @@ def check_kernel(launch: LaunchOp, target: Target) -> None:
         raise CompileError(f"on {target.name}, {marks.CLUSTER_SIZE} is {limit}, not {blocks}", launch)
     for op in ops_of(launch, Operation)[1:]:
         if is_scalar_math(op):  # most of a kernel
-            _check_scalar_types(op, target)
             continue
         _check_availability(op, target)
         _check_cluster(op, blocks)
@@ -78,16 +75,11 @@ def _check_availability(op: Operation, target: Target) -> None:
     ):
         if applies and engine not in target.engines:
             raise CompileError(f"{op.name}{queue and f' on {queue}'} needs {chip}; {target.name} does not have it", op)
-    _check_scalar_types(op, target)
+    if isinstance(op, nv.MmaOp) and (element := element_type_of(op.a)) not in target.elements:
+        raise CompileError(f"{target.name} has no gemm of {element}", op)
     if isinstance(op, (nv.TensorMapOp, *nv.FOLD_OPS)):
         advice = "belongs on the host, before the launch" if op.results else "must be lowered first"
         raise CompileError(f"{op.name} {advice}", op)
-
-
-def _check_scalar_types(op: Operation, target: Target) -> None:
-    for value in (*op.operands, *op.results):
-        if type(value.type) in _FP8 and value.type not in target.elements:
-            raise CompileError(f"{target.name} has no scalars of type {value.type}", op)
 
 
 def _check_cluster(op: Operation, blocks: int) -> None:

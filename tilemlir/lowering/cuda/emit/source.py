@@ -20,6 +20,7 @@ from tilemlir.dialects.tile.elements import ElementType, f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import text_attribute
+from tilemlir.dialects.tile.scalars import ROUNDED
 from tilemlir.dialects.tile.sync import PositionOp
 from tilemlir.dialects.tile.threads import MeetingOp
 from tilemlir.dialects.tile.traits import is_arithmetic, ops_of, terminator
@@ -28,6 +29,7 @@ from tilemlir.lowering.c_printer import CPrinter, tile_label, used_helpers
 from tilemlir.lowering.c_scalars import ATOM, CHOICE, OR, PRODUCT, Expr, ScalarSyntax, call
 from tilemlir.lowering.cuda.emit.checks import check_kernel
 from tilemlir.lowering.cuda.emit.cluster_helpers import CLUSTER_HELPERS
+from tilemlir.lowering.cuda.emit.fp8_helpers import FP8_HELPERS
 from tilemlir.lowering.cuda.emit.functions import APPROXIMATIONS, FUNCTION_HELPERS
 from tilemlir.lowering.cuda.emit.helpers import DEVICE_HELPERS, LAUNCH_HELPERS, PREAMBLE, wgmma_helper
 from tilemlir.lowering.cuda.emit.naming import suggest_name
@@ -63,6 +65,8 @@ class Emitter:
     def __init__(self, module: ModuleOp) -> None:
         self._module, self._target = module, target_of(module)
         self._helpers = DEVICE_HELPERS | FUNCTION_HELPERS | PAIR_HELPERS | TCGEN05_HELPERS | CLUSTER_HELPERS
+        if f8E4M3FN not in self._target.elements:
+            self._helpers |= FP8_HELPERS
         self._kernels: dict[LaunchOp, str] = {}
 
     def source(self, chosen: Sequence[LaunchOp]) -> str:
@@ -123,6 +127,9 @@ class _DeviceSyntax(ScalarSyntax):
     def function(self, name: str, arguments: list[Expr], type: Attribute) -> Expr:
         if (name, type) == ("math.exp2", f32):  # the library's form only adds denormal results
             return self.approximation(name, arguments)
+        if (rounded := name.removeprefix("math.")) in ROUNDED:
+            spelt = f"{'f' if type == f32 else 'd'}{rounded}".replace("ffma", "fmaf").replace("dfma", "fma")
+            return call(f"__{spelt}", *arguments)
         if name in _BUILT_IN:
             return call(f"::{_BUILT_IN[name]}{'f' * (type == f32)}", *arguments)
         return super().function(name, arguments, type)

@@ -14,7 +14,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import bf16, f16, f32, i1, i8, i16, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from tilemlir.dialects.tile.scalars import scalar_name
+from tilemlir.dialects.tile.scalars import scalar_name, unfused_name
 from tilemlir.dialects.tile.traits import predicate_of
 from tilemlir.ir.builder import is_float
 from tilemlir.ir.fast_math import may_approximate
@@ -208,7 +208,7 @@ def _convert(op: Operation, x: Num, source: Attribute, type: Attribute) -> Num |
 
 def compute(op: Operation, operands: Sequence[Num], source: Attribute, type: Attribute) -> Num | None:
     """The result of `op` from a first operand of type `source`; None if the vector unit has no way to it."""
-    name, is_fast = scalar_name(op), may_approximate(op)
+    name, is_fast = unfused_name(scalar_name(op)), may_approximate(op)
     if name in _EXACTLY and not is_fast and as_chip(target_of(op)).flushes_subnormals:
         with operands[0].unit.exactly():
             result = _EXACTLY[name](*(to_float(x, f32) for x in operands))
