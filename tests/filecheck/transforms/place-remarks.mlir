@@ -421,16 +421,19 @@ func.func @thin(%n: index) {
 
 builtin.module attributes {tile.target = "sm_80"} {
 
-func.func @no_fp8_gemm(%A: memref<64x64xf8E4M3FN>, %C: memref<64x64xf32>, %n: index) {
-  %c0 = arith.constant 0 : index
+func.func @no_fp8_gemm(%C: memref<64x64xf32>, %n: index) {
   %true = arith.constant true
   tile.launch (%block) in (%n) {
     %a = tile.alloc : !a
     %c = tile.alloc : !c
-    tile.copy %A[%c0, %c0] to %a : memref<64x64xf8E4M3FN>, !a
+    %one = arith.constant 1.0 : f8E4M3FN
+    tile.fill %one, %a : !a
     // expected-remark @below {{the operands of this gemm are converted to f16 first, since sm_80 has no gemm of f8E4M3FN}}
     tile.gemm %a, %a, %c clear %true : !a, !a, !c
-    tile.copy %c to %C[%c0, %c0] : !c, memref<64x64xf32>
+    tile.parallel (%i, %j) in (64, 64) {
+      %sum = tile.load %c[%i, %j] : !c
+      tile.store %sum, %C[%i, %j] : memref<64x64xf32>
+    }
   }
   return
 }
