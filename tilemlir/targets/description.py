@@ -251,6 +251,7 @@ class Target:
     """For a pair of memories, the ways to copy, best first."""
     matrix_units: Sequence[MatrixUnit]
     elements: frozenset[Attribute]
+    """The types that it has instructions for. Others are converted by arithmetic on their bits."""
     elementwise_scope: Mapping[str, str]
     """Where each portable scope lies when elementwise ops use it."""
     operand_scope: str
