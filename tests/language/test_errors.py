@@ -22,7 +22,7 @@ n = T.dynamic("n")
         (lambda A, t: T.wait_wgmma(0), "T.wait_wgmma is not supported: the compiler places every barrier"),
         (lambda A, t: T.alloc_barrier(128), "T.alloc_barrier is not supported: the compiler places every barrier"),
         (lambda A, t: T.tma_copy(A, t), "T.tma_copy is not supported: use T.copy"),
-        (lambda A, t: T.atomic_max(A[0, 0], 1), "T.atomic_max is not supported: there is only T.atomic_add"),
+        (lambda A, t: T.atomic_mul(A[0, 0], 1), "T.atomic_mul is not supported: the atomics are add, max"),
         (lambda A, t: T.alloc_fragmnet(4, "int8"), r"there is no T.alloc_fragmnet; did you mean T.alloc_fragment\?"),
         (lambda A, t: T.alloc_shared((n, 4), "int8"), r"known when compiling, but these are \(n, 4\)"),
         (lambda A, t: T.alloc_shared((4.0, 4), "int8"), "a size must be an integer, not float"),
@@ -47,7 +47,6 @@ n = T.dynamic("n")
         (lambda A, t: T.reduce_max(t, T.alloc_fragment(32, "float16")), r"gives \(16\), but .* has the shape \(32\)"),
         (lambda A, t: T.copy(T.alloc_shared((8, 8), "float16"), A[0, 0]), "before anything has written it"),
         (lambda A, t: T.const("M"), "T.const belongs in a function under @tilemlir.jit"),
-        (lambda A, t: T.atomic_add(A[0, 0], 1, return_prev=True), "cannot return the value from before"),
     ],
 )
 def test_a_mistake_is_reported_at_its_line(mistake, message):

@@ -15,8 +15,7 @@ from tilemlir.dialects.tile.layout import Layout, Mode, layout_of
 def dims_of(access: Access, statement: Operation) -> list[int | None] | None:
     """For each dimension of the accessed view, the dimension of the statement's points that runs along it."""
     if isinstance(statement, ParallelOp):
-        assert isinstance(access.op, LoadOp | StoreOp)
-        return point_dims(access.op, statement)
+        return point_dims(access.op, statement) if isinstance(access.op, LoadOp | StoreOp) else None
     return list(range(len(shape_of(access.view))))
 
 

@@ -23,7 +23,9 @@ _PLACING = (
 _OVERLAPPING = ("tile-schedule", "tile-pipeline", "tile-plan-memory", "tile-insert-sync", "tile-peel", "tile-partition")
 _ORDER = {
     "cuda": (
-        *_PLACING[:-2],
+        *_PLACING[:3],
+        "tile-isolate-effects",
+        *_PLACING[3:-2],
         "tile-version-masks",
         "tile-isolate-loads",
         *_PLACING[-2:],
@@ -38,6 +40,7 @@ _ORDER = {
     "ascend": (
         *_PLACING[:3],
         "tile-expand-threads",
+        "tile-expand-effects",
         *_PLACING[3:-2],
         "tile-expand-folds",
         "tile-split-live-ranges",

@@ -36,6 +36,8 @@ _HOMES = {
     "tile-legalize-types": "transforms.legalize_types:LegalizeTypes",
     "tile-normalise-loops": "transforms.normalise_loops:NormaliseLoops",
     "tile-expand-threads": "lowering.ascend.passes.expand_threads:ExpandThreads",
+    "tile-isolate-effects": "lowering.cuda.passes.isolate_effects:IsolateEffects",
+    "tile-expand-effects": "lowering.ascend.passes.expand_effects:ExpandEffects",
     "tile-specialise": "transforms.specialise:Specialise",
     "tile-normalise-indices": "transforms.normalise_indices:NormaliseIndices",
     "tile-simplify": "transforms.simplify:Simplify",

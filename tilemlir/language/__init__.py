@@ -32,6 +32,19 @@ from tilemlir.language.allocation import (
     reshape,
     view,
 )
+from tilemlir.language.atomics import (
+    atomic_add,
+    atomic_addx2,
+    atomic_addx4,
+    atomic_and,
+    atomic_exchange,
+    atomic_load,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_store,
+    atomic_xor,
+)
 from tilemlir.language.buffers import Ref
 from tilemlir.language.clusters import (
     ClusterKernel,
@@ -48,9 +61,6 @@ from tilemlir.language.clusters import (
 )
 from tilemlir.language.conditionals import Else, If, Then
 from tilemlir.language.copies import (
-    atomic_add,
-    atomic_addx2,
-    atomic_addx4,
     clear,
     copy,
     dual_copy,
@@ -80,6 +90,7 @@ from tilemlir.language.dtypes import (
     uint32,
     uint64,
 )
+from tilemlir.language.effects import device_assert, print
 from tilemlir.language.functions import PrimFunc, macro, prim_func
 from tilemlir.language.gemms import GemmWarpPolicy, gemm
 from tilemlir.language.hints import annotate_pass_configs, annotate_safe_value, evaluate, pdl_sync, pdl_trigger

@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn
 
+from tilemlir.dialects.tile.effects import AtomicOp
 from tilemlir.language.dtypes import boolean, dtype
-from tilemlir.language.expressions import Apply, Constant, Expr, convert, plain, select
+from tilemlir.language.expressions import Apply, Constant, Expr, binary, convert, plain, select
 from tilemlir.language.places import here, refusal
 from tilemlir.language.polynomials import difference, integer, position
 from tilemlir.language.slots import Poison, Slot, resolved
-from tilemlir.language.statements import Check, Load, Store, View
+from tilemlir.language.statements import Check, Load, Store, View, record_effect
 from tilemlir.language.tracing import Scope, check_alive, current, in_kernel
 
 
@@ -175,6 +176,15 @@ class Buffer:
     def store(self, indices: Sequence[Expr], value: Any, add: bool = False) -> None:
         raise NotImplementedError
 
+    def update(self, kind: str, indices: Sequence[Expr], value: Expr | None) -> Any:
+        """An atomic of that kind, which gives the value from before. Here, only for what no other thread can see."""
+        if not getattr(self.root, "is_local", True):
+            raise refusal(f"T.atomic_{kind} needs elements of 16 bits or more, in the type that {self.root.name} has")
+        old = self.load(indices)
+        if value is not None:
+            self.store(indices, value if kind in ("exchange", "store") else binary(kind, old, value))
+        return old
+
     def __getitem__(self, key: Any) -> Any:
         region = self._select(key)
         return Element(self, region.starts) if all(extent is None for extent in region.extents) else region
@@ -271,8 +281,22 @@ class Memory(Buffer):
         check_alive(self)
         if add and self.dtype == boolean:
             raise refusal("there is no atomic add of bool; use int32")
+        if add and self.is_tile and self._has_atomics and self.reduction is None:
+            self.update("add", indices, value)
+            return
         total = convert(self.load(indices) + value, self.dtype) if add and self.is_tile else value
         trace.add(Store(self, tuple(indices), total, add))
+
+    @property
+    def _has_atomics(self) -> bool:
+        return not self.is_local and self.dtype.bits >= 16
+
+    def update(self, kind: str, indices: Sequence[Expr], value: Expr | None) -> Any:
+        check_alive(self)
+        if not self._has_atomics:
+            return super().update(kind, indices, value)
+        values = [*indices, *([] if value is None else [value])]
+        return record_effect(AtomicOp, values, self, None if kind == "store" else self.dtype, kind=kind)
 
 
 class Reshaped(Buffer):
@@ -292,6 +316,9 @@ class Reshaped(Buffer):
 
     def store(self, indices: Sequence[Expr], value: Any, add: bool = False) -> None:
         self.base.store(self._in_base(indices), value, add)
+
+    def update(self, kind: str, indices: Sequence[Expr], value: Expr | None) -> Any:
+        return self.base.update(kind, self._in_base(indices), value)
 
 
 class Scalars(Buffer):

@@ -1,4 +1,4 @@
-"""Copies, fills and atomic adds. What the tile dialect has no one op for goes element by element."""
+"""Copies and fills. What the tile dialect has no one op for goes element by element."""
 
 from __future__ import annotations
 
@@ -349,41 +349,6 @@ Buffer.assign_slice = _assign_slice
 
 def clear(buffer: Any, annotations: Any = None) -> None:
     fill(buffer, 0)
-
-
-def atomic_add(
-    dst: Any,
-    value: Any,
-    memory_order: Any = None,
-    return_prev: bool = False,
-    use_tma: bool = False,
-    annotations: Any = None,
-) -> None:
-    """Adds a scalar or a tile to elements that other blocks or points may add to as well."""
-    if return_prev:
-        raise refusal("T.atomic_add cannot return the value from before; no block may read what another writes")
-    if memory_order not in (None, "relaxed"):
-        raise refusal(f"T.atomic_add is relaxed, not {memory_order!r}; order work across blocks with a second T.Kernel")
-    dest = region_of(dst, "T.atomic_add")
-    is_corner = isinstance(value, Element) and not value.buffer.is_variable and value.bound_as != "name"
-    if isinstance(value, Buffer | Region) or (is_corner and dest.long_dims):
-        move(value, dest, "T.atomic_add", add=True)
-    else:
-        each_element(dest.lengths, dest.buffer, lambda point: dest.store(point, value, add=True))
-
-
-def _atomic_add_run(dst: Any, value: Any, count: int) -> None:
-    source, dest = (region_of(side, f"T.atomic_addx{count}") for side in (value, dst))
-    run = (*[1] * (len(dest.starts) - 1), count)
-    move(source, replace(dest, extents=run), f"T.atomic_addx{count}", add=True)
-
-
-def atomic_addx2(dst: Any, value: Any) -> None:
-    _atomic_add_run(dst, value, 2)
-
-
-def atomic_addx4(dst: Any, value: Any) -> None:
-    _atomic_add_run(dst, value, 4)
 
 
 def im2col(

@@ -15,6 +15,7 @@ from tilemlir.language import branches, exits, expressions, maths, python_operat
 from tilemlir.language.branches import Thunk
 from tilemlir.language.buffers import Buffer, Element, Ref, Region, variable
 from tilemlir.language.dtypes import dtype
+from tilemlir.language.effects import device_assert
 from tilemlir.language.expressions import Constant, Expr, convert, expression, is_dynamic, is_scalar
 from tilemlir.language.loops import Loop, repeat, serial
 from tilemlir.language.places import here, refusal
@@ -211,8 +212,8 @@ class Frame:
         if condition is False:
             raise AssertionError(*([] if (said := message()) is None else [said]))
         if condition is not True and self._trace.scope.launch is not None:
-            raise refusal("an assertion about a run-time value is checked at launch, so it belongs before T.Kernel")
-        if condition is not True:
+            device_assert(condition, str(message() or text))
+        elif condition is not True:
             self._trace.add(Assert(expression(condition), str(message() or text)))
 
     def check_caught(self) -> None:
@@ -222,7 +223,7 @@ class Frame:
     def check_raise(self) -> None:
         call = next((level for level in reversed(self._trace.levels) if level.construct == "function"), None)
         if call and self._trace.scope.construct == "branch" and self._trace.scope is not call.scope:
-            raise refusal("the running kernel cannot raise an exception; 'assert' before T.Kernel checks each launch")
+            raise refusal("the running kernel cannot raise an exception; use 'assert' instead")
 
     def callee(self, function: Any) -> Any:
         """The user's own functions are rewritten too, and the built-in ones take values of the kernel."""

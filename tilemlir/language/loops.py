@@ -17,6 +17,7 @@ from tilemlir.language.expressions import Constant, Expr, Symbol, binary, is_dyn
 from tilemlir.language.places import refusal
 from tilemlir.language.polynomials import halved, integer, is_even
 from tilemlir.language.statements import (
+    Effect,
     For,
     HalfStore,
     If,
@@ -272,7 +273,7 @@ def _flatten(loop: Parallel) -> None:
     """The IR has one level of parallel loops. An inner one joins the outer if it is all of it, or else runs in turn."""
     while len(work := list(filter(has_effects, loop.body))) == 1 and isinstance(inner := work[0], Parallel):
         before = loop.body[: loop.body.index(inner)]
-        stored = {id(node.memory) for node in walk(inner.body) if isinstance(node, Store)}
+        stored = {id(node.memory) for node in walk(inner.body) if isinstance(node, Store | Effect)}
         used = used_values(inputs_of(loop.body), inner_only=True)
         if any(isinstance(node, Load) and id(node) in used and id(node.memory) in stored for node in walk(before)):
             break

@@ -9,11 +9,14 @@ from xdsl.dialects import builtin, cf, func, memref, scf
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from tilemlir.analysis.accesses import accesses
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import tile
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp
+from tilemlir.dialects.tile.effects import MemoryFenceOp
 from tilemlir.dialects.tile.language import check_module
 from tilemlir.dialects.tile.signatures import UNSIGNED
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import named
 from tilemlir.ir.fast_math import allow_approximations
 from tilemlir.ir.verification import verify
@@ -152,6 +155,17 @@ class _Lowering(ThreadLowering):
         address = self.address(memory, store.indices)
         self.add(tile.StoreOp(value, self.memories[memory], address, add=store.add and not memory.is_tile))
 
+    def _effect(self, effect: statements.Effect) -> None:
+        memory, kinds = effect.memory, [result.dtype for result in effect.results]
+        if memory is None:
+            operands, stored = self._all(effect.values), kinds
+        else:
+            indices, values = effect.values[: len(memory.shape)], effect.values[len(memory.shape) :]
+            operands, stored = [self.memories[memory], *self.address(memory, indices)], [memory.stored] * len(kinds)
+            operands += [self._stored(value, memory) for value in values]
+        op = self.add(effect.op(*operands, result=next(map(ir_type, stored), None), **effect.settings))
+        self._name(effect.results, [self.converted(*each) for each in zip(op.results, stored, kinds, strict=True)])
+
     def _allocate(self, allocate: statements.Allocate) -> None:
         made = allocate.tile
         try:
@@ -274,6 +288,9 @@ class _Lowering(ThreadLowering):
     def _launch(self, launch: statements.Launch) -> None:
         self.start_threads(launch)
         op = self.add(tile.LaunchOp(self._all(launch.grid), self._region(launch.indices, launch.body, tile.YieldOp)))
+        for fence in ops_of(op, MemoryFenceOp):
+            written = (access.view for access in accesses(op) if access.writes)
+            fence.operands = [view for view in dict.fromkeys(written) if isinstance(view.type, builtin.MemRefType)]
         if launch.cluster_dims:
             op.attributes["cluster_dims"] = builtin.DenseArrayBase.from_list(builtin.i64, list(launch.cluster_dims))
         op.attributes.update(dict.fromkeys(launch.flags, builtin.UnitAttr()))

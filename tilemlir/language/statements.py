@@ -146,6 +146,27 @@ class Check(Statement):
 
 
 @dataclass(eq=False)
+class Effect(Statement):
+    """An op of `dialects.tile.effects`. Its operands are `memory`, if it has one, and then the `values`."""
+
+    op: Any
+    values: tuple[Expr, ...]
+    settings: dict[str, Any]
+    memory: Memory = None
+    results: list[Symbol] = field(default_factory=list)
+
+
+def record_effect(
+    op: Any, values: Sequence[Expr], memory: Memory = None, gives: dtype | None = None, **settings: Any
+) -> Any:
+    """Returns its result, if it `gives` one."""
+    trace = current()
+    results = [] if gives is None else [Symbol(None, gives, trace.scope)]
+    trace.add(Effect(op, tuple(values), settings, memory, results))
+    return next(iter(results), None)
+
+
+@dataclass(eq=False)
 class Barrier(Statement):
     """For some lanes of a warp, or without a `mask` for the block, which may be said to have `count` threads."""
 

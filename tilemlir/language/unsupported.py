@@ -23,14 +23,13 @@ _ADVICE = {
     ),
     r"wgmma_.*|tcgen05_.*|ptx_.*|mma_.*|dp4a": "use T.gemm; the compiler picks the instruction, and waits for it",
     r"gemm_sp": "expand the operands in a loop over T.Parallel, then use T.gemm",
-    r"atomic_.*": "there is only T.atomic_add; else store each block's part, and combine them in a second T.Kernel",
+    r"atomic_.*": "the atomics are add, max, min, and, or, xor, exchange, load and store",
     r"ptr|handle|make_tensor.*|match_buffer|access_ptr|address_of": (
         "there are no pointers; declare the argument as T.Tensor or T.StridedTensor, and index it"
     ),
     r"call_.*|import_source|CUDASourceCodeKernel|simd|vmi": (
         "a kernel cannot call C or intrinsics; use T's maths, or edit kernel.source and use kernel.with_source"
     ),
-    r"print|device_assert": "a kernel cannot print or assert; store the values in a tensor, and run kernel.simulate",
     r"\w*TileScheduler|clc_.*": "loop over T.Persistent, or launch a block for each tile",
     r"alloc_buffer|allocate": "use T.alloc_shared, T.alloc_fragment or T.alloc_global",
     r"rng_.*": "pass random numbers in a tensor, or hash the index with T.uint32 arithmetic",

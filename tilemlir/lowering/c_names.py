@@ -94,6 +94,14 @@ def kernel_name(launch: LaunchOp) -> str:
     return next(name for name in names if name not in taken)
 
 
+def string_literal(text: str) -> str:
+    """Its bytes are escaped wherever C, or a reader of the source's comments and names, could take them for code."""
+    spelt = re.sub(
+        rb"""[^\w !#$%&'()*+,\-.;<=>@\[\]^`|~]|(?<=_)_""", lambda found: b"\\%03o" % ord(found[0]), text.encode()
+    )
+    return '"' + spelt.decode().replace("\\012", "\\n").replace("\\072 ", ": ") + '"'
+
+
 def comment_text(text: str) -> str:
     """`text` made safe for a line comment: a backslash would join the next line to it."""
     printable = text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)

@@ -6,6 +6,7 @@ NVIDIA, and two points that conflict may be one thread's. The interpreter sees e
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,8 @@ from tilemlir.dialects.tile import marks
 from tilemlir.dialects.tile.language import check_language
 from tilemlir.ir.arguments import Signature
 from tilemlir.sim import interpreter
+from tilemlir.sim.errors import SimulationError
+from tilemlir.sim.interpreter.effects import UninterpretableError, printed
 from tilemlir.sim.interpreter.evaluator import TooLongError
 
 MOST_REPEATS = 2**18
@@ -46,10 +49,19 @@ def report_mistakes(function: FuncOp, args: Sequence[Any]) -> None:
     ]:
         _warn(f"{large[0]} has over {MOST_ELEMENTS} elements, so")
         return
+    lines: list[str] = []
+    token = printed.set(lines)
     try:
         interpreter.run(function, args, on_copies=True, most_repeats=MOST_REPEATS)
     except TooLongError as error:
         _warn(f"{str(error).partition(': error: ')[0]}: this repeats over {MOST_REPEATS} times, so from there on")
+    except UninterpretableError as error:
+        _warn(f"{str(error).partition(': error: ')[0]}: {error.reason}, so from there on")
+    except SimulationError:
+        sys.stdout.write("".join(lines))  # otherwise the simulator prints them
+        raise
+    finally:
+        printed.reset(token)
 
 
 def _warn(reason: str) -> None:

@@ -26,6 +26,7 @@ from tilemlir.analysis.structure import launch_of
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import FillOp, GemmOp, LaunchOp, LoadOp, ParallelOp, StoreOp, marks
 from tilemlir.dialects.tile.canonical import Canonicalize
+from tilemlir.dialects.tile.effects import EffectOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
 from tilemlir.targets import target_of
@@ -122,7 +123,12 @@ class FuseParallels(RewritePattern):
 
 def _can_fuse(first: ParallelOp, second: ParallelOp) -> bool:
     """They can if each point of the second touches only what the same point of the first did."""
-    if first.extents != second.extents or first.vector != second.vector:
+    if (
+        first.extents != second.extents
+        or first.vector != second.vector
+        or ops_of(first, EffectOp)
+        or ops_of(second, EffectOp)
+    ):
         return False
 
     def point(access: Access, parallel: ParallelOp) -> list[int | None] | None:

@@ -7,7 +7,8 @@ one of the thread's own elements, which must be constant once loops marked `tile
 # ruff: noqa: F403, F405
 from xdsl.ir import Dialect
 
-from tilemlir.dialects.nvgpu_ext import clusters, gemms, sync, tensor_memory, threads, transfers
+from tilemlir.dialects.nvgpu_ext import atomics, clusters, gemms, sync, tensor_memory, threads, transfers
+from tilemlir.dialects.nvgpu_ext.atomics import *
 from tilemlir.dialects.nvgpu_ext.base import *
 from tilemlir.dialects.nvgpu_ext.clusters import *
 from tilemlir.dialects.nvgpu_ext.gemms import *
@@ -18,5 +19,7 @@ from tilemlir.dialects.nvgpu_ext.transfers import *
 from tilemlir.dialects.tile.plain import ops_in
 
 NvgpuExt = Dialect(
-    "nvgpu_ext", ops_in(threads, transfers, gemms, sync, tensor_memory, clusters), [TensorMapType, MbarriersType]
+    "nvgpu_ext",
+    ops_in(threads, transfers, atomics, gemms, sync, tensor_memory, clusters),
+    [TensorMapType, MbarriersType],
 )

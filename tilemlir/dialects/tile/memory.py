@@ -313,7 +313,7 @@ def _check_scalar(scalar: SSAValue, holder: SSAValue) -> None:
         )
 
 
-def _check_element_access(op: IRDLOperation, scalar: SSAValue, holder: SSAValue, indices: Sequence[SSAValue]) -> None:
+def check_element_access(op: IRDLOperation, scalar: SSAValue, holder: SSAValue, indices: Sequence[SSAValue]) -> None:
     check_index_count(holder, indices, "indices")
     _check_scalar(scalar, holder)
     if isinstance(holder.type, MemRefType):
@@ -390,7 +390,7 @@ class LoadOp(TileAccess):
         return (self.source,)
 
     def verify_(self) -> None:
-        _check_element_access(self, self.result, self.source, self.indices)
+        check_element_access(self, self.result, self.source, self.indices)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -438,7 +438,7 @@ class StoreOp(TileAccess):
         return (self.dest,)
 
     def verify_(self) -> None:
-        _check_element_access(self, self.value, self.dest, self.indices)
+        check_element_access(self, self.value, self.dest, self.indices)
         if self.add and not isinstance(self.dest.type, MemRefType):
             raise VerifyException(f"'add' applies only to a store into a memref, but {name_of(self.dest)} is a tile")
         if self.add:

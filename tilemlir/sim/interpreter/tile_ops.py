@@ -13,14 +13,16 @@ from xdsl.ir import Operation, SSAValue
 
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects import tile
+from tilemlir.dialects.tile.effects import AssertOp, EffectOp
 from tilemlir.dialects.tile.elements import accumulator_type
 from tilemlir.dialects.tile.threads import ThreadsOp, is_private
-from tilemlir.dialects.tile.traits import TileAccess
+from tilemlir.dialects.tile.traits import TileAccess, ops_of
 from tilemlir.dialects.tile.types import spell_shape
 from tilemlir.ir.numerics import DType, Numbers, convert_as_copy, dtype_of, is_integer
 from tilemlir.sim.interpreter.blocks import Blocks
 from tilemlir.sim.interpreter.buffers import Memref, Tile, as_slices, numbered
 from tilemlir.sim.interpreter.conflicts import Access, ConflictLog, spell_index
+from tilemlir.sim.interpreter.effects import Effects
 from tilemlir.sim.interpreter.evaluator import Hook, simulation_error
 from tilemlir.sim.interpreter.threads import Threads, check_agreement
 from tilemlir.sim.interpreter.unwritten import FollowingEvaluator
@@ -97,16 +99,24 @@ class Device:
             tile.ParallelOp.name: self._parallel,
             ThreadsOp.name: self._each_thread,
             **self._threads.hooks(),
+            **Effects(self._active_points, self._locate, lambda log: self._watched.discard(log)).hooks(),
             tile.LoadOp.name: self._load,
             tile.StoreOp.name: self._store,
         }
+
+    def _active_points(self) -> Numbers:
+        return np.broadcast_to(self._evaluator.active, self._points.shape)
 
     def launch(self, op: tile.LaunchOp, grid: tuple[int, ...]) -> None:
         self.watch(op, grid)
         memrefs = dict.fromkeys(value for value in self._evaluator.values.values() if isinstance(value, Memref))
         written, others = ([one for one in memrefs if (one.blocks in self._watched) == side] for side in (True, False))
         with show_progress("interpreting", "block", math.prod(grid)) as progress:
-            run_steps(Blocks(partial(self.run_block, op, grid), written, others, progress), math.prod(grid))
+            if all(isinstance(effect, AssertOp) for effect in ops_of(op, EffectOp)):
+                run_steps(Blocks(partial(self.run_block, op, grid), written, others, progress), math.prod(grid))
+                return
+            for progress.current in range(math.prod(grid)):  # their order shows, so they stay in one process
+                self.run_block(op, grid, progress.current)
 
     def watch(self, op: tile.LaunchOp, grid: tuple[int, ...]) -> None:
         self._watched = {buffer.blocks for buffer in self._written_by(op) if isinstance(buffer, Memref)}

@@ -31,6 +31,7 @@ from tilemlir.dialects.tile import (
     constant_int,
     marks,
 )
+from tilemlir.dialects.tile.effects import EffectOp
 from tilemlir.dialects.tile.threads import ThreadsOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
@@ -163,7 +164,7 @@ def _route_copies(launch: LaunchOp, target: Target, column_steps: dict[Operation
 
 def _engine(op: Operation, written: set[SSAValue], target: Target) -> str | None:
     views = [access.view for access in accesses(op)]
-    if not (views or isinstance(op, ThreadsOp)) or (
+    if not (views or isinstance(op, ThreadsOp) or ops_of(op, EffectOp)) or (
         isinstance(op, LoadOp) and memory_of(op.source) == GLOBAL and op.source not in written
     ):
         return None
@@ -177,4 +178,4 @@ def _engine(op: Operation, written: set[SSAValue], target: Target) -> str | None
                 f"{' and '.join(reach)}, so copy the tile there or give it a portable scope",
                 op,
             )
-    return target.scalar_engine if isinstance(op, LoadOp | StoreOp) else target.elementwise_engine
+    return target.scalar_engine if isinstance(op, LoadOp | StoreOp | EffectOp) else target.elementwise_engine

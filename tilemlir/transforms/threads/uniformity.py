@@ -32,6 +32,7 @@ from tilemlir.dialects.tile import (
     element_type_of,
     shape_of,
 )
+from tilemlir.dialects.tile.effects import EffectOp
 from tilemlir.dialects.tile.operands import scalar_type_of
 from tilemlir.dialects.tile.threads import MeetingOp, SyncThreadsOp, ThreadsOp
 from tilemlir.dialects.tile.traits import InLaunch, TileAccess, is_arithmetic, ops_of
@@ -75,7 +76,9 @@ def is_collective(op: Operation) -> bool:
 
 
 def is_update(op: Operation) -> bool:
-    """Whether it is an atomic operation on one element."""
+    """Whether it is an atomic operation on one element, or has another effect that each thread has by itself."""
+    if isinstance(op, EffectOp):
+        return True
     return isinstance(op, TileAccess) and not is_collective(op) and not set(op.reads).isdisjoint(op.writes)
 
 

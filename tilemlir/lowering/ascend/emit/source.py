@@ -17,6 +17,7 @@ from tilemlir.dialects.ascend.cube import Nd2NzOp
 from tilemlir.dialects.ascend.registers import SIMD
 from tilemlir.dialects.ascend.transfers import CopyOutOp, CopyToL1Op, RowsOp
 from tilemlir.dialects.tile import AllocOp, LaunchOp, ParallelOp, marks
+from tilemlir.dialects.tile.effects import AssertOp
 from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
 from tilemlir.dialects.tile.sync import RoleOp
 from tilemlir.lowering.ascend.emit.calls import emit_call
@@ -30,7 +31,7 @@ from tilemlir.lowering.ascend.emit.simt import THREADS, in_own_namespace, simt_f
 from tilemlir.lowering.ascend.emit.vector import VECTOR_HELPERS, emit_vector
 from tilemlir.lowering.c_launcher import HOST_HELPERS, LauncherPrinter
 from tilemlir.lowering.c_printer import tile_label, used_helpers
-from tilemlir.lowering.c_scalars import SCALAR_HELPERS, Expr
+from tilemlir.lowering.c_scalars import ATOM, SCALAR_HELPERS, Expr
 from tilemlir.targets import target_of
 from tilemlir.targets.ascend import as_chip
 from tilemlir.targets.description import Target
@@ -178,6 +179,8 @@ class _Kernel(KernelPrinter):
             definition, arguments = (simd_function if SIMD.is_on(op) else simt_function)(self, op)
             name = f"{marks.KERNEL.of(self._launch)}_points_{len(self._functions)}"
             self.line(f"asc_vf_call<{self._functions.setdefault(definition, name)}>({', '.join(arguments)});")
+        elif isinstance(op, AssertOp):
+            self.line(f"if (!{self[op.condition].at_least(ATOM)}) AscendC::Trap();")
         elif not emit_vector(self, op) and not emit_call(self, op):
             super().statement(op)
 

@@ -25,6 +25,7 @@ typedef unsigned long long uint64_t;
 #include <cuda_runtime.h>
 #include <math.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 #define TL_INLINE __host__ __device__ __forceinline__
 #endif

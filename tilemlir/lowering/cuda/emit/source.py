@@ -16,6 +16,7 @@ from tilemlir.analysis.structure import launches
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, bytes_of, element_type_of, marks
+from tilemlir.dialects.tile.effects import EffectOp
 from tilemlir.dialects.tile.elements import ElementType, f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
 from tilemlir.dialects.tile.layout import layout_of
@@ -29,6 +30,7 @@ from tilemlir.lowering.c_printer import CPrinter, tile_label, used_helpers
 from tilemlir.lowering.c_scalars import ATOM, CHOICE, OR, PRODUCT, Expr, ScalarSyntax, call
 from tilemlir.lowering.cuda.emit.checks import check_kernel
 from tilemlir.lowering.cuda.emit.cluster_helpers import CLUSTER_HELPERS
+from tilemlir.lowering.cuda.emit.effects import EFFECT_HELPERS, print_effect
 from tilemlir.lowering.cuda.emit.fp8_helpers import FP8_HELPERS
 from tilemlir.lowering.cuda.emit.functions import APPROXIMATIONS, FUNCTION_HELPERS
 from tilemlir.lowering.cuda.emit.helpers import DEVICE_HELPERS, LAUNCH_HELPERS, PREAMBLE, wgmma_helper
@@ -67,6 +69,7 @@ class Emitter:
         self._helpers = DEVICE_HELPERS | FUNCTION_HELPERS | PAIR_HELPERS | TCGEN05_HELPERS | CLUSTER_HELPERS
         if f8E4M3FN not in self._target.elements:
             self._helpers |= FP8_HELPERS
+        self._helpers |= EFFECT_HELPERS
         self._kernels: dict[LaunchOp, str] = {}
 
     def source(self, chosen: Sequence[LaunchOp]) -> str:
@@ -207,6 +210,8 @@ class _Kernel(CPrinter):
                 self.line(f"const int32_t {self.declare(op.result, 'tile')} = {where.start // 4};{label}")
         elif isinstance(op, MeetingOp):
             print_meeting(self, op)
+        elif isinstance(op, EffectOp | nv.AtomOp):
+            print_effect(self, op, self._helpers)
         elif isinstance(op, nv.TmemOp):
             self._tensor_memory(op)
         elif isinstance(op, scf.IfOp) and self._choose(op):

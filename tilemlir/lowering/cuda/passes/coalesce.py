@@ -61,7 +61,8 @@ class _Parallel:
             for load in ops_of(self._op, LoadOp):
                 self._load_once(load)
         for access in dict.fromkeys(access.op for access in accesses(self._op) if memory_of(access.view) == GLOBAL):
-            assert isinstance(access, LoadOp | StoreOp)
+            if not isinstance(access, LoadOp | StoreOp):
+                continue
             is_atomic = isinstance(access, StoreOp) and access.add
             if (
                 not is_atomic

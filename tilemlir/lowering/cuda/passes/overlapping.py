@@ -38,6 +38,7 @@ from tilemlir.dialects.tile import (
     marks,
     shape_of,
 )
+from tilemlir.dialects.tile.effects import EffectOp
 from tilemlir.dialects.tile.layout import LayoutAttr, layout_of
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, named
@@ -84,6 +85,8 @@ def _split_depth(gemm: GemmOp) -> str | None:
     maker, *others = (op for op in users(tile) if op is not gemm)
     if others or not isinstance(maker, ParallelOp) or maker.parent is not gemm.parent or not overwrites(maker, tile):
         return "it is not made by one loop over its elements"
+    for effect in ops_of(maker, EffectOp):
+        return f"the same loop has a {effect.name}"
     ops = working_ops(gemm.parent_op())  # type: ignore[arg-type]
     between, used = ops[ops.index(maker) + 1 : ops.index(gemm)], accesses(maker)
     if any(access.writes and access.root in {each.root for each in used} for op in between for access in accesses(op)):

@@ -11,8 +11,10 @@ from tilemlir.analysis.accesses import accesses, memory_of, point_dims, root_of
 from tilemlir.analysis.points import slice_offsets
 from tilemlir.dialects.nvgpu_ext import ReadOp, WriteOp
 from tilemlir.dialects.tile import FillOp, LoadOp, ParallelOp, StoreOp, element_type_of, marks, shape_of
+from tilemlir.dialects.tile.effects import EffectOp
 from tilemlir.dialects.tile.layout import Layout
 from tilemlir.ir.builder import Builder, Int, index, named
+from tilemlir.lowering.cuda.select.effects import lower_effect
 from tilemlir.lowering.cuda.select.pairing import pair_trips
 from tilemlir.lowering.cuda.select.places import Coordinate, Site
 from tilemlir.lowering.cuda.select.quotients import simplify_quotients
@@ -105,6 +107,9 @@ def _lower_point(
             element = _rebuilt_int(there.b, elements.get(access, site.zero))
             _lower_access(access, there, element, known, stores, access in alone)
         site.rewriter.erase(access)
+    for effect in (each for each in body if isinstance(each, EffectOp)):
+        there = Site(site.block, effect, site.rewriter)
+        lower_effect(effect, there, _rebuilt_int(there.b, may_store))
 
 
 def _could_be_widened(load: LoadOp, parallel: ParallelOp, site: Site) -> bool:

@@ -1,0 +1,113 @@
+"""Assertions, printing and atomics do the same in the interpreter and in the emitted code."""
+
+import inspect
+import re
+
+import numpy as np
+import pytest
+
+import tilemlir
+import tilemlir.language as T
+from tests.support.effect_programs import IN_A_BLOCK, PROGRAMS, Ints, chain_of_blocks, inputs, last_block_sums
+
+
+def emitted_only(program, target):
+    """`simulate` would stop in the interpreter, which does not run for an edited source."""
+    kernel = tilemlir.compile(program, target=target)
+    return kernel.with_source(kernel.source + "\n")
+
+
+def line_of(function, text):
+    lines, first = inspect.getsourcelines(function)
+    return first + next(at for at, line in enumerate(lines) if text in line)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_atomics(name):
+    make, is_right = PROGRAMS[name]
+    program, x = make(), inputs()
+    for run in (lambda y: tilemlir.interpret(program, x, y), lambda y: emitted_only(program, "sm_90a").simulate(x, y)):
+        run(y := np.zeros_like(x))
+        assert is_right(x, y)
+
+
+def test_a_hand_over_without_a_memory_order_is_a_race():
+    program, x = last_block_sums("relaxed"), inputs()
+    with pytest.raises(tilemlir.SimulationError, match=r"block \(2\) reads %Y\[95\], which block \(0\) writes"):
+        tilemlir.interpret(program, x, np.zeros_like(x))
+
+
+def test_only_a_simulator_waits_for_a_later_block():
+    program, x, y = chain_of_blocks(-1), inputs(), np.zeros(256, np.int32)
+    with pytest.warns(UserWarning, match="seems to wait for another block"):
+        tilemlir.compile(program, target="sm_80").simulate(x, y)
+    assert (y[:128] == 7 * x[127::-1]).all()
+
+
+@pytest.mark.parametrize("target", ["sm_80", "dav-2201"])
+def test_an_assertion_fails_at_its_line(target):
+    make, is_right = IN_A_BLOCK["histogram_by_points"]
+    program, x, y = make(), inputs(), np.zeros(256, np.int32)
+    kernel, place = emitted_only(program, target), f"effect_programs.py:{line_of(make, 'device_assert')}"
+    kernel.simulate(x, y)
+    assert is_right(x, y)
+    x[131] = 8
+    with pytest.raises(
+        tilemlir.SimulationError, match=rf"{place}:\d+: error: assertion failed in point 3: no such bin"
+    ):
+        tilemlir.interpret(program, x, y)
+    with pytest.raises(tilemlir.SimulationError, match=place) as failure:
+        kernel.simulate(x, y)
+    assert ("no such bin" if target == "sm_80" else "Trap") in str(failure.value)
+
+
+AWKWARD = 'a "%s %n" {b} \\ ??/ // tile %x: fragment\n__global__ tl::x é'
+
+
+def test_printed_lines(capsys):
+    @T.prim_func
+    def main(X: T.Tensor((2,), T.uint8), H: T.Tensor((2, 2), T.bfloat16)):
+        with T.Kernel(1):
+            h = T.alloc_fragment((2, 2), T.bfloat16)
+            T.copy(H, h)
+            T.print(h[1, :])
+            T.print(X[1], msg=AWKWARD)
+            T.print(T.float64(0.1) * X[0], msg="wide")
+        with T.Kernel(2, threads=32) as block:
+            if T.get_thread_binding() == 5 + block:
+                T.print(msg="here")
+            T.device_assert(X[0] == 1, AWKWARD)
+
+    expected = ["block 0: h[1, 0] = -2.5", "block 0: h[1, 1] = inf", *f"block 0: {AWKWARD} = 200".split("\n")]
+    expected += ["block 0: wide = 0.10000000000000001", "block 0, thread 5: here", "block 1, thread 6: here"]
+    x, h = np.uint8([1, 200]), np.array([[0, 1], [-2.5, np.inf]], "bfloat16")
+    for run in (lambda: tilemlir.interpret(main, x, h), lambda: tilemlir.compile(main, target="sm_80").simulate(x, h)):
+        run()
+        assert sorted(capsys.readouterr().out.splitlines()) == sorted(expected)
+    x[0] = 2
+    for kernel in (tilemlir.compile(main, target="sm_80"), emitted_only(main, "sm_80")):
+        with pytest.raises(tilemlir.SimulationError, match=re.escape(AWKWARD.split("\n")[0])):
+            kernel.simulate(x, h)
+        assert capsys.readouterr().out.count("wide = 0.2") == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (lambda X: T.print(X[0]), "a kernel for dav-3510 cannot print; use tilemlir.interpret"),
+        (lambda X: T.atomic_max(X[0], 1), "the only atomic on a memref such as %X is an add with no result"),
+        (lambda X: T.atomic_add(X[0], 1, "release"), "has no fences"),
+        (lambda X: T.atomic_load(X[0], "release"), "T.atomic_load is one of relaxed, consume, acquire, seq_cst, not"),
+        (lambda X: T.atomic_max(X[0:2], 1, return_prev=True), "returns the value of one element"),
+        (lambda X: T.atomic_or(T.alloc_shared((1,), T.float32)[0], 1), "works on integers"),
+        (lambda X: T.atomic_max(T.alloc_shared((1,), T.int8)[0], 1), "needs elements of 16 bits or more"),
+        (lambda X: T.device_assert(X[0] > 0, 3), "the message of T.device_assert is a string, not int"),
+    ],
+)
+def test_refusals(body, message):
+    def main(X: Ints):
+        with T.Kernel(1):
+            body(X)
+
+    with pytest.raises(tilemlir.CompileError, match=f"test_effects.py:{body.__code__.co_firstlineno}:.*{message}"):
+        tilemlir.compile(T.prim_func(main), target="dav-3510")

@@ -1,0 +1,74 @@
+"""Leaves assertions and the atomics of tiles to the scalar unit, which runs the points of their loops in turn.
+
+    tile.parallel (%i) in (64) {                              scf.for %i = 0 to 64 {
+      %old = tile.atomic(%t, %j, %x) {kind = "max"} }   ->      %old = tile.load %t[%j]
+                                                                tile.store max(%old, %x), %t[%j] }
+
+On a memref there is only the add that the copy engine has, which gives no result.
+"""
+
+from __future__ import annotations
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import MemRefType
+from xdsl.ir import SSAValue
+
+from tilemlir.analysis.accesses import statement_of
+from tilemlir.diagnostics import CompileError, name_of, remark
+from tilemlir.dialects.tile import LaunchOp, LoadOp, ParallelOp, StoreOp
+from tilemlir.dialects.tile.effects import AssertOp, AtomicOp, EffectOp, MemoryFenceOp, PrintOp
+from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.ir.builder import Builder, is_float
+from tilemlir.targets.description import Target
+from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.cleanup import erase
+from tilemlir.transforms.threads.uniformity import in_turn
+
+_ON_FLOATS = {"add": arith.AddfOp, "max": arith.MaxnumfOp, "min": arith.MinnumfOp}
+_SIGNED = {"add": arith.AddiOp, "max": arith.MaxSIOp, "min": arith.MinSIOp}
+_SIGNED |= {"and": arith.AndIOp, "or": arith.OrIOp, "xor": arith.XOrIOp}
+_UNSIGNED = {**_SIGNED, "max": arith.MaxUIOp, "min": arith.MinUIOp}
+_SECOND_LAUNCH = "store each block's part, and combine the parts in a second launch"
+_REFUSALS: dict[type[EffectOp], str] = {
+    PrintOp: "cannot print; use tilemlir.interpret, or store the values in a tensor",
+    MemoryFenceOp: f"has no fences, which a memory order other than 'relaxed' needs; {_SECOND_LAUNCH}",
+}
+
+
+class ExpandEffects(LaunchPass):
+    """Leaves assertions and the atomics of tiles to the scalar unit, and refuses what the chip has not."""
+
+    name = "tile-expand-effects"
+    FAMILY = "ascend"
+
+    def run(self, launch: LaunchOp, target: Target) -> None:
+        for op in ops_of(launch, EffectOp):
+            if not isinstance(op, AssertOp | AtomicOp):
+                raise CompileError(f"a kernel for {target.name} {_REFUSALS[type(op)]}", op)
+            if isinstance(op, AtomicOp) and isinstance(op.holder.type, MemRefType):
+                _add_to_memref(op, target)
+                continue
+            if isinstance(loop := statement_of(op), ParallelOp):
+                remark(op, f"the points run one after another on the scalar unit, for this {op.name}")
+                in_turn(loop)
+            if isinstance(op, AtomicOp):
+                _update_tile(op)
+
+
+def _add_to_memref(op: AtomicOp, target: Target) -> None:
+    if op.kind != "add" or op.results[0].first_use is not None:
+        problem = f"on {target.name}, the only atomic on a memref such as {name_of(op.holder)} is an add with no result"
+        raise CompileError(problem, op, [f"use a tile within a block; otherwise {_SECOND_LAUNCH}"])
+    Builder.before(op).add(StoreOp(*op.values, op.holder, op.indices, add=True))
+    erase(op)
+
+
+def _update_tile(op: AtomicOp) -> None:
+    b, new = Builder.before(op), list[SSAValue](op.values)
+    if op.old is not None:
+        op.old.replace_all_uses_with(old := b.result(LoadOp(op.holder, op.indices), op.old.name_hint))
+        rules = _ON_FLOATS if is_float(old.type) else _UNSIGNED if op.unsigned else _SIGNED
+        new = [b.result(rules[op.kind](old, *new))] if op.kind in rules else new
+    for value in new:
+        b.add(StoreOp(value, op.holder, op.indices))
+    erase(op)
