@@ -155,3 +155,14 @@ def test_a_kernel_can_ask_for_no_barriers_but_its_own():
     assert run(made())[0] == inputs()[63]
     with pytest.raises(tilemlir.SimulationError, match=r"thread 0 reads %ring\[63\], which thread 63 writes"):
         run(made(**{"tl.disable_thread_storage_sync": True}))
+
+
+def test_each_thread_has_its_own_fragment_of_one_element():
+    def body(X, Y, t):
+        total = T.alloc_fragment((1,), "int32")
+        T.clear(total)
+        for k in T.serial(2):
+            total[0] += X[t + k]
+        Y[t] = total[0]
+
+    assert run(in_threads(body))[:64].tolist() == (inputs()[:64] + inputs()[1:65]).tolist()

@@ -9,8 +9,8 @@ from tilemlir.language.allocation import alloc_local
 from tilemlir.language.branches import choose
 from tilemlir.language.buffers import region_of
 from tilemlir.language.copies import copy
-from tilemlir.language.dtypes import dtype
-from tilemlir.language.expressions import expression
+from tilemlir.language.dtypes import dtype, int32
+from tilemlir.language.expressions import convert, expression
 from tilemlir.language.packed import Packed, regrouped
 from tilemlir.language.places import refusal
 
@@ -48,3 +48,12 @@ def store_bits(bits: int) -> Callable[..., None]:
         choose(pred, lambda: copy(held, run))
 
     return store
+
+
+def dp4a(A: Any, B: Any, C: Any) -> None:
+    """Adds to the element `C` the products of four bytes from `A` on with four from `B` on."""
+    (left, _), (right, _), total = _run(A, 32, "T.dp4a"), _run(B, 32, "T.dp4a"), region_of(C, "T.dp4a")
+    if {left.dtype.bits, right.dtype.bits} != {8}:
+        raise refusal(f"T.dp4a multiplies bytes, not {left.dtype} and {right.dtype}")
+    products = (convert(left.load([at]), int32) * convert(right.load([at]), int32) for at in range(4))
+    total.buffer.store(total.starts, sum(products, total.buffer.load(total.starts)))

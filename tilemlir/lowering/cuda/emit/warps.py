@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilemlir.diagnostics import CompileError
-from tilemlir.dialects.tile import threads
+from tilemlir.dialects.tile import constant_int, threads
 from tilemlir.lowering.c_printer import CPrinter
 from tilemlir.lowering.c_scalars import call
 
@@ -19,7 +19,10 @@ _FUNCTIONS: dict[type[threads.MeetingOp], str] = {
 def print_meeting(printer: CPrinter, op: threads.MeetingOp) -> None:
     if type(op) not in _FUNCTIONS:
         raise CompileError(f"{op.name} cannot be emitted here: it must be lowered first", op)
-    text = call(_FUNCTIONS[type(op)], *(printer[operand] for operand in op.operands))
+    arguments: list[object] = [printer[operand] for operand in op.operands]
+    if isinstance(op, threads.WarpOp) and (mask := constant_int(op.operands[0])) is not None:
+        arguments[0] = f"{mask % 2**32:#x}u"
+    text = call(_FUNCTIONS[type(op)], *arguments)
     if op.results and op.results[0].first_use is not None:
         printer.define(op.results[0], call("int32_t", text), pure=False)
     else:
