@@ -7,7 +7,6 @@ import tilemlir
 from examples.python import routing
 from tests.support.thread_programs import PROGRAMS, inputs
 
-
 # The Ascend model builds each kernel with a C++ compiler, so it gets those that take its different routes.
 ON_ASCEND = [
     ("vectors_and_local_arrays", "dav-3510"),

@@ -57,6 +57,8 @@ class _Writer:
         if self.number(0, 3) == 0:
             leaving = f"if {self.condition(THREAD)}:\n    {self.keep()}    <[T.thread_return()]>\n"
             statements.insert(self.number(0, len(statements)), leaving)
+        elif self.number(0, 4) == 0:
+            statements.insert(self.number(0, len(statements)), "<[T.sync_grid()]>\n")
         end = f"for k in T.vectorized({KEPT}):\n    Y[block, t, {KEPT} + k] = own[k] + a * k + b + c * 3 + u\n"
         return Program(count, "\n".join(start) + "\n" + "".join(statements) + end)
 
@@ -133,6 +135,8 @@ class _Writer:
             read,
             f"<[T.{self.pick('copy', 'async_copy')}(X[({self.value(BLOCK, 1)}) % 90 * 4], {tile})]>\n" + read,
             f"<[T.reduce_max({tile}, R, dim=0)]>\nu = R[0]\n",
+            f"for p in <[T.Parallel({count})]>:\n    {tile}[p] = ({tile}[p] + p + {self.value(BLOCK, 1)}) % 251\n"
+            "?<[T.sync_threads()]>\n",
             f"u = ({self.value(BLOCK)}) % 251\n",
             f"u = <[T.syncthreads_count({self.condition(THREAD)})]>\n",
         )

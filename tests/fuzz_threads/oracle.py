@@ -68,6 +68,8 @@ def _in_block(name, calls):
         rest[0].data[:] = first.data[first.at :][: len(rest[0].data)]
     elif name == "reduce_max":
         rest[0].data[0] = first.data.max()
+    if name == "Parallel":  # the first thread to go on uses it up
+        return iter(range(first))
     return sum(holds for (holds,) in calls) if name == "syncthreads_count" else None
 
 

@@ -18,10 +18,10 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tilemlir.analysis.accesses import memory_of
 from tilemlir.analysis.loops import Loop, body_of, carried_by, normal_while, yielded
-from tilemlir.analysis.scalars import steering
+from tilemlir.analysis.scalars import dependencies, steering
 from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, statements
 from tilemlir.diagnostics import CompileError
-from tilemlir.dialects.tile import AllocOp, BufType, FillOp, LoadOp, ReduceOp, StoreOp
+from tilemlir.dialects.tile import AllocOp, BufType, FillOp, LoadOp, ReduceOp, StoreOp, constant_int
 from tilemlir.dialects.tile.threads import LANES, BallotOp, MeetingOp, SyncThreadsOp, WarpOp
 from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS, TileAccess, is_arithmetic, ops_of, terminator
 from tilemlir.ir.builder import Builder, index
@@ -67,11 +67,23 @@ def is_per_thread(op: Operation, code: ThreadCode) -> bool:
     return isinstance(op, MeetingOp) or (code.is_named and is_update(op)) or code.varies(op.operands)
 
 
+def _splits_warps(condition: SSAValue, code: ThreadCode) -> bool:
+    def counts_warps(value: SSAValue) -> bool:
+        op = value.owner
+        return isinstance(op, arith.DivSIOp) and op.lhs is code.all.thread and (constant_int(op.rhs) or 1) % LANES == 0
+
+    return any(
+        value is code.all.thread
+        or (isinstance(op := value.owner, Operation) and (isinstance(op, MeetingOp) or is_update(op)))
+        for value in dependencies([condition], counts_warps)
+    )
+
+
 def mask_returned_lanes(root: Operation, code: ThreadCode) -> None:
     """A thread that has returned takes no part in what its warp does."""
     for branch in reversed([op for op in ops_of(root, scf.IfOp) if op in code.survivors]):
         meetings = [op for inner in branch.true_region.block.ops for op in ops_of(inner, WarpOp)]
-        if meetings and branch.cond in code.varying and code.survivors.issuperset(code.forks(branch)):
+        if meetings and _splits_warps(branch.cond, code) and code.survivors.issuperset(code.forks(branch)):
             b = Builder.before(branch)
             alive = b.result(BallotOp(b.constant(-1, i32), branch.cond, result=i32), "alive")
             for op in meetings:
