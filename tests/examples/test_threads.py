@@ -31,7 +31,7 @@ def test_the_router():
     assert experts.tolist() == np.argsort(-logits, kind="stable")[:, : routing.CHOSEN].tolist()
     powers = np.exp(np.take_along_axis(logits, experts, 1))
     np.testing.assert_allclose(weights, powers / powers.sum(1, keepdims=True), rtol=1e-5)
-    assert "load_global_16" in kernel.source
+    assert "load_invariant_16" in kernel.source
     assert "tl::barrier" not in kernel.source
 
 

@@ -38,7 +38,7 @@ def _indented(text):
 class _Writer:
     def __init__(self, rng):
         self.rng, self.count, self.names = rng, rng.choice([32, 64, 64, 96, 128, 16, 40]), 0
-        self.values = {BLOCK: ["block", "u"], WARP: ["t // 32"], THREAD: ["t", "a", "b", "c"]}
+        self.values = {BLOCK: ["block", "u"], WARP: ["(t // 32)"], THREAD: ["t", "a", "b", "c"]}
 
     def pick(self, *choices):
         return self.rng.choice(choices)

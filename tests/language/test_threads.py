@@ -166,3 +166,27 @@ def test_each_thread_has_its_own_fragment_of_one_element():
         Y[t] = total[0]
 
     assert run(in_threads(body))[:64].tolist() == (inputs()[:64] + inputs()[1:65]).tolist()
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((8, 4), 0), ((8, 4), 1), ((64, 2), 0), ((6, 5), 0), ((6, 5), 1)])
+def test_a_reduction_along_a_dimension_of_the_threads(shape, dim):
+    def body(X, Y, x):
+        at, total = T.get_thread_binding(1) * shape[0] + x, T.alloc_local((1,), "int32")
+        with T.attr(T.comm_reducer(lambda a, b: a + b, [0]), "reduce_scope", 0):
+            T.tvm_thread_allreduce(1, X[at], True, total[0], T.get_thread_binding(dim))
+        Y[at] = total[0]
+
+    x = inputs()[: shape[0] * shape[1]].reshape(shape[::-1])
+    assert (run(in_threads(body, shape))[: x.size].reshape(x.shape) == x.sum(1 - dim, keepdims=True)).all()
+
+
+def test_bits_and_bytes():
+    def body(X, Y, t):
+        own, total = T.alloc_local((4,), "int8"), T.alloc_local((1,), "int32")
+        T.copy(X[t * 4], own)
+        T.dp4a(own[0], own[0], total[0])
+        Y[t], Y[64 + t] = total[0], T.__ffs(T.int32(t))
+
+    y = run(in_threads(body))
+    assert y[:64].tolist() == (inputs().reshape(64, 4) ** 2).sum(1).tolist()
+    assert y[64:128].tolist() == [(t & -t).bit_length() for t in range(64)]

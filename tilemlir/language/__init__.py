@@ -11,6 +11,7 @@ from tilemlir.language import dtypes as _dtypes
 from tilemlir.language import hints as _hints
 from tilemlir.language import maths as _maths
 from tilemlir.language import packed as _packed
+from tilemlir.language import threads as _threads
 from tilemlir.language import unsupported as _unsupported
 from tilemlir.language import wide_accesses as _wide
 from tilemlir.language.allocation import (
@@ -32,6 +33,7 @@ from tilemlir.language.allocation import (
     reshape,
     view,
 )
+from tilemlir.language.allreduce import attr, comm_reducer, tvm_thread_allreduce
 from tilemlir.language.atomics import (
     atomic_add,
     atomic_addx2,
@@ -263,7 +265,8 @@ symbolic, cdiv, Select, fabs, fmod, c2d_im2col = dynamic, ceildiv, if_then_else,
 __exp, __exp10, __log, __log2 = _maths.fast_exp, _maths.fast_exp10, _maths.fast_log, _maths.fast_log2
 __log10, __sin, __cos, __tan = _maths.fast_log10, _maths.fast_sin, _maths.fast_cos, _maths.fast_tan
 cluster_wait, cluster_arrive_relaxed = cluster_sync, cluster_arrive
-ballot, get_warp_idx_sync, sync_global = ballot_sync, get_warp_idx, sync_grid
+ballot, get_warp_idx_sync, sync_global, dp4a = ballot_sync, get_warp_idx, sync_grid, _wide.dp4a
+__ffs = _threads.first_set_bit
 ptx_wait_group = ptx_commit_group = _hints.hint
 mma_gemm_blockscaled = gemm_blockscaled
 index_to_coordinates = _buffers.coordinates

@@ -114,6 +114,8 @@ def reinterpret(value: Any, dtype: Any) -> Any:
     """The same bits, as another type. The arguments may come in either order, and either may be a vector."""
     if isinstance(value, str):
         value, dtype = dtype, value
+    if isinstance(dtype, str) and dtype == "handle":  # only as the unused value of a T.attr
+        return None
     if (packed := PackedType.named(dtype)) is None and not isinstance(value, Packed):
         return maths.reinterpret(value, dtype)
     lanes = value if isinstance(value, Packed) else [expression(value)]

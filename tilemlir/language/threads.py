@@ -13,7 +13,7 @@ from tilemlir.language.copies import copy
 from tilemlir.language.dtypes import boolean, dtype, index, int32, int64, is_float, uint32, uint64
 from tilemlir.language.expressions import Apply, Expr, Symbol, binary, convert, expression, plain, select
 from tilemlir.language.loops import current_launch
-from tilemlir.language.maths import reinterpret
+from tilemlir.language.maths import popcount, reinterpret
 from tilemlir.language.places import refusal
 from tilemlir.language.polynomials import integer
 from tilemlir.language.reductions import reduce
@@ -188,6 +188,12 @@ def all_sync(predicate: Any, mask: Any = _ALL) -> Expr:
 
 def activemask() -> Expr:
     return convert(convert(_together("active_lanes"), uint32), uint64)
+
+
+def first_set_bit(value: Any) -> Expr:
+    """Its position, counted from 1; 0 if there is none."""
+    bits = expression(value)
+    return select(bits == 0, int32(0), convert(popcount(bits ^ (bits - 1)), int32))
 
 
 def match_any_sync(value: Any, mask: Any = _ALL) -> Expr:

@@ -104,6 +104,8 @@ class Trace:
         """How many have been made. Memory is unchanged for as long as this is."""
         self.vector: str | None = None
         self.fast_math = False
+        self.reducer: Any = None
+        """That of the `T.attr` around."""
         self.with_arrays: set[Place] = set()
         """The launches that keep each `T.alloc_local` as an array, as an earlier tracing found that they should."""
         self.wanting_arrays: set[Place] = set()

@@ -10,7 +10,7 @@ from tilemlir.language.places import here
 
 _ADVICE = {
     r"thread_binding|launch_thread|env_thread": "use 'with T.Kernel(..., threads=n)' and T.get_thread_binding",
-    r"tvm_(warp_.*|thread_allreduce)|comm_reducer": "use T.shfl_sync and T.warp_reduce_sum, or T.reduce_sum on a tile",
+    r"tvm_warp_.*": "use T.shfl_sync and T.warp_reduce_sum, or T.reduce_sum on a tile",
     r".*cluster_barrier": "call T.cluster_sync() between a copy to another block and its use",
     r"sync_?.*|.*barrier.*|.*fence.*|wait_.*|.*_(wait|arrive|commit).*|(set|wait)_.*flag|.*_sync": (
         "the compiler places every barrier and wait; remove this, and write the operations in the order that you mean"
@@ -21,7 +21,7 @@ _ADVICE = {
     r"(tma|async)_.*|ptx_cp_async.*|create_tma_descriptor": (
         "use T.copy; the compiler picks the instruction, and waits for it"
     ),
-    r"wgmma_.*|tcgen05_.*|ptx_.*|mma_.*|dp4a": "use T.gemm; the compiler picks the instruction, and waits for it",
+    r"wgmma_.*|tcgen05_.*|ptx_.*|mma_.*": "use T.gemm; the compiler picks the instruction, and waits for it",
     r"gemm_sp": "expand the operands in a loop over T.Parallel, then use T.gemm",
     r"atomic_.*": "the atomics are add, max, min, and, or, xor, exchange, load and store",
     r"ptr|handle|make_tensor.*|match_buffer|access_ptr|address_of": (

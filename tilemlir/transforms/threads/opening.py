@@ -79,6 +79,18 @@ def _splits_warps(condition: SSAValue, code: ThreadCode) -> bool:
     )
 
 
+def _splits_warps(condition: SSAValue, code: ThreadCode) -> bool:
+    def counts_warps(value: SSAValue) -> bool:
+        op = value.owner
+        return isinstance(op, arith.DivSIOp) and op.lhs is code.all.thread and (constant_int(op.rhs) or 1) % LANES == 0
+
+    return any(
+        value is code.all.thread
+        or (isinstance(op := value.owner, Operation) and (isinstance(op, MeetingOp) or is_update(op)))
+        for value in dependencies([condition], counts_warps)
+    )
+
+
 def mask_returned_lanes(root: Operation, code: ThreadCode) -> None:
     """A thread that has returned takes no part in what its warp does."""
     for branch in reversed([op for op in ops_of(root, scf.IfOp) if op in code.survivors]):

@@ -101,6 +101,7 @@ def separate(launch: LaunchOp, code: ThreadCode) -> None:
             private |= written & code.locals
     while True:
         find_varying(launch, code, set(private))
+        code.locals |= _own_scalars(launch, code)
         uniform = code.locals - private
         found = {
             access.root
@@ -117,6 +118,12 @@ def separate(launch: LaunchOp, code: ThreadCode) -> None:
     clean(launch)
     code.locals = {_give_rows(tile, code) for tile in private if tile.first_use is not None}
     find_varying(launch, code, set(code.locals))
+
+
+def _own_scalars(launch: LaunchOp, code: ThreadCode) -> set[SSAValue]:
+    """Each thread has a copy of a fragment of one element, and may store its own value there."""
+    stores = (op for op in statements(launch) if isinstance(op, StoreOp) and op.value in code.varying)
+    return {op.dest for op in stores if memory_of(op.dest) == "fragment" and buf_type(op.dest).element_count == 1}
 
 
 def _needed_by_tile_ops(launch: LaunchOp, code: ThreadCode) -> set[SSAValue]:
