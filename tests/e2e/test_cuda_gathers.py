@@ -127,6 +127,19 @@ def test_an_accumulator_is_stored_in_whole_vectors(dtype, transposed):
     assert writes == {16} and min(reads) >= 16
 
 
+def test_a_few_narrow_elements_are_stored_together():
+    @T.prim_func
+    def first(X: T.Tensor((256,), "float16"), Y: T.Tensor((8,), "float16")):
+        with T.Kernel(2, threads=32) as b:
+            x, y = T.alloc_fragment((4, 256), "float32"), T.alloc_fragment((4,), "float32")
+            for i, j in T.Parallel(4, 256):
+                x[i, j] = X[j] + i + b
+            T.reduce_max(x, y, dim=1)
+            T.copy(y, Y[b * 4])
+
+    assert check(first, tilemlir.compile(first, "sm_80"), [numbers(np.float16, 256), numbers(np.float16, 8)])[1] == {8}
+
+
 def test_only_the_runs_that_a_mask_cuts_move_single_elements():
     @T.prim_func
     def window(X: T.Tensor((8, 128), "float16"), Y: T.Tensor((8, 128), "float16"), low: T.int32, high: T.int32):

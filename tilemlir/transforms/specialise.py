@@ -23,7 +23,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tilemlir.analysis.accesses import accesses, only_loads
 from tilemlir.analysis.copies import is_aligned_window
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.runs import global_vector_widths, loop_vector_widths
+from tilemlir.analysis.runs import WORD_BYTES, global_vector_widths, loop_vector_widths
 from tilemlir.analysis.scalars import defining_ops, dependencies, dependents
 from tilemlir.analysis.structure import enclosing_loops, launches
 from tilemlir.dialects.tile import (
@@ -142,8 +142,9 @@ def _worth_checking(launch: LaunchOp, alignment: int, excluded: set[int]) -> lis
         return sized if sized and holds(Ranges(launch, (array.index for array in sized))) else set()
 
     copies = [op for op in ops_of(launch, CopyOp) if op.memref and alignment > 1]
+    chosen = candidates(op.memref for op in copies if _is_one_short_vector(op, ranges, alignment))
     copies = [op for op in copies if is_aligned_window(op, ranges, alignment) and candidates([op.memref])]
-    chosen = candidates(op.memref for op in copies)
+    chosen |= candidates(op.memref for op in copies)
     for parallel in ops_of(launch, ParallelOp) if alignment > 1 else ():
         chosen |= _worth_vectors(parallel, launch, candidates(access.view for access in accesses(parallel)), copies)
     for own in (loop for region in ops_of(launch, ThreadsOp) if alignment > 1 for loop in ops_of(region, scf.ForOp)):
@@ -154,6 +155,14 @@ def _worth_checking(launch: LaunchOp, alignment: int, excluded: set[int]) -> lis
     for wide in (op.input for op in wide_conversions(launch)):
         chosen |= proving(wide, partial(lambda value, known: known[value].fits(32), wide))
     return sorted(chosen, key=lambda array: array.index)
+
+
+def _is_one_short_vector(copy: CopyOp, ranges: Ranges, alignment: int) -> bool:
+    """Whether it moves a word or two of narrower elements, from or to a memref whose rows the call cannot make odd."""
+    assert copy.memref is not None
+    size = bytes_of(element_type_of(copy.memref))
+    is_short = size < WORD_BYTES and math.prod(copy.extents) * size < alignment
+    return is_short and _has_static_rows(copy.memref) and is_aligned_window(copy, ranges, WORD_BYTES)
 
 
 def _worth_vectors(
