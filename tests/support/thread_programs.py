@@ -239,3 +239,17 @@ def as_many_threads_as_a_block_has(X: Ints, Y: Ints):
             total += row[t % 128]
         if t >= 896:
             Y[1023 - t] = total
+
+
+@program(lambda x: [(x[:t] % 4 == x[t] % 4).sum() * (x[t] % 4 > 0) for t in range(128)])
+def lanes_that_read_before_one_writes(X: Ints, Y: Ints):
+    with T.Kernel(1, threads=32):
+        t, seen = T.get_thread_binding(), T.alloc_shared((4,), "int32")
+        T.clear(seen)
+        for i in T.serial(t, 128, 32):
+            alike = T.match_any_sync(kind := X[i] % 4)
+            if kind > 0:
+                Y[i] = place = seen[kind] + T.popcount(alike & (1 << t) - 1)
+                if alike >> t == 1:
+                    seen[kind] = place + 1
+            T.sync_warp()

@@ -21,8 +21,8 @@ from tilemlir.language.statements import Barrier, Check, GridBarrier, Launch
 from tilemlir.transforms.threads.grid_barriers import split_at
 from tilemlir.transforms.threads.grouping import form_regions
 from tilemlir.transforms.threads.meeting_points import order_meeting_points
-from tilemlir.transforms.threads.opening import mask_returned_lanes
 from tilemlir.transforms.threads.uniformity import ThreadCode, find_varying, separate
+from tilemlir.transforms.threads.warps import keep_reads_first, mask_returned_lanes
 
 _MEETINGS: dict[str, type[threads.MeetingOp]] = {
     "shuffle": threads.ShuffleOp,
@@ -62,6 +62,7 @@ class ThreadLowering(ScalarLowering):
             find_varying(parts[-1], code, set(code.locals))
         for part in parts if has_threads else ():
             find_varying(part, code, set(code.locals))
+            keep_reads_first(part, code)
             mask_returned_lanes(part, code)
             form_regions(part, code)
         return parts

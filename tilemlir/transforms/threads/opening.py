@@ -18,12 +18,12 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tilemlir.analysis.accesses import memory_of
 from tilemlir.analysis.loops import Loop, body_of, carried_by, normal_while, yielded
-from tilemlir.analysis.scalars import dependencies, steering
+from tilemlir.analysis.scalars import steering
 from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, statements
 from tilemlir.diagnostics import CompileError
-from tilemlir.dialects.tile import AllocOp, BufType, FillOp, LoadOp, ReduceOp, StoreOp, constant_int
-from tilemlir.dialects.tile.threads import LANES, BallotOp, MeetingOp, SyncThreadsOp, WarpOp
-from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS, TileAccess, is_arithmetic, ops_of, terminator
+from tilemlir.dialects.tile import AllocOp, BufType, FillOp, LoadOp, ReduceOp, StoreOp
+from tilemlir.dialects.tile.threads import LANES, MeetingOp, SyncThreadsOp
+from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS, TileAccess, is_arithmetic, terminator
 from tilemlir.ir.builder import Builder, index
 from tilemlir.targets.description import GLOBAL
 from tilemlir.transforms.cleanup import erase, inline_block
@@ -65,42 +65,6 @@ def is_per_thread(op: Operation, code: ThreadCode) -> bool:
     if isinstance(op, CONTROL_FLOW):
         return code.varies(op.operands) or any(is_per_thread(each, code) for b in blocks_of(op) for each in b.ops)
     return isinstance(op, MeetingOp) or (code.is_named and is_update(op)) or code.varies(op.operands)
-
-
-def _splits_warps(condition: SSAValue, code: ThreadCode) -> bool:
-    def counts_warps(value: SSAValue) -> bool:
-        op = value.owner
-        return isinstance(op, arith.DivSIOp) and op.lhs is code.all.thread and (constant_int(op.rhs) or 1) % LANES == 0
-
-    return any(
-        value is code.all.thread
-        or (isinstance(op := value.owner, Operation) and (isinstance(op, MeetingOp) or is_update(op)))
-        for value in dependencies([condition], counts_warps)
-    )
-
-
-def _splits_warps(condition: SSAValue, code: ThreadCode) -> bool:
-    def counts_warps(value: SSAValue) -> bool:
-        op = value.owner
-        return isinstance(op, arith.DivSIOp) and op.lhs is code.all.thread and (constant_int(op.rhs) or 1) % LANES == 0
-
-    return any(
-        value is code.all.thread
-        or (isinstance(op := value.owner, Operation) and (isinstance(op, MeetingOp) or is_update(op)))
-        for value in dependencies([condition], counts_warps)
-    )
-
-
-def mask_returned_lanes(root: Operation, code: ThreadCode) -> None:
-    """A thread that has returned takes no part in what its warp does."""
-    for branch in reversed([op for op in ops_of(root, scf.IfOp) if op in code.survivors]):
-        meetings = [op for inner in branch.true_region.block.ops for op in ops_of(inner, WarpOp)]
-        if meetings and _splits_warps(branch.cond, code) and code.survivors.issuperset(code.forks(branch)):
-            b = Builder.before(branch)
-            alive = b.result(BallotOp(b.constant(-1, i32), branch.cond, result=i32), "alive")
-            for op in meetings:
-                op.operands[0] = Builder.before(op).result(arith.AndIOp(op.operands[0], alive))
-                code.varying.update((alive, op.operands[0]))
 
 
 class Opener:
