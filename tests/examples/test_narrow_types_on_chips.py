@@ -6,7 +6,7 @@ import pytest
 import tilemlir
 import tilemlir.language as T
 from tests.language.support import integers
-from tests.support.narrow_programs import STORES, conversion, every_float, packed, rounded
+from tests.support.narrow_programs import STORES, conversion, every_float, packed, rounded, unpacked
 from tests.support.rounding_programs import MODES, by_search, check_ieee, ieee_program, same
 from tests.support.scaled_gemms import SCALED_GEMMS
 
@@ -87,3 +87,43 @@ def test_ieee_functions(kind, target, modes):
 )
 def test_a_gemm_with_block_scales(name, target):
     SCALED_GEMMS[name].check(tilemlir.compile(SCALED_GEMMS[name].program(), target=target, out_idx=4).simulate)
+
+
+@pytest.mark.parametrize(("shape", "step"), [((8, 128), 2), ((5, 72), 4), ((1, 24), 8), ((64, 6), 2), ((3, 96), 3)])
+def test_points_that_take_neighbours_in_a_fragment(shape, step):
+    @T.prim_func
+    def main(X: T.Tensor(shape, T.float16), Y: T.Tensor(shape, T.float16)):
+        with T.Kernel():
+            x, top = T.alloc_fragment(shape, T.float16), T.alloc_fragment(shape[:1], T.float16)
+            T.copy(X, x)
+            T.reduce_max(x, top)
+            for p, i in T.Parallel(shape[1] // step, shape[0]):
+                first, last = x[i, p * step], x[i, p * step + step - 1]
+                x[i, p * step], x[i, p * step + step - 1] = last + top[i], first - p
+            T.copy(x, Y)
+
+    x = np.random.default_rng(0).integers(-500, 500, shape).astype(np.float16)
+    expected = x.copy()
+    expected[:, ::step] = x[:, step - 1 :: step] + x.max(1, keepdims=True)
+    expected[:, step - 1 :: step] = x[:, ::step] - np.arange(shape[1] // step)
+    same(tilemlir.compile(main, target="sm_80", out_idx=1).simulate(x), expected)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a"])
+def test_a_gemm_of_int4_rounds_to_fp4_in_registers(target):
+    @T.prim_func
+    def main(A: T.Tensor((128, 64), T.int4), B: T.Tensor((64, 64), T.uint4), C: T.Tensor((128, 64), T.float4_e2m1fn)):
+        with T.Kernel():
+            a, b = T.alloc_shared(A.shape, A.dtype), T.alloc_shared(B.shape, B.dtype)
+            c = T.alloc_fragment(C.shape, T.int32)
+            T.copy(A, a)
+            T.copy(B, b)
+            T.gemm(a, b, c, transpose_B=True, clear_accum=True)
+            for i, j in T.Parallel(128, 64):
+                C[i, j] = T.float32(c[i, j]) / 128
+
+    a, b = (np.random.default_rng(rows).integers(0, 256, (rows, 32), np.uint8) for rows in (128, 64))
+    kernel = tilemlir.compile(main, target=target, out_idx=2)
+    product = unpacked(a, "int4").astype(float) @ unpacked(b, "uint4").astype(float).T
+    np.testing.assert_array_equal(kernel.simulate(a, b), packed(rounded(product / 128, "float4_e2m1fn")))
+    assert not [remark for remark in kernel.remarks if "shared memory" in str(remark)]

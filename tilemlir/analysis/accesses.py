@@ -80,13 +80,13 @@ def users(tile: SSAValue) -> list[Operation]:
     return list(found)
 
 
-def point_dims(access: LoadOp | StoreOp, parallel: ParallelOp) -> list[int | None] | None:
+def point_dims(access: LoadOp | StoreOp, parallel: ParallelOp, first: int | None = None) -> list[int | None] | None:
     """For each dimension of the tile, the index of `parallel` that runs over all of it; None where its size is 1.
 
-    The result is None if the access does anything cleverer than that.
+    The result is None if the access does anything cleverer than that. `first` looks at only so many dimensions.
     """
     dims: list[int | None] = []
-    for value, size in zip(access.indices, shape_of(access.holder), strict=True):
+    for value, size in zip(access.indices[:first], shape_of(access.holder)[:first], strict=True):
         if isinstance(value, BlockArgument) and value.block is parallel.body.block:
             if parallel.extents[value.index] != size or value.index in dims:
                 return None

@@ -21,7 +21,6 @@ _CODED = {"float4_e2m1fn": "float4_e2m1fn_x2", "int4": "int8", "uint4": "uint8",
 """The types that are bytes to the IR, each with PyTorch's type for those bytes."""
 _RECORDS |= dict.fromkeys(_CODED, ELEMENT_TYPES[ui8])
 _ALIASES = {
-    "float4_e2m1fn_x2": "float4_e2m1fn",
     "int": "int32",
     "index": "int32",
     "uint": "uint32",

@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, SSAValue
 from tilemlir.dialects.tile.elements import ElementType, f8E4M3FN, f8E5M2
 from tilemlir.ir.builder import Builder
 
-_LARGEST: dict[Attribute, float] = {f8E4M3FN: 448.0, f8E5M2: 57344.0}
+SATURATED_TO: dict[Attribute, float] = {f8E4M3FN: 448.0, f8E5M2: 57344.0}
 
 
 def convert_as_copy(b: Builder, value: SSAValue, source: Attribute, dest: Attribute) -> SSAValue:
@@ -37,7 +37,7 @@ def convert_as_copy(b: Builder, value: SSAValue, source: Attribute, dest: Attrib
 
 
 def _to_float(b: Builder, value: SSAValue, before: ElementType, after: ElementType) -> SSAValue:
-    largest = _LARGEST.get(after.type)
+    largest = SATURATED_TO.get(after.type)
     if not before.is_float:  # an integer that f32 rounds is far beyond fp8
         direct = cast(AnyFloat, f32 if largest else after.type)
         value = b.pure((arith.UIToFPOp if before.is_unsigned else arith.SIToFPOp)(value, direct))

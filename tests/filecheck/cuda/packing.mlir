@@ -74,3 +74,26 @@ func.func @quantise(%X: memref<504xbf16>, %Y: memref<512xf8E4M3FN>) {
   } {threads = 32}
   return
 }
+
+// Only a clamp to the type's own range is what the instruction does.
+// CHECK-LABEL: @clamped
+// CHECK: arith.maximumf
+// CHECK: nvgpu_ext.paired({{.*}}) {kind = "saturate"} : f8E4M3FN, f8E4M3FN
+// CHECK: nvgpu_ext.paired({{.*}}) {kind = "round"} : f8E5M2, f8E5M2
+func.func @clamped(%X: memref<2048xf32>, %Y: memref<2048xf8E4M3FN>, %Z: memref<2048xf8E5M2>) {
+  %c1 = arith.constant 1 : index
+  %most = arith.constant 448.0 : f32
+  %least = arith.constant -448.0 : f32
+  tile.launch (%block) in (%c1) {
+    tile.parallel (%i) in (2048) {
+      %x = tile.load %X[%i] : memref<2048xf32>
+      %low = arith.minimumf %x, %most : f32
+      %both = arith.maximumf %low, %least : f32
+      %y = arith.truncf %both : f32 to f8E4M3FN
+      tile.store %y, %Y[%i] : memref<2048xf8E4M3FN>
+      %z = arith.truncf %both : f32 to f8E5M2
+      tile.store %z, %Z[%i] : memref<2048xf8E5M2>
+    }
+  }
+  return
+}

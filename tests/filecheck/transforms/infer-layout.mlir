@@ -324,3 +324,40 @@ func.func @cache_lines(%X: !h, %Y: !h, %n: index) {
 }
 
 }
+
+// -----
+
+!x = !tile.buf<8x128xf32, fragment>
+
+builtin.module attributes {tile.target = "sm_80"} {
+
+// A point that takes two neighbours goes to the thread that holds both. One that reaches into the next pair does not.
+// CHECK-LABEL: func.func @pairs(
+// CHECK: %x = tile.alloc : {{.*}}fragment, #tile.layout<"[2:4, 4:32w] [32:1w, 4:1]">
+// CHECK: %y = tile.alloc : {{.*}}shared
+// CHECK: tile.points = #tile.layout<"[2:2, 4:32w] [32:1w, 2:1]">
+func.func @pairs(%X: memref<?x?xf32>, %Y: memref<?x?xf32>, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c2 = arith.constant 2 : index
+  tile.launch (%block) in (%n) {
+    %x = tile.alloc : !x
+    %y = tile.alloc : !x
+    tile.copy %X[%c0, %c0] to %x : memref<?x?xf32>, !x
+    tile.copy %X[%c1, %c0] to %y : memref<?x?xf32>, !x
+    tile.parallel (%i, %p) in (8, 64) {
+      %even = arith.muli %p, %c2 : index
+      %odd = arith.addi %even, %c1 : index
+      %next = arith.addi %even, %c2 : index
+      %a = tile.load %x[%i, %even] : !x
+      %b = tile.load %x[%i, %odd] : !x
+      // expected-remark @below {{%y lies in shared memory instead of registers}}
+      %c = tile.load %y[%i, %next] : !x
+      %sum = math.fma %a, %b, %c : f32
+      tile.store %sum, %Y[%i, %p] : memref<?x?xf32>
+    }
+  } {threads = 128, tile.aligned = array<i64: 0, 1>}
+  return
+}
+
+}

@@ -16,6 +16,7 @@ from xdsl.ir import Operation, SSAValue
 from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, overwrites, users
 from tilemlir.analysis.copies import is_aligned_window, is_unload, lies_as_accumulator, piece_bytes
 from tilemlir.analysis.gemms import gemm_facts
+from tilemlir.analysis.interleaving import interleaving
 from tilemlir.analysis.points import blocked_layout, covers, dims_of, slice_offsets, view_layout
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.runs import global_vector_widths, shared_vector_width
@@ -57,6 +58,10 @@ _MOST_BESIDE_HELPERS = 512
 def _fragment_accesses(op: Operation) -> list[Access]:
     own = private_tiles(op)
     return [access for access in accesses(op) if memory_of(access.view) == FRAGMENT and access.root not in own]
+
+
+def _dims(access: Access, op: Operation) -> list[int | None] | None:
+    return woven.dims if (woven := interleaving(access.op, op)) else dims_of(access, op)
 
 
 def _demote(tile: SSAValue, op: Operation, reason: str) -> None:
@@ -143,7 +148,7 @@ class FragmentInference:
                 return False
             if self._ranges[offset].divisor % shape_of(access.view)[dim]:
                 return False
-        dims = dims_of(access, statement)
+        dims = _dims(access, statement)
         return dims is not None and (not access.writes or covers(dims, statement.extents))
 
     def _demote_if_irregular(self, tile: SSAValue) -> None:
@@ -290,10 +295,15 @@ class FragmentInference:
                 elif isinstance(op, PointwiseOp) and op not in self._points and (points := self._points_from(op, tile)):
                     settled += self._fix(op, points)
 
+    def _seen_by(self, access: Access, op: Operation) -> Layout | None:
+        """The layout of what each point takes."""
+        layout, woven = view_layout(access.view, self._tiles[access.root]), interleaving(access.op, op)
+        return woven.groups_of(layout) if woven and layout else layout
+
     def _points_from(self, op: PointwiseOp, tile: SSAValue) -> Layout | None:
         for access in _fragment_accesses(op):
             if access.root is tile and self._is_regular(access, op):
-                dims, layout, extents = dims_of(access, op), view_layout(access.view, self._tiles[tile]), op.extents
+                dims, layout, extents = _dims(access, op), self._seen_by(access, op), op.extents
                 if dims is not None and layout is not None and covers(dims, extents):
                     return layout.project([dims.index(dim) if dim in dims else None for dim in range(len(extents))])
         return None
@@ -305,7 +315,9 @@ class FragmentInference:
         for access in _fragment_accesses(op):
             if (tile := access.root) in self._tiles or not self._is_regular(access, op):
                 continue
-            layout, shape = points.project(dims_of(access, op) or ()), shape_of(access.view)
+            layout, shape = points.project(_dims(access, op) or ()), shape_of(access.view)
+            if woven := interleaving(access.op, op):
+                layout = woven.elements_of(layout)
             whole = stacked(layout, shape, shape_of(tile), self._count) if self._parts.get(tile) == shape else None
             if whole or is_whole(access.view):
                 self._tiles[tile] = whole or layout
@@ -317,8 +329,8 @@ class FragmentInference:
             return False
         if op not in self._points:
             return True
-        layout = view_layout(access.view, self._tiles[access.root])
-        return layout is not None and layout.same_owners(self._points[op].project(dims_of(access, op) or ()))
+        layout = self._seen_by(access, op)
+        return layout is not None and layout.same_owners(self._points[op].project(_dims(access, op) or ()))
 
     def _reconcile_fold(self, op: FoldOp) -> None:
         """The first source decides. Any other tile that disagrees is copied."""

@@ -48,6 +48,7 @@ from tilemlir.lowering.cuda.select import (
     tma,
 )
 from tilemlir.lowering.cuda.select.places import Block, Site
+from tilemlir.lowering.cuda.select.saturation import fuse_saturations
 from tilemlir.targets.description import Target, round_up
 from tilemlir.targets.nvidia_layouts import (
     LEAST_REGISTERS,
@@ -86,6 +87,7 @@ class ConvertToNvgpu(LaunchPass):
     """The first that matches an op lowers it."""
 
     def run(self, launch: LaunchOp, target: Target) -> None:
+        fuse_saturations(launch)
         _Kernel(launch, target).run(self.LOWERINGS)
 
 

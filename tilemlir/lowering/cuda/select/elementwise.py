@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from xdsl.dialects import arith, scf
 from xdsl.ir import BlockArgument, SSAValue
 
-from tilemlir.analysis.accesses import accesses, memory_of, point_dims, root_of
+from tilemlir.analysis.accesses import accesses, memory_of, root_of
 from tilemlir.analysis.points import slice_offsets
 from tilemlir.dialects.nvgpu_ext import ReadOp, WriteOp
 from tilemlir.dialects.tile import FillOp, LoadOp, ParallelOp, StoreOp, element_type_of, marks, shape_of
@@ -85,7 +85,7 @@ def _lower_point(
     """Inlines the body for one point, which is number `step` of its run."""
     b, inner = site.b, [inner for inner in op.walk() if isinstance(inner, LoadOp | StoreOp)]
     elements = {
-        access: site.register_of(access.holder, points, point_dims(access, op) or (), register)
+        access: site.register_in(access, op, points, register)
         for access in inner
         if memory_of(access.holder) == "fragment"
     }

@@ -14,13 +14,14 @@ from xdsl.ir import Block as IRBlock
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from tilemlir.analysis.accesses import root_of, slot_of
+from tilemlir.analysis.accesses import point_dims, root_of, slot_of
+from tilemlir.analysis.interleaving import interleaving
 from tilemlir.analysis.memory import slot_bytes
 from tilemlir.analysis.points import slice_offsets, view_layout
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import enclosing_loops
 from tilemlir.dialects.nvgpu_ext import KeepOp, SwizzleOp
-from tilemlir.dialects.tile import AllocOp, BufType, CopyOp, buf_type, shape_of
+from tilemlir.dialects.tile import AllocOp, BufType, CopyOp, LoadOp, ParallelOp, StoreOp, buf_type, shape_of
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr, layout_of
 from tilemlir.dialects.tile.sync import PositionOp, RingReader, RoleOp
 from tilemlir.dialects.tile.traits import enclosing_ops
@@ -149,9 +150,17 @@ class Site:
             with self.b.when(inside):
                 yield register, point
 
-    def register_of(self, view: SSAValue, points: Layout, dims: Sequence[int | None], register: Int) -> Int:
+    def register_in(self, access: LoadOp | StoreOp, parallel: ParallelOp, points: Layout, register: Int) -> Int:
+        if (woven := interleaving(access, parallel)) is None:
+            return self.register_of(access.holder, points, point_dims(access, parallel) or (), register)
+        groups = woven.groups_of(layout_of(access.holder))
+        return self.register_of(access.holder, points, woven.dims, register, groups) * woven.step + woven.phase
+
+    def register_of(
+        self, view: SSAValue, points: Layout, dims: Sequence[int | None], register: Int, layout: Layout | None = None
+    ) -> Int:
         """Where a fragment keeps the element of one of this thread's points."""
-        root, layout = layout_of(root_of(view)), view_layout(view)
+        root, layout = layout_of(root_of(view)), layout or view_layout(view)
         assert layout is not None
         found = register
         if layout.dims != tuple(() if dim is None else points.dims[dim] for dim in dims) or layout.span != points.span:
