@@ -65,7 +65,7 @@ def test_conversions_of_bytes(dtype, short):
             T.copy(Bytes, halves)
             T.copy(halves, Halves)
             for j in T.Parallel(1024):
-                Cast[j] = T.cast(x[j], dtype)
+                Cast[j] = T.cast(x[j], dtype, sat=False)
                 Wide[j] = T.cast(Bytes[j], "bfloat16")
 
     rng = np.random.default_rng(0)

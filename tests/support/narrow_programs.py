@@ -140,6 +140,38 @@ def reshaped(X, Y, block):
         flat[block * 128 + i] = T.reshape(X, (256,))[block * 128 + i]
 
 
+@store()
+def two_rows_at_once(X, Y, block):
+    for i in T.Parallel(COLUMNS):
+        for row in T.unroll(2):
+            Y[block * 2 + row, i] = X[block * 2 + row, i]
+
+
+@store()
+def flat(X, Y, block):
+    for i in T.Parallel(2 * COLUMNS):
+        Y[block * 2 + i // COLUMNS, i % COLUMNS] = X[block * 2 + i // COLUMNS, i % COLUMNS]
+
+
+@store()
+def gathered_rows(X, Y, block):
+    rows = T.alloc_shared((2,), T.int32)
+    for i in T.Parallel(2):
+        rows[i] = block * 2 + i
+    for i, j in T.Parallel(2, COLUMNS):
+        if rows[i] >= 0:
+            Y[rows[i], j] = X[rows[i], j]
+
+
+@store()
+def by_each_thread(X, Y, block):
+    row, column = divmod(block * 128 + T.get_thread_binding() * 4, COLUMNS)
+    held = T.alloc_local((4,), T.float4_e2m1fn)
+    for j in T.vectorized(4):
+        held[j] = X[row, column + j]
+    T.copy(held, Y[row, column])
+
+
 @store(lambda x, y: np.negative(y, y))
 def in_place(X, Y, block):
     for i, j in T.Parallel(2, COLUMNS):

@@ -118,6 +118,8 @@ class Packed(Coded):
     def _take_neighbour(self, store: HalfStore) -> Any:
         """Takes back the store of the byte's other half and gives its code, if nothing since then could tell."""
         arms: list[tuple[Expr, bool]] = []
+        if isinstance(store.half, int):
+            _equate_loads(next(scope for scope in current().scope.outwards() if scope.condition is None).body)
         for scope in current().scope.outwards() if isinstance(store.half, int) else ():
             if (found := self._take_from(scope.body, len(scope.body) - bool(arms), store, arms, scope)) is not None:
                 return found
@@ -148,11 +150,12 @@ class Packed(Coded):
         """Whether it matters to `node` that the neighbour of `store` is written later."""
         if isinstance(node, Load):
             return node.memory is self.root and node.half != store.half
-        if isinstance(node, HalfStore) and node.buffer is self:
+        is_byte = isinstance(node, Store) and node.memory is self.base
+        if isinstance(node, Store | HalfStore) and (is_byte or getattr(node, "buffer", None) is self):
             gaps = map(difference, node.indices, store.indices)
             return not any(isinstance(gap, int) and gap for gap in gaps)
         if isinstance(node, Store | HalfStore):
-            return (node.memory if isinstance(node, Store) else node.buffer.root) is self.root
+            return _written_by(node) is self.root
         return isinstance(node, Statement) and not isinstance(node, If | For)
 
     def bytes_in(self, region: Region) -> Region | None:
@@ -164,6 +167,20 @@ class Packed(Coded):
 
     def byte_of(self, value: Any) -> Any:
         return self._code(value, False) * 0x11
+
+
+def _equate_loads(body: list[Node]) -> None:
+    """Loads from what `body` does not write all see the same memory, whatever else is stored between them."""
+    nodes = list(walk(body))
+    if all(isinstance(node, Expr | If | For | Store | HalfStore) for node in nodes):
+        written = {_written_by(node) for node in nodes if isinstance(node, Store | HalfStore)}
+        firsts: dict[Buffer, int] = {}
+        for load in (node for node in nodes if isinstance(node, Load) and node.memory not in written):
+            load.after = firsts.setdefault(load.memory, load.after)
+
+
+def _written_by(store: Store | HalfStore) -> Any:
+    return store.memory if isinstance(store, Store) else store.buffer.root
 
 
 def _agree(a: Expr, b: Expr) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from tilemlir.language.dtypes import index, int32, int64, is_float
-from tilemlir.language.expressions import Apply, Constant, Expr, Size, convert, expression, plain
+from tilemlir.language.expressions import Apply, Constant, Expr, Size, binary, convert, expression, plain
 from tilemlir.language.places import refusal
 from tilemlir.language.statements import Load
 from tilemlir.language.tracing import active
@@ -63,6 +63,7 @@ class _Expansion:
         self._kinds = (index,) if exact else (index, int32, int64)
         self._numbers: dict[Hashable, int] = {}
         self._known: dict[int, _Terms] = {}
+        self._made: list[Expr] = []  # they are known by their ids, so they must stay alive
 
     def terms(self, value: Expr, depth: int = 0) -> _Terms:
         if id(value) not in self._known:
@@ -87,14 +88,31 @@ class _Expansion:
                 for left, x in parts[0].items():
                     total.update({tuple(sorted(left + right)): x * y for right, y in parts[1].items()})
                 return {product: count for product, count in total.items() if count}
+            if (
+                value.op in ("floordiv", "mod")
+                and _is_odd(parts[0])
+                and value.operands[1].low > 0
+                and all(count % 2 == 0 for count in parts[1].values())
+            ):
+                return self._beside_even(value, depth)
         op = (id(value.memory), value.after) if isinstance(value, Load) else value.op
         return self._factor(value, (op, value.dtype, *(frozenset(part.items()) for part in parts)))
+
+    def _beside_even(self, value: Expr, depth: int) -> _Terms:
+        """By an even divisor, an odd number has the quotient of the one before it, and a remainder of one more."""
+        even = self.terms(made := binary(value.op, value.operands[0] - 1, value.operands[1]), depth)
+        self._made.append(made)
+        return {**even, (): even.get((), 0) + 1} if value.op == "mod" else even
 
     def _factor(self, value: Expr, key: Hashable) -> _Terms:
         if key not in self._numbers:
             self._numbers[key] = len(self.factors)
             self.factors.append(value)
         return {(self._numbers[key],): 1}
+
+
+def _is_odd(terms: _Terms) -> bool:
+    return [product for product, count in terms.items() if count % 2] == [()]
 
 
 def _degree(parts: list[_Terms]) -> int:
