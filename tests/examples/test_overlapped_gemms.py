@@ -35,3 +35,26 @@ def test_scaling_by_blocks(depth):
 def test_dequantising():
     beside, products = beside_a_wgmma(tilemlir.compile(gemms.w4a16_gemm(T), "sm_90a"), "HMUL2")
     assert products == 64 and beside >= 32
+
+
+@pytest.mark.parametrize(("stored", "dtype"), [("int8", "bfloat16"), ("float8_e4m3fn", "float16")])
+def test_bytes_as_weights_are_read_two_at_a_time(stored, dtype):
+    @T.prim_func
+    def weights(A: T.Tensor((16, 256), dtype), W: T.Tensor((64, 256), stored), C: T.Tensor((64, 16), "float32")):
+        with T.Kernel(1, threads=128):
+            a, bytes = T.alloc_shared((16, 128), dtype), T.alloc_shared((64, 128), stored)
+            w, c = T.alloc_fragment((64, 128), dtype), T.alloc_fragment((64, 16), "float32")
+            T.clear(c)
+            for k in T.Pipelined(2, num_stages=2):
+                T.copy(A[0, k * 128], a)
+                T.copy(W[0, k * 128], bytes)
+                for i, j in T.Parallel(64, 128):
+                    w[i, j] = T.cast(bytes[i, j], dtype)
+                T.gemm(w, a, c, transpose_B=True)
+            T.copy(c, C)
+
+    kernel, rng = tilemlir.compile(weights, "sm_90a"), np.random.default_rng(0)
+    a, w = rng.integers(-3, 4, (16, 256)).astype(dtype), rng.integers(-128, 128, (64, 256)).astype(stored)
+    kernel.simulate(a, w, c := np.zeros((64, 16), np.float32))
+    np.testing.assert_array_equal(c, w.astype(float) @ a.astype(float).T)
+    assert not any("LDS.U8" in text or "LDS.S8" in text for _, text in disassemble(kernel.source, "sm_90a").code)

@@ -10,12 +10,12 @@
 // Only the first part may clear the accumulator.
 // CHECK-LABEL: @operand
 // CHECK: tile.parallel ({{.*}}) in (64, 32)
-// CHECK: tile.gemm %w_from0, {{.*}} clear
+// CHECK: tile.gemm %w_even, {{.*}} clear
 // CHECK: tile.parallel (%{{.*}}, %[[J:.*]]) in (64, 32)
 // CHECK: %[[AT:.*]] = arith.addi %[[J]], %{{.*}} : index
 // CHECK: tile.load %a[%{{.*}}, %[[AT]]]
-// CHECK: tile.store %{{.*}}, %w_from32[%{{.*}}, %[[J]]]
-// CHECK: tile.gemm %w_from32, %{{[^ ]*}}, %c {
+// CHECK: tile.store %{{.*}}, %w_odd[%{{.*}}, %[[J]]]
+// CHECK: tile.gemm %w_odd, %{{[^ ]*}}, %c {
 func.func @operand(%A: !m, %B: !m, %C: memref<64x64xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import IndexType, MemRefType, i1, i32
+from xdsl.dialects.builtin import IndexType, MemRefType, i1, i16, i32
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, result_def, traits_def, var_operand_def
 from xdsl.traits import Pure
@@ -52,7 +52,7 @@ class TensorMapOp(NvgpuOp):
 class ReadOp(AccessOp):
     """One element of shared memory, a memref or a fragment. With `alone`, a shared one joins no wider load.
 
-    An i32 may also be read from a shared tile of any type: the word at that offset.
+    An i16 or an i32 may also be read from a shared tile of any type: the bytes at that offset.
     """
 
     name = "nvgpu_ext.read"
@@ -63,7 +63,7 @@ class ReadOp(AccessOp):
     result = result_def()
 
     def verify_(self) -> None:
-        if not (self.result.type == i32 and getattr(self.source.type, "scope", "") == "shared"):
+        if not (self.result.type in (i16, i32) and getattr(self.source.type, "scope", "") == "shared"):
             check_result(self, element_type_of(self.source))
 
 

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from xdsl.ir import Operation, SSAValue
 
-from tilemlir.analysis.accesses import root_of, users
+from tilemlir.analysis.accesses import accesses, memory_of, root_of, users
 from tilemlir.analysis.copies import lies_as_accumulator
 from tilemlir.analysis.gemms import depth_dims, gemms_into
+from tilemlir.analysis.points import dims_of
 from tilemlir.analysis.structure import engine_of
 from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, marks
+from tilemlir.dialects.tile.interfaces import PointwiseOp
 from tilemlir.dialects.tile.layout import LayoutAttr, as_layout
 from tilemlir.targets.description import Target, Usage
 from tilemlir.transforms.base import LaunchPass
@@ -46,6 +48,14 @@ def _depth_dim(op: Operation, tile: SSAValue) -> int | None:
     return next((dim for view, dim in zip((op.a, op.b), depth_dims(op), strict=True) if root_of(view) is tile), None)
 
 
+def _makes_operand(op: Operation, tile: SSAValue) -> bool:
+    """Whether `op` reads `tile` point by point into a gemm's operand in registers, which lies as accumulators do."""
+    used = accesses(op) if isinstance(op, PointwiseOp) else []
+    made = [access.root for access in used if access.writes and memory_of(access.view) == "fragment"]
+    is_operand = any(isinstance(user, GemmOp) and user.a is fragment for fragment in made for user in users(fragment))
+    return is_operand and any(access.root is tile and dims_of(access, op) == [0, 1] for access in used)
+
+
 def _usage(tile: SSAValue) -> Usage:
     uses = users(tile)
     depth_dim = next((dim for op in uses if (dim := _depth_dim(op, tile)) is not None), None)
@@ -53,6 +63,7 @@ def _usage(tile: SSAValue) -> Usage:
     return Usage(
         engines=frozenset(map(engine_of, uses)),
         depth_dim=depth_dim,
-        beside_accumulator=any(lies_as_accumulator(side) for copy in copies for side in (copy.source, copy.dest)),
+        beside_accumulator=any(lies_as_accumulator(side) for copy in copies for side in (copy.source, copy.dest))
+        or any(_makes_operand(op, tile) for op in uses),
         swapped=any(map(marks.SWAPPED.is_on, gemms_into(tile))),
     )

@@ -14,6 +14,8 @@ one stage late, so that each is used beside the gemm of the other, and no gemm i
 
 from __future__ import annotations
 
+from itertools import cycle
+
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
@@ -104,9 +106,10 @@ def _split_depth(gemm: GemmOp) -> str | None:
         layout.compact(),
         BufType((m, k // parts), element_type_of(tile), "fragment"),
     )
-    for start in range(0, k, k // parts):
+    b.origin = maker
+    turns = [b.alloc(part_type.with_layout(LayoutAttr(layout)), derived_name(tile, name)) for name in ("even", "odd")]
+    for start, part in zip(range(0, k, k // parts), cycle(turns)):
         b.origin = maker
-        part = b.alloc(part_type.with_layout(LayoutAttr(layout)), derived_name(tile, f"from{start}"))
         made = b.add(ParallelOp(part_type.shape))
         made.attributes |= {name: value for name, value in maker.attributes.items() if name not in made.attributes}
         marks.POINTS.set(made, layout)

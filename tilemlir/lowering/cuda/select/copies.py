@@ -200,6 +200,8 @@ class _Transfer:
             pair_trips(step, site)
             if stored is not None:
                 self._move_vectors(StoreVectorOp, 1, stored, point)
+        if self._run == 1:
+            pair_trips(register, site)
 
     def _lands_in_place(self) -> bool:
         op, element = self._op, element_type_of(self._op.dest)

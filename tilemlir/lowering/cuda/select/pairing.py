@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import bf16, f16, f32, i8
+from xdsl.dialects.builtin import bf16, f16, f32, i8, i16
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
@@ -17,9 +17,10 @@ from tilemlir.analysis.accesses import accesses, memory_of
 from tilemlir.analysis.affine import summands
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import launch_of
-from tilemlir.dialects.nvgpu_ext import FP8_TYPES, PairedOp, ReadOp, SaturateOp, WriteOp, WritePairOp
+from tilemlir.dialects.nvgpu_ext import FP8_TYPES, PairedOp, ReadOp, SaturateOp, SwizzleOp, WriteOp, WritePairOp
 from tilemlir.dialects.tile import bytes_of, constant_int, marks
 from tilemlir.dialects.tile.elements import ElementType
+from tilemlir.dialects.tile.sync import PositionOp
 from tilemlir.dialects.tile.traits import is_arithmetic
 from tilemlir.ir.builder import Builder, Int, named
 from tilemlir.ir.fast_math import may_approximate
@@ -34,6 +35,7 @@ _SHARED_KINDS = {"arith.addf": "add", "arith.subf": "sub", "arith.mulf": "mul"}
 _F32_KINDS = {**_SHARED_KINDS, "math.fma": "fma"}
 # A narrow fma is defined by way of f32, which rounds twice.
 _HALF_KINDS = {**_SHARED_KINDS, "arith.maxnumf": "max", "arith.minnumf": "min"}
+_READS = (ReadOp, PositionOp, SwizzleOp, scf.IfOp)
 # With fewer f32, moving the values into neighbouring registers costs what pairing saves.
 FEWEST_PAIRED = 4
 
@@ -128,6 +130,12 @@ class _Pairs:
         elif isinstance(op, WriteOp) and self._writes_converted_pair(op):
             b.add(WritePairOp(*self._both(op.value), op.dest, op.offset))
             self._rewriter.erase(op)
+        elif isinstance(op, ReadOp) and self._reads_two_bytes(op):
+            both, type = b.result(ReadOp(op.source, op.offset, result=i16, alone=op.alone)), op.result.type
+            low, high = (b.result(arith.TruncIOp(part, i8)) for part in (both, (b.wrap(both) >> 8).value))
+            if type != i8:
+                low, high = (b.result(arith.BitcastOp(part, type)) for part in (low, high))
+            self._replace(op, (low, high))
         elif (gap := self._gap(op)) is not None:
             if gap:
                 self._gaps[op.results[0]], self._odd[op.results[0]] = gap, (b.wrap(op.results[0]) + gap).value
@@ -136,21 +144,34 @@ class _Pairs:
 
     def _writes_converted_pair(self, op: WriteOp) -> bool:
         is_pair = isinstance(op.value.owner, PairedOp) and bytes_of(op.value.type) == 1
-        is_aligned = self._gaps.get(op.offset) == 1 and self._ranges[op.offset].divisor % 2 == 0
-        return is_pair and is_aligned and memory_of(op.dest) == "fragment"
+        return is_pair and memory_of(op.dest) == "fragment" and self._starts_pair(op.offset)
+
+    def _reads_two_bytes(self, op: ReadOp) -> bool:
+        return bytes_of(op.result.type) == 1 and memory_of(op.source) == "shared" and self._starts_pair(op.offset)
+
+    def _starts_pair(self, offset: SSAValue) -> bool:
+        return self._gaps.get(offset) == 1 and self._is_even(offset)
+
+    def _is_even(self, value: SSAValue) -> bool:
+        if self._ranges[value].divisor % 2 == 0:
+            return True
+        return isinstance(op := value.owner, SwizzleOp | arith.AddiOp) and all(map(self._is_even, op.operands))
 
     def _is_shared(self, op: Operation) -> bool:
         """Neither trip writes what the other reads, so equal reads give equal values."""
-        if not (is_arithmetic(op) or isinstance(op, ReadOp | scf.IfOp)) or any(each.writes for each in accesses(op)):
+        if not (is_arithmetic(op) or isinstance(op, _READS)) or any(each.writes for each in accesses(op)):
             return False
         return not any(value in self._odd for inner in op.walk() for value in inner.operands)
 
     def _gap(self, op: Operation) -> int | None:
-        if not is_arithmetic(op) or not any(value in self._gaps for value in op.operands):
+        if not (is_arithmetic(op) or isinstance(op, SwizzleOp)) or self._gaps.keys().isdisjoint(op.operands):
             return None
         if any(value in self._odd and value not in self._gaps for value in op.operands):
             return None
         ranges, result = self._ranges, op.results[0]
+        steps = [step for value in op.operands if (step := self._gaps.get(value))]
+        if isinstance(op, arith.AddiOp | SwizzleOp) and steps == [1] and self._is_even(result):
+            return 1  # it cannot wrap, whatever its range, and a swizzle leaves the last bit alone
         gap = None
         if terms := summands(result, ranges):
             gap = sum(factor * self._gaps.get(term, 0) for term, factor in terms)

@@ -122,11 +122,12 @@ class SmallIntegers:
         b, read = self._b, value.owner
         if _bits(value) >= 32:
             return value if value.type == i32 else b.index(value).to(i32).value, b.int32(0)
-        if not isinstance(read, ReadOp) or read.source not in self._streamed:
-            return b.pure(arith.ExtUIOp(value, i32)), b.int32(0)
-        terms = split_terms(linear_terms(read.offset, ranges=self._ranges), 4, self._ranges)
-        whole, rest = (sum_of(b, part, self._ranges).to(i32) for part in terms)
-        return b.pure(ReadOp(read.source, (whole + (rest & -4)).value, result=i32)), rest & 3
+        if isinstance(read, ReadOp) and read.source in self._streamed:
+            terms = split_terms(linear_terms(read.offset, ranges=self._ranges), 4, self._ranges)
+            whole, rest = (sum_of(b, part, self._ranges).to(i32) for part in terms)
+            if self._ranges[rest.value].fits(8):  # it is not swizzled
+                return b.pure(ReadOp(read.source, (whole + (rest & -4)).value, result=i32)), rest & 3
+        return b.pure(arith.ExtUIOp(value, i32)), b.int32(0)
 
     def _trace(self, value: SSAValue, bits: int) -> tuple[SSAValue, Terms]:
         """The earliest value that has the low `bits` of this one, and how far up it has them."""
