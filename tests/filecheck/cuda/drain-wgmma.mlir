@@ -43,6 +43,28 @@ module attributes {tile.target = "sm_90a", tile.passed = "tile-partition"} {
     return
   }
 
+  // Threads may move a fragment to shared memory beside a gemm, unless some of their points are padding.
+  // CHECK-LABEL: @beside_shared_memory
+  // CHECK: tile.commit
+  // CHECK-NEXT: tile.copy
+  // CHECK-NEXT: tile.await() {engine = "wgmma", pending = 0
+  // CHECK-NEXT: tile.copy
+  func.func @beside_shared_memory(%n: index) {
+    tile.launch (%block) in (%n) {
+      tile.role "consumer" {
+        %a = tile.alloc : !a
+        %c = tile.alloc : !acc
+        %held = tile.alloc : !tile.buf<96xf32, fragment>
+        %row = tile.alloc : !tile.buf<96xf32, shared>
+        tile.gemm %a, %a, %c {tile.engine = "wgmma"} : !a, !a, !acc
+        tile.commit() {engine = "wgmma"}
+        tile.copy %held to %row {tile.engine = "threads", tile.points = #tile.layout<"[3:1, 32:1w]">} : !tile.buf<96xf32, fragment>, !tile.buf<96xf32, shared>
+        tile.copy %held to %row {tile.engine = "threads", tile.points = #tile.layout<"[128:1w]">} : !tile.buf<96xf32, fragment>, !tile.buf<96xf32, shared>
+      }
+    }
+    return
+  }
+
   // A kernel that must keep less in flight waits even in a loop that only multiplies.
   // CHECK-LABEL: @restrained
   // CHECK: tile.commit
