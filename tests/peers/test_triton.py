@@ -199,3 +199,11 @@ def test_the_checks_are_awake_on_sm_90a(opcode):
 def test_the_checks_are_awake_on_sm_80(opcode):
     with pytest.raises(SimulationError, match="race"):
         pointer_gemm(80, np.float16, "K", "K", edit=removing(opcode))
+
+
+def test_copies_that_arrive_on_an_mbarrier():
+    x, y = np.arange(512, dtype=np.float32), np.zeros(512, np.float32)
+    run(kernels.copy_that_arrives, (1, 1, 1), [x, y], {})
+    np.testing.assert_array_equal(y, x)
+    with pytest.raises(SimulationError, match="deadlock"):
+        run(kernels.copy_that_arrives, (1, 1, 1), [x, y], {}, edit=lambda text: text.replace(".noinc", ""))

@@ -5,6 +5,7 @@ import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
+from triton.experimental.gluon.language.nvidia.ampere import async_copy
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 
@@ -141,3 +142,16 @@ def specialised_gemm(a, b, c, K):
         mbarrier.init(empty.index(slot), count=1)
     ring = (a_ring, b_ring, full, empty, K)
     gl.warp_specialize([(_consume, (c,) + ring), (_produce, (a, b) + ring)], [1], [24])  # noqa: RUF005
+
+
+@gluon.jit
+def copy_that_arrives(x, y):
+    """Each thread's copies arrive on an mbarrier that counts on them, and other threads read what they brought."""
+    staged = gl.allocate_shared_memory(gl.float32, [512], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+    full = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
+    mbarrier.init(full, count=128)
+    async_copy.async_load(staged, x + gl.arange(0, 512, gl.BlockedLayout([4], [32], [4], [0])))
+    async_copy.mbarrier_arrive(full, increment_count=False)
+    mbarrier.wait(full, 0)
+    scattered: gl.constexpr = gl.BlockedLayout([1], [32], [4], [0])
+    gl.store(y + gl.arange(0, 512, scattered), staged.load(scattered))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.sim.ptx import test_clusters, test_hopper
 from tests.sim.ptx.support import kernel, run
 from tests.sim.ptx.test_memory import SHARED
 from tilemlir.sim.errors import SimulationError
@@ -75,3 +76,14 @@ def test_an_array_that_is_written_after_many_reads_is_still_checked(monkeypatch)
     assert outcome(body.format("i")) == expected
     with pytest.raises(SimulationError, match="WAR race on x"):
         outcome(body.format("t"))
+
+
+def test_ragged_bulk_copies_and_wgmmas_run_as_one_wave(tried):
+    assert test_hopper.gemm(test_hopper.SOURCE, 130, 264, 72, blocks=4).bytes_written == 130 * 264 * 2
+    assert tried == [4]
+
+
+def test_clusters_run_as_one_wave(tried):
+    alone = test_clusters.clustered(test_clusters.RING)[0]
+    np.testing.assert_array_equal(test_clusters.clustered(test_clusters.RING, clusters=3)[0], [*alone] * 3)
+    assert tried == [1, 3]

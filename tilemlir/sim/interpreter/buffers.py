@@ -43,7 +43,10 @@ def as_slices(
             if index.ndim != len(points) or count not in index.shape or (axis := index.shape.index(count)) <= last:
                 return None
             step, extents[axis], last = index.item(1) - first, count, axis
-            if step <= 0 or index.tobytes() != np.arange(first, first + step * count, step).tobytes():
+            is_coordinate = not index.flags.writeable and index is numbered(index.shape)
+            if not is_coordinate and (
+                step <= 0 or index.tobytes() != np.arange(first, first + step * count, step).tobytes()
+            ):
                 return None
         if not 0 <= first < size - step * (count - 1):
             return None
