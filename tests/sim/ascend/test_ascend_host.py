@@ -46,7 +46,9 @@ extern "C" int64_t run(half* x, uint16_t bits, float* missing, int32_t how) {
     uint16_t first;
     aclrtMemcpy(&first, 2, x + 16, 2, ACL_MEMCPY_DEVICE_TO_HOST);
     aclrtMemcpy(x, 2, &first, 2, ACL_MEMCPY_HOST_TO_DEVICE);
-    return missing ? -1 : vectors << 32;
+    uint32_t limit;
+    aclrtGetStreamResLimit(nullptr, ACL_RT_DEV_RES_VECTOR_CORE, &limit);
+    return missing || limit != vectors || aclrtGetLastError(ACL_RT_THREAD_LEVEL) ? -1 : vectors << 32;
 }
 """
 )

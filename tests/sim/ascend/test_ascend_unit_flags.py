@@ -7,7 +7,7 @@ from tests.sim.ascend.harness import Bodies, integers
 from tilemlir.sim.errors import SimulationError
 
 # x and y are 64 x 64. The factors are the right half of x, and the lower half of y: each is one strided load.
-BEFORE = """InitSocState();
+BEFORE = """InitSocState(); SetMMRowMajor();
 auto a1 = at<half>(TPosition::A1, 0), b1 = at<half>(TPosition::B1, 8192);
 auto a0 = at<half>(TPosition::A2, 0), b0 = at<half>(TPosition::B2, 0); auto acc = at<float>(TPosition::CO1, 0, 32768);
 DataCopy(a1, gm<half>(x), Nd2NzParams(1, 64, 64, 0, 64, 64, 1, 0));

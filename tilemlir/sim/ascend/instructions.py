@@ -49,6 +49,8 @@ _MODELS: dict[str, Callable[[Step], None]] = {
 def issue(core: Core, call: Call) -> None:
     if call.form in _MODELS:
         step = Step(core, call, core.pipe(_pipe_name(core, call)), core.modes)
+        if core.modes.overflows is False and step.pipe.name in ("V", "M", "FIX"):
+            raise Fault("the model does not compute in the saturating mode, which clearing bit 48 of CTRL asks for")
         if step.pipe.name == "V":
             if core.arch.vectors_in_registers and call.form not in core.arch.paths:
                 _check_library_call(core.arch, call)
@@ -141,15 +143,27 @@ def _mask_after(modes: Modes, call: Call) -> Modes:
     return modes._replace(mask=mask_of(call, 128)) if "mask" in call or "maskLow" in call else modes
 
 
+def control_bit(arch: Arch, modes: Modes, call: Call) -> int:
+    """The bit of CTRL that the call names. The manual gives 0 as the default of bit 48."""
+    bits = {48: bool(modes.overflows)} | ({60: not modes.saturation_by_trait} if arch.vectors_in_registers else {})
+    if call["startBit"] != call["endBit"] or call["startBit"] not in bits:
+        raise Fault(f"of the bits of CTRL, the model can only set {' and '.join(map(str, bits))} on {arch.name}")
+    return int(bits[call["startBit"]])
+
+
 def _modes_after(arch: Arch, modes: Modes, call: Call) -> Modes:
     match call.form:
         case "init":
             return modes._replace(atomic=None, counter=None, mask=ALL_LANES, saturation_by_trait=False)
         case "control":
-            setting = call["startBit"], call["endBit"], call["value"]
-            if setting not in ((48, 48, 1), (60, 60, 0), (60, 60, 1)):
-                raise Fault("of the bits of CTRL, the model can only set 48, and set or clear 60")
-            return modes._replace(saturation_by_trait=not call["value"]) if call["startBit"] == 60 else modes
+            control_bit(arch, modes, call)
+            if call["value"] not in (0, 1):
+                raise Fault(f"a bit of CTRL is 0 or 1, not {call['value']}")
+            if call["startBit"] == 48:
+                return modes._replace(overflows=bool(call["value"]))
+            return modes._replace(saturation_by_trait=not call["value"])
+        case "mmad_order":
+            return modes._replace(mmad_by_rows=bool(call["rows"]))
         case "atomic_on":
             if call.text("type") not in arch.types["atomic"]:
                 raise Fault(f"atomics take {', '.join(sorted(arch.types['atomic']))}, not {call.text('type')}")

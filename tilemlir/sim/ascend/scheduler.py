@@ -161,6 +161,8 @@ class Scheduler:
                 self._process.send(task.scalar.peek(call["address"], call["size"]))
             case "scalar_cast":
                 self._process.answer(cast_scalar(call))
+            case "read_control":
+                self._process.answer(instructions.control_bit(self._arch, task.core.modes, call))
             case "clean_cache":
                 task.scalar.clean(call)
             case "cross_set":

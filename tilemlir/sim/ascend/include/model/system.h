@@ -78,11 +78,15 @@ template <uint8_t modeId = 0, pipe_t pipe = PIPE_S> void CrossCoreWaitFlag(tilem
     if (__NPU_ARCH__ == 2201 || pipe == PIPE_S) tilemlir_model::yield();
 }
 
-#if __NPU_ARCH__ == 3510
 template <int8_t startBit, int8_t endBit> void SetCtrlSpr(int64_t value, TILEMLIR_LINE) {
     TILEMLIR_CALL("control", "SetCtrlSpr") TILEMLIR_FIELD(startBit) TILEMLIR_FIELD(endBit) TILEMLIR_FIELD(value);
 }
+template <int8_t startBit, int8_t endBit> int64_t GetCtrlSpr(TILEMLIR_LINE) {
+    TILEMLIR_CALL("read_control", "GetCtrlSpr") TILEMLIR_FIELD(startBit) TILEMLIR_FIELD(endBit);
+    return tilemlir_model::answer();
+}
 
+#if __NPU_ARCH__ == 3510
 using MutexID = uint8_t;
 struct Mutex {
     template <pipe_t pipe> static void Lock(tilemlir_model::U8 id, TILEMLIR_LINE) {

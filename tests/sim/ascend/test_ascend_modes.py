@@ -1,0 +1,31 @@
+"""The control register, on both chips."""
+
+import numpy as np
+import pytest
+
+from tests.sim.ascend.harness import Bodies
+from tilemlir.sim.errors import SimulationError
+
+CHIPS = [Bodies("__vector__", arch=arch) for arch in ("dav-2201", "dav-3510")]
+RESTORED = """int64_t before = GetCtrlSpr<48, 48>(); SetCtrlSpr<48, 48>(1); InitSocState();
+    Duplicate(a, float(before + 2 * GetCtrlSpr<48, 48>()), 8); SYNC(V_MTE3); DataCopy(gz, a, 8);
+    SetCtrlSpr<48, 48>(before);"""
+
+
+@pytest.mark.parametrize("run", [chip.add(RESTORED) for chip in CHIPS])
+def test_the_saturation_bit_outlasts_init_and_can_be_given_back(run):
+    z = np.zeros(8, np.float32)
+    run(z.copy(), z.copy(), z)
+    assert (z == 2).all()
+
+
+@pytest.mark.parametrize(
+    ("run", "problem"),
+    [
+        (CHIPS[0].add("SetCtrlSpr<60, 60>(0);"), "can only set 48 on dav-2201"),
+        (CHIPS[1].add("SetCtrlSpr<48, 48>(0); Duplicate(a, 1.f, 8);"), "does not compute in the saturating mode"),
+    ],
+)
+def test_what_the_model_lacks_is_refused(run, problem):
+    with pytest.raises(SimulationError, match=problem):
+        run()
