@@ -26,6 +26,8 @@ class Argument:
     rank: int | None
     is_bytes: bool = False
     """Whether the function takes its elements as uint8."""
+    is_address: bool = False
+    """Whether a call may give a tensor for this scalar, and means its address."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,10 @@ class Interface:
     @cached_property
     def as_bytes(self) -> tuple[int, ...]:
         return tuple(at for at, each in enumerate(self.arguments) if each.is_bytes)
+
+    @cached_property
+    def addresses(self) -> tuple[int, ...]:
+        return tuple(at for at, each in enumerate(self.arguments) if each.is_address)
 
     def returning(self, out_idx: int | Sequence[int] | None) -> Interface:
         indices = () if out_idx is None else out_idx if isinstance(out_idx, tuple | list) else (out_idx,)

@@ -48,6 +48,7 @@ from tilemlir.language.atomics import (
     atomic_xor,
 )
 from tilemlir.language.buffers import Ref
+from tilemlir.language.calls import access_ptr, address_of, call_extern, import_source
 from tilemlir.language.clusters import (
     ClusterKernel,
     block_rank_in_cluster,
@@ -192,6 +193,8 @@ from tilemlir.language.parallels import (
     reducer_update,
     vectorized,
 )
+from tilemlir.language.pointers import make_tensor, ptr
+from tilemlir.language.randomness import rng_init, rng_rand, rng_rand_float
 from tilemlir.language.reductions import (
     all_of,
     any_of,
@@ -269,6 +272,7 @@ ballot, get_warp_idx_sync, sync_global, dp4a = ballot_sync, get_warp_idx, sync_g
 __ffs = _threads.first_set_bit
 ptx_wait_group = ptx_commit_group = _hints.hint
 mma_gemm_blockscaled = gemm_blockscaled
+handle, call_pure_extern, make_tensor_from_addr = ptr, call_extern, make_tensor
 index_to_coordinates = _buffers.coordinates
 
 use_swizzle = annotate_l2_hit_ratio = annotate_min_blocks_per_sm = assume = _hints.hint

@@ -23,6 +23,7 @@ from tilemlir.language.expressions import ON_INTEGERS, Constant, Expr, Size, Sym
 from tilemlir.language.frames import deep_stack, is_rewritten, now, rewritten
 from tilemlir.language.lowering import Parameter, lower, sizes_in
 from tilemlir.language.places import Place, refusal, source_file
+from tilemlir.language.pointers import ptr
 from tilemlir.language.polynomials import solve
 from tilemlir.language.sources import POSTPONED_ANNOTATIONS, definition_of
 from tilemlir.language.stand_ins import surround_launches
@@ -193,7 +194,7 @@ def _evaluate(size: Any, values: Mapping[object, Any]) -> Any:
 
 def _argument(parameter: Parameter) -> Argument:
     if isinstance(parameter, Symbol):
-        return Argument(f"%{parameter.name}", parameter.dtype.array_name, None)
+        return Argument(f"%{parameter.name}", parameter.dtype.array_name, None, is_address=parameter.dtype is ptr)
     kind = parameter.declared.dtype
     return Argument(f"%{parameter.name}", kind.array_name, len(parameter.shape), is_bytes=kind.is_coded)
 

@@ -22,7 +22,6 @@ from tilemlir.language.statements import (
     HalfStore,
     If,
     Launch,
-    Load,
     Parallel,
     Store,
     While,
@@ -64,6 +63,7 @@ class Loop:
 def _index(scope: Scope, low: float, high: float) -> Symbol:
     index = Symbol(None, dtypes.index, scope)
     index.low, index.high = low, max(low, high)
+    scope.indices.append(index)
     return index
 
 
@@ -82,7 +82,7 @@ class Kernel:
         self, *blocks: Any, threads: Any = None, cluster_dims: Any = None, prelude: Any = None, name: Any = None
     ) -> None:
         if prelude is not None:
-            raise refusal("T.Kernel takes no prelude of C code; edit kernel.source and use kernel.with_source")
+            current("T.Kernel").add_source(prelude)
         if len(blocks := blocks or (1,)) > 3:
             raise refusal(f"T.Kernel takes a grid of 1 to 3 sizes, not {len(blocks)}")
         self._grid = tuple(integer(size, "a grid's size") for size in blocks)
@@ -275,7 +275,7 @@ def _flatten(loop: Parallel) -> None:
         before = loop.body[: loop.body.index(inner)]
         stored = {id(node.memory) for node in walk(inner.body) if isinstance(node, Store | Effect)}
         used = used_values(inputs_of(loop.body), inner_only=True)
-        if any(isinstance(node, Load) and id(node) in used and id(node.memory) in stored for node in walk(before)):
+        if any(id(node) in used and id(getattr(node, "memory", node)) in stored for node in walk(before)):
             break
         loop.extents, loop.indices, loop.body[:] = loop.extents + inner.extents, loop.indices + inner.indices, before
         loop.body += inner.body

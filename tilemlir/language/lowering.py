@@ -13,7 +13,7 @@ from tilemlir.analysis.accesses import accesses
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import tile
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp
-from tilemlir.dialects.tile.effects import MemoryFenceOp
+from tilemlir.dialects.tile.effects import AtomicOp, MemoryFenceOp
 from tilemlir.dialects.tile.language import check_module
 from tilemlir.dialects.tile.signatures import UNSIGNED
 from tilemlir.dialects.tile.traits import ops_of
@@ -157,8 +157,9 @@ class _Lowering(ThreadLowering):
 
     def _effect(self, effect: statements.Effect) -> None:
         memory, kinds = effect.memory, [result.dtype for result in effect.results]
-        if memory is None:
-            operands, stored = self._all(effect.values), kinds
+        if effect.op is not AtomicOp:
+            operands = [self.value(each) if isinstance(each, Expr) else self.memories[each] for each in effect.values]
+            stored = kinds
         else:
             indices, values = effect.values[: len(memory.shape)], effect.values[len(memory.shape) :]
             operands, stored = [self.memories[memory], *self.address(memory, indices)], [memory.stored] * len(kinds)

@@ -14,6 +14,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import LoadOp, MathOp
 from tilemlir.dialects.tile.clusters import ClusterRankOp
+from tilemlir.dialects.tile.foreign import LoadAtOp
 from tilemlir.ir.builder import named
 from tilemlir.ir.fast_math import allow_approximations
 from tilemlir.language import dtypes
@@ -21,6 +22,7 @@ from tilemlir.language.buffers import Memory
 from tilemlir.language.dtypes import dtype, index, is_float, is_unsigned
 from tilemlir.language.expressions import COMPARISONS, Apply, Constant, Expr, Size
 from tilemlir.language.places import Place
+from tilemlir.language.pointers import LoadAt
 from tilemlir.language.promotion import fits
 from tilemlir.language.statements import Load
 from tilemlir.language.tracing import postorder
@@ -127,6 +129,9 @@ class ScalarLowering:
                 assert isinstance(value, Load)
                 loaded = self.add(LoadOp(self.memories[value.memory], self.address(value.memory, value.operands)))
                 return self.converted(loaded.results[0], value.memory.stored, value.dtype)
+            case "load_at":
+                assert isinstance(value, LoadAt)
+                return self.add(LoadAtOp(self.memories[value.memory], *operands, result=ir_type(value.dtype))).result
             case "cluster_rank":
                 return self.add(ClusterRankOp()).results[0]
             case "copy":

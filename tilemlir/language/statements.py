@@ -147,17 +147,17 @@ class Check(Statement):
 
 @dataclass(eq=False)
 class Effect(Statement):
-    """An op of `dialects.tile.effects`. Its operands are `memory`, if it has one, and then the `values`."""
+    """An `EffectOp`. The `values` may be tensors too. `memory` is what it writes, and an atomic's first operand."""
 
     op: Any
-    values: tuple[Expr, ...]
+    values: tuple[Any, ...]
     settings: dict[str, Any]
     memory: Memory = None
     results: list[Symbol] = field(default_factory=list)
 
 
 def record_effect(
-    op: Any, values: Sequence[Expr], memory: Memory = None, gives: dtype | None = None, **settings: Any
+    op: Any, values: Sequence[Any], memory: Memory = None, gives: dtype | None = None, **settings: Any
 ) -> Any:
     """Returns its result, if it `gives` one."""
     trace = current()

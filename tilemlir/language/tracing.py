@@ -73,6 +73,10 @@ class Scope:
         self.launch: Any = parent and parent.launch
         self.condition: tuple[Any, bool] | None = None
         """What a branch tests, and which arm this is."""
+        self.indices: list[Any] = []
+        """Those of a loop."""
+        self.generator: Any = None
+        """The random numbers, if `T.rng_init` was called here."""
         self.site: Site = site or (parent.site if parent else Site())
         self.visits: Counter[Hashable] = parent.visits if parent and not site else Counter()
         self.before: dict[Any, Any] = {}
@@ -106,6 +110,10 @@ class Trace:
         self.fast_math = False
         self.reducer: Any = None
         """That of the `T.attr` around."""
+        self.sources: list[str] = []
+        """The C++ that calls may need."""
+        self.pointed: Any = None
+        """A tensor that stands for all that pointers reach, so that those accesses stay in order."""
         self.with_arrays: set[Place] = set()
         """The launches that keep each `T.alloc_local` as an array, as an earlier tracing found that they should."""
         self.wanting_arrays: set[Place] = set()
@@ -124,6 +132,11 @@ class Trace:
         self.scope.body.append(statement)
         self.statements += 1
         return statement
+
+    def add_source(self, text: Any) -> None:
+        if not isinstance(text, str):
+            raise refusal(f"C++ source is a string, not {type(text).__name__}")
+        self.sources += [] if text in self.sources else [text]
 
     def site(self, what: Hashable) -> Site:
         key = what, self.levels[-1].path if self.levels else 0

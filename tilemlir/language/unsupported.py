@@ -24,15 +24,10 @@ _ADVICE = {
     r"wgmma_.*|tcgen05_.*|ptx_.*|mma_.*": "use T.gemm; the compiler picks the instruction, and waits for it",
     r"gemm_sp": "expand the operands in a loop over T.Parallel, then use T.gemm",
     r"atomic_.*": "the atomics are add, max, min, and, or, xor, exchange, load and store",
-    r"ptr|handle|make_tensor.*|match_buffer|access_ptr|address_of": (
-        "there are no pointers; declare the argument as T.Tensor or T.StridedTensor, and index it"
-    ),
-    r"call_.*|import_source|CUDASourceCodeKernel|simd|vmi": (
-        "a kernel cannot call C or intrinsics; use T's maths, or edit kernel.source and use kernel.with_source"
-    ),
+    r"match_buffer": "declare the argument as a T.Tensor, or as a T.ptr for T.make_tensor",
+    r"call_.*|CUDASourceCodeKernel|simd|vmi": "use T's maths, or on NVIDIA T.import_source and T.call_extern",
     r"\w*TileScheduler|clc_.*": "loop over T.Persistent, or launch a block for each tile",
     r"alloc_buffer|allocate": "use T.alloc_shared, T.alloc_fragment or T.alloc_global",
-    r"rng_.*": "pass random numbers in a tensor, or hash the index with T.uint32 arithmetic",
     r"float[46]_.*|float8_.*|\w+\d+x\d+": "keep such elements packed in T.uint8, and unpack them with shifts",
 }
 

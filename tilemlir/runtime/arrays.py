@@ -123,6 +123,15 @@ def _as_bytes(value: Any, type: str) -> Any:
     return value.view(sys.modules["torch"].uint8 if is_torch(value) else np.uint8)
 
 
+def _address(value: Any, name: str, device: Device) -> Any:
+    if device_of(value) not in (None, device):
+        raise ValueError(f"argument {name}: it is on {device_of(value)}, but the call runs on {device}")
+    if is_torch(value):
+        return value.data_ptr()
+    described = getattr(value, "__array_interface__" if device == HOST else "__cuda_array_interface__", None)
+    return value if described is None or isinstance(value, np.generic) else described["data"][0]
+
+
 def complete(interface: Interface, args: Sequence[Any], device: Device) -> tuple[Sequence[Any], Any]:
     """The function's own arguments for a call, and what the call is to return."""
     results = None
@@ -132,6 +141,8 @@ def complete(interface: Interface, args: Sequence[Any], device: Device) -> tuple
         results = interface.results(every)
     for at in interface.as_bytes if len(args) == len(interface.arguments) else ():
         args = [*args[:at], _as_bytes(args[at], interface.arguments[at].type), *args[at + 1 :]]
+    for at in interface.addresses if len(args) == len(interface.arguments) else ():
+        args = [*args[:at], _address(args[at], interface.arguments[at].name, device), *args[at + 1 :]]
     return [as_numpy(value) for value in args] if device == HOST else args, results
 
 

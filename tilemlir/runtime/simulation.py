@@ -14,6 +14,7 @@ from tilemlir.lowering.c_launcher import FAILED_ASSERTION, WORKSPACE_TOO_SMALL
 from tilemlir.lowering.c_names import function_identifier
 from tilemlir.runtime.plan import Array, Plan, TensorMap
 from tilemlir.runtime.source_labels import read_labels
+from tilemlir.sim.allocations import Allocations
 from tilemlir.sim.errors import SimulationError
 from tilemlir.targets.figures import figures_of
 
@@ -43,6 +44,7 @@ def simulate_cuda(source: str, target: str, plan: Plan, args: Sequence[Any], cor
         return ptx.TensorMap(array, element, parameter.sizes, parameter.strides, parameter.box, parameter.swizzle)
 
     launches = plan.launches(plan.signature.check(args), cores)
+    reachable = _pointed_to(args) if "tl::pointer<" in source else []
     codes = [compile_source(source, target, launch.position).ptx for launch in launches]
     return [
         ptx.launch(
@@ -55,9 +57,17 @@ def simulate_cuda(source: str, target: str, plan: Plan, args: Sequence[Any], cor
             source=source,
             labels=read_labels(source),
             names=launch.names,
+            reachable=reachable,
         )
         for launch, code in zip(launches, codes, strict=True)
     ]
+
+
+def _pointed_to(args: Sequence[Any]) -> list[tuple[str, Any]]:
+    """The live arrays into which a 64-bit argument, or an element of one, points."""
+    numbers = [each.ravel().view(np.int64) for each in map(np.asarray, args) if each.dtype in (np.int64, np.uint64)]
+    found = Allocations().pointed_to(np.concatenate(numbers)) if numbers else []
+    return [(f"the array at {array.ctypes.data:#x}", array) for array in found]
 
 
 def simulate_ascend(source: str, target: str, plan: Plan, args: Sequence[Any], cores: int) -> list[ascend.Launch]:

@@ -78,19 +78,26 @@ class AtomicOp(EffectOp):
     """
 
     name = "tile.atomic"
-    holder = operand_def(TILE_OR_MEMREF)
-    scalars = var_operand_def()
+    arguments = var_operand_def()
     old = opt_result_def()
     kind = fields.text(ATOMICS)
     unsigned = fields.flag()
 
     @property
+    def holder(self) -> SSAValue:
+        return self.operands[0]
+
+    @property
+    def scalars(self) -> tuple[SSAValue, ...]:
+        return tuple(self.operands[1:])
+
+    @property
     def indices(self) -> tuple[SSAValue, ...]:
-        return tuple(self.scalars if self.kind == "load" else self.scalars[:-1])
+        return self.scalars if self.kind == "load" else self.scalars[:-1]
 
     @property
     def values(self) -> tuple[SSAValue, ...]:
-        return tuple(self.scalars[len(self.indices) :])
+        return self.scalars[len(self.indices) :]
 
     @property
     def reads(self) -> tuple[SSAValue, ...]:
@@ -105,6 +112,8 @@ class AtomicOp(EffectOp):
         self.unsigned |= ElementType.of(element_type_of(self.holder)).is_unsigned
 
     def verify_(self) -> None:
+        if not self.operands or not TILE_OR_MEMREF.verifies(self.holder.type):
+            raise VerifyException("the first operand of tile.atomic is a tile or a memref")
         rank, takes_value = len(shape_of(self.holder)), self.kind != "load"
         if len(self.scalars) != rank + takes_value or any(at.type != IndexType() for at in self.indices):
             wanted = f"{rank} of type index{' and a value' * takes_value}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from tilemlir.ir.numerics import Numbers
 from tilemlir.sim.interpreter.buffers import Memref
 from tilemlir.sim.interpreter.clusters import launch_clusters, uses_clusters
 from tilemlir.sim.interpreter.evaluator import MOST_REPEATS, Evaluator
+from tilemlir.sim.interpreter.pointers import Passed, Pointed, pointed
 from tilemlir.sim.interpreter.tile_ops import Device
 
 
@@ -29,6 +31,8 @@ def run(function: FuncOp, args: Sequence[object], *, on_copies: bool = False, mo
         Memref(parameter.name, np.asarray(given)) if isinstance(checked, ArrayInfo) else checked
         for parameter, given, checked in zip(signature.parameters, args, signature.check(args), strict=True)
     ]
+    memrefs = {at: value for at, value in enumerate(values) if isinstance(value, Memref)}
+    reached = Pointed([Passed(one.name, one.data, at in signature.written) for at, one in memrefs.items()], on_copies)
     for position, value in enumerate(values):
         if on_copies and position in signature.written and isinstance(value, Memref):
             value.data = value.data.copy()
@@ -47,9 +51,11 @@ def run(function: FuncOp, args: Sequence[object], *, on_copies: bool = False, mo
 
     host = Evaluator({LaunchOp.name: defer}, most_repeats)
     host.run(function.body.block, values)
+    context = copy_context()
+    context.run(pointed.set, reached)
     for launch, grid, host_values in launches:
         host.refuse_runaway(launch, math.prod(grid), "blocks")
         if uses_clusters(launch):
-            launch_clusters(launch, grid, host_values, most_repeats)
+            context.run(launch_clusters, launch, grid, host_values, most_repeats)
         else:
-            Device(host_values, most_repeats).launch(launch, grid)
+            context.run(Device(host_values, most_repeats).launch, launch, grid)

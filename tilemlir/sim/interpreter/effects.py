@@ -12,6 +12,7 @@ from xdsl.ir import Operation
 
 from tilemlir.diagnostics import format_diagnostic
 from tilemlir.dialects.tile import effects as ops
+from tilemlir.dialects.tile.foreign import CallOp
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.ir.numerics import Numbers, dtype_of, is_integer
 from tilemlir.sim.errors import SimulationError
@@ -50,6 +51,7 @@ class Effects:
         return {
             ops.AssertOp.name: self._assert,
             ops.PrintOp.name: self._print,
+            CallOp.name: _call,
             ops.AtomicOp.name: self._atomic,
             ops.MemoryFenceOp.name: self._fence,
         }
@@ -103,6 +105,10 @@ class Effects:
         if is_stuck and any(parent.name == "scf.while" for parent in enclosing_ops(op)):
             reason = "this loop seems to wait for another block or thread, and the interpreter runs those in turn"
             raise UninterpretableError(op, reason)
+
+
+def _call(op: CallOp, *arguments: Any) -> None:
+    raise UninterpretableError(op, f"the interpreter cannot run the C function {op.callee}")
 
 
 def _spelt(number: Numbers, mark: str) -> str:

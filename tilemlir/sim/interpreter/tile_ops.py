@@ -24,6 +24,7 @@ from tilemlir.sim.interpreter.buffers import Memref, Tile, as_slices, numbered
 from tilemlir.sim.interpreter.conflicts import Access, ConflictLog, spell_index
 from tilemlir.sim.interpreter.effects import Effects
 from tilemlir.sim.interpreter.evaluator import Hook, simulation_error
+from tilemlir.sim.interpreter.pointers import Pointers
 from tilemlir.sim.interpreter.threads import Threads, check_agreement
 from tilemlir.sim.interpreter.unwritten import FollowingEvaluator
 from tilemlir.sim.progress import show_progress
@@ -99,6 +100,7 @@ class Device:
             tile.ParallelOp.name: self._parallel,
             ThreadsOp.name: self._each_thread,
             **self._threads.hooks(),
+            **Pointers(self._active_points, self._note_pointed).hooks(),
             **Effects(self._active_points, self._locate, lambda log: self._watched.discard(log)).hooks(),
             tile.LoadOp.name: self._load,
             tile.StoreOp.name: self._store,
@@ -106,6 +108,12 @@ class Device:
 
     def _active_points(self) -> Numbers:
         return np.broadcast_to(self._evaluator.active, self._points.shape)
+
+    def _note_pointed(self, op: Operation, access: Access, memref: Memref, elements: Numbers) -> None:
+        if memref.blocks not in self._watched:
+            self._watched.add(memref.blocks)
+            memref.blocks.start_round(self._grid)
+        memref.blocks.record(op, access, elements, self._block)
 
     def launch(self, op: tile.LaunchOp, grid: tuple[int, ...]) -> None:
         self.watch(op, grid)
@@ -119,6 +127,7 @@ class Device:
                 self.run_block(op, grid, progress.current)
 
     def watch(self, op: tile.LaunchOp, grid: tuple[int, ...]) -> None:
+        self._grid = grid
         self._watched = {buffer.blocks for buffer in self._written_by(op) if isinstance(buffer, Memref)}
         for log in self._watched:
             log.start_round(grid)

@@ -17,6 +17,7 @@ from tilemlir.analysis.accesses import statement_of
 from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.tile import LaunchOp, LoadOp, ParallelOp, StoreOp
 from tilemlir.dialects.tile.effects import AssertOp, AtomicOp, EffectOp, MemoryFenceOp, PrintOp
+from tilemlir.dialects.tile.foreign import CallOp, LoadAtOp, StoreAtOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, is_float
 from tilemlir.targets.description import Target
@@ -30,6 +31,10 @@ _SIGNED |= {"and": arith.AndIOp, "or": arith.OrIOp, "xor": arith.XOrIOp}
 _UNSIGNED = {**_SIGNED, "max": arith.MaxUIOp, "min": arith.MinUIOp}
 _SECOND_LAUNCH = "store each block's part, and combine the parts in a second launch"
 _REFUSALS: dict[type[EffectOp], str] = {
+    CallOp: "cannot call C; use the language's own maths, or edit kernel.source and use kernel.with_source",
+    **dict.fromkeys(
+        (LoadAtOp, StoreAtOp), "cannot follow a pointer; pass the tensors as arguments, or stack them in one"
+    ),
     PrintOp: "cannot print; use tilemlir.interpret, or store the values in a tensor",
     MemoryFenceOp: f"has no fences, which a memory order other than 'relaxed' needs; {_SECOND_LAUNCH}",
 }
@@ -59,7 +64,7 @@ def _add_to_memref(op: AtomicOp, target: Target) -> None:
     if op.kind != "add" or op.results[0].first_use is not None:
         problem = f"on {target.name}, the only atomic on a memref such as {name_of(op.holder)} is an add with no result"
         raise CompileError(problem, op, [f"use a tile within a block; otherwise {_SECOND_LAUNCH}"])
-    Builder.before(op).add(StoreOp(*op.values, op.holder, op.indices, add=True))
+    Builder.before(op).add(StoreOp(op.values[0], op.holder, op.indices, add=True))
     erase(op)
 
 

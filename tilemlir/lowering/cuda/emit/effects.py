@@ -1,10 +1,11 @@
-"""Prints assertions, prints, atomics and fences."""
+"""Prints assertions, prints, atomics, fences, calls of C and accesses through pointers."""
 
 from __future__ import annotations
 
 import os
+import re
 
-from xdsl.dialects.builtin import IndexType, f16, f32, f64, i1
+from xdsl.dialects.builtin import IndexType, MemRefType, f16, f32, f64, i1
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.analysis.accesses import memory_of
@@ -13,11 +14,12 @@ from tilemlir.diagnostics import location_of
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import bytes_of, element_type_of
 from tilemlir.dialects.tile.effects import AssertOp, MemoryFenceOp, PrintOp
+from tilemlir.dialects.tile.foreign import CallOp, LoadAtOp, PointerOp, StoreAtOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import is_float
 from tilemlir.lowering.c_names import string_literal
 from tilemlir.lowering.c_printer import CPrinter
-from tilemlir.lowering.c_scalars import ATOM, call
+from tilemlir.lowering.c_scalars import ATOM, Expr, call
 
 _WORDS = {2: "unsigned short", 4: "unsigned", 8: "unsigned long long"}
 _NATIVE = {"add": "Add", "max": "Max", "min": "Min", "and": "And", "or": "Or", "xor": "Xor"}
@@ -33,6 +35,11 @@ TL_DEVICE void fail(const char* message, const char* file, unsigned line) {
   printf("%s:%u: assertion failed: %s\\n", file, line, message);
   __trap();
 #endif
+}""",
+    "pointer": """\
+template <class T> TL_DEVICE T* pointer(int64_t address) {
+  __builtin_assume(__isGlobal(reinterpret_cast<T*>(address)));
+  return reinterpret_cast<T*>(address);
 }""",
     "retry": """\
 // For an update that has no instruction. Gives the value from before.
@@ -52,7 +59,8 @@ def print_effect(printer: CPrinter, op: Operation, helpers: dict[str, str]) -> N
         case AssertOp():
             printer.line(f"if (!{printer[op.condition].at_least(ATOM)}) {_failure(op)};")
         case PrintOp():
-            text, arguments, values = "", [], iter(op.values)
+            text, values = "", iter(op.values)
+            arguments: list[object] = []
             for plain, mark in op.pieces:
                 text += plain.replace("%", "%%").replace("\0", "?")
                 if mark is not None:
@@ -63,6 +71,42 @@ def print_effect(printer: CPrinter, op: Operation, helpers: dict[str, str]) -> N
             printer.line("__threadfence();")
         case nv.AtomOp():
             _atom(printer, op, helpers)
+        case LoadAtOp():
+            printer.define(op.result, Expr(_pointed(printer, op, op.result)), pure=False)
+        case StoreAtOp():
+            printer.line(f"{_pointed(printer, op, op.value)} = {printer[op.value]};")
+        case CallOp():
+            arguments = [_argument(printer, each, at in op.unsigned) for at, each in enumerate(op.arguments)]
+            if op.result is None:
+                printer.line(f"{call(op.callee, *arguments)};")
+            else:
+                printer.define(op.result, call(op.callee, *arguments), pure=False)
+
+
+def imported_sources(module: Operation) -> list[str]:
+    return list(dict.fromkeys(text.data for op in ops_of(module, CallOp) for text in op.sources or ()))
+
+
+def called_names(launch: Operation) -> set[str]:
+    """A variable must not hide one of these."""
+    return {name for op in ops_of(launch, CallOp) for name in re.findall(r"\w+", op.callee)}
+
+
+def _pointed(printer: CPrinter, op: PointerOp, scalar: SSAValue) -> str:
+    return f"tl::pointer<{printer.type_name(scalar)}>({printer[op.address]})[{printer[op.offset]}]"
+
+
+def _argument(printer: CPrinter, argument: tuple[SSAValue, ...], is_unsigned: bool) -> object:
+    """It has exactly its type, since C++ chooses between overloads by that."""
+    first, *indices = argument
+    is_address = isinstance(first.type, MemRefType)
+    element = element_type_of(first) if is_address else first.type
+    type = printer.syntax.type_name(element)
+    type = f"u{type}" if is_unsigned and type.startswith("int") else type
+    if not is_address:
+        return printer[first] if is_float(element) else call(type, printer[first])
+    offset = "".join(f" + {printer[at].at_least(ATOM)}" for at in indices[-1:])
+    return f"reinterpret_cast<{type}*>({printer[first]}{offset})"
 
 
 def _failure(op: AssertOp) -> str:

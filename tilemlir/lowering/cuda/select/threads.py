@@ -16,7 +16,7 @@ from tilemlir.analysis.structure import static_trips
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import LoadOp, StoreOp, element_type_of, marks, shape_of
-from tilemlir.dialects.tile.effects import AtomicOp
+from tilemlir.dialects.tile.effects import EffectOp
 from tilemlir.dialects.tile.threads import LANES, ShuffleOp, SyncThreadsOp, SyncWarpOp, ThreadsOp, WarpOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import index, named
@@ -53,9 +53,9 @@ def lower_threads(op: ThreadsOp, site: Site) -> None:
                 register = register * size + there.b.int32(at)
         _lower_access(access, there, register, {}, there.b.true, alone=True)
         site.rewriter.erase(access)
-    for atomic in ops_of(op, AtomicOp):
-        there = Site(site.block, atomic, site.rewriter)
-        lower_effect(atomic, there, there.b.true)
+    for effect in ops_of(op, EffectOp):
+        there = Site(site.block, effect, site.rewriter)
+        lower_effect(effect, there, there.b.true)
     with b.when(b.true if op.count == site.block.workers else site.thread < op.count):
         thread = b.result(arith.IndexCastOp(site.block.thread, index))
         marks.COORDINATE.set(thread.owner, op.count - 1)  # type: ignore[arg-type]
