@@ -91,6 +91,21 @@ def test_printed_lines(capsys):
         assert capsys.readouterr().out.count("wide = 0.2") == 1
 
 
+def test_each_point_prints_where_points_are_paired(capsys):
+    @T.prim_func
+    def main(H: T.Tensor((128,), T.float16), n: T.int32):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(128):
+                H[i] += H[i]
+                if n > 0:
+                    T.print(n)
+
+    kernel = tilemlir.compile(main, target="sm_80")
+    kernel.simulate(np.ones(128, np.float16), 1)
+    assert "paired_add" in kernel.source
+    assert capsys.readouterr().out == "block 0: n = 1\n" * 128
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [

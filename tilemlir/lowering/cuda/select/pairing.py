@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import bf16, f16, f32, i8, i16
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from tilemlir.analysis.accesses import accesses, memory_of
+from tilemlir.analysis.accesses import memory_of
 from tilemlir.analysis.affine import summands
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import launch_of
@@ -28,6 +28,7 @@ from tilemlir.lowering.cuda.select.places import Site
 from tilemlir.lowering.cuda.select.quotients import as_division
 from tilemlir.lowering.cuda.select.small_integers import Pair, SmallIntegers, converts_small_integer
 from tilemlir.targets.description import Target
+from tilemlir.transforms.cleanup import is_harmless
 from tilemlir.transforms.conversions import convert_as_copy
 from tilemlir.transforms.rewriting import set_operand
 
@@ -159,7 +160,7 @@ class _Pairs:
 
     def _is_shared(self, op: Operation) -> bool:
         """Neither trip writes what the other reads, so equal reads give equal values."""
-        if not (is_arithmetic(op) or isinstance(op, _READS)) or any(each.writes for each in accesses(op)):
+        if not (is_arithmetic(op) or isinstance(op, _READS)) or not is_harmless(op):
             return False
         return not any(value in self._odd for inner in op.walk() for value in inner.operands)
 
