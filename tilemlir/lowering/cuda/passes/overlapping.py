@@ -149,7 +149,7 @@ def _alternate_results(gemm: GemmOp, loop: scf.ForOp, launch: LaunchOp, target: 
     ):
         return "the threads have other work in this loop"
     touched = {access.root for access in accesses(loop) if memory_of(access.view) == "fragment"}
-    held = {alloc.result: words_of(alloc) for alloc in allocs(launch) if alloc.result in touched}
+    held: dict[SSAValue, int] = {alloc.result: words_of(alloc) for alloc in allocs(launch) if alloc.result in touched}
     groups = marks.WORKERS.of(launch) // WARPGROUP
     needed = sum(held.values()) + held[root_of(gemm.c)] + WORKING_REGISTERS
     if needed > (most := _REGISTERS_OF_ONE if groups == 1 else consumer_registers(groups)):
