@@ -1,6 +1,7 @@
 """Prints the CPU seconds and the rise in peak memory, in MiB, of simulating the GEMM at MxNxK on a target."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -16,6 +17,7 @@ def resident_mebibytes(field: str) -> float:
 
 
 def measure(target: str, m: int, n: int, k: int) -> tuple[float, float]:
+    os.environ["TILEMLIR_SIMULATION_JOBS"] = "1"  # Workers would hide their memory.
     kernel = tilemlir.compile(PROGRAM, target=target)
     kernel.simulate(*np.ones((3, 8, 8), np.float16))  # pays for the imports and the build
     arrays = [np.ones(shape, np.float16) for shape in ((m, k), (k, n), (m, n))]
