@@ -82,3 +82,22 @@ def test_no_slower_route_is_needed(target, sizes, options):
     kernel = tilemlir.compile(program, target=target)
     assert not [remark.message for remark in kernel.remarks]
     check(kernel)
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+def test_a_converted_copy_of_a_swapped_accumulator_leaves_in_whole_rows(target):
+    @T.prim_func
+    def skinny(A: T.Tensor((16, 32), "float16"), B: T.Tensor((64, 32), "float16"), C: T.Tensor((16, 64), "float16")):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((16, 32), "float16"), T.alloc_shared((64, 32), "float16")
+            c, narrow = T.alloc_fragment((16, 64), "float32"), T.alloc_fragment((16, 64), "float16")
+            T.copy(A, a)
+            T.copy(B, b)
+            T.gemm(a, b, c, transpose_B=True, clear_accum=True)
+            T.copy(c, narrow)
+            T.copy(narrow, C)
+
+    kernel = tilemlir.compile(skinny, target=target, out_idx=-1)
+    assert "tl::stmatrix_x4_trans(" in kernel.source and "tl::tma_store_2d(" in kernel.source
+    a, b = (np.random.default_rng(rows).integers(-2, 3, (rows, 32)).astype("f2") for rows in (16, 64))
+    np.testing.assert_array_equal(kernel.simulate(a, b), a @ b.T)

@@ -58,7 +58,7 @@ class Place(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         _check_supported(launch, target)
         plan = _choose_units(launch, target)
-        column_steps = _column_steps(plan)
+        column_steps = _column_steps(launch, plan)
         clean(launch)
         settled = place_accumulators(launch, target)
         for alloc in allocs(launch):
@@ -86,9 +86,13 @@ def _choose_units(launch: LaunchOp, target: Target) -> GemmPlan | None:
     return plan
 
 
-def _column_steps(plan: GemmPlan | None) -> dict[Operation, int]:
+def _column_steps(launch: LaunchOp, plan: GemmPlan | None) -> dict[Operation, int]:
     """For each use of an accumulator: the width of its narrowest slice in which every worker has a share."""
-    steps: dict[Operation, int] = {}
+    steps: dict[Operation, int] = {
+        op: op.extents[-1]  # a fragment that only lies like one cannot be sliced
+        for op in ops_of(launch, CopyOp)
+        if plan and op.is_store and plan.lies_swapped(op.source)
+    }
     for gemm, grid in plan.grids.items() if plan else ():
         outer, place = grid.layout.digits(1)[0]
         steps |= dict.fromkeys(users(root_of(gemm.c)), place * outer.extent if outer.worker else place)

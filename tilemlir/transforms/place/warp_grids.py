@@ -35,6 +35,8 @@ _MOST_STEPS = 400
 """For one group. Attention's backward pass takes under 20; past the bound, the best plan so far stands."""
 _MOST_FOLDED = 8
 """Swapped, a worker holds a part of many rows. Beyond this many, their shuffles and registers outweigh the unit."""
+_ROW_REGISTERS = 16
+"""What the results of reductions are taken to need beside the accumulators."""
 _BUSY_WARPS = 4
 """A core issues for this many at once, so one of them that repeats another's work delays nothing."""
 
@@ -86,6 +88,14 @@ class GemmPlan:
     grids: dict[GemmOp, Grid]
     fed_in_place: set[GemmOp]
     """Those that can take their left operand in the registers where it is computed."""
+    axes: Axes
+
+    def lies_swapped(self, tile: SSAValue) -> bool:
+        """Whether a fragment will lie as the result of a swapped gemm does, with no neighbours along its rows."""
+        return len(shape_of(tile)) == 2 and any(
+            grid.swapped and self.axes.of(tile, 1) == self.axes.of(root_of(gemm.c), 1)
+            for gemm, grid in self.grids.items()
+        )
 
 
 def plan_gemms(launch: LaunchOp, facts: dict[GemmOp, GemmFacts], target: Target) -> GemmPlan | None:
@@ -138,7 +148,7 @@ class _Planner:
         count, chosen = min(plans.items(), key=lambda item: merit(*item))
         grids = {gemm: grid for accumulator, grid in chosen.items() for gemm in accumulator.gemms}
         in_place = {gemm for gemm, grid in grids.items() if self._fed_in_place(gemm, grid, chosen)}
-        return GemmPlan(count, grids, in_place)
+        return GemmPlan(count, grids, in_place, self._axes)
 
     def _group(self) -> list[list[_Accumulator]]:
         groups: list[tuple[set[object], list[_Accumulator]]] = []
@@ -276,6 +286,7 @@ class _Planner:
             return only_copied and not self._target.memories[grid.scope].private
 
         held = _peak([(each.life, grid.layout.span) for each, grid in chosen.items() if not stays(each, grid)])
+        held += _ROW_REGISTERS * bool(self._axes.folded)
         return max(held, *(grid.layout.span for grid in chosen.values()))
 
 
