@@ -38,7 +38,6 @@ class Modes(NamedTuple):
     deq_scale: Array | None = None
     overflows: bool | None = None
     """Bit 48 of CTRL, once the kernel has given it: whether narrow floats overflow to infinity, and do not saturate."""
-    mmad_by_rows: bool = False
     saturation_by_trait: bool = False
     """Bit 60 of CTRL is clear, so each Cast of a SIMD function says for itself whether it saturates."""
 

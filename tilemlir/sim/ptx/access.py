@@ -1,5 +1,6 @@
 """Finds and checks the bytes behind the addresses of a group of threads."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -109,6 +110,9 @@ def check_global(
         buffer.reads_to_list -= len(region.starts)
         if buffer.reads_to_list < 0:
             buffer.memory.check_range(kind, region, actor.agent, site)
+        elif buffer.reads_to_list < math.inf:
+            # Nothing has written it, so a check that is put off need not keep the actor's clocks alive.
+            buffer.memory.read(region, Actor(actor.agent, machine.order.nothing[0], copied=True), site)
         else:
             buffer.memory.read(region, actor, site)
     elif not buffer.array.flags.writeable:

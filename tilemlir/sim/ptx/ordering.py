@@ -103,7 +103,7 @@ class Ordering:
         self.fenced_shared = self.fenced_in_cluster[rank]
         self.nothing: View = np.zeros((HEARD + blocks * (blocks > 1), agents), np.int32)
         self._views = {0: self.nothing}
-        self._next_view = 1
+        self._next_view, self._sweep_at = 1, 16
         self._view_of = np.zeros(threads, np.intp)
         self._generic = [slice(start, start + 2 * threads) for start in range(0, agents, agents // blocks)]
         self._owned = slice(first, self.first_warpgroup)
@@ -196,8 +196,9 @@ class Ordering:
         self._view_of[group.threads] = self._next_view
         self._next_view += 1
         self._actors.clear()
-        if len(self._views) > 2 * self.threads:
+        if len(self._views) > self._sweep_at:
             self._views = {key: self._views[key] for key in np.unique(self._view_of).tolist()}
+            self._sweep_at = 16 + 2 * len(self._views)
 
     def learn(self, group: Group, agent: int, time: int) -> None:
         """Every thread of `group` finds that the work of `agent` up to `time` is complete."""

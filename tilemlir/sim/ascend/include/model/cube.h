@@ -189,8 +189,8 @@ void SetFixPipeConfig(const LocalTensor<T>& dst, bool isUnitFlag = false, TILEML
     TILEMLIR_CALL("clear_unit_flags", "SetFixPipeConfig") TILEMLIR_FIELD(dst) TILEMLIR_FIELD(isUnitFlag);
 }
 
-inline void SetMMRowMajor(TILEMLIR_LINE) { TILEMLIR_CALL("mmad_order", "SetMMRowMajor")("rows", true); }
-inline void SetMMColumnMajor(TILEMLIR_LINE) { TILEMLIR_CALL("mmad_order", "SetMMColumnMajor")("rows", false); }
+inline void SetMMRowMajor(TILEMLIR_LINE) { TILEMLIR_CALL("mmad_order", "SetMMRowMajor"); }
+inline void SetMMColumnMajor(TILEMLIR_LINE) { TILEMLIR_CALL("mmad_order", "SetMMColumnMajor"); }
 
 enum class HF32Mode { ENABLE, DISABLE };
 enum class HF32TransMode { NEAREST_ZERO, NEAREST_EVEN };
