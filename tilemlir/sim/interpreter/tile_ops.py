@@ -50,7 +50,7 @@ def _accumulators(op: tile.ReduceOp | tile.ScanOp) -> tuple[DType, DType]:
 
 
 def _coordinates(op: tile.ParallelOp) -> Numbers:
-    return np.indices(op.extents, np.int64, sparse=True)
+    return [numbered(axis.shape) for axis in np.indices(op.extents, sparse=True)]
 
 
 def _allocation(op: tile.AllocOp) -> tuple[str, tuple[int, ...], DType]:
@@ -159,7 +159,7 @@ class Device:
     def _each_thread(self, op: ThreadsOp) -> None:
         logs = {buffer.points for buffer in self._written_by(op)}
         self._watched |= logs
-        self._points = np.arange(op.count)
+        self._points = numbered((op.count,))
         with self._threads.running(op.count, logs):
             self._evaluator.run(op.body.block, [self._points])
         self._points = np.int64(0)
@@ -201,7 +201,7 @@ class Device:
         total = (left.T if op.transpose_a else left) @ (right.T if op.transpose_b else right)
         if not clear:
             total += c.read()
-        c.write((total.astype(np.int64) if is_integer(c.data.dtype) else total).astype(c.data.dtype))
+        c.write(total.astype(np.int64) if is_integer(c.data.dtype) else total)
 
     def _reduce(self, op: tile.ReduceOp, source: Tile, dest: Tile) -> None:
         wide, working = _accumulators(op)
