@@ -25,7 +25,7 @@ from benchmarks.machine_code import MachineCode, read_cubin
 ROOT = Path(__file__).resolve().parents[1]
 KERNELS = ("gemm_relu", "attention", "softmax", "rmsnorm")
 NVIDIA, ASCEND = ("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a"), ("dav-2201", "dav-3510")
-PARTS = ("compile", "code", "llm", "estimates", "growth")
+PARTS = ("compile", "code", "llm", "estimates", "growth", "huawei")
 
 
 @dataclass(frozen=True)
@@ -222,11 +222,13 @@ def main() -> None:
     names = " | ".join(f"{contender.name} {contender.version()}" for contender in contenders)
     print(f"| Measure | Case | {names} | Mark | Met |\n|---|---|---|---|---|---|---|")
     measure = ""
-    for row in (row for part in PARTS if part in options.parts for row in parts[part]):
+    for row in (row for part in parts if part in options.parts for row in parts[part]):
         heading, measure = row.measure * (row.measure != measure), row.measure
         cells = " | ".join((*row.cells, "", "")[:3])
         met = {True: "yes", False: "**no**", None: ""}[row.met]
         print(f"| {heading} | {row.case} | {cells} | {row.mark} | {met} |", flush=True)
+    if "huawei" in options.parts:
+        sys.exit(subprocess.run([sys.executable, "-m", "benchmarks.huawei"], cwd=ROOT).returncode)
 
 
 if __name__ == "__main__":

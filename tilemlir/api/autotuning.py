@@ -57,6 +57,7 @@ class _Options:
     skip_check: bool = False
     on_device: bool = True
     verbose: bool = True
+    figures: Mapping[str, float] | None = None
 
 
 class _Trial(NamedTuple):
@@ -220,10 +221,10 @@ class TunedFunction:
 
     def _estimate(self, kernel: Kernel, inputs: Sequence[Any]) -> float | None:
         def milliseconds() -> float | None:
-            seconds = kernel.report(*inputs).seconds
+            seconds = kernel.report(*inputs, figures=self._options.figures).seconds
             return None if seconds is None else seconds * 1e3
 
-        return _kept(milliseconds, kernel, inputs, lambda: "the estimate")
+        return _kept(milliseconds, kernel, inputs, lambda: f"the estimate {self._options.figures}")
 
     def _time(self, kernel: Kernel, inputs: Sequence[Any]) -> float | None:
         """Only the time is kept on disk, since nothing tells whether `ref_prog` has changed."""

@@ -64,10 +64,11 @@ def estimate(setting: Setting, blocks: int, room: Occupancy | None) -> tuple[Est
     stretch = census.busiest_load / replay.load if replay.load else 1.0
     seconds = replay.end * stretch / (figures["clock_ghz"] * 1e9)
     busy = _busy_shares(replay)
+    launch_us = figures["launch_us"] + (0 if room else figures["core_start_us"] * used * len(rules.streams))
     return Estimate(
         blocks=blocks,
         work=_work(figures, census, least, dram),
-        seconds=seconds + figures["launch_us"] * 1e-6,
+        seconds=seconds + launch_us * 1e-6,
         core_seconds=seconds / (share * used),
         cores_used=used,
         cores=cores,

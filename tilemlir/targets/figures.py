@@ -85,12 +85,13 @@ _COPIES = "fitted to asc-devkit, data_copy"
 _ADD = "fitted to asc-devkit, add_high_performance"
 _UNBATCHED = "fitted to asc-devkit, matmul_high_performance, case 3"
 _TILELANG = "TileLang 0.1.16's estimate for the 950"
+_SMALL = "fitted to msopmodeling 1.0.9: SwiGLU on one core, and casts on 1 to 48"
 _ASCEND = {
     **_from(_RATES, matrix_flops_per_cycle=8192, l0a_bytes_per_cycle=256, fixpipe_bytes_per_cycle=128),
     **_from(_RATES, vector_bytes_per_cycle=256),
     **_from(_TILELANG, matrix_latency_cycles=8, load_latency_cycles=5, l2_latency_cycles=190),
     **_from(f"{_ADD}, cases 0 and 1 on the A2", scalar_access_cycles=10, dram_latency_cycles=450),
-    **_from(_ASSUMED, signal_cycles=10, cross_core_cycles=200, call_cycles=4, launch_us=3),
+    **_from(_ASSUMED, signal_cycles=10, cross_core_cycles=200, call_cycles=4),
     **_from(_ASSUMED, l2_usable_share=1),
 }
 
@@ -132,6 +133,8 @@ _FIGURES = {
         **_from(_COPIES, dram_efficiency=0.83, copy_cycles=20),
         **_from(_UNBATCHED, row_cycles=3.8),
         **_from(f"{_ADD}, the vector unit's busy time", vector_latency_cycles=22),
+        **_from(_SMALL, launch_us=3, core_start_us=0.11),
+        **_from("asc-devkit, the guide's worst case for rows off 512 bytes", unaligned_efficiency=0.7),
         **_from(_ASSUMED, port_bytes_per_cycle=128),
     }),
     "dav-3510": Figures("Ascend 950PR", {
@@ -144,6 +147,8 @@ _FIGURES = {
         **_from(f"{_ADD}, the vector unit's busy time", vector_latency_cycles=34),
         **_from(_TILELANG, port_bytes_per_cycle=100, nd2nz_bytes_per_cycle=100),
         **_from(_ASSUMED, queue_depth=32, simt_start_cycles=200),
+        **_from("assumed from the A2", launch_us=3, core_start_us=0.11),
+        **_from(_ASSUMED, unaligned_efficiency=1),
     }),
 }  # fmt: skip
 

@@ -160,7 +160,8 @@ def is_private(tile: SSAValue) -> bool:
     """Whether each thread touches only its own row of a tile, and nothing else touches it."""
     owner = None
     for use in tile.uses:
-        first = next(iter(getattr(use.operation, "indices", None) or ()), None)
+        indices = getattr(use.operation, "indices", None)  # those of a sort are one tile
+        first = indices[0] if isinstance(indices, tuple) and indices else None
         owner = first.owner.parent_op() if isinstance(first, BlockArgument) else None
         if not isinstance(owner, ThreadsOp) or not isinstance(tile.type, BufType) or tile.type.shape[0] != owner.count:
             return False

@@ -26,7 +26,7 @@ from tilemlir.targets.description import GLOBAL, Direct
 
 SCALAR, ALL, ACROSS, LOCK, UNIT = "S", "ALL", "across", "lock", "unit flags"
 _FREE = ("arith.constant", "arith.index_cast", "tile.alloc", "tile.ring", "scf.yield", "gpu.yield")
-_DIVISION_CYCLES = 16
+_DIVISION_CYCLES, _ALIGNED_ROWS = 16, 512
 
 
 def _offsets(tensor: SSAValue) -> list[SSAValue]:
@@ -203,6 +203,8 @@ class AscendRules:
             rows, columns = (full if v is UNKNOWN else v for v, full in zip((rows, columns), whole, strict=True))
             size, runs = rows * columns * _size(far), 1 if pitch is not UNKNOWN and pitch == columns else rows
             cycles = pipes.window_cycles(position_of(near), rows * columns * _size(near), runs, figures)
+            if runs > 1 and pitch is not UNKNOWN and pitch * _size(far) % _ALIGNED_ROWS:
+                cycles /= figures["unaligned_efficiency"]
             transfer = Transfer(argument, size, writes)
             return Step(Kind.WORK, op, self._label(op), pipe, cycles, transfer=transfer) if size > 0 else None
 
