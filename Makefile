@@ -9,10 +9,10 @@ NVCC := $(if $(shell nvcc --version 2>/dev/null | grep 'release 13\.'),,.venv-nv
 WITH_NVCC := $(if $(NVCC),PATH="$(CURDIR)/.venv-nvcc/nvidia/cu13/bin:$$PATH")
 # MLIR's Python bindings are conda-forge's. The PyPI package of that name is a placeholder.
 BINDINGS ?= $(if $(shell command -v micromamba),.venv-mlir/.ready)
-# The GPU targets install nothing. They use the machine's own Python, which has its PyTorch.
+# The GPU and NPU targets install nothing. They use the machine's own Python, which has its PyTorch.
 ON_GPU := PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(CURDIR):$(CURDIR)/.venv-carried" $(PYTHON)
 
-.PHONY: help demo test test-quick fuzz fuzz-python lint dialect-docs test-peers test-waits test-examples test-package test-gpu bench bench-gpu carry
+.PHONY: help demo test test-quick fuzz fuzz-python lint dialect-docs test-peers test-waits test-examples test-package test-gpu test-npu bench bench-gpu carry
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -59,12 +59,15 @@ test-examples: .venv/.ready $(NVCC) ## simulate the examples on every target
 test-package: ## install from a wheel and from a git URL, and run both targets outside the checkout
 	PYTHON=$(PYTHON) tools/check-package.sh
 
-bench: .venv/.ready .venv-peers/.ready .venv-tilelang/.ready $(NVCC) ## one table, beside Triton and TileLang; try BENCH_FLAGS=--help
+bench: .venv/.ready .venv-peers/.ready .venv-tilelang/.ready .venv-msopmodeling/.ready $(NVCC) ## tables beside Triton, TileLang and Huawei; try BENCH_FLAGS=--help
 	$(WITH_NVCC) $(BIN)/python -m benchmarks.table $(BENCH_FLAGS)
 
 test-gpu: ## run the kernels on this machine's GPU
 	@$(ON_GPU) tools/require-gpu.py pytest
 	$(ON_GPU) -m pytest -q tests/gpu
+
+test-npu: ## build and run the samples on this machine's Ascend NPU, and try our assumptions; try NPU_FLAGS=--help
+	$(ON_GPU) -m tests.npu $(NPU_FLAGS)
 
 bench-gpu: ## time the kernels on this machine's GPU, beside cuBLAS, Triton and PyTorch
 	@$(ON_GPU) tools/require-gpu.py torch
@@ -104,6 +107,11 @@ unexport PYTHONDONTWRITEBYTECODE
 	$(create_environment)
 	$(@D)/bin/pip install -q torch==2.13.0
 	$(@D)/bin/pip install -q tilelang==0.1.16
+	@touch $@
+
+# Only its tables of measured times are read.
+.venv-msopmodeling/.ready: | .venv/.ready
+	$(BIN)/pip install -q --upgrade --no-deps --no-compile --target $(@D) msopmodeling==1.0.9
 	@touch $@
 
 .venv-nvcc/.ready: tests/requirements-nvcc.txt | .venv/.ready

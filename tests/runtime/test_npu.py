@@ -1,13 +1,8 @@
-"""The Python call on an Ascend NPU, against stand-ins for bisheng, the ACL runtime and PyTorch.
-
-The stand-in compiler keeps the emitted launcher, and turns each launch into a line in a log.
-"""
+"""The Python call on an Ascend NPU, against stand-ins for bisheng, the ACL runtime and PyTorch."""
 
 import os
 import sys
-from contextlib import contextmanager
 from types import SimpleNamespace
-from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -15,105 +10,17 @@ import pytest
 import tilemlir
 from examples.python import PROGRAMS
 from tests.runtime.programs import TWO_STEPS, two_steps_arguments
-from tilemlir.api.targeting import target_of_device
-from tilemlir.runtime.tensors import framework_of
-
-BISHENG = r'''#!{python} -S
-import os, re, subprocess, sys
-if sys.argv[1:] == ["--version"]:
-    sys.exit(print("stand-in 1"))
-print(*sys.argv[1:], file=open(os.environ["STUB_LOG"], "a"))
-source = open(sys.argv[4]).read()
-if "nonsense" in source:
-    sys.exit("kernel.asc:1:1: error: nonsense")
-host = re.sub(r"\w+<<<(.*?)>>>\(", r"launch(\1, ", source[source.index("namespace tl::host"):])
-runtime = """
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-using aclError = int;
-enum aclrtDevAttr {{ ACL_DEV_ATTR_AICORE_CORE_NUM, ACL_DEV_ATTR_CUBE_CORE_NUM, ACL_DEV_ATTR_VECTOR_CORE_NUM }};
-int aclrtGetDevice(int32_t* device) {{ *device = 0; return atoi(getenv("STUB_STATUS")); }}
-int aclrtGetDeviceInfo(uint32_t, aclrtDevAttr kind, int64_t* count) {{ *count = kind == 2 ? 2 : 1; return 0; }}
-double number(float value) {{ return value; }}
-template <class T> double number(T value) {{ return int64_t(value); }}
-template <class... T> void launch(T... values) {{
-  FILE* log = fopen(getenv("STUB_LOG"), "a");
-  (fprintf(log, "%.17g ", number(values)), ...);
-  fputs("\\n", log);
-  fclose(log);
-}}
-"""
-command = ["c++", "-std=c++17", "-shared", "-fPIC", "-xc++", "-", "-o", sys.argv[6]]
-sys.exit(subprocess.run(command, input=runtime + host, text=True).returncode)
-'''
-
-
-class Device(NamedTuple):
-    type: str
-    index: int
-
-    def __str__(self):
-        return f"{self.type}:{self.index}"
-
-
-class Tensor:
-    def __init__(self, array, index=1):
-        self.array, self.device, self.dtype, self.shape = array, Device("npu", index), array.dtype, array.shape
-
-    version = 0
-
-    def is_inference(self):
-        return False
-
-    def data_ptr(self):
-        return self.array.ctypes.data
-
-    def stride(self):
-        return [stride // self.array.itemsize for stride in self.array.strides]
+from tests.support.stub_npu import Tensor, stub_npu
 
 
 @pytest.fixture
-def npu(tmp_path, monkeypatch):
-    state = SimpleNamespace(current=0, allocated=[], log=lambda: (tmp_path / "log").read_text().splitlines())
-
-    @contextmanager
-    def make_current(device):
-        state.current = device.index
-        yield
-        state.current = 0
-
-    def empty(shape, dtype, device):
-        state.allocated.append(Tensor(np.empty(shape, dtype), device.index))
-        return state.allocated[-1]
-
-    def increment_version(tensor):
-        tensor.version += 1
-
-    backend = SimpleNamespace(
-        device=make_current,
-        current_device=lambda: state.current,
-        current_stream=lambda device: SimpleNamespace(npu_stream=0x7000_0000_0000 + 16 * device.index + state.current),
-        get_device_name=lambda index: ["Ascend310P3", "Ascend910B2"][index],
-        is_available=lambda: False,
-    )
-    torch = SimpleNamespace(Tensor=Tensor, npu=backend, device=Device, empty=empty, uint8="uint8", bfloat16="bfloat16")
-    torch.autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=increment_version))
-    monkeypatch.setitem(sys.modules, "torch", torch)
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin" / "bisheng").write_text(BISHENG.format(python=sys.executable))
-    (tmp_path / "bin" / "bisheng").chmod(0o755)
-    (tmp_path / "log").touch()
-    for name, value in {"ASCEND_HOME_PATH": tmp_path, "STUB_LOG": tmp_path / "log", "STUB_STATUS": 0}.items():
-        monkeypatch.setenv(name, str(value))
-    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
-    yield state
-    target_of_device.cache_clear()
-    framework_of.cache_clear()
+def npu(tmp_path):
+    with stub_npu(tmp_path, ["Ascend310P3", "Ascend910B2", "Ascend910B", "Ascend950PR_9599", "Ascend990"]) as state:
+        yield state
 
 
-def on_npu(args):
-    return [Tensor(value) if isinstance(value, np.ndarray) else value for value in args]
+def on_npu(args, index=1):
+    return [Tensor(value, index) if isinstance(value, np.ndarray) else value for value in args]
 
 
 def test_the_launches_are_the_plans_and_the_library_is_built_once(npu, tmp_path, monkeypatch):
@@ -124,7 +31,8 @@ def test_the_launches_are_the_plans_and_the_library_is_built_once(npu, tmp_path,
         kernel = tilemlir.compile(TWO_STEPS, "dav-2201")
         kernel(*on_npu(args))
     command, *launches = npu.log()
-    assert command == "-shared -fPIC --npu-arch=dav-2201 kernel.asc -o libkernel.so"
+    assert command == "-shared -fPIC -O2 --cce-auto-sync=off --npu-arch=dav-2201 kernel.asc -o libkernel.so"
+    assert f"//   bisheng {command}\n" in kernel.source
 
     def number(value):
         if isinstance(value, np.generic):
@@ -134,7 +42,7 @@ def test_the_launches_are_the_plans_and_the_library_is_built_once(npu, tmp_path,
     planned = kernel._plan.launches(kernel._plan.signature.check(args), cores=1)
     expected = [[each.blocks, 0, 0x7000_0000_0011, *map(number, each.parameters)] for each in planned]
     assert [list(map(float, line.split())) for line in launches] == expected * 2
-    monkeypatch.setenv("STUB_STATUS", "507033")
+    npu.set(status=507033)
     with pytest.raises(RuntimeError, match="two_steps returned 507033, for an error of the runtime"):
         kernel(*on_npu(args))
 
@@ -156,7 +64,7 @@ def test_the_chip_picks_the_target_and_gets_the_result_and_a_workspace(npu):
     assert (silu.target, y, y.shape, y.device, workspace.device) == ("dav-2201", result, (8, 8), *[("npu", 1)] * 2)
     passed = list(map(float, npu.log()[1].split()))
     assert y.data_ptr() in passed and passed[-1] == workspace.data_ptr() and workspace.shape[0] >= 128 * 128 * 4
-    with pytest.raises(RuntimeError, match="no target is known for the Ascend310P3"):
+    with pytest.raises(RuntimeError, match="npu:0 is an Ascend310P3, and the targets are for"):
         silu(Tensor(x, 0), Tensor(x, 0), Tensor(bias, 0))
 
 
@@ -171,7 +79,7 @@ def test_what_is_wrong_or_missing_is_named_and_nothing_is_launched(npu, tmp_path
         kernel(x, t, *rest[:-1], 19)
     with pytest.raises(tilemlir.CompileError, match=r"(?s)bisheng could not compile.*error: nonsense"):
         kernel.with_source("nonsense")(x, t, *rest)
-    monkeypatch.setenv("PATH", "")
+    os.environ["PATH"] = ""  # the fixture restores the environment
     (tmp_path / "bin" / "bisheng").unlink()
     for name in ("BISHENG_HOME", "ASCEND_TOOLKIT_HOME"):
         monkeypatch.delenv(name, raising=False)
@@ -181,3 +89,53 @@ def test_what_is_wrong_or_missing_is_named_and_nothing_is_launched(npu, tmp_path
     with pytest.raises(ValueError, match="argument %X: it is in a private format"):
         kernel(x, t, *rest)
     assert len(npu.log()) == 1
+
+
+def test_a_failed_launch_is_an_error_and_an_earlier_calls_is_not(npu):
+    kernel, args = tilemlir.compile(TWO_STEPS, "dav-2201"), on_npu(two_steps_arguments())
+    npu.set(limits="refused")
+    kernel(*args)
+    launched = len(npu.log())
+    npu.set(launch_status=107000)
+    with pytest.raises(RuntimeError, match="two_steps returned 107000"):
+        kernel(*args)
+    assert len(npu.log()) == launched + 1  # the second launch is not made
+
+
+@pytest.mark.parametrize(
+    ("name", "blocks"), [("gemm_relu", [24, 5, 24, 24]), ("linear_silu", [24, 5, 3, 1]), ("softmax", [48, 48, 7, 1])]
+)
+def test_a_launch_keeps_to_its_streams_cores(npu, name, blocks):
+    tall, bias = np.zeros((8192, 16), "bfloat16" if name == "linear_silu" else "float16"), np.zeros(16, np.float32)
+    args = [tall, *[tall[:16].copy()] * (name != "softmax"), *[bias] * (name == "linear_silu"), tall.copy()]
+    kernel = tilemlir.compile(PROGRAMS[name], "dav-2201")
+    for limits, expected in zip(["refused", "5 48", "24 7", "24 1"], blocks, strict=True):
+        npu.set(cores=24, limits=limits)
+        kernel(*on_npu(args))
+        assert int(npu.log()[-1].split()[0]) == expected
+
+
+def test_a_named_target_must_be_the_chips(npu):
+    kernel, args = tilemlir.compile(TWO_STEPS, "dav-2201"), two_steps_arguments()
+    with pytest.raises(RuntimeError, match="npu:2 is an Ascend910B, and the targets are for the Ascend A2"):
+        kernel(*on_npu(args, 2))
+    with pytest.raises(RuntimeError, match="for dav-2201, but npu:3 is an Ascend950PR_9599, which needs dav-3510"):
+        kernel(*on_npu(args, 3))
+    with pytest.raises(RuntimeError, match="no target is known for the Ascend990"):
+        tilemlir.compile(TWO_STEPS)(*on_npu(args, 4))
+    assert not npu.log()
+    kernel(*on_npu(args, 4))
+    assert len(npu.log()) == 3
+
+
+def test_the_users_flags_are_passed_and_a_long_kernel_gets_far_jumps(npu):
+    flags = ["-O3 -DNAME='a b'", "--use_fast_math", "-Xptxas", "-v"]
+    kernel = tilemlir.compile(TWO_STEPS, "dav-2201", compile_flags=flags)
+    kernel.with_source(kernel.source + "// very long")(*on_npu(two_steps_arguments()))
+    first, second, *_ = npu.log()
+    assert first.endswith("--npu-arch=dav-2201 -O3 -DNAME=a b kernel.asc -o libkernel.so")
+    assert second == f"-mllvm -cce-aicore-jump-expand=true {first}"
+    with pytest.raises(TypeError, match="compile_flags: expected a string or a list of strings, got 3"):
+        tilemlir.jit(compile_flags=3)
+    with pytest.raises(ValueError, match="cannot be split into words"):
+        tilemlir.jit(compile_flags="-D'")

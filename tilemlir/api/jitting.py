@@ -13,7 +13,7 @@ from numbers import Number
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
-from tilemlir.api.kernel import Kernel, check_hints, prepare
+from tilemlir.api.kernel import Kernel, check_hints, compile_flags, prepare
 from tilemlir.api.targeting import named_chip
 from tilemlir.diagnostics import CompileError, collect_remarks
 from tilemlir.ir.fast_math import PassConfigKey, asks_for_fast_math
@@ -48,11 +48,11 @@ def jit(
         from tilemlir.targets import find_target
 
         find_target(chip)
-    fast_math = asks_for_fast_math(hints.get("pass_configs"))
+    fast_math, flags = asks_for_fast_math(hints.get("pass_configs")), compile_flags(hints)
     if func is None:
         return functools.partial(jit, target=target, out_idx=out_idx, **hints)
     own_barriers = bool((hints.get("pass_configs") or {}).get(PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC))
-    to_kernel = functools.partial(prepare, target=target, entry=None, out_idx=out_idx, fast_math=fast_math)
+    to_kernel = functools.partial(prepare, target=target, entry=None, out_idx=out_idx, fast_math=fast_math, flags=flags)
     return to_kernel(func) if isinstance(func, PrimFunc) else JitFunction(func, to_kernel, own_barriers)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import shlex
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +11,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from tilemlir.api.targeting import OPEN_TARGETS, default_target, named_chip, target_of_device
+from tilemlir.api.targeting import OPEN_TARGETS, check_npu, default_target, named_chip, target_of_device
 from tilemlir.driver.building import build
 from tilemlir.driver.garbage import rare_collections
 from tilemlir.driver.nvrtc import DegradedError, compile_source
@@ -45,12 +46,14 @@ def compile(
     With no target, each call runs on the device of its tensors. `out_idx` gives the positions of the arguments that a
     call allocates and returns. `entry` names the function where there are several. Raises `CompileError`.
     `pass_configs={"tl.enable_fast_math": True}` allows the chip's approximations of division, `exp` and the like.
+    `compile_flags` go to `bisheng` when a call on an NPU builds the kernel.
     """
     check_hints("compile", hints)
     if isinstance(program, Traced) and out_idx is None and isinstance(target, int | list | tuple):
         target, out_idx = None, target  # the order of TileLang's arguments
+    fast_math = asks_for_fast_math(hints.get("pass_configs"))
     with rare_collections():
-        return prepare(program, target, entry, out_idx, asks_for_fast_math(hints.get("pass_configs")))._compiled()
+        return prepare(program, target, entry, out_idx, fast_math, compile_flags(hints))._compiled()
 
 
 def check_hints(function: str, hints: dict[str, Any]) -> None:
@@ -58,14 +61,30 @@ def check_hints(function: str, hints: dict[str, Any]) -> None:
         raise TypeError(f"{function}() got an unexpected keyword argument '{unknown[0]}'")
 
 
+def compile_flags(hints: Mapping[str, Any]) -> tuple[str, ...]:
+    given = hints.get("compile_flags") or ()
+    texts = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(text, str) for text in texts):
+        raise TypeError(f"compile_flags: expected a string or a list of strings, got {given!r:.60}")
+    try:
+        return tuple(flag for text in texts for flag in shlex.split(text))
+    except ValueError as error:
+        raise ValueError(f"compile_flags: {given!r:.60} cannot be split into words: {error}") from None
+
+
 def prepare(
-    program: Program | Traced, target: str | None, entry: str | None, out_idx: Any, fast_math: bool = False
+    program: Program | Traced,
+    target: str | None,
+    entry: str | None,
+    out_idx: Any,
+    fast_math: bool = False,
+    flags: Sequence[str] = (),
 ) -> Kernel:
     """A kernel that is compiled when it is first used."""
     written = prepare_function(program, named_chip(target), entry)
     if fast_math:
         written = with_fast_math(written)
-    return Kernel(written, target, written.interface.returning(out_idx))
+    return Kernel(written, target, written.interface.returning(out_idx), flags)
 
 
 class Variant(NamedTuple):
@@ -76,8 +95,8 @@ class Variant(NamedTuple):
 class Kernel:
     """A compiled function. Make one with `tilemlir.compile` or `tilemlir.jit`."""
 
-    def __init__(self, written: Written, target: str | None, interface: Interface) -> None:
-        self._written, self._asked, self._interface = written, target, interface
+    def __init__(self, written: Written, target: str | None, interface: Interface, flags: Sequence[str] = ()) -> None:
+        self._written, self._asked, self._interface, self._flags = written, target, interface, flags
         self._executables: dict[str, Executable] = {}
         self._is_edited = False
         self._usual: tuple[Callable[[Sequence[object]], bool], Callable[[Sequence[object]], None]] | None = None
@@ -129,7 +148,8 @@ class Kernel:
         if not isinstance(source, str):
             raise TypeError(f"a kernel's source is a str, not {type(source).__name__}")
         edited = Kernel(self._written, self.target, self._interface)
-        edited._executables[self.target] = Executable(replace(self._executable.whole.build, source=source, retreats=()))
+        changed = replace(self._executable.whole.build, source=source, retreats=())
+        edited._executables[self.target] = Executable(changed, flags=self._flags)
         edited._is_edited = True
         return edited
 
@@ -225,6 +245,8 @@ class Kernel:
         if kind not in ("cuda", "npu"):
             raise TypeError(f"a kernel runs on an NVIDIA GPU, an Ascend NPU or the CPU, but a tensor is on {kind}")
         if chip := named_chip(self._asked):
+            if kind == "npu" and chip.startswith("dav-"):
+                check_npu(chip, ordinal)
             return chip
         if OPEN_TARGETS[self._asked] not in (None, kind):
             raise TypeError(f"@{self._interface.name} has the target '{self._asked}', but a tensor is on {kind}")
@@ -258,7 +280,7 @@ class Kernel:
 
     def _executable_for(self, target: str) -> Executable:
         if target not in self._executables:
-            self._executables[target] = Executable(build(self._written, target))
+            self._executables[target] = Executable(build(self._written, target), flags=self._flags)
         return self._executables[target]
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import warnings
 from collections.abc import Set
@@ -15,7 +16,9 @@ _BY_CAPABILITY = {
     80: "sm_80", 86: "sm_86", 87: "sm_86", 88: "sm_86", 89: "sm_89", 90: "sm_90a",
     100: "sm_100a", 103: "sm_103a", 120: "sm_120a", 121: "sm_120a",
 }  # fmt: skip
-_BY_CHIP = {"Ascend910B": "dav-2201", "Ascend910_93": "dav-2201", "Ascend950": "dav-3510", "Ascend910_95": "dav-3510"}
+# The first generation has a chip called Ascend910B, with no digit after it.
+_BY_CHIP = {r"Ascend910(B\d|_93)": "dav-2201", r"Ascend(950|910_95)": "dav-3510"}
+_OLDER_CHIP = r"Ascend(310|610|910(Pro|Premium)?[AB]?$)"
 
 
 def named_chip(target: object) -> str | None:
@@ -25,11 +28,27 @@ def named_chip(target: object) -> str | None:
     return None if target in OPEN_TARGETS else target
 
 
+def _npu(ordinal: int) -> tuple[str, str | None]:
+    """Its name, and its target if we know the chip."""
+    chip = sys.modules["torch"].npu.get_device_name(ordinal)
+    if re.match(_OLDER_CHIP, chip):
+        raise RuntimeError(f"npu:{ordinal} is an {chip}, and the targets are for the Ascend A2, A3 and 950")
+    return chip, next((target for start, target in _BY_CHIP.items() if re.match(start, chip)), None)
+
+
+@cache
+def check_npu(target: str, ordinal: int) -> None:
+    """A chip that we do not know is taken to be what the user says."""
+    chip, own = _npu(ordinal)
+    if own not in (None, target):
+        raise RuntimeError(f"the kernel is compiled for {target}, but npu:{ordinal} is an {chip}, which needs {own}")
+
+
 @cache
 def target_of_device(kind: str, ordinal: int) -> str:
     if kind == "npu":
-        chip = sys.modules["torch"].npu.get_device_name(ordinal)
-        if target := next((target for start, target in _BY_CHIP.items() if chip.startswith(start)), None):
+        chip, target = _npu(ordinal)
+        if target:
             return target
         raise RuntimeError(f"no target is known for the {chip}; name one with target='dav-2201' or 'dav-3510'")
     from tilemlir.runtime.cuda_driver import capability_of

@@ -122,7 +122,7 @@ template <class To, class From> TL_INLINE To truncate(From x) {
     "round_to_odd": """\
 // Sets the last bit if anything was cut off, so that a narrower type can round the result as if it were exact.
 template <class T> TL_INLINE float round_to_odd(T x) {
-  if constexpr (T(0.5f) != 0) {
+  if constexpr (T(1) / 2 != 0) {
     const float y = float(x);
     const uint32_t towards_zero = tl::bit_cast<uint32_t, float>(y) - (x < 0 ? y < x : y > x);
     return y == x || x != x ? y : tl::bit_cast<float, uint32_t>(towards_zero | 1);

@@ -16,7 +16,9 @@ Scratch = list[tuple[tuple[int, ...], str]]
 
 
 class Executable:
-    def __init__(self, build: Build, is_fitted: bool = False) -> None:
+    def __init__(self, build: Build, is_fitted: bool = False, flags: Sequence[str] = ()) -> None:
+        """`flags` are the user's own, for bisheng."""
+        self._flags = flags
         self.build, self.is_cuda = build, build.target.startswith("sm_")
         self.may_fit = not is_fitted and build.finish is not None
         self._fitted: dict[object, Executable] = {}
@@ -58,4 +60,6 @@ class Executable:
         from tilemlir.runtime.device import DeviceCall
         from tilemlir.runtime.npu import NpuCall
 
-        return DeviceCall(self) if self.is_cuda else NpuCall(self.build.source, self.build.target, self.plan)
+        return (
+            DeviceCall(self) if self.is_cuda else NpuCall(self.build.source, self.build.target, self.plan, self._flags)
+        )

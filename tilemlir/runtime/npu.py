@@ -34,13 +34,13 @@ def _describe(tensor: Any) -> ArrayInfo:
 
 
 class NpuCall:
-    def __init__(self, source: str, target: str, plan: Plan) -> None:
-        self._source, self._target, self._plan = source, target, plan
+    def __init__(self, source: str, target: str, plan: Plan, flags: Sequence[str]) -> None:
+        self._source, self._target, self._plan, self._flags = source, target, plan, flags
         self._name = function_identifier(plan.signature.name)
 
     @cached_property
     def _entry_points(self) -> tuple[Any, Any]:
-        library = load_library(self._source, self._target)
+        library = load_library(self._source, self._target, self._flags)
         try:
             launcher, workspace_size = library[self._name], library[f"{self._name}_workspace_size"]
         except AttributeError:

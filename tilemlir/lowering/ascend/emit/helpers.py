@@ -281,11 +281,18 @@ def device_helpers(chip: Chip) -> dict[str, str]:
     return {name: text.replace("TL_FIXPIPE_PARAMS", chip.fixpipe_params) for name, text in helpers.items()}
 
 
-CORE_COUNT_HELPER = {
+CORE_COUNT_HELPERS = {
     "count_cores": """\
 inline int count_cores(aclrtDevAttr kind, int64_t* count) {
   int32_t device;
   if (const aclError status = aclrtGetDevice(&device)) return status;
   return aclrtGetDeviceInfo(uint32_t(device), kind, count);
-}"""
+}""",
+    "limit_cores": """\
+// A stream may be limited to some of the cores. A block takes `each` of this kind. Not every chip has such limits.
+inline void limit_cores(void* stream, aclrtDevResLimitType kind, uint32_t each, int64_t* count) {
+  uint32_t limit = 0;
+  if (aclrtGetStreamResLimit(stream, kind, &limit) != ACL_SUCCESS || limit == 0) return;
+  if (limit / each < *count) *count = limit < each ? 1 : limit / each;
+}""",
 }
