@@ -30,7 +30,8 @@ def _lanewise(function: Callable[..., Any]) -> Callable[..., Packed]:
 
 
 add2, sub2, mul2 = map(_lanewise, (operator.add, operator.sub, operator.mul))
-fma2, max2, min2, abs2 = map(_lanewise, (maths.fma, maths.max, maths.min, maths.abs))
+fma2, abs2 = _lanewise(maths.fma), _lanewise(maths.abs)
+max2, min2 = map(_lanewise, (maths.max, maths.min))
 
 
 class Packed(tuple[Expr, ...]):
