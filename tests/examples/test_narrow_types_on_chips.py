@@ -21,7 +21,11 @@ def test_stores(name, target):
 
 @pytest.mark.parametrize(
     ("kind", "target"),
-    [("float4_e2m1fn", "sm_90a"), ("int4", "sm_90a"), ("float8_e8m0fnu", "sm_90a"), ("float4_e2m1fn", "dav-2201")],
+    [
+        ("int4", "sm_90a"),
+        ("float8_e8m0fnu", "sm_90a"),
+        *(("float4_e2m1fn", each) for each in ("sm_80", "sm_100a", "dav-2201")),
+    ],
 )
 def test_conversions(kind, target):
     x = every_float("float32", step=32)

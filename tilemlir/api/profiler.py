@@ -138,7 +138,10 @@ def random_inputs(
         shape = None if argument.rank is None else parameter.shape
         if shape is None:
             raise ValueError(f"no random value can be made for {argument.name}, which has no fixed shape; pass inputs")
-        if style in ("Zero", "One"):
+        if argument.type == "float4_e2m1fn_x2":  # PyTorch converts nothing to it
+            codes = {"Zero": (0, 1), "One": (0x22, 0x23)}.get(style, (0, 256))
+            values = torch.randint(*codes, shape, dtype=torch.uint8, device=device).view(parameter.dtype)
+        elif style in ("Zero", "One"):
             values = torch.full(shape, float(style == "One"), device=device)
         elif style == "Integer" or "float" not in argument.type:
             is_signed = argument.type.startswith(("float", "bfloat", "int8"))

@@ -1,7 +1,7 @@
 """The types that the IR has no scalars for: `float4_e2m1fn`, `int4`, `uint4` and `float8_e8m0fnu`.
 
-A value of one is held as its bits, its *code*, in the low end of a byte. Conversions are written out in arithmetic that
-every target has, so they give the same bits on all of them.
+A value of one is held as its bits, its *code*, in the low end of a byte. Conversions give the same bits on every
+target. Those of fp4 are ops of the IR, and the others are written out in integer arithmetic.
 """
 
 from __future__ import annotations
@@ -46,8 +46,7 @@ def decoded(value: Expr) -> Any:
     if not is_float(value.dtype):
         return code if value.dtype == dtypes.uint4 else ((code & 15) ^ 8) - 8
     if value.dtype == float4_e2m1fn:
-        size = code & 7  # 0 and 0.5 are subnormal
-        return as_type(select(size < 2, size * (126 << 23), (size + 252) << 22) | (code & 8) << 28, float32)
+        return Apply("unpack_fp4", float32, code)
     return as_type(code << 23 | select((code == 0) | (code == NAN_SCALE), int32(1 << 22), int32(0)), float32)
 
 
@@ -57,13 +56,21 @@ def widened(value: Expr) -> Any:
     return convert(value, float64 if is_long else float32)
 
 
-def _to_e2m1(value: Expr) -> Any:
-    """The codes 0 to 7 lie on three lines. Adding 2 ** 23 rounds each line to a whole number, in the lowest bits."""
-    x = convert(value, float64 if value.dtype == float64 else float32)
-    x = binary("max", binary("min", x, 6), -6)  # NaN gives 6, as NVIDIA's instruction does
-    size, whole = abs(x), 2.0 ** dtypes.float_info(x.dtype).nmant
-    rounded = binary("min", binary("min", size * 2 + whole, size + (whole + 2)), size * 0.5 + (whole + 4))
-    return convert(bits_of(rounded), int32) & 7 | convert(bits_of(x) >> x.dtype.bits - 4, int32) & 8
+def _to_fp4(value: Expr) -> Any:
+    x = convert(value, float32)
+    if value.dtype == float64:  # rounded to odd, so that rounding again is as good as rounding once
+        near = convert(x, float64)
+        x = as_type(bits_of(x) - (abs(near) > abs(value)) | (near != value), float32)
+    code = Apply("pack_fp4", int32, x, float32(0))
+    code.low, code.high = 0, 15
+    return code
+
+
+def byte_of(low: Expr, high: Expr) -> Any:
+    """From two 4-bit codes. Two floats that are being rounded take one conversion."""
+    if low.op == high.op == "pack_fp4":
+        return Apply("pack_fp4", int32, low.operands[0], high.operands[0])
+    return low | high << 4
 
 
 def to_scale(value: Expr, rounding: str = "rp", saturates: bool = True) -> Any:
@@ -83,7 +90,7 @@ def _recode(value: Expr, kind: dtype) -> Any:
     if value.dtype.is_coded:
         return convert(decoded(value), kind)
     if is_float(kind):
-        return from_code(_to_e2m1(value) if kind == float4_e2m1fn else to_scale(value), kind)
+        return from_code(_to_fp4(value) if kind == float4_e2m1fn else to_scale(value), kind)
     whole, (least, most) = convert(value, int32), dtypes.limits(kind)
     return from_code((binary("min", binary("max", whole, least), most) if is_float(value.dtype) else whole) & 15, kind)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tilemlir.dialects.tile.effects import AssertOp, PrintOp
 from tilemlir.language.buffers import Buffer, Region, region_of
+from tilemlir.language.codes import decoded
 from tilemlir.language.copies import each_element
 from tilemlir.language.dtypes import is_unsigned
 from tilemlir.language.expressions import Expr, expression, truth
@@ -35,6 +36,7 @@ def print(obj: Any = None, msg: str = "", warp_group_id: int = 0, warp_id: int =
     obj, msg = (None, obj) if isinstance(obj, str) and not msg else (obj, _text(msg, "T.print"))
 
     def line(label: str, indices: Sequence[Expr], values: Sequence[Expr], by_thread: bool) -> None:
+        values = [decoded(value) if value.dtype.is_coded else value for value in values]
         thread = [launch.thread] if by_thread and launch.thread is not None else []
         text = f"block {_places(launch.indices)}{', thread {}' * len(thread)}: "
         text += _text(label, "T.print").replace("{", "{{").replace("}", "}}")

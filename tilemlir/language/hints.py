@@ -7,6 +7,7 @@ from typing import Any
 from tilemlir.ir.fast_math import asks_for_fast_math
 from tilemlir.language.buffers import Memory
 from tilemlir.language.expressions import convert
+from tilemlir.language.packing import Coded
 from tilemlir.language.places import refusal
 from tilemlir.language.tracing import current, in_kernel
 
@@ -40,6 +41,8 @@ def annotate_safe_value(safe_value_map: dict[Any, Any]) -> None:
     if trace.scope.control.launch is not None:
         raise refusal("T.annotate_safe_value holds from its line on, so it cannot stand in a kernel's loop or branch")
     for tensor, value in safe_value_map.items():
+        if isinstance(tensor, Coded):
+            raise refusal(f"T.annotate_safe_value takes no {tensor.dtype}; give T.copy a pad_value instead")
         if not isinstance(tensor, Memory) or tensor.is_tile:
             raise refusal("T.annotate_safe_value takes tensors; an access outside a tile is an error")
         tensor.pad = convert(value, tensor.dtype)

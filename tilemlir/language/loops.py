@@ -13,7 +13,7 @@ from tilemlir.language import dtypes, exits
 from tilemlir.language.branches import choose
 from tilemlir.language.buffers import coordinates
 from tilemlir.language.carrying import Attempt, end_points, trace_loop
-from tilemlir.language.expressions import Constant, Expr, Symbol, binary, is_dynamic, plain, select, truth
+from tilemlir.language.expressions import Constant, Expr, Symbol, binary, plain, select, truth
 from tilemlir.language.places import refusal
 from tilemlir.language.polynomials import halved, integer, is_even
 from tilemlir.language.statements import (
@@ -224,7 +224,8 @@ def _in_pairs(body: Callable[[list[Any]], Any], axis: int) -> Callable[[list[Any
 
 def _axis_of_halves(made: Sequence[Node], point: Sequence[Any]) -> int | None:
     """The axis whose index chooses the half of a byte that is stored."""
-    used = used_values([node.half for node in walk(made) if isinstance(node, HalfStore) and is_dynamic(node.half)])
+    halves = [node.half for node in walk(made) if isinstance(node, HalfStore)]
+    used = used_values([half for half in halves if isinstance(half, Expr)])
     own = [[part for part in used_values([at]).values() if isinstance(part, Symbol)] for at in point] if used else []
     return max((axis for axis, parts in enumerate(own) if any(id(part) in used for part in parts)), default=None)
 
@@ -247,7 +248,7 @@ def _points_from(offsets: list[Any], sizes: list[Expr], body: Any, loses_names: 
     loop = trace.add(Parallel(most, trace.vector))
     scope = trace.open("T.Parallel", loop.body)
     loop.indices = [_index(scope, 0, extent - 1) for extent in most]
-    indices: list[Any] = [offset + index for offset, index in zip(offsets, loop.indices, strict=True)]
+    indices = [offset + index for offset, index in zip(offsets, loop.indices, strict=True)]
     inside: Any = True
     for index, size in zip(indices, sizes, strict=True):
         inside = (index < size) & inside

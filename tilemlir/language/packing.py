@@ -18,7 +18,7 @@ from typing import Any
 
 from tilemlir.diagnostics import CompileError
 from tilemlir.language.buffers import Buffer, Memory, Region
-from tilemlir.language.codes import code_of, from_code
+from tilemlir.language.codes import byte_of, code_of, from_code
 from tilemlir.language.dtypes import dtype, int32, uint8
 from tilemlir.language.expressions import Expr, Size, Symbol, convert, plain
 from tilemlir.language.places import Place, refusal
@@ -113,7 +113,7 @@ class Packed(Coded):
         if (other := self._take_neighbour(made)) is None:
             body.append(made)  # it does not count as a statement, since memory is not yet changed
         else:
-            self.base.store(made.indices, other | code << 4 if half else code | other << 4)
+            self.base.store(made.indices, byte_of(other, code) if half else byte_of(code, other))
 
     def _take_neighbour(self, store: HalfStore) -> Any:
         """Takes back the store of the byte's other half and gives its code, if nothing since then could tell."""

@@ -102,7 +102,7 @@ def _exactly(name: str, mode: str, *arguments: Any) -> Any:
     if mode not in _IEEE_MODES:
         raise refusal(f"the rounding modes are 'rn', 'rz', 'ru' and 'rd', not {mode!r}")
     values = [operand(each) for each in arguments]
-    typed = [each for each in values if isinstance(each, Expr) and is_float(each.dtype)] or [0.0]
+    typed: list[Any] = [each for each in values if isinstance(each, Expr) and is_float(each.dtype)] or [0.0]
     kind = arithmetic_type(typed[0], typed[0])
     for each in typed:
         kind = dtypes.common_type(kind, computed_in(expression(each).dtype))

@@ -15,6 +15,7 @@ from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import LoadOp, MathOp
 from tilemlir.dialects.tile.clusters import ClusterRankOp
 from tilemlir.dialects.tile.foreign import LoadAtOp
+from tilemlir.dialects.tile.fp4 import PackFp4Op, UnpackFp4Op
 from tilemlir.ir.builder import named
 from tilemlir.ir.fast_math import allow_approximations
 from tilemlir.language import dtypes
@@ -140,6 +141,9 @@ class ScalarLowering:
                 return self.converted(self.converted(operands[0], kind, dtypes.int32), dtypes.int32, value.dtype)
             case "cast":
                 return self.converted(operands[0], kind, value.dtype)
+            case "pack_fp4" | "unpack_fp4":
+                conversion = (PackFp4Op if op == "pack_fp4" else UnpackFp4Op)(*operands, result=ir_type(value.dtype))
+                return self.add(conversion).results[0]
             case "truncf":
                 return self.emit("arith.truncf", operands[0], ir_type(value.dtype))
             case "bitcast":

@@ -11,7 +11,7 @@ from tilemlir.language.copies import temporary
 from tilemlir.language.dtypes import bfloat16, dtype, float32, is_float
 from tilemlir.language.expressions import convert
 from tilemlir.language.gemms import GemmWarpPolicy, gemm, matrix_of
-from tilemlir.language.loops import points
+from tilemlir.language.loops import count, points
 from tilemlir.language.maths import reinterpret
 from tilemlir.language.places import refusal
 from tilemlir.language.polynomials import integer
@@ -20,6 +20,8 @@ from tilemlir.language.tracing import in_block
 _WHAT = "T.gemm_blockscaled"
 _LAYOUTS = (None, "rowmajor", "blockscaled_chunk_kmajor")
 _NVFP4_BLOCK, _CHUNK_ROWS = 16, 32
+_SLAB = 64
+"""How much of K is scaled at a time, since those tiles take up to eight times the room of the operands."""
 
 
 def _digits(kind: dtype) -> int:
@@ -35,7 +37,8 @@ class _Scaled:
     def __init__(self, operand: Any, scales: Any, depth_axis: int, block: Any, layout: str | None) -> None:
         self.matrix, self._scales = matrix_of(region_of(operand, _WHAT)), region_of(scales, _WHAT)
         self._depth_axis, self._block, self._is_chunked = depth_axis, operator.index(block), layout == _LAYOUTS[2]
-        rows, shape, held = self.matrix.lengths[1 - depth_axis], self._scales.shape, self._scales.dtype
+        self.depth, rows = self.matrix.lengths[depth_axis], self.matrix.lengths[1 - depth_axis]
+        shape, held = self._scales.shape, self._scales.dtype
         found = [*self._scales.lengths, 1, 1] if rows != 1 else [1, *self._scales.lengths, 1]
         if not all(isinstance(size, int) for size in shape) or found[0] != rows or found[2:3] not in ([], [1]):
             raise refusal(
@@ -65,14 +68,17 @@ class _Scaled:
             return word
         return reinterpret(convert(word >> number % self._per_word * 8, dtypes.uint8), self._kind)
 
-    def multiplied(self, start: Any, kind: dtype) -> Region:
-        made = temporary(self.matrix.lengths, kind, self.matrix, "scaled", "shared")
+    def multiplied(self, origin: Any, start: Any, depth: int, kind: dtype) -> Region:
+        """A slab of the operand, whose own first element is at `origin` along K."""
+        shape = [depth if axis == self._depth_axis else size for axis, size in enumerate(self.matrix.lengths)]
+        made = temporary(shape, kind, self.matrix, "scaled", "shared")
 
         def multiply(point: list[Any]) -> None:
-            scale = self._scale(point[1 - self._depth_axis], start + point[self._depth_axis])
-            made.buffer.store(point, convert(self.matrix.load(point), float32) * convert(scale, float32))
+            own = [at + start if axis == self._depth_axis else at for axis, at in enumerate(point)]
+            scale = self._scale(own[1 - self._depth_axis], origin + own[self._depth_axis])
+            made.buffer.store(point, convert(self.matrix.load(own), float32) * convert(scale, float32))
 
-        points(self.matrix.lengths, multiply)
+        points(shape, multiply)
         return made
 
 
@@ -105,5 +111,13 @@ def gemm_blockscaled(
     a = _Scaled(A, SFA, 0 if transpose_A else 1, sf_a_granularity_k, sf_layout)
     b = _Scaled(B, SFB, 1 if transpose_B else 0, sf_b_granularity_k, sf_layout)
     kind = bfloat16 if max(a.digits, b.digits) <= _digits(bfloat16) else float32
-    left, right = (side.multiplied(integer(k_start, "k_start"), kind) for side in (a, b))
-    gemm(left, right, C, transpose_A, transpose_B, policy, clear_accum, mbar=mbar)
+    if not (isinstance(a.depth, int) and isinstance(b.depth, int) and a.depth == b.depth):
+        raise refusal(f"{_WHAT} needs operands with one K, known when compiling, not {a.depth!r} and {b.depth!r}")
+    origin, clears = integer(k_start, "k_start"), convert(clear_accum, dtypes.boolean)
+    depth = a.depth if a.depth % _SLAB else _SLAB
+
+    def slab(start: Any) -> None:
+        left, right = (side.multiplied(origin, start, depth, kind) for side in (a, b))
+        gemm(left, right, C, transpose_A, transpose_B, policy, clears & (start == 0))
+
+    slab(0) if depth == a.depth else count(0, a.depth, depth, slab)

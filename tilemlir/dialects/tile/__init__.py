@@ -3,7 +3,7 @@
 # ruff: noqa: F401
 from xdsl.ir import Dialect
 
-from tilemlir.dialects.tile import clusters, effects, foreign, host, marks, sync, threads
+from tilemlir.dialects.tile import clusters, effects, foreign, fp4, host, marks, sync, threads
 from tilemlir.dialects.tile.compute import GemmOp, ReduceOp
 from tilemlir.dialects.tile.elements import bytes_of
 from tilemlir.dialects.tile.folds import MultiReduceOp, ScanOp
@@ -22,7 +22,7 @@ Tile = Dialect(
     "tile",
     [
         LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, MultiReduceOp, ScanOp, ParallelOp, LoadOp,
-        StoreOp, MathOp, SortOp, *ops_in(threads, effects, foreign, clusters, sync, host),
+        StoreOp, MathOp, SortOp, *ops_in(fp4, threads, effects, foreign, clusters, sync, host),
     ],
     [BufType, LayoutAttr, RingType, ChannelType],
 )  # fmt: skip

@@ -6,7 +6,7 @@ from typing import Self
 
 from xdsl.dialects.builtin import AnyFloat, f32, f64, i32
 from xdsl.ir import Operation, SSAValue
-from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, result_def, traits_def, var_operand_def
+from xdsl.irdl import IRDLOperation, irdl_op_definition, result_def, traits_def, var_operand_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
@@ -39,8 +39,7 @@ class MathOp(IRDLOperation):
 
     name = "tile.math"
 
-    x = operand_def()
-    others = var_operand_def()
+    arguments = var_operand_def()
     function = fields.text()
     result = result_def()
 
@@ -48,7 +47,7 @@ class MathOp(IRDLOperation):
 
     def __init__(self, function: str, *operands: SSAValue | Operation) -> None:
         values = [SSAValue.get(operand) for operand in operands]
-        super().__init__(operands=[values[0], values[1:]], result_types=[values[0].type])
+        super().__init__(operands=[values], result_types=[values[0].type])
         self.function = function
 
     def verify_(self) -> None:

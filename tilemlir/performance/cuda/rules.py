@@ -22,6 +22,7 @@ from tilemlir.analysis.costs.units import FLOPS, LATENCY, MATRIX_FLOPS, Cost, ad
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import BufType, buf_type, bytes_of, element_type_of, marks
+from tilemlir.dialects.tile.fp4 import Fp4Op, PackFp4Op, UnpackFp4Op
 from tilemlir.dialects.tile.scalars import MathOp
 from tilemlir.dialects.tile.sync import AdvanceOp
 from tilemlir.dialects.tile.traits import is_arithmetic
@@ -115,6 +116,9 @@ class CudaRules:
         return self._figures["matrix_flops_per_cycle"] * 2 / bytes_of(element_type_of(operand))
 
     def cost(self, op: Operation) -> Cost:
+        if isinstance(op, Fp4Op):  # Blackwell's instruction came with its tensor memory
+            is_slow = isinstance(op, PackFp4Op) and "tcgen05" not in self._setting.target.engines
+            return self._on(ALU, 20 if is_slow else 3 if isinstance(op, UnpackFp4Op) else 1)
         if op.name in _FREE or (op.name.startswith("tile.") and not isinstance(op, AdvanceOp | MathOp)):
             return {}
         if is_arithmetic(op):

@@ -1,4 +1,4 @@
-"""The meaning of `tile.math add_rz` and its like: the exact result, as a fraction, rounded once."""
+"""The meaning of the ops that name their rounding. `tile.math add_rz` and its like round a fraction, once."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tilemlir.ir.numerics import DType, Numbers
@@ -28,8 +29,8 @@ _RATIONAL: dict[str, Callable[..., Any]] = {
     "fma": lambda a, b, c: a * b + c,
     "div": lambda a, b: a / b,
 }
-_EXACT = {**_RATIONAL, "sqrt": _root, "rsqrt": lambda x: _root(1 / x)}
-_IN_F64 = {**_RATIONAL, "sqrt": np.sqrt, "rsqrt": lambda x: 1 / np.sqrt(x)}
+_EXACT: dict[str, Callable[..., Any]] = {**_RATIONAL, "sqrt": _root, "rsqrt": lambda x: _root(1 / x)}
+_IN_F64: dict[str, Callable[..., Any]] = {**_RATIONAL, "sqrt": np.sqrt, "rsqrt": lambda x: 1 / np.sqrt(x)}
 _TO_WHOLE: dict[str, Callable[[Fraction], int]] = {"rn": round, "rz": math.trunc, "ru": math.ceil, "rd": math.floor}
 
 
@@ -58,3 +59,13 @@ def rounded_function(name: str, mode: str, dtype: DType) -> Callable[..., Number
         return _IN_F64[name](*operands)
 
     return lambda *operands: np.vectorize(one, otypes=[np.float64])(*operands).astype(dtype)[()]
+
+
+def _fp4_code(x: Numbers) -> Numbers:
+    return np.where(np.isnan(x), 6, np.clip(x, -6, 6)).astype(ml_dtypes.float4_e2m1fn).view(np.uint8).astype(np.int32)
+
+
+FP4_RULES: dict[str, Callable[..., Numbers]] = {
+    "tile.pack_fp4": lambda low, high: _fp4_code(low) | _fp4_code(high) << 4,
+    "tile.unpack_fp4": lambda code: np.uint8(code & 15).view(ml_dtypes.float4_e2m1fn).astype(np.float32),
+}

@@ -20,6 +20,7 @@ from xdsl.ir import Operation
 from tilemlir.dialects.tile.scalars import MathOp
 from tilemlir.ir.numerics import DType, Numbers, dtype_of, round_to_float, round_to_odd, saturate_to_integer
 from tilemlir.sim.interpreter.c_functions import c_function
+from tilemlir.sim.interpreter.exact import FP4_RULES
 
 Rule = Callable[..., Any]
 
@@ -249,6 +250,8 @@ def rule_for(op: Operation) -> Rule | None:
     if isinstance(op, MathOp):
         return c_function(op.function, dtype_of(op.result.type))
     name = op.name
+    if name in FP4_RULES:
+        return FP4_RULES[name]
     if not name.startswith(("arith.", "math.")):
         return None
     dtype = dtype_of(op.results[0].type)

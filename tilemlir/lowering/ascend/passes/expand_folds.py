@@ -41,6 +41,7 @@ from tilemlir.dialects.tile.elements import accumulator_type, bytes_of
 from tilemlir.dialects.tile.interfaces import AxisOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, Int, Term, index
+from tilemlir.lowering.ascend.passes.fp4 import expand_fp4
 from tilemlir.lowering.ascend.select.vector.scratch import LEAST_SCRATCH
 from tilemlir.lowering.sorting import each_step, key_of, precedes
 from tilemlir.targets.ascend import ub_bytes
@@ -61,6 +62,7 @@ class ExpandFolds(LaunchPass):
     FAMILY = "ascend"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
+        expand_fp4(launch)
         folds = [op for op in statements(launch) if isinstance(op, AxisOp) and type(op) in _EXPANSIONS]
         for op, budget in zip(folds, _budgets(launch, target, folds), strict=True):
             _EXPANSIONS[type(op)](op, budget).expand()

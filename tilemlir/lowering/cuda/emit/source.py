@@ -18,6 +18,7 @@ from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, bytes_of, element_type_of, marks
 from tilemlir.dialects.tile.effects import EffectOp
 from tilemlir.dialects.tile.elements import ElementType, f8E4M3FN, f8E5M2
+from tilemlir.dialects.tile.fp4 import Fp4Op
 from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import text_attribute
@@ -31,10 +32,10 @@ from tilemlir.lowering.c_scalars import ATOM, CHOICE, OR, PRODUCT, Expr, ScalarS
 from tilemlir.lowering.cuda.emit.checks import check_kernel
 from tilemlir.lowering.cuda.emit.cluster_helpers import CLUSTER_HELPERS
 from tilemlir.lowering.cuda.emit.effects import EFFECT_HELPERS, called_names, imported_sources, print_effect
-from tilemlir.lowering.cuda.emit.fp8_helpers import FP8_HELPERS
 from tilemlir.lowering.cuda.emit.functions import APPROXIMATIONS, FUNCTION_HELPERS
 from tilemlir.lowering.cuda.emit.helpers import DEVICE_HELPERS, LAUNCH_HELPERS, PREAMBLE, wgmma_helper
 from tilemlir.lowering.cuda.emit.naming import suggest_name
+from tilemlir.lowering.cuda.emit.narrow_floats import FP4_HELPERS, FP8_HELPERS
 from tilemlir.lowering.cuda.emit.pair_helpers import PAIR_HELPERS
 from tilemlir.lowering.cuda.emit.tcgen05_helpers import TCGEN05_HELPERS, mma_helper
 from tilemlir.lowering.cuda.emit.warps import print_meeting
@@ -67,8 +68,7 @@ class Emitter:
     def __init__(self, module: ModuleOp) -> None:
         self._module, self._target = module, target_of(module)
         self._helpers = DEVICE_HELPERS | FUNCTION_HELPERS | PAIR_HELPERS | TCGEN05_HELPERS | CLUSTER_HELPERS
-        if f8E4M3FN not in self._target.elements:
-            self._helpers |= FP8_HELPERS
+        self._helpers |= FP4_HELPERS | ({} if f8E4M3FN in self._target.elements else FP8_HELPERS)
         self._helpers |= EFFECT_HELPERS
         self._kernels: dict[LaunchOp, str] = {}
 
@@ -111,6 +111,11 @@ class _DeviceSyntax(ScalarSyntax):
     PROCESSOR: ClassVar = "the GPU"
     NARROW_FLOATS: ClassVar = {type: f"tl::{_short(type)}" for type in (f16, bf16, f8E4M3FN, f8E5M2)}
     ROUND_TO_ODD: ClassVar = "tl::convert_to_odd"
+
+    def expression(self, op: Operation, operands: list[Expr]) -> Expr:
+        if isinstance(op, Fp4Op):
+            return call(op.name.replace("tile.", "tl::"), *operands)
+        return super().expression(op, operands)
 
     def widen(self, value: Expr, type: Attribute) -> Expr:
         return call(f"tl::from_{_short(type)}", value)

@@ -1,4 +1,4 @@
-"""Conversions of fp8 for the chips that have no instruction for them. They give the bits that the instruction would."""
+"""Conversions of fp4 and fp8. Where a chip has no instruction for one, it gives the same bits."""
 
 from __future__ import annotations
 
@@ -46,3 +46,32 @@ def _conversions(name: str) -> dict[str, str]:
 
 
 FP8_HELPERS = {"round_fp8": _ROUNDING, **_conversions("e4m3"), **_conversions("e5m2")}
+"""They replace the helpers of the same names."""
+FP4_HELPERS = {
+    "round_fp4": """\
+// The codes 0 to 7 lie on three lines. Adding 2^23 rounds each to a whole number, in the lowest bits. NaN gives 6.
+TL_DEVICE uint32_t round_fp4(float x) {
+  const float below = ::fminf(x, 6.0f), size = ::fabsf(below), whole = 0x1p23f;
+  const float small = ::fminf(::fmaf(size, 2.0f, whole), size + (whole + 2));
+  const float large = ::fminf(::fmaf(size, 0.5f, whole + 4), whole + 7);
+  return (__float_as_uint(::fminf(small, large)) & 7) | (__float_as_uint(below) >> 28 & 8);
+}""",
+    "pack_fp4": """\
+TL_DEVICE int32_t pack_fp4(float low, float high) {
+#if __CUDA_ARCH__ >= 1000
+  uint32_t pair;
+  asm("{ .reg .b8 pair; cvt.rn.satfinite.e2m1x2.f32 pair, %2, %1; cvt.u32.u8 %0, pair; }"
+      : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+#else
+  return tl::round_fp4(low) + tl::round_fp4(high) * 16;
+#endif
+}""",
+    "unpack_fp4": """\
+// One product puts the sign and the other three bits where a float that is 2^126 times smaller has them.
+TL_DEVICE float unpack_fp4(int32_t code) {
+  float x = __uint_as_float((uint32_t(code) & 15) * 0x10400000 & 0x81C00000);
+  asm("mul.rn.f32 %0, %0, 0f7E800000;" : "+f"(x));  // no compiler option makes this flush 0.5 to zero
+  return x;
+}""",
+}
