@@ -31,6 +31,16 @@ def test_atomics(name):
         assert is_right(x, y)
 
 
+def test_a_run_of_adds_gives_what_was_there():
+    @T.prim_func
+    def main(Y: T.Tensor((6,), T.float16)):
+        with T.Kernel(1):
+            Y[4:6] = T.atomic_addx2(Y[0], Y[2], return_prev=True)
+
+    tilemlir.interpret(main, y := np.arange(6, dtype=np.float16))
+    assert y.tolist() == [2, 4, 2, 3, 0, 1]
+
+
 def test_a_hand_over_without_a_memory_order_is_a_race():
     program, x = last_block_sums("relaxed"), inputs()
     with pytest.raises(tilemlir.SimulationError, match=r"block \(2\) reads %Y\[95\], which block \(0\) writes"):
@@ -112,7 +122,7 @@ def test_each_point_prints_where_points_are_paired(capsys):
         (lambda X: T.print(X[0]), "a kernel for dav-3510 cannot print; use tilemlir.interpret"),
         (lambda X: T.atomic_max(X[0], 1), "the only atomic on a memref such as %X is an add with no result"),
         (lambda X: T.atomic_add(X[0], 1, "release"), "has no fences"),
-        (lambda X: T.atomic_load(X[0], "release"), "T.atomic_load is one of relaxed, consume, acquire, seq_cst, not"),
+        (lambda X: T.atomic_load(X[0], "release"), "'release'; it takes relaxed, consume, acquire, seq_cst"),
         (lambda X: T.atomic_max(X[0:2], 1, return_prev=True), "returns the value of one element"),
         (lambda X: T.atomic_or(T.alloc_shared((1,), T.float32)[0], 1), "works on integers"),
         (lambda X: T.atomic_max(T.alloc_shared((1,), T.int8)[0], 1), "needs elements of 16 bits or more"),

@@ -101,6 +101,40 @@ def test_effects_beside_a_gemm(target, prints, capsys):
         kernel.with_source(kernel.source + "\n").simulate(a, b, largest)
 
 
+@T.prim_func
+def split_gemm(
+    A: T.Tensor((64, 256), T.float16),
+    B: T.Tensor((256, 64), T.float16),
+    Parts: T.Tensor((4, 64, 64), T.float32),
+    Counts: T.Tensor((2,), T.int32),
+    C: T.Tensor((64, 64), T.float32),
+):
+    """Blocks take parts of K for as long as there are any. The one that ends the last part sums them all."""
+    with T.Kernel(2):
+        a, b = T.alloc_shared((64, 32), T.float16), T.alloc_shared((32, 64), T.float16)
+        c, staged = T.alloc_fragment((64, 64), T.float32), T.alloc_shared((64, 64), T.float32)
+        while (part := T.atomic_add(Counts[0], 1, return_prev=True)) < 4:
+            T.clear(c)
+            for k in T.Pipelined(2, num_stages=2):
+                T.copy(A[0, part * 64 + k * 32], a)
+                T.copy(B[part * 64 + k * 32, 0], b)
+                T.gemm(a, b, c)
+            T.copy(c, staged)
+            T.copy(staged, Parts[part, 0, 0])
+            if T.atomic_add(Counts[1], 1, "acq_rel", return_prev=True) == 3:
+                for each in range(4):
+                    T.copy(Parts[each, 0, 0], staged)
+                    T.atomic_add(C, staged)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a"])
+def test_blocks_hand_tiles_over(target):
+    a = np.random.default_rng(0).integers(-3, 3, (64, 256)).astype(np.float16)
+    parts, c = np.zeros((4, 64, 64), np.float32), np.zeros((64, 64), np.float32)
+    tilemlir.compile(split_gemm, target=target).simulate(a, a.T.copy(), parts, np.zeros(2, np.int32), c)
+    assert (c == a.astype(np.float32) @ a.T).all()
+
+
 def test_nvcc_takes_them(tmp_path):
     (file := tmp_path / "effects.cu").write_text(tilemlir.compile(checked_gemm(True), target="sm_80").source)
     nvcc("-arch=sm_80", "-std=c++17", "-c", file, "-o", tmp_path / "effects.o", "-Werror=all-warnings")

@@ -7,17 +7,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile.effects import ON_BITS, MemoryFenceOp
 from tilemlir.language.buffers import Buffer, Element, Region, region_of
 from tilemlir.language.copies import each_element, move
 from tilemlir.language.dtypes import is_float
 from tilemlir.language.expressions import Expr, convert
 from tilemlir.language.packed import Packed
-from tilemlir.language.places import refusal
+from tilemlir.language.places import here, refusal
 from tilemlir.language.statements import record_effect
 from tilemlir.language.tracing import in_kernel
 
 _RELEASING, _ACQUIRING = ("release", "acq_rel", "seq_cst"), ("consume", "acquire", "acq_rel", "seq_cst")
+
+
+class UnknownOrder(CompileError, ValueError):
+    """A `ValueError` too, as in TileLang."""
 
 
 class _Updated(Buffer):
@@ -37,7 +42,9 @@ def _ordered(kind: str, order: Any, access: Callable[[], Any]) -> Any:
     barred = {"load": ("release", "acq_rel"), "store": ("consume", "acquire", "acq_rel")}.get(kind, ())
     legal = [each for each in dict.fromkeys(("relaxed", *_ACQUIRING, *_RELEASING)) if each not in barred]
     if order is not None and order not in legal:
-        raise refusal(f"the memory order of T.atomic_{kind} is one of {', '.join(legal)}, not {order!r}")
+        raise UnknownOrder(
+            f"T.atomic_{kind} does not support memory_order={order!r}; it takes {', '.join(legal)}", here()
+        )
     if order in _RELEASING:
         record_effect(MemoryFenceOp, [])
     old = access()

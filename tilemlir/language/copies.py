@@ -341,7 +341,13 @@ def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
 
 
 def _assign_slice(region: Region, value: Any) -> None:
-    copy(value, region) if isinstance(value, Region | Buffer) else fill(region, value)
+    if not isinstance(value, tuple):
+        copy(value, region) if isinstance(value, Region | Buffer) else fill(region, value)
+    elif len(region.lengths) == 1 and are_equal(region.lengths[0], len(value)):
+        for at, lane in enumerate(value):
+            region.store([at], lane)
+    else:
+        raise refusal(f"{len(value)} values need a slice of that length, not one of shape {spell(region.shape)}")
 
 
 Buffer.assign_slice = _assign_slice
