@@ -14,7 +14,7 @@ from tilemlir.driver.loading import load_module
 
 
 @pytest.mark.filterwarnings("ignore:there is no device", "ignore:the arrays are on the CPU")
-@pytest.mark.parametrize("page", ["docs/front-end.md", "docs/python.md", "docs/narrow-types.md"])
+@pytest.mark.parametrize("page", ["docs/front-end.md", "docs/python.md", "docs/narrow-types.md", "docs/effects.md"])
 def test_a_pages_code_runs(page, tmp_path):
     run_code_blocks(page, tmp_path)
 

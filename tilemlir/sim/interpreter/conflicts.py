@@ -19,12 +19,16 @@ class Access(Enum):
     READ = "reads"
     WRITE = "writes"
     ADD = "adds to"
+    UPDATE = "atomically updates"
+    POLL = "atomically reads"
 
 
 CLASHES = {
-    Access.READ: (Access.WRITE, Access.ADD),
-    Access.WRITE: (Access.READ, Access.WRITE, Access.ADD),
+    Access.READ: (Access.WRITE, Access.ADD, Access.UPDATE),
+    Access.WRITE: tuple(Access),
     Access.ADD: (Access.READ, Access.WRITE),
+    Access.UPDATE: (Access.READ, Access.WRITE),
+    Access.POLL: (Access.WRITE,),
 }
 
 

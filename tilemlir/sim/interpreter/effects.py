@@ -23,6 +23,7 @@ from tilemlir.sim.interpreter.evaluator import Hook, simulation_error
 printed: ContextVar[list[str] | None] = ContextVar("printed", default=None)
 """Takes the lines in place of standard output, if it is set."""
 _MOST_POLLS = 2**12
+_ACCESSES = {"add": Access.ADD, "load": Access.POLL}
 _UPDATES: dict[str, Callable[..., Any]] = {
     **{"add": np.add, "max": np.fmax, "min": np.fmin, "and": np.bitwise_and, "or": np.bitwise_or},
     **{"xor": np.bitwise_xor, "load": lambda old, new: old},
@@ -78,7 +79,7 @@ class Effects:
     def _atomic(self, op: ops.AtomicOp, holder: Tile | Memref, *scalars: Numbers) -> Any:
         """The points go in row-major order. Each turn takes the next of those that meet in an element."""
         rank, kind = len(holder.shape), op.kind
-        taking_part, where = self._locate(op, Access.ADD, holder, scalars[:rank])
+        taking_part, where = self._locate(op, _ACCESSES.get(kind, Access.UPDATE), holder, scalars[:rank])
         if isinstance(holder, Tile) and kind != "store":
             holder.read(where)
         data = holder.data[np.newaxis]  # so that a memref of rank 0 is indexed like any other
