@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -115,6 +116,18 @@ class CompileError(Exception):
 
     def __reduce__(self) -> tuple[object, ...]:
         return CompileError, (self.message, self.location, self.notes)
+
+
+class GradientWarning(UserWarning):
+    """A call has a tensor that needs a gradient, and no way to give it one."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """The warning names the user's line, so Python shows it once for each such line."""
+    level, frame = 2, sys._getframe(1)
+    while frame.f_back is not None and str(frame.f_globals.get("__name__")).startswith(("tilemlir.", "torch._")):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
 
 
 @dataclass(frozen=True)

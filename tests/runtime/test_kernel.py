@@ -19,12 +19,21 @@ both_vendors = pytest.mark.parametrize("target", ["sm_90a", "dav-2201"])
 
 
 def test_the_public_names():
-    names = ["CompileError", "SimulationError", "autotune", "compile", "interpret", "jit", "limit_sms"]
+    names = [
+        "CompileError",
+        "GradientWarning",
+        "SimulationError",
+        "autotune",
+        "compile",
+        "interpret",
+        "jit",
+        "limit_sms",
+    ]
     assert sorted(tilemlir.__all__) == names
     members = [name for name in dir(two_steps("sm_90a")) if not name.startswith("_")]
     assert members == [
-        *("as_torch_op", "cubin", "get_kernel_source", "get_profiler", "ir", "ptx", "remarks", "report", "simulate"),
-        *("source", "target", "variant_for", "with_source"),
+        *("as_torch_op", "cubin", "get_kernel_source", "get_profiler", "ir", "ptx", "register_backward", "remarks"),
+        *("report", "simulate", "source", "target", "variant_for", "with_source"),
     ]
 
 

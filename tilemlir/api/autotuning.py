@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from tilemlir.api import profiler
 from tilemlir.api.jitting import JitFunction, frozen, jit
 from tilemlir.api.kernel import Kernel
+from tilemlir.api.watching import outside_graphs
 from tilemlir.diagnostics import CompileError
 from tilemlir.driver import cache as disk
 from tilemlir.language.snapshots import Snapshot
@@ -98,6 +99,12 @@ class TunedFunction:
         self._function, self._configs, self._options = function, configs, options
         self._best: dict[Hashable, tuple[tuple[dict[str, Any], Kernel], Snapshot]] = {}
 
+    def __reduce__(self) -> str:
+        return self._function.__reduce__()
+
+    def register_backward(self, backward: Any) -> Any:
+        return self._function.register_backward(backward)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         config, kernel = self._tuned(args, kwargs)
         return self._function(*args, **kwargs, **config) if self._function.is_kernel else kernel
@@ -114,6 +121,7 @@ class TunedFunction:
         shaped = [_as_tensor(value) if {*names[at : at + 1]} & {*passed} else value for at, value in enumerate(args)]
         return self._tuned(shaped, {name: _as_tensor(v) if name in passed else v for name, v in kwargs.items()})[1]
 
+    @outside_graphs
     def _tuned(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], Kernel]:
         names = list(self._function.signature.parameters)
         given = {**dict(zip(names, args, strict=False)), **kwargs}

@@ -24,9 +24,9 @@ def interpret(
     function = select_function(program.module if isinstance(program, Traced) else load_module(program), entry)
     interface = program.interface if isinstance(program, Traced) else Interface.of(function)
     interface = interface.returning(out_idx)
-    arguments, results = complete(interface, args, HOST)
     check_language(function)
     signature = Signature.of(function)
+    arguments, results = complete(interface, signature, args, HOST)
     signature.check(arguments)
     bump_versions(interface, signature, args)  # first, since a run that fails may write too
     run(function, arguments)

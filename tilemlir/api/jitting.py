@@ -15,6 +15,7 @@ from weakref import WeakSet
 
 from tilemlir.api.kernel import Kernel, check_hints, compile_flags, prepare
 from tilemlir.api.targeting import named_chip
+from tilemlir.api.watching import check_backward, is_watched, new_handle, outside_graphs
 from tilemlir.diagnostics import CompileError, collect_remarks
 from tilemlir.ir.fast_math import PassConfigKey, asks_for_fast_math
 from tilemlir.language import dtypes
@@ -30,6 +31,7 @@ from tilemlir.language.tracing import Trace, places_own_barriers, recording
 
 _PYTHON_TYPES = ("int", "float", "bool", "str", "tuple", "list", "dtype")
 _REMEMBERED_CALLS = 1024
+_SAMPLE_SIZE = 256
 _changed_by_tracing: WeakSet[Watch] = WeakSet()
 _Origin = tuple[str, bool, int, int]
 """Where a `T.const` comes from: a parameter, whether from its strides, a dimension, and a factor for packing."""
@@ -123,6 +125,12 @@ class JitFunction:
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         self._reads_strides = False
         self._measured: dict[str, set[int]] = {}
+        self._handle = new_handle(self) if self.is_kernel else None
+        self._backward: Callable[..., Any] | None = None
+
+    def __reduce__(self) -> str:
+        """By its name, as for any function."""
+        return self._source.function.__qualname__
 
     def _annotated(self) -> dict[str, Any]:
         found = {}
@@ -134,16 +142,67 @@ class JitFunction:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.is_kernel:
             return self.compile(*args, **kwargs)
-        kernel, arguments = self.specialise(args, kwargs)
-        return kernel(*arguments)
+        if is_watched(*args, **kwargs):
+            from tilemlir.api import torch_op
 
+            return torch_op.call(self, args, kwargs)
+        kernel, arguments = self.specialise(args, kwargs)
+        return kernel._run(arguments)
+
+    def _watched_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        from tilemlir.api import torch_op
+
+        return torch_op.launch(*self._specialise_traced(args, kwargs))
+
+    def _specialise_traced(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Kernel, list[Any]]:
+        """Like `specialise`, for sizes and numbers that may be PyTorch's symbols."""
+        from tilemlir.api.torch_op import concrete
+
+        try:
+            return self.specialise(args, kwargs)
+        except TypeError:  # a symbol has no hash
+            given = self.bind(args, kwargs)
+        given = {name: value if name in self.passed else concrete(value) for name, value in given.items()}
+        kernel, names, _ = self._kernel(given)
+        return kernel, self._pick(names, given)
+
+    def register_backward(self, backward: Any) -> Any:
+        """As for a kernel. `backward` also gets each compile-time argument that it names as a parameter."""
+        check_backward(backward)
+        self._backward = backward
+        self._kernels.clear()
+        self._calls.clear()
+        return backward
+
+    def as_torch_op(self, name: str, /, **settings: Any) -> Any:
+        """Registers one op for all shapes, as "namespace::name". It takes the run-time arguments, in their order.
+
+        `settings` are the compile-time arguments. The function is traced once to learn what it writes and returns,
+        with each `T.const` as 256 unless `settings` has it.
+        """
+        from tilemlir.api.torch_op import register
+
+        self._require_kernel("as_torch_op")
+        given = self.bind((), settings)
+        origins = self._origins_for(given, self._key(given))
+        sample, names, _ = self._kernel({each: _SAMPLE_SIZE for each in origins if origins[each]} | given)
+        fixed = {each: value for each, value in settings.items() if not origins.get(each)}
+        return register(
+            name, sample, lambda *args: self._specialise_traced((), fixed | dict(zip(names, args, strict=True)))
+        )
+
+    def _require_kernel(self, method: str) -> None:
+        if not self.is_kernel:
+            raise TypeError(f"{self._name} returns a kernel, so call it first: {self._name}(...).{method}(...)")
+
+    @outside_graphs
     def simulate(self, *args: Any, cores: int | None = None, **kwargs: Any) -> Any:
         """Like a call, but in the simulator."""
-        if not self.is_kernel:
-            raise TypeError(f"{self._name} returns a kernel, so call it first: {self._name}(...).simulate(...)")
+        self._require_kernel("simulate")
         kernel, arguments = self.specialise(args, kwargs)
         return kernel.simulate(*arguments, cores=cores)
 
+    @outside_graphs
     def compile(self, *args: Any, **kwargs: Any) -> Kernel:
         """The kernel for these arguments. Tensors may be left out, if each `T.const` is given by its name."""
         return self._remembered(args, kwargs)[0]._compiled()
@@ -160,9 +219,12 @@ class JitFunction:
         """The kernel for a call, and its arguments."""
         given = {**self._defaults, **dict(zip(self._positional, args, strict=False)), **kwargs}
         kernel, names, _ = self._remembered(args, kwargs)
+        return kernel, self._pick(names, given)
+
+    def _pick(self, names: Sequence[str], given: Mapping[str, Any]) -> list[Any]:
         if missing := [name for name in names if name not in given]:
             raise TypeError(f"{self._name}() is missing the argument '{missing[0]}'; .compile(...) needs no tensors")
-        return kernel, [given[name] for name in names]
+        return [given[name] for name in names]
 
     def _remembered(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Specialised:
         """A call like an earlier one is one look-up, which is several times quicker than binding its arguments."""
@@ -219,7 +281,11 @@ class JitFunction:
         if key not in self._kernels or self._kernels[key].read.has_changed():
             with self.reading(given) as read:
                 program, names = self._program(given, constants)
-            self._kernels[key] = _Specialised(self._to_kernel(program), names, read)
+            self._kernels[key] = _Specialised(kernel := self._to_kernel(program), names, read)
+            if self._backward is not None:
+                wanted = inspect.signature(self._backward).parameters
+                own = {name: value for name, value in given.items() if name in wanted and name not in self.passed}
+                kernel.register_backward(functools.partial(self._backward, **own))
         return self._kernels[key]
 
     @contextmanager
@@ -233,13 +299,16 @@ class JitFunction:
         for watch in (*current, *changed):
             watch.seen = watch.look()
 
-    def _constants(self, given: Mapping[str, Any], settings: Hashable) -> dict[str, Any]:
-        if not self.is_kernel:
-            return {}
+    def _origins_for(self, given: Mapping[str, Any], settings: Hashable) -> dict[str, _Origin | None]:
         if settings not in self._origins or self._origins[settings][1].has_changed():
             with self.reading(given) as read:
                 self._origins[settings] = self._find_origins(given), read
-        origins, constants = self._origins[settings][0], {}
+        return self._origins[settings][0]
+
+    def _constants(self, given: Mapping[str, Any], settings: Hashable) -> dict[str, Any]:
+        if not self.is_kernel:
+            return {}
+        origins, constants = self._origins_for(given, settings), {}
         if unknown := [name for name in given if name not in self.signature.parameters and name not in origins]:
             raise TypeError(f"{self._name}() got an unexpected keyword argument '{unknown[0]}'")
         for name, origin in origins.items():

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numbers
 import shlex
-import sys
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tilemlir.api.targeting import OPEN_TARGETS, check_npu, default_target, named_chip, target_of_device
+from tilemlir.api.watching import check_backward, is_watched, new_handle, outside_graphs
+from tilemlir.diagnostics import warn
 from tilemlir.driver.building import build
 from tilemlir.driver.garbage import rare_collections
 from tilemlir.driver.nvrtc import DegradedError, compile_source
@@ -33,6 +33,7 @@ HINTS = ("pass_configs", "compile_flags", "execution_backend", "target_host", "v
 """TileLang's options, which tune or debug its own compiler."""
 
 
+@outside_graphs
 def compile(
     program: Program | Traced,
     target: str | None = None,
@@ -101,6 +102,12 @@ class Kernel:
         self._is_edited = False
         self._usual: tuple[Callable[[Sequence[object]], bool], Callable[[Sequence[object]], None]] | None = None
         """From the last call on a GPU: what makes another like it, or gives False, and what must follow that."""
+        self._handle, self._ops = new_handle(self), dict[object, Any]()
+        self._backward: Callable[..., Any] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        source = self.source if self._is_edited else None
+        return _unpickle, (self._written, self._asked, self._interface, source), {"_backward": self._backward}
 
     def __repr__(self) -> str:
         return f"<tilemlir kernel @{self._interface.name} for {self.target}>"
@@ -150,9 +157,10 @@ class Kernel:
         edited = Kernel(self._written, self.target, self._interface)
         changed = replace(self._executable.whole.build, source=source, retreats=())
         edited._executables[self.target] = Executable(changed, flags=self._flags)
-        edited._is_edited = True
+        edited._is_edited, edited._backward = True, self._backward
         return edited
 
+    @outside_graphs
     def simulate(self, *args: object, cores: int | None = None) -> Any:
         """Runs the emitted code on the CPU, on NumPy arrays or CPU tensors, and scalars. Returns the results.
 
@@ -171,7 +179,7 @@ class Kernel:
         if not 1 <= cores <= _MOST_CORES:
             raise ValueError(f"cores: {cores} is outside the range 1 to {_MOST_CORES}")
         simulator = simulate_cuda if self._executable.is_cuda else simulate_ascend
-        arguments, results = complete(self._interface, args, HOST)
+        arguments, results = complete(self._interface, self._written.signature, args, HOST)
         checked = self._plan.signature.check(arguments)
         self._plan.launches(checked, int(cores))  # it tells best why a call is refused
         if not self._is_edited:
@@ -187,16 +195,31 @@ class Kernel:
 
         NumPy arrays and CPU tensors go to the simulator, with a warning.
         """
+        if is_watched(*args):
+            from tilemlir.api import torch_op
+
+            return torch_op.call(self, args, {})
+        return self._run(args)
+
+    def _watched_call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+        from tilemlir.api import torch_op
+
+        return torch_op.launch(self, args)
+
+    def _run(self, args: Sequence[object]) -> Any:
         if (usual := self._usual) and usual[0](args):
             return usual[1](args)
         from tilemlir.runtime.arrays import HOST, bump_versions, complete, device_of_call
 
         device = device_of_call(args)
         if device == HOST:
-            _warn_of_simulation(f"{self._interface.name} runs in the {self.target} simulator")
+            warn(
+                f"the arrays are on the CPU, so {self._interface.name} runs in the {self.target} simulator, "
+                "which checks it and is slow; call .simulate(...) to ask for that"
+            )
             return self.simulate(*args)
         call = self._executable_for(target := self._target_for(*device)).device_call
-        arguments, results = complete(self._interface, args, device)
+        arguments, results = complete(self._interface, self._written.signature, args, device)
         try:
             call(arguments)
         except DegradedError:  # nothing has been launched
@@ -233,7 +256,17 @@ class Kernel:
         """Registers the kernel with `torch.library` as "namespace::name", and returns the op."""
         from tilemlir.api.torch_op import register
 
-        return register(name, self, self._interface, self._written.signature)
+        return register(name, self, lambda *args: (self, args))
+
+    def register_backward(self, backward: _Product) -> _Product:
+        """Makes calls differentiable. It can be a decorator.
+
+        `backward(*gradients, *results, *args)` gets a gradient for each result, and returns one, or None, for each
+        tensor among the arguments. It may itself be a kernel.
+        """
+        check_backward(backward)
+        self._backward = backward  # type: ignore[assignment]
+        return backward
 
     def get_profiler(self, tensor_supply_type: Any = None) -> Profiler:
         """Checks and times the kernel on random inputs, as TileLang's does."""
@@ -292,10 +325,6 @@ class Kernel:
         return self._executable.whole.plan
 
 
-def _warn_of_simulation(what: str) -> None:
-    """The warning names the user's line, so Python shows it once for each such line."""
-    level, frame = 2, sys._getframe(1)
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("tilemlir."):
-        level, frame = level + 1, frame.f_back
-    advice = "which checks it and is slow; call .simulate(...) to ask for that"
-    warnings.warn(f"the arrays are on the CPU, so {what}, {advice}", stacklevel=level)
+def _unpickle(written: Written, target: str | None, interface: Interface, source: str | None) -> Kernel:
+    kernel = Kernel(written, target, interface)
+    return kernel if source is None else kernel.with_source(source)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from tilemlir.diagnostics import Remark, collect_remarks
 from tilemlir.driver import cache as disk
 from tilemlir.ir.fast_math import allow_approximations
-from tilemlir.ir.interface import Argument, Interface, Traced
+from tilemlir.ir.interface import Interface, Traced
 from tilemlir.ir.reading import read_source
 
 if TYPE_CHECKING:
@@ -35,6 +35,11 @@ class Written:
     remarks: tuple[Remark, ...]
     scopes: frozenset[str]
     """Those of its tiles."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        from tilemlir.ir.printing import print_module
+
+        return _unpickle, (print_module(self.module(), locations=True), _encode(self))
 
     @property
     def function(self) -> FuncOp:
@@ -116,13 +121,17 @@ def _written(module: ModuleOp, interface: Interface, remarks: Sequence[Remark]) 
 
 
 def _encode(written: Written) -> bytes:
-    interface = written.interface
-    arguments, remarks = list(map(astuple, interface.arguments)), list(map(astuple, written.remarks))
-    shapes = [interface.shape_of(position, {}) for position in range(len(arguments))]
-    return json.dumps([interface.name, arguments, shapes, remarks, sorted(written.scopes)]).encode()
+    remarks = list(map(astuple, written.remarks))
+    return json.dumps([written.interface.as_data(), remarks, sorted(written.scopes)]).encode()
 
 
 def _decode(data: bytes, module: Callable[[], ModuleOp], key: str) -> Written:
-    name, arguments, shapes, remarks, scopes = json.loads(data)
-    interface = Interface.with_shapes(name, [Argument(*fields) for fields in arguments], shapes)
+    described, remarks, scopes = json.loads(data)
+    interface = Interface.from_data(described)
     return Written(module, lambda: key, interface, tuple(Remark(*fields) for fields in remarks), frozenset(scopes))
+
+
+def _unpickle(text: str, data: bytes) -> Written:
+    from tilemlir.ir.parsing import parse_module
+
+    return _decode(data, cache(lambda: parse_module(text)), text)

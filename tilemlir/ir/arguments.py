@@ -208,6 +208,12 @@ class Signature:
         parameters = enumerate(self.parameters)
         return frozenset(at for at, each in parameters if isinstance(each, MemrefParameter) and each.written)
 
+    @cached_property
+    def read_strides(self) -> dict[int, tuple[int | None, ...] | None]:
+        """By their positions, the strides of the arrays that it only reads."""
+        arrays = ((at, each) for at, each in enumerate(self.parameters) if isinstance(each, MemrefParameter))
+        return {at: each.strides for at, each in arrays if not each.written}
+
     def check(
         self, args: Sequence[object], describe: Callable[[object], ArrayInfo] = describe_numpy
     ) -> list[ArrayInfo | np.generic]:

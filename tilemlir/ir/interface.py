@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property, lru_cache
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from tilemlir.diagnostics import Remark, name_of
+from tilemlir.ir.shapes import Shapes
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -34,12 +35,9 @@ class Argument:
 class Interface:
     name: str
     arguments: tuple[Argument, ...]
-    shape_of: Callable[[int, Mapping[int, Any]], tuple[Any, ...] | None]
-    """Of the argument at a position, from the shapes and scalars of those passed. None if they do not decide it."""
+    shapes: Shapes
     returned: tuple[int, ...] = ()
     scratch: tuple[int, ...] = ()
-    unused_shape: Callable[[int, Mapping[int, Any]], tuple[Any, ...] | None] = lambda position, given: None
-    """Like `shape_of`, for a tensor that the caller gives as None. None if the function needs that tensor."""
 
     @staticmethod
     def of(function: FuncOp) -> Interface:
@@ -56,13 +54,20 @@ class Interface:
             type = ElementType.of(held).numpy_name if held in (*ELEMENT_TYPES, *SCALAR_TYPES) else str(held)
             arguments.append(Argument(name_of(value), type, None if array is None else len(array.shape)))
             shapes.append(None if array is None or DYNAMIC_INDEX in array.get_shape() else array.get_shape())
-        return Interface.with_shapes(function.sym_name.data, arguments, shapes)
+        return Interface(function.sym_name.data, tuple(arguments), Shapes(shapes))
+
+    def as_data(self) -> list[Any]:
+        """For JSON."""
+        return [self.name, list(map(astuple, self.arguments)), self.shapes, self.returned, self.scratch]
 
     @staticmethod
-    def with_shapes(name: str, arguments: Sequence[Argument], shapes: Sequence[Sequence[int] | None]) -> Interface:
-        """For a function in IR, whose sizes are either fixed or open."""
-        fixed = [None if shape is None else tuple(shape) for shape in shapes]
-        return Interface(name, tuple(arguments), lambda position, given: fixed[position])
+    def from_data(data: Sequence[Any]) -> Interface:
+        name, arguments, shapes, returned, scratch = data
+        described = tuple(Argument(*fields) for fields in arguments)
+        return Interface(name, described, Shapes(*shapes), tuple(returned), tuple(scratch))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Interface.from_data, (self.as_data(),)
 
     @cached_property
     def passed(self) -> tuple[int, ...]:
@@ -134,7 +139,7 @@ class Interface:
             for at, value in every.items()
             if self.arguments[at].rank in (None, getattr(value, "ndim", None))
         }
-        if (shape := self.unused_shape(position, given)) is None:
+        if (shape := self.shapes.for_none(position, given)) is None:
             name = self.arguments[position].name
             raise TypeError(f"argument {name}: expected a tensor, got None, but the kernel uses it or its size")
         return shape
@@ -151,7 +156,7 @@ class Interface:
             if rank is not None and len(fact) != rank:
                 raise ValueError(f"argument {name}: expected rank {rank}, got the shape {(*fact,)}")
         for position in (*self.returned, *self.scratch):
-            name, shape = self.arguments[position].name, self.shape_of(position, given)
+            name, shape = self.arguments[position].name, self.shapes.of(position, given)
             if shape is None:
                 raise ValueError(f"{name} cannot be allocated, since the other arguments do not give its shape")
             if any(isinstance(size, int) and size < 0 for size in shape):

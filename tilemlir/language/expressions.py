@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from tilemlir.diagnostics import CompileError
+from tilemlir.ir.shapes import COMPARISONS as COMPARISONS
+from tilemlir.ir.shapes import ON_INTEGERS as ON_INTEGERS
 from tilemlir.language import dtypes
 from tilemlir.language.dtypes import boolean, dtype, float32, index, int32, int64, is_float, limits, uint64
 from tilemlir.language.places import here, refusal
@@ -27,15 +29,6 @@ from tilemlir.language.promotion import (
 )
 from tilemlir.language.tracing import Node, Scope, active, check_alive
 
-COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
-ON_INTEGERS: dict[str, Callable[..., Any]] = {
-    **COMPARISONS,
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "lshift", "rshift", "xor")},
-    **{"and": operator.and_, "or": operator.or_, "min": min, "max": max},
-    "ceildiv": lambda a, b: -(-a // b),
-    "truncdiv": lambda a, b: a // b if (a < 0) == (b < 0) else -(-a // b),
-    "truncmod": lambda a, b: a % abs(b) if a >= 0 else -(-a % abs(b)),
-}
 DIVISIONS = ("floordiv", "mod", "ceildiv", "truncdiv", "truncmod")
 _ON_BITS = ("and", "or", "xor", "lshift", "rshift")
 _ON_FLOATS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-import numbers
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-
-from xdsl.dialects.memref import DimOp
 
 from tilemlir.diagnostics import CompileError, collect_remarks
 from tilemlir.driver.preparing import only_function
@@ -18,17 +15,16 @@ from tilemlir.ir.interface import Argument, Interface, Traced
 from tilemlir.ir.printing import print_module
 from tilemlir.language import dtypes, packing
 from tilemlir.language.allocation import TensorType
-from tilemlir.language.buffers import Buffer, Element, Memory, Ref, Region
-from tilemlir.language.expressions import ON_INTEGERS, Constant, Expr, Size, Symbol
+from tilemlir.language.buffers import Buffer, Element, Ref, Region
+from tilemlir.language.expressions import Symbol
 from tilemlir.language.frames import deep_stack, is_rewritten, now, rewritten
-from tilemlir.language.lowering import Parameter, lower, sizes_in
+from tilemlir.language.lowering import Parameter, lower
 from tilemlir.language.places import Place, refusal, source_file
 from tilemlir.language.pointers import ptr
-from tilemlir.language.polynomials import solve
+from tilemlir.language.shapes import shapes_of
 from tilemlir.language.sources import POSTPONED_ANNOTATIONS, definition_of
 from tilemlir.language.stand_ins import surround_launches
-from tilemlir.language.statements import inputs_of, used_values
-from tilemlir.language.tracing import Trace, current, postorder, recording
+from tilemlir.language.tracing import Trace, current, recording
 
 
 def locals_around() -> dict[str, Any]:
@@ -113,83 +109,13 @@ class PrimFunc(Traced):
         self.interface = Interface(
             self.__name__,
             tuple(map(_argument, self._parameters)),
-            self._shape_of,
+            shapes_of(self._parameters, trace.root.body, only_function(self.module)),
             returned=tuple(positions[result] for result in results),
             scratch=tuple(position for made, position in positions.items() if made not in results),
-            unused_shape=self._unused_shape,
         )
-        self._body = trace.root.body
 
     def __repr__(self) -> str:
         return print_module(self.module)
-
-    @functools.cached_property
-    def _dimensions(self) -> list[tuple[int, int, Expr, int]]:
-        """Each size that is no number, with its argument's position, dimension and packing. Bare names first."""
-        tensors = [(at, each) for at, each in enumerate(self._parameters) if isinstance(each, Memory)]
-        found = [
-            (at, dim, size, each.elements_per_entry(dim))
-            for at, each in tensors
-            for dim, size in enumerate(each.declared.shape)
-            if isinstance(size, Expr)
-        ]
-        return sorted(found, key=lambda each: not isinstance(each[2], Size))
-
-    def _unused_shape(self, position: int, given: Mapping[int, Any]) -> tuple[Any, ...] | None:
-        """A size that no other tensor gives and no statement uses may as well be 0."""
-        if any(not isinstance(use.operation, DimOp) for use in only_function(self.module).args[position].uses):
-            return None
-        names = {size.name for _, _, whole, _ in self._dimensions for size in sizes_in(whole)}
-        return self._shape_of(position, given, dict.fromkeys(names - self._used_sizes, 0))
-
-    @functools.cached_property
-    def _used_sizes(self) -> set[str | None]:
-        return {part.name for part in used_values(inputs_of(self._body)).values() if type(part) is Size}
-
-    def _shape_of(
-        self, position: int, given: Mapping[int, Any], defaults: Mapping[Any, int] | None = None
-    ) -> tuple[Any, ...] | None:
-        tensor = self._parameters[position]
-        assert isinstance(tensor, Memory)
-        if all(isinstance(size, int) for size in tensor.shape):
-            return tensor.shape
-        values: dict[object, Any] = {id(self._parameters[at]): value for at, value in given.items()}
-        for at, dim, size, packed in self._dimensions:
-            parts = (size,) if isinstance(size, Size) else sizes_in(size)
-            unknown = next((part for part in parts if part.name not in values), None)
-            if unknown is not None and at in given:
-                actual = given[at][dim] * packed
-                solved = actual if size is unknown else solve(size, unknown, actual)
-                values |= {} if solved is None else {unknown.name: solved}
-        try:
-            return tuple(_evaluate(size, {**(defaults or {}), **values}) for size in tensor.shape)
-        except KeyError:
-            return None
-
-
-def _evaluate(size: Any, values: Mapping[object, Any]) -> Any:
-    """The values may be PyTorch's symbolic integers."""
-    if not isinstance(size, Expr):
-        return size
-    if isinstance(size, Size) and type(known := values[size.name]) is int:  # a call with a new size comes here
-        return known
-    found: dict[int, Any] = {}
-    for part in postorder([size], Expr.inputs):
-        operands = [found[id(operand)] for operand in part.operands]
-        if dtypes.is_float(part.dtype):
-            raise ValueError(f"a tensor cannot be allocated with the size {size!r}; compute it with integers")
-        if isinstance(part, Symbol):
-            value = values[part.name if isinstance(part, Size) else id(part)]
-            if not isinstance(value, numbers.Integral) and type(value).__name__ != "SymInt":
-                raise TypeError(f"argument %{part.name}: expected an integer, got {type(value).__name__}")
-            found[id(part)] = int(value) if isinstance(value, numbers.Integral) else value
-        elif part.op == "select":
-            found[id(part)] = operands[1] if operands[0] else operands[2]
-        elif isinstance(part, Constant) or part.op == "cast":
-            found[id(part)] = part.value if isinstance(part, Constant) else operands[0]
-        else:
-            found[id(part)] = ON_INTEGERS[part.op](*operands)
-    return found[id(size)]
 
 
 def _argument(parameter: Parameter) -> Argument:

@@ -163,9 +163,15 @@ def halved(value: Any) -> tuple[Expr, Any]:
     return half + rest // 2, plain(rest % 2)
 
 
-def solve(shape: Expr, unknown: Size, size: Any) -> Any:
-    """`unknown`, given the size of a dimension of shape `unknown * a + b`. None for a shape of another form."""
+def slope_and_offset(shape: Expr, unknown: Size) -> tuple[int, int] | None:
+    """`a` and `b`, if `shape` is `unknown * a + b` and grows with `unknown`."""
     expansion = _Expansion(exact=False)
     terms = dict(expansion.terms(shape))
     offset, slope = terms.pop((), 0), terms.pop(next(iter(expansion.terms(unknown))), 0)
-    return None if terms or slope <= 0 else (size - offset) // slope
+    return None if terms or slope <= 0 else (slope, offset)
+
+
+def solve(shape: Expr, unknown: Size, size: Any) -> Any:
+    """`unknown`, given the size of a dimension of that shape. None unless it has a slope and an offset."""
+    line = slope_and_offset(shape, unknown)
+    return line and (size - line[1]) // line[0]

@@ -132,13 +132,35 @@ def _address(value: Any, name: str, device: Device) -> Any:
     return value if described is None or isinstance(value, np.generic) else described["data"][0]
 
 
-def complete(interface: Interface, args: Sequence[Any], device: Device) -> tuple[Sequence[Any], Any]:
+def _has_strides(tensor: Any, strides: Sequence[int | None] | None) -> bool:
+    if strides is None or len(strides) != tensor.ndim:
+        return tensor.is_contiguous()  # type: ignore[no-any-return]
+    steps = zip(strides, tensor.stride(), tensor.shape, strict=True)
+    return all(wanted in (None, actual) or size == 1 for wanted, actual, size in steps)
+
+
+def _readable(signature: Signature, args: Sequence[Any]) -> Sequence[Any]:
+    """PyTorch's own ops take any strides, and autograd and compiled graphs choose them freely."""
+    if "torch.autograd" not in sys.modules or len(args) != len(signature.parameters):
+        return args
+    torch = sys.modules["torch"]
+    for at, strides in signature.read_strides.items():
+        value = args[at]
+        if isinstance(value, torch.Tensor) and value.layout == torch.strided and not _has_strides(value, strides):
+            args = [*args[:at], value.detach().contiguous(), *args[at + 1 :]]
+    return args
+
+
+def complete(
+    interface: Interface, signature: Signature, args: Sequence[Any], device: Device
+) -> tuple[Sequence[Any], Any]:
     """The function's own arguments for a call, and what the call is to return."""
     results = None
     if not interface.is_plain or NoneType in map(type, args):
         every = interface.allocate(args, allocator(args, device))
         args = [every[position] for position in range(len(interface.arguments))]
         results = interface.results(every)
+    args = _readable(signature, args)
     for at in interface.as_bytes if len(args) == len(interface.arguments) else ():
         args = [*args[:at], _as_bytes(args[at], interface.arguments[at].type), *args[at + 1 :]]
     for at in interface.addresses if len(args) == len(interface.arguments) else ():
