@@ -249,7 +249,7 @@ def test_autotune_ranks_from_shapes_and_keeps_the_times_on_disk(monkeypatch, tmp
         tuned = tilemlir.autotune([{"block": block} for block in blocks], on_device=False, **options)(scaled)
         return tuned.compile(X=(rows, 8), scale=3.0)
 
-    def report(kernel, X, scale):
+    def report(kernel, X, scale, figures=None):
         asked.append(X.shape)
         return SimpleNamespace(seconds=1e-5 / len(asked))
 

@@ -28,7 +28,7 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """A call of a kernel or a `jit` function while PyTorch watches. Dynamo traces this much, and no deeper."""
     if torch.compiler.is_dynamo_compiling() and function._handle and all(map(_is_plain, (*args, *kwargs.values()))):
         return _in_graph(function._handle, *args, **kwargs)
-    return untraced(function._watched_call, args, kwargs)
+    return _outside(function, args, kwargs)
 
 
 def _is_plain(value: object) -> bool:
@@ -43,8 +43,8 @@ def _in_graph(handle: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def untraced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs)
+def _outside(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    return function._watched_call(args, kwargs)
 
 
 def concrete(value: Any) -> Any:

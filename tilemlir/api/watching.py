@@ -41,9 +41,7 @@ def outside_graphs(function: _Function) -> _Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if "torch._dynamo" not in sys.modules or not is_watched():
             return function(*args, **kwargs)
-        from tilemlir.api import torch_op
-
-        return torch_op.untraced(function, *args, **kwargs)
+        return sys.modules["torch"].compiler.disable(function)(*args, **kwargs)
 
     return cast(_Function, call)
 
