@@ -19,9 +19,8 @@ n = T.dynamic("n")
     ("mistake", "message"),
     [
         (lambda A, t: T.launch_thread("x", 4), "T.launch_thread is not supported: .*T.Kernel"),
-        (lambda A, t: T.wait_wgmma(0), "T.wait_wgmma is not supported: the compiler places every barrier"),
-        (lambda A, t: T.alloc_barrier(128), "T.alloc_barrier is not supported: the compiler places every barrier"),
-        (lambda A, t: T.tma_copy(A, t), "T.tma_copy is not supported: use T.copy"),
+        (lambda A, t: T.named_barrier_arrive(1, 256), "T.named_barrier_arrive is not supported: remove it"),
+        (lambda A, t: T.tma_gather4(A, t), "T.tma_gather4 is not supported: use T.copy"),
         (lambda A, t: T.atomic_mul(A[0, 0], 1), "T.atomic_mul is not supported: the atomics are add, max"),
         (lambda A, t: T.alloc_fragmnet(4, "int8"), r"there is no T.alloc_fragmnet; did you mean T.alloc_fragment\?"),
         (lambda A, t: T.alloc_shared((n, 4), "int8"), r"known when compiling, but these are \(n, 4\)"),
@@ -66,7 +65,7 @@ def test_a_mistake_is_reported_at_its_line(mistake, message):
 def test_things_out_of_place():
     with refused("T.copy belongs in a function under @T.prim_func"):
         T.copy(1, 2)  # here
-    assert not hasattr(T, "wait_wgmma")
+    assert not hasattr(T, "tcgen05_gemm")
 
 
 def test_a_parameter_needs_its_annotation():

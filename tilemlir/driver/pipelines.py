@@ -28,6 +28,7 @@ _ORDER = {
         *_PLACING[3:-2],
         "tile-version-masks",
         "tile-isolate-loads",
+        "tile-place-async",
         *_PLACING[-2:],
         "tile-infer-layout",
         "tile-coalesce",
@@ -35,6 +36,7 @@ _ORDER = {
         "tile-split-reductions",
         "tile-overlap-gemms",
         *_OVERLAPPING,
+        "tile-sync-roles",
         "tile-lower-to-nvgpu",
     ),
     "ascend": (

@@ -49,6 +49,8 @@ _HOMES = {
     "tile-pipeline": "transforms.pipeline:Pipeline",
     "tile-plan-memory": "transforms.plan_memory:PlanMemory",
     "tile-insert-sync": "transforms.insert_sync:InsertSync",
+    "tile-place-async": "lowering.cuda.passes.roles:PlaceAsync",
+    "tile-sync-roles": "lowering.cuda.passes.roles:SyncRoles",
     "tile-peel": "transforms.peel:Peel",
     "tile-partition": "transforms.partition:Partition",
     "tile-version-masks": "lowering.cuda.passes.version_masks:VersionMasks",

@@ -48,6 +48,20 @@ from tilemlir.language.atomics import (
     atomic_xor,
 )
 from tilemlir.language.buffers import Ref
+from tilemlir.language.by_hand import (
+    alloc_barrier,
+    dec_max_nreg,
+    fence_proxy_async,
+    inc_max_nreg,
+    mbarrier_arrive,
+    mbarrier_wait_parity,
+    set_max_nreg,
+    tma_copy,
+    tma_store_wait,
+    wait_wgmma,
+    wgmma_gemm,
+    ws,
+)
 from tilemlir.language.calls import access_ptr, address_of, call_extern, import_source
 from tilemlir.language.clusters import (
     ClusterKernel,
@@ -273,6 +287,7 @@ __ffs = _threads.first_set_bit
 ptx_wait_group = ptx_commit_group = _hints.hint
 mma_gemm_blockscaled = gemm_blockscaled
 handle, call_pure_extern, make_tensor_from_addr = ptr, call_extern, make_tensor
+barrier_wait, barrier_arrive, warpgroup_wait = mbarrier_wait_parity, mbarrier_arrive, wait_wgmma
 index_to_coordinates = _buffers.coordinates
 
 use_swizzle = annotate_l2_hit_ratio = annotate_min_blocks_per_sm = assume = _hints.hint

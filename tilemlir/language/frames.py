@@ -14,6 +14,7 @@ from typing import Any
 from tilemlir.language import branches, exits, expressions, maths, python_operators
 from tilemlir.language.branches import Thunk
 from tilemlir.language.buffers import Buffer, Element, Ref, Region, variable
+from tilemlir.language.by_hand import MbarrierArray
 from tilemlir.language.dtypes import dtype
 from tilemlir.language.effects import device_assert
 from tilemlir.language.expressions import Constant, Expr, convert, expression, is_dynamic, is_scalar
@@ -341,6 +342,8 @@ def _named(name: str, value: Any, how: str = "name") -> Any:
     if issubclass(type(value), Buffer | Expr) and not isinstance(value, Constant):
         own = value.now() if hasattr(value, "buffer") else value
         own.name = own.name or name
+    if type(value) is MbarrierArray:
+        value.name = value.name or name
     return value.bound(how) if type(value) is Element else value
 
 

@@ -12,6 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 from tilemlir.analysis.accesses import accesses
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import tile
+from tilemlir.dialects.nvgpu_ext import ASYNC
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp
 from tilemlir.dialects.tile.effects import AtomicOp, MemoryFenceOp
 from tilemlir.dialects.tile.language import check_module
@@ -191,6 +192,7 @@ class _Lowering(ThreadLowering):
         source, dest = (tensor, view) if copy.loads else (view, tensor)
         offsets, limits = self._all(copy.offsets), self._all(copy.limits)
         op = self.add(tile.CopyOp(source, dest, offsets, limits, dims=dims, pad=pad, add=copy.add))
+        ASYNC.set(op, copy.is_async)
         if copy.cache:
             op.attributes["cache"] = builtin.StringAttr(copy.cache)
 
@@ -210,7 +212,8 @@ class _Lowering(ThreadLowering):
         a, b, c = self._view(gemm.a), self._view(gemm.b), self._view(gemm.c)
         clear = None if gemm.clear is None else self.value(gemm.clear)
         tf32 = dtypes.tfloat32 in (gemm.a.tile.dtype, gemm.b.tile.dtype)
-        self.add(tile.GemmOp(a, b, c, clear, transpose_a=gemm.transpose_a, transpose_b=gemm.transpose_b, tf32=tf32))
+        op = tile.GemmOp(a, b, c, clear, transpose_a=gemm.transpose_a, transpose_b=gemm.transpose_b, tf32=tf32)
+        ASYNC.set(self.add(op), gemm.is_async)
 
     def _reduce(self, reduce: statements.Reduce) -> None:
         self.add(tile.ReduceOp(reduce.kind, self._view(reduce.source), self._view(reduce.dest), reduce.axis))

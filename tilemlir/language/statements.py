@@ -123,6 +123,7 @@ class Transfer(Statement):
     add: bool = False
     cache: str | None = None
     pad: Constant | None = None
+    is_async: bool = False
 
 
 @dataclass(eq=False)
@@ -172,6 +173,13 @@ class Barrier(Statement):
 
     mask: Expr | None
     count: int | None = None
+    number: int | None = None
+
+
+@dataclass(eq=False)
+class Mbarriers(Statement):
+    array: Any
+    arrivals: tuple[int, ...]
 
 
 @dataclass(eq=False)
@@ -193,6 +201,7 @@ class Gemm(Statement):
     transpose_a: bool
     transpose_b: bool
     clear: Expr | None
+    is_async: bool = False
 
 
 @dataclass(eq=False)
@@ -307,6 +316,7 @@ class Launch(Nest):
     thread: Symbol | None = None
     """The thread's number, once the kernel has asked for it."""
     syncs_tiles: bool = True
+    is_by_hand: bool = False
     has_scalars: bool = False
     """Whether a `T.alloc_local` has become separate variables."""
     flags: tuple[str, ...] = ()

@@ -9,6 +9,9 @@ from functools import partial
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, i32
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from tilemlir.analysis.accesses import accesses
+from tilemlir.diagnostics import CompileError
+from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import LaunchOp, ParallelOp, threads
 from tilemlir.dialects.tile.elements import ElementType
 from tilemlir.dialects.tile.traits import ops_of
@@ -16,8 +19,9 @@ from tilemlir.ir.builder import named
 from tilemlir.language.buffers import Memory
 from tilemlir.language.dtypes import dtype
 from tilemlir.language.expressions import Apply, binary, plain
+from tilemlir.language.roles import split_roles
 from tilemlir.language.scalar_lowering import INDEX, ScalarLowering
-from tilemlir.language.statements import Barrier, Check, GridBarrier, Launch
+from tilemlir.language.statements import Barrier, Check, GridBarrier, Launch, Mbarriers
 from tilemlir.transforms.threads.grid_barriers import split_at
 from tilemlir.transforms.threads.grouping import form_regions
 from tilemlir.transforms.threads.meeting_points import order_meeting_points
@@ -42,7 +46,9 @@ class ThreadLowering(ScalarLowering):
 
     def start_threads(self, launch: Launch) -> None:
         count = min(max(math.prod(launch.thread_shape), 1), threads.MOST_THREADS)
-        self.code = ThreadCode(threads.ThreadsOp(count), launch.thread is not None, launch.syncs_tiles)
+        is_named, self._is_by_hand = launch.thread is not None or launch.is_by_hand, launch.is_by_hand
+        self.code = ThreadCode(threads.ThreadsOp(count), is_named, launch.syncs_tiles)
+        self._arrivals: dict[SSAValue, Sequence[int]] = {}
         self._laid_out: set[SSAValue] = set()
         self._grid_barriers: list[Operation] = []
         if launch.thread is not None:
@@ -51,12 +57,14 @@ class ThreadLowering(ScalarLowering):
     def finish_threads(self, launch: Launch, op: LaunchOp) -> list[LaunchOp]:
         """Gives the launches that it has become."""
         code, parts = self.code, [op]
-        has_threads = code.is_named or bool(code.locals)
+        has_threads = (code.is_named or bool(code.locals)) and not launch.is_by_hand
         if has_threads:
             separate(op, code)
         if self._laid_out:
             for loop in ops_of(op, ParallelOp):
                 order_meeting_points(loop, self._laid_out)
+        if launch.is_by_hand:
+            self._split_roles(op)
         for barrier in (each for each in self._grid_barriers if each.parent is not None):
             parts.append(split_at(barrier, parts[-1], code, partial(self._scratch, launch)))
             find_varying(parts[-1], code, set(code.locals))
@@ -66,6 +74,17 @@ class ThreadLowering(ScalarLowering):
             mask_returned_lanes(part, code)
             form_regions(part, code)
         return parts
+
+    def _split_roles(self, launch: LaunchOp) -> None:
+        scratch = (each for loop in ops_of(launch, ParallelOp) for each in accesses(loop) if each.writes)
+        for op in (*self._grid_barriers, *(each.op for each in scratch if each.root in self.code.locals)):
+            raise CompileError("a kernel that is scheduled by hand has no T.sync_grid, and no local scratch arrays", op)
+        split_roles(launch, self.code.all.thread, self.code.all.count, self._arrivals)
+
+    def _mbarriers(self, made: Mbarriers) -> None:
+        op = self.add(nv.MbarriersOp(result=nv.MbarriersType(), address=0, count=len(made.arrivals)))
+        self.memories[made.array] = named(op.results[0], made.array.name or "mbarriers")
+        self._arrivals[op.results[0]] = made.arrivals
 
     def note_tile(self, tile: Memory) -> None:
         if tile.is_local:
@@ -88,6 +107,8 @@ class ThreadLowering(ScalarLowering):
         """Where no thread is named, statements already run one after another."""
         if self.code.is_named and barrier.mask is not None:
             self.add(threads.SyncWarpOp(self.value(barrier.mask)))
+        elif self._is_by_hand and barrier.number is not None and barrier.count is not None:
+            self.add(nv.NamedBarrierOp(id=barrier.number, threads=barrier.count))
         elif self.code.is_named:
             op: Operation = self.add(threads.SyncThreadsOp())
             self.code.barriers |= {} if barrier.count is None else {op: barrier.count}

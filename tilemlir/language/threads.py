@@ -82,7 +82,8 @@ def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
     trace = in_kernel("T.sync_threads")
     if trace.scope.in_parallel:
         raise refusal("the points of a T.Parallel or T.vectorized have no order, so no barrier can stand among them")
-    trace.add(Barrier(None, None if arrive_count is None else int(arrive_count)))
+    count, number = None if arrive_count is None else int(arrive_count), plain(barrier_id)
+    trace.add(Barrier(None, count, number if isinstance(number, int) else None))
 
 
 def sync_grid() -> None:

@@ -13,15 +13,13 @@ _ADVICE = {
     r"tvm_warp_.*": "use T.shfl_sync and T.warp_reduce_sum, or T.reduce_sum on a tile",
     r".*cluster_barrier": "call T.cluster_sync() between a copy to another block and its use",
     r"sync_?.*|.*barrier.*|.*fence.*|wait_.*|.*_(wait|arrive|commit).*|(set|wait)_.*flag|.*_sync": (
-        "the compiler places every barrier and wait; remove this, and write the operations in the order that you mean"
+        "remove it and the compiler places the waits, or use T.alloc_barrier, T.barrier_arrive and T.barrier_wait"
     ),
-    r"ws|ws_op|WS\w+|annotate_ws_.*|.*_max_nreg|Cube|Vector|MixedKernel|Stage|Task|PerCoreTask": (
-        "the compiler gives warps and cores their roles; write one sequence of operations in a loop over T.Pipelined"
+    r"ws_op|WS\w+|annotate_ws_.*|Cube|Vector|MixedKernel|Stage|Task|PerCoreTask": (
+        "write one sequence of operations in a loop over T.Pipelined, or on NVIDIA give warps their roles with T.ws"
     ),
-    r"(tma|async)_.*|ptx_cp_async.*|create_tma_descriptor": (
-        "use T.copy; the compiler picks the instruction, and waits for it"
-    ),
-    r"wgmma_.*|tcgen05_.*|ptx_.*|mma_.*": "use T.gemm; the compiler picks the instruction, and waits for it",
+    r"(tma|async)_.*|ptx_cp_async.*|create_tma_descriptor": ("use T.copy, which the compiler waits for, or T.tma_copy"),
+    r"wgmma_.*|tcgen05_.*|ptx_.*|mma_.*": "use T.gemm, which the compiler waits for, or on sm_90a T.wgmma_gemm",
     r"gemm_sp": "expand the operands in a loop over T.Parallel, then use T.gemm",
     r"atomic_.*": "the atomics are add, max, min, and, or, xor, exchange, load and store",
     r"match_buffer": "declare the argument as a T.Tensor, or as a T.ptr for T.make_tensor",

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.func import FuncOp
 
+from tilemlir.analysis.structure import launches
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import marks
 from tilemlir.dialects.tile.language import check_language
@@ -34,6 +35,8 @@ def is_interpretable(function: FuncOp) -> bool:
     try:
         check_language(function)
     except CompileError:
+        return False
+    if any(launch.block_threads for launch in launches(function)):
         return False
     module = function.parent_op()
     return module is None or not marks.PASSED.is_on(module)

@@ -307,6 +307,27 @@ class Target:
     def _links(self) -> dict[tuple[str, str], Link]:
         return {(link.source, link.dest): link for link in self.links}
 
+    def for_roles_of(self, threads: int) -> Target:
+        """The same chip for a launch scheduled by hand: a role does all its own work, and stages nothing."""
+        assert self.workers is not None
+
+        def is_own(way: Direct | Via) -> bool:
+            return isinstance(way, Direct) and not self.engines[way.engine].async_proxy
+
+        own = {pair: list(filter(is_own, ways)) for pair, ways in self.routes.items()}
+        units = [
+            unit
+            for unit in self.matrix_units
+            if self.engines[unit.engine].finish is Finish.GROUP or unit.engine == self.elementwise_engine
+        ]
+        return replace(
+            self,
+            memories={name: replace(memory, reused=False) for name, memory in self.memories.items()},
+            routes={pair: [replace(ways[0], slow=""), *ways[1:]] for pair, ways in own.items() if ways},
+            matrix_units=[replace(units[0], slow=""), *units[1:]],
+            workers=replace(self.workers, counts=(threads,), count=lambda gemms, elements, hint: threads),
+        )
+
     def without_async_gemms(self) -> Target:
         """The same chip, whose matrix units refuse every gemm that would stay in flight on registers."""
         units = [

@@ -8,15 +8,26 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from tilemlir.analysis.structure import launches
 from tilemlir.diagnostics import CompileError, collect_remarks
-from tilemlir.dialects.tile import LaunchOp, marks
+from tilemlir.dialects.tile import GemmOp, LaunchOp, marks
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets import find_target, target_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.cleanup import clean
+
+_NOT_BY_HAND = frozenset(
+    f"tile-{name}"
+    for name in (
+        "simplify", "isolate-loads", "coalesce", "settle-accumulators", "overlap-gemms", "schedule", "insert-sync",
+        "peel", "partition", "drain-wgmma", "split-prefetch-loops",
+    )
+)  # fmt: skip
+"""The passes that move, stage or synchronise work. They leave a launch that is scheduled by hand as it is."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +79,8 @@ class LaunchPass(ModulePass):
         """Leaves the module's other launches exactly as they are."""
         target = target_of(module)
         for launch in chosen:
+            if launch.block_threads and self.name in _NOT_BY_HAND:
+                continue
             # The general variant exists to take the slower routes, so they are no news there.
             with collect_remarks() if is_general(launch) else nullcontext():
                 self.run(launch, _as_allowed(target, launch))
@@ -76,9 +89,33 @@ class LaunchPass(ModulePass):
 
 
 def _as_allowed(target: Target, launch: LaunchOp) -> Target:
+    if launch.block_threads:
+        target = _by_hand(target, launch)
     if marks.RESTRAINT.of(launch) >= marks.NO_ASYNC_GEMM:
         target = target.without_async_gemms()
     return target.with_room(room) if (room := marks.ROOM.of(launch)) else target
+
+
+def _by_hand(target: Target, launch: LaunchOp) -> Target:
+    if not (target.workers and target.tokens):
+        own = (
+            op
+            for op in ops_of(launch, Operation)
+            if op.dialect_name() == "nvgpu_ext" and op.location != launch.location
+        )
+        raise CompileError(
+            f"{target.name} cannot run a kernel that is scheduled by hand, with warp roles, mbarriers, TMA or wgmma",
+            next(own, launch),
+            ["write one sequence of T.copy and T.gemm in a loop over T.Pipelined, and the compiler schedules it"],
+        )
+    for gemm in ops_of(launch, GemmOp) if "wgmma" not in target.engines else ():
+        if "nvgpu_ext.async" in gemm.attributes:
+            raise CompileError(f"{target.name} has no wgmma; use T.gemm, which needs no wait", gemm)
+    if not isinstance(launch.threads, IntegerAttr) or launch.threads.value.data not in range(32, 1025, 32):
+        raise CompileError(
+            "with 'block_threads', 'threads' gives the size of each role that computes, in whole warps", launch
+        )
+    return target.for_roles_of(launch.threads.value.data)
 
 
 def is_general(launch: LaunchOp) -> bool:

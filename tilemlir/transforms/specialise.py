@@ -117,7 +117,7 @@ def _padded_alignments(launch: LaunchOp, most: int) -> dict[BlockArgument, int]:
     for op in ops_of(launch, CopyOp) if most > 1 else ():
         if not isinstance(array := op.memref, BlockArgument) or not is_aligned_window(op, ranges, most):
             continue
-        if _has_regular_sizes(array) and not _can_be_regular(array, most) and len(shape_of(array)) > 1:
+        if _has_regular_sizes(array) and not can_be_regular(array, most) and len(shape_of(array)) > 1:
             size, pitches = bytes_of(element_type_of(array)), _fixed_pitches(array)
             alignment = math.gcd(most, *(pitch * size for pitch in pitches))
             if alignment == most or (alignment >= _WORD_BYTES and min(pitches) * size >= _LONG_ROW_BYTES):
@@ -131,7 +131,7 @@ def _worth_checking(launch: LaunchOp, alignment: int, excluded: set[int]) -> lis
 
     def candidates(arrays: Iterable[SSAValue | None]) -> set[BlockArgument]:
         memrefs = (array for array in arrays if isinstance(array, BlockArgument) and isinstance(array.type, MemRefType))
-        return {array for array in memrefs if array.index not in excluded and _can_be_regular(array, alignment)}
+        return {array for array in memrefs if array.index not in excluded and can_be_regular(array, alignment)}
 
     def proving(value: SSAValue, holds: Callable[[Ranges], bool]) -> set[BlockArgument]:
         if holds(ranges):
@@ -202,7 +202,7 @@ def _has_regular_sizes(array: SSAValue) -> bool:
     return all(0 < size <= MAX_REGULAR_SIZE for size in shape_of(array) if size != DYNAMIC_INDEX)
 
 
-def _can_be_regular(array: SSAValue, alignment: int) -> bool:
+def can_be_regular(array: SSAValue, alignment: int) -> bool:
     steps, element = _fixed_row(array) + _fixed_pitches(array), bytes_of(element_type_of(array))
     return _has_regular_sizes(array) and all(step * element % alignment == 0 for step in steps)
 

@@ -7,11 +7,12 @@ one of the thread's own elements, which must be constant once loops marked `tile
 # ruff: noqa: F403, F405
 from xdsl.ir import Dialect
 
-from tilemlir.dialects.nvgpu_ext import atomics, clusters, gemms, sync, tensor_memory, threads, transfers
+from tilemlir.dialects.nvgpu_ext import atomics, clusters, gemms, roles, sync, tensor_memory, threads, transfers
 from tilemlir.dialects.nvgpu_ext.atomics import *
 from tilemlir.dialects.nvgpu_ext.base import *
 from tilemlir.dialects.nvgpu_ext.clusters import *
 from tilemlir.dialects.nvgpu_ext.gemms import *
+from tilemlir.dialects.nvgpu_ext.roles import *
 from tilemlir.dialects.nvgpu_ext.sync import *
 from tilemlir.dialects.nvgpu_ext.tensor_memory import *
 from tilemlir.dialects.nvgpu_ext.threads import *
@@ -20,6 +21,6 @@ from tilemlir.dialects.tile.plain import ops_in
 
 NvgpuExt = Dialect(
     "nvgpu_ext",
-    ops_in(threads, transfers, atomics, gemms, sync, tensor_memory, clusters),
+    ops_in(threads, transfers, atomics, gemms, sync, tensor_memory, clusters, roles),
     [TensorMapType, MbarriersType],
 )

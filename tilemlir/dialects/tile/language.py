@@ -34,6 +34,13 @@ from tilemlir.dialects.tile.traits import (
 
 _LOOPS = ("scf.for", "scf.while")
 _OTHER_OPS = (*_LOOPS, "scf.if", "scf.condition", "scf.yield", "memref.dim", "cf.assert", "func.return", "gpu.yield")
+_BY_HAND = frozenset(
+    f"nvgpu_ext.{name}"
+    for name in (
+        "in_role", "thread_id", "mbarriers", "mbarrier_init", "mbarrier_arrive", "mbarrier_wait", "lands_on",
+        "commit_group", "wait_group", "barrier", "sync_warp", "proxy_fence", "set_max_registers",
+    )
+)  # fmt: skip
 
 
 def check_module(module: ModuleOp) -> None:
@@ -79,7 +86,13 @@ def _check_scalar(value: SSAValue, op: Operation, rule: str) -> None:
         raise CompileError(f"{rule}, but {name_of(value)} is {value.type}", op, [f"the scalar types are {types}"])
 
 
+def _is_by_hand(op: Operation) -> bool:
+    return any(isinstance(launch, LaunchOp) and launch.block_threads for launch in enclosing_ops(op))
+
+
 def _check_op(op: Operation) -> None:
+    if op.name in _BY_HAND and _is_by_hand(op):
+        return
     if isinstance(op, ClusterBarrierOp) and op.tiles:
         raise CompileError("only the compiler may give tile.cluster_barrier operands", op)
     if isinstance(op, CopyOp) and op.peer is not None:
@@ -121,6 +134,8 @@ def _check_reads_follow_writes(function: FuncOp) -> None:
         users = sorted(set(_users(alloc.result)), key=position.__getitem__)
         if any(isinstance(op, CopyOp) and op.peer_view and root_tile(op.peer_view) is alloc.result for op in users):
             continue  # another block may be further on in the text
+        if alloc.result.type.scope == "shared" and _is_by_hand(alloc):
+            continue  # and so may another role
         writers = [op for op in users if not isinstance(op, TileAccess) or alloc.result in map(root_tile, op.writes)]
         for reader in users:
             if writers and position[writers[0]] < position[reader]:

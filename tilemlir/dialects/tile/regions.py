@@ -104,6 +104,8 @@ class LaunchOp(BodyOp):
     pdl_sync = opt_attr_def(Attribute)
     pdl_trigger = opt_attr_def(Attribute)
     cluster_dims = opt_attr_def(Attribute)  # checked below, for an error that shows its form
+    block_threads = fields.integer(range(0, 1025, 32), optional=True)
+    """If given, the launch is scheduled by hand. Its roles have this many threads, and each that computes `threads`."""
 
     traits = traits_def(
         InLanguage(), KnownAttributes(), SingleBlockImplicitTerminator(YieldOp), RecursiveMemoryEffect()

@@ -116,6 +116,8 @@ class Device:
         memref.blocks.record(op, access, elements, self._block)
 
     def launch(self, op: tile.LaunchOp, grid: tuple[int, ...]) -> None:
+        if op.block_threads:
+            raise simulation_error(op, "a kernel that is scheduled by hand cannot be interpreted; use simulate")
         self.watch(op, grid)
         memrefs = dict.fromkeys(value for value in self._evaluator.values.values() if isinstance(value, Memref))
         written, others = ([one for one in memrefs if (one.blocks in self._watched) == side] for side in (True, False))

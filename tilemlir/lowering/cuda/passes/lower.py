@@ -40,6 +40,7 @@ from tilemlir.lowering.cuda.select import (
     gemm,
     multi_reductions,
     reductions,
+    roles,
     scans,
     split_gemm,
     sync,
@@ -88,7 +89,11 @@ class ConvertToNvgpu(LaunchPass):
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         fuse_saturations(launch)
-        _Kernel(launch, target).run(self.LOWERINGS)
+        if launch.block_threads:
+            _pin_registers(launch, _in_wgmma_registers(launch))
+            roles.lower_roles(launch, target, self.LOWERINGS)
+        else:
+            _Kernel(launch, target).run(self.LOWERINGS)
 
 
 class _Kernel:
@@ -96,8 +101,7 @@ class _Kernel:
         self._launch, self._target = launch, target
         self._roles = {op.role: op for op in launch.body.ops if isinstance(op, RoleOp)}
         self._workers = marks.WORKERS.of(launch, WARP)
-        gemms = [op for op in ops_of(launch, GemmOp) if engine_of(op) == "wgmma"]
-        self._pinned = {tile for op in gemms for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
+        self._pinned = _in_wgmma_registers(launch)
         self._held = peak_registers(launch)
         self._helpers = [role for role in ("producer", "issuer") if role in self._roles]
         split = bool(self._helpers)
@@ -113,7 +117,7 @@ class _Kernel:
         self._top = Builder.at_start(launch.body.block, launch)
         thread = self._top.result(thread_id := nv.ThreadIdOp(result=i32), "thread")
         marks.COORDINATE.set(thread_id, self._threads - 1)
-        warp = self._top.result(nv.WarpIdOp(result=i32), "warp") if split or gemms else None
+        warp = self._top.result(nv.WarpIdOp(result=i32), "warp") if split or self._pinned else None
         self._blocks = marks.CLUSTER_SIZE.of(launch, 1)
         rank = self._top.result(nv.RankOp(result=i32), "rank") if self._blocks > 1 else None
         self._block = Block(target, Ranges(launch), self._workers, thread, warp, rank, self._threads, self._blocks)
@@ -159,7 +163,7 @@ class _Kernel:
                 block.tmem_starts[role] = self._tmem.start(part)
             block.priming.update(takewhile(lambda op: not (op.regions or engines_under(op)), part.body.ops))
         if self._pinned:
-            self._pin_registers(self._roles["consumer"])
+            _pin_registers(self._roles["consumer"], self._pinned)
         apply_patterns(launch, *(lowering(partial(Site, block)) for lowering in lowerings))
         for pairing in ops_of(launch, PairingOp):
             erase(pairing)
@@ -242,20 +246,26 @@ class _Kernel:
                 b.add(nv.SetMaxRegistersOp(count=kept, direction="inc"))
             _inline(consumer, b)
 
-    def _pin_registers(self, part: RoleOp) -> None:
-        """Keeps the threads' own accesses to a wgmma's registers on their side of its waits."""
-        last_pins: dict[SSAValue, IRBlock | None] = {}  # the block of each, if no gemm or wait has come since
-        for op in list(statements(part)):
-            if isinstance(op, GemmOp | AwaitOp):
-                last_pins.clear()
-            touched = [access for access in accesses(op) if access.root in self._pinned and engine_of(op) != "wgmma"]
-            for tile, access in {access.root: access for access in reversed(touched)}.items():
-                if not access.writes and last_pins.get(tile) is not op.parent:  # a second pin only slows NVRTC down
-                    Builder.before(op).add(nv.PinOp(tile))
-            after = Builder.after(op)
-            for tile in dict.fromkeys(access.root for access in touched if access.writes):
-                after.add(nv.PinOp(tile))
-            last_pins.update((access.root, op.parent) for access in touched)
+
+def _in_wgmma_registers(launch: LaunchOp) -> set[SSAValue]:
+    gemms = (op for op in ops_of(launch, GemmOp) if engine_of(op) == "wgmma")
+    return {tile for op in gemms for tile in (op.a, op.c) if memory_of(tile) == "fragment"}
+
+
+def _pin_registers(part: Operation, pinned: set[SSAValue]) -> None:
+    """Keeps the threads' own accesses to a wgmma's registers on their side of its waits."""
+    last_pins: dict[SSAValue, IRBlock | None] = {}  # the block of each, if no gemm or wait has come since
+    for op in list(statements(part)):
+        if isinstance(op, GemmOp | AwaitOp | nv.WaitGroupOp):
+            last_pins.clear()
+        touched = [access for access in accesses(op) if access.root in pinned and engine_of(op) != "wgmma"]
+        for tile, access in {access.root: access for access in reversed(touched)}.items():
+            if not access.writes and last_pins.get(tile) is not op.parent:  # a second pin only slows NVRTC down
+                Builder.before(op).add(nv.PinOp(tile))
+        after = Builder.after(op)
+        for tile in dict.fromkeys(access.root for access in touched if access.writes):
+            after.add(nv.PinOp(tile))
+        last_pins.update((access.root, op.parent) for access in touched)
 
 
 def _is_streamed(tile: SSAValue, target: Target) -> bool:

@@ -64,7 +64,7 @@ def _issue_load(op: CopyOp, site: Site) -> None:
         marks.ENGINE.set(signal, "tma_load")
 
     def load(halves: bool) -> None:
-        with _boxes(op, site, halves) as (start, coordinates):
+        with boxes(op, site, halves) as (start, coordinates):
             site.b.add(TmaLoadOp(*start, barriers, slot.value, *coordinates, cache=cache_policy(op), multicast=halves))
 
     if marks.MULTICAST.is_on(op):
@@ -75,7 +75,7 @@ def _issue_load(op: CopyOp, site: Site) -> None:
 
 @lowers(CopyOp, engine="tma_store")
 def lower_tma_store(op: CopyOp, site: Site) -> None:
-    with site.b.when(site.thread.eq(0)), _boxes(op, site) as (start, coordinates):
+    with site.b.when(site.thread.eq(0)), boxes(op, site) as (start, coordinates):
         site.b.add(TmaStoreOp(*start, *coordinates, add=op.add, cache=cache_policy(op)))
 
 
@@ -94,7 +94,7 @@ def _tensor_map(op: CopyOp, part: tuple[int, ...], swizzle: int, site: Site) -> 
 
 
 @contextmanager
-def _boxes(op: CopyOp, site: Site, halves: bool = False) -> Iterator[tuple[list[SSAValue], list[SSAValue]]]:
+def boxes(op: CopyOp, site: Site, halves: bool = False) -> Iterator[tuple[list[SSAValue], list[SSAValue]]]:
     """With `halves`, only those of the rows that this block of a pair loads."""
     b, tile = site.b, root_of(op.tile)
     layout, shape = layout_of(tile), shape_of(op.tile)
