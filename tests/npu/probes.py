@@ -212,6 +212,41 @@ def exchanged(blocks, m=32, n=32):
     return [small("f2", m * blocks, 32), small("f2", 32, n), np.zeros((m * blocks, 32), "f4")]
 
 
+def steered():
+    """The cube core needs a row that the vector cores compute."""
+
+    @T.prim_func
+    def probe(A: T.Tensor((M, 32), f16), B: T.Tensor((32, 32), f16), C: T.Tensor((M, 32), f32)):
+        with T.Kernel(T.ceildiv(M, 32)) as block:
+            a, b, c = T.alloc_shared((32, 32), f16), T.alloc_shared((32, 32), f16), T.alloc_fragment((32, 32), f32)
+            x, largest = T.alloc_fragment((4,), f32), T.alloc_fragment((1,), f32)
+            T.copy(A[block, :4], x)
+            T.reduce_absmax(x, largest, dim=0)
+            T.copy(A[T.cast(largest[0], T.int32), 0], a)
+            T.copy(B, b)
+            T.gemm(a, b, c, clear_accum=True)
+            T.copy(c, C[block * 32, 0])
+
+    return probe
+
+
+def many_loads():
+    """More signals from MTE2 to V than there are flags."""
+
+    @T.prim_func
+    def probe(X: T.Tensor((M, 64), f32), Y: T.Tensor((M, 64), f32)):
+        with T.Kernel(T.ceildiv(M, 16)) as block:
+            tiles = [T.alloc_fragment((64,), f32) for _ in range(9)]
+            for row, tile in enumerate(tiles):
+                T.copy(X[block * 16 + row, 0], tile)
+            for row, tile in enumerate(tiles):
+                for j in T.Parallel(64):
+                    tile[j] += 1
+                T.copy(tile, Y[block * 16 + row, 0])
+
+    return probe
+
+
 def scalars():
     @T.prim_func
     def probe(H: T.Tensor((4,), f16), B: T.Tensor((4,), T.bfloat16), U: T.Tensor((4,), T.uint64)):
@@ -271,6 +306,8 @@ PROBES = [
         "tl::from_unsigned",
     ),
     Probe("Copies past L2 are coherent", lambda: rewritten(past_l2), thrice, "tl::uncached"),
+    Probe("The cube's scalar unit may wait", steered, exchanged, r"CrossCoreWaitFlag\(", ONLY_950),
+    Probe("A lock orders as a flag does", many_loads, rows, r"Lock(<\w+>[^;]*;)\s*[\w:]+Unlock\1", ONLY_950),
     Probe("Flags pass on a cross-core wait", exchange, exchanged, "CrossCoreWaitFlag<2, PIPE_", ONLY_950),
     Probe(
         "Fixpipe splits any even number of rows",
