@@ -1,5 +1,8 @@
 """Each atomic on each type, in a tensor and in a tile, and effects beside the tensor cores."""
 
+import linecache
+import re
+
 import numpy as np
 import pytest
 
@@ -59,6 +62,26 @@ def test_atomics_in_a_block(name, target):
     make, is_right = IN_A_BLOCK[name]
     tilemlir.compile(make(), target=target).simulate(x := inputs(), y := np.zeros(256, np.int32))
     assert is_right(x, y)
+
+
+@pytest.mark.parametrize("target", ["dav-2201", "dav-3510"])
+def test_each_assertion_of_the_vector_unit_traps_at_its_line(target):
+    @T.prim_func
+    def main(X: T.Tensor((3, 40), T.float32)):
+        with T.Kernel(1):
+            for i, j in T.Parallel(3, 40):
+                T.device_assert(X[i, j] >= 0)
+                if i > 0:
+                    T.device_assert(abs(X[i, j]) < 5)
+
+    kernel, x = tilemlir.compile(main, target=target), np.ones((3, 40), np.float32)
+    kernel, x[0, 7], lines = kernel.with_source(kernel.source + "\n"), 9, []
+    kernel.simulate(x)
+    for x[2, 39] in (-9, 9):
+        with pytest.raises(tilemlir.SimulationError, match="Trap") as failure:
+            kernel.simulate(x)
+        lines.append(int(re.search(r"atomic.py:(\d+)", str(failure.value))[1]))
+    assert [linecache.getline(__file__, line).strip()[16:19] for line in lines] == ["X[i", "abs"]
 
 
 def checked_gemm(prints):

@@ -19,6 +19,14 @@ func.func @effects(%N: memref<64xi32>, %n: index, %holds: i1) {
       %old = tile.atomic(%counts, %c0, %one) {kind = "max"} : i32
       tile.store %old, %N[%i] : memref<64xi32>
     }
+    // With no atomic among them, the points only note a failure.
+    // CHECK:      tile.parallel (%k) in (64) {
+    // CHECK:        tile.store %{{.*}}, %[[FAILED:.*]][%k]
+    // CHECK:      tile.reduce max %[[FAILED]]
+    // CHECK:      tile.assert(%{{.*}}) {message = "later"}
+    tile.parallel (%k) in (64) {
+      tile.assert(%holds) {message = "later"}
+    }
     // An add to a memref keeps its points together.
     // CHECK:      tile.parallel (%j) in (64) {
     // CHECK-NEXT:   tile.store %one, %N[%j] {add}

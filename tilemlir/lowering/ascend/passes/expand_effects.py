@@ -1,21 +1,24 @@
-"""Leaves assertions and the atomics of tiles to the scalar unit, which runs the points of their loops in turn.
+"""Leaves assertions and the atomics of tiles to the scalar unit, which runs the points of an atomic's loop in turn.
 
     tile.parallel (%i) in (64) {                              scf.for %i = 0 to 64 {
       %old = tile.atomic(%t, %j, %x) {kind = "max"} }   ->      %old = tile.load %t[%j]
                                                                 tile.store max(%old, %x), %t[%j] }
 
-On a memref there is only the add that the copy engine has, which gives no result.
+On a memref there is only the add that the copy engine has, which gives no result. A point whose assertion
+fails only notes that in a tile, and the scalar unit looks at the tile's maximum after the loop.
 """
 
 from __future__ import annotations
 
+import math
+
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import MemRefType
+from xdsl.dialects.builtin import MemRefType, i32
 from xdsl.ir import SSAValue
 
 from tilemlir.analysis.accesses import statement_of
 from tilemlir.diagnostics import CompileError, name_of, remark
-from tilemlir.dialects.tile import LaunchOp, LoadOp, ParallelOp, StoreOp
+from tilemlir.dialects.tile import BufType, FillOp, LaunchOp, LoadOp, ParallelOp, ReduceOp, StoreOp
 from tilemlir.dialects.tile.effects import AssertOp, AtomicOp, EffectOp, MemoryFenceOp, PrintOp
 from tilemlir.dialects.tile.foreign import CallOp, LoadAtOp, StoreAtOp
 from tilemlir.dialects.tile.traits import ops_of
@@ -25,6 +28,8 @@ from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.threads.uniformity import in_turn
 
+_MOST_NOTED = 2048
+"""Points, each of which takes 4 bytes of UB. A larger loop runs on the scalar unit, and needs none."""
 _ON_FLOATS = {"add": arith.AddfOp, "max": arith.MaxnumfOp, "min": arith.MinnumfOp}
 _SIGNED = {"add": arith.AddiOp, "max": arith.MaxSIOp, "min": arith.MinSIOp}
 _SIGNED |= {"and": arith.AndIOp, "or": arith.OrIOp, "xor": arith.XOrIOp}
@@ -47,6 +52,10 @@ class ExpandEffects(LaunchPass):
     FAMILY = "ascend"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
+        for parallel in ops_of(launch, ParallelOp):
+            checks = ops_of(parallel, AssertOp)
+            if checks and checks == ops_of(parallel, EffectOp) and math.prod(parallel.extents) <= _MOST_NOTED:
+                _assert_afterwards(parallel, checks)
         for op in ops_of(launch, EffectOp):
             if not isinstance(op, AssertOp | AtomicOp):
                 raise CompileError(f"a kernel for {target.name} {_REFUSALS[type(op)]}", op)
@@ -58,6 +67,23 @@ class ExpandEffects(LaunchPass):
                 in_turn(loop)
             if isinstance(op, AtomicOp):
                 _update_tile(op)
+
+
+def _assert_afterwards(parallel: ParallelOp, checks: list[AssertOp]) -> None:
+    """The earlier assertions get the greater numbers, since one that fails often makes later ones fail too."""
+    before, after, shape = Builder.before(parallel), Builder.after(parallel), parallel.extents
+    worst = failed = before.alloc(BufType(shape, i32, "shared"), "failed")
+    before.add(FillOp(before.constant(0, i32), failed))
+    for axis in reversed(range(len(shape))):
+        whole, worst = worst, after.alloc(BufType(shape[:axis] or [1], i32, "shared"), "failed")
+        after.add(ReduceOp("max", whole, worst, axis))
+    found = after.wrap(after.result(LoadOp(worst, [after.index(0).value])))
+    for number, check in enumerate(reversed(checks), 1):
+        b, after.origin = Builder.before(check), check
+        noted = b.select(b.wrap(check.condition), b.constant(0, i32), b.constant(number, i32))
+        b.add(StoreOp(b.wrap(b.result(LoadOp(failed, parallel.indices))).max(noted).value, failed, parallel.indices))
+        after.add(AssertOp(found.ne(number).value, message=check.message or None))
+        erase(check)
 
 
 def _add_to_memref(op: AtomicOp, target: Target) -> None:
