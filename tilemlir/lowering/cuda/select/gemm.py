@@ -76,7 +76,7 @@ def lower_wgmma(op: GemmOp, site: Site) -> None:
     left = None if memory_of(gemm.a) == "fragment" else Descriptor(site, gemm.a, gemm.transpose_a, first_row)
     right = Descriptor(site, gemm.b, not gemm.transpose_b, first_column)
     # With A in registers a narrower instruction reads no more of shared memory, and ptxas finds room for it sooner.
-    widest = min(widest_wgmma(groups * across), 256 if left else 128)
+    widest = site.block.wgmma_columns or min(widest_wgmma(groups * across), 256 if left else 128)
     width = instruction_width(gemm, n, 16 if size == 1 else 8, widest)
     keeps = b.true if op.clear is None else b.wrap(op.clear) ^ 1
     b.add(WgmmaFenceOp())

@@ -72,6 +72,8 @@ class Block:
     streamed: set[SSAValue] = field(default_factory=set)
     """The shared tiles that only copy engines write. A thread may read all the 16 bytes around an element of these."""
     """The memrefs that the launch writes."""
+    wgmma_columns: int = 0
+    """The most of every wgmma, if they must agree: only those of one shape may be in flight on one accumulator."""
     producers: int = 1
     """The threads of the producer role."""
     after_copies: set[Operation] = field(default_factory=set)

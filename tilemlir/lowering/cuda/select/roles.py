@@ -29,7 +29,7 @@ from tilemlir.lowering.cuda.select.copies import cache_policy
 from tilemlir.lowering.cuda.select.places import Block, Site
 from tilemlir.lowering.cuda.select.tma import boxes, tile_bytes
 from tilemlir.targets.description import Target, round_up
-from tilemlir.targets.nvidia_layouts import WARP
+from tilemlir.targets.nvidia_layouts import WARP, WARPGROUP, widest_wgmma
 from tilemlir.transforms.cleanup import erase, inline_block
 from tilemlir.transforms.rewriting import Lowering, apply_patterns, lowers
 from tilemlir.transforms.views import allocs
@@ -57,6 +57,7 @@ def lower_roles(launch: LaunchOp, target: Target, lowerings: Sequence[Lowering])
         top.add(nv.PdlTriggerOp())
     whole = Block(target, Ranges(launch), marks.WORKERS.of(launch), thread, warp, None, threads, 1)
     whole.written = written_memrefs(launch)
+    whole.wgmma_columns = widest_wgmma((threads - 1) // WARPGROUP)
     roles = sorted(ops_of(launch, nv.InRoleOp), key=lambda role: role.first)
     _check_roles(launch, roles, whole.workers)
     for role in roles:
