@@ -162,8 +162,6 @@ def _modes_after(arch: Arch, modes: Modes, call: Call) -> Modes:
             if call["startBit"] == 48:
                 return modes._replace(overflows=bool(call["value"]))
             return modes._replace(saturation_by_trait=not call["value"])
-        case "mmad_order":
-            return modes  # It changes only speed.
         case "atomic_on":
             if call.text("type") not in arch.types["atomic"]:
                 raise Fault(f"atomics take {', '.join(sorted(arch.types['atomic']))}, not {call.text('type')}")

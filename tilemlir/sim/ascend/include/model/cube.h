@@ -189,9 +189,6 @@ void SetFixPipeConfig(const LocalTensor<T>& dst, bool isUnitFlag = false, TILEML
     TILEMLIR_CALL("clear_unit_flags", "SetFixPipeConfig") TILEMLIR_FIELD(dst) TILEMLIR_FIELD(isUnitFlag);
 }
 
-inline void SetMMRowMajor(TILEMLIR_LINE) { TILEMLIR_CALL("mmad_order", "SetMMRowMajor"); }
-inline void SetMMColumnMajor(TILEMLIR_LINE) { TILEMLIR_CALL("mmad_order", "SetMMColumnMajor"); }
-
 enum class HF32Mode { ENABLE, DISABLE };
 enum class HF32TransMode { NEAREST_ZERO, NEAREST_EVEN };
 inline void SetHF32Mode(bool on, TILEMLIR_LINE) { TILEMLIR_CALL("hf32", "SetHF32Mode") TILEMLIR_FIELD(on); }
