@@ -76,3 +76,9 @@ def test_a_ragged_block_needs_its_full_waits():
 def test_the_estimate_overlaps_fixpipe_with_the_gemms():
     busy = estimate(KERNELS / "gemm_relu.mlir", "dav-2201", *gemm(4096, 4096, 256)).busy
     assert busy["cube M"] + busy["cube FIX"] > 1
+
+
+def test_mmad_works_by_rows_and_the_mode_is_put_back():
+    source = tilemlir.compile(KERNELS / "gemm_relu.mlir", "dav-2201").source
+    places = [source.index(name) for name in ("SetMMRowMajor(", "AscendC::Mmad(", "SetMMColumnMajor(")]
+    assert places == sorted(places)

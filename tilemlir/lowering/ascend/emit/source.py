@@ -13,7 +13,7 @@ from tilemlir.analysis.memory import byte_range
 from tilemlir.analysis.structure import launches
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.ascend.base import AtOp, TransferOp, position_of
-from tilemlir.dialects.ascend.cube import Nd2NzOp
+from tilemlir.dialects.ascend.cube import FixpipeOp, Nd2NzOp
 from tilemlir.dialects.ascend.registers import SIMD
 from tilemlir.dialects.ascend.transfers import CopyOutOp, CopyToL1Op, RowsOp
 from tilemlir.dialects.tile import AllocOp, LaunchOp, ParallelOp, marks
@@ -199,7 +199,12 @@ class _Kernel(KernelPrinter):
         """Every tile has a fixed address, so the declarations can stand together as a map of the memories."""
         for alloc in sorted(allocs(role), key=lambda op: (op.result.type.scope, marks.ADDRESS.of(op))):
             self._declare_tile(alloc)
+        by_fractals = any(isinstance(op, FixpipeOp) and op.unit_flag is not None for op in role.walk())
+        if by_fractals:
+            self.line("AscendC::SetMMRowMajor();  // Mmad finishes fractals in the order in which Fixpipe takes them.")
         self.block(role.body.block)
+        if by_fractals:
+            self.line("AscendC::SetMMColumnMajor();")
 
     def _declare_tile(self, alloc: AllocOp) -> None:
         tile, scope = alloc.result, alloc.result.type.scope
