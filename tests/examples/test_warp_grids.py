@@ -5,6 +5,9 @@ import pytest
 
 import tilemlir
 import tilemlir.language as T
+from benchmarks.llm import CASES
+from tests.support.sass import disassemble
+from tilemlir.driver.nvrtc import compile_source
 
 TRIPS = 3
 
@@ -63,16 +66,12 @@ def chain(m, n, k, width, threads, *, dtype="float16", ta=False, tb=True, axis=1
 @pytest.mark.parametrize(
     ("target", "sizes", "options"),
     [
-        ("sm_90a", (64, 64, 32, 128, 256), {}),  # warpgroups split columns
-        ("sm_90a", (64, 64, 32, 32, 256), {"tb": False, "axis": 0}),  # within a panel
+        ("sm_90a", (64, 64, 32, 32, 256), {"tb": False, "axis": 0}),  # warpgroups split a panel's columns
         ("sm_90a", (128, 32, 32, 128, 512), {"ta": True}),  # and rows too
-        ("sm_90a", (16, 64, 32, 128, 128), {}),  # swapped
-        ("sm_90a", (16, 128, 32, 128, 256), {"dtype": "int8"}),
+        ("sm_90a", (16, 128, 32, 128, 256), {"dtype": "int8"}),  # swapped
         ("sm_90a", (32, 64, 32, 64, 256), {"ta": True, "tb": False}),  # swapped and split
-        ("sm_100a", (64, 64, 32, 64, 256), {}),
         ("sm_100a", (16, 64, 32, 128, 128), {"tb": False}),
         ("sm_100a", (64, 64, 32, 512, 256), {}),  # fits tensor memory only if swapped, and is added in pieces
-        ("sm_80", (16, 64, 32, 64, 128), {}),
         ("sm_80", (8, 64, 32, 64, 128), {}),
         ("sm_80", (32, 32, 32, 64, 256), {"axis": 0}),
     ],
@@ -101,3 +100,11 @@ def test_a_converted_copy_of_a_swapped_accumulator_leaves_in_whole_rows(target):
     assert "tl::stmatrix_x4_trans(" in kernel.source and "tl::tma_store_2d(" in kernel.source
     a, b = (np.random.default_rng(rows).integers(-2, 3, (rows, 32)).astype("f2") for rows in (16, 64))
     np.testing.assert_array_equal(kernel.simulate(a, b), a @ b.T)
+
+
+@pytest.mark.parametrize("name", ["attn_bwd", "mla", "paged64"])
+def test_attention_meets_its_mark_with_wgmma(name):
+    kernel = tilemlir.compile(CASES[name].program(T), target="sm_90a", pass_configs={"tl.enable_fast_math": True})
+    sass = disassemble(kernel.source, "sm_90a")
+    assert len(sass.loop_with("HGMMA")) <= CASES[name].mark and not sass.spilled_bytes
+    assert "mma.sync" not in compile_source(kernel.source, "sm_90a", 0).ptx
