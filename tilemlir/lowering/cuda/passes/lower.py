@@ -122,6 +122,8 @@ class _Kernel:
         rank = self._top.result(nv.RankOp(result=i32), "rank") if self._blocks > 1 else None
         self._block = Block(target, Ranges(launch), self._workers, thread, warp, rank, self._threads, self._blocks)
         self._block.producers = producers
+        if not split and any(engine_of(op) == "threads" for op in ops_of(launch, GemmOp)):
+            self._block.is_crowded = 0 < most_registers(self._threads) - self._held < 2 * WORKING_REGISTERS
         self._counts: dict[SSAValue, int] = {}
 
     def run(self, lowerings: Sequence[Lowering]) -> None:

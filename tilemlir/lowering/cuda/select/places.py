@@ -22,6 +22,7 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import enclosing_loops
 from tilemlir.dialects.nvgpu_ext import KeepOp, SwizzleOp
 from tilemlir.dialects.tile import AllocOp, BufType, CopyOp, LoadOp, ParallelOp, StoreOp, buf_type, shape_of
+from tilemlir.dialects.tile.interfaces import PointwiseOp
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr, layout_of
 from tilemlir.dialects.tile.sync import PositionOp, RingReader, RoleOp
 from tilemlir.dialects.tile.traits import enclosing_ops
@@ -74,6 +75,8 @@ class Block:
     """The memrefs that the launch writes."""
     wgmma_columns: int = 0
     """The most of every wgmma, if they must agree: only those of one shape may be in flight on one accumulator."""
+    is_crowded: bool = False
+    """Its fragments and the operands of its mma.sync leave no registers for values that outlive a trip."""
     producers: int = 1
     """The threads of the producer role."""
     after_copies: set[Operation] = field(default_factory=set)
@@ -93,6 +96,10 @@ class Site:
         self.b, self.block, self.rewriter = Builder.before(op, rewriter), block, rewriter
         self.thread = self.b.wrap(block.thread)
         self.zero = self.b.int32(0)
+        if block.is_crowded and isinstance(op, PointwiseOp) and enclosing_loops(op):
+            # What follows from it is then computed again on each trip, instead of before the loop and spilled.
+            afresh = self.b.result(KeepOp(block.thread, result=i32), "thread")
+            self.thread = self.b.wrap(afresh) & (1 << (block.threads - 1).bit_length()) - 1
 
     @property
     def role(self) -> str:
