@@ -10,17 +10,27 @@ if TYPE_CHECKING:
     from tilemlir.api.interpreting import interpret
     from tilemlir.api.jitting import jit
     from tilemlir.api.kernel import compile
-    from tilemlir.diagnostics import CompileError, GradientWarning
+    from tilemlir.diagnostics import CompileError, GradientWarning, PerformanceWarning, UnwrittenWarning
     from tilemlir.runtime.device import limit_sms
     from tilemlir.sim.errors import SimulationError
 
 __version__ = "0.1.0"
-__all__ = ["CompileError", "GradientWarning", "SimulationError", "autotune", "compile", "interpret", "jit", "limit_sms"]
+__all__ = [
+    "CompileError",
+    "GradientWarning",
+    "PerformanceWarning",
+    "SimulationError",
+    "UnwrittenWarning",
+    "autotune",
+    "compile",
+    "interpret",
+    "jit",
+    "limit_sms",
+]
 
 # Imported on first use, so that the command-line tools start quickly.
 _HOMES = {
-    "CompileError": "diagnostics",
-    "GradientWarning": "diagnostics",
+    **dict.fromkeys(("CompileError", "GradientWarning", "PerformanceWarning", "UnwrittenWarning"), "diagnostics"),
     "SimulationError": "sim.errors",
     "autotune": "api.autotuning",
     "compile": "api.kernel",

@@ -10,13 +10,19 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import FileLineColLoc
     from xdsl.ir import Attribute, Operation, SSAValue
 
 _EXCERPT_WIDTH = 160
+_IN_PYTHON = {
+    **{f"tile.{name.lower()}": f"T.{name}" for name in ("copy", "fill", "gemm", "sort", "Parallel")},
+    **{"tile.launch": "T.Kernel", "tile.load": "read", "tile.store": "store", "tile.atomic": "atomic"},
+    **{"tile.reduce": "reduction", "tile.scan": "scan", "scf.for": "loop", "scf.while": "loop"},
+    **{f"arith.{name}": "division" for name in ("divsi", "divui", "floordivsi", "ceildivsi", "remsi", "remui")},
+}
 
 
 class SourceFile(str):
@@ -89,13 +95,24 @@ def name_of(value: SSAValue) -> str:
     return f"%{value.owner.name.rpartition('.')[2]}" if isinstance(value.owner, Operation) else "%value"
 
 
+def is_python(location: FileLineColLoc) -> bool:
+    file = location.filename.data
+    return file.endswith(".py") or file.startswith("<ipython-input")
+
+
+def in_pythons_terms(message: str) -> str:
+    """With the names that a kernel in Python has for its values and its ops."""
+    message = re.sub(r"(?<![\w\"'])%(?=[^\W\d])", "", message)
+    return re.sub(r"\b(tile|scf|arith)\.\w+", lambda found: _IN_PYTHON.get(found[0], found[0]), message)
+
+
 def format_diagnostic(severity: str, message: str, place: Place) -> str:
     """`file:line:col: severity: message`, then the source line and a caret where the text is known."""
     location = location_of(place)
     if location is None:
         return f"{severity}: {message}"
     file, line, column = location.filename.data, location.line.data, location.column.data
-    heading = f"{file}:{line}:{column}: {severity}: {message}"
+    heading = f"{file}:{line}:{column}: {severity}: {in_pythons_terms(message) if is_python(location) else message}"
     if not isinstance(file, SourceFile) or not 1 <= line <= len(file.lines):
         return heading
     start = 0 if column <= _EXCERPT_WIDTH else column - _EXCERPT_WIDTH // 2
@@ -122,6 +139,14 @@ class GradientWarning(UserWarning):
     """A call has a tensor that needs a gradient, and no way to give it one."""
 
 
+class UnwrittenWarning(UserWarning):
+    """A call returns elements that it has not written."""
+
+
+class PerformanceWarning(UserWarning):
+    """A remark that is likely to cost much speed."""
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """The warning names the user's line, so Python shows it once for each such line."""
     level, frame = 2, sys._getframe(1)
@@ -138,11 +163,20 @@ class Remark:
     file: str = "<unknown>"
     line: int = 0
     column: int = 0
+    is_costly: bool = False
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}: remark: {self.message}"
 
+    def warn(self) -> None:
+        """At the line that it is about, so Python shows it once however many kernels are made of that line."""
+        message = in_pythons_terms(self.message) if self.file.endswith(".py") else self.message
+        warnings.warn_explicit(
+            message, PerformanceWarning, self.file, self.line, registry=_warned.setdefault(self.file, {})
+        )
 
+
+_warned: dict[str, dict[Any, Any]] = {}
 _remarks: ContextVar[list[Remark] | None] = ContextVar("remarks", default=None)
 
 
@@ -157,10 +191,11 @@ def collect_remarks() -> Iterator[list[Remark]]:
         _remarks.reset(token)
 
 
-def remark(op: Place, message: str) -> None:
+def remark(op: Place, message: str, *, is_costly: bool = False) -> None:
     """Records a remark with the innermost collector, once however often a pass has copied the op."""
     remarks = _remarks.get()
     at = location_of(op)
-    new = Remark(message) if at is None else Remark(message, at.filename.data, at.line.data, at.column.data)
+    where = ("<unknown>", 0, 0) if at is None else (at.filename.data, at.line.data, at.column.data)
+    new = Remark(message, *where, is_costly)
     if remarks is not None and new not in remarks:
         remarks.append(new)

@@ -51,13 +51,13 @@ def test_a_plain_read_may_meet_only_an_atomic_that_reads():
         return tilemlir.interpret(main, np.ones(256, np.int32), out_idx=1)
 
     assert run(lambda element: T.atomic_load(element, "relaxed"))[:2].tolist() == [2, 2]
-    with pytest.raises(tilemlir.SimulationError, match=r"reads %X\[0\], which block \(0\) atomically updates"):
+    with pytest.raises(tilemlir.SimulationError, match=r"reads X\[0\], which block \(0\) atomically updates"):
         run(lambda element: T.atomic_max(element, 3, return_prev=True))
 
 
 def test_a_hand_over_without_a_memory_order_is_a_race():
     program, x = last_block_sums("relaxed"), inputs()
-    with pytest.raises(tilemlir.SimulationError, match=r"block \(2\) reads %Y\[95\], which block \(0\) writes"):
+    with pytest.raises(tilemlir.SimulationError, match=r"block \(2\) reads Y\[95\], which block \(0\) writes"):
         tilemlir.interpret(program, x, np.zeros_like(x))
 
 

@@ -101,14 +101,14 @@ def test_masked_rows_are_no_mistake(use, expected):
 @pytest.mark.parametrize(
     ("use", "note"),
     [
-        (folding(0), "is stored to %Y"),
-        (scanning(True), "is stored to %Y"),
+        (folding(0), "is stored to Y"),
+        (scanning(True), "is stored to Y"),
         (copying, "leaves the block's tiles"),
         (branching, "decides this branch"),
-        (indexing, "is an operand of this tile.load"),
+        (indexing, "is an operand of this read"),
     ],
 )
 def test_a_value_that_matters_is_reported_with_its_read(use, note):
     tilemlir.interpret(program(use), X, np.ones_like(X), 16)
-    with pytest.raises(SimulationError, match=rf"(?s)reads %x\[15, 0\], which nothing has written.*the value {note}"):
+    with pytest.raises(SimulationError, match=rf"(?s)reads x\[15, 0\], which nothing has written.*the value {note}"):
         tilemlir.interpret(program(use), X, np.ones_like(X), 15)

@@ -32,7 +32,7 @@ def test_a_copy_to_the_next_block():
 
 
 def test_a_missing_wait_is_reported_in_python():
-    with pytest.raises(tilemlir.SimulationError, match=r"(?s)test_clusters.py:\d+.*%theirs"):
+    with pytest.raises(tilemlir.SimulationError, match=r"(?s)test_clusters.py:\d+.*theirs"):
         tilemlir.interpret(rotation(waits=False), X, out_idx=1)
 
 

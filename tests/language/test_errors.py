@@ -116,7 +116,7 @@ def test_remarks_races_and_the_ir(tmp_path, capsys):
     racing = kernel.with_source(
         re.sub(r"(?m)^ +(__syncthreads|tl::\w*(sync|barrier)\w*)(<.*>)?\(.*\);", "", kernel.source)
     )
-    with pytest.raises(tilemlir.SimulationError, match=rf"(?s)%tile.*test_errors.py:{line_marked('use', frame)}"):
+    with pytest.raises(tilemlir.SimulationError, match=rf"(?s)tile.*test_errors.py:{line_marked('use', frame)}"):
         racing.simulate(a, np.empty_like(a))
     (tmp_path / "kernel.mlir").write_text(kernel.ir)
     assert opt.main([str(tmp_path / "kernel.mlir"), "--target=sm_80", "--emit=source"]) == 0

@@ -153,7 +153,7 @@ def test_a_kernel_can_ask_for_no_barriers_but_its_own():
         return tilemlir.jit(lambda: in_threads(body), pass_configs=configs).get_tir()
 
     assert run(made())[0] == inputs()[63]
-    with pytest.raises(tilemlir.SimulationError, match=r"thread 0 reads %ring\[63\], which thread 63 writes"):
+    with pytest.raises(tilemlir.SimulationError, match=r"thread 0 reads ring\[63\], which thread 63 writes"):
         run(made(**{"tl.disable_thread_storage_sync": True}))
 
 

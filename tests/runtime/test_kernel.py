@@ -22,7 +22,9 @@ def test_the_public_names():
     names = [
         "CompileError",
         "GradientWarning",
+        "PerformanceWarning",
         "SimulationError",
+        "UnwrittenWarning",
         "autotune",
         "compile",
         "interpret",

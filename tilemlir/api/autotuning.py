@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from tilemlir.api import profiler
 from tilemlir.api.jitting import JitFunction, frozen, jit
-from tilemlir.api.kernel import Kernel
+from tilemlir.api.kernel import Kernel, is_comparing
 from tilemlir.api.watching import outside_graphs
 from tilemlir.diagnostics import CompileError
 from tilemlir.driver import cache as disk
@@ -102,6 +102,9 @@ class TunedFunction:
     def __reduce__(self) -> str:
         return self._function.__reduce__()
 
+    def _to_interpret(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return self._function._to_interpret(args, {**kwargs, **self._tuned(args, kwargs)[0]})
+
     def register_backward(self, backward: Any) -> Any:
         return self._function.register_backward(backward)
 
@@ -136,7 +139,14 @@ class TunedFunction:
         )
         if key not in self._best or self._best[key][1].has_changed():
             with self._function.reading(given) as read:
-                self._best[key] = self._tune(args, kwargs, self._candidates(args, kwargs, given)), read
+                quiet = is_comparing.set(True)
+                try:
+                    self._best[key] = self._tune(args, kwargs, self._candidates(args, kwargs, given)), read
+                finally:
+                    is_comparing.reset(quiet)
+            best = self._best[key][0][1]
+            for target in best._executables:
+                best._warn_of_remarks(target)
         return self._best[key][0]
 
     def _candidates(self, args: Sequence[Any], kwargs: Mapping[str, Any], given: Mapping[str, Any]) -> list[Any]:

@@ -149,6 +149,12 @@ class JitFunction:
         kernel, arguments = self.specialise(args, kwargs)
         return kernel._run(arguments)
 
+    def _to_interpret(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if not self.is_kernel:
+            raise TypeError(f"{self._name} returns a kernel, so call it first: interpret({self._name}(...), ...)")
+        kernel, arguments = self.specialise(args, kwargs)
+        return kernel._to_interpret(arguments, {})
+
     def _watched_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         from tilemlir.api import torch_op
 

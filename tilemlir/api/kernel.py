@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 _Product = TypeVar("_Product")
 _MOST_CORES = 1024
+is_comparing = ContextVar("is_comparing", default=False)
+"""Whether kernels are being built only to pick one of them, so that their remarks concern nobody yet."""
 HINTS = ("pass_configs", "compile_flags", "execution_backend", "target_host", "verbose", "debug_root_path")
 """TileLang's options, which tune or debug its own compiler."""
 
@@ -85,7 +88,13 @@ def prepare(
     written = prepare_function(program, named_chip(target), entry)
     if fast_math:
         written = with_fast_math(written)
-    return Kernel(written, target, written.interface.returning(out_idx), flags)
+    kernel = Kernel(written, target, written.interface.returning(out_idx), flags)
+    if isinstance(program, Traced):
+        from tilemlir.runtime.unwritten import warn_of_missing_stores
+
+        warn_of_missing_stores(kernel._interface, written.signature)
+        kernel._traced = program if program.showing else None
+    return kernel
 
 
 class Variant(NamedTuple):
@@ -102,12 +111,18 @@ class Kernel:
         self._is_edited = False
         self._usual: tuple[Callable[[Sequence[object]], bool], Callable[[Sequence[object]], None]] | None = None
         """From the last call on a GPU: what makes another like it, or gives False, and what must follow that."""
+        self._traced: Traced | None = None
+        """Kept only if it prints values."""
         self._handle, self._ops = new_handle(self), dict[object, Any]()
         self._backward: Callable[..., Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         source = self.source if self._is_edited else None
-        return _unpickle, (self._written, self._asked, self._interface, source), {"_backward": self._backward}
+        return (
+            _unpickle,
+            (self._written, self._asked, self._interface, self._flags, source),
+            {"_backward": self._backward},
+        )
 
     def __repr__(self) -> str:
         return f"<tilemlir kernel @{self._interface.name} for {self.target}>"
@@ -170,7 +185,9 @@ class Kernel:
         """
         from tilemlir.runtime.arrays import HOST, allocator, bump_versions, complete
         from tilemlir.runtime.mistakes import report_mistakes
+        from tilemlir.runtime.python_reports import reports_in_python
         from tilemlir.runtime.simulation import simulate_ascend, simulate_cuda, typical_cores
+        from tilemlir.runtime.unwritten import started_otherwise, suspects, warn_of_gaps
 
         if cores is None:
             cores = typical_cores(self.target)
@@ -182,12 +199,14 @@ class Kernel:
         arguments, results = complete(self._interface, self._written.signature, args, HOST)
         checked = self._plan.signature.check(arguments)
         self._plan.launches(checked, int(cores))  # it tells best why a call is refused
-        if not self._is_edited:
-            report_mistakes(self._written.function, arguments)
+        function, returned = self._written.function, self._interface.returned
+        interpreted = None if self._is_edited else report_mistakes(function, started_otherwise(arguments, returned))
         bump_versions(self._interface, self._written.signature, args)  # first, since a run that fails may write too
         chosen, scratch = self._executable.fitted(checked)
         arguments = [*arguments, *(allocator(arguments, HOST)(*each) for each in scratch)]
-        simulator(chosen.whole.build.source, self.target, chosen.whole.plan, arguments, int(cores))
+        with reports_in_python(function):
+            simulator(chosen.whole.build.source, self.target, chosen.whole.plan, arguments, int(cores))
+        warn_of_gaps(self._interface, suspects(self._interface, self._written.signature, arguments), interpreted)
         return results
 
     def __call__(self, *args: object) -> Any:
@@ -200,6 +219,11 @@ class Kernel:
 
             return torch_op.call(self, args, {})
         return self._run(args)
+
+    def _to_interpret(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Interface, Sequence[Any]]:
+        if kwargs:
+            raise TypeError(f"a kernel takes its arguments in order, not '{next(iter(kwargs))}' by its name")
+        return self._traced or self._written.module(), self._interface, args
 
     def _watched_call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
         from tilemlir.api import torch_op
@@ -314,7 +338,13 @@ class Kernel:
     def _executable_for(self, target: str) -> Executable:
         if target not in self._executables:
             self._executables[target] = Executable(build(self._written, target), flags=self._flags)
+            self._warn_of_remarks(target)
         return self._executables[target]
+
+    def _warn_of_remarks(self, target: str) -> None:
+        for remark in self._written.remarks + self._executables[target].build.remarks:
+            if remark.is_costly and not is_comparing.get():
+                remark.warn()
 
     @property
     def _executable(self) -> Executable:
@@ -325,6 +355,6 @@ class Kernel:
         return self._executable.whole.plan
 
 
-def _unpickle(written: Written, target: str | None, interface: Interface, source: str | None) -> Kernel:
-    kernel = Kernel(written, target, interface)
+def _unpickle(written: Written, target: str | None, interface: Interface, flags: Any, source: str | None) -> Kernel:
+    kernel = Kernel(written, target, interface, flags)
     return kernel if source is None else kernel.with_source(source)

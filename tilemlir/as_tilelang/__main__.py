@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 
 from tilemlir.as_tilelang import SIMULATION_WARNING, activate
-from tilemlir.diagnostics import CompileError
+from tilemlir.diagnostics import CompileError, UnwrittenWarning
 
 
 def main() -> None:
@@ -28,6 +28,7 @@ def main() -> None:
     except CompileError as error:
         parser.error(error.message)
     warnings.filterwarnings("ignore", SIMULATION_WARNING)
+    warnings.filterwarnings("ignore", category=UnwrittenWarning)  # kernels that work elsewhere leave gaps on purpose
     sys.argv = [options.script, *options.arguments]
     if options.is_module:
         runpy.run_module(options.script, run_name="__main__", alter_sys=True)

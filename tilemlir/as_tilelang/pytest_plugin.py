@@ -29,6 +29,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("tilemlir_target"):
         config.addinivalue_line("filterwarnings", f"ignore:{SIMULATION_WARNING}")
+        config.addinivalue_line("filterwarnings", "ignore::tilemlir.UnwrittenWarning")
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tilemlir.cli import estimates
 from tilemlir.cli.usage import FAST_MATH_HELP, ArgumentParser, exit_status, read_input
+from tilemlir.diagnostics import PerformanceWarning
 from tilemlir.ir.fast_math import PassConfigKey, allow_approximations
 from tilemlir.ir.parsing import parse_module
 from tilemlir.sim.errors import SimulationError
@@ -55,7 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _succeeds(argv: Sequence[str]) -> bool:
     try:
-        return _run(_parse_options(argv))
+        with warnings.catch_warnings(action="ignore", category=PerformanceWarning):  # --remarks prints them
+            return _run(_parse_options(argv))
     except (SimulationError, ValueError, TypeError, RuntimeError, MemoryError) as error:
         message = str(error) or "out of memory"
         print(message if "error: " in message.partition("\n")[0] else f"error: {message}", file=sys.stderr)

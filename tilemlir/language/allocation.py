@@ -102,7 +102,9 @@ def empty(*shape: Any, dtype: Any = "float32") -> Buffer:
         shape = shape[:1]
     if current("T.empty").constant is None:
         raise refusal("T.empty belongs in a function under @tilemlir.jit; a @T.prim_func names results with out_idx")
-    return alloc_global(shape[0] if len(shape) == 1 else shape, dtype)
+    made = alloc_global(shape[0] if len(shape) == 1 else shape, dtype)
+    current().results.append((packing.argument(made), here()))
+    return made
 
 
 def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Buffer:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NoReturn
 from tilemlir.dialects.tile.effects import AtomicOp
 from tilemlir.language.dtypes import boolean, dtype
 from tilemlir.language.expressions import Apply, Constant, Expr, binary, convert, plain, select
+from tilemlir.language.habits import NoArray, advice_for
 from tilemlir.language.places import here, refusal
 from tilemlir.language.polynomials import difference, integer, position
 from tilemlir.language.slots import Poison, Slot, resolved
@@ -84,7 +85,7 @@ def _no_arithmetic(whole: Any, *other: Any) -> NoReturn:
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class Region(NoArray):
     """A box in a buffer. An extent is a Python integer where it is known, and None where one index was given."""
 
     buffer: Buffer
@@ -135,7 +136,7 @@ def spell(shape: Sequence[Any]) -> str:
     return f"({', '.join(map(repr, shape))})"
 
 
-class Buffer:
+class Buffer(NoArray):
     description = "a whole buffer; give it indices"
     is_tile, is_variable = True, False
     levels: Sequence[Any] = ()
@@ -203,7 +204,10 @@ class Buffer:
         raise refusal(f"{self!r} is no condition; give it indices")
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _no_arithmetic
-    __neg__ = __matmul__ = _no_arithmetic
+    __neg__ = __pow__ = __lt__ = __le__ = __gt__ = __ge__ = _no_arithmetic
+
+    def __matmul__(self, other: Any) -> NoReturn:
+        raise refusal(f"there is no @ between tiles: {advice_for('matmul')}")
 
     def _select(self, key: Any) -> Region:
         keys = tuple(key) if isinstance(key, tuple | list) else (key,)

@@ -252,7 +252,7 @@ def _move_overlapping(source: Region, dest: Region, extents: list[Any], read: Ca
         points(extents, lambda point: staged.store(point, read(point)))
         points(extents, lambda point: dest.store(point, staged.load(point), add))
     elif source.buffer is dest.buffer and source.long_dims == dest.long_dims:
-        remark(here(), "the copy goes one element after another, since its two sides may overlap")
+        remark(here(), "the copy goes one element after another, since its two sides may overlap", is_costly=True)
         sizes = [binary("max", extent, 0) for extent in extents]
         forwards = flat_index(dest.starts, dest.buffer.shape) <= flat_index(source.starts, dest.buffer.shape)
 

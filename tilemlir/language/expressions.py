@@ -15,6 +15,7 @@ from tilemlir.ir.shapes import COMPARISONS as COMPARISONS
 from tilemlir.ir.shapes import ON_INTEGERS as ON_INTEGERS
 from tilemlir.language import dtypes
 from tilemlir.language.dtypes import boolean, dtype, float32, index, int32, int64, is_float, limits, uint64
+from tilemlir.language.habits import NoArray
 from tilemlir.language.places import here, refusal
 from tilemlir.language.promotion import (
     Bounds,
@@ -51,7 +52,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     return method
 
 
-class Expr(Node):
+class Expr(Node, NoArray):
     """`low` and `high` bound an integer. `scope` is the innermost one that the value depends on."""
 
     __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operation to us

@@ -11,6 +11,7 @@ from typing import Any
 
 from tilemlir.diagnostics import CompileError, collect_remarks
 from tilemlir.driver.preparing import only_function
+from tilemlir.ir.arguments import Signature
 from tilemlir.ir.interface import Argument, Interface, Traced
 from tilemlir.ir.printing import print_module
 from tilemlir.language import dtypes, packing
@@ -85,8 +86,8 @@ def _traced(run: Callable[[Trace], Any], trace: Trace) -> tuple[Trace, Any]:
         else:
             if (wanted := trace.wanting_arrays) <= trace.with_arrays and len(unpacked) == len(trace.unpacked):
                 return trace, (*outcome, remarks)
-        wanted, trace = wanted | trace.with_arrays, Trace(trace.constant)
-        trace.with_arrays, trace.unpacked = wanted, unpacked
+        wanted, listeners, trace = wanted | trace.with_arrays, trace.listeners, Trace(trace.constant)
+        trace.with_arrays, trace.unpacked, trace.listeners = wanted, unpacked, listeners
 
 
 class PrimFunc(Traced):
@@ -113,6 +114,28 @@ class PrimFunc(Traced):
             returned=tuple(positions[result] for result in results),
             scratch=tuple(position for made, position in positions.items() if made not in results),
         )
+        if not results:
+            self._check_results_are_used(trace)
+        if trace.listeners is not None:
+            self.listeners = trace.listeners
+        elif trace.prints_values:
+            again = Trace(trace.constant)
+            again.listeners = {}
+            try:
+                self.showing = PrimFunc(source, run, again)
+            except CompileError as error:  # which must not keep the kernel from compiling
+                self.showing = error
+
+    def _check_results_are_used(self, trace: Trace) -> None:
+        function = only_function(self.module)
+        for made, place in trace.results:
+            argument = function.args[next(at for at, each in enumerate(self._parameters) if each is made)]
+            is_read = any(argument in getattr(use.operation, "reads", ()) for use in argument.uses)
+            if not is_read or Signature.of(function).written.isdisjoint(self.interface.passed):
+                advice = f"end the function with 'return {made.name}', or make a scratch tensor with T.alloc_global"
+                raise CompileError(
+                    f"{self.__name__} makes {made.name} with T.empty, but returns nothing", place, [advice]
+                )
 
     def __repr__(self) -> str:
         return print_module(self.module)

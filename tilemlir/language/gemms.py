@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import operator
 from dataclasses import replace
 from typing import Any
 
@@ -62,6 +63,24 @@ def _operand(region: Region, kind: dtype) -> View:
     return whole(staged)
 
 
+def _suggest_transposing(a: Region, b: Region, result: list[Any], *given: bool) -> None:
+    """The IR's verifier has the message for shapes that fit in no way."""
+    left, right = matrix_of(a).lengths, matrix_of(b).lengths
+
+    def fits(flags: tuple[bool, ...]) -> bool:
+        (m, k), (depth, n) = left[:: -1 if flags[0] else 1], right[:: -1 if flags[1] else 1]
+        return [k, m, n] == [depth, *result]
+
+    if all(isinstance(size, int) for size in (*left, *right, *result)) and not fits(given):
+        for flip in ((False, True), (True, False), (True, True)):
+            if fits(flags := tuple(map(operator.ne, given, flip))):
+                changes = [f"transpose_{n}={flag}" for n, flag, new in zip("AB", flags, flip, strict=True) if new]
+                raise refusal(
+                    f"T.gemm cannot multiply {a.buffer.name} of {spell(left)} by {b.buffer.name} of {spell(right)} "
+                    f"into {spell(result)} as written; the shapes fit with {' and '.join(changes)}"
+                )
+
+
 def gemm(
     A: Any,
     B: Any,
@@ -81,6 +100,7 @@ def gemm(
     flag = convert(clear_accum, boolean)
     clear = None if isinstance(flag, Constant) and not flag.value else flag
     operands, shape, total = _operands(a, b), matrix_of(c).lengths, view_of(c, 2)
+    _suggest_transposing(a, b, shape, bool(transpose_A), bool(transpose_B))
     if total is not None:
         if c.dtype in (dtypes.float16, dtypes.bfloat16):
             total.tile.stored = float32  # no matrix unit of ours accumulates in less

@@ -260,7 +260,11 @@ def _points_from(offsets: list[Any], sizes: list[Expr], body: Any, loses_names: 
     for store in (node for node in walk(loop.body) if isinstance(node, Store)):
         is_divided = store.memory.reduction is not None and not all(is_whole)
         if store.memory.is_tile and (store.add or is_divided):
-            remark(store.at, f"the points run one after another, since they add to the tile {store.memory.name}")
+            remark(
+                store.at,
+                f"the points run one after another, since they add to the tile {store.memory.name}",
+                is_costly=True,
+            )
             siblings[position] = loop.in_turn()
             return None
     return loop

@@ -112,7 +112,11 @@ def _settle(body: list[Node], loop: statements.Parallel) -> None:
     reducers = list(dict.fromkeys(store.memory for store in stores if store.memory.reduction))
     plans = [_plan_reduction(loop, reducer) for reducer in reducers]
     if None in plans:
-        remark(loop.at, "the points run one after another, since they do not combine into a reducer in one way")
+        remark(
+            loop.at,
+            "the points run one after another, since they do not combine into a reducer in one way",
+            is_costly=True,
+        )
         body[position] = loop.in_turn()
     elif reducers or not _become_copy(body, loop):
         for reducer, plan in zip(reducers, plans, strict=True):

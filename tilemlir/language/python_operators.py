@@ -12,6 +12,7 @@ from tilemlir.language.branches import Thunk, both, choose, either
 from tilemlir.language.expressions import Apply, Expr, binary, convert, is_dynamic, negation, operand, truth
 from tilemlir.language.places import refusal
 from tilemlir.language.promotion import holding_type
+from tilemlir.language.showing import show
 from tilemlir.language.slots import Maybe
 
 UPDATES = {
@@ -104,6 +105,7 @@ def _conversion(own: type, traced: Callable[[Any], Any]) -> Callable[..., Any]:
 
 
 BUILTINS: dict[int, Callable[..., Any]] = {
+    id(builtins.print): show,
     id(builtins.any): _any,
     id(builtins.all): _all,
     id(builtins.min): _extremum(min, operator.lt),

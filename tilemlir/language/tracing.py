@@ -99,6 +99,11 @@ class Trace:
         """Gives the value of a `T.const`, in a function that may have them."""
         self.made: list[Any] = []
         """The tensors that the caller does not pass, from `T.empty` and `T.alloc_global`."""
+        self.results: list[tuple[Any, Place]] = []
+        """Those from `T.empty`."""
+        self.prints_values = False
+        self.listeners: dict[str, Callable[..., None]] | None = None
+        """In a trace for the interpreter alone: by its line, what takes the values of each `print`."""
         self.levels: list[Any] = []
         """The Python functions and loops that are running."""
         self.slots: dict[Hashable, Any] = {}

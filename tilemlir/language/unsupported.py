@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NoReturn
 
-from tilemlir.diagnostics import CompileError
+from tilemlir.language.habits import UnknownName, advice_for
 from tilemlir.language.places import here
 
 _ADVICE = {
@@ -30,15 +30,13 @@ _ADVICE = {
 }
 
 
-class UnknownName(CompileError, AttributeError):
-    """An `AttributeError` too, as Python expects of a module."""
-
-
 def look_up(name: str, known: list[str]) -> NoReturn:
     import difflib
 
     advice = next((text for pattern, text in _ADVICE.items() if re.fullmatch(pattern, name)), None)
     if advice is not None:
         raise UnknownName(f"T.{name} is not supported: {advice}", here())
-    similar = difflib.get_close_matches(name, known, 1)
+    if advice := advice_for(name):
+        raise UnknownName(f"there is no T.{name}: {advice}", here())
+    similar = difflib.get_close_matches(name, known, 1, cutoff=0.7)
     raise UnknownName(f"there is no T.{name}" + (f"; did you mean T.{similar[0]}?" if similar else ""), here())

@@ -80,10 +80,14 @@ def as_numpy(value: Any) -> Any:
     return value.detach().view(getattr(torch, f"int{8 * dtype.itemsize}")).numpy().view(dtype)
 
 
-def _unwritten(shape: tuple[int, ...], type: str) -> np.ndarray[Any, Any]:
+def unwritten_byte(type: str) -> int:
     """All ones, which is NaN in every float type, so that an element that the kernel leaves out shows."""
+    return 1 if type == "bool" else 0xFF
+
+
+def _unwritten(shape: tuple[int, ...], type: str) -> np.ndarray[Any, Any]:
     array = np.empty(shape, named_dtype(type))
-    array.reshape(-1).view(np.uint8)[:] = 1 if type == "bool" else 0xFF
+    array.reshape(-1).view(np.uint8)[:] = unwritten_byte(type)
     return array
 
 

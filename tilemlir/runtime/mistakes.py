@@ -42,20 +42,23 @@ def is_interpretable(function: FuncOp) -> bool:
     return module is None or not marks.PASSED.is_on(module)
 
 
-def report_mistakes(function: FuncOp, args: Sequence[Any]) -> None:
-    """Raises `SimulationError` if a call, whose arguments fit the function, breaks a rule of the language."""
+def report_mistakes(function: FuncOp, args: Sequence[Any]) -> list[Any] | None:
+    """Raises `SimulationError` if a call, whose arguments fit the function, breaks a rule of the language.
+
+    Returns copies of the arguments as the call would leave them, or None if it cannot tell.
+    """
     if not is_interpretable(function):
-        return
+        return None
     signature = Signature.of(function)
     if large := [
         signature.parameters[at].name for at in sorted(signature.written) if np.size(args[at]) > MOST_ELEMENTS
     ]:
         _warn(f"{large[0]} has over {MOST_ELEMENTS} elements, so")
-        return
+        return None
     lines: list[str] = []
     token = printed.set(lines)
     try:
-        interpreter.run(function, args, on_copies=True, most_repeats=MOST_REPEATS)
+        return interpreter.run(function, args, on_copies=True, most_repeats=MOST_REPEATS)
     except TooLongError as error:
         _warn(f"{str(error).partition(': error: ')[0]}: this repeats over {MOST_REPEATS} times, so from there on")
     except UninterpretableError as error:
@@ -65,6 +68,7 @@ def report_mistakes(function: FuncOp, args: Sequence[Any]) -> None:
         raise
     finally:
         printed.reset(token)
+    return None
 
 
 def _warn(reason: str) -> None:

@@ -23,8 +23,13 @@ from tilemlir.sim.interpreter.pointers import Passed, Pointed, pointed
 from tilemlir.sim.interpreter.tile_ops import Device
 
 
-def run(function: FuncOp, args: Sequence[object], *, on_copies: bool = False, most_repeats: int = MOST_REPEATS) -> None:
-    """Runs a verified function on scalars and NumPy arrays, which it updates in place unless `on_copies` is set."""
+def run(
+    function: FuncOp, args: Sequence[object], *, on_copies: bool = False, most_repeats: int = MOST_REPEATS
+) -> list[Any]:
+    """Runs a verified function on scalars and NumPy arrays, which it updates in place unless `on_copies` is set.
+
+    Returns the arguments as it has left them.
+    """
     check_language(function)
     signature = Signature.of(function)
     values = [
@@ -59,3 +64,4 @@ def run(function: FuncOp, args: Sequence[object], *, on_copies: bool = False, mo
             context.run(launch_clusters, launch, grid, host_values, most_repeats)
         else:
             context.run(Device(host_values, most_repeats).launch, launch, grid)
+    return [value.data if isinstance(value, Memref) else value for value in values]

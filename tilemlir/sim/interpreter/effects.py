@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from tilemlir.sim.interpreter.evaluator import Hook, simulation_error
 
 printed: ContextVar[list[str] | None] = ContextVar("printed", default=None)
 """Takes the lines in place of standard output, if it is set."""
+listeners: ContextVar[Mapping[str, Callable[..., None]]] = ContextVar("listeners", default=MappingProxyType({}))
+"""By its line, what takes the values of a `tile.print` in place of that: an array for each, along the points."""
 _MOST_POLLS = 2**12
 _ACCESSES = {"add": Access.ADD, "load": Access.POLL}
 _UPDATES: dict[str, Callable[..., Any]] = {
@@ -66,6 +69,8 @@ class Effects:
     def _print(self, op: ops.PrintOp, *values: Numbers) -> None:
         active, pieces = self._active(), op.pieces
         columns = [np.broadcast_to(value, active.shape)[active] for value in values]
+        if (listener := listeners.get().get(op.line)) is not None:
+            return listener(*columns)
         for at in range(active.sum()):
             numbers = (column[at] for column in columns)
             line = "".join(text + ("" if mark is None else _spelt(next(numbers), mark)) for text, mark in pieces) + "\n"

@@ -65,7 +65,7 @@ def _dims(access: Access, op: Operation) -> list[int | None] | None:
 
 
 def _demote(tile: SSAValue, op: Operation, reason: str) -> None:
-    remark(op, f"{name_of(tile)} lies in shared memory instead of registers, since {reason}")
+    remark(op, f"{name_of(tile)} lies in shared memory instead of registers, since {reason}", is_costly=True)
     retype(tile, buf_type(tile).with_scope(MEMORY))
 
 

@@ -49,7 +49,7 @@ def choose_unit(gemm: GemmOp, every: dict[GemmOp, GemmFacts], plan: GemmPlan | N
             gemm.operands[position] = copy_into_new(Builder.before(gemm), operand, "shared", "old")
     facts, units, grid = every[gemm], target.matrix_units, plan.grids.get(gemm) if plan else None
     if (unit := grid.units[gemm] if grid else best_unit(facts, target)) is None:
-        remark(gemm, f"this gemm is done without the matrix unit, since {units[-1].rule(facts)}")
+        remark(gemm, f"this gemm is done without the matrix unit, since {units[-1].rule(facts)}", is_costly=True)
         _expand(gemm)
         return
     marks.ENGINE.set(gemm, unit.engine)

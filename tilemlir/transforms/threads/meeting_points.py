@@ -49,7 +49,7 @@ def order_meeting_points(loop: ParallelOp, tiles: Container[SSAValue]) -> None:
     for store, elements in meetings.items():
         owners = np.moveaxis(elements, np.flatnonzero(is_kept), range(sum(is_kept))).reshape(math.prod(extents), -1)
         if sum(np.unique(row).size for row in owners) > np.unique(owners).size or not 0 < len(extents) <= MAX_RANK:
-            remark(store, f"the points run one after another, since they meet in {name_of(store.dest)}")
+            remark(store, f"the points run one after another, since they meet in {name_of(store.dest)}", is_costly=True)
             in_turn(loop)
             return
     b = Builder.before(loop)

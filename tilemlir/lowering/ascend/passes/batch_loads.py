@@ -21,6 +21,7 @@ from tilemlir.analysis.memory import live_allocations
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import dependencies, inputs_in
 from tilemlir.analysis.structure import block_of, engines_under
+from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import (
     STAGES_HINT,
     AllocOp,
@@ -56,6 +57,9 @@ class BatchLoads(LaunchPass):
             short = {op: axis for op, axis in axes.items() if axis == 1}
             if not short or (trips := _trips_in_batch(loop, short, row_bytes, launch, target)) < 2:
                 continue
+            hint = STAGES_HINT.of(loop, usual := target.memories[target.operand_scope].buffers)
+            if hint != usual and trips == Ranges(launch).most_trips(loop):
+                remark(loop, f"the hint of {hint} stage{'s' * (hint > 1)} is dropped, since one load serves all trips")
             # Those that move down gain no rate, but in the same batch they need no signals of their own.
             moving = {op: axis for op, axis in axes.items() if axis is not None}
             _batch(loop, moving if _trips_in_batch(loop, moving, row_bytes, launch, target) == trips else short, trips)

@@ -161,7 +161,9 @@ class _Stager:
     def _serialise(self, parallel: ParallelOp) -> None:
         for op in _memref_accesses(parallel):
             if isinstance(op, StoreOp):
-                remark(op, f"the points store to {name_of(op.dest)} one at a time, since {self._cause(op)}")
+                remark(
+                    op, f"the points store to {name_of(op.dest)} one at a time, since {self._cause(op)}", is_costly=True
+                )
         report_unmet(parallel, "its points store to a memref one at a time")
         clean(parallel)
         for inner in parallel.walk():

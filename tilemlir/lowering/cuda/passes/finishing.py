@@ -47,6 +47,7 @@ def _remark_on_spills(launch: LaunchOp, available: int) -> int:
         launch,
         f"registers may spill to memory: a thread needs about {most + WORKING_REGISTERS} and has {available} "
         f"({shares}); smaller fragments would help",
+        is_costly=True,
     )
     return most + WORKING_REGISTERS
 

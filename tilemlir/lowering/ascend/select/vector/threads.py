@@ -72,9 +72,11 @@ class Threads:
                 if cause:
                     remark(at, f"this {'' if whole else 'op '}runs on SIMT threads, since {cause}")
             elif whole:
-                remark(at, f"this runs one point at a time on the scalar unit, since {cause or objection}")
+                remark(
+                    at, f"this runs one point at a time on the scalar unit, since {cause or objection}", is_costly=True
+                )
             else:
-                remark(at, f"this op takes a loop on the scalar unit, since {cause}")
+                remark(at, f"this op takes a loop on the scalar unit, since {cause}", is_costly=True)
 
     def take_stores(self, loop: ParallelOp) -> bool:
         """Whether the loop's stores to memrefs stay in it, for threads to make. Nothing can undo that later."""

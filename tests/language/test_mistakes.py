@@ -1,0 +1,142 @@
+"""What a user is told about the usual mistakes of a first kernel."""
+
+import re
+import warnings
+
+import numpy as np
+import pytest
+
+import tilemlir
+import tilemlir.language as T
+from tests.language.support import refused
+
+
+@tilemlir.jit(target="sm_80")
+def fill(blocks, step=1, dtype="int32", value=-1):
+    Y = T.empty((4, 8), dtype)
+    with T.Kernel(blocks) as row:
+        for j in T.Parallel(8 // step):
+            Y[row, j * step] = value
+    return Y
+
+
+@pytest.mark.parametrize("run", [lambda *args: tilemlir.interpret(fill, *args), fill.simulate])
+def test_the_unwritten_part_of_a_result_is_named(run):
+    with pytest.warns(tilemlir.UnwrittenWarning, match=re.escape("fill never wrote Y[3:4, 0:8], which is 8 of")) as got:
+        run(3)
+    assert got[0].filename == __file__
+    with pytest.warns(
+        tilemlir.UnwrittenWarning, match=r"16 of the 32 elements .* Y\[0:4, 1:8\] and start at Y\[0, 1\]"
+    ):
+        run(4, 2, "bool", True)
+    with warnings.catch_warnings(action="error"):
+        assert (run(4) == -1).all()  # the bits that a result starts with
+
+
+def test_a_forgotten_store_needs_no_run():
+    @tilemlir.jit
+    def lazy():
+        Y = T.empty((8,), "float32")
+        with T.Kernel(1):
+            T.clear(T.alloc_fragment((8,), "float32"))
+        return Y
+
+    with pytest.warns(tilemlir.UnwrittenWarning, match="lazy returns Y, but has no statement that writes it"):
+        lazy.compile()
+
+
+def test_a_forgotten_return():
+    @tilemlir.jit
+    def mute():
+        Y = T.empty((8,), "float32")  # here
+        with T.Kernel(1):
+            T.fill(Y, 1)
+
+    with refused("(?s)mute makes Y with T.empty, but returns nothing.*'return Y'"):
+        mute()
+
+
+@pytest.mark.parametrize(
+    ("habit", "advice"),
+    [
+        (lambda x: T.dot(x, x), "T.gemm"),
+        (lambda x: x @ x, "T.gemm"),
+        (lambda x: T.sum(x), "T.reduce_sum"),
+        (lambda x: x.sum(1), "T.reduce_sum"),
+        (lambda x: x[0, :].amax(), "T.reduce_max"),
+        (lambda x: x.argmin(), "T.reduce_argmin"),
+        (lambda x: T.where(x, x, x), "T.if_then_else"),
+        (lambda x: x[0, 0].to(T.float16), "T.Cast"),
+        (lambda x: x > 0, "T.Parallel"),
+        (lambda x: T.reduce_summ(x), "did you mean T.reduce_sum"),
+        (lambda x: T.gemm(x, x, T.alloc_fragment((16, 16), "float32")), "fit with transpose_B=True"),
+        (lambda x: T.gemm(x, x, T.alloc_fragment((32, 32), "float32"), True, True), "fit with transpose_B=False"),
+    ],
+)
+def test_a_habit_from_elsewhere_is_told_what_to_write(habit, advice):
+    with pytest.raises(tilemlir.CompileError, match=f"test_mistakes.py.*{advice}"):
+
+        @T.prim_func
+        def kernel():
+            with T.Kernel(1):
+                habit(T.alloc_shared((16, 32), "float32"))
+
+
+def test_print_shows_values_in_the_interpreter_alone(capsys):
+    @tilemlir.jit(target="sm_80")
+    def chatty(X, scale=1):
+        X: T.Tensor((4, 2), T.uint8)
+        with T.Kernel(2) as block:
+            x = T.alloc_shared((2, 2), T.uint8)
+            T.copy(X[2 * block, 0], x)
+            print("x =", x, x[1, :], end="!\n")
+            for i in T.Parallel(2):
+                if i == block:
+                    print(i, x[i, i] * scale)
+
+    x = np.arange(200, 208, dtype=np.uint8).reshape(4, 2)
+    kernel = chatty.compile(scale=2)
+    assert "printf" not in kernel.source and "200" not in capsys.readouterr().out
+    tilemlir.interpret(chatty, x, scale=2)
+    assert capsys.readouterr().out == (
+        "block 0: x = \n[[200 201]\n [202 203]] [202 203]!\nblock 0: 0 400\n"
+        "block 1: x = \n[[204 205]\n [206 207]] [206 207]!\nblock 1: 1 414\n"
+    )
+
+
+@T.prim_func
+def reverse(X: T.Tensor((256,), "float32"), Y: T.Tensor((256,), "float32"), last: T.int32):
+    with T.Kernel(1):
+        staged = T.alloc_shared((256,), "float32")
+        for i in T.Parallel(256):
+            staged[i] = X[i] * 2
+        for i in T.Parallel(256):
+            Y[i] = staged[last - i]
+
+
+def test_errors_and_races_are_told_in_pythons_terms():
+    x = np.ones(256, np.float32)
+    with pytest.raises(tilemlir.SimulationError, match=r"error: read reaches staged\[256\], outside"):
+        tilemlir.interpret(reverse, x, x.copy(), 256)
+    kernel = tilemlir.compile(reverse, "sm_80")
+    racing = kernel.with_source(kernel.source.replace("tl::barrier<0, 128>();", ""))
+    with pytest.raises(tilemlir.SimulationError) as report:
+        racing.simulate(x, x.copy(), 255)
+    first, _, detail = str(report.value).partition("in the emitted code")
+    assert re.match(r"\S+test_mistakes.py:\d+:\d+: error: .* tile staged", first) and "Y[i] = staged[last - i]" in first
+    assert ".shared" in detail and ".shared" not in first
+
+
+def test_a_costly_remark_is_one_warning_for_all_sizes():
+    @tilemlir.jit(target="sm_80")
+    def shift(X):
+        X: T.Tensor((T.const("n"),), "float32")
+        with T.Kernel(1):
+            T.copy(X[0:50_000], X[1:50_001])
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        costly = [[each for each in shift.compile(n=n).remarks if each.is_costly] for n in (60_000, 70_000)]
+    assert costly[0] == costly[1] and len(costly[0]) == 1
+    seen = [(each.category, each.filename, each.lineno) for each in caught]
+    assert seen == [(tilemlir.PerformanceWarning, __file__, costly[0][0].line)]
