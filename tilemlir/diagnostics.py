@@ -102,6 +102,8 @@ def is_python(location: FileLineColLoc) -> bool:
 
 def in_pythons_terms(message: str) -> str:
     """With the names that a kernel in Python has for its values and its ops."""
+    if message.startswith("assertion failed"):  # the rest is the user's own text
+        return message
     message = re.sub(r"(?<![\w\"'])%(?=[^\W\d])", "", message)
     return re.sub(r"\b(tile|scf|arith)\.\w+", lambda found: _IN_PYTHON.get(found[0], found[0]), message)
 

@@ -97,7 +97,7 @@ def test_a_pointer_reaches_only_its_own_live_array():
         ([emulated], (table(a, a), out, total, 51), "out-of-range access"),
         ([interpreted, emulated], (table(a, a) * 0 + 4096, out, total, 8), "in no (live NumPy )?array"),
         ([interpreted], (table(a, a) + 1, out, total, 8), "no multiple of 2"),
-        ([interpreted], (table(a, a), total, total, 8), "reaches the argument %Total, and one of the two is written"),
+        ([interpreted], (table(a, a), total, total, 8), "reaches the argument Total, and one of the two is written"),
     ):
         for run in runs:
             with pytest.raises(tilemlir.SimulationError, match=message):

@@ -134,7 +134,7 @@ def test_each_point_prints_where_points_are_paired(capsys):
     ("body", "message"),
     [
         (lambda X: T.print(X[0]), "a kernel for dav-3510 cannot print; use tilemlir.interpret"),
-        (lambda X: T.atomic_max(X[0], 1), "the only atomic on a memref such as %X is an add with no result"),
+        (lambda X: T.atomic_max(X[0], 1), "the only atomic on a memref such as X is an add with no result"),
         (lambda X: T.atomic_add(X[0], 1, "release"), "has no fences"),
         (lambda X: T.atomic_load(X[0], "release"), "'release'; it takes relaxed, consume, acquire, seq_cst"),
         (lambda X: T.atomic_max(X[0:2], 1, return_prev=True), "returns the value of one element"),

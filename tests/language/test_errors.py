@@ -40,7 +40,7 @@ n = T.dynamic("n")
         (lambda A, t: [1, 2][n], "Python needs this value as a number now"),
         (lambda A, t: T.copy(T.reshape(A, (4, 4, 256)), t), r"cannot pair \(4, 4, 256\) .* \(16, 32\) of tile"),
         (lambda A, t: T.copy(t, 3), "T.copy takes a tile, a tensor, .* not int"),
-        (lambda A, t: T.fill(t[10:20, :], 0), "reaches index 19 in dimension 0 of %tile"),
+        (lambda A, t: T.fill(t[10:20, :], 0), "reaches index 19 in dimension 0 of tile"),
         (lambda A, t: T.fill(t, n), "'n' is not the size of any tensor's dimension"),
         (lambda A, t: T.gemm(t, t, T.alloc_fragment((16, 32), "float32"), clear_accum=True), "16x32"),
         (lambda A, t: T.reduce_max(t, T.alloc_fragment(32, "float16")), r"gives \(16\), but .* has the shape \(32\)"),

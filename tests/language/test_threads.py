@@ -81,15 +81,15 @@ def outside_a_local_array(X, Y, t):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        (missing_barrier, r"thread 0 reads %Y\[63\], which thread 63 writes; no barrier stands between"),
-        (barrier_of_one_warp, r"thread 0 reads %Y\[32\], which thread 32 writes"),
-        (barrier_of_other_lanes, r"thread 0 reads %Y\[16\], which thread 16 writes"),
-        (write_after_read, r"thread 2 writes %Y\[2\], which thread 3 reads"),
-        (different_values, r"threads 0 and 1 write different values to %Y\[0\]"),
+        (missing_barrier, r"thread 0 reads Y\[63\], which thread 63 writes; no barrier stands between"),
+        (barrier_of_one_warp, r"thread 0 reads Y\[32\], which thread 32 writes"),
+        (barrier_of_other_lanes, r"thread 0 reads Y\[16\], which thread 16 writes"),
+        (write_after_read, r"thread 2 writes Y\[2\], which thread 3 reads"),
+        (different_values, r"threads 0 and 1 write different values to Y\[0\]"),
         (divergent_barrier, "thread 0 waits at this barrier, but thread 2 does not reach it"),
         (divergent_shuffle, "in thread 0, the mask 0xffffffff names lane 16, which does not reach it"),
         (mask_without_own_lane, "in thread 1, the mask 0x1 lacks its own lane, 1"),
-        (outside_a_local_array, r"reaches %own\[4, 4\], outside its shape 64x4"),
+        (outside_a_local_array, r"reaches own\[4, 4\], outside its shape 64x4"),
     ],
 )
 def test_a_mistake_is_reported_at_its_line(body, message):
