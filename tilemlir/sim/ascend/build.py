@@ -14,7 +14,8 @@ from functools import cache
 from pathlib import Path
 
 from tilemlir.sim.ascend.arch import Arch
-from tilemlir.sim.ascend.rewriting import rewrite
+from tilemlir.sim.ascend.casts import first_unsigned_cast
+from tilemlir.sim.ascend.rewriting import rewrite, scalar_lines
 from tilemlir.sim.errors import SimulationError
 
 _HERE = Path(__file__).parent
@@ -32,6 +33,13 @@ def _compiler() -> list[str]:
         if shutil.which(name):
             return [name]
     raise SimulationError("the Ascend model needs a C++ compiler: install g++ or clang++, or set CXX")
+
+
+@cache
+def _is_gcc(*compiler: str) -> bool:
+    return (
+        b"Free Software Foundation" in subprocess.run([*compiler, "--version"], capture_output=True, check=False).stdout
+    )
 
 
 @cache
@@ -104,6 +112,16 @@ def build(source: str, entries: Sequence[str], arch: Arch) -> Path:
         (path.parent / "source.cpp").write_text(text, encoding="utf-8")
         _compile([*command, *features, *_DIAGNOSE, "source.cpp"], path.parent)
         objects = map(runtime, ["runtime.cpp", *["simt_runtime.cpp"] * has_simt, *_SIMD_RUNTIME * has_simd])
-        _compile([*command, *features, "-w", "-Wno-narrowing", "source.cpp", *objects, "-o", str(path)], path.parent)
+        dump = path.with_name("source.ssa")
+        flags = ["-w", "-Wno-narrowing", *[f"-fdump-tree-ssa-lineno={dump.name}"] * _is_gcc(*_compiler())]
+        _compile([*command, *features, *flags, "source.cpp", *objects, "-o", str(path)], path.parent)
+        ssa = dump.read_text(errors="replace") if dump.exists() else ""
+        if cast := first_unsigned_cast(ssa, "source.cpp", scalar_lines(source)):
+            line, types = cast
+            raise SimulationError(
+                f"a cast from {types}: the vendor's compiler refuses casts between floats and unsigned integers in an "
+                f"__aicore__ function, so go through a signed integer"
+                f"\n  line {line}: {source.splitlines()[line - 1].strip()}"
+            )
 
     return _cached([*command, text], "", make_program)

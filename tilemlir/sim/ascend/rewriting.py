@@ -128,6 +128,19 @@ def _scalar_functions(code: str) -> set[str]:
     return scalar - shared
 
 
+def scalar_lines(source: str) -> set[int]:
+    """The lines of the kernels and other `__aicore__` functions, but for those of SIMT and SIMD functions."""
+    code, lines = _code_only(source), set[int]()
+    for head in re.finditer(r"\b__(?:aicore|global)__\b[^;{}]*\{", code):
+        whole = code[max(code.rfind(mark, 0, head.start()) for mark in ";{}") + 1 : head.end()]
+        if not (_SIMT_FUNCTION.search(whole) or _SIMD_FUNCTION.search(whole)):
+            first, last = (
+                source.count("\n", 0, at) + 1 for at in (head.end(), _past_group(code, head.end() - 1, "{}"))
+            )
+            lines.update(range(first, last + 1))
+    return lines
+
+
 def _past_statement(code: str, start: int) -> int:
     """The position after the first block or semicolon that lies outside parentheses."""
     while (mark := re.compile("[({;]").search(code, start)) and mark[0] == "(":
