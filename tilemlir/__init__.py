@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tilemlir.api.interpreting import interpret
     from tilemlir.api.jitting import jit
     from tilemlir.api.kernel import compile
+    from tilemlir.api.loading import load
     from tilemlir.diagnostics import CompileError, GradientWarning, PerformanceWarning, UnwrittenWarning
     from tilemlir.runtime.device import limit_sms
     from tilemlir.sim.errors import SimulationError
@@ -26,6 +27,7 @@ __all__ = [
     "interpret",
     "jit",
     "limit_sms",
+    "load",
 ]
 
 # Imported on first use, so that the command-line tools start quickly.
@@ -37,6 +39,7 @@ _HOMES = {
     "interpret": "api.interpreting",
     "jit": "api.jitting",
     "limit_sms": "runtime.device",
+    "load": "api.loading",
     # What TileLang's kernels expect of its top level.
     "PassConfigKey": "ir.fast_math",
     "TensorSupplyType": "api.profiler",

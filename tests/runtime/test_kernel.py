@@ -30,12 +30,13 @@ def test_the_public_names():
         "interpret",
         "jit",
         "limit_sms",
+        "load",
     ]
     assert sorted(tilemlir.__all__) == names
     members = [name for name in dir(two_steps("sm_90a")) if not name.startswith("_")]
     assert members == [
-        *("as_torch_op", "cubin", "get_kernel_source", "get_profiler", "ir", "ptx", "register_backward", "remarks"),
-        *("report", "simulate", "source", "target", "variant_for", "with_source"),
+        *("as_torch_op", "cubin", "export", "get_kernel_source", "get_profiler", "ir", "ptx", "register_backward"),
+        *("remarks", "report", "simulate", "source", "target", "variant_for", "with_source"),
     ]
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import numbers
+import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tilemlir.api.targeting import OPEN_TARGETS, check_npu, default_target, named_chip, target_of_device
@@ -275,6 +277,23 @@ class Kernel:
         """What a call with `args`, given as for `report`, would run. Unaligned tensors get kernels of their own."""
         chosen, _ = self._fitted(self._interface.all_shapes(args))
         return Variant(chosen.whole.build.source, chosen.build.written.remarks + chosen.build.remarks)
+
+    def export(self, folder: str | os.PathLike[str], name: str | None = None) -> None:
+        """Writes the source and a C header, and a `CMakeLists.txt` that builds all kernels in `folder` as one library.
+
+        `name` is the C launcher's, by default the function's own. `tilemlir.load` calls the library from Python.
+        """
+        from tilemlir.api.exporting import export, renamed
+        from tilemlir.lowering.c_names import function_identifier
+
+        own = function_identifier(self._interface.name)
+        if name is None or name == own:
+            name, source = own, self.source
+        elif self._is_edited:
+            raise ValueError(f"name: edited source keeps the name that it has, which is '{own}'")
+        else:
+            source = Kernel(renamed(self._written, name), self.target, self._interface).source
+        export(Path(folder), name, self.target, source, self._interface, self._written.signature)
 
     def as_torch_op(self, name: str) -> Any:
         """Registers the kernel with `torch.library` as "namespace::name", and returns the op."""

@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from tilemlir.cli.output import write_output
+from tilemlir.cli.python_kernels import is_python_kernel
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -28,9 +29,13 @@ def join_values(argv: Sequence[str]) -> list[str]:
     words = iter(argv)
     joined = [f"{w}={v}" if w in ("--arg", "-arg") and (v := next(words, None)) is not None else w for w in words]
     return [
-        f"{word}={TIMELINE}" if word in ("--timeline", "-timeline") and following.endswith(".mlir") else word
+        f"{word}={TIMELINE}" if word in ("--timeline", "-timeline") and _is_input(following) else word
         for word, following in pairwise([*joined, ""])
     ]
+
+
+def _is_input(word: str) -> bool:
+    return word.endswith(".mlir") or is_python_kernel(word)
 
 
 def one_function(program: Program, target: str | None, entry: str | None) -> tuple[ModuleOp, Signature]:

@@ -17,6 +17,7 @@ from xdsl.passes import ModulePass
 from tilemlir.cli import estimates
 from tilemlir.cli.expectations import mismatches, remark_location
 from tilemlir.cli.output import write_output
+from tilemlir.cli.python_kernels import is_python_kernel, python_kernel
 from tilemlir.cli.usage import FAST_MATH_HELP, ArgumentParser, exit_status, read_input
 from tilemlir.diagnostics import CompileError, SourceFile, collect_remarks, format_diagnostic
 from tilemlir.dialects import make_context
@@ -50,7 +51,7 @@ def _parse_options(argv: Sequence[str]) -> tuple[argparse.Namespace, Registry]:
         parser.add_argument(*short, f"--{name}", help=help, **how)
         parser.add_argument(f"-{name}", dest=name.replace("-", "_"), help=argparse.SUPPRESS, **how)  # as mlir-opt does
 
-    parser.add_argument("input", nargs="?", default="-", help="an .mlir file, or - for standard input (the default)")
+    parser.add_argument("input", nargs="?", default="-", help="an .mlir file, file.py:kernel, or - for standard input")
     parser.add_argument("-o", dest="output", default="-", metavar="FILE", help="where to write the result")
     option("target", metavar="CHIP", help="run the standard pipeline for a chip, such as sm_90a or dav-2201")
     option("emit", choices=_FORMATS, default="mlir", help="what to write (default: mlir)")
@@ -144,7 +145,7 @@ class _Driver:
             write_output(listing.encode(), options.output)
             return True
         self._check_format()
-        source = read_input(options.input)
+        source = SourceFile(options.input) if is_python_kernel(options.input) else read_input(options.input)
         outcomes = [self._process(part) for part in (_split(source) if options.split_input_file else [source])]
         succeeded = all(passed for passed, _ in outcomes)
         if succeeded or options.output == "-":
@@ -202,7 +203,9 @@ class _Driver:
 
     def _compile(self, source: SourceFile) -> bytes:
         context = make_context(self._options.allow_unregistered_dialect)
-        module = parse_module(source.text, source, context=context)
+        module = (
+            python_kernel(source) if is_python_kernel(source) else parse_module(source.text, source, context=context)
+        )
         # A module that names its target is the output of earlier passes, which the rules for input do not bind.
         if self._options.target is not None and not marks.TARGET.is_on(module):
             from tilemlir.driver.loading import check_input

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tilemlir.cli import estimates
+from tilemlir.cli.python_kernels import is_python_kernel, python_kernel
 from tilemlir.cli.usage import FAST_MATH_HELP, ArgumentParser, exit_status, read_input
-from tilemlir.diagnostics import PerformanceWarning
+from tilemlir.diagnostics import PerformanceWarning, collect_remarks
 from tilemlir.ir.fast_math import PassConfigKey, allow_approximations
 from tilemlir.ir.parsing import parse_module
 from tilemlir.sim.errors import SimulationError
@@ -26,7 +27,9 @@ def _parse_options(argv: Sequence[str]) -> argparse.Namespace:
     parser = ArgumentParser(
         "tile-run", "Compiles a tile program, simulates or runs it, and compares the result with the interpreter's."
     )
-    parser.add_argument("input", help="an .mlir file from any stage of the pipeline, or - for standard input")
+    parser.add_argument(
+        "input", help="an .mlir file from any stage of the pipeline, file.py:kernel, or - for standard input"
+    )
     parser.add_argument(
         "--target", metavar="CHIP", help="such as sm_90a or dav-2201 (default: the one that the input names)"
     )
@@ -79,14 +82,15 @@ def _run(options: argparse.Namespace) -> bool:
         raise ValueError("--figure is for the estimate, so it needs --timeline")
     if options.input == options.reference == "-":
         raise ValueError("the input and --reference cannot both be standard input")
-    module = _read(options.input)
+    with collect_remarks() as traced:
+        module = _read(options.input)
     options.target = options.target or marks.TARGET.of(module)
     if not options.target:
         raise ValueError("--target is required, since the input names no chip; try --target=sm_90a")
     kernel = compile(
         module, options.target, entry=options.entry, pass_configs={PassConfigKey.TL_ENABLE_FAST_MATH: options.fast_math}
     )
-    for remark in kernel.remarks if options.remarks else ():
+    for remark in (*traced, *kernel.remarks) if options.remarks else ():
         print(remark, file=sys.stderr)
     module = load_module(module, options.target)  # converts linalg, whose results become arguments
     if options.fast_math:  # for the timeline
@@ -132,6 +136,8 @@ def _write_timeline(module: ModuleOp, args: Sequence[object], options: argparse.
 
 
 def _read(path: str) -> ModuleOp:
+    if is_python_kernel(path):
+        return python_kernel(path)
     source = read_input(path)
     return parse_module(source.text, source)
 

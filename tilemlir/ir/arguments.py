@@ -8,19 +8,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, StridedLayoutAttr
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument, SSAValue
-from xdsl.traits import MemoryEffectKind, get_effects
 
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.tile.elements import SCALAR_TYPES
-from tilemlir.dialects.tile.signatures import UNSIGNED, attributes_of, given_type
 from tilemlir.ir.numerics import DType, Numbers, dtype_of, is_integer, round_to_float
 
+if TYPE_CHECKING:  # a kernel from a library is called without xDSL
+    from xdsl.dialects.func import FuncOp
+    from xdsl.ir import BlockArgument, SSAValue
+
+FAILED_ASSERTION, WORKSPACE_TOO_SMALL = -1, -2
+"""What a C launcher returns for a call that it refuses."""
 # Whether strided arrays overlap is NP-hard. Past this much work we assume that they do.
 _OVERLAP_EFFORT = 10**7
 
@@ -77,9 +77,8 @@ class ScalarParameter:
                 shown = whole if whole.bit_length() < 256 else "the value"
                 raise ValueError(f"{label}: {shown} is outside the range {low} to {high}")
             return seen.type(whole).view(self.dtype)
-        is_real = isinstance(value, numbers.Real) or (
-            isinstance(value, np.generic) and value.dtype in map(dtype_of, SCALAR_TYPES)
-        )
+        # NumPy does not count the floats of ml_dtypes as real numbers.
+        is_real = isinstance(value, numbers.Real) or (isinstance(value, np.generic) and "float" in value.dtype.name)
         if is_bool or not is_real:
             raise TypeError(f"{label}: expected a real number, got {_kind(value)}")
         try:
@@ -173,6 +172,8 @@ def _share_an_element(first: ArrayInfo, second: ArrayInfo) -> bool:
 
 
 def _may_be_written(memref: SSAValue) -> bool:
+    from xdsl.traits import MemoryEffectKind, get_effects
+
     for use in memref.uses:
         if use.operation.name == "nvgpu_ext.tensor_map":  # it is written through its map, if at all
             if any(user.operation.name == "nvgpu_ext.tma_store" for user in use.operation.results[0].uses):
@@ -185,6 +186,10 @@ def _may_be_written(memref: SSAValue) -> bool:
 
 
 def _parameter(argument: BlockArgument) -> MemrefParameter | ScalarParameter:
+    from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, StridedLayoutAttr
+
+    from tilemlir.dialects.tile.signatures import UNSIGNED, attributes_of, given_type
+
     name, memref = name_of(argument), argument.type
     if not isinstance(memref, MemRefType):
         return ScalarParameter(name, dtype_of(argument.type), UNSIGNED in attributes_of(argument))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ml_dtypes
 import numpy as np
-from xdsl.ir import Attribute
 
-from tilemlir.dialects.tile.elements import ElementType
+if TYPE_CHECKING:
+    from xdsl.ir import Attribute
 
 Numbers = Any
 """A NumPy scalar or array."""
@@ -19,6 +19,8 @@ DType = np.dtype[Any]
 @cache
 def dtype_of(type: Attribute) -> DType:
     """Of an element type or a scalar type."""
+    from tilemlir.dialects.tile.elements import ElementType  # a kernel from a library is called without xDSL
+
     return np.dtype(ElementType.of(type).numpy_name)
 
 

@@ -15,13 +15,11 @@ from tilemlir.dialects.tile import LaunchOp, bytes_of, constant_int, element_typ
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.host import MAX_REGULAR_PITCH, MAX_REGULAR_SIZE, CoreCountOp, IsRegularOp, StrideOp
 from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
+from tilemlir.ir.arguments import FAILED_ASSERTION, WORKSPACE_TOO_SMALL
 from tilemlir.lowering.c_names import comment_text, function_identifier, global_names
 from tilemlir.lowering.c_printer import CPrinter
 from tilemlir.lowering.c_scalars import AND, ATOM, PRODUCT, Expr, ScalarSyntax, call
 from tilemlir.transforms.cleanup import clean, erase
-
-FAILED_ASSERTION = -1
-WORKSPACE_TOO_SMALL = -2
 
 
 class HostSyntax(ScalarSyntax):

@@ -16,6 +16,7 @@ from tilemlir.performance.call import Call, fixed_arguments
 from tilemlir.performance.cuda.occupancy import occupancy
 from tilemlir.performance.estimate import estimate
 from tilemlir.performance.memories import memories
+from tilemlir.performance.picture import Drawing
 from tilemlir.performance.report import KernelReport, Report
 from tilemlir.performance.setting import Setting
 from tilemlir.performance.timeline import Timeline, make_timeline
@@ -58,8 +59,9 @@ class Model:
         kernels = tuple(kernel for kernel, _ in parts)
         seconds = sum(kernel.estimate.seconds for kernel in kernels if kernel.estimate) if call else None
         arguments = str(call) if call else None
-        report = Report(signature.name, self.target.name, chip.device, arguments, seconds, kernels, dict(chip.table))
-        return Analysis(report, tuple(timeline for _, timeline in parts if timeline))
+        timelines = tuple(timeline for _, timeline in parts if timeline)
+        about = signature.name, self.target.name, chip.device, arguments
+        return Analysis(Report(*about, seconds, kernels, dict(chip.table), Drawing(timelines)), timelines)
 
 
 def _kernel(

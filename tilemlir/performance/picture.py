@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+import os
 import re
+from base64 import b64encode
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from html import escape
 from itertools import accumulate
+from pathlib import Path
 
 from tilemlir.performance.text import NO_LAUNCH, spell_seconds
-from tilemlir.performance.timeline import WRITE_BACK, Slice, Timeline
+from tilemlir.performance.timeline import WRITE_BACK, Slice, Timeline, as_trace
 
 _LEFT, _PLOT, _RIGHT = 140, 900, 60
 _LANE, _THIN_LANE, _LETTER = 22, 13, 6.2
@@ -21,6 +25,29 @@ _STYLE = """text{font-family:Helvetica,Arial,sans-serif;font-size:12px;fill:#222
 .m{text-anchor:middle}.s{font-size:10px}.w{fill:#fff}.r{fill:#8c2318}.n{fill:#666}line{stroke:#ddd}
 .copy{fill:#2f6fb5}.matrix{fill:#2a8352}.other{fill:#7a5ab0}.stall{fill:#fbd9d3}.view{fill:none;stroke:#222}"""
 _KEY = (("copy", "copies"), ("matrix", "gemms"), ("other", "other work"), ("stall", "stalled: waits for …"))
+
+
+@dataclass(frozen=True, repr=False)
+class Drawing:
+    """The timelines of a call, one for each launch. All times are estimates."""
+
+    launches: tuple[Timeline, ...]
+
+    def __repr__(self) -> str:
+        return f"<timeline of {', '.join(each.title for each in self.launches) or 'no launch'}>"
+
+    def svg(self) -> str:
+        return as_picture(self.launches)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As a picture if `path` ends in .svg, or as a trace for ui.perfetto.dev if it ends in .json."""
+        if (suffix := Path(path).suffix.lower()) not in (".svg", ".json"):
+            raise ValueError(f"a timeline is saved as .svg or .json, not as '{path}'")
+        Path(path).write_text(self.svg() if suffix == ".svg" else as_trace(self.launches), "utf-8")
+
+    def _repr_html_(self) -> str:
+        """As an image, since the styles of an inline picture would apply to the whole page."""
+        return f'<img alt="timeline" src="data:image/svg+xml;base64,{b64encode(self.svg().encode()).decode()}">'
 
 
 def as_picture(timelines: Sequence[Timeline], *, to_compare: bool = False) -> str:

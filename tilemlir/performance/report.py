@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import html
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import InitVar, asdict, dataclass
+from typing import Any
 
 from tilemlir.performance.text import as_text
 from tilemlir.targets.figures import Figure
@@ -109,6 +111,20 @@ class Report:
     kernels: tuple[KernelReport, ...]
     """Those that the call launches, in order; or all, if the sizes are not known."""
     figures: Mapping[str, Figure]
+    drawing: InitVar[Any] = None
+
+    def __post_init__(self, drawing: Any) -> None:
+        object.__setattr__(self, "_drawing", drawing)
+
+    def timeline(self) -> Any:
+        """What each engine of the busiest core does and waits for. It draws itself in a notebook, and has `save`."""
+        if self.seconds is None:
+            raise ValueError(f"a timeline needs the sizes of a call; give {self.function}'s arguments to report(...)")
+        return vars(self)["_drawing"]
+
+    def _repr_html_(self) -> str:
+        picture = "" if self.seconds is None else self.timeline()._repr_html_()
+        return f"<pre>{html.escape(as_text(self))}</pre>{picture}"
 
     def __repr__(self) -> str:
         return as_text(self)

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tilemlir.driver.nvrtc import compile_source
-from tilemlir.ir.arguments import ArrayInfo, MemrefParameter
-from tilemlir.lowering.c_launcher import FAILED_ASSERTION, WORKSPACE_TOO_SMALL
 from tilemlir.lowering.c_names import function_identifier
+from tilemlir.runtime.c_calls import c_arguments, spell_status
 from tilemlir.runtime.plan import Array, Plan, TensorMap
 from tilemlir.runtime.source_labels import read_labels
 from tilemlir.sim.allocations import Allocations
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 
 _MAP_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64", "int32": "s32", "int64": "s64"}
 """Any other type is copied as the unsigned integer of its size."""
-STATUSES = {FAILED_ASSERTION: "a failed assertion", WORKSPACE_TOO_SMALL: "a workspace that is too small"}
 _WORKSPACE_ALIGNMENT = 512
 
 
@@ -81,30 +79,15 @@ def simulate_ascend(source: str, target: str, plan: Plan, args: Sequence[Any], c
 
     checked = plan.signature.check(args)
     plan.launches(checked, cores)
-    launcher, arguments = function_identifier(plan.signature.name), c_arguments(plan, args, checked)
+    launcher, arguments = function_identifier(plan.signature.name), c_arguments(plan.signature, args, checked)
     labels, both = read_labels(source), (launcher, f"{launcher}_workspace_size")
     scalars = [(name, value) for name, value in arguments if not isinstance(value, np.ndarray)]
     size = int(call(f"{launcher}_workspace_size", scalars, np.uint64).value or 0)
     extra = [("workspace", _workspace(size) if size else None), ("workspace_bytes", np.uint64(size)), ("stream", None)]
     result = call(launcher, [*arguments, *extra], np.int32)
     if status := int(result.value or 0):
-        raise SimulationError(f"{launcher} returned {status}, for {STATUSES.get(status, 'an error of the runtime')}")
+        raise SimulationError(spell_status(launcher, status))
     return list(result.launches)
-
-
-def c_arguments(plan: Plan, args: Sequence[Any], checked: Sequence[ArrayInfo | np.generic]) -> list[tuple[str, Any]]:
-    """What the C launcher takes before its workspace, with names: a memref, its `?` sizes, then its `?` strides."""
-    named: list[tuple[str, Any]] = []
-    for parameter, given, value in zip(plan.signature.parameters, args, checked, strict=True):
-        if not isinstance(value, ArrayInfo):
-            is_narrow_float = value.dtype.kind not in "biu" and value.itemsize < 4
-            named.append((parameter.name, value.view(f"u{value.itemsize}") if is_narrow_float else value))
-            continue
-        assert isinstance(parameter, MemrefParameter)
-        named.append((parameter.name, np.asarray(given)))
-        for fixed, actual in ((parameter.shape, value.shape), (parameter.strides, value.element_strides)):
-            named += [(parameter.name, np.int64(actual[at])) for at, known in enumerate(fixed or ()) if known is None]
-    return named
 
 
 def _workspace(size: int) -> np.ndarray[Any, Any]:
