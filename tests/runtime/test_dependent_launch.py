@@ -62,6 +62,21 @@ def test_the_wait_comes_before_every_access():
     assert_waits_first(compile_source(add_one("sm_90a").source, "sm_90a", 0).ptx)
 
 
+def test_a_vector_load_under_a_mask_stays_behind_the_wait():
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def double(X: T.Tensor((rows, 256), "float16"), Y: T.Tensor((rows, 256), "float16")):
+        with T.Kernel(T.ceildiv(rows, 8), threads=128) as b:
+            T.pdl_sync()
+            for i, j in T.Parallel(8, 256):
+                Y[b * 8 + i, j] = X[b * 8 + i, j] * 2
+
+    ptx = compile_source(tilemlir.compile(double, "sm_90a")._executable.build.source, "sm_90a", 0).ptx
+    assert_waits_first(ptx)
+    assert "ld.global.v4" in ptx
+
+
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
 def test_the_gemm_sets_up_before_it_waits_but_takes_no_tensor_memory(target):
     text = kernel_path("gemm_relu").read_text().replace("  }\n  return", "  } {pdl_sync}\n  return")

@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 from tilemlir.analysis.accesses import memory_of, root_of
 from tilemlir.analysis.affine import linear_terms
 from tilemlir.analysis.runs import gains_from_vectors, vector_widths
+from tilemlir.analysis.structure import launch_of
 from tilemlir.dialects.nvgpu_ext import LoadVectorOp, ReadOp, StoreVectorOp, WriteOp
 from tilemlir.dialects.tile import LoadOp, ParallelOp, StoreOp, bytes_of, element_type_of
 from tilemlir.dialects.tile.layout import Layout
@@ -60,7 +61,8 @@ class Vector:
                 with b.when(inside & may_store):
                     b.add(StoreVectorOp(memory, offset.value, self.held, (step - last).value, bytes=size))
             return
-        fixed = memory_of(memory) == GLOBAL and memory not in site.block.written
+        # An invariant load may move above the wait for an earlier kernel, which is still writing.
+        fixed = memory_of(memory) == GLOBAL and memory not in site.block.written and not launch_of(op).is_dependent
         with b.when((step % self.width).eq(0)):
             offset, inside = self._place(site, known, 0)
             if inside.known != 1:
