@@ -1,4 +1,4 @@
-"""The `ascend` dialect: one op for each call of Ascend C that we emit. docs/ascend.md lists them."""
+"""The `ascend` dialect: one op for each call of Ascend C that we emit. docs/ascend.md has their conventions."""
 
 from xdsl.ir import Dialect
 
