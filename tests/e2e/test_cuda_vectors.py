@@ -66,6 +66,21 @@ def test_accesses_that_must_stay_single_beside_vectors():
     assert check(mixed, tilemlir.compile(mixed, "sm_90a"), args) == [{2, 4, 16}, {2, 8}]
 
 
+def test_a_mask_that_changes_within_the_run_of_a_wider_access():
+    rows = T.Tensor((8, 256), "float16")
+
+    @T.prim_func
+    def striped(X: rows, Y: rows, Z: rows, n: T.int32):
+        with T.Kernel(1, threads=128):
+            for i, j in T.Parallel(8, 256):
+                Z[i, j] = X[i, j]
+                if j < n and j // 4 % 2 == 0:
+                    Y[i, j] = X[i, j]
+
+    args = [*(numbers(np.float16, 8, 256, seed=seed) for seed in range(3)), 75]
+    assert check(striped, tilemlir.compile(striped, "sm_90a"), args)[1] == {2, 8, 16}
+
+
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
 def test_a_gemm_that_gathers_and_scatters_rows(target):
     m = T.dynamic("m")

@@ -34,13 +34,14 @@ class VersionMasks(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         ranges = Ranges(launch)
         for parallel in (op for op in ops_of(launch, ParallelOp) if ops_of(op, scf.IfOp)):
-            if widths := global_vector_widths(parallel, ranges, uncut=True):
-                _version_block(parallel.body.block, parallel, max(widths.values()), ranges, written_memrefs(launch))
+            _version_block(parallel.body.block, parallel, ranges, written_memrefs(launch))
 
 
-def _version_block(block: Block, parallel: ParallelOp, width: int, ranges: Ranges, written: set[SSAValue]) -> None:
+def _version_block(block: Block, parallel: ParallelOp, ranges: Ranges, written: set[SSAValue]) -> None:
     for branch in [op for op in block.ops if isinstance(op, scf.IfOp)]:
-        if not any(branch.is_ancestor(access) for access in global_vector_widths(parallel, ranges, uncut=True)):
+        # Apart from its cuts, the condition is known to stay the same only along the runs of the accesses under it.
+        widths = global_vector_widths(parallel, ranges, uncut=True)
+        if (width := max((widths[access] for access in widths if branch.is_ancestor(access)), default=1)) == 1:
             continue
         needed = dependencies([branch.cond])
         if cuts := [cut for cut in cuts_of(parallel, ranges, width) if cut in needed]:
@@ -49,7 +50,7 @@ def _version_block(block: Block, parallel: ParallelOp, width: int, ranges: Range
             except NotRecomputableError:
                 continue
         for side in blocks_of(branch):
-            _version_block(side, parallel, width, ranges, written)
+            _version_block(side, parallel, ranges, written)
 
 
 def _home(value: SSAValue) -> Block | None:
