@@ -65,7 +65,9 @@ def test_it_is_reported_without_a_wait(name, wait, tmp_path):
     head, start, rest = inspect.getsource(module).partition(f"def {name}(")
     (path := tmp_path / "mutant.py").write_text(head + start + rest.replace(wait, "pass", 1))
     kernel = tilemlir.compile(runpy.run_path(str(path))[name], target="sm_90a", out_idx=len(inputs))
-    with pytest.raises(SimulationError, match=r"(?s)(race|overrun|fence|is missing).*from mutant.py:\d+"):
+    with pytest.raises(
+        SimulationError, match=r"(?s)(race|overrun|fence|is missing|no write is ordered).*from mutant.py:\d+"
+    ):
         kernel.simulate(*inputs)
 
 

@@ -92,8 +92,8 @@ def test_a_mistake_is_refused_at_its_line(body, message):
 @pytest.mark.parametrize(
     ("target", "message"),
     [
-        ("sm_80", r"(?s)sm_80 cannot run .*T\.(ws|fence_proxy_async|wait_wgmma|wgmma_gemm)\(.*T.Pipelined"),
-        ("dav-2201", r"(?s)dav-2201 cannot run .*T\.(ws|fence_proxy_async|wait_wgmma|wgmma_gemm)\(.*T.Pipelined"),
+        ("sm_80", r"(?s)sm_80 cannot run .*with T.ws\(1\).*T.Pipelined"),
+        ("dav-2201", r"(?s)dav-2201 cannot run .*with T.ws\(1\).*T.Pipelined"),
         ("sm_100a", r"(?s)sm_100a has no wgmma; use T.gemm.*T.wgmma_gemm\("),
     ],
 )

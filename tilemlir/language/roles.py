@@ -151,6 +151,8 @@ class _Splitter:
                         b.add(nv.MbarrierInitOp(array, b.constant(slot, i32), arrivals=count))
             b.add(nv.NamedBarrierOp(id=0, threads=len(self._all)))
         number = thread.to(index).value
+        forks = (op for each in body for op in ops_of(each, scf.IfOp) if op.cond in self._reach.varying)
+        b.origin = next(forks, launch)
         for role in roles:
             with b.when(b.wrap(b.result(nv.InRoleOp(result=i1, first=min(role), threads=len(role))))):
                 self._write_role(role, body, b, number)

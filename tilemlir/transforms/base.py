@@ -13,7 +13,7 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from tilemlir.analysis.structure import launches
-from tilemlir.diagnostics import CompileError, collect_remarks
+from tilemlir.diagnostics import CompileError, collect_remarks, location_of
 from tilemlir.dialects.tile import GemmOp, LaunchOp, marks
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets import find_target, target_of
@@ -23,8 +23,8 @@ from tilemlir.transforms.cleanup import clean
 _NOT_BY_HAND = frozenset(
     f"tile-{name}"
     for name in (
-        "simplify", "isolate-loads", "coalesce", "settle-accumulators", "overlap-gemms", "schedule", "insert-sync",
-        "peel", "partition", "drain-wgmma", "split-prefetch-loops",
+        "simplify", "version-masks", "isolate-loads", "coalesce", "settle-accumulators", "overlap-gemms", "schedule",
+        "insert-sync", "peel", "partition", "drain-wgmma", "split-prefetch-loops",
     )
 )  # fmt: skip
 """The passes that move, stage or synchronise work. They leave a launch that is scheduled by hand as it is."""
@@ -98,14 +98,15 @@ def _as_allowed(target: Target, launch: LaunchOp) -> Target:
 
 def _by_hand(target: Target, launch: LaunchOp) -> Target:
     if not (target.workers and target.tokens):
-        own = (
-            op
+        places = {
+            at.line.data: at
             for op in ops_of(launch, Operation)
-            if op.dialect_name() == "nvgpu_ext" and op.location != launch.location
-        )
+            if op.dialect_name() == "nvgpu_ext" and (at := location_of(op))
+        }
+        places.pop(at.line.data if (at := location_of(launch)) else 0, None)
         raise CompileError(
             f"{target.name} cannot run a kernel that is scheduled by hand, with warp roles, mbarriers, TMA or wgmma",
-            next(own, launch),
+            places[min(places)] if places else launch,
             ["write one sequence of T.copy and T.gemm in a loop over T.Pipelined, and the compiler schedules it"],
         )
     for gemm in ops_of(launch, GemmOp) if "wgmma" not in target.engines else ():
