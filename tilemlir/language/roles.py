@@ -135,14 +135,11 @@ class _Splitter:
         self._share_out(computing)
         self._elect()
         self._lower_barriers()
-        common = [op for op in ops_of(launch, AllocOp) if memory_of(op.result) != "fragment"]
-        for op in (*common, *ops_of(launch, nv.MbarriersOp)):
-            block_of(op).detach_op(op)
+        common: list[Operation] = [op for op in ops_of(launch, AllocOp) if memory_of(op.result) != "fragment"]
+        common = [block_of(op).detach_op(op) for op in (*common, *ops_of(launch, nv.MbarriersOp))]
         body = list(launch.body.ops)[:-1]
         b = Builder.at_end(launch.body.block, launch)
-        for op in (*common, *(array.owner for array in arrivals)):
-            assert isinstance(op, Operation)
-            Rewriter.insert_op(op, b.point)
+        Rewriter.insert_op(common, b.point)
         thread = b.wrap(b.result(nv.ThreadIdOp(result=i32), "thread"))
         if arrivals:
             with b.when(thread.eq(0)):

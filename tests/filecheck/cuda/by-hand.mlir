@@ -72,10 +72,9 @@ module attributes {tile.target = "sm_90a"} {
     %c1 = arith.constant 1 : index
     tile.launch (%block) in (%c1) {
       %a = tile.alloc : !tile.buf<64x64xf16, shared>
+      // expected-error @below {{TMA cannot do this copy, since it converts f32 to f16; use T.copy}}
       tile.copy %A[%c0, %c0] to %a {nvgpu_ext.async} : memref<64x64xf32>, !tile.buf<64x64xf16, shared>
     } {threads = 128, block_threads = 128}
     func.return
   }
 }
-
-// CHECK: TMA cannot do this copy, since it converts f32 to f16; use T.copy
