@@ -12,7 +12,7 @@ BINDINGS ?= $(if $(shell command -v micromamba),.venv-mlir/.ready)
 # The GPU and NPU targets install nothing. They use the machine's own Python, which has its PyTorch.
 ON_GPU := PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(CURDIR):$(CURDIR)/.venv-carried" $(PYTHON)
 
-.PHONY: help demo test test-quick fuzz fuzz-python lint dialect-docs test-peers test-waits test-examples test-package test-gpu test-npu bench bench-gpu carry
+.PHONY: help demo test test-quick fuzz fuzz-python lint dialect-docs reference-docs test-peers test-waits test-examples test-package test-gpu test-npu bench bench-gpu carry
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -41,6 +41,9 @@ lint: .venv/.ready ## check style, types and the direction of imports
 
 dialect-docs: .venv/.ready ## write docs/dialects.md from the op definitions
 	$(BIN)/python tools/dialect-reference.py
+
+reference-docs: .venv/.ready ## write docs/reference.md from the docstrings of tilemlir.language
+	$(BIN)/python tools/language-reference.py
 
 test-peers: .venv-peers/.ready $(NVCC) $(BINDINGS) ## check against Triton, CUTLASS, MLIR, xdsl-opt and AscendNPU IR
 	$(WITH_NVCC) $(PEERS_BIN)/python -m pytest -q $(PYTEST_FLAGS) --dist=loadfile tests/peers

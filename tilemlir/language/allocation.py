@@ -151,22 +151,27 @@ def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Any
 
 
 def alloc_l1(shape: Any, dtype: Any, scope: str = "shared.l1") -> Any:
+    """A tile in the L1 buffer of an Ascend's cube core."""
     return tile(shape, dtype, "l1")
 
 
 def alloc_l0a(shape: Any, dtype: Any, scope: str = "shared.l0a") -> Any:
+    """A tile in L0A, from which an Ascend's matrix unit takes its left operand."""
     return tile(shape, dtype, "l0a")
 
 
 def alloc_l0b(shape: Any, dtype: Any, scope: str = "shared.l0b") -> Any:
+    """A tile in L0B, from which an Ascend's matrix unit takes its right operand."""
     return tile(shape, dtype, "l0b")
 
 
 def alloc_l0c(shape: Any, dtype: Any, scope: str = "shared.l0c", layout: bool = True) -> Any:
+    """A tile in L0C, into which an Ascend's matrix unit sums."""
     return tile(shape, dtype, "l0c")
 
 
 def alloc_tmem(shape: Any, dtype: Any) -> Any:
+    """A tile in Blackwell's tensor memory, for a gemm's sums."""
     return tile(shape, dtype, "tmem")
 
 

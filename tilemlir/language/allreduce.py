@@ -20,6 +20,7 @@ _Reducer = tuple[Callable[[Any, Any], Any], Any]
 
 
 def comm_reducer(combiner: Callable[[Any, Any], Any], identity: Sequence[Any]) -> _Reducer:
+    """A function of two values and its identity, for `T.tvm_thread_allreduce`."""
     if len(identity) != 1:
         raise refusal(f"T.comm_reducer combines one value, not {len(identity)}; use T.shfl_xor for several")
     return combiner, identity[0]
@@ -27,6 +28,7 @@ def comm_reducer(combiner: Callable[[Any, Any], Any], identity: Sequence[Any]) -
 
 @contextmanager
 def attr(node: Any, attr_key: str, value: Any) -> Iterator[None]:
+    """`with T.attr(reducer, "reduce_scope", value):` names the reducer of the `T.tvm_thread_allreduce` in it."""
     if attr_key != "reduce_scope":
         raise refusal(f"T.attr takes only the 'reduce_scope' of a T.comm_reducer; remove this '{attr_key}'")
     trace = current("T.attr")

@@ -91,10 +91,12 @@ atomic_and, atomic_or, atomic_xor = map(_atomic, ON_BITS)
 
 
 def atomic_exchange(dst: Any, value: Any, memory_order: str | None = None) -> Any:
+    """Replaces an element atomically, and gives what it held."""
     return _update("exchange", dst, value, memory_order, returns=True)
 
 
 def atomic_load(src: Any, memory_order: str = "seq_cst") -> Any:
+    """Reads one element that others may update at the same time."""
     source = region_of(src, "T.atomic_load")
     if source.long_dims:
         raise refusal("T.atomic_load reads one element; give it indices")
@@ -102,6 +104,7 @@ def atomic_load(src: Any, memory_order: str = "seq_cst") -> Any:
 
 
 def atomic_store(dst: Any, src: Any, memory_order: str = "seq_cst") -> None:
+    """Writes one element that others may read or update at the same time."""
     _update("store", dst, src, memory_order, returns=False)
 
 
@@ -123,8 +126,10 @@ def _add_run(dst: Any, value: Any, count: int, returns: bool) -> Any:
 
 
 def atomic_addx2(dst: Any, value: Any, return_prev: bool = False) -> Any:
+    """`T.atomic_add` of two neighbouring elements."""
     return _add_run(dst, value, 2, return_prev)
 
 
 def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> Any:
+    """`T.atomic_add` of four neighbouring elements."""
     return _add_run(dst, value, 4, return_prev)

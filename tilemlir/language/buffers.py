@@ -391,7 +391,7 @@ def flat_index(indices: Sequence[Expr], shape: Sequence[Any]) -> Any:
 
 
 def coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
-    """Of the element at a row-major `index`."""
+    """The coordinates of the element at a row-major `index`."""
     found = []
     for size in reversed(shape[1:]):
         found.append(index % size)

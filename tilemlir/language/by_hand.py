@@ -179,8 +179,10 @@ def set_max_nreg(reg_count: Any, is_inc: Any) -> None:
 
 
 def inc_max_nreg(reg_count: Any) -> None:
+    """A warpgroup claims registers, until each of its threads has that many."""
     set_max_nreg(reg_count, True)
 
 
 def dec_max_nreg(reg_count: Any) -> None:
+    """A warpgroup gives up registers, until each of its threads has that many."""
     set_max_nreg(reg_count, False)

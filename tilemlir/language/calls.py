@@ -31,6 +31,7 @@ class Address:
 
 
 def address_of(obj: Any) -> Address:
+    """The address of an element of a tensor argument, for `T.call_extern`."""
     region = region_of(obj, "T.address_of")
     if not isinstance(region.buffer, Memory) or region.buffer.is_tile:
         raise refusal(
@@ -41,6 +42,7 @@ def address_of(obj: Any) -> Address:
 
 
 def access_ptr(base: Any, access_type: Any = "r", *extents: Any, offset: Any = 0, **hints: Any) -> Address:
+    """Like `T.address_of`, but `offset` elements further along the last dimension."""
     start = address_of(base)
     return Address(start.tensor, (*start.indices[:-1], start.indices[-1] + offset))
 
@@ -76,7 +78,7 @@ _WRITTEN_OUT: dict[str, tuple[int, Callable[..., Any]]] = {
 
 
 def call_extern(dtype: Any, func_name: str, *args: Any) -> Any:
-    """Each point calls it, or outside T.Parallel each thread. The types "void" and "handle" give no result."""
+    """Calls a C function at each point, or outside T.Parallel in each thread. "void" and "handle" give no result."""
     trace = in_kernel("T.call_extern")
     if not isinstance(func_name, str):
         raise refusal(f'T.call_extern takes a type such as "void", then a name, not {type(func_name).__name__}')

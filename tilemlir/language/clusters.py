@@ -22,30 +22,37 @@ def ClusterKernel(*blocks: Any, cluster_dims: Any, **options: Any) -> Kernel:
 
 
 def get_cluster_dims() -> list[int]:
+    """The blocks of a cluster along each of three dimensions."""
     return [*current_launch("T.get_cluster_dims").cluster_dims, 1, 1, 1][:3]
 
 
 def get_cluster_size() -> int:
+    """The number of blocks in a cluster."""
     return math.prod(get_cluster_dims())
 
 
 def get_cluster_ids() -> list[Any]:
+    """This cluster's index along each dimension of the grid."""
     return [block // size for block, size in zip(get_block_bindings(), get_cluster_dims(), strict=False)]
 
 
 def get_cluster_id(dim: int = 0) -> Any:
+    """This cluster's index along one dimension of the grid."""
     return [*get_cluster_ids(), 0, 0][dim]
 
 
 def get_cluster_extents() -> list[Any]:
+    """The number of clusters along each of three dimensions."""
     return [binary("ceildiv", *sizes) for sizes in zip([*get_block_extents(), 1, 1], get_cluster_dims(), strict=False)]
 
 
 def get_cluster_extent(dim: int = 0) -> Any:
+    """The number of clusters along one dimension of the grid."""
     return get_cluster_extents()[dim]
 
 
 def block_rank_in_cluster() -> Expr:
+    """This block's position in its cluster, from 0."""
     rank = Apply("cluster_rank", index, pinned=True)
     rank.low, rank.high = 0, get_cluster_size() - 1
     return rank

@@ -295,6 +295,7 @@ def copy(
 
 
 def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
+    """Like `T.copy`, but rows become columns."""
     move(src, dst, "T.transpose", transposes=True)
 
 
@@ -354,6 +355,7 @@ Buffer.assign_slice = _assign_slice
 
 
 def clear(buffer: Any, annotations: Any = None) -> None:
+    """Sets every element of a tile, or of a slice, to 0."""
     fill(buffer, 0)
 
 

@@ -326,6 +326,7 @@ def truth(value: Any) -> Any:
 
 
 def negation(value: Any) -> Any:
+    """`not value`, as a call."""
     found = truth(value)
     return not found if isinstance(found, bool) else ~found
 

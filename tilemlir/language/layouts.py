@@ -32,6 +32,7 @@ class Fragment:
 
 
 def annotate_layout(layout_map: dict[Any, Any]) -> None:
+    """Gives each fragment its `T.Fragment`. Other layouts are ignored."""
     for tile, layout in layout_map.items():
         if isinstance(tile, Memory) and isinstance(layout, Fragment):
             tile.layout = layout

@@ -129,18 +129,22 @@ def current_launch(what: str) -> Launch:
 
 
 def get_block_binding(dim: int = 0) -> Any:
+    """This block's index along one dimension of the grid."""
     return [*get_block_bindings(), 0, 0][dim]
 
 
 def get_block_bindings() -> list[Any]:
+    """This block's index along each dimension of the grid."""
     return list(current_launch("T.get_block_binding").indices)
 
 
 def get_block_extent(dim: int = 0) -> Any:
+    """The number of blocks along one dimension of the grid."""
     return [*get_block_extents(), 1, 1][dim]
 
 
 def get_block_extents() -> list[Any]:
+    """The number of blocks along each dimension of the grid."""
     return [plain(size) for size in current_launch("T.get_block_extent").grid]
 
 

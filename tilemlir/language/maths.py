@@ -36,6 +36,7 @@ _MOST_EXPONENT = 2**20
 
 def _of_floats(name: str, count: int = 1, approximate: bool = False) -> Callable[..., Expr]:
     def apply(*arguments: Any) -> Expr:
+        """The function of that name in C's or CUDA's `math.h`. A name with `__` allows the chip's approximation."""
         if len(arguments) != count:
             raise refusal(f"T.{name} takes {count} argument{'s' * (count > 1)}, not {len(arguments)}")
         return function(name, *arguments, approximate=approximate)
@@ -45,6 +46,7 @@ def _of_floats(name: str, count: int = 1, approximate: bool = False) -> Callable
 
 def _of_two(name: str) -> Callable[[Any, Any], Any]:
     def apply(a: Any, b: Any) -> Any:
+        """The operation of that name. `floor`, `ceil` and `trunc` say which way a division rounds."""
         if type(a) is int and type(b) is int and (b or name not in DIVISIONS) and name in ON_INTEGERS:
             return ON_INTEGERS[name](a, b)
         return binary(name, a, b)
@@ -53,7 +55,11 @@ def _of_two(name: str) -> Callable[[Any, Any], Any]:
 
 
 def _rounding(name: str) -> Callable[[Any], Any]:
-    return lambda x: function(name, x) if dtypes.is_float(expression(x).dtype) else x
+    def apply(x: Any) -> Any:
+        """Rounds to a whole number of the same type, as C's function of that name does."""
+        return function(name, x) if dtypes.is_float(expression(x).dtype) else x
+
+    return apply
 
 
 exp, exp2, expm1, log, log2, log10, log1p = map(_of_floats, ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p"))
@@ -73,6 +79,7 @@ pow = _of_two("pow")
 
 
 def round(x: Any, rounding_mode: str = "ties-to-even") -> Any:
+    """The nearest whole number. The other mode is "ties-away-from-zero"."""
     modes = {"ties-to-even": "roundeven", "ties-away-from-zero": "round"}
     if rounding_mode not in modes:
         raise refusal(f"the rounding modes are {' and '.join(modes)}, not {rounding_mode!r}")
@@ -80,24 +87,27 @@ def round(x: Any, rounding_mode: str = "ties-to-even") -> Any:
 
 
 def max(a: Any, b: Any, *more: Any) -> Any:
-    """Of floats, it skips NaN."""
+    """The largest of the scalars. Of floats, it skips NaN."""
     return functools.reduce(_of_two("max"), (b, *more), a)
 
 
 def min(a: Any, b: Any, *more: Any) -> Any:
-    """Of floats, it skips NaN."""
+    """The smallest of the scalars. Of floats, it skips NaN."""
     return functools.reduce(_of_two("min"), (b, *more), a)
 
 
 def clamp(dst: Any, min_val: Any, max_val: Any) -> Any:
+    """`dst`, limited to the range from `min_val` to `max_val`."""
     return min(max(dst, min_val), max_val)
 
 
 def align_up(x: Any, multiple: Any) -> Any:
+    """The least multiple of `multiple` that is no less than `x`."""
     return ceildiv(x, multiple) * multiple
 
 
 def abs(x: Any) -> Any:
+    """The absolute value."""
     return builtins.abs(x if isinstance(x, int | float) else expression(x))
 
 
@@ -106,19 +116,23 @@ def _float(x: Any) -> Expr:
 
 
 def exp10(x: Any) -> Expr:
+    """`10 ** x`."""
     return function("powf", 10, _float(x))
 
 
 def fast_exp10(x: Any) -> Expr:
+    """`10 ** x`, by the chip's approximation."""
     return function("exp2", _float(x) * math.log2(10), approximate=True).astype(_float(x).dtype)
 
 
 def sigmoid(x: Any) -> Any:
+    """`1 / (1 + exp(-x))`."""
     value = _float(x)
     return convert(1 / (1 + exp(-convert(value, dtypes.common_type(value.dtype, dtypes.float32)))), value.dtype)
 
 
 def ldexp(x: Any, exponent: Any) -> Expr:
+    """`x * 2 ** exponent`, for an integer exponent."""
     if not is_integer(operand(exponent)):
         raise refusal(f"the exponent of T.ldexp must be an integer, not {expression(exponent).dtype}")
     value, power = _float(x), expression(exponent)
@@ -127,10 +141,12 @@ def ldexp(x: Any, exponent: Any) -> Expr:
 
 
 def bitwise_not(x: Any) -> Any:
+    """`~x`."""
     return ~expression(x)
 
 
 def popcount(x: Any) -> Expr:
+    """The number of bits that are set in an integer."""
     value = expression(x)
     if dtypes.is_float(value.dtype):
         raise refusal(f"T.popcount takes an integer, not {value.dtype}")
@@ -139,19 +155,23 @@ def popcount(x: Any) -> Expr:
 
 
 def isnan(x: Any) -> Any:
+    """Whether `x` is a NaN."""
     value = expression(x)
     return value != value
 
 
 def isinf(x: Any) -> Any:
+    """Whether `x` is an infinity."""
     return abs(_float(x)) == math.inf
 
 
 def isfinite(x: Any) -> Any:
+    """Whether `x` is neither an infinity nor a NaN."""
     return abs(_float(x)) < math.inf
 
 
 def infinity(dtype: Any) -> Expr:
+    """Positive infinity, in a float type that has it."""
     kind = DType(dtype)
     if not dtypes.is_float(kind) or kind == dtypes.float8_e4m3fn or kind.is_coded:
         raise refusal(f"{kind} has no infinity; use T.max_value")
@@ -198,10 +218,12 @@ def _if_then_else(cond: Thunk, t: Thunk, f: Thunk) -> Any:
 
 
 def And(*conditions: Any) -> Any:
+    """`and`, as a call."""
     return truth(functools.reduce(operator.and_, map(truth, conditions), True))
 
 
 def Or(*conditions: Any) -> Any:
+    """`or`, as a call."""
     return truth(functools.reduce(operator.or_, map(truth, conditions), False))
 
 

@@ -20,6 +20,7 @@ _NAME = re.compile(r"((?:b?float|u?int)(?:8|16|32|64))x(2|4|8|16)")
 
 def _lanewise(function: Callable[..., Any]) -> Callable[..., Packed]:
     def apply(*values: Any) -> Packed:
+        """The scalar function of that name, on each lane of short vectors such as `T.float16x2(a, b)`."""
         vectors = [value for value in values if not is_scalar(value)]
         if not vectors or not all(isinstance(each, Packed) and each.dtype == vectors[0].dtype for each in vectors):
             raise refusal("this takes vectors of one type, such as T.float16x2(a, b)")

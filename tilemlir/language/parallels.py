@@ -88,12 +88,14 @@ def _reduction_of(region: Region, what: str) -> str:
 
 
 def reducer_init(reducer: Any, init: Any = None) -> None:
+    """Fills a reducer with `init`, or with the identity of its operation."""
     region = region_of(reducer, "T.reducer_init")
     op = _reduction_of(region, "T.reducer_init")
     fill(region, neutral(op, region.dtype) if init is None else init)
 
 
 def reducer_update(target: Any, value: Any) -> None:
+    """Combines a value into one element of a reducer."""
     region = region_of(target, "T.reducer_update")
     op = _reduction_of(region, "T.reducer_update")
     region.buffer.store(region.starts, combine(op, region.buffer.load(region.starts), convert(value, region.dtype)))

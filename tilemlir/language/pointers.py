@@ -18,12 +18,13 @@ from tilemlir.language.tracing import check_alive, current, in_kernel
 
 
 class _Pointer(DType):
+    """The type of an address. A call may give a tensor for such an argument."""
+
     def __call__(self, *pointee: Any, **hints: Any) -> Any:
         return self
 
 
 ptr = str.__new__(_Pointer, "int64")
-"""An address. A call may give a tensor for an argument of this type."""
 
 
 class LoadAt(Apply):
@@ -67,7 +68,7 @@ class Pointed(Buffer):
 def make_tensor(
     ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None, storage_scope: str = "global"
 ) -> Buffer:
-    """As in any tensor, reads outside the shape give 0 and writes are dropped. The strides count elements."""
+    """A tensor at an address, with strides in elements. Outside its shape, reads give 0 and writes are dropped."""
     address, extents, kind = expression(ptr), sizes(shape), DType(dtype)
     if address.dtype not in (dtypes.int64, dtypes.uint64, dtypes.index) or storage_scope != "global":
         found = address.dtype if storage_scope == "global" else f"{storage_scope} memory"

@@ -92,12 +92,12 @@ def _thread_number() -> Any:
 
 
 def rng_rand() -> Any:
-    """A `uint32`."""
+    """The stream's next random `uint32`."""
     return _draw("T.rng_rand")[0]
 
 
 def rng_rand_float(bit: int = 32, dist: str = "uniform") -> Any:
-    """Uniform in (0, 1], or standard normal by the Box-Muller transform."""
+    """A random float: uniform in (0, 1], or standard normal by the Box-Muller transform."""
     if bit not in (32, 64) or dist not in ("uniform", "normal"):
         raise refusal(f"T.rng_rand_float takes bit=32 or 64 and dist='uniform' or 'normal', not {bit!r} and {dist!r}")
     words = _draw("T.rng_rand_float")

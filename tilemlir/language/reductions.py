@@ -254,6 +254,7 @@ def cumsum(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annot
 
 
 def cummax(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Any = None) -> None:
+    """Like `T.cumsum`, but gives the running maxima."""
     _scan("T.cummax", "max", src, dst, dim, reverse)
 
 
@@ -270,8 +271,10 @@ def _over_elements(buffer: Any, what: str, op: str) -> Expr:
 
 
 def any_of(buffer: Any) -> Any:
+    """Whether any element of a buffer or a slice is true."""
     return _over_elements(buffer, "T.any_of", "or")
 
 
 def all_of(buffer: Any) -> Any:
+    """Whether every element of a buffer or a slice is true."""
     return _over_elements(buffer, "T.all_of", "and")

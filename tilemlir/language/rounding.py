@@ -114,34 +114,42 @@ def _exactly(name: str, mode: str, *arguments: Any) -> Any:
 
 
 def ieee_add(x: Any, y: Any, rounding_mode: str = "rn") -> Any:
+    """`x + y`, correctly rounded in that mode."""
     return _exactly("add", rounding_mode, x, y)
 
 
 def ieee_sub(x: Any, y: Any, rounding_mode: str = "rn") -> Any:
+    """`x - y`, correctly rounded in that mode."""
     return _exactly("add", rounding_mode, x, y * -1.0 if is_integer(operand(y)) else -y)
 
 
 def ieee_mul(x: Any, y: Any, rounding_mode: str = "rn") -> Any:
+    """`x * y`, correctly rounded in that mode."""
     return _exactly("mul", rounding_mode, x, y)
 
 
 def ieee_fmaf(x: Any, y: Any, z: Any, rounding_mode: str = "rn") -> Any:
+    """`x * y + z`, rounded once in that mode."""
     return _exactly("fma", rounding_mode, x, y, z)
 
 
 def ieee_fdiv(x: Any, y: Any, rounding_mode: str = "rn") -> Any:
+    """`x / y`, correctly rounded in that mode."""
     return _exactly("div", rounding_mode, x, y)
 
 
 def ieee_frcp(x: Any, rounding_mode: str = "rn") -> Any:
+    """`1 / x`, correctly rounded in that mode."""
     return _exactly("div", rounding_mode, 1, x)
 
 
 def ieee_fsqrt(x: Any, rounding_mode: str = "rn") -> Any:
+    """The square root, correctly rounded in that mode."""
     return _exactly("sqrt", rounding_mode, x)
 
 
 def ieee_frsqrt(x: Any) -> Any:
+    """`1 / sqrt(x)`, rounded to the nearest."""
     if expression(x).dtype == float64:
         raise refusal("T.ieee_frsqrt is not supported for float64; use T.rsqrt")
     return _exactly("rsqrt", "rn", x)

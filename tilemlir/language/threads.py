@@ -37,32 +37,39 @@ def _thread(what: str) -> Symbol:
 
 
 def get_thread_extents() -> list[int]:
+    """The number of threads along each of three dimensions."""
     return [*current_launch("T.get_thread_extents").thread_shape, 1, 1][:3]
 
 
 def get_thread_extent(dim: int = 0) -> int:
+    """The number of threads along one dimension of the block."""
     return get_thread_extents()[dim]
 
 
 def get_thread_binding(dim: int = 0) -> Any:
+    """This thread's index along one dimension of the block."""
     thread, sizes = _thread("T.get_thread_binding"), get_thread_extents()
     inner = thread // math.prod(sizes[:dim])
     return inner if math.prod(sizes[dim + 1 :]) == 1 else inner % sizes[dim]
 
 
 def get_thread_bindings() -> list[Any]:
+    """This thread's index along each of three dimensions."""
     return [get_thread_binding(dim) for dim in range(3)]
 
 
 def get_lane_idx(warp_size: Any = None) -> Any:
+    """This thread's position in its warp."""
     return _thread("T.get_lane_idx") % (warp_size or LANES)
 
 
 def get_warp_idx(warp_size: Any = None) -> Any:
+    """The position of this thread's warp in the block."""
     return _thread("T.get_warp_idx") // (warp_size or LANES)
 
 
 def get_warp_group_idx(warp_size: Any = None, warps_per_group: Any = None) -> Any:
+    """The position of this thread's warpgroup in the block."""
     return get_warp_idx(warp_size) // (warps_per_group or 4)
 
 
@@ -79,6 +86,7 @@ def thread_return() -> None:
 
 
 def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
+    """Waits for the block's threads. After it, each sees what the others have written."""
     trace = in_kernel("T.sync_threads")
     if trace.scope.in_parallel:
         raise refusal("the points of a T.Parallel or T.vectorized have no order, so no barrier can stand among them")
@@ -92,6 +100,7 @@ def sync_grid() -> None:
 
 
 def sync_warp(mask: Any = None) -> None:
+    """Waits for the lanes of the mask. After it, each sees what the others have written."""
     in_kernel("T.sync_warp").add(Barrier(_mask(_ALL if mask is None else mask)))
 
 
@@ -144,18 +153,20 @@ def shfl_sync(value: Any, srcLane: Any, width: Any = LANES, mask: Any = _ALL) ->
 
 
 def shfl_xor(value: Any, delta: Any, width: Any = LANES, mask: Any = _ALL) -> Expr:
-    """As in CUDA, a lane can read an earlier group but not a later one."""
+    """The value of lane `lane ^ delta`. As in CUDA, a lane can read an earlier group but not a later one."""
     lane, place = _place(width)
     source = lane ^ integer(delta, "a lane") & LANES - 1
     return _shuffled(value, source if _is_whole(width) else select(source < lane - place + width, source, lane), mask)
 
 
 def shfl_down(value: Any, delta: Any, width: Any = LANES, mask: Any = _ALL) -> Expr:
+    """The value of the lane `delta` after this one in its group of `width`, or its own if there is none."""
     (lane, place), step = _place(width), integer(delta, "a lane") & LANES - 1
     return _shuffled(value, select(place + step < width, lane + step, lane), mask)
 
 
 def shfl_up(value: Any, delta: Any, width: Any = LANES, mask: Any = _ALL) -> Expr:
+    """The value of the lane `delta` before this one in its group of `width`, or its own if there is none."""
     (lane, place), step = _place(width), integer(delta, "a lane") & LANES - 1
     return _shuffled(value, select(place >= step, lane - step, lane), mask)
 
@@ -176,33 +187,39 @@ warp_reduce_bitand, warp_reduce_bitor = map(_warp_reduction, ("and", "or"))
 
 
 def ballot_sync(predicate: Any, mask: Any = _ALL) -> Expr:
+    """A bit for each lane of the mask in which the predicate holds."""
     return convert(convert(_together("ballot", _mask(mask), convert(predicate, boolean)), uint32), uint64)
 
 
 def any_sync(predicate: Any, mask: Any = _ALL) -> Expr:
+    """1 if the predicate holds in any lane of the mask, and otherwise 0."""
     return convert(ballot_sync(predicate, mask) != 0, int32)
 
 
 def all_sync(predicate: Any, mask: Any = _ALL) -> Expr:
+    """1 if the predicate holds in every lane of the mask, and otherwise 0."""
     return convert(ballot_sync(~convert(predicate, boolean), mask) == 0, int32)
 
 
 def activemask() -> Expr:
+    """A bit for each lane of the warp that reaches this call with this one."""
     return convert(convert(_together("active_lanes"), uint32), uint64)
 
 
 def first_set_bit(value: Any) -> Expr:
-    """Its position, counted from 1; 0 if there is none."""
+    """The position of the lowest bit that is set, counted from 1; 0 if there is none."""
     bits = expression(value)
     return select(bits == 0, int32(0), convert(popcount(bits ^ (bits - 1)), int32))
 
 
 def match_any_sync(value: Any, mask: Any = _ALL) -> Expr:
+    """A bit for each lane of the mask that has the same value as this one."""
     low, *high = (_together("match", _mask(mask), word) for word in _words(expression(value)))
     return convert(low & high[0] if high else low, uint32)
 
 
 def match_all_sync(value: Any, mask: Any = _ALL) -> Expr:
+    """A bit for each lane of the mask if all of them have the same value, and otherwise 0."""
     lanes = convert(ballot_sync(True, mask), uint32)
     return select(match_any_sync(value, mask) == lanes, lanes, uint32(0))
 
@@ -218,8 +235,10 @@ def syncthreads_count(predicate: Any) -> Expr:
 
 
 def syncthreads_or(predicate: Any) -> Expr:
+    """A barrier that gives 1 if the predicate holds in any thread, and otherwise 0."""
     return convert(syncthreads_count(predicate) != 0, int32)
 
 
 def syncthreads_and(predicate: Any) -> Expr:
+    """A barrier that gives 1 if the predicate holds in every thread, and otherwise 0."""
     return convert(syncthreads_count(~convert(predicate, boolean)) == 0, int32)

@@ -38,6 +38,7 @@ def load_bits(bits: int) -> Callable[..., Any]:
 
 def store_bits(bits: int) -> Callable[..., None]:
     def store(dst: Any, value: Any, pred: Any = True) -> None:
+        """Writes the bits of `value` from an element on, where `pred` holds."""
         run, count = _run(dst, bits, f"a store of {bits} bits")
         lanes = value if isinstance(value, Packed) else [expression(value)]
         if lanes[0].dtype.bits * len(lanes) != bits:
