@@ -68,6 +68,27 @@ def test_only_a_simulator_waits_for_a_later_block():
     assert (y[:128] == 7 * x[127::-1]).all()
 
 
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_no_load_runs_ahead_of_a_flag_that_another_kernel_sets(target):
+    @T.prim_func
+    def main(X: T.Tensor((4, 256), T.float32), Ready: T.Tensor((4,), T.int32), Y: T.Tensor((4, 256), T.float32)):
+        with T.Kernel(1, threads=64):
+            row = T.alloc_shared((256,), T.float32)
+            for k in T.Pipelined(4, num_stages=2):
+                while T.atomic_load(Ready[k], "acquire") == 0:
+                    pass
+                T.copy(X[k, :], row)
+                for i in T.Parallel(256):
+                    Y[k, i] = row[255 - i]
+
+    kernel, x = tilemlir.compile(main, target=target), np.arange(1024, dtype=np.float32).reshape(4, 256)
+    kernel.simulate(x, np.ones(4, np.int32), y := np.zeros_like(x))
+    np.testing.assert_array_equal(y, x[:, ::-1])
+    fast = kernel.source.split('extern "C" __global__')[1]
+    before_the_flag = fast[: fast.index("atomic_poll")]
+    assert not re.search(r"tma_load|cp_async|load_global|__restrict__", before_the_flag)
+
+
 @pytest.mark.parametrize("target", ["sm_80", "dav-2201"])
 def test_an_assertion_fails_at_its_line(target):
     make, is_right = IN_A_BLOCK["histogram_by_points"]

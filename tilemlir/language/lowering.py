@@ -293,8 +293,7 @@ class _Lowering(ThreadLowering):
         self.start_threads(launch)
         op = self.add(tile.LaunchOp(self._all(launch.grid), self._region(launch.indices, launch.body, tile.YieldOp)))
         for fence in ops_of(op, MemoryFenceOp):
-            written = (access.view for access in accesses(op) if access.writes)
-            fence.operands = [view for view in dict.fromkeys(written) if isinstance(view.type, builtin.MemRefType)]
+            fence.operands = _handed_over(op)
         if launch.cluster_dims:
             op.attributes["cluster_dims"] = builtin.DenseArrayBase.from_list(builtin.i64, list(launch.cluster_dims))
         op.attributes.update(dict.fromkeys(launch.flags, builtin.UnitAttr()))
@@ -302,3 +301,17 @@ class _Lowering(ThreadLowering):
             op.attributes["threads"] = builtin.IntegerAttr(launch.threads, builtin.i64)
         for part in self.finish_threads(launch, op):
             part.attributes |= op.attributes
+
+
+def _handed_over(launch: Operation) -> list[SSAValue]:
+    """The memrefs that a fence orders. A flag that the launch only polls is set from outside, as its inputs may be."""
+    used = [
+        access
+        for access in accesses(launch)
+        if isinstance(access.view.type, builtin.MemRefType) and not isinstance(access.op, MemoryFenceOp)
+    ]
+    polls = {access.op for access in used if isinstance(access.op, AtomicOp) and access.op.kind == "load"}
+    changed = {access.view for access in used if access.writes and access.op not in polls}
+    waits_outside = any(poll.holder not in changed for poll in polls)
+    views = (access.view for access in used if access.writes or (waits_outside and not ASYNC.is_on(access.op)))
+    return list(dict.fromkeys(views))
