@@ -70,9 +70,9 @@ class Block:
     ends_block: set[Operation] = field(default_factory=set)
     """The waits for wgmma that a basic block must end with."""
     written: set[SSAValue] = field(default_factory=set)
+    """The memrefs that the launch writes."""
     streamed: set[SSAValue] = field(default_factory=set)
     """The shared tiles that only copy engines write. A thread may read all the 16 bytes around an element of these."""
-    """The memrefs that the launch writes."""
     wgmma_columns: int = 0
     """The most of every wgmma, if they must agree: only those of one shape may be in flight on one accumulator."""
     is_crowded: bool = False
