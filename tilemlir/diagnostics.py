@@ -105,6 +105,7 @@ def in_pythons_terms(message: str) -> str:
     if message.startswith("assertion failed"):  # the rest is the user's own text
         return message
     message = re.sub(r"(?<![\w\"'])%(?=[^\W\d])", "", message)
+    message = re.sub(r"^(?=(tile|arith)\.\w+ (reaches|divides|reads) )", "this ", message)
     return re.sub(r"\b(tile|scf|arith)\.\w+", lambda found: _IN_PYTHON.get(found[0], found[0]), message)
 
 

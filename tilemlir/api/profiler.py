@@ -76,7 +76,7 @@ def parameters_of(interface: Interface, like: Sequence[Any] | None = None) -> li
     return [
         SimpleNamespace(
             dtype=getattr(_torch(), each.type),
-            shape=() if each.rank is None else tuple(given[at].shape) if at in given else interface.shape_of(at, {}),
+            shape=() if each.rank is None else tuple(given[at].shape) if at in given else interface.shapes.of(at, {}),
         )
         for at, each in enumerate(interface.arguments)
         if at in interface.passed

@@ -20,7 +20,7 @@ ON_INTEGERS: dict[str, Callable[..., Any]] = {
     "truncdiv": lambda a, b: a // b if (a < 0) == (b < 0) else -(-a // b),
     "truncmod": lambda a, b: a % abs(b) if a >= 0 else -(-a % abs(b)),
 }
-_STEPS = {**ON_INTEGERS, "cast": lambda a: a, "select": lambda test, a, b: a if test else b}
+_STEPS: dict[str, Callable[..., Any]] = {**ON_INTEGERS, "cast": lambda a: a, "select": lambda c, a, b: a if c else b}
 
 Formula = Sequence[Sequence[Any]]
 """Steps, of which the last gives the size. An operation names its operands by their steps' positions."""

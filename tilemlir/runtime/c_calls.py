@@ -12,7 +12,7 @@ import numpy as np
 
 from tilemlir.ir.arguments import FAILED_ASSERTION, WORKSPACE_TOO_SMALL, ArrayInfo, MemrefParameter, Signature
 from tilemlir.runtime.arrays import allocator, device_of, is_torch
-from tilemlir.runtime.tensors import framework_of, named_dtype
+from tilemlir.runtime.tensors import Framework, framework_of, named_dtype
 
 _STATUSES = {FAILED_ASSERTION: "a failed assertion", WORKSPACE_TOO_SMALL: "a workspace that is too small"}
 
@@ -58,10 +58,10 @@ class CLauncher:
     def call_on_gpu(self, args: Sequence[Any]) -> None:
         checked = self._signature.check(args, _describe_on_gpu)
         _check_one_device(self._signature, args, "GPU")
-        first = next((value for value in args if framework_of(type(value))), None)
+        first = next((value for value in args if _framework(value)), None)
         if first is None:
             return self._call(checked, 0, lambda size: allocator((), ("cuda", 0))((size,), "uint8"))
-        framework, device = framework_of(type(first)), device_of(first)
+        framework, device = _framework(first), device_of(first)
         assert framework and device
         with sys.modules["torch"].cuda.device(device[1]) if is_torch(first) else _current(first.device):
             self._call(checked, framework.current_stream(first), lambda size: allocator(args, device)((size,), "uint8"))
@@ -74,6 +74,10 @@ class CLauncher:
         pointer = None if workspace is None else workspace.data_ptr() if is_torch(workspace) else workspace.data.ptr
         if status := self._launcher(*values, ctypes.c_void_p(pointer), ctypes.c_size_t(size), ctypes.c_void_p(stream)):
             raise RuntimeError(spell_status(self._name, status))
+
+
+def _framework(value: object) -> Framework | None:
+    return framework_of(type(value))  # type: ignore[arg-type]
 
 
 def _current(device: Any) -> Any:
@@ -97,7 +101,7 @@ def _check_one_device(signature: Signature, args: Sequence[Any], noun: str) -> N
 
 
 def _describe_on_gpu(tensor: Any) -> ArrayInfo:
-    if (framework := framework_of(type(tensor))) is None:
+    if (framework := _framework(tensor)) is None:
         raise TypeError(f"expected a PyTorch or CuPy tensor on an NVIDIA GPU, got {type(tensor).__name__}")
     found = framework.describe(tensor)
     return ArrayInfo(found.address, found.dtype, found.shape, found.strides, found.writable)
