@@ -149,3 +149,14 @@ def test_damaged_samples_parse_or_give_a_located_error():
         else:
             assert parse_module(print_module(module)).is_structurally_equivalent(module), text
     assert 100 < refused < 250
+
+
+@pytest.mark.parametrize("generic", [False, True])
+def test_a_while_loop_with_its_location_can_be_read_again(generic):
+    module = parse_module("""func.func @f(%first: i1) {
+      %last = scf.while (%go = %first) : (i1) -> i1 { scf.condition(%go) %go : i1 } do {
+        ^bb0(%x: i1): scf.yield %x : i1
+      }
+      return
+    }""")
+    assert parse_module(print_module(module, generic, locations=True)).is_structurally_equivalent(module)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from xdsl.dialects.builtin import FileLineColLoc
     from xdsl.ir import Attribute, Operation, SSAValue
 
+FAILED_ASSERTION, WORKSPACE_TOO_SMALL = -1, -2
+"""What a C launcher returns for a call that it refuses."""
 _EXCERPT_WIDTH = 160
 _IN_PYTHON = {
     **{f"tile.{name.lower()}": f"T.{name}" for name in ("copy", "fill", "gemm", "sort", "Parallel")},

@@ -150,7 +150,7 @@ def test_a_hint_that_cannot_be_met_gives_a_remark():
     crowded = on_tiles({"x": "100xf32", "y": "100xf32", "heavy": "220x256xf32"}, f"{SWAP} {SIMT}")
     scatter = Part(
         f"tile.parallel (%i) in (40) {{ %v = arith.constant 1.0 : f32 %at = arith.muli %i, %i : index "
-        f"tile.store %v, %X[%at] : !X }} {SIMT}",
+        f"tile.store %v, %X[%at] {{add}} : !X }} {SIMT}",
         {"X": numbers("f32", 99)},
     )
     parts = {

@@ -19,8 +19,6 @@ if TYPE_CHECKING:  # a kernel from a library is called without xDSL
     from xdsl.dialects.func import FuncOp
     from xdsl.ir import BlockArgument, SSAValue
 
-FAILED_ASSERTION, WORKSPACE_TOO_SMALL = -1, -2
-"""What a C launcher returns for a call that it refuses."""
 # Whether strided arrays overlap is NP-hard. Past this much work we assume that they do.
 _OVERLAP_EFFORT = 10**7
 

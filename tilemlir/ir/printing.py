@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import StringIO
 
+from xdsl.dialects.scf import WhileOp
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.printer import Printer
 
@@ -53,6 +54,13 @@ class _NamingPrinter(Printer):
             self._choose_name(result)
         with self._name_scope():
             super().print_op(op)
+
+    def print_operation_type(self, op: Operation) -> None:
+        """xDSL puts a location after the type, which in the custom form of `scf.while` comes before the regions."""
+        if isinstance(op, WhileOp) and not self.print_generic_format:
+            self.print_function_type(op.operand_types, op.result_types)
+        else:
+            super().print_operation_type(op)
 
     def print_op_with_default_format(self, op: Operation) -> None:
         if not takes_mixed_list(type(op)):

@@ -11,11 +11,11 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from tilemlir.analysis.accesses import written_memrefs
 from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.structure import launches
+from tilemlir.diagnostics import FAILED_ASSERTION, WORKSPACE_TOO_SMALL
 from tilemlir.dialects.tile import LaunchOp, bytes_of, constant_int, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.host import MAX_REGULAR_PITCH, MAX_REGULAR_SIZE, CoreCountOp, IsRegularOp, StrideOp
 from tilemlir.dialects.tile.traits import enclosing_ops, ops_of
-from tilemlir.ir.arguments import FAILED_ASSERTION, WORKSPACE_TOO_SMALL
 from tilemlir.lowering.c_names import comment_text, function_identifier, global_names
 from tilemlir.lowering.c_printer import CPrinter
 from tilemlir.lowering.c_scalars import AND, ATOM, PRODUCT, Expr, ScalarSyntax, call

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tilemlir.ir.arguments import FAILED_ASSERTION, WORKSPACE_TOO_SMALL, ArrayInfo, MemrefParameter, Signature
+from tilemlir.diagnostics import FAILED_ASSERTION, WORKSPACE_TOO_SMALL
+from tilemlir.ir.arguments import ArrayInfo, MemrefParameter, Signature
 from tilemlir.runtime.arrays import allocator, device_of, is_torch
 from tilemlir.runtime.tensors import Framework, framework_of, named_dtype
 
