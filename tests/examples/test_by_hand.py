@@ -73,5 +73,5 @@ def test_it_is_reported_without_a_wait(name, wait, tmp_path):
 
 def test_a_tensor_that_tma_cannot_take_is_refused_at_the_call():
     kernel = tilemlir.compile(example.gemm_by_hand, target="sm_90a", out_idx=2)
-    with pytest.raises(ValueError, match=r"TMA needs %A .* multiples of 16 bytes"):
+    with pytest.raises(ValueError, match=r"TMA needs %?A .* multiples of 16 bytes"):
         kernel.simulate(numbers(64, 63), numbers(63, 64))

@@ -78,7 +78,7 @@ def a_late_barrier(A, Odd, t, bars):
         (lambda A, Odd, t, bars: T.barrier_wait(bars[2], 0), "from 0 to 1"),
         (lambda A, Odd, t, bars: T.barrier_arrive(t), "takes an mbarrier from T.alloc_barrier"),
         (lambda A, Odd, t, bars: T.tma_copy(A, t), "'barrier' of a T.tma_copy that loads takes an mbarrier"),
-        (lambda A, Odd, t, bars: T.tma_copy(Odd[0, 0], t, barrier=bars), "TMA needs %Odd .* use T.copy"),
+        (lambda A, Odd, t, bars: T.tma_copy(Odd[0, 0], t, barrier=bars), "TMA needs Odd .* use T.copy"),
         (lambda A, Odd, t, bars: T.tma_copy(A[0, 0], t[:, :32], barrier=bars), "not whole panels of 64 columns"),
         (lambda A, Odd, t, bars: T.copy(A[T.get_lane_idx(), 0], t), "may only choose who runs a statement"),
         (lambda A, Odd, t, bars: T.inc_max_nreg(100), "from 24 to 256 in steps of 8"),

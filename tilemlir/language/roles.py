@@ -51,7 +51,7 @@ def split_roles(launch: LaunchOp, thread: SSAValue, count: int, arrivals: dict[S
         if not isinstance(op, SyncThreadsOp | SyncWarpOp):
             raise CompileError(f"{_ONLY_CHOOSES}, so there are no shuffles or votes; reduce a tile instead", op)
     sweep(launch)
-    _Splitter(launch, thread, count).run(arrivals)
+    _Splitter(launch, thread, count).run({array: counts for array, counts in arrivals.items() if array.first_use})
 
 
 def _is_tma(op: Operation) -> bool:
