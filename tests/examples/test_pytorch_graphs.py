@@ -134,3 +134,13 @@ def test_tensors_that_are_only_read_may_have_any_strides():
     assert torch.equal(product(x, w), x * w)
     with pytest.raises(ValueError, match="argument %Y: expected a contiguous"):
         tilemlir.compile(doubler.get_tir(8)).simulate(numbers(8), numbers(16)[::2])
+
+
+def test_a_function_of_pytorch_in_a_kernel_says_what_to_write():
+    for use in (lambda X: torch.exp(X), lambda X: torch.exp(X[0]), lambda X: torch.nn.functional.silu(X[0:4])):
+        with pytest.raises(tilemlir.CompileError, match=r"graphs.py:\d+:\d+: error: PyTorch's \w+ .*T.Parallel"):
+
+            @T.prim_func
+            def kernel(X: T.Tensor((8,), "float32")):
+                with T.Kernel(1):
+                    use(X)  # noqa: B023

@@ -13,6 +13,7 @@ from tilemlir.diagnostics import CompileError, SourceFile
 
 Place = FileLineColLoc | None
 _REMEMBERED_FUNCTIONS = 16384
+_NOT_THE_USERS = ("tilemlir.", "contextlib", "torch.")
 
 
 class _Places:
@@ -38,7 +39,7 @@ _places: dict[int, _Places] = {}  # by identity, since a code object's hash take
 def here() -> Place:
     """What the innermost frame outside tilemlir is running."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and str(frame.f_globals.get("__name__")).startswith(("tilemlir.", "contextlib")):
+    while frame is not None and str(frame.f_globals.get("__name__")).startswith(_NOT_THE_USERS):
         frame = frame.f_back
     if frame is None:
         return None
