@@ -143,13 +143,14 @@ def stub_npu(folder, chips):
         "ASCEND_HOME_PATH": str(folder),
         "PATH": f"{folder / 'bin'}:{os.environ['PATH']}",
     }
-    real, sys.modules["torch"] = sys.modules.get("torch"), torch
+    real = {name: sys.modules.pop(name) for name in ("torch", "torch.autograd") if name in sys.modules}
+    sys.modules["torch"] = torch
     try:
         with mock.patch.dict(os.environ, environment):
             state.set(log=folder / "log", status=0, launch_status=0, cores=1, limits="99 99")
             yield state
     finally:
         del sys.modules["torch"]
-        sys.modules.update({"torch": real} if real else {})
+        sys.modules.update(real)
         for cached in (target_of_device, check_npu, framework_of):
             cached.cache_clear()
