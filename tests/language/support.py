@@ -1,13 +1,9 @@
 """What the front end's tests share."""
 
 import inspect
-import re
-import runpy
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from importlib.util import find_spec
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -30,16 +26,6 @@ def check_example(name, target, case):
     example(name, target).simulate(*args, cores=2)
     assert replace(case, args=args).error() <= case.tolerance
     assert_guards_intact(args)
-
-
-def run_code_blocks(page, folder):
-    """Runs a page's Python blocks as one script, up to the first that needs a PyTorch which is not installed."""
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
-    runnable = list(takewhile(lambda block: "import torch" not in block or find_spec("torch"), blocks))
-    assert runnable, f"{page} has no code"
-    (folder / "page.py").write_text("\n".join(runnable))
-    with chdir(ROOT):
-        runpy.run_path(str(folder / "page.py"))
 
 
 def integers(dtype, *shape, seed=0):

@@ -9,7 +9,8 @@ import tilemlir
 import tilemlir.language as T
 from examples.kernels.cases import KERNELS
 from examples.python import PROGRAMS
-from tests.language.support import example, run_code_blocks
+from tests.language.support import example
+from tests.support.pages import code_blocks, follow
 from tests.support.sass import count, disassemble
 
 
@@ -20,9 +21,9 @@ def test_an_example_means_what_its_cases_say(name):
     assert case.error() <= case.tolerance
 
 
-def test_the_readmes_example_runs_for_both_vendors(tmp_path, capsys):
-    run_code_blocks("README.md", tmp_path)
-    assert capsys.readouterr().out == "72.0\n72.0\n"
+def test_the_readmes_example_runs_for_both_vendors(tmp_path):
+    _, printed = follow([block for block in code_blocks("README.md") if block[0] == "python"], tmp_path)
+    assert printed == "72.0\n72.0\n"
 
 
 def waits(loop):
