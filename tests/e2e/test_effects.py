@@ -69,7 +69,8 @@ def test_only_a_simulator_waits_for_a_later_block():
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
-def test_no_load_runs_ahead_of_a_flag_that_another_kernel_sets(target):
+@pytest.mark.parametrize("resets", [False, True])
+def test_no_load_runs_ahead_of_a_flag_that_another_kernel_sets(target, resets):
     @T.prim_func
     def main(X: T.Tensor((4, 256), T.float32), Ready: T.Tensor((4,), T.int32), Y: T.Tensor((4, 256), T.float32)):
         with T.Kernel(1, threads=64):
@@ -80,6 +81,8 @@ def test_no_load_runs_ahead_of_a_flag_that_another_kernel_sets(target):
                 T.copy(X[k, :], row)
                 for i in T.Parallel(256):
                     Y[k, i] = row[255 - i]
+                if resets:
+                    T.atomic_store(Ready[k], 0, "release")
 
     kernel, x = tilemlir.compile(main, target=target), np.arange(1024, dtype=np.float32).reshape(4, 256)
     kernel.simulate(x, np.ones(4, np.int32), y := np.zeros_like(x))

@@ -304,7 +304,7 @@ class _Lowering(ThreadLowering):
 
 
 def _handed_over(launch: Operation) -> list[SSAValue]:
-    """The memrefs that a fence orders. A flag that the launch only polls is set from outside, as its inputs may be."""
+    """The memrefs that a fence orders. A flag that the launch waits for may be set from outside, as its inputs may."""
     used = [
         access
         for access in accesses(launch)
@@ -312,6 +312,8 @@ def _handed_over(launch: Operation) -> list[SSAValue]:
     ]
     polls = {access.op for access in used if isinstance(access.op, AtomicOp) and access.op.kind == "load"}
     changed = {access.view for access in used if access.writes and access.op not in polls}
-    waits_outside = any(poll.holder not in changed for poll in polls)
+    repeated = {atomic for loop in ops_of(launch, scf.WhileOp) for atomic in ops_of(loop, AtomicOp)}
+    spins = any(access.op in repeated and any(each.first_use for each in access.op.results) for access in used)
+    waits_outside = spins or any(poll.holder not in changed for poll in polls)
     views = (access.view for access in used if access.writes or (waits_outside and not ASYNC.is_on(access.op)))
     return list(dict.fromkeys(views))

@@ -31,8 +31,6 @@ from tilemlir.ir.builder import Builder, Int
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase, inline_block
-from tilemlir.transforms.threads.footprints import stores_together
-from tilemlir.transforms.threads.grouping import form_regions
 from tilemlir.transforms.threads.uniformity import ThreadCode, find_varying, in_turn
 from tilemlir.transforms.views import allocs
 
@@ -47,6 +45,8 @@ class ExpandThreads(LaunchPass):
         if meeting := [region for region in ops_of(launch, ThreadsOp) if ops_of(region, MeetingOp)]:
             _cut_at_meetings(launch, meeting)
         for region in ops_of(launch, ThreadsOp):
+            from tilemlir.transforms.threads.footprints import stores_together  # it imports NumPy
+
             are_apart = not any(stores_together(store, region) for store in ops_of(region, StoreOp))
             parallel = ParallelOp([region.count], region.detach_region(0))
             parallel.location, parallel.vector = region.location, StringAttr("simt")
@@ -56,6 +56,8 @@ class ExpandThreads(LaunchPass):
 
 
 def _cut_at_meetings(launch: LaunchOp, regions: list[ThreadsOp]) -> None:
+    from tilemlir.transforms.threads.grouping import form_regions  # it imports NumPy
+
     code = ThreadCode(ThreadsOp(max(region.count for region in regions)), syncs_tiles=False)
     code.locals = {alloc.result for alloc in allocs(launch) if is_private(alloc.result)}
     for region in regions:
