@@ -21,7 +21,7 @@ FAILED_ASSERTION, WORKSPACE_TOO_SMALL = -1, -2
 _EXCERPT_WIDTH = 160
 _IN_PYTHON = {
     **{f"tile.{name.lower()}": f"T.{name}" for name in ("copy", "fill", "gemm", "sort", "Parallel")},
-    **{"tile.launch": "T.Kernel", "tile.load": "read", "tile.store": "store", "tile.atomic": "atomic"},
+    **{"tile.launch": "T.Kernel", "tile.load": "read", "tile.store": "store", "tile.print": "print"},
     **{"tile.reduce": "reduction", "tile.scan": "scan", "scf.for": "loop", "scf.while": "loop"},
     **{f"arith.{name}": "division" for name in ("divsi", "divui", "floordivsi", "ceildivsi", "remsi", "remui")},
 }
@@ -107,7 +107,7 @@ def in_pythons_terms(message: str) -> str:
     if message.startswith("assertion failed"):  # the rest is the user's own text
         return message
     message = re.sub(r"(?<![\w\"'])%(?=[^\W\d])", "", message)
-    message = re.sub(r"^(?=(tile|arith)\.\w+ (reaches|divides|reads) )", "this ", message)
+    message = re.sub(r"^(tile|arith)\.\w+(?= (reaches|divides|reads) )", "this", message)
     return re.sub(r"\b(tile|scf|arith)\.\w+", lambda found: _IN_PYTHON.get(found[0], found[0]), message)
 
 

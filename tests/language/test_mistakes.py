@@ -116,7 +116,7 @@ def reverse(X: T.Tensor((256,), "float32"), Y: T.Tensor((256,), "float32"), last
 
 def test_errors_and_races_are_told_in_pythons_terms():
     x = np.ones(256, np.float32)
-    with pytest.raises(tilemlir.SimulationError, match=r"error: this read reaches staged\[256\], outside"):
+    with pytest.raises(tilemlir.SimulationError, match=r"error: this reaches staged\[256\], outside"):
         tilemlir.interpret(reverse, x, x.copy(), 256)
     kernel = tilemlir.compile(reverse, "sm_80")
     racing = kernel.with_source(kernel.source.replace("tl::barrier<0, 128>();", ""))

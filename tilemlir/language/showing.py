@@ -16,7 +16,7 @@ from tilemlir.dialects.tile.effects import PrintOp
 from tilemlir.language import effects
 from tilemlir.language.buffers import Buffer, Region, region_of
 from tilemlir.language.copies import each_element
-from tilemlir.language.dtypes import is_unsigned
+from tilemlir.language.dtypes import boolean, is_unsigned
 from tilemlir.language.expressions import Expr, expression, is_dynamic
 from tilemlir.language.statements import record_effect
 from tilemlir.language.tracing import current
@@ -47,7 +47,7 @@ def _part(value: Any, scalars: list[Expr]) -> Callable[[Sequence[Any]], Any]:
     if is_dynamic(value):
         at = len(scalars)
         scalars.append(expression(value))
-        return lambda row: row[at]
+        return lambda row: bool(row[at]) if scalars[at].dtype == boolean else row[at]
     if not isinstance(value, Buffer | Region):
         text = str(value)
         return lambda row: text
