@@ -75,6 +75,7 @@ def _run(options: argparse.Namespace) -> bool:
     from tilemlir.dialects.tile import marks
     from tilemlir.driver.loading import load_module, select_function
     from tilemlir.ir.arguments import MemrefParameter, Signature
+    from tilemlir.ir.interface import Interface
     from tilemlir.runtime.mistakes import is_interpretable
     from tilemlir.runtime.staging import on_device
 
@@ -100,7 +101,8 @@ def _run(options: argparse.Namespace) -> bool:
     is_source = is_interpretable(function)
     if options.reference is not None and not is_source:
         raise ValueError(f"--reference takes a program in the tile language, but '{options.reference}' is lowered")
-    signature = Signature.of(function)
+    signature, interface = Signature.of(function), Interface.of(function)
+    signature = Signature(signature.name, tuple(signature.parameters[at] for at in interface.passed))
     got, expected = make_arguments(signature, options.arg), make_arguments(signature, options.arg)
     if options.device and not options.target.startswith("sm_"):
         raise ValueError(
@@ -109,7 +111,7 @@ def _run(options: argparse.Namespace) -> bool:
     if is_source:  # first, since it tells a fault of the program itself in the program's own terms
         interpret(reference, *expected, entry=options.entry)
     if options.timeline is not None:  # before the run, which may fail or take long
-        _write_timeline(module, got, options)
+        _write_timeline(module, interface.all_shapes(got), options)
     if options.device:
         with on_device(got) as tensors:
             kernel(*tensors)

@@ -25,8 +25,11 @@ _UPSTREAM_DIALECTS = {
     "cf": "xdsl.dialects.cf:Cf",
     "gpu": "tilemlir.dialects.tile:GpuTerminator",
     "linalg": "tilemlir.dialects.linalg:Linalg",
-    "tensor": "xdsl.dialects.tensor:Tensor",
+    "tensor": "tilemlir.dialects.linalg.tensor:Tensor",
     "bufferization": "xdsl.dialects.bufferization:Bufferization",
+    "affine": "xdsl.dialects.affine:Affine",
+    "ml_program": "xdsl.dialects.ml_program:MLProgram",
+    "util": "tilemlir.dialects.util:Util",
 }
 _DIALECTS = _UPSTREAM_DIALECTS | OWN_DIALECTS
 

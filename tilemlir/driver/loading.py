@@ -12,7 +12,7 @@ from tilemlir.diagnostics import CompileError
 from tilemlir.dialects import make_context
 from tilemlir.dialects.tile.language import check_module
 from tilemlir.driver.passes import run_passes
-from tilemlir.from_linalg import FromLinalg, is_linalg
+from tilemlir.from_linalg import FromLinalg, is_global, is_linalg
 from tilemlir.ir.parsing import parse_module
 from tilemlir.ir.reading import read_source
 from tilemlir.ir.verification import verify
@@ -60,7 +60,7 @@ def convert_linalg(module: ModuleOp, target: str | None) -> ModuleOp:
 def check_input(module: ModuleOp) -> None:
     """`check_module`, for a module whose linalg functions are still to be converted."""
     if any(map(is_linalg, module.ops)):
-        module = ModuleOp([op.clone() for op in module.ops if not is_linalg(op)])
+        module = ModuleOp([op.clone() for op in module.ops if not (is_linalg(op) or is_global(op))])
     check_module(module)
 
 

@@ -34,6 +34,11 @@ def is_linalg(function: Operation) -> bool:
     )
 
 
+def is_global(op: Operation) -> bool:
+    """Front ends put these beside a function, even if it loads none."""
+    return op.name == "ml_program.global"
+
+
 @dataclass(frozen=True)
 class FromLinalg(ModulePass):
     """Turns functions of linalg ops into tile programs.
@@ -55,9 +60,12 @@ class FromLinalg(ModulePass):
                 raise CompileError(f"the option 'tile-{option}' of {self.name} is 1 to {_LARGEST_EXTENT}, not {size!r}")
         chip = self.target or marks.TARGET.of(op)
         targets = [find_target(chip)] if chip else list(all_targets().values())
-        for function in [inner for inner in op.ops if is_linalg(inner)]:
+        functions = [inner for inner in op.ops if is_linalg(inner)]
+        for function in functions:
             from tilemlir.from_linalg.conversion import convert
             from tilemlir.from_linalg.tiling import Overrides
 
             assert isinstance(function, FuncOp)
             convert(function, targets, Overrides(self.tile_m, self.tile_n, self.tile_k))
+        for unused in [inner for inner in op.ops if functions and is_global(inner)]:
+            op.body.block.erase_op(unused)

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects import cf, func
-from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Region
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr, f64
+from xdsl.ir import Attribute, Region
 from xdsl.rewriter import Rewriter
 
 from tilemlir.diagnostics import CompileError, remark
+from tilemlir.dialects.linalg.structure import rank_of, scalar_of
 from tilemlir.dialects.tile.language import check_language
-from tilemlir.from_linalg.fusion import plan_kernels
+from tilemlir.dialects.tile.signatures import CONTENTS
+from tilemlir.from_linalg.constants import repeated_value
+from tilemlir.from_linalg.fusion import checking_kernel, plan_kernels
 from tilemlir.from_linalg.reader import Reader
 from tilemlir.from_linalg.tiling import Overrides, has_room, tilings
 from tilemlir.from_linalg.writer import Host, KernelWriter
@@ -32,17 +35,32 @@ def convert(function: func.FuncOp, targets: Sequence[Target], overrides: Overrid
     Rewriter.replace_op(function, converted)
 
 
+def _f64_is_internal(function: func.FuncOp) -> bool:
+    """Whether no f64 comes from memory or goes there, and nothing looks at the bits of one."""
+    types: list[Attribute] = [*function.function_type.inputs, *function.function_type.outputs]
+    for op in function.walk():
+        is_constant = op.name in ("arith.constant", "ml_program.global_load_const")
+        if op.name == "arith.bitcast" or (is_constant and rank_of(op.results[0].type) and repeated_value(op) is None):
+            types += [*op.operand_types, *op.result_types]
+    return f64 not in map(scalar_of, types)
+
+
 def _converted(function: func.FuncOp, targets: Sequence[Target], overrides: Overrides) -> func.FuncOp:
-    reader, end = Reader(function), func.ReturnOp()
+    narrow = not any(target.computes_f64 for target in targets) and _f64_is_internal(function)
+    reader, end = Reader(function, narrow=narrow), func.ReturnOp()
     reader.block.add_op(end)
     converted = func.FuncOp(
         function.sym_name.data, (reader.block.arg_types, ()), Region(reader.block), function.sym_visibility
     )
+    if reader.constants:
+        marked = ({CONTENTS: reader.constants[arg]} if arg in reader.constants else {} for arg in reader.block.args)
+        converted.arg_attrs = ArrayAttr(map(DictionaryAttr, marked))
     converted.location = end.location = function.location
     host = Host(Builder.before(end))
     for check in reader.sizes.checks:
         host.b.add(cf.AssertOp(host.value(check.condition), StringAttr(check.message))).location = check.origin.location
-    for kernel in plan_kernels(reader.outputs, reader.sizes):
+    checks = [checking_kernel(assertions, reader.sizes) for assertions in reader.assertions]
+    for kernel in (*checks, *plan_kernels(reader.outputs, reader.sizes)):
         writer = None
         # Where none has room by this estimate, the smallest is left for the memory planner to judge.
         for tiling in tilings(kernel, overrides):
@@ -56,4 +74,6 @@ def _converted(function: func.FuncOp, targets: Sequence[Target], overrides: Over
         host.b.add(writer.launch)
         for op, message in writer.remarks:
             remark(op, message)
+    if (rounded := reader.sizes.graph.narrowed_at) is not None:
+        remark(rounded, f"{targets[0].name} has no f64 arithmetic, so this function's f64 values are computed in f32")
     return converted

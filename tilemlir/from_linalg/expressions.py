@@ -9,27 +9,29 @@ they are compared by identity.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TypeVar
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, f32, i1, i8, i32, i64
+from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, f32, f64, i1, i8, i32, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from tilemlir.dialects.tile.elements import ElementType
 from tilemlir.ir.builder import is_float
 
 index = IndexType()
+_BEYOND_F32 = 2.0**128 - 2.0**103  # rounds to infinity
 Settings = tuple[tuple[str, Attribute], ...]
 _Node = TypeVar("_Node", bound="Expr")
 
-# For each kind of reduction: its op and identity on floats, then on i32. Like tile.reduce, max and min skip NaN.
+# For each kind of reduction: its op and identity on floats, then on integers. Like tile.reduce, max and min skip NaN.
 _REDUCTIONS: dict[str, tuple[tuple[type[Operation], float], tuple[type[Operation], float]]] = {
     "add": ((arith.AddfOp, 0.0), (arith.AddiOp, 0)),
     "mul": ((arith.MulfOp, 1.0), (arith.MuliOp, 1)),
-    "max": ((arith.MaxnumfOp, math.nan), (arith.MaxSIOp, -(2**31))),
-    "min": ((arith.MinnumfOp, math.nan), (arith.MinSIOp, 2**31 - 1)),
+    "max": ((arith.MaxnumfOp, math.nan), (arith.MaxSIOp, -math.inf)),
+    "min": ((arith.MinnumfOp, math.nan), (arith.MinSIOp, math.inf)),
 }
 
 
@@ -93,7 +95,7 @@ class Load(Expr):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Expr):
-    """Combines its one operand, an f32 or i32, along `axis`. That may hide an axis of the formula around it."""
+    """Combines its one operand, of 32 or 64 bits, along `axis`. That may hide an axis of the formula around it."""
 
     kind: str
     axis: Axis
@@ -104,7 +106,7 @@ class Reduce(Expr):
 
     @cached_property
     def _multiplied(self) -> tuple[Expr, Expr] | None:
-        if self.kind != "add" or not is_op(self.body, arith.MulfOp, arith.MuliOp):
+        if self.kind != "add" or self.type not in (f32, i32) or not is_op(self.body, arith.MulfOp, arith.MuliOp):
             return None
         a, b = map(unwidened, self.body.operands)
         if a.type == b.type and (is_float(a.type) or a.type == i8):
@@ -150,6 +152,16 @@ def unwidened(value: Expr) -> Expr:
     return value
 
 
+def axis_under(at: Expr, varies: Callable[[Expr], object]) -> Axis | None:
+    """The axis that `at` is, but for adding or subtracting terms that do not vary."""
+    while is_op(at, arith.AddiOp, arith.SubiOp):
+        left, right = at.operands
+        if varies(right) and (varies(left) or is_op(at, arith.SubiOp)):
+            return None
+        at = right if varies(right) else left
+    return at if isinstance(at, Axis) else None
+
+
 def walk(roots: Iterable[Expr], *, into_reductions: bool = True) -> Iterator[Expr]:
     """Each part of the formulas once, operands first."""
     seen: set[Expr] = set()
@@ -174,7 +186,10 @@ def has_gemm(roots: Iterable[Expr]) -> bool:
 
 
 def identity_of(kind: str, type: Attribute) -> float:
-    return _REDUCTIONS[kind][not is_float(type)][1]
+    if is_float(type):
+        return _REDUCTIONS[kind][0][1]
+    least, greatest = ElementType.of(type).limits
+    return min(max(_REDUCTIONS[kind][1][1], least), greatest)
 
 
 def combiner_of(kind: str, type: Attribute) -> type[Operation]:
@@ -182,10 +197,11 @@ def combiner_of(kind: str, type: Attribute) -> type[Operation]:
 
 
 class Graph:
-    """Makes formulas. A new one is blamed on `origin`."""
+    """Makes formulas. A new one is blamed on `origin`. With `narrow`, what asks for f64 is computed in f32."""
 
-    def __init__(self, origin: Operation) -> None:
-        self.origin = origin
+    def __init__(self, origin: Operation, *, narrow: bool = False) -> None:
+        self.origin, self._narrow = origin, narrow
+        self.narrowed_at: Operation | None = None
         self._made: dict[object, Expr] = {}
 
     def make(self, kind: type[_Node], type: Attribute, operands: Sequence[Expr], *fields: object) -> _Node:
@@ -195,15 +211,29 @@ class Graph:
         return self._made[key]  # type: ignore[return-value]
 
     def constant(self, value: float, type: Attribute = index) -> Expr:
+        type = f32 if self._narrow and type == f64 else type
+        if type == f32 and abs(value) >= _BEYOND_F32:
+            value = math.copysign(math.inf, value)
         attribute = FloatAttr(value, type) if is_float(type) else IntegerAttr(int(value), type)  # type: ignore[call-overload]
         return self.make(Constant, type, (), attribute)
+
+    def literal(self, value: Attribute) -> Expr:
+        assert isinstance(value, IntegerAttr | FloatAttr)
+        return self.constant(value.value.data, f64) if value.type == f64 else self.make(Constant, value.type, (), value)
 
     def apply(self, op: type[Operation], *operands: Expr, to: Attribute | None = None, settings: Settings = ()) -> Expr:
         """The result has the last operand's type, unless `to` gives another."""
         type, value = to or operands[-1].type, number(operands[0]) if operands else None
+        if self._narrow and type == f64:
+            type, self.narrowed_at = f32, self.narrowed_at or (None if op is arith.ExtFOp else self.origin)
+        if op in (arith.ExtFOp, arith.TruncFOp) and operands[0].type == type:
+            return operands[0]
         # Front ends spell constants in f64, which not every chip has.
         if op in (arith.ExtFOp, arith.TruncFOp) and value is not None and (type == f32 or value == 0):
             return self.constant(value, type)
+        undoes = op is arith.DivSIOp and is_op(operands[0], arith.MuliOp) and operands[0].operands[1] is operands[1]
+        if undoes and type == index and known(operands[1]):  # how a front end gets back a size that it has merged
+            return operands[0].operands[0]
         return self.make(Apply, type, operands, op, settings)
 
     def times(self, left: Expr, right: Expr) -> Expr:
@@ -211,6 +241,25 @@ class Graph:
         if a is not None and b is not None:
             return self.constant(a * b)
         return right if a == 1 else left if b == 1 else self.apply(arith.MuliOp, left, right)
+
+    def plus(self, left: Expr, right: Expr) -> Expr:
+        a, b = known(left), known(right)
+        if a is not None and b is not None:
+            return self.constant(a + b)
+        if b is not None and is_op(left, arith.AddiOp) and known(left.operands[1]) is not None:
+            return self.plus(left.operands[0], self.plus(left.operands[1], right))
+        return right if a == 0 else left if b == 0 else self.apply(arith.AddiOp, left, right)
+
+    def minus(self, left: Expr, right: Expr) -> Expr:
+        return self.plus(left, self.times(right, self.constant(-1)))
+
+    def as_index(self, value: Expr) -> Expr:
+        if is_op(value, arith.IndexCastOp) and value.type == i64:
+            return value.operands[0]
+        return value if value.type == index else self.apply(arith.IndexCastOp, value, to=index)
+
+    def all_of(self, conditions: Iterable[Expr]) -> Expr:
+        return reduce(lambda a, b: self.apply(arith.AndIOp, a, b), conditions)
 
     def compare(self, op: type[Operation], predicate: str, left: Expr, right: Expr) -> Expr:
         predicates = arith.CMPI_COMPARISON_OPERATIONS if op is arith.CmpiOp else arith.CMPF_COMPARISON_OPERATIONS
@@ -226,8 +275,8 @@ class Graph:
         return self.select(self.compare(arith.CmpiOp, "slt", axis, axis.size), value, self.constant(beyond, value.type))
 
     def widened(self, value: Expr, *, unsigned: bool = False) -> Expr:
-        """`value` as an f32 or an i32."""
-        if value.type in (f32, i32):
+        """`value` in a type of at least 32 bits."""
+        if value.type in (f32, f64, i32, i64):
             return value
         if is_float(value.type):
             return self.apply(arith.ExtFOp, value, to=f32)

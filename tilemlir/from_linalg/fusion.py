@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.from_linalg.expressions import Axis, Expr, Load, Reduce, has_gemm, outer_reductions, walk
@@ -20,11 +20,16 @@ from tilemlir.from_linalg.tensors import Evaluator, Indices, Sizes, Tensor
 
 @dataclass(frozen=True)
 class Kernel:
-    """Stores `values[n]` in `outputs[n]`, at `indices`."""
+    """Stores `values[n]` in `outputs[n]`, at `indices`. Or it has no outputs, and asserts each value instead."""
 
     outputs: tuple[Output, ...]
     indices: Indices
     values: tuple[Expr, ...]
+    assertions: tuple[tuple[Tensor, str], ...] = ()
+
+    @property
+    def origin(self) -> Operation:
+        return (self.outputs[-1].tensor if self.outputs else self.assertions[0][0]).origin
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
@@ -140,6 +145,15 @@ class _Planner:
             writer.tensor.origin,
             ["temporaries are fused away and get no memory; write to another argument, or make the temporary one"],
         )
+
+
+def checking_kernel(assertions: Sequence[tuple[Tensor, str]], sizes: Sizes) -> Kernel:
+    """It runs before anything is stored, and only along the loops that its conditions depend on."""
+    ev = Evaluator(sizes, {})
+    indices = ev.axes(assertions[0][0].shape)
+    values = tuple(ev.at(condition, indices) for condition, _ in assertions)
+    used = tuple(at for at in indices if any(at in value.axes for value in values))
+    return Kernel((), used, values, tuple(assertions))
 
 
 def plan_kernels(outputs: Sequence[Output], sizes: Sizes) -> Iterator[Kernel]:

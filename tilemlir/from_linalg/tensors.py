@@ -11,7 +11,7 @@ from xdsl.dialects import arith
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.diagnostics import CompileError, name_of
-from tilemlir.from_linalg.expressions import Axis, Dim, Expr, Graph, Load, index, known
+from tilemlir.from_linalg.expressions import Axis, Dim, Expr, Graph, Load, index, is_op, known
 
 Indices = tuple[Expr, ...]
 
@@ -63,6 +63,18 @@ class Sizes:
         kept, dropped = sorted((a, b), key=lambda size: (known(size) is None, not isinstance(size, Dim)))
         self._same_as[dropped] = kept
 
+    def require(self, pairs: Iterable[tuple[Expr, Expr]], message: str, op: Operation) -> None:
+        """The first of each pair must be at most the second."""
+        conditions = []
+        for low, high in dict.fromkeys(pairs):
+            a, b = known(low), known(high)
+            if a is None or b is None:
+                conditions += [] if low is high else [self.graph.compare(arith.CmpiOp, "sle", low, high)]
+            elif a > b:
+                raise CompileError(message, op)
+        if conditions:
+            self.checks.append(Check(self.graph.all_of(conditions), message, op))
+
 
 def _describe(size: Expr, label: str) -> str:
     if isinstance(size, Dim):
@@ -74,7 +86,7 @@ class Evaluator:
     """Writes out the formulas of one kernel. A tensor in `stored` is read from that array, not computed again."""
 
     def __init__(self, sizes: Sizes, stored: Mapping[Tensor, SSAValue]) -> None:
-        self.graph, self._sizes, self._stored = sizes.graph, sizes, stored
+        self.graph, self.sizes, self._stored = sizes.graph, sizes, stored
         self.requests: dict[Tensor, dict[Indices, Expr]] = defaultdict(dict)
         self._merged: dict[Expr, tuple[Indices, Indices]] = {}
         self._split: dict[tuple[Indices, Indices], Expr] = {}
@@ -92,15 +104,17 @@ class Evaluator:
 
     def extract(self, tensor: Tensor, indices: Indices) -> Expr:
         """`at`, for indices that the program has computed. A bare axis would claim to end where the tensor does."""
-        return self.at(
-            tensor,
-            tuple(
-                self.graph.apply(arith.AddiOp, at, self.graph.constant(0))
-                if isinstance(at, Axis) and at.size is not self._sizes.find(size)
-                else at
-                for at, size in zip(indices, tensor.shape, strict=True)
-            ),
-        )
+        return self.at(tensor, tuple(map(self._index_into, indices, map(self.sizes.find, tensor.shape))))
+
+    def _index_into(self, at: Expr, size: Expr) -> Expr:
+        if is_op(at, arith.SelectOp) and isinstance(axis := at.operands[2], Axis) and axis.size is size:
+            # A broadcast that is decided at the call: an axis of size 1 is 0 anyway.
+            graph, tested = self.graph, (part for part in at.operands[0].operands if self.sizes.find(part) is size)
+            is_one = graph.compare(arith.CmpiOp, "eq", next(tested, size), graph.constant(1))
+            at = axis if at is graph.select(is_one, graph.constant(0), axis) else at
+        if isinstance(at, Axis) and at.size is not size:
+            return self.graph.apply(arith.AddiOp, at, self.graph.constant(0))
+        return at
 
     def axes(self, sizes: Iterable[Expr], beside: Iterable[Expr] = ()) -> Indices:
         """An index along each size, on which nothing in `beside` depends.
@@ -109,7 +123,7 @@ class Evaluator:
         """
         taken = {axis for value in beside for axis in value.axes}
         indices: list[Expr] = []
-        for size in map(self._sizes.find, sizes):
+        for size in map(self.sizes.find, sizes):
             number = 0
             while (axis := self.graph.make(Axis, index, (), size, number)) in taken:
                 number += 1
@@ -119,12 +133,12 @@ class Evaluator:
 
     def _steps(self, shape: Sequence[Expr]) -> Indices:
         """The sizes that decide where an element lies."""
-        sizes = [size for size in map(self._sizes.find, shape) if known(size) != 1]
+        sizes = [size for size in map(self.sizes.find, shape) if known(size) != 1]
         return tuple(sizes[1:])
 
     def merge(self, indices: Indices, shape: Sequence[Expr]) -> Expr:
         """The row-major position of `indices`."""
-        parts = tuple(at for at, size in zip(indices, shape, strict=True) if known(self._sizes.find(size)) != 1)
+        parts = tuple(at for at, size in zip(indices, shape, strict=True) if known(self.sizes.find(size)) != 1)
         steps = self._steps(shape)
         if not steps:
             return parts[0] if parts else self.graph.constant(0)
@@ -150,9 +164,7 @@ class Evaluator:
             parts = (rest, *parts)
             self._split[parts, steps] = position
         remaining = iter(parts)
-        return tuple(
-            self.graph.constant(0) if known(self._sizes.find(size)) == 1 else next(remaining) for size in shape
-        )
+        return tuple(self.graph.constant(0) if known(self.sizes.find(size)) == 1 else next(remaining) for size in shape)
 
 
 Groups = Sequence[Sequence[int]]

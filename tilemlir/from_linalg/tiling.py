@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute, SSAValue
 
 from tilemlir.dialects.tile import AllocOp, GemmOp, LaunchOp, buf_type, bytes_of
-from tilemlir.from_linalg.expressions import Axis, Load, has_gemm, known, outer_reductions, walk
+from tilemlir.from_linalg.expressions import Axis, Load, axis_under, has_gemm, known, outer_reductions, walk
 from tilemlir.from_linalg.fusion import Kernel
 from tilemlir.targets.description import Target
 
@@ -69,7 +69,11 @@ class _RowTiling(Tiling):
         super().__init__(kernel, overrides)
         values = list(walk(kernel.values))
         accesses = [value.operands for value in values if isinstance(value, Load)] + [kernel.tiled]
-        shapes = [axes for access in accesses if (axes := [at for at in access if isinstance(at, Axis)])]
+        shapes = [
+            axes
+            for access in accesses
+            if (axes := [axis for at in access if (axis := axis_under(at, lambda x: x.axes))])
+        ]
         lanes = {axes[-1] for axes in shapes if len(axes) > 1} or {axes[-1] for axes in shapes}
         longest = elements
         if any(len(lanes.intersection(axes)) > 1 for axes in shapes):  # a transpose
@@ -103,7 +107,11 @@ def has_room(launch: LaunchOp, targets: Sequence[Target]) -> bool:
 
     operands = sum(buf_type(tile).size_in_bytes for tile in tiles if buf_type(tile).scope == "shared")
     # Narrow elements are widened to be computed on.
-    fragments = sum(buf_type(tile).element_count * f32.size for tile in tiles if buf_type(tile).scope == "fragment")
+    fragments = sum(
+        max(type.element_count * f32.size, type.size_in_bytes)
+        for type in map(buf_type, tiles)
+        if type.scope == "fragment"
+    )
     for target in targets:
         working = target.memories[target.elementwise_scope["fragment"]].capacity
         if working is None:

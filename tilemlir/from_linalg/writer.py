@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, bf16, f16, f32
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, bf16, f16, f32, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import BufType, CopyOp, FillOp, GemmOp, LaunchOp, LoadOp, ReduceOp, StoreOp
+from tilemlir.dialects.tile.effects import AssertOp
 from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS
 from tilemlir.from_linalg.expressions import (
     Apply,
@@ -23,6 +24,7 @@ from tilemlir.from_linalg.expressions import (
     Graph,
     Load,
     Reduce,
+    axis_under,
     combiner_of,
     identity_of,
     is_op,
@@ -111,7 +113,7 @@ class KernelWriter:
             grid[2] *= counts[axis]
         self.launch = LaunchOp([count.value for count in grid])
         self.b = Builder.at_end(self.launch.body.block, self.launch)
-        self.launch.location = kernel.outputs[-1].tensor.origin.location
+        self.launch.location = kernel.origin.location
         blocks = [
             self.b.wrap(named(block, f"block_{name}"))
             for block, name in zip(self.launch.block_ids, "xyz", strict=False)
@@ -129,10 +131,20 @@ class KernelWriter:
 
     def _sweep(self, loops: Sequence[tuple[Axis, int | None]]) -> None:
         if not loops:
-            self._store()
+            (self._store if self._kernel.outputs else self._assert)()
             return
         with self._along(*loops[0], self._kernel.values, self._kernel.tiled):
             self._sweep(loops[1:])
+
+    def _assert(self) -> None:
+        order, conditions = self._kernel.tiled, self._kernel.values
+        for axis in filter(self._is_ragged, order):
+            conditions = tuple(self._graph.within(axis, condition, True) for condition in conditions)
+        self._prepare(conditions, order)
+        with self._points(order) as (point, scalars):
+            for condition, (tensor, message) in zip(conditions, self._kernel.assertions, strict=True):
+                holds, self.b.origin = self._scalar(condition, point, scalars), tensor.origin
+                self.b.add(AssertOp(holds, message=message))
 
     def _store(self) -> None:
         kernel, order = self._kernel, self._kernel.tiled
@@ -192,21 +204,23 @@ class KernelWriter:
         """Whether it is a load that `tile.copy` can make."""
         if not isinstance(value, Load):
             return False
-        varying = [at for at in value.operands if self._tiled(at)]
-        return bool(varying) and all(isinstance(at, Axis) for at in varying) and len(set(varying)) == len(varying)
+        varying = [axis_under(at, self._tiled) for at in value.operands if self._tiled(at)]
+        return bool(varying) and None not in varying and len(set(varying)) == len(varying)
+
+    def _dims(self, indices: Sequence[Expr], order: Order) -> list[int]:
+        """The dimension of a window that each axis runs along."""
+        return [next(dim for dim, at in enumerate(indices) if axis in at.axes) for axis in order]
 
     def _memory_order(self, value: Expr, order: Order) -> Order:
         """`order`, as the first array that `value` reads along all those axes has them."""
         for load in walk([value], into_reductions=False):
             if load.axes.issuperset(order) and self._is_window(load):
-                return tuple(sorted(order, key=load.operands.index))
+                return tuple(sorted(order, key=lambda axis: self._dims(load.operands, (axis,))))
         return order
 
     def _window_of(self, indices: Sequence[Expr], order: Order) -> tuple[list[SSAValue], list[int] | None]:
         self._prepare([at for at in indices if at not in order], ())
-        starts = {axis: self.b.wrap(self._windows[axis].start).value for axis in order}
-        offsets = [starts[at] if at in starts else self._scalar(at, {}, {}) for at in indices]
-        dims = [indices.index(axis) for axis in order]
+        offsets, dims = [self._scalar(at, {}, {}) for at in indices], self._dims(indices, order)
         return offsets, None if dims == list(range(len(indices)))[-len(dims) :] else dims
 
     # Tiles
@@ -273,7 +287,7 @@ class KernelWriter:
         assert isinstance(load, Load)
         offsets, dims = self._window_of(load.operands, order)
         tile = self._alloc(order, type, f"{load.array.name_hint}_tile", scope)
-        outside = FloatAttr(pad, f32) if is_float(type) else IntegerAttr(int(pad), 32)
+        outside = FloatAttr(pad, f32) if is_float(type) else IntegerAttr(int(pad), 64 if type == i64 else 32)
         self.b.add(CopyOp(load.array, tile, offsets, dims=dims, pad=outside if pad else None))
         return tile
 
@@ -388,7 +402,7 @@ class KernelWriter:
         axis, body, identity = reduction.axis, reduction.body, identity_of(reduction.kind, reduction.type)
         layout = self._memory_order(body, (*order, axis))
         masked, source = self._masked(body, axis, identity), unwidened(body)
-        if masked is not body and self._is_window(source) and axis in source.axes:
+        if masked is not body and self._is_window(source) and axis in source.operands:
             terms = self._load(source, layout, body.type, "fragment", identity)
         else:
             terms = self._tile(source if masked is body and self._is_window(source) else masked, layout)

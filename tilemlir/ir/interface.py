@@ -38,13 +38,15 @@ class Interface:
     shapes: Shapes
     returned: tuple[int, ...] = ()
     scratch: tuple[int, ...] = ()
+    constants: tuple[tuple[int, str], ...] = ()
+    """The position of each argument whose contents the program gives, and its bytes in hexadecimal."""
 
     @staticmethod
     def of(function: FuncOp) -> Interface:
         from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType
 
         from tilemlir.dialects.tile.elements import ELEMENT_TYPES, SCALAR_TYPES, ElementType
-        from tilemlir.dialects.tile.signatures import given_type
+        from tilemlir.dialects.tile.signatures import contents_of, given_type
 
         arguments, shapes = [], []
         for value in function.args:
@@ -54,29 +56,40 @@ class Interface:
             type = ElementType.of(held).numpy_name if held in (*ELEMENT_TYPES, *SCALAR_TYPES) else str(held)
             arguments.append(Argument(name_of(value), type, None if array is None else len(array.shape)))
             shapes.append(None if array is None or DYNAMIC_INDEX in array.get_shape() else array.get_shape())
-        return Interface(function.sym_name.data, tuple(arguments), Shapes(shapes))
+        constants = tuple(
+            (value.index, data.hex()) for value in function.args if (data := contents_of(value)) is not None
+        )
+        return Interface(function.sym_name.data, tuple(arguments), Shapes(shapes), constants=constants)
 
     def as_data(self) -> list[Any]:
         """For JSON."""
-        return [self.name, list(map(astuple, self.arguments)), self.shapes, self.returned, self.scratch]
+        return [self.name, list(map(astuple, self.arguments)), self.shapes, self.returned, self.scratch, self.constants]
 
     @staticmethod
     def from_data(data: Sequence[Any]) -> Interface:
-        name, arguments, shapes, returned, scratch = data
+        name, arguments, shapes, returned, scratch, constants = data
         described = tuple(Argument(*fields) for fields in arguments)
-        return Interface(name, described, Shapes(*shapes), tuple(returned), tuple(scratch))
+        return Interface(
+            name, described, Shapes(*shapes), tuple(returned), tuple(scratch), tuple(map(tuple, constants))
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Interface.from_data, (self.as_data(),)
 
     @cached_property
     def passed(self) -> tuple[int, ...]:
-        return tuple(at for at in range(len(self.arguments)) if at not in (*self.returned, *self.scratch))
+        supplied = {*self.returned, *self.scratch, *dict(self.constants)}
+        return tuple(at for at in range(len(self.arguments)) if at not in supplied)
+
+    @cached_property
+    def placed_constants(self) -> dict[object, dict[int, Any]]:
+        """For each device that a call has run on, the arrays of `constants` there."""
+        return {}
 
     @cached_property
     def is_plain(self) -> bool:
         """Whether a call's arguments are the function's."""
-        return not (self.returned or self.scratch)
+        return not (self.returned or self.scratch or self.constants)
 
     @cached_property
     def as_bytes(self) -> tuple[int, ...]:
@@ -113,7 +126,7 @@ class Interface:
             raise TypeError(f"@{self.name}({names}) takes {len(self.passed)} arguments, got {len(args)}{note}")
 
     def allocate(self, args: Sequence[Any], empty: Callable[[tuple[Any, ...], str], Any]) -> dict[int, Any]:
-        """Every argument, by its position."""
+        """Every argument but the constants, by its position."""
         self.check_count(args)
         every = dict(zip(self.passed, args, strict=True))
         for position in [at for at, value in every.items() if value is None and self.arguments[at].rank is not None]:
@@ -170,6 +183,7 @@ class Interface:
             return args
         given = [SimpleNamespace(shape=value) if isinstance(value, tuple | list) else value for value in args]
         every = self.allocate(given, lambda shape, type: SimpleNamespace(shape=shape))
+        every |= {at: SimpleNamespace(shape=self.shapes.of(at, {})) for at, _ in self.constants}
         return [every[at] if each.rank is None else tuple(every[at].shape) for at, each in enumerate(self.arguments)]
 
     def results(self, every: Mapping[int, Any]) -> Any:

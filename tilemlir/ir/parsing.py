@@ -6,10 +6,18 @@ import re
 import struct
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from typing import NoReturn, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import FileLineColLoc, ModuleOp, UnknownLoc
+from xdsl.dialects.builtin import (
+    AnyFloat,
+    BytesAttr,
+    DenseIntOrFPElementsAttr,
+    FileLineColLoc,
+    ModuleOp,
+    TensorType,
+    UnknownLoc,
+)
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xdsl.parser import AttrParser, Parser, ParserState, UnresolvedOperand
 from xdsl.utils.exceptions import DiagnosticException, ParseError
@@ -31,6 +39,9 @@ _STRINGS = re.compile(r'//.*|"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"
 _RESULT_LIST = re.compile(r"%[\w$.%:,\s-]*+=\s*")
 _END_OF_RANGE = re.compile(r" +to *[0-9]*:[0-9]+")
 _LOCATION_ALIAS = re.compile(r"^(#[\w$.-]+) *= *(?=loc\()", re.MULTILINE)
+_METADATA = re.compile(r"^[ \t]*\{-#", re.MULTILINE)
+# A blob opens with four bytes that give its alignment.
+_RESOURCE = re.compile(r'(?<![\w$.-])"?([\w$.-]++)"?\s*+:\s*+"0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*+)"')
 # What xDSL raises, without a position, for text that it did not foresee.
 _UNLOCATED_ERRORS = (
     DiagnosticException,
@@ -90,7 +101,20 @@ class _WithStandIns:
         return STAND_INS.get(name, op_type)
 
 
+class _DenseElement(Parser._TensorLiteralElement):
+    """In a tensor of floats, a hexadecimal number gives the bits. xDSL would take it for the value."""
+
+    def to_type(self, parser: AttrParser, type: Any) -> Any:
+        if not (isinstance(type, AnyFloat) and isinstance(self.value, int) and "0x" in self.span.text):
+            return super().to_type(parser, type)
+        if not 0 <= self.value < 2**type.bitwidth:
+            parser.raise_error(f"{self.span.text} is not the {type.bitwidth} bits of an {type}", self.span)
+        return type.unpack(self.value.to_bytes(type.compile_time_size, "little"), 1)[0]
+
+
 class _LocatingParser(Parser):
+    _TensorLiteralElement = _DenseElement
+
     def __init__(self, context: Context, source: SourceFile, max_nesting: int) -> None:
         self._source, self._max_nesting = source, max_nesting
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", source.text))]
@@ -100,6 +124,10 @@ class _LocatingParser(Parser):
         self._op_name_positions: list[int] = []
         self._named: set[tuple[SSAValue, ...]] = set()
         self._depth = 0
+        # xDSL would keep every file's resources in one table, for as long as the process lives.
+        metadata = _METADATA.search(source.text) if source.text.rstrip().endswith("#-}") else None
+        self._end = metadata.start() if metadata else len(source.text)
+        self._resources = dict(_RESOURCE.findall(source.text, self._end))
         stand_ins = _WithStandIns(context, lambda message: self.raise_error(message, self._op_name_positions[-1]))
         super().__init__(cast(Context, stand_ins), "", source)
 
@@ -109,7 +137,7 @@ class _LocatingParser(Parser):
             problem = "this string is not closed on its line, or has an unknown escape"
             raise CompileError(problem, self._location_at(unclosed.start()))
         try:
-            self._state = ParserState(_GuardedLexer(Input(self._source.text, self._source)))
+            self._state = ParserState(_GuardedLexer(Input(self._source.text[: self._end], self._source)))
             AttrParser.__init__(self, self._state, self.ctx)
             module = self.parse_module()
         except ParseError as error:
@@ -193,6 +221,20 @@ class _LocatingParser(Parser):
             self._resolved_locations[token.text] = self.expect(self.parse_optional_location, "expected a location")
         self._seek(token.span.end)
         return self._resolved_locations[token.text]
+
+    def _parse_builtin_dense_resource_attr(self) -> DenseIntOrFPElementsAttr:  # type: ignore[override]
+        with self.in_angle_brackets():
+            start, key = self.pos, self.parse_optional_str_literal() or self.parse_identifier()
+        self.parse_punctuation(":")
+        type = self.parse_type()
+        if not (isinstance(type, TensorType) and type.has_static_shape()):
+            self.raise_error(f"a dense_resource must be a tensor of known sizes, not {type}", start)
+        if key not in self._resources:
+            self.raise_error(f"the file has no data for the resource '{key}'; print it with its resources", start)
+        digits, size = self._resources[key], type.element_count() * type.element_type.compile_time_size
+        if len(digits) != 2 * size:
+            self.raise_error(f"{type} takes {size} bytes, but the resource '{key}' has {len(digits) / 2:g}", start)
+        return DenseIntOrFPElementsAttr(type, BytesAttr(bytes.fromhex(digits)))
 
     def _seek(self, position: int) -> None:
         self.lexer.pos = position

@@ -155,13 +155,32 @@ def _readable(signature: Signature, args: Sequence[Any]) -> Sequence[Any]:
     return args
 
 
+def _constants(interface: Interface, args: Sequence[object], device: Device) -> dict[int, Any]:
+    """They are copied to a device once, by the first call that runs there."""
+    if device not in interface.placed_constants:
+        placed = {}
+        for at, digits in interface.constants:
+            shape, data = interface.shapes.of(at, {}), np.frombuffer(bytearray.fromhex(digits), np.uint8)
+            assert shape is not None
+            placed[at] = allocator(args, device)(shape, interface.arguments[at].type)
+            flat = placed[at].reshape(-1)
+            if is_torch(flat):
+                flat.view(sys.modules["torch"].uint8).copy_(sys.modules["torch"].from_numpy(data))
+            elif device == HOST:
+                flat.view(np.uint8)[:] = data
+            else:
+                flat.view(np.uint8).set(data)
+        interface.placed_constants[device] = placed
+    return interface.placed_constants[device]
+
+
 def complete(
     interface: Interface, signature: Signature, args: Sequence[Any], device: Device
 ) -> tuple[Sequence[Any], Any]:
     """The function's own arguments for a call, and what the call is to return."""
     results = None
     if not interface.is_plain or NoneType in map(type, args):
-        every = interface.allocate(args, allocator(args, device))
+        every = interface.allocate(args, allocator(args, device)) | _constants(interface, args, device)
         args = [every[position] for position in range(len(interface.arguments))]
         results = interface.results(every)
     args = _readable(signature, args)

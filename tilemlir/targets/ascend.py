@@ -258,6 +258,7 @@ DAV_2201 = Chip(
     },
     matrix_units=_cube(128 * _KIB),
     elements=frozenset((f16, bf16, f32, f64, i8, i16, i32, i64)),
+    computes_f64=False,
     elementwise_scope={"shared": "ub", "fragment": "ub"},
     operand_scope="l1",
     elementwise_engine="vector.v",

@@ -269,6 +269,8 @@ class Target:
     workers: Workers | None = None
     tokens: Mapping[str, int] = field(default_factory=dict)
     """How many tokens each pool has, if there is a bound."""
+    computes_f64: bool = True
+    """False where f64 elements can only be moved."""
     drains_tokens: bool = False
     """A token left set would outlive the kernel."""
     copy_alignment: int = 1

@@ -9,8 +9,8 @@ func.func @f(%a: tensor<8x8xf32>) -> tensor<8x8xf32> {
 // -----
 
 func.func @f(%a: tensor<8x8xf32>) -> tensor<8xf32> {
-  // expected-error @+1 {{tile-from-linalg does not support tensor.extract_slice}}
-  %r = tensor.extract_slice %a[0, 0] [1, 8] [1, 1] : tensor<8x8xf32> to tensor<8xf32>
+  // expected-error @+1 {{a slice of 8 elements from 1 in steps of 1 must lie within the 8 of dimension 1 of %a}}
+  %r = tensor.extract_slice %a[0, 1] [1, 8] [1, 1] : tensor<8x8xf32> to tensor<8xf32>
   return %r : tensor<8xf32>
 }
 
@@ -136,8 +136,34 @@ func.func @f(%a: tensor<8xf80>) -> tensor<8xf80> {
 // -----
 
 func.func @f() -> tensor<2xf32> {
-  // expected-error @+1 {{a constant tensor must repeat one value}}
-  %r = arith.constant dense<[1.0, 2.0]> : tensor<2xf32>
+  // expected-error @+1 {{the file has no data for the resource '__elided__'}}
+  %r = arith.constant dense_resource<__elided__> : tensor<2xf32>
+  return %r : tensor<2xf32>
+}
+
+// -----
+
+func.func @f() -> tensor<2xf32> {
+  // expected-error @+1 {{tensor<2xf32> takes 8 bytes, but the resource 'w' has 4}}
+  %r = arith.constant dense_resource<w> : tensor<2xf32>
+  return %r : tensor<2xf32>
+}
+{-# dialect_resources: { builtin: { w: "0x040000000000803F" } } #-}
+
+// -----
+
+ml_program.global private mutable @state(dense<0.0> : tensor<2xf32>) : tensor<2xf32>
+func.func @f() -> tensor<2xf32> {
+  // expected-error @+1 {{@state must be a global of type tensor<2xf32> that is not mutable}}
+  %r = ml_program.global_load_const @state : tensor<2xf32>
+  return %r : tensor<2xf32>
+}
+
+// -----
+
+func.func @f(%a: tensor<2xf32>, %x: f32, %i: index) -> tensor<2xf32> {
+  // expected-error @+1 {{tile-from-linalg does not support tensor.insert}}
+  %r = tensor.insert %x into %a[%i] : tensor<2xf32>
   return %r : tensor<2xf32>
 }
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from xdsl.dialects.builtin import MemRefType, i1, i8
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, MemRefType, i1, i8
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, BlockArgument
 
@@ -13,12 +13,28 @@ UNSIGNED = "tile.unsigned"
 """On an integer argument, which a call then gives as an unsigned number."""
 ELEMENT = "tile.element"
 """On a memref argument: the element type that a call gives, where tile-legalize-types has changed it."""
+CONTENTS = "tile.contents"
+"""On a memref argument that holds a constant: its elements, which a call from Python passes by itself."""
 
 
 def attributes_of(argument: BlockArgument) -> Mapping[str, Attribute]:
     function = argument.block.parent_op()
     assert isinstance(function, FuncOp)
     return function.arg_attrs.data[argument.index].data if function.arg_attrs else {}
+
+
+def contents_of(argument: BlockArgument) -> bytes | None:
+    if (contents := attributes_of(argument).get(CONTENTS)) is None:
+        return None
+    type, held = argument.type, given_type(argument)
+    if not (
+        isinstance(type, MemRefType)
+        and isinstance(contents, DenseIntOrFPElementsAttr)
+        and (contents.get_shape(), contents.get_element_type()) == (type.get_shape(), held)
+    ):
+        message = f"{CONTENTS} of {name_of(argument)} must be a dense constant of its shape and element type"
+        raise CompileError(message, argument.block.parent_op())
+    return bytes(map(bool, contents.data.data)) if held == i1 else contents.data.data
 
 
 def given_type(argument: BlockArgument) -> Attribute:

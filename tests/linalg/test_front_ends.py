@@ -1,0 +1,49 @@
+"""What front ends emit, by way of the interpreter. tests/examples/test_linalg_front_ends.py simulates it."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import tilemlir
+from tests.linalg.front_ends import CASES, MAPS, check
+from tilemlir.cli import run
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_function_gives_numpys_answer(name):
+    check(name, tilemlir.interpret)
+
+
+def test_an_assertion_in_a_body_fails_before_anything_is_stored():
+    text, (ids, *others), (wanted,) = CASES["checked_gather"]()
+    ids[4], result = 0, np.full_like(wanted, 77)
+    with pytest.raises(tilemlir.SimulationError, match="ids start at 1"):
+        tilemlir.interpret(MAPS + text, ids, *others, result)
+    assert (result == 77).all()
+
+
+def test_a_slice_past_the_end_is_refused_at_the_call():
+    text, (x, start, _), (_, *others) = CASES["slices"]()
+    with pytest.raises(ValueError, match=r"a slice of \? elements from 1 in steps of 2 must lie within"):
+        tilemlir.interpret(text, x, start, 5, np.empty((5, 20), np.float32), *others)
+
+
+def test_only_a_chip_without_f64_computes_it_in_f32_and_says_so():
+    text = CASES["sum_through_f64"]()[0]
+    hopper, ascend = (tilemlir.compile(text, target) for target in ("sm_90a", "dav-2201"))
+    assert "f64" in hopper.ir and "f64" not in ascend.ir
+    assert any("computed in f32" in remark.message for remark in ascend.remarks)
+
+
+def test_f64_arrays_are_never_narrowed():
+    with pytest.raises(tilemlir.CompileError, match="f64"):
+        tilemlir.compile(CASES["f64_arrays"]()[0], "dav-2201")
+
+
+def test_a_kernel_keeps_its_constants(tmp_path):
+    text, arguments, wanted = CASES["constants_in_wrappers"]()
+    kernel = pickle.loads(pickle.dumps(tilemlir.compile(text, "sm_90a", out_idx=[-3, -2, -1])))
+    np.testing.assert_allclose(kernel.simulate(*arguments, cores=1)[0], wanted[0], atol=1e-5)
+    (path := tmp_path / "model.mlir").write_text(text)
+    assert run.main([str(path), "--target=sm_90a", *(f"--arg={shape}" for shape in ("5x8", "5x3", "3", "2"))]) == 0
