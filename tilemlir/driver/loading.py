@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import Any, Protocol
 
 from xdsl.dialects.builtin import ModuleOp
@@ -37,7 +38,9 @@ def read_module(program: Program) -> ModuleOp:
         return parse_module(read_source(program), os.fspath(program))
     if hasattr(operation := getattr(program, "operation", None), "get_asm"):
         # Local scope writes aliases out in place, and needs nothing that surrounds the op.
-        text = operation.get_asm(print_generic_op_form=True, enable_debug_info=True, use_local_scope=True)  # type: ignore[union-attr]
+        printed = partial(operation.get_asm, print_generic_op_form=True, enable_debug_info=True)  # type: ignore[union-attr]
+        if "dense_resource<" in (text := printed(use_local_scope=True)):  # but it leaves out their data
+            text = printed(use_local_scope=False)
         return parse_module(text, "<mlir.ir.Module>")
     if not isinstance(program, str):
         raise TypeError(f"a program is IR text, a Path, a ModuleOp or an mlir.ir.Module, not {type(program).__name__}")

@@ -6,7 +6,7 @@ import re
 import struct
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar, cast
+from typing import NoReturn, TypeVar, cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
@@ -42,6 +42,7 @@ _LOCATION_ALIAS = re.compile(r"^(#[\w$.-]+) *= *(?=loc\()", re.MULTILINE)
 _METADATA = re.compile(r"^[ \t]*\{-#", re.MULTILINE)
 # A blob opens with four bytes that give its alignment.
 _RESOURCE = re.compile(r'(?<![\w$.-])"?([\w$.-]++)"?\s*+:\s*+"0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*+)"')
+_HEX_ELEMENTS = re.compile(r'dense<(?=[^"()>]*0x)([^"()>]*+)>\s*:')
 # What xDSL raises, without a position, for text that it did not foresee.
 _UNLOCATED_ERRORS = (
     DiagnosticException,
@@ -101,20 +102,7 @@ class _WithStandIns:
         return STAND_INS.get(name, op_type)
 
 
-class _DenseElement(Parser._TensorLiteralElement):
-    """In a tensor of floats, a hexadecimal number gives the bits. xDSL would take it for the value."""
-
-    def to_type(self, parser: AttrParser, type: Any) -> Any:
-        if not (isinstance(type, AnyFloat) and isinstance(self.value, int) and "0x" in self.span.text):
-            return super().to_type(parser, type)
-        if not 0 <= self.value < 2**type.bitwidth:
-            parser.raise_error(f"{self.span.text} is not the {type.bitwidth} bits of an {type}", self.span)
-        return type.unpack(self.value.to_bytes(type.compile_time_size, "little"), 1)[0]
-
-
 class _LocatingParser(Parser):
-    _TensorLiteralElement = _DenseElement
-
     def __init__(self, context: Context, source: SourceFile, max_nesting: int) -> None:
         self._source, self._max_nesting = source, max_nesting
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", source.text))]
@@ -222,7 +210,28 @@ class _LocatingParser(Parser):
         self._seek(token.span.end)
         return self._resolved_locations[token.text]
 
-    def _parse_builtin_dense_resource_attr(self) -> DenseIntOrFPElementsAttr:  # type: ignore[override]
+    def parse_optional_attribute(self) -> Attribute | None:
+        if self.parse_optional_keyword("dense_resource"):
+            return self._dense_resource()
+        floats = self._floats_as_bits()
+        return super().parse_optional_attribute() if floats is None else floats
+
+    def _floats_as_bits(self) -> DenseIntOrFPElementsAttr | None:
+        """In a tensor of floats, a hexadecimal number gives the bits. xDSL would take it for the value."""
+        if (found := _HEX_ELEMENTS.match(self._source.text, self.pos)) is None:
+            return None
+        self._seek(found.end())
+        type, words = self.parse_type(), re.findall(r"[^\s,\[\]]+", found[1])
+        if not (isinstance(type, TensorType) and isinstance(element := type.element_type, AnyFloat)):
+            self._seek(found.start())
+            return None
+        if not type.has_static_shape() or len(words) != (type.element_count() if "[" in found[1] else 1):
+            self.raise_error(f"{len(words)} elements do not make a {type}", found.start())
+        size = element.compile_time_size
+        data = (int(x, 16).to_bytes(size, "little") if "0x" in x else element.pack((float(x),)) for x in words)
+        return DenseIntOrFPElementsAttr(type, BytesAttr(b"".join(data) * (type.element_count() // len(words))))
+
+    def _dense_resource(self) -> DenseIntOrFPElementsAttr:
         with self.in_angle_brackets():
             start, key = self.pos, self.parse_optional_str_literal() or self.parse_identifier()
         self.parse_punctuation(":")
