@@ -198,6 +198,8 @@ def test_scratch_between_two_launches_and_strides():
         (lambda: scaled.simulate(X.astype("f2"), 1.0), TypeError, "%X: expected elements of float32, got float16"),
         (lambda: scaled.simulate(X, 1.0, block=X), TypeError, "argument block: a ndarray cannot be a compile-time"),
         (lambda: scaled.compile(), TypeError, r"needs the constant columns: pass columns=\.\.\., or the tensor X"),
+        (lambda: scaled.simulate(X, 1.0, target="sm_80"), TypeError, r"'target'; write @tilemlir.jit\(target="),
+        (lambda: scaled.report(X, 1.0), AttributeError, r"pick one, as in scaled.compile\(...\).report"),
         (lambda: differences(), TypeError, "is missing the argument 'width'"),
         (lambda: differences(4).simulate(X, X), TypeError, "takes 1 arguments, got 2; it allocates and returns %Y"),
         (lambda: tilemlir.compile(differences.get_tir(4), out_idx=2), ValueError, "2 arguments, so there is none at 2"),

@@ -91,7 +91,18 @@ class _Enough(BaseException):
     """Ends the run that only looks for the origins of the constants."""
 
 
+def _only_of_a_kernel(member: str) -> property:
+    def refuse(self: JitFunction) -> None:
+        raise AttributeError(
+            f"{self._name} stands for many kernels; pick one, as in {self._name}.compile(...).{member}"
+        )
+
+    return property(refuse)
+
+
 class JitFunction:
+    source, report, export = map(_only_of_a_kernel, ("source", "report", "export"))
+
     def __init__(
         self, function: Callable[..., Any], to_kernel: Callable[[PrimFunc], Kernel], own_barriers: bool
     ) -> None:
@@ -316,7 +327,10 @@ class JitFunction:
             return {}
         origins, constants = self._origins_for(given, settings), {}
         if unknown := [name for name in given if name not in self.signature.parameters and name not in origins]:
-            raise TypeError(f"{self._name}() got an unexpected keyword argument '{unknown[0]}'")
+            advice = f"; write @tilemlir.jit(target=...), or tilemlir.compile({self._name}.get_tir(...), target)"
+            raise TypeError(
+                f"{self._name}() got an unexpected keyword argument '{unknown[0]}'{advice * (unknown[0] == 'target')}"
+            )
         for name, origin in origins.items():
             if name in given and name not in self.passed:
                 if isinstance(given[name], bool) or not hasattr(given[name], "__index__"):
