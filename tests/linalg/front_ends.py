@@ -237,6 +237,21 @@ def checked_gather():
 
 
 @case
+def gemm_through_scratch():
+    text = """
+    !x = tensor<?x16xf32>
+    !y = tensor<?x136xf32>
+    func.func @f(%x3: tensor<?x4x16xf32>, %a: tensor<16x16xf32>, %b: tensor<16x136xf32>, %start: !y) -> !y {
+      %x = tensor.collapse_shape %x3 [[0, 1], [2]] : tensor<?x4x16xf32> into !x
+      %h = linalg.matmul ins(%x, %a : !x, tensor<16x16xf32>) outs(%x : !x) -> !x
+      %y = linalg.matmul ins(%h, %b : !x, tensor<16x136xf32>) outs(%start : !y) -> !y
+      return %y : !y
+    }"""
+    x, a, b, start = floats(20, 16), floats(16, 16), floats(16, 136), floats(20, 136)
+    return text, [x.reshape(5, 4, 16), a, b, start], [start + (x + x @ a) @ b]
+
+
+@case
 def constants_in_wrappers():
     x, weights = floats(5, 8), floats(8, 3)
     text = f"""

@@ -96,3 +96,14 @@ def test_a_chain_too_long_to_fuse_is_a_located_error():
     f.give(x)
     with pytest.raises(tilemlir.CompileError, match="<string>:1:1: error: @f chains too many ops"):
         load_module(f.text)
+
+
+@pytest.mark.parametrize(("widths", "kernels"), [((24, 128), 1), ((24, 136), 2), ((24, 16, 8, 16, 8), 3)])
+def test_a_gemm_is_stored_where_fusing_would_repeat_it_or_nest_too_deeply(widths, kernels):
+    f = Function()
+    x = f.argument((20, 16))
+    for width in widths:
+        x = f.map("math.tanh", f.matmul(x, f.argument((x.data.shape[1], width))))
+    f.give(x)
+    assert sum(op.name == "tile.launch" for op in load_module(f.text).walk()) == kernels
+    f.check(partial(tilemlir.interpret, f.text))

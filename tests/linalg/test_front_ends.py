@@ -8,6 +8,8 @@ import pytest
 import tilemlir
 from tests.linalg.front_ends import CASES, MAPS, check
 from tilemlir.cli import run
+from tilemlir.driver.loading import load_module
+from tilemlir.ir.printing import print_module
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -47,3 +49,8 @@ def test_a_kernel_keeps_its_constants(tmp_path):
     np.testing.assert_allclose(kernel.simulate(*arguments, cores=1)[0], wanted[0], atol=1e-5)
     (path := tmp_path / "model.mlir").write_text(text)
     assert run.main([str(path), "--target=sm_90a", *(f"--arg={shape}" for shape in ("5x8", "5x3", "3", "2"))]) == 0
+
+
+def test_gathered_rows_are_copied_whole():
+    text = print_module(load_module(MAPS + CASES["checked_gather"]()[0]))
+    assert "tile.copy %table[" in text and "tile.load %table[" not in text

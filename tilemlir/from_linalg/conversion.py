@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects import cf, func
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr, f64
+from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, DictionaryAttr, StringAttr, f64, i64
 from xdsl.ir import Attribute, Region
 from xdsl.rewriter import Rewriter
 
 from tilemlir.diagnostics import CompileError, remark
 from tilemlir.dialects.linalg.structure import rank_of, scalar_of
 from tilemlir.dialects.tile.language import check_language
-from tilemlir.dialects.tile.signatures import CONTENTS
+from tilemlir.dialects.tile.signatures import CONTENTS, SCRATCH
 from tilemlir.from_linalg.constants import repeated_value
 from tilemlir.from_linalg.fusion import checking_kernel, plan_kernels
 from tilemlir.from_linalg.reader import Reader
@@ -36,11 +36,13 @@ def convert(function: func.FuncOp, targets: Sequence[Target], overrides: Overrid
 
 
 def _f64_is_internal(function: func.FuncOp) -> bool:
-    """Whether no f64 comes from memory or goes there, and nothing looks at the bits of one."""
+    """Whether no f64 comes from memory or goes there, and none becomes an integer, where rounding would show."""
     types: list[Attribute] = [*function.function_type.inputs, *function.function_type.outputs]
     for op in function.walk():
         is_constant = op.name in ("arith.constant", "ml_program.global_load_const")
-        if op.name == "arith.bitcast" or (is_constant and rank_of(op.results[0].type) and repeated_value(op) is None):
+        if op.name in ("arith.bitcast", "arith.fptosi", "arith.fptoui") or (
+            is_constant and rank_of(op.results[0].type) and repeated_value(op) is None
+        ):
             types += [*op.operand_types, *op.result_types]
     return f64 not in map(scalar_of, types)
 
@@ -52,9 +54,11 @@ def _converted(function: func.FuncOp, targets: Sequence[Target], overrides: Over
     converted = func.FuncOp(
         function.sym_name.data, (reader.block.arg_types, ()), Region(reader.block), function.sym_visibility
     )
-    if reader.constants:
-        marked = ({CONTENTS: reader.constants[arg]} if arg in reader.constants else {} for arg in reader.block.args)
-        converted.arg_attrs = ArrayAttr(map(DictionaryAttr, marked))
+    marked = {array: {CONTENTS: contents} for array, contents in reader.constants.items()}
+    for array, sizes in reader.scratch.items():
+        marked[array] = {SCRATCH: ArrayAttr(DenseArrayBase.from_list(i64, size) for size in sizes)}
+    if marked:
+        converted.arg_attrs = ArrayAttr(DictionaryAttr(marked.get(argument, {})) for argument in reader.block.args)
     converted.location = end.location = function.location
     host = Host(Builder.before(end))
     for check in reader.sizes.checks:

@@ -1,6 +1,6 @@
 """Decides which outputs share a kernel, in which order the kernels run, and what each does with its axes.
 
-There is no memory for intermediate tensors: one that is not an output is computed inside each kernel that needs it.
+A tensor that is not an output is computed inside each kernel that needs it. `storing` makes outputs of some.
 """
 
 from __future__ import annotations
@@ -43,6 +43,8 @@ class Kernel:
             if any(reduction.is_gemm(rows, columns) for reduction in reductions):
                 return rows, columns
         last = self.axes[-2:]
+        if len(last) == 2 and any(_gathers_rows(value, *last) for value in walk(self.values)):
+            return last[-1:]  # a row at a time is a plain copy
         # A reduction adds an axis to the tile.
         return last[-1:] if any(reduction.axes.issuperset(last) for reduction in reductions) else last
 
@@ -67,6 +69,12 @@ class Kernel:
                     if own in (grid if early else self.axes) and (at is not own or own in hidden):
                         return load
         return None
+
+
+def _gathers_rows(value: Expr, rows: Axis, columns: Axis) -> bool:
+    if not isinstance(value, Load) or value.operands[-1:] != (columns,):
+        return False
+    return any(isinstance(part, Load) and part.axes & {rows, columns} == {rows} for part in walk(value.operands))
 
 
 def _loads(root: Expr) -> Iterator[tuple[Load, frozenset[Axis]]]:
@@ -96,11 +104,13 @@ class _Planner:
     def _same_shape(self, first: Output, second: Output) -> bool:
         return [*map(self._sizes.find, first.tensor.shape)] == [*map(self._sizes.find, second.tensor.shape)]
 
-    def _gains(self, group: Sequence[Output], other: Output) -> bool:
+    def _gains(self, group: Sequence[Output], other: Output, pending: Sequence[Output]) -> bool:
         """Whether `other` shares work or loads with the group, and would repeat none of its work."""
         kernel, ev = self._kernel([*group, other], self.stored)
         *own, new = kernel.values
         if any(len(ev.requests[output.tensor]) > 1 for output in group):
+            return False
+        if any(ev.requests[output.tensor] for output in pending[: pending.index(other)] if output not in group):
             return False
         if has_gemm(
             set(walk(outer_reductions([new]))).intersection(own).difference(walk([new], into_reductions=False))
@@ -112,7 +122,7 @@ class _Planner:
     def _fused_with(self, first: Output, pending: Sequence[Output]) -> list[Output]:
         group = [first]
         for other in pending[pending.index(first) + 1 :]:
-            if self._same_shape(first, other) and self._gains(group, other):
+            if self._same_shape(first, other) and self._gains(group, other, pending):
                 group.append(other)
         return group
 

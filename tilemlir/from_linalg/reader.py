@@ -23,6 +23,7 @@ from tilemlir.dialects.linalg.structure import (
     structure_of,
 )
 from tilemlir.dialects.tile import shape_of
+from tilemlir.dialects.tile.elements import GEMM_OPERAND_TYPES
 from tilemlir.dialects.tile.operands import check_memref
 from tilemlir.from_linalg.constants import held_by, repeated_value
 from tilemlir.from_linalg.expressions import Argument, Dim, Expr, Graph, Load, index, known
@@ -38,6 +39,7 @@ from tilemlir.from_linalg.recipes import (
     softmax,
 )
 from tilemlir.from_linalg.slices import Span, inserted, listed, placed, sliced
+from tilemlir.from_linalg.storing import as_product, worth_storing
 from tilemlir.from_linalg.tensors import Check, Evaluator, Indices, Sizes, Tensor, collapsed, expanded, product_of
 from tilemlir.ir.builder import named
 
@@ -66,7 +68,7 @@ def _as_memref(type: Attribute) -> Attribute:
 
 class Reader:
     """`block` is the body of the new function: it takes tensors as memrefs, then one memref for each result,
-    then one for each of `constants`.
+    then one for each of `constants` and of `scratch`.
     """
 
     def __init__(self, function: FuncOp, *, narrow: bool) -> None:
@@ -89,6 +91,22 @@ class Reader:
                 self._read_op(op)
             except VerifyException as error:
                 raise CompileError(str(error), op) from None
+        self.scratch: dict[SSAValue, list[list[int]]] = {}
+        for value in worth_storing(function):
+            self._store(value)
+
+    def _store(self, value: SSAValue) -> None:
+        tensor = self._tensors[value]
+        sizes = [product for size in tensor.shape if (product := as_product(size))]
+        if (
+            len(sizes) == len(tensor.shape)
+            and tensor not in self._written.values()
+            and tensor.element in GEMM_OPERAND_TYPES
+        ):
+            self._graph.origin = tensor.origin
+            array, shape = self._parameter(value.type, f"scratch{len(self.scratch)}", tensor.origin)
+            self._match(tensor.shape, shape, (value, array), tensor.origin)
+            self._written[array], self.scratch[array] = tensor, sizes
 
     @property
     def outputs(self) -> list[Output]:

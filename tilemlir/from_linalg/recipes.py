@@ -24,7 +24,7 @@ from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.dialects.tile.traits import terminator
 from tilemlir.from_linalg.constants import repeated_value
 from tilemlir.from_linalg.expressions import Expr, Graph, combiner_of, identity_of, index, is_op, known, number
-from tilemlir.from_linalg.tensors import Check, Evaluator, Indices, Sizes, Tensor, product_of
+from tilemlir.from_linalg.tensors import Evaluator, Indices, Sizes, Tensor, product_of
 from tilemlir.ir.builder import is_float
 
 EXTRACTS = ("tensor.extract", "memref.load")
@@ -306,8 +306,9 @@ class LoopNest:
                 return None
         graph = self._sizes.graph
         terms = product_of(graph, (self._loops[loop] for loop in self.reduced_loops(position)))
-        fits = graph.compare(arith.CmpiOp, "slt", terms, graph.constant(2**31 - 1))
-        self._sizes.checks.append(Check(fits, "a search must have fewer than 2^31 - 1 terms", self._op))
+        self._sizes.require(
+            [(terms, graph.constant(2**31 - 2))], "a search must have fewer than 2^31 - 1 terms", self._op
+        )
         return _Search(term, choice.lhs, best, predicate, update.name in ("arith.maximumf", "arith.minimumf"))
 
     def _found(self, ev: Evaluator, search: _Search, point: Mapping[int, Expr], start: Expr) -> Expr:

@@ -9,7 +9,7 @@ from types import MappingProxyType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from tilemlir.diagnostics import Remark, name_of
-from tilemlir.ir.shapes import Shapes
+from tilemlir.ir.shapes import Shapes, with_products
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -46,7 +46,7 @@ class Interface:
         from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType
 
         from tilemlir.dialects.tile.elements import ELEMENT_TYPES, SCALAR_TYPES, ElementType
-        from tilemlir.dialects.tile.signatures import contents_of, given_type
+        from tilemlir.dialects.tile.signatures import contents_of, given_type, scratch_sizes
 
         arguments, shapes = [], []
         for value in function.args:
@@ -59,7 +59,10 @@ class Interface:
         constants = tuple(
             (value.index, data.hex()) for value in function.args if (data := contents_of(value)) is not None
         )
-        return Interface(function.sym_name.data, tuple(arguments), Shapes(shapes), constants=constants)
+        scratch = {value.index: sizes for value in function.args if (sizes := scratch_sizes(value))}
+        return Interface(
+            function.sym_name.data, tuple(arguments), with_products(shapes, scratch), (), tuple(scratch), constants
+        )
 
     def as_data(self) -> list[Any]:
         """For JSON."""

@@ -56,6 +56,21 @@ class Shapes(NamedTuple):
         return self.of(position, given, self.idle) if position in self.unused else None
 
 
+def with_products(sizes: Sequence[Sequence[int] | None], products: Mapping[int, Sequence[Sequence[int]]]) -> Shapes:
+    """`products` gives the sizes of some arguments: each a factor, then pairs of a position and a dimension."""
+    equations: list[Equation] = []
+
+    def formula(product: Sequence[int]) -> Formula:
+        steps: list[Sequence[Any]] = [("constant", product[0])]
+        for at, dim in zip(product[1::2], product[2::2], strict=True):
+            equations.append((f"{at}.{dim}", at, dim, 1, 1, 0))
+            steps += [("size", f"{at}.{dim}"), ("mul", len(steps) - 1, len(steps))]
+        return tuple(steps)
+
+    every = [tuple(map(formula, products[at])) if at in products else shape for at, shape in enumerate(sizes)]
+    return Shapes(every, tuple(equations))
+
+
 def _evaluate(formula: Formula, values: Mapping[Any, Any]) -> Any:
     """The values may be PyTorch's symbolic integers."""
     found: list[Any] = []

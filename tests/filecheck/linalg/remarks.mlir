@@ -12,7 +12,7 @@ func.func @f(%a: tensor<8x8xf32>) -> tensor<8x8xf32> {
 func.func @f(%a: tensor<256x256xf16>) -> tensor<256x256xf16> {
   // expected-remark @+1 {{so it is computed again; return it as well}}
   %h = linalg.matmul ins(%a, %a : tensor<256x256xf16>, tensor<256x256xf16>) outs(%a : tensor<256x256xf16>) -> tensor<256x256xf16>
-  %r = linalg.matmul ins(%h, %a : tensor<256x256xf16>, tensor<256x256xf16>) outs(%a : tensor<256x256xf16>) -> tensor<256x256xf16>
+  %r = linalg.softmax dimension(1) ins(%h : tensor<256x256xf16>) outs(%a : tensor<256x256xf16>) -> tensor<256x256xf16>
   return %r : tensor<256x256xf16>
 }
 

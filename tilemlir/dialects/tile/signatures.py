@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, MemRefType, i1, i8
+from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, DenseIntOrFPElementsAttr, MemRefType, i1, i8
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, BlockArgument
 
@@ -15,6 +15,9 @@ ELEMENT = "tile.element"
 """On a memref argument: the element type that a call gives, where tile-legalize-types has changed it."""
 CONTENTS = "tile.contents"
 """On a memref argument that holds a constant: its elements, which a call from Python passes by itself."""
+SCRATCH = "tile.scratch"
+"""On a memref argument that a call from Python allocates. Each size is an array: a factor, then the position and the
+dimension of each argument's size that it multiplies."""
 
 
 def attributes_of(argument: BlockArgument) -> Mapping[str, Attribute]:
@@ -35,6 +38,21 @@ def contents_of(argument: BlockArgument) -> bytes | None:
         message = f"{CONTENTS} of {name_of(argument)} must be a dense constant of its shape and element type"
         raise CompileError(message, argument.block.parent_op())
     return bytes(map(bool, contents.data.data)) if held == i1 else contents.data.data
+
+
+def scratch_sizes(argument: BlockArgument) -> list[list[int]] | None:
+    if (sizes := attributes_of(argument).get(SCRATCH)) is None:
+        return None
+    ranks = [len(each.shape) if isinstance(each, MemRefType) else 0 for each in argument.block.arg_types]
+    listed = sizes if isinstance(sizes, ArrayAttr) else ()
+    products = [[*map(int, size.get_values())] for size in listed if isinstance(size, DenseArrayBase) and len(size) % 2]
+    used = (pair for product in products for pair in zip(product[1::2], product[2::2], strict=True))
+    if not 0 < len(products) == ranks[argument.index] or not all(
+        0 <= at < argument.index and 0 <= dim < ranks[at] for at, dim in used
+    ):
+        message = f"{SCRATCH} of {name_of(argument)} must give each of its sizes from those of earlier arguments"
+        raise CompileError(message, argument.block.parent_op())
+    return products
 
 
 def given_type(argument: BlockArgument) -> Attribute:
