@@ -46,9 +46,10 @@ def ramp(Y: T.Tensor((n,), "float32")):
 
 @pytest.mark.parametrize(
     ("target", "conversion"),
-    [("sm_90a", "float(int32_t("), ("dav-2201", "AscendC::Cast("), ("dav-3510", "Reg::Cast<float, int32_t")],
+    [("sm_90a", "cvt.rn.f32.s32"), ("dav-2201", "AscendC::Cast("), ("dav-3510", "Reg::Cast<float, int32_t")],
 )
 def test_a_position_becomes_a_float_in_32_bits_where_the_sizes_allow(target, conversion):
     kernel, got = tilemlir.compile(ramp, target), np.zeros(300, np.float32)
     kernel.simulate(got)
-    assert got.tolist() == list(range(300)) and conversion in kernel.source and not kernel.remarks
+    assert got.tolist() == list(range(300)) and not kernel.remarks
+    assert conversion in (kernel.ptx if target == "sm_90a" else kernel.source)
