@@ -1,6 +1,7 @@
 """What front ends emit, by way of the interpreter. tests/examples/test_linalg_front_ends.py simulates it."""
 
 import pickle
+import time
 
 import numpy as np
 import pytest
@@ -54,3 +55,9 @@ def test_a_kernel_keeps_its_constants(tmp_path):
 def test_gathered_rows_are_copied_whole():
     text = print_module(load_module(MAPS + CASES["checked_gather"]()[0]))
     assert "tile.copy %table[" in text and "tile.load %table[" not in text
+
+
+def test_a_large_constant_of_one_value_is_read_quickly_and_takes_no_argument():
+    mask, started = "tensor<32x4096x4096xi1>", time.process_time()
+    module = load_module(f"func.func @f() -> {mask} {{ %m = arith.constant dense<true> : {mask} return %m : {mask} }}")
+    assert time.process_time() - started < 10 and "tile.contents" not in print_module(module)

@@ -34,6 +34,7 @@ from tilemlir.ir.verification import verify
 
 MAX_NESTING = 48
 _MAX_LITERAL_DIGITS = 400
+_MOST_COPIES = 4096
 _HUGE_INTEGER_TYPE = re.compile(r"[su]?i[0-9]{5,}")
 _STRINGS = re.compile(r'//.*|"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"|"')
 _RESULT_LIST = re.compile(r"%[\w$.%:,\s-]*+=\s*")
@@ -43,6 +44,7 @@ _METADATA = re.compile(r"^[ \t]*\{-#", re.MULTILINE)
 # A blob opens with four bytes that give its alignment.
 _RESOURCE = re.compile(r'(?<![\w$.-])"?([\w$.-]++)"?\s*+:\s*+"0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*+)"')
 _HEX_ELEMENTS = re.compile(r'dense<(?=[^"()>]*0x)([^"()>]*+)>\s*:')
+_SPLAT = re.compile(r"dense<([\w.+-]++)>\s*:\s*tensor<((?:[0-9]++x)++)(\w++)>")
 # What xDSL raises, without a position, for text that it did not foresee.
 _UNLOCATED_ERRORS = (
     DiagnosticException,
@@ -68,6 +70,11 @@ def parse_module(
     module = _LocatingParser(context or make_context(), source, max_nesting).parse_file()
     verify(module)
     return module
+
+
+def _copies(type: TensorType[Attribute]) -> int:
+    """A large tensor of one value holds it once, as in MLIR."""
+    return type.element_count() if type.element_count() <= _MOST_COPIES else 1
 
 
 class _GuardedLexer(MLIRLexer):
@@ -213,8 +220,23 @@ class _LocatingParser(Parser):
     def parse_optional_attribute(self) -> Attribute | None:
         if self.parse_optional_keyword("dense_resource"):
             return self._dense_resource()
-        floats = self._floats_as_bits()
-        return super().parse_optional_attribute() if floats is None else floats
+        for parse in (self._floats_as_bits, self._splat):
+            if (dense := parse()) is not None:
+                return dense
+        return super().parse_optional_attribute()
+
+    def _splat(self) -> DenseIntOrFPElementsAttr | None:
+        """xDSL would convert the value once for each element, and an attention mask has billions."""
+        if (found := _SPLAT.match(self._source.text, self.pos)) is None:
+            return None
+        try:
+            one = Parser(self.ctx, f"dense<{found[1]}> : tensor<{found[3]}>").parse_attribute()
+        except ParseError:
+            return None  # to be reported at its own place
+        assert isinstance(one, DenseIntOrFPElementsAttr)
+        type = TensorType(one.get_element_type(), map(int, found[2].split("x")[:-1]))
+        self._seek(found.end())
+        return DenseIntOrFPElementsAttr(type, BytesAttr(one.data.data * _copies(type)))
 
     def _floats_as_bits(self) -> DenseIntOrFPElementsAttr | None:
         """In a tensor of floats, a hexadecimal number gives the bits. xDSL would take it for the value."""
@@ -229,7 +251,7 @@ class _LocatingParser(Parser):
             self.raise_error(f"{len(words)} elements do not make a {type}", found.start())
         size = element.compile_time_size
         data = (int(x, 16).to_bytes(size, "little") if "0x" in x else element.pack((float(x),)) for x in words)
-        return DenseIntOrFPElementsAttr(type, BytesAttr(b"".join(data) * (type.element_count() // len(words))))
+        return DenseIntOrFPElementsAttr(type, BytesAttr(b"".join(data) * (_copies(type) if len(words) == 1 else 1)))
 
     def _dense_resource(self) -> DenseIntOrFPElementsAttr:
         with self.in_angle_brackets():

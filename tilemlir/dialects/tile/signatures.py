@@ -37,7 +37,8 @@ def contents_of(argument: BlockArgument) -> bytes | None:
     ):
         message = f"{CONTENTS} of {name_of(argument)} must be a dense constant of its shape and element type"
         raise CompileError(message, argument.block.parent_op())
-    return bytes(map(bool, contents.data.data)) if held == i1 else contents.data.data
+    data = bytes(map(bool, contents.data.data)) if held == i1 else contents.data.data
+    return data * type.element_count() if len(contents) == 1 else data
 
 
 def scratch_sizes(argument: BlockArgument) -> list[list[int]] | None:
