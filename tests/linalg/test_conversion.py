@@ -107,3 +107,11 @@ def test_a_gemm_is_stored_where_fusing_would_repeat_it_or_nest_too_deeply(widths
     f.give(x)
     assert sum(op.name == "tile.launch" for op in load_module(f.text).walk()) == kernels
     f.check(partial(tilemlir.interpret, f.text))
+
+
+def test_a_stored_gemm_stays_a_gemm_when_its_heads_are_merged():
+    f = Function()
+    heads = f.product("mk,hkd->mhd", f.argument((20, 16)), f.argument((2, 16, 8)))
+    f.give(f.matmul(f.reshape(heads, (20, 16), [[0], [1, 2]]), f.argument((16, 136))))
+    assert "memref<20x2x8xf32>" in map(str, next(iter(load_module(f.text).ops)).function_type.inputs)
+    f.check(partial(tilemlir.interpret, f.text))

@@ -45,6 +45,13 @@ def _gemm_operands(op: Operation) -> Iterator[tuple[SSAValue, bool]]:
         yield from ((value, max(others, default=0) > _GEMM_TILE) for value, others in lacking)
 
 
+def _before_collapse(value: SSAValue) -> SSAValue:
+    """A gemm is only seen as one along its own axes, which merging dimensions would hide."""
+    while isinstance(value.owner, Operation) and value.owner.name == "tensor.collapse_shape":
+        value = value.owner.operands[0]
+    return value
+
+
 def worth_storing(function: FuncOp) -> list[SSAValue]:
     returned, stored = set(terminator(function.body.block).operands), []
     nested: dict[SSAValue, int] = {}  # how many gemms feed each other in computing a tensor
@@ -52,7 +59,7 @@ def worth_storing(function: FuncOp) -> list[SSAValue]:
         operands = list(_gemm_operands(op))
         for value, is_repeated in operands:
             if nested.get(value, 0) >= (1 if is_repeated else _MOST_NESTED_GEMMS):
-                stored.append(value)
+                stored.append(_before_collapse(value))
                 del nested[value]
         depths = [nested.get(value, 0) for inner in op.walk() for value in inner.operands]
         depths += [nested.get(value, 0) + 1 for value, _ in operands]
