@@ -30,6 +30,7 @@ UNITS = {width: np.dtype(name) for width, name in {1: "u1", 2: "u2", 4: "u4", 8:
 """For each width, the type that NumPy moves fastest."""
 LISTED_READS = 1 << 21
 """How many reads of an array are kept for the checker before it is taken to be an input that nothing writes."""
+_MOST_COPIED_BYTES = 1 << 30
 STATICS = "the module's variables"
 _MAP_MARK = b"tensrmap"
 
@@ -72,7 +73,7 @@ class Buffer:
     array: NDArray[Any]
     reads_to_list: float = math.inf
     original: NDArray[Any] | None = None
-    """What it held before it was first written."""
+    """Set once it is written: to what it held before, if the launch may start again."""
     is_shared: bool = False
     """Whether `data` must be copied before it is written."""
 
@@ -113,6 +114,7 @@ class Spaces:
         self.constants = {space: np.zeros(padded(kernel.ends[space]), np.uint8) for space in ("param", "const")}
         self.maps: list[tuple[TensorMap, Buffer]] = []
         self._written: list[Buffer] = []
+        self._may_restart = False
         size = kernel.ends["global"] - STATIC_START
         statics = np.zeros(size + 256, np.uint8)
         statics = statics[-statics.ctypes.data % 256 :][:size]
@@ -159,8 +161,12 @@ class Spaces:
         return result
 
     def presume_inputs(self) -> None:
-        """Check only so many reads of an array that has not been written, so that memory does not grow with them."""
-        for buffer in self.buffers:
+        """Check only so many reads of an array that has not been written, so that memory does not grow with them.
+
+        Starting again needs a copy of each written array, so a launch with a huge one checks every read.
+        """
+        self._may_restart = all(buffer.array.nbytes <= _MOST_COPIED_BYTES for buffer in self.buffers)
+        for buffer in self.buffers if self._may_restart else ():
             buffer.reads_to_list = LISTED_READS
 
     def prepare_write(self, buffer: Buffer) -> None:
@@ -172,7 +178,7 @@ class Spaces:
                     if other.reads_to_list < 0:
                         raise WrittenInputError
                     other.reads_to_list = math.inf
-            buffer.original = buffer.array.copy()
+            buffer.original = buffer.array.copy() if self._may_restart else buffer.array
             self._written.append(buffer)
 
     def restore(self) -> None:
