@@ -12,7 +12,12 @@ BINDINGS ?= $(if $(shell command -v micromamba),.venv-mlir/.ready)
 # The GPU and NPU targets install nothing. They use the machine's own Python, which has its PyTorch.
 ON_GPU := PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(CURDIR):$(CURDIR)/.venv-carried" $(PYTHON)
 
-.PHONY: help demo test test-quick fuzz fuzz-python lint dialect-docs reference-docs test-peers test-waits test-examples test-package test-gpu test-npu bench bench-gpu carry
+# The sweeps and the searches, which would take `make test` past six minutes.
+SLOW := $(addprefix tests/,fuzz/test_generated.py performance/test_generated_reports.py runtime/test_tile_run_stages.py \
+	test_patterns.py sim/ptx/test_hopper.py e2e/test_programs.py e2e/test_cuda_sass.py e2e/test_cuda_mutations.py \
+	$(patsubst %,e2e/test_ascend_%.py,mutations cube vector vector_ops 3510 3510_flags))
+
+.PHONY: help demo test test-slow test-quick fuzz fuzz-python lint dialect-docs reference-docs test-peers test-waits test-examples test-package test-gpu test-npu bench bench-gpu carry
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -20,8 +25,11 @@ help: ## list the targets
 demo: .venv/.ready ## compile one GEMM for Hopper and for Ascend, and simulate both
 	$(BIN)/python examples/demo.py
 
-test: .venv/.ready $(NVCC) ## run every test that needs no GPU and no other compiler's kernels
-	$(WITH_NVCC) $(BIN)/python -m pytest -q $(PYTEST_FLAGS)
+test: .venv/.ready $(NVCC) ## run the main suite, which needs no GPU and no other compiler's kernels
+	$(WITH_NVCC) $(BIN)/python -m pytest -q $(PYTEST_FLAGS) $(addprefix --ignore=,$(SLOW))
+
+test-slow: .venv/.ready $(NVCC) ## mutate the emitted code, count its instructions, and sweep programs over the targets
+	$(WITH_NVCC) $(BIN)/python -m pytest -q $(PYTEST_FLAGS) $(SLOW)
 
 test-quick: .venv/.ready ## in a minute: the passes, the interpreter, the front end and one kernel on each vendor
 	$(BIN)/python -m pytest -q $(PYTEST_FLAGS) tests/filecheck tests/interpreter tests/language \

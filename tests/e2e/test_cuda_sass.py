@@ -168,3 +168,8 @@ def test_a_running_offset_in_python_costs_what_a_step_does_in_mlir():
     """tests/examples has every sample, spelling and target."""
     step = fast_kernel(kernel_path("gemm_relu"), "sm_80").loop_with("HMMA")
     assert cost("gemm_relu", "running", "sm_80") <= 1.02 * len(step)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a"])
+def test_the_attention_needs_no_slower_route(target):
+    assert not compiled(kernel_path("attention"), target).remarks

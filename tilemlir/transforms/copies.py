@@ -43,7 +43,8 @@ class CopyRouter:
         """`spare_bytes` is the room for a hidden tile that would only make the copy faster."""
         source, dest = memory_of(copy.source), memory_of(copy.dest)
         facts = replace(self._analysis.facts(copy, spare_bytes), column_step=column_step)
-        if column_step > 1 and memory_of(copy.source) == "fragment":  # the matrix unit dictates its layout
+        # The matrix unit dictates its layout. A fragment that would be sliced for this could not stay in registers.
+        if column_step == copy.extents[-1] > 1 and memory_of(copy.source) == "fragment":
             facts = replace(facts, from_accumulator=True)
         if root_of(copy.source) is root_of(copy.dest):  # it must read all before it writes
             self._split(copy, Via(source, convert_first=True), facts)
