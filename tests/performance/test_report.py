@@ -164,3 +164,7 @@ def test_spills_cost_time_and_more_once_they_leave_l1(monkeypatch):
         return estimate(GEMM, "sm_80", *gemm(128, 256, 2048)).core_seconds
 
     assert seconds(0, 0) < seconds(1000, 8) < seconds(1000, 1000) < seconds(2000, 1000)
+
+
+def test_a_vector_in_an_unrolled_loop_counts_once_for_its_run():
+    assert estimate(streaming_add(2048, 8192), "sm_100a").bottleneck == "DRAM"

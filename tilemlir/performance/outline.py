@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from xdsl.dialects import scf
+from xdsl.dialects import arith, scf
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.analysis.costs.units import Cost, add_costs, longest
 from tilemlir.analysis.loops import Loop, body_of
 from tilemlir.analysis.structure import static_trips
-from tilemlir.dialects.tile import LaunchOp, marks
+from tilemlir.dialects.tile import LaunchOp, constant_int, marks
 from tilemlir.dialects.tile.sync import RoleOp
+from tilemlir.dialects.tile.traits import predicate_of
 from tilemlir.performance.steps import Rules, Site
 
 _NEGLIGIBLE_CYCLES, _MOST_UNROLLED = 24, 16
+_FOLDS: dict[str, Callable[..., int]] = {"arith.addi": operator.add, "arith.andi": operator.and_, "eq": operator.eq}
 
 
 @dataclass
@@ -45,6 +49,26 @@ def _is_unrolled(op: Operation | None) -> bool:
     return marks.UNROLL.is_on(op) or (
         (static_trips(op) or _MOST_UNROLLED + 1) <= _MOST_UNROLLED and not any(inner.regions for inner in op.body.ops)
     )
+
+
+def _share_taken(branch: scf.IfOp, loop: Loop) -> float | None:
+    """Of an unrolled loop's trips, if its counter alone decides. No code is left for the other side."""
+
+    def at(value: SSAValue, counter: int, depth: int = 6) -> int | None:
+        if value is body_of(loop).args[0]:
+            return counter
+        op = value.owner
+        if isinstance(op, Block) or not depth:
+            return None
+        fold = _FOLDS.get(predicate_of(op) if isinstance(op, arith.CmpiOp) else op.name)
+        operands = [at(each, counter, depth - 1) for each in op.operands] if fold else [None]
+        return constant_int(value) if fold is None or None in operands else fold(*operands)
+
+    start, stop, step = map(constant_int, loop.operands[:3])
+    if start is None or stop is None or not step:
+        return None
+    taken = [at(branch.cond, counter) for counter in range(start, stop, step)]
+    return None if not taken or None in taken else sum(map(bool, taken)) / len(taken)
 
 
 def _has_sites(nodes: list[Node]) -> bool:
@@ -108,7 +132,9 @@ class _Outliner:
             return Node(op, bodies=[self.closed(nodes, run)]), {}
         sides = [self.block(region.block, loops) if region.blocks else ([], _Run()) for region in op.regions]
         if isinstance(op, scf.IfOp) and all(longest(run.cost) < _NEGLIGIBLE_CYCLES for _, run in sides):
-            predicated = add_costs((run.cost, 1) for _, run in sides)
+            taken = _share_taken(op, loops[-1]) if loops and loops[-1] in self._unrolled else None
+            shares = (1, 1) if taken is None else (taken, 1 - taken)
+            predicated = add_costs((run.cost, share) for (_, run), share in zip(sides, shares, strict=True))
             return Node(op, bodies=[nodes for nodes, _ in sides]), predicated
         return Node(op, bodies=[self.closed(*side) for side in sides]), {}
 
