@@ -435,3 +435,20 @@ NO_WIRE_RULES = [
 def test_rule(run, report):
     with pytest.raises(SimulationError, match=f"(?s){report}"):
         run()
+
+
+SCATTER = """DataCopy(a, gx, 128); DataCopy(b, gy, 128); SYNC(MTE2_V);
+    Scatter(ub<half>(2), h, ub<uint32_t>(1), 32, 128); SYNC(V_MTE3); DataCopy(gm<half>(z), ub<half>(2)[16], 128);"""
+
+
+def test_scatter_takes_distinct_offsets_within_its_reach(run=VECTOR.add(SCATTER)):
+    x, places, z = (
+        np.arange(256, dtype=np.float16),
+        np.arange(128, dtype=np.uint32) * 5 % 128,
+        np.zeros(128, np.float16),
+    )
+    run(x, places * 2, z)
+    np.testing.assert_array_equal(z[places], x[:128])
+    for offsets, report in (places // 2 * 2, "two offsets are equal"), (places * 2048, "must be below 131072"):
+        with pytest.raises(SimulationError, match=report):
+            run(x, offsets, z)

@@ -150,3 +150,17 @@ def test_junk_rows_spoil_only_themselves(
 def test_junk_in_the_depth_spoils_every_result(run=product(load_b="LoadData(b0, b1, {0, 2, 1, 0, 0, false, 0});")):
     with pytest.raises(SimulationError, match=r"(?s)junk reaches z \(global, byte 0\).*unwritten memory in L0B"):
         run(X.astype(F16), Y.astype(F16))
+
+
+def test_each_column_has_a_scale_of_19_bits(
+    run=product(
+        "int8_t",
+        "half",
+        store="""auto scales = at<uint64_t>(TPosition::C1, 16384); DataCopy(scales, gm<uint64_t>(z), 32);
+        SYNC(MTE2_FIX); fix.quantPre = VDEQF16; Fixpipe(gm<R>(z), acc, scales, fix);""",
+    ),
+):
+    scales, z = np.arange(32, dtype=F32) - 9, np.zeros((32, 32), F16)
+    z.view(np.uint64).flat[:32] = scales.view(np.uint32) | 0x1FFF
+    run(X.astype(np.int8), Y.astype(np.int8), z)
+    np.testing.assert_array_equal(z, (XY * scales).astype(F16))

@@ -22,6 +22,10 @@ CUBE = Bodies(
 )
 ONES = "Duplicate(a, 1.0f, 2048); DRAIN;"
 CLEAN = "DataCacheCleanAndInvalid<float, CacheLine::ENTIRE_DATA_CACHE>(gx);"
+MERGE = """uint16_t lengths[4] = {4, 4}; MrgSort4Info info(lengths, false, 3, 1);
+    MrgSortSrcList<float> lists(b, b[8], {}, {});"""
+SCALED = """Mmad(acc, l0a, l0b, mmad); DRAIN; auto scales = at<uint64_t>(TPosition::C1, 0);
+    fix.quantPre = VQF322B8_PRE; {} Fixpipe(gm<uint8_t>(x), acc, scales, fix);"""
 MMAD = "Mmad(acc, l0a, l0b, mmad);"
 
 VECTOR_RULES = [
@@ -96,6 +100,21 @@ VECTOR_RULES = [
     ("Abs(a[64], a, 128);", "reads what an earlier repeat wrote"),
     ("Cast(a, ub<half>(0), RoundMode::CAST_NONE, 64);", "coincide exactly"),
     ("Add(a, a, b, 64, 2, {1, 1, 1, 0, 0, 8});", "reads what an earlier repeat wrote"),
+    ("Sort32(b[8], a, ub<uint32_t>(2), 1);", "dst.* must start at a multiple of 256"),
+    ("Sort32(a, a, ub<uint32_t>(2), 1);", "Sort32 does not work in place"),
+    (f"{ONES} Sort32(b, a, ub<uint32_t>(0), 1); {MERGE} MrgSort(c, lists, info);", "RAW race on tile b"),
+    ("Duplicate(a, 1.0f, 31); DRAIN; Sort32(b, a, ub<uint32_t>(0), 1); DRAIN; b.GetValue(0);", "junk reaches"),
+    (f"{MERGE} Duplicate(b, 1.0f, 64); DRAIN; b.SetValue(2, 2); DRAIN; MrgSort(c, lists, info);", "src1.* not sorted"),
+    (f"{MERGE} info.repeatTimes = 2; MrgSort(c, lists, info);", "needs four lists of one length"),
+    (f"{MERGE} info.validBit = 1; MrgSort(c, lists, info);", "validBit is 1"),
+    (f"{MERGE} MrgSort(b, lists, info);", "MrgSort does not work in place"),
+    ("uint16_t n; GetMrgSortResult(n, n, n, n);", "must follow a MrgSort with ifExhaustedSuspension"),
+    ("uint64_t n; GatherMask(b, a, 8, false, 0, {1, 1, 8, 0}, n);", "src1Pattern is 8"),
+    ("uint64_t n; GatherMask(a[8], a, 1, false, 0, {1, 1, 8, 0}, n);", "GatherMask does not work in place"),
+    ("uint64_t n; GatherMask(b, a, ub<uint32_t>(2), false, 0, {1, 1, 8, 0}, n);", "junk is used as a pattern"),
+    (f"{ONES} uint64_t n; GatherMask(b, a, 1, false, 0, {{1, 1, 8, 0}}, n); b.GetValue(0);", "RAW race on tile b"),
+    ("auto i = ub<uint32_t>(0); Duplicate(i, 4u, 8); DRAIN; Gatherb(i[64], i, i, 1, {});", "multiples of 32"),
+    ("Cast(ub<int4b_t>(1), ub<half>(0), RoundMode::CAST_RINT, 7);", "must take both or neither"),
     ("WholeReduceSum(a[64], a, 64, 2, 1, 1, 8);", "reads what an earlier repeat wrote"),
     ("Brcb(a, a, 1, {1, 8});", "does not work in place"),
     ("DataCopy(a[8], a, 16);", "overlap in part"),
@@ -139,6 +158,10 @@ CUBE_RULES = [
      "LoadData(l0a, l1, w);", "mExtension is 8, but must be a multiple of 16"),
     ("LoadData3DParamsV2<half> w; w.l1H = w.l1W = w.channelSize = w.kExtension = w.mExtension = 16; w.filterW = 3;"
      "LoadData(l0a, l1, w);", "not convolution windows"),
+    (SCALED.format("DataCopy(l1, gh, 64);"), "RAW race on L1"),
+    (SCALED.format("DataCopy(l1, gh, 32); DRAIN;"), "junk reaches x.*unwritten memory in L1"),
+    (SCALED.format("Fill(l1, InitConstValueParams<half>(1, 4, 0, 1e-6f)); DRAIN;"), "must be finite and not subnormal"),
+    (SCALED.format("fix.quantPre = QF322B8_PRE;"), "cbufWorkspace goes with the modes that begin with V"),
     ("Mmad(acc, l0b, l0a, mmad);", "fm is in L0B, but must be in L0A"),
     ("Mmad(acc.ReinterpretCast<half>(), l0a, l0b, mmad);", "dst has the type float16"),
     ("Mmad(acc[128], l0a, l0b, mmad);", "multiple of 1024"),
@@ -227,3 +250,16 @@ def test_all_cores_meet_only_if_all_are_resident(
     assert y.all()
     with pytest.raises(SimulationError, match="more blocks than cores"):
         run(x, y, blocks=3, cores=2)
+
+
+def test_sync_all_orders_every_core(
+    run=MIXED.add(f"""if ASCEND_IS_AIV {{ {ONES} DataCopy(gx[8 * GetBlockIdx()], a, 8); }}
+        SyncAll<false>();
+        if ASCEND_IS_AIC {{ auto l1 = at<float>(TPosition::A1, 0);
+            DataCopy(l1, gx, 32); SYNC(MTE2_MTE3); DataCopy(gy[32 * GetBlockIdx()], l1, 32); }}
+        SyncAll<false>();
+        if ASCEND_IS_AIV {{ DataCopy(b, gy, 64); SyncAll(); DataCopy(gy[16 * GetBlockIdx()], b, 16); }}"""),
+):
+    y = np.zeros(64, np.float32)
+    run(np.zeros(32, np.float32), y, blocks=2)
+    assert y.all()

@@ -291,3 +291,61 @@ def test_scalars_see_stores_through_an_alias(
     x = np.zeros(4, F32)
     run(x, x[1:])
     assert x.tolist() == [3, 3, 0, 0]
+
+
+SCORES = np.where(np.arange(256) % 50 == 7, np.nan, integers(256, F32) * np.where(np.arange(256) % 9, 1, 2e4))
+NUMBERED = "auto i = ub<uint32_t>(1); for (int k = 0; k < 256; ++k) i.SetValue(k, k); DRAIN;"
+RUNS = f"""{NUMBERED} auto s = ub<T>(3); Sort32(s, p, i, 8); DRAIN; constexpr int W = 256 / sizeof(T);
+    MrgSortSrcList<T> lists(s, s[W], s[2 * W], s[3 * W]); uint16_t lengths[4] = {{32, 32, 32, 32}};"""
+INDICES = "DRAIN; uint64_t n; GatherMask(r, ub<uint32_t>(0), 2, false, 0, {1, 8, 8, 0}, n)"
+
+
+def ranked(scores):
+    return sorted(range(len(scores)), key=lambda k: -np.inf if np.isnan(scores[k]) else -scores[k])
+
+
+@pytest.mark.parametrize(
+    "apply",
+    [
+        operation(f"{RUNS} MrgSort(p, lists, {{lengths, false, 15, 2}}); {INDICES}", kind, np.uint32)
+        for kind in (F16, F32)
+    ],
+)
+def test_a_sort_is_stable_and_puts_nan_first(apply):
+    expected = np.r_[ranked(SCORES[:128]), 128 + np.array(ranked(SCORES[128:]))]
+    np.testing.assert_array_equal(apply(SCORES)[:256], expected)
+
+
+def test_a_merge_can_stop_when_a_list_runs_out(
+    apply=operation(f"""{RUNS} lengths[1] = 2; MrgSort(r, lists, {{lengths, true, 7, 1}});
+        GetMrgSortResult(lengths[0], lengths[1], lengths[2], lengths[3]);
+        for (int k = 0; k < 4; ++k) r.SetValue(100 + k, int(lengths[k]))"""),
+):
+    r = apply(np.r_[np.arange(32), np.arange(32) - 1.5, np.arange(32) - 0.75])
+    assert r[:16:2].tolist() == [31, 30.25, 30, 29.5, 29.25, 29, 28.5, -7]
+    assert r[100:104].tolist() == [3, 2, 2, 0]
+
+
+def test_gather_mask_packs_and_counts(
+    apply=operation("""Compares(bits, p, 0.0f, CMPMODE::GT, 256); DRAIN; uint64_t n;
+        GatherMask(r[8], p, ub<uint32_t>(3), true, 70, {1, 2, 16, 0}, n); r.SetValue(0, int(n))"""),
+):
+    kept = np.r_[P[:70], P[128:198]][np.tile(P[:70] > 0, 2)]
+    r = apply(P)
+    assert r[0] == kept.size
+    np.testing.assert_array_equal(r[8 : 9 + kept.size], [*kept, -7])
+
+
+def test_gather_of_blocks(apply=operation("Gatherb(r, p, q, 2, {1, 8})", np.uint32)):
+    blocks = np.arange(16) * 5 % 16
+    np.testing.assert_array_equal(
+        apply(np.arange(128), blocks * 32)[:128], np.arange(128).reshape(16, 8)[blocks].ravel()
+    )
+
+
+def test_int4_saturates_and_packs_the_first_element_low(
+    narrow=operation("Cast(ub<int4b_t>(2), p, RoundMode::CAST_RINT, 6)", F16, np.uint8),
+    widen=operation("Cast(r, ub<int4b_t>(0)[64], RoundMode::CAST_NONE, 4)", np.uint8, F16),
+):
+    assert narrow([2.5, -1, 100, -100, np.nan, 3.5])[:4].tolist() == [0xF2, 0x87, 0x40, 249]
+    assert widen([0] * 32 + [0xF2, 0x87])[:5].tolist() == [2, -1, 7, -8, -7]

@@ -65,6 +65,8 @@ class Arch:
     bias_types: frozenset[tuple[str, str]] = frozenset(
         {("float16", "float32"), ("float32", "float32"), ("int32", "int32")}
     )
+    shifts_sums: bool = True
+    """Whether a scale of Fixpipe can ask for int32 to be shifted and cut to 16 bits first."""
     bias_unit: int = 64
     """Bytes that blockLen and dstGap count in on the way to the bias table."""
     ordered_pipes: frozenset[str] = frozenset()
@@ -147,6 +149,13 @@ _LIMITS: dict[str, Limits] = {
     "copy_lanes": _UNARY | _upto(4095, "dstRepStride srcRepStride"),
     "broadcast_blocks": _UNARY | _upto(_U16, "dstRepStride"),
     "gather": _LANES | _upto(_U16, "dstRepStride") | _upto(_U32, "srcBaseAddr"),
+    "gather_blocks": _LANES | _upto(_U8, "dstBlkStride", 1) | _upto(_U8, "dstRepStride"),
+    "compress": _upto(_U8, "src0BlockStride src1RepeatStride")
+    | _upto(_U16, "repeatTimes src0RepeatStride")
+    | _upto(_U32, "mask")
+    | _upto(7, "src1Pattern", 1),
+    "sort": _LANES,
+    "merge": _upto(_U8, "repeatTimes") | {f"elementLengths[{number}]": (0, 4095) for number in range(4)},
     "reduce_repeats": _REDUCE,
     "reduce_blocks": _REDUCE,
 }
@@ -182,11 +191,12 @@ _MATRICES = _BYTES | _names("float16 bfloat16 int32 uint32 float32")
 _TYPES = (
     _each("Add Sub Mul Max Min Adds Muls Maxs Mins", _FLOATS | _names("int16 int32"))
     | _each("Div Exp Ln Sqrt Rsqrt Reciprocal Abs LeakyRelu FusedMulAdd MulAddDst Axpy Select", _FLOATS)
-    | _each("reduce_repeats reduce_blocks", _FLOATS)
+    | _each("reduce_repeats reduce_blocks sort", _FLOATS)
     | _each("Relu compare", _FLOATS | {"int32"})
     | _each("And Or Not", _names("int16 uint16"))
     | _each("ShiftLeft ShiftRight", _names("int16 uint16 int32 uint32"))
-    | _each("Duplicate Copy Brcb Gather fill", _WORDS)
+    | _each("Duplicate Copy Brcb Gather GatherMask fill", _WORDS)
+    | _each("Gatherb", _names("uint16 uint32"))
     | _each("Transpose", _names("int16 uint16 float16"))
     | _each("copy", _WORDS | _BYTES | _names("int64 uint64 float64"))
     | _each("copy_nd2nz load_2d", _WORDS | _BYTES)
@@ -199,11 +209,12 @@ _EXACT = _names("NONE")
 _CASTS = {
     (source, result): modes
     for source, results, modes in [
+        ("int4", "float16", _EXACT),
         ("int8", "float16", _EXACT),
         ("uint8", "float16", _EXACT),
         ("int16", "float16", _ROUNDED | _EXACT),
         ("int16", "float32", _EXACT),
-        ("float16", "int8 uint8", _ROUNDED | _EXACT),
+        ("float16", "int4 int8 uint8", _ROUNDED | _EXACT),
         ("float16", "int16 int32", _ROUNDED),
         ("float16", "float32", _EXACT),
         ("bfloat16", "int32", _ROUNDED),
@@ -268,7 +279,8 @@ _NUMBERS = _WORDS | _BYTES | _LONGS
 _SCALABLE = _FLOATS | _LONGS | _names("bfloat16 int16 int32")
 _TYPES_950 = (
     _TYPES
-    | _each("Add Sub Max Min Select Gather compare", _NUMBERS)
+    | _each("Add Sub Max Min Select Gather Gatherb Scatter compare", _NUMBERS)
+    | _each("GatherMask", _WORDS | _BYTES)
     | _each("Mul", _NUMBERS - _BYTES)
     | _each("Div", _NUMBERS - _BYTES - {"bfloat16"})
     | _each("Adds Maxs Mins", _SCALABLE | _BYTES)
@@ -288,14 +300,15 @@ _TYPES_950 = (
 _CASTS_950 = _CASTS | {
     (source, result): modes
     for source, results, modes in [
+        ("int4", "int16 bfloat16", _EXACT),
         ("int8", "int16 int32", _EXACT),
         ("uint8", "uint16 uint32", _EXACT),
         ("float8_e4m3fn", "float32", _EXACT),
         ("float8_e5m2", "float32", _EXACT),
-        ("int16", "uint8 int32 uint32", _EXACT),
+        ("int16", "int4 uint8 int32 uint32", _EXACT),
         ("int16", "float16", _ROUNDED),
         ("uint16", "uint8 uint32", _EXACT),
-        ("float16", "int8 uint8 bfloat16", _ROUNDED),
+        ("float16", "int4 int8 uint8 bfloat16", _ROUNDED),
         ("bfloat16", "float16", _ROUNDED),
         ("int32", "uint8 uint16", _EXACT),
         ("int32", "float32", _ROUNDED),
@@ -362,6 +375,7 @@ _950 = replace(
         "fixpipe_rows_3510": _FIXPIPE_950,
         "fixpipe_nz_3510": _FIXPIPE_950,
         "indices": _LANES,
+        "scatter": _LANES | _upto(_U8, "srcRepStride") | _upto(_U32, "dstBaseAddr"),
     },
     types=_TYPES_950,
     casts=_CASTS_950,
@@ -377,6 +391,7 @@ _950 = replace(
     queue_depths={},
     left_in_nz=True,
     bias_types=_A2.bias_types | {("bfloat16", "float32")},
+    shifts_sums=False,
     bias_unit=BLOCK,
     ordered_pipes=_names("V"),
     waits_on_pipes=True,

@@ -13,6 +13,9 @@ from tilemlir.sim.checker import Site
 
 Array = NDArray[Any]
 
+PACKED = ("int4",)
+"""Types of 4 bits. The model takes a byte, with the first of its two values in the low half, as their element."""
+
 
 class Fault(Exception):
     """A call breaks a rule. Whoever catches this adds the core and the line."""
@@ -22,6 +25,8 @@ class Fault(Exception):
 def dtype_named(name: str) -> np.dtype[Any]:
     if name in ("struct", "pointer"):
         raise Fault("only numbers can be the elements of a tensor")
+    if name in PACKED:
+        return np.dtype(np.uint8)
     return np.dtype(getattr(ml_dtypes, name) if name.startswith(("bfloat", "float8")) else name)
 
 

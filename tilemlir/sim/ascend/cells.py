@@ -53,6 +53,18 @@ def encode(values: Array, junk: Junk = None) -> Array:
     return cells
 
 
+def split_nibbles(cells: Array) -> Array:
+    """A cell for each half of each byte, the low one first."""
+    halves = np.stack([cells & 0xFFFFFF0F, cells & 0xFFFFFF00 | cells >> 4 & 15], axis=-1)
+    return halves.reshape(*cells.shape[:-1], -1)
+
+
+def join_nibbles(cells: Array) -> Array:
+    low, high = cells[..., ::2], cells[..., 1::2]
+    joined: Array = np.maximum(low, high) & 0xFFFFFF00 | low & 15 | (high & 15) << 4
+    return joined
+
+
 def worst(*junk: Junk) -> Junk:
     present = [words for words in junk if words is not None]
     return reduce(np.maximum, present) if present else None

@@ -101,6 +101,8 @@ class Core:
         self.last_mmads: dict[int, Call] = {}
         self.self_ordered: dict[int, int] = {}
         """For a fractal of L0C, the time of its last Mmad if the next one need not wait for that."""
+        self.counts: dict[str, int] = {}
+        """What the last vector call of each name left in a register for the scalar unit."""
         self._flags: defaultdict[tuple[str, int], Flag] = defaultdict(Flag)
         self._memories = shared.on_chip.setdefault(place.group, {})
         self._undrained: Call | None = None
@@ -273,6 +275,16 @@ class Core:
             self._undrained = None
 
         self._issue_anywhere(self.scalar, call, drain)
+
+    def await_counts(self, call: Call) -> None:
+        """The manual promises no order to memory from reading such a register, so the scalar unit learns nothing."""
+        vector = self.pipe("V")
+
+        def run() -> None:
+            if vector.queue:
+                raise Blocked("a count from pipe V")
+
+        self._issue_anywhere(self.scalar, call, run)
 
     def after(self, work: Call | None = None) -> str:
         """A flag belongs to no tile, so a report on one names those of the work before it: by default, the last."""

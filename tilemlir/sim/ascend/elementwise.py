@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tilemlir.sim.ascend.calls import Array, Fault, Tensor
-from tilemlir.sim.ascend.cells import JUNK_BITS, decode, encode, worst
+from tilemlir.sim.ascend.cells import JUNK_BITS, decode, encode, join_nibbles, split_nibbles, worst
 from tilemlir.sim.ascend.lanes import Lanes, Layout, read_lanes, write_lanes
 from tilemlir.sim.ascend.rounding import ROUND_MODES, convert, keep_fraction_bits, to_whole
 from tilemlir.sim.ascend.step import Step
@@ -151,6 +151,9 @@ def cast(step: Step) -> None:
     lanes = Lanes.of(step, max(dst.itemsize, src.itemsize))
     if not lanes.total:
         return
+    if "int4" in (src.type, dst.type):
+        _cast_nibbles(step, lanes.pairs(), dst, src, mode)
+        return
     values, junk = decode(read_lanes(step, lanes, src), src.dtype)
     if (src.type, dst.type) == ("int32", "float16"):
         if step.modes.deq_scale is None:
@@ -161,6 +164,18 @@ def cast(step: Step) -> None:
     else:
         result = convert(values, dst.dtype, mode)
     write_lanes(step, lanes, dst, encode(result, junk), [src])
+
+
+def _cast_nibbles(step: Step, pairs: Lanes, dst: Tensor, src: Tensor, mode: str) -> None:
+    """The other type has 16 bits, so a pair of its lanes moves as one word."""
+    if src.type == "int4":
+        nibbles, junk = decode(split_nibbles(read_lanes(step, pairs, src)), np.dtype(np.int8))
+        cells, dst = encode(((nibbles ^ 8) - 8).astype(dst.dtype), junk), dst._replace(type="uint32")
+    else:
+        words = src._replace(type="uint32")
+        values, junk = decode(read_lanes(step, pairs, words), src.dtype)
+        cells, src = join_nibbles(encode(convert(values, np.dtype(np.int8), mode).clip(-8, 7), junk)), words
+    write_lanes(step, pairs, dst, cells, [src])
 
 
 def duplicate(step: Step) -> None:

@@ -6,8 +6,8 @@ import numpy as np
 
 from tilemlir.sim.ascend import unit_flags
 from tilemlir.sim.ascend.arch import BLOCK, RESULT_FRACTAL
-from tilemlir.sim.ascend.calls import Array, Call, Fault, Tensor, from_bits
-from tilemlir.sim.ascend.cells import decode, encode
+from tilemlir.sim.ascend.calls import Array, Call, Fault, Tensor, from_bits, round_up
+from tilemlir.sim.ascend.cells import Junk, decode, encode, worst
 from tilemlir.sim.ascend.rounding import saturate
 from tilemlir.sim.ascend.step import Step
 from tilemlir.sim.checker import Region, join, span, strided
@@ -18,6 +18,9 @@ _QUANT_MODES = (
     *("DEQF16", "QF322B8_PRE", "REQ8"),
     *("QF322FP8_PRE", "QS322BF16_PRE", "QF322F16_PRE", "QF322BF16_PRE", "QF322F32_PRE"),
 )
+_PER_COLUMN = 16
+"""What quantPre adds for the same mode with a scale for each column."""
+_SCALE_BLOCK = 128
 _WHOLE, _BY_ROWS, _BY_COLUMNS = range(3)
 """The values of dualDstCtl."""
 _ROW = 64
@@ -29,19 +32,33 @@ def _is_3510_form(call: Call) -> bool:
     return call.form.endswith("3510")
 
 
-def _quantise(values: Array, word: int, dst: Tensor) -> Array:
-    """`word` packs a scale with 10 bits of fraction, a shift, an offset and the result's sign."""
-    scale = from_bits("float32", word & 0xFFFFE000)
-    if not np.isfinite(scale[0]):
-        raise Fault(f"the scale in deqScalar is {scale[0]}")
-    if values.dtype == np.int32 and word >> 36 & 1:
-        values = np.clip(values >> (word >> 32 & 15) + 1, -(2**15), 2**15 - 1)
+def _scales(step: Step, columns: int) -> tuple[Array, Junk]:
+    """The word for each column. The call first copies them from L1 to the Fixpipe buffer, then waits for its pipe."""
+    if "cbufWorkspace" not in step.call:
+        return from_bits("uint64", step.call["deqScalar"]), None
+    table = step.tensor("cbufWorkspace")
+    cells = step.read(table, span(table.address, round_up(columns * 8, _SCALE_BLOCK))).reshape(-1, 8)[:columns]
+    step.pipe.clock = step.core.completed(step.pipe)
+    cells[:, 6:] = 0  # No mode uses these bytes.
+    return decode(cells.ravel(), table.dtype)
+
+
+def _quantise(step: Step, values: Array, scales: tuple[Array, Junk], dst: Tensor) -> Array:
+    """Each word packs a scale with 10 bits of fraction, a shift, an offset and the result's sign."""
+    words, known = scales[0].astype(np.int64), True if scales[1] is None else scales[1] == 0
+    where = "cbufWorkspace" if "cbufWorkspace" in step.call else "deqScalar"
+    scale = (words & 0xFFFFE000).astype(np.uint32).view(np.float32)
+    subnormal = (scale != 0) & (np.abs(scale) < np.finfo(np.float32).smallest_normal)
+    if (bad := (~np.isfinite(scale) | subnormal) & known).any():
+        raise Fault(f"the scale in {where} is {scale[bad][0]}, but must be finite and not subnormal")
+    if values.dtype == np.int32 and step.core.arch.shifts_sums:
+        values = np.where(words >> 36 & 1, np.clip(values >> (words >> 32 & 15) + 1, -(2**15), 2**15 - 1), values)
     scaled: Array = values.astype(np.float32) * scale
     if dst.dtype.kind not in "iu":
         return scaled.astype(dst.dtype)
-    if bool(word >> 46 & 1) != (dst.type == "int8"):
-        raise Fault(f"bit 46 of deqScalar says whether the result is signed, and it does not match {dst.type}")
-    offset = ((word >> 37 & 0x1FF) ^ 0x100) - 0x100
+    if (((words >> 46 & 1) != (dst.type == "int8")) & known).any():
+        raise Fault(f"bit 46 of {where} says whether the result is signed, and it does not match {dst.type}")
+    offset = ((words >> 37 & 0x1FF) ^ 0x100) - 0x100
     return saturate(np.clip(np.rint(scaled), -256, 255) + offset, dst.dtype)
 
 
@@ -63,9 +80,12 @@ def _read(step: Step, src: Tensor, source: Region) -> Array:
 def _take(step: Step, dst: Tensor, matrices: int) -> Array | None:
     """The converted cells, a row for each row of each matrix. None if the call does nothing."""
     call, src = step.call, step.tensor("src")
-    mode, m, n = _QUANT_MODES[call["quantPre"]], call["mSize"], call["nSize"]
+    mode, m, n = _QUANT_MODES[call["quantPre"] % _PER_COLUMN], call["mSize"], call["nSize"]
+    name = "V" * (call["quantPre"] >= _PER_COLUMN) + mode
+    if (name != mode) != ("cbufWorkspace" in call):
+        raise Fault(f"quantPre is {name}, but cbufWorkspace goes with the modes that begin with V, and only with them")
     if (src.type, dst.type) not in step.core.arch.conversions[mode]:
-        raise Fault(f"quantPre is {mode}, which does not take {src.type} to {dst.type}")
+        raise Fault(f"quantPre is {name}, which does not take {src.type} to {dst.type}")
     if not matrices * m * n:
         return None
     across = -(-n // 16)
@@ -74,11 +94,13 @@ def _take(step: Step, dst: Tensor, matrices: int) -> Array | None:
     matrix_stride = call["srcNdStride"] * (_ROW if _is_3510_form(call) else RESULT_FRACTAL)
     source = strided(src.address, m * _ROW, (across, call["srcStride"] * _ROW), (matrices, matrix_stride))
     step.core.check_bounds(src, source.low, source.high)
+    scales = _scales(step, n)
     cells = _read(step, src, source).reshape(matrices, across, m, _ROW).swapaxes(1, 2)
     values, junk = decode(cells.reshape(matrices * m, -1)[:, : n * 4], src.dtype)
     if call["reluEn"]:
         values = np.maximum(values, 0)
-    return encode(values.astype(dst.dtype) if mode in _CASTS else _quantise(values, call["deqScalar"], dst), junk)
+    results = values.astype(dst.dtype) if mode in _CASTS else _quantise(step, values, scales, dst)
+    return encode(results, worst(junk, scales[1]))
 
 
 def _check_destination(call: Call, dst: Tensor) -> None:

@@ -2,7 +2,18 @@
 
 from collections.abc import Callable
 
-from tilemlir.sim.ascend import copies, elementwise, fixpipe, loads, mmad, rearrange, reductions, selection, unit_flags
+from tilemlir.sim.ascend import (
+    copies,
+    elementwise,
+    fixpipe,
+    loads,
+    mmad,
+    rearrange,
+    reductions,
+    selection,
+    sorting,
+    unit_flags,
+)
 from tilemlir.sim.ascend.arch import Arch
 from tilemlir.sim.ascend.calls import Call, Fault
 from tilemlir.sim.ascend.core import Core
@@ -37,6 +48,11 @@ _MODELS: dict[str, Callable[[Step], None]] = {
     "copy_lanes": rearrange.copy_lanes,
     "broadcast_blocks": rearrange.broadcast_blocks,
     "gather": rearrange.gather,
+    "gather_blocks": rearrange.gather_blocks,
+    "scatter": rearrange.scatter,
+    "compress": rearrange.compress,
+    "sort": sorting.sort,
+    "merge": sorting.merge,
     "transpose": rearrange.transpose,
     "compare": selection.compare,
     "compare_scalar": selection.compare,
@@ -79,6 +95,8 @@ def _pipe_name(core: Core, call: Call) -> str:
     arch = core.arch
     memories = {tensor.role: tensor.memory for tensor in call.tensors(arch)}
     paths, path = arch.paths.get(call.form), (memories.get("src", ""), memories["dst"])
+    if memories.get("cbufWorkspace", "l1") != "l1":
+        raise Fault(f"cbufWorkspace is in {_title(arch, memories['cbufWorkspace'])}, but must be in L1")
     for role, memory in memories.items():
         if role == "dst" and paths and path in paths and path[0] in core.spec.memories:
             _check_reach(core, call, memory)
@@ -114,14 +132,14 @@ def _check_reach(core: Core, call: Call, memory: str) -> None:
 def _check_library_call(arch: Arch, call: Call) -> None:
     if "count" in call and not call.get("isSetMask", 1):
         raise Fault(f"{arch.name} ignores isSetMask = false in the form with a count, and uses that count")
-    for field in ("count", "repeatTime", "mask"):
+    for field in ("count", "repeatTime", "repeatTimes", "mask"):
         unused = field == "mask" and not call.get("isSetMask", 1)
         if not call.get(field, 1) and not unused and (field != "mask" or call.form == "reduce_repeats"):
             raise Fault(f"{field} is 0, which {arch.name} does not promise to treat as doing nothing")
-    if "count" not in call and call.form != "cast":
+    if "count" not in call and call.form not in ("cast", "compress", "gather_blocks"):
         for tensor in call.tensors(arch):
             packs_bits = tensor.role == "selMask" or (tensor.role == "dst" and call.form.startswith("compare"))
-            if tensor.itemsize in (1, 8) and not packs_bits:
+            if tensor.itemsize in ((1,) if call.form == "scatter" else (1, 8)) and not packs_bits:
                 raise Fault(f"{tensor.role} has the type {tensor.type}, which only the form with a count takes")
 
 
@@ -137,6 +155,8 @@ def _mask_after(modes: Modes, call: Call) -> Modes:
     """A vector call that sets the mask leaves it for the next one; the count form puts the default back."""
     if not call.get("isSetMask", 1) or call.form.startswith(("compare", "copy_count")):
         return modes
+    if call.form == "compress":
+        return modes._replace(counter=None, mask=call["mask"])
     if "count" in call or call.form == "broadcast_blocks":
         counter = None if "count" in call else modes.counter
         return modes._replace(counter=counter, mask=ALL_LANES)

@@ -57,6 +57,13 @@ class Lanes(NamedTuple):
             raise Fault(f"the count is {count}, which is more than UB holds")
         return Lanes.first(width, count)
 
+    def pairs(self) -> "Lanes":
+        """A lane for each two, which share a byte of a 4-bit type."""
+        bits = f"{self.mask:0{self.width}b}"
+        if self.total % 2 or bits[::2] != bits[1::2]:
+            raise Fault("two 4-bit elements share a byte, so the count or the mask must take both or neither")
+        return Lanes(self.width // 2, self.repeats, int(bits[::2], 2), self.total // 2)
+
     def active(self) -> tuple[Array, Array]:
         """The repeat and the lane of each element."""
         return _active(self)

@@ -163,6 +163,12 @@ class Scheduler:
                 self._process.answer(cast_scalar(call))
             case "read_control":
                 self._process.answer(instructions.control_bit(self._arch, task.core.modes, call))
+            case "await_counts":
+                task.core.await_counts(call)
+            case "read_counts":
+                if call.text("of") not in task.core.counts:
+                    raise Fault("GetMrgSortResult must follow a MrgSort with ifExhaustedSuspension")
+                self._process.answer(task.core.counts[call.text("of")])
             case "clean_cache":
                 task.scalar.clean(call)
             case "cross_set":

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilemlir.sim.ascend.calls import Array, Call, Fault, Tensor
-from tilemlir.sim.ascend.cells import UNWRITTEN, decode, gather, has_junk, scatter
+from tilemlir.sim.ascend.cells import UNWRITTEN, Junk, decode, gather, has_junk, scatter
 from tilemlir.sim.ascend.core import Core, Pipe
 from tilemlir.sim.ascend.global_memory import Buffer
 from tilemlir.sim.ascend.state import Modes, Shared
@@ -96,6 +96,16 @@ class Step:
     def require_disjoint(self, region: Region) -> None:
         if region.starts.size > 1 and np.diff(np.sort(region.starts)).min() < region.width:
             raise Fault(f"the strides make the destination's pieces of {region.width} bytes overlap each other")
+
+    def require_apart(self, dst: Tensor, written: Region, src: Tensor, read: Region) -> None:
+        self.core.check_bounds(dst, written.low, written.high)
+        self.core.check_bounds(src, read.low, read.high)
+        if written.low < read.high and read.low < written.high and np.isin(written.cells(0), read.cells(0)).any():
+            raise Fault(f"{self.core.describe(dst)} overlaps {src.role}, but {self.call.name} does not work in place")
+
+    def require_good(self, junk: Junk, use: str) -> None:
+        if junk is not None and junk.any():
+            raise Fault(f"junk {use}\n  it comes from {self.core.shared.origins.story(int(junk.max()))}")
 
     def _actor(self, clock: Clock | None) -> Actor:
         in_order = self.pipe.name in self.core.arch.ordered_pipes

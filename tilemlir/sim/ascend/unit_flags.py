@@ -86,7 +86,7 @@ def clear_all(step: Step) -> None:
     """SetFixPipeConfig, for results that Fixpipe has read only in part."""
     core, call = step.core, step.call
     if not call["isUnitFlag"]:
-        raise Fault("the model has no per-column quantisation, so isUnitFlag must be true")
+        raise Fault("isUnitFlag must be true: the model takes scales only as Fixpipe's cbufWorkspace")
     core.unit_flags_cleared = call, core.checker.tick(call.site)
     cleared, cube = UnitFlag(False, core.completed(step.pipe), call), core.pipes["M"].agent
     for fractal, flag in core.unit_flags.items():

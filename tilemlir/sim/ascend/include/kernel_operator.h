@@ -5,6 +5,7 @@
 #include "model/cube.h"
 #include "model/launch.h"
 #include "model/scalar.h"
+#include "model/sort.h"
 #include "model/system.h"
 #include "model/vector.h"
 

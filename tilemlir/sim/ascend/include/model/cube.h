@@ -8,6 +8,10 @@ enum QuantMode_t {
 #if __NPU_ARCH__ == 3510
     QF322FP8_PRE, QS322BF16_PRE, QF322F16_PRE, QF322BF16_PRE, QF322F32_PRE,
 #endif
+    VDEQF16 = DEQF16 + 16, VQF322B8_PRE, VREQ8,  // The same, with a scale for each column.
+#if __NPU_ARCH__ == 3510
+    VQF322FP8_PRE, VQS322BF16_PRE, VQF322F16_PRE, VQF322BF16_PRE, VQF322F32_PRE,
+#endif
 };
 
 namespace AscendC {
@@ -175,14 +179,18 @@ void Mmad(const LocalTensor<T>& dst, const LocalTensor<U>& fm, const LocalTensor
     TILEMLIR_CALL("mmad", "Mmad") TILEMLIR_FIELD(dst) TILEMLIR_FIELD(fm) TILEMLIR_FIELD(filter) TILEMLIR_FIELD(bias)(params);
 }
 
-#define TILEMLIR_FIXPIPE(Dst)                                                                                        \
+#define TILEMLIR_FIXPIPE_FORM(Dst, suffix, scales, ...)                                                              \
     template <typename T, typename U, const FixpipeConfig& config = CFG_ROW_MAJOR>                                   \
-    void Fixpipe(const Dst<T>& dst, const LocalTensor<U>& src, const FixpipeParamsV220& params, TILEMLIR_LINE) {     \
-        TILEMLIR_COPY(config.format == CO2Layout::NZ ? "fixpipe_nz" : "fixpipe_rows", "Fixpipe")(params)             \
-            ("isToUB", config.isToUB);                                                                               \
+    void Fixpipe(const Dst<T>& dst, const LocalTensor<U>& src, __VA_ARGS__, TILEMLIR_LINE) {                         \
+        TILEMLIR_COPY(config.format == CO2Layout::NZ ? "fixpipe_nz" suffix : "fixpipe_rows" suffix, "Fixpipe")       \
+            (params)("isToUB", config.isToUB) scales;                                                                \
     }
-TILEMLIR_FIXPIPE(GlobalTensor)
-TILEMLIR_FIXPIPE(LocalTensor)
+#define TILEMLIR_FIXPIPE(Dst, suffix, Params)                                                                        \
+    TILEMLIR_FIXPIPE_FORM(Dst, suffix, , const Params& params)                                                       \
+    TILEMLIR_FIXPIPE_FORM(Dst, suffix, TILEMLIR_FIELD(cbufWorkspace), const LocalTensor<uint64_t>& cbufWorkspace,    \
+                          const Params& params)
+TILEMLIR_FIXPIPE(GlobalTensor, "", FixpipeParamsV220)
+TILEMLIR_FIXPIPE(LocalTensor, "", FixpipeParamsV220)
 
 template <typename T, bool setRelu = false>
 void SetFixPipeConfig(const LocalTensor<T>& dst, bool isUnitFlag = false, TILEMLIR_LINE) {

@@ -64,14 +64,7 @@ template <CO2Layout format = CO2Layout::ROW_MAJOR> struct FixpipeParamsC310 : Fi
     using FixpipeParamsArch3510<format>::FixpipeParamsArch3510;
 };
 
-#define TILEMLIR_FIXPIPE_3510(Dst)                                                                                   \
-    template <typename T, typename U, const FixpipeConfig& config = CFG_ROW_MAJOR>                                   \
-    void Fixpipe(const Dst<T>& dst, const LocalTensor<U>& src, const FixpipeParamsArch3510<config.format>& params,   \
-                 TILEMLIR_LINE) {                                                                                    \
-        TILEMLIR_COPY(config.format == CO2Layout::NZ ? "fixpipe_nz_3510" : "fixpipe_rows_3510", "Fixpipe")(params)   \
-            ("isToUB", config.isToUB);                                                                               \
-    }
-TILEMLIR_FIXPIPE_3510(GlobalTensor)
-TILEMLIR_FIXPIPE_3510(LocalTensor)
+TILEMLIR_FIXPIPE(GlobalTensor, "_3510", FixpipeParamsArch3510<config.format>)
+TILEMLIR_FIXPIPE(LocalTensor, "_3510", FixpipeParamsArch3510<config.format>)
 
 }  // namespace AscendC

@@ -78,6 +78,22 @@ template <uint8_t modeId = 0, pipe_t pipe = PIPE_S> void CrossCoreWaitFlag(tilem
     if (__NPU_ARCH__ == 2201 || pipe == PIPE_S) tilemlir_model::yield();
 }
 
+// The hardware form, which is made of the cross-core flags 11 to 14.
+template <bool isAIVOnly = true> void SyncAll(TILEMLIR_LINE) {
+    bool cube = tilemlir_model::place(line).cube;
+    if (isAIVOnly && cube && __NPU_ARCH__ == 3510) return;
+    PipeBarrier<PIPE_ALL>(line);
+    if (isAIVOnly) {
+        CrossCoreSetFlag<0, PIPE_MTE3>(14, line), CrossCoreWaitFlag(14, line);
+    } else if (cube) {
+        CrossCoreWaitFlag(12, line);
+        CrossCoreSetFlag<0, PIPE_FIX>(11, line), CrossCoreWaitFlag(11, line);
+        CrossCoreSetFlag<2, PIPE_FIX>(13, line);
+    } else {
+        CrossCoreSetFlag<2, PIPE_MTE3>(12, line), CrossCoreWaitFlag(13, line);
+    }
+}
+
 template <int8_t startBit, int8_t endBit> void SetCtrlSpr(int64_t value, TILEMLIR_LINE) {
     TILEMLIR_CALL("control", "SetCtrlSpr") TILEMLIR_FIELD(startBit) TILEMLIR_FIELD(endBit) TILEMLIR_FIELD(value);
 }

@@ -70,12 +70,24 @@ TILEMLIR_FP8(fp8_e4m3fn_t)
 TILEMLIR_FP8(fp8_e5m2_t)
 #endif
 
+namespace AscendC {
+struct int4b_t {};
+}  // namespace AscendC
+
 namespace tilemlir_model {
+
+// A tensor's size and indices count elements, even those of 4 bits.
+template <typename T> constexpr int64_t element_bits = 8 * sizeof(T);
+template <> inline constexpr int64_t element_bits<AscendC::int4b_t> = 4;
+template <typename T> constexpr int64_t bytes_of(int64_t elements) {
+    return element_bits<T> == 4 ? elements / 2 : elements * int64_t(sizeof(T));
+}
 
 template <typename T> constexpr const char* type_name() {
     constexpr const char* integers[2][4] = {{"uint8", "uint16", "uint32", "uint64"}, {"int8", "int16", "int32", "int64"}};
     if constexpr (std::is_same_v<T, half>) return "float16";
     else if constexpr (std::is_same_v<T, bfloat16_t>) return "bfloat16";
+    else if constexpr (std::is_same_v<T, AscendC::int4b_t>) return "int4";
 #if __NPU_ARCH__ == 3510
     else if constexpr (std::is_same_v<T, fp8_e4m3fn_t>) return "float8_e4m3fn";
     else if constexpr (std::is_same_v<T, fp8_e5m2_t>) return "float8_e5m2";
@@ -115,19 +127,19 @@ template <typename T> class LocalTensor : public tilemlir_model::Operand {
 public:
     LocalTensor() {}
     LocalTensor(TPosition pos, tilemlir_model::U32 addr, tilemlir_model::U32 tileSize)
-        : Operand{int(pos), tilemlir_model::type_name<T>(), addr, tileSize * int64_t(sizeof(T)), 0} {
+        : Operand{int(pos), tilemlir_model::type_name<T>(), addr, tilemlir_model::bytes_of<T>(tileSize), 0} {
         if (base > 0 && base & tilemlir_model::kTensorMark) base = uint32_t(base);
     }
 #if __NPU_ARCH__ == 3510
     uint64_t GetPhyAddr(tilemlir_model::U32 elements = 0) const {
-        uint64_t address = base + offset + elements * sizeof(T), start = base / 32, end = (base + bytes) / 32;
+        uint64_t address = base + offset + tilemlir_model::bytes_of<T>(elements), start = base / 32, end = (base + bytes) / 32;
         bool marked = position >= int(TPosition::VECIN) && start < end && end < 1 << 13;
         return marked ? tilemlir_model::kTensorMark | end << 45 | start << 32 | uint32_t(address) : address;
     }
 #endif
     LocalTensor operator[](tilemlir_model::U32 elements) const {
         LocalTensor rest = *this;
-        rest.offset += elements * int64_t(sizeof(T));
+        rest.offset += tilemlir_model::bytes_of<T>(elements);
         return rest;
     }
     template <typename U> LocalTensor<U> ReinterpretCast() const {
@@ -135,7 +147,7 @@ public:
         static_cast<Operand&>(other) = {position, tilemlir_model::type_name<U>(), base, bytes, offset};
         return other;
     }
-    uint32_t GetSize() const { return (bytes - offset) / sizeof(T); }
+    uint32_t GetSize() const { return (bytes - offset) * 8 / tilemlir_model::element_bits<T>; }
     T GetValue(tilemlir_model::U32 index, TILEMLIR_LINE) const {
         using namespace tilemlir_model;
         return from_bits<T>(access_scalar(Access::get, *this, index, sizeof(T), 0, line));
@@ -150,10 +162,10 @@ template <typename T> class GlobalTensor : public tilemlir_model::Operand {
 public:
     GlobalTensor() {}
     void SetGlobalBuffer(T* buffer) { point_at(buffer, -1); }
-    void SetGlobalBuffer(T* buffer, uint64_t bufferSize) { point_at(buffer, bufferSize * sizeof(T)); }
+    void SetGlobalBuffer(T* buffer, uint64_t bufferSize) { point_at(buffer, tilemlir_model::bytes_of<T>(bufferSize)); }
     GlobalTensor operator[](uint64_t elements) const {
         GlobalTensor rest = *this;
-        rest.offset += elements * sizeof(T);
+        rest.offset += tilemlir_model::bytes_of<T>(elements);
         return rest;
     }
     const T* GetPhyAddr() const { return reinterpret_cast<T*>(base + offset); }
@@ -180,7 +192,7 @@ public:
     uint32_t GetCurAddr() const { return next_; }
     template <TPosition pos, class T> LocalTensor<T> Alloc(uint32_t tileSize) {
         LocalTensor<T> tensor(pos, next_, tileSize);
-        next_ += tileSize * sizeof(T);
+        next_ += tilemlir_model::bytes_of<T>(tileSize);
         return tensor;
     }
     template <TPosition pos, class T, uint32_t tileSize> LocalTensor<T> Alloc() { return Alloc<pos, T>(tileSize); }
