@@ -1,6 +1,9 @@
 """How the compiler's time and memory grow with the number of operations in a kernel.
 
 Each figure comes from a new process, which first compiles a tiny kernel so that imports are not counted.
+
+Some steps are still quadratic, but do not dominate at 1,000 operations: packing the tiles of a memory, giving up
+buffers until they fit, and comparing the windows of a block's accesses to a memref that it writes.
 """
 
 import argparse

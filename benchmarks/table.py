@@ -1,6 +1,6 @@
 """One table: tilemlir beside Triton and TileLang, all compiled in this run, and its estimates beside their marks.
 
-It needs Linux and no device. docs/performance.md has the method and the current table.
+It needs Linux and no device. docs/performance.md has the method and the main figures.
 """
 
 import argparse

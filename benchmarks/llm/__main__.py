@@ -1,7 +1,13 @@
 """Prints the SASS instructions that a warp executes in one trip of each workload's main loop, with fast math.
 
 The count follows the longest way through the trip, multiplies each inner loop by its trips, and divides an unrolled
-main loop by its factor. A kernel without a loop is counted whole. docs/performance.md explains the columns.
+main loop by its factor. A kernel without a loop is counted whole.
+
+Shortest way: the count if every branch goes the cheaper way. Other loops: one trip of a producer's loop, or of a second
+pass. Stack: each thread's bytes of spills or arrays. Loads: `producer` if other warps load; `ahead` or `waited for` if
+the loop's own copies are asynchronous, by whether arithmetic comes before the wait; then the plain loads in a trip.
+Narrowest load and store: over the whole kernel, indices and scales included, with how many instructions are that
+narrow.
 """
 
 import argparse

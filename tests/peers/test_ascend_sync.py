@@ -1,4 +1,9 @@
-"""Huawei's `bishengir-opt --hivm-inject-sync` as a peer: its flags against ours, and our checker on its flags."""
+"""Huawei's `bishengir-opt --hivm-inject-sync` as a peer: its flags against ours, and our checker on its flags.
+
+A trip of ours never syncs more than theirs, but we take more flag ids. We give each slot its own *ready* id, because
+the manual leaves two sets without a wait between them undefined. In place, our load also waits for an older store than
+theirs, which takes a second id.
+"""
 
 import re
 from functools import cache
@@ -70,7 +75,7 @@ def test_their_placement_is_accepted_and_a_trip_of_ours_syncs_no_more(name):
 
 
 def test_ids_are_as_documented():
-    """Mostly we take more of them than they do. docs/ascend.md says why."""
+    """Mostly we take more of them than they do."""
     ids = {name: (ours(name)[1], theirs(name)[1]) for name in LOOPS}
     assert ids == {"add": (8, 6), "in-place": (6, 3), "invariant": (9, 8), "chain": (8, 8)}
 

@@ -1,4 +1,10 @@
-"""The order of the passes for each target. docs/compiler.md says why each stands where it does."""
+"""The order of the passes for each target. docs/compiler.md says why each shared one stands where it does.
+
+Of the vendors' own, those that write an op in simpler ones come early, so that every later pass knows the result. Masks
+are versioned and loads isolated before live ranges are split, since a tile only gets a ring if each trip plainly fills
+all of it. An epilogue is folded before placement, so that it never reaches the vector cores. Passes that need layouts,
+or count registers, follow `tile-infer-layout`. All that add tiles or stages precede `tile-schedule`.
+"""
 
 from __future__ import annotations
 

@@ -80,7 +80,11 @@ def _atomic(kind: str) -> Callable[..., Any]:
         use_tma: bool = False,
         annotations: Any = None,
     ) -> Any:
-        """Combines a scalar or a tile into elements that other blocks, points or threads may update as well."""
+        """Combines a scalar or a tile into elements that other blocks, points or threads may update as well.
+
+        The order is "relaxed" by default. With `return_prev`, one element gives what it held. Maxima and minima skip
+        NaN.
+        """
         return _update(kind, dst, value, memory_order, return_prev)
 
     return atomic

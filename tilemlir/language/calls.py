@@ -78,7 +78,11 @@ _WRITTEN_OUT: dict[str, tuple[int, Callable[..., Any]]] = {
 
 
 def call_extern(dtype: Any, func_name: str, *args: Any) -> Any:
-    """Calls a C function at each point, or outside T.Parallel in each thread. "void" and "handle" give no result."""
+    """Calls a C function at each point, or outside T.Parallel in each thread. "void" and "handle" give no result.
+
+    `__float2half` and `__float2bfloat16` with their rounding suffixes, `__match_any_sync`, `__syncwarp` and
+    `__syncthreads` work on every target and in the interpreter.
+    """
     trace = in_kernel("T.call_extern")
     if not isinstance(func_name, str):
         raise refusal(f'T.call_extern takes a type such as "void", then a name, not {type(func_name).__name__}')

@@ -1,4 +1,10 @@
-"""How fast each chip is, and where each figure comes from. docs/estimates.md says how well they predict."""
+"""How fast each chip is, and where each figure comes from. docs/estimates.md says how well they predict.
+
+Huawei's own model of the 910B1, `msopmodeling` 1.0.9, agrees on cores, clock, memories, cube rates and the cycles of
+f32 `Exp`, `Div` and sums. Its rates into L0 are 7% lower and its DRAM rate is 8% higher. It moves 74 bytes a cycle from
+L2 to UB, 50 back and 38 through `Fixpipe`. We take 64 for each, which for `Fixpipe` the vendor's GEMM bears out. The
+cost of a launch is fitted to Huawei's SwiGLU and casts, which are not among the operators that we compare with.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Turns the user's grid into a flat, maybe persistent one, and gives each block its place in the scheduled order."""
+"""Turns the user's grid into a flat, maybe persistent one, and gives each block its place in the scheduled order.
+
+Blocks run in bands of rows, which share their operands in L2. Where they differ in length, as under a causal mask, the
+longest go first, so that the cores finish together.
+"""
 
 from __future__ import annotations
 

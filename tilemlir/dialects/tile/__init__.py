@@ -1,4 +1,4 @@
-"""The `tile` dialect: what users write. docs/language.md gives its meaning."""
+"""The `tile` dialect: what users write. docs/language.md has the rules that its ops share."""
 
 # ruff: noqa: F401
 from xdsl.ir import Dialect

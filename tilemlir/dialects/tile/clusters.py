@@ -34,6 +34,10 @@ class ClusterBarrierOp(PlainOp):
     """`tile.cluster_barrier` waits until every block of the cluster has reached it.
 
     The compiler adds the tiles that peers copy to or from as operands, since here their contents may change.
+
+    All blocks must reach the same number of barriers. Between two of them, no block may touch an element of a tile that
+    another block writes. A tile that peers reach is `shared`, and is allocated outside every loop and branch. It stays
+    until the whole cluster has ended, so no barrier is needed after the last copy. Memrefs are not ordered.
     """
 
     name = "tile.cluster_barrier"

@@ -33,7 +33,14 @@ REDUCTIONS = ("add", "max", "min")
 
 @irdl_op_definition
 class GemmOp(TileAccess, HasCanonicalForm):
-    """`tile.gemm %a, %b, %c : !a, !b, !c` is `c += a @ b`, or `c = a @ b` where its `clear` flag is true."""
+    """`tile.gemm %a, %b, %c : !a, !b, !c` is `c += a @ b`, or `c = a @ b` where its `clear` flag is true.
+
+    The tiles have rank 2. The operands are `i8` or floats of up to 32 bits, and have one element type, except that the
+    two fp8 types may be mixed. `%c` is `f32` for floats and `i32` for `i8`.
+
+    `clear %flag` stands after `%c`, which is not read when it is true. `{transpose_a}` and `{transpose_b}` use the
+    transpose of that operand. `{tf32}` allows `f32` operands to be cut to TF32 precision.
+    """
 
     name = "tile.gemm"
 
@@ -196,6 +203,7 @@ class KindedOp(FoldOp):
 class ReduceOp(KindedOp):
     """`tile.reduce max %t, %r {axis = 1} : !t, !r` reduces along one axis and overwrites `%r`.
 
+    `%r` has the shape of `%t` without that axis, or one element if `%t` has rank 1. Both hold floats, or both integers.
     With `fastmath`, `max` and `min` may give an infinity where every element is NaN, and either zero.
     """
 

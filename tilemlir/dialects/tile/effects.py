@@ -72,7 +72,7 @@ class PrintOp(EffectOp):
 
 @irdl_op_definition
 class AtomicOp(EffectOp):
-    """`%old = tile.atomic(%t, %i, %j, %x) {kind = "max"} : i32` updates one element in one step.
+    """`%old = tile.atomic(%t, %i, %j, %x) {kind = "max"} : i32` updates one element in one relaxed step.
 
     It gives what the element held. A `load` takes no value, and a `store` gives none.
     """

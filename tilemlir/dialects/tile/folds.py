@@ -27,7 +27,8 @@ from tilemlir.dialects.tile.types import BufType, spell_shape
 class ScanOp(KindedOp):
     """`tile.scan add %t, %r {axis = 1} : !t, !r` gives each element the reduction of those up to and including it.
 
-    With `reverse` it runs from the axis's end. `%r` may be `%t`.
+    With `reverse` it runs from the axis's end. The tiles have one shape, and both hold floats or both integers. `%r`
+    may be `%t`, or overlap it.
     """
 
     name = "tile.scan"
@@ -129,10 +130,20 @@ class CombinerOp(BodyOp, FoldOp):
 
 @irdl_op_definition
 class MultiReduceOp(CombinerOp):
-    """`tile.multi_reduce %x, %y to %p, %q {axis = 1} : !x, !y, !p, !q (%x0: f32, %y0: i32, %x1: f32, %y1: i32) { ... }`
+    """Reduces several tiles of one shape together, as an argmax does.
 
-    reduces several tiles together. The body combines two tuples of elements and ends in `gpu.yield`. It must be
-    associative and commutative. `tiles` holds the sources, then as many destinations.
+    ```mlir
+    tile.multi_reduce %x, %i to %best, %at {axis = 1} : !x, !i, !best, !at (%a: f32, %ai: i32, %b: f32, %bi: i32) {
+      ...
+      gpu.yield %value, %place : f32, i32
+    }
+    ```
+
+    Each source has a destination of its own element type, with the shape that `tile.reduce` would give. No two
+    destinations lie in one tile. The body is the *combiner*. It takes one element of each source, then a second of
+    each, and yields the two tuples combined. It holds only `arith`, `math` and `tile.math` ops, and may use scalars
+    from outside. Elements meet in any order, so it must be associative and commutative. It needs no neutral element,
+    and works in the types that it is written in.
     """
 
     name = "tile.multi_reduce"

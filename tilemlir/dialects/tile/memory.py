@@ -58,7 +58,7 @@ def _check_addable(memref: SSAValue) -> None:
 
 @irdl_op_definition
 class AllocOp(IRDLOperation):
-    """`%t = tile.alloc : !t` makes a tile with undefined contents, alive to the end of its region."""
+    """`%t = tile.alloc : !t` makes a tile that lives to the end of its region. On every trip, it starts undefined."""
 
     name = "tile.alloc"
 
@@ -73,7 +73,11 @@ class AllocOp(IRDLOperation):
 
 @irdl_op_definition
 class SliceOp(IRDLOperation, HasCanonicalForm):
-    """`%v = tile.slice %t[%i, %j] : !t to !v` views part of a tile. A view of lower rank keeps the last dimensions."""
+    """`%v = tile.slice %t[%i, %j] : !t to !v` views the part of `%t` that starts there and has the shape of `!v`.
+
+    It can be used like any tile. It keeps the element type and the scope, and must lie inside `%t`. A view of lower
+    rank runs along the last dimensions.
+    """
 
     name = "tile.slice"
 
@@ -119,7 +123,20 @@ def root_tile(value: SSAValue) -> SSAValue:
 
 @irdl_op_definition
 class CopyOp(TileAccess, PointwiseOp, HasCanonicalForm):
-    """`tile.copy %A[%m, %k] to %t : !A, !t` copies a tile-shaped window, converting the element type."""
+    """`tile.copy %A[%m, %k] to %t : !A, !t` copies a tile-shaped window, converting the element type.
+
+    It goes from a memref to a tile, from a tile to a memref, or between tiles of one shape. The memref takes an offset
+    for each dimension, which may be negative or beyond the end. Elements outside it read as 0, and writes to them are
+    dropped. Between overlapping views, all is read before anything is written.
+
+    - `limit [%rows, %cols]`, after the destination, has a bound for each dimension of the tile. Elements at or past it
+      count as outside the memref.
+    - `{dims = array<i64: 1, 3>}` gives the memref's dimension along which each of the tile's runs. The default is the
+      last ones in order, and `1, 0` transposes.
+    - `{pad = 1.0 : f32}`, on a load, is the value of the elements outside, as a scalar of the tile.
+    - `{add}`, on a store, converts to the memref's type and then adds atomically. It does not apply to `i1`.
+    - `%t on %rank`, on either side of a copy between tiles, is that tile in another block of the cluster.
+    """
 
     name = "tile.copy"
 
@@ -368,7 +385,10 @@ class FillOp(TileAccess, PointwiseOp):
 
 @irdl_op_definition
 class LoadOp(TileAccess):
-    """`%x = tile.load %t[%i, %j] : !t` reads one element. Outside a memref it gives 0."""
+    """`%x = tile.load %t[%i, %j] : !t` reads one element. Outside a memref it gives 0.
+
+    Outside a `tile.parallel`, each block makes it once. The scalar keeps its value when the element is overwritten.
+    """
 
     name = "tile.load"
 
@@ -410,7 +430,10 @@ class LoadOp(TileAccess):
 
 @irdl_op_definition
 class StoreOp(TileAccess):
-    """`tile.store %x, %t[%i, %j] : !t` writes one element. Outside a memref it does nothing."""
+    """`tile.store %x, %t[%i, %j] : !t` writes one element. Outside a memref it does nothing.
+
+    Outside a `tile.parallel`, each block makes it once. A store to a memref may carry `{add}`, as a copy may.
+    """
 
     name = "tile.store"
 

@@ -92,7 +92,14 @@ def _check_coordinates(op: Operation, rank: int) -> None:
 
 @irdl_op_definition
 class LaunchOp(BodyOp):
-    """`tile.launch (%x, %y) in (%nx, %ny) { ... }` runs its body once for each block of a grid."""
+    """`tile.launch (%x, %y) in (%nx, %ny) { ... }` runs its body once for each block of a grid.
+
+    The grid has one to three dimensions, and if a size is 0 or less, nothing runs. Blocks run in any order, so no block
+    may read an element that another writes, and two may write the same element only by atomics, such as `{add}`.
+
+    With `{cluster_dims = array<i64: 1, 1, 4>}`, neighbouring blocks form clusters of that shape, with at most 8 blocks.
+    Each size of the grid must be a multiple of it, which the launch checks. Without it, each block is its own cluster.
+    """
 
     name = "tile.launch"
 
@@ -168,7 +175,11 @@ class LaunchOp(BodyOp):
 
 @irdl_op_definition
 class ParallelOp(BodyOp, PointwiseOp):
-    """`tile.parallel (%i, %j) in (128, 64) { ... }` runs its scalar body for every point, in no order."""
+    """`tile.parallel (%i, %j) in (128, 64) { ... }` runs its scalar body for every point, in no order.
+
+    The sizes are literals. The body may use `tile.load`, `tile.store`, arithmetic, `scf.if`, `scf.for` and `scf.while`.
+    Points are independent in the same way as blocks.
+    """
 
     name = "tile.parallel"
 

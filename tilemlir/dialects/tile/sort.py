@@ -26,8 +26,12 @@ from tilemlir.dialects.tile.types import BufType, spell_shape
 class SortOp(AxisOp):
     """`tile.sort %t, %values, %indices {axis = 1} : !t, !v, !i` sorts each line, and tells where each value was.
 
-    It is stable, and NaN is the largest. Destinations that are shorter along the axis get the first elements of the
-    order. With `unsigned`, signless integers compare as unsigned ones.
+    It sorts from the least up, or with `descending` from the greatest down, and is stable both ways. -0 equals +0, NaN
+    is greater than every number, and each value keeps its bits. The axis may have any length, and `%t` any element
+    type. With `unsigned`, signless integers compare as unsigned ones.
+
+    `%values` may be shorter than `%t` along the axis, and then gets the first elements of the order. `%indices` may be
+    left out. It holds `i32` or `i64`, has the shape of `%values` and lies in another tile. Either may overlap `%t`.
     """
 
     name = "tile.sort"

@@ -25,7 +25,13 @@ LANES, MOST_THREADS = 32, 1024
 
 @irdl_op_definition
 class ThreadsOp(BodyOp):
-    """`tile.threads (%t) in (128) { ... }` runs its scalar body once in each of that many threads, in warps of 32."""
+    """`tile.threads (%t) in (128) { ... }` runs its scalar body once in each of that many threads, in warps of 32.
+
+    There are 1 to 1024 threads. It is one statement, so it sees all that came before it, and what follows sees all that
+    it did. Within it, two threads may touch an element that one of them writes only if a barrier stands between,
+    although threads that run one store together may write the same value. A `fragment` whose first index is always `%t`
+    gives each thread an array of its own. Each lane of a mask must reach a shuffle, a vote or a barrier with that mask.
+    """
 
     name = "tile.threads"
 

@@ -2,6 +2,41 @@
 
 The host's C++ compiler builds the text against the stand-in headers in include/. The program runs in a process of
 its own, and sends each call to the NumPy model here, which holds all memory.
+
+Where the manual is silent or contradicts itself, the model assumes this:
+
+- f16 and bf16 overflow to infinity, and NaN propagates, also through `Max`, `Min` and `Relu`. The hardware has a
+  saturating mode too, and the manual gives each as the default. `SetCtrlSpr<48, 48>(1)` asks for the overflow.
+  `GetCtrlSpr` gives 0 until then, and the model refuses to compute after the kernel has cleared that bit.
+- `Max` and `Min` put +0 above -0 in either order of their operands. The manual lists only one order.
+- Integer vector arithmetic wraps. `MulAddDst`, `FusedMulAdd` and `Axpy` round twice.
+- `Exp`, `Ln`, `Sqrt` and `Div` are correctly rounded. `Rsqrt` and `Reciprocal` keep 8 bits of fraction, since the
+  manual only says that they are poor. HF32 keeps 11. `Mmad` sums in f32, in an order of its own.
+- The offset in `deqScalar` is signed. A narrowing `Cast`, a comparison or a reduction may write over its own source.
+- A `CrossCoreWaitFlag` pairs with the sets of its id in the order that the model runs them.
+- A unit flag covers a fractal, not the manual's 512 bytes: CATLASS rounds `Mmad`'s sizes up to 16, and not `Fixpipe`'s.
+  `SetFixPipeConfig` runs on pipe FIX.
+- `SetMMRowMajor` and `SetMMColumnMajor` change only speed, which is the manual's reason for them.
+- The scalar cache is empty at each launch. Launches run one after another, whatever their streams.
+
+And on dav-3510:
+
+- The flag pairs are those of `dav-2201`, since the manual has no table for this chip. Queues have no limit, so a
+  deadlock that needs a full queue is not found.
+- A cube core may write a vector core's UB, and the reverse for L1, from the start of the kernel to its own end. Blocks
+  that run one after another on the same cores are not checked against each other on chip.
+- In modes 0 to 2 the mode of a wait does not matter, as in the vendor's samples.
+- With NZ output split by columns, `dstStride` is the pitch within each UB.
+- fp8 overflows to infinity, or for e4m3 to NaN.
+- Integer `Div` rounds towards zero, and gives junk for a zero divisor. Bits outside the mask of a `Compare` are junk.
+- In SIMD functions, what the manual leaves unsaid is zero: the bits of a mask between its lanes, the other half after
+  `Pack`, the lanes after a reduction's results, and those that `Gather` masks off. A float's least and greatest values,
+  which masked lanes of a reduction take, are the infinities. Fused operations round once. A signed left shift keeps the
+  sign bit, as the manual says.
+- Two accesses through one register need a `LocalMemBar` once the register has been written between them. The vendor's
+  samples `reg_sync` and `gelu_eltwise_high_performance` disagree on this, and the model takes the stricter rule.
+- SIMT maths has the accuracy of the host's C library, and the model cannot tell which of its functions the chip lacks.
+  The SIMT cache is empty at each launch, keeps its lines between calls, and shows the core's own SIMT stores.
 """
 
 from collections.abc import Sequence

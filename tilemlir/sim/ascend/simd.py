@@ -2,6 +2,9 @@
 
 When that pipe reaches one, the C++ side runs it on a copy of UB's cells, and checks the order of its own accesses.
 It then sends what each call in the source touched, to be checked against the other pipes, and what it stored.
+
+The model does not check that loops become hardware loops, or that `CreateAddrReg` takes their counters. A `Cast` reads
+its mask at the place of the source element, and its `SatMode` counts only after `SetCtrlSpr<60, 60>(0)`.
 """
 
 import numpy as np

@@ -2,6 +2,10 @@
 
 When that pipe reaches one, the C++ side runs its threads one after another and sends a log of their accesses. The log
 is checked for races between threads, so the order that they ran in does not matter, and then applied to memory.
+
+A function may use helpers, `asc_syncthreads`, 32-bit atomics, C's float maths and conversions of 16-bit floats. It may
+not use warp calls, arithmetic on `half` or `__ubuf__` arrays. It may not load junk, since the model cannot follow that
+through scalar code.
 """
 
 from collections.abc import Callable

@@ -3,6 +3,17 @@
 The ISA gives only a bound on their error. The nearest value would let a kernel pass here that fails on a card, so each
 result is the exact one, moved by a hash of the operand's bits, and then rounded. The two steps together stay within the
 ISA's bound. These are not the hardware's own bits.
+
+    rcp           ISA: 1 ulp                            here: under 1 ulp; exact for powers of two
+    div           2 ulp                                 that of a * rcp(b), which is what ptxas builds
+    sqrt, rsqrt   2^-23 and 2^-22.9, relative           under 2^-23; exact for powers of four
+    ex2           2 ulp                                 under 2^-23, relative; exact for whole numbers
+    lg2           2^-22, absolute from 0.5 to 2         under 2^-23 absolute, and one rounding; exact for powers of two
+    sin, cos      2^-20.5 to 2 pi, 2^-14.7 to 100 pi    the operand is first cut to an f32 number of turns, as by ptxas
+    tanh          2^-11, relative                       under 2^-12
+
+The ISA does not promise those exact results, and no card has confirmed them. With these errors, 25 functions of CUDA's
+library keep their documented bounds. With errors twice as large, `coshf` would not.
 """
 
 from collections.abc import Callable

@@ -4,6 +4,9 @@ A *strong* access is an atomic, or a load or store that is `.volatile`, `.relaxe
 whole GPU. Strong accesses may meet. One that writes an integer leaves a *message* at its address: what its thread
 released, by `.release` or an earlier fence. One that reads picks the message up, and `.acquire` or a later fence makes
 it known. That is an event of the warp, so barriers pass it on to the rest of the block.
+
+The fence may be another thread's, with a barrier between the two. That is more than the ISA promises, and what CUDA
+programs assume.
 """
 
 from bisect import bisect_right

@@ -2,6 +2,10 @@
 
 Only the cluster's barrier can tell a thread that a peer has started. A block exits with its last thread, so for
 each visit to its memory, some thread of the block must come to know that the visit is over.
+
+A shared address holds its block's rank from bit 24 up, so a matrix descriptor must mask it.
+`barrier.cluster.arrive.relaxed` orders no memory but the thread's own fenced `mbarrier.init`. It does tell that the
+block has started, and which phases the thread saw end, as Triton's multicast loops assume.
 """
 
 from typing import TYPE_CHECKING, NamedTuple

@@ -1,4 +1,7 @@
-"""The registers that a `tcgen05.ld` owns until its warp runs `tcgen05.wait::ld`. As for a wgmma, a `mov` is no use."""
+"""The registers that a `tcgen05.ld` owns until its warp runs `tcgen05.wait::ld`. As for a wgmma, a `mov` is no use.
+
+The ISA allows an earlier use, so Triton's kernels run with `wait_before_use` off.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

@@ -2,6 +2,8 @@
 
 A warp's loads and stores, once waited for, are passed on only by a later `before_thread_sync` or `commit`. A load, a
 store or an mma knows of mmas and of other warps' work only what its thread knew at its last `after_thread_sync`.
+
+That is off by default, since Triton emits no such fence.
 """
 
 from collections import defaultdict

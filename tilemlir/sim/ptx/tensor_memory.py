@@ -2,6 +2,10 @@
 
 Every instruction touches whole *strips*, of 16 lanes in one column. The checker sees a byte for each word, column by
 column, so a strip is one of its cells.
+
+Columns are handed out from the top, so a kernel that assumes the address 0 fails. Two mmas are in order if they have
+the same accumulator address, M, N and kind. Every other pair of accesses that writes a word needs a `commit` and its
+mbarrier, `wait::ld` or `wait::st`, even within one thread, as in PTX ISA 9.2.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Pairs neighbouring blocks that stream the same tile, so that each loads half of it for both."""
+"""Pairs neighbouring blocks that stream the same tile, so that each loads half of it for both.
+
+Larger clusters are not used, since they do not cover every SM. On an H100, pairing saves traffic but no time: the
+128x256 GEMM is within 2% either way, and a 128x128 one is up to 9% slower. So only large tiles are shared unasked.
+"""
 
 from __future__ import annotations
 

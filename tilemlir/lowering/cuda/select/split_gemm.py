@@ -8,6 +8,15 @@ The tensor cores cut off their sums instead of rounding them, and over a long K 
 
 The split fails for infinities, for NaN, next to overflow, and where `low` would be denormal. A warp that meets any of
 these does that part again with plain multiply-adds.
+
+The mean and the largest error of a 64x48 result against f64, in units of 2^-24 of the sum of the products' magnitudes,
+by a NumPy model that cuts off each `mma.sync` (no card has been measured):
+
+    operands       K      plain multiply-adds   split
+    normal         32     0.3, 2.3              1.0, 6.0
+    normal         4096   0.3, 3.0              0.1, 0.9
+    from 0 to 1    32     1.1, 5.5              3.8, 7.7
+    from 0 to 1    4096   11, 51                4.0, 13
 """
 
 from __future__ import annotations
