@@ -273,6 +273,7 @@ _A2 = Arch(
 )
 
 _FP8 = _names("float8_e4m3fn float8_e5m2")
+_FP4 = _names("float4_e2m1 float4_e1m2")
 _LONGS = _names("int64 uint64")
 _INTEGERS = _BYTES | _LONGS | _names("int16 uint16 int32 uint32")
 _NUMBERS = _WORDS | _BYTES | _LONGS
@@ -293,9 +294,12 @@ _TYPES_950 = (
     | _each("Not", _INTEGERS | _FLOATS)
     | _each("Duplicate", _NUMBERS | _FP8 | {"bool"})
     | _each("reduce_repeats", _FLOATS | _names("int32 uint32"))
-    | _each("copy", _TYPES["copy"] | _FP8 | {"bool"})
-    | _each("copy_nd2nz", _TYPES["copy_nd2nz"] | _FP8 | {"bool"})
-    | _each("load_matrix", _MATRICES | _FP8)
+    | _each("copy", _TYPES["copy"] | _FP8 | {"bool", "float8_e8m0fnu"})
+    | _each("copy_nd2nz", _TYPES["copy_nd2nz"] | _FP8 | _FP4 | {"bool", "float8_e8m0fnu"})
+    | _each("copy_dn2nz", _WORDS | _BYTES | _FP4)
+    | _each("ExpSub", _FLOATS)
+    | _each("MmadMx", _FP8 | _FP4)
+    | _each("load_matrix", _MATRICES | _FP8 | _FP4)
 )
 _CASTS_950 = _CASTS | {
     (source, result): modes
@@ -321,6 +325,9 @@ _COPIES_950 = {path: pipe for path, pipe in _COPIES.items() if path != ("l1", "g
 _FIXPIPE_950 = (
     _FIXPIPE | _upto(_U16, "srcNdStride") | _upto(_U32, "dstNdStride") | _upto(2, "dualDstCtl") | _upto(1, "subBlockId")
 )
+_LOAD_MATRIX = (
+    _upto(_U16, "mStartPosition kStartPosition srcStride dstStride") | _upto(_U8, "mStep kStep") | _upto(0, "sid")
+)
 _CROSS_950 = _upto(26, "flagId") | _upto(4, "modeId")
 
 _950 = replace(
@@ -333,6 +340,8 @@ _950 = replace(
         "l1": MemorySpec("L1", 512 * 1024, 32),
         "l0c": MemorySpec("L0C", 256 * 1024, 64),
         "bt": MemorySpec("BT", 4096, 64),
+        "l0a_mx": MemorySpec("L0A_MX", 4096, 32),
+        "l0b_mx": MemorySpec("L0B_MX", 4096, 32),
     },
     cores={
         **_A2.cores,
@@ -351,6 +360,8 @@ _950 = replace(
         "fill": {("", "l1"): "MTE2"},
         "load_2d": _LOADS,
         "load_matrix": _LOADS,
+        "load_scaled": _LOADS,
+        "copy_dn2nz": _PATHS["copy_nd2nz"],
         "load_3d": {},
         "load_transposed": {("l1", "l0b"): "MTE1"},
         "fixpipe_rows_3510": {("l0c", "global"): "FIX", ("l0c", "ub"): "FIX"},
@@ -368,9 +379,16 @@ _950 = replace(
         "copy_pad_out": _PAD | _upto(_U16, "srcStride") | _upto(2**40 - 1, "dstStride"),
         # The manual and the vendor's headers disagree on what these two mean here.
         "load_2d": _LOAD | _upto(0, "startIndex dstGap"),
-        "load_matrix": _upto(_U16, "mStartPosition kStartPosition srcStride dstStride")
-        | _upto(_U8, "mStep kStep")
-        | _upto(0, "sid"),
+        "load_matrix": _LOAD_MATRIX,
+        "load_scaled": _LOAD_MATRIX
+        | _upto(_U16, "xStartPosition yStartPosition srcMxStride dstMxStride")
+        | _upto(_U8, "xStep yStep"),
+        "copy_dn2nz": _upto(4095, "dnNum")
+        | _upto(16384, "nValue dstNzMatrixStride")
+        | _upto(2**21 - 1, "dValue")
+        | _upto(2**40 - 1, "srcDnMatrixStride")
+        | _upto(2**40 - 1, "srcDValue", 1)
+        | _upto(16384, "dstNzC0Stride dstNzNStride", 1),
         "mmad": _upto(4095, "m n k") | _upto(0, "kDirectionAlign"),
         "fixpipe_rows_3510": _FIXPIPE_950,
         "fixpipe_nz_3510": _FIXPIPE_950,

@@ -13,7 +13,7 @@ from tilemlir.sim.checker import Site
 
 Array = NDArray[Any]
 
-PACKED = ("int4",)
+PACKED = ("int4", "float4_e2m1", "float4_e1m2")
 """Types of 4 bits. The model takes a byte, with the first of its two values in the low half, as their element."""
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilemlir.sim.ascend.arch import BLOCK
-from tilemlir.sim.ascend.calls import Fault, Tensor, round_up
+from tilemlir.sim.ascend.calls import PACKED, Fault, Tensor, round_up
 from tilemlir.sim.ascend.cells import decode, encode, gather
 from tilemlir.sim.ascend.step import Step
 from tilemlir.sim.checker import Region, strided
@@ -104,10 +104,16 @@ def copy_pad_out(step: Step) -> None:
         step.write(dst, strided(dst.address, size, (rows, size + call["dstStride"])), cells)
 
 
-def copy_nd2nz(step: Step) -> None:
-    """Each block of a row goes to a column of its own. The last is filled out with zeros."""
-    call, dst, src = step.call, step.tensor("dst", "copy_nd2nz"), step.tensor("src")
-    matrices, rows, item = call["ndNum"], call["nValue"], dst.itemsize
+def copy_to_nz(step: Step) -> None:
+    """Each block of a row goes to a column of its own. The last is filled out with zeros.
+
+    A DN source holds the matrix transposed, so its rows have nValue elements and not dValue.
+    """
+    call, dst, src = step.call, step.tensor("dst", step.call.form), step.tensor("src")
+    transposed = "dnNum" in call
+    matrices, rows, item = call["dnNum" if transposed else "ndNum"], call["nValue"], dst.itemsize
+    if transposed and src.type in PACKED and rows % 2:
+        raise Fault(f"nValue is {rows}, but must be even for {src.type}")
     size = call["dValue"] * item
     if not matrices * rows * size:
         return
@@ -123,7 +129,11 @@ def copy_nd2nz(step: Step) -> None:
         (matrices, call["dstNzMatrixStride"] * item),
     )
     step.require_disjoint(target)
-    source = strided(src.address, size, (rows, call["srcDValue"] * item), (matrices, call["srcNdMatrixStride"] * item))
+    height, width = (call["dValue"], rows) if transposed else (rows, call["dValue"])
+    between = call["srcDnMatrixStride" if transposed else "srcNdMatrixStride"] * item
+    read = step.read(src, strided(src.address, width * item, (height, call["srcDValue"] * item), (matrices, between)))
+    if transposed:
+        read = read.reshape(matrices, height, width, item).swapaxes(1, 2).reshape(-1, size)
     cells = np.zeros((matrices * rows, padded), np.uint32)
-    cells[:, :size] = step.read(src, source)
+    cells[:, :size] = read
     step.write(dst, target, cells)

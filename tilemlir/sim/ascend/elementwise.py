@@ -62,6 +62,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Relu": lambda x: np.maximum(x, 0),
     "LeakyRelu": lambda x, slope: np.where(x > 0, x, x * slope),
     "Exp": _precisely(np.exp),
+    "ExpSub": lambda x, y: _precisely(np.exp)(x.astype(np.float32) - y),
     "Ln": _precisely(np.log),
     "Sqrt": np.sqrt,
     "Reciprocal": lambda x: 1 / x.astype(np.float32),
@@ -74,7 +75,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
 }
 _READS_DESTINATION = ("MulAddDst", "Axpy", "FusedMulAdd")
 _ESTIMATES = ("Reciprocal", "Rsqrt")
-_FLUSH_SUBNORMALS = ("Exp", "Ln", "Sqrt", "Rsqrt", "Reciprocal", "Div", "Divs")
+_FLUSH_SUBNORMALS = ("Exp", "Ln", "Sqrt", "Rsqrt", "Reciprocal", "Div", "Divs", "ExpSub")
 _MOST_FOR_AN_EXACT_ROOT = 2.0**126
 """The manual gives 0 as the result beyond this."""
 _CAN_FOLD = ("Add", "Sub", "Mul", "Max", "Min")
@@ -101,7 +102,7 @@ def _evaluate(step: Step, dst: Tensor, sources: Sequence[Tensor], cells: Sequenc
     integers = dst.dtype.kind in "iu"
     flushes = step.core.arch.vectors_in_registers and name in _FLUSH_SUBNORMALS and not integers
     flushes = flushes and not step.call.get("keepsSubnormals", 0)
-    result = _FUNCTIONS[name](*(map(_flushed, operands) if flushes else operands))
+    result = _FUNCTIONS[name](*(map(_flushed, operands) if flushes and name != "ExpSub" else operands))
     if integers and name in ("Div", "Divs") and not operands[1].all():
         junk += (np.where(operands[1], 0, step.junk("a division by zero in")).astype(np.uint32),)
     if name == "Sqrt" and step.call.get("roundsCorrectly", 0):

@@ -28,10 +28,12 @@ _MODELS: dict[str, Callable[[Step], None]] = {
     "copy_blocks_to_ub": copies.copy_blocks,
     "copy_pad_in": copies.copy_pad_in,
     "copy_pad_out": copies.copy_pad_out,
-    "copy_nd2nz": copies.copy_nd2nz,
+    "copy_nd2nz": copies.copy_to_nz,
+    "copy_dn2nz": copies.copy_to_nz,
     "fill": loads.fill,
     "load_2d": loads.load_2d,
     "load_matrix": loads.load_matrix,
+    "load_scaled": loads.load_scaled,
     "load_3d": loads.load_3d,
     "load_transposed": loads.load_transposed,
     "mmad": mmad.mmad,
@@ -95,9 +97,9 @@ def _pipe_name(core: Core, call: Call) -> str:
     arch = core.arch
     memories = {tensor.role: tensor.memory for tensor in call.tensors(arch)}
     paths, path = arch.paths.get(call.form), (memories.get("src", ""), memories["dst"])
-    if memories.get("cbufWorkspace", "l1") != "l1":
-        raise Fault(f"cbufWorkspace is in {_title(arch, memories['cbufWorkspace'])}, but must be in L1")
     for role, memory in memories.items():
+        if role in ("cbufWorkspace", "srcMx") and memory != "l1":
+            raise Fault(f"{role} is in {_title(arch, memory)}, but must be in L1")
         if role == "dst" and paths and path in paths and path[0] in core.spec.memories:
             _check_reach(core, call, memory)
         elif memory != "global":

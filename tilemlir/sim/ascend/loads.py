@@ -3,8 +3,8 @@
 import numpy as np
 
 from tilemlir.sim.ascend.arch import BLOCK, FRACTAL
-from tilemlir.sim.ascend.calls import Array, Call, Fault, Tensor, round_up
-from tilemlir.sim.ascend.cells import encode
+from tilemlir.sim.ascend.calls import PACKED, Array, Call, Fault, Tensor, round_up
+from tilemlir.sim.ascend.cells import encode, join_nibbles, split_nibbles
 from tilemlir.sim.ascend.step import Step
 from tilemlir.sim.checker import span, strided
 
@@ -42,18 +42,39 @@ def load_matrix(step: Step) -> None:
     down, across, item = call["mStep"], call["kStep"], src.itemsize
     if not down * across:
         return
-    field = {1: "mStep", 4: "kStep"}.get(item)
-    if call["ifTranspose"] and field and call[field] % 2:
-        raise Fault(f"{field} is {call[field]}, but must be even to transpose {src.type}")
+    field, packed = {1: "mStep", 4: "kStep"}.get(item), src.type in PACKED
+    if call["ifTranspose"] and field and call[field] % (4 if packed else 2):
+        rule = "a multiple of 4" if packed else "even"
+        raise Fault(f"{field} is {call[field]}, but must be {rule} to transpose {src.type}")
     first = src.address + (call["kStartPosition"] * call["srcStride"] + call["mStartPosition"]) * FRACTAL
     cells = step.read(src, strided(first, down * FRACTAL, (across, call["srcStride"] * FRACTAL)))
     if call["ifTranspose"]:
-        per_block = BLOCK // item
+        per_block, cells = (2 * BLOCK, split_nibbles(cells)) if packed else (BLOCK // item, cells)
         squares = cells.reshape(across, -1, per_block, per_block, item).transpose(1, 0, 3, 2, 4)
         cells = squares.reshape(len(squares), -1)
+        cells = join_nibbles(cells) if packed else cells
     target = strided(dst.address, cells.shape[1], (len(cells), call["dstStride"] * FRACTAL))
     step.require_disjoint(target)
     step.write(dst, target, cells)
+
+
+def scales_of(step: Step, operand: Tensor) -> Tensor:
+    """L0A and L0B each have a buffer for MX scales, in which an operand's start at a sixteenth of its address."""
+    memory = f"{operand.memory}_mx"
+    size = step.core.arch.memories[memory].capacity
+    return Tensor(f"the scales of {operand.role}", "float8_e8m0fnu", memory, 0, size, operand.address // 16)
+
+
+def load_scaled(step: Step) -> None:
+    """A block holds two scales for each of 16 rows, so it serves 64 of k. Blocks lie row by row."""
+    call, dst, src = step.call, step.tensor("dst", "MmadMx"), step.tensor("srcMx")
+    load_matrix(step)
+    if (down := call["xStep"]) and (size := call["yStep"] * BLOCK):
+        first = src.address + (call["xStartPosition"] * call["srcMxStride"] + call["yStartPosition"]) * BLOCK
+        scales = scales_of(step, dst)
+        target = strided(scales.address, size, (down, call["dstMxStride"] * BLOCK))
+        step.require_disjoint(target)
+        step.write(scales, target, step.read(src, strided(first, size, (down, call["srcMxStride"] * BLOCK))))
 
 
 def load_transposed(step: Step) -> None:

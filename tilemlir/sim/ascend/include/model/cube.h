@@ -168,16 +168,19 @@ TILEMLIR_LOAD("load_2d", LoadData, GlobalTensor, LoadData2DParams)
 TILEMLIR_LOAD("load_3d", LoadData, LocalTensor, LoadData3DParamsV2<T>)
 TILEMLIR_LOAD("load_transposed", LoadDataWithTranspose, LocalTensor, LoadData2dTransposeParams)
 
-template <typename T, typename U, typename S>
-void Mmad(const LocalTensor<T>& dst, const LocalTensor<U>& fm, const LocalTensor<S>& filter, const MmadParams& params,
-          TILEMLIR_LINE) {
-    TILEMLIR_CALL("mmad", "Mmad") TILEMLIR_FIELD(dst) TILEMLIR_FIELD(fm) TILEMLIR_FIELD(filter)(params);
-}
-template <typename T, typename U, typename S, typename V>
-void Mmad(const LocalTensor<T>& dst, const LocalTensor<U>& fm, const LocalTensor<S>& filter, const LocalTensor<V>& bias,
-          const MmadParams& params, TILEMLIR_LINE) {
-    TILEMLIR_CALL("mmad", "Mmad") TILEMLIR_FIELD(dst) TILEMLIR_FIELD(fm) TILEMLIR_FIELD(filter) TILEMLIR_FIELD(bias)(params);
-}
+#define TILEMLIR_MMAD(Name)                                                                                          \
+    template <typename T, typename U, typename S>                                                                    \
+    void Name(const LocalTensor<T>& dst, const LocalTensor<U>& fm, const LocalTensor<S>& filter,                     \
+              const MmadParams& params, TILEMLIR_LINE) {                                                             \
+        TILEMLIR_CALL("mmad", #Name) TILEMLIR_FIELD(dst) TILEMLIR_FIELD(fm) TILEMLIR_FIELD(filter)(params);          \
+    }                                                                                                                \
+    template <typename T, typename U, typename S, typename V>                                                        \
+    void Name(const LocalTensor<T>& dst, const LocalTensor<U>& fm, const LocalTensor<S>& filter,                     \
+              const LocalTensor<V>& bias, const MmadParams& params, TILEMLIR_LINE) {                                 \
+        TILEMLIR_CALL("mmad", #Name) TILEMLIR_FIELD(dst) TILEMLIR_FIELD(fm) TILEMLIR_FIELD(filter)                   \
+            TILEMLIR_FIELD(bias)(params);                                                                            \
+    }
+TILEMLIR_MMAD(Mmad)
 
 #define TILEMLIR_FIXPIPE_FORM(Dst, suffix, scales, ...)                                                              \
     template <typename T, typename U, const FixpipeConfig& config = CFG_ROW_MAJOR>                                   \

@@ -1,4 +1,4 @@
-// The load and the Fixpipe that dav-3510 adds.
+// The copy, the loads, the MX product and the Fixpipe that dav-3510 adds.
 #pragma once
 
 #include "cube.h"
@@ -27,6 +27,52 @@ struct LoadData2DParamsV2 {
     }
 };
 TILEMLIR_LOAD("load_matrix", LoadData, LocalTensor, LoadData2DParamsV2)
+
+struct LoadData2DMxParams {
+    using U8 = tilemlir_model::U8;
+    using U16 = tilemlir_model::U16;
+    U16 xStartPosition = 0, yStartPosition = 0;
+    U8 xStep = 0, yStep = 0;
+    U16 srcStride = 0, dstStride = 0;
+
+    LoadData2DMxParams() {}
+    LoadData2DMxParams(U16 top, U16 left, U8 down, U8 across, U16 src, U16 dst)
+        : xStartPosition(top), yStartPosition(left), xStep(down), yStep(across), srcStride(src), dstStride(dst) {}
+};
+
+template <typename T, typename U, std::enable_if_t<std::is_same_v<T, U>, bool> = true>
+void LoadData(const LocalTensor<U>& dst, const LocalTensor<T>& src, const LocalTensor<fp8_e8m0_t>& srcMx,
+              const LoadData2DParamsV2& params, const LoadData2DMxParams& mx, TILEMLIR_LINE) {
+    TILEMLIR_COPY("load_scaled", "LoadData")(params) TILEMLIR_FIELD(srcMx)("xStartPosition", mx.xStartPosition)
+        ("yStartPosition", mx.yStartPosition)("xStep", mx.xStep)("yStep", mx.yStep)("srcMxStride", mx.srcStride)
+        ("dstMxStride", mx.dstStride);
+}
+TILEMLIR_MMAD(MmadMx)
+
+struct Dn2NzParams {
+    using U16 = tilemlir_model::U16;
+    using U32 = tilemlir_model::U32;
+    using U64 = tilemlir_model::Field<uint64_t>;
+    U16 dnNum = 0, nValue = 0;
+    U32 dValue = 0;
+    U64 srcDnMatrixStride = 0, srcDValue = 0;
+    U16 dstNzC0Stride = 0, dstNzNStride = 0;
+    U32 dstNzMatrixStride = 0;
+
+    Dn2NzParams() {}
+    Dn2NzParams(U16 matrices, U16 rows, U32 columns, U64 srcMatrix, U64 pitch, U16 dstColumn, U16 dstRow, U32 dstMatrix)
+        : dnNum(matrices), nValue(rows), dValue(columns), srcDnMatrixStride(srcMatrix), srcDValue(pitch),
+          dstNzC0Stride(dstColumn), dstNzNStride(dstRow), dstNzMatrixStride(dstMatrix) {}
+    tilemlir_model::Call& describe(tilemlir_model::Call& call) const {
+        return call TILEMLIR_FIELD(dnNum) TILEMLIR_FIELD(nValue) TILEMLIR_FIELD(dValue) TILEMLIR_FIELD(srcDnMatrixStride)
+            TILEMLIR_FIELD(srcDValue) TILEMLIR_FIELD(dstNzC0Stride) TILEMLIR_FIELD(dstNzNStride)
+            TILEMLIR_FIELD(dstNzMatrixStride);
+    }
+};
+template <typename T>
+void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Dn2NzParams& params, TILEMLIR_LINE) {
+    TILEMLIR_COPY("copy_dn2nz", "DataCopy")(params);
+}
 
 struct Nz2NdParams {
     using U16 = tilemlir_model::U16;

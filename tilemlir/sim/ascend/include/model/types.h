@@ -68,6 +68,9 @@ private:
     };
 TILEMLIR_FP8(fp8_e4m3fn_t)
 TILEMLIR_FP8(fp8_e5m2_t)
+TILEMLIR_FP8(fp8_e8m0_t)
+struct fp4x2_e2m1_t {};
+struct fp4x2_e1m2_t {};
 #endif
 
 namespace AscendC {
@@ -79,6 +82,10 @@ namespace tilemlir_model {
 // A tensor's size and indices count elements, even those of 4 bits.
 template <typename T> constexpr int64_t element_bits = 8 * sizeof(T);
 template <> inline constexpr int64_t element_bits<AscendC::int4b_t> = 4;
+#if __NPU_ARCH__ == 3510
+template <> inline constexpr int64_t element_bits<fp4x2_e2m1_t> = 4;
+template <> inline constexpr int64_t element_bits<fp4x2_e1m2_t> = 4;
+#endif
 template <typename T> constexpr int64_t bytes_of(int64_t elements) {
     return element_bits<T> == 4 ? elements / 2 : elements * int64_t(sizeof(T));
 }
@@ -91,6 +98,9 @@ template <typename T> constexpr const char* type_name() {
 #if __NPU_ARCH__ == 3510
     else if constexpr (std::is_same_v<T, fp8_e4m3fn_t>) return "float8_e4m3fn";
     else if constexpr (std::is_same_v<T, fp8_e5m2_t>) return "float8_e5m2";
+    else if constexpr (std::is_same_v<T, fp8_e8m0_t>) return "float8_e8m0fnu";
+    else if constexpr (std::is_same_v<T, fp4x2_e2m1_t>) return "float4_e2m1";
+    else if constexpr (std::is_same_v<T, fp4x2_e1m2_t>) return "float4_e1m2";
 #endif
     else if constexpr (std::is_same_v<T, bool>) return "bool";
     else if constexpr (std::is_floating_point_v<T>) return sizeof(T) == 4 ? "float32" : "float64";

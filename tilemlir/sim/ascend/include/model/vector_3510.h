@@ -12,6 +12,15 @@ template <typename T> void Neg(TILEMLIR_IN(T) dst, TILEMLIR_IN(T) src, tilemlir_
     TILEMLIR_CALL("unary", "Neg") TILEMLIR_ONE_SOURCE TILEMLIR_FIELD(count);
 }
 
+#define TILEMLIR_EXP_SUB(Name)                                                                                      \
+    template <typename T, typename U>                                                                               \
+    void Name(TILEMLIR_IN(T) dst, TILEMLIR_IN(U) src0, TILEMLIR_IN(U) src1, tilemlir_model::U32 count, TILEMLIR_LINE) { \
+        static_assert(std::is_same_v<T, float>, #Name " gives float");                                              \
+        TILEMLIR_CALL("binary", "ExpSub") TILEMLIR_TWO_SOURCES TILEMLIR_FIELD(count);                               \
+    }
+TILEMLIR_EXP_SUB(ExpSub)
+TILEMLIR_EXP_SUB(FusedExpSub)
+
 template <typename T> void CreateVecIndex(TILEMLIR_IN(T) dst, const T& scalar, tilemlir_model::U32 count, TILEMLIR_LINE) {
     TILEMLIR_CALL("indices", "CreateVecIndex") TILEMLIR_FIELD(dst) TILEMLIR_SCALAR(scalar) TILEMLIR_FIELD(count);
 }
