@@ -8,6 +8,7 @@ M, N, K = T.dynamic("M, N, K")
 @T.prim_func
 def gemm_relu(A: T.Tensor((M, K), T.float16), B: T.Tensor((K, N), T.float16), C: T.Tensor((M, N), T.float16)):
     """C = relu(A @ B)."""
+    T.annotate_pass_configs({"tl.enable_fast_math": True})
     with T.Kernel(T.ceildiv(N, 256), T.ceildiv(M, 128)) as (bn, bm):
         a = T.alloc_shared((128, 64), T.float16)
         b = T.alloc_shared((64, 256), T.float16)

@@ -275,7 +275,7 @@ def test_a_gemm_with_every_scope_pinned():
         tile.copy %acc to %near : {acc}, {near}
         tile.parallel (%i, %j) in (32, 32) {{
           %x = tile.load %near[%i, %j] : {near}
-          %y = arith.maxnumf %x, %zero : f32
+          %y = arith.maximumf %x, %zero : f32
           tile.store %y, %near[%i, %j] : {near}
         }}
         tile.copy %near to %C[%row, #0] : {near}, !C"""

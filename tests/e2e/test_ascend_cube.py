@@ -6,7 +6,10 @@ import re
 import numpy as np
 import pytest
 
-from tests.support.ascend_programs import Part, check, epilogue, numbers
+import tilemlir
+from tests.support.ascend_programs import Part, check, epilogue, numbers, program
+
+FAST_MATH = {"tl.enable_fast_math": True}
 
 
 def gemm(element, m, n, k, ta=False, tb=False, *, at=(0, 0, 0), short=(0, 0, 0), out=None, extra="", store=""):
@@ -113,7 +116,7 @@ def test_operands_that_are_slices_of_a_larger_tile(element):
 
 
 ADD = "%y = arith.addf %x, %w : f32"
-ADD_RELU = "%h = arith.addf %w, %x : f32 %y = arith.maxnumf %h, %zero : f32"
+ADD_RELU = "%h = arith.addf %w, %x : f32 %y = arith.maximumf %h, %zero : f32"
 SCALE = "%s = arith.constant {} : f32 %y = arith.mulf %x, %s : f32"
 DEQUANTISE = """%h = arith.addi %x, %w : i32 %f = arith.sitofp %h : i32 to f32
     %s = arith.constant -0.375 : f32 %g = arith.mulf %s, %f : f32 %y = arith.truncf %g : f32 to f16"""
@@ -145,6 +148,63 @@ def test_what_fixpipe_or_the_bias_table_cannot_do_exactly_stays_on_the_vector_un
     assert "__cube__" not in kernel.source and "TPosition::C2" not in kernel.source
     messages = " ".join(remark.message for remark in kernel.remarks)
     assert "keeps only 10 bits" in messages and "the bias table takes no bf16" in messages
+
+
+def relu(code, out="f16"):
+    part = epilogue("f16", code, "f32", out)
+    part.arguments["A"][:3, 0] = np.nan, np.inf, -np.inf
+    return part
+
+
+def selected(predicate, sides="%x, %zero", arms="%x, %zero"):
+    return relu(f"%p = arith.cmpf {predicate}, {sides} : f32 %y = arith.select %p, {arms} : f32")
+
+
+@np.errstate(invalid="ignore")
+def test_fixpipe_takes_a_relu_only_if_that_gives_the_same_for_nan():
+    turned, strict = "%zero, %x", "%y = arith.maxnumf %x, %zero : f32"
+    keeping = relu(strict.replace("maxnumf", "maximumf")), selected("ugt"), selected("ogt", turned, turned)
+    assert is_cube_only(check([*keeping, relu(strict, out="i8")]))
+    kernel = check([relu(strict), selected("ogt"), selected("ult", arms=turned), selected("ult")])
+    assert "/*relu=*/true" not in kernel.source
+    assert sum("Fixpipe's keeps NaN" in remark.message for remark in kernel.remarks) == 3
+    assert is_cube_only(tilemlir.compile(program([relu(strict)]), "dav-3510", pass_configs=FAST_MATH))
+
+
+def test_accumulators_that_do_not_fit_together_take_turns():
+    """%c is only stored, %d has an epilogue, and %e lives for one trip."""
+    left, right, acc = "<128x32xf16>", "<32x144xf16>", "<128x144xf32>"
+    body = f"""
+        %a = tile.alloc : {left}
+        %b = tile.alloc : {right}
+        %c = tile.alloc : {acc}
+        %d = tile.alloc : {acc}
+        %e = tile.alloc : {acc}
+        %zero = arith.constant 0.0 : f32
+        %true = arith.constant true
+        tile.fill %zero, %c : {acc}
+        tile.fill %zero, %d : {acc}
+        scf.for %k = #0 to %depth step #32 {{
+          %first = arith.cmpi eq, %k, #32 : index
+          tile.copy %A[#0, %k] to %a : !A, {left}
+          tile.copy %B[%k, #0] to %b : !B, {right}
+          tile.gemm %a, %b, %c : {left}, {right}, {acc}
+          tile.gemm %a, %b, %d clear %first : {left}, {right}, {acc}
+          tile.gemm %a, %b, %e clear %true : {left}, {right}, {acc}
+          tile.copy %e to %E[#0, #0] {{add}} : {acc}, !E
+        }}
+        tile.parallel (%i, %j) in (128, 144) {{
+          %x = tile.load %d[%i, %j] : {acc}
+          %y = arith.addf %x, %x : f32
+          tile.store %y, %d[%i, %j] : {acc}
+        }}
+        tile.copy %c to %C[#0, #0] : {acc}, !C
+        tile.copy %d to %D[#0, #0] : {acc}, !D"""
+    arrays = {"A": numbers("f16", 120, 96), "B": numbers("f16", 96, 140)}
+    arrays |= {name: numbers("f32", 120, 140) for name in "CDE"}
+    kernel = check([Part(body, arrays | {"depth": 96})])
+    check([Part(body, arrays | {"depth": 0})], kernel)
+    assert sum("outside the matrix unit" in remark.message for remark in kernel.remarks) == 2
 
 
 def squared(before, after="tile.copy %c to %C[#0, #0] : <32x32xf32>, !C", tile="<32x32xf16>", view="", **arguments):

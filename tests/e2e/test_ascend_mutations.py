@@ -68,7 +68,7 @@ def test_a_missing_signal_is_reported_with_its_tile_and_line(name, pattern):
 
 
 def test_small_gemms_need_their_barrier():
-    parts = [epilogue("f16", "%y = arith.maxnumf %x, %zero : f32", "f32", "f16")]
+    parts = [epilogue("f16", "%y = arith.maximumf %x, %zero : f32", "f32", "f16")]
     with pytest.raises(tilemlir.SimulationError, match=r"(?s)race on tile %acc.*Mmad at line \d+ \(from"):
         check(parts, without(check(parts), "PipeBarrier<PIPE_M>"))
 

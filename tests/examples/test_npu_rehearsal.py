@@ -10,7 +10,7 @@ def test_the_table_has_a_row_for_each_check(capsys):
     assert main(["--rehearse=dav-2201", "Kernel gather", "ReLU"]) == 0
     printed = capsys.readouterr().out
     assert "says nothing of any chip. Ascend910B1 as dav-2201; bisheng stand-in 1" in printed
-    assert "| Kernel gather | passed |\n| Fixpipe's ReLU gives 0 or NaN for NaN | passed with NaN |" in printed
+    assert "| Kernel gather | passed |\n| Fixpipe's ReLU keeps NaN | passed |" in printed
 
 
 def test_the_checks_go_on_after_a_failure(capsys):

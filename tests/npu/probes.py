@@ -24,11 +24,9 @@ class Probe:
     evidence: str
     """What the source must hold for the kernel to try the assumption at all."""
     targets: tuple[str, ...] = BOTH
-    any_at_nan: bool = False
-    """Whether NaN may stand for 0."""
 
     def check(self, target, run, blocks):
-        """Raises if it fails, and may return a few words on what it saw."""
+        """Raises if it fails."""
         program = self.program()
         kernel = tilemlir.compile(program, target)
         assert re.search(self.evidence, kernel.source, re.DOTALL), f"the source has no {self.evidence}"
@@ -39,12 +37,10 @@ class Probe:
         run(kernel, args)
         for position, (got, wanted) in enumerate(zip(args, expected, strict=True)):
             got, wanted = got.astype(np.float64), wanted.astype(np.float64)
-            got, wanted = map(np.nan_to_num, (got, wanted)) if self.any_at_nan else (got, wanted)
             if len(wrong := np.argwhere((got != wanted) & ~(np.isnan(got) & np.isnan(wanted)))):
                 at = tuple(map(int, wrong[0]))
                 raise AssertionError(f"{len(wrong)} wrong in argument {position}: {got[at]} for {wanted[at]} at {at}")
         assert_guards_intact(args)
-        return self.any_at_nan and f"with {'NaN' if np.isnan(args[-1]).any() else 0}"
 
 
 def small(dtype, *shape):
@@ -66,7 +62,7 @@ def product(m, n, k, out=f32, relu=False, stages=2):
                 T.gemm(a, b, c)
             if relu:
                 for i, j in T.Parallel(m, n):
-                    c[i, j] = T.max(c[i, j], 0)
+                    c[i, j] = max(c[i, j], 0)
             T.copy(c, C[block * m, 0])
 
     return probe
@@ -283,11 +279,10 @@ PROBES = [
         "F322F16",
     ),
     Probe(
-        "Fixpipe's ReLU gives 0 or NaN for NaN",
+        "Fixpipe's ReLU keeps NaN",
         lambda: product(32, 32, 32, relu=True),
         lambda _: operands(32, 32, 32, first_row=np.nan),
         "relu=\\*/true",
-        any_at_nan=True,
     ),
     Probe("Mmad ignores NaN beyond m, n and k", after_nan, after_nan_arguments, "mmad_params\\(20, 20, 24"),
     Probe(

@@ -92,10 +92,10 @@ def work(options, first, parent):
         parent.send((machine, list(checks)))
         for check in list(checks.values())[first:]:
             try:
-                remark = check()
+                check()
             except Exception as error:
                 return parent.send(f"{type(error).__name__}: {str(error) or 'a wrong result'}")
-            parent.send([remark] if remark else [])
+            parent.send(None)
 
 
 class Worker:
@@ -137,7 +137,7 @@ def report(options):
             if isinstance(answer, str):
                 worker.stop()
                 failures[name], worker = answer, None
-            print(f"| {name} | {'FAILED' if name in failures else ' '.join(['passed', *answer])} |", flush=True)
+            print(f"| {name} | {'FAILED' if name in failures else 'passed'} |", flush=True)
     finally:
         if worker:
             worker.stop()

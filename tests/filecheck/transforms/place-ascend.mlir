@@ -6,6 +6,9 @@
 !a = !tile.buf<64x64xf16, shared>
 !p = !tile.buf<64x64xf16, fragment>
 !acc = !tile.buf<64x64xf32, fragment>
+!left = !tile.buf<128x32xf16, shared>
+!right = !tile.buf<32x192xf16, shared>
+!large = !tile.buf<128x192xf32, fragment>
 !deep = !tile.buf<64x592xf16, shared>
 
 builtin.module attributes {tile.target = "dav-2201"} {
@@ -30,10 +33,38 @@ func.func @cube_only(%X: !h, %Y: !m, %n: index) {
     tile.gemm %a, %a, %c clear %true : !a, !a, !acc
     tile.parallel (%i, %j) in (64, 64) {
       %x = tile.load %c[%i, %j] : !acc
-      %y = arith.maxnumf %x, %zero : f32
+      %y = arith.maximumf %x, %zero : f32
       tile.store %y, %c[%i, %j] : !acc
     }
     tile.copy %c to %Y[%block, %c0] : !acc, !m
+  }
+  return
+}
+
+// L0C cannot hold both, so the older one is summed in UB.
+// CHECK-LABEL: func.func @taking_turns(
+// CHECK: %c = tile.alloc : !tile.buf<128x192xf32, ub>
+// CHECK: tile.gemm %a_l0a, %b_l0b, %c_product
+// CHECK: tile.gemm %a_l0a{{.*}}, %d clear
+// CHECK: tile.copy %d to %Y[%block, %c0] {add, tile.engine = "cube.fix"}
+// CHECK: tile.gemm %a_l0a{{.*}}, %c_product{{.*}} clear
+// CHECK: arith.addf
+func.func @taking_turns(%X: !h, %Y: !m, %Z: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  %true = arith.constant true
+  tile.launch (%block) in (%n) {
+    %a = tile.alloc : !left
+    %b = tile.alloc : !right
+    %c = tile.alloc : !large
+    %d = tile.alloc : !large
+    tile.copy %X[%block, %c0] to %a : !h, !left
+    tile.copy %X[%c0, %block] to %b : !h, !right
+    // expected-remark@+1 {{each product is added to %c outside the matrix unit, since l0c has 131072 bytes}}
+    tile.gemm %a, %b, %c clear %true : !left, !right, !large
+    tile.gemm %a, %b, %d clear %true : !left, !right, !large
+    tile.copy %d to %Y[%block, %c0] {add} : !large, !m
+    tile.gemm %a, %b, %c : !left, !right, !large
+    tile.copy %c to %Z[%block, %c0] : !large, !m
   }
   return
 }
@@ -57,7 +88,7 @@ func.func @not_a_relu(%X: !h, %Y: !m, %n: index) {
     tile.gemm %a, %a, %c clear %true : !a, !a, !acc
     tile.parallel (%i, %j) in (64, 64) {
       %x = tile.load %c[%i, %j] : !acc
-      %y = arith.maxnumf %x, %one : f32
+      %y = arith.maximumf %x, %one : f32
       tile.store %y, %c[%i, %j] : !acc
     }
     tile.copy %c to %Y[%block, %c0] : !acc, !m

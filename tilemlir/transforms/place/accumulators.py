@@ -2,6 +2,7 @@
 
 Where elementwise ops cannot reach that memory, each run of gemms gets a fresh accumulator there, and its sum is
 moved or added to the user's tile afterwards. So `acc *= x; acc += a @ b` becomes `acc *= x; acc += (fresh a @ b)`.
+Accumulators that do not fit there together take turns in the same way, gemm by gemm.
 """
 
 from __future__ import annotations
@@ -14,13 +15,14 @@ from xdsl.dialects.builtin import f16, i8, i32
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, is_whole, memory_of, point_dims, root_of, users
-from tilemlir.analysis.copies import is_zero_bits
 from tilemlir.analysis.gemms import gemms_into, unit_of
 from tilemlir.analysis.liveness import TileUses
 from tilemlir.analysis.loops import Loop
+from tilemlir.analysis.memory import lifetime, positions
 from tilemlir.analysis.ranges import Ranges
+from tilemlir.analysis.relu import Relu, relu_of
 from tilemlir.analysis.structure import blocks_of
-from tilemlir.diagnostics import CompileError, name_of
+from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.tile import (
     PORTABLE_SCOPES,
     AllocOp,
@@ -37,8 +39,10 @@ from tilemlir.dialects.tile import (
     marks,
     shape_of,
 )
+from tilemlir.dialects.tile.effects import EffectOp
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
-from tilemlir.targets.description import MatrixUnit, Target
+from tilemlir.targets.description import MatrixUnit, Target, Usage
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.copies import copy_into_new
 from tilemlir.transforms.rewriting import apply_patterns
@@ -49,6 +53,8 @@ from tilemlir.transforms.views import allocs, derived_name, redirect, retype
 def place_accumulators(launch: LaunchOp, target: Target) -> set[AllocOp]:
     """Returns the tiles whose memory is now settled."""
     ranges = Ranges(launch)
+    pinned = {alloc.result for alloc in allocs(launch) if alloc.result.type.scope not in PORTABLE_SCOPES}
+    moves: dict[SSAValue, CopyOp] = {}
     for alloc in allocs(launch):
         if (unit := _accumulating_unit(alloc.result, target)) is None:
             continue
@@ -60,11 +66,14 @@ def place_accumulators(launch: LaunchOp, target: Target) -> set[AllocOp]:
         if tile.type.scope in PORTABLE_SCOPES and _stays_in_unit(uses, target):
             retype(tile, tile.type.with_scope(scope))
         elif home in target.elementwise_scope.values():
-            _Splitter(uses, scope, target).split(uses.home, undefined=True)
+            (splitter := _Splitter(uses, scope, target)).split(uses.home, undefined=True)
+            moves |= splitter.moves
         else:
             raise CompileError(
                 f"a gemm accumulates in a whole tile in {scope}, but {name_of(tile)} is in {home}", alloc
             )
+    if target.workers is None:  # the choice of warp grids makes room in its own way
+        _take_turns(launch, pinned, moves, target)
     apply_patterns(launch, FoldFillIntoGemm())
     settled = set()
     for alloc in allocs(launch):
@@ -81,6 +90,43 @@ def place_accumulators(launch: LaunchOp, target: Target) -> set[AllocOp]:
                     )
                     erase(fill)
     return settled
+
+
+def accumulator_bytes(tile: SSAValue, target: Target) -> int:
+    held = buf_type(tile).with_scope(target.matrix_units[0].scopes[2])
+    return target.memory_layout(held, Usage(frozenset())).span * held.element_bytes
+
+
+def _take_turns(launch: LaunchOp, pinned: set[SSAValue], moves: dict[SSAValue, CopyOp], target: Target) -> None:
+    """While the unit's memory is overfull, the smallest sum that makes room moves out, or else the largest."""
+    scope = target.matrix_units[0].scopes[2]
+    capacity = target.memories[scope].capacity or 0
+    while True:
+        spans = positions(launch)
+        lives = {op.result: lifetime(op, spans) for op in allocs(launch) if op.result.type.scope == scope}
+        sizes = {tile: accumulator_bytes(tile, target) for tile in lives}
+        for newest, life in lives.items():
+            crowd = [tile for tile in lives if life.start in lives[tile]]
+            excess = sum(sizes[tile] for tile in crowd) - capacity
+            older = [tile for tile in crowd if tile is not newest and tile not in pinned]
+            if excess > 0 and older:
+                break
+        else:
+            return
+        tile = min(older, key=lambda tile: (max(excess - sizes[tile], 0), sizes[tile]))
+        gemms, before = gemms_into(tile), set(allocs(launch))
+        if (move := moves.get(tile)) is not None:  # the user's tile can hold the sum all along
+            home, alloc = move.dest, tile.owner
+            erase(move)
+            tile.replace_all_uses_with(home)
+            assert isinstance(alloc, AllocOp)
+            erase(alloc)
+        else:
+            home = retype(tile, buf_type(tile).with_scope("fragment"))
+        why = f"{scope} has {capacity} bytes, and the accumulators that are live together need {capacity + excess}"
+        remark(gemms[0], f"each product is added to {name_of(home)} outside the matrix unit, since {why}")
+        _Splitter(TileUses(home, Ranges(launch)), scope, target).split_each(gemms)
+        pinned |= {alloc.result for alloc in allocs(launch) if alloc not in before}
 
 
 def _accumulating_unit(tile: SSAValue, target: Target) -> MatrixUnit | None:
@@ -100,18 +146,16 @@ def _copies_out(op: Operation, tile: SSAValue) -> bool:
 
 
 def _final_relu(uses: TileUses) -> ParallelOp | None:
-    """A ReLU in place after which the tile is only copied out."""
+    """A ReLU in place that may keep NaN, after which the tile is only copied out."""
     others = [op for op in uses.at(uses.home) if not _copies_out(op, uses.tile)]
     last = others[-1] if others else None
     if not isinstance(last, ParallelOp) or last.vector is not None:
         return None
-    match [op for op in last.body.block.ops if not isinstance(op, arith.ConstantOp)]:
-        case [LoadOp() as load, arith.MaxnumfOp() | arith.MaxSIOp() as peak, StoreOp() as store, _]:
-            floor = (peak.rhs if peak.lhs is load.result else peak.lhs).owner
-            in_place = all(access.view is uses.tile for access in accesses(last))
+    match [access.op for access in accesses(last)]:
+        case [LoadOp() as load, StoreOp() as store] if store.parent_op() is last and not ops_of(last, EffectOp):
+            in_place = load.source is store.dest is uses.tile
             same_point = point_dims(load, last) is not None and load.indices == store.indices
-            clamps = load.result in peak.operands and isinstance(floor, arith.ConstantOp) and is_zero_bits(floor.value)
-            return last if in_place and same_point and clamps and store.value is peak.result else None
+            return last if in_place and same_point and relu_of(store.value) == Relu(load.result) else None
     return None
 
 
@@ -136,6 +180,8 @@ def zero_operands(b: Builder, tile: SSAValue, scopes: Sequence[str]) -> tuple[SS
 class _Splitter:
     def __init__(self, uses: TileUses, scope: str, target: Target) -> None:
         self._uses, self._tile, self._scope, self._target = uses, uses.tile, scope, target
+        self.moves: dict[SSAValue, CopyOp] = {}
+        """For each fresh accumulator that stands in for the tile, the copy that ends that."""
 
     def split(self, block: Block, undefined: bool = False) -> None:
         """`undefined` says that the tile holds nothing at the start of the block."""
@@ -158,6 +204,13 @@ class _Splitter:
                 for op in run:
                     self._descend(op)
             previous = run[-1]
+
+    def split_each(self, gemms: list[GemmOp]) -> None:
+        for gemm in gemms:
+            if gemm.always_clears:
+                self._move([gemm])
+            else:
+                self._descend(gemm)
 
     def _only_gemms(self, op: Operation) -> bool:
         return all(only_accumulates(statement, self._tile) for statement in self._uses.under(op))
@@ -185,7 +238,7 @@ class _Splitter:
         partial = self._fresh(zeroed or run[0], self._tile)
         for op in (*([zeroed] if zeroed else []), *self._gemms(run)):
             redirect(op, self._tile, partial)
-        Builder.after(run[-1]).add(CopyOp(partial, self._tile))
+        self.moves[partial] = Builder.after(run[-1]).add(CopyOp(partial, self._tile))
 
     def _add(self, run: list[Operation]) -> None:
         partial = self._fresh(run[0], self._tile)

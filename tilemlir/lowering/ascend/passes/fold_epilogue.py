@@ -10,15 +10,18 @@ Each piece that goes makes it likelier that the accumulator never has to visit t
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import permutations
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import FloatAttr, f32, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, point_dims, users
-from tilemlir.analysis.copies import CopyAnalysis, is_accumulator, is_zero_bits
-from tilemlir.analysis.gemms import gemm_facts
+from tilemlir.analysis.copies import CopyAnalysis, is_accumulator
+from tilemlir.analysis.gemms import gemm_facts, gemms_into
 from tilemlir.analysis.liveness import TileUses
+from tilemlir.analysis.memory import lifetime, positions
+from tilemlir.analysis.relu import relu_of
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.ascend.cube import CONVERSIONS, SCALED_CONVERSIONS, is_fixpipe_scale
 from tilemlir.dialects.tile import (
@@ -34,12 +37,15 @@ from tilemlir.dialects.tile import (
     element_type_of,
     marks,
 )
+from tilemlir.dialects.tile.effects import EffectOp
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import is_float
 from tilemlir.lowering.ascend.passes.bias import fold_bias
 from tilemlir.lowering.ascend.select.transfers import SCALE
 from tilemlir.targets.description import GLOBAL, Direct, Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean, erase
+from tilemlir.transforms.place.accumulators import accumulator_bytes
 from tilemlir.transforms.simplify import is_zero_fill, only_accumulates
 from tilemlir.transforms.views import allocs, retype
 
@@ -61,8 +67,21 @@ class FoldEpilogue(LaunchPass):
         for tile in accumulators:
             fold_bias(TileUses(tile, copies.ranges), copies, target)
         clean(launch)
-        for tile in accumulators:
+        for tile in _uncrowded(accumulators, launch, target):
             _fold_exit(TileUses(tile, copies.ranges), copies, target)
+
+
+def _uncrowded(tiles: list[SSAValue], launch: LaunchOp, target: Target) -> list[SSAValue]:
+    """Those that are sure to keep their place in L0C. The others may have to take turns there."""
+    spans = positions(launch)
+    sums = {op.result: op for op in allocs(launch) if is_accumulator(op.result)}
+
+    def bytes_beside(tile: SSAValue) -> int:
+        life = lifetime(sums[tile], spans)
+        beside = (other for other in sums if any(spans[gemm].start in life for gemm in gemms_into(other)))
+        return sum(accumulator_bytes(other, target) for other in beside)
+
+    return [tile for tile in tiles if bytes_beside(tile) <= (target.memories["l0c"].capacity or 0)]
 
 
 @dataclass(frozen=True)
@@ -72,22 +91,30 @@ class _Exit:
     type: Attribute
     relu: bool = False
     scale: float | None = None
+    drops_nan: Operation | None = None
+    """A ReLU that must give 0 for NaN."""
 
-    def then(self, op: Operation, value: SSAValue) -> _Exit | None:
-        other = next((side.owner for side in op.operands if side is not value), None)
-        constant = other.value if isinstance(other, arith.ConstantOp) else None
-        if isinstance(op, arith.MaxnumfOp | arith.MaxSIOp) and is_zero_bits(constant):
-            return replace(self, relu=True)
-        if isinstance(op, arith.MulfOp) and isinstance(constant, FloatAttr) and (self.type, self.scale) == (f32, None):
-            return replace(self, scale=constant.value.data)
-        if isinstance(op, arith.SIToFPOp | arith.TruncFOp) and self.type in (f32, i32):
-            return replace(self, type=op.results[0].type)
-        return None
+
+def _exit_to(value: SSAValue, element: SSAValue) -> _Exit | None:
+    op = value.owner
+    if value is element:
+        return _Exit(value.type)
+    if (relu := relu_of(value)) is not None and isinstance(op, Operation):
+        found = _exit_to(relu.operand, element)
+        return found and replace(found, relu=True, drops_nan=op if relu.drops_nan else found.drops_nan)
+    if isinstance(op, arith.SIToFPOp | arith.TruncFOp) and op.input.type in (f32, i32):
+        found = _exit_to(op.input, element)
+        return found and replace(found, type=value.type)
+    for term, factor in permutations(op.operands) if isinstance(op, arith.MulfOp) and value.type == f32 else ():
+        if isinstance(factor.owner, arith.ConstantOp) and isinstance(constant := factor.owner.value, FloatAttr):
+            found = _exit_to(term, element)
+            return replace(found, scale=constant.value.data) if found and found.scale is None else None
+    return None
 
 
 def _exit_through(parallel: ParallelOp, tile: SSAValue) -> tuple[_Exit, SSAValue] | None:
     """What `parallel` makes of each element of `tile`, and the tile in which it puts that."""
-    if parallel.vector is not None:
+    if parallel.vector is not None or ops_of(parallel, EffectOp):
         return None
     match [access.op for access in accesses(parallel)]:
         case [LoadOp() as load, StoreOp() as store] if load.source is tile and store.parent_op() is parallel:
@@ -95,13 +122,8 @@ def _exit_through(parallel: ParallelOp, tile: SSAValue) -> tuple[_Exit, SSAValue
                 return None
         case _:
             return None
-    found, value = _Exit(load.result.type), load.result
-    while value is not store.value:
-        op = value.get_user_of_unique_use()
-        if op is None or (following := found.then(op, value)) is None:
-            return None
-        found, value = following, op.results[0]
-    return found, store.dest
+    found = _exit_to(store.value, load.result)
+    return found and (found, store.dest)
 
 
 def _fold_exit(uses: TileUses, copies: CopyAnalysis, target: Target) -> None:
@@ -147,6 +169,13 @@ def _fold_exit(uses: TileUses, copies: CopyAnalysis, target: Target) -> None:
 
 def _converts_alike(found: _Exit, element: Attribute, stored: Attribute, copy: CopyOp) -> bool:
     """Whether Fixpipe gives the same bits: it rounds once, and scales in f32 only on the way to some types."""
+    if found.drops_nan and element == f32 and is_float(stored):
+        remark(
+            found.drops_nan,
+            "the vector unit applies this ReLU, since it gives 0 for NaN and Fixpipe's keeps NaN; "
+            "Fixpipe takes it with fast math, or as arith.maximumf or Python's own max(x, 0)",
+        )
+        return False
     if (element, stored) in CONVERSIONS:
         return found.scale is None and found.type in (element, stored)
     # An integer wraps as it narrows, where Fixpipe would saturate.
