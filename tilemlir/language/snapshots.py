@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-_LIBRARIES = frozenset({"tilemlir", "numpy", "torch", "ml_dtypes", "xdsl", *sys.stdlib_module_names})
+_LIBRARIES = frozenset({"tilemlir", "numpy", "torch", "ml_dtypes", "xdsl", "_pytest", *sys.stdlib_module_names})
+"""Under pytest, each `assert` names a module of `_pytest`, from which the whole session can be reached."""
 _VALUES = frozenset({int, float, bool, complex, str, bytes, type(None)})
 _READS_ANY_FIELD = frozenset({"vars", "getattr", "asdict", "astuple", "__dict__", "repr", "str", "format"})
 _READS_A_TENSOR = frozenset({"item", "tolist", "numpy", "float", "int"})
