@@ -13,6 +13,11 @@ Where the manual is silent or contradicts itself, the model assumes this:
 - `Exp`, `Ln`, `Sqrt` and `Div` are correctly rounded. `Rsqrt` and `Reciprocal` keep 8 bits of fraction, since the
   manual only says that they are poor. HF32 keeps 11. `Mmad` sums in f32, in an order of its own.
 - The offset in `deqScalar` is signed. A narrowing `Cast`, a comparison or a reduction may write over its own source.
+- `Sort32` and `MrgSort` put NaN of either sign first, as the manual says of `TopK`, and take -0 and +0 as a tie.
+  `Sort32` needs the wider of the two alignments that its page gives. `MrgSort` suspends after a list's last record.
+- `GatherMask` leaves the rest of its destination alone, as the vendor's sample expects. A reduction's index is that of
+  the first NaN. `Fixpipe`'s ReLU keeps NaN. A scale's shift is one more than its field, and `DEQF16` neither adds its
+  offset nor rounds to whole numbers: that is the manual's account, and the vendor's reference scripts differ.
 - A `CrossCoreWaitFlag` pairs with the sets of its id in the order that the model runs them.
 - A unit flag covers a fractal, not the manual's 512 bytes: CATLASS rounds `Mmad`'s sizes up to 16, and not `Fixpipe`'s.
   `SetFixPipeConfig` runs on pipe FIX.
@@ -27,7 +32,7 @@ And on dav-3510:
   that run one after another on the same cores are not checked against each other on chip.
 - In modes 0 to 2 the mode of a wait does not matter, as in the vendor's samples.
 - With NZ output split by columns, `dstStride` is the pitch within each UB.
-- fp8 overflows to infinity, or for e4m3 to NaN.
+- fp8 overflows to infinity, or for e4m3 to NaN. `MmadMx` rounds once, after its whole sum, and a scale of 255 is NaN.
 - Integer `Div` rounds towards zero, and gives junk for a zero divisor. Bits outside the mask of a `Compare` are junk.
 - In SIMD functions, what the manual leaves unsaid is zero: the bits of a mask between its lanes, the other half after
   `Pack`, the lanes after a reduction's results, and those that `Gather` masks off. A float's least and greatest values,
