@@ -12,8 +12,8 @@ from tilemlir.sim import ptx
 
 TRITON_TYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "int8": "i8", "int32": "i32"}
 MAP_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int8": "u8", "int32": "s32"}
-TRITON_TYPES |= {"float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5"}
-MAP_TYPES |= {"float8_e4m3fn": "u8", "float8_e5m2": "u8"}
+TRITON_TYPES |= {"float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5", "uint8": "u8"}
+MAP_TYPES |= {"float8_e4m3fn": "u8", "float8_e5m2": "u8", "uint8": "u8"}
 SWIZZLES = (0, 32, 64, 128)
 
 
@@ -34,7 +34,10 @@ def _signature(value):
 
 def _descriptor_parameters(array, layout):
     box, swizzle = layout["block_size"][::-1], SWIZZLES[layout["swizzle"]]
-    tensor = ptx.TensorMap(array, MAP_TYPES[array.dtype.name], array.shape[::-1], array.strides[-2::-1], box, swizzle)
+    name, sizes = MAP_TYPES[array.dtype.name], list(array.shape[::-1])
+    if layout["fp4_padded"]:
+        name, sizes[0] = "16u4_align16b", 2 * sizes[0]
+    tensor = ptx.TensorMap(array, name, sizes, array.strides[-2::-1], box, swizzle)
     return [tensor, *map(np.int32, array.shape), *(np.int64(stride // array.itemsize) for stride in array.strides)]
 
 

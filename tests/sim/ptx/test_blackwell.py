@@ -82,7 +82,7 @@ def test_a_missing_signal_is_reported_with_its_tile_and_line(mark, problem, tile
         ("| 1ull << 46", "", "for A: bits 46 to 48 must be 1, not 0"),
         ("2ull << 61", "3ull << 61", "swizzle mode .* not 3"),
         ("2ull << 61", "1ull << 61", "32-byte atoms"),
-        ("cta_group::1", "cta_group::2", "pairs of blocks are not modelled"),
+        ("cta_group::1", "cta_group::2", "needs an even number of blocks in a cluster, not 1"),
     ],
 )
 def test_a_wrong_number_is_reported(old, new, problem):

@@ -14,6 +14,7 @@ from tilemlir.sim.ptx.program import Program
 from tilemlir.sim.ptx.shared import AccessPatterns
 from tilemlir.sim.ptx.spaces import Bytes, Journal, Spaces
 from tilemlir.sim.ptx.stats import Stats
+from tilemlir.sim.ptx.tensor_fences import PassedOn
 
 _FRUITLESS_POLLS = 4
 
@@ -38,6 +39,7 @@ class Cluster:
         self.stats, self.journal = Stats(), Journal()
         self.gives_way = False
         self.trial: Trial | None = None
+        self.tensor_fences: PassedOn = {}
         self.blocks = [Machine(self, program, name) for program, name in zip(programs, names, strict=True)]
         self.barrier = ClusterBarrier(self.blocks)
 

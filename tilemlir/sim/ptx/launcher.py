@@ -69,6 +69,8 @@ def launch(
     explicit = _cluster_shape(kernel, grid, cluster)
     shape = explicit or (1, 1, 1)
     size, clusters = math.prod(shape), [blocks // each for blocks, each in zip(grid, shape, strict=True)]
+    if program.paired:
+        _check_pairs(kernel, size)
     labels = _moved(labels, kernel.dynamic_start - SHARED_START if shared_bytes else 0)
     shared = (kernel.dynamic_start + shared_bytes if shared_bytes else kernel.ends["shared"]) - SHARED_START
 
@@ -129,6 +131,16 @@ def _cluster_shape(kernel: Kernel, grid: Sequence[int], given: Sequence[int] | N
     if any(blocks % each for blocks, each in zip(grid, shape, strict=True)):
         raise SimulationError(f"{entry}: the grid {tuple(grid)} is not a whole number of clusters of {shape}")
     return shape
+
+
+def _check_pairs(kernel: Kernel, size: int) -> None:
+    entry = kernel.function.name
+    for one in kernel.code:
+        if one.opcode.startswith("tcgen05.") and ".cta_group::1" in one.opcode:
+            problem = f"it has .cta_group::2, and also {one.opcode} (PTX line {one.ptx_line})"
+            raise SimulationError(f"{entry}: all tcgen05 instructions of a kernel must have one .cta_group: {problem}")
+    if size % 2:
+        raise SimulationError(f"{entry}: .cta_group::2 needs an even number of blocks in a cluster, not {size}")
 
 
 def _moved(labels: Labels, by: int) -> Labels:

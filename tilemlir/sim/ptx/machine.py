@@ -74,6 +74,16 @@ class Machine:
         self.shared.data[:, offsets] = self.cluster.junk(offsets, site, report)
 
     @property
+    def pair(self) -> list["Machine"]:
+        """The two blocks whose ranks differ in the last bit, the even one first."""
+        return self.cluster.blocks[self.rank & ~1 :][:2]
+
+    @property
+    def cta_group(self) -> list["Machine"]:
+        """The blocks that a `tcgen05` instruction of this one works in."""
+        return self.pair if self.program.paired else [self]
+
+    @property
     def can_run(self) -> bool:
         return bool(self._ready)
 

@@ -128,7 +128,8 @@ class MBarriers:
             if wide:
                 earlier = barrier.gathered_widely
                 barrier.gathered_widely = released if earlier is None else np.maximum(earlier, released)
-            released = hearsay(released)
+            # A pair's mma reads each block's shared memory from within that block, as CUTLASS and DeepGEMM assume.
+            released = hearsay(released, machine.order.fenced_shared if machine.program.paired else None)
         barrier.gathered = np.maximum(barrier.gathered, released)
         barrier.pending -= count
         barrier.last_arrival = f"earlier arrival by {machine.describe(group, site)}"

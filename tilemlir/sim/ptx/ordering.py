@@ -8,6 +8,7 @@ enters a view when the thread releases.
 In a cluster the clocks cover the agents of every block, and a view has a fourth row for what was only *heard*: passed
 on from another block by an mbarrier whose scope is too narrow to order memory. That still tells which phases have
 ended, and lets a bulk copy overwrite what was read, which is all that CUTLASS's multicast pipeline takes from it.
+It orders tensor memory too, for which the ISA asks only for an order of execution.
 Further rows say what has been fenced in the shared memory of each block but the first.
 """
 
@@ -26,6 +27,8 @@ THREAD, CP_ASYNC, BULK_READ, BULK_WRITE = range(4)
 """The agents that each thread has."""
 TMEM_ALLOCATOR, TMEM_LOAD, TMEM_STORE = range(3)
 """The agents that each warp has."""
+MULTIPLIER, COPIER, SCALE_READER = range(3)
+"""The agents that each thread has once it issues a `tcgen05.mma` or a `tcgen05.cp`."""
 WARPS, WARPGROUPS, NAMED_BARRIERS, MBARRIERS, ISSUERS = 32, 8, 16, 256, 32
 
 
@@ -37,7 +40,7 @@ def agent_names(threads: int) -> list[str]:
         *(f"barrier {index}" for index in range(NAMED_BARRIERS)),
         *(["a bulk copy"] * MBARRIERS),
         *(f"{work}warp {warp}" for work in ("", "a load of ", "a store of ") for warp in range(WARPS)),
-        *(["the tensor cores"] * ISSUERS),
+        *(["the tensor cores"] * 3 * ISSUERS),
         *(f"warp {warp}" for warp in range(WARPS)),
         "the cluster's barrier",
     ]
@@ -53,9 +56,11 @@ def heard(view: View) -> Clock:
     return join(view[CLOCK], view[HEARD]) if len(view) > HEARD else view[CLOCK]
 
 
-def hearsay(view: View) -> View:
-    """What is left of `view` when it reaches another block by too narrow a scope."""
+def hearsay(view: View, fenced: int | None = None) -> View:
+    """What is left of `view` when it reaches another block by too narrow a scope. The row `fenced` stays."""
     weakened = np.zeros_like(view)
+    if fenced is not None:
+        weakened[fenced] = view[fenced]
     weakened[HEARD] = heard(view)
     return weakened
 
@@ -93,12 +98,11 @@ class Ordering:
         self.first_mbarrier = self.first_named_barrier + NAMED_BARRIERS
         self._first_warp = self.first_mbarrier + MBARRIERS
         self.first_issuer = self._first_warp + 3 * WARPS
-        self.first_acquirer = self.first_issuer + ISSUERS
+        self.first_acquirer = self.first_issuer + 3 * ISSUERS
         self._acquirers = [
             slice(start, start + WARPS) for start in range(self.first_acquirer - first, agents, agents // blocks)
         ]
-        self.tensor_moves = slice(self._first_warp + TMEM_LOAD * WARPS, self.first_issuer)
-        """The agents of all loads and stores of tensor memory."""
+        self._tensor_moves = slice(self._first_warp + TMEM_LOAD * WARPS - first, self.first_issuer - first)
         self.fenced_in_cluster = (_FENCED_SHARED, *range(HEARD + 1, HEARD + blocks))
         self.fenced_shared = self.fenced_in_cluster[rank]
         self.nothing: View = np.zeros((HEARD + blocks * (blocks > 1), agents), np.int32)
@@ -147,12 +151,12 @@ class Ordering:
             self._actors[whole, ~role] = actor
         return actor if group.mask is None else replace(actor, agent=np.asarray(actor.agent)[group.mask.ravel()])
 
-    def async_actor(self, agent: int, view: View, fenced: int, overwrites: bool = False) -> Actor:
+    def async_actor(self, agent: int, view: View, fenced: int, by_hearsay: bool = False) -> Actor:
         """An agent of the async proxy, which sees a generic write only after a proxy fence.
 
-        One that `overwrites` shared memory need only have heard that the reads are over.
+        A copy that overwrites shared memory goes `by_hearsay`, as does the partner's half of a pair's mma.
         """
-        clock = heard(view) if overwrites else view[CLOCK]
+        clock = heard(view) if by_hearsay else view[CLOCK]
         visible = clock.copy()
         for generic in self._generic + self._acquirers:
             np.minimum(visible[generic], view[fenced, generic], out=visible[generic])
@@ -184,6 +188,24 @@ class Ordering:
             mbarriers = np.s_[:, first : first + MBARRIERS]
             known = heard(self.known(group)).reshape(self._blocks, -1)
             view[HEARD].reshape(self._blocks, -1)[mbarriers] = known[mbarriers]
+        return view
+
+    def without_tensor_moves(self, clock: Clock) -> Clock:
+        """`clock` without the loads and stores of any block's tensor memory."""
+        rest = clock.copy()
+        rest.reshape(self._blocks, -1)[:, self._tensor_moves] = 0
+        return rest
+
+    def from_partner(self, released: View) -> View:
+        """What this block can rely on when the other of its pair reports that their common work is complete.
+
+        Half of that work ran here, so no scope is needed but for what other blocks' threads have read and written.
+        """
+        view, own = self.nothing.copy(), self._owned
+        known = view[CLOCK] = heard(released)
+        for generic in self._generic + self._acquirers:
+            view[CLOCK, generic] = 0
+        view[CLOCK, own] = known[own]
         return view
 
     def acquire(self, group: Group, released: View) -> None:

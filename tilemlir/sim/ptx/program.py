@@ -55,6 +55,9 @@ class Program:
         self.arrives_relaxed = any(
             one.opcode.startswith("barrier.cluster.arrive") and ".relaxed" in one.opcode for one in self.kernel.code
         )
+        self.paired = any(
+            one.opcode.startswith("tcgen05.") and ".cta_group::2" in one.opcode for one in self.kernel.code
+        )
         self._block, self._ptx_lines = block, ptx_lines
         self._blocks = basic_blocks(self.kernel.code)
         self._watches = RegisterWatch(self.kernel.code), LoadWatch(self.kernel.code)

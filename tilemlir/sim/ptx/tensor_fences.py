@@ -6,7 +6,6 @@ store or an mma knows of mmas and of other warps' work only what its thread knew
 That is off by default, since Triton emits no such fence.
 """
 
-from collections import defaultdict
 from dataclasses import replace
 from functools import reduce
 
@@ -14,15 +13,16 @@ import numpy as np
 
 from tilemlir.sim.checker import Actor, Clock, Site
 from tilemlir.sim.ptx.groups import Group
-from tilemlir.sim.ptx.ordering import CLOCK, TMEM_ALLOCATOR, TMEM_LOAD, TMEM_STORE, Ordering
+from tilemlir.sim.ptx.ordering import CLOCK, TMEM_ALLOCATOR, TMEM_LOAD, TMEM_STORE, Ordering, heard
+
+PassedOn = dict[int, list[tuple[int, Clock]]]
+"""For each warp's allocating agent: the time of each fence, and the warp's loads and stores that it covers."""
 
 
 class TensorFences:
-    def __init__(self, order: Ordering) -> None:
-        self._order = order
+    def __init__(self, order: Ordering, passed_on: PassedOn) -> None:
+        self._order, self._passed_on = order, passed_on
         self._at_last_fence = [order.nothing[CLOCK]] * order.threads
-        self._passed_on: dict[int, list[tuple[int, Clock]]] = defaultdict(list)
-        """For each warp's allocating agent: the time of each fence, and the warp's loads and stores that it covers."""
 
     def before(self, group: Group, site: Site) -> None:
         """The fence is an event of the warp's one synchronous agent, so barriers carry the news of it."""
@@ -32,12 +32,12 @@ class TensorFences:
                 agent, time = order.warp_agent(warp, TMEM_ALLOCATOR), order.checker.tick(site)
                 covered, moves = order.checker.clock(), self._moves(warp)
                 covered[moves] = view[CLOCK, moves]
-                self._passed_on[agent].append((time, covered))
+                self._passed_on.setdefault(agent, []).append((time, covered))
                 order.learn(warp, agent, time)
 
     def after(self, group: Group) -> None:
         for view, threads in self._order.views(group):
-            clock = self._fenced(view[CLOCK])
+            clock = self._fenced(heard(view))
             for thread in threads.ids.tolist():
                 self._at_last_fence[thread] = clock
 
@@ -62,8 +62,7 @@ class TensorFences:
 
     def _fenced(self, clock: Clock) -> Clock:
         """`clock` without the loads and stores that no fence has passed on."""
-        fenced = clock.copy()
-        fenced[self._order.tensor_moves] = 0
+        fenced = self._order.without_tensor_moves(clock)
         for agent, fences in self._passed_on.items():
             if known := [covered for time, covered in fences if time <= clock[agent]]:
                 np.maximum(fenced, np.maximum.reduce(known), out=fenced)

@@ -8,20 +8,21 @@ the same accumulator address, M, N and kind. Every other pair of accesses that w
 mbarrier, `wait::ld` or `wait::st`, even within one thread, as in PTX ISA 9.2.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilemlir.sim.checker import Actor, Checker, Clock, Extent, Memory, Region, Site, span, strided
+from tilemlir.sim.checker import Actor, Checker, Extent, Memory, Region, Site, span, strided
 from tilemlir.sim.checker.clocks import Indices
 from tilemlir.sim.checker.shadow import Shadow
 from tilemlir.sim.labels import TileLabel
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.operands import Register
-from tilemlir.sim.ptx.ordering import CLOCK, ISSUERS, TMEM_ALLOCATOR
+from tilemlir.sim.ptx.ordering import CLOCK, ISSUERS, TMEM_ALLOCATOR, View, heard
 from tilemlir.sim.ptx.tensor_fences import TensorFences
 
 if TYPE_CHECKING:
@@ -54,10 +55,29 @@ class Issue:
     accumulator: Region
 
 
+@dataclass
+class Issuer:
+    """A thread that has issued an mma or a copy. Its three agents start at `first`."""
+
+    thread: int
+    first: int
+    copies: dict[int, int] = field(default_factory=dict)
+    """For each copying agent, the time up to which its work comes before this thread's last mma."""
+
+
+class Request(NamedTuple):
+    """One warp's part in allocating or freeing columns."""
+
+    machine: "Machine"
+    warp: Group
+    site: Site
+    operands: tuple[int, ...]
+
+
 class _Checked(Memory):
-    def __init__(self, checker: Checker, allocations: dict[int, Allocation]) -> None:
+    def __init__(self, checker: Checker, title: str, allocations: dict[int, Allocation]) -> None:
         size = LANES * COLUMNS
-        super().__init__(checker, "tmem", "tensor memory", Extent(size, size), Shadow(size, STRIP, True))
+        super().__init__(checker, "tmem", title, Extent(size, size), Shadow(size, STRIP, True))
         self._allocations = allocations
 
     def base(self, column: int) -> int | None:
@@ -70,7 +90,7 @@ class _Checked(Memory):
 
     def describe(self, offset: int, size: int = 1) -> str:
         column, lane = divmod(offset, LANES)
-        place = f"tensor memory, lane {lane}, column {column - (self.base(column) or 0)}"
+        place = f"{self.title}, lane {lane}, column {column - (self.base(column) or 0)}"
         tiles = self.checker.name_tiles(self.tiles(offset, offset + size))
         return f"{tiles} ({place})" if tiles else place
 
@@ -78,13 +98,15 @@ class _Checked(Memory):
 class TensorMemory:
     def __init__(self, machine: "Machine", wait_before_use: bool, require_fences: bool) -> None:
         self.machine, self.wait_before_use = machine, wait_before_use
-        self.fences = TensorFences(machine.order) if require_fences else None
+        self.fences = TensorFences(machine.order, machine.cluster.tensor_fences) if require_fences else None
         self.allocations: dict[int, Allocation] = {}
         self.pipelines: dict[tuple[int, int, int, str], Issue] = {}
         """The last mma for each accumulator address, M, N and kind. The next such mma runs after it."""
         self.loading: dict[int, dict[Register, tuple[Site, Region]]] = {}
         """For each warp, the registers of the loads that it has not waited for."""
-        self._issuers: dict[int, int] = {}
+        self.issuers: dict[int, Issuer] = {}
+        self.requests: dict[tuple[str, int], Request | None] = {}
+        """By instruction and warp, those that wait for the other block of the pair; None once it has come."""
         self._newest: Allocation | None = None
         self._relinquished = ""
 
@@ -94,7 +116,10 @@ class TensorMemory:
 
     @cached_property
     def memory(self) -> _Checked:
-        memory = _Checked(self.machine.checker, self.allocations)
+        machine = self.machine
+        memory = _Checked(
+            machine.checker, "tensor memory" + f" of {machine.name}" * machine.clustered, self.allocations
+        )
         memory.on_unwritten = self._fill_with_junk
         return memory
 
@@ -128,16 +153,25 @@ class TensorMemory:
             machine.fail(problem, warp, site, self._allocated_by(newest))
         self._relinquished = f"given up by {machine.describe(warp, site)}"
 
-    def free(self, address: int, columns: int, warp: Group, site: Site) -> None:
+    def free(self, address: int, columns: int, warp: Group, site: Site, freers: Sequence[Request]) -> None:
+        """Any of `freers` may be the one that takes the columns away, so each must know that their use is over."""
         machine, allocation = self.machine, self.allocations.get(address)
         if allocation is None:
             machine.fail(f"tcgen05.dealloc of the address {address:#x}, where no allocation starts", warp, site)
         if columns != allocation.columns:
             problem = f"tcgen05.dealloc of {columns} columns, where {allocation.columns} were allocated"
             machine.fail(problem, warp, site, self._allocated_by(allocation))
-        whole, clock = span(LANES * address, LANES * columns), machine.order.common(warp)[CLOCK]
+        whole = span(LANES * address, LANES * columns)
+        clocks = {one.machine.describe(one.warp, one.site): heard(one.machine.order.common(one.warp)) for one in freers}
+
+        def explain(agent: int, time: int) -> str:
+            early = next(who for who, clock in clocks.items() if clock[agent] < time)
+            return f"both blocks of a pair must wait for it before they free, and this does not: {early}"
+
+        actor = Actor(machine.order.warp_agent(warp, TMEM_ALLOCATOR), np.minimum.reduce([*clocks.values()]))
+        actor.explain = explain if len(freers) > 1 else None
         # Whoever gets these columns next will write them.
-        self.memory.write(whole, Actor(machine.order.warp_agent(warp, TMEM_ALLOCATOR), clock), site)
+        self.memory.write(whole, actor, site)
         self.memory.forget(whole)
         del self.allocations[address]
         self.pipelines = {
@@ -145,36 +179,39 @@ class TensorMemory:
         }
         machine.wake()
 
-    def actor(self, agent: int, clock: Clock, group: Group) -> Actor:
-        """A load, a store or an mma that `group` issues."""
-        return self.fences.restrict(Actor(agent, clock), group) if self.fences else Actor(agent, clock)
+    def actor(self, agent: int, view: View, group: Group) -> Actor:
+        """A load, a store, a copy or an mma that `group` issues."""
+        actor = Actor(agent, heard(view))
+        return self.fences.restrict(actor, group) if self.fences else actor
 
-    def check(self, kind: str, region: Region, group: Group, actor: Actor, site: Site) -> None:
+    def check(self, kind: str, region: Region, group: Group, actor: Actor, site: Site, by: "Machine") -> None:
         first, last = region.low // LANES, (region.high - 1) // LANES
         for column in (*range(first, last, 32), last):
             if self.memory.base(column) is None:
                 held = ", ".join(f"{at} to {at + one.columns - 1}" for at, one in self.allocations.items())
-                problem = f"out-of-range {kind} of columns {first} to {last} of tensor memory"
+                problem = f"out-of-range {kind} of columns {first} to {last} of {self.memory.title}"
                 if self.memory.base(first) is not None:
                     problem += f", from {self.memory.describe(region.low)}"
-                self.machine.fail(f"{problem}: the block holds {held or 'none'}", group, site)
+                by.fail(f"{problem}: the block holds {held or 'none'}", group, site)
         self.machine.shared.note_tiles(group, self.memory.tiles(region.low, region.high))
         (self.memory.read if kind == "read" else self.memory.write)(region, actor, site)
 
-    def issuer(self, thread: Group, site: Site) -> int:
-        """The agent that runs the mmas of `thread`."""
-        index = self._issuers.setdefault(thread.first, len(self._issuers))
-        if index >= ISSUERS:
-            self.machine.fail(f"the emulator has room for {ISSUERS} threads of a block that issue mmas", thread, site)
-        return self.machine.order.first_issuer + index
-
-    def has_issued(self, thread: Group) -> bool:
-        return thread.first in self._issuers
+    def issuer(self, thread: Group, site: Site) -> Issuer:
+        machine, index = self.machine, len(self.issuers)
+        if thread.first not in self.issuers:
+            if machine is not machine.cta_group[0]:
+                machine.fail("the emulator does not model work that the odd block of a pair issues", thread, site)
+            if index >= ISSUERS:
+                machine.fail(f"the emulator has room for {ISSUERS} threads of a block that issue mmas", thread, site)
+            self.issuers[thread.first] = Issuer(
+                machine.order.agent(thread.first), machine.order.first_issuer + 3 * index
+            )
+        return self.issuers[thread.first]
 
     def check_exit(self) -> None:
         if not self.allocations:
             return
-        checker, clock = self.machine.checker, self.machine.order.known(self.machine.everyone)[CLOCK]
+        checker, clock = self.machine.checker, heard(self.machine.order.known(self.machine.everyone))
         for issue in self.pipelines.values():
             if clock[issue.agent] < issue.time:
                 checker.fail(

@@ -14,6 +14,8 @@ _ELEMENTS = {name: DTYPES[name] for name in ("u8", "u16", "u32", "u64", "s32", "
 # The driver has no narrow signed types; a copy does not care.
 _ELEMENTS |= {"s8": DTYPES["u8"], "s16": DTYPES["u16"]}
 _ELEMENTS |= {f"i{bits}": _ELEMENTS[f"s{bits}"] for bits in (8, 16, 32, 64)}
+_NARROW_BITS = {"16u4_align8b": 4, "16u4_align16b": 4, "16u6_align16b": 6}
+_ELEMENTS |= dict.fromkeys(_NARROW_BITS, DTYPES["u8"])
 
 
 def swizzled(addresses: NDArray[np.int64], width: int) -> NDArray[np.int64]:
@@ -26,7 +28,8 @@ class TensorMap:
     """The arguments of `cuTensorMapEncodeTiled`, for a tensor that starts at the first element of `array`.
 
     `sizes` and `box` count elements, innermost first. `strides` are the bytes between neighbours on each axis but
-    the innermost. `swizzle` is 0, 32, 64 or 128 bytes. Elements outside the tensor load as zero.
+    the innermost. `swizzle` is 0, 32, 64 or 128 bytes. Elements outside the tensor load as zero. The types whose
+    names end in `align16b` are packed in global memory, and each 16 of them are padded to 16 bytes in shared memory.
     """
 
     array: NDArray[Any]
@@ -60,6 +63,28 @@ class TensorMap:
             self._refuse(f"a row of the box must be a multiple of 16 bytes, and is {self.row_bytes}")
         if self.swizzle and self.row_bytes > self.swizzle:
             self._refuse(f"a row of the box has {self.row_bytes} bytes, more than the swizzle's {self.swizzle}")
+        if self.sizes[0] % (step := 128 if self.padded else 2 if self.bits == 4 else 1):
+            self._refuse(f"the innermost size of {self.dtype} must be a multiple of {step}, and is {self.sizes[0]}")
+        if self.padded and (self.box[0] != 128 or self.swizzle not in (0, 128)):
+            found = f"{self.box[0]} and {self.swizzle}"
+            self._refuse(f"{self.dtype} needs 128 elements in a row of the box and a swizzle of 0 or 128, not {found}")
+        if self.padded and any(number % 32 for number in (self.array.ctypes.data, *self.strides)):
+            self._refuse(f"{self.dtype} needs a base address and strides that are multiples of 32")
+
+    @property
+    def bits(self) -> int:
+        return _NARROW_BITS.get(self.dtype, 8 * self.element.itemsize)
+
+    @property
+    def padded(self) -> bool:
+        return self.dtype.endswith("align16b")
+
+    def in_units(self, counts: Any) -> NDArray[np.int64]:
+        """Sizes or coordinates, with the innermost counted in `element`s, which are bytes for the narrow types."""
+        units = np.array(counts, np.int64)
+        if self.bits < 8:
+            units[..., 0] = units[..., 0] * self.bits // 8
+        return units
 
     @property
     def element(self) -> np.dtype[Any]:
@@ -67,7 +92,8 @@ class TensorMap:
 
     @property
     def row_bytes(self) -> int:
-        return self.box[0] * self.element.itemsize
+        """In shared memory."""
+        return self.box[0] if self.padded else -(-self.box[0] * self.bits // 8)
 
     @staticmethod
     def _refuse(rule: str) -> NoReturn:

@@ -14,6 +14,7 @@ from tilemlir.sim.ptx.instructions import (  # noqa: F401
     moves,
     synchronisation,
     tcgen05,
+    tcgen05_allocation,
     tcgen05_mma,
     warps,
     wgmma,

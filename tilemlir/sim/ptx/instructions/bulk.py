@@ -48,6 +48,8 @@ class _Transfer:
     dtype: np.dtype[Any]
     swizzle: int = 0
     alignment: int = 16
+    used: int = 16
+    """How many of each 16 bytes in shared memory are data, and not padding."""
 
     def check(self, machine: Machine, kind: str, part: _Part, thread: Group, actor: Actor, site: Site) -> Row:
         """Gives the global side, with an element for the row that starts at each byte."""
@@ -87,14 +89,21 @@ def _tensor_side(decoder: Decoder, operand: int, loads: bool, verb: str) -> _Loc
         if len(tensor.sizes) != rank:
             machine.fail(f"a {rank}-D copy uses a tensor map of {name} with rank {len(tensor.sizes)}", thread, site)
         corner = corners[0].tolist()  # A fault's report comes from a wave of one.
+        if tensor.bits < 8:
+            if not loads and (tensor.padded or verb != "store"):
+                machine.fail(f"the emulator has no bulk {verb} of the type {tensor.dtype}, as {name} has", thread, site)
+            if (corners[:, 0] % (step := 128 if tensor.padded else 32)).any():
+                machine.fail(f"misaligned box of {name}: element {corner[0]} is no multiple of {step}", thread, site)
+            machine.stats.modes.add(f"TMA {verb} {tensor.dtype}")
+        corners, sizes, box = map(tensor.in_units, (corners, tensor.sizes, tensor.box))
         if (corners[:, 0] * size % 16).any():
             machine.fail(f"misaligned box of {name}: byte {corner[0] * size} is no multiple of 16", thread, site)
         if not loads and corners.min() < 0:
             machine.fail(f"a bulk store to {name} cannot start at the negative coordinates {corner}", thread, site)
         skips = np.maximum(-corners, 0)
-        counts = (np.minimum(tensor.box, tensor.sizes - corners) - skips).clip(0)
+        counts = (np.minimum(box, sizes - corners) - skips).clip(0)
         if not loads and (counts[:, 0] * size % 16).any():
-            row = tensor.sizes[0] * size
+            row = sizes[0] * size
             problem = f"a bulk store writes whole 16-byte chunks, and would overrun the {row}-byte rows of {name}"
             machine.fail(problem, thread, site)
         if tensor.swizzle and tensor.row_bytes != tensor.swizzle:
@@ -108,8 +117,8 @@ def _tensor_side(decoder: Decoder, operand: int, loads: bool, verb: str) -> _Loc
                 inside = tuple(slice(first, first + length) for first, length in zip(skip, count, strict=True))
                 parts.append(_Part(blocks, inside[::-1], scattered(starts[blocks, None] + offsets, count[0] * size)))
         machine.stats.modes.add(f"TMA {verb} swizzle {tensor.swizzle}")
-        box, alignment = tuple(tensor.box)[::-1], max(128, 8 * tensor.swizzle)
-        return _Transfer(buffer, parts, box, tensor.element, tensor.swizzle, alignment)
+        alignment, used = max(128, 8 * tensor.swizzle), 2 * tensor.bits if tensor.padded else 16
+        return _Transfer(buffer, parts, tuple(box.tolist())[::-1], tensor.element, tensor.swizzle, alignment, used)
 
     return locate
 
@@ -141,29 +150,41 @@ def _sent(sender: Machine, site: Site) -> Site:
     return site._replace(what=f"{site.what} sent by {sender.name}")
 
 
+class _Receiver(NamedTuple):
+    """A block that gets a copy's data, and the mbarrier that counts it, which in a pair may be the other block's."""
+
+    block: Machine
+    barrier: MBarrier
+
+
 def _deliver(
     machine: Machine,
     thread: Group,
     box: NDArray[Any],
     start: int,
-    swizzle: int,
-    barrier: MBarrier,
+    receiver: _Receiver,
     view: View,
     site: Site,
+    swizzle: int = 0,
+    used: int = 16,
 ) -> None:
-    """Write `box`, a row of chunks for each cluster, into the block that has `barrier`, and credit its bytes there."""
-    chunks, region = _box_chunks(start, box[0].nbytes, swizzle)
-    shared, order = barrier.home.shared, barrier.home.order
-    actor = order.async_actor(barrier.agent, view, order.fenced_shared, overwrites=True)
-    shared.check("write", region, thread, actor, site if barrier.home is machine else _sent(machine, site))
+    """Write `box`, a row of chunks for each cluster, and credit the `used` bytes of each chunk."""
+    (chunks, region), (block, barrier) = _box_chunks(start, box[0].nbytes, swizzle), receiver
+    actor = block.order.async_actor(barrier.agent, view, block.order.fenced_shared, by_hearsay=True)
+    block.shared.check("write", region, thread, actor, site if barrier.home is machine else _sent(machine, site))
     # A swizzle swaps chunks in pairs, so it is its own inverse.
-    shared.chunks[:, start // 16 :][:, : len(chunks)] = box.take(chunks - start // 16, 1) if swizzle else box
-    machine.mbarriers.credit(barrier, region, box[0].nbytes, view, thread, site)
+    block.shared.chunks[:, start // 16 :][:, : len(chunks)] = box.take(chunks - start // 16, 1) if swizzle else box
+    if block is not barrier.home:
+        block.peers.await_work(barrier.agent, start, barrier.agent)
+        if block is not machine:
+            machine.peers.visit(block, start, thread, site, barrier.agent)
+    machine.mbarriers.credit(barrier, region, len(chunks) * used, view, thread, site)
 
 
 def _load(
-    machine: Machine, thread: Group, transfer: _Transfer, start: int, barriers: list[MBarrier], site: Site
+    machine: Machine, thread: Group, transfer: _Transfer, start: int, receivers: list[_Receiver], site: Site
 ) -> None:
+    barriers = [receiver.barrier for receiver in receivers]
     order, box = machine.order, np.zeros((thread.blocks, *transfer.box), transfer.dtype)
     view, reader = order.release(thread), next((one for one in barriers if one.home is machine), barriers[0])
     for part in transfer.parts:
@@ -171,10 +192,13 @@ def _load(
         machine.stats.bulk_bytes_read += part.region.width * len(part.region.starts)
         shape = [span.stop - span.start for span in part.inside]
         box[part.in_boxes] = rows[part.region.starts].view(box.dtype).reshape(-1, *shape)
-    for barrier in barriers:
-        _deliver(
-            machine, thread, box.reshape(len(box), -1).view(UNITS[16]), start, transfer.swizzle, barrier, view, site
-        )
+    if transfer.used < 16:
+        # The padding is undefined.
+        padding = ((0, 0), (0, 0), (0, 16 - transfer.used))
+        box = np.pad(box.reshape(len(box), -1, transfer.used), padding, constant_values=0xFF)
+    chunks = box.reshape(len(box), -1).view(UNITS[16])
+    for receiver in receivers:
+        _deliver(machine, thread, chunks, start, receiver, view, site, transfer.swizzle, transfer.used)
 
 
 def _store(
@@ -222,17 +246,28 @@ def _shared_side(
     return locate
 
 
-def _completion(decoder: Decoder, operand: int, remote: bool) -> Callable[[Machine, Group, Machine], list[MBarrier]]:
-    """A function that gives the mbarrier in each block that a copy reaches, from the block of its destination."""
+def _completion(
+    decoder: Decoder, operand: int, remote: bool, paired: bool = False
+) -> Callable[[Machine, Group, Machine], list[_Receiver]]:
+    """A function that gives the blocks that a copy reaches, from the block of its destination."""
     decoder.choice("mbarrier::complete_tx::bytes")
     address, receivers, site = decoder.address(operand), multicast(decoder, operand + 1), decoder.site
 
-    def find(machine: Machine, thread: Group, destination: Machine) -> list[MBarrier]:
-        home, offset = machine.peers.resolve(thread.same(address(thread)).item(), thread, site, remote)
-        if home is not destination:
-            problem = f"a bulk copy into {destination.name} must signal an mbarrier there, and names one of {home.name}"
+    def find(machine: Machine, thread: Group, destination: Machine) -> list[_Receiver]:
+        home, offset = machine.peers.resolve(thread.same(address(thread)).item(), thread, site, remote or paired)
+        if paired and machine.cluster.size % 2:
+            problem = f".cta_group::2 needs an even number of blocks in a cluster, not {machine.cluster.size}"
             machine.fail(problem, thread, site)
-        return [machine.mbarriers.get(one, offset, thread, site) for one in receivers(machine, thread, home)]
+        if home not in (destination.pair if paired else [destination]):
+            where = "in its pair" if paired else "there"
+            problem = (
+                f"a bulk copy into {destination.name} must signal an mbarrier {where}, and names one of {home.name}"
+            )
+            machine.fail(problem, thread, site)
+        return [
+            _Receiver(one, machine.mbarriers.get(one.pair[home.rank % 2] if paired else one, offset, thread, site))
+            for one in receivers(machine, thread, destination)
+        ]
 
     return find
 
@@ -244,15 +279,16 @@ def _global_side(decoder: Decoder, loads: bool, verb: str) -> _Locate:
 
 
 def _compile_load(decoder: Decoder, remote: bool) -> Step:
-    decoder.ignore("cta_group::1")
-    barriers, site = _completion(decoder, 2 if "tensor" in decoder.modifiers else 3, remote), decoder.site
+    tensor = "tensor" in decoder.modifiers
+    paired = tensor and decoder.option("cta_group::1", "cta_group::2") == "cta_group::2"
+    receivers, site = _completion(decoder, 2 if tensor else 3, remote, paired), decoder.site
     locate, target = _global_side(decoder, True, "load"), _shared_side(decoder, 0, "write", remote)
 
     def step(machine: Machine, group: Group) -> None:
         for _, thread in group.by_value(group.ids):
             transfer = locate(machine, thread)
             home, start = target(machine, thread, transfer.alignment)
-            _load(machine, thread, transfer, start, barriers(machine, thread, home), site)
+            _load(machine, thread, transfer, start, receivers(machine, thread, home), site)
 
     return step
 
@@ -279,19 +315,20 @@ def _compile_send(decoder: Decoder) -> Step:
     if "multicast::cluster" in decoder.modifiers:
         raise UnsupportedError("only a copy from global memory can be multicast")
     target, origin = _shared_side(decoder, 0, "write", True), _shared_side(decoder, 1, "read", False)
-    sizes, barriers, site = decoder.source(2, "u32"), _completion(decoder, 3, True), decoder.site
+    sizes, receivers, site = decoder.source(2, "u32"), _completion(decoder, 3, True), decoder.site
 
     def step(machine: Machine, group: Group) -> None:
         for _, thread in group.by_value(group.ids):
             (home, start), (_, offset) = target(machine, thread, 16), origin(machine, thread, 16)
             if home is machine:
                 machine.fail("a bulk copy within shared memory must go to another block", thread, site)
-            (barrier,), size = barriers(machine, thread, home), _linear_size(machine, thread, sizes, site)
+            (receiver,), size = receivers(machine, thread, home), _linear_size(machine, thread, sizes, site)
+            barrier = receiver.barrier
             view, (chunks, region) = machine.order.release(thread), _box_chunks(offset, size, 0)
             reader = machine.order.async_actor(barrier.agent, view, machine.order.fenced_shared)
             machine.shared.check("read", region, thread, reader, _sent(machine, site))
             machine.peers.await_work(barrier.agent, offset, barrier.agent)
-            _deliver(machine, thread, machine.shared.chunks.take(chunks, 1), start, 0, barrier, view, site)
+            _deliver(machine, thread, machine.shared.chunks.take(chunks, 1), start, receiver, view, site)
 
     return step
 

@@ -1,25 +1,18 @@
-"""What a warp does with tensor memory: it allocates and frees it, and moves it to and from registers."""
+"""What a warp does with tensor memory: it moves it to and from registers, and orders those moves."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tilemlir.sim.checker import Actor, Site, span
-from tilemlir.sim.ptx.access import Access, require_alignment
-from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles
+from tilemlir.sim.checker import Site
+from tilemlir.sim.ptx.decoder import Decoder, Step, compiles
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.instructions.mma import Fragment, result_fragment
 from tilemlir.sim.ptx.machine import Machine
-from tilemlir.sim.ptx.ordering import CLOCK, TMEM_ALLOCATOR, TMEM_LOAD, TMEM_STORE
+from tilemlir.sim.ptx.ordering import TMEM_LOAD, TMEM_STORE
 from tilemlir.sim.ptx.registers import Row
-from tilemlir.sim.ptx.spaces import WINDOWS
 from tilemlir.sim.ptx.tensor_memory import STRIP, strips
-
-
-def require_one_block(decoder: Decoder) -> None:
-    if decoder.choice("cta_group::1", "cta_group::2") != "cta_group::1":
-        raise UnsupportedError("pairs of blocks are not modelled")
 
 
 def _each_warp(decoder: Decoder, run: Callable[[Machine, Group], None]) -> Step:
@@ -34,60 +27,11 @@ def _each_warp(decoder: Decoder, run: Callable[[Machine, Group], None]) -> Step:
     return step
 
 
-def _uniform(machine: Machine, warp: Group, values: Row, what: str, site: Site) -> int:
+def uniform(machine: Machine, warp: Group, values: Row, what: str, site: Site) -> int:
     (value, _), *others = warp.by_value(values)
     if others:
         machine.fail(f"the threads of a warp must give one {what}, not {value} and {others[0][0]}", warp, site)
     return value
-
-
-@compiles("tcgen05.alloc")
-def _allocate(decoder: Decoder) -> Step:
-    require_one_block(decoder)
-    decoder.ignore("sync", "aligned")
-    window = 0 if decoder.flag("shared::cta") else WINDOWS["shared"]
-    address, counts, site = decoder.address(0), decoder.source(1, "u32"), decoder.site
-
-    def allocate(machine: Machine, warp: Group) -> bool:
-        columns, targets = _uniform(machine, warp, counts[warp.index], "column count", site), address(warp) - window
-        _, offset = machine.peers.resolve(_uniform(machine, warp, targets, "address", site), warp, site, False)
-        require_alignment(machine, Access("write", "shared", 4, site), warp, targets, 4)
-        first = machine.tmem.allocate(columns, warp, site)
-        if first is None:
-            machine.park(warp, lambda _: f"{columns} free columns of tensor memory")
-            return False
-        order, agent = machine.order, machine.order.warp_agent(warp, TMEM_ALLOCATOR)
-        machine.shared.check("write", span(offset, 4), warp, Actor(agent, order.release(warp)[CLOCK]), site)
-        machine.shared.data.view(np.uint32)[:, offset // 4] = first
-        order.learn(warp, agent, machine.checker.now)
-        return True
-
-    def step(machine: Machine, group: Group) -> Group | None:
-        ready, passed = machine.gather(group, 32), None
-        for _, warp in ready.warps if ready else ():
-            if allocate(machine, warp):
-                passed = warp.union(passed)
-        return passed
-
-    return step
-
-
-@compiles("tcgen05.relinquish_alloc_permit")
-def _relinquish(decoder: Decoder) -> Step:
-    require_one_block(decoder)
-    return _each_warp(decoder, lambda machine, warp: machine.tmem.relinquish(warp, decoder.site))
-
-
-@compiles("tcgen05.dealloc")
-def _free(decoder: Decoder) -> Step:
-    require_one_block(decoder)
-    addresses, counts, site = decoder.source(0, "u32"), decoder.source(1, "u32"), decoder.site
-
-    def run(machine: Machine, warp: Group) -> None:
-        address = _uniform(machine, warp, addresses[warp.index], "address", site)
-        machine.tmem.free(address, _uniform(machine, warp, counts[warp.index], "column count", site), warp, site)
-
-    return _each_warp(decoder, run)
 
 
 # The registers in one repeat of each shape, and the lane and column that register `r` of thread `t` holds.
@@ -115,14 +59,14 @@ def _move(decoder: Decoder) -> Step:
 
     def run(machine: Machine, warp: Group) -> None:
         order, tmem, index = machine.order, machine.tmem, warp.first >> 5
-        lane, column = divmod(_uniform(machine, warp, addresses(warp), "address", site), 1 << 16)
+        lane, column = divmod(uniform(machine, warp, addresses(warp), "address", site), 1 << 16)
         own = range(index % 4 * 32, index % 4 * 32 + 32)
         if lane not in own[: 33 - height : STRIP]:
             problem = f"warp {index} reaches only lanes {own[0]} to {own[-1]} of tensor memory, {height} at a time"
             machine.fail(f"{problem}, and cannot start at lane {lane}", warp, site)
         region = strips(tuple(range(lane, lane + height, STRIP)), tuple(column + half for half in halves), width)
-        actor = tmem.actor(order.warp_agent(warp, TMEM_LOAD if loads else TMEM_STORE), order.common(warp)[CLOCK], warp)
-        tmem.check("read" if loads else "write", region, warp, actor, site)
+        actor = tmem.actor(order.warp_agent(warp, TMEM_LOAD if loads else TMEM_STORE), order.common(warp), warp)
+        tmem.check("read" if loads else "write", region, warp, actor, site, machine)
         if loads:
             fragment.write(warp, tmem.words[:, lane + lanes, column + columns].swapaxes(0, 1))
             if tmem.wait_before_use:
