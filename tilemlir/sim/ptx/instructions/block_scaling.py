@@ -53,5 +53,6 @@ def narrow_numbers(chunks: NDArray[Any], type_name: str, used: int) -> NDArray[n
 
 def scaled(values: NDArray[np.float32], factors: NDArray[np.float32]) -> NDArray[np.float64]:
     """Doubles, since one operand's factor may take it out of the range of singles, and the other's bring it back."""
-    products: NDArray[np.float64] = values.reshape(*factors.shape, -1) * factors[..., None].astype(np.float64)
-    return products.reshape(values.shape)
+    runs = values.reshape(*factors.shape, -1).astype(np.float64)
+    runs *= factors[..., None]
+    return runs.reshape(values.shape)
