@@ -24,6 +24,27 @@ module attributes {tile.target = "sm_80", tile.passed = "tile-convert-to-nvgpu"}
     return
   }
 
+  // What unrolling makes constant is added last, in 64 bits, where it becomes the instruction's immediate.
+  // CHECK-LABEL: @immediate
+  func.func @immediate(%X: memref<65536xf32>, %true: i1, %at: i32) {
+    %c0 = arith.constant 0 : index
+    %c64 = arith.constant 64 : index
+    %c256 = arith.constant 256 : index
+    tile.launch (%block) in (%c64) {
+      %a = tile.alloc {tile.address = 0} : !tile.buf<256xf32, shared, #tile.layout<"[256:1]">>
+      scf.for %k = %c0 to %c256 step %c64 {
+        scf.for %r = %c0 to %c256 step %c64 {
+          // CHECK: %start = arith.addi {{.*}} : i32
+          // CHECK: %offset = arith.addi {{.*}} : index
+          %start = arith.addi %block, %k : index
+          %offset = arith.addi %start, %r : index
+          nvgpu_ext.cp_async(%a, %at, %X, %offset, %true)
+        } {tile.unroll}
+      }
+    }
+    return
+  }
+
   // A finished kernel, such as one written by hand, stays as it is.
   // CHECK-LABEL: @finished
   // CHECK: %fits = arith.muli %block, %c64 : index

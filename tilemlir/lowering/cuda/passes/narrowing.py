@@ -5,6 +5,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Operation, SSAValue
@@ -12,6 +14,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import ancestor_in, block_of
+from tilemlir.analysis.unrolling import is_known_when_unrolled
+from tilemlir.dialects.nvgpu_ext import CpAsyncOp
 from tilemlir.dialects.tile import LaunchOp, constant_int, marks
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import NO_WRAP, Builder, index, named
@@ -79,13 +83,14 @@ def _narrow_indices(launch: LaunchOp) -> None:
 
     # Everything is decided first, while the ranges still describe the IR.
     loops, whole, widening = [], [], []
+    displaced = {op for copy in ops_of(launch, CpAsyncOp) for op in _displacements(copy.source_offset)}
     for op in ops_of(launch, scf.ForOp, *_NARROWABLE):
         if isinstance(op, scf.ForOp):
             if fits(op.lb) and fits(op.step) and fits(op.ub, ranges[op.step].high):
                 loops.append(op)
         elif isinstance(op, _CHECKED) and op.result.type == i32:
             op.overflow_flags = op.overflow_flags if ranges.may_wrap(op.result) else NO_WRAP
-        elif all(map(fits, op.operands)):
+        elif op not in displaced and all(map(fits, op.operands)):
             if isinstance(op, arith.CmpiOp) or fits(op.results[0]):
                 whole.append(op)
             elif isinstance(op, arith.MuliOp):
@@ -100,6 +105,13 @@ def _narrow_indices(launch: LaunchOp) -> None:
     for cast in ops_of(launch, arith.IndexCastOp):
         if isinstance(inner := cast.input.owner, arith.IndexCastOp) and inner.input.type == cast.result.type == i32:
             cast.result.replace_all_uses_with(inner.input)
+
+
+def _displacements(offset: SSAValue) -> Iterator[arith.AddiOp]:
+    """The last additions to an offset, of what unrolling makes constant. In 64 bits they become an immediate."""
+    while isinstance(op := offset.owner, arith.AddiOp) and is_known_when_unrolled(op.rhs):
+        yield op
+        offset = op.lhs
 
 
 def _widen_for_users(value: SSAValue, point: InsertPoint, origin: Operation) -> None:
