@@ -198,9 +198,15 @@ def collect_remarks() -> Iterator[list[Remark]]:
 
 def remark(op: Place, message: str, *, is_costly: bool = False) -> None:
     """Records a remark with the innermost collector, once however often a pass has copied the op."""
-    remarks = _remarks.get()
+    repeat_remarks([Remark(message, *place_of(op), is_costly)])
+
+
+def repeat_remarks(made: Iterable[Remark]) -> None:
+    if (remarks := _remarks.get()) is not None:
+        remarks += [each for each in dict.fromkeys(made) if each not in remarks]
+
+
+def place_of(op: Place) -> tuple[str, int, int]:
+    """As a remark has it."""
     at = location_of(op)
-    where = ("<unknown>", 0, 0) if at is None else (at.filename.data, at.line.data, at.column.data)
-    new = Remark(message, *where, is_costly)
-    if remarks is not None and new not in remarks:
-        remarks.append(new)
+    return ("<unknown>", 0, 0) if at is None else (at.filename.data, at.line.data, at.column.data)

@@ -1,6 +1,7 @@
 """A kernel that `compile` accepts builds, also if ptxas would serialise its first form."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import tilemlir
 import tilemlir.language as T
 from tests.support.end_to_end import kernel_path
 from tests.support.sass import count, disassemble
+from tilemlir.cli import opt
 from tilemlir.diagnostics import CompileError
 from tilemlir.driver import libnvrtc
 from tilemlir.driver.nvrtc import Compiled, compile_source
@@ -115,3 +117,32 @@ def test_launch_bounds_state_the_planned_blocks_unless_that_spills(monkeypatch, 
     kernel = tilemlir.compile(kernel_path("add"), "sm_90a")
     assert re.search(r"__launch_bounds__\(\d+, (\d+)\) add_fast", kernel.source)[1] == str(blocks)
     assert says(kernel, "fewer of this kernel's blocks") == bool(spilled)
+
+
+def test_tile_opt_changes_the_form_too(refuse, tmp_path, capsys):
+    (path := tmp_path / "two_gemms.mlir").write_text(two_gemms(64, 32, 32).ir)
+    refuse(2)
+    assert opt.main([str(path), "--target=sm_90a", "--emit=cubin", "--remarks", "-o", str(tmp_path / "out")]) == 0
+    assert capsys.readouterr().err.count("do not overlap their gemms, since ptxas") == 1
+
+
+def test_a_spill_that_the_estimate_misses_has_a_remark_once_ptxas_has_run(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(finishing, "_remark_on_spills", lambda *_: 255)
+
+    @T.prim_func
+    def crowded(X: T.Tensor((1024, 64), "float32"), Y: T.Tensor((1024, 64), "float32")):
+        with T.Kernel(1, threads=1024):
+            x, top = T.alloc_fragment((1024, 64), "float32"), T.alloc_fragment((64,), "float32")
+            T.copy(X, x)
+            T.reduce_max(x, top, dim=0)
+            for i, j in T.Parallel(1024, 64):
+                Y[i, j] = x[i, j] - top[j]
+
+    kernel = tilemlir.compile(crowded, "sm_80")
+    assert not says(kernel, "spill") and kernel.cubin
+    (remark,) = [each for each in kernel.remarks if "spill" in each.message]
+    assert re.search(r"crowded_fast to memory: its code stores [1-9]\d* bytes", remark.message)
+    assert "T.Kernel" in Path(remark.file).read_text().splitlines()[remark.line - 1]
+    (path := tmp_path / "crowded.mlir").write_text(kernel.ir)
+    assert opt.main([str(path), "--target=sm_80", "--emit=cubin", "--remarks", "-o", str(tmp_path / "out")]) == 0
+    assert remark.message in capsys.readouterr().err

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import tilemlir
+import tilemlir.language as T
 from tests.runtime.programs import (
     TWO_STEPS,
     gemm_answer,
@@ -22,6 +23,7 @@ from tests.runtime.programs import (
 )
 from tests.support.end_to_end import assert_guards_intact, compiled, guarded, kernel_path, on_gpu
 from tilemlir.api.targeting import target_of_device
+from tilemlir.driver.nvrtc import compile_source
 from tilemlir.lowering.cuda.passes.lower import ConvertToNvgpu
 from tilemlir.runtime import fitting
 from tilemlir.runtime.cuda_driver import find_card, load_driver
@@ -287,9 +289,12 @@ def test_a_card_with_no_target_gets_portable_code_and_a_warning(stub):
 
 
 def test_portable_source_is_built_for_the_card_if_its_tiles_fit(stub):
+    def assemble(architecture, position):
+        return compile_source('extern "C" __global__ void k() {}', architecture, position).cubin
+
     def load(device, shared_bytes):
         with (card := find_card(device)):
-            card.function('extern "C" __global__ void k() {}', "sm_80", Launch("k", 0, 1, 32, shared_bytes, (), ()))
+            card.function(assemble, "sm_80", Launch("k", 0, 1, 32, shared_bytes, (), ()))
 
     load(0, 160_000)
     assert ".target sm_90" in stub.modules[-1][0]
@@ -319,6 +324,26 @@ def test_with_no_gpu():
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
     assert done.stderr.splitlines()[-1].startswith("RuntimeError: no usable GPU")
+
+
+def test_unaligned_calls_are_quick_and_each_takes_its_own_variant(stub, monkeypatch):
+    @T.prim_func
+    def copy(X: T.Tensor((T.dynamic("n"), 256), "float16"), Y: T.Tensor((T.dynamic("n"), 256), "float16")):
+        with T.Kernel(X.shape[0]) as row:
+            x = T.alloc_fragment((1, 256), "float16")
+            T.copy(X[row, 0], x)
+            T.copy(x, Y[row, 0])
+
+    kernel, fit, asked = tilemlir.compile(copy, "sm_80"), fitting.Fitter.fit, []
+    monkeypatch.setattr(fitting.Fitter, "fit", lambda *args: asked.append(found := fit(*args)) or found)
+    monkeypatch.setattr(stub, "executes", False)
+
+    def call(rows, skew):
+        kernel(*(Tensor(at, np.dtype("f2"), (rows, 256), (512, 2), True, 0) for at in (2**40 + skew, 2**41)))
+
+    for rows, skew in ((128, 4), (129, 12), (130, 8), (131, 4), (132, 24), (133, 0), (134, 16), (1, 4)):
+        call(rows, skew)
+    assert [found and found.alignments for found in asked] == [(4, 0), (8, 0), None, None]
 
 
 def test_odd_tensors_get_kernels_of_their_own(stub, cupy, monkeypatch):

@@ -110,7 +110,7 @@ class Kernel:
     def __init__(self, written: Written, target: str | None, interface: Interface, flags: Sequence[str] = ()) -> None:
         self._written, self._asked, self._interface, self._flags = written, target, interface, flags
         self._executables: dict[str, Executable] = {}
-        self._is_edited = False
+        self._is_edited, self._warned = False, set["Remark"]()
         self._usual: tuple[Callable[[Sequence[object]], bool], Callable[[Sequence[object]], None]] | None = None
         """From the last call on a GPU: what makes another like it, or gives False, and what must follow that."""
         self._traced: Traced | None = None
@@ -160,19 +160,23 @@ class Kernel:
     @property
     def cubin(self) -> bytes:
         """The whole file, compiled on first use. NVIDIA only; needs the `cuda` extra."""
-        return self._assembling(self.target, lambda: compile_source(self.source, self.target).cubin)
+        return self._assembling(self.target, lambda: self._executable.whole.cubin(self.target))
 
     @property
     def remarks(self) -> tuple[Remark, ...]:
-        """What the compiler had to give up. Each has a `message`, `file`, `line` and `column`."""
-        return self._written.remarks + self._executable.build.remarks
+        """What the compiler had to give up. Each has a `message`, `file`, `line` and `column`.
+
+        Those on spills that no estimate foresaw come once ptxas has run, in `cubin` or a call.
+        """
+        return self._remarks_for(self.target)
 
     def with_source(self, source: str) -> Kernel:
         """The same kernel with hand-edited source, which must keep the kernels' names and parameters."""
         if not isinstance(source, str):
             raise TypeError(f"a kernel's source is a str, not {type(source).__name__}")
         edited = Kernel(self._written, self.target, self._interface)
-        changed = replace(self._executable.whole.build, source=source, retreats=())
+        whole = self._executable.whole.build
+        changed = replace(whole, source=source, kernels=tuple(each._replace(restraint=0) for each in whole.kernels))
         edited._executables[self.target] = Executable(changed, flags=self._flags)
         edited._is_edited, edited._backward = True, self._backward
         return edited
@@ -251,6 +255,8 @@ class Kernel:
         except DegradedError:  # nothing has been launched
             self._assembling(target, lambda: self._executables[target].device_call(arguments))
         bump_versions(self._interface, self._written.signature, args)
+        if self._executables[target].spills:
+            self._warn_of_remarks(target)
         if self._interface.is_plain and (quickly := getattr(call, "try_quickly", None)):
             self._usual = quickly, partial(bump_versions, self._interface, self._written.signature)
         return results
@@ -344,7 +350,7 @@ class Kernel:
             return make()
         except DegradedError:
             refused = self._executables[target].whole.build
-            if (settled := refused.settled(every=True)) is refused:
+            if (settled := refused.settled(every=True)).restraints == refused.restraints:
                 raise
         self._executables[target] = Executable(settled)
         return make()
@@ -360,9 +366,14 @@ class Kernel:
             self._warn_of_remarks(target)
         return self._executables[target]
 
+    def _remarks_for(self, target: str) -> tuple[Remark, ...]:
+        executable = self._executable_for(target)
+        return tuple(dict.fromkeys((*self._written.remarks, *executable.build.remarks, *executable.spills)))
+
     def _warn_of_remarks(self, target: str) -> None:
-        for remark in self._written.remarks + self._executables[target].build.remarks:
-            if remark.is_costly and not is_comparing.get():
+        for remark in self._remarks_for(target):
+            if remark.is_costly and remark not in self._warned and not is_comparing.get():
+                self._warned.add(remark)
                 remark.warn()
 
     @property

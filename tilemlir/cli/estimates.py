@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from tilemlir.cli.output import write_output
 from tilemlir.cli.python_kernels import is_python_kernel
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tilemlir.performance.analyse import Model
     from tilemlir.performance.timeline import Timeline
 
+_Product = TypeVar("_Product")
 FIGURE_HELP = "estimate for another model of the chip, such as cores=114 or dram_gb_per_s=2000"
 TIMELINE_HELP = "write a Perfetto trace and a picture, as NAME.json and NAME.svg (default: timeline)"
 TIMELINE = "timeline"
@@ -65,15 +66,24 @@ def model_of_lowered(module: ModuleOp, signature: Signature) -> Model:
     return Model(emit_source(module), target_of(module), function, Plan(function, signature))
 
 
-def model_of(program: Program, target: str, entry: str | None = None) -> Model:
-    """For a program that is known to be valid."""
+def with_model(program: Program, target: str, entry: str | None, use: Callable[[Model], _Product]) -> _Product:
+    """For a program that is known to be valid. If ptxas refuses a kernel in `use`, that kernel changes form."""
     from tilemlir.dialects import make_context
     from tilemlir.driver.passes import run_passes
     from tilemlir.driver.pipelines import standard_pipeline
+    from tilemlir.driver.restraining import with_retreats
 
     module, signature = one_function(program, target, entry)
-    run_passes(make_context(), module, standard_pipeline(target))
-    return model_of_lowered(module, signature)
+    return with_retreats(
+        module,
+        target,
+        lambda copy, hook: run_passes(make_context(), copy, standard_pipeline(target), after=hook),
+        lambda lowered: use(model_of_lowered(lowered, signature)),
+    )
+
+
+def model_of(program: Program, target: str, entry: str | None = None) -> Model:
+    return with_model(program, target, entry, lambda model: model)
 
 
 def read_figures(texts: Sequence[str]) -> dict[str, float]:

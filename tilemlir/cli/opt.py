@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
@@ -19,7 +20,7 @@ from tilemlir.cli.expectations import mismatches, remark_location
 from tilemlir.cli.output import write_output
 from tilemlir.cli.python_kernels import is_python_kernel, python_kernel
 from tilemlir.cli.usage import FAST_MATH_HELP, ArgumentParser, exit_status, read_input
-from tilemlir.diagnostics import CompileError, SourceFile, collect_remarks, format_diagnostic
+from tilemlir.diagnostics import CompileError, SourceFile, collect_remarks, format_diagnostic, repeat_remarks
 from tilemlir.dialects import make_context
 from tilemlir.dialects.tile import marks
 from tilemlir.driver import passes
@@ -222,7 +223,19 @@ class _Driver:
             with _as_compile_errors():
                 module, signature = estimates.one_function(module, self._options.target, self._options.entry)
         self._finish_step("parse")
-        passes.run_passes(context, module, self._pipeline, before=partial(self._dump, "Before"), after=self._after_pass)
+        run, use = partial(self._run_passes, context), partial(self._output, signature)
+        if self._options.emit != "mlir" and self._options.target is not None:
+            from tilemlir.driver.restraining import with_retreats
+
+            return with_retreats(module, self._options.target, run, use)
+        run(module, lambda *_: None)
+        return use(module)
+
+    def _run_passes(self, context: Context, module: ModuleOp, hook: passes.Hook) -> None:
+        after = partial(self._after_pass, hook)
+        passes.run_passes(context, module, self._pipeline, before=partial(self._dump, "Before"), after=after)
+
+    def _output(self, signature: Signature | None, module: ModuleOp) -> bytes:
         with passes.internal_errors(f"--emit={self._options.emit}", module):
             output = self._report(module, signature) if signature else self._emit(module)
         self._finish_step(f"emit {self._options.emit}")
@@ -233,7 +246,8 @@ class _Driver:
             print(f"// -----// IR Dump {when} {instance.name} //----- //\n{self._print(module)}", file=sys.stderr)
             self._finish_step("print")
 
-    def _after_pass(self, instance: ModulePass, module: ModuleOp) -> None:
+    def _after_pass(self, hook: passes.Hook, instance: ModulePass, module: ModuleOp) -> None:
+        hook(instance, module)
         self._finish_step(instance.name)
         self._dump("After", instance, module)
         passes.verify_after(instance, module)
@@ -249,10 +263,15 @@ class _Driver:
         source = emit_source(module)
         if kind == "source":
             return source.encode(errors="backslashreplace")
+        from tilemlir.driver.assembling import spill_remarks
         from tilemlir.driver.nvrtc import compile_source
+        from tilemlir.driver.restraining import Restrainer
 
         compiled = compile_source(source, self._options.target)
-        return compiled.ptx.encode() if kind == "ptx" else compiled.cubin
+        if kind == "ptx":
+            return compiled.ptx.encode()
+        repeat_remarks(spill_remarks(Restrainer({}).kernels(module), compiled.log))
+        return compiled.cubin
 
     def _report(self, module: ModuleOp, signature: Signature) -> bytes:
         from tilemlir.cli.values import describe_arguments

@@ -6,12 +6,13 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from tilemlir.cli import estimates
 from tilemlir.cli.python_kernels import is_python_kernel, python_kernel
 from tilemlir.cli.usage import FAST_MATH_HELP, ArgumentParser, exit_status, read_input
-from tilemlir.diagnostics import PerformanceWarning, collect_remarks
+from tilemlir.diagnostics import CompileError, PerformanceWarning, collect_remarks
 from tilemlir.ir.fast_math import PassConfigKey, allow_approximations
 from tilemlir.ir.parsing import parse_module
 from tilemlir.sim.errors import SimulationError
@@ -91,6 +92,9 @@ def _run(options: argparse.Namespace) -> bool:
     kernel = compile(
         module, options.target, entry=options.entry, pass_configs={PassConfigKey.TL_ENABLE_FAST_MATH: options.fast_math}
     )
+    if options.remarks and options.target.startswith("sm_"):
+        with suppress(CompileError):  # what ptxas refuses can still be simulated
+            _ = kernel.cubin  # only ptxas knows of spills
     for remark in (*traced, *kernel.remarks) if options.remarks else ():
         print(remark, file=sys.stderr)
     module = load_module(module, options.target)  # converts linalg, whose results become arguments
@@ -133,7 +137,7 @@ def _run(options: argparse.Namespace) -> bool:
 def _write_timeline(module: ModuleOp, args: Sequence[object], options: argparse.Namespace) -> None:
     files = estimates.timeline_files(options.timeline, options.input)
     figures = ({} if options.cores is None else {"cores": options.cores}) | estimates.read_figures(options.figure)
-    analysis = estimates.model_of(module, options.target, options.entry).analyse(args, figures)
+    analysis = estimates.with_model(module, options.target, options.entry, lambda model: model.analyse(args, figures))
     estimates.write_timeline(analysis.timelines, files)
 
 

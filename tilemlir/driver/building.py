@@ -3,32 +3,21 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from tilemlir.diagnostics import CompileError, Remark
+from tilemlir.diagnostics import Remark
 from tilemlir.driver import cache as disk
+from tilemlir.driver.assembling import Assembled, ask_ptxas
 from tilemlir.driver.garbage import rare_collections
-from tilemlir.driver.nvrtc import DegradedError, compile_source
 from tilemlir.driver.preparing import Written, only_function
 
 if TYPE_CHECKING:
     from xdsl.dialects.func import FuncOp
 
     from tilemlir.driver.compiling import Compilation
-
-
-class Retreat(NamedTuple):
-    """What a kernel does next if ptxas cannot build it as it is."""
-
-    position: int
-    restraint: int
-    is_likely: bool
-    cures_spills: bool
 
 
 @dataclass(frozen=True)
@@ -45,29 +34,18 @@ class Build:
     """The lowered function, perhaps without what its launches do."""
     finish: Callable[[], Build] | None = None
     """Gives the build with every kernel, unless this is it."""
-    retreats: tuple[Retreat, ...] = ()
+    kernels: tuple[Assembled, ...] = ()
     restraints: Mapping[int, int] = field(default_factory=dict)
     """By position, the value of `tile.restraint`."""
 
     def settled(self, *, every: bool = False) -> Build:
-        """The build in which each kernel keeps as much in flight as ptxas allows.
-
-        Asking ptxas takes longer than all the passes, so unless `every`, it sees only the likely kernels.
-        """
-        asked = (retreat for retreat in self.retreats if every or retreat.is_likely)
-        if not (tighter := {retreat.position: retreat.restraint for retreat in asked if self._needs(retreat)}):
-            return self
+        """The build in which each kernel keeps as much in flight as ptxas allows. `every` is as for `ask_ptxas`."""
+        tighter, spills = ask_ptxas(self.source, self.target, self.kernels, every)
+        if not tighter:
+            is_known = set(spills) <= set(self.remarks)
+            return self if is_known else replace(self, remarks=tuple(dict.fromkeys((*self.remarks, *spills))))
         again = build(self.written, self.target, {**self.restraints, **tighter})
         return again.finish() if again.finish and not self.finish else again
-
-    def _needs(self, retreat: Retreat) -> bool:
-        with suppress(CompileError):  # the source can be had without NVRTC, and whoever needs a cubin gets the error
-            try:
-                log = compile_source(self.source, self.target, retreat.position).log
-            except DegradedError:
-                return True
-            return retreat.cures_spills and re.search(r"[1-9]\d* bytes spill stores", log) is not None
-        return False
 
 
 def build(written: Written, target: str, restraints: Mapping[int, int] = {}) -> Build:
@@ -94,21 +72,21 @@ def build(written: Written, target: str, restraints: Mapping[int, int] = {}) -> 
         form = str(sorted(restraints.items()))
         entry = disk.directory() and disk.Entry(stage, disk.own_version(), target, form, written.key())
         if found := entry and entry.read():
-            source, noted, host, is_whole, ways = json.loads(found)
+            source, noted, host, is_whole, listed = json.loads(found)
             remarks = tuple(Remark(*fields) for fields in noted)
         else:
             with rare_collections():
                 done = compile()
-            source, remarks, is_whole, ways = done.source, done.remarks, done.is_whole, done.retreats()
+            source, remarks, is_whole, listed = done.source, done.remarks, done.is_whole, done.kernels()
             host = done.host_code() if entry or not is_whole else ""
             if entry:
-                entry.write(json.dumps([source, list(map(astuple, remarks)), host, is_whole, ways]).encode())
+                entry.write(json.dumps([source, list(map(astuple, remarks)), host, is_whole, listed]).encode())
             if compile is start:
                 unfinished.append(done)
-        retreats = tuple(Retreat(*fields) for fields in ways)
+        kernels = tuple(Assembled(*fields) for fields in listed)
         finish = None if is_whole else lambda: made("whole source", finished).settled()
         host_code = lowered if is_whole and not found else partial(_parse_function, host)
-        return Build(source, target, remarks, written, lowered, host_code, finish, retreats, restraints)
+        return Build(source, target, remarks, written, lowered, host_code, finish, kernels, restraints)
 
     return made("source", start).settled()
 

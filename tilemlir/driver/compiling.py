@@ -14,22 +14,17 @@ from xdsl.dialects.builtin import ModuleOp, UnrealizedConversionCastOp, i1
 from xdsl.ir import Block
 
 from tilemlir.analysis.structure import launches
-from tilemlir.diagnostics import collect_remarks, remark
+from tilemlir.diagnostics import collect_remarks
 from tilemlir.dialects import make_context
 from tilemlir.dialects.tile import LaunchOp, YieldOp, marks
 from tilemlir.dialects.tile.host import kernel_parameters
+from tilemlir.driver.assembling import Assembled
 from tilemlir.driver.passes import flatten, internal_errors, run_passes
 from tilemlir.driver.pipelines import emit_source, standard_pipeline
+from tilemlir.driver.restraining import Restrainer
 from tilemlir.ir.printing import print_module
 from tilemlir.targets import find_target
 from tilemlir.transforms.base import LaunchPass, is_general
-
-_SERIALISED = "since ptxas would otherwise serialise its wgmmas"
-_GIVEN_UP = {
-    marks.ONE_BLOCK: "an SM may hold fewer of this kernel's blocks than planned, since their registers would not fit",
-    marks.NO_ROTATION: f"the trips of this kernel's loops do not overlap their gemms, {_SERIALISED}",
-    marks.NO_OVERLAP: f"this kernel waits for each gemm as soon as it has started it, {_SERIALISED}",
-}
 
 
 class Compilation:
@@ -38,13 +33,10 @@ class Compilation:
     def __init__(self, module: ModuleOp, target: str, restraints: Mapping[int, int] = {}) -> None:
         self.module, context = module.clone(), make_context()
         *earlier, lowering = standard_pipeline(target)
+        self._restrainer = Restrainer(restraints)
         with collect_remarks() as remarks:
-            variants_made = 1 + [step.name for step in earlier].index("tile-specialise")
-            run_passes(context, self.module, earlier[:variants_made])
-            self._restrain(restraints)
-            run_passes(context, self.module, earlier[variants_made:])
+            run_passes(context, self.module, earlier, after=self._restrainer.after)
             pending = [launch for launch in launches(self.module) if not marks.KERNEL.is_on(launch)]
-            self._generated = set(pending)
             may_wait = find_target(target).family == "cuda" and not marks.TARGET.is_on(module)
             self._waiting = [launch for launch in pending if may_wait and is_general(launch)]
             if self._waiting:
@@ -58,23 +50,8 @@ class Compilation:
                     self.source = emit_source(self.module)
         self.remarks = tuple(remarks)
 
-    def _restrain(self, restraints: Mapping[int, int]) -> None:
-        for position, restraint in restraints.items():
-            launch = launches(self.module)[position]
-            marks.RESTRAINT.set(launch, restraint)
-            if restraint in _GIVEN_UP and not is_general(launch):
-                remark(launch, _GIVEN_UP[restraint])
-
-    def retreats(self) -> list[tuple[int, int, bool, bool]]:
-        """The fields of a `Retreat`, for each kernel of these passes that has something left to give up."""
-        found = []
-        for position, launch in enumerate(launches(self.module)):
-            is_bounded, restraint = marks.LEAST_BLOCKS.is_on(launch), marks.RESTRAINT.of(launch)
-            has_wgmma = "wgmma" in self.source and any(op.name == "nvgpu_ext.wgmma" for op in launch.walk())
-            if launch in self._generated and (is_bounded or has_wgmma):
-                further = marks.ONE_BLOCK if is_bounded else max(restraint + 1, marks.NO_ROTATION)
-                found.append((position, further, marks.CROWDED.is_on(launch) or restraint > 0, is_bounded))
-        return found
+    def kernels(self) -> list[Assembled]:
+        return self._restrainer.kernels(self.module)
 
     @property
     def is_whole(self) -> bool:

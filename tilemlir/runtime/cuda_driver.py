@@ -8,7 +8,6 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from tilemlir.driver.libnvrtc import NEEDS_EXTRA, nvrtc_major
-from tilemlir.driver.nvrtc import compile_source
 
 if TYPE_CHECKING:
     from tilemlir.runtime.plan import Launch
@@ -99,8 +98,8 @@ class Card:
             return True
         return self.capability == wanted if target.endswith("a") else self.capability >= wanted
 
-    def function(self, source: str, target: str, launch: Launch) -> int:
-        """Compiles and loads one kernel of a source. The card's context must be current."""
+    def function(self, assemble: Callable[[str, int], bytes], target: str, launch: Launch) -> int:
+        """Loads one kernel, from the cubin that `assemble` gives. The card's context must be current."""
         kernel, shared_bytes = launch.kernel, launch.shared_bytes
         if shared_bytes > self.shared_bytes:
             raise RuntimeError(
@@ -109,7 +108,7 @@ class Card:
             )
         _check_driver_version()
         architecture = f"sm_{self.capability}{'a' * target.endswith('a')}"
-        cubin = compile_source(source, architecture, launch.position).cubin
+        cubin = assemble(architecture, launch.position)
         key = cubin, kernel, shared_bytes
         if key not in self._functions:
             function = call("cuModuleGetFunction", call("cuModuleLoadData", cubin), kernel.encode())

@@ -50,7 +50,7 @@ class DeviceCall:
         self._prepared = lru_cache(_REMEMBERED_CALLS)(self._prepare)
         self._loaded: dict[tuple[Plan, int], dict[Hashable, Launcher]] = {}
         self._compiled: list[tuple[HostCode, int]] = []
-        """The host code of each plan for each card that it has run on, with that card's SMs."""
+        """The host code of each plan for each card that it has run on, with that card's SMs. Fitted ones are last."""
 
     def try_quickly(self, args: Sequence[Any]) -> bool:
         """Makes the call if it is a usual one, on tensors of one framework. Otherwise it does nothing."""
@@ -104,7 +104,10 @@ class DeviceCall:
             ]
             fitted, scratch = self._executable.fitted(checked, may_allocate=bool(own))
             if fitted is not self._executable:  # a framework frees the scratch arrays in the order of its stream
-                return fitted.device_call([*args, *(allocator(own, ("cuda", device))(*each) for each in scratch)])
+                (theirs := fitted.device_call)([*args, *(allocator(own, ("cuda", device))(*each) for each in scratch)])
+                if fitted.deciding and isinstance(theirs, DeviceCall):
+                    self._compiled += [each for each in theirs._compiled if each not in self._compiled]
+                return
             key = tuple(value if isinstance(value, Tensor) else value.tobytes() for value in checked)
             launches = self._prepared(key, _most_sms)
         for launcher, blocks, values, maps in launches:
@@ -129,7 +132,7 @@ class DeviceCall:
             key = launch.position, *((each.dtype, each.box, each.swizzle) for each in maps)  # a branch may choose a map
             if key not in launchers:
                 with card:
-                    function = card.function(executable.build.source, self._target, launch)
+                    function = card.function(executable.cubin, self._target, launch)
                 launchers[key] = launchers[launch.position] = Launcher(card, function, launch)
             prepared.append((launchers[key], launch.blocks, *_parameters(launch, checked)))
         return prepared
@@ -137,8 +140,8 @@ class DeviceCall:
     def _launchers(self, plan: Plan, device: int) -> dict[Hashable, Launcher]:
         if (plan, device) not in self._loaded:
             launchers = self._loaded.setdefault((plan, device), {})
-            host = compile_host_code(plan.function, plan.signature, device, launchers)
-            self._compiled.append((host, find_card(device).cores))
+            host = compile_host_code(plan.function, plan.signature, device, launchers, self._executable.deciding)
+            self._compiled.insert(0, (host, find_card(device).cores))
         return self._loaded[plan, device]
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from xdsl.ir import BlockArgument
@@ -19,13 +19,14 @@ from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.driver.building import Build, build
 from tilemlir.driver.preparing import only_function
 from tilemlir.ir.arguments import ArrayInfo, MemrefParameter
-from tilemlir.runtime.plan import LEAST_FITTED_BYTES, Array, Plan
+from tilemlir.runtime.host_code import Deciding
+from tilemlir.runtime.plan import LEAST_FITTED_BYTES, LEAST_PIECE, Array, Plan
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.interpreter.evaluator import Evaluator
 from tilemlir.transforms.repack import operand_loads, repack, repeating_dims
 
 _MOST_BUILDS, _REMEMBERED_CALLS = 16, 4096
-_REGULAR, _ANY, _LEAST_PIECE = 0, -1, 4
+_REGULAR, _ANY = 0, -1
 # Repacking reads and writes an operand once more, and costs a launch and an allocation.
 _LEAST_READS, _LEAST_READ_BYTES = 4, 64 * 2**20
 _SCRATCH_ROW_BYTES = 128
@@ -50,6 +51,7 @@ class Fitter:
         self._tested = {op.memref.index for op in plan.tests if isinstance(op.memref, BlockArgument)}
         self._fit = lru_cache(_REMEMBERED_CALLS)(self._alignments)
         self._repacked = lru_cache(_REMEMBERED_CALLS)(self._worth_repacking)
+        self._loads = cache(lambda at: operand_loads(first.written.function.args[at], plan.alignment))
 
     def fit(self, checked: Sequence[Any], may_allocate: bool) -> Fit | None:
         """None if the first build serves the call as well. Of an array, it needs only a tested one's description."""
@@ -61,12 +63,22 @@ class Fitter:
             return None
         alignments, gaining = found
         repacked: tuple[int, ...] = ()
-        if may_allocate and (odd := tuple(at for at, each in enumerate(alignments) if 0 < each < self._plan.alignment)):
+        if may_allocate and (odd := self._repackable(alignments)):
             sizes = tuple(_Sized(value.shape) if hasattr(value, "address") else value for value in checked)
             repacked = self._repacked(odd, sizes)
         fit = Fit(alignments, repacked)
         has_room = fit in self._builds or len(self._builds) < _MOST_BUILDS
         return fit if has_room and (repacked or gaining >= LEAST_FITTED_BYTES) else None
+
+    def deciding(self, fit: Fit) -> Deciding | None:
+        """None if more decides, such as whether the call's sizes make repacking pay."""
+        alignments = {at: fit.alignments[at] for at in self._tested}
+        if _ANY in alignments.values() or self._repackable(fit.alignments):
+            return None
+        return Deciding(alignments, self._plan.alignment)
+
+    def _repackable(self, alignments: Sequence[int]) -> tuple[int, ...]:
+        return tuple(at for at, each in enumerate(alignments) if 0 < each < self._plan.alignment and self._loads(at))
 
     def build(self, fit: Fit) -> Build:
         if fit not in self._builds:
@@ -102,27 +114,24 @@ class Fitter:
             alignment = math.gcd(most, array.misalignment, *(pitch * width for pitch in array.strides[:-1]))
             if array.is_regular(alignment, ragged=True):
                 found[at] = _REGULAR if array.is_regular(most) else alignment
-                gaining += math.prod(array.shape) * width if alignment >= _LEAST_PIECE else 0
+                gaining += math.prod(array.shape) * width if alignment >= LEAST_PIECE else 0
         return tuple(found), gaining
 
     def _worth_repacking(self, odd: tuple[int, ...], arguments: tuple[Any, ...]) -> tuple[int, ...]:
         """Those that the blocks of a gemm would read over and over."""
         function, grids = self._first.written.function, dict[LaunchOp, Any]()
-        loads = {at: found for at in odd if (found := operand_loads(function.args[at], self._plan.alignment))}
-        if not loads:
-            return ()
         try:
             Evaluator({LaunchOp.name: lambda op, *grid: grids.update({op: grid})}).run(function.body.block, arguments)
         except (ValueError, IndexError, SimulationError):  # the plan will say what is wrong with the call
             return ()
 
         def is_worth(at: int) -> bool:
-            launched = [(load, grid) for load in loads[at] if (grid := grids.get(launch_of(load)))]
+            launched = [(load, grid) for load in self._loads(at) if (grid := grids.get(launch_of(load)))]
             reads = sum(math.prod(int(grid[dim]) for dim in repeating_dims(load)) for load, grid in launched)
             size = math.prod(arguments[at].shape) * self._plan.signature.parameters[at].dtype.itemsize
             return reads >= _LEAST_READS and reads * size >= _LEAST_READ_BYTES
 
-        return tuple(filter(is_worth, loads))
+        return tuple(filter(is_worth, odd))
 
 
 class _Sized(NamedTuple):

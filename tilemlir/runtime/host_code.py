@@ -40,7 +40,7 @@ from tilemlir.dialects.tile.host import (
 )
 from tilemlir.ir.arguments import MemrefParameter, ScalarParameter, Signature
 from tilemlir.ir.numerics import DType, dtype_of
-from tilemlir.runtime.plan import LEAST_FITTED_BYTES
+from tilemlir.runtime.plan import LEAST_FITTED_BYTES, LEAST_PIECE
 from tilemlir.sim.interpreter.scalar_ops import DIVISIONS, rule_for
 from tilemlir.transforms.base import is_general
 
@@ -51,6 +51,14 @@ GIVING_UP = (ArithmeticError, KeyError, TypeError, ValueError)
 
 _LARGEST_SIZE = MAX_REGULAR_SIZE - 1  # Python's integers are quickest up to here, and a larger call takes long anyway
 _MOST_DEPTH = 90  # Python takes 100 levels of indentation
+
+
+class Deciding(NamedTuple):
+    """The alignments for which a call is given a fitted variant. Better ones would suit that variant too."""
+
+    alignments: Mapping[int, int]
+    """By argument, as `tile.fitted` has them."""
+    most: int
 
 
 class _Integer(NamedTuple):
@@ -93,9 +101,11 @@ def plain(scalar: Any) -> int | bytes:
     return value
 
 
-def compile_host_code(function: FuncOp, signature: Signature, device: int, launchers: Mapping[Any, Any]) -> HostCode:
+def compile_host_code(
+    function: FuncOp, signature: Signature, device: int, launchers: Mapping[Any, Any], only: Deciding | None = None
+) -> HostCode:
     """For tensors on `device`. `launchers` has each kernel that is loaded there, by its position."""
-    writer = _Writer(function, signature)
+    writer = _Writer(function, signature, only)
     names: dict[str, Any] = {**writer.globals, "device": device, "launchers": launchers}
     exec(compile("\n".join(writer.lines), "<host code>", "exec"), names)
     compiled: HostCode = names["host"]
@@ -103,7 +113,7 @@ def compile_host_code(function: FuncOp, signature: Signature, device: int, launc
 
 
 class _Writer:
-    def __init__(self, function: FuncOp, signature: Signature) -> None:
+    def __init__(self, function: FuncOp, signature: Signature, only: Deciding | None) -> None:
         given = [f"x{argument.index}" for argument in function.args]
         self.lines = ["def host(args, kind, describe, cores):", f" {_tuple(given)} = args"]
         self.globals: dict[str, Any] = {}
@@ -122,6 +132,8 @@ class _Writer:
         for one, other in combinations(self._sizes, 2):
             if {one, other} & signature.written:
                 self._require(f"end{one} <= address{other} or end{other} <= address{one}")
+        if only:
+            self._require_fit(only)
         self._line("launches = []")
         self._block(function.body.block)
         self._line("return launches")
@@ -131,6 +143,18 @@ class _Writer:
 
     def _require(self, *conditions: str) -> None:
         self._line(f"if not ({' and '.join(conditions)}): return None")
+
+    def _require_fit(self, only: Deciding) -> None:
+        gaining = ["0"]
+        for at, alignment in only.alignments.items():
+            sizes, width = self._sizes[at], self._parameters[at].dtype.itemsize
+            bits = " | ".join([f"address{at}", *(f"{pitch} * {width}" for pitch in self._strides[at][:-1])])
+            if alignment == only.most:
+                self._require(f"{sizes[-1]} * {width} % {only.most}")
+            elif alignment:
+                self._require(f"({bits}) & {2 * alignment - 1} == {alignment}")
+            gaining += [" * ".join([*sizes, str(width)])] * (not 0 < alignment < LEAST_PIECE)
+        self._require(f"{' + '.join(gaining)} >= {LEAST_FITTED_BYTES}")
 
     def _global(self, value: object) -> str:
         self.globals[name := f"g{len(self.globals)}"] = value

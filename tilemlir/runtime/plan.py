@@ -35,6 +35,8 @@ from tilemlir.sim.interpreter.evaluator import Evaluator
 _REMEMBERED_CALLS = 1024
 LEAST_FITTED_BYTES = 64 * 1024
 """Smaller calls take no longer in a general variant than their launch does."""
+LEAST_PIECE = 4
+"""A tensor that is aligned to fewer bytes moves element by element in any variant."""
 
 
 @dataclass(frozen=True)
