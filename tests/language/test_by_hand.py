@@ -14,6 +14,7 @@ def kernel_of(body, threads=384):
     @T.prim_func
     def kernel(A: T.Tensor((64, 64), T.float16), Odd: T.Tensor((64, 63), T.float16)):
         with T.Kernel(1, threads=threads):
+            T.fence_proxy_async()
             body(A, Odd, T.alloc_shared((64, 64), T.float16), T.alloc_barrier([1, 1]))
 
     return kernel
@@ -87,6 +88,47 @@ def a_late_barrier(A, Odd, t, bars):
 def test_a_mistake_is_refused_at_its_line(body, message):
     with pytest.raises(CompileError, match=rf"test_by_hand.py:\d+:\d+: error: .*{message}"):
         assert not tilemlir.compile(kernel_of(body), target="sm_90a").source
+
+
+def in_tensor_memory(use, threads=128):
+    def body(A, Odd, t, bars):
+        c = T.alloc_tmem((64, 64), T.float32)
+        T.tcgen05_gemm(t, t, c, clear_accum=True, mbar=bars)
+        use(A, t, c)
+
+    return kernel_of(body, threads)
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda A, t, c: T.clear(c), "only a gemm writes it and only a copy reads it"),
+        (lambda A, t, c: T.copy(t, c), "only a gemm writes it and only a copy reads it"),
+        (lambda A, t, c: T.copy(c[:32, :], t[:32, :]), "with all its rows"),
+        (lambda A, t, c: T.copy(c[:, 8:24], t[:, :16]), "columns in aligned runs of 16"),
+        (lambda A, t, c: T.gemm(t, t, c), "a gemm into tensor memory is T.tcgen05_gemm"),
+        (lambda A, t, c: T.wgmma_gemm(t, t, c), "for tensor memory use T.tcgen05_gemm"),
+        (lambda A, t, c: T.tcgen05_gemm(t, t, c, use_2cta=True), "the compiler pairs them"),
+        (lambda A, t, c: T.tcgen05_gemm(t[:, 8:24], t[:16, :], c), "not known to lie on a grid of 8 rows by 16"),
+        (lambda A, t, c: T.tcgen05_gemm(t[:, :8], t[:8, :], c), "64x64x8 is no multiple of 64x8x16"),
+        (lambda A, t, c: T.tcgen05_gemm(t, t, T.alloc_fragment((64, 64), T.float32)), "from T.alloc_tmem"),
+    ],
+)
+def test_a_misuse_of_tensor_memory_is_refused_at_its_line(use, message):
+    with pytest.raises(CompileError, match=rf"test_by_hand.py:\d+:\d+: error: .*{message}"):
+        assert not tilemlir.compile(in_tensor_memory(use), target="sm_100a").source
+
+
+@pytest.mark.parametrize(
+    ("target", "threads", "message"),
+    [
+        ("sm_100a", 384, "whole warpgroups of 128 read tensor memory, not threads 0 to 383"),
+        ("sm_90a", 128, "has no ten"),
+    ],
+)
+def test_tensor_memory_needs_its_chip_and_warpgroups(target, threads, message):
+    with pytest.raises(CompileError, match=message):
+        assert not tilemlir.compile(in_tensor_memory(lambda A, t, c: T.copy(c, A), threads), target=target).source
 
 
 @pytest.mark.parametrize(

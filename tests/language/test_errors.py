@@ -65,7 +65,7 @@ def test_a_mistake_is_reported_at_its_line(mistake, message):
 def test_things_out_of_place():
     with refused("T.copy belongs in a function under @T.prim_func"):
         T.copy(1, 2)  # here
-    assert not hasattr(T, "tcgen05_gemm")
+    assert not hasattr(T, "tcgen05_mma")
 
 
 def test_a_parameter_needs_its_annotation():

@@ -67,3 +67,52 @@ def square(A: T.Tensor((64, 64), T.float16), C: T.Tensor((64, 64), T.float32)):
             T.wgmma_gemm(a, a, c, clear_accum=True)
             T.wait_wgmma(0)
             T.copy(c, C)
+
+
+@T.prim_func
+def in_lock_step(
+    A: T.Tensor((64, 96), T.float16), B: T.Tensor((96, 128), T.float16), C: T.Tensor((64, 128), T.float32)
+):
+    """Both warpgroups load, one thread multiplies, and all wait for it."""
+    with T.Kernel(1, threads=256):
+        a, b = T.alloc_shared((64, 32), T.float16), T.alloc_shared((32, 128), T.float16)
+        total, done = T.alloc_tmem((64, 128), T.float32), T.alloc_barrier(1)
+        for k in T.Pipelined(3, num_stages=2):
+            T.copy(A[0, k * 32], a)
+            T.copy(B[k * 32, 0], b)
+            T.tcgen05_gemm(a, b, total, clear_accum=k == 0, mbar=done)
+            T.mbarrier_wait_parity(done, k % 2)
+        T.copy(total, C)
+
+
+@T.prim_func
+def two_sums(A: T.Tensor((768, 96), T.float16), B: T.Tensor((64, 96), T.float16), C: T.Tensor((768, 64), T.float16)):
+    """A warp loads, a warp multiplies into two sums in turn, and a warpgroup stores the other in halves."""
+    with T.Kernel(1, threads=256):
+        a, b = T.alloc_shared((2, 256, 32), T.float16), T.alloc_shared((2, 64, 32), T.float16)
+        sums, half = T.alloc_tmem((2, 256, 64), T.float32), T.alloc_fragment((256, 32), T.float32)
+        full, free = T.alloc_barrier([32, 32]), T.alloc_barrier([1, 1])
+        summed, stored = T.alloc_barrier([1, 1]), T.alloc_barrier([128, 128])
+        warp = T.get_warp_idx()
+        for tile in T.serial(3):
+            if warp == 0:
+                for k in T.serial(3):
+                    trip = tile * 3 + k
+                    T.barrier_wait(free[trip % 2], trip // 2 + 1)
+                    T.tma_copy(A[tile * 256, k * 32], a[trip % 2, :, :], barrier=full[trip % 2])
+                    T.tma_copy(B[0, k * 32], b[trip % 2, :, :], barrier=full[trip % 2])
+                    T.barrier_arrive(full[trip % 2])
+            elif warp == 1:
+                T.barrier_wait(stored[tile % 2], tile // 2 + 1)
+                for k in T.serial(3):
+                    trip = tile * 3 + k
+                    T.barrier_wait(full[trip % 2], trip // 2)
+                    left, right, total = a[trip % 2, :, :], b[trip % 2, :, :], sums[tile % 2, :, :]
+                    T.tcgen05_gemm(left, right, total, transpose_B=True, clear_accum=k == 0, mbar=free[trip % 2])
+                T.tcgen05_mma_arrive(summed[tile % 2])
+            elif warp >= 4:
+                T.barrier_wait(summed[tile % 2], tile // 2)
+                for part in T.unroll(2):
+                    T.copy(sums[tile % 2, :, part * 32 : part * 32 + 32], half)
+                    T.copy(half, C[tile * 256, part * 32])
+                T.barrier_arrive(stored[tile % 2])

@@ -56,6 +56,8 @@ from tilemlir.language.by_hand import (
     mbarrier_arrive,
     mbarrier_wait_parity,
     set_max_nreg,
+    tcgen05_gemm,
+    tcgen05_mma_arrive,
     tma_copy,
     tma_store_wait,
     wait_wgmma,
@@ -294,6 +296,8 @@ use_swizzle = annotate_l2_hit_ratio = annotate_min_blocks_per_sm = assume = _hin
 annotate_restrict_buffers = annotate_compile_flags = func_attr = _hints.hint
 annotate_producer_reg_dealloc = annotate_consumer_reg_alloc = disable_warp_group_reg_alloc = _hints.hint
 no_set_max_nreg = annotate_buffer_versions = assume_no_conflict = set_mmad_direction = _hints.hint
+# Each gemm and each copy has its own fences, and tensor memory is freed when the block ends.
+tcgen05_before_thread_sync = tcgen05_after_thread_sync = deallocate_tmem = _hints.hint
 Layout = _hints.hint
 ldg32, ldg64, ldg128, ldg256 = lds32, lds64, lds128, _ = tuple(map(_wide.load_bits, (32, 64, 128, 256)))
 stg32, stg64, stg128, stg256 = sts32, sts64, sts128, _ = tuple(map(_wide.store_bits, (32, 64, 128, 256)))

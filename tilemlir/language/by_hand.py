@@ -20,8 +20,9 @@ from tilemlir.language.polynomials import integer
 from tilemlir.language.statements import Gemm, Mbarriers, Transfer, record_effect
 from tilemlir.language.threads import get_warp_group_idx
 from tilemlir.language.tracing import Trace, check_alive, in_block
+from tilemlir.targets.nvidia_layouts import WARPGROUP
 
-_WARPGROUP, _MOST_MBARRIERS = 128, 128
+_MOST_MBARRIERS = 128
 
 
 def _by_hand(what: str) -> Trace:
@@ -43,7 +44,7 @@ def ws(*groups: Any) -> Iterator[None]:
     threads = math.prod(_by_hand("T.ws").scope.launch.thread_shape)
     if not groups:
         raise refusal("T.ws takes the number of at least one warpgroup")
-    legal = range(-(-threads // _WARPGROUP))
+    legal = range(-(-threads // WARPGROUP))
     numbers = [_number(group, f"with {threads} threads, a warpgroup of T.ws", legal) for group in groups]
     with If(reduce(operator.or_, (get_warp_group_idx() == number for number in numbers))), Then():
         yield
@@ -84,7 +85,7 @@ def _mbarrier(given: Any, what: str) -> Mbarrier:
 
 def alloc_barrier(arrive_count: Any) -> MbarrierArray:
     """One mbarrier, or one for each count in a list. A phase ends once that many threads have arrived."""
-    trace = _by_hand("T.alloc_barrier")
+    trace = in_block("T.alloc_barrier")
     if trace.scope.construct != "T.Kernel":
         raise refusal("mbarriers are set up once, so T.alloc_barrier belongs outside every loop, branch and role")
     counts = arrive_count if isinstance(arrive_count, list | tuple) else [arrive_count]
@@ -150,13 +151,55 @@ def wgmma_gemm(
     annotations: Any = None,
 ) -> None:
     """Starts a `T.gemm` as one group for `T.wait_wgmma`."""
-    trace = _by_hand("T.wgmma_gemm")
-    start = len(trace.scope.body)
-    gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum)
-    if not isinstance(made := _only_statement(trace, start), Gemm):
-        raise refusal("T.wgmma_gemm takes tiles or plain slices of them, with operands of one type; or use T.gemm")
-    made.is_async = True
+    if _start_gemm("T.wgmma_gemm", A, B, C, transpose_A, transpose_B, policy, clear_accum) == "tmem":
+        raise refusal("T.wgmma_gemm sums in a fragment; for tensor memory use T.tcgen05_gemm")
     record_effect(nv.CommitGroupOp, [], queue="wgmma")
+
+
+def _start_gemm(what: str, *arguments: Any) -> str:
+    """Returns the memory in which it sums."""
+    trace = _by_hand(what)
+    start = len(trace.scope.body)
+    gemm(*arguments)
+    if not isinstance(made := _only_statement(trace, start), Gemm):
+        raise refusal(f"{what} takes tiles or plain slices of them, with operands of one type; or use T.gemm")
+    made.is_async = True
+    return str(made.c.tile.space)
+
+
+def tcgen05_gemm(
+    A: Any,
+    B: Any,
+    C: Any,
+    transpose_A: bool = False,
+    transpose_B: bool = False,
+    policy: Any = GemmWarpPolicy.Square,
+    clear_accum: Any = False,
+    *,
+    mbar: Any = None,
+    use_2cta: bool = False,
+    annotations: Any = None,
+) -> None:
+    """The first thread that reaches it starts a `T.gemm` into tensor memory, whose end arrives at `mbar`."""
+    _refuse_pairs(use_2cta)
+    if _start_gemm("T.tcgen05_gemm", A, B, C, transpose_A, transpose_B, policy, clear_accum) != "tmem":
+        raise refusal("T.tcgen05_gemm sums in a tile from T.alloc_tmem; for a fragment use T.gemm")
+    if mbar is not None:
+        tcgen05_mma_arrive(mbar)
+
+
+def tcgen05_mma_arrive(mbar: Any, arrive_2cta: bool = False) -> None:
+    """The first thread that reaches it arrives once, when the gemms that it has started are over."""
+    _by_hand("T.tcgen05_mma_arrive")
+    _refuse_pairs(arrive_2cta)
+    record_effect(nv.TmemCommitOp, _mbarrier(mbar, "the arrival of a tcgen05 gemm"))
+
+
+def _refuse_pairs(is_asked: bool) -> None:
+    if is_asked:
+        raise refusal(
+            "two blocks cannot share a gemm that is scheduled by hand; use T.gemm, and the compiler pairs them"
+        )
 
 
 def wait_wgmma(id: Any) -> None:

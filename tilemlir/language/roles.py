@@ -25,17 +25,17 @@ from tilemlir.analysis.scalars import control_operands, defining_ops, dependents
 from tilemlir.analysis.structure import block_of, statements, within_launch
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects import nvgpu_ext as nv
-from tilemlir.dialects.tile import AllocOp, CopyOp, LaunchOp, StoreOp, constant_int
+from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, StoreOp, constant_int
 from tilemlir.dialects.tile.effects import EffectOp
 from tilemlir.dialects.tile.threads import LANES, MeetingOp, SyncThreadsOp, SyncWarpOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, index
 from tilemlir.sim.interpreter.scalar_ops import rule_for
+from tilemlir.targets.nvidia_layouts import WARPGROUP
 from tilemlir.transforms.cleanup import clean, erase, sweep
 from tilemlir.transforms.threads.uniformity import is_collective
 
 Threads = frozenset[int]
-_WARPGROUP = 128
 _ONLY_CHOOSES = "in a kernel that is scheduled by hand, the thread's index may only choose who runs a statement"
 
 
@@ -58,9 +58,15 @@ def _is_tma(op: Operation) -> bool:
     return isinstance(op, CopyOp) and nv.ASYNC.is_on(op)
 
 
+def _is_for_one(op: Operation) -> bool:
+    """Whether only the first thread that reaches it runs it."""
+    is_tcgen05 = isinstance(op, GemmOp) and nv.ASYNC.is_on(op) and memory_of(op.c) == "tmem"
+    return _is_tma(op) or is_tcgen05 or isinstance(op, nv.TmemCommitOp)
+
+
 def _is_instruction(op: Operation) -> bool:
     """Whether each thread that reaches it runs it by itself."""
-    return isinstance(op, nv.OrderedOp | SyncThreadsOp | SyncWarpOp) or _is_tma(op)
+    return isinstance(op, nv.OrderedOp | SyncThreadsOp | SyncWarpOp) or _is_for_one(op)
 
 
 def _is_work(op: Operation) -> bool:
@@ -183,9 +189,9 @@ class _Splitter:
 
     def _check_warpgroups(self) -> None:
         for op, threads in self._runners.items():
-            is_wgmma = (nv.ASYNC.is_on(op) and not _is_tma(op)) or getattr(op, "queue", "") == "wgmma"
-            if (is_wgmma or isinstance(op, nv.SetMaxRegistersOp)) and not _is_whole(threads, _WARPGROUP):
-                raise CompileError(f"whole warpgroups of {_WARPGROUP} run this, but only {_spell(threads)} can", op)
+            is_wgmma = (nv.ASYNC.is_on(op) and not _is_for_one(op)) or getattr(op, "queue", "") == "wgmma"
+            if (is_wgmma or isinstance(op, nv.SetMaxRegistersOp)) and not _is_whole(threads, WARPGROUP):
+                raise CompileError(f"whole warpgroups of {WARPGROUP} run this, but only {_spell(threads)} can", op)
 
     def _share_out(self, computing: list[Threads]) -> None:
         """Gives each tile op that several roles reach to one, or to each that holds its fragments."""
@@ -209,16 +215,16 @@ class _Splitter:
                 self._add(after, SyncThreadsOp(), threads)
 
     def _elect(self) -> None:
-        """The first thread that reaches a TMA copy starts it, and runs the instruction that goes with it."""
-        for op in [op for op in self._runners if _is_tma(op) and self._runners[op]]:
-            ending = op.next_op
-            while not isinstance(ending, nv.OrderedOp):
-                assert ending is not None
+        """The first thread that reaches a TMA copy or a tcgen05 gemm starts it, with its own instruction."""
+        for op in [op for op in self._runners if _is_for_one(op) and self._runners[op]]:
+            ending = op
+            while _is_tma(op) and not isinstance(ending, nv.OrderedOp):
+                assert ending.next_op is not None
                 ending = ending.next_op
             self._runners[op] = self._runners[ending] = frozenset([min(self._runners[op])])
             b = Builder.after(ending)
             with b.when(b.wrap(self._thread).eq(min(self._runners[op]))):
-                for each in (op, ending):
+                for each in dict.fromkeys((op, ending)):
                     Rewriter.insert_op(block_of(each).detach_op(each), b.point)
 
     def _meets_others(self, op: Operation) -> bool:
@@ -273,7 +279,7 @@ class _Splitter:
     def _check_uniform(self, thread: SSAValue) -> None:
         reach = _Reach(self._launch, thread, len(self._all))
         for op in statements(self._launch):
-            if _is_tma(op) or isinstance(op, nv.NamedBarrierOp):
+            if _is_for_one(op) or isinstance(op, nv.NamedBarrierOp):
                 reach.of(op, exactly=True)
             inputs = (*used_by(op), *control_operands(op)) if _is_work(op) else ()
             if used := [value for value in inputs if value in reach.varying]:

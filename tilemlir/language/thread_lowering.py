@@ -82,6 +82,8 @@ class ThreadLowering(ScalarLowering):
         split_roles(launch, self.code.all.thread, self.code.all.count, self._arrivals)
 
     def _mbarriers(self, made: Mbarriers) -> None:
+        if not self._is_by_hand:  # they are only given to T.gemm, which the compiler waits for
+            return
         op = self.add(nv.MbarriersOp(result=nv.MbarriersType(), address=0, count=len(made.arrivals)))
         self.memories[made.array] = named(op.results[0], made.array.name or "mbarriers")
         self._arrivals[op.results[0]] = made.arrivals

@@ -19,7 +19,8 @@ _ADVICE = {
         "write one sequence of operations in a loop over T.Pipelined, or on NVIDIA give warps their roles with T.ws"
     ),
     r"(tma|async)_.*|ptx_cp_async.*|create_tma_descriptor": ("use T.copy, which the compiler waits for, or T.tma_copy"),
-    r"wgmma_.*|tcgen05_.*|ptx_.*|mma_.*": "use T.gemm, which the compiler waits for, or on sm_90a T.wgmma_gemm",
+    r"tcgen05_(gemm_blockscaled|cp_.*|sf_.*)": "use T.gemm_blockscaled, with the scales in shared memory",
+    r"wgmma_.*|tcgen05_.*|ptx_.*|mma_.*": "use T.gemm, which the compiler waits for, T.wgmma_gemm or T.tcgen05_gemm",
     r"gemm_sp": "expand the operands in a loop over T.Parallel, then use T.gemm",
     r"atomic_.*": "the atomics are add, max, min, and, or, xor, exchange, load and store",
     r"match_buffer": "declare the argument as a T.Tensor, or as a T.ptr for T.make_tensor",

@@ -317,16 +317,18 @@ class Target:
             return isinstance(way, Direct) and not self.engines[way.engine].async_proxy
 
         own = {pair: list(filter(is_own, ways)) for pair, ways in self.routes.items()}
-        units = [
-            unit
+        workers = self.engines[self.elementwise_engine].role
+        units = [unit for unit in self.matrix_units if self.engines[unit.engine].role == workers]
+        asked_for = [
+            replace(unit, rule=lambda gemm: "only the kernel itself can wait for it")
             for unit in self.matrix_units
-            if self.engines[unit.engine].finish is Finish.GROUP or unit.engine == self.elementwise_engine
+            if unit not in units
         ]
         return replace(
             self,
             memories={name: replace(memory, reused=False) for name, memory in self.memories.items()},
             routes={pair: [replace(ways[0], slow=""), *ways[1:]] for pair, ways in own.items() if ways},
-            matrix_units=[replace(units[0], slow=""), *units[1:]],
+            matrix_units=[*asked_for, replace(units[0], slow=""), *units[1:]],
             workers=replace(self.workers, counts=(threads,), count=lambda gemms, elements, hint: threads),
         )
 

@@ -55,7 +55,9 @@ def box_rows(tile: BufType) -> tuple[int, ...] | None:
 def shared_layout(tile: BufType, usage: Usage) -> Layout:
     """Swizzled where it is read or written by columns of 16 bytes, which would otherwise share a bank."""
     if tile.scope == "tmem":
-        return _tensor_memory_layout(*tile.shape[:: -1 if usage.swapped else 1]).transposed(usage.swapped)
+        *outer, rows, columns = (1,) * (2 - tile.rank) + tile.shape
+        matrix = _tensor_memory_layout(*(rows, columns)[:: -1 if usage.swapped else 1]).transposed(usage.swapped)
+        return Layout([*Layout.panels([*outer, matrix.span], matrix.span).dims[:-1], *matrix.dims][-tile.rank :])
     row_bytes = tile.shape[-1] * tile.element_bytes
     swizzle = math.gcd(row_bytes, 128)
     by_columns = usage.depth_dim is not None or usage.beside_accumulator

@@ -14,20 +14,12 @@ from xdsl.passes import ModulePass
 
 from tilemlir.analysis.structure import launches
 from tilemlir.diagnostics import CompileError, collect_remarks, location_of
-from tilemlir.dialects.tile import GemmOp, LaunchOp, marks
+from tilemlir.dialects.tile import LaunchOp, marks
+from tilemlir.dialects.tile.language import schedules_by_hand
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets import find_target, target_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.cleanup import clean
-
-_NOT_BY_HAND = frozenset(
-    f"tile-{name}"
-    for name in (
-        "simplify", "version-masks", "isolate-loads", "coalesce", "settle-accumulators", "overlap-gemms", "schedule",
-        "insert-sync", "peel", "partition", "drain-wgmma", "split-prefetch-loops",
-    )
-)  # fmt: skip
-"""The passes that move, stage or synchronise work. They leave a launch that is scheduled by hand as it is."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +50,8 @@ class LaunchPass(ModulePass):
     """The targets that it is for, if not all."""
     CLEANS: ClassVar[bool] = True
     """Whether equal scalars are merged and dead ops dropped after it."""
+    SCHEDULES: ClassVar[bool] = False
+    """Whether it moves, stages or synchronises work, and so leaves a launch that is scheduled by hand as it is."""
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         raise NotImplementedError
@@ -79,7 +73,7 @@ class LaunchPass(ModulePass):
         """Leaves the module's other launches exactly as they are."""
         target = target_of(module)
         for launch in chosen:
-            if launch.block_threads and self.name in _NOT_BY_HAND:
+            if launch.block_threads and self.SCHEDULES:
                 continue
             # The general variant exists to take the slower routes, so they are no news there.
             with collect_remarks() if is_general(launch) else nullcontext():
@@ -98,20 +92,14 @@ def _as_allowed(target: Target, launch: LaunchOp) -> Target:
 
 def _by_hand(target: Target, launch: LaunchOp) -> Target:
     if not (target.workers and target.tokens):
-        places = {
-            at.line.data: at
-            for op in ops_of(launch, Operation)
-            if op.dialect_name() == "nvgpu_ext" and (at := location_of(op))
-        }
+        own = filter(schedules_by_hand, ops_of(launch, Operation))
+        places = {at.line.data: at for op in own if (at := location_of(op))}
         places.pop(at.line.data if (at := location_of(launch)) else 0, None)
         raise CompileError(
             f"{target.name} cannot run a kernel that is scheduled by hand, with warp roles, mbarriers, TMA or wgmma",
             places[min(places)] if places else launch,
             ["write one sequence of T.copy and T.gemm in a loop over T.Pipelined, and the compiler schedules it"],
         )
-    for gemm in ops_of(launch, GemmOp) if "wgmma" not in target.engines else ():
-        if "nvgpu_ext.async" in gemm.attributes:
-            raise CompileError(f"{target.name} has no wgmma; use T.gemm, which needs no wait", gemm)
     if not isinstance(launch.threads, IntegerAttr) or launch.threads.value.data not in range(32, 1025, 32):
         raise CompileError(
             "with 'block_threads', 'threads' gives the size of each role that computes, in whole warps", launch

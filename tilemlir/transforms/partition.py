@@ -28,6 +28,7 @@ from tilemlir.transforms.cleanup import clean, erase
 class Partition(LaunchPass):
     name = "tile-partition"
     AFTER = "tile-insert-sync"
+    SCHEDULES = True
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         *ops, end = launch.body.block.ops

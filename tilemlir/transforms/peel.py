@@ -37,6 +37,7 @@ class Peel(LaunchPass):
 
     name = "tile-peel"
     AFTER = "tile-insert-sync"
+    SCHEDULES = True
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         apply_patterns(launch, PeelStages(), PeelLastTrip(), inner_first=True)

@@ -39,6 +39,7 @@ class Simplify(LaunchPass):
     """Fuses neighbouring `tile.parallel`s, and folds a zero fill into the gemm that follows it."""
 
     name = "tile-simplify"
+    SCHEDULES = True
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         _drop_idle_hints(launch, target)

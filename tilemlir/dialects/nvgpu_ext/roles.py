@@ -11,7 +11,7 @@ from tilemlir.dialects.nvgpu_ext.base import MbarriersType, OrderedOp, PureOp
 from tilemlir.dialects.tile import LaunchOp, fields
 from tilemlir.dialects.tile.decisions import Flag
 
-ASYNC = Flag("nvgpu_ext.async", "on a copy or a gemm: it is TMA or wgmma, and the kernel itself waits for it")
+ASYNC = Flag("nvgpu_ext.async", "on a copy or a gemm: it is TMA, wgmma or tcgen05, and the kernel itself waits for it")
 
 
 @irdl_op_definition

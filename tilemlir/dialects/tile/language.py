@@ -38,7 +38,7 @@ _BY_HAND = frozenset(
     f"nvgpu_ext.{name}"
     for name in (
         "in_role", "thread_id", "mbarriers", "mbarrier_init", "mbarrier_arrive", "mbarrier_wait", "lands_on",
-        "commit_group", "wait_group", "barrier", "sync_warp", "proxy_fence", "set_max_registers",
+        "commit_group", "wait_group", "barrier", "sync_warp", "proxy_fence", "set_max_registers", "tmem_commit",
     )
 )  # fmt: skip
 
@@ -90,8 +90,13 @@ def _is_by_hand(op: Operation) -> bool:
     return any(isinstance(launch, LaunchOp) and launch.block_threads for launch in enclosing_ops(op))
 
 
+def schedules_by_hand(op: Operation) -> bool:
+    """Whether it is one of the instructions with which a launch is scheduled by hand."""
+    return op.name in _BY_HAND and _is_by_hand(op)
+
+
 def _check_op(op: Operation) -> None:
-    if op.name in _BY_HAND and _is_by_hand(op):
+    if schedules_by_hand(op):
         return
     if isinstance(op, ClusterBarrierOp) and op.tiles:
         raise CompileError("only the compiler may give tile.cluster_barrier operands", op)
@@ -134,7 +139,7 @@ def _check_reads_follow_writes(function: FuncOp) -> None:
         users = sorted(set(_users(alloc.result)), key=position.__getitem__)
         if any(isinstance(op, CopyOp) and op.peer_view and root_tile(op.peer_view) is alloc.result for op in users):
             continue  # another block may be further on in the text
-        if alloc.result.type.scope == "shared" and _is_by_hand(alloc):
+        if alloc.result.type.scope != "fragment" and _is_by_hand(alloc):
             continue  # and so may another role
         writers = [op for op in users if not isinstance(op, TileAccess) or alloc.result in map(root_tile, op.writes)]
         for reader in users:

@@ -202,7 +202,7 @@ class FragmentInference:
                 self._tiles[gemm.c] = layout
                 marks.HELD.set(gemm, None)
         for gemm, facts in self._gemms.items():
-            if gemm.c not in self._tiles:
+            if gemm.c not in self._tiles and not self._launch.block_threads:
                 raise CompileError(f"this gemm has no {marks.HELD}, which tile-place gives it", gemm)
             if memory_of(gemm.a) == FRAGMENT:
                 left = self._workers.left_operand(self._tiles[gemm.c], facts)
@@ -211,9 +211,10 @@ class FragmentInference:
                     gemm.operands[0] = copy_into_new(Builder.before(gemm), gemm.a, MEMORY, MEMORY, self._engine)
         for op in statements(self._launch):
             if isinstance(op, CopyOp) and is_unload(op):
-                if op.source not in self._tiles:
+                if (layout := marks.HELD.of(op) or self._tiles.get(op.source)) is None:
                     raise CompileError(f"no gemm writes {name_of(op.source)}, so there is nothing to copy", op)
-                layout = self._points[op] = self._tiles[op.source]
+                self._points[op] = layout
+                marks.HELD.set(op, None)
                 if self._tiles.setdefault(op.dest, layout) != layout:
                     self._write_into_new(op, 1)
                     self._tiles[op.dest] = layout

@@ -34,6 +34,7 @@ class InsertSync(LaunchPass):
 
     name = "tile-insert-sync"
     AFTER = "tile-plan-memory"
+    SCHEDULES = True
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         MaterialiseSync(plan_sync(launch)).match_and_rewrite(launch, PatternRewriter(launch))

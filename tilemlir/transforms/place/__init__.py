@@ -78,7 +78,7 @@ class Place(LaunchPass):
 def _choose_units(launch: LaunchOp, target: Target) -> GemmPlan | None:
     for gemm in ops_of(launch, GemmOp):
         widen_operands(gemm, target)
-    gemms = gemm_facts(launch)
+    gemms = {gemm: facts for gemm, facts in gemm_facts(launch).items() if not engine_of(gemm)}
     if plan := plan_gemms(launch, gemms, target):
         marks.WORKERS.set(launch, plan.workers)
     for gemm in gemms:

@@ -60,7 +60,7 @@ def place_accumulators(launch: LaunchOp, target: Target) -> set[AllocOp]:
             continue
         tile, scope = alloc.result, unit.scopes[2]
         home = target.elementwise_scope.get(tile.type.scope, tile.type.scope)
-        if home == scope and all(is_whole(op.c) for op in gemms_into(tile)):
+        if home == scope and (marks.EXPOSED.is_on(alloc) or all(is_whole(op.c) for op in gemms_into(tile))):
             continue
         uses = TileUses(tile, ranges)
         if tile.type.scope in PORTABLE_SCOPES and _stays_in_unit(uses, target):

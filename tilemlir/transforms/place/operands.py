@@ -113,7 +113,7 @@ def reads_in_place(gemm: GemmOp, tile: SSAValue, target: Target, ranges: Ranges)
         granule = target.view_granule(buf_type(operand).element_bytes, depth_dim == 1)
         if (scope, scope) in target.routes or root_of(operand) is not tile or is_whole(operand):
             continue
-        if not _starts_on(operand, granule, ranges):
+        if not starts_on(operand, granule, ranges):
             _remark_off_grid(gemm, operand, granule)
             return False
     return True
@@ -137,14 +137,14 @@ def feed_operands(gemm: GemmOp, launch: LaunchOp, plan: GemmPlan | None, target:
             gemm.operands[position] = copy_into_new(b, operand, target.operand_scope, target.operand_scope)
         elif not is_whole(operand):
             granule = target.view_granule(buf_type(operand).element_bytes, depth_dim == 1)
-            if not _starts_on(operand, granule, ranges):
+            if not starts_on(operand, granule, ranges):
                 _remark_off_grid(gemm, operand, granule)
                 gemm.operands[position] = copy_into_new(b, operand, target.operand_scope, "aligned")
     if any(memory_of(gemm.operands[side]) == target.operand_scope != scopes[side] for side in (0, 1)):
         _feed_in_slabs(gemm, target)
 
 
-def _starts_on(view: SSAValue, granule: tuple[int, int], ranges: Ranges) -> bool:
+def starts_on(view: SSAValue, granule: tuple[int, int], ranges: Ranges) -> bool:
     *_, rows, _ = shape_of(root := root_of(view))
     if rows % granule[0] or shape_of(root)[-1] * buf_type(root).element_bytes % 32:
         return False

@@ -34,6 +34,7 @@ _WORKERS_PER_CORE = 1024
 class Schedule(LaunchPass):
     name = "tile-schedule"
     AFTER = "tile-infer-layout"
+    SCHEDULES = True
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         # With a role that runs ahead, the next block's loads overlap this one's last steps.

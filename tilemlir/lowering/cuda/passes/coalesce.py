@@ -43,6 +43,7 @@ class Coalesce(LaunchPass):
     name = "tile-coalesce"
     FAMILY = "cuda"
     AFTER = "tile-infer-layout"
+    SCHEDULES = True
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         ranges, fewest = Ranges(launch), 2 * marks.WORKERS.of(launch)

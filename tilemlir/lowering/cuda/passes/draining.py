@@ -39,6 +39,7 @@ class DrainWgmma(LaunchPass):
     FAMILY = "cuda"
     AFTER = "tile-partition"
     CLEANS = False
+    SCHEDULES = True
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         if marks.RESTRAINT.of(launch) >= marks.NO_OVERLAP:

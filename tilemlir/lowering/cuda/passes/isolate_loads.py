@@ -66,6 +66,7 @@ class IsolateLoads(LaunchPass):
 
     name = "tile-isolate-loads"
     FAMILY = "cuda"
+    SCHEDULES = True
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         for loop in ops_of(launch, scf.ForOp):

@@ -64,6 +64,7 @@ class OverlapGemms(LaunchPass):
     name = "tile-overlap-gemms"
     FAMILY = "cuda"
     AFTER = "tile-infer-layout"
+    SCHEDULES = True
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         for gemm in ops_of(launch, GemmOp) if marks.RESTRAINT.of(launch) < marks.NO_ROTATION else ():

@@ -36,6 +36,7 @@ class SplitPrefetchLoops(LaunchPass):
     FAMILY = "cuda"
     AFTER = "tile-partition"
     CLEANS = False
+    SCHEDULES = True
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         for loop in [op for op in ops_of(launch, scf.ForOp) if marks.SKEW.is_on(op)]:

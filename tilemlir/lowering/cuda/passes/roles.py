@@ -27,8 +27,9 @@ from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, marks
 from tilemlir.dialects.tile.host import IsRegularOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
+from tilemlir.lowering.cuda.passes.tensor_memory_by_hand import place_tensor_memory
 from tilemlir.targets import find_target
-from tilemlir.targets.description import GLOBAL, Direct, Target
+from tilemlir.targets.description import Direct, Target
 from tilemlir.targets.nvidia_layouts import WARPGROUP
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.specialise import can_be_regular
@@ -36,7 +37,7 @@ from tilemlir.transforms.views import allocs
 
 
 class PlaceAsync(LaunchPass):
-    """Gives TMA the copies that a launch scheduled by hand waits for itself, and asserts what those need."""
+    """Gives TMA and tcgen05 the work that a launch scheduled by hand waits for itself, and asserts what those need."""
 
     name = "tile-place-async"
     FAMILY = "cuda"
@@ -46,7 +47,11 @@ class PlaceAsync(LaunchPass):
         if not launch.block_threads:
             return
         for alloc in allocs(launch):
-            marks.EXPOSED.set(alloc, memory_of(alloc.result) == "shared")
+            marks.EXPOSED.set(alloc, memory_of(alloc.result) != "fragment")
+        place_tensor_memory(launch, target)
+        for gemm in ops_of(launch, GemmOp) if "wgmma" not in target.engines else ():
+            if nv.ASYNC.is_on(gemm) and not engine_of(gemm):
+                raise CompileError(f"{target.name} has no wgmma; use T.gemm, which needs no wait", gemm)
         copies = [op for op in ops_of(launch, CopyOp) if nv.ASYNC.is_on(op)]
         for array, copy in {op.memref: op for op in reversed(copies)}.items():
             _assert_regular(array, copy, launch, target.copy_alignment)
@@ -107,7 +112,7 @@ def _finish(op: Operation, role: nv.InRoleOp, restraint: int) -> None:
     if engine == "wgmma" and role.first % WARPGROUP:
         raise CompileError(f"a role with a gemm starts on a multiple of {WARPGROUP} threads, not at {role.first}", op)
     if nv.ASYNC.is_on(op):
-        if isinstance(op, GemmOp) and engine != "wgmma" and restraint < marks.NO_ASYNC_GEMM:
+        if isinstance(op, GemmOp) and engine not in ("wgmma", "tcgen05") and restraint < marks.NO_ASYNC_GEMM:
             shape = "x".join(map(str, op.mnk))
             raise CompileError(f"wgmma cannot do this gemm of {shape} with {role.threads} threads; use T.gemm", op)
         return
@@ -189,5 +194,5 @@ class _Order:
         over = [_touches(inner) for inner in parts if not (inner in by_proxy and nv.ASYNC.is_on(inner))]
         over += [self._started[wait.queue] for wait in ops_of(op, nv.WaitGroupOp)]
         plain = (touch for inner in parts if inner not in by_proxy for touch in _touches(inner))
-        shared = frozenset(touch for touch in plain if memory_of(touch.root) != GLOBAL)
+        shared = frozenset(touch for touch in plain if memory_of(touch.root) == "shared")
         return state.joined(_Open(frozenset().union(*over), shared))

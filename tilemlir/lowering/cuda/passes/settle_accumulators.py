@@ -32,6 +32,7 @@ class SettleAccumulators(LaunchPass):
 
     name = "tile-settle-accumulators"
     AFTER = "tile-infer-layout"
+    SCHEDULES = True
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         gemms = [op for op in ops_of(launch, GemmOp) if engine_of(op) == "wgmma"]

@@ -30,6 +30,7 @@ class VersionMasks(LaunchPass):
 
     name = "tile-version-masks"
     FAMILY = "cuda"
+    SCHEDULES = True
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         ranges = Ranges(launch)

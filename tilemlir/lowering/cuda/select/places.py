@@ -86,7 +86,8 @@ class Block:
 
 
 def role_of(op: Operation) -> str:
-    return next(parent.role for parent in enclosing_ops(op) if isinstance(parent, RoleOp))
+    """A role that is scheduled by hand does all its own work, as consumers do."""
+    return next((parent.role for parent in enclosing_ops(op) if isinstance(parent, RoleOp)), "consumer")
 
 
 class Site:

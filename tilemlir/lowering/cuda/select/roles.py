@@ -27,6 +27,7 @@ from tilemlir.dialects.tile.traits import is_arithmetic, ops_of
 from tilemlir.ir.builder import Builder, Int
 from tilemlir.lowering.cuda.select.copies import cache_policy
 from tilemlir.lowering.cuda.select.places import Block, Site
+from tilemlir.lowering.cuda.select.tcgen05 import columns_for
 from tilemlir.lowering.cuda.select.tma import boxes, tile_bytes
 from tilemlir.targets.description import Target, round_up
 from tilemlir.targets.nvidia_layouts import WARP, WARPGROUP, widest_wgmma
@@ -39,11 +40,13 @@ def lower_roles(launch: LaunchOp, target: Target, lowerings: Sequence[Lowering])
     """Each role's tile ops are lowered as for a block of its own, whose threads count from 0."""
     shared = (alloc for alloc in allocs(launch) if alloc.result.type.scope == "shared")
     used = round_up(max((byte_range(alloc, target).stop for alloc in shared), default=0), 8)
+    top, cell = Builder.at_start(launch.body.block, launch), None
+    if any(alloc.result.type.scope == "tmem" for alloc in allocs(launch)):
+        cell = top.result(nv.MbarriersOp(result=nv.MbarriersType(), address=0, count=1), "tmem_cell")
     for barriers in ops_of(launch, nv.MbarriersOp):
         barriers.address, used = used, used + 8 * barriers.count
     marks.SHARED_BYTES.set(launch, used)
     marks.BLOCK_SIZE.set(launch, threads := launch.block_threads)
-    top = Builder.at_start(launch.body.block, launch)
     thread = top.result(nv.ThreadIdOp(result=i32), "thread")
     warp = top.result(nv.WarpIdOp(result=i32), "warp")
     for op in launch.walk():
@@ -53,6 +56,11 @@ def lower_roles(launch: LaunchOp, target: Target, lowerings: Sequence[Lowering])
             marks.ROLLED.set(op, bool(ops_of(op, GemmOp, nv.MbarrierWaitOp)))
     if launch.is_dependent:
         top.add(nv.PdlWaitOp())
+    columns = columns_for(launch, target)
+    if cell is not None:
+        with top.when(top.wrap(warp).eq(0)):
+            top.add(nv.TmemAllocateOp(cell, columns=columns))
+        _meet(top, launch)
     if launch.triggers_dependents:
         top.add(nv.PdlTriggerOp())
     whole = Block(target, Ranges(launch), marks.WORKERS.of(launch), thread, warp, None, threads, 1)
@@ -65,15 +73,32 @@ def lower_roles(launch: LaunchOp, target: Target, lowerings: Sequence[Lowering])
         own_thread = _from(b.wrap(thread), role.first, role.threads, threads).named("role_thread")
         own_warp = _from(b.wrap(warp), role.first // WARP, role.threads // WARP, threads // WARP).named("role_warp")
         block = replace(whole, thread=own_thread.value, warp=own_warp.value)
+        if cell is not None:
+            block.tmem_starts = {"consumer": b.result(nv.TmemStartOp(cell, result=i32), "tmem")}
         apply_patterns(role.branch, *(each(partial(Site, block)) for each in (_lower_load, _lower_store, *lowerings)))
     for stray in ops_of(launch, nv.LandsOnOp):
         erase(stray)
     _dispatch(launch, roles, warp)
+    if cell is not None:
+        _meet(b := Builder.at_end(launch.body.block, launch), launch)
+        with b.when(b.wrap(warp).eq(0)):
+            b.add(nv.TmemFreeOp(b.result(nv.TmemStartOp(cell, result=i32)), columns=columns))
+
+
+def _meet(b: Builder, launch: LaunchOp) -> None:
+    """Orders every thread's use of tensor memory after its allocation, or before its end."""
+    threads = launch.block_threads
+    taken = {op.id for op in ops_of(launch, nv.NamedBarrierOp) if op.threads != threads}
+    if (number := next((number for number in range(16) if number not in taken), None)) is None:
+        raise CompileError("tensor memory needs a barrier for the whole block, but roles have taken all 16", launch)
+    b.add(nv.TmemFenceOp(side="before"))
+    b.add(nv.NamedBarrierOp(id=number, threads=threads))
+    b.add(nv.TmemFenceOp(side="after"))
 
 
 def _check_roles(launch: LaunchOp, roles: list[nv.InRoleOp], workers: int) -> None:
     for op in statements(launch):
-        if engine_of(op) not in ("", "tma_load", "tma_store") and not op.results:
+        if engine_of(op) not in ("", "tma_load", "tma_store", "tcgen05") and not op.results:
             role = next((role for role in roles if role.branch.is_ancestor(op)), None)
             if role is None or role.threads != workers:
                 raise CompileError(f"{op.name} belongs in a role of {workers} threads, the launch's 'threads'", op)

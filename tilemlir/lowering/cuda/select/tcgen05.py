@@ -7,7 +7,7 @@ import math
 from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
-from tilemlir.analysis.accesses import root_of, slot_of
+from tilemlir.analysis.accesses import is_whole, root_of, slot_of
 from tilemlir.analysis.copies import is_unload
 from tilemlir.analysis.gemms import oriented
 from tilemlir.analysis.memory import byte_range, slot_bytes
@@ -26,7 +26,7 @@ from tilemlir.dialects.nvgpu_ext import (
     TmemStartOp,
     TmemWaitOp,
 )
-from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, buf_type, element_type_of
+from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, buf_type, element_type_of, marks, shape_of
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.sync import AdvanceOp, BarrierOp, PhaseOp, RingOp, RingType, RoleOp
 from tilemlir.ir.builder import Builder, Int
@@ -34,6 +34,7 @@ from tilemlir.lowering.cuda.select.gemm import DEPTH_BYTES, Descriptor, instruct
 from tilemlir.lowering.cuda.select.pairing import pair_trips
 from tilemlir.lowering.cuda.select.places import Block, Site, role_of
 from tilemlir.lowering.cuda.select.warps import read, write
+from tilemlir.targets.description import Target
 from tilemlir.targets.nvidia_layouts import WARP, tensor_memory_rows, warp_grid
 from tilemlir.transforms.combiners import combine
 from tilemlir.transforms.rewriting import lowers
@@ -48,13 +49,27 @@ _SM_SHARED_BYTES, _RESERVED_BYTES = 228 * 1024, 1024
 
 
 def _first_column(view: SSAValue, site: Site) -> Int:
-    """The block's own first column, and the distance to this buffer of the tile."""
+    """The block's own first column, and the distance to this buffer and this slice of the tile."""
     alloc, slot = root_of(view).owner, slot_of(view)
     assert isinstance(alloc, AllocOp)
     columns = slot_bytes(alloc, site.block.target) // COLUMN_BYTES
-    return site.b.wrap(site.block.tmem_starts[site.role]) + (
-        site.zero if slot is None else site.position(slot) * columns
-    )
+    start = site.b.wrap(site.block.tmem_starts[site.role])
+    start += site.zero if slot is None else site.position(slot) * columns
+    if not is_whole(view):  # it has all the rows
+        corner = [part.total for part in site.in_root(view, [site.at(), site.at()])]
+        start += site.linear_bytes(alloc.result, [*corner[:-2], site.zero, corner[-1]]) // COLUMN_BYTES
+    return start
+
+
+def _band_columns(view: SSAValue, swapped: bool) -> int:
+    """From the lanes of one instruction's rows to those of the next."""
+    return shape_of(root_of(view))[-2 if swapped else -1]
+
+
+def columns_for(launch: LaunchOp, target: Target) -> int:
+    """What a block allocates: a power of two."""
+    ends = (byte_range(op, target).stop for op in allocs(launch) if op.result.type.scope == "tmem")
+    return max(32, 1 << (max(ends, default=1) // COLUMN_BYTES - 1).bit_length())
 
 
 @lowers(GemmOp, engine="tcgen05")
@@ -71,7 +86,7 @@ def lower_gemm(op: GemmOp, site: Site) -> None:
         b.loop(n, "column", step=width, unroll=True) as column,
         b.loop(k, "depth", step=DEPTH_BYTES // buf_type(op.a).element_bytes, unroll=True) as depth,
     ):
-        result = root_of(op.c), (start + band * n + column).value
+        result = root_of(op.c), (start + band * _band_columns(op.c, marks.SWAPPED.is_on(op)) + column).value
         operands = root_of(gemm.a), left.at(band * rows, depth), root_of(gemm.b), right.at(column, depth)
         accumulate = keeps if keeps.known == 1 else keeps | (depth > 0)
         majors = {"a_mn_major": gemm.transpose_a, "b_mn_major": not gemm.transpose_b}
@@ -81,7 +96,7 @@ def lower_gemm(op: GemmOp, site: Site) -> None:
 @lowers(CopyOp, when=is_unload)
 def lower_load(op: CopyOp, site: Site) -> None:
     """A warp reaches 32 lanes. It reads them 16 at a time, which lays them out as an mma.sync accumulator lies."""
-    b, swapped = site.b, not any(mode.worker for mode in layout_of(root_of(op.source)).dims[0])
+    b, swapped = site.b, not any(mode.worker for mode in layout_of(root_of(op.source)).dims[-2])
     points = layout_of(op.dest).transposed(swapped)
     (m, n), (down, across) = points.padded_shape, warp_grid(points)
     warp, part = site.thread // WARP, n // across
@@ -95,7 +110,7 @@ def lower_load(op: CopyOp, site: Site) -> None:
         b.loop(part, "column", step=8 * atoms, unroll=True) as column,
     ):
         at, element = (
-            start + half * (16 * _LANE) + band * n + column,
+            start + half * (16 * _LANE) + band * _band_columns(op.source, swapped) + column,
             (band * halves + half) * (part // 2) + column // 2,
         )
         if op.add:
@@ -138,8 +153,7 @@ class Allocation:
 
     def __init__(self, launch: LaunchOp, top: Builder, block: Block, address: int) -> None:
         self._launch, self._block = launch, block
-        ends = (byte_range(op, block.target).stop for op in allocs(launch) if op.result.type.scope == "tmem")
-        self._columns = max(32, 1 << (max(ends, default=1) // COLUMN_BYTES - 1).bit_length())
+        self._columns = columns_for(launch, block.target)
         self._cell, self._drained, self._finished = (
             top.result(MbarriersOp(result=MbarriersType(), address=address + 8 * number, count=1), name)
             for number, name in enumerate(("tmem_cell", "gemms_drained", "issuer_finished"))
