@@ -87,18 +87,19 @@ def read_name(hint: str) -> str:
 
 
 def name_of(value: SSAValue) -> str:
-    """`%name` as the source spells it, or a stand-in for a value without a name."""
-    if value.name_hint:
-        return f"%{read_name(value.name_hint)}"
+    """The name as the source spells it, which in MLIR has a `%`, or a stand-in for a value without a name."""
     from xdsl.ir import BlockArgument, Operation
 
+    owner = value.owner if isinstance(value.owner, Operation) else value.owner.parent_op()
+    sign = "" if (location := location_of(owner)) and is_python(location.filename.data) else "%"
+    if value.name_hint:
+        return sign + read_name(value.name_hint)
     if isinstance(value, BlockArgument):
-        return f"%arg{value.index}"
-    return f"%{value.owner.name.rpartition('.')[2]}" if isinstance(value.owner, Operation) else "%value"
+        return f"{sign}arg{value.index}"
+    return sign + (owner.name.rpartition(".")[2] if owner else "value")
 
 
-def is_python(location: FileLineColLoc) -> bool:
-    file = location.filename.data
+def is_python(file: str) -> bool:
     return file.endswith(".py") or file.startswith("<ipython-input")
 
 
@@ -117,7 +118,7 @@ def format_diagnostic(severity: str, message: str, place: Place) -> str:
     if location is None:
         return f"{severity}: {message}"
     file, line, column = location.filename.data, location.line.data, location.column.data
-    heading = f"{file}:{line}:{column}: {severity}: {in_pythons_terms(message) if is_python(location) else message}"
+    heading = f"{file}:{line}:{column}: {severity}: {in_pythons_terms(message) if is_python(file) else message}"
     if not isinstance(file, SourceFile) or not 1 <= line <= len(file.lines):
         return heading
     start = 0 if column <= _EXCERPT_WIDTH else column - _EXCERPT_WIDTH // 2
@@ -175,7 +176,7 @@ class Remark:
 
     def warn(self) -> None:
         """At the line that it is about, so Python shows it once however many kernels are made of that line."""
-        message = in_pythons_terms(self.message) if self.file.endswith(".py") else self.message
+        message = in_pythons_terms(self.message) if is_python(self.file) else self.message
         warnings.warn_explicit(
             message, PerformanceWarning, self.file, self.line, registry=_warned.setdefault(self.file, {})
         )

@@ -64,7 +64,7 @@ def test_two_sizes_link_into_one_library_that_runs_without_the_compiler(tmp_path
     x, y = (Tensor(address, np.dtype("f4"), (3, 64), (256, 4), True, 0) for address in (4096, 8192))
     tilemlir.load(library, "large")(x, y, 2.0)
     assert [launch.kernel for launch in stub.launches] == ["large_kernel"]
-    with pytest.raises(ValueError, match=r"argument %X: expected the shape \(\?, 8\)"):
+    with pytest.raises(ValueError, match=r"argument X: expected the shape \(\?, 8\)"):
         tilemlir.load(library, "small")(x, y, 2.0)
     with pytest.raises(TypeError, match="built for sm_90a, but the call is on cpu"):
         tilemlir.load(library, "small")(np.ones(1), np.ones(1), 2.0)

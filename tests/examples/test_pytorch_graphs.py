@@ -132,7 +132,7 @@ def test_only_a_call_that_drops_a_gradient_warns():
 def test_tensors_that_are_only_read_may_have_any_strides():
     x, w = numbers(8, 3).t(), numbers(1, 8).expand(3, 8)
     assert torch.equal(product(x, w), x * w)
-    with pytest.raises(ValueError, match="argument %Y: expected a contiguous"):
+    with pytest.raises(ValueError, match="argument Y: expected a contiguous"):
         tilemlir.compile(doubler.get_tir(8)).simulate(numbers(8), numbers(16)[::2])
 
 

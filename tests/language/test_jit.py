@@ -193,18 +193,18 @@ def test_scratch_between_two_launches_and_strides():
     [
         (lambda: scaled.simulate(X), TypeError, r"scaled\(\) is missing the argument 'scale'"),
         (lambda: scaled.simulate(X, 1.0, blok=2), TypeError, "unexpected keyword argument 'blok'"),
-        (lambda: scaled.simulate([1.0], 1.0), TypeError, "argument %X: expected a tensor, got list"),
-        (lambda: scaled.simulate(X[0], 1.0), ValueError, r"argument %X: expected a rank of at least 2"),
-        (lambda: scaled.simulate(X.astype("f2"), 1.0), TypeError, "%X: expected elements of float32, got float16"),
+        (lambda: scaled.simulate([1.0], 1.0), TypeError, "argument X: expected a tensor, got list"),
+        (lambda: scaled.simulate(X[0], 1.0), ValueError, r"argument X: expected a rank of at least 2"),
+        (lambda: scaled.simulate(X.astype("f2"), 1.0), TypeError, "X: expected elements of float32, got float16"),
         (lambda: scaled.simulate(X, 1.0, block=X), TypeError, "argument block: a ndarray cannot be a compile-time"),
         (lambda: scaled.compile(), TypeError, r"needs the constant columns: pass columns=\.\.\., or the tensor X"),
         (lambda: scaled.simulate(X, 1.0, target="sm_80"), TypeError, r"'target'; write @tilemlir.jit\(target="),
         (lambda: scaled.report(X, 1.0), AttributeError, r"pick one, as in scaled.compile\(...\).report"),
         (lambda: differences(), TypeError, "is missing the argument 'width'"),
-        (lambda: differences(4).simulate(X, X), TypeError, "takes 1 arguments, got 2; it allocates and returns %Y"),
+        (lambda: differences(4).simulate(X, X), TypeError, "takes 1 arguments, got 2; it allocates and returns Y"),
         (lambda: tilemlir.compile(differences.get_tir(4), out_idx=2), ValueError, "2 arguments, so there is none at 2"),
         (lambda: tilemlir.compile(differences.get_tir(4), out_idx=[1, -1]), ValueError, "names an argument twice"),
-        (lambda: tilemlir.interpret(differences.get_tir(4), out_idx=[0, 1]), ValueError, "%X cannot be allocated"),
+        (lambda: tilemlir.interpret(differences.get_tir(4), out_idx=[0, 1]), ValueError, "X cannot be allocated"),
         (lambda: tilemlir.compile(scaled.get_tir(X), out_idx=0), ValueError, "so it takes no out_idx"),
         (lambda: tilemlir.compile(scaled), TypeError, r"scaled is under @tilemlir.jit.*scaled.compile\(...\)"),
         (lambda: tilemlir.jit(out_index=1), TypeError, "unexpected keyword argument 'out_index'"),
@@ -301,9 +301,9 @@ def test_none_stands_for_a_tensor_that_the_kernel_does_not_use():
     x, y = np.ones(3, np.float32), np.zeros(3, np.float32)
     tilemlir.compile(program(False), "sm_80").simulate(None, x, y)
     assert y.tolist() == [2, 2, 2]
-    with pytest.raises(TypeError, match="%X: expected a tensor, got None, but the kernel uses it"):
+    with pytest.raises(TypeError, match="X: expected a tensor, got None, but the kernel uses it"):
         tilemlir.interpret(program(False), None, None, y)
-    with pytest.raises(TypeError, match="%S: expected a tensor, got None, but the kernel uses it or its size"):
+    with pytest.raises(TypeError, match="S: expected a tensor, got None, but the kernel uses it or its size"):
         tilemlir.interpret(program(True), None, x, y)
 
 

@@ -82,28 +82,6 @@ def test_a_habit_from_elsewhere_is_told_what_to_write(habit, advice):
                 habit(T.alloc_shared((16, 32), "float32"))
 
 
-def test_print_shows_values_in_the_interpreter_alone(capsys):
-    @tilemlir.jit(target="sm_80")
-    def chatty(X, scale=1):
-        X: T.Tensor((4, 2), T.uint8)
-        with T.Kernel(2) as block:
-            x = T.alloc_shared((2, 2), T.uint8)
-            T.copy(X[2 * block, 0], x)
-            print("x =", x, x[1, :], end="!\n")
-            for i in T.Parallel(2):
-                if i == block:
-                    print(i, x[i, i] * scale)
-
-    x = np.arange(200, 208, dtype=np.uint8).reshape(4, 2)
-    kernel = chatty.compile(scale=2)
-    assert "printf" not in kernel.source and "200" not in capsys.readouterr().out
-    tilemlir.interpret(chatty, x, scale=2)
-    assert capsys.readouterr().out == (
-        "block 0: x = \n[[200 201]\n [202 203]] [202 203]!\nblock 0: 0 400\n"
-        "block 1: x = \n[[204 205]\n [206 207]] [206 207]!\nblock 1: 1 414\n"
-    )
-
-
 @T.prim_func
 def reverse(X: T.Tensor((256,), "float32"), Y: T.Tensor((256,), "float32"), last: T.int32):
     with T.Kernel(1):

@@ -175,7 +175,7 @@ def test_an_unsigned_scalar_argument():
             Y[0] = b - a
 
     assert tilemlir.compile(main, "sm_80", out_idx=2).simulate(200, 2**64 - 1)[0] == 2**64 - 201
-    with pytest.raises(ValueError, match="%a: -1 is outside the range 0 to 255"):
+    with pytest.raises(ValueError, match="a: -1 is outside the range 0 to 255"):
         tilemlir.interpret(main, -1, 0, out_idx=2)
 
 

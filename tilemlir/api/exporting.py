@@ -107,11 +107,11 @@ def _header(name: str, target: str, source: str, signature: Signature) -> str:
         return f"({', '.join('?' if size is None else str(size) for size in sizes)})"
 
     arguments = [
-        f"//   {comment_text(each.name[1:])}: {each.dtype} {spell(each.shape)}"
+        f"//   {comment_text(each.name.removeprefix('%'))}: {each.dtype} {spell(each.shape)}"
         + (", contiguous" if each.strides is None else f", with the strides {spell(each.strides)}")
         + ", written" * each.written
         if isinstance(each, MemrefParameter)
-        else f"//   {comment_text(each.name[1:])}: {each.dtype}"
+        else f"//   {comment_text(each.name.removeprefix('%'))}: {each.dtype}"
         for each in signature.parameters
     ]
     return _HEADER.format(

@@ -16,7 +16,7 @@ from tilemlir.runtime.arrays import HOST, bump_versions, complete
 from tilemlir.runtime.unwritten import started_otherwise, suspects, warn_of_gaps, warn_of_missing_stores
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.interpreter import run
-from tilemlir.sim.interpreter.effects import listeners, printed
+from tilemlir.sim.interpreter.effects import printed
 
 
 @outside_graphs
@@ -39,11 +39,9 @@ def interpret(
         raise TypeError(f"interpret() got an unexpected keyword argument '{next(iter(kwargs))}'")
     else:
         interface = program.interface if isinstance(program, Traced) else None
-    context = copy_context()
     if isinstance(program, Traced):
         if isinstance(shown := program.showing or program, Exception):
             raise shown
-        context.run(listeners.set, shown.listeners)
         function = select_function(shown.module, entry)
     else:
         function = select_function(load_module(program), entry)
@@ -56,7 +54,7 @@ def interpret(
     bump_versions(interface, signature, args)  # first, since a run that fails may write too
     changed = signature.written.difference(interface.returned) if interface.returned else ()
     before = [value.copy() if at in changed else value for at, value in enumerate(arguments)]
-    context.run(run, function, arguments)
+    run(function, arguments)
     if suspected := suspects(interface, signature, arguments):
         (quiet := copy_context()).run(printed.set, [])
         with suppress(SimulationError, ValueError):  # pointers reach memory that the first run has changed

@@ -425,9 +425,9 @@ class JitFunction:
 def _measure(tensor: Any, name: str, is_stride: bool, dim: int, factor: int) -> int:
     shape = getattr(tensor, "shape", None)
     if shape is None:
-        raise TypeError(f"argument %{name}: expected a tensor, got {type(tensor).__name__}")
+        raise TypeError(f"argument {name}: expected a tensor, got {type(tensor).__name__}")
     if dim >= len(shape):
-        raise ValueError(f"argument %{name}: expected a rank of at least {dim + 1}, got the shape {(*shape,)}")
+        raise ValueError(f"argument {name}: expected a rank of at least {dim + 1}, got the shape {(*shape,)}")
     if not is_stride:
         return int(shape[dim]) * factor
     return int(tensor.stride()[dim] if hasattr(tensor, "stride") else tensor.strides[dim] // tensor.itemsize) * factor

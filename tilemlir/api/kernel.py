@@ -114,7 +114,7 @@ class Kernel:
         self._usual: tuple[Callable[[Sequence[object]], bool], Callable[[Sequence[object]], None]] | None = None
         """From the last call on a GPU: what makes another like it, or gives False, and what must follow that."""
         self._traced: Traced | None = None
-        """Kept only if it prints values."""
+        """Kept only if it shows values."""
         self._handle, self._ops = new_handle(self), dict[object, Any]()
         self._backward: Callable[..., Any] | None = None
 
@@ -362,6 +362,8 @@ class Kernel:
 
     def _executable_for(self, target: str) -> Executable:
         if target not in self._executables:
+            if self._traced and not is_comparing.get():
+                warn(f"print and breakpoint in {self._interface.name} show values only under interpret; use T.print")
             self._executables[target] = Executable(build(self._written, target), flags=self._flags)
             self._warn_of_remarks(target)
         return self._executables[target]

@@ -71,7 +71,8 @@ def _warn_of_gradient(kernel: Kernel, args: Sequence[Any]) -> None:
     outputs = kernel._written.signature.written - {*interface.scratch}
     if any("float" in interface.arguments[at].type for at in outputs):
         passed = zip(interface.passed, args, strict=True)
-        names = [interface.arguments[at].name[1:] for at, value in passed if torch._C._any_requires_grad(value)]
+        wanting = (interface.arguments[at] for at, value in passed if torch._C._any_requires_grad(value))
+        names = [each.name.removeprefix("%") for each in wanting]
         warn(
             f"{interface.name} has no backward pass, so no gradient will reach {', '.join(names)} through it; give it "
             "one with register_backward, or call it under torch.no_grad() or on detached tensors",

@@ -129,7 +129,7 @@ class Reader:
         )
 
     def _take(self, argument: SSAValue, origin: Operation) -> SSAValue:
-        parameter, shape = self._parameter(argument.type, name_of(argument)[1:], origin)
+        parameter, shape = self._parameter(argument.type, name_of(argument).removeprefix("%"), origin)
         element = scalar_of(parameter.type)
 
         def recipe(ev: Evaluator, indices: Indices) -> Expr:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property, lru_cache
-from types import MappingProxyType, SimpleNamespace
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from tilemlir.diagnostics import Remark, name_of
@@ -202,6 +202,4 @@ class Traced:
     interface: Interface
     remarks: tuple[Remark, ...]
     showing: Traced | Exception | None = None
-    """If it gives Python's `print` a value of the running kernel: the program in which that shows the value."""
-    listeners: Mapping[str, Callable[..., None]] = MappingProxyType({})
-    """In that program, by its line, what takes the values of each such `tile.print`."""
+    """If it has a `breakpoint`, or prints a value of the running kernel: the program in which those show values."""

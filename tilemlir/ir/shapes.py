@@ -82,7 +82,7 @@ def _evaluate(formula: Formula, values: Mapping[Any, Any]) -> Any:
         elif op == "argument":
             position, name = operands
             if not isinstance(value := values[position], numbers.Integral) and type(value).__name__ != "SymInt":
-                raise TypeError(f"argument %{name}: expected an integer, got {type(value).__name__}")
+                raise TypeError(f"argument {name}: expected an integer, got {type(value).__name__}")
             found.append(int(value) if isinstance(value, numbers.Integral) else value)
         elif op == "float":
             raise ValueError(f"a tensor cannot be allocated with the size {operands[0]}; compute it with integers")

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from tilemlir.language import branches, exits, expressions, maths, python_operators
+from tilemlir.diagnostics import CompileError
+from tilemlir.language import branches, exits, expressions, maths, python_operators, showing
 from tilemlir.language.branches import Thunk
 from tilemlir.language.buffers import Buffer, Element, Ref, Region, variable
 from tilemlir.language.by_hand import MbarrierArray
@@ -25,7 +26,7 @@ from tilemlir.language.slots import UNBOUND, Maybe, Poison, Slot, State, resolve
 from tilemlir.language.snapshots import codes_in, contents_of, is_users
 from tilemlir.language.sources import Definition, NoSource, definition_of, own_nodes
 from tilemlir.language.statements import Assert
-from tilemlir.language.tracing import Trace, changed_under_control, current
+from tilemlir.language.tracing import Trace, changed_under_control, check_alive, current
 
 _MOST_TRIPS, _RECURSION_LIMIT = 10_000, 12_000
 _UNCHANGING = (int, float, str, type(None), types.ModuleType, Expr, Buffer, Region)
@@ -138,6 +139,7 @@ class Frame:
     run_block, clean_up = staticmethod(exits.run_block), staticmethod(exits.clean_up)
     both, either, choose = staticmethod(branches.both), staticmethod(branches.either), staticmethod(branches.choose)
     truth, negation = staticmethod(expressions.truth), staticmethod(expressions.negation)
+    field, joined = staticmethod(showing.field), staticmethod(showing.joined)
 
     def __init__(self, names: types.FunctionType, local: Sequence[str], declared: Sequence[str]) -> None:
         self._trace, self._globals = current("a function that a kernel defines"), names.__globals__
@@ -241,12 +243,28 @@ class Frame:
             return lambda applied, *values: function(self.callee(applied), *values)
         if function is range:
             return functools.partial(_range, unrolls=True)
+        if function is breakpoint:
+            return functools.partial(showing.stop, self._visible, self._globals)
         if kind is types.BuiltinMethodType and function.__name__ in _CHANGING_METHODS:
             if not isinstance(function.__self__, types.ModuleType):
                 _check_change(function.__self__)
         elif callable(function) and type(kind.__call__) is types.FunctionType and is_users(kind.__module__):
             return types.MethodType(self.callee(kind.__call__), function)
         return python_operators.BUILTINS.get(id(function), function)
+
+    def _visible(self) -> dict[str, Any]:
+        """The function's own names that have a value here."""
+        found = {}
+        for name in self._cells:
+            with suppress(CompileError):
+                value = self._slot(name).state.value
+                # A read makes a loop carry the name, which the points of a T.Parallel cannot.
+                value = now(value) if self._trace.scope.in_parallel else self.read(name, value)
+                if isinstance(value, Expr | Buffer):
+                    check_alive(value)
+                if type(value) not in (Poison, Maybe, Undeclared):
+                    found[name] = value
+        return found
 
     def _helper(self, function: types.FunctionType) -> Any:
         if not is_users(function.__globals__.get("__name__")) or is_rewritten(function):

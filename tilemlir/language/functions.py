@@ -86,8 +86,8 @@ def _traced(run: Callable[[Trace], Any], trace: Trace) -> tuple[Trace, Any]:
         else:
             if (wanted := trace.wanting_arrays) <= trace.with_arrays and len(unpacked) == len(trace.unpacked):
                 return trace, (*outcome, remarks)
-        wanted, listeners, trace = wanted | trace.with_arrays, trace.listeners, Trace(trace.constant)
-        trace.with_arrays, trace.unpacked, trace.listeners = wanted, unpacked, listeners
+        wanted, is_for_interpreter, trace = wanted | trace.with_arrays, trace.is_for_interpreter, Trace(trace.constant)
+        trace.with_arrays, trace.unpacked, trace.is_for_interpreter = wanted, unpacked, is_for_interpreter
 
 
 class PrimFunc(Traced):
@@ -116,11 +116,9 @@ class PrimFunc(Traced):
         )
         if not results:
             self._check_results_are_used(trace)
-        if trace.listeners is not None:
-            self.listeners = trace.listeners
-        elif trace.prints_values:
+        if trace.shows_values_at and not trace.is_for_interpreter:
             again = Trace(trace.constant)
-            again.listeners = {}
+            again.is_for_interpreter = True
             try:
                 self.showing = PrimFunc(source, run, again)
             except CompileError as error:  # which must not keep the kernel from compiling
@@ -143,9 +141,9 @@ class PrimFunc(Traced):
 
 def _argument(parameter: Parameter) -> Argument:
     if isinstance(parameter, Symbol):
-        return Argument(f"%{parameter.name}", parameter.dtype.array_name, None, is_address=parameter.dtype is ptr)
+        return Argument(f"{parameter.name}", parameter.dtype.array_name, None, is_address=parameter.dtype is ptr)
     kind = parameter.declared.dtype
-    return Argument(f"%{parameter.name}", kind.array_name, len(parameter.shape), is_bytes=kind.is_coded)
+    return Argument(f"{parameter.name}", kind.array_name, len(parameter.shape), is_bytes=kind.is_coded)
 
 
 def prim_func(func: Callable[..., Any] | None = None) -> Any:

@@ -331,6 +331,13 @@ class _Rewriter(ast.NodeTransformer):
 
     visit_Subscript = visit_Attribute
 
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
+        return _call("joined", node, *map(self.visit, node.values))
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
+        value, spec = self.visit(node.value), self.visit(node.format_spec) if node.format_spec else ""
+        return _call("field", node, value, "" if node.conversion < 0 else chr(node.conversion), spec)
+
     def visit_Call(self, node: ast.Call) -> Any:
         self._calls += 1
         name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)

@@ -101,9 +101,9 @@ class Trace:
         """The tensors that the caller does not pass, from `T.empty` and `T.alloc_global`."""
         self.results: list[tuple[Any, Place]] = []
         """Those from `T.empty`."""
-        self.prints_values = False
-        self.listeners: dict[str, Callable[..., None]] | None = None
-        """In a trace for the interpreter alone: by its line, what takes the values of each `print`."""
+        self.shows_values_at: Place = None
+        """The first `print` of a value of the running kernel, or `breakpoint`."""
+        self.is_for_interpreter = False
         self.levels: list[Any] = []
         """The Python functions and loops that are running."""
         self.slots: dict[Hashable, Any] = {}

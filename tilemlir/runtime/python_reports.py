@@ -25,7 +25,7 @@ def reports_in_python(function: FuncOp) -> Iterator[None]:
         places = {
             f"{os.path.basename(at.filename.data)}:{at.line.data}": at
             for at in map(location_of, function.walk())
-            if at and is_python(at)
+            if at and is_python(at.filename.data)
         }
         quoted = [places[origin] for origin in dict.fromkeys(_ORIGIN.findall(str(error))) if origin in places]
         if not quoted:

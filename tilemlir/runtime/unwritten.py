@@ -45,7 +45,7 @@ def warn_of_gaps(interface: Interface, suspected: Mapping[int, Any], others: Seq
     for at, mask in suspected.items():
         if others is None or not (mask := mask & _holds(others[at], _other_byte(others[at]))).any():
             continue
-        name, count = interface.arguments[at].name[1:], int(mask.sum())
+        name, count = interface.arguments[at].name.removeprefix("%"), int(mask.sum())
         axes = range(mask.ndim)
         spans = [np.flatnonzero(mask.any(tuple(other for other in axes if other != axis))) for axis in axes]
         box = f"{name}[{', '.join(f'{span[0]}:{span[-1] + 1}' for span in spans)}]"
@@ -63,5 +63,5 @@ def warn_of_missing_stores(interface: Interface, signature: Signature) -> None:
     """This needs no run, so it holds on a device too."""
     for at in interface.returned:
         if at not in signature.written:
-            name = interface.arguments[at].name[1:]
+            name = interface.arguments[at].name.removeprefix("%")
             warn(f"{interface.name} returns {name}, but has no statement that writes it", UnwrittenWarning)

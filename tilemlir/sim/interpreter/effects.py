@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextvars import ContextVar
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from xdsl.ir import Operation
 from tilemlir.diagnostics import format_diagnostic
 from tilemlir.dialects.tile import effects as ops
 from tilemlir.dialects.tile.foreign import CallOp
+from tilemlir.dialects.tile.inspecting import InspectOp
 from tilemlir.dialects.tile.traits import enclosing_ops
 from tilemlir.ir.numerics import Numbers, dtype_of, is_integer
 from tilemlir.sim.errors import SimulationError
@@ -23,8 +23,6 @@ from tilemlir.sim.interpreter.evaluator import Hook, simulation_error
 
 printed: ContextVar[list[str] | None] = ContextVar("printed", default=None)
 """Takes the lines in place of standard output, if it is set."""
-listeners: ContextVar[Mapping[str, Callable[..., None]]] = ContextVar("listeners", default=MappingProxyType({}))
-"""By its line, what takes the values of a `tile.print` in place of that: an array for each, along the points."""
 _MOST_POLLS = 2**12
 _ACCESSES = {"add": Access.ADD, "load": Access.POLL}
 _UPDATES: dict[str, Callable[..., Any]] = {
@@ -55,6 +53,7 @@ class Effects:
         return {
             ops.AssertOp.name: self._assert,
             ops.PrintOp.name: self._print,
+            InspectOp.name: self._inspect,
             CallOp.name: _call,
             ops.AtomicOp.name: self._atomic,
             ops.MemoryFenceOp.name: self._fence,
@@ -69,12 +68,24 @@ class Effects:
     def _print(self, op: ops.PrintOp, *values: Numbers) -> None:
         active, pieces = self._active(), op.pieces
         columns = [np.broadcast_to(value, active.shape)[active] for value in values]
-        if (listener := listeners.get().get(op.line)) is not None:
-            return listener(*columns)
         for at in range(active.sum()):
             numbers = (column[at] for column in columns)
             line = "".join(text + ("" if mark is None else _spelt(next(numbers), mark)) for text, mark in pieces) + "\n"
             (sys.stdout.write if (lines := printed.get()) is None else lines.append)(line)
+
+    def _inspect(self, op: InspectOp, *values: Any) -> None:
+        active = self._active()
+
+        def seen(value: Any) -> Numbers:
+            if isinstance(value, Tile):
+                return _masked(value.data.copy(), ~value.written)
+            if isinstance(value, Memref):
+                return np.broadcast_to(value.data, value.shape)  # which is read-only
+            parts = np.ma.getdata(value), np.ma.getmaskarray(value)
+            return _masked(*(np.broadcast_to(part, active.shape)[active] for part in parts))
+
+        if printed.get() is None:
+            op.listener.data(*map(seen, values))
 
     def _fence(self, op: ops.MemoryFenceOp, *memrefs: Memref) -> None:
         """Whether one block has really waited for another is for the simulators to check."""
@@ -111,6 +122,10 @@ class Effects:
         if is_stuck and any(parent.name == "scf.while" for parent in enclosing_ops(op)):
             reason = "this loop seems to wait for another block or thread, and the interpreter runs those in turn"
             raise UninterpretableError(op, reason)
+
+
+def _masked(values: Numbers, unwritten: Numbers) -> Numbers:
+    return np.ma.array(values, mask=unwritten) if unwritten.any() else values
 
 
 def _call(op: CallOp, *arguments: Any) -> None:

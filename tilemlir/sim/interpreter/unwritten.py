@@ -17,6 +17,7 @@ from xdsl.ir import Block, Operation
 
 from tilemlir.diagnostics import format_diagnostic
 from tilemlir.dialects import tile
+from tilemlir.dialects.tile.inspecting import InspectOp
 from tilemlir.dialects.tile.threads import ShuffleOp
 from tilemlir.ir.numerics import Numbers
 from tilemlir.sim.errors import SimulationError
@@ -44,6 +45,13 @@ def _values(operand: Any) -> Any:
 
 def _origins(operand: Any) -> Numbers:
     return operand.origins if isinstance(operand, Tainted) else _SOUND
+
+
+def _masked(operand: Any) -> Any:
+    if not isinstance(operand, Tainted):
+        return operand
+    values, origins = np.broadcast_arrays(operand.values, operand.origins)
+    return np.ma.array(values, mask=origins != 0)
 
 
 def _marked(values: Numbers, origins: Numbers) -> Any:
@@ -122,6 +130,8 @@ class FollowingEvaluator(Evaluator):
 
     def _with_tainted(self, op: Operation, step: Callable[..., Any], operands: Sequence[Any]) -> Any:
         values, origins = [_values(operand) for operand in operands], [_origins(operand) for operand in operands]
+        if isinstance(op, InspectOp):
+            return step(*map(_masked, operands))
         if op.name == "arith.select":
             return _marked(step(*values), np.maximum(origins[0], np.where(values[0], origins[1], origins[2])))
         if rule := rule_for(op):
