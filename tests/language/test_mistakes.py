@@ -1,5 +1,6 @@
 """What a user is told about the usual mistakes of a first kernel."""
 
+import linecache
 import re
 import warnings
 
@@ -118,3 +119,27 @@ def test_a_costly_remark_is_one_warning_for_all_sizes():
     assert costly[0] == costly[1] and len(costly[0]) == 1
     seen = [(each.category, each.filename, each.lineno) for each in caught]
     assert seen == [(tilemlir.PerformanceWarning, __file__, costly[0][0].line)]
+
+
+@pytest.mark.parametrize("target", ["sm_80", "dav-2201"])
+def test_each_hint_that_is_not_met_leaves_a_remark_at_its_line(target):
+    @T.prim_func
+    def hinted(A: T.Tensor((64, 64), "float16"), C: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1):
+            a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.pdl_sync()
+            T.use_swizzle(8)
+            T.annotate_layout({a: None})
+            for _ in T.Pipelined(1, order=[0, 1]):
+                T.copy(A, a, disable_tma=True)
+                T.gemm(a, a, c, policy=T.GemmWarpPolicy.FullRow, clear_accum=True)
+            with T.SimtVF():
+                for i, j in T.Parallel(64, 64, coalesced_width=4):
+                    C[i, j] = c[i, j] + 1
+
+    remarks = [each for each in tilemlir.compile(hinted, target).remarks if "ignored" in each.message]
+    for word, line in {
+        **{"pdl_sync": "T.Kernel", "this hint": "use_swizzle", "annotate_layout": "annotate_layout", "order": "order"},
+        **{"disable_tma": "T.copy", "policy": "T.gemm", "coalesced_width": "T.Parallel", "vector =": "T.Parallel"},
+    }.items():
+        assert any(word in each.message and line in linecache.getline(each.file, each.line) for each in remarks), word

@@ -41,9 +41,9 @@ def test_constants_and_variables_round_alike(kind):
                 held = T.alloc_var(kind, number)
                 Y[at] = held
 
-    np.testing.assert_array_equal(
-        tilemlir.interpret(main, out_idx=0).view(np.uint8), packed(rounded(np.float32(numbers), kind))
-    )
+    expected = packed(rounded(np.float32(numbers), kind))
+    tilemlir.interpret(main, got := np.zeros_like(expected))
+    np.testing.assert_array_equal(got, expected)
 
 
 def test_arithmetic_is_wider_and_a_store_wraps():

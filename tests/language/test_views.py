@@ -55,7 +55,7 @@ def test_writing_part_of_a_variable():
             T.view(word, (4,), T.int8)[at] = -1
             Y[0] = word[0]
 
-    assert tilemlir.interpret(main, 2, out_idx=0) == [0x11FF3344]
+    assert tilemlir.interpret(main, 2, out_idx=0).tolist() == [0x11FF3344]
 
 
 def test_writing_part_of_an_element_of_a_tensor_is_refused():

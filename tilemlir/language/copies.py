@@ -28,7 +28,7 @@ from tilemlir.language.buffers import (
 from tilemlir.language.expressions import Constant, Expr, binary, convert, expression, plain, select, truth
 from tilemlir.language.loops import count, points
 from tilemlir.language.packing import Coded
-from tilemlir.language.places import here, refusal
+from tilemlir.language.places import here, ignore_hints, refusal
 from tilemlir.language.polynomials import are_equal, difference, integer
 from tilemlir.language.statements import Fill, Move, Transfer, View
 from tilemlir.language.tracing import current, in_block, in_kernel
@@ -291,6 +291,7 @@ def copy(
 
     Outside a tensor or its slice, reads give `pad_value` or 0, and writes are dropped. The keywords after it are hints.
     """
+    ignore_hints(coalesced_width=coalesced_width, disable_tma=disable_tma, prefer_instruction=prefer_instruction)
     move(src, dst, "T.copy", cache=_cache_hint(eviction_policy, l2_cache_ctrl), pad=pad_value, transposes=transpose)
 
 

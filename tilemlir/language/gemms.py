@@ -12,7 +12,7 @@ from tilemlir.language.buffers import Region, region_of, spell, view_of
 from tilemlir.language.copies import move, temporary, whole
 from tilemlir.language.dtypes import boolean, dtype, float32, int32, is_float
 from tilemlir.language.expressions import Constant, convert
-from tilemlir.language.places import refusal
+from tilemlir.language.places import ignore_hints, refusal
 from tilemlir.language.statements import Gemm, View
 from tilemlir.language.tracing import in_block
 
@@ -97,6 +97,7 @@ def gemm(
 ) -> None:
     """`C += A @ B`, or with `clear_accum` `C = A @ B`. `policy` and what follows `clear_accum` are hints."""
     trace, (a, b, c) = in_block("T.gemm"), (region_of(each, "T.gemm") for each in (A, B, C))
+    ignore_hints(policy=policy != GemmWarpPolicy.Square, k_pack=k_pack != 1)
     flag = convert(clear_accum, boolean)
     clear = None if isinstance(flag, Constant) and not flag.value else flag
     operands, shape, total = _operands(a, b), matrix_of(c).lengths, view_of(c, 2)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilemlir.diagnostics import remark
 from tilemlir.ir.fast_math import asks_for_fast_math
 from tilemlir.language.buffers import Memory
 from tilemlir.language.expressions import convert
 from tilemlir.language.packing import Coded
-from tilemlir.language.places import refusal
+from tilemlir.language.places import here, refusal
 from tilemlir.language.tracing import current, in_kernel
 
 
 def hint(*args: Any, **kwargs: Any) -> None:
-    """A hint that the compiler has no use for."""
+    """A hint that the compiler has no use for. It leaves a remark."""
+    remark(here(), "this hint is ignored, since the compiler makes that choice itself")
 
 
 def pdl_sync() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tilemlir.language.buffers import Memory
 from tilemlir.language.expressions import Expr
+from tilemlir.language.places import ignore_hints
 from tilemlir.language.polynomials import integer
 from tilemlir.language.statements import Load, Parallel, Store
 from tilemlir.language.tracing import walk
@@ -36,6 +37,8 @@ def annotate_layout(layout_map: dict[Any, Any]) -> None:
     for tile, layout in layout_map.items():
         if isinstance(tile, Memory) and isinstance(layout, Fragment):
             tile.layout = layout
+        else:
+            ignore_hints(annotate_layout=True)
 
 
 def owner_of_points(loop: Parallel, given: Any) -> Expr | None:

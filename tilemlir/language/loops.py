@@ -14,7 +14,7 @@ from tilemlir.language.branches import choose
 from tilemlir.language.buffers import coordinates
 from tilemlir.language.carrying import Attempt, end_points, trace_loop
 from tilemlir.language.expressions import Constant, Expr, Symbol, binary, plain, select, truth
-from tilemlir.language.places import refusal
+from tilemlir.language.places import ignore_hints, refusal
 from tilemlir.language.polynomials import halved, integer, is_even
 from tilemlir.language.statements import (
     Effect,
@@ -318,6 +318,7 @@ def Pipelined(
     step: Any = None,
 ) -> Loop:
     """A loop whose loads run ahead by `num_stages` trips. With 0, the compiler picks. The rest are hints."""
+    ignore_hints(order=order, stage=stage, sync=sync, group=group)
     return _range(start, stop, step, _hint(num_stages))
 
 

@@ -19,7 +19,7 @@ from tilemlir.language.copies import converts_alike, fill, move
 from tilemlir.language.expressions import Apply, Constant, Expr, Symbol, binary, convert, expression, is_available
 from tilemlir.language.layouts import owner_of_points
 from tilemlir.language.loops import Body, Loop, count, has_effects, one_or_all, points, unroll
-from tilemlir.language.places import refusal
+from tilemlir.language.places import ignore_hints, refusal
 from tilemlir.language.polynomials import are_equal, difference
 from tilemlir.language.reductions import REDUCTIONS, combine, neutral, reduce
 from tilemlir.language.statements import If, Load, Store, Transfer, inputs_of, recomputed, used_values
@@ -36,6 +36,7 @@ def Parallel(
     annotations: Any = None,
 ) -> Loop:
     """A loop over points that do not depend on each other. The keywords are hints."""
+    ignore_hints(coalesced_width=coalesced_width, prefer_async=prefer_async)
     if not extents:
         raise refusal("T.Parallel takes at least one extent")
 

@@ -9,7 +9,7 @@ from types import CodeType, FrameType
 
 from xdsl.dialects.builtin import FileLineColLoc
 
-from tilemlir.diagnostics import CompileError, SourceFile
+from tilemlir.diagnostics import CompileError, SourceFile, remark
 
 Place = FileLineColLoc | None
 _REMEMBERED_FUNCTIONS = 16384
@@ -53,6 +53,13 @@ def here() -> Place:
 def refusal(message: str, *notes: str | tuple[str, Place]) -> CompileError:
     """An error at the user's current line."""
     return CompileError(message, here(), notes)
+
+
+def ignore_hints(**given: object) -> None:
+    """Leaves a remark for each of TileLang's tuning options that is set."""
+    for name, value in given.items():
+        if value is not None and value is not False:
+            remark(here(), f"the hint {name} is ignored, since the compiler makes that choice itself")
 
 
 def source_file(filename: str) -> SourceFile:

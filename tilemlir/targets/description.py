@@ -286,6 +286,7 @@ class Target:
     timings: str = ""
     """The `module:class` that times its statements; none if its instructions are chosen only after scheduling."""
     most_cluster_blocks: int = 1
+    has_dependent_launches: bool = False
     vector_kinds: tuple[str, ...] = ()
     """The values of the hint `vector` that mean something here."""
 

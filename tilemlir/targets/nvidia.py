@@ -258,6 +258,7 @@ def _hopper() -> Target:
         links=(Link("producer", "consumer", "mbarrier"), Link("consumer", "producer", "mbarrier")),
         tokens={"mbarrier": BARRIER_BYTES // 8 - 3},  # the lowering has mbarriers of its own
         most_cluster_blocks=8,
+        has_dependent_launches=True,
         workers=replace(base.workers, counts=base.workers.counts[:-1]),  # 1024 would leave no thread for a producer
         routes={
             **base.routes,

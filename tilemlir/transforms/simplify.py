@@ -51,9 +51,13 @@ def _drop_idle_hints(launch: LaunchOp, target: Target) -> None:
     """A hint that stays keeps its `tile.parallel` from being fused or folded away."""
     for op in ops_of(launch, ParallelOp):
         if op.vector is not None and op.vector not in [StringAttr(kind) for kind in target.vector_kinds]:
-            if kinds := " nor ".join(f'"{kind}"' for kind in target.vector_kinds):
-                remark(op, f"the hint vector = {op.vector} is ignored, since it is neither {kinds}")
+            kinds = " nor ".join(f'"{kind}"' for kind in target.vector_kinds)
+            reason = f"it is neither {kinds}" if kinds else f"{target.name} has no vector functions"
+            remark(op, f"the hint vector = {op.vector} is ignored, since {reason}")
             op.vector = None
+    if not target.has_dependent_launches and (launch.is_dependent or launch.triggers_dependents):
+        remark(launch, f"pdl_sync and pdl_trigger are ignored, since {target.name} has no dependent launches")
+        launch.pdl_sync = launch.pdl_trigger = None
 
 
 def is_zero_fill(op: Operation) -> bool:

@@ -26,9 +26,11 @@ _WORTH_SHARING = 32 * 1024
 
 
 def pair_blocks(launch: LaunchOp, target: Target) -> None:
-    if not (engines := {name: engine for name, engine in target.engines.items() if engine.multicast_rows}):
-        return
     hint = launch.cluster.value.data if isinstance(launch.cluster, IntegerAttr) else None
+    if not (engines := {name: engine for name, engine in target.engines.items() if engine.multicast_rows}):
+        if hint not in (None, 1):
+            remark(launch, f"the hint cluster = {hint} is ignored, since {target.name} has no multicast")
+        return
     loads = [op for op in statements(launch) if isinstance(op, CopyOp) and engine_of(op) in engines]
     dim, shared = _best_dim(launch, [load for load in loads if _can_share(load, loads, target)])
     operands = [load for load in shared if any(isinstance(op, GemmOp) for op in users(load.dest))]

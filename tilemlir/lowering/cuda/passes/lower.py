@@ -149,8 +149,6 @@ class _Kernel:
             block.barriers[key] = self._top.result(made, key if isinstance(key, str) else key.name_hint)
             self._counts[made.result] = arrivals
             used += 8 * count
-        if "tma_load" not in self._target.engines:  # dependent launches came with Hopper
-            launch.pdl_sync = launch.pdl_trigger = None
         if "issuer" in self._roles:
             if launch.is_dependent:  # or it could hold tensor memory that the earlier kernel has yet to take
                 self._top.add(nv.PdlWaitOp())
