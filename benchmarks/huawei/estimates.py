@@ -34,7 +34,7 @@ class Problem:
 
 
 def _gemm_tiles(m: int, form: str) -> list[dict]:
-    tiles = [(16, 16, 1024), (16, 64, 512), (16, 128, 256), (16, 256, 128)] * (m <= 32)
+    tiles = [(16, 32, 512), (16, 64, 512), (16, 128, 256), (16, 256, 128)] * (m <= 32)
     tiles = tiles or [(128, 256, 64), (128, 128, 128), (64, 64, 256)]
     return [{"bm": bm, "bn": bn, "bk": bk * (1 + ("i8" in form))} for bm, bn, bk in tiles]
 
@@ -48,13 +48,14 @@ def _row_tiles(rows: int, width: int) -> list[dict]:
 
 def problem_of(shape: Shape) -> Problem:
     form, (m, n, *rest) = shape.form, shape.sizes
+    nz = (-(-n // 32), -(-rest[0] // 16), 16, 32) if "i8" in form else None
     match shape.operator:
         case "matmul" | "quantised matmul":
-            args = [(m, *rest), (n, *rest), (n,), (n,), (m,), (m, n)]
+            args = [(m, *rest), nz or (n, *rest), (n,), (n,), (m,), (m, n)]
             return Problem(kernels.matmul, {"form": form}, _gemm_tiles(m, form), args)
         case "grouped matmul":
             experts, starts = len(shape.groups), np.cumsum([0, *shape.groups], dtype=np.int32)
-            args = [(m, *rest), (experts, *rest, n), starts, (experts, n), (m,), (m, n)]
+            args = [(m, *rest), (experts, *(nz or (*rest, n))), starts, (experts, n), (m,), (m, n)]
             return Problem(kernels.grouped_matmul, {"form": form}, _gemm_tiles(m, form)[-3:], args)
         case "RMSNorm":
             return Problem(kernels.rmsnorm, {"width": n}, _row_tiles(m, n), [(m, n), (n,), (m, n), (m,)])

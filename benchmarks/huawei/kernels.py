@@ -5,33 +5,38 @@ import math
 import tilemlir.language as T
 
 M, N, K, E, B, L, P = T.dynamic("M, N, K, E, B, L, P")
+NZ = (*T.dynamic("Columns, Bands"), 16, 32)
+"""A KxN matrix of i8 as Huawei's operators take it."""
 bf16, f32, i32 = T.bfloat16, T.float32, T.int32
 HEADS, DEPTH, ROPE, LATENT, PAGE, MOST_SPLITS = 16, 128, 64, 512, 128, 20
 SCALE = math.log2(math.e) / math.sqrt(DEPTH + ROPE)
 
 
 def matmul(form, bm, bn, bk):
-    """C = A @ W^T. An i8 product is scaled by column, and either takes a bias or is scaled by row too."""
+    """C = A @ W^T, or A @ W in i8. That is scaled by column, and either takes a bias or is scaled by row too."""
     is_i8, has_bias = "i8" in form, "bias" in form
     operand, total = (T.int8, i32) if is_i8 else (bf16, f32)
 
     @T.prim_func
     def matmul(
         A: T.Tensor((M, K), operand),
-        W: T.Tensor((N, K), operand),
+        W: T.Tensor(NZ if is_i8 else (N, K), operand),
         Bias: T.Tensor((N,), total),
         ByColumn: T.Tensor((N,), f32),
         ByRow: T.Tensor((M,), f32),
         C: T.Tensor((M, N), bf16),
     ):
         with T.Kernel(T.ceildiv(N, bn), T.ceildiv(M, bm)) as (x, y):
-            a, w = T.alloc_shared((bm, bk), operand), T.alloc_shared((bn, bk), operand)
+            a, w = T.alloc_shared((bm, bk), operand), T.alloc_shared((bk, bn) if is_i8 else (bn, bk), operand)
             c = T.alloc_fragment((bm, bn), total)
             T.clear(c)
             for k in T.Pipelined(T.ceildiv(K, bk)):
                 T.copy(A[y * bm, k * bk], a)
-                T.copy(W[x * bn, k * bk], w)
-                T.gemm(a, w, c, transpose_B=True)
+                if is_i8:
+                    load_nz(w, W, k * bk, x * bn)
+                else:
+                    T.copy(W[x * bn, k * bk], w)
+                T.gemm(a, w, c, transpose_B=not is_i8)
             if has_bias:
                 bias = T.alloc_fragment((bn,), total)
                 T.copy(Bias[x * bn], bias)
@@ -41,6 +46,12 @@ def matmul(form, bm, bn, bk):
             T.copy(result, C[y * bm, x * bn])
 
     return matmul
+
+
+@T.macro
+def load_nz(w, W, row, column, *expert):
+    for i, j in T.Parallel(*w.shape):
+        w[i, j] = W[(*expert, (column + j) // 32, (row + i) // 16, i % 16, j % 32)]
 
 
 @T.macro
@@ -63,7 +74,7 @@ def grouped_matmul(form, bm, bn, bk):
     @T.prim_func
     def grouped_matmul(
         A: T.Tensor((M, K), operand),
-        W: T.Tensor((E, K, N), operand),
+        W: T.Tensor((E, *NZ) if form else (E, K, N), operand),
         Starts: T.Tensor((B,), i32),
         ByColumn: T.Tensor((E, N), f32),
         ByRow: T.Tensor((M,), f32),
@@ -81,7 +92,10 @@ def grouped_matmul(form, bm, bn, bk):
                 T.clear(c)
                 for k in T.Pipelined(T.ceildiv(K, bk)):
                     T.copy(A[first, k * bk], a)
-                    T.copy(W[expert, k * bk, x * bn], w)
+                    if form:
+                        load_nz(w, W, k * bk, x * bn, expert)
+                    else:
+                        T.copy(W[expert, k * bk, x * bn], w)
                     T.gemm(a, w, c)
                 result = scaled(c, ByColumn[expert, x * bn], ByRow[first]) if form else c
                 T.copy(result, C[first : T.min(first + bm, end), x * bn : (x + 1) * bn])

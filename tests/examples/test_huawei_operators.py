@@ -13,14 +13,18 @@ def softmax(x):
     return e / e.sum(-1, keepdims=True)
 
 
+def from_nz(w, n):
+    return np.moveaxis(w, -4, -2).reshape(*w.shape[:-4], w.shape[-3] * 16, -1)[..., :n]
+
+
 def matmul(shape, a, w, bias, by_column, by_row, _):
-    c = a @ w.T + bias * ("bias" in shape.form)
+    c = a @ (from_nz(w, len(bias)) if "i8" in shape.form else w.T) + bias * ("bias" in shape.form)
     return [c * (by_column if "i8" in shape.form else 1) * (by_row[:, None] if shape.form == "i8" else 1)]
 
 
 def grouped_matmul(shape, a, w, _starts, by_column, by_row, _):
     experts = np.repeat(range(len(w)), shape.groups)
-    c = np.einsum("mk,mkn->mn", a, w[experts])
+    c = np.einsum("mk,mkn->mn", a, (from_nz(w, shape.sizes[1]) if shape.form else w)[experts])
     return [c * by_column[experts] * by_row[:, None] if shape.form else c]
 
 

@@ -52,6 +52,7 @@ _ORDER = {
         *_PLACING[3:-2],
         "tile-expand-folds",
         "tile-split-live-ranges",
+        "tile-load-fractals",
         "tile-fold-epilogue",
         "tile-place",
         "tile-batch-loads",

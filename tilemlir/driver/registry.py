@@ -67,6 +67,7 @@ _HOMES = {
     "tile-tidy-kernel": "lowering.cuda.passes.tidying:TidyKernel",
     "tile-hoist-addresses": "lowering.cuda.passes.hoisting:HoistAddresses",
     "tile-finish-kernels": "lowering.cuda.passes.finishing:FinishKernels",
+    "tile-load-fractals": "lowering.ascend.passes.load_fractals:LoadFractals",
     "tile-fold-epilogue": "lowering.ascend.passes.fold_epilogue:FoldEpilogue",
     "tile-expand-folds": "lowering.ascend.passes.expand_folds:ExpandFolds",
     "tile-stage-memrefs": "lowering.ascend.passes.stage_memrefs:StageMemrefs",

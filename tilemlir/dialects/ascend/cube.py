@@ -78,6 +78,27 @@ class Nd2NzOp(TransferOp):
         self.require_range("gm_pitch", 0, 2**63 - 1)
 
 
+@irdl_op_definition
+class CopyNzOp(TransferOp):
+    """Fractals go from GM to L1 as they are, on MTE2: `rows` runs of `columns` elements each fill one column of L1."""
+
+    name = "ascend.copy_nz"
+    dst = operand_def(TENSOR)
+    src = operand_def(TENSOR)
+    rows = operand_def(INTEGER)
+    columns = operand_def(INTEGER)
+    gm_pitch = operand_def(INTEGER)
+    height = fields.integer(range(1, MAX_NZ_HEIGHT + 1))
+
+    def verify_(self) -> None:
+        self.require_path("cube", GM, "l1")
+        self.require_range("rows", 0, 4095)
+        self.require_range("columns", 0, self.height * per_block(self.src))
+        self.require_range("gm_pitch", 0, 2**63 - 1)
+        for name in ("columns", "gm_pitch"):
+            self.require_multiple(name, per_block(self.src))
+
+
 class OperandFill(AscendOp):
     WRITES: ClassVar[tuple[str, ...]] = ("dst",)
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())

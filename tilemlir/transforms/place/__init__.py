@@ -44,6 +44,7 @@ from tilemlir.transforms.place.operands import (
     choose_unit,
     feed_operands,
     keeps_fragment,
+    loads_in_place,
     reads_in_place,
     widen_operands,
 )
@@ -135,7 +136,9 @@ def _home(tile: SSAValue, plan: GemmPlan | None, target: Target, ranges: Ranges)
         if isinstance(op, GemmOp):
             is_operand = root_of(op.c) is not tile and not keeps_fragment(op, tile, plan, target)
             return is_operand and reads_in_place(op, tile, target, ranges)
-        return isinstance(op, CopyOp) and root_of(op.source) is not tile and is_whole(op.dest)
+        if not isinstance(op, CopyOp) or root_of(op.source) is tile:
+            return False
+        return is_whole(op.dest) or (op.is_load and loads_in_place(op.dest, target, ranges))
 
     uses = users(tile)
     if any(isinstance(op, GemmOp) for op in uses) and all(map(is_operand_use, uses)) and buf_type(tile).rank == 2:

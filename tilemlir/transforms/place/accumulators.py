@@ -53,7 +53,7 @@ from tilemlir.transforms.views import allocs, derived_name, redirect, retype
 def place_accumulators(launch: LaunchOp, target: Target) -> set[AllocOp]:
     """Returns the tiles whose memory is now settled."""
     ranges = Ranges(launch)
-    pinned = {alloc.result for alloc in allocs(launch) if alloc.result.type.scope not in PORTABLE_SCOPES}
+    pinned: set[SSAValue] = {op.result for op in allocs(launch) if op.result.type.scope not in PORTABLE_SCOPES}
     moves: dict[SSAValue, CopyOp] = {}
     for alloc in allocs(launch):
         if (unit := _accumulating_unit(alloc.result, target)) is None:

@@ -144,6 +144,14 @@ def feed_operands(gemm: GemmOp, launch: LaunchOp, plan: GemmPlan | None, target:
         _feed_in_slabs(gemm, target)
 
 
+def loads_in_place(view: SSAValue, target: Target, ranges: Ranges) -> bool:
+    """Whether a load can fill this part of a tile in an operand memory that elementwise code cannot reach."""
+    if target.operand_scope in target.elementwise_scope.values():
+        return False
+    _, columns = target.view_granule(buf_type(view).element_bytes, True)
+    return shape_of(view)[-1] % columns == 0 and starts_on(view, (1, columns), ranges)
+
+
 def starts_on(view: SSAValue, granule: tuple[int, int], ranges: Ranges) -> bool:
     *_, rows, _ = shape_of(root := root_of(view))
     if rows % granule[0] or shape_of(root)[-1] * buf_type(root).element_bytes % 32:

@@ -83,6 +83,8 @@ def _transfer_call(p: KernelPrinter, op: TransferOp) -> Expr | None:
             return _delivery(op, ends)
         case cube.Nd2NzOp():
             return call("tl::gm_to_l1", *ends, *scalars, op.height)
+        case cube.CopyNzOp():
+            return call("tl::nz_to_l1", *ends, *scalars, op.height)
         case cube.Load3dOp():
             sizes = op.rows, op.columns, op.height
             return call("tl::load_3d", *ends, *scalars, *sizes, f"/*transpose=*/{_bool(op.transpose)}")

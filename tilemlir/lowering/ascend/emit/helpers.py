@@ -148,6 +148,18 @@ TL_INLINE void gm_to_l1(const AscendC::LocalTensor<T>& dst, const AscendC::Globa
   for (int64_t row = 0; row < rows; row += params.nValue)
     AscendC::DataCopy(dst[row * (32 / sizeof(T))], src[row * gm_pitch], params);
 }""",
+    "nz_to_l1": """\
+// Each run of GM is one column of fractals. A gap beyond 16 bits takes a call for each run.
+template <class T>
+TL_INLINE void nz_to_l1(const AscendC::LocalTensor<T>& dst, const AscendC::GlobalTensor<T>& src, int64_t runs,
+    int64_t length, int64_t gm_pitch, uint16_t height) {
+  constexpr int32_t block = 32 / sizeof(T);
+  const int64_t rows = length / block, gap = gm_pitch / block - rows;
+  const bool at_once = gap <= 65535;
+  const AscendC::DataCopyParams params(at_once ? runs : 1, rows, at_once ? gap : 0, height - rows);
+  for (int64_t run = 0; rows && run < runs; run += params.blockCount)
+    AscendC::DataCopy(dst[run * height * block], src[run * gm_pitch], params);
+}""",
     "fill_blocks": """\
 template <class T>
 TL_INLINE void fill_blocks(const AscendC::LocalTensor<T>& dst, T value, uint16_t repeats, uint16_t blocks,

@@ -57,7 +57,7 @@ class FoldEpilogue(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         clean(launch)
         copies, facts = CopyAnalysis(launch), gemm_facts(launch)
-        accumulators = [
+        accumulators: list[SSAValue] = [
             alloc.result
             for alloc in allocs(launch)
             if alloc.result.type.scope in PORTABLE_SCOPES
@@ -74,7 +74,7 @@ class FoldEpilogue(LaunchPass):
 def _uncrowded(tiles: list[SSAValue], launch: LaunchOp, target: Target) -> list[SSAValue]:
     """Those that are sure to keep their place in L0C. The others may have to take turns there."""
     spans = positions(launch)
-    sums = {op.result: op for op in allocs(launch) if is_accumulator(op.result)}
+    sums: dict[SSAValue, AllocOp] = {op.result: op for op in allocs(launch) if is_accumulator(op.result)}
 
     def bytes_beside(tile: SSAValue) -> int:
         life = lifetime(sums[tile], spans)
@@ -123,7 +123,7 @@ def _exit_through(parallel: ParallelOp, tile: SSAValue) -> tuple[_Exit, SSAValue
         case _:
             return None
     found = _exit_to(store.value, load.result)
-    return found and (found, store.dest)
+    return None if found is None else (found, store.dest)
 
 
 def _fold_exit(uses: TileUses, copies: CopyAnalysis, target: Target) -> None:

@@ -13,11 +13,11 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of
 from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.ascend.base import FRACTAL_ROWS, per_block
-from tilemlir.dialects.ascend.cube import MAX_ND_PITCH, FixpipeOp, Nd2NzOp, ZeroOutsideOp
+from tilemlir.dialects.ascend.cube import MAX_ND_PITCH, CopyNzOp, FixpipeOp, Nd2NzOp, ZeroOutsideOp
 from tilemlir.dialects.ascend.flags import PipeBarrierOp
 from tilemlir.dialects.ascend.transfers import CopyInOp, CopyInPaddedOp, CopyOutOp, CopyToL1Op, GetValueOp, SetValueOp
 from tilemlir.dialects.tile import CopyOp, LoadOp, StoreOp, element_type_of, marks, shape_of
-from tilemlir.dialects.tile.decisions import Real
+from tilemlir.dialects.tile.decisions import Number, Real
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.ir.builder import Builder, Int, named
 from tilemlir.lowering.ascend.select.places import (
@@ -28,10 +28,11 @@ from tilemlir.lowering.ascend.select.places import (
     owns_last_block,
     row_strides,
 )
-from tilemlir.lowering.ascend.select.windows import Window, flat_index, is_inside, window_of
+from tilemlir.lowering.ascend.select.windows import Window, either, flat_index, is_inside, window_of
 from tilemlir.transforms.rewriting import lowers
 
 SCALE = Real("ascend.scale", "on a copy out of L0C: Fixpipe multiplies each element by it")
+NZ = Number("ascend.nz", "on a copy into L1: so many last dimensions of its memref hold one matrix in the NZ format")
 
 
 def pad_value(b: Builder, copy: CopyOp) -> SSAValue:
@@ -102,6 +103,26 @@ def lower_copy_to_l1(copy: CopyOp, site: Site) -> None:
     b = site.b
     (rows, columns), height = shape_of(copy.dest), height_of(copy.dest)
     b.add(CopyToL1Op(copy.dest, copy.source, rows=rows, columns=columns, pitch=_pitch(copy.source), height=height))
+
+
+@lowers(CopyOp, when=NZ.is_on)
+def lower_nz_copy(copy: CopyOp, site: Site) -> None:
+    b, ranges, array, tile = site.b, site.ranges, copy.source, copy.dest
+    (rows, columns), width, height = shape_of(tile), per_block(tile), height_of(tile)
+    across, (row, column) = len(copy.offsets) - NZ.of(copy), map(b.wrap, copy.offsets[-2:])
+
+    def inside(dim: int, unit: int, start: Int, extent: int) -> Int:
+        if ranges.size(array, dim).low * unit - ranges[start.value].high >= extent:
+            return b.wrap(extent)
+        return (b.size(array, dim) * unit - start).max(0).min(extent)
+
+    exists = is_inside(b, array, dict(enumerate(copy.offsets[:across])), ranges)
+    bottom = either(b, exists, inside(across + 1, FRACTAL_ROWS if NZ.of(copy) == 4 else 1, row, rows), b.wrap(0))
+    right, pitch = inside(across, width, column, columns), b.stride(array, across)
+    source = at(b, array, flat_index(b, array, copy.offsets[:across]) + column // width * pitch + row * width)
+    b.add(CopyNzOp(tile, source, (right // width).value, (bottom * width).value, pitch.value, height=height))
+    if (bottom.known, right.known) != (tile_rows := max(rows, 2), columns):
+        b.add(ZeroOutsideOp(tile, bottom.value, right.value, tile_rows=tile_rows, tile_columns=columns, height=height))
 
 
 @lowers(CopyOp, engine="cube.mte2")
