@@ -16,10 +16,11 @@ from tilemlir.driver.loading import load_module
 PAGES = sorted(str(page.relative_to(ROOT)) for page in (ROOT / "docs").rglob("*.md"))
 MLIR_OPT = shutil.which("mlir-opt-22")
 LEFT_OUT = {
-    "sh": re.compile(r"^(make|pip|bisheng|nvcc|cmake|python -m tilemlir\.as_tilelang) |--device|target=\w+ tests/"),
+    "sh": re.compile(r"^(make|pip|bisheng|python -m tilemlir\.as_tilelang) |--device|target=\w+ tests/"),
     "python": re.compile(r'\A(?!# \w+\.py).*(device="cuda"|to_mlir\()', re.DOTALL),
 }
-"""What needs a device, a vendor's compiler, MLIR's bindings or the reader's own repository. Other suites cover it."""
+"""Commands that install, run a suite, or need Huawei's compiler or the reader's own repository. The Python that needs a
+GPU has a test below, and that for MLIR's bindings has one in tests/peers/bindings."""
 
 
 def runnable(page):
@@ -71,6 +72,14 @@ def test_a_pages_code_runs(page, tmp_path):
     names, _ = follow(blocks, tmp_path, given)
     if page == "docs/embedding.md":
         assert "evict_first" in names["kernel"].source
+
+
+def test_the_code_for_a_gpu_runs_on_a_pretended_one(tmp_path):
+    pytest.importorskip("torch")
+    (text,) = (text for page in PAGES if "tutorial" not in page for _, text in code_blocks(page) if '"cuda"' in text)
+    check = "torch.testing.assert_close(c, (a.float() @ b.float()).relu().half(), atol=0.05, rtol=0.01)"
+    command = "CUDA_VISIBLE_DEVICES= python -m tilemlir.as_tilelang --target sm_90a call.py"
+    follow([("python", f"# call.py\n{text}{check}"), ("sh", command)], tmp_path)
 
 
 def test_nothing_in_the_tutorial_is_left_out():

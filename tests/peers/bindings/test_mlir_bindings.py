@@ -1,5 +1,7 @@
 """MLIR's Python bindings as a peer. `make test-peers` runs this in the environment that micromamba makes for them."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from mlir import ir
@@ -9,6 +11,7 @@ from mlir.passmanager import PassManager
 import tilemlir
 from examples.kernels.cases import KERNELS
 from tests.support.end_to_end import kernel_path
+from tests.support.pages import code_blocks, follow
 from tilemlir import interop
 from tilemlir.dialects import make_context
 from tilemlir.driver.loading import load_module
@@ -40,6 +43,12 @@ def test_compile_takes_a_module_that_upstream_passes_have_run_on():
     assert case.error() <= case.tolerance
     assert "// gemm_relu.mlir:" in tilemlir.compile(module, "sm_90a").source
     assert str(module) == before
+
+
+def test_the_manuals_example_runs(tmp_path):
+    blocks = [block for block in code_blocks("docs/embedding.md") if "to_mlir(" in block[1]]
+    given = {"Path": Path, "PassManager": PassManager, "interop": interop, "tilemlir": tilemlir}
+    assert "wgmma" in follow(blocks, tmp_path, given)[0]["kernel"].source
 
 
 def product_built_op_by_op(element):
