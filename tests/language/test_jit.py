@@ -198,7 +198,7 @@ def test_scratch_between_two_launches_and_strides():
         (lambda: scaled.simulate(X.astype("f2"), 1.0), TypeError, "X: expected elements of float32, got float16"),
         (lambda: scaled.simulate(X, 1.0, block=X), TypeError, "argument block: a ndarray cannot be a compile-time"),
         (lambda: scaled.compile(), TypeError, r"needs the constant columns: pass columns=\.\.\., or the tensor X"),
-        (lambda: scaled.simulate(X, 1.0, target="sm_80"), TypeError, r"'target'; write @tilemlir.jit\(target="),
+        (lambda: scaled(X, 1.0, target="sm_80"), TypeError, r"'target'; write @tilemlir.jit\(target="),
         (lambda: scaled.report(X, 1.0), AttributeError, r"pick one, as in scaled.compile\(...\).report"),
         (lambda: differences(), TypeError, "is missing the argument 'width'"),
         (lambda: differences(4).simulate(X, X), TypeError, "takes 1 arguments, got 2; it allocates and returns Y"),
@@ -316,3 +316,21 @@ def test_a_postponed_annotation_that_names_what_python_has_not_kept():
 
     with pytest.raises(tilemlir.CompileError, match=r"annotation of 'X' .* 'size' is not defined"):
         program()
+
+
+def test_compile_and_simulate_take_another_target_and_keep_the_other_options():
+    @tilemlir.jit(target="sm_80", pass_configs={"tl.enable_fast_math": True})
+    def inverse(X):
+        X: T.Tensor((T.const("N"),), T.float32)
+        Y = T.empty(X.shape, T.float32)
+        with T.Kernel(1):
+            for i in T.Parallel(X.shape[0]):
+                Y[i] = 1 / X[i]
+        return Y
+
+    kernel = inverse.compile(N=64, target="sm_90a")
+    assert kernel is inverse.compile(N=64, target="sm_90a") and "fastmath" in kernel.ir
+    assert (kernel.target, inverse.compile(N=64).target) == ("sm_90a", "sm_80")
+    assert (inverse.simulate(np.full(64, 4, np.float32), target="sm_90a") == 0.25).all()
+    with pytest.raises(tilemlir.CompileError, match="sm_9"):
+        inverse.compile(N=64, target="sm_9")

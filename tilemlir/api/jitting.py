@@ -46,16 +46,20 @@ def jit(
     itself the kernel, and returns its `T.empty` tensors.
     """
     check_hints("jit", hints)
-    if (chip := named_chip(target)) is not None:
-        from tilemlir.targets import find_target
-
-        find_target(chip)
+    _check_target(target)
     fast_math, flags = asks_for_fast_math(hints.get("pass_configs")), compile_flags(hints)
     if func is None:
         return functools.partial(jit, target=target, out_idx=out_idx, **hints)
     own_barriers = bool((hints.get("pass_configs") or {}).get(PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC))
     to_kernel = functools.partial(prepare, target=target, entry=None, out_idx=out_idx, fast_math=fast_math, flags=flags)
     return to_kernel(func) if isinstance(func, PrimFunc) else JitFunction(func, to_kernel, own_barriers)
+
+
+def _check_target(target: str | None) -> None:
+    if (chip := named_chip(target)) is not None:
+        from tilemlir.targets import find_target
+
+        find_target(chip)
 
 
 def frozen(name: str, value: Any) -> Hashable:
@@ -103,9 +107,7 @@ def _only_of_a_kernel(member: str) -> property:
 class JitFunction:
     source, report, export = map(_only_of_a_kernel, ("source", "report", "export"))
 
-    def __init__(
-        self, function: Callable[..., Any], to_kernel: Callable[[PrimFunc], Kernel], own_barriers: bool
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], to_kernel: Callable[..., Kernel], own_barriers: bool) -> None:
         self._own_barriers = own_barriers
         self._source, self._to_kernel = Source(function, "tilemlir.jit"), to_kernel
         functools.update_wrapper(self, function)
@@ -131,6 +133,7 @@ class JitFunction:
         self._origins: dict[Hashable, tuple[dict[str, _Origin | None], Snapshot]] = {}
         self._kernels: dict[Hashable, _Specialised] = {}
         self._calls: dict[Hashable, _Specialised] = {}
+        self._for_targets: dict[str | None, JitFunction] = {}
         parameters = self.signature.parameters.values()
         self._positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
@@ -189,6 +192,7 @@ class JitFunction:
         self._backward = backward
         self._kernels.clear()
         self._calls.clear()
+        self._for_targets.clear()
         return backward
 
     def as_torch_op(self, name: str, /, **settings: Any) -> Any:
@@ -214,15 +218,30 @@ class JitFunction:
 
     @outside_graphs
     def simulate(self, *args: Any, cores: int | None = None, **kwargs: Any) -> Any:
-        """Like a call, but in the simulator."""
+        """Like a call, but in the simulator. It takes `target` as `compile` does."""
         self._require_kernel("simulate")
-        kernel, arguments = self.specialise(args, kwargs)
+        kernel, arguments = self._retargeted(kwargs).specialise(args, kwargs)
         return kernel.simulate(*arguments, cores=cores)
 
     @outside_graphs
     def compile(self, *args: Any, **kwargs: Any) -> Kernel:
-        """The kernel for these arguments. Tensors may be left out, if each `T.const` is given by its name."""
-        return self._remembered(args, kwargs)[0]._compiled()
+        """The kernel for these arguments. Tensors may be left out, if each `T.const` is given by its name.
+
+        `target` replaces the decorator's, unless the function has a parameter of that name.
+        """
+        return self._retargeted(kwargs)._remembered(args, kwargs)[0]._compiled()
+
+    def _retargeted(self, kwargs: dict[str, Any]) -> JitFunction:
+        """Takes `target` out of `kwargs`."""
+        parameters = self.signature.parameters.values()
+        if "target" not in kwargs or any(each.name == "target" or each.kind == each.VAR_KEYWORD for each in parameters):
+            return self
+        _check_target(target := kwargs.pop("target"))
+        if target not in self._for_targets:
+            other = self._for_targets[target] = object.__new__(JitFunction)
+            to_kernel = functools.partial(self._to_kernel, target=target)
+            vars(other).update(vars(self), _to_kernel=to_kernel, _kernels={}, _calls={})
+        return self._for_targets[target]
 
     def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
         return self.compile(*args, **kwargs).source
@@ -327,7 +346,7 @@ class JitFunction:
             return {}
         origins, constants = self._origins_for(given, settings), {}
         if unknown := [name for name in given if name not in self.signature.parameters and name not in origins]:
-            advice = f"; write @tilemlir.jit(target=...), or tilemlir.compile({self._name}.get_tir(...), target)"
+            advice = f"; write @tilemlir.jit(target=...), or {self._name}.compile(..., target=...)"
             raise TypeError(
                 f"{self._name}() got an unexpected keyword argument '{unknown[0]}'{advice * (unknown[0] == 'target')}"
             )
