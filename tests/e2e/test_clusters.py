@@ -20,6 +20,7 @@ from tests.support.end_to_end import compiled, kernel_path, simulate
 from tilemlir.runtime.simulation import simulate_cuda
 
 GEMM = kernel_path("gemm_relu")
+MULTICAST = GEMM.read_text().replace("  }\n  return", "  } {two_cta = false}\n  return")
 
 
 @pytest.mark.parametrize(("program", "arguments", "target"), CLUSTER_CALLS)
@@ -29,7 +30,9 @@ def test_call(program, arguments, target):
 
 @pytest.mark.parametrize("target", CLUSTER_TARGETS)
 def test_pairs_and_lone_blocks_follow_each_other_on_several_clusters(target):
-    check_exactly(GEMM, lambda: product(264, 520, 72), target, lambda kernel, args: kernel.simulate(*args, cores=5))
+    check_exactly(
+        MULTICAST, lambda: product(264, 520, 72), target, lambda kernel, args: kernel.simulate(*args, cores=5)
+    )
 
 
 def test_the_split_product_is_the_product():
@@ -57,8 +60,8 @@ def mutated(program, target, pattern, replacement=";", count=0):
 
 @pytest.mark.parametrize("target", CLUSTER_TARGETS)
 def test_a_slot_that_is_freed_only_for_its_own_block_is_reported(target):
-    with pytest.raises(tilemlir.SimulationError, match=r"(?s)tiles? %\w+.*gemm_relu\.mlir:\d+"):
-        mutated(GEMM, target, r", receiver\);", ", rank);").simulate(*product(256, 256, 328), cores=2)
+    with pytest.raises(tilemlir.SimulationError, match=r"(?s)tiles? %\w+.*:\d+"):
+        mutated(MULTICAST, target, r", receiver\);", ", rank);").simulate(*product(256, 256, 328), cores=2)
 
 
 def test_a_block_that_exits_before_its_partner_has_signalled_is_reported():
@@ -138,7 +141,8 @@ def test_no_more_blocks_of_a_cluster_fit_an_sm_than_its_tensor_memory_serves():
     shared = int(re.search(r"tl::launch\(share_by_hand_fast, \w+, \d+, (\d+)", source)[1])
     text = GEMM.read_text().replace("x256", "x192").replace("x64", "x16").replace("<64", "<16")
     small = tilemlir.compile(
-        text.replace("(128, 256)", "(128, 192)").replace("}\n  return", "} {cluster = 2}\n  return"), "sm_100a"
+        text.replace("(128, 256)", "(128, 192)").replace("}\n  return", "} {cluster = 2, two_cta = false}\n  return"),
+        "sm_100a",
     )
     assert 228 * 1024 // (shared + 1024) <= 512 // columns
     assert int(re.search(r"tl::launch\(gemm_relu_fast, \w+, \d+, (\d+)", small.source)[1]) + 1024 > 228 * 1024 // 2

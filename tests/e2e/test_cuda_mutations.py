@@ -25,8 +25,8 @@ MUTATIONS = {
         *(rf"mbarrier_wait\({name}" for name in ("q_ready", "k_ready", "v_ready", "k_free", "v_free")),
     ],
     ("gemm_relu", "sm_100a", True): [
-        r"tcgen05_commit\(a_free", r"tcgen05_commit\(acc_product_ready", "tmem_load_wait", "mbarrier_expect",
-        r"mbarrier_arrive\(acc_product_free", "tma_store_wait<1>", "proxy_fence", "peer_commit",
+        r"tcgen05_commit_both\(a_free", r"tcgen05_commit_both\(acc_product_ready", "tmem_load_wait", "mbarrier_expect",
+        r"peer_arrive\(acc_product_free", "tma_store_wait<1>", "proxy_fence", "peer_wait",
         *(rf"mbarrier_wait\({name}" for name in ("a_ready", "a_free", "acc_product_ready", "acc_product_free")),
     ],
     ("gemm_relu", "sm_100a", False): ["proxy_fence", "tcgen05_commit", "tmem_fence_after"],

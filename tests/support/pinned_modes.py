@@ -36,7 +36,14 @@ PINNED_BLACKWELL = {
     *(f"tcgen05.{verb} {shape}" for verb in ("ld", "st") for shape in ("32x32b", "16x256b", "16x32bx2")),
 }
 
-EVERY_PINNED = PINNED | PINNED_FP8 | PINNED_BLACKWELL
+# tests/peers/test_triton_tensor_cores.py asserts each of these.
+PINNED_PAIRS_AND_SCALES = {
+    "tcgen05.mma M 256 in a pair",
+    *(f"tcgen05.mma {form}" for form in ("e2m1", "mxf8f6f4 1X ue8m0", "mxf4 2X ue8m0", "mxf4nvf4 4X ue4m3")),
+    "tcgen05.cp 32x128b.warpx4 swizzle 0",
+}
+
+EVERY_PINNED = PINNED | PINNED_FP8 | PINNED_BLACKWELL | PINNED_PAIRS_AND_SCALES
 
 
 def simulate_in_pinned_modes(kernel, args):

@@ -79,7 +79,13 @@ class Kernel:
     """`with T.Kernel(nx, ny, threads=128) as (bx, by):` runs its body for each block of a grid."""
 
     def __init__(
-        self, *blocks: Any, threads: Any = None, cluster_dims: Any = None, prelude: Any = None, name: Any = None
+        self,
+        *blocks: Any,
+        threads: Any = None,
+        cluster_dims: Any = None,
+        two_cta: Any = None,
+        prelude: Any = None,
+        name: Any = None,
     ) -> None:
         if prelude is not None:
             current("T.Kernel").add_source(prelude)
@@ -95,13 +101,14 @@ class Kernel:
         if not all(isinstance(size, int) and size > 0 for size in dims) or math.prod(dims[len(blocks) :]) != 1:
             raise refusal(f"cluster_dims takes a positive integer for each dimension of the grid, not {cluster_dims!r}")
         self._cluster_dims = (*dims, 1, 1)[: len(blocks)] if dims else ()
+        self._two_cta = None if two_cta is None else bool(two_cta)
 
     def __enter__(self) -> Any:
         trace = current("T.Kernel")
         if trace.scope.launch is not None:
             raise refusal("a T.Kernel cannot stand inside another")
         trace.before_launch()
-        launch = trace.add(Launch(self._grid, self._threads, self._cluster_dims))
+        launch = trace.add(Launch(self._grid, self._threads, self._cluster_dims, self._two_cta))
         self._scope = trace.open("T.Kernel", launch.body)
         self._scope.launch, launch.thread_shape = launch, self._thread_shape
         launch.syncs_tiles = not places_own_barriers.get()

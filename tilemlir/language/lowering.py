@@ -297,6 +297,8 @@ class _Lowering(ThreadLowering):
         if launch.cluster_dims:
             op.attributes["cluster_dims"] = builtin.DenseArrayBase.from_list(builtin.i64, list(launch.cluster_dims))
         op.attributes.update(dict.fromkeys(launch.flags, builtin.UnitAttr()))
+        if launch.two_cta is not None:
+            op.two_cta = builtin.BoolAttr.from_bool(launch.two_cta)
         if launch.threads is not None:
             op.attributes["threads"] = builtin.IntegerAttr(launch.threads, builtin.i64)
         for part in self.finish_threads(launch, op):

@@ -312,6 +312,7 @@ class Launch(Nest):
     grid: tuple[Expr, ...]
     threads: int | None = None
     cluster_dims: tuple[int, ...] = ()
+    two_cta: bool | None = None
     thread_shape: tuple[int, ...] = (128,)
     thread: Symbol | None = None
     """The thread's number, once the kernel has asked for it."""

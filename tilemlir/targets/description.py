@@ -209,6 +209,8 @@ class MatrixUnit:
     """Gemms of different element types can follow each other with no wait, as those of one type can."""
     chains_from: int = 0
     """From this many elements on, gemms into one accumulator follow each other with no wait."""
+    pair_rule: Callable[[int, int], Objection] | None = None
+    """If one block can issue the gemms of two, each with half of `b`: from M and N of one block, why it cannot here."""
 
 
 @dataclass(frozen=True)

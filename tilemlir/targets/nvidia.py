@@ -168,6 +168,13 @@ def _tcgen05_rule(gemm: GemmFacts) -> Objection:
     return None
 
 
+def _two_cta_rule(m: int, n: int) -> Objection:
+    """With 64 rows for each block the accumulator would lie in another way, and wider ones need several halves."""
+    if m % 128 or n % 32 or n > 256:
+        return f"two blocks share only gemms with a multiple of 128 rows and of 32 columns up to 256, not {m}x{n}"
+    return None
+
+
 def _beside_tcgen05(gemm: GemmFacts, threads: int) -> list[Layout]:
     """mma.sync can also deal out its rows as tensor memory does."""
     return [
@@ -308,7 +315,12 @@ def _blackwell() -> Target:
         },
         matrix_units=(
             MatrixUnit(
-                "tcgen05", _tcgen05_rule, ("shared", "shared", "tmem"), grids=layouts.tcgen05_grids, chains_types=False
+                "tcgen05",
+                _tcgen05_rule,
+                ("shared", "shared", "tmem"),
+                grids=layouts.tcgen05_grids,
+                chains_types=False,
+                pair_rule=_two_cta_rule,
             ),
             replace(_MMA, grids=_beside_tcgen05, slow="with mma.sync instead of tcgen05"),
         ),

@@ -15,7 +15,7 @@ from xdsl.rewriter import Rewriter
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import roles_of
 from tilemlir.dialects.tile import LaunchOp, marks
-from tilemlir.dialects.tile.clusters import PairingOp
+from tilemlir.dialects.tile.clusters import PairingOp, SpareOp
 from tilemlir.dialects.tile.host import MOST_BLOCKS, CoreCountOp
 from tilemlir.dialects.tile.traits import terminator
 from tilemlir.ir.builder import Builder, Int, index, named
@@ -32,7 +32,10 @@ def flatten_grid(launch: LaunchOp) -> None:
     sizes = [size if ranges[size.value].high <= MOST_BLOCKS else size.min(MOST_BLOCKS + 1) for size in sizes]
     for size, block_id in zip(sizes, launch.block_ids, strict=True):
         size.named(f"{block_id.name_hint or 'grid'}_count")
-    total = blocks = _count_blocks(host, sizes, ranges).named("block_count")
+    counts = list(sizes)
+    if marks.JOINT.is_on(launch):
+        counts[marks.PAIRED.of(launch)] += counts[marks.PAIRED.of(launch)] % 2
+    total = blocks = _count_blocks(host, counts, ranges).named("block_count")
     if resident := marks.RESIDENT.of(launch):
         cores = host.result(CoreCountOp(result=index, kind=target.core_kind(roles_of(launch, target))), "cores")
         blocks = total.min(host.wrap(cores) * resident)
@@ -81,13 +84,16 @@ class _Order:
 
     def __init__(self, b: Builder, launch: LaunchOp, total: SSAValue, workers: SSAValue | None) -> None:
         self._b, self._launch, self._total, self._workers = b, launch, total, workers
+        self._ranges = Ranges(launch)
 
     def coordinates(self, number: SSAValue, grid: list[SSAValue]) -> list[SSAValue]:
         b, launch = self._b, self._launch
         if len(grid) == 1 and not marks.REVERSED.is_on(launch) and not marks.PAIRED.is_on(launch):
             return [number]
         sizes = [b.int32(size).max(1) if b.wrap(size).known == 0 else b.int32(size) for size in grid]
-        if marks.PAIRED.is_on(launch):
+        if marks.JOINT.is_on(launch):
+            found = self._with_spares(b.int32(number), sizes, marks.PAIRED.of(launch))
+        elif marks.PAIRED.is_on(launch):
             found = self._in_pairs(b.int32(number), sizes, marks.PAIRED.of(launch))
         elif launch.cluster_shape:
             found = self._in_clusters(b.int32(number), sizes, launch.cluster_shape)
@@ -119,6 +125,16 @@ class _Order:
         sizes = [*sizes[:dim], either(pairs, b.int32(1)).named("lines"), *sizes[dim + 1 :]]
         found = self._swept(either(number // 2, number - in_pairs).named("place"), sizes, 2 if dim == 1 else 1)
         found[dim] = either(found[dim] * 2 + number % 2, size - 1)
+        return found
+
+    def _with_spares(self, number: Int, sizes: list[Int], dim: int) -> list[Int]:
+        """Neighbours along `dim` come two by two, and an odd one out comes twice."""
+        size, pairs = sizes[dim], ((sizes[dim] + 1) // 2).named("pairs")
+        found = self._swept((number // 2).named("place"), [*sizes[:dim], pairs, *sizes[dim + 1 :]], 1 + (dim == 1))
+        found[dim] = found[dim] * 2 + number % 2
+        if self._ranges[size.value].divisor % 2:
+            self._b.add(SpareOp((found[dim] >= size).named("is_spare").value))
+            found[dim] = found[dim].min(size - 1)
         return found
 
     def _in_clusters(self, number: Int, sizes: list[Int], shape: tuple[int, ...]) -> list[Int]:

@@ -40,7 +40,7 @@ func.func @two_accumulators(%A: !h, %B: !w, %C: !m, %n: index) {
       tile.gemm %a, %b, %acc : !a, !b, !acc
     }
     tile.copy %acc to %C[%row, %c0] : !acc, !m
-  }
+  } {two_cta = false}
   return
 }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import i32
+from xdsl.dialects.builtin import i1, i32
 from xdsl.irdl import irdl_op_definition, operand_def, result_def
 
 from tilemlir.dialects.nvgpu_ext.base import MbarriersType, OrderedOp, PureOp, check_result
@@ -17,6 +17,14 @@ class RankOp(PureOp):
 
     name = "nvgpu_ext.cluster_rank"
     result = result_def(i32)
+
+
+@irdl_op_definition
+class LeadsOp(PureOp):
+    """Whether the block is the first of its pair, which issues the gemms of both."""
+
+    name = "nvgpu_ext.leads_pair"
+    result = result_def(i1)
 
 
 @irdl_op_definition
@@ -62,4 +70,4 @@ class PeerCommitOp(OrderedOp):
     rank = operand_def(i32)
 
 
-CLUSTER_OPS = (RankOp, ClusterSyncOp, PeerOp, PeerArriveOp, PeerCommitOp)
+CLUSTER_OPS = (RankOp, LeadsOp, ClusterSyncOp, PeerOp, PeerArriveOp, PeerCommitOp)

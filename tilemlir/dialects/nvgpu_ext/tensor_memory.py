@@ -19,7 +19,10 @@ _COLUMNS = (32, 64, 128, 256, 512)
 
 class TmemOp(OrderedOp):
     """Blackwell's tensor memory. A place in it is a tile and an address: a lane times 65536, plus a column counted
-    from the tile's own first and from the start of the block's allocation."""
+    from the tile's own first and from the start of the block's allocation.
+
+    In a launch with `tile.joint`, each has `cta_group::2`: the blocks of a pair allocate and free together, and a gemm
+    that the first issues runs on both, with `m` rows and `n` / 2 columns of B from each."""
 
 
 @irdl_op_definition
@@ -82,11 +85,12 @@ def _check_in_tensor_memory(op: TmemOp, tile: SSAValue) -> None:
 
 @irdl_op_definition
 class TmemCommitOp(TmemOp):
-    """Arrives on an mbarrier once this thread's earlier gemms have finished."""
+    """Arrives on an mbarrier once this thread's earlier gemms have finished; with `multicast`, in both of a pair."""
 
     name = "nvgpu_ext.tmem_commit"
     barriers = operand_def(MbarriersType)
     slot = operand_def(i32)
+    multicast = fields.flag()
 
 
 @irdl_op_definition

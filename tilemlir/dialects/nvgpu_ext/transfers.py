@@ -199,7 +199,9 @@ class _TmaOp(OrderedOp):
 
 @irdl_op_definition
 class TmaLoadOp(_TmaOp):
-    """With `multicast`, the box and its bytes' credit go to the same place in every block of the cluster."""
+    """With `multicast`, the box and its bytes' credit go to the same place in every block of the cluster.
+
+    With `to_leader`, the credit goes to the first block of the pair."""
 
     name = "nvgpu_ext.tma_load"
     WRITES: ClassVar = ("tile",)
@@ -209,6 +211,7 @@ class TmaLoadOp(_TmaOp):
     barriers = operand_def(MbarriersType)
     slot = operand_def(i32)
     multicast = fields.flag()
+    to_leader = fields.flag()
 
 
 @irdl_op_definition

@@ -76,3 +76,12 @@ class PairingOp(PlainOp):
     name = "tile.pairing"
     paired = operand_def(i1)
     traits = traits_def(KnownAttributes(), InLaunch(), Ordered())
+
+
+@irdl_op_definition
+class SpareOp(PlainOp):
+    """Says whether the rest of its block only repeats its partner's work, to make a pair. It then stores nothing."""
+
+    name = "tile.spare"
+    is_spare = operand_def(i1)
+    traits = traits_def(KnownAttributes(), InLaunch(), Ordered())

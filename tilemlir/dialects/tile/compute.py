@@ -83,8 +83,13 @@ class GemmOp(TileAccess, HasCanonicalForm):
         return self.clear is not None and bool(constant_int(self.clear))
 
     @property
+    def factors(self) -> tuple[SSAValue, ...]:
+        """The tiles that it multiplies."""
+        return self.a, self.b
+
+    @property
     def reads(self) -> tuple[SSAValue, ...]:
-        return (self.a, self.b) if self.always_clears else (self.a, self.b, self.c)
+        return self.factors if self.always_clears else (*self.factors, self.c)
 
     @property
     def writes(self) -> tuple[SSAValue, ...]:

@@ -41,6 +41,7 @@ RESIDENT = Number("tile.resident", "on a launch: persistent blocks for each core
 SWEEP = Number("tile.sweep", "on a launch: blocks run in bands this many rows of the grid high")
 REVERSED = Number("tile.reversed", "on a launch: the grid dimension whose last blocks have the most work")
 PAIRED = Number("tile.paired", "on a launch: the grid dimension along which neighbours run as a cluster of two")
+JOINT = Flag("tile.joint", "on a launch: the first block of each pair issues the gemms of both")
 MULTICAST = Flag("tile.multicast", "on a load: each block of a pair loads half; on a channel: it goes to both")
 EXPOSED = Flag("tile.exposed", "on an alloc: other blocks of the cluster reach it, or roles that are scheduled by hand")
 APART = Flag("tile.apart", "on an alloc: sharing its few bytes would cost a barrier, so it does so only to fit")

@@ -108,6 +108,7 @@ class LaunchOp(BodyOp):
     # Hints never cause an error, so they may hold anything.
     threads = opt_attr_def(Attribute)
     cluster = opt_attr_def(Attribute)
+    two_cta = opt_attr_def(Attribute)
     pdl_sync = opt_attr_def(Attribute)
     pdl_trigger = opt_attr_def(Attribute)
     cluster_dims = opt_attr_def(Attribute)  # checked below, for an error that shows its form
@@ -133,6 +134,11 @@ class LaunchOp(BodyOp):
     @property
     def triggers_dependents(self) -> bool:
         return _is_asked(self.pdl_trigger)
+
+    @property
+    def asks_for_two_cta(self) -> bool | None:
+        """Whether pairs of blocks should share their gemms; None leaves that to the compiler."""
+        return None if self.two_cta is None else _is_asked(self.two_cta)
 
     @property
     def cluster_shape(self) -> tuple[int, ...]:

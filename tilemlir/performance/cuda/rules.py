@@ -21,11 +21,11 @@ from xdsl.ir import Operation, SSAValue
 from tilemlir.analysis.costs.units import FLOPS, LATENCY, MATRIX_FLOPS, Cost, add_costs, longest
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects import nvgpu_ext as nv
-from tilemlir.dialects.tile import BufType, buf_type, bytes_of, element_type_of, marks
+from tilemlir.dialects.tile import BufType, buf_type, bytes_of, constant_int, element_type_of, marks
 from tilemlir.dialects.tile.fp4 import Fp4Op, PackFp4Op, UnpackFp4Op
 from tilemlir.dialects.tile.scalars import MathOp
 from tilemlir.dialects.tile.sync import AdvanceOp
-from tilemlir.dialects.tile.traits import is_arithmetic
+from tilemlir.dialects.tile.traits import is_arithmetic, ops_of
 from tilemlir.ir.fast_math import may_approximate
 from tilemlir.performance.cuda.banks import Banks
 from tilemlir.performance.setting import Setting
@@ -66,6 +66,8 @@ class CudaRules:
         threads = marks.BLOCK_SIZE.of(setting.launch, WARP)
         self._threads, self._cluster = threads, marks.CLUSTER_SIZE.of(setting.launch, 1)
         workers = min(marks.WORKERS.of(setting.launch, threads), threads)
+        self._joint = 2 if marks.JOINT.is_on(setting.launch) else 1
+        self._for_both = {op.barriers for op in ops_of(setting.launch, nv.TmaLoadOp) if op.to_leader}
         kinds = {type(op) for op in setting.launch.walk()}
         # In a kernel that is written by hand, any warp may have a role of its own.
         name, size = (
@@ -97,6 +99,8 @@ class CudaRules:
                 return Source(lambda stream: False)
             case nv.RankOp():
                 return Source(lambda stream, block: block % self._cluster, self._setting.launch.block_ids[:1])
+            case nv.LeadsOp():  # the other block's tensor cores are as busy, though it issues nothing
+                return Source(lambda stream: True)
             case nv.KeepOp():
                 return Source(lambda stream, value: value, [op.value])
             case nv.ReadOp() if isinstance(op.source.type, MemRefType):
@@ -230,7 +234,9 @@ class CudaRules:
     def _gemm(self, op: nv.WgmmaOp | nv.TmemMmaOp) -> Step:
         m, n = op.m if isinstance(op, nv.TmemMmaOp) else 64, op.n
         flops = 2 * m * n * _DEPTH_BYTES / bytes_of(element_type_of(op.b))
-        fetching = (n + m * _is_in(op.a, "shared")) * _DEPTH_BYTES / self._figures["shared_bytes_per_cycle"]
+        fetching = (
+            (n / self._joint + m * _is_in(op.a, "shared")) * _DEPTH_BYTES / self._figures["shared_bytes_per_cycle"]
+        )
         at_peak = flops / self._peak(op.b)
         full_rows = 128 / m if isinstance(op, nv.TmemMmaOp) else 1  # 64 rows use half of the data path
         return Step(
@@ -325,8 +331,12 @@ class CudaRules:
                 return on_mbarrier(Kind.SIGNAL, lambda lanes: 0, bytes=op.bytes)
             case nv.MbarrierArriveOp() if op.after_copies:
                 return on_mbarrier(Kind.SIGNAL, lambda lanes: lanes.count, engine=CP_ASYNC)
-            case nv.MbarrierArriveOp() | nv.PeerArriveOp():
-                return on_mbarrier(Kind.SIGNAL, lambda lanes: lanes.count, bytes=getattr(op, "bytes", 0))
+            case nv.MbarrierArriveOp():
+                own = op.bytes // (self._joint if op.barriers in self._for_both else 1)
+                return on_mbarrier(Kind.SIGNAL, lambda lanes: lanes.count, bytes=own)
+            case nv.PeerArriveOp():  # every block signals a fixed one
+                senders = 1 if constant_int(op.rank) is None else self._joint
+                return on_mbarrier(Kind.SIGNAL, lambda lanes: lanes.count * senders)
             case nv.TmemCommitOp() | nv.PeerCommitOp():
                 return on_mbarrier(Kind.SIGNAL, lambda lanes: 1, engine=TENSOR)
             case nv.MbarrierWaitOp():

@@ -26,7 +26,7 @@ from tilemlir.dialects.tile.sync import (
 )
 from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import Target
-from tilemlir.transforms.insert_sync.multicast import share_edges
+from tilemlir.transforms.insert_sync.multicast import join_edges, share_edges
 from tilemlir.transforms.insert_sync.plan import BlockPlan
 from tilemlir.transforms.insert_sync.timeline import AWAIT, BARRIER, COMMIT, FENCE, SIGNAL, Edge, Place
 from tilemlir.transforms.pipeline import ring_of
@@ -45,6 +45,7 @@ class MaterialiseSync(RewritePattern):
         writer = _Writer(launch, top.target, rewriter)
         for plan in self._plans:
             share_edges(plan, rewriter)
+            join_edges(plan, launch)
             writer.write(plan)
         running = (touch.engine for step in top.steps for touch in step.touches if top.leaves_running(touch))
         for engine in dict.fromkeys(running):  # a block's memory must not pass to another while an engine is using it

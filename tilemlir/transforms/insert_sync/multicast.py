@@ -5,9 +5,17 @@ from __future__ import annotations
 from xdsl.pattern_rewriter import PatternRewriter
 
 from tilemlir.diagnostics import remark
-from tilemlir.dialects.tile import marks
+from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.transforms.insert_sync.plan import BlockPlan
 from tilemlir.transforms.insert_sync.timeline import Time, TokenGraph
+
+
+def join_edges(plan: BlockPlan, launch: LaunchOp) -> None:
+    """With joint gemms, one stream issues for both blocks. Each sees its own plan if that stream serves both alike."""
+    target = plan.target
+    joint = {target.engines[unit.engine].stream for unit in target.matrix_units if unit.pair_rule}
+    for edge in plan.edges if marks.JOINT.is_on(launch) else ():
+        edge.to_both = not joint.isdisjoint((edge.source, edge.dest))
 
 
 def share_edges(plan: BlockPlan, rewriter: PatternRewriter) -> None:

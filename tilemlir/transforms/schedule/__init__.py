@@ -1,4 +1,4 @@
-"""Decides buffers, stages, persistence and block order. It only writes attributes; tile-pipeline acts on them.
+"""Decides buffers, stages, persistence and block order. It only annotates; tile-pipeline acts on that.
 
 %a = tile.alloc                                            %a = tile.alloc {tile.versions = 3}
 tile.copy %A[%m, %k] to %a  // by cp.async, in a loop  ->  tile.copy ... {tile.stage = 0, tile.order = 1}
@@ -22,6 +22,7 @@ from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.schedule.cross_core import plan_cross_core_pipelines
+from tilemlir.transforms.schedule.joint_gemms import join_gemms
 from tilemlir.transforms.schedule.multi_buffering import choose_buffer_counts, fits_at_all
 from tilemlir.transforms.schedule.pairs import pair_blocks
 from tilemlir.transforms.schedule.stages import marked_body, plan_block_prefetch, plan_prefetch, plan_rotation, unmark
@@ -52,19 +53,20 @@ class Schedule(LaunchPass):
         for loop, lacking in too_large.items():
             if not any(stage for _, stage in marked_body(loop)):
                 remark(loop, f"the trips of this loop do not overlap their gemms, since that needs more {lacking}")
+        has_gemm = any(isinstance(op, GemmOp) for op in launch.walk())
+        if not launch.cluster_shape and (growing := _growing_dim(launch, loops)) is not None:
+            marks.REVERSED.set(launch, growing)
+        elif has_gemm and len(launch.grid) > 1:
+            marks.SWEEP.set(launch, _BAND_ROWS)
+        join_gemms(launch, target)
         choose_buffer_counts(launch, target, persistent)
         written = written_memrefs(launch)
         for loop in loops:
             plan_prefetch(loop, written, target)
         if persistent:
             plan_block_prefetch(launch, written, target)
-        has_gemm = any(isinstance(op, GemmOp) for op in launch.walk())
         if persistent:
             marks.RESIDENT.set(launch, _resident_blocks(launch, target, has_gemm))
-        if not launch.cluster_shape and (growing := _growing_dim(launch, loops)) is not None:
-            marks.REVERSED.set(launch, growing)
-        elif has_gemm and len(launch.grid) > 1:
-            marks.SWEEP.set(launch, _BAND_ROWS)
         pair_blocks(launch, target)
 
 
@@ -77,7 +79,7 @@ def _lacking(launch: LaunchOp, target: Target) -> str | None:
 
 
 def _resident_blocks(launch: LaunchOp, target: Target, has_gemm: bool) -> int:
-    if not target.schedules_blocks:
+    if not target.schedules_blocks or marks.JOINT.is_on(launch):
         return 1
     # Accumulators take the registers of about three times as many workers.
     blocks = _WORKERS_PER_CORE // (marks.WORKERS.of(launch, 1) * (3 if has_gemm else 1) + 32)

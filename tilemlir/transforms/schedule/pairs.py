@@ -31,6 +31,10 @@ def pair_blocks(launch: LaunchOp, target: Target) -> None:
         if hint not in (None, 1):
             remark(launch, f"the hint cluster = {hint} is ignored, since {target.name} has no multicast")
         return
+    if marks.JOINT.is_on(launch):
+        if hint not in (None, 2):
+            remark(launch, f"blocks run in clusters of 2, not {hint}: two blocks share each gemm")
+        return
     loads = [op for op in statements(launch) if isinstance(op, CopyOp) and engine_of(op) in engines]
     dim, shared = _best_dim(launch, [load for load in loads if _can_share(load, loads, target)])
     operands = [load for load in shared if any(isinstance(op, GemmOp) for op in users(load.dest))]

@@ -52,11 +52,14 @@ def check_kernel(launch: LaunchOp, target: Target) -> None:
     if not 1 <= blocks <= target.most_cluster_blocks:
         limit = f"from 1 to {target.most_cluster_blocks}"
         raise CompileError(f"on {target.name}, {marks.CLUSTER_SIZE} is {limit}, not {blocks}", launch)
+    if marks.JOINT.is_on(launch) and blocks != 2:
+        raise CompileError(f"a launch with {marks.JOINT} needs a {marks.CLUSTER_SIZE} of 2, not {blocks}", launch)
     for op in ops_of(launch, Operation)[1:]:
         if is_scalar_math(op):  # most of a kernel
             continue
         _check_availability(op, target)
         _check_cluster(op, blocks)
+        _check_pair(op, marks.JOINT.is_on(launch))
         _check_threads(op, threads)
     _check_shared_memory(launch, ops_of(launch, nv.MbarriersOp, AllocOp), target)
     for op in ops_of(launch, nv.NvgpuOp):
@@ -90,6 +93,16 @@ def _check_cluster(op: Operation, blocks: int) -> None:
     reaches_peer = any(isinstance(operand.owner, nv.PeerOp) for operand in op.operands)
     if reaches_peer and not isinstance(op, nv.ReadOp | nv.WriteOp | nv.LoadVectorOp | nv.StoreVectorOp):
         raise CompileError(f"{op.name} cannot reach another block's tile; read, write and the vector copies can", op)
+
+
+def _check_pair(op: Operation, is_joint: bool) -> None:
+    """A kernel has one `cta_group`."""
+    if not is_joint and ("to_leader" in op.attributes or (isinstance(op, nv.TmemCommitOp) and op.multicast)):
+        raise CompileError(f"{op.name} serves a pair here, but the launch has no {marks.JOINT}", op)
+    if is_joint and isinstance(op, nv.PeerCommitOp):
+        raise CompileError(f"with {marks.JOINT}, use {nv.TmemCommitOp.name} with 'multicast' for {op.name}", op)
+    if is_joint and isinstance(op, nv.TmemMmaOp) and (op.m != 128 or op.n % 32):
+        raise CompileError(f"with {marks.JOINT}, 'm' is 128 and 'n' a multiple of 32, not {op.m} and {op.n}", op)
 
 
 def _check_threads(op: Operation, threads: int) -> None:

@@ -214,6 +214,15 @@ def _tma() -> dict[str, str]:
             "",
             f'{start}, "r"(tl::address(barrier)), {coordinates}, "h"(blocks)',
         )
+        helpers |= _hinted(
+            f"tma_load_2cta_{rank}d",
+            f"const tl::TensorMap& map, void* tile, uint64_t* barrier, {parameters}",
+            "{ .reg .b32 leaders; mapa.shared::cluster.u32 leaders, %2, 0;\n"
+            f" cp.async.bulk.tensor.{rank}d.cta_group::2.shared::cluster.global.mbarrier::complete_tx::bytesCACHE\n"
+            f" [%1], [%0, {register_list(rank, 3)}], [leaders]POLICY; }}",
+            "",
+            f'{start}, "r"(tl::address(barrier)), {coordinates}',
+        )
         for name, instruction, operation in (("store", "cp", ""), ("add", "cp.reduce", ".add")):
             helpers |= _hinted(
                 f"tma_{name}_{rank}d",

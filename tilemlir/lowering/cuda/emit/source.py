@@ -37,7 +37,7 @@ from tilemlir.lowering.cuda.emit.helpers import DEVICE_HELPERS, LAUNCH_HELPERS, 
 from tilemlir.lowering.cuda.emit.naming import suggest_name
 from tilemlir.lowering.cuda.emit.narrow_floats import FP4_HELPERS, FP8_HELPERS
 from tilemlir.lowering.cuda.emit.pair_helpers import PAIR_HELPERS
-from tilemlir.lowering.cuda.emit.tcgen05_helpers import TCGEN05_HELPERS, mma_helper
+from tilemlir.lowering.cuda.emit.tcgen05_helpers import TCGEN05_HELPERS, for_group, mma_helper
 from tilemlir.lowering.cuda.emit.warps import print_meeting
 from tilemlir.targets import target_of
 from tilemlir.targets.description import GLOBAL, Target
@@ -297,6 +297,8 @@ class _Kernel(CPrinter):
                 text = "int32_t(threadIdx.x)"
             case nv.RankOp():
                 text = "tl::cluster_rank()"
+            case nv.LeadsOp():
+                text = "(tl::cluster_rank() == 0)"
             case nv.WarpIdOp():
                 text, pure = "tl::warp_id()", False
             case nv.ElectOp():
@@ -344,7 +346,7 @@ class _Kernel(CPrinter):
             case nv.TmaLoadOp() | nv.TmaStoreOp():
                 arguments = [self[op.map], self._pointer(op.tile, op.offset)]
                 if isinstance(op, nv.TmaLoadOp):
-                    kind = "multicast" if op.multicast else "load"
+                    kind = "multicast" if op.multicast else "load_2cta" if op.to_leader else "load"
                     arguments.append(self._pointer(op.barriers, op.slot))
                 else:
                     kind = "add" if op.add else "store"
@@ -366,20 +368,22 @@ class _Kernel(CPrinter):
         return True
 
     def _tensor_memory(self, op: nv.TmemOp) -> None:
+        group = 2 if marks.JOINT.is_on(self._launch) else 1
         match op:
             case nv.TmemAllocateOp():
-                self._call("tmem_allocate", self[op.cell], op.columns)
+                self._call(for_group("tmem_allocate", group), self[op.cell], op.columns)
             case nv.TmemStartOp():
                 self.define(op.result, Expr(f"*reinterpret_cast<volatile int32_t*>({self[op.cell]})"), pure=False)
             case nv.TmemFreeOp():
-                self._call("tmem_free", self[op.start], op.columns)
+                self._call(for_group("tmem_free", group), self[op.start], op.columns)
             case nv.TmemMmaOp():
                 a, b = (nv.GEMM_OPERAND_TYPES[element_type_of(operand)] for operand in (op.a, op.b))
                 majors = op.a_mn_major, op.b_mn_major
-                name, self._helpers[name] = mma_helper(a, b, op.m, op.n, *majors)
+                name, self._helpers[name] = mma_helper(a, b, op.m, op.n, *majors, group)
                 self._call(name, self._pointer(op.c, op.c_at), self[op.a_at], self[op.b_at], self[op.accumulate])
             case nv.TmemCommitOp():
-                self._call("tcgen05_commit", self._pointer(op.barriers, op.slot))
+                helper = "tcgen05_commit_both" if op.multicast else for_group("tcgen05_commit", group)
+                self._call(helper, self._pointer(op.barriers, op.slot))
             case nv.TmemLoadOp():
                 words = self._words(op.fragment, op.element)
                 self._call(f"tmem_load_x{op.atoms}", words, self._pointer(op.tile, op.at))

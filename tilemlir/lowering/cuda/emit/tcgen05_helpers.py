@@ -8,11 +8,16 @@ from tilemlir.lowering.cuda.emit.helpers import asm_helper, register_list, word_
 
 _KINDS = {"f16": "f16", "bf16": "f16", "tf32": "tf32", "s8": "i8", "e4m3": "f8f6f4", "e5m2": "f8f6f4"}
 _FORMATS = {"f16": 0, "bf16": 1, "tf32": 2, "s8": 1, "e4m3": 0, "e5m2": 1}
-_SYNCED = "cta_group::1.sync.aligned"
 
 
-def mma_helper(a: str, b: str, m: int, n: int, a_mn_major: bool, b_mn_major: bool) -> tuple[str, str]:
+def for_group(name: str, group: int) -> str:
+    """The name of a helper for `cta_group::1` or `cta_group::2`."""
+    return name if group == 1 else f"{name}_2cta"
+
+
+def mma_helper(a: str, b: str, m: int, n: int, a_mn_major: bool, b_mn_major: bool, group: int) -> tuple[str, str]:
     """The name and the text of the helper for one form of tcgen05.mma."""
+    m *= group
     name = f"tcgen05_m{m}n{n}_{a if a == b else f'{a}_{b}'}_{'m' if a_mn_major else 'k'}{'n' if b_mn_major else 'k'}"
     form = (
         f"{2 if a == 's8' else 1} << 4 | {_FORMATS[a]} << 7 | {_FORMATS[b]} << 10 | "
@@ -20,7 +25,8 @@ def mma_helper(a: str, b: str, m: int, n: int, a_mn_major: bool, b_mn_major: boo
     )
     return name, "// The fields: the types of C, A and B; whether A and B are MN-major; N; M.\n" + asm_helper(
         f"{name}(uint32_t c, int64_t a, int64_t b, bool accumulate)",
-        f"{{ .reg .pred p; setp.ne.b32 p, %4, 0;\n tcgen05.mma.cta_group::1.kind::{_KINDS[a]} [%0], %1, %2, %3, p; }}",
+        f"{{ .reg .pred p; setp.ne.b32 p, %4, 0;\n"
+        f" tcgen05.mma.cta_group::{group}.kind::{_KINDS[a]} [%0], %1, %2, %3, p; }}",
         inputs=f'"r"(c), "l"(a), "l"(b),\n                "r"({form}),\n                "r"(int32_t(accumulate))',
     )
 
@@ -35,6 +41,30 @@ def _load(atoms: int) -> str:
     )
 
 
+def _of_group(group: int) -> dict[str, str]:
+    allocate, free, commit = (for_group(name, group) for name in ("tmem_allocate", "tmem_free", "tcgen05_commit"))
+    synced = f"cta_group::{group}.sync.aligned"
+    return {
+        allocate: "// Writes the address of the first column to `cell`.\n"
+        + asm_helper(
+            f"{allocate}(uint64_t* cell, uint32_t columns)",
+            f"tcgen05.alloc.{synced}.shared::cta.b32 [%0], %1;\n tcgen05.relinquish_alloc_permit.{synced};",
+            inputs='"r"(tl::address(cell)), "r"(columns)',
+        ),
+        free: asm_helper(
+            f"{free}(uint32_t first, uint32_t columns)",
+            f"tcgen05.dealloc.{synced}.b32 %0, %1;",
+            inputs='"r"(first), "r"(columns)',
+        ),
+        commit: "// Arrives once this thread's earlier gemms have finished.\n"
+        + asm_helper(
+            f"{commit}(uint64_t* barrier)",
+            f"tcgen05.commit.cta_group::{group}.mbarrier::arrive::one.shared::cluster.b64 [%0];",
+            inputs='"r"(tl::address(barrier))',
+        ),
+    }
+
+
 TCGEN05_HELPERS = {
     **{f"tmem_load_x{atoms}": _load(atoms) for atoms in (1, 2, 4, 8)},
     **{
@@ -42,21 +72,11 @@ TCGEN05_HELPERS = {
         for side in ("before", "after")
     },
     "tmem_load_wait": asm_helper("tmem_load_wait()", "tcgen05.wait::ld.sync.aligned;"),
-    "tmem_allocate": "// Writes the address of the first column to `cell`.\n"
-    + asm_helper(
-        "tmem_allocate(uint64_t* cell, uint32_t columns)",
-        f"tcgen05.alloc.{_SYNCED}.shared::cta.b32 [%0], %1;\n tcgen05.relinquish_alloc_permit.{_SYNCED};",
-        inputs='"r"(tl::address(cell)), "r"(columns)',
-    ),
-    "tmem_free": asm_helper(
-        "tmem_free(uint32_t first, uint32_t columns)",
-        f"tcgen05.dealloc.{_SYNCED}.b32 %0, %1;",
-        inputs='"r"(first), "r"(columns)',
-    ),
-    "tcgen05_commit": "// Arrives once this thread's earlier gemms have finished.\n"
-    + asm_helper(
-        "tcgen05_commit(uint64_t* barrier)",
-        "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];",
-        inputs='"r"(tl::address(barrier))',
+    **_of_group(1),
+    **_of_group(2),
+    "tcgen05_commit_both": asm_helper(
+        "tcgen05_commit_both(uint64_t* barrier)",
+        "tcgen05.commit.cta_group::2.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64 [%0], %1;",
+        inputs='"r"(tl::address(barrier)), "h"(uint16_t(0b11))',
     ),
 }

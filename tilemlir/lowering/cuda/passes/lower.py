@@ -29,7 +29,7 @@ from tilemlir.analysis.structure import engine_of, engines_under, statements
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import GemmOp, LaunchOp, ParallelOp, marks
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp, PairingOp
-from tilemlir.dialects.tile.sync import AdvanceOp, AwaitOp, ChannelOp, CommitOp, RingOp, RingType, RoleOp
+from tilemlir.dialects.tile.sync import AdvanceOp, AwaitOp, ChannelOp, CommitOp, RingOp, RingType, RoleOp, SignalOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
 from tilemlir.lowering.cuda.select import (
@@ -122,6 +122,8 @@ class _Kernel:
         rank = self._top.result(nv.RankOp(result=i32), "rank") if self._blocks > 1 else None
         self._block = Block(target, Ranges(launch), self._workers, thread, warp, rank, self._threads, self._blocks)
         self._block.producers = producers
+        if marks.JOINT.is_on(launch):
+            self._block.leads = self._top.result(nv.LeadsOp(result=i1), "leads")
         if not split and any(engine_of(op) == "threads" for op in ops_of(launch, GemmOp)):
             self._block.is_crowded = 0 < most_registers(self._threads) - self._held < 2 * WORKING_REGISTERS
         self._counts: dict[SSAValue, int] = {}
@@ -136,6 +138,7 @@ class _Kernel:
         block.written = written_memrefs(launch)
         block.streamed = {alloc.result for alloc in allocs(launch) if _is_streamed(alloc.result, self._target)}
         gathers.prepare(launch, block)
+        clusters.idle_spares(launch)
         wanted: list[tuple[SSAValue | str, int, int]]
         wanted = [(op.result, op.slots, self._arrivals(op)) for op in channels]
         wanted += [("idle", 1, 1)] if block.ends_overlap or block.ends_block else []
@@ -154,7 +157,7 @@ class _Kernel:
                 self._top.add(nv.PdlWaitOp())
             self._tmem = tcgen05.Allocation(launch, self._top, self._block, used)
             self._counts.update(dict.fromkeys(self._tmem.mbarriers, 1))
-            used += self._tmem.SHARED_BYTES
+            used += self._tmem.shared_bytes
         for op in launch.walk():
             if isinstance(op, Loop) and not marks.UNROLL.is_on(op):
                 marks.ROLLED.set(op, any(isinstance(inner, AdvanceOp | GemmOp) for inner in op.walk()))
@@ -196,6 +199,9 @@ class _Kernel:
     def _arrivals(self, channel: ChannelOp) -> int:
         own = self._workers // WARP if channel.source == "consumer" else 1
         own = self._block.producers if channel.source == "producer" else own
+        if clusters.is_joint(channel, self._block):  # the follower's loads arrive by their bytes alone
+            carried = any(isinstance(use.operation, SignalOp) and use.operation.carried for use in channel.result.uses)
+            return own * (1 if carried or channel.source == "issuer" else 2)
         return own * (2 if marks.MULTICAST.is_on(channel) else 1)
 
     def _initialise(self) -> None:
@@ -238,6 +244,8 @@ class _Kernel:
                 warps = self._block.producers // WARP if role == "producer" else 0
                 is_all = self._threads == self._workers + WARP * max(warps, 1)
                 own_warp = b.true if is_all else warp < first + warps if warps else warp.eq(first)
+                if role == "issuer" and self._block.leads is not None:
+                    own_warp &= self._block.leads
                 with b.when(own_warp), b.when(b.true if warps else b.wrap(b.result(nv.ElectOp(result=i1)))):
                     _inline(self._roles[role], b)
                 first += max(warps, 1)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import i32
+from xdsl.dialects.builtin import i1, i32
 from xdsl.ir import Operation
 
-from tilemlir.analysis.structure import block_of, owner_of
+from tilemlir.analysis.structure import block_of, owner_of, statements
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import LaunchOp
-from tilemlir.dialects.tile.clusters import ClusterBarrierOp, PairingOp
-from tilemlir.dialects.tile.sync import AdvanceOp, PhaseOp, PositionOp, SignalOp
+from tilemlir.dialects.tile.clusters import ClusterBarrierOp, PairingOp, SpareOp
+from tilemlir.dialects.tile.sync import AdvanceOp, ChannelOp, PhaseOp, PositionOp, SignalOp
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, Int
-from tilemlir.lowering.cuda.select.places import Site
+from tilemlir.lowering.cuda.select.places import Block, Site
 from tilemlir.targets.nvidia_layouts import WARP
+from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.rewriting import lowers
+from tilemlir.transforms.schedule.joint_gemms import leaves_a_trace
 
 BARRIER_SLOTS = 2
 """A block that has passed one barrier may arrive at the next while a slower block still waits for the first."""
@@ -47,6 +50,30 @@ def signal_both(op: SignalOp, site: Site) -> None:
         return
     with b.when((site.thread % WARP < 2).named("signals")):
         b.add(nv.PeerArriveOp(barriers, site.position(op).value, receiver))
+
+
+def is_joint(channel: ChannelOp, block: Block) -> bool:
+    """Whether one end of it is an issuer that serves both blocks. Only the leader's mbarriers then lead to that end."""
+    return block.leads is not None and "issuer" in (channel.source, channel.dest)
+
+
+def signal_jointly(op: SignalOp, site: Site) -> None:
+    b, barriers = site.b, site.block.barriers[op.channel]
+    if site.role == "issuer":
+        b.add(nv.TmemCommitOp(barriers, site.position(op).value, multicast=True))
+        return
+    with b.when(b.wrap(b.result(nv.ElectOp(result=i1))) if site.role == "consumer" else b.true):
+        b.add(nv.PeerArriveOp(barriers, site.position(op).value, site.zero.value))
+
+
+def idle_spares(launch: LaunchOp) -> None:
+    """A spare block keeps every signal and wait, and skips only what could be seen from outside."""
+    for spare in ops_of(launch, SpareOp):
+        for op in [op for op in statements(owner_of(block_of(spare))) if leaves_a_trace(op)]:
+            b = Builder.before(op)
+            with b.when((b.wrap(spare.is_spare) ^ 1).named("is_real")):
+                b.add(block_of(op).detach_op(op))
+        erase(spare)
 
 
 @lowers(ClusterBarrierOp)

@@ -58,6 +58,8 @@ class Block:
     """Its number in its cluster."""
     threads: int
     cluster_size: int
+    leads: SSAValue | None = None
+    """With joint gemms, whether it is the block that issues them."""
     barriers: dict[SSAValue | str, SSAValue] = field(default_factory=dict)
     """The mbarriers of each channel, and of the lowering's own purposes."""
     rings: dict[str, SSAValue] = field(default_factory=dict)

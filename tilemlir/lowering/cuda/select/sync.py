@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import i1, i32
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import marks
 from tilemlir.dialects.tile.sync import AwaitOp, BarrierOp, CommitOp, FenceOp, PhaseOp, PositionOp, SignalOp, WaitOp
-from tilemlir.lowering.cuda.select.clusters import signal_both
+from tilemlir.lowering.cuda.select.clusters import is_joint, signal_both, signal_jointly
 from tilemlir.lowering.cuda.select.places import Site
 from tilemlir.transforms.rewriting import lowers
 
@@ -19,7 +19,9 @@ def lower_signal(op: SignalOp, site: Site) -> None:
     b, role, barriers = site.b, site.role, site.block.barriers[op.channel]
     if role == "consumer" and op not in site.block.priming:  # one lane arrives for its warp
         b.add(nv.SyncWarpOp())
-    if marks.MULTICAST.is_on(op.declaration):
+    if is_joint(op.declaration, site.block):
+        signal_jointly(op, site)
+    elif marks.MULTICAST.is_on(op.declaration):
         signal_both(op, site)
     elif role == "issuer":
         b.add(nv.TmemCommitOp(barriers, site.position(op).value))

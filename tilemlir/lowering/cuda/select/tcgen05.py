@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from xdsl.dialects.builtin import i32
+from xdsl.dialects.builtin import i1, i32
 from xdsl.ir import SSAValue
 
 from tilemlir.analysis.accesses import is_whole, root_of, slot_of
@@ -12,11 +12,15 @@ from tilemlir.analysis.copies import is_unload
 from tilemlir.analysis.gemms import oriented
 from tilemlir.analysis.memory import byte_range, slot_bytes
 from tilemlir.dialects.nvgpu_ext import (
+    ClusterSyncOp,
+    ElectOp,
     MbarrierArriveOp,
     MbarriersOp,
     MbarriersType,
     MbarrierWaitOp,
     NamedBarrierOp,
+    PeerArriveOp,
+    SyncWarpOp,
     TmemAllocateOp,
     TmemCommitOp,
     TmemFenceOp,
@@ -147,20 +151,24 @@ def lower_barrier(op: BarrierOp, site: Site) -> None:
 
 
 class Allocation:
-    """A block's tensor memory. The first warp takes it at the start, and frees it when every role is done."""
+    """A block's tensor memory. The first warp takes it at the start, and frees it when every role is done.
 
-    SHARED_BYTES = 24
+    A joint pair does both together, as CUTLASS does: once both blocks have started, and once both are done.
+    """
 
     def __init__(self, launch: LaunchOp, top: Builder, block: Block, address: int) -> None:
         self._launch, self._block = launch, block
         self._columns = columns_for(launch, block.target)
-        self._cell, self._drained, self._finished = (
+        names = ["tmem_cell", "gemms_drained", "issuer_finished", *["peer_finished"] * (block.leads is not None)]
+        self._cell, *self.mbarriers = (
             top.result(MbarriersOp(result=MbarriersType(), address=address + 8 * number, count=1), name)
-            for number, name in enumerate(("tmem_cell", "gemms_drained", "issuer_finished"))
+            for number, name in enumerate(names)
         )
-        self.mbarriers = self._drained, self._finished
-        block.barriers["drained"] = self._drained
+        self.shared_bytes = 8 * len(names)
+        block.barriers["drained"], self._finished = self.mbarriers[:2]
         block.rings["drained"] = top.result(RingOp(result=RingType(), slots=1), "drains")
+        if block.leads is not None:
+            top.add(ClusterSyncOp())
         with top.when(self._is_first_warp(top)):
             top.add(TmemAllocateOp(self._cell, columns=self._columns))
         top.add(TmemFenceOp(side="before"))
@@ -171,6 +179,7 @@ class Allocation:
         One more would wait for columns while its cluster holds some elsewhere, and two such clusters could deadlock.
         """
         served = (self._block.target.memories["tmem"].capacity or 0) // (self._columns * COLUMN_BYTES)
+        served = served if self._block.leads is None else 1
         return _SM_SHARED_BYTES // (served + 1) - _RESERVED_BYTES + 8
 
     def _is_first_warp(self, b: Builder) -> Int:
@@ -189,6 +198,13 @@ class Allocation:
         b = Builder.at_end(consumer.body.block, self._launch)
         b.add(NamedBarrierOp(id=1, threads=self._block.workers))
         with b.when(self._is_first_warp(b)):
-            b.add(MbarrierWaitOp(self._finished, b.int32(0).value, b.int32(0).value))
+            zero, leads, rank = b.int32(0).value, self._block.leads, self._block.rank
+            with b.when(b.true if leads is None else b.wrap(leads)):
+                b.add(MbarrierWaitOp(self._finished, zero, zero))
+            if leads is not None and rank is not None:
+                b.add(SyncWarpOp())
+                with b.when(b.wrap(b.result(ElectOp(result=i1)))):
+                    b.add(PeerArriveOp(self.mbarriers[2], zero, (b.wrap(rank) ^ 1).value, publishes=True))
+                b.add(MbarrierWaitOp(self.mbarriers[2], zero, zero, from_peers=True))
             b.add(TmemFenceOp(side="after"))
             b.add(TmemFreeOp(b.result(TmemStartOp(self._cell, result=i32)), columns=self._columns))

@@ -18,7 +18,7 @@ from tilemlir.dialects.tile.host import MAX_REGULAR_SIZE
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.sync import SignalOp
 from tilemlir.ir.builder import Builder
-from tilemlir.lowering.cuda.select.clusters import is_paired
+from tilemlir.lowering.cuda.select.clusters import is_joint, is_paired
 from tilemlir.lowering.cuda.select.copies import cache_policy
 from tilemlir.lowering.cuda.select.places import Site
 from tilemlir.targets.nvidia_layouts import WARP, box_rows, box_width
@@ -27,7 +27,7 @@ from tilemlir.transforms.rewriting import lowers
 
 def tile_bytes(op: CopyOp) -> int:
     """What a load credits to its mbarrier: whole boxes, also where they leave the memref."""
-    return buf_type(op.tile).size_in_bytes
+    return buf_type(op.tile).size_in_bytes // layout_of(root_of(op.tile)).workers
 
 
 def _from(op: Operation | None) -> Iterator[Operation]:
@@ -57,15 +57,19 @@ def _issue_load(op: CopyOp, site: Site) -> None:
     """The first of the copies that carry one signal announces the bytes of them all."""
     signal = carried_signal(op)
     barriers, slot = site.block.barriers[signal.channel], site.position(signal)
+    joint = is_joint(signal.declaration, site.block)  # the leader then announces the bytes of both blocks
     if not marks.ENGINE.is_on(signal):
         group = takewhile(lambda later: later is not signal, _from(op))
         size = sum(tile_bytes(load) for load in group if isinstance(load, CopyOp) and engine_of(load) == "tma_load")
-        site.b.add(MbarrierArriveOp(barriers, slot.value, bytes=size, announces_only=site.block.producers > 1))
+        with site.b.when(site.b.wrap(site.block.leads) if joint and site.block.leads else site.b.true):
+            only = site.block.producers > 1
+            site.b.add(MbarrierArriveOp(barriers, slot.value, bytes=size * (1 + joint), announces_only=only))
         marks.ENGINE.set(signal, "tma_load")
 
     def load(halves: bool) -> None:
         with boxes(op, site, halves) as (start, coordinates):
-            site.b.add(TmaLoadOp(*start, barriers, slot.value, *coordinates, cache=cache_policy(op), multicast=halves))
+            flags = {"cache": cache_policy(op), "multicast": halves, "to_leader": joint}
+            site.b.add(TmaLoadOp(*start, barriers, slot.value, *coordinates, **flags))
 
     if marks.MULTICAST.is_on(op):
         site.b.branch(is_paired(op, site.b), lambda: load(halves=True), lambda: load(halves=False))
@@ -99,6 +103,8 @@ def boxes(op: CopyOp, site: Site, halves: bool = False) -> Iterator[tuple[list[S
     b, tile = site.b, root_of(op.tile)
     layout, shape = layout_of(tile), shape_of(op.tile)
     width = layout.run if layout.swizzle else box_width(buf_type(tile))
+    split = [dim for dim, modes in enumerate(layout.dims) if modes and modes[0].worker]  # between the two of a pair
+    shape = tuple(size // 2 if dim in split else size for dim, size in enumerate(shape))
     shape = (shape[0] // 2, *shape[1:]) if halves else shape
     rows = box_rows(BufType(shape, buf_type(tile).element_type, "shared"))
     assert width is not None and rows is not None
@@ -107,6 +113,8 @@ def boxes(op: CopyOp, site: Site, halves: bool = False) -> Iterator[tuple[list[S
         at, known = b.wrap(offset), site.block.ranges[offset]
         at = at if known.low >= -MAX_REGULAR_SIZE else at.max(-MAX_REGULAR_SIZE)
         coordinates.append((at if known.high <= MAX_REGULAR_SIZE else at.min(MAX_REGULAR_SIZE)).to(i32))
+    for dim in split:
+        coordinates[op.window_dims[dim]] += site.rank * shape[dim]
     tensor_map = _tensor_map(op, (*rows, width), layout.swizzle, site)
     height, step = (shape[0], rows[0]) if rows else (1, 1)
     with (
