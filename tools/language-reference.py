@@ -25,7 +25,7 @@ SECTIONS = {
     "Programs": ["functions"],
     "Types": ["dtypes"],
     "Tensors and tiles": ["allocation", "buffers"],
-    "Launches, loops and branches": ["loops", "parallels", "conditionals"],
+    "Launches, loops and branches": ["loops", "parallels", "conditionals", "schedulers"],
     "Copies": ["copies"],
     "Gemms": ["gemms", "scaled_gemms"],
     "Reductions, scans and sorting": ["reductions", "sorting"],

@@ -67,6 +67,20 @@ def ones():
     return Y
 
 assert ones().tolist() == [1] * 4
+
+from tilelang.carver.arch import driver
+from tvm import tirx
+
+@T.prim_func
+def nibbles(X: T.Tensor((1,), "uint32"), Y: T.Tensor((8,), "int32")):
+    with T.Kernel(1):
+        for i in T.serial(8):
+            bits = X[0] >> tirx.Cast("uint32", i * 4) & tirx.const(15, "uint32")
+            Y[i] = tirx.Select(tirx.all(bits > 0, bits < 9), bits, tirx.const(-1))
+
+words = torch.tensor([0x9081], dtype=torch.uint32)
+assert tilelang.compile(nibbles, out_idx=1)(words).tolist() == [1, 8] + [-1] * 6
+assert driver.get_num_sms() == 132
 with pytest.raises(Exception, match="tilelang.tvm.tirx.Var is not supported: .* inside of its compiler"):
     tvm.tirx.Var("i", "int32")
 with pytest.raises(RuntimeError, match="no clock"):

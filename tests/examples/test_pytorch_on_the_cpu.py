@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tilemlir
+import tilemlir.language as T
 from tests.language import with_pytorch
 from tests.runtime.programs import TWO_STEPS, two_steps_arguments
 
@@ -59,3 +60,18 @@ def test_the_profiler_tells_a_wrong_reference():
     profiler.assert_allclose(with_pytorch.product, inputs)
     with pytest.raises(AssertionError, match="elements of result 0 differ"):
         profiler.assert_allclose(lambda a, b: with_pytorch.product(a, b) + 1, inputs)
+    seen = []
+    profiler.manual_assert_close(lambda a, b: "expected", inputs, lambda *lists: seen.extend(lists))
+    assert [seen[0][0].shape[1], seen[1]] == [80, ["expected"]]
+
+
+def test_the_profiler_makes_its_own_inputs():
+    @T.prim_func
+    def count_calls(Calls: T.Tensor((1,), "int32"), Seen: T.Tensor((1,), "int32")):
+        with T.Kernel(1):
+            Seen[0] = T.atomic_add(Calls[0], 1, return_prev=True)
+
+    profiler = tilemlir.compile(count_calls, "sm_80", out_idx=1).get_profiler(tilemlir.TensorSupplyType.One)
+    assert profiler.run_once().tolist() == [1]
+    with pytest.raises(AssertionError, match="1 of the 1 elements"):
+        profiler.assert_consistent(repeat=1)

@@ -7,7 +7,7 @@ import contextvars
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from numbers import Number
 from typing import Any, NamedTuple
@@ -29,7 +29,6 @@ from tilemlir.language.snapshots import Snapshot, Watch
 from tilemlir.language.sources import own_nodes
 from tilemlir.language.tracing import Trace, places_own_barriers, recording
 
-_PYTHON_TYPES = ("int", "float", "bool", "str", "tuple", "list", "dtype")
 _REMEMBERED_CALLS = 1024
 _SAMPLE_SIZE = 256
 _changed_by_tracing: WeakSet[Watch] = WeakSet()
@@ -113,12 +112,7 @@ class JitFunction:
         functools.update_wrapper(self, function)
         self.signature = self._source.signature
         nodes = list(own_nodes(self._source.definition)) if self._source.definition else []
-        self._declared = {
-            node.target.id
-            for node in nodes
-            if isinstance(node, ast.AnnAssign) and node.value is None and isinstance(node.target, ast.Name)
-            if ast.unparse(node.annotation).removeprefix("T.dtype") not in ("", *_PYTHON_TYPES)
-        }
+        self._declared = self._source.declared
         launches = any(
             isinstance(node, ast.withitem) and ast.unparse(node.context_expr).partition("(")[0].endswith("Kernel")
             for node in nodes
@@ -242,6 +236,16 @@ class JitFunction:
             to_kernel = functools.partial(self._to_kernel, target=target)
             vars(other).update(vars(self), _to_kernel=to_kernel, _kernels={}, _calls={})
         return self._for_targets[target]
+
+    def par_compile(self, configs: Iterable[Any], num_workers: Any = None, ignore_error: bool = False) -> list[Any]:
+        """`compile` for each tuple or dictionary of arguments, in turn. With `ignore_error`, a failure gives None."""
+
+        def compiled(config: Any) -> Kernel | None:
+            with suppress(*[CompileError] * ignore_error):
+                return self.compile(**config) if isinstance(config, Mapping) else self.compile(*config)
+            return None
+
+        return list(map(compiled, configs))
 
     def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
         return self.compile(*args, **kwargs).source

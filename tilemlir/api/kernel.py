@@ -148,8 +148,8 @@ class Kernel:
         """CUDA C++ or Ascend C: one self-contained file, with the kernels and their C launcher."""
         return self._executable.whole.build.source
 
-    def get_kernel_source(self) -> str:
-        """`source`, by TileLang's name."""
+    def get_kernel_source(self, kernel_only: bool = False) -> str:
+        """`source`, by TileLang's name. It always has the launcher too."""
         return self.source
 
     @property

@@ -154,10 +154,14 @@ def random_inputs(
     return made
 
 
+def _listed(results: Any) -> list[Any]:
+    return [] if results is None else list(results) if isinstance(results, tuple | list) else [results]
+
+
 def check_close(got: Any, expected: Any, atol: float, rtol: float, max_mismatched_ratio: float) -> None:
-    results, wanted = (list(each) if isinstance(each, tuple | list) else [each] for each in (got, expected))
+    results, wanted = _listed(got), _listed(expected)
     if got is None or len(results) != len(wanted):
-        raise AssertionError(f"the kernel returns {0 if got is None else len(results)} tensors, not {len(wanted)}")
+        raise AssertionError(f"the kernel returns {len(results)} tensors, not {len(wanted)}")
     for position, (a, b) in enumerate(zip(results, wanted, strict=True)):
         if a.shape != b.shape:
             raise AssertionError(f"result {position} has the shape {(*a.shape,)}, not {(*b.shape,)}")
@@ -185,6 +189,30 @@ class Profiler:
         inputs = self._inputs(input_tensors)
         expected = reference_program(*inputs)
         check_close(self._kernel(*inputs), expected, atol, rtol, max_mismatched_ratio)
+
+    def manual_assert_close(
+        self,
+        reference_program: Callable[..., Any],
+        input_tensors: Sequence[Any] | None = None,
+        manual_check_prog: Callable[[list[Any], list[Any]], Any] | None = None,
+    ) -> None:
+        """Gives the kernel's results and the reference's, as two lists, to `manual_check_prog`."""
+        if manual_check_prog is None:
+            raise TypeError("manual_assert_close() needs manual_check_prog; assert_allclose() compares by itself")
+        inputs = self._inputs(input_tensors)
+        expected = _listed(reference_program(*inputs))
+        manual_check_prog(_listed(self._kernel(*inputs)), expected)
+
+    def assert_consistent(self, repeat: int = 10) -> None:
+        """Checks that further calls with the same inputs give the same results, to `torch.allclose`'s tolerance."""
+        inputs = self._inputs(None)
+        first = self._kernel(*inputs)
+        for _ in range(repeat):
+            check_close(self._kernel(*inputs), first, atol=1e-8, rtol=1e-5, max_mismatched_ratio=0)
+
+    def run_once(self, func: Callable[..., Any] | None = None) -> Any:
+        """Calls the kernel, or `func`, on random inputs."""
+        return (func or self._kernel)(*self._inputs(None))
 
     def do_bench(
         self,

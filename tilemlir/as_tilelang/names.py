@@ -77,12 +77,54 @@ def _top_level(chip: Chip) -> dict[str, Any]:
         "Layout": tilemlir.language.Layout,
         "Fragment": tilemlir.language.Fragment,
         "dtypes": tilemlir.language,
+        "DataType": tilemlir.language.dtype,
     }
 
 
 def _type_names() -> dict[str, Any]:
     names = vars(tilemlir.language)
     return {"_all_dtypes": [name for name, value in names.items() if isinstance(value, names["dtype"])]}
+
+
+def _scalar_builders() -> dict[str, Any]:
+    """Those of `tvm.tirx` that helpers of kernels compute with. The rest of it is TVM's IR."""
+    from tilemlir.language.expressions import Expr
+
+    T = tilemlir.language
+
+    def const(value: Any, dtype: Any = None) -> Any:
+        return T.Cast(dtype or type(value), value)
+
+    same = "Cast Select And Or Not reinterpret if_then_else call_extern call_pure_extern floordiv floormod truncdiv"
+    same += " truncmod ceildiv min_value max_value abs exp exp2 log log2 sqrt rsqrt tanh floor ceil"
+    return {
+        **{name: getattr(T, name) for name in same.split()},
+        **{"const": const, "IntImm": T.Cast, "FloatImm": T.Cast, "Min": T.min, "Max": T.max, "all": T.And, "any": T.Or},
+        "PrimExpr": Expr,
+    }
+
+
+def _fp8_types() -> dict[str, Any]:
+    def determine_fp8_type(fp8_format: str = "e4m3") -> Any:
+        return tilemlir.language.dtype(f"float8_{fp8_format}")
+
+    return {
+        "determine_fp8_type": determine_fp8_type,
+        "determine_torch_fp8_type": lambda fp8_format="e4m3": determine_fp8_type(fp8_format).as_torch(),
+    }
+
+
+def _driver() -> dict[str, Any]:
+    import torch
+
+    def asking(field: str) -> Callable[..., Any]:
+        return lambda device_id=0: getattr(torch.cuda.get_device_properties(device_id), field)
+
+    return {
+        "get_num_sms": asking("multi_processor_count"),
+        "get_device_name": asking("name"),
+        "get_shared_memory_per_block": asking("shared_memory_per_block"),
+    }
 
 
 def _nvcc(chip: Chip) -> dict[str, Any]:
@@ -122,16 +164,16 @@ def modules_for(target: str) -> Modules:
     def top_level(*names: str) -> Callable[[], dict[str, Any]]:
         return lambda: {name: _top_level(chip)[name] for name in names}
 
+    simplifiers = dict.fromkeys(("simplify_prim_func", "apply_simplify"), lambda made, inline_let=False: made)
+    swizzles = ("intrinsics", "cuda.intrinsics", "cuda.intrinsics.layout.mma_layout")
     return {
         "tilelang": partial(_top_level, chip),
         "tilelang.math": top_level("cdiv", "next_power_of_2"),
         "tilelang.jit": top_level("jit", "compile", "JITKernel"),
         "tilelang.jit.kernel": top_level("JITKernel"),
         "tilelang.cache": top_level("clear_cache"),
-        "tilelang.transform": lambda: {
-            "PassConfigKey": tilemlir.PassConfigKey,
-            "simplify_prim_func": lambda made: made,
-        },
+        "tilelang.transform": lambda: {"PassConfigKey": tilemlir.PassConfigKey, **simplifiers},
+        "tilelang.transform.simplify": lambda: simplifiers,
         "tilelang.transform.pass_config": top_level("PassConfigKey"),
         "tilelang.contrib.nvcc": partial(_nvcc, chip),
         "tilelang.testing": testing,
@@ -140,6 +182,11 @@ def modules_for(target: str) -> Modules:
         **{f"tilelang.{name}": partial(_public, name) for name in ("autotuner", "layout", "profiler")},
         "tilelang.profiler.bench": partial(_public, "profiler"),
         **{f"tilelang.{name}.target": partial(_target_queries, chip) for name in ("utils", "backend", "cuda", "rocm")},
+        **{f"tilelang.{name}": lambda: {"make_mma_swizzle_layout": tilemlir.language.Layout} for name in swizzles},
+        **{f"{tvm}.{name}": _scalar_builders for tvm in ("tvm", "tilelang.tvm") for name in ("tir", "tirx")},
+        "tilelang.language.fp8": _fp8_types,
+        "tilelang.tileop.base": lambda: {"GemmWarpPolicy": tilemlir.language.GemmWarpPolicy},
+        "tilelang.carver.arch.driver": _driver,
         "tilelang.tvm": lambda: {"DataType": tilemlir.language.dtype},
         "tvm": lambda: {"DataType": tilemlir.language.dtype},
     }

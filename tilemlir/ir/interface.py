@@ -29,6 +29,8 @@ class Argument:
     """Whether the function takes its elements as uint8."""
     is_address: bool = False
     """Whether a call may give a tensor for this scalar, and means its address."""
+    is_spaced: bool = False
+    """Whether its last stride is not 1. The function then takes it with one more dimension, of size 1."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Interface:
     @cached_property
     def is_plain(self) -> bool:
         """Whether a call's arguments are the function's."""
-        return not (self.returned or self.scratch or self.constants)
+        return not (self.returned or self.scratch or self.constants or self.spaced)
 
     @cached_property
     def as_bytes(self) -> tuple[int, ...]:
@@ -101,6 +103,10 @@ class Interface:
     @cached_property
     def addresses(self) -> tuple[int, ...]:
         return tuple(at for at, each in enumerate(self.arguments) if each.is_address)
+
+    @cached_property
+    def spaced(self) -> tuple[int, ...]:
+        return tuple(at for at, each in enumerate(self.arguments) if each.is_spaced)
 
     def returning(self, out_idx: int | Sequence[int] | None) -> Interface:
         indices = () if out_idx is None else out_idx if isinstance(out_idx, tuple | list) else (out_idx,)
@@ -187,6 +193,7 @@ class Interface:
         given = [SimpleNamespace(shape=value) if isinstance(value, tuple | list) else value for value in args]
         every = self.allocate(given, lambda shape, type: SimpleNamespace(shape=shape))
         every |= {at: SimpleNamespace(shape=self.shapes.of(at, {})) for at, _ in self.constants}
+        every |= {at: SimpleNamespace(shape=(*every[at].shape, 1)) for at in self.spaced}
         return [every[at] if each.rank is None else tuple(every[at].shape) for at, each in enumerate(self.arguments)]
 
     def results(self, every: Mapping[int, Any]) -> Any:

@@ -8,6 +8,7 @@ from typing import Any as _Any
 
 from tilemlir.language import buffers as _buffers
 from tilemlir.language import dtypes as _dtypes
+from tilemlir.language import expressions as _expressions
 from tilemlir.language import hints as _hints
 from tilemlir.language import maths as _maths
 from tilemlir.language import packed as _packed
@@ -160,6 +161,7 @@ from tilemlir.language.maths import (
     exp2,
     exp10,
     expm1,
+    fast_rcp,
     floor,
     floordiv,
     floormod,
@@ -200,7 +202,7 @@ from tilemlir.language.maths import (
     truncdiv,
     truncmod,
 )
-from tilemlir.language.packed import abs2, add2, fma2, max2, min2, mul2, reinterpret, sub2
+from tilemlir.language.packed import Broadcast, abs2, add2, extract_lane, fma2, max2, min2, mul2, reinterpret, sub2
 from tilemlir.language.parallels import (
     Parallel,
     alloc_reducer,
@@ -240,6 +242,7 @@ from tilemlir.language.rounding import (
     ieee_sub,
 )
 from tilemlir.language.scaled_gemms import gemm_blockscaled
+from tilemlir.language.schedulers import PersistentTileScheduler
 from tilemlir.language.sorting import sort, topk
 from tilemlir.language.threads import (
     activemask,
@@ -285,7 +288,7 @@ __exp, __exp10, __log, __log2 = _maths.fast_exp, _maths.fast_exp10, _maths.fast_
 __log10, __sin, __cos, __tan = _maths.fast_log10, _maths.fast_sin, _maths.fast_cos, _maths.fast_tan
 cluster_wait, cluster_arrive_relaxed = cluster_sync, cluster_arrive
 ballot, get_warp_idx_sync, sync_global, dp4a = ballot_sync, get_warp_idx, sync_grid, _wide.dp4a
-__ffs = _threads.first_set_bit
+__ffs, __ldg, Var = _threads.first_set_bit, _wide.read_only, _expressions.Size
 ptx_wait_group = ptx_commit_group = _hints.hint
 mma_gemm_blockscaled = gemm_blockscaled
 handle, call_pure_extern, make_tensor_from_addr = ptr, call_extern, make_tensor
@@ -310,7 +313,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Any:
-    if name.startswith("_"):
+    if name.startswith("_") and (name.endswith("__") or not name.startswith("__")):
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
     if (vector := _packed.PackedType.named(name)) is not None:
         return vector

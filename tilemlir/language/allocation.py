@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilemlir.language import packing, statements
-from tilemlir.language.buffers import Buffer, Memory, Ref, Reshaped, Scalars, is_one, spell, variable
+from tilemlir.language.buffers import Buffer, Memory, Reshaped, Scalars, spell, variable
 from tilemlir.language.dtypes import dtype as DType
 from tilemlir.language.dtypes import uint8
 from tilemlir.language.expressions import Expr, Size, plain
@@ -62,14 +62,13 @@ class Tensor:
 
 
 class StridedTensor(Tensor):
-    """`A: T.StridedTensor((M, K), (pitch, 1), T.float16)` declares an argument with gaps between its rows."""
+    """`A: T.StridedTensor((M, K), (pitch, 1), T.float16)` declares an argument with any strides, in elements."""
 
     def __new__(cls, shape: Any, strides: Any, dtype: Any = "float32") -> Any:
         packed: Any = Tensor(shape, dtype)
         steps = sizes(strides)
-        # A last stride that is left open must turn out to be 1, which each call checks.
-        if len(steps) != len(packed.shape) or not (is_one(steps[-1]) or isinstance(steps[-1], Size)):
-            raise refusal(f"the shape {spell(packed.shape)} takes as many strides, the last one 1, not {spell(steps)}")
+        if len(steps) != len(packed.shape):
+            raise refusal(f"the shape {spell(packed.shape)} takes as many strides, not {spell(steps)}")
         return TensorType(packed.shape, packed.dtype, steps)
 
 
@@ -100,8 +99,7 @@ def empty(*shape: Any, dtype: Any = "float32") -> Buffer:
     if len(shape) == 2 and (isinstance(shape[0], tuple | list) or not isinstance(shape[1], numbers.Integral | Expr)):
         dtype = shape[1]
         shape = shape[:1]
-    if current("T.empty").constant is None:
-        raise refusal("T.empty belongs in a function under @tilemlir.jit; a @T.prim_func names results with out_idx")
+    current("T.empty")
     made = alloc_global(shape[0] if len(shape) == 1 else shape, dtype)
     current().results.append((packing.argument(made), here()))
     return made
@@ -175,12 +173,13 @@ def alloc_tmem(shape: Any, dtype: Any) -> Any:
     return tile(shape, dtype, "tmem")
 
 
-def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Ref:
+def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Any:
     """A scalar whose type stays, whatever is assigned to it. It starts as `init`, or as 0."""
     if args and not isinstance(args[0], str):
         init = args[0]
     current("T.alloc_var")
-    return variable(DType(dtype), 0 if init is None else init)
+    start, vector = 0 if init is None else init, PackedType.named(dtype)
+    return vector(start) if vector else variable(DType(dtype), start)
 
 
 def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Any:

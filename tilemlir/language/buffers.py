@@ -325,6 +325,13 @@ class Reshaped(Buffer):
         return self.base.update(kind, self._in_base(indices), value)
 
 
+class Spaced(Reshaped):
+    """A tensor whose last stride is not 1. A memref's always is, so the base has one more dimension, of size 1."""
+
+    def _in_base(self, indices: Sequence[Expr]) -> list[Expr]:
+        return [*indices, integer(0, "")]
+
+
 class Scalars(Buffer):
     """Variables, from `T.alloc_var` or `T.alloc_local`. Each is a slot, so it takes no memory."""
 

@@ -18,6 +18,7 @@ from tilemlir.language.buffers import (
     Region,
     Reshaped,
     Scalars,
+    Spaced,
     coordinates,
     flat_index,
     is_one,
@@ -201,7 +202,8 @@ def move(
         return
     for side in (source.buffer, dest.buffer):
         if isinstance(side, Reshaped) and not side.is_tile and not is_element:
-            remark(here(), f"{what} goes element by element, since {side.name} is a reshaped tensor")
+            why = "has a last stride other than 1" if isinstance(side, Spaced) else "is a reshaped tensor"
+            remark(here(), f"{what} goes element by element, since {side.name} {why}")
 
     def read(point: list[Any]) -> Expr:
         value = convert(src if is_element and isinstance(src, Element) else source.load(point), dest.dtype)

@@ -204,9 +204,9 @@ class Symbol(Expr):
 
 
 class Size(Symbol):
-    """From `T.dynamic`. Sizes of one name are the same."""
+    """What `T.dynamic` gives. Sizes of one name are the same. As a macro's annotation, it means `T.Ref`."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, dtype: Any = "int32") -> None:
         super().__init__(name, index)
         self.low = 0
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import inspect
 import sys
@@ -16,16 +17,18 @@ from tilemlir.ir.interface import Argument, Interface, Traced
 from tilemlir.ir.printing import print_module
 from tilemlir.language import dtypes, packing
 from tilemlir.language.allocation import TensorType
-from tilemlir.language.buffers import Buffer, Element, Ref, Region
-from tilemlir.language.expressions import Symbol
-from tilemlir.language.frames import deep_stack, is_rewritten, now, rewritten
+from tilemlir.language.buffers import Buffer, Element, Ref, Region, Spaced
+from tilemlir.language.expressions import Size, Symbol
+from tilemlir.language.frames import Undeclared, deep_stack, is_rewritten, now, rewritten
 from tilemlir.language.lowering import Parameter, lower
 from tilemlir.language.places import Place, refusal, source_file
 from tilemlir.language.pointers import ptr
-from tilemlir.language.shapes import shapes_of
-from tilemlir.language.sources import POSTPONED_ANNOTATIONS, definition_of
+from tilemlir.language.shapes import given_shape, shapes_of
+from tilemlir.language.sources import POSTPONED_ANNOTATIONS, definition_of, own_nodes
 from tilemlir.language.stand_ins import surround_launches
 from tilemlir.language.tracing import Trace, current, recording
+
+_PYTHON_TYPES = ("int", "float", "bool", "str", "tuple", "list", "dtype")
 
 
 def locals_around() -> dict[str, Any]:
@@ -51,6 +54,16 @@ class Source:
         line = self.definition.lineno if self.definition else function.__code__.co_firstlineno
         column = self.definition.col_offset + 1 if self.definition else 1
         self.at: Place = source_file(function.__code__.co_filename).location(line, column)
+
+    @functools.cached_property
+    def declared(self) -> set[str]:
+        """The names that a line of its body, such as `A: T.Tensor(...)`, declares as passed at run time."""
+        return {
+            node.target.id
+            for node in (own_nodes(self.definition) if self.definition else ())
+            if isinstance(node, ast.AnnAssign) and node.value is None and isinstance(node.target, ast.Name)
+            if ast.unparse(node.annotation).removeprefix("T.dtype") not in ("", *_PYTHON_TYPES)
+        }
 
     def annotation(self, name: str) -> Any:
         found = self.function.__annotations__.get(name)
@@ -142,32 +155,41 @@ class PrimFunc(Traced):
 def _argument(parameter: Parameter) -> Argument:
     if isinstance(parameter, Symbol):
         return Argument(f"{parameter.name}", parameter.dtype.array_name, None, is_address=parameter.dtype is ptr)
-    kind = parameter.declared.dtype
-    return Argument(f"{parameter.name}", kind.array_name, len(parameter.shape), is_bytes=kind.is_coded)
+    kind, rank, is_spaced = parameter.declared.dtype, len(given_shape(parameter)), type(parameter.declared) is Spaced
+    return Argument(f"{parameter.name}", kind.array_name, rank, is_bytes=kind.is_coded, is_spaced=is_spaced)
 
 
 def prim_func(func: Callable[..., Any] | None = None) -> Any:
-    """Makes a program of a function whose parameters are annotated with `T.Tensor(...)` or a scalar type."""
+    """Makes a program of a function whose parameters are annotated with `T.Tensor(...)` or a scalar type.
+
+    The annotations may stand in its body, and it may return what it makes with `T.empty`.
+    """
     if func is None:
         return prim_func
     source = Source(func, "T.prim_func")
 
     def run(trace: Trace) -> tuple[list[Any], Any]:
         passed: dict[str, Buffer | Symbol] = {}
+
+        def declare(name: str, annotation: Any) -> Buffer | Symbol:
+            found = parameter(name, dtypes.dtype(annotation) if annotation in (int, float, bool) else annotation)
+            if found is None:
+                message = f"the parameter '{name}' needs an annotation such as T.Tensor((M, N), T.float16) or T.int32"
+                raise CompileError(message, source.at)
+            return passed.setdefault(name, found)
+
+        bound = source.signature.bind_partial()
         for name in source.signature.parameters:
             try:
                 annotation = source.annotation(name)
             except NameError as error:
                 advice = "with 'from __future__ import annotations', it sees only globals and the enclosing function"
                 raise CompileError(f"the annotation of '{name}' fails, since {error}", source.at, [advice]) from None
-            found = parameter(name, dtypes.dtype(annotation) if annotation in (int, float, bool) else annotation)
-            if found is None:
-                message = f"the parameter '{name}' needs an annotation such as T.Tensor((M, N), T.float16) or T.int32"
-                raise CompileError(message, source.at)
-            passed[name] = found
-        bound = source.signature.bind_partial()
-        bound.arguments.update(passed)
-        return list(passed.values()), source.run(bound.args, bound.kwargs)
+            is_later = annotation is None and name in source.declared
+            own = functools.partial(declare, name)
+            bound.arguments[name] = Undeclared(name, own) if is_later else own(annotation)
+        returned = source.run(bound.args, bound.kwargs)
+        return [passed[name] if name in passed else declare(name, None) for name in bound.arguments], returned
 
     return PrimFunc(source, run, Trace())
 
@@ -179,7 +201,9 @@ def macro(func: Callable[..., Any] | None = None) -> Any:
     source = Source(func, "T.macro")
 
     def is_reference(annotation: Any) -> bool:
-        return annotation is Ref or (type(annotation) is str and annotation.rpartition(".")[2] == "Ref")
+        if type(annotation) is str:
+            return annotation.rpartition(".")[2] in ("Ref", "Var")
+        return annotation is Ref or annotation is Size
 
     references = [name for name, annotation in func.__annotations__.items() if is_reference(annotation)]
 

@@ -7,12 +7,16 @@ import operator
 from dataclasses import replace
 from typing import Any
 
+from tilemlir.diagnostics import remark
 from tilemlir.language import dtypes
+from tilemlir.language.branches import choose
 from tilemlir.language.buffers import Region, region_of, spell, view_of
-from tilemlir.language.copies import move, temporary, whole
-from tilemlir.language.dtypes import boolean, dtype, float32, int32, is_float
+from tilemlir.language.copies import fill, move, temporary, whole
+from tilemlir.language.dtypes import boolean, dtype, float32, float64, int32, is_float
 from tilemlir.language.expressions import Constant, convert
-from tilemlir.language.places import ignore_hints, refusal
+from tilemlir.language.loops import count, points
+from tilemlir.language.maths import fma
+from tilemlir.language.places import here, ignore_hints, refusal
 from tilemlir.language.statements import Gemm, View
 from tilemlir.language.tracing import in_block
 
@@ -44,10 +48,8 @@ def _operands(a: Region, b: Region) -> tuple[View, View]:
     """Of one type, except that the two fp8 types may be mixed."""
     left, right = _multiplied_as(a.dtype, b.dtype), _multiplied_as(b.dtype, a.dtype)
     for region, kind in ((a, left), (b, right)):
-        if kind != dtypes.int8 and not (is_float(kind) and kind.bits <= 32):
-            raise refusal(
-                f"T.gemm multiplies floats of up to 32 bits or int8, but {region.buffer.name} holds {region.dtype}"
-            )
+        if kind != dtypes.int8 and not is_float(kind):
+            raise refusal(f"T.gemm multiplies floats or int8, but {region.buffer.name} holds {region.dtype}")
     if left.bits == right.bits == 8 and is_float(left) == is_float(right):
         return _operand(a, left), _operand(b, right)
     kind = dtypes.common_type(left, right)
@@ -81,6 +83,35 @@ def _suggest_transposing(a: Region, b: Region, result: list[Any], *given: bool) 
                 )
 
 
+def _in_float64(a: Region, b: Region, c: Region, transposes: tuple[bool, bool], clear: Any) -> None:
+    """No matrix unit of ours takes it, so each step along K adds an outer product."""
+    left, right = (
+        replace(side, axes=tuple(side.long_dims[:: -1 if is_transposed else 1]))
+        for side, is_transposed in zip(map(matrix_of, (a, b)), transposes, strict=True)
+    )
+    (m, k), (depth, n), dest = left.lengths, right.lengths, matrix_of(c)
+    if not all(isinstance(size, int) for size in (m, n, k, depth, *dest.lengths)) or [k, m, n] != [
+        depth,
+        *dest.lengths,
+    ]:
+        raise refusal(f"T.gemm cannot multiply {spell((m, k))} by {spell((depth, n))} into {spell(dest.lengths)}")
+    remark(here(), "T.gemm of float64 uses no matrix unit, only fused multiply-adds", is_costly=True)
+    is_direct = c.dtype == float64 and c.buffer.is_tile and c.buffer.root not in (a.buffer.root, b.buffer.root)
+    total = dest if is_direct else matrix_of(temporary((m, n), float64, c, "sum"))
+    choose(clear, lambda: fill(total, 0), lambda: None if is_direct else move(dest, total, "T.gemm"))
+
+    def add_outer_product(step: Any) -> None:
+        def add(point: list[Any]) -> None:
+            x, y = convert(left.load([point[0], step]), float64), convert(right.load([step, point[1]]), float64)
+            total.store(point, fma(x, y, total.load(point)))
+
+        points((m, n), add)
+
+    count(0, k, 1, add_outer_product)
+    if not is_direct:
+        move(total, dest, "T.gemm")
+
+
 def gemm(
     A: Any,
     B: Any,
@@ -100,15 +131,19 @@ def gemm(
     ignore_hints(policy=policy != GemmWarpPolicy.Square, k_pack=k_pack != 1)
     flag = convert(clear_accum, boolean)
     clear = None if isinstance(flag, Constant) and not flag.value else flag
-    operands, shape, total = _operands(a, b), matrix_of(c).lengths, view_of(c, 2)
-    _suggest_transposing(a, b, shape, bool(transpose_A), bool(transpose_B))
+    shape, total, transposes = matrix_of(c).lengths, view_of(c, 2), (bool(transpose_A), bool(transpose_B))
+    _suggest_transposing(a, b, shape, *transposes)
+    if float64 in (a.dtype, b.dtype):
+        _in_float64(a, b, c, transposes, flag)
+        return
+    operands = _operands(a, b)
     if total is not None:
         if c.dtype in (dtypes.float16, dtypes.bfloat16):
             total.tile.stored = float32  # no matrix unit of ours accumulates in less
-        trace.add(Gemm(*operands, total, bool(transpose_A), bool(transpose_B), clear))
+        trace.add(Gemm(*operands, total, *transposes, clear))
         return
     staged = temporary(shape, float32 if is_float(c.dtype) else int32, c, "sum")
     if not isinstance(clear, Constant):
         move(c, staged, "T.gemm")
-    trace.add(Gemm(*operands, whole(staged), bool(transpose_A), bool(transpose_B), clear))
+    trace.add(Gemm(*operands, whole(staged), *transposes, clear))
     move(staged, c, "T.gemm")

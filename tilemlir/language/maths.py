@@ -125,6 +125,11 @@ def fast_exp10(x: Any) -> Expr:
     return function("exp2", _float(x) * math.log2(10), approximate=True).astype(_float(x).dtype)
 
 
+def fast_rcp(x: Any) -> Any:
+    """`1 / x`, by the chip's approximation."""
+    return function("div", 1, _float(x), approximate=True)
+
+
 def sigmoid(x: Any) -> Any:
     """`1 / (1 + exp(-x))`."""
     value = _float(x)

@@ -12,10 +12,10 @@ from tilemlir.language import maths
 from tilemlir.language.buffers import Buffer
 from tilemlir.language.dtypes import dtype
 from tilemlir.language.dtypes import dtype as DType
-from tilemlir.language.expressions import Expr, convert, expression, is_scalar
+from tilemlir.language.expressions import Expr, convert, expression, is_scalar, plain
 from tilemlir.language.places import refusal
 
-_NAME = re.compile(r"((?:b?float|u?int)(?:8|16|32|64))x(2|4|8|16)")
+_NAME = re.compile(r"((?:b?float|u?int)(?:8|16|32|64)|float8_e4m3fn|float8_e5m2|float4_e2m1fn)x(2|4|8|16|32)")
 
 
 def _lanewise(function: Callable[..., Any]) -> Callable[..., Packed]:
@@ -65,6 +65,12 @@ class PackedType(str):
     def lanes(self) -> int:
         return int(self.rpartition("x")[2])
 
+    def as_torch(self) -> Any:
+        """PyTorch's one type of vectors is the pair of fp4."""
+        if self.lane.bits * self.lanes != 8:
+            raise refusal(f"PyTorch has no type for {self}; use T.{self.lane}, with {self.lanes} times the elements")
+        return self.lane.as_torch()
+
     def __call__(self, *values: Any) -> Packed:
         """Takes each lane, one value for all of them, or another vector."""
         if len(values) == 1:
@@ -98,6 +104,18 @@ class PackedBuffer(Buffer):
     def store(self, indices: Sequence[Expr], value: Any, add: bool = False) -> None:
         for at, lane in zip(self._lanes(indices), self._vector(value), strict=True):
             self.base.store(at, lane, add)
+
+
+def Broadcast(value: Any, lanes: int) -> Packed:
+    """A vector with that value in each lane."""
+    return Packed([expression(value)] * lanes)
+
+
+def extract_lane(vector: Any, lane: Any) -> Expr:
+    """`vector[lane]`."""
+    if not isinstance(vector, Packed) or not isinstance(at := plain(lane), int) or not 0 <= at < len(vector):
+        raise refusal("T.extract_lane takes a vector and one of its lanes, as a Python integer from 0")
+    return vector[at]
 
 
 def regrouped(values: Sequence[Any], kind: dtype) -> list[Expr]:

@@ -17,7 +17,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilemlir.diagnostics import CompileError
-from tilemlir.language.buffers import Buffer, Memory, Region
+from tilemlir.language.buffers import Buffer, Memory, Region, Spaced, is_one
 from tilemlir.language.codes import byte_of, code_of, from_code
 from tilemlir.language.dtypes import dtype, int32, uint8
 from tilemlir.language.expressions import Expr, Size, Symbol, convert, plain
@@ -204,6 +204,14 @@ def _half_of(size: Any, what: str) -> Any:
 def tensor(shape: tuple[Any, ...], kind: dtype, strides: tuple[Any, ...] | None, name: str | None) -> Buffer:
     """As the kernel sees it. Its `argument` is what a call passes."""
     trace = current("a tensor")
+    # A last stride that is left open must turn out to be 1, which each call checks.
+    if strides and not (is_one(strides[-1]) or isinstance(strides[-1], Size)):
+        if kind.is_coded:
+            raise refusal(f"the last stride of a tensor of {kind} must be 1, not {strides[-1]!r}")
+        memory = Memory((*shape, 1), kind, "global", (*strides, 1))
+        memory.declared = Spaced(memory, shape)
+        memory.name = memory.declared.name = name
+        return memory.declared
     if kind.bits == 4 and strides:
         strides = (*(_half_of(stride, "each stride but the last") for stride in strides[:-1]), strides[-1])
     stored = (*shape[:-1], _half_of(shape[-1], "a tensor's last size")) if kind.bits == 4 else shape
@@ -224,7 +232,9 @@ def tensor(shape: tuple[Any, ...], kind: dtype, strides: tuple[Any, ...] | None,
 
 def argument(buffer: Any) -> Any:
     """The memory that is passed or returned for a tensor. Anything else stays."""
-    return buffer.tensor.base if isinstance(buffer, StandIn) else buffer.base if isinstance(buffer, Coded) else buffer
+    if isinstance(buffer, StandIn):
+        return buffer.tensor.base
+    return buffer.base if isinstance(buffer, Coded | Spaced) else buffer
 
 
 def unpaired(trace: Trace) -> dict[Hashable, Place]:

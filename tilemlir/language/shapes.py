@@ -37,12 +37,17 @@ def shapes_of(parameters: Sequence[Parameter], body: Sequence[Node], function: F
     used = {part.name for part in used_values(inputs_of(body)).values() if type(part) is Size} if names else set()
     positions = {id(each): at for at, each in enumerate(parameters)}
     sizes = [
-        [_formula(size, positions) if isinstance(size, Expr) else int(size) for size in each.shape]
+        [_formula(size, positions) if isinstance(size, Expr) else int(size) for size in given_shape(each)]
         if isinstance(each, Memory)
         else None
         for each in parameters
     ]
     return Shapes(sizes, equations, unused, sorted(names - used))
+
+
+def given_shape(tensor: Memory) -> tuple[Any, ...]:
+    """Of the array that a call gives."""
+    return tensor.shape[: len(tensor.declared.shape)]
 
 
 def _formula(size: Expr, positions: dict[int, int]) -> Formula:

@@ -25,7 +25,10 @@ _ADVICE = {
     r"atomic_.*": "the atomics are add, max, min, and, or, xor, exchange, load and store",
     r"match_buffer": "declare the argument as a T.Tensor, or as a T.ptr for T.make_tensor",
     r"call_.*|CUDASourceCodeKernel|simd|vmi": "use T's maths, or on NVIDIA T.import_source and T.call_extern",
-    r"\w*TileScheduler|clc_.*": "loop over T.Persistent, or launch a block for each tile",
+    r"\w*TileScheduler|clc_.*": "use T.Persistent or T.PersistentTileScheduler, or launch a block for each tile",
+    r"Ramp|Shuffle": "index with a slice such as A[i : i + 4], or make a vector such as T.float32x2(a, b)",
+    r"let|LetStmt|s?block": "write the statements themselves, and name a value with Python's =",
+    r"__fns": "clear the lowest bits with mask & (mask - 1), then use T.__ffs",
     r"alloc_buffer|allocate": "use T.alloc_shared, T.alloc_fragment or T.alloc_global",
     r"float[46]_.*|float8_.*|\w+\d+x\d+": "keep such elements packed in T.uint8, and unpack them with shifts",
 }

@@ -51,6 +51,11 @@ def store_bits(bits: int) -> Callable[..., None]:
     return store
 
 
+def read_only(src: Any) -> Any:
+    """The element. The compiler itself chooses the cache that a load goes through."""
+    return expression(src)
+
+
 def dp4a(A: Any, B: Any, C: Any) -> None:
     """Adds to the element `C` the products of four bytes from `A` on with four from `B` on."""
     (left, _), (right, _), total = _run(A, 32, "T.dp4a"), _run(B, 32, "T.dp4a"), region_of(C, "T.dp4a")

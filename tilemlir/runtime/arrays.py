@@ -181,8 +181,8 @@ def complete(
     results = None
     if not interface.is_plain or NoneType in map(type, args):
         every = interface.allocate(args, allocator(args, device)) | _constants(interface, args, device)
-        args = [every[position] for position in range(len(interface.arguments))]
         results = interface.results(every)
+        args = [every[at][..., None] if each.is_spaced else every[at] for at, each in enumerate(interface.arguments)]
     args = _readable(signature, args)
     for at in interface.as_bytes if len(args) == len(interface.arguments) else ():
         args = [*args[:at], _as_bytes(args[at], interface.arguments[at].type), *args[at + 1 :]]
