@@ -97,7 +97,9 @@ def test_vectors_in_variables():
             Y[4], Y[5] = total[0], T.fast_rcp(X[1])
 
     assert tilemlir.interpret(main, np.float32([2, 4]), out_idx=1).tolist() == [13, 13, 13, 13, 7, 0.25]
-    assert "afn" in repr(main)
+    assert "afn" in main.script()
+    with pytest.raises(AttributeError, match="holds no TVM IR"):
+        main.with_attr("global_symbol", "other")
 
 
 def test_several_kernels_at_once():

@@ -8,7 +8,7 @@ import inspect
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from tilemlir.diagnostics import CompileError, collect_remarks
 from tilemlir.driver.preparing import only_function
@@ -20,8 +20,9 @@ from tilemlir.language.allocation import TensorType
 from tilemlir.language.buffers import Buffer, Element, Ref, Region, Spaced
 from tilemlir.language.expressions import Size, Symbol
 from tilemlir.language.frames import Undeclared, deep_stack, is_rewritten, now, rewritten
+from tilemlir.language.habits import UnknownName
 from tilemlir.language.lowering import Parameter, lower
-from tilemlir.language.places import Place, refusal, source_file
+from tilemlir.language.places import Place, here, refusal, source_file
 from tilemlir.language.pointers import ptr
 from tilemlir.language.shapes import given_shape, shapes_of
 from tilemlir.language.sources import POSTPONED_ANNOTATIONS, definition_of, own_nodes
@@ -148,8 +149,18 @@ class PrimFunc(Traced):
                     f"{self.__name__} makes {made.name} with T.empty, but returns nothing", place, [advice]
                 )
 
-    def __repr__(self) -> str:
+    def script(self) -> str:
+        """Its text in the tile dialect."""
         return print_module(self.module)
+
+    __repr__ = script
+
+    @property
+    def body(self) -> NoReturn:
+        advice = "a program holds no TVM IR, such as a body, attrs or a buffer_map; see .script(), or xDSL's .module"
+        raise UnknownName(advice, here())
+
+    attrs = buffer_map = params = with_attr = body
 
 
 def _argument(parameter: Parameter) -> Argument:
