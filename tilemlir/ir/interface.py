@@ -187,19 +187,25 @@ class Interface:
         return shapes
 
     def all_shapes(self, args: Sequence[Any]) -> Sequence[Any]:
-        """The function's own arguments for a call, with shapes for tensors. `args` may have shapes too."""
-        if self.is_plain:
+        """The function's own arguments for a call, with shapes for all tensors but NumPy's. `args` may have shapes."""
+        if self.is_plain and not self.as_bytes:
             return args
         given = [SimpleNamespace(shape=value) if isinstance(value, tuple | list) else value for value in args]
         every = self.allocate(given, lambda shape, type: SimpleNamespace(shape=shape))
         every |= {at: SimpleNamespace(shape=self.shapes.of(at, {})) for at, _ in self.constants}
         every |= {at: SimpleNamespace(shape=(*every[at].shape, 1)) for at in self.spaced}
-        return [every[at] if each.rank is None else tuple(every[at].shape) for at, each in enumerate(self.arguments)]
+        every |= {at: every[at].view("u1") for at in self.as_bytes if _is_numpy(every[at]) and every[at].itemsize == 1}
+        kept = [each.rank is None or _is_numpy(every[at]) for at, each in enumerate(self.arguments)]
+        return [every[at] if is_kept else tuple(every[at].shape) for at, is_kept in enumerate(kept)]
 
     def results(self, every: Mapping[int, Any]) -> Any:
         """None, one tensor, or a tuple of several."""
         found = tuple(every[position] for position in self.returned)
         return found[0] if len(found) == 1 else found or None
+
+
+def _is_numpy(value: object) -> bool:
+    return hasattr(value, "__array_interface__")
 
 
 class Traced:
