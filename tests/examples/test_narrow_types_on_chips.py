@@ -7,8 +7,9 @@ import tilemlir
 import tilemlir.language as T
 from tests.language.support import integers
 from tests.support.narrow_programs import STORES, conversion, every_float, packed, rounded, unpacked
+from tests.support.pinned_modes import simulate_in_pinned_modes
 from tests.support.rounding_programs import MODES, by_search, check_ieee, ieee_program, same
-from tests.support.scaled_gemms import SCALED_GEMMS
+from tests.support.scaled_gemms import ON_TENSOR_CORES, SCALED_GEMMS
 
 
 @pytest.mark.parametrize(
@@ -91,6 +92,18 @@ def test_ieee_functions(kind, target, modes):
 )
 def test_a_gemm_with_block_scales(name, target):
     SCALED_GEMMS[name].check(tilemlir.compile(SCALED_GEMMS[name].program(), target=target, out_idx=4).simulate)
+
+
+@pytest.mark.parametrize("name", ON_TENSOR_CORES)
+def test_blackwell_scales_in_its_tensor_cores(name):
+    case, target = ON_TENSOR_CORES[name], "sm_103a" if "nvfp4" in name else "sm_100a"
+    kernel, c = tilemlir.compile(case.program(), target=target), np.zeros(case.tile[:2], np.float32)
+
+    def run(*args):
+        assert "tcgen05.cp 32x128b.warpx4 swizzle 0" in simulate_in_pinned_modes(kernel, [*args, c])
+        return c
+
+    case.check(run)
 
 
 @pytest.mark.parametrize(("shape", "step"), [((8, 128), 2), ((5, 72), 4), ((1, 24), 8), ((64, 6), 2), ((3, 96), 3)])

@@ -7,7 +7,7 @@ import numpy as np
 import tilemlir.language as T
 from tests.support.narrow_programs import packed
 
-M, N, K, DEPTH = 64, 32, 256, 128
+K = 256
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,10 @@ class ScaledGemm:
     word: str | None = None
     """The integers that the scales are packed in."""
     is_chunked: bool = False
+    tile: tuple[int, int, int] = (64, 32, 128)
 
     def program(self):
-        held, block = T.dtype(self.word or self.scale), self.block
+        held, block, (M, N, DEPTH) = T.dtype(self.word or self.scale), self.block, self.tile
         words = max(DEPTH // block // (held.bytes if self.word else 1), 1)
         columns = K // block // (held.bytes if self.word else 1)
         layout = "blockscaled_chunk_kmajor" if self.is_chunked else None
@@ -60,16 +61,17 @@ class ScaledGemm:
         words = scales.view(self.word or self.scale)
         if not self.is_chunked:
             return words
-        tiles = np.split(words, K // DEPTH, axis=1)
+        tiles = np.split(words, K // self.tile[2], axis=1)
         return np.hstack([tile.reshape(-1, 32, tile.shape[1]).T.reshape(tile.shape) for tile in tiles])
 
     def check(self, run):
         random = np.random.default_rng(0)
-        a, b = (random.choice([-6, -1.5, 0, 0.5, 1, 3], (rows, K)) for rows in (M, N))
-        choices = [0.5, 1, 2, 4] if "e8m0" in self.scale else [0.75, 1, 1.25, 2]
-        sa, sb = (random.choice(choices, (rows, K // self.block)) for rows in (M, N))
+        a, b = (random.choice([-6, -1.5, 0, 0.5, 1, 3], (rows, K)) for rows in self.tile[:2])
+        choices = [0.5, 1, 2, 4] if "e8m0" in self.scale else [-0.75, 1, 1.25, 2]
+        sa, sb = (random.choice(choices, (rows, K // self.block)) for rows in self.tile[:2])
         operands = (packed(x.astype(kind)).view(self._array(kind)) for x, kind in ((a, self.a), (b, self.b)))
         c = run(*operands, *(self._stored(scales.astype(self.scale)) for scales in (sa, sb)))
+        sa, sb = (abs(scales) if self.a == FP4 else scales for scales in (sa, sb))
         np.testing.assert_array_equal(c, (a * sa.repeat(self.block, 1)) @ (b * sb.repeat(self.block, 1)).T)
 
     @staticmethod
@@ -84,4 +86,10 @@ SCALED_GEMMS = {
     "nvfp4": ScaledGemm(FP4, FP4, FP8, 16, "uint32"),
     "nvfp4_in_chunks": ScaledGemm(FP4, FP4, FP8, 16, "uint32", is_chunked=True),
     "float_scales": ScaledGemm(FP8, FP8, "float32", 128),
+}
+ON_TENSOR_CORES = {
+    "mxfp8": ScaledGemm(FP8, "float8_e5m2", POWER, 32, tile=(128, 256, 128)),
+    "mxfp8_swapped_and_coarse": ScaledGemm(FP8, FP8, POWER, 64, tile=(48, 128, 64)),
+    "mxfp4": ScaledGemm(FP4, FP4, POWER, 32, tile=(256, 144, 256)),
+    "nvfp4_in_chunks": ScaledGemm(FP4, FP4, FP8, 16, "uint32", is_chunked=True, tile=(128, 128, 128)),
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.analysis.accesses import root_of, users
 from tilemlir.analysis.copies import CopyAnalysis
@@ -13,10 +13,22 @@ from tilemlir.analysis.memory import lifetime, positions
 from tilemlir.analysis.points import slice_offsets
 from tilemlir.analysis.scalars import control_operands
 from tilemlir.analysis.structure import engine_of
-from tilemlir.dialects.tile import AllocOp, FillOp, GemmOp, LaunchOp, buf_type, element_type_of, marks
+from tilemlir.dialects.tile import (
+    AllocOp,
+    CopyOp,
+    FillOp,
+    GemmOp,
+    LaunchOp,
+    ScaledGemmOp,
+    buf_type,
+    element_type_of,
+    marks,
+    shape_of,
+)
+from tilemlir.dialects.tile.elements import f8E4M3FN
 from tilemlir.dialects.tile.layout import Layout, layout_of
 from tilemlir.dialects.tile.traits import ops_of
-from tilemlir.targets.description import GemmFacts, MatrixUnit, Objection, Target
+from tilemlir.targets.description import GemmFacts, MatrixUnit, Objection, Scales, Target
 
 
 def gemm_facts(launch: LaunchOp) -> dict[GemmOp, GemmFacts]:
@@ -37,25 +49,50 @@ def gemm_facts(launch: LaunchOp) -> dict[GemmOp, GemmFacts]:
     rows = math.gcd(*(gemm.mnk[0] for gemm in gemms))
     return {
         gemm: GemmFacts(
-            *gemm.mnk,
-            element_type_of(gemm.a),
-            element_type_of(gemm.b),
+            *gemm.mnk[:2],
+            shape_of(gemm.a)[depth_dims(gemm)[0]],
+            *_multiplied_as(gemm),
             gemm.transpose_a,
             gemm.transpose_b,
             gemm.tf32,
             held,
             rows,
             scalars is not None and scalars.is_replayable(_steering(gemm)),
+            _scales(gemm),
         )
         for gemm in gemms
     }
+
+
+def _scales(gemm: GemmOp) -> tuple[Scales, ...]:
+    sides = ((gemm.a_scales, gemm.fp4_a), (gemm.b_scales, gemm.fp4_b)) if isinstance(gemm, ScaledGemmOp) else ()
+    return tuple(Scales(element_type_of(tile), shape_of(tile)[1], is_packed) for tile, is_packed in sides)
+
+
+def _multiplied_as(gemm: GemmOp) -> tuple[Attribute, Attribute]:
+    packed = [scales.of_fp4 for scales in _scales(gemm)] or [False, False]
+    return f8E4M3FN if packed[0] else element_type_of(gemm.a), f8E4M3FN if packed[1] else element_type_of(gemm.b)
+
+
+def feeds_scales(tile: SSAValue) -> bool:
+    """Whether a matrix unit's engine fetches scales from it or into it."""
+    copies = (op for op in users(tile) if isinstance(op, CopyOp) and op.memref is None)
+    return any(
+        isinstance(gemm, ScaledGemmOp) and engine_of(gemm) == engine_of(copy) != ""
+        for copy in copies
+        for gemm in users(root_of(copy.dest))
+    )
 
 
 def _steering(gemm: GemmOp) -> list[SSAValue]:
     """The scalars that decide when and on what it runs. A fill of its accumulator may become a gemm too."""
     fills = [op for op in users(root_of(gemm.c)) if isinstance(op, FillOp)]
     offsets = [offset for view in (gemm.a, gemm.b) for _, offset in slice_offsets(view)]
-    return [*gemm.operands[3:], *offsets, *(value for op in (gemm, *fills) for value in control_operands(op))]
+    return [
+        *gemm.operands[len(gemm.tiles) :],
+        *offsets,
+        *(value for op in (gemm, *fills) for value in control_operands(op)),
+    ]
 
 
 def best_unit(facts: GemmFacts, target: Target) -> MatrixUnit | None:

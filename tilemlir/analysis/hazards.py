@@ -11,13 +11,14 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import groupby
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.analysis.accesses import Access, accesses, is_whole, memory_of, slot_of, users
-from tilemlir.analysis.gemms import unit_of
+from tilemlir.analysis.gemms import feeds_scales, unit_of
 from tilemlir.analysis.liveness import boxes_overlap, slice_box
 from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.memory import buffer_count, byte_range
@@ -151,7 +152,7 @@ class _History:
 class Hazards:
     def __init__(self, launch: LaunchOp, target: Target) -> None:
         self._target, self._ranges = target, Ranges(launch)
-        self._workers = marks.WORKERS.of(launch)
+        self._workers, self._feeds_scales = marks.WORKERS.of(launch), cache(feeds_scales)
         everything = [(op, access) for op in statements(launch) if engine_of(op) for access in accesses(op)]
         written = {access.root for _, access in everything if access.writes}
         self._touches: dict[Operation, list[Touch]] = {}
@@ -200,8 +201,11 @@ class Hazards:
         if isinstance(statement, TileAccess) and access.view is statement.accumulator:
             m, n = shape_of(access.view)
             unit = unit_of(statement, self._target)
-            kind = None if unit.chains_types else element_type_of(statement.operands[0])
+            inputs = [view for view in statement.reads if view is not access.view]
+            kind = None if unit.chains_types else tuple(map(element_type_of, inputs[::2]))
             return ("chain", unit.engine, kind) if m * n >= unit.chains_from else None
+        if memory_of(access.view) != self._target.operand_scope and self._feeds_scales(access.root):
+            return "scales"  # a unit's engine fetches them in order with its gemms
         points = marks.POINTS.of(statement)
         if points is None or points.workers != self._workers or not is_whole(access.view):
             return None

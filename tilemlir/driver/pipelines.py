@@ -23,6 +23,7 @@ _PLACING = (
     "tile-specialise",
     "tile-normalise-indices",
     "tile-simplify",
+    "tile-expand-scales",
     "tile-split-live-ranges",
     "tile-place",
 )

@@ -42,6 +42,7 @@ _HOMES = {
     "tile-normalise-indices": "transforms.normalise_indices:NormaliseIndices",
     "tile-simplify": "transforms.simplify:Simplify",
     "tile-split-live-ranges": "transforms.split_live_ranges:SplitLiveRanges",
+    "tile-expand-scales": "transforms.scales:ExpandScales",
     "tile-place": "transforms.place:Place",
     "tile-batch-loads": "lowering.ascend.passes.batch_loads:BatchLoads",
     "tile-infer-layout": "transforms.infer_layout:InferLayout",

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import enum
 import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +15,7 @@ from tilemlir.language.branches import choose
 from tilemlir.language.buffers import Region, region_of, spell, view_of
 from tilemlir.language.copies import fill, move, temporary, whole
 from tilemlir.language.dtypes import boolean, dtype, float32, float64, int32, is_float
-from tilemlir.language.expressions import Constant, convert
+from tilemlir.language.expressions import Constant, Expr, convert
 from tilemlir.language.loops import count, points
 from tilemlir.language.maths import fma
 from tilemlir.language.places import here, ignore_hints, refusal
@@ -51,12 +53,12 @@ def _operands(a: Region, b: Region) -> tuple[View, View]:
         if kind != dtypes.int8 and not is_float(kind):
             raise refusal(f"T.gemm multiplies floats or int8, but {region.buffer.name} holds {region.dtype}")
     if left.bits == right.bits == 8 and is_float(left) == is_float(right):
-        return _operand(a, left), _operand(b, right)
+        return operand_of(a, left), operand_of(b, right)
     kind = dtypes.common_type(left, right)
-    return _operand(a, kind), _operand(b, kind)
+    return operand_of(a, kind), operand_of(b, kind)
 
 
-def _operand(region: Region, kind: dtype) -> View:
+def operand_of(region: Region, kind: dtype) -> View:
     shape, view = matrix_of(region).lengths, view_of(region, 2)
     if view is not None and view.tile.stored.record == kind.record:
         return view
@@ -129,21 +131,28 @@ def gemm(
     """`C += A @ B`, or with `clear_accum` `C = A @ B`. `policy` and what follows `clear_accum` are hints."""
     trace, (a, b, c) = in_block("T.gemm"), (region_of(each, "T.gemm") for each in (A, B, C))
     ignore_hints(policy=policy != GemmWarpPolicy.Square, k_pack=k_pack != 1)
-    flag = convert(clear_accum, boolean)
-    clear = None if isinstance(flag, Constant) and not flag.value else flag
-    shape, total, transposes = matrix_of(c).lengths, view_of(c, 2), (bool(transpose_A), bool(transpose_B))
-    _suggest_transposing(a, b, shape, *transposes)
+    transposes = bool(transpose_A), bool(transpose_B)
+    _suggest_transposing(a, b, matrix_of(c).lengths, *transposes)
     if float64 in (a.dtype, b.dtype):
-        _in_float64(a, b, c, transposes, flag)
+        _in_float64(a, b, c, transposes, convert(clear_accum, boolean))
         return
     operands = _operands(a, b)
-    if total is not None:
+    with summing_in(c, clear_accum) as (total, clear):
+        trace.add(Gemm(*operands, total, *transposes, clear))
+
+
+@contextmanager
+def summing_in(c: Region, clear_accum: Any) -> Iterator[tuple[View, Expr | None]]:
+    """Gives a gemm its accumulator and its flag. What is no tile is staged in one."""
+    flag = convert(clear_accum, boolean)
+    clear = None if isinstance(flag, Constant) and not flag.value else flag
+    if (total := view_of(c, 2)) is not None:
         if c.dtype in (dtypes.float16, dtypes.bfloat16):
             total.tile.stored = float32  # no matrix unit of ours accumulates in less
-        trace.add(Gemm(*operands, total, *transposes, clear))
+        yield total, clear
         return
-    staged = temporary(shape, float32 if is_float(c.dtype) else int32, c, "sum")
+    staged = temporary(matrix_of(c).lengths, float32 if is_float(c.dtype) else int32, c, "sum")
     if not isinstance(clear, Constant):
         move(c, staged, "T.gemm")
-    trace.add(Gemm(*operands, whole(staged), *transposes, clear))
+    yield whole(staged), clear
     move(staged, c, "T.gemm")

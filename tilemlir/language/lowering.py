@@ -211,6 +211,11 @@ class _Lowering(ThreadLowering):
     def _gemm(self, gemm: statements.Gemm) -> None:
         a, b, c = self._view(gemm.a), self._view(gemm.b), self._view(gemm.c)
         clear = None if gemm.clear is None else self.value(gemm.clear)
+        if gemm.scales:
+            flags = {"transpose_a": gemm.transpose_a, "transpose_b": gemm.transpose_b}
+            flags["fp4_a"], flags["fp4_b"] = gemm.is_fp4
+            self.add(tile.ScaledGemmOp(a, b, c, *map(self._view, gemm.scales), clear=clear, **flags))
+            return
         tf32 = dtypes.tfloat32 in (gemm.a.tile.dtype, gemm.b.tile.dtype)
         op = tile.GemmOp(a, b, c, clear, transpose_a=gemm.transpose_a, transpose_b=gemm.transpose_b, tf32=tf32)
         ASYNC.set(self.add(op), gemm.is_async)

@@ -1,34 +1,42 @@
-"""`T.gemm_blockscaled`, as a `T.gemm` of operands that have been multiplied by their scales."""
+"""`T.gemm_blockscaled`, whose scales may be packed, shuffled or shared between calls. The IR takes them in order."""
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
 from tilemlir.language import dtypes
-from tilemlir.language.buffers import Region, coordinates, region_of, spell
-from tilemlir.language.copies import temporary
-from tilemlir.language.dtypes import bfloat16, dtype, float32, is_float
-from tilemlir.language.expressions import convert
-from tilemlir.language.gemms import GemmWarpPolicy, gemm, matrix_of
-from tilemlir.language.loops import count, points
+from tilemlir.language.buffers import Region, coordinates, region_of, spell, view_of
+from tilemlir.language.copies import temporary, whole
+from tilemlir.language.dtypes import float32, is_float
+from tilemlir.language.expressions import convert, plain
+from tilemlir.language.gemms import GemmWarpPolicy, matrix_of, operand_of, summing_in
+from tilemlir.language.loops import points
 from tilemlir.language.maths import reinterpret
-from tilemlir.language.places import refusal
-from tilemlir.language.polynomials import integer
+from tilemlir.language.packing import Coded, Packed
+from tilemlir.language.places import ignore_hints, refusal
+from tilemlir.language.polynomials import halved, integer, is_even
+from tilemlir.language.statements import Gemm, View
 from tilemlir.language.tracing import in_block
 
 _WHAT = "T.gemm_blockscaled"
 _LAYOUTS = (None, "rowmajor", "blockscaled_chunk_kmajor")
 _NVFP4_BLOCK, _CHUNK_ROWS = 16, 32
-_SLAB = 64
-"""How much of K is scaled at a time, since those tiles take up to eight times the room of the operands."""
+_OPERAND_TYPES = (dtypes.float16, dtypes.bfloat16, float32, dtypes.int8, dtypes.float8_e4m3fn, dtypes.float8_e5m2)
 
 
-def _digits(kind: dtype) -> int:
-    """How many bits a product needs for a factor of this type. A power of two needs none."""
-    if not is_float(kind):
-        return kind.bits
-    return 0 if kind == dtypes.float8_e8m0fnu else int(dtypes.float_info(kind).nmant) + 1
+def _bytes_of(region: Region) -> View | None:
+    """Of a coded tile, if the region is made of whole ones."""
+    inner = region.buffer.bytes_in(region) if isinstance(region.buffer, Coded) else None
+    return None if inner is None else view_of(inner, 2)
+
+
+def _divisor(value: Any, most: int) -> int:
+    """A divisor of `most` that is sure to divide `value`."""
+    if isinstance(known := plain(value), int):
+        return math.gcd(known, most)
+    return 2 * _divisor(halved(value)[0], most // 2) if most % 2 == 0 and is_even(value) else 1
 
 
 class _Scaled:
@@ -53,8 +61,9 @@ class _Scaled:
             raise refusal(f"scales are floats, or bytes packed in integers, not {held}")
         self._shape, self._per_word = found[:2], 1 if is_float(held) else held.bytes
         packed = dtypes.float8_e4m3fn if self._block == _NVFP4_BLOCK else dtypes.float8_e8m0fnu
-        self._kind = held if is_float(held) else packed
-        self.digits = _digits(self.matrix.dtype) + _digits(self._kind)
+        self.kind = held if is_float(held) else packed
+        is_packed = self.matrix.dtype == dtypes.float4_e2m1fn and isinstance(self.matrix.buffer, Packed)
+        self.packed = _bytes_of(self.matrix) if is_packed else None
 
     def _scale(self, row: Any, depth: Any) -> Any:
         rows, words = self._shape
@@ -66,20 +75,31 @@ class _Scaled:
         word = self._scales.load([at for at, size in zip(point, self._shape, strict=True) if size != 1])
         if is_float(word.dtype):
             return word
-        return reinterpret(convert(word >> number % self._per_word * 8, dtypes.uint8), self._kind)
+        return reinterpret(convert(word >> number % self._per_word * 8, dtypes.uint8), self.kind)
 
-    def multiplied(self, origin: Any, start: Any, depth: int, kind: dtype) -> Region:
-        """A slab of the operand, whose own first element is at `origin` along K."""
-        shape = [depth if axis == self._depth_axis else size for axis, size in enumerate(self.matrix.lengths)]
-        made = temporary(shape, kind, self.matrix, "scaled", "shared")
+    def operand(self) -> View:
+        """Any value of four bits is one of fp8 too."""
+        kind = self.matrix.dtype
+        wider = dtypes.float8_e4m3fn if kind.bits == 4 else float32
+        return self.packed or operand_of(self.matrix, kind if kind in _OPERAND_TYPES else wider)
 
-        def multiply(point: list[Any]) -> None:
-            own = [at + start if axis == self._depth_axis else at for axis, at in enumerate(point)]
-            scale = self._scale(own[1 - self._depth_axis], origin + own[self._depth_axis])
-            made.buffer.store(point, convert(self.matrix.load(own), float32) * convert(scale, float32))
+    def scales(self, origin: Any, drops_sign: bool) -> View:
+        """As the IR takes them, in blocks that start where the operand does, which is at `origin` along K."""
+        kind = self.kind if 8 <= self.kind.bits <= 32 else float32
+        rows, block = self._shape[0], _divisor(origin, math.gcd(self._block, self.depth))
+        shape = (rows, self.depth // block)
+        as_given = self._scales.dtype == kind and block == self._block and _divisor(origin, self.depth) == self.depth
+        view = (_bytes_of(self._scales) or view_of(self._scales, 2)) if as_given else None
+        if view is not None and view.shape == shape and not (self._is_chunked or drops_sign):
+            return view
+        made = temporary(shape, kind, self._scales, "in_order", "shared")
 
-        points(shape, multiply)
-        return made
+        def pick(point: list[Any]) -> None:
+            scale = self._scale(point[0], origin + point[1] * block)
+            made.buffer.store(point, abs(scale) if drops_sign else scale)
+
+        points(shape, pick)
+        return _bytes_of(made) or whole(made)
 
 
 def gemm_blockscaled(
@@ -105,19 +125,18 @@ def gemm_blockscaled(
 
     Element k takes the scale `(k_start + k) // granularity`, counted round and round its row.
     """
-    in_block(_WHAT)
+    trace = in_block(_WHAT)
+    ignore_hints(policy=policy != GemmWarpPolicy.Square)
     if sf_layout not in _LAYOUTS:
         raise refusal(f"sf_layout is {_LAYOUTS[1]!r} or {_LAYOUTS[2]!r}, not {sf_layout!r}")
     a = _Scaled(A, SFA, 0 if transpose_A else 1, sf_a_granularity_k, sf_layout)
     b = _Scaled(B, SFB, 1 if transpose_B else 0, sf_b_granularity_k, sf_layout)
-    kind = bfloat16 if max(a.digits, b.digits) <= _digits(bfloat16) else float32
     if not (isinstance(a.depth, int) and isinstance(b.depth, int) and a.depth == b.depth):
         raise refusal(f"{_WHAT} needs operands with one K, known when compiling, not {a.depth!r} and {b.depth!r}")
-    origin, clears = integer(k_start, "k_start"), convert(clear_accum, dtypes.boolean)
-    depth = a.depth if a.depth % _SLAB else _SLAB
-
-    def slab(start: Any) -> None:
-        left, right = (side.multiplied(origin, start, depth, kind) for side in (a, b))
-        gemm(left, right, C, transpose_A, transpose_B, policy, clears & (start == 0))
-
-    slab(0) if depth == a.depth else count(0, a.depth, depth, slab)
+    origin, is_fp4 = integer(k_start, "k_start"), (a.packed is not None, b.packed is not None)
+    # The IR drops the signs of NVFP4's scales by itself, if it sees that the operands are fp4.
+    is_unseen = a.matrix.dtype == b.matrix.dtype == dtypes.float4_e2m1fn and not all(is_fp4)
+    scales = tuple(side.scales(origin, is_unseen and side.kind == dtypes.float8_e4m3fn) for side in (a, b))
+    operands, transposes = (a.operand(), b.operand()), (bool(transpose_A), bool(transpose_B))
+    with summing_in(region_of(C, _WHAT), clear_accum) as (total, clear):
+        trace.add(Gemm(*operands, total, *transposes, clear, scales=scales, is_fp4=is_fp4))

@@ -202,6 +202,8 @@ class Gemm(Statement):
     transpose_b: bool
     clear: Expr | None
     is_async: bool = False
+    scales: tuple[View, ...] = ()
+    is_fp4: tuple[bool, bool] = (False, False)
 
 
 @dataclass(eq=False)

@@ -161,6 +161,17 @@ def chunk_columns(copy: CopyFacts, chunk_bytes: int) -> int:
 
 
 @dataclass(frozen=True)
+class Scales:
+    """Those of one operand of a gemm."""
+
+    element: Attribute
+    count: int
+    """Along K."""
+    of_fp4: bool
+    """The operand has two elements in a byte. The gemm's other facts count its bytes, as elements of fp8."""
+
+
+@dataclass(frozen=True)
 class GemmFacts:
     m: int
     n: int
@@ -176,6 +187,8 @@ class GemmFacts:
     """The greatest common divisor of the rows of the launch's gemms."""
     replayable: bool = True
     """Another role can work out when it runs and on what."""
+    scales: tuple[Scales, ...] = ()
+    """Those of `a` and of `b`, if it has any."""
 
     def swapped(self) -> GemmFacts:
         """The gemm that gives the transpose: C^T = B^T A^T."""
@@ -187,7 +200,28 @@ class GemmFacts:
             b_element=self.a_element,
             transpose_a=not self.transpose_b,
             transpose_b=not self.transpose_a,
+            scales=self.scales[::-1],
         )
+
+
+@dataclass(frozen=True)
+class ScaleFeed:
+    """How a matrix unit takes block scales. Its engine fetches them from beside the operands, in order with gemms."""
+
+    scope: str
+    blocks: Callable[[GemmFacts], int]
+    """How many it takes along K."""
+    chunk: tuple[int, int]
+    """The rows and blocks of one such copy."""
+    chunk_bytes: int
+    """What that takes of `scope`."""
+
+    def padded(self, rows: int, blocks: int) -> tuple[int, int]:
+        return round_up(rows, self.chunk[0]), round_up(blocks, self.chunk[1])
+
+    def room(self, gemm: GemmFacts) -> int:
+        elements = sum(math.prod(self.padded(rows, self.blocks(gemm))) for rows in (gemm.m, gemm.n) if gemm.scales)
+        return elements // math.prod(self.chunk) * self.chunk_bytes
 
 
 @dataclass(frozen=True)
@@ -209,6 +243,8 @@ class MatrixUnit:
     """Gemms of different element types can follow each other with no wait, as those of one type can."""
     chains_from: int = 0
     """From this many elements on, gemms into one accumulator follow each other with no wait."""
+    scales: ScaleFeed | None = None
+    """Without it, a scaled gemm that the unit is chosen for is expanded first."""
     pair_rule: Callable[[int, int], Objection] | None = None
     """If one block can issue the gemms of two, each with half of `b`: from M and N of one block, why it cannot here."""
 
@@ -224,6 +260,8 @@ class Usage:
     """It is copied to or from an accumulator."""
     swapped: bool = False
     """It is the accumulator of gemms that compute its transpose."""
+    feeds_scales: bool = False
+    """It holds scales that a matrix unit fetches or reads."""
 
 
 @dataclass(frozen=True)

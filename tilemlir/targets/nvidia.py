@@ -23,6 +23,7 @@ from tilemlir.targets.description import (
     MatrixUnit,
     Memory,
     Objection,
+    ScaleFeed,
     Target,
     Via,
     Workers,
@@ -154,6 +155,29 @@ def _wgmma_rule(gemm: GemmFacts) -> Objection:
     return None
 
 
+def _scale_blocks(gemm: GemmFacts) -> int:
+    """One for 32 elements, or in NVFP4 for 16. `k` counts bytes."""
+    first = gemm.scales[0]
+    return gemm.k * (1 + first.of_fp4) // (32 if first.element == i8 else 16)
+
+
+_SCALES = ScaleFeed("tmem", _scale_blocks, layouts.SCALE_CHUNK, chunk_bytes=32)
+"""A chunk has 16 bytes in each lane, and each tile is aligned to 32."""
+
+
+def _block_scale_rule(gemm: GemmFacts) -> Objection:
+    a, b = gemm.scales
+    if a.of_fp4 != b.of_fp4 or not {gemm.a_element, gemm.b_element} <= {f8E4M3FN, f8E5M2}:
+        return "tcgen05 is given scales only for fp8 by fp8, or fp4 by fp4"
+    if a.element != b.element or a.element not in (i8, *[f8E4M3FN] * a.of_fp4):
+        return "tcgen05 takes scales of e8m0, or for fp4 of e4m3, and of one type for both operands"
+    if _scale_blocks(gemm) % a.count or _scale_blocks(gemm) % b.count:
+        return f"its scales do not cover multiples of {32 if a.element == i8 else 16} elements"
+    if gemm.m % 128 or gemm.n > 256:
+        return f"with scales, tcgen05 needs a multiple of 128 rows and at most 256 columns, not {gemm.m}x{gemm.n}"
+    return None
+
+
 def _tcgen05_rule(gemm: GemmFacts) -> Objection:
     if objection := _shape_rule(gemm, 64):
         return objection
@@ -161,7 +185,10 @@ def _tcgen05_rule(gemm: GemmFacts) -> Objection:
         return f"tcgen05 is given {gemm.a_element} only as A[M,K] and B[N,K]"
     if gemm.n % 16:
         return f"N is {gemm.n}, which is no multiple of 16"
-    if (columns := gemm.m // layouts.tensor_memory_rows(gemm.m) * gemm.n) > _TMEM_COLUMNS:
+    if gemm.scales and (objection := _block_scale_rule(gemm)):
+        return objection
+    columns = gemm.m // layouts.tensor_memory_rows(gemm.m) * gemm.n + _SCALES.room(gemm) // 4
+    if columns > _TMEM_COLUMNS:
         return f"its accumulator needs {columns} columns of tensor memory, which has {_TMEM_COLUMNS}"
     if not gemm.replayable:
         return "whether or how it runs depends on a computed value, which the issuing thread does not have"
@@ -320,6 +347,7 @@ def _blackwell() -> Target:
                 ("shared", "shared", "tmem"),
                 grids=layouts.tcgen05_grids,
                 chains_types=False,
+                scales=_SCALES,
                 pair_rule=_two_cta_rule,
             ),
             replace(_MMA, grids=_beside_tcgen05, slow="with mma.sync instead of tcgen05"),

@@ -16,6 +16,8 @@ from tilemlir.targets.description import GemmFacts, Usage
 WARP = 32
 WARPGROUP = 128
 MAX_BOX = 256
+SCALE_CHUNK = 128, 4
+"""The rows and the blocks along K whose scales one tcgen05.cp moves."""
 # Accumulator registers for each thread: with more, the other values spill.
 _ACCUMULATOR_BUDGET = 128
 WORKING_REGISTERS = 32
@@ -54,6 +56,8 @@ def box_rows(tile: BufType) -> tuple[int, ...] | None:
 
 def shared_layout(tile: BufType, usage: Usage) -> Layout:
     """Swizzled where it is read or written by columns of 16 bytes, which would otherwise share a bank."""
+    if usage.feeds_scales:
+        return _scale_layout(tile)
     if tile.scope == "tmem":
         *outer, rows, columns = (1,) * (2 - tile.rank) + tile.shape
         matrix = _tensor_memory_layout(*(rows, columns)[:: -1 if usage.swapped else 1]).transposed(usage.swapped)
@@ -65,6 +69,13 @@ def shared_layout(tile: BufType, usage: Usage) -> Layout:
         return Layout.panels(tile.shape, swizzle // tile.element_bytes, swizzle)
     width = box_width(tile) if usage.engines & {"tma_load", "tma_store"} else None
     return Layout.panels(tile.shape, width or tile.shape[-1])
+
+
+def _scale_layout(tile: BufType) -> Layout:
+    """tcgen05.cp gives each of 32 lanes 16 bytes: 4 scales for each of 4 rows. Chunks follow by rows, then along K."""
+    bands, chunks = (size // step for size, step in zip(tile.shape, SCALE_CHUNK, strict=True))
+    lanes, chunk = (Mode(WARP, 1, True), 16) if tile.scope == "tmem" else (Mode(WARP, 16), 16 * WARP)
+    return Layout([[Mode(bands, chunk), Mode(4, 4), lanes], [Mode(chunks, bands * chunk), Mode(4, 1)]])
 
 
 def tensor_memory_rows(m: int) -> int:

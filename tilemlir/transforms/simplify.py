@@ -69,7 +69,7 @@ def is_zero_fill(op: Operation) -> bool:
 def only_accumulates(op: Operation, tile: SSAValue) -> bool:
     if not isinstance(op, GemmOp) or not is_whole(op.c):
         return False
-    return root_of(op.c) is tile and tile not in (root_of(op.a), root_of(op.b))
+    return root_of(op.c) is tile and tile not in map(root_of, op.factors)
 
 
 def _first_from(op: Operation | None, is_wanted: Callable[[Operation], object]) -> Operation | None:
@@ -104,7 +104,7 @@ class FoldFillIntoGemm(RewritePattern):
         clear = b.true if loop is None else b.wrap(loop.body.block.args[0]).eq(loop.lb)
         if op.clear is not None and loop is not None:
             clear |= op.clear
-        op.operands = [op.a, op.b, op.c, clear.value]
+        op.set_clear(clear.value)
         rewriter.notify_op_modified(op)
         rewriter.erase(fill)
 

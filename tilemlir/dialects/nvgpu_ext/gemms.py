@@ -64,7 +64,7 @@ class DescriptorOp(PureOp):
     offset = operand_def(i32)
     leading = fields.integer(range(0, 2**18, 16))
     stride = fields.integer(range(0, 2**18, 16))
-    swizzle = fields.integer((32, 64, 128))
+    swizzle = fields.integer((0, 32, 64, 128))
     version = fields.integer((0, 1), optional=True)
     result = result_def(i64)
 

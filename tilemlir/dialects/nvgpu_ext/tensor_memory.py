@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import i1, i32, i64
+from xdsl.dialects.builtin import f32, i1, i8, i32, i64
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, result_def
 from xdsl.utils.exceptions import VerifyException
@@ -12,7 +12,8 @@ from xdsl.utils.exceptions import VerifyException
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.nvgpu_ext.base import MbarriersType, OrderedOp
 from tilemlir.dialects.nvgpu_ext.gemms import check_gemm_operands
-from tilemlir.dialects.tile import BufType, fields
+from tilemlir.dialects.tile import BufType, element_type_of, fields
+from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 
 _COLUMNS = (32, 64, 128, 256, 512)
 
@@ -76,6 +77,62 @@ class TmemMmaOp(TmemOp):
         super().verify_()
         check_gemm_operands(self)
         _check_in_tensor_memory(self, self.c)
+
+
+@irdl_op_definition
+class TmemScaledMmaOp(TmemOp):
+    """A K-major `tmem_mma` of 128 rows with block scales: of fp8, or of bytes that hold two fp4 codes.
+
+    A column of each tile of scales has four along K, of which it takes one, two or, if they are floats, all, from the
+    one numbered `first` on.
+    """
+
+    name = "nvgpu_ext.tmem_scaled_mma"
+    READS: ClassVar = ("c", "a", "b", "a_scales", "b_scales")
+    WRITES: ClassVar = ("c",)
+    SHARED: ClassVar = ("a", "b")
+    c = operand_def(BufType)
+    c_at = operand_def(i32)
+    a = operand_def(BufType)
+    a_at = operand_def(i64)
+    b = operand_def(BufType)
+    b_at = operand_def(i64)
+    accumulate = operand_def(i1)
+    a_scales = operand_def(BufType)
+    a_scales_at = operand_def(i32)
+    b_scales = operand_def(BufType)
+    b_scales_at = operand_def(i32)
+    first = operand_def(i32)
+    n = fields.integer(range(16, 257, 16))
+
+    def verify_(self) -> None:
+        super().verify_()
+        for tile in (self.c, self.a_scales, self.b_scales):
+            _check_in_tensor_memory(self, tile)
+        a, b, c, left, right = (
+            element_type_of(tile) for tile in (self.a, self.b, self.c, self.a_scales, self.b_scales)
+        )
+        legal = (i8, f8E4M3FN) if a == b == i8 else (i8,) if {a, b} <= {f8E4M3FN, f8E5M2} else ()
+        if c != f32 or left != right or left not in legal:
+            raise VerifyException(f"{self.name} cannot multiply {a} by {b} into {c} with scales of {left} and {right}")
+
+
+@irdl_op_definition
+class TmemCopyOp(TmemOp):
+    """tcgen05.cp: copies 32 rows of 16 bytes to four columns, in each quarter of the lanes."""
+
+    name = "nvgpu_ext.tmem_copy"
+    READS: ClassVar = ("source",)
+    WRITES: ClassVar = ("tile",)
+    SHARED: ClassVar = ("source",)
+    tile = operand_def(BufType)
+    at = operand_def(i32)
+    source = operand_def(BufType)
+    descriptor = operand_def(i64)
+
+    def verify_(self) -> None:
+        super().verify_()
+        _check_in_tensor_memory(self, self.tile)
 
 
 def _check_in_tensor_memory(op: TmemOp, tile: SSAValue) -> None:

@@ -13,6 +13,7 @@ from tilemlir.dialects.tile.operands import buf_type, element_type_of, shape_of
 from tilemlir.dialects.tile.plain import ops_in
 from tilemlir.dialects.tile.regions import LaunchOp, ParallelOp, YieldOp
 from tilemlir.dialects.tile.scalars import MathOp
+from tilemlir.dialects.tile.scaled_gemm import ScaledGemmOp
 from tilemlir.dialects.tile.sort import SortOp
 from tilemlir.dialects.tile.sync import ChannelType, RingType
 from tilemlir.dialects.tile.traits import STAGES_HINT, constant_int
@@ -21,8 +22,9 @@ from tilemlir.dialects.tile.types import PORTABLE_SCOPES, SCOPES, BufType
 Tile = Dialect(
     "tile",
     [
-        LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ReduceOp, MultiReduceOp, ScanOp, ParallelOp, LoadOp,
-        StoreOp, MathOp, SortOp, *ops_in(fp4, threads, effects, foreign, clusters, sync, host),
+        LaunchOp, AllocOp, SliceOp, CopyOp, FillOp, GemmOp, ScaledGemmOp, ReduceOp, MultiReduceOp, ScanOp,
+        ParallelOp, LoadOp, StoreOp, MathOp, SortOp,
+        *ops_in(fp4, threads, effects, foreign, clusters, sync, host),
     ],
     [BufType, LayoutAttr, RingType, ChannelType],
 )  # fmt: skip

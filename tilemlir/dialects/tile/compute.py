@@ -71,11 +71,23 @@ class GemmOp(TileAccess, HasCanonicalForm):
     @property
     def mnk(self) -> tuple[int, int, int]:
         m, n = shape_of(self.c)
-        return m, n, shape_of(self.a)[0 if self.transpose_a else 1]
+        return m, n, self.operand_shapes[0][0 if self.transpose_a else 1]
+
+    @property
+    def operand_shapes(self) -> list[tuple[int, ...]]:
+        """Of `a` and `b`, in elements."""
+        return [shape_of(self.a), shape_of(self.b)]
+
+    @property
+    def tiles(self) -> tuple[SSAValue, ...]:
+        return tuple(self.operands[: len(self.factors) + 1])
+
+    def set_clear(self, clear: SSAValue | None) -> None:
+        self.operands = [*self.tiles, *([] if clear is None else [clear])]
 
     def canonicalize(self, rewriter: PatternRewriter) -> None:
         if self.clear is not None and constant_int(self.clear) == 0:
-            self.operands = [self.a, self.b, self.c]
+            self.set_clear(None)
             rewriter.notify_op_modified(self)
 
     @property
@@ -122,8 +134,8 @@ class GemmOp(TileAccess, HasCanonicalForm):
         for value in (self.a, self.b, self.c):
             if (rank := buf_type(value).rank) != 2:
                 raise VerifyException(f"a gemm takes tiles of rank 2, but {name_of(value)} has rank {rank}")
-        m, k = shape_of(self.a)[:: -1 if self.transpose_a else 1]
-        depth, n = shape_of(self.b)[:: -1 if self.transpose_b else 1]
+        m, k = self.operand_shapes[0][:: -1 if self.transpose_a else 1]
+        depth, n = self.operand_shapes[1][:: -1 if self.transpose_b else 1]
         a = name_of(self.a) + (" transposed" if self.transpose_a else "")
         b = name_of(self.b) + (" transposed" if self.transpose_b else "")
         if k != depth:
@@ -135,20 +147,21 @@ class GemmOp(TileAccess, HasCanonicalForm):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        operands = syntax.parse_operands(parser, 3)
-        clear = parser.parse_operand(i1) if parser.parse_optional_keyword("clear") else None
+        return cls._parse_tiles(parser, 3)
+
+    @classmethod
+    def _parse_tiles(cls, parser: Parser, count: int) -> Self:
+        operands = syntax.parse_operands(parser, count)
+        clear = [parser.parse_operand(i1)] if parser.parse_optional_keyword("clear") else []
         attributes = syntax.parse_attributes(parser)
-        a, b, c = syntax.parse_types_of(parser, operands)
-        op = cls(a, b, c, clear)
-        op.attributes |= attributes
-        return op
+        return cls.create(operands=[*syntax.parse_types_of(parser, operands), *clear], attributes=attributes)
 
     def print(self, printer: Printer) -> None:
-        syntax.print_values(printer, (self.a, self.b, self.c))
+        syntax.print_values(printer, self.tiles)
         if self.clear is not None:
             syntax.print_values(printer, [self.clear], " clear ")
         syntax.print_attributes(printer, self)
-        syntax.print_types_of(printer, (self.a, self.b, self.c))
+        syntax.print_types_of(printer, self.tiles)
 
 
 def check_axis(source: SSAValue, axis: int) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import AnyFloat, IndexType, MemRefType, i64
+from xdsl.dialects.builtin import AnyFloat, IndexType, MemRefType, i8, i64
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.costs.units import FLOPS, LATENCY, MATRIX_FLOPS, Cost, add_costs, longest
@@ -77,7 +77,7 @@ class CudaRules:
             Stream(f"{name} {first // size}", Lanes.all(min(size, workers - first)), number=first)
             for first in range(0, workers, size)
         ]
-        roles = [role for role, kind in (("producer", nv.TmaLoadOp), ("issuer", nv.TmemMmaOp)) if kind in kinds]
+        roles = [role for role, kind in (("producer", nv.TmaLoadOp), ("issuer", nv.TmemCommitOp)) if kind in kinds]
         if any(isinstance(op, nv.MbarrierArriveOp) and op.after_copies for op in setting.launch.walk()):
             roles = roles[-1:] if "issuer" in roles else []
             if size := min(GROUP // (1 + len(roles)), threads - workers):
@@ -214,7 +214,11 @@ class CudaRules:
 
     def site(self, op: Operation) -> Site | None:
         match op:
-            case nv.WgmmaOp() | nv.TmemMmaOp():
+            case nv.TmemCopyOp():
+                cycles = 32 * 16 / self._figures["shared_bytes_per_cycle"]
+                copy = Step(Kind.WORK, op, f"tcgen05.cp {name_of(op.tile)}", TENSOR, cycles=cycles)
+                return Site(lambda lanes: copy)
+            case nv.WgmmaOp() | nv.TmemMmaOp() | nv.TmemScaledMmaOp():
                 step = self._gemm(op)
                 return Site(lambda lanes: step)
             case nv.TmaLoadOp() | nv.TmaStoreOp():
@@ -231,8 +235,9 @@ class CudaRules:
                 return self._by_threads(op)
         return self._signal(op)
 
-    def _gemm(self, op: nv.WgmmaOp | nv.TmemMmaOp) -> Step:
-        m, n = op.m if isinstance(op, nv.TmemMmaOp) else 64, op.n
+    def _gemm(self, op: nv.WgmmaOp | nv.TmemMmaOp | nv.TmemScaledMmaOp) -> Step:
+        is_scaled = isinstance(op, nv.TmemScaledMmaOp)
+        m, n = op.m if isinstance(op, nv.TmemMmaOp) else 128 if is_scaled else 64, op.n
         flops = 2 * m * n * _DEPTH_BYTES / bytes_of(element_type_of(op.b))
         fetching = (
             (n / self._joint + m * _is_in(op.a, "shared")) * _DEPTH_BYTES / self._figures["shared_bytes_per_cycle"]
@@ -247,7 +252,7 @@ class CudaRules:
             cycles=max(at_peak * full_rows / self._figures["matrix_efficiency"], fetching),
             latency=self._figures["matrix_latency_cycles"],
             units=((SHARED, fetching),),
-            matrix_flops=flops,
+            matrix_flops=flops * (2 if is_scaled and element_type_of(op.b) == i8 else 1),  # two of fp4 in a byte
             matrix_cycles=at_peak,
         )
 

@@ -69,3 +69,13 @@ FP4_RULES: dict[str, Callable[..., Numbers]] = {
     "tile.pack_fp4": lambda low, high: _fp4_code(low) | _fp4_code(high) << 4,
     "tile.unpack_fp4": lambda code: np.uint8(code & 15).view(ml_dtypes.float4_e2m1fn).astype(np.float32),
 }
+
+
+def scaled_lines(operand: Numbers, is_fp4: bool, is_transposed: bool, scales: Numbers, is_unsigned: bool) -> Numbers:
+    """The operand of a scaled gemm in f64, with K along its rows."""
+    if is_fp4:
+        codes = np.stack([operand.view(np.uint8) & 15, operand.view(np.uint8) >> 4], -1)
+        operand = codes.reshape(len(operand), -1).view(ml_dtypes.float4_e2m1fn)
+    lines = (operand.T if is_transposed else operand).astype(np.float64)
+    factors = (scales.view(ml_dtypes.float8_e8m0fnu) if scales.dtype.kind in "iu" else scales).astype(np.float64)
+    return lines * (abs(factors) if is_unsigned else factors).repeat(lines.shape[1] // factors.shape[1], 1)

@@ -24,6 +24,7 @@ from tilemlir.sim.interpreter.buffers import Memref, Tile, as_slices, numbered
 from tilemlir.sim.interpreter.conflicts import Access, ConflictLog, spell_index
 from tilemlir.sim.interpreter.effects import Effects
 from tilemlir.sim.interpreter.evaluator import Hook, simulation_error
+from tilemlir.sim.interpreter.exact import scaled_lines
 from tilemlir.sim.interpreter.pointers import Pointers
 from tilemlir.sim.interpreter.threads import Threads, check_agreement
 from tilemlir.sim.interpreter.unwritten import FollowingEvaluator
@@ -93,6 +94,7 @@ class Device:
             tile.CopyOp.name: self._copy,
             tile.FillOp.name: lambda op, value, dest: dest.write(value.astype(dest.data.dtype)),
             tile.GemmOp.name: self._gemm,
+            tile.ScaledGemmOp.name: self._scaled_gemm,
             tile.ReduceOp.name: self._reduce,
             tile.MultiReduceOp.name: self._multi_reduce,
             tile.ScanOp.name: self._scan,
@@ -204,6 +206,13 @@ class Device:
         if not clear:
             total += c.read()
         c.write(total.astype(np.int64) if is_integer(c.data.dtype) else total)
+
+    def _scaled_gemm(
+        self, op: tile.ScaledGemmOp, a: Tile, b: Tile, c: Tile, a_scales: Tile, b_scales: Tile, clear: Numbers = False
+    ) -> None:
+        left = scaled_lines(a.read(), op.fp4_a, op.transpose_a, a_scales.read(), op.is_unsigned(op.a_scales))
+        right = scaled_lines(b.read(), op.fp4_b, not op.transpose_b, b_scales.read(), op.is_unsigned(op.b_scales))
+        c.write(left @ right.T + (0 if clear else c.read()))
 
     def _reduce(self, op: tile.ReduceOp, source: Tile, dest: Tile) -> None:
         wide, working = _accumulators(op)

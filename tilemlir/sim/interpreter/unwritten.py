@@ -185,7 +185,8 @@ class FollowingEvaluator(Evaluator):
             one.written[...] = written
         if isinstance(op, tile.LoadOp):
             return _marked(outcome, results[0])
-        for dest, result in zip(tiles[-len(results) :], results, strict=True):
+        dests = [tiles[2]] if isinstance(op, tile.GemmOp) else tiles[-len(results) :]
+        for dest, result in zip(dests, results, strict=True):
             self._keep(dest, result)
         return None
 
@@ -197,7 +198,9 @@ def _through_tiles(op: Operation, operands: Sequence[Any], origins: list[Numbers
             return [np.maximum(origins[0], origins[1] * op.add)]
         case tile.GemmOp():
             rows, columns = origins[0].max(0 if op.transpose_a else 1), origins[1].max(1 if op.transpose_b else 0)
-            return [np.maximum(np.maximum.outer(rows, columns), origins[2] * (not any(operands[3:])))]
+            if isinstance(op, tile.ScaledGemmOp):
+                rows, columns = np.maximum(rows, origins[3].max(1)), np.maximum(columns, origins[4].max(1))
+            return [np.maximum(np.maximum.outer(rows, columns), origins[2] * (not any(operands[len(origins) :])))]
         case tile.ReduceOp() | tile.MultiReduceOp():
             count = len(origins) // 2
             return [reduce(np.maximum, origins[:count]).max(op.axis)] * count

@@ -10,7 +10,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, memory_of, root_of, users
 from tilemlir.analysis.copies import lies_as_accumulator
-from tilemlir.analysis.gemms import depth_dims, gemms_into
+from tilemlir.analysis.gemms import depth_dims, feeds_scales, gemms_into
 from tilemlir.analysis.points import dims_of
 from tilemlir.analysis.structure import engine_of
 from tilemlir.diagnostics import CompileError, name_of, remark
@@ -66,4 +66,5 @@ def _usage(tile: SSAValue) -> Usage:
         beside_accumulator=any(lies_as_accumulator(side) for copy in copies for side in (copy.source, copy.dest))
         or any(_makes_operand(op, tile) for op in uses),
         swapped=any(map(marks.SWAPPED.is_on, gemms_into(tile))),
+        feeds_scales=feeds_scales(tile),
     )

@@ -26,6 +26,7 @@ from tilemlir.dialects.tile import (
     GemmOp,
     LaunchOp,
     LoadOp,
+    ScaledGemmOp,
     StoreOp,
     buf_type,
     constant_int,
@@ -49,6 +50,7 @@ from tilemlir.transforms.place.operands import (
     widen_operands,
 )
 from tilemlir.transforms.place.warp_grids import GemmPlan, plan_gemms
+from tilemlir.transforms.scales import expand, feed_scales
 from tilemlir.transforms.views import allocs, derived_name, privatise_views, retype
 
 
@@ -67,6 +69,8 @@ class Place(LaunchPass):
                 retype(alloc.result, alloc.result.type.with_scope(_home(alloc.result, plan, target, Ranges(launch))))
         for gemm in ops_of(launch, GemmOp):
             feed_operands(gemm, launch, plan, target)
+        for gemm in ops_of(launch, ScaledGemmOp):
+            feed_scales(gemm, gemm_facts(launch)[gemm], target)
         _stage_fills(launch, target)
         _route_copies(launch, target, column_steps)
         written = written_memrefs(launch)
@@ -80,7 +84,12 @@ def _choose_units(launch: LaunchOp, target: Target) -> GemmPlan | None:
     for gemm in ops_of(launch, GemmOp):
         widen_operands(gemm, target)
     gemms = {gemm: facts for gemm, facts in gemm_facts(launch).items() if not engine_of(gemm)}
-    if plan := plan_gemms(launch, gemms, target):
+    plan = plan_gemms(launch, gemms, target)
+    for gemm in ops_of(launch, ScaledGemmOp):
+        if plan is None or gemm not in plan.grids or plan.grids[gemm].units[gemm].scales is None:
+            expand(gemm, "its accumulator cannot go to a matrix unit that takes them")
+            return _choose_units(launch, target)
+    if plan:
         marks.WORKERS.set(launch, plan.workers)
     for gemm in gemms:
         choose_unit(gemm, gemms, plan, target)

@@ -227,7 +227,8 @@ class _Splitter:
             if op.clear is not None:
                 with b.when(b.wrap(op.clear)):
                     b.add(FillOp(b.constant(0, element_type_of(view)), view))
-            op.operands = [op.a, op.b, self._fresh(op, view), b.true.value]
+            op.operands[2] = self._fresh(op, view)
+            op.set_clear(b.true.value)
             self._add_to(Builder.after(op), op.c, view)
 
     def _fresh(self, before: Operation, like: SSAValue) -> SSAValue:

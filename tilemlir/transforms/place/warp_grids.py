@@ -276,7 +276,9 @@ class _Planner:
             tile = BufType(accumulator.shape, element_type_of(accumulator.tile), scope)
             layout = self._target.memory_layout(tile, Usage(frozenset(), swapped=grid.swapped))
             sizes.append((accumulator.life, layout.span * tile.element_bytes * (grid.scope == scope)))
-        return _peak(sizes) <= capacity
+        feeds = [(unit.scales, self._facts[gemm]) for grid in chosen.values() for gemm, unit in grid.units.items()]
+        scales = max((feed.room(facts) for feed, facts in feeds if feed and feed.scope == scope), default=0)
+        return _peak(sizes) + scales <= capacity
 
     def _registers(self, chosen: _Chosen) -> int:
         """Of one worker. An accumulator that stays in the unit's own memory needs them only as it is copied out."""

@@ -101,6 +101,8 @@ def _check_pair(op: Operation, is_joint: bool) -> None:
         raise CompileError(f"{op.name} serves a pair here, but the launch has no {marks.JOINT}", op)
     if is_joint and isinstance(op, nv.PeerCommitOp):
         raise CompileError(f"with {marks.JOINT}, use {nv.TmemCommitOp.name} with 'multicast' for {op.name}", op)
+    if is_joint and isinstance(op, nv.TmemScaledMmaOp | nv.TmemCopyOp):
+        raise CompileError(f"{op.name} has no form for a launch with {marks.JOINT}", op)
     if is_joint and isinstance(op, nv.TmemMmaOp) and (op.m != 128 or op.n % 32):
         raise CompileError(f"with {marks.JOINT}, 'm' is 128 and 'n' a multiple of 32, not {op.m} and {op.n}", op)
 
@@ -163,7 +165,7 @@ def _check_places(op: nv.NvgpuOp, target: Target) -> None:
             raise CompileError(f"{name_of(barriers)} has slots 0 to {count - 1}, not {number}", op)
     match op:
         case nv.DescriptorOp():
-            _require_alignment(op, op.tile, 8 * op.swizzle, f"a swizzle of {op.swizzle}")
+            _require_alignment(op, op.tile, max(8 * op.swizzle, 16), f"a swizzle of {op.swizzle}")
         case nv.TmaLoadOp() | nv.TmaStoreOp() if isinstance(made := op.map.owner, nv.TensorMapOp):
             swizzle, element = made.swizzle, element_type_of(made.memref)
             if element != element_type_of(op.tile):

@@ -356,7 +356,7 @@ TL_DEVICE int64_t keep(int64_t x) { asm volatile("" : "+l"(x)); return x; }""",
     "descriptor": """\
 template <int Swizzle, int LeadingBytes, int StrideBytes, int Version = 0>
 TL_DEVICE int64_t descriptor(const void* start) {
-  const uint64_t mode = Swizzle == 128 ? 1 : Swizzle == 64 ? 2 : 3;
+  const uint64_t mode = Swizzle == 128 ? 1 : Swizzle == 64 ? 2 : Swizzle == 32 ? 3 : 0;
   const uint32_t low = (tl::address(start) & 0x3FFFF) >> 4 | LeadingBytes >> 4 << 16;
   return int64_t(mode << 62 | uint64_t(Version) << 46 | uint64_t(StrideBytes >> 4) << 32 | low);
 }""",

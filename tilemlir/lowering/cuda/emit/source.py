@@ -37,7 +37,7 @@ from tilemlir.lowering.cuda.emit.helpers import DEVICE_HELPERS, LAUNCH_HELPERS, 
 from tilemlir.lowering.cuda.emit.naming import suggest_name
 from tilemlir.lowering.cuda.emit.narrow_floats import FP4_HELPERS, FP8_HELPERS
 from tilemlir.lowering.cuda.emit.pair_helpers import PAIR_HELPERS
-from tilemlir.lowering.cuda.emit.tcgen05_helpers import TCGEN05_HELPERS, for_group, mma_helper
+from tilemlir.lowering.cuda.emit.tcgen05_helpers import TCGEN05_HELPERS, for_group, mma_helper, scaled_mma_helper
 from tilemlir.lowering.cuda.emit.warps import print_meeting
 from tilemlir.targets import target_of
 from tilemlir.targets.description import GLOBAL, Target
@@ -381,6 +381,14 @@ class _Kernel(CPrinter):
                 majors = op.a_mn_major, op.b_mn_major
                 name, self._helpers[name] = mma_helper(a, b, op.m, op.n, *majors, group)
                 self._call(name, self._pointer(op.c, op.c_at), self[op.a_at], self[op.b_at], self[op.accumulate])
+            case nv.TmemScaledMmaOp():
+                a, b, scale = (_SHORT_NAMES.get(element_type_of(tile), "") for tile in (op.a, op.b, op.a_scales))
+                name, self._helpers[name] = scaled_mma_helper(a or "e2m1", b or "e2m1", scale, op.n, self._target.name)
+                scales = self._pointer(op.a_scales, op.a_scales_at), self._pointer(op.b_scales, op.b_scales_at)
+                operands = self[op.a_at], self[op.b_at], self[op.accumulate]
+                self._call(name, self._pointer(op.c, op.c_at), *operands, *scales, self[op.first])
+            case nv.TmemCopyOp():
+                self._call("tmem_copy_scales", self._pointer(op.tile, op.at), self[op.descriptor])
             case nv.TmemCommitOp():
                 helper = "tcgen05_commit_both" if op.multicast else for_group("tcgen05_commit", group)
                 self._call(helper, self._pointer(op.barriers, op.slot))

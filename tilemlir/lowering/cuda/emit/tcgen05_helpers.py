@@ -7,7 +7,7 @@ import textwrap
 from tilemlir.lowering.cuda.emit.helpers import asm_helper, register_list, word_operands
 
 _KINDS = {"f16": "f16", "bf16": "f16", "tf32": "tf32", "s8": "i8", "e4m3": "f8f6f4", "e5m2": "f8f6f4"}
-_FORMATS = {"f16": 0, "bf16": 1, "tf32": 2, "s8": 1, "e4m3": 0, "e5m2": 1}
+_FORMATS = {"f16": 0, "bf16": 1, "tf32": 2, "s8": 1, "e4m3": 0, "e5m2": 1, "e2m1": 1}
 
 
 def for_group(name: str, group: int) -> str:
@@ -28,6 +28,28 @@ def mma_helper(a: str, b: str, m: int, n: int, a_mn_major: bool, b_mn_major: boo
         f"{{ .reg .pred p; setp.ne.b32 p, %4, 0;\n"
         f" tcgen05.mma.cta_group::{group}.kind::{_KINDS[a]} [%0], %1, %2, %3, p; }}",
         inputs=f'"r"(c), "l"(a), "l"(b),\n                "r"({form}),\n                "r"(int32_t(accumulate))',
+    )
+
+
+def scaled_mma_helper(a: str, b: str, scale: str, n: int, target: str) -> tuple[str, str]:
+    """The same with block scales. `scale` is empty for e8m0."""
+    # CUDA 12.8 has only the first spelling, and only sm_100a takes that.
+    of_16 = "scale_vec::4X" if target == "sm_100a" else "block16"
+    kind = f"mxf4nvf4.block_scale.{of_16}" if scale else "mxf4.block_scale" if a == "e2m1" else "mxf8f6f4.block_scale"
+    name = f"tcgen05_m128n{n}_{a if a == b else f'{a}_{b}'}_by_{scale or 'e8m0'}"
+    form = (
+        f"first << 4 | {_FORMATS[a]} << 7 | {_FORMATS[b]} << 10 | {n} / 8 << 17 | {int(not scale)} << 23 | "
+        "128 / 16 << 24 | first << 29"
+    )
+    return name, "// The fields: B's first scale; the types of A and B; N; the scales' type; M; A's first scale.\n" + (
+        asm_helper(
+            f"{name}(uint32_t c, int64_t a, int64_t b, bool accumulate,\n"
+            "    uint32_t a_scales, uint32_t b_scales, uint32_t first)",
+            "{ .reg .pred p; setp.ne.b32 p, %4, 0;\n"
+            f" tcgen05.mma.cta_group::1.kind::{kind} [%0], %1, %2, %3, [%5], [%6], p; }}",
+            inputs=f'"r"(c), "l"(a), "l"(b),\n                "r"({form}),\n'
+            '                "r"(int32_t(accumulate)), "r"(a_scales), "r"(b_scales)',
+        )
     )
 
 
@@ -72,6 +94,11 @@ TCGEN05_HELPERS = {
         for side in ("before", "after")
     },
     "tmem_load_wait": asm_helper("tmem_load_wait()", "tcgen05.wait::ld.sync.aligned;"),
+    "tmem_copy_scales": asm_helper(
+        "tmem_copy_scales(uint32_t to, int64_t from)",
+        "tcgen05.cp.cta_group::1.32x128b.warpx4 [%0], %1;",
+        inputs='"r"(to), "l"(from)',
+    ),
     **_of_group(1),
     **_of_group(2),
     "tcgen05_commit_both": asm_helper(

@@ -77,7 +77,8 @@ class ConvertToNvgpu(LaunchPass):
     AFTER = "tile-partition"
     LOWERINGS: ClassVar[Sequence[Lowering]] = (
         gathers.lower_by_producer, gathers.lower_by_workers,
-        tma.lower_tma_load, tma.lower_tma_store, copies.lower_cp_async, tcgen05.lower_load, copies.lower_thread_copy,
+        tma.lower_tma_load, tma.lower_tma_store, copies.lower_cp_async, tcgen05.lower_load, tcgen05.lower_scale_copy,
+        copies.lower_thread_copy,
         gemm.lower_wgmma, tcgen05.lower_gemm, split_gemm.lower_split_gemm, gemm.lower_mma,
         elementwise.lower_fill, elementwise.lower_parallel, elementwise.lower_single, threads.lower_threads,
         reductions.lower_warp_reduce, multi_reductions.lower_warp_multi_reduce,

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 
-from xdsl.dialects.builtin import i1, i32
+from xdsl.dialects.builtin import i1, i32, i64
 from xdsl.ir import SSAValue
 
 from tilemlir.analysis.accesses import is_whole, root_of, slot_of
 from tilemlir.analysis.copies import is_unload
-from tilemlir.analysis.gemms import oriented
+from tilemlir.analysis.gemms import depth_dims, oriented
 from tilemlir.analysis.memory import byte_range, slot_bytes
 from tilemlir.dialects.nvgpu_ext import (
     ClusterSyncOp,
+    DescriptorOp,
     ElectOp,
     MbarrierArriveOp,
     MbarriersOp,
@@ -23,14 +24,26 @@ from tilemlir.dialects.nvgpu_ext import (
     SyncWarpOp,
     TmemAllocateOp,
     TmemCommitOp,
+    TmemCopyOp,
     TmemFenceOp,
     TmemFreeOp,
     TmemLoadOp,
     TmemMmaOp,
+    TmemScaledMmaOp,
     TmemStartOp,
     TmemWaitOp,
 )
-from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, buf_type, element_type_of, marks, shape_of
+from tilemlir.dialects.tile import (
+    AllocOp,
+    CopyOp,
+    GemmOp,
+    LaunchOp,
+    ScaledGemmOp,
+    buf_type,
+    element_type_of,
+    marks,
+    shape_of,
+)
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.sync import AdvanceOp, BarrierOp, PhaseOp, RingOp, RingType, RoleOp
 from tilemlir.ir.builder import Builder, Int
@@ -39,7 +52,7 @@ from tilemlir.lowering.cuda.select.pairing import pair_trips
 from tilemlir.lowering.cuda.select.places import Block, Site, role_of
 from tilemlir.lowering.cuda.select.warps import read, write
 from tilemlir.targets.description import Target
-from tilemlir.targets.nvidia_layouts import WARP, tensor_memory_rows, warp_grid
+from tilemlir.targets.nvidia_layouts import SCALE_CHUNK, WARP, tensor_memory_rows, warp_grid
 from tilemlir.transforms.combiners import combine
 from tilemlir.transforms.rewriting import lowers
 from tilemlir.transforms.views import allocs
@@ -59,7 +72,7 @@ def _first_column(view: SSAValue, site: Site) -> Int:
     columns = slot_bytes(alloc, site.block.target) // COLUMN_BYTES
     start = site.b.wrap(site.block.tmem_starts[site.role])
     start += site.zero if slot is None else site.position(slot) * columns
-    if not is_whole(view):  # it has all the rows
+    if not is_whole(view):  # it starts at the first row
         corner = [part.total for part in site.in_root(view, [site.at(), site.at()])]
         start += site.linear_bytes(alloc.result, [*corner[:-2], site.zero, corner[-1]]) // COLUMN_BYTES
     return start
@@ -76,10 +89,29 @@ def columns_for(launch: LaunchOp, target: Target) -> int:
     return max(32, 1 << (max(ends, default=1) // COLUMN_BYTES - 1).bit_length())
 
 
-@lowers(GemmOp, engine="tcgen05")
+def _scale_column(view: SSAValue, row: Int, block: Int, site: Site) -> SSAValue:
+    tile = root_of(view)
+    return (_first_column(tile, site) + site.linear_bytes(tile, [row, block]) // COLUMN_BYTES).value
+
+
+@lowers(CopyOp, engine="tcgen05")
+def lower_scale_copy(op: CopyOp, site: Site) -> None:
+    b, source, (rows, blocks) = site.b, root_of(op.source), shape_of(op.source)
+    made = DescriptorOp(source, site.zero.value, result=i64, leading=0, stride=8 * 16, swizzle=0, version=1)
+    start = b.wrap(b.result(made)) + (site.slot_offset(op.source) >> 4).to(i64)
+    b.add(TmemFenceOp(side="after"))
+    with (
+        b.loop(blocks, "block", step=SCALE_CHUNK[1], unroll=True) as block,
+        b.loop(rows, "row", step=SCALE_CHUNK[0], unroll=True) as row,
+    ):
+        chunk = start + (site.linear_bytes(source, [row, block]) >> 4).to(i64)
+        b.add(TmemCopyOp(root_of(op.dest), _scale_column(op.dest, row, block, site), source, chunk.value))
+
+
+@lowers(GemmOp, ScaledGemmOp, engine="tcgen05")
 def lower_gemm(op: GemmOp, site: Site) -> None:
     b, gemm = site.b, oriented(op)
-    m, n, k = gemm.mnk
+    (m, n, _), k = gemm.mnk, shape_of(op.a)[depth_dims(op)[0]]
     rows, width = tensor_memory_rows(m), instruction_width(gemm, n, 16)
     left = Descriptor(site, gemm.a, gemm.transpose_a, site.zero, version=1)
     right = Descriptor(site, gemm.b, not gemm.transpose_b, site.zero, version=1)
@@ -93,6 +125,16 @@ def lower_gemm(op: GemmOp, site: Site) -> None:
         result = root_of(op.c), (start + band * _band_columns(op.c, marks.SWAPPED.is_on(op)) + column).value
         operands = root_of(gemm.a), left.at(band * rows, depth), root_of(gemm.b), right.at(column, depth)
         accumulate = keeps if keeps.known == 1 else keeps | (depth > 0)
+        if isinstance(op, ScaledGemmOp):
+            of_a, of_b = (op.a_scales, op.b_scales)[:: -1 if marks.SWAPPED.is_on(op) else 1]
+            block = depth // (k // shape_of(of_a)[1])
+            first = block % SCALE_CHUNK[1]
+            scales = [
+                *(root_of(of_a), _scale_column(of_a, band * rows, block - first, site)),
+                *(root_of(of_b), _scale_column(of_b, site.zero, block - first, site)),
+            ]
+            b.add(TmemScaledMmaOp(*result, *operands, accumulate.value, *scales, first.value, n=width))
+            return
         majors = {"a_mn_major": gemm.transpose_a, "b_mn_major": not gemm.transpose_b}
         b.add(TmemMmaOp(*result, *operands, accumulate.value, m=rows, n=width, **majors))  # type: ignore[arg-type]
 

@@ -68,8 +68,8 @@ def _issue_load(op: CopyOp, site: Site) -> None:
 
     def load(halves: bool) -> None:
         with boxes(op, site, halves) as (start, coordinates):
-            flags = {"cache": cache_policy(op), "multicast": halves, "to_leader": joint}
-            site.b.add(TmaLoadOp(*start, barriers, slot.value, *coordinates, **flags))
+            operands = *start, barriers, slot.value, *coordinates
+            site.b.add(TmaLoadOp(*operands, cache=cache_policy(op), multicast=halves, to_leader=joint))
 
     if marks.MULTICAST.is_on(op):
         site.b.branch(is_paired(op, site.b), lambda: load(halves=True), lambda: load(halves=False))
