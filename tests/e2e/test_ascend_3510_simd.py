@@ -100,12 +100,12 @@ def test_a_store_that_does_not_depend_on_a_load_of_its_bytes_needs_a_barrier():
         ascend_programs.check(parts, mutant)
 
 
-def branch(hint=""):
+def branch(hint="", store="tile.store %b, %x[%i, %j] : !x"):
     code = f"""tile.parallel (%i, %j) in (4, 40) {{
         %a = tile.load %x[%i, %j] : !x
         %b = tile.load %y[%j] : !y
         %less = arith.cmpf olt, %a, %b : f32
-        scf.if %less {{ tile.store %b, %x[%i, %j] : !x }}
+        scf.if %less {{ {store} }}
         %c = tile.load %x[%i, %j] : !x
         tile.store %c, %z[%i, %j] : !z
       }} {hint}"""
@@ -133,8 +133,9 @@ SIMD, SIMT = '{vector = "simd"}', '{vector = "simt"}'
 
 
 def test_irregular_loops_take_threads_unless_a_hint_says_otherwise():
-    kernel = check([branch(), gather(), branch(SIMD), gather(SIMD), gather(SIMD, "f32")])
-    assert kinds(kernel) == [["simt"]] * 2 + [["simd"]] * 3
+    long = branch(store="scf.for %k = #0 to #2 step #1 { tile.store %b, %x[%i, %j] : !x }")
+    kernel = check([long, gather(), branch(), gather(SIMD), gather(SIMD, "f32"), gather(SIMD, "i8")])
+    assert kinds(kernel) == [["simt"]] * 2 + [["simd"]] * 4
     assert "since its points take different branches" in remarks(kernel) and "is not met" not in remarks(kernel)
 
 
@@ -156,7 +157,7 @@ def test_a_hint_that_cannot_be_met_gives_a_remark():
     parts = {
         '"simt" is not met, since the tiles need more than the 221184 bytes of UB': crowded,
         '"simt" is not met, since its points store to a memref one at a time': scatter,
-        '"simd" is not met, since the vector unit cannot gather the i8 elements of %x': gather(SIMD, "i8"),
+        '"simd" is not met, since a register cannot gather the f8E5M2 elements of %x': gather(SIMD, "f8E5M2"),
         'vector = 7 : i64 is ignored, since it is neither "simd" nor "simt"': branch("{vector = 7}"),
     }
     messages = remarks(tilemlir.compile(program(list(parts.values())), TARGET))

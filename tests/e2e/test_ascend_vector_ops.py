@@ -9,6 +9,7 @@ import pytest
 import tilemlir
 
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "i8": np.int8, "i32": np.int32}
+FP8 = {"f8E4M3FN": ml_dtypes.float8_e4m3fn, "f8E5M2": ml_dtypes.float8_e5m2}
 ROWS, COLUMNS = 7, 70
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 2.0, 3.0, -3.0, np.inf, -np.inf, np.nan]
 
@@ -68,7 +69,7 @@ def operands(type, seed=0):
 def run(source, result, bodies, inputs=None, scalar_loops=0):
     """For each body: it, what the chip's model gave, and what the interpreter did."""
     text, (x, y) = program(source, result, bodies), inputs or operands(source)
-    got, expected = np.zeros((2, len(bodies), ROWS, COLUMNS), DTYPES[result])
+    got, expected = np.zeros((2, len(bodies), ROWS, COLUMNS), (DTYPES | FP8)[result])
     tilemlir.interpret(text, x, y, expected)
     kernel = tilemlir.compile(text, target="dav-2201")
     assert sum("scalar unit" in remark.message for remark in kernel.remarks) == scalar_loops, kernel.remarks
@@ -116,6 +117,8 @@ def test_integer_ops(type):
     bodies = [body for op in binary.split() for body in with_constants(f"arith.{op}", type, [-7])]
     for op in ("shli", "shrsi", "shrui"):
         bodies += [f"%k = arith.constant {bits} : {type}\n%r = arith.{op} %a, %k : {type}" for bits in (0, 3, 40)]
+        bodies += [f"%k = arith.constant 6 : {type}\n%n = arith.andi %b, %k : {type}\n%r = arith.{op} %a, %n : {type}"]
+        bodies += [f"%r = arith.{op} %a, %b : {type}"]
     bodies += [
         f"%r = math.absi %a : {type}",
         *compared("arith.cmpi", "eq ne slt sle sgt sge ult ule ugt uge", type, -1),
@@ -138,7 +141,7 @@ def test_logic_on_conditions():
 def test_integer_ops_that_take_the_scalar_unit():
     odd = "%one = arith.constant 1 : i32\n%low = arith.constant 30 : i32\n%some = arith.andi %b, %low : i32\n"
     odd += "%d = arith.ori %some, %one : i32\n"
-    ops = "divsi divui remsi remui floordivsi ceildivsi shli shrsi shrui"
+    ops = "divsi divui remsi remui floordivsi ceildivsi"
     bodies = [f"{odd}%r = arith.{op} %a, %d : i32" for op in ops.split()] + ["%r = math.ctpop %a : i32"]
     assert_exact("i32", "i32", bodies, scalar_loops=len(bodies))
 
@@ -168,6 +171,23 @@ def test_conversions(source, result):
         with np.errstate(over="ignore"):
             x[-1, :10] = [126.5, 127.5, -128.5, 255.5, 300, -300, 65519.9, 2.0**31, -3e9, 5e9]
     assert_exact(source, result, conversions(source, result), [x, y])
+
+
+@pytest.mark.parametrize("type", FP8)
+def test_fp8_takes_no_scalar_loop(type):
+    codes = np.resize(np.arange(256, dtype=np.uint8), (ROWS, COLUMNS)).view(FP8[type])
+    mirrored = (
+        f"%k = arith.constant {COLUMNS - 1} : index\n%n = arith.subi %k, %j : index\n%m = tile.load %x[%i, %n] : !in"
+    )
+    widened = f"{mirrored}\n%r = arith.extf %m : {type} to f32"
+    for body, got, expected in run(type, "f32", [None, widened], [codes] * 2):
+        np.testing.assert_array_equal(got, expected, err_msg=body)
+        assert (np.signbit(got) == np.signbit(expected))[expected == 0].all()
+    steps = codes.ravel()[:128].astype(np.float32)
+    ties = (steps + np.roll(steps, -1)) / 2
+    beyond = [464, 465, 61439, 61440, -1e30, 1e-40, *SPECIAL]
+    x = np.concatenate([ties, np.nextafter(ties, 1e9), -np.nextafter(ties, 0), beyond], dtype=np.float32)
+    assert_exact("f32", type, [None, f"%r = arith.truncf %a : f32 to {type}"], [np.resize(x, codes.shape)] * 2)
 
 
 def test_sixteen_bit_integers():

@@ -17,7 +17,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import ClassVar, NamedTuple
 
-from xdsl.dialects.builtin import VectorType, i1, i32
+from xdsl.dialects.builtin import VectorType, i1, i8, i32
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, result_def, traits_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
@@ -141,11 +141,13 @@ class ComputeOp(RegisterOp):
 class AccessOp(RegisterOp):
     traits = traits_def(KnownAttributes(), InLaunch(scalar=True), DeclaredEffects())
 
-    def require_access(self, register: SSAValue, offset: SSAValue | None, mask: SSAValue | None) -> None:
+    def require_access(
+        self, register: SSAValue, offset: SSAValue | None, mask: SSAValue | None, seen_as: Attribute | None = None
+    ) -> None:
         """`offset` is one that must lie on a block."""
         tile = self.operands[0]
         self.require_position("tile", "ub")
-        if scalar_type(register) != element_type_of(tile):
+        if scalar_type(register) != (seen_as or element_type_of(tile)):
             raise VerifyException(f"{self.name} does not convert {element_type_of(tile)} and {scalar_type(register)}")
         if offset is not None and (start := (constant_int(offset) or 0) * buf_type(tile).element_bytes) % BLOCK_BYTES:
             raise VerifyException(f"{self.name} starts on {BLOCK_BYTES} bytes, not at byte {start}")
@@ -183,7 +185,7 @@ class LoadRegisterOp(AccessOp):
 
 @irdl_op_definition
 class GatherRegisterOp(AccessOp):
-    """Each lane has an offset of its own. Those outside the mask read nothing."""
+    """Each lane has an offset of its own. Those outside the mask read nothing. An i8 is the low bits of an i32."""
 
     name = "ascend.reg_gather"
     READS: ClassVar = ("tile",)
@@ -193,11 +195,15 @@ class GatherRegisterOp(AccessOp):
     result = result_def(VectorType)
     traits = traits_def(AllocatesResult())
 
+    @property
+    def widens(self) -> bool:
+        return element_type_of(self.tile) == i8
+
     def verify_(self) -> None:
         super().verify_()
-        self.require_access(self.result, None, self.mask)
-        if scalar_type(self.offsets) != i32 or buf_type(self.tile).element_bytes == 1:
-            raise VerifyException(f"{self.name} takes offsets of i32, to elements of 16 or 32 bits")
+        self.require_access(self.result, None, self.mask, i32 if self.widens else None)
+        if scalar_type(self.offsets) != i32 or (buf_type(self.tile).element_bytes == 1 and not self.widens):
+            raise VerifyException(f"{self.name} takes offsets of i32, and no fp8")
 
 
 @irdl_op_definition

@@ -88,8 +88,9 @@ class _Function(KernelPrinter):
                 callee = self._with_distribution("Store", op.tile, packed)
                 self._call(callee, self._pointer(op.tile, op.offset), self[op.value], self._mask(op.mask))
             case registers.GatherRegisterOp():
-                offsets = _viewed(self[op.offsets], f"uint{_widths(op.result)[0]}_t")
-                self._call("Gather", self._declare(op.result), self._pointer(op.tile), offsets, self._mask(op.mask))
+                offsets = _viewed(self[op.offsets], f"uint{16 if op.widens else _widths(op.result)[0]}_t")
+                result = _viewed(self._declare(op.result), "int16_t") if op.widens else self._declare(op.result)
+                self._call("Gather", result, self._pointer(op.tile), offsets, self._mask(op.mask))
             case registers.MemoryBarrierOp():
                 self._call("LocalMemBar<Reg::MemType::VEC_ALL, Reg::MemType::VEC_ALL>")
             case arith.AddiOp() | arith.SubiOp() | arith.MuliOp() if op.result.type == i32:

@@ -55,7 +55,7 @@ from tilemlir.lowering.ascend.select.vector.scratch import LEAST_SCRATCH, SHARE_
 from tilemlir.lowering.ascend.select.vector.statements import as_parallel
 from tilemlir.lowering.ascend.select.vector.threads import Leftover, Threads, hint_of, report_unmet
 from tilemlir.lowering.ascend.select.vector.unit import VectorUnit
-from tilemlir.targets.ascend import FP8, as_chip, ub_bytes
+from tilemlir.targets.ascend import as_chip, ub_bytes
 from tilemlir.targets.description import Target, round_up
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase, inline_block
@@ -127,7 +127,6 @@ class _Statement:
         self._order = _axis_order(op) if isinstance(op, ParallelOp) else list(range(len(self._extents)))
         types = {element_type_of(access.view) for access in accesses(op)}
         types |= {value.type for inner in op.walk() for value in (*inner.operands, *inner.results)}
-        self._has_fp8 = bool(types & FP8)
         narrowest = min([4, *(bytes_of(type) for type in types if type in ELEMENT_TYPES and type != i1)])
         # An i8 is never in scratch, but rows that match its tiles' let one call cover them all.
         self._layout = DenseLayout(BLOCK_BYTES // narrowest)
@@ -136,8 +135,6 @@ class _Statement:
         if isinstance(self._op, ReduceOp) and any(bytes_of(element_type_of(tile)) == 8 for tile in self._op.operands):
             raise Unvectorisable(TOO_WIDE)
         objection = self._in_registers() if as_chip(self._target).has_registers else ""
-        if objection is not None and self._has_fp8:
-            raise Unvectorisable(objection or "the vector unit has no fp8")
         leftovers = [] if objection is None else self._in_memory(free, unclaimed)
         if objection and hint_of(self._op, as_chip(self._target)) == "simd":
             report_unmet(self._op, objection)
@@ -166,7 +163,8 @@ class _Statement:
                     bodies = [self._compile(b, strip, sizes, trial) for strip in self._strips(b, sizes, self._order)]
                 needed = max(sum(map(tile_bytes, body.unit.scratch)) for body in bodies)
                 self._require_gain(bodies)
-                smaller = self._smaller(sizes, needed / max(budget, 1)) if needed > max(budget, 0) else sizes
+                allowed = min(free, budget + max(body.memory.fixed_scratch for body in bodies))
+                smaller = self._smaller(sizes, needed / max(allowed, 1)) if needed > max(allowed, 0) else sizes
                 if smaller == sizes and needed > max(free, 0):
                     raise Unvectorisable(f"UB has {max(free, 0)} bytes free here and it needs {needed} of scratch")
             except Unvectorisable:

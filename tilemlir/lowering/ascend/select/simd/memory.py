@@ -16,13 +16,15 @@ from tilemlir.analysis.accesses import root_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.ascend.base import per_block
-from tilemlir.dialects.tile import buf_type, element_type_of
+from tilemlir.dialects.tile import buf_type, bytes_of, element_type_of
 from tilemlir.lowering.ascend.select.simd.unit import Address, RegisterUnit
+from tilemlir.lowering.ascend.select.vector.arithmetic import wrapped
 from tilemlir.lowering.ascend.select.vector.arrays import Lanes, Shape, tile_bytes, union
 from tilemlir.lowering.ascend.select.vector.indices import Index
 from tilemlir.lowering.ascend.select.vector.memory import TileMemory, into_lane
 from tilemlir.lowering.ascend.select.vector.scalar_loops import Unvectorisable
 from tilemlir.lowering.ascend.select.vector.unit import Num
+from tilemlir.targets.ascend import FP8
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class RegisterMemory(TileMemory):
         else:
             self.gathers.append((unit.b.origin, name_of(view)))
             node = self._gather(tile, element, address, shape, None if direct else active)
-        value = unit.cast(node, i32) if element == i8 else into_lane(node)
+        value = unit.cast(node, i32) if node.type == i8 else wrapped(node, i8) if element == i8 else into_lane(node)
         self._history.append(_Access(tile, address, node, False, value if direct or active is None else None))
         return value
 
@@ -129,9 +131,15 @@ class RegisterMemory(TileMemory):
         return Address(tile, address.uniform.to(i32).value, address.multiples, max(room, 0))
 
     def _gather(self, tile: SSAValue, element: Attribute, address: Index, shape: Shape, active: Num | None) -> Num:
-        unit, size = self._registers, buf_type(tile).element_bytes
-        if size == 1 or tile_bytes(tile) > size << 8 * size:  # an offset is as wide as an element
+        unit, size = self._registers, bytes_of(element)
+        if element in FP8 or (size < 4 and tile_bytes(tile) > size << 16):  # their offsets have 16 bits
             raise Unvectorisable(f"a register cannot gather the {element} elements of {name_of(tile)}")
         inputs = [unit.register(value) for value in (address.low_bits(), active) if value is not None]
         shape = union(shape, *(value.shape for value in inputs))
-        return unit.add("gather", element, *inputs, shape=shape, address=Address(tile, unit.b.constant(0, i32)))
+        return unit.add(
+            "gather",
+            i32 if element == i8 else element,
+            *inputs,
+            shape=shape,
+            address=Address(tile, unit.b.constant(0, i32)),
+        )

@@ -19,12 +19,13 @@ from tilemlir.ir.builder import Builder, is_float
 from tilemlir.lowering.ascend.select.simd.loops import build_function
 from tilemlir.lowering.ascend.select.simd.memory import RegisterMemory
 from tilemlir.lowering.ascend.select.simd.unit import RegisterUnit
-from tilemlir.lowering.ascend.select.vector.arithmetic import from_order_key, order_key, to_float, wrapped
+from tilemlir.lowering.ascend.select.vector.arithmetic import compute, from_order_key, order_key, to_float, wrapped
 from tilemlir.lowering.ascend.select.vector.arrays import Axis, Shape, union
 from tilemlir.lowering.ascend.select.vector.body import Body
 from tilemlir.lowering.ascend.select.vector.indices import Index
 from tilemlir.lowering.ascend.select.vector.reductions import is_reduced_by_keys
 from tilemlir.lowering.ascend.select.vector.scalar_loops import ScalarLoops, Unvectorisable, Value
+from tilemlir.lowering.ascend.select.vector.unit import Num
 from tilemlir.targets.ascend import FP8
 from tilemlir.targets.description import Target
 
@@ -63,8 +64,6 @@ class _NoLoops(ScalarLoops):
 
 
 class _RegisterBody(Body):
-    TYPES = (*Body.TYPES, *FP8)
-
     def __init__(
         self,
         unit: RegisterUnit,
@@ -81,10 +80,13 @@ class _RegisterBody(Body):
         """A scalar load would come before the whole function, and so before its stores."""
         return super()._may_trap(op) or (isinstance(op, LoadOp) and root_of(op.source) in self._stored)
 
-    def _compute(self, op: Operation) -> Value | None:
-        if FP8 & {*op.operand_types, *op.result_types} and not isinstance(op, _ON_FP8):
+    def _uniform_fp8(self, scalar: SSAValue) -> Num:
+        return Num(self.unit, scalar, scalar.type)
+
+    def _compute_fp8(self, op: Operation, operands: Sequence[Num]) -> Num | None:
+        if not isinstance(op, _ON_FP8):
             raise Unvectorisable(f"registers only move and convert fp8, and have no {op.name} for it")
-        return super()._compute(op)
+        return compute(op, operands, op.operand_types[0], op.result_types[0])
 
     def _uniform_control(self, op: scf.IfOp | Loop) -> NoReturn:
         raise Unvectorisable(f"its body has a {'branch' if isinstance(op, scf.IfOp) else 'loop'}")

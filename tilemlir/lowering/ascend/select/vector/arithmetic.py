@@ -14,6 +14,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import bf16, f16, f32, i1, i8, i16, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from tilemlir.analysis.ranges import Range
 from tilemlir.dialects.tile.scalars import scalar_name, unfused_name
 from tilemlir.dialects.tile.traits import predicate_of
 from tilemlir.ir.builder import is_float
@@ -22,10 +23,10 @@ from tilemlir.lowering.ascend.select.vector.functions import APPROXIMATIONS, FUN
 from tilemlir.lowering.ascend.select.vector.unit import Num
 from tilemlir.lowering.c_scalars import bits_of
 from tilemlir.targets import target_of
-from tilemlir.targets.ascend import as_chip
+from tilemlir.targets.ascend import FP8, as_chip
 
-LANE_TYPES = (f16, bf16, f32, i1, i8, i16, i32)
-_LOWEST = -(2**31)
+LANE_TYPES = (f16, bf16, f32, i1, i8, i16, i32, *FP8)
+_LOWEST, _ANY = -(2**31), Range()
 _Rule = Callable[..., Num]
 
 
@@ -164,14 +165,19 @@ def _compare_integers(predicate: str, a: Num, b: Num) -> Num:
     return RELATIONS[predicate[-2:]](a, b)
 
 
-def _shift(name: str, x: Num, count: Num, type: Attribute) -> Num | None:
-    if not isinstance(count.term, SSAValue) or type == i1:
-        return None
-    if name == "arith.shrsi":
-        return x.unit.shift(x, count.term, "Right", signed=True)
-    if name == "arith.shli":
-        return wrapped(x.unit.shift(x, count.term, "Left"), type)
-    return wrapped(x.unit.shift(unsigned(x, type), count.term, "Right"), type)
+def _shift(name: str, x: Num, count: Num, counts: Range, type: Attribute) -> Num:
+    """A call shifts all lanes alike, so counts that differ take a step for each bit that one of them may have."""
+    direction, keeps_sign = "Left" if name == "arith.shli" else "Right", name == "arith.shrsi"
+    x = unsigned(x, type) if name == "arith.shrui" else x
+    if isinstance(count.term, SSAValue):
+        x = x.unit.shift(x, count.term, direction, signed=keeps_sign)
+    else:
+        if counts.low < 0 or counts.high > 32:
+            count, counts = count.min(32).where(count >= 0, 32), Range(0, 32)
+        for bit in (1, 2, 4, 8, 16, 32):
+            if counts.divisor & -counts.divisor <= bit <= counts.high:
+                x = x.where((count & bit).eq(0), x.unit.shift(x, bit, direction, signed=keeps_sign))
+    return x if keeps_sign else wrapped(x, type)
 
 
 def _bitcast(x: Num, source: Attribute, type: Attribute) -> Num:
@@ -206,8 +212,13 @@ def _convert(op: Operation, x: Num, source: Attribute, type: Attribute) -> Num |
     return None
 
 
-def compute(op: Operation, operands: Sequence[Num], source: Attribute, type: Attribute) -> Num | None:
-    """The result of `op` from a first operand of type `source`; None if the vector unit has no way to it."""
+def compute(
+    op: Operation, operands: Sequence[Num], source: Attribute, type: Attribute, last: Range = _ANY
+) -> Num | None:
+    """The result of `op` from a first operand of type `source`; None if the vector unit has no way to it.
+
+    `last` is what is known of the last operand.
+    """
     name, is_fast = unfused_name(scalar_name(op)), may_approximate(op)
     if name in _EXACTLY and not is_fast and as_chip(target_of(op)).flushes_subnormals:
         with operands[0].unit.exactly():
@@ -237,5 +248,5 @@ def compute(op: Operation, operands: Sequence[Num], source: Attribute, type: Att
         extreme = _EXTREMES[name](*map(signed, operands))
         return wrapped(extreme, i1) if type == i1 else extreme
     if name in ("arith.shli", "arith.shrsi", "arith.shrui"):
-        return _shift(name, operands[0], operands[1], type)
+        return None if type == i1 else _shift(name, operands[0], operands[1], last, type)
     return _convert(op, operands[0], source, type)

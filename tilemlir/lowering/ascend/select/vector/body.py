@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import ClassVar
 
 from xdsl.dialects import arith, math, scf
 from xdsl.dialects.builtin import MemRefType, f32, f64, i1, i8, i32, i64
@@ -24,7 +23,7 @@ from tilemlir.diagnostics import name_of
 from tilemlir.dialects.tile import LoadOp, StoreOp, constant_int, marks
 from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS, predicate_of, terminator
 from tilemlir.ir.builder import index, is_float, named
-from tilemlir.lowering.ascend.select.vector import arithmetic
+from tilemlir.lowering.ascend.select.vector import arithmetic, fp8
 from tilemlir.lowering.ascend.select.vector.arithmetic import LANE_TYPES, held_type
 from tilemlir.lowering.ascend.select.vector.arrays import Array, Shape, union
 from tilemlir.lowering.ascend.select.vector.indices import Index, fits_i32
@@ -38,6 +37,7 @@ from tilemlir.lowering.ascend.select.vector.scalar_loops import (
     shape_of_value,
 )
 from tilemlir.lowering.ascend.select.vector.unit import Num, VectorUnit
+from tilemlir.targets.ascend import FP8
 
 TOO_WIDE = "a lane of the vector unit has at most 32 bits"
 _WIDE = (index, i64)
@@ -62,8 +62,6 @@ def _is_far_from_wrapping(bounds: Range) -> bool:
 
 
 class Body:
-    TYPES: ClassVar[Sequence[Attribute]] = LANE_TYPES
-
     def __init__(self, unit: VectorUnit, ranges: Ranges, scalar_engine: str, written: set[SSAValue]) -> None:
         """`written` are the memrefs that the launch writes."""
         self.unit, self.memory, self.loops = unit, TileMemory(unit, ranges), ScalarLoops(unit, scalar_engine)
@@ -115,11 +113,9 @@ class Body:
     def _lack(self, op: Operation) -> str:
         if isinstance(op, INTEGER_DIVISIONS):
             return "the vector unit has no integer division"
-        if isinstance(op, _SHIFTS):
-            return "the vector unit shifts all lanes by one count"
         if any(value.type in _WIDE for value in op.operands):
             return f"the operands of this {op.name} may need more than the 32 bits of a lane"
-        odd = next((value.type for value in (*op.operands, *op.results) if value.type not in self.TYPES), None)
+        odd = next((value.type for value in (*op.operands, *op.results) if value.type not in LANE_TYPES), None)
         return f"the vector unit has no {op.name}" + ("" if odd is None else f" for {odd}")
 
     # Values
@@ -150,7 +146,7 @@ class Body:
         return self._known_bounds[value]
 
     def _is_storable(self, value: SSAValue) -> bool:
-        return fits_i32(self._bounds(value)) if value.type in _WIDE else value.type in self.TYPES
+        return fits_i32(self._bounds(value)) if value.type in _WIDE else value.type in LANE_TYPES
 
     def _num(self, value: SSAValue) -> Num | None:
         """As lanes hold it; of a 64-bit integer, the low 32 bits."""
@@ -160,12 +156,17 @@ class Body:
         if value.type in _WIDE:
             wide = self._index(value)
             return None if wide is None else wide.low_bits()
-        if not isinstance(found, SSAValue) or value.type not in self.TYPES:
+        if not isinstance(found, SSAValue) or value.type not in LANE_TYPES:
             return None
+        if value.type in FP8:
+            return self._uniform_fp8(found)
         type, known = held_type(value.type), constant_int(found)
         if known is not None:
             return self.unit.constant(known, type)
         return Num(self.unit, convert_scalar(self.unit.b, found, type), type)
+
+    def _uniform_fp8(self, scalar: SSAValue) -> Num:
+        return Num(self.unit, convert_scalar(self.unit.b, self.unit.b.pure(arith.BitcastOp(scalar, i8)), i32), i32)
 
     def _index(self, value: SSAValue) -> Index | None:
         found = self._get(value)
@@ -201,15 +202,25 @@ class Body:
         if any(value.type in _WIDE for value in (*op.operands, result)):
             return self._compute_wide(op)
         operands = [found for operand in op.operands if (found := self._num(operand)) is not None]
-        if len(operands) != len(op.operands) or result.type not in self.TYPES:
+        if len(operands) != len(op.operands) or result.type not in LANE_TYPES:
             return None
         source, first = op.operands[0].type, op.operands[0].owner
         self.computes_floats |= is_float(source) or is_float(result.type)
+        if FP8 & {*op.operand_types, result.type}:
+            return self._compute_fp8(op, operands)
         if isinstance(op, arith.SIToFPOp) and (half := self.memory.half_of(operands[0])) is not None:
             return arithmetic.to_float(half, result.type)
-        if isinstance(op, arith.FPToSIOp) and isinstance(first, math.RoundEvenOp):
-            return arithmetic.to_integer(self._held(first.operand), result.type, "RINT")
-        return arithmetic.compute(op, operands, source, result.type)
+        if isinstance(op, arith.FPToSIOp):
+            is_rounded = isinstance(first, math.RoundEvenOp)
+            x, mode = (self._held(first.operands[0]), "RINT") if is_rounded else (operands[0], "TRUNC")  # type: ignore[union-attr]
+            whole = arithmetic.to_integer(x, result.type, mode)
+            if result.type == i8 and x.shape:
+                self.memory.rounded[whole] = x, mode
+            return whole
+        return arithmetic.compute(op, operands, source, result.type, self._ranges[op.operands[-1]])
+
+    def _compute_fp8(self, op: Operation, operands: Sequence[Num]) -> Num | None:
+        return fp8.compute(op, operands)
 
     def _divide(self, op: Operation) -> Value | None:
         dividend, divisor = self._index(op.operands[0]), constant_int(op.operands[1])
@@ -253,9 +264,9 @@ class Body:
         operands = [low for operand in op.operands if (low := self._num(operand)) is not None]
         if not (exact or isinstance(op, _MODULAR)) or len(operands) != len(op.operands):
             return None
-        if result.type not in (*_WIDE, *self.TYPES):
+        if result.type not in (*_WIDE, *LANE_TYPES) or result.type in FP8:
             return None
-        held = arithmetic.compute(op, operands, i32, i32 if result.type in _WIDE else result.type)
+        held = arithmetic.compute(op, operands, i32, i32 if result.type in _WIDE else result.type, bounds[-1])
         return None if held is None else self._as_value(held, result)
 
     def _cast_wide(self, op: Operation, source: SSAValue, result: SSAValue) -> Value | None:
@@ -328,11 +339,7 @@ class Body:
             return Recipe(op, tuple(map(self._get, op.operands)), TOO_WIDE)
         if in_memref:
             return self._in_scalar_loop(op, f"only the scalar unit can gather from the memref {name_of(op.source)}")[0]
-        found = self.memory.load(op.source, self._indices(op), self._active)
-        if found is None:
-            assert op.result.type == i8
-            return self._in_scalar_loop(op, f"the vector unit cannot gather the i8 elements of {name_of(op.source)}")[0]
-        return found
+        return self.memory.load(op.source, self._indices(op), self._active)
 
     def _store(self, op: StoreOp) -> list[Value]:
         if isinstance(op.dest.type, MemRefType):
@@ -391,7 +398,7 @@ class Body:
 
     @staticmethod
     def _variable_type(value: SSAValue) -> Attribute:
-        return value.type if is_float(value.type) else f32 if value.type == i1 else i32
+        return value.type if is_float(value.type) and value.type not in FP8 else f32 if value.type == i1 else i32
 
     def _assign(self, variables: Sequence[Array | None], values: Sequence[SSAValue]) -> list[SSAValue]:
         """Returns the values that have no variable, which are scalars."""

@@ -157,7 +157,8 @@ class Index:
         # Half a unit keeps the product clear of whole numbers by more than it can be rounded.
         quotient = unit.cast((to_float(small, f32) + 0.5) * (1 / divisor), i32, "FLOOR")
         whole = Index.of(unit, (self.uniform // divisor).to(index).value)
+        may_carry = self.uniform_bounds(ranges).divisor % divisor != 0
         return (
-            whole + Index(unit, rest=quotient, rest_bounds=Range(0, bounds.high // divisor + 1)),
+            whole + Index(unit, rest=quotient, rest_bounds=Range(0, bounds.high // divisor + may_carry)),
             Index(unit, rest=small - quotient * divisor, rest_bounds=Range(0, divisor - 1)),
         )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from xdsl.dialects.builtin import f16, f32, i8, i16, i32
+from xdsl.dialects.builtin import bf16, f16, f32, i8, i16, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.analysis.accesses import root_of, view_chain
@@ -15,20 +16,24 @@ from tilemlir.dialects.ascend.base import BLOCK_BYTES
 from tilemlir.dialects.tile import SliceOp, buf_type, shape_of
 from tilemlir.dialects.tile.types import MAX_RANK
 from tilemlir.lowering.ascend.select.places import row_strides
-from tilemlir.lowering.ascend.select.vector.arrays import Array, Axis, union
+from tilemlir.lowering.ascend.select.vector.arrays import Array, Axis, tile_bytes, union
 from tilemlir.lowering.ascend.select.vector.indices import Index
 from tilemlir.lowering.ascend.select.vector.unit import Num, VectorUnit
 from tilemlir.targets.description import round_up
 
 
 class TileMemory:
-    """Each access returns None or False if the vector unit cannot make it. `active` says which points take part."""
+    """A store returns False if the vector unit cannot make it. `active` says which points take part."""
 
     def __init__(self, unit: VectorUnit, ranges: Ranges) -> None:
         self._unit, self._ranges = unit, ranges
         self.gathers: list[tuple[Operation, str]] = []
         """The loads that need Gather, with their tiles' names."""
+        self.fixed_scratch = 0
+        """The bytes that smaller strips would need too."""
         self._halves: dict[Num, Num] = {}
+        self.rounded: dict[Num, tuple[Num, str]] = {}
+        """For an i8 that was converted from a float, that float and the mode."""
 
     def _address(self, view: SSAValue, indices: Sequence[Index]) -> Index:
         """In elements from the start of the view's tile."""
@@ -66,18 +71,33 @@ class TileMemory:
     def starts_on_block(self, view: SSAValue, indices: Sequence[Index]) -> bool:
         return self._array(view, indices, None) is not None
 
-    def load(self, view: SSAValue, indices: Sequence[Index], active: Num | None) -> Num | None:
-        unit, element = self._unit, buf_type(view).element_type
+    def load(self, view: SSAValue, indices: Sequence[Index], active: Num | None) -> Num:
+        unit, size = self._unit, buf_type(view).element_bytes
+        element = i8 if size == 1 else buf_type(view).element_type
         array = self._array(view, indices, active)
         if array is not None and _runs_along_lanes(array):
             value = unit.load(array, element)
             return self._from_half(value) if element == i8 else into_lane(value)
-        if element == i8:
-            return None
         self.gathers.append((unit.b.origin, name_of(view)))
-        address = self._address(view, indices) * buf_type(view).element_bytes
+        address = self._address(view, indices) * size
         safe = active is None or (address.rest is None and self._is_inside(view, indices))
+        if element == i8:
+            halves, address = self._widened(root_of(view), address)
+            return self._from_half(self.gather(halves, f16, address * 2, None if safe else active))
         return into_lane(self.gather(root_of(view), element, address, None if safe else active))
+
+    def _widened(self, tile: SSAValue, address: Index) -> tuple[SSAValue, Index]:
+        """Gather has no 8-bit form, so it reads a copy in f16: of what the points can reach, or else of all."""
+        unit, part = self._unit, Array.whole(tile)
+        start, reach = address.uniform_bounds(self._ranges), address.varying_bounds
+        is_inside = min(start.low, reach.low) >= 0 and start.high + reach.high < tile_bytes(tile)
+        if is_inside and math.gcd(start.divisor, address.constant) % BLOCK_BYTES == 0:
+            part = Array(tile, 1, (Axis(0, int(reach.high) + 1),), (1,), address.constant, address.scalar)
+            address = replace(address, scalar=None, constant=0)
+        else:
+            self.fixed_scratch += 2 * tile_bytes(tile)
+        unit.store(halves := unit.variable(part.shape, f16), unit.load(part, i8))
+        return halves.tile, address
 
     def gather(self, tile: SSAValue, element: Attribute, address: Index, active: Num | None = None) -> Num:
         """`address` is in bytes."""
@@ -99,9 +119,7 @@ class TileMemory:
         ):
             return False
         if active is not None:
-            if (old := self.load(view, indices, None)) is None:
-                return False
-            value = value.where(active, old)
+            value = value.where(active, self.load(view, indices, None))
         value = self._to_half(value) if array.size == 1 else value
         value = self._unit.cast(value, i16) if buf_type(view).element_type == i16 else value
         if not along_lanes:  # a column: each element starts a block of its own
@@ -134,8 +152,13 @@ class TileMemory:
         return self._halves.get(value)
 
     def _to_half(self, value: Num) -> Num:
+        """The Cast from f16 to i8 saturates, so a float needs no clamp on its way."""
+        cast = self._unit.cast
+        if value in self.rounded:
+            source, mode = self.rounded[value]
+            return cast(cast(source if source.type != bf16 else cast(source, f32), i16, mode), f16, "RINT")
         half = self.half_of(value)
-        return self._unit.cast(self._unit.cast(value, f32, "RINT"), f16, "RINT") if half is None else half
+        return cast(cast(value, f32, "RINT"), f16, "RINT") if half is None else half
 
 
 def into_lane(loaded: Num) -> Num:

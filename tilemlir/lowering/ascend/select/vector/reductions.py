@@ -13,15 +13,18 @@ from xdsl.ir import Attribute, SSAValue
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.ascend.base import BLOCK_BYTES
 from tilemlir.dialects.ascend.vector import REPEAT_BYTES
-from tilemlir.dialects.tile import LoadOp, ReduceOp, StoreOp, element_type_of, shape_of
+from tilemlir.dialects.tile import ReduceOp, StoreOp, element_type_of, shape_of
 from tilemlir.ir.builder import index, is_float
 from tilemlir.lowering.ascend.select.vector.arithmetic import from_order_key, order_key, to_float, wrapped
 from tilemlir.lowering.ascend.select.vector.arrays import Array, Axis
 from tilemlir.lowering.ascend.select.vector.body import Body
+from tilemlir.lowering.ascend.select.vector.fp8 import decoded, encoded
 from tilemlir.lowering.ascend.select.vector.indices import Index
 from tilemlir.lowering.ascend.select.vector.scalar_loops import Value
 from tilemlir.lowering.ascend.select.vector.unit import Num
+from tilemlir.targets.ascend import FP8
 from tilemlir.targets.description import round_up
+from tilemlir.transforms.conversions import SATURATED_TO
 
 _COMBINE: dict[str, Callable[[Num, Num], Num]] = {"add": operator.add, "max": Num.max, "min": Num.min}
 _MODES = {"add": "SUM", "max": "MAX", "min": "MIN"}
@@ -117,18 +120,14 @@ class Reduction:
             self._body.memory.gather(totals.tile, self._type, replace(rows, constant=column * totals.size))
             for column in range(length)
         ]
-        for column in columns[1:]:
-            columns[0] = self._combine(columns[0], column)
+        while len(columns) > 1:  # in pairs, whose calls need not wait for each other
+            columns = [*columns[2:], self._combine(*columns[:2])]
         return columns[0]
 
     def _load(self, start: Index, axis: Axis | None) -> Num:
         op, indices = self._op, self._kept.copy()
         indices.insert(op.axis, start if axis is None else replace(start, multiples={axis: 1}))
-        terms = self._body.memory.load(op.source, indices, None)
-        if terms is None:
-            cause = f"the vector unit cannot gather the i8 elements of {name_of(op.source)}"
-            inputs = [(position, index) for position in indices]
-            (terms,) = self._body.loops.run(cause, inputs, lambda at: self._add(LoadOp(op.source, at)), [i32], None)
+        terms = decoded(self._body.memory.load(op.source, indices, None), element_type_of(op.source))
         if self._by_keys:
             return order_key(to_float(terms, f32), op.kind)
         if self._type == i32:
@@ -138,13 +137,17 @@ class Reduction:
             return terms
         return terms.where(terms.eq(terms), -inf if op.kind == "max" else inf)  # the unit's Max would spread NaN
 
-    def _add(self, op: LoadOp | StoreOp) -> Sequence[SSAValue]:
+    def _add(self, op: StoreOp) -> Sequence[SSAValue]:
         return self._unit.b.add(op).results
 
     def _store(self, total: Num) -> None:
         dest, element = self._op.dest, element_type_of(self._op.dest)
         total = from_order_key(total) if self._by_keys else total
-        total = to_float(total, element) if total.type == f32 else wrapped(total, element)
+        if element in FP8:
+            largest = SATURATED_TO[element]
+            total = encoded(to_float(total, f32).min(largest).max(-largest), element)
+        else:
+            total = to_float(total, element) if total.type == f32 else wrapped(total, element)
         indices = self._kept or [Index(self._unit)]
         if not self._body.memory.store(dest, indices, total, None):
             cause = f"the vector unit writes only rows that start on 32 bytes, which these of {name_of(dest)} may not"

@@ -17,6 +17,7 @@ from tilemlir.lowering.ascend.select.vector.arrays import Array, Axis, Shape, un
 from tilemlir.lowering.ascend.select.vector.indices import Index, fits_i32
 from tilemlir.lowering.ascend.select.vector.unit import Num, VectorUnit
 from tilemlir.lowering.c_scalars import bits_of
+from tilemlir.targets.ascend import FP8
 
 # With longer ones, computing them again in each scalar loop costs more than the vector steps between them save.
 _DEEPEST_RECIPE = 64
@@ -41,7 +42,7 @@ class Recipe:
     """The value modulo 2^32, where that is known."""
 
     def __post_init__(self) -> None:
-        if self.depth > _DEEPEST_RECIPE:
+        if self.depth > _DEEPEST_RECIPE or not FP8.isdisjoint(self.op.operand_types):
             raise Unvectorisable(self.cause, self.op)
 
     @cached_property
@@ -101,6 +102,8 @@ class ScalarLoops:
     ) -> list[Num]:
         """Calls `compute` to write the body, which runs where `active` holds. Integer results must fit in an i32."""
         unit, b = self._unit, self._unit.b
+        if FP8 & {*results, *(type for _, type in inputs)}:  # lanes hold only its bits
+            raise Unvectorisable(cause, b.origin)
         inputs = [*inputs, (active, i1)] if active is not None else inputs
         shape = union(points, *(shape_of_value(value) for value, _ in inputs))
         spilled: dict[Value, Array] = {}

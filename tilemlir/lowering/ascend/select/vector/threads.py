@@ -10,7 +10,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Operation
 
 from tilemlir.analysis.accesses import accesses, memory_of, written_memrefs
-from tilemlir.analysis.loops import condition_of
+from tilemlir.analysis.loops import Loop, condition_of
 from tilemlir.analysis.scalars import dependents
 from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.tile import GemmOp, LaunchOp, LoadOp, ParallelOp, StoreOp, marks
@@ -34,6 +34,14 @@ def hint_of(op: Operation, chip: Chip) -> str:
 def report_unmet(op: Operation, cause: str) -> None:
     if hint := hint_of(op, as_chip(target_of(op))):
         remark(op, f'the hint vector = "{hint}" is not met, since {cause}')
+
+
+def _is_long(branch: scf.IfOp) -> bool:
+    """A short branch is cheaper under a mask than the threads are to start."""
+    return any(
+        isinstance(op, Loop) or (isinstance(op, LoadOp | StoreOp) and memory_of(op.holder) == GLOBAL)
+        for op in branch.walk()
+    )
 
 
 class Leftover(NamedTuple):
@@ -114,7 +122,7 @@ class Threads:
         varying = dependents(points, loop)
         gathered = dependents((value for value in varying if isinstance(value.owner, LoadOp)), loop)
         for op in loop.walk():
-            if isinstance(op, scf.IfOp) and op.cond in varying:
+            if isinstance(op, scf.IfOp) and op.cond in varying and _is_long(op):
                 return Leftover(loop, op, "its points take different branches", whole=True)
             if isinstance(op, scf.WhileOp) and condition_of(op) in varying:
                 return Leftover(loop, op, "its points make different numbers of trips", whole=True)
