@@ -124,7 +124,7 @@ def gather(hint="", element="f16"):
 
 
 def relu(hint):
-    part = epilogue("f16", "%y = arith.maxnumf %x, %zero : f32", "f32", "f16", depth=32)
+    part = epilogue("f16", "%y = arith.maximumf %x, %zero : f32", "f32", "f16", depth=32)
     part.body = re.sub(r"(tile.store .*\s*})", rf"\1 {hint}", part.body).replace("to %depth", "to #32")
     return part
 
@@ -167,4 +167,4 @@ def test_a_hint_that_cannot_be_met_gives_a_remark():
 @pytest.mark.parametrize("target", ["dav-2201", "sm_90a"])
 def test_other_targets_ignore_the_hint(target):
     plain, hinted = (tilemlir.compile(program([relu(hint)]), target) for hint in ("", SIMT))
-    assert plain.source == hinted.source and remarks(plain) == remarks(hinted)
+    assert plain.source == hinted.source and f"is ignored, since {target} has no vector" in remarks(hinted)
