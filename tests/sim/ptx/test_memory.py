@@ -181,6 +181,13 @@ HALF_WRITTEN = """volatile float* v = s; if (t < 32) v[t] = t; __syncthreads();
         "v[200 + t] = sinf(idle); y[t] = x[t] < 32 ? own : 0;",
         "y[t] = __uint_as_float(__float_as_uint(own) & -(x[t] < 32));",
         "const float mirrored = __shfl_xor_sync(~0u, own, 31); if (t < 32) y[31 - t] = mirrored;",
+        "v[200 + t] = idle / x[t] + powf(idle, own) + sin((double)idle); if (t < 32) y[t] = own;",
+        "const int bits = __float_as_int(idle); y[t] = t < 32 ? own + (bits * int(x[t] > 99)) : 0;",
+        "volatile int word = __float_as_int(idle) * 256 + int(x[t]); if (t < 32) y[t] = word & 255;",
+        "volatile int word = __byte_perm(t, __float_as_int(idle), 0x7650); if (t < 32) y[t] = char(word);",
+        """unsigned short low; asm("{ .reg .b32 both; cvt.rn.f16x2.f32 both, %1, %2; add.f16x2 both, both, both;"
+        "mov.b32 {%0, _}, both; }" : "=h"(low) : "f"(idle), "f"(0.0f)); if (t < 32) y[t] = own + low;""",
+        "v[64 + t] = idle; atomicExch((float*)v + 64 + t, t); if (t < 32) y[t] = v[64 + t];",
     ],
 )
 def test_an_unwritten_value_may_be_read_and_dropped(use):
@@ -196,9 +203,21 @@ def test_an_unwritten_value_may_be_read_and_dropped(use):
         ("y[t] = fmaxf(own, 99);", "what this stores"),
         ("y[t] = fminf(own, -99);", "what this stores"),
         ("v[200 + t] = own; __syncthreads(); if (t == 0) atomicAdd(y, v[240]);", "what this stores"),
+        ("y[t] = own == 5;", "what this stores"),
+        ("y[t] = __float_as_int(own) + 1 == 12345 ? x[t] : 0;", "(what this stores|the address)"),
+        ("float z = 1; while (z < own) z = z * z + x[1]; y[t] = z;", "what this stores"),
+        ("volatile float z[2] = {}; if (own == 5) z[t & 1] = 1; y[t] = z[0];", "what this stores"),
+        ("y[t] = __any_sync(~0u, own == 5);", "what this stores"),
+        ("y[t] = __shfl_sync(~0u, x[t], own);", "what this stores"),
+        ("y[t] = __reduce_max_sync(~0u, __float_as_int(own));", "what this stores"),
+        (
+            "if (t == 40) v[200] = 0, atomicAdd((float*)v + 200, own), y[0] = atomicAdd((float*)v + 200, 1);",
+            "what this stores",
+        ),
+        ("if (own == 5) __syncwarp();", "what this does, or whether it runs"),
         ("if (own > 0) y[t] = 0;", "the address of this access, or whether it is made: st.global"),
         ("v[200 + t] = ((volatile float*)x)[__float_as_uint(own) & 7];", "the address of this access"),
-        ("y[t] = x[__float_as_int(own) * (t >= 32)];", "whether this happens: k: out-of-range read"),
+        ("y[t] = x[__float_as_int(own) * (t >= 32)];", "the address of this access"),
         ('if (t == 40) printf("%f", own);', "what the kernel prints"),
     ],
 )

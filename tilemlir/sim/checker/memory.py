@@ -31,8 +31,6 @@ class Checker:
         self._sites = [Site(0, "")]
         self._era_starts = [0]
         self._era_names: list[tuple[Sequence[str], Sequence[Sequence[str]]]] = [(("",), ())]
-        self.observer: Callable[[Memory, Region, int | Indices, Site], None] | None = None
-        """Is told of every access."""
         self._put_off: list[Callable[[], None]] | None = None
 
     def clock(self) -> Clock:
@@ -190,8 +188,6 @@ class Memory:
 
     def check_range(self, kind: str, region: Region, agent: int | Indices, site: Site) -> None:
         """Report a region that leaves the memory. Every access does this first."""
-        if self.checker.observer:
-            self.checker.observer(self, region, agent, site)
         piece = self.extent.first_outside(region)
         if piece is None:
             return

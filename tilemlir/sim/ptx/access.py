@@ -11,6 +11,7 @@ from tilemlir.sim.ptx.groups import Group, Mask
 from tilemlir.sim.ptx.linker import HOST_END, RANK_SHIFT, SHARED_START
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.ordering import THREAD
+from tilemlir.sim.ptx.poison import STORED
 from tilemlir.sim.ptx.registers import Row
 from tilemlir.sim.ptx.spaces import SEGMENT_BITS, UNITS, WINDOWS, Buffer, Bytes
 
@@ -53,26 +54,44 @@ def locate(machine: Machine, access: Access, group: Group, addresses: Row, value
     return places
 
 
+def _places(machine: Machine, access: Access, group: Group, addresses: Row, values: Row | None = None) -> list[Place]:
+    """An instruction's twin is given the twins of the places that the instruction found. Global memory has none."""
+    poison = machine.poison
+    if poison and poison.replaying:
+        return [
+            one._replace(data=one.data[:0] if one.is_global else poison.twin(one.data))
+            for one in poison.places.popleft()
+        ]
+    places = locate(machine, access, group, addresses, values)
+    if poison:
+        poison.places.append(places)
+    return places
+
+
 def load(machine: Machine, access: Access, group: Group, addresses: Row, dtype: np.dtype[Any]) -> Row:
     """Elements by block, thread and place in the vector. Threads that take no part get zeros."""
-    unit, places = UNITS[access.width], locate(machine, access, group, addresses)
-    if places[0].which is None:
+    unit, places = UNITS[access.width], _places(machine, access, group, addresses)
+    if places[0].which is None and places[0].data.size:
         result = places[0].data.view(unit).take(places[0].slots)
     else:
         result = np.zeros(addresses.shape, unit)
         for place in places:
-            result[place.which] = place.data.view(unit).take(place.slots)
+            if place.data.size:
+                result[place.which] = place.data.view(unit).take(place.slots)
     return result.view(dtype).reshape(*addresses.shape, -1)
 
 
 def store(machine: Machine, access: Access, group: Group, addresses: Row, values: Row) -> None:
     """`values` are contiguous, and as `load` gives them."""
     units = values.view(UNITS[access.width])[..., 0]
-    for which, data, slots, is_global in locate(machine, access, group, addresses, units):
-        cells = data.view(units.dtype)
+    for which, data, slots, is_global in _places(machine, access, group, addresses, units):
+        cells, chosen = data.view(units.dtype), units.ravel() if which is None else units[which]
+        if is_global and machine.poison and machine.poison.replaying:
+            machine.poison.require_clean(chosen.view(np.uint8), STORED, access.site)
+            continue
         if is_global:
-            machine.journal.keep(cells, slots, access.site)
-        cells[slots] = units.ravel() if which is None else units[which]
+            machine.journal.keep(cells, slots)
+        cells[slots] = chosen
 
 
 def flags_among(machine: Machine, access: Access, group: Group, addresses: Row) -> Group | None:

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from tilemlir.sim.ptx.flow import BasicBlock, is_block_wide
 from tilemlir.sim.ptx.operands import Address, Instruction, Register, registers_in
@@ -22,8 +22,13 @@ def _members(bits: int) -> Iterator[int]:
     return (index for index, digit in enumerate(bin(bits)[:1:-1]) if digit == "1")
 
 
-def share_rows(blocks: Sequence[BasicBlock], kept: Collection[Register]) -> tuple[dict[Register, int], Counter[int]]:
-    """The row of each register in its bank, and the size of each bank. Those `kept` have a row to themselves."""
+def share_rows(
+    blocks: Sequence[BasicBlock], kept: Collection[Register]
+) -> tuple[dict[Register, int], Counter[int], Callable[[int], set[Register]]]:
+    """The row of each register in its bank, the size of each bank, and what is live at the start of a basic block.
+
+    Those `kept` have a row to themselves.
+    """
     first: dict[Register, int] = {}
     last: dict[Register, int] = {}
     exposed: dict[Register, int] = {}
@@ -74,4 +79,4 @@ def share_rows(blocks: Sequence[BasicBlock], kept: Collection[Register]) -> tupl
             rows[register], sizes[register.bits] = sizes[register.bits], sizes[register.bits] + 1
         if register not in kept:
             heapq.heappush(heap, (last[register], rows[register]))
-    return rows, sizes
+    return rows, sizes, lambda block: {names[number] for number in _members(live_in[block])}

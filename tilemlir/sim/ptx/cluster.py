@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
+
+from numpy.typing import NDArray
 
 from tilemlir.sim.checker import Checker, Site
-from tilemlir.sim.checker.clocks import Indices
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.ptx.cluster_barrier import ClusterBarrier
-from tilemlir.sim.ptx.junk import Trial, UnwrittenReadError
 from tilemlir.sim.ptx.machine import Machine
+from tilemlir.sim.ptx.poison import Poison, UnwrittenReadError
 from tilemlir.sim.ptx.program import Program
 from tilemlir.sim.ptx.shared import AccessPatterns
-from tilemlir.sim.ptx.spaces import Bytes, Journal, Spaces
+from tilemlir.sim.ptx.spaces import Journal, Spaces
 from tilemlir.sim.ptx.stats import Stats
 from tilemlir.sim.ptx.tensor_fences import PassedOn
 
@@ -34,19 +35,25 @@ class Launch:
 class Cluster:
     """It stands for the `copies` clusters of a wave, and has the names of the first."""
 
-    def __init__(self, launch: Launch, programs: Sequence[Program], names: Sequence[str], copies: int) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        programs: Sequence[Program],
+        names: Sequence[str],
+        copies: int,
+        poison: Poison | None = None,
+    ) -> None:
         self.launch, self.size, self.copies = launch, len(programs), copies
         self.stats, self.journal = Stats(), Journal()
         self.gives_way = False
-        self.trial: Trial | None = None
+        self.poison = poison
         self.tensor_fences: PassedOn = {}
         self.blocks = [Machine(self, program, name) for program, name in zip(programs, names, strict=True)]
         self.barrier = ClusterBarrier(self.blocks)
 
-    def junk(self, offsets: Indices, site: Site, report: list[str]) -> Bytes:
-        """What a read finds in unwritten bytes."""
-        if self.trial:
-            return self.trial.junk(offsets, site, report)
+    def read_unwritten(self, memory: NDArray[Any], index: Any, site: Site, report: list[str]) -> None:
+        if self.poison:
+            return self.poison.read_unwritten(memory, index, site, report)
         if self.blocks[0].flags:  # Other blocks may have seen its stores, so it cannot run again.
             self.launch.checker.fail(*report)
         raise UnwrittenReadError

@@ -5,6 +5,7 @@ every modifier: one that is left over is unknown, and so an error.
 """
 
 from collections.abc import Callable
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from tilemlir.sim.checker import Site
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.linker import RANK_SHIFT
-from tilemlir.sim.ptx.operands import Address, Immediate, Instruction, Name, Negated, Operand, Register, Symbol
+from tilemlir.sim.ptx.operands import Address, Immediate, Instruction, Name, Negated, Operand, Register, Symbol, twin_of
 from tilemlir.sim.ptx.registers import DTYPES, RegisterFile, Row, is_float, reinterpret, type_bytes
 
 if TYPE_CHECKING:
@@ -32,6 +33,14 @@ class Decoder:
         words = instruction.opcode[len(name) :].split(".")[1:]
         self.types = [word for word in words if word in DTYPES]
         self.modifiers = [word for word in words if word not in DTYPES]
+
+    def twin(self) -> "Decoder | None":
+        """A decoder of the operands' twins, if the registers have any."""
+        if not self.registers.has_twins:
+            return None
+        twin = copy(self)
+        twin.operands = tuple(map(twin_of, self.operands))
+        return twin
 
     def flag(self, word: str) -> bool:
         return bool(self.option(word))

@@ -41,10 +41,10 @@ class Machine:
         self.spaces, self.stats, self.patterns = launch.spaces, cluster.stats, launch.patterns
         self.threads = threads = program.registers.threads
         self.everyone = program.everyone(blocks := cluster.copies)
-        self.journal = cluster.journal
+        self.journal, self.poison = cluster.journal, cluster.poison
         self.order = Ordering(self.checker, threads, self.rank, cluster.size)
         self.shared = SharedMemory(self.checker, launch.shared, blocks, f"shared memory of {name}" * self.clustered)
-        self.shared.memory.on_unwritten = self._fill_with_junk
+        self.shared.memory.on_unwritten = self._read_unwritten
         self.tmem = TensorMemory(self, launch.wait_before_use, launch.require_fences)
         self.peers = Peers(self)
         self.flags: Flags | None = None
@@ -70,8 +70,8 @@ class Machine:
         """The basic blocks whose parked threads may instead be told that their wait failed."""
         self.timed_out: set[int] = set()
 
-    def _fill_with_junk(self, offsets: Indices, site: Site, report: list[str]) -> None:
-        self.shared.data[:, offsets] = self.cluster.junk(offsets, site, report)
+    def _read_unwritten(self, offsets: Indices, site: Site, report: list[str]) -> None:
+        self.cluster.read_unwritten(self.shared.data, np.s_[:, offsets], site, report)
 
     @property
     def pair(self) -> list["Machine"]:

@@ -70,6 +70,17 @@ def items(operand: Operand) -> tuple[Operand, ...]:
     return operand.items if isinstance(operand, Vector) else (operand,)
 
 
+def twin_of(operand: Operand) -> Operand:
+    """The operand that says which bits of this one are poisoned, in a register file that has twins."""
+    if isinstance(operand, Register):
+        return Register(operand.bits, ~operand.number)
+    if isinstance(operand, Negated):
+        return twin_of(operand.predicate)
+    if isinstance(operand, Vector):
+        return Vector(tuple(map(twin_of, operand.items)))
+    return operand if operand == Name("_") else Immediate(0)
+
+
 def registers_in(*operands: Operand) -> Iterator[Register]:
     for operand in operands:
         if isinstance(operand, Register):

@@ -13,10 +13,11 @@ import numpy as np
 from tilemlir.sim.checker import Checker, Site
 from tilemlir.sim.ptx.accumulators import RegisterWatch
 from tilemlir.sim.ptx.allocation import share_rows
-from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compile_step
+from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compile_step, nothing
 from tilemlir.sim.ptx.flags import hands_over
 from tilemlir.sim.ptx.flow import basic_blocks, is_block_wide, may_wait
 from tilemlir.sim.ptx.groups import Group
+from tilemlir.sim.ptx.instrumenting import Branches, instrument, instrument_guard
 from tilemlir.sim.ptx.linker import link
 from tilemlir.sim.ptx.operands import Instruction
 from tilemlir.sim.ptx.pending_loads import LoadWatch
@@ -62,7 +63,8 @@ class Program:
         self._blocks = basic_blocks(self.kernel.code)
         self._watches = RegisterWatch(self.kernel.code), LoadWatch(self.kernel.code)
         self._peers: list[Program] = []
-        self._rows, self._counts = share_rows(self._blocks, self._watches[0].watched)
+        self._rows, self._counts, live = share_rows(self._blocks, self._watches[0].watched)
+        self._branches = Branches(self._blocks, live)
         threads = math.prod(block)
         own = self.kernel.ends["local"] + sum(-(-bits // 8) * count for bits, count in self._counts.items())
         # Of the threads that retry a swap only one gets through each time, so more of them only cost more.
@@ -76,6 +78,15 @@ class Program:
     def _take_registers(self, rank: int) -> None:
         self.registers = RegisterFile(self._rows, self._counts, self._block, self.wave_size, rank)
         self.nodes: list[Node | None] = [None] * len(self._blocks)
+        self._instrumented: Program | None = None
+
+    def instrumented(self, blocks: int) -> "Program":
+        """The same program with fresh registers for so many blocks, and steps that follow poison."""
+        if self._instrumented is None:
+            self._instrumented = other = copy(self)
+            other.registers, other.nodes = self.registers.with_twins(), [None] * len(self._blocks)
+        self._instrumented.registers.scramble(blocks)
+        return self._instrumented
 
     def everyone(self, blocks: int) -> Group:
         if blocks not in self._everyone:
@@ -93,9 +104,11 @@ class Program:
     def compile(self, index: int, checker: Checker) -> Node:
         block = self._blocks[index]
         node = Node([], block.following, self._site(block.code[-1]), targets=block.targets)
+        if self.registers.has_twins:
+            node.steps.append(self._branches.at_start(index))
         for instruction in block.code:
             try:
-                self._add(instruction, node)
+                self._add(instruction, node, index)
             except UnsupportedError as error:
                 checker.fail(
                     f"the emulator cannot run {instruction.opcode} (PTX line {instruction.ptx_line}): {error}",
@@ -111,8 +124,8 @@ class Program:
             return Site(line, ".".join(words[:2]))
         return Site(line, ".".join(word for word in words[:4] if not word[-1].isdigit() and word not in _NOISE))
 
-    def _add(self, instruction: Instruction, node: Node) -> None:
-        site = self._site(instruction)
+    def _add(self, instruction: Instruction, node: Node, index: int) -> None:
+        site, follows = self._site(instruction), self.registers.has_twins
         decoder = Decoder(instruction, "", self.registers, site)
         guard = None if instruction.guard is None else _mask(*decoder.predicate(instruction.guard))
         node.block_wide |= is_block_wide(instruction)
@@ -120,14 +133,22 @@ class Program:
             node.guard = guard
             node.selector = decoder.source(0, "u32") if instruction.operands else None
             node.block_wide |= node.selector is not None
+            if follows:
+                node.steps.append(self._branches.at_branch(index, decoder, self._site))
             return
         step = compile_step(instruction, self.registers, site)
+        if follows:
+            step = instrument(instruction, decoder, step)
         for watch in self._watches:
             step = watch.guard(instruction, step, site)
         if may_wait(instruction):
-            node.gate, node.guard = step, guard
-        else:
-            node.steps.append(step if guard is None else _guarded(step, guard, is_block_wide(instruction)))
+            node.gate, node.guard, step = step, guard, nothing
+        elif guard:
+            step = _guarded(step, guard, is_block_wide(instruction))
+        if follows and guard:
+            step = instrument_guard(instruction, decoder, step)
+        if step is not nothing or not node.gate:
+            node.steps.append(step)
 
 
 _NOISE = ("aligned", "rn", "shared::cta", "shared::cluster")

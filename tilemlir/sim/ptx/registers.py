@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 import ml_dtypes
@@ -54,6 +55,7 @@ class RegisterFile:
             bits: np.zeros((counts[bits], *shape), DTYPES["pred" if bits == 1 else f"b{bits}"])
             for bits in (1, 8, 16, 32, 64)
         }
+        self.has_twins = False
         self.carry = np.zeros(shape, np.bool_)
         self._constants: dict[tuple[int, int], Row] = {}
         thread = np.arange(threads, dtype=np.int64)
@@ -68,6 +70,14 @@ class RegisterFile:
         values = {name: np.asarray(value).astype(np.uint32) for name, value in values.items()} | self._by_block
         self.special = {name: np.broadcast_to(value, shape) for name, value in values.items()}
 
+    def with_twins(self) -> "RegisterFile":
+        """Other registers, each with a twin in the upper half of its bank, and the same special ones."""
+        other = copy(self)
+        twins = {Register(one.bits, ~one.number): row + len(self.banks[one.bits]) for one, row in self.rows.items()}
+        other.rows, other.has_twins = {**self.rows, **twins}, True
+        other.banks = {bits: np.zeros((2 * len(bank), *self.shape), bank.dtype) for bits, bank in self.banks.items()}
+        return other
+
     def set_special(self, name: str, value: int | Row) -> None:
         """To one value, or to one for each block of a wave."""
         self._by_block[name][: len(value) if isinstance(value, np.ndarray) else None, 0] = value
@@ -80,6 +90,8 @@ class RegisterFile:
         """Make a register that is read before it is written a NaN, and not a lucky zero."""
         for bank in self.banks.values():
             bank[:, :blocks] = np.invert(bank.dtype.type(0))
+            if self.has_twins:
+                bank[len(bank) // 2 :, :blocks] = 0
 
     def save(self) -> list[Row]:
         """The first block's registers."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilemlir.sim.checker import Checker, Memory, Site
+from tilemlir.sim.checker import Checker, Memory
 from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.ptx.linker import HOST_END, STATIC_START, Kernel
 from tilemlir.sim.ptx.operands import literal
@@ -31,7 +31,6 @@ UNITS = {width: np.dtype(name) for width, name in {1: "u1", 2: "u2", 4: "u4", 8:
 LISTED_READS = 1 << 21
 """How many reads of an array are kept for the checker before it is taken to be an input that nothing writes."""
 _MOST_COPIED_BYTES = 1 << 30
-STATICS = "the module's variables"
 _MAP_MARK = b"tensrmap"
 
 
@@ -48,17 +47,13 @@ class Journal:
     """What a wave has overwritten in global memory."""
 
     def __init__(self) -> None:
-        self._entries: list[tuple[NDArray[Any], NDArray[Any], NDArray[Any], Site]] = []
+        self._entries: list[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]] = []
 
-    def keep(self, cells: NDArray[Any], slots: NDArray[Any], site: Site) -> None:
-        self._entries.append((cells, slots, cells[slots], site))
-
-    def stored(self) -> list[tuple[NDArray[Any], NDArray[Any], bytes, Site]]:
-        """What is there instead."""
-        return [(cells, slots, cells[slots].tobytes(), site) for cells, slots, _, site in self._entries]
+    def keep(self, cells: NDArray[Any], slots: NDArray[Any]) -> None:
+        self._entries.append((cells, slots, cells[slots]))
 
     def undo(self) -> None:
-        for cells, slots, old, _ in reversed(self._entries):
+        for cells, slots, old in reversed(self._entries):
             cells[slots] = old
 
 
@@ -124,7 +119,7 @@ class Spaces:
             elif symbol.space == "global":
                 _initialise(statics, symbol.address - STATIC_START, variable)
         self._arrays: list[NDArray[Any]] = [statics]
-        titles, segments = [STATICS], {}
+        titles, segments = ["the module's variables"], {}
         named = [(names[at] if at < len(names) else f"parameter {at}", param) for at, param in enumerate(params)]
         for index, (name, param) in enumerate([*named, *reachable]):
             array = param.array if isinstance(param, TensorMap) else param

@@ -5,7 +5,8 @@ column, so a strip is one of its cells.
 
 Columns are handed out from the top, so a kernel that assumes the address 0 fails. Two mmas are in order if they have
 the same accumulator address, M, N and kind. Every other pair of accesses that writes a word needs a `commit` and its
-mbarrier, `wait::ld` or `wait::st`, even within one thread, as in PTX ISA 9.2.
+mbarrier, `wait::ld` or `wait::st`, even within one thread, as in PTX ISA 9.2. `instructions/tcgen05_mma.py` has the
+order of copies.
 """
 
 from collections.abc import Sequence
@@ -120,12 +121,11 @@ class TensorMemory:
         memory = _Checked(
             machine.checker, "tensor memory" + f" of {machine.name}" * machine.clustered, self.allocations
         )
-        memory.on_unwritten = self._fill_with_junk
+        memory.on_unwritten = self._read_unwritten
         return memory
 
-    def _fill_with_junk(self, offsets: Indices, site: Site, report: list[str]) -> None:
-        junk = self.machine.cluster.junk((4 * offsets[:, None] + np.arange(4)).ravel(), site, report)
-        self.words[:, offsets % LANES, offsets // LANES] = junk.view(np.uint32)
+    def _read_unwritten(self, offsets: Indices, site: Site, report: list[str]) -> None:
+        self.machine.cluster.read_unwritten(self.words, np.s_[:, offsets % LANES, offsets // LANES], site, report)
 
     def allocate(self, columns: int, warp: Group, site: Site) -> int | None:
         """The first column, or None while there is no room."""

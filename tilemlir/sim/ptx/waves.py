@@ -16,7 +16,7 @@ from tilemlir.sim.errors import SimulationError
 from tilemlir.sim.progress import Progress
 from tilemlir.sim.ptx.cluster import Cluster, Launch
 from tilemlir.sim.ptx.groups import DivergenceError, Ids
-from tilemlir.sim.ptx.junk import Trial, UnwrittenReadError, run_with_junk
+from tilemlir.sim.ptx.poison import Poison, UnwrittenReadError, follow
 from tilemlir.sim.ptx.program import Program
 from tilemlir.sim.ptx.spaces import Bytes
 from tilemlir.sim.ptx.stats import Stats
@@ -82,28 +82,17 @@ class Grid:
         """Run the wave, or else undo it and give its parts."""
         checker, cluster = self.launch.checker, self.start(wave)
 
-        def run_again(trial: Trial) -> Trial:
+        def run_again(poison: Poison) -> None:
             nonlocal cluster
             cluster.journal.undo()
-            cluster = self.start(wave)
-            cluster.trial, checker.observer = trial, trial.observe
-            try:
-                cluster.run()
-            except SimulationError as error:
-                if len(wave) > 1:
-                    raise
-                trial.error = error
-            finally:
-                checker.observer = None
-            trial.stored, trial.printed = cluster.journal.stored(), cluster.stats.printed
-            return trial
+            cluster = self.start(wave, poison)
+            cluster.run()
 
         try:
             try:
                 cluster.run()
             except UnwrittenReadError:
-                if report := run_with_junk(run_again, checker.where):
-                    checker.fail(*report)
+                follow(run_again, checker, finds_source=len(wave) == 1)
         except DivergenceError as divergence:
             keys = [key.tobytes() for key in divergence.keys]
         except SimulationError as error:
@@ -122,11 +111,12 @@ class Grid:
             parts.setdefault(key, []).append(number)
         return [np.array(part) for part in parts.values()]
 
-    def start(self, wave: Ids) -> Cluster:
+    def start(self, wave: Ids, poison: Poison | None = None) -> Cluster:
         names = self.place(wave)
         self.launch.checker.isolate(*names[0], copies=names[1:])
         self.launch.checker.put_off_global_checks()
-        return Cluster(self.launch, self.programs, names[0], len(wave))
+        programs = [program.instrumented(len(wave)) for program in self.programs] if poison else self.programs
+        return Cluster(self.launch, programs, names[0], len(wave), poison)
 
     def place(self, wave: Ids) -> list[tuple[str, ...]]:
         """Tell the blocks where they stand, and give their names by cluster."""

@@ -12,6 +12,7 @@ from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.instructions.loads import SCOPES, names_cluster, state_space
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import items
+from tilemlir.sim.ptx.poison import STORED, Poison, whole
 from tilemlir.sim.ptx.registers import DTYPES, Row, is_float, type_bytes
 from tilemlir.sim.ptx.rounding import flush
 
@@ -77,6 +78,27 @@ def _atomic(decoder: Decoder) -> Step:
     access = Access("atomic update", space, len(operands[0]) * type_bytes(decoder.type), decoder.site, cluster=cluster)
     access = access._replace(strong=strong and not is_float(decoder.type))
     update, count = (UPDATES | _EXCHANGES)[name], access.width // dtype.itemsize
+    twin, bits = decoder.twin(), f"b{8 * type_bytes(decoder.type)}"
+
+    def follow(poison: Poison, twin: Decoder, group: Group, places: list[Place]) -> None:
+        """Poison that is added to a cell stays there, and an exchange replaces it."""
+        given = [
+            [twin.source(item, bits)[group.index] for item in items(one)]
+            for one in twin.operands[first + 1 :][: len(operands)]
+        ]
+        marks = whole(np.bitwise_or.reduce([np.dstack(rows) for rows in given]), DTYPES[bits])
+        found = np.zeros_like(marks)
+        for which, data, slots, is_global in places:
+            threads = np.ones(marks.shape[:2], np.bool_) if which is None else which
+            if is_global:
+                poison.require_clean(marks[threads], STORED, access.site)
+            else:
+                cells = poison.twin(data).view(marks.dtype).reshape(-1, marks.shape[2])
+                found[threads] = _apply(
+                    update if name == "exch" else np.bitwise_or, cells, slots, [marks[threads]], False
+                )
+        for place, item in enumerate(items(twin.operands[0]) if first else ()):
+            group.put(twin.result(item, bits), found[..., place])
 
     def step(machine: Machine, group: Group) -> None:
         values = [np.dstack([row[group.index] for row in rows]) for rows in operands]
@@ -91,10 +113,12 @@ def _atomic(decoder: Decoder) -> Step:
                 np.ones(old.shape[:2], np.bool_) if which is None else which,
             )
             if is_global:
-                machine.journal.keep(cells, slots, access.site)
+                machine.journal.keep(cells, slots)
             # Only global memory flushes single-precision subnormals.
             flushes = is_global and dtype == np.float32
             old[threads] = _apply(update, cells, slots, [value[threads] for value in values], flushes)
+        if twin and machine.poison:
+            follow(machine.poison, twin, group, places)
         if machine.flags and (flagging := flags_among(machine, access, group, address(group))):
             if results:
                 machine.flags.read(flagging, address(flagging), old, acquires, access.site)

@@ -21,6 +21,7 @@ from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.mbarriers import MBarrier
 from tilemlir.sim.ptx.operands import Address
 from tilemlir.sim.ptx.ordering import BULK_READ, BULK_WRITE, FENCED_GLOBAL, View, in_blocks
+from tilemlir.sim.ptx.poison import STORED
 from tilemlir.sim.ptx.registers import DTYPES, Row
 from tilemlir.sim.ptx.spaces import SEGMENT_BITS, UNITS, Buffer
 from tilemlir.sim.ptx.tensormap import swizzled
@@ -174,6 +175,8 @@ def _deliver(
     block.shared.check("write", region, thread, actor, site if barrier.home is machine else _sent(machine, site))
     # A swizzle swaps chunks in pairs, so it is its own inverse.
     block.shared.chunks[:, start // 16 :][:, : len(chunks)] = box.take(chunks - start // 16, 1) if swizzle else box
+    if machine.poison:
+        machine.poison.twin(block.shared.chunks)[:, chunks] = np.zeros((), box.dtype)
     if block is not barrier.home:
         block.peers.await_work(barrier.agent, start, barrier.agent)
         if block is not machine:
@@ -224,7 +227,10 @@ def _store(
         rows = transfer.check(machine, kind, part, thread, actor, site)
         box = machine.shared.chunks.take(chunks, 1).view(transfer.dtype).reshape(-1, *transfer.box)
         values = np.ascontiguousarray(box[part.in_boxes]).reshape(len(part.blocks), -1)
-        machine.journal.keep(rows, starts, site)
+        if poison := machine.poison:
+            marks = poison.twin(machine.shared.chunks).take(chunks, 1).view(f"u{itemsize}").reshape(box.shape)
+            poison.require_clean(marks[part.in_boxes], STORED, site)
+        machine.journal.keep(rows, starts)
         if not update:
             rows[starts] = values.view(rows.dtype).ravel()
             continue
@@ -329,6 +335,9 @@ def _compile_send(decoder: Decoder) -> Step:
             machine.shared.check("read", region, thread, reader, _sent(machine, site))
             machine.peers.await_work(barrier.agent, offset, barrier.agent)
             _deliver(machine, thread, machine.shared.chunks.take(chunks, 1), start, receiver, view, site)
+            if poison := machine.poison:
+                landed = chunks + (start - offset) // 16
+                poison.twin(home.shared.chunks)[:, landed] = poison.twin(machine.shared.chunks)[:, chunks]
 
     return step
 

@@ -11,6 +11,7 @@ from tilemlir.sim.ptx.decoder import Decoder, Step, UnsupportedError, compiles
 from tilemlir.sim.ptx.groups import DivergenceError, Group
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import Symbol
+from tilemlir.sim.ptx.poison import PRINTED
 from tilemlir.sim.ptx.spaces import SEGMENT_BITS, WINDOWS, Bytes
 
 _CONVERSION = re.compile(r"%([-+ #0]*)(\d*)((?:\.\d*)?)(hh|h|ll|l|z|j|t|)([%cdiouxXpeEfFgGaAs])")
@@ -36,6 +37,10 @@ class _Caller:
         return buffer.data[address - buffer.base : buffer.lead + buffer.memory.extent.size]
 
     def integer(self, address: int, size: int = 8, signed: bool = False) -> int:
+        poison, (segment, offset) = self.machine.poison, divmod(address, 1 << SEGMENT_BITS)
+        if poison and segment == WINDOWS["local"] >> SEGMENT_BITS:
+            marks = poison.twin(self.machine.local)[0, self.thread.first, offset : offset + size]
+            poison.require_clean(marks, PRINTED, self.site)
         return int.from_bytes(self.rest(address)[:size].tobytes(), "little", signed=signed)
 
     def text(self, address: int) -> str:

@@ -17,6 +17,7 @@ from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.instructions.loads import state_space
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import Register, items
+from tilemlir.sim.ptx.poison import in_product, whole
 from tilemlir.sim.ptx.registers import DTYPES, Row
 from tilemlir.sim.ptx.rounding import widen_halves
 
@@ -83,6 +84,11 @@ def numbers(raw: NDArray[Any], type_name: str) -> NDArray[np.float32]:
     return raw.view(DTYPES[type_name]).astype(np.float32)
 
 
+def unsigned(type_name: str) -> str:
+    """The type as which the twin of an element is read."""
+    return f"b{8 * DTYPES[type_name].itemsize}"
+
+
 def a_matrices(words: Row, type_name: str) -> NDArray[np.float32]:
     """A's 16 rows for each warp."""
     by_part = words.reshape(len(words) // 2, 2, -1, 8, 4)
@@ -138,12 +144,22 @@ def _multiply(decoder: Decoder) -> Step:
     result, addend = result_fragment(decoder, 4), Fragment(decoder, 3, 4)
     a, b = Fragment(decoder, 1, 2 * depth), Fragment(decoder, 2, depth)
     modes = {f"mma.sync m16n8k{k} {type_name}" for type_name in (a_type, b_type)}
+    twin, integer = decoder.twin(), decoder.types[0] == "s32"
+    twins = [Fragment(twin, at, count) for at, count in enumerate((4, 2 * depth, depth, 4))] if twin else []
 
     def step(machine: Machine, group: Group) -> Group | None:
         ready = machine.gather(group, 32)
         if ready:
-            product = _operand(machine, ready, a, a_matrices, a_type) @ _operand(machine, ready, b, _b_matrices, b_type)
-            result.write(ready, accumulate(product, addend.read(ready), decoder.types[0] == "s32", saturates))
+            left, right = (
+                _operand(machine, ready, a, a_matrices, a_type),
+                _operand(machine, ready, b, _b_matrices, b_type),
+            )
+            result.write(ready, accumulate(left @ right, addend.read(ready), integer, saturates))
+            if twins:
+                a_marks, b_marks, before = (fragment.read(ready) for fragment in twins[1:])
+                marks = a_matrices(a_marks, unsigned(a_type)), _b_matrices(b_marks, unsigned(b_type))
+                added = as_words(in_product(left, right, *marks, integer)).reshape(before.shape)
+                twins[0].write(ready, added | whole(before, np.uint32))
             machine.stats.modes |= modes
         return ready
 

@@ -55,6 +55,8 @@ def _move(decoder: Decoder) -> Step:
         halves.append(decoder.integer(1 + loads))
         columns = columns + np.arange(32) // 16 * halves[1]
     fragment = result_fragment(decoder, count) if loads else Fragment(decoder, len(halves), count)
+    twin = decoder.twin()
+    marks = twin and Fragment(twin, 0 if loads else len(halves), count)
     addresses, mode = decoder.address(int(loads)), f"{decoder.name} {shape}"
 
     def run(machine: Machine, warp: Group) -> None:
@@ -67,12 +69,16 @@ def _move(decoder: Decoder) -> Step:
         region = strips(tuple(range(lane, lane + height, STRIP)), tuple(column + half for half in halves), width)
         actor = tmem.actor(order.warp_agent(warp, TMEM_LOAD if loads else TMEM_STORE), order.common(warp), warp)
         tmem.check("read" if loads else "write", region, warp, actor, site, machine)
-        if loads:
-            fragment.write(warp, tmem.words[:, lane + lanes, column + columns].swapaxes(0, 1))
-            if tmem.wait_before_use:
-                tmem.loading.setdefault(index, {}).update(dict.fromkeys(fragment.registers, (site, region)))
-        else:
-            tmem.words[:, lane + lanes, column + columns] = fragment.read(warp).swapaxes(0, 1)
+        moves = [(fragment, tmem.words)]
+        if marks and machine.poison:
+            moves.append((marks, machine.poison.twin(tmem.words)))
+        for registers, words in moves:
+            if loads:
+                registers.write(warp, words[:, lane + lanes, column + columns].swapaxes(0, 1))
+            else:
+                words[:, lane + lanes, column + columns] = registers.read(warp).swapaxes(0, 1)
+        if loads and tmem.wait_before_use:
+            tmem.loading.setdefault(index, {}).update(dict.fromkeys(fragment.registers, (site, region)))
         machine.stats.modes.add(mode)
 
     return _each_warp(decoder, run)

@@ -89,6 +89,8 @@ def _allocate(decoder: Decoder) -> Step:
             order, agent = machine.order, machine.order.warp_agent(warp, TMEM_ALLOCATOR)
             machine.shared.check("write", span(offset, 4), warp, Actor(agent, order.release(warp)[CLOCK]), site)
             machine.shared.data.view(np.uint32)[:, offset // 4] = first
+            if machine.poison:
+                machine.poison.twin(machine.shared.data)[:, offset : offset + 4] = 0
             order.learn(warp, agent, machine.checker.now)
         return None
 

@@ -30,11 +30,12 @@ from tilemlir.sim.ptx.descriptors import (
 from tilemlir.sim.ptx.groups import Group
 from tilemlir.sim.ptx.instructions.block_scaling import VALUES, narrow_numbers, scaled, scales_in_a_row
 from tilemlir.sim.ptx.instructions.clusters import multicast
-from tilemlir.sim.ptx.instructions.mma import add_to_words, numbers
+from tilemlir.sim.ptx.instructions.mma import add_to_words, numbers, unsigned
 from tilemlir.sim.ptx.instructions.synchronisation import by_mbarrier
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import Address, Vector, items
 from tilemlir.sim.ptx.ordering import CLOCK, COPIER, MULTIPLIER, SCALE_READER, View
+from tilemlir.sim.ptx.poison import Poison, in_product, whole
 from tilemlir.sim.ptx.registers import DTYPES, Row
 from tilemlir.sim.ptx.tensor_memory import COLUMNS, LANES, STRIP, Issue, Issuer, strips
 
@@ -58,6 +59,12 @@ class _Work:
     site: Site
     view: View
     actor: Actor
+    twins: Poison | None = None
+    """If set, this is the instruction's twin, which finds the twins of the memories and checks nothing."""
+
+    def twin(self) -> "_Work | None":
+        poison = self.machine.poison
+        return replace(self, twins=poison) if poison and poison.reads else None
 
     def fail(self, problem: str) -> NoReturn:
         self.machine.fail(problem, self.thread, self.site)
@@ -74,9 +81,10 @@ class _Work:
         """
         lane, column = divmod(address, 1 << 16)
         region = strips(tuple(range(lane, LANES, STRIP * LANES // rows)), (column,), columns)
-        for kind, actor in actors.items():
+        for kind, actor in () if self.twins else actors.items():
             block.tmem.check(kind, region, self.thread, actor, self.site, self.machine)
-        quarters = block.tmem.words.reshape(-1, 4, 32, COLUMNS)
+        words = self.twins.twin(block.tmem.words) if self.twins else block.tmem.words
+        quarters = words.reshape(-1, 4, 32, COLUMNS)
         return region, quarters[..., lane : lane + rows // 4, column : column + columns]
 
     def swizzle(self, descriptor: int, name: str, element: int = 1, k_major: bool = True) -> tuple[int, bool]:
@@ -86,6 +94,8 @@ class _Work:
             self.fail(f"bad shared-memory descriptor {descriptor:#x} for {name}: {error}")
 
     def read(self, block: Machine, chunks: NDArray[np.int64], region: Region) -> NDArray[Any]:
+        if self.twins:
+            return self.twins.twin(block.shared.chunks).take(chunks, 1)
         order = block.order
         actor = order.async_actor(int(self.actor.agent), self.view, order.fenced_shared, block is not self.machine)
         block.shared.check("read", region, self.thread, actor, self.site)
@@ -118,32 +128,47 @@ class _Multiply:
             self._run(work, self._shape(work), issuer)
 
     def _run(self, work: _Work, shape: Multiplication, issuer: Issuer) -> None:
-        blocks, rows = work.machine.cta_group, shape.m // self.blocks
+        rows = shape.m // self.blocks
         # 64 rows in each block of a pair fill all lanes, with the second half of N in the upper ones.
-        halves = 2 if self.blocks == 2 and rows == 64 else 1
-        self._check_lanes(work, shape, rows * halves)
-        lefts = [
-            self._from_tensor_memory(work, block, shape, work.value(self.a_address), rows * halves)
+        lanes = LANES if self.blocks == 2 else rows
+        self._check_lanes(work, shape, lanes)
+        operands = self._operands(work, shape, issuer, rows, lanes)
+        for block, (a, b) in zip(work.machine.cta_group, operands, strict=True):
+            product = (a @ b).reshape(len(a), lanes, -1)
+            self._accumulate(work, block, shape, issuer, -product if shape.negates else product)
+        if twin := work.twin():
+            marks = self._operands(twin, shape, issuer, rows, lanes)
+            for block, values, poisoned in zip(work.machine.cta_group, operands, marks, strict=True):
+                _, words = twin.matrix(block, work.value(self.d_address), lanes, shape.n * rows // lanes, {})
+                before = whole(words * work.thread.value(self.keeps), np.uint32)
+                words[...] = in_product(*values, *poisoned, self.kind == "i8").reshape(words.shape) | before
+        modes = [*shape.types, f"M {shape.m}" + " in a pair" * (self.blocks == 2)]
+        if shape.scaling:
+            modes.append(f"{self.kind} {shape.scaling.count}X {shape.scaling.type}")
+        work.machine.stats.modes.update(f"tcgen05.mma {mode}" for mode in modes)
+
+    def _operands(
+        self, work: _Work, shape: Multiplication, issuer: Issuer, rows: int, lanes: int
+    ) -> list[tuple[Row, Row]]:
+        """For each block, its A and B: by cluster and half of N, and then as matrices."""
+        blocks, operands = work.machine.cta_group, []
+        lefts: list[Row] = [
+            self._from_tensor_memory(work, block, shape, work.value(self.a_address), lanes)
             if self.a_address
             else self._from_shared(work, block, shape, _A)
             for block in blocks
         ]
         parts = [self._from_shared(work, block, shape, _B) for block in blocks]
-        whole = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
-        for block, left in zip(blocks, lefts, strict=True):
-            a: NDArray[Any] = left
-            b: NDArray[Any] = whole
+        right: Row = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
+        for block, a in zip(blocks, lefts, strict=True):
+            b = right
             if scaling := shape.scaling:
                 reader = replace(work.actor, agent=issuer.first + SCALE_READER)
-                a = scaled(a, self._factors(work, block, scaling, _A, rows, reader))
-                b = scaled(b, self._factors(work, block, scaling, _B, shape.n, reader))
-            a, b = a.reshape(len(a), -1, rows, a.shape[2]), b.reshape(len(b), halves, -1, b.shape[2])
-            product = (a @ b.swapaxes(2, 3)).reshape(len(a), rows * halves, -1)
-            self._accumulate(work, block, shape, issuer, -product if shape.negates else product)
-        modes = [*shape.types, f"M {shape.m}" + " in a pair" * (self.blocks == 2)]
-        if shape.scaling:
-            modes.append(f"{self.kind} {shape.scaling.count}X {shape.scaling.type}")
-        work.machine.stats.modes.update(f"tcgen05.mma {mode}" for mode in modes)
+                a = self._scaled(work, block, scaling, _A, a, reader)
+                b = self._scaled(work, block, scaling, _B, b, reader)
+            halves = b.reshape(len(b), lanes // rows, -1, b.shape[2])
+            operands.append((a.reshape(len(a), -1, rows, a.shape[2]), halves.swapaxes(2, 3)))
+        return operands
 
     def _shape(self, work: _Work) -> Multiplication:
         descriptor = work.thread.value(self.instructions)
@@ -165,7 +190,9 @@ class _Multiply:
         """Of each 16. The kinds that mix widths pad 16 narrow elements to 16 bytes."""
         return 2 * NARROW_BITS.get(type_name, 8) if "f8f6f4" in self.kind else 16
 
-    def _numbers(self, raw: NDArray[Any], type_name: str) -> NDArray[np.float32]:
+    def _numbers(self, work: _Work, raw: NDArray[Any], type_name: str) -> NDArray[np.float32]:
+        if work.twins:
+            return numbers(raw, unsigned(type_name))
         if type_name in NARROW_BITS:
             return narrow_numbers(raw, type_name, self._used_bytes(type_name))
         return numbers(raw, type_name)
@@ -179,7 +206,7 @@ class _Multiply:
             work.fail(f"the emulator does not model a padded {shape.types[_A]} in tensor memory")
         _, words = work.matrix(block, address, lanes, 8, {"read": work.actor})
         block.stats.modes.add("tcgen05.mma A in tensor memory")
-        return self._numbers(np.ascontiguousarray(words).reshape(-1, lanes, 8), shape.types[_A])
+        return self._numbers(work, np.ascontiguousarray(words).reshape(-1, lanes, 8), shape.types[_A])
 
     def _from_shared(self, work: _Work, block: Machine, shape: Multiplication, side: int) -> NDArray[np.float32]:
         """One block's part of the operand, by cluster, row and k."""
@@ -191,13 +218,11 @@ class _Multiply:
             region = Region(region.starts, used)
         major = "K" if k_major else "MN" if element == 2 else f"{8 * element}-bit MN"
         block.stats.modes.add(f"tcgen05.mma {name} {major}-major swizzle {width}")
-        values = self._numbers(work.read(block, chunks, region), type_name)
+        values = self._numbers(work, work.read(block, chunks, region), type_name)
         return values if k_major else values.swapaxes(1, 2)
 
-    def _factors(
-        self, work: _Work, block: Machine, scaling: Scaling, side: int, rows: int, actor: Actor
-    ) -> NDArray[np.float32]:
-        """By cluster, row and run of k."""
+    def _scaled(self, work: _Work, block: Machine, scaling: Scaling, side: int, values: Row, actor: Actor) -> Row:
+        rows = values.shape[1]
         # CUTLASS leaves the id in the address's top two bits.
         address, name, first = work.value(self.scale_addresses[side]) % 2**30, "AB"[side], scaling.ids[side]
         if address >> 16:
@@ -205,10 +230,12 @@ class _Multiply:
         _, words = work.matrix(block, address, LANES, -(-rows // 32), {"read": actor})
         by_row = np.ascontiguousarray(words.swapaxes(2, 3)).view(np.uint8).reshape(len(words), 4, -1, 4)
         codes = by_row[:, :, :rows, first : first + scaling.count]
+        if work.twins:
+            return np.concatenate([values, codes.max(1)], 2)
         if (codes != codes[:, :1]).any():
             place = block.tmem.memory.describe(LANES * address)
             work.fail(f"the scale factors of {name} at {place} must be the same in all four quarters of the lanes")
-        return VALUES[scaling.type].take(codes[:, 0])
+        return scaled(values, VALUES[scaling.type].take(codes[:, 0]))
 
     def _accumulate(
         self, work: _Work, block: Machine, shape: Multiplication, issuer: Issuer, product: NDArray[Any]
@@ -254,6 +281,10 @@ def _copy(decoder: Decoder) -> Step:
     quarters, size = list(_COPIES[shape]), 32 if "256b" in shape else 16
     addresses, descriptors, site = decoder.address(0), decoder.source(1, "b64"), decoder.site
 
+    def copy(work: _Work, block: Machine, source: tuple[NDArray[np.int64], Region], address: int) -> None:
+        rows = work.read(block, *source).view(np.uint32).reshape(work.thread.blocks, -1, 32, size // 4)
+        work.matrix(block, address, LANES, size // 4, {"write": work.actor})[1][...] = rows[:, quarters]
+
     def step(machine: Machine, group: Group) -> None:
         for _, thread in group.by_value(group.ids):
             issuer, view = machine.tmem.issuer(thread, site), machine.order.release(thread)
@@ -265,8 +296,9 @@ def _copy(decoder: Decoder) -> Step:
                 work.fail(f"a copy to tensor memory must start at lane 0, not {address >> 16}")
             source = operand_chunks(descriptor, width, 32 * (quarters[3] + 1), 1, True, size=size)
             for block in machine.cta_group:
-                rows = work.read(block, *source).view(np.uint32).reshape(thread.blocks, -1, 32, size // 4)
-                work.matrix(block, address, LANES, size // 4, {"write": actor})[1][...] = rows[:, quarters]
+                copy(work, block, source, address)
+                if twin := work.twin():
+                    copy(twin, block, source, address)
             machine.stats.modes.add(f"tcgen05.cp {shape} swizzle {width}")
 
     return step

@@ -24,9 +24,11 @@ from tilemlir.sim.ptx.instructions.mma import (
     numbers,
     result_fragment,
     shape_and_types,
+    unsigned,
 )
 from tilemlir.sim.ptx.machine import Machine
 from tilemlir.sim.ptx.operands import Vector
+from tilemlir.sim.ptx.poison import Poison, in_product, whole
 from tilemlir.sim.ptx.registers import DTYPES, Row
 
 _SWIZZLES = (0, 128, 64, 32)
@@ -60,6 +62,11 @@ class _SharedOperand:
         values = numbers(machine.shared.chunks.take(chunks, 1), self.type)
         return values if self.k_major else values.swapaxes(1, 2), region
 
+    def marks(self, machine: Machine, group: Group, poison: Poison) -> NDArray[np.float32]:
+        """Its twin, in the same order."""
+        marks = numbers(poison.twin(machine.shared.chunks).take(self.locate(machine, group)[0], 1), unsigned(self.type))
+        return marks if self.k_major else marks.swapaxes(1, 2)
+
 
 def _each_warpgroup(decoder: Decoder, run: Callable[[Machine, int, Group], None]) -> Step:
     decoder.ignore("sync", "aligned")
@@ -92,7 +99,17 @@ def _multiply(decoder: Decoder) -> Step:
         a = _SharedOperand(decoder, "A", decoder.source(1, "b64"), m, a_type, not transposed[0])
     modes = {f"wgmma {a_type}", f"wgmma {b_type}", *(["wgmma A in registers"] if in_registers else [])}
 
-    held = frozenset(result.registers)
+    held, twin = frozenset(result.registers), decoder.twin()
+    twins = [Fragment(twin, at, count) for at, count in enumerate((n // 2, 4)[: 1 + in_registers])] if twin else []
+
+    def follow(machine: Machine, group: Group, poison: Poison, left: Row, right: Row) -> None:
+        if isinstance(a, Fragment):
+            a_marks = a_matrices(twins[1].read(group), unsigned(a_type)).reshape(left.shape)
+        else:
+            a_marks = a.marks(machine, group, poison)
+        added = in_product(left, right.swapaxes(1, 2), a_marks, b.marks(machine, group, poison).swapaxes(1, 2), integer)
+        before = twins[0].read(group) * keeps[group.index]
+        twins[0].write(group, as_words(added).reshape(before.shape) | whole(before, np.uint32))
 
     def store(group: Group, matrix: Row) -> None:
         result.write(group, as_words(matrix).reshape(n // 2, group.blocks, -1).view(np.uint32))
@@ -111,6 +128,8 @@ def _multiply(decoder: Decoder) -> Step:
         wgmma = Wgmma(machine.checker.now, decoder.site, f"{n} {k}", ranges)
         state.issue(machine, group, wgmma, result.registers, inputs)
         product, kept = (left if sign == 1 else -left) @ right.swapaxes(1, 2), keeps[group.index]
+        if machine.poison and machine.poison.reads:
+            follow(machine, group, machine.poison, left, right)
         running = state.sums.get(held)
         if running and running.registers == result.registers and kept.all():
             running.matrix += product
