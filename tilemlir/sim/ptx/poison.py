@@ -76,7 +76,7 @@ def whole(marks: Row, dtype: Any) -> Row:
 def in_product(a: Row, b: Row, a_marks: Row, b_marks: Row, integer: bool) -> Row:
     """The twin words of `a @ b`. Zero times poison is zero only for integers, as a float may be a NaN."""
     if not integer:
-        return whole(a_marks.any(-1)[..., None] | b_marks.any(-2)[..., None, :], np.uint32)
+        return whole(a_marks.max(-1, keepdims=True) + b_marks.max(-2, keepdims=True), np.uint32)
     return whole(a_marks @ (abs(b) + b_marks) + abs(a) @ b_marks, np.uint32)
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tilemlir.sim.ptx.machine import Machine
 
 # The operands whose bits are moved. The others say where to.
-_MOVES = dict.fromkeys(("mov", "shl", "shr", "bfe", "brev", "szext", "shfl"), (1,))
+_MOVES: dict[str, tuple[int, ...]] = dict.fromkeys(("mov", "shl", "shr", "bfe", "brev", "szext", "shfl"), (1,))
 _MOVES |= dict.fromkeys(("prmt", "shf", "bfi", "slct"), (1, 2))
 _TRUTH_TABLES = {"and": 0xC0, "or": 0xFC, "xor": 0x3C, "not": 0x0F}
 
