@@ -86,3 +86,4 @@ def test_block_scaling(names, n, mode):
     stats, _ = run(kernels.scaled_gemm, (1, 1, 1), [*operands, *scales, c, 2], constants, 100)
     np.testing.assert_array_equal(c, exact[0] @ exact[1].T)
     assert {f"tcgen05.mma {mode}", "tcgen05.cp 32x128b.warpx4 swizzle 0"} <= stats.modes
+    assert ("TMA load 16u4_align16b" in stats.modes) == (names == ("e4m3", "e2m1"))
