@@ -23,7 +23,9 @@ def outcome(body):
 def tried(monkeypatch):
     """The size of each wave that is started."""
     sizes, start = [], waves.Grid.start
-    monkeypatch.setattr(waves.Grid, "start", lambda grid, wave: sizes.append(len(wave)) or start(grid, wave))
+    monkeypatch.setattr(
+        waves.Grid, "start", lambda grid, wave, *rest: sizes.append(len(wave)) or start(grid, wave, *rest)
+    )
     return sizes
 
 
@@ -36,7 +38,7 @@ def tried(monkeypatch):
         ("y[i] = __shfl_sync(~0u, x[i], y[i]) + __ballot_sync(~0u, x[i] & 1) + __reduce_max_sync(~0u, x[i]);", [8]),
         ("y[i] = __match_any_sync(~0u, x[i]) + __syncthreads_count(x[i] > 9);", [8]),
         ("x[i] = atomicAdd(y, x[i]) + atomicMax(y + 1 + x[i], i);", [8]),
-        ("if (t < 9) s[t] = b; __syncthreads(); float v = ((volatile float*)s)[t]; x[i] += t < 9 ? v : 1;", [8] * 6),
+        ("if (t < 9) s[t] = b; __syncthreads(); float v = ((volatile float*)s)[t]; x[i] += t < 9 ? v : 1;", [8] * 2),
         ("(x[i] & 1 ? x : y)[i] = b;", [8]),
         (
             "x[i] += 1; atomicAdd(y, 1); if (b == 7 && t > 9) return; s[t] = x[i]; __syncthreads(); x[i] = s[9];",
