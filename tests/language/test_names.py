@@ -472,6 +472,28 @@ def test_a_tensor_cannot_be_chosen():
         run(body)
 
 
+@pytest.mark.parametrize("loop", [T.Parallel, T.serial])
+def test_a_number_takes_a_tensors_name_for_one_trip(loop):
+    def body(X, Y):
+        for k in range(2):
+            for i in loop(4):
+                if X[k * 4 + i] > 0:
+                    X = X[k * 4 + i] * 2
+                    Y[k * 4 + i] = X
+
+    assert list(run(body)) == [2 * max(x, 0) for x in INPUTS[0]]
+
+
+def test_a_name_that_a_number_has_taken_is_no_tensor_afterwards():
+    def body(X, Y):
+        for i in T.Parallel(8):
+            X = X[i]
+        Y[0] = X[0]  # here
+
+    with refused("'X' is assigned inside a T.Parallel"):
+        run(body)
+
+
 def test_a_name_must_have_a_value():
     def body(X, Y):
         for i in range(X[0]):

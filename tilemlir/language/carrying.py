@@ -8,6 +8,7 @@ A loop inside remembers what it has found, so that a nest is not traced once for
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
@@ -17,7 +18,7 @@ from tilemlir.language.buffers import Buffer, Region
 from tilemlir.language.dtypes import dtype
 from tilemlir.language.expressions import Constant, Expr, Symbol, convert, is_dynamic, negation
 from tilemlir.language.promotion import own_type
-from tilemlir.language.slots import UNUSED, Maybe, Poison, Slot, State, is_same, merge, rebinding, resolved
+from tilemlir.language.slots import UNUSED, Maybe, Poison, Slot, State, hides, is_same, merge, rebinding, resolved
 from tilemlir.language.statements import Nest
 from tilemlir.language.tracing import Scope, Site, Trace, current
 
@@ -72,6 +73,8 @@ class Attempt:
     def _feed_back(self, slot: Slot, end: State) -> bool:
         start, is_read = self._starts.get(slot, slot.state.value), slot in self.scope.reads
         if slot not in self._starts and not is_read and (end.depth >= self.scope.depth or isinstance(start, Poison)):
+            return True
+        if hides(end.value, start):
             return True
         unmet = []
 
@@ -185,11 +188,12 @@ def end_points(scope: Scope, loses_names: bool) -> None:
     advice = "to combine the points' values, store them in a fragment and use T.reduce_sum or T.reduce_max"
     poison = Poison("is assigned inside a T.Parallel, so it has no value here: points share no names", (advice,))
     changed = [slot for slot, end in ends.items() if not is_same(end.value, slot.state.value)]
-    for slot in changed:
+    hidden = {slot: slot.state.value for slot in changed if hides(ends[slot].value, slot.state.value)}
+    for slot in (slot for slot in changed if slot not in hidden):
         if (slot in scope.reads or not loses_names) and not isinstance(slot.state.value, Poison):
             raise SharedName(f"'{slot.name}' {poison.problem}", scope.reads.get(slot), poison.notes)
     for slot in changed:
-        slot.write(poison)
+        slot.write(replace(poison, hidden=hidden.get(slot)))
 
 
 class SharedName(CompileError):

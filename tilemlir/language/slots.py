@@ -32,6 +32,8 @@ class Poison:
     problem: str
     notes: tuple[str | tuple[str, Place], ...] = ()
     at: Place = None
+    hidden: Any = None
+    """The tensor or tile whose name this was, until a number took it."""
 
     def error(self, name: str) -> CompileError:
         used = [(f"{name} is used here", here())] if self.at else []
@@ -218,9 +220,20 @@ def rebinding(scope: Scope, at: Place) -> Callable[[Any, Any], Poison]:
             f"is chosen by a {scope.construct} of the running kernel, so it cannot be {kinds}",
             ("only numbers, None and tuples of them can be; index a tile to choose a part, or loop over T.unroll",),
             at or scope.at,
+            a if hides(b, a) else b if hides(a, b) else None,
         )
 
     return mismatch
+
+
+def hides(value: Any, buffer: Any) -> bool:
+    """Whether a number has taken a tensor's or a tile's name. As in TileLang, that lasts only for one trip or point.
+
+    Python would stop at the next trip's use of the name, so no program changes its meaning by this.
+    """
+    if isinstance(value, Maybe):
+        return hides(value.absent, buffer) and (value.value is buffer or hides(value.value, buffer))
+    return hasattr(type(buffer), "is_tile") and (value.hidden is buffer if isinstance(value, Poison) else is_scalar(value))
 
 
 def _describe(value: Any) -> str:
