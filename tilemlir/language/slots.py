@@ -233,7 +233,9 @@ def hides(value: Any, buffer: Any) -> bool:
     """
     if isinstance(value, Maybe):
         return hides(value.absent, buffer) and (value.value is buffer or hides(value.value, buffer))
-    return hasattr(type(buffer), "is_tile") and (value.hidden is buffer if isinstance(value, Poison) else is_scalar(value))
+    return hasattr(type(buffer), "is_tile") and (
+        value.hidden is buffer if isinstance(value, Poison) else is_scalar(value)
+    )
 
 
 def _describe(value: Any) -> str:

@@ -227,7 +227,7 @@ def match_all_sync(value: Any, mask: Any = _ALL) -> Expr:
 def syncthreads_count(predicate: Any) -> Expr:
     """A barrier that also counts the threads in which the predicate holds."""
     thread = _thread("T.syncthreads_count")
-    votes, total = (tile((size,), int32, "fragment", "votes") for size in (int(thread.high) + 1, 1))
+    votes, total = tile((int(thread.high) + 1,), int32, "shared", "votes"), tile((1,), int32, "fragment", "votes")
     votes[:] = 0
     votes[thread] = convert(predicate, boolean)
     reduce(votes, total, "sum", 0, clear=True)
