@@ -34,6 +34,19 @@ class _Generator:
         found = self.shaped(shape) if self.dice.random() < 0.3 else None
         return None if any(found is other for other in unusable) else found
 
+    def reshaped(self, x):
+        """Merges two dimensions, and mostly takes them apart again in another way."""
+        shape, at = x.data.shape, self.dice.randrange(x.data.ndim - 1)
+        groups = [[dim] for dim in range(at)] + [[at, at + 1]] + [[dim] for dim in range(at + 2, len(shape))]
+        size = shape[at] * shape[at + 1]
+        x = self.f.reshape(x, (*shape[:at], size, *shape[at + 2 :]), groups)
+        last = self.dice.choice([part for part in (*SIZES, 8, 32, 100, shape[at]) if size % part == 0])
+        return (
+            x
+            if self.dice.random() < 0.4
+            else self.f.reshape(x, (*shape[:at], size // last, last, *shape[at + 2 :]), groups)
+        )
+
     def step(self):
         f, dice = self.f, self.dice
         x = self.values[-1] if dice.random() < 0.7 else dice.choice(self.values)
@@ -43,6 +56,8 @@ class _Generator:
             return [shape[letters.index(letter)] for letter in word]
 
         kind = dice.choice(["unary", "binary", "binary", "binary", "reduce", "softmax", "transpose", "product", "grow"])
+        if len(shape) > 1 and not f.memrefs and dice.random() < 0.25:
+            return self.reshaped(x)
         if kind == "unary":
             return f.map(dice.choice(["math.tanh", "arith.negf", "math.absf"]), x, into=self.destination(shape))
         if kind == "binary" or not shape:

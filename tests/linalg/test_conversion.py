@@ -20,7 +20,8 @@ from tilemlir.interop import FromLinalg
 def test_a_program_gives_numpys_answer(name, form):
     function = written(name, form)
     module = load_module(function.text)
-    assert PROGRAMS[name][1] in (None, sum(op.name == "tile.launch" for op in module.walk()))
+    # Unknown sizes are taken to be large, where it pays to store more.
+    assert function.dynamic or PROGRAMS[name][1] in (None, sum(op.name == "tile.launch" for op in module.walk()))
     function.check(partial(tilemlir.interpret, module))
 
 
@@ -45,10 +46,11 @@ def test_a_kernel_is_right(target):
 
 
 def test_compile_picks_tiles_for_its_target_and_keeps_the_remarks():
-    text = written("linear_then_softmax", "dynamic-tensors").text
-    hopper, ascend = (tilemlir.compile(text, target) for target in ("sm_90a", "dav-2201"))
-    assert "<64x64xf32" in hopper.ir and "<128x64xf32" in ascend.ir
-    assert any("computed again" in remark.message for remark in hopper.remarks)
+    f = Function()
+    f.give(f.matmul(f.argument((1024, 64), "f16"), f.argument((64, 1024), "f16"), into=f.empty((1024, 1024), "f32")))
+    hopper, ascend = (tilemlir.compile(f.text, target) for target in ("sm_90a", "dav-2201"))
+    assert "<128x128xf32" in hopper.ir and "<128x256xf32" in ascend.ir  # 132 cores want more blocks than 24
+    assert any("read before anything" in remark.message for remark in hopper.remarks)
 
 
 def test_sizes_that_disagree_are_refused_at_the_call():
@@ -98,20 +100,39 @@ def test_a_chain_too_long_to_fuse_is_a_located_error():
         load_module(f.text)
 
 
-@pytest.mark.parametrize(("widths", "kernels"), [((24, 128), 1), ((24, 136), 2), ((24, 16, 8, 16, 8), 3)])
-def test_a_gemm_is_stored_where_fusing_would_repeat_it_or_nest_too_deeply(widths, kernels):
+def scratch_of(function):
+    arguments = next(iter(load_module(function.text, "sm_90a").ops)).args
+    return [str(argument.type) for argument in arguments if argument.name_hint.startswith("scratch")]
+
+
+def chain(rows, *widths):
     f = Function()
-    x = f.argument((20, 16))
-    for width in widths:
+    x = f.argument((rows, widths[0]))
+    for width in widths[1:]:
         x = f.map("math.tanh", f.matmul(x, f.argument((x.data.shape[1], width))))
     f.give(x)
-    assert sum(op.name == "tile.launch" for op in load_module(f.text).walk()) == kernels
-    f.check(partial(tilemlir.interpret, f.text))
+    return f
 
 
-def test_a_stored_gemm_stays_a_gemm_when_its_heads_are_merged():
-    f = Function()
-    heads = f.product("mk,hkd->mhd", f.argument((20, 16)), f.argument((2, 16, 8)))
-    f.give(f.matmul(f.reshape(heads, (20, 16), [[0], [1, 2]]), f.argument((16, 136))))
-    assert "memref<20x2x8xf32>" in map(str, next(iter(load_module(f.text).ops)).function_type.inputs)
-    f.check(partial(tilemlir.interpret, f.text))
+def test_a_gemm_is_stored_only_where_fusing_would_take_longer():
+    small, large = chain(20, 16, 24, 136), chain(200, 300, 400, 600)
+    assert (scratch_of(small), scratch_of(large)) == ([], ["memref<200x400xf32>"])
+    large.check(partial(tilemlir.interpret, large.text))
+
+
+def test_a_long_chain_of_gemms_is_cut_however_small_they_are():
+    function = chain(20, *[16] * 13)
+    assert 5 <= len(scratch_of(function)) <= 11
+    function.check(partial(tilemlir.interpret, function.text))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_merged_heads_are_copied_in_tiles_and_stay_gemms(dynamic):
+    f = Function(dynamic=dynamic)
+    x = f.reshape(f.argument((3, 70, 300), "f16"), (210, 300), [[0, 1], [2]])
+    heads = f.convert(f.product("mk,hkd->mhd", x, f.argument((5, 300, 40), "f16")), "f16")
+    f.give(f.matmul(f.reshape(heads, (210, 200), [[0], [1, 2]]), f.argument((200, 600), "f16")))
+    module = load_module(f.text, "sm_90a")
+    names = [op.name for op in module.walk() if not op.operands or "memref" in str(op.operands[0].type)]
+    assert "tile.load" not in names and sum(op.name == "tile.gemm" for op in module.walk()) == 2
+    f.check(partial(tilemlir.interpret, module))

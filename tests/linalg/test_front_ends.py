@@ -58,6 +58,21 @@ def test_gathered_rows_are_copied_whole():
 
 
 def test_a_large_constant_of_one_value_is_read_quickly_and_takes_no_argument():
-    mask, started = "tensor<32x4096x4096xi1>", time.process_time()
-    module = load_module(f"func.func @f() -> {mask} {{ %m = arith.constant dense<true> : {mask} return %m : {mask} }}")
+    alias, started = "!mask = tensor<32x4096x4096xi1>", time.process_time()
+    module = load_module(
+        f"{alias} func.func @f() -> !mask {{ %m = arith.constant dense<true> : !mask return %m : !mask }}"
+    )
     assert time.process_time() - started < 10 and "tile.contents" not in print_module(module)
+
+
+def test_weights_do_not_count_towards_the_limit_on_a_file(tmp_path):
+    table, got = np.arange(9 * 2**18, dtype=np.float32), np.empty(4, np.float32)
+    (path := tmp_path / "model.mlir").write_text(f"""
+    func.func @f() -> tensor<4xf32> {{
+      %all = arith.constant dense_resource<table> : tensor<{table.size}xf32>
+      %last = tensor.extract_slice %all[{table.size - 4}] [4] [1] : tensor<{table.size}xf32> to tensor<4xf32>
+      return %last : tensor<4xf32>
+    }}
+    {{-# dialect_resources: {{ builtin: {{ table: "0x04000000{table.tobytes().hex()}" }} }} #-}}""")
+    tilemlir.interpret(path, got)
+    assert path.stat().st_size > 2**24 and (got == table[-4:]).all()

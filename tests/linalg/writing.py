@@ -111,7 +111,7 @@ class Function:
         return self.op("fill", [constant], into or self.empty(shape, element), float(spelt))
 
     @staticmethod
-    def _parse(spec, inputs):
+    def parse(spec, inputs):
         words, result = spec.split("->")[0].split(","), spec.split("->")[1]
         sizes = {
             a: n for word, value in zip(words, inputs, strict=True) for a, n in zip(word, value.data.shape, strict=True)
@@ -123,7 +123,7 @@ class Function:
 
     def generic(self, spec, op, *inputs, fold=None, into=None):
         """`op` of the inputs, or the one input if None; then `fold` into the output along the loops that it lacks."""
-        words, result, sizes, loops, maps, kinds = self._parse(spec, inputs)
+        words, result, sizes, loops, maps, kinds = self.parse(spec, inputs)
         element, shape = inputs[0].element, [sizes.get(letter) for letter in result]
         terms = [spread(value.wide, word, loops) for word, value in zip(words, inputs, strict=True)]
         names = [self._name() for _ in range(len(inputs) + 3)]
@@ -152,7 +152,7 @@ class Function:
 
     def product(self, spec, a, b, name="contract", element=None, into=None):
         """`name` may be a named op with those maps by default, or `matmul indexed` to spell them."""
-        _, result, sizes, _, maps, _ = self._parse(spec, (a, b))
+        _, result, sizes, _, maps, _ = self.parse(spec, (a, b))
         element = element or ("i32" if a.element == "i8" else "f32")
         into = into or self.full([sizes[letter] for letter in result], element, 0)
         head = f"{name.split()[0]} {maps}" if name == "contract" or "indexed" in name else name

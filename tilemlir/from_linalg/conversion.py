@@ -14,10 +14,13 @@ from tilemlir.dialects.linalg.structure import rank_of, scalar_of
 from tilemlir.dialects.tile.language import check_language
 from tilemlir.dialects.tile.signatures import CONTENTS, SCRATCH
 from tilemlir.from_linalg.constants import repeated_value
+from tilemlir.from_linalg.costs import CostModel
 from tilemlir.from_linalg.fusion import checking_kernel, plan_kernels
 from tilemlir.from_linalg.reader import Reader
-from tilemlir.from_linalg.tiling import Overrides, has_room, tilings
-from tilemlir.from_linalg.writer import Host, KernelWriter
+from tilemlir.from_linalg.storing import as_product, can_store, worth_storing
+from tilemlir.from_linalg.tile_writer import Host
+from tilemlir.from_linalg.tiling import Overrides, has_room
+from tilemlir.from_linalg.writer import KernelWriter
 from tilemlir.ir.builder import Builder
 from tilemlir.targets.description import Target
 from tilemlir.transforms.cleanup import clean
@@ -51,12 +54,16 @@ def _converted(function: func.FuncOp, targets: Sequence[Target], overrides: Over
     narrow = not any(target.computes_f64 for target in targets) and _f64_is_internal(function)
     reader, end = Reader(function, narrow=narrow), func.ReturnOp()
     reader.block.add_op(end)
+    model = CostModel(targets, overrides, reader.sizes)
+    stored = enumerate(worth_storing(reader, model))
+    scratch = {reader.add_scratch(tensor, f"scratch{number}"): tensor for number, tensor in stored}
     converted = func.FuncOp(
         function.sym_name.data, (reader.block.arg_types, ()), Region(reader.block), function.sym_visibility
     )
     marked = {array: {CONTENTS: contents} for array, contents in reader.constants.items()}
-    for array, sizes in reader.scratch.items():
-        marked[array] = {SCRATCH: ArrayAttr(DenseArrayBase.from_list(i64, size) for size in sizes)}
+    for array, tensor in scratch.items():
+        sizes = (DenseArrayBase.from_list(i64, as_product(size) or []) for size in tensor.shape)
+        marked[array] = {SCRATCH: ArrayAttr(sizes)}
     if marked:
         converted.arg_attrs = ArrayAttr(DictionaryAttr(marked.get(argument, {})) for argument in reader.block.args)
     converted.location = end.location = function.location
@@ -64,20 +71,25 @@ def _converted(function: func.FuncOp, targets: Sequence[Target], overrides: Over
     for check in reader.sizes.checks:
         host.b.add(cf.AssertOp(host.value(check.condition), StringAttr(check.message))).location = check.origin.location
     checks = [checking_kernel(assertions, reader.sizes) for assertions in reader.assertions]
-    for kernel in (*checks, *plan_kernels(reader.outputs, reader.sizes)):
+    outputs = reader.outputs
+    never_stored = {tensor.origin for tensor in reader.inputs if tensor.reduces and not can_store(tensor)}
+    for kernel in (*checks, *plan_kernels(outputs, [each for each in outputs if each.array in scratch], reader.sizes)):
         writer = None
         # Where none has room by this estimate, the smallest is left for the memory planner to judge.
-        for tiling in tilings(kernel, overrides):
+        for tiling in model.tilings(kernel):
             if writer is not None:
                 writer.launch.erase()
             writer = KernelWriter(kernel, tiling, reader.sizes.graph, host)
-            if has_room(writer.write(), targets):
+            if has_room(kernel, writer.write(), targets):
                 break
         assert writer is not None
         host.b.origin = writer.launch
         host.b.add(writer.launch)
         for op, message in writer.remarks:
             remark(op, message)
+        for op in dict.fromkeys(found.origin for found in writer.repeated if found.origin in never_stored):
+            message = "this is fused into a consumer that needs it more than once, so it is computed again"
+            remark(op, f"{message}; return it as well, and it is computed once")
     if (rounded := reader.sizes.graph.narrowed_at) is not None:
         remark(rounded, f"{targets[0].name} has no f64 arithmetic, so this function's f64 values are computed in f32")
     return converted

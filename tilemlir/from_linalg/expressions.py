@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property, reduce
 from typing import TypeVar
 
 from xdsl.dialects import arith
+from xdsl.dialects import math as math_ops
 from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, f32, f64, i1, i8, i32, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
@@ -105,17 +106,19 @@ class Reduce(Expr):
         return self.operands[0]
 
     @cached_property
-    def _multiplied(self) -> tuple[Expr, Expr] | None:
+    def multiplied(self) -> tuple[Expr, Expr] | None:
         if self.kind != "add" or self.type not in (f32, i32) or not is_op(self.body, arith.MulfOp, arith.MuliOp):
             return None
         a, b = map(unwidened, self.body.operands)
+        if a is b:
+            return None
         if a.type == b.type and (is_float(a.type) or a.type == i8):
             return a, b
         return (self.body.operands[0], self.body.operands[1]) if self.type == f32 else None
 
     def gemm_operands(self, rows: Axis, columns: Axis) -> tuple[Expr, Expr] | None:
         """The left and the right operand, if this is a gemm over those two axes."""
-        for a, b in (self._multiplied, self._multiplied[::-1]) if self._multiplied else ():
+        for a, b in (self.multiplied, self.multiplied[::-1]) if self.multiplied else ():
             if {rows, self.axis} <= a.axes - {columns} and {columns, self.axis} <= b.axes - {rows}:
                 return None if columns in a.axes or rows in b.axes else (a, b)
         return None
@@ -129,6 +132,40 @@ class Reduce(Expr):
     @cached_property
     def multiplies(self) -> bool:
         return any(self.is_gemm(rows, columns) for rows in self.axes for columns in self.axes - {rows})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stream(Reduce):
+    """The sum along `axis` of `exp(scale * (score - largest score)) * value`, which one pass over the scores gives.
+
+    Its operands are the score, the value, and the edge of each of `bounds`.
+    """
+
+    rows: Axis
+    columns: Axis
+    scale: float
+    weight: Attribute
+    """The type in which the exponentials meet the values."""
+    bounds: tuple[tuple[bool, bool], ...]
+    """Only the terms from or up to an edge count. For each: whether it is the last term, and rises with the row."""
+
+    def gemm_operands(self, rows: Axis, columns: Axis) -> tuple[Expr, Expr] | None:
+        return (self.operands[0], self.operands[1]) if (rows, columns) == (self.rows, self.columns) else None
+
+    def is_gemm(self, rows: Axis, columns: Axis) -> bool:
+        return (rows, columns) == (self.rows, self.columns)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Statistic(Expr):
+    """What a stream finds for each row on its way: the `max` of its scores, or the `add` of its exponentials."""
+
+    kind: str
+    stream: Stream
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "axes", self.stream.axes - {self.stream.columns})
+        object.__setattr__(self, "on_host", False)
 
 
 def number(value: Expr) -> float | None:
@@ -150,6 +187,20 @@ def unwidened(value: Expr) -> Expr:
     while is_op(value, arith.ExtFOp, arith.ExtSIOp):
         value = value.operands[0]
     return value
+
+
+def is_window(value: Expr, varies: Callable[[Expr], object]) -> bool:
+    """Whether it is a load that `tile.copy` can make."""
+    if not isinstance(value, Load):
+        return False
+    varying = [axis_under(at, varies) for at in value.operands if varies(at)]
+    return bool(varying) and None not in varying and len(set(varying)) == len(varying)
+
+
+def _is_size(value: Expr) -> bool:
+    if is_op(value, arith.MuliOp) or (is_op(value, arith.IndexCastOp) and value.type == i64):
+        return all(map(_is_size, value.operands))
+    return isinstance(value, Dim) or (known(value) or 0) > 0
 
 
 def axis_under(at: Expr, varies: Callable[[Expr], object]) -> Axis | None:
@@ -196,6 +247,20 @@ def combiner_of(kind: str, type: Attribute) -> type[Operation]:
     return _REDUCTIONS[kind][not is_float(type)][0]
 
 
+def _predicates(op: type[Operation]) -> Sequence[str]:
+    return arith.CMPI_COMPARISON_OPERATIONS if op is arith.CmpiOp else arith.CMPF_COMPARISON_OPERATIONS
+
+
+def _predicate(op: type[Operation], name: str) -> Settings:
+    return (("predicate", IntegerAttr(_predicates(op).index(name), i64)),)
+
+
+def predicate_of(value: Expr) -> str | None:
+    if not isinstance(value, Apply) or not isinstance(code := dict(value.settings).get("predicate"), IntegerAttr):
+        return None
+    return _predicates(value.op)[code.value.data]
+
+
 class Graph:
     """Makes formulas. A new one is blamed on `origin`. With `narrow`, what asks for f64 is computed in f32."""
 
@@ -204,10 +269,10 @@ class Graph:
         self.narrowed_at: Operation | None = None
         self._made: dict[object, Expr] = {}
 
-    def make(self, kind: type[_Node], type: Attribute, operands: Sequence[Expr], *fields: object) -> _Node:
-        key = (kind, type, tuple(operands), *fields)
+    def make(self, kind: type[_Node], type: Attribute, operands: Sequence[Expr], *own: object) -> _Node:
+        key = (kind, type, tuple(operands), *own)
         if key not in self._made:
-            self._made[key] = kind(type, tuple(operands), *fields, origin=self.origin)
+            self._made[key] = kind(type, tuple(operands), *own, origin=self.origin)
         return self._made[key]  # type: ignore[return-value]
 
     def constant(self, value: float, type: Attribute = index) -> Expr:
@@ -234,7 +299,42 @@ class Graph:
         undoes = op is arith.DivSIOp and is_op(operands[0], arith.MuliOp) and operands[0].operands[1] is operands[1]
         if undoes and type == index and known(operands[1]):  # how a front end gets back a size that it has merged
             return operands[0].operands[0]
+        # A front end asks of each size in a reshape whether it is -1.
+        if op is arith.CmpiOp and settings == _predicate(op, "slt") and _is_size(operands[0]):
+            return self.constant(0, i1) if number(operands[1]) == 0 else self.make(Apply, type, operands, op, settings)
+        if op is math_ops.FPowIOp and (power := known(operands[1])) is not None and abs(power) < 2**31:
+            if power == 2:
+                return self.apply(arith.MulfOp, operands[0], operands[0])
+            operands = operands[0], self.constant(power, i32)  # not every vector unit has i64
+        if op is arith.SelectOp and value is not None:
+            return operands[1 if value else 2]
+        if op is arith.IndexCastOp and type == index and is_op(operands[0], op) and operands[0].type == i64:
+            return operands[0].operands[0]
         return self.make(Apply, type, operands, op, settings)
+
+    def remade(self, value: Expr, operands: Sequence[Expr]) -> Expr:
+        """`value` with other operands."""
+        if tuple(operands) == value.operands:
+            return value
+        outer, self.origin = self.origin, value.origin
+        own = (getattr(value, part.name) for part in fields(value)[len(fields(Expr)) :])
+        made, self.origin = self.make(type(value), value.type, operands, *own), outer
+        return made
+
+    def unscaled(self, value: Expr) -> tuple[Expr, list[Expr]]:
+        """An f32 without the factors that are the same everywhere, and those."""
+        factors: list[Expr] = []
+        while value.type == f32 and is_op(value, arith.MulfOp, arith.DivfOp):
+            left, right = value.operands
+            if left.on_host and is_op(value, arith.MulfOp):
+                left, right = right, left
+            if not right.on_host:
+                break
+            if is_op(value, arith.DivfOp):
+                divisor, one = number(right), self.constant(1, f32)
+                right = self.constant(1 / divisor, f32) if divisor else self.apply(arith.DivfOp, one, right)
+            value, factors = left, [*factors, right]
+        return value, factors
 
     def times(self, left: Expr, right: Expr) -> Expr:
         a, b = known(left), known(right)
@@ -254,18 +354,17 @@ class Graph:
         return self.plus(left, self.times(right, self.constant(-1)))
 
     def as_index(self, value: Expr) -> Expr:
-        if is_op(value, arith.IndexCastOp) and value.type == i64:
-            return value.operands[0]
+        if is_op(value, arith.MuliOp) and _is_size(value):
+            return self.times(*map(self.as_index, value.operands))
+        if (constant := known(value)) is not None:
+            return self.constant(constant)
         return value if value.type == index else self.apply(arith.IndexCastOp, value, to=index)
 
     def all_of(self, conditions: Iterable[Expr]) -> Expr:
         return reduce(lambda a, b: self.apply(arith.AndIOp, a, b), conditions)
 
     def compare(self, op: type[Operation], predicate: str, left: Expr, right: Expr) -> Expr:
-        predicates = arith.CMPI_COMPARISON_OPERATIONS if op is arith.CmpiOp else arith.CMPF_COMPARISON_OPERATIONS
-        return self.apply(
-            op, left, right, to=i1, settings=(("predicate", IntegerAttr(predicates.index(predicate), i64)),)
-        )
+        return self.apply(op, left, right, to=i1, settings=_predicate(op, predicate))
 
     def select(self, condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
         return self.apply(arith.SelectOp, condition, chosen, otherwise)

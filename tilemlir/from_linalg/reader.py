@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
+from xdsl.dialects.arith import CmpiOp
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, DenseArrayBase, MemRefType, StringAttr, TensorType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -23,8 +24,8 @@ from tilemlir.dialects.linalg.structure import (
     structure_of,
 )
 from tilemlir.dialects.tile import shape_of
-from tilemlir.dialects.tile.elements import GEMM_OPERAND_TYPES
 from tilemlir.dialects.tile.operands import check_memref
+from tilemlir.dialects.tile.signatures import SCRATCH
 from tilemlir.from_linalg.constants import held_by, repeated_value
 from tilemlir.from_linalg.expressions import Argument, Dim, Expr, Graph, Load, index, known
 from tilemlir.from_linalg.recipes import (
@@ -39,7 +40,6 @@ from tilemlir.from_linalg.recipes import (
     softmax,
 )
 from tilemlir.from_linalg.slices import Span, inserted, listed, placed, sliced
-from tilemlir.from_linalg.storing import as_product, worth_storing
 from tilemlir.from_linalg.tensors import Check, Evaluator, Indices, Sizes, Tensor, collapsed, expanded, product_of
 from tilemlir.ir.builder import named
 
@@ -68,7 +68,7 @@ def _as_memref(type: Attribute) -> Attribute:
 
 class Reader:
     """`block` is the body of the new function: it takes tensors as memrefs, then one memref for each result,
-    then one for each of `constants` and of `scratch`.
+    then one for each of `constants`, and those of `add_scratch`.
     """
 
     def __init__(self, function: FuncOp, *, narrow: bool) -> None:
@@ -81,32 +81,30 @@ class Reader:
         self._contents: dict[SSAValue, Tensor] = {}
         self._written: dict[SSAValue, Tensor] = {}
         self.constants: dict[SSAValue, Attribute] = {}
+        self.inputs: dict[Tensor, list[Tensor]] = {}
+        """Each tensor that an op gives, in order, with those that the op reads."""
+        self._used: list[Tensor] = []
         self.assertions: list[list[tuple[Tensor, str]]] = []
         self._position = {op: number for number, op in enumerate((function, *function.body.ops))}
         for argument in function.args:
             self._take(argument, function)
         for op in function.body.ops:
-            self._graph.origin = op
+            self._graph.origin, self._used = op, []
             try:
                 self._read_op(op)
             except VerifyException as error:
                 raise CompileError(str(error), op) from None
-        self.scratch: dict[SSAValue, list[list[int]]] = {}
-        for value in worth_storing(function):
-            self._store(value)
 
-    def _store(self, value: SSAValue) -> None:
-        tensor = self._tensors[value]
-        sizes = [product for size in tensor.shape if (product := as_product(size))]
-        if (
-            len(sizes) == len(tensor.shape)
-            and tensor not in self._written.values()
-            and tensor.element in GEMM_OPERAND_TYPES
-        ):
-            self._graph.origin = tensor.origin
-            array, shape = self._parameter(value.type, f"scratch{len(self.scratch)}", tensor.origin)
-            self._match(tensor.shape, shape, (value, array), tensor.origin)
-            self._written[array], self.scratch[array] = tensor, sizes
+    def add_scratch(self, tensor: Tensor, name: str) -> SSAValue:
+        self._graph.origin = tensor.origin
+        type = MemRefType(tensor.element, [DYNAMIC_INDEX if (n := known(size)) is None else n for size in tensor.shape])
+        array, shape = self._parameter(type, name, tensor.origin)
+        for dim, (size, own) in enumerate(zip(tensor.shape, shape, strict=True)):
+            if size is not own:
+                message = f"dimension {dim} of {name_of(array)} must be as its {SCRATCH} says"
+                self.sizes.checks.append(Check(self._graph.compare(CmpiOp, "eq", size, own), message, tensor.origin))
+        self._written[array] = tensor
+        return array
 
     @property
     def outputs(self) -> list[Output]:
@@ -141,6 +139,7 @@ class Reader:
         return parameter
 
     def _define(self, value: SSAValue, tensor: Tensor, buffer: SSAValue | None = None) -> None:
+        self.inputs.setdefault(tensor, [] if tensor.origin.name in DIMS else self._used)
         if isinstance(value.type, MemRefType):
             self._memrefs[value] = _Memref(buffer or value)
             self._contents[buffer or value] = tensor
@@ -148,13 +147,15 @@ class Reader:
             self._tensors[value] = tensor
 
     def _read(self, value: SSAValue) -> Tensor:
-        if value in self._memrefs:
-            return self._memrefs[value].shown(self._contents[self._memrefs[value].buffer])
-        return self._tensors[value]
+        memref = self._memrefs.get(value)
+        self._used.append(whole := self._contents[memref.buffer] if memref else self._tensors[value])
+        return memref.shown(whole) if memref else whole
 
     def _write(self, memref: SSAValue, tensor: Tensor) -> None:
         buffer = self._memrefs[memref].buffer
         self._contents[buffer] = self._memrefs[memref].stored(self._contents[buffer], tensor)
+        self.inputs.setdefault(tensor, self._used)
+        self.inputs.setdefault(self._contents[buffer], [tensor, *self._used])
         if buffer.owner is self.block:
             self._written[buffer] = self._contents[buffer]
 
@@ -382,7 +383,7 @@ class Reader:
         graph, parts = self._graph, [self._read(operand) for operand in op.operands]
         dim, first = dimension_of(op, "dim", len(parts[0].shape)), parts[0].shape
         *starts, end = accumulate((part.shape[dim] for part in parts), graph.plus, initial=graph.constant(0))
-        whole = replace(parts[0], shape=(*first[:dim], end, *first[dim + 1 :]), undefined=True)
+        whole = replace(parts[0], shape=(*first[:dim], end, *first[dim + 1 :]), undefined=True, reduces=False)
         for operand, part, start in zip(op.operands, parts, starts, strict=True):
             self._match((*first[:dim], part.shape[dim], *first[dim + 1 :]), part.shape, (op.operands[0], operand), op)
             whole = placed(

@@ -91,7 +91,7 @@ def softmax(op: Operation, source: Tensor, dim: int) -> Tensor:
         terms, term = (graph.apply(math.ExpOp, graph.apply(arith.SubfOp, x, largest)) for x in (along, here))
         return graph.narrowed(graph.apply(arith.DivfOp, term, graph.reduce("add", axis, terms)), source.element)
 
-    return Tensor(source.shape, source.element, recipe, op)
+    return Tensor(source.shape, source.element, recipe, op, reduces=True)
 
 
 @dataclass(frozen=True)
@@ -265,7 +265,7 @@ class LoopNest:
             first = None if start.undefined else ev.at(start, indices)
             return _reduction(ev.graph, fold, axes, [self._at(ev, term, point) for term in fold.terms], first)
 
-        return Tensor(start.shape, start.element, recipe, self._op)
+        return Tensor(start.shape, start.element, recipe, self._op, reduces=bool(reduced))
 
     def _fold(self, yielded: SSAValue, position: int) -> _Fold:
         op, carried = yielded.owner, self._block.args[position]
@@ -382,22 +382,28 @@ def _reduction(graph: Graph, fold: _Fold, axes: Indices, terms: Sequence[Expr], 
     if len(terms) == 1 and fold.kind == "add" and is_op(terms[0], arith.MulfOp, arith.MuliOp):
         terms = terms[0].operands  # so that the product is made in the wide type too, as a matrix unit does
     body, *others = (graph.widened(term, unsigned=type == i1) for term in terms)
+    factors: list[Expr] = []
     if others:
+        (a, left), (b, right) = graph.unscaled(body), graph.unscaled(others[0])
+        if is_op(a, arith.ExtFOp) or is_op(b, arith.ExtFOp):  # scaling the sum instead leaves narrow operands
+            body, others, factors = a, [b], left + right
         body = graph.apply(combiner_of("mul", body.type), body, *others)
     total, combiner = _reduced(graph, fold.kind, axes, body), combiner_of(fold.kind, body.type)
+    for factor in factors:
+        total = graph.apply(arith.MulfOp, total, factor)
     if name in ("arith.subf", "arith.subi"):
         combiner, first = fold.op.__class__, first or graph.constant(0, type)
     if first is not None and not (combiner is combiner_of("add", body.type) and number(first) == 0):
         first = graph.widened(first, unsigned=type == i1)
         total = graph.apply(combiner, first, total)
     if name in ("arith.maximumf", "arith.minimumf"):
-        total = _keeping_nan(graph, total, _reduced(graph, "add", axes, _only_nan(graph, body)))
+        total = _keeping_nan(graph, total, _reduced(graph, "add", axes, only_nan(graph, body)))
         if first is not None and not _is_a_number(first):
             total = _keeping_nan(graph, total, first)
     return graph.narrowed(total, type)
 
 
-def _only_nan(graph: Graph, value: Expr) -> Expr:
+def only_nan(graph: Graph, value: Expr) -> Expr:
     return _keeping_nan(graph, graph.constant(0, value.type), value)
 
 

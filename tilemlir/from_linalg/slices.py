@@ -54,7 +54,9 @@ def sliced(source: Tensor, spans: Sequence[Span], op: Operation) -> Tensor:
         steps = (graph.times(next(given), span.stride) if span.kept else graph.constant(0) for span in spans)
         return ev.extract(source, tuple(graph.plus(at, span.start(ev)) for at, span in zip(steps, spans, strict=True)))
 
-    return replace(source, shape=tuple(span.size for span in spans if span.kept), recipe=recipe, origin=op)
+    return replace(
+        source, shape=tuple(span.size for span in spans if span.kept), recipe=recipe, origin=op, reduces=False
+    )
 
 
 def inserted(part: Tensor, whole: Tensor, spans: Sequence[Span], op: Operation) -> Tensor:

@@ -1,71 +1,39 @@
-"""Decides which intermediate tensors get memory: those operands of gemms that would repeat another gemm's work.
+"""Decides which intermediate tensors get memory and a kernel of their own, by the cost model.
 
-In `(A @ B) @ C`, each tile of the result's columns needs all of `A @ B`. With one such tile, fusing costs nothing.
+In `(A @ B) @ C`, each tile of the result's columns needs all of `A @ B`. With one such tile, fusing costs nothing. With
+many, storing `A @ B` saves more than its launch and its bytes cost.
+
+The gemms and the outputs are visited in the program's order, so what lies before each is already cut into kernels, and
+no formula grows with the depth of a model.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import TensorType
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument, Operation, SSAValue
-from xdsl.ir.affine import AffineDimExpr
+from xdsl.ir import Block, BlockArgument, SSAValue
 
-from tilemlir.dialects.linalg.structure import structure_of
-from tilemlir.dialects.tile.traits import terminator
-from tilemlir.from_linalg.expressions import Dim, Expr, is_op, known
-
-_GEMM_TILE = 128
-_MOST_NESTED_GEMMS = 2
-
-
-def _gemm_operands(op: Operation) -> Iterator[tuple[SSAValue, bool]]:
-    """If `op` is a gemm: each operand, and whether more than one tile of the result is known to need it."""
-    if not op.name.startswith("linalg.") or op.name == "linalg.softmax":
-        return
-    structure = structure_of(op)
-    sizes = [
-        {
-            at.position: size
-            for at, size in zip(indexing.results, value.type.get_shape(), strict=True)
-            if isinstance(at, AffineDimExpr)
-        }
-        if isinstance(value.type, TensorType)
-        else {}
-        for value, indexing in zip((*structure.inputs, *structure.outputs), structure.maps, strict=True)
-    ]
-    lacking = [
-        (value, [size for loop, size in sizes[-1].items() if loop not in own])
-        for value, own in zip(structure.inputs, sizes, strict=False)
-        if own.keys() - sizes[-1].keys()
-    ]
-    if len(lacking) > 1 and any(others for _, others in lacking):
-        yield from ((value, max(others, default=0) > _GEMM_TILE) for value, others in lacking)
-
-
-def _before_collapse(value: SSAValue) -> SSAValue:
-    """A gemm is only seen as one along its own axes, which merging dimensions would hide."""
-    while isinstance(value.owner, Operation) and value.owner.name == "tensor.collapse_shape":
-        value = value.owner.operands[0]
-    return value
-
-
-def worth_storing(function: FuncOp) -> list[SSAValue]:
-    returned, stored = set(terminator(function.body.block).operands), []
-    nested: dict[SSAValue, int] = {}  # how many gemms feed each other in computing a tensor
-    for op in function.body.ops:
-        operands = list(_gemm_operands(op))
-        for value, is_repeated in operands:
-            if nested.get(value, 0) >= (1 if is_repeated else _MOST_NESTED_GEMMS):
-                stored.append(_before_collapse(value))
-                del nested[value]
-        depths = [nested.get(value, 0) for inner in op.walk() for value in inner.operands]
-        depths += [nested.get(value, 0) + 1 for value, _ in operands]
-        tensors = (result for result in op.results if isinstance(result.type, TensorType) and result not in returned)
-        nested |= dict.fromkeys(tensors, max(depths, default=0))
-    return stored
+from tilemlir.dialects.tile.elements import ELEMENT_TYPES
+from tilemlir.from_linalg.costs import CostModel
+from tilemlir.from_linalg.expressions import (
+    Dim,
+    Expr,
+    Load,
+    Reduce,
+    Stream,
+    is_op,
+    is_window,
+    known,
+    outer_reductions,
+    unwidened,
+    walk,
+)
+from tilemlir.from_linalg.fusion import Kernel, kernel_of
+from tilemlir.from_linalg.reader import Output, Reader
+from tilemlir.from_linalg.tensors import Evaluator, Tensor
+from tilemlir.from_linalg.tiling import WHOLE_HEAD
 
 
 def as_product(size: Expr) -> list[int] | None:
@@ -76,3 +44,110 @@ def as_product(size: Expr) -> list[int] | None:
         left, right = map(as_product, size.operands)
         return [left[0] * right[0], *left[1:], *right[1:]] if left and right else None
     return None if (factor := known(size)) is None else [factor]
+
+
+def can_store(tensor: Tensor) -> bool:
+    return tensor.element in ELEMENT_TYPES and bool(tensor.shape) and all(map(as_product, tensor.shape))
+
+
+def _gemm_operands(kernel: Kernel) -> Iterator[Expr]:
+    for found in walk(kernel.values):
+        if isinstance(found, Reduce):
+            pair = found.operands[1:2] if isinstance(found, Stream) else found.multiplied or ()
+            for operand in map(unwidened, pair):
+                tiled = {found.axis, *kernel.tiled}
+                if not is_window(operand, lambda at, tiled=tiled: at.axes & tiled):  # type: ignore[misc]
+                    yield operand
+
+
+class _Chooser:
+    def __init__(self, reader: Reader, model: CostModel) -> None:
+        self._sizes, self._model = reader.sizes, model
+        self._outputs = {output.tensor for output in reader.outputs}
+        self._users: dict[Tensor, set[Tensor]] = defaultdict(set)
+        live = set(self._outputs)
+        for tensor, inputs in reversed(reader.inputs.items()):
+            for used in inputs if tensor in live else ():
+                live.add(used)
+                self._users[used].add(tensor)
+        self.tensors = {tensor: place for place, tensor in enumerate(reader.inputs) if tensor in live}
+        self._arrays: dict[Tensor, SSAValue] = defaultdict(lambda: Block(arg_types=[reader.block.args[0].type]).args[0])
+        """They only stand for the arrays in formulas."""
+        self._stored: dict[Tensor, SSAValue] = {}
+        self._computed: dict[Tensor, set[Tensor]] = {}
+        """For each tensor that has a kernel, those that this kernel computes or loads."""
+
+    def _kernel(
+        self, tensor: Tensor, stored: Mapping[Tensor, SSAValue], whole_axes: bool = False
+    ) -> tuple[Kernel, Evaluator]:
+        return kernel_of([Output(self._arrays[tensor], tensor)], self._sizes, stored, whole_axes=whole_axes)
+
+    def _seconds(self, tensor: Tensor, stored: Mapping[Tensor, SSAValue], whole_axes: bool = False) -> float:
+        return self._model.seconds(self._kernel(tensor, stored, whole_axes)[0])
+
+    def _candidates(self, kernel: Kernel, ev: Evaluator, is_gemm: bool) -> list[Tensor]:
+        """The operands of gemms; and but for a gemm alone, each reduction and what follows it up to where it forks."""
+        operands = {value for value in _gemm_operands(kernel) if not (is_gemm and isinstance(value, Load))}
+        found = {tensor for tensor, made in ev.requests.items() if operands.intersection(made.values())}
+        for tensor, made in () if is_gemm else ev.requests.items():
+            if tensor.reduces and tensor not in self._stored and made:
+                own = {each for each in outer_reductions(made.values()) if each.origin is tensor.origin}
+                while own.intersection(outer_reductions(ev.requests.get(tensor, {}).values())):
+                    found.add(tensor)
+                    if len(self._users[tensor]) != 1:
+                        break
+                    (tensor,) = self._users[tensor]
+        if (stream := kernel.stream) and (known(stream.columns.size) or 0) <= WHOLE_HEAD:  # scores are never stored
+            scores = {stream.rows, stream.axis}
+            found = {each for each in found if not any(scores <= value.axes for value in ev.requests[each].values())}
+        found -= {kernel.outputs[0].tensor, *self._stored, *self._outputs}
+        return sorted(filter(can_store, found.intersection(self.tensors)), key=self.tensors.__getitem__)
+
+    def settle(self, tensor: Tensor, *, is_gemm: bool = False) -> None:
+        """Stores what makes the kernel of `tensor` faster. With `is_gemm`, that kernel is not yet sure to exist."""
+        while True:
+            kernel, ev = self._kernel(tensor, self._stored, is_gemm)
+            if is_gemm and not any(found.multiplied or found.multiplies for found in outer_reductions(kernel.values)):
+                return
+            best, most, before = None, 0.0, {tensor: self._model.seconds(kernel)}
+            for candidate in self._candidates(kernel, ev, is_gemm):
+                others = [other for other in self._computed if self._repeats(other, tensor, candidate)]
+                before |= {other: self._seconds(other, self._stored) for other in others if other not in before}
+                if (
+                    sum(before[each] - self._model.launch_seconds for each in (tensor, *others))
+                    < most + self._model.launch_seconds
+                ):
+                    continue
+                stored = {**self._stored, candidate: self._arrays[candidate]}
+                gain = before[tensor] - self._seconds(tensor, stored, is_gemm) - self._seconds(candidate, stored)
+                gain += sum(before[other] - self._seconds(other, stored) for other in others)
+                if gain > most + 1e-9:
+                    best, most = candidate, gain
+            if best is None:
+                break
+            self._stored[best] = self._arrays[best]
+            self.settle(best)
+        if not is_gemm:
+            self._stored[tensor] = self._arrays[tensor]
+            self._computed[tensor] = {each for each, made in ev.requests.items() if made}
+
+    def _repeats(self, other: Tensor, tensor: Tensor, part: Tensor) -> bool:
+        """Whether the kernel of `other` computes `part` too. Outputs of one shape that do so will share a kernel."""
+        shapes = ([*map(self._sizes.find, each.shape)] for each in (other, tensor))
+        return part in self._computed[other] and not ({other, tensor} <= self._outputs and next(shapes) == next(shapes))
+
+    def choose(self) -> list[Tensor]:
+        for tensor in self.tensors:
+            if tensor.reduces:
+                self.settle(tensor, is_gemm=True)
+            if tensor in self._outputs:
+                self.settle(tensor)
+        needed = set(self._outputs)
+        for tensor in reversed(self.tensors):
+            if tensor in needed and tensor in self._stored:
+                needed |= {each for each, made in self._kernel(tensor, self._stored)[1].requests.items() if made}
+        return [tensor for tensor in self.tensors if tensor in self._stored and tensor in needed - self._outputs]
+
+
+def worth_storing(reader: Reader, model: CostModel) -> list[Tensor]:
+    return _Chooser(reader, model).choose()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -13,7 +14,10 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.from_linalg.expressions import Axis, Dim, Expr, Graph, Load, index, is_op, known
 
+_UNKNOWN_SIZE = 4096
 Indices = tuple[Expr, ...]
+_Digit = tuple[Expr, Expr]
+"""A part of a merged index, and its size."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +30,8 @@ class Tensor:
     origin: Operation
     undefined: bool = False
     """Nothing has written it."""
+    reduces: bool = False
+    """Its own op has a reduction."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,30 @@ class Sizes:
         while size in self._same_as:
             size = self._same_as[size]
         return size
+
+    def typical(self, size: Expr, within: frozenset[Expr] = frozenset()) -> int:
+        """A guess for the cost model. It takes what is not known to be large, and agrees with every product."""
+        if (found := known(size := self.find(size))) is not None:
+            return max(found, 1)
+        equals = (each for each in (size, *self._same_as) if is_op(each, arith.MuliOp) and self.find(each) is size)
+        if size in within or (product := next(equals, None)) is None:
+            return _UNKNOWN_SIZE
+        return math.prod(self.typical(factor, within | {size}) for factor in product.operands)
+
+    def factors(self, size: Expr) -> tuple[int, Counter[Expr]]:
+        """`size` as a number times sizes that are not known."""
+        if is_op(size, arith.MuliOp):
+            (a, left), (b, right) = map(self.factors, size.operands)
+            return a * b, left + right
+        size = self.find(size)
+        return (1, Counter([size])) if (factor := known(size)) is None else (factor, Counter())
+
+    def quotient(self, size: Expr, part: Expr) -> Expr | None:
+        """None unless `part` is sure to divide `size`."""
+        (a, whole), (b, taken) = self.factors(size), self.factors(part)
+        if b <= 0 or a % b or not taken <= whole:
+            return None
+        return product_of(self.graph, [*(whole - taken).elements(), self.graph.constant(a // b)])
 
     def unify(self, first: Expr, second: Expr, labels: tuple[str, str], op: Operation) -> None:
         """`labels` name the two sizes as `op` sees them."""
@@ -88,8 +118,10 @@ class Evaluator:
     def __init__(self, sizes: Sizes, stored: Mapping[Tensor, SSAValue]) -> None:
         self.graph, self.sizes, self._stored = sizes.graph, sizes, stored
         self.requests: dict[Tensor, dict[Indices, Expr]] = defaultdict(dict)
-        self._merged: dict[Expr, tuple[Indices, Indices]] = {}
-        self._split: dict[tuple[Indices, Indices], Expr] = {}
+        self.cuts: dict[Axis, Expr] = {}
+        """The axes that a reshape takes apart, each with the size of its last part."""
+        self._merged: dict[Expr, list[_Digit]] = {}
+        self._divided: dict[tuple[Expr, Expr], Expr] = {}
 
     def at(self, tensor: Tensor, indices: Indices) -> Expr:
         found = self.requests[tensor]
@@ -131,40 +163,54 @@ class Evaluator:
             indices.append(self.graph.constant(0) if known(size) == 1 else axis)
         return tuple(indices)
 
-    def _steps(self, shape: Sequence[Expr]) -> Indices:
-        """The sizes that decide where an element lies."""
-        sizes = [size for size in map(self.sizes.find, shape) if known(size) != 1]
-        return tuple(sizes[1:])
+    def _digits(self, at: Expr, size: Expr) -> list[_Digit]:
+        """The indices that were merged into `at`."""
+        (first, _), *rest = self._merged.get(at, [(at, size)])
+        left = self.sizes.quotient(size, product_of(self.graph, (step for _, step in rest)))
+        return [(at, size)] if left is None else [(first, left), *rest]
+
+    def _joined(self, digits: Sequence[_Digit]) -> Expr:
+        kept: list[_Digit] = []
+        for at, size in digits:
+            whole = self._divided.get((kept[-1][0], at)) if kept else None
+            if whole is not None and self.sizes.factors(size) == self.sizes.factors(at.operands[1]):
+                kept[-1] = whole, self.graph.times(kept[-1][1], size)
+            elif known(self.sizes.find(size)) != 1:
+                kept.append((at, size))
+        position = kept[0][0] if kept else self.graph.constant(0)
+        for at, size in kept[1:]:
+            position = self.graph.apply(arith.AddiOp, self.graph.times(position, self.sizes.find(size)), at)
+        if len(kept) > 1:
+            self._merged[position] = kept
+        return position
 
     def merge(self, indices: Indices, shape: Sequence[Expr]) -> Expr:
         """The row-major position of `indices`."""
-        parts = tuple(at for at, size in zip(indices, shape, strict=True) if known(self.sizes.find(size)) != 1)
-        steps = self._steps(shape)
-        if not steps:
-            return parts[0] if parts else self.graph.constant(0)
-        if (parts, steps) in self._split:
-            return self._split[parts, steps]
-        position = parts[0]
-        for part, step in zip(parts[1:], steps, strict=True):
-            position = self.graph.apply(arith.AddiOp, self.graph.times(position, step), part)
-        self._merged[position] = parts, steps
-        return position
+        return self._joined([digit for pair in zip(indices, shape, strict=True) for digit in self._digits(*pair)])
 
     def split(self, position: Expr, shape: Sequence[Expr]) -> Indices:
-        """Undoes `merge`, without arithmetic where `position` came from it."""
-        steps = self._steps(shape)
-        parts, merged_by = self._merged.get(position, ((position,), ()))
-        if merged_by != steps:
-            rest, parts = position, ()
-            for step in reversed(steps):
-                parts, rest = (
-                    (self.graph.apply(arith.RemSIOp, rest, step), *parts),
-                    self.graph.apply(arith.DivSIOp, rest, step),
-                )
-            parts = (rest, *parts)
-            self._split[parts, steps] = position
-        remaining = iter(parts)
-        return tuple(self.graph.constant(0) if known(self.sizes.find(size)) == 1 else next(remaining) for size in shape)
+        """Undoes `merge`. It divides only those of the merged indices that a size in `shape` cuts through."""
+        graph, digits = self.graph, self._digits(position, product_of(self.graph, shape))
+        indices: list[Expr] = []
+        for dim, size in reversed(list(enumerate(shape))):
+            is_first = all(known(self.sizes.find(before)) == 1 for before in shape[:dim])
+            taken: list[_Digit] = []
+            while digits and known(self.sizes.find(size)) != 1:
+                at, step = digits.pop()
+                if is_first or (left := self.sizes.quotient(size, step)) is not None:
+                    taken, size = [(at, step), *taken], size if is_first else left or size
+                    continue
+                if (rest := self.sizes.quotient(step, size)) is None:
+                    at, rest = self._joined([*digits, (at, step)]), product_of(graph, shape[:dim])
+                    digits = []
+                elif isinstance(at, Axis):
+                    self.cuts.setdefault(at, size)
+                high, low = (graph.apply(op, at, self.sizes.find(size)) for op in (arith.DivSIOp, arith.RemSIOp))
+                self._divided[high, low] = at
+                digits.append((high, rest))
+                taken, size = [(low, size), *taken], graph.constant(1)
+            indices.insert(0, self._joined(taken))
+        return tuple(indices)
 
 
 Groups = Sequence[Sequence[int]]
@@ -182,7 +228,7 @@ def collapsed(source: Tensor, groups: Groups, shape: Indices, op: Operation) -> 
         inner = tuple(part for group in parts for part in group)
         return ev.at(source, inner or (ev.graph.constant(0),) * len(source.shape))
 
-    return replace(source, shape=shape, recipe=recipe, origin=op)
+    return replace(source, shape=shape, recipe=recipe, origin=op, reduces=False)
 
 
 def expanded(source: Tensor, groups: Groups, shape: Indices, op: Operation) -> Tensor:
@@ -192,4 +238,4 @@ def expanded(source: Tensor, groups: Groups, shape: Indices, op: Operation) -> T
         merged = (ev.merge(tuple(indices[dim] for dim in group), [shape[dim] for dim in group]) for group in groups)
         return ev.at(source, tuple(merged))
 
-    return replace(source, shape=shape, recipe=recipe, origin=op)
+    return replace(source, shape=shape, recipe=recipe, origin=op, reduces=False)

@@ -6,6 +6,7 @@ import re
 import struct
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NoReturn, TypeVar, cast
 
 from xdsl.context import Context
@@ -44,7 +45,7 @@ _METADATA = re.compile(r"^[ \t]*\{-#", re.MULTILINE)
 # A blob opens with four bytes that give its alignment.
 _RESOURCE = re.compile(r'(?<![\w$.-])"?([\w$.-]++)"?\s*+:\s*+"0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*+)"')
 _HEX_ELEMENTS = re.compile(r'dense<(?=[^"()>]*0x)([^"()>]*+)>\s*:')
-_SPLAT = re.compile(r"dense<([\w.+-]++)>\s*:\s*tensor<((?:[0-9]++x)++)(\w++)>")
+_SPLAT = re.compile(r"dense<([\w.+-]++)>\s*:")
 # What xDSL raises, without a position, for text that it did not foresee.
 _UNLOCATED_ERRORS = (
     DiagnosticException,
@@ -65,7 +66,7 @@ def parse_module(
     text: str, filename: str = "<string>", *, context: Context | None = None, max_nesting: int = MAX_NESTING
 ) -> ModuleOp:
     """Parses and verifies `text`."""
-    check_size(len(text), filename)
+    check_size(text, filename)
     source = SourceFile(filename, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
     module = _LocatingParser(context or make_context(), source, max_nesting).parse_file()
     verify(module)
@@ -229,13 +230,14 @@ class _LocatingParser(Parser):
         """xDSL would convert the value once for each element, and an attention mask has billions."""
         if (found := _SPLAT.match(self._source.text, self.pos)) is None:
             return None
-        try:
-            one = Parser(self.ctx, f"dense<{found[1]}> : tensor<{found[3]}>").parse_attribute()
-        except ParseError:
-            return None  # to be reported at its own place
-        assert isinstance(one, DenseIntOrFPElementsAttr)
-        type = TensorType(one.get_element_type(), map(int, found[2].split("x")[:-1]))
         self._seek(found.end())
+        type, one = self.parse_type(), None
+        if isinstance(type, TensorType) and type.has_static_shape():
+            with suppress(ParseError):  # to be reported at its own place
+                one = Parser(self.ctx, f"dense<{found[1]}> : tensor<{type.element_type}>").parse_attribute()
+        if not (isinstance(type, TensorType) and isinstance(one, DenseIntOrFPElementsAttr)):
+            self._seek(found.start())
+            return None
         return DenseIntOrFPElementsAttr(type, BytesAttr(one.data.data * _copies(type)))
 
     def _floats_as_bits(self) -> DenseIntOrFPElementsAttr | None:

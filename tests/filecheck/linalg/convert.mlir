@@ -11,7 +11,7 @@
 // LINEAR: tile.launch
 // LINEAR: scf.for
 // LINEAR: tile.gemm %X_tile, %W_tile, %product {transpose_b}
-// LINEAR: tile.parallel (%i, %j) in (128, 128)
+// LINEAR: tile.parallel (%i, %j) in (128, 256)
 // LINEAR: math.erf
 // LINEAR: tile.copy %product to %result
 // LINEAR-NOT: tile.launch

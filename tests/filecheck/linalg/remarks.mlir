@@ -9,11 +9,14 @@ func.func @f(%a: tensor<8x8xf32>) -> tensor<8x8xf32> {
 
 // -----
 
-func.func @f(%a: tensor<256x256xf16>) -> tensor<256x256xf16> {
+// No scratch array can have a size that is an argument.
+!t = tensor<?x256xf16>
+func.func @f(%a: tensor<256x256xf16>, %n: index) -> !t {
+  %rows = tensor.extract_slice %a[0, 0] [%n, 256] [1, 1] : tensor<256x256xf16> to !t
   // expected-remark @+1 {{so it is computed again; return it as well}}
-  %h = linalg.matmul ins(%a, %a : tensor<256x256xf16>, tensor<256x256xf16>) outs(%a : tensor<256x256xf16>) -> tensor<256x256xf16>
-  %r = linalg.softmax dimension(1) ins(%h : tensor<256x256xf16>) outs(%a : tensor<256x256xf16>) -> tensor<256x256xf16>
-  return %r : tensor<256x256xf16>
+  %h = linalg.matmul ins(%rows, %a : !t, tensor<256x256xf16>) outs(%rows : !t) -> !t
+  %r = linalg.softmax dimension(0) ins(%h : !t) outs(%rows : !t) -> !t
+  return %r : !t
 }
 
 // -----

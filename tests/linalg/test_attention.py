@@ -1,0 +1,39 @@
+"""Streaming attention, by way of the interpreter. tests/examples/test_linalg_front_ends.py simulates it."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import tilemlir
+from tests.linalg.attention import CASES, attention
+from tilemlir.dialects.tile import GemmOp, buf_type
+from tilemlir.driver.loading import load_module
+
+
+def gemms(module):
+    return [str(buf_type(op.a).element_type) for op in module.walk() if isinstance(op, GemmOp)]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_scores_are_computed_once_and_never_stored(name):
+    function = attention(**CASES[name])
+    module = load_module(function.text, "sm_90a")
+    assert gemms(module) == [CASES[name].get("element", "f16")] * 2
+    assert sum(op.name == "tile.launch" for op in module.walk()) == 1
+    function.check(partial(tilemlir.interpret, module))
+
+
+def test_weights_stay_wide_if_the_program_rounds_nothing():
+    function = attention(style="wide", queries=70, keys=70, result="f32")
+    module, got = load_module(function.text), np.empty((2, 2, 70, 32), np.float32)
+    tilemlir.interpret(module, *function.passed, got)
+    assert gemms(module) == ["f16", "f32"]
+    np.testing.assert_allclose(got, function.results[0].data, atol=1e-6)
+
+
+@pytest.mark.parametrize("mask", ["causal", "empties_rows"])
+def test_tiles_that_a_mask_removes_are_not_read(mask):
+    function = attention(mask=mask, queries=100, keys=300, style="wide")
+    function.passed[2][:, :, 128:] = function.arguments[2].data[:, :, 128:] = np.nan
+    function.check(partial(tilemlir.interpret, function.text))

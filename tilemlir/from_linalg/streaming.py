@@ -1,0 +1,224 @@
+"""Rewrites a softmax that feeds a gemm, so that one pass over its scores gives the result.
+
+    sum_j (exp(s[i, j] - R[i]) / L[i]) * V[j, d]    is    Stream[i, d] * exp(largest[i] - R[i]) / L[i]
+
+That holds for any R and L. Those reductions in them that run over the same scores become formulas of the two
+statistics which the stream finds anyway, and so no way of spelling the maximum or the sum has to be known here.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+
+from xdsl.dialects import arith
+from xdsl.dialects import math as math_ops
+from xdsl.dialects.builtin import bf16, f16, f32
+
+from tilemlir.from_linalg.expressions import (
+    Axis,
+    Expr,
+    Graph,
+    Reduce,
+    Statistic,
+    Stream,
+    is_op,
+    known,
+    number,
+    outer_reductions,
+    predicate_of,
+    unwidened,
+    walk,
+)
+from tilemlir.from_linalg.masks import assuming, unmasked
+from tilemlir.from_linalg.recipes import only_nan
+
+_FLOATS = (f16, bf16, f32)
+
+
+def _is_same(first: Expr, second: Expr, renamed: Mapping[Expr, Expr], seen: set[tuple[Expr, Expr]]) -> bool:
+    """Whether two formulas differ only in the axes of their reductions, and in those that are `renamed`."""
+    if {renamed.get(axis, axis) for axis in first.axes} != second.axes or type(first) is not type(second):
+        return False
+    if isinstance(first, Axis) or (first, second) in seen:
+        return True
+    if isinstance(first, Reduce) and isinstance(second, Reduce):
+        alike = (first.kind, first.type, first.axis.size) == (second.kind, second.type, second.axis.size)
+        return alike and _is_same(first.body, second.body, {**renamed, first.axis: second.axis}, set())
+    own = [part.name for part in fields(first)[len(fields(Expr)) :]]
+    if len(first.operands) != len(second.operands) or any(
+        getattr(first, name) != getattr(second, name) for name in ("type", *own)
+    ):
+        return False
+    seen.add((first, second))
+    return all(_is_same(a, b, renamed, seen) for a, b in zip(first.operands, second.operands, strict=True))
+
+
+def _uncast(value: Expr) -> Expr:
+    while is_op(value, arith.ExtFOp, arith.TruncFOp) and {value.type, value.operands[0].type} <= {*_FLOATS}:
+        value = value.operands[0]
+    return value
+
+
+def _exponential(value: Expr, axis: Axis) -> tuple[Expr, Expr | None] | None:
+    """The score and the shift, if `value` is `exp(score - shift)` and the shift is the same all along `axis`."""
+    if not is_op(value := _uncast(value), math_ops.ExpOp) or value.type not in _FLOATS:
+        return None
+    power = value.operands[0]
+    if is_op(difference := _uncast(power), arith.SubfOp) and axis not in difference.operands[1].axes:
+        return unwidened(difference.operands[0]), difference.operands[1]
+    return unwidened(power), None
+
+
+def _row_steps(weight: Expr, axis: Axis) -> tuple[Expr, list[tuple[Expr, int]]]:
+    """Strips what scales or clears whole rows. Each step is such an op, outermost first, and the operand it acts on."""
+    steps = []
+    while (weight := _uncast(weight)).type in _FLOATS:
+        varying = [place for place, operand in enumerate(weight.operands) if axis in operand.axes]
+        if len(varying) != 1:
+            break
+        scales = is_op(weight, arith.MulfOp) or (is_op(weight, arith.DivfOp) and varying == [0])
+        if not scales and not (
+            is_op(weight, arith.SelectOp) and varying != [0] and number(weight.operands[3 - varying[0]]) == 0
+        ):
+            break
+        steps.append((weight, varying[0]))
+        weight = weight.operands[varying[0]]
+    return weight, steps
+
+
+@dataclass(frozen=True)
+class _Softmax:
+    graph: Graph
+    score: Expr
+    stream: Stream
+
+    def _equals(self, value: Expr, constant: float) -> Expr:
+        return self.graph.compare(arith.CmpfOp, "oeq", value, self.graph.constant(constant, f32))
+
+    def _statistic(self, kind: str) -> Expr:
+        return self.graph.make(Statistic, f32, (), kind, self.stream)
+
+    @property
+    def _is_empty(self) -> Expr:
+        """Every score is -inf. Any other adds at least exp(0) to the sum."""
+        return self._equals(self._statistic("add"), 0)
+
+    @property
+    def largest(self) -> Expr:
+        graph = self.graph
+        scaled = graph.apply(arith.MulfOp, self._statistic("max"), graph.constant(self.stream.scale, f32))
+        return graph.select(self._is_empty, graph.constant(-math.inf, f32), scaled)
+
+    def growth(self, shift: Expr | None) -> Expr:
+        """The factor from terms that are shifted by the largest score to those that are shifted by `shift`."""
+        graph = self.graph
+        power = self.largest if shift is None else graph.apply(arith.SubfOp, self.largest, graph.widened(shift))
+        return graph.apply(math_ops.ExpOp, power)
+
+    def found(self, reduction: Reduce) -> Expr | None:
+        """A reduction over the scores, as a formula of the statistics."""
+        graph, axis, body, total = self.graph, reduction.axis, reduction.body, self._statistic("add")
+        if axis.size is not self.stream.axis.size or self.stream.axis in reduction.axes:
+            return None
+
+        def is_score(value: Expr) -> bool:
+            return _is_same(unwidened(value), self.score, {axis: self.stream.axis}, set())
+
+        if reduction.kind == "max" and body.type == f32 and is_score(body):
+            return self.largest
+        if reduction.kind == "add" and body.type == f32:
+            if (parts := _exponential(body, axis)) and is_score(parts[0]):
+                return graph.apply(arith.MulfOp, total, self.growth(parts[1]))
+            if is_op(body, arith.SelectOp) and body is only_nan(graph, body.operands[1]) and is_score(body.operands[1]):
+                return only_nan(graph, total)
+        for test in walk([body], into_reductions=False):
+            predicate = predicate_of(test)
+            if predicate in ("oeq", "une") and number(test.operands[1]) == -math.inf and is_score(test.operands[0]):
+                masked, other = (assuming(graph, body, {test: (predicate == "oeq") == each}) for each in (True, False))
+                a, b = number(masked), number(other)
+                if a is not None and b is not None and reduction.kind == ("min" if b < a else "max"):
+                    return graph.select(self._is_empty, masked, other)
+        return None
+
+
+def _widest(axes: frozenset[Axis], among: Sequence[Axis]) -> Axis | None:
+    return max(
+        (axis for axis in reversed(among) if axis in axes), key=lambda a: known(a.size) or math.inf, default=None
+    )
+
+
+def _streamed(graph: Graph, gemm: Reduce, users: Sequence[Expr], axes: Sequence[Axis]) -> tuple[_Softmax, Expr] | None:
+    """`users` are the formulas that take the gemm's result as it is or scaled."""
+    if gemm.multiplied is None or gemm.type != f32:
+        return None
+    for weight, value in (gemm.body.operands, gemm.body.operands[::-1]):
+        (term, steps), value, axis = _row_steps(weight, gemm.axis), unwidened(value), gemm.axis
+        if (parts := _exponential(term, axis)) is None or value.type not in _FLOATS or axis not in value.axes:
+            continue
+        rows, columns = _widest(parts[0].axes - value.axes, axes), _widest(value.axes - weight.axes, axes)
+        if rows is None or columns is None:
+            continue
+        graph.origin = gemm.origin
+        score, bounds = unmasked(graph, graph.widened(parts[0]), rows, axis)
+        if not {rows, axis} <= score.axes:
+            continue
+        bare, factors = graph.unscaled(score)
+        scale = math.prod(number(factor) or 0 for factor in factors)
+        score, scale = (bare, scale) if 2**-20 < scale <= 1 else (score, 1.0)
+        # Rounding the weights costs no more than the rounding that the program applies to them or to the result.
+        rounded = unwidened(weight).type == value.type or all(
+            is_op(user, arith.TruncFOp) and user.type == value.type for user in users
+        )
+        if not rounded:
+            value = graph.widened(value)
+        edges, sides = [bound.edge for bound in bounds], tuple((bound.is_last, bound.rises) for bound in bounds)
+        stream = graph.make(Stream, f32, (score, value, *edges), "add", axis, rows, columns, scale, value.type, sides)
+        softmax = _Softmax(graph, parts[0], stream)
+        factor = softmax.growth(parts[1])
+        for step, place in steps:
+            if not is_op(step, arith.SelectOp):
+                op = arith.MulfOp if is_op(step, arith.MulfOp) else arith.DivfOp
+                factor = graph.apply(op, factor, graph.widened(step.operands[1 - place]))
+        result, zero = graph.apply(arith.MulfOp, stream, factor), graph.constant(0, f32)
+        for step, place in steps:
+            if is_op(step, arith.SelectOp):
+                result = graph.select(step.operands[0], *(result, zero)[:: 1 if place == 1 else -1])
+        return softmax, result
+    return None
+
+
+def _users(gemm: Expr, roots: Sequence[Expr]) -> list[Expr]:
+    scaled, users = {gemm}, []
+    for value in walk(roots, into_reductions=False):
+        if not isinstance(value, Reduce) and scaled.intersection(value.operands):
+            if is_op(value, arith.MulfOp) or (is_op(value, arith.DivfOp) and value.operands[1] not in scaled):
+                scaled.add(value)
+            else:
+                users.append(value)
+    return [*users, *scaled.intersection(roots)]
+
+
+def with_stream(graph: Graph, values: tuple[Expr, ...], axes: Sequence[Axis]) -> tuple[Expr, ...]:
+    """`values`, with the first softmax that feeds a gemm along two of `axes` as a stream."""
+    for gemm in outer_reductions(values):
+        if streamed := _streamed(graph, gemm, _users(gemm, values), axes):
+            softmax, result = streamed
+            made: dict[Expr, Expr] = {}
+
+            def rewritten(root: Expr, softmax: _Softmax = softmax, made: dict[Expr, Expr] = made) -> Expr:
+                for value in walk([root], into_reductions=False):
+                    if value in made:
+                        continue
+                    if not isinstance(value, Reduce):
+                        made[value] = graph.remade(value, [made[operand] for operand in value.operands])
+                    else:
+                        found = None if value is softmax.stream else softmax.found(value)
+                        made[value] = value if found is None else rewritten(found)
+                return made[root]
+
+            made[gemm] = rewritten(result)
+            # A statistic is of no use to a value that is not computed beside the stream.
+            return tuple(rewritten(value) if gemm in outer_reductions([value]) else value for value in values)
+    return values
