@@ -70,7 +70,7 @@ def problem_of(shape: Shape) -> Problem:
             return Problem(kernels.gating, fixed, _row_tiles(m, 2 * n), [(m, n), (n,), (m, top), (m, top)])
         case "prefill attention":
             wide, rope = (m, n, HEADS, DEPTH), (m, n, HEADS, ROPE)
-            configs = [{"bm": 128, "bn": 128}, {"bm": 64, "bn": 256}]
+            configs = [{"bm": 128, "bn": 128}, {"bm": 144, "bn": 192}]
             return Problem(kernels.prefill, {}, configs, [wide, rope, wide, rope, wide, wide])
     pages = m * math.ceil(n / PAGE)
     args = [(m, HEADS, LATENT), (m, HEADS, ROPE), (pages, PAGE, LATENT), (pages, PAGE, ROPE)]

@@ -208,6 +208,23 @@ def test_accumulators_that_do_not_fit_together_take_turns():
     assert sum("outside the matrix unit" in remark.message for remark in kernel.remarks) == 2
 
 
+def test_operands_that_are_loaded_together_share_flags_and_alternate_in_l0():
+    """Four operands of three buffers would take 12 flags, and each fills half of L0A."""
+    tile, acc = "<128x128xf16>", "<128x128xf32>"
+    loads = (f"%t{n} = tile.alloc : {tile} tile.copy %A[#{n}, %k] to %t{n} : !A, {tile}" for n in range(4))
+    gemms = (f"tile.gemm %t{n}, %t{n}, %c : {tile}, {tile}, {acc}" for n in range(4))
+    body = f"""
+        %c = tile.alloc : {acc}
+        %zero = arith.constant 0.0 : f32
+        tile.fill %zero, %c : {acc}
+        scf.for %k = #0 to #640 step #128 {{ {" ".join((*loads, *gemms))} }} {{tile.stages = 3}}
+        tile.copy %c to %C[#0, #0] : {acc}, !C"""
+    kernel = check([Part(body, {"A": numbers("f16", 130, 600), "C": numbers("f32", 128, 128)})])
+    assert not kernel.remarks
+    starts = re.findall(r"tile %t\d_l0a: l0a bytes (\d+)", kernel.source)
+    assert sorted(starts[:4]) == ["0", "0", "32768", "32768"]
+
+
 def squared(before, after="tile.copy %c to %C[#0, #0] : <32x32xf32>, !C", tile="<32x32xf16>", view="", **arguments):
     """`before` fills %a. Then %c is the square of that, or of the 32x32 slice of it at `view`."""
     operand = tile.replace(re.search(r"(\d+x)+", tile)[0], "32x32x")

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from tilemlir.analysis.memory import LiveAllocation, arrange, buffer_count, extent, live_allocations, sharings
+from tilemlir.analysis.memory import LiveAllocation, Sharing, arrange, buffer_count, extent, live_allocations, sharings
 from tilemlir.diagnostics import CompileError, Place, name_of
 from tilemlir.dialects.tile import LaunchOp, marks
 from tilemlir.dialects.tile.types import spell_shape
@@ -29,7 +29,10 @@ class PlanMemory(LaunchPass):
             capacity = target.memories[scope].capacity
             buffers = {tile.alloc: buffer_count(tile.alloc) for tile in tiles}
             choices = [*_in_banks(tiles, target.memories[scope]), tiles]
-            for sharing, placed in product(sharings(marks.RESIDENT.is_on(launch)), choices):
+            trials = list(product(sharings(marks.RESIDENT.is_on(launch)), choices))
+            if scope != target.operand_scope and any(scope in unit.scopes[:2] for unit in target.matrix_units):
+                trials.insert(-len(choices), (Sharing.ALWAYS, _staggered(tiles)))
+            for sharing, placed in trials:
                 if extent(plan := arrange(placed, buffers, sharing)) <= (capacity or math.inf):
                     break
             else:
@@ -38,6 +41,12 @@ class PlanMemory(LaunchPass):
                 marks.ADDRESS.set(alloc, where.start)
             if scope == "workspace":
                 marks.WORKSPACE_BYTES.set(launch, extent(plan))
+
+
+def _staggered(tiles: list[LiveAllocation]) -> list[LiveAllocation]:
+    """With each tile held until the next has begun, so that the next can be filled while this one is in use."""
+    starts = sorted(tile.first for tile in tiles)
+    return [replace(tile, last=next((at for at in starts if at > tile.last), tile.last)) for tile in tiles]
 
 
 def _in_banks(tiles: list[LiveAllocation], memory: Memory) -> Iterator[list[LiveAllocation]]:

@@ -45,7 +45,7 @@ def plan_sync(launch: LaunchOp) -> list[BlockPlan]:
     target = target_of(launch)
     hazards, ranges = Hazards(launch, target), Ranges(launch)
     plans = _plans(launch.body.block, hazards, ranges, target, frozenset())
-    if scarce := _short_between_roles(plans, target):
+    if scarce := _short_pools(plans, target):
         plans = _plans(launch.body.block, hazards, ranges, target, scarce)
     _fit_pools(plans, launch, target)
     return plans
@@ -84,10 +84,9 @@ def _used(plans: list[BlockPlan], target: Target) -> Counter[str]:
     return used
 
 
-def _short_between_roles(plans: list[BlockPlan], target: Target) -> frozenset[str]:
-    used, role = _used(plans, target), target.role_of_stream
-    short = {pool for pool, size in target.tokens.items() if used[pool] > size}
-    return frozenset(link.pool for link in target.links if link.pool in short and role(link.source) != role(link.dest))
+def _short_pools(plans: list[BlockPlan], target: Target) -> frozenset[str]:
+    used = _used(plans, target)
+    return frozenset(pool for pool, size in target.tokens.items() if used[pool] > size)
 
 
 def _fit_pools(plans: list[BlockPlan], launch: LaunchOp, target: Target) -> None:

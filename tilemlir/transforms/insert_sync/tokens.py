@@ -29,6 +29,8 @@ class Need:
 def choose_tokens(plan: BlockPlan, wanted: Sequence[tuple[Edge, Need]], runs: Sequence[int]) -> None:
     """`runs` gives each step the first of the neighbouring steps that have its engine."""
     graph, serves = plan.graph, _merge(wanted, runs)
+    for side in (0, 1) if plan.scarce else ():
+        serves = _merge_further(plan, serves, runs, side)
     for edge in sorted(serves, key=lambda edge: (edge.distance, edge.wait, -edge.signal.gap)):
         if not _is_implied(edge, graph) and not all(need.is_met(graph) for need in serves[edge]):
             plan.edges.append(edge)
@@ -40,9 +42,14 @@ def choose_tokens(plan: BlockPlan, wanted: Sequence[tuple[Edge, Need]], runs: Se
             plan.edges.remove(edge)
         else:
             graph.add(edge)
-    scarce = [edge for edge in plan.edges if edge in serves and plan.target.pool(edge.source, edge.dest) in plan.scarce]
+    scarce = [edge for edge in plan.edges if edge in serves and _is_scarce(plan, edge, between_roles=True)]
     for edge in sorted(scarce, key=lambda edge: -edge.distance):
         _ride_along(plan, edge, [need for _, need in wanted])
+
+
+def _is_scarce(plan: BlockPlan, edge: Edge, *, between_roles: bool) -> bool:
+    roles = {plan.target.role_of_stream(end) for end in (edge.source, edge.dest)}
+    return plan.target.pool(edge.source, edge.dest) in plan.scarce and (len(roles) > 1) == between_roles
 
 
 def _ride_along(plan: BlockPlan, edge: Edge, needs: Sequence[Need]) -> None:
@@ -74,7 +81,7 @@ def _feeders(plan: BlockPlan, edge: Edge) -> Iterator[Edge]:
         for stream, time in graph.arrivals(edge.source, sent).items()
     }
     for other in plan.edges:
-        if target.pool(other.source, other.dest) not in plan.scarce or other.carriers:
+        if not _is_scarce(plan, other, between_roles=True) or other.carriers:
             continue
         wait = Place(other.signal.gap, other.signal.phase - 0.25)
         runs = [run for run in range(edge.distance + 1) if graph.orders((other.source, Time(run, wait)), _end(edge))]
@@ -91,11 +98,30 @@ def _merge(wanted: Sequence[tuple[Edge, Need]], runs: Sequence[int]) -> dict[Edg
     for edge, need in wanted:
         sides = runs[edge.signal.gap - 1], runs[edge.wait.gap], edge.signal.phase, edge.wait.phase
         first = shared.setdefault((edge.source, edge.dest, edge.distance, *sides), edge)
-        signal, wait = max(first.signal, edge.signal), min(first.wait, edge.wait)
-        if edge.distance or signal < wait:
-            first.signal, first.wait, edge = signal, wait, first
-        serves.setdefault(edge, []).append(need)
+        serves.setdefault(_joined(first, edge), []).append(need)
     return serves
+
+
+def _merge_further(
+    plan: BlockPlan, serves: dict[Edge, list[Need]], runs: Sequence[int], side: int
+) -> dict[Edge, list[Need]]:
+    """Where a role's own tokens are scarce, neighbours on one side share one wherever their partners stand."""
+    shared: dict[object, Edge] = {}
+    merged: dict[Edge, list[Need]] = {}
+    for edge, needs in serves.items():
+        key = edge.source, edge.dest, edge.distance, runs[(edge.signal.gap - 1, edge.wait.gap)[side]]
+        first = shared.setdefault(key, edge) if _is_scarce(plan, edge, between_roles=False) else edge
+        merged.setdefault(_joined(first, edge), []).extend(needs)
+    return merged
+
+
+def _joined(first: Edge, edge: Edge) -> Edge:
+    """`first`, widened to serve for both, if its signal then still comes before its wait. Otherwise `edge`."""
+    signal, wait = max(first.signal, edge.signal), min(first.wait, edge.wait)
+    if not edge.distance and signal >= wait:
+        return edge
+    first.signal, first.wait = signal, wait
+    return first
 
 
 def _end(edge: Edge) -> Moment:

@@ -255,10 +255,13 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
         holders = in_order(home, uses)
         first, last = holders[0], holders[-1]
         span = runs[home][first], runs[home][last], marks.STAGE.of(last) - marks.STAGE.of(first)
-        for pair in pairwise(target.engines[name].stream for name in engines):
+        for hop, pair in enumerate(pairwise(target.engines[name].stream for name in engines)):
             for link in filter(None, (target.link(*pair), target.link(*pair[::-1]))):
                 # A copy that sets its own token shares it only with neighbours that are needed at the same step.
                 way = alloc if link.source in carrying else (home, link, span)
+                # A role's own tiles that are filled together can share tokens, wherever they are used.
+                if not hop and len(set(map(target.role_of_stream, pair))) == 1:
+                    way = home, link, span[0], span[2]
                 ring.handovers.add((link.pool, way))
                 # tile-insert-sync can let it ride on an answer's token, if the wait for that holds up the whole role.
                 if link.source != pair[0] and link.stalls_role:
