@@ -2,9 +2,12 @@
 
 import json
 
+import ml_dtypes
 import numpy as np
 import pytest
 
+import tilemlir
+import tilemlir.language as T
 from benchmarks import calibration
 from benchmarks.calibration import KERNELS, attention, estimate, gemm, model, streaming_add
 from benchmarks.stages_picture import with_stages
@@ -124,6 +127,21 @@ def test_data_steers_the_estimate_where_it_is_given(target):
     assert "a5_block_sparse_skip.mlir:" in unknown.assumptions[0] and "depends on data" in unknown.assumptions[0]
     mask.flat[::2] = 0
     assert estimate(path, target, *args).work.matrix_flops < 0.6 * dense.work.matrix_flops
+
+
+def test_data_steers_a_kernel_that_allocates_its_result_and_takes_coded_bytes():
+    @T.prim_func
+    def repeat(
+        Count: T.Tensor((1,), "int32"), S: T.Tensor((128,), T.float8_e8m0fnu), Y: T.Tensor((64, 128), "float32")
+    ):
+        with T.Kernel(1):
+            for row in T.serial(Count[0]):
+                for j in T.Parallel(128):
+                    Y[row, j] = S[j]
+
+    kernel, scales = tilemlir.compile(repeat, "sm_80", out_idx=2), np.ones(128, ml_dtypes.float8_e8m0fnu)
+    few, many = (kernel.report(np.int32([count]), scales) for count in (1, 64))
+    assert few.seconds < many.seconds and not many.kernels[0].estimate.assumptions
 
 
 def test_a_wait_with_no_signal_is_named_and_does_not_hang():
