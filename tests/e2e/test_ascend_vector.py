@@ -275,7 +275,7 @@ def test_only_the_part_that_needs_it_is_scalar():
           %v = arith.addf %scaled, %triangle : f32
           tile.store %v, %y[%i, %j] : !y
         }""",
-        {"W": "2xf32"},
+        {"W": "9000xf32"},
         remarks=["bounds of this loop differ", "gather from the memref %W"],
     )
     assert "AscendC::Mul(" in kernel.source

@@ -15,6 +15,6 @@ def test_sorts(target):
 
 
 def test_ascend_needs_no_scalar_loop():
-    remarks = tilemlir.compile(program([sort(awkward("bf16", (3, 100)), 1)]), target="dav-2201").remarks
-    assert remarks
-    assert all("Gather" in str(remark) for remark in remarks)
+    kernel = tilemlir.compile(program([sort(awkward("bf16", (3, 100)), 1)]), target="dav-2201")
+    assert "Sort32(" in kernel.source and "MrgSort(" in kernel.source
+    assert all("Gather" in str(remark) for remark in kernel.remarks)

@@ -7,9 +7,14 @@ import pytest
 import tilemlir
 import tilemlir.language as T
 from benchmarks.llm import CASES, FAST_MATH
+from tests.support.ascend_programs import element_loops
 from tilemlir.targets import find_target, nvidia
 
 RUNS = [(name, target.name) for name in CASES for target in nvidia.TARGETS if CASES[name].runs_on(target.name)]
+ASCEND = ("dav-2201", "dav-3510")
+# The model is slower than the emulator, so it takes one workload of each kind that needs more than plain copies.
+RUNS += [(name, "dav-2201") for name in ("varlen_bounded", "moe_gather", "fp8_block", "quant_group", "top_k")]
+RUNS += [(name, "dav-3510") for name in ("paged16_gather", "w4a16_m128", "xent")]
 MLA_BYTES = 2 * 64 * 576 * 2
 """Of its queries and one page, which is more than some chips have."""
 
@@ -26,3 +31,9 @@ def test_workload(name, target):
             tilemlir.compile(program(name), target=target)
     else:
         CASES[name].check(tilemlir.compile(program(name), target=target, pass_configs=FAST_MATH).simulate)
+
+
+@pytest.mark.parametrize("target", ASCEND)
+@pytest.mark.parametrize("name", CASES)
+def test_ascend_takes_no_element_by_itself(name, target):
+    assert not element_loops(program(name), target)

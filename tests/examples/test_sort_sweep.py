@@ -27,7 +27,7 @@ def any_sort(random, element):
 @pytest.mark.parametrize("target", PROGRAM_TARGETS)
 def test_every_element_type(target, first):
     random = Random(f"{target}-{first}")
-    elements = [element for element in DTYPES if not (element.startswith("f8") and target in ("sm_80", "dav-2201"))]
+    elements = [element for element in DTYPES if not (element.startswith("f8") and target == "sm_80")]
     check([any_sort(random, element) for element in elements[first::3]], target, random.choice([None, 32, 64, 512]))
 
 
@@ -35,6 +35,17 @@ def test_every_element_type(target, first):
 @pytest.mark.parametrize("target", ["sm_80", "dav-2201"])
 def test_large_tiles(target, shape):
     check([sort(awkward("f32", shape), len(shape) - 1)], target)
+
+
+def test_ascend_merges_any_number_of_runs_with_and_without_nan():
+    sorts = []
+    for length, keep in (1, None), (129, 1), (530, 5), (700, 200):
+        values = awkward("f32", (2, length))
+        values[np.isnan(values) | (values == np.inf)] = -0.0
+        sorts.append(sort(values, 1, descending=length < 500, keep=keep))
+    check(
+        [*sorts, sort(awkward("f32", (2, 300)), 1, keep=290), sort(awkward("i8", (8200,)), 0, indices=None)], "dav-3510"
+    )
 
 
 @pytest.mark.parametrize("target", PROGRAM_TARGETS)

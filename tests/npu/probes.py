@@ -92,6 +92,23 @@ def rows(blocks, dtype="f4", out="f4", width=64, times=1):
     return [small(dtype, 16 * blocks, width) * np.dtype(dtype).type(times), np.zeros((16 * blocks, width), out)]
 
 
+def ranked():
+    @T.prim_func
+    def probe(X: T.Tensor((M, 160), f32), At: T.Tensor((M, 160), T.int32)):
+        with T.Kernel(M) as block:
+            x, y, at = T.alloc_fragment((160,), f32), T.alloc_fragment((160,), f32), T.alloc_fragment((160,), T.int32)
+            T.copy(X[block, 0], x)
+            T.sort(x, y, at)
+            T.copy(at, At[block, 0])
+
+    return probe
+
+
+def extremes(blocks):
+    values = np.array([-np.inf, -1, -1e-44, 0, 1e-45, 1e-44, 3e38], "f4")
+    return [values[small("i4", blocks, 160) + 3], np.zeros((blocks, 160), "i4")]
+
+
 def after_nan():
     """The first launch leaves NaN in L1, L0A and L0B of every core."""
 
@@ -301,6 +318,7 @@ PROBES = [
         "tl::from_unsigned",
     ),
     Probe("Copies past L2 are coherent", lambda: rewritten(past_l2), thrice, "tl::uncached"),
+    Probe("Sorts are stable, and order subnormals and infinities", ranked, extremes, "MrgSort"),
     Probe("The cube's scalar unit may wait", steered, exchanged, r"CrossCoreWaitFlag\(", ONLY_950),
     Probe("A lock orders as a flag does", many_loads, rows, r"Lock(<\w+>[^;]*;)\s*[\w:]+Unlock\1", ONLY_950),
     Probe("Flags pass on a cross-core wait", exchange, exchanged, "CrossCoreWaitFlag<2, PIPE_", ONLY_950),

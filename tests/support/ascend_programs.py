@@ -9,6 +9,12 @@ from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2
 
 import tilemlir
 from tests.support.end_to_end import assert_guards_intact, guarded
+from tilemlir.dialects import make_context
+from tilemlir.dialects.ascend.registers import SIMD
+from tilemlir.dialects.tile import ParallelOp, StoreOp
+from tilemlir.driver.loading import load_module
+from tilemlir.driver.passes import run_passes
+from tilemlir.driver.pipelines import standard_pipeline
 
 DTYPES = {"f16": np.float16, "bf16": bfloat16, "f32": np.float32, "i8": np.int8, "i32": np.int32}
 DTYPES |= {"f8E4M3FN": float8_e4m3fn, "f8E5M2": float8_e5m2}
@@ -104,3 +110,11 @@ def epilogue(element, code, result, out, bias=None, depth=100):
         tile.copy {dest} to %C[#0, %column] : {dest_type}, !C"""
     arrays = {"A": numbers(element, 30, depth), "B": numbers(element, depth, 150), "C": numbers(out, 30, 150)}
     return Part(body, arrays | ({"W": numbers(bias, 141)} if bias else {}), blocks=5)
+
+
+def element_loops(program, target):
+    """What the scalar unit or SIMT threads would do one element at a time."""
+    pipeline, module = standard_pipeline(target), load_module(getattr(program, "module", program))
+    run_passes(make_context(), module, pipeline[: [step.name for step in pipeline].index("tile-vectorize") + 1])
+    loops = [op for op in module.walk() if isinstance(op, ParallelOp) and not SIMD.is_on(op)]
+    return loops + [op for op in module.walk() if isinstance(op, StoreOp)]

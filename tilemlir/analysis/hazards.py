@@ -275,6 +275,9 @@ class Hazards:
 
     def _overlap_again(self, owner: Operation, before: Touch, after: Touch, same_step: Step | None) -> bool:
         """Whether a later run of the block has a hazard that no inner block takes care of."""
+        is_same_copy = before == after and self._target.engines[after.engine].asynchronous
+        if is_same_copy and any(map(marks.DISJOINT.is_on, [owner, *enclosing_loops(owner)])):
+            return False
         if before.window is not None and after.window is not None:
             if not isinstance(owner, Loop) or marks.BLOCKS.is_on(owner):
                 return False

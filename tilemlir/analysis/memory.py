@@ -18,7 +18,8 @@ from tilemlir.targets.description import Target, round_up
 
 def alignment_of(alloc: AllocOp, target: Target) -> int:
     """A swizzle repeats every 8 rows, and must start with a row."""
-    return max(target.memories[alloc.result.type.scope].alignment, 8 * layout_of(alloc.result).swizzle)
+    least = target.memories[alloc.result.type.scope].alignment
+    return max(least, marks.ALIGNMENT.of(alloc), 8 * layout_of(alloc.result).swizzle)
 
 
 def slot_bytes(alloc: AllocOp, target: Target) -> int:

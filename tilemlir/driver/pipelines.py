@@ -60,6 +60,7 @@ _ORDER = {
         "tile-stage-memrefs",
         "tile-batch-rows",
         "tile-split-rows",
+        "tile-expand-sorts",
         "tile-legalize-copies",
         "tile-infer-layout",
         "tile-vectorize",

@@ -74,6 +74,7 @@ _HOMES = {
     "tile-stage-memrefs": "lowering.ascend.passes.stage_memrefs:StageMemrefs",
     "tile-batch-rows": "lowering.ascend.passes.batch_rows:BatchRows",
     "tile-split-rows": "lowering.ascend.passes.split_rows:SplitRows",
+    "tile-expand-sorts": "lowering.ascend.passes.expand_sorts:ExpandSorts",
     "tile-legalize-copies": "lowering.ascend.passes.legalize_copies:LegalizeCopies",
     "tile-vectorize": "lowering.ascend.passes.vectorize:Vectorize",
     "tile-lower-to-ascend": "lowering.ascend.passes.lower:LowerToAscend",

@@ -1,4 +1,4 @@
-"""What both back ends need for `tile.sort`: the order of elements, and the steps of a bitonic network.
+"""For `tile.sort`: the order of elements, and the steps of a bitonic network.
 
 In each step, position `i` meets position `i ^ mask`, and the lower of the two takes the element that comes first.
 The masks for up to 8 elements are

@@ -60,3 +60,38 @@ func.func @scatter(%X: !vec, %Y: !vec, %n: index) {
   }
   return
 }
+
+// A guard at the end of a row is a limit. One at its start is nothing that a copy has.
+// CHECK-LABEL: @guards
+// CHECK:      tile.copy %Y_ub to %Y[%{{.*}}] limit [%{{.*}}]
+func.func @guards(%X: !vec, %Y: !vec, %n: index, %value: f32) {
+  tile.launch (%b) in (%n) {
+    tile.parallel (%i) in (8) {
+      %is_early = arith.cmpi slt, %i, %n : index
+      scf.if %is_early {
+        tile.store %value, %Y[%i] : !vec
+      } else {
+        // expected-remark @below {{the points store to %X one at a time, since the store stands in a loop, or in a branch that does not keep to whole rows or their beginnings}}
+        tile.store %value, %X[%i] : !vec
+      }
+    }
+  }
+  return
+}
+
+// CHECK-LABEL: @rows
+// CHECK:        tile.load %X[
+// CHECK-NEXT:   tile.store %{{.*}}, %X_ub[
+// CHECK-NEXT: } {tile.engine = "vector.mte2"}
+// CHECK:        tile.store %{{.*}}, %Y[
+// CHECK-NEXT: } {tile.engine = "vector.mte3"}
+func.func @rows(%X: !mat, %Y: !mat, %n: index) {
+  tile.launch (%b) in (%n) {
+    tile.parallel (%i, %j) in (8, 16) {
+      %row = arith.muli %i, %n : index
+      %v = tile.load %X[%row, %j] : !mat
+      tile.store %v, %Y[%row, %j] : !mat
+    }
+  }
+  return
+}

@@ -205,7 +205,7 @@ func.func @slower_routes(%X: !mat, %T: !vec, %Y: !vec, %Z: !vec, %n: index) {
         scf.yield %new : f32
       }
       // expected-remark @below {{the vector unit writes only rows that start on 32 bytes, which these of %x may not}}
-      tile.store %total, %x[%i, %c1] : !t
+      tile.store %total, %x[%i, %i] : !t
     }
     tile.copy %x to %X[%b, %b] : !t, !mat
     tile.parallel (%i) in (32) {

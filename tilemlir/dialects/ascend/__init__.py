@@ -22,7 +22,7 @@ table) and a `tile.address` in bytes.
 
 from xdsl.ir import Dialect
 
-from tilemlir.dialects.ascend import base, cube, flags, registers, transfers, vector
+from tilemlir.dialects.ascend import base, cube, flags, registers, sorting, transfers, vector
 from tilemlir.dialects.tile.plain import ops_in
 
-Ascend = Dialect("ascend", ops_in(base, transfers, cube, vector, registers, flags))
+Ascend = Dialect("ascend", ops_in(base, transfers, cube, vector, sorting, registers, flags))

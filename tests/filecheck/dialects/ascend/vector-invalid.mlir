@@ -230,3 +230,36 @@ func.func @f(%n: index) {
   }
   return
 }
+
+// -----
+
+func.func @f(%n: index) {
+  tile.launch (%b) in (%n) {
+    %x = tile.alloc : !tile.buf<128xf32, ub, #tile.layout<"[128:1]">>
+    // expected-error @below {{Sort32 takes 1 to 255 runs of 32 elements, not 40 elements}}
+    ascend.sort_runs(%x, %x, %x) {function = "Sort32", type = "f32", count = 40}
+  }
+  return
+}
+
+// -----
+
+func.func @f(%n: index) {
+  tile.launch (%b) in (%n) {
+    %x = tile.alloc : !tile.buf<128xf32, ub, #tile.layout<"[128:1]">>
+    // expected-error @below {{MrgSort takes 2 to 4 lists of 1 to 4095 records, not [8]}}
+    ascend.merge(%x, %x) {function = "MrgSort", type = "f32", count = 8, lengths = array<i64: 8>, spacing = 8}
+  }
+  return
+}
+
+// -----
+
+func.func @f(%n: index) {
+  tile.launch (%b) in (%n) {
+    %x = tile.alloc : !tile.buf<128xf32, ub, #tile.layout<"[128:1]">>
+    // expected-error @below {{these lists have 16 records, not 8}}
+    ascend.merge(%x, %x) {function = "MrgSort", type = "f32", count = 8, lengths = array<i64: 8, 8>, spacing = 8}
+  }
+  return
+}

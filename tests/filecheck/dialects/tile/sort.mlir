@@ -1,7 +1,6 @@
 // RUN: tile-opt %s --mlir-print-op-generic | tile-opt | tile-opt | filecheck %s
 // RUN: tile-opt %s -p 'tile-set-target{target=sm_80},tile-legalize-types,tile-split-live-ranges,tile-place,tile-infer-layout,tile-split-reductions' \
 // RUN:   | tile-opt | filecheck %s --check-prefix=NVIDIA
-// RUN: tile-opt %s -p 'tile-set-target{target=dav-2201},tile-legalize-types,tile-expand-folds' | tile-opt | filecheck %s --check-prefix=ASCEND
 
 !x = !tile.buf<4x100xui16, shared>
 !best = !tile.buf<4x8xui16, fragment>
@@ -18,12 +17,6 @@
 // NVIDIA-COUNT-2: tile.parallel {{.*}} in (4, 8)
 // NVIDIA-NOT: tile.sort
 
-// ASCEND: %x_key = tile.alloc : !tile.buf<4x100xi32, shared>
-// ASCEND: scf.for %round =
-// ASCEND: scf.for %step =
-// ASCEND: tile.parallel {{.*}} in (4, 100)
-// ASCEND-COUNT-2: tile.parallel {{.*}} in (4, 8)
-// ASCEND-NOT: tile.sort
 func.func @largest(%X: memref<?x100xui16>, %n: index) {
   %c0 = arith.constant 0 : index
   tile.launch (%block) in (%n) {

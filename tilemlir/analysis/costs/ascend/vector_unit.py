@@ -11,7 +11,7 @@ from xdsl.ir import Block, Operation
 
 from tilemlir.analysis.costs.units import FLOPS, LATENCY, Cost, add_costs, is_float_arithmetic, longest
 from tilemlir.analysis.structure import blocks_of, static_trips
-from tilemlir.dialects.ascend import vector
+from tilemlir.dialects.ascend import sorting, vector
 from tilemlir.dialects.ascend.base import AscendOp
 from tilemlir.dialects.ascend.registers import SIMD, ComputeOp, GatherRegisterOp
 from tilemlir.dialects.tile import ParallelOp, YieldOp
@@ -21,7 +21,9 @@ from tilemlir.targets.figures import Figures
 _SPECIAL = ("Exp", "Ln", "Sqrt", "Div")
 _MOVES = ("Cast", "Bits", "Duplicate", "Select")
 _ARITHMETIC = (vector.UnaryOp, vector.BinaryOp, vector.BinaryScalarOp, vector.ReductionOp)
-_GATHER_LANES, _SIMT_LANES = 8, 64
+_SIMT_LANES = 64
+# The elements of a cycle, from the manual's table of rates. The tables of `msopmodeling` have faster sorts.
+_GATHER_LANES, _SORT_LANES = 5, 2
 
 
 def vector_flops(op: vector.VectorOp) -> int:
@@ -44,7 +46,11 @@ def vector_cycles(op: vector.VectorOp, target: Target, figures: Figures, bank_cy
         each = max(each, figures["reduce_cycles"])
     elif isinstance(op, vector.GatherOp):
         each = max(each, op.width / _GATHER_LANES)
+    elif isinstance(op, sorting.RecordsOp):
+        each = op.count / _SORT_LANES / op.repeat_count
     calls, latency = math.prod(op.trips), figures["vector_latency_cycles"]
+    if isinstance(op, vector.RampOp):  # each doubling is a call that waits for the one before
+        each += (op.count - 1).bit_length() * (1 + latency) / op.repeat_count
     return (calls * (op.repeat_count * each + latency), 0.0) if in_order else (calls * op.repeat_count * each, latency)
 
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from xdsl.ir import Operation
 
-from tilemlir.dialects.ascend import vector
+from tilemlir.dialects.ascend import sorting, vector
 from tilemlir.dialects.tile import constant_int
 from tilemlir.lowering.ascend.emit.printer import KernelPrinter
 from tilemlir.lowering.c_scalars import PRODUCT, SUM, Expr, infix
@@ -27,6 +27,15 @@ template <class T> TL_INLINE void ramp(const AscendC::LocalTensor<T>& dest, int3
       AscendC::Adds(dest[done], dest, T(done), count - done < done ? count - done : done);
     }
   }
+}""",
+    "merge": """\
+// Up to four sorted lists, each `spacing` records after the last. A record takes two floats.
+TL_INLINE void merge(const AscendC::LocalTensor<float>& dest, const AscendC::LocalTensor<float>& source,
+                     int32_t spacing, uint16_t first, uint16_t second, uint16_t third = 0, uint16_t fourth = 0) {
+  const uint16_t lengths[4] = {first, second, third, fourth};
+  AscendC::MrgSortSrcList<float> lists(source, source[2 * spacing], source[third ? 4 * spacing : 0],
+                                       source[fourth ? 6 * spacing : 0]);
+  AscendC::MrgSort(dest, lists, AscendC::MrgSort4Info(lengths, false, fourth ? 15 : third ? 7 : 3, 1));
 }""",
     **{
         f"{name.upper()}_{ulps}ULP": f"constexpr AscendC::{name}Config {name.upper()}_{ulps}ULP = "
@@ -90,6 +99,8 @@ def _callee(op: vector.VectorOp, chip: Chip) -> str:
         return f"AscendC::{function}<{_C_TYPES[type]}, {'' if op.count else 'true, '}tl::{function.upper()}_{ulps}ULP>"
     if isinstance(op, vector.ReductionOp):
         return f"AscendC::{function}<AscendC::ReduceType::{op.mode}>"
+    if isinstance(op, sorting.MergeOp):
+        return "tl::merge"
     return f"{'tl' if isinstance(op, vector.RampOp) else 'AscendC'}::{op.function}"
 
 
@@ -110,6 +121,10 @@ def _settings(op: vector.VectorOp, chip: Chip) -> list[str]:
             return ["AscendC::SELMODE::VSEL_TENSOR_SCALAR_MODE", *extent]
         case vector.BroadcastBlocksOp():
             return [str(op.count // 8), "{1, 8}"]
+        case sorting.SortRunsOp():
+            return [str(op.count // sorting.RUN)]
+        case sorting.MergeOp():
+            return [str(number) for number in (op.spacing, *op.lengths)]
         case vector.DuplicateOp() if not op.count:
             return [*lanes, *blocks, *repeats]
         case vector.ReductionOp():

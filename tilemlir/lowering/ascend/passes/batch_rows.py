@@ -12,6 +12,8 @@ A small grid needs all its cores, so where the size is not known the host choose
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from itertools import takewhile
 
 from xdsl.dialects import memref, scf
 from xdsl.dialects.builtin import DenseArrayBase, i64
@@ -29,6 +31,7 @@ from tilemlir.dialects.tile import (
     BufType,
     CopyOp,
     FillOp,
+    GemmOp,
     LaunchOp,
     LoadOp,
     ParallelOp,
@@ -41,15 +44,16 @@ from tilemlir.dialects.tile import (
 )
 from tilemlir.dialects.tile.host import CoreCountOp
 from tilemlir.dialects.tile.regions import YieldOp
-from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS
+from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS, ops_of
 from tilemlir.dialects.tile.types import MAX_RANK
 from tilemlir.ir.builder import Builder, Int, index, named
+from tilemlir.lowering.ascend.passes.point_windows import cannot_fail
 from tilemlir.lowering.ascend.select.vector.scratch import SHARE_OF_FREE
 from tilemlir.targets.ascend import VECTOR_CORES, ub_bytes
 from tilemlir.targets.description import Target
 from tilemlir.targets.figures import figures_of
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.cleanup import erase, is_scalar_math
+from tilemlir.transforms.cleanup import erase, is_scalar_math, sweep
 from tilemlir.transforms.specialise import add_fallback
 from tilemlir.transforms.views import allocs, retype
 
@@ -69,19 +73,58 @@ class BatchRows(LaunchPass):
     AFTER = "tile-stage-memrefs"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        if launch.cluster_shape or not _is_plain(launch):
+        if launch.cluster_shape or ops_of(launch, GemmOp):
             return
-        for block_id in launch.block_ids:
+        trial = Builder.before(launch).add(launch.clone()) if _scalar_stores(launch) else launch
+        _store_in_parallels(trial, target)
+        choice = _choose(trial, target)
+        if trial is not launch:
+            erase(trial)
+        if choice is not None:
+            block_id, rows = launch.block_ids[choice[0]], choice[1]
+            _leave_small_grids(launch, block_id, rows, target)
+            _store_in_parallels(launch, target)
             copies = _copies_of_rows(launch, block_id)
-            tiles = copies and _tiles_of_rows(launch, copies)
-            if tiles and (rows := _rows_in_batch(launch, block_id, tiles, target)) > 1:
-                _leave_small_grids(launch, block_id, rows, target)
-                return _batch(launch, block_id, copies, tiles, rows)
+            _batch(launch, block_id, copies, _tiles_of_rows(launch, copies), rows)
+
+
+def _choose(launch: LaunchOp, target: Target) -> tuple[int, int] | None:
+    """The dimension of the grid, and the rows of a batch."""
+    for block_id in launch.block_ids if _is_plain(launch) else ():
+        copies = _copies_of_rows(launch, block_id)
+        tiles = copies and _tiles_of_rows(launch, copies)
+        if tiles and (rows := _rows_in_batch(launch, block_id, tiles, target)) > 1:
+            return block_id.index, rows
+    return None
+
+
+def _scalar_stores(launch: LaunchOp) -> list[StoreOp]:
+    return [op for op in statements(launch) if isinstance(op, StoreOp) and isinstance(op.dest.type, BufType)]
+
+
+def _store_in_parallels(launch: LaunchOp, target: Target) -> None:
+    """A store of one element becomes a parallel of one point. It takes along what has loaded its value just before."""
+    for store in (stores := _scalar_stores(launch)):
+        run = takewhile(lambda op: isinstance(op, LoadOp | AllocOp) or is_scalar_math(op), _before(store))
+        feeding = dependencies([store.value])
+        needed = [op for op in run if not feeding.isdisjoint(op.results)][::-1]
+        b, values = Builder.before(store), dict[SSAValue, SSAValue]()
+        with b.inside(b.add(ParallelOp([1]), target.elementwise_engine).body.block):
+            for op in (*needed, store):
+                marks.ENGINE.set(b.add(op.clone(values)), None)
+        erase(store)
+    if stores:
+        sweep(launch)
+
+
+def _before(op: Operation) -> Iterator[Operation]:
+    while op.prev_op is not None:
+        yield (op := op.prev_op)
 
 
 def _is_plain(launch: LaunchOp) -> bool:
-    """Whether it only works on whole tiles of UB, and their contents steer nothing."""
-    written = written_memrefs(launch)
+    """Whether it only works on whole tiles of UB, and their contents steer nothing that could fail."""
+    written, ranges = written_memrefs(launch), Ranges(launch)
     for op in statements(launch):
         if not is_scalar_math(op) and not isinstance(op, _PLAIN):
             return False
@@ -89,19 +132,19 @@ def _is_plain(launch: LaunchOp) -> bool:
             return False
         if isinstance(op, LoadOp) and (isinstance(op.source.type, BufType) or op.source in written):
             return False
-        if isinstance(op, ParallelOp) and not _is_safe_on_padding(op):
+        if isinstance(op, ParallelOp) and not _is_safe_on_padding(op, ranges):
             return False
     return True
 
 
-def _is_safe_on_padding(parallel: ParallelOp) -> bool:
+def _is_safe_on_padding(parallel: ParallelOp, ranges: Ranges) -> bool:
     deciding: list[SSAValue] = []
     for op in parallel.walk():
         if isinstance(op, StoreOp) and not isinstance(op.dest.type, BufType):
             return False
         if isinstance(op, LoadOp | StoreOp):
             deciding += op.indices
-        else:
+        elif not (isinstance(op, scf.IfOp) and all(cannot_fail(inner, ranges) for inner in op.walk())):
             deciding += op.operands if isinstance(op, _PARTIAL) else steering(op)
     return not any(
         isinstance(value.owner, LoadOp) and isinstance(value.owner.source.type, BufType)

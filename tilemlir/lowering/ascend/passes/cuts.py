@@ -8,9 +8,22 @@ from collections.abc import Sequence
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from tilemlir.analysis.accesses import Access, accesses, memory_of, root_of
+from tilemlir.analysis.structure import engine_of
 from tilemlir.diagnostics import name_of
 from tilemlir.dialects.ascend.base import FRACTAL_ROWS, per_block
-from tilemlir.dialects.tile import CopyOp, FillOp, LaunchOp, LoadOp, ParallelOp, ReduceOp, StoreOp, buf_type, shape_of
+from tilemlir.dialects.tile import (
+    CopyOp,
+    FillOp,
+    LaunchOp,
+    LoadOp,
+    ParallelOp,
+    ReduceOp,
+    SortOp,
+    StoreOp,
+    buf_type,
+    shape_of,
+)
+from tilemlir.lowering.ascend.passes.point_windows import STORES
 from tilemlir.transforms.views import allocs
 
 ROWS, COLUMNS = 0, -1
@@ -57,8 +70,11 @@ class Cut:
         return bool(deciding) and all(each.root in self.tiles and self._keeps_to(statement, each) for each in deciding)
 
     def point_of(self, op: ParallelOp) -> BlockArgument | None:
-        """The point index that runs along the cut dimension of the first tile that `op` stores."""
-        at = next((inner.indices[self.dim] for inner in op.walk() if isinstance(inner, StoreOp)), None)
+        """The point index that runs along the cut dimension of the first tile that `op` stores, or else moves."""
+        used = in_ub(op)
+        chosen = next((access.op for access in used if access.writes), used[-1].op)
+        assert isinstance(chosen, LoadOp | StoreOp)
+        at = chosen.indices[self.dim]
         return at if isinstance(at, BlockArgument) and at.block is op.body.block else None
 
     def _has_halves(self, tile: SSAValue) -> bool:
@@ -74,8 +90,10 @@ class Cut:
         if isinstance(statement, ParallelOp):
             assert isinstance(access.op, LoadOp | StoreOp)
             at = self.point_of(statement)
+            if shape[self.dim] % 2 and engine_of(statement) == STORES:  # both cores would store the middle row
+                return False
             return at is access.op.indices[self.dim] and statement.extents[at.index] == shape[self.dim]
-        if isinstance(statement, ReduceOp):
+        if isinstance(statement, ReduceOp | SortOp):
             return statement.axis != self.dim % len(shape_of(statement.source))
         return isinstance(statement, FillOp | CopyOp)
 

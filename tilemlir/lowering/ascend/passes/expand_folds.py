@@ -1,4 +1,4 @@
-"""Writes scans, `tile.multi_reduce` and sorts as a few `tile.parallel`s over whole vectors.
+"""Writes scans and `tile.multi_reduce` as a few `tile.parallel`s over whole vectors.
 
     tile.scan add %x, %x : <8xf32>      tile.parallel { x[j] = x[j - 1] + x[j], for j >= 1 }
                                     ->  tile.parallel { x[j] = x[j - 2] + x[j], for j >= 2 }
@@ -32,7 +32,6 @@ from tilemlir.dialects.tile import (
     MultiReduceOp,
     ScanOp,
     SliceOp,
-    SortOp,
     StoreOp,
     element_type_of,
     shape_of,
@@ -43,7 +42,6 @@ from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, Int, Term, index
 from tilemlir.lowering.ascend.passes.fp4 import expand_fp4
 from tilemlir.lowering.ascend.select.vector.scratch import LEAST_SCRATCH
-from tilemlir.lowering.sorting import each_step, key_of, precedes
 from tilemlir.targets.ascend import ub_bytes
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
@@ -84,7 +82,7 @@ def _budgets(launch: LaunchOp, target: Target, folds: Sequence[Operation]) -> li
     return [max((capacity - size) // 2, LEAST_SCRATCH) for size in live]
 
 
-def _block_shape(shape: Sequence[int], axis: int, scratch: Sequence[Attribute], budget: int) -> list[int]:
+def block_shape(shape: Sequence[int], axis: int, scratch: Sequence[Attribute], budget: int) -> list[int]:
     """Cuts the other dimensions before `axis`, to powers of two, until tiles of the `scratch` types fit."""
     sizes = list(shape)
     for dim in sorted(range(len(sizes)), key=lambda dim: dim == axis):
@@ -109,16 +107,16 @@ def _spans(b: Builder, first: int, end: int, size: int) -> Iterator[tuple[Int, i
         yield b.wrap(end - rest), rest
 
 
-def _blocks(b: Builder, shape: Sequence[int], sizes: Sequence[int]) -> Iterator[tuple[list[Int], list[int]]]:
+def blocks(b: Builder, shape: Sequence[int], sizes: Sequence[int]) -> Iterator[tuple[list[Int], list[int]]]:
     if not shape:
         yield [], []
         return
     for start, length in _spans(b, 0, shape[0], sizes[0]):
-        for starts, lengths in _blocks(b, shape[1:], sizes[1:]):
+        for starts, lengths in blocks(b, shape[1:], sizes[1:]):
             yield [start, *starts], [length, *lengths]
 
 
-class _Expansion:
+class Expansion:
     def __init__(self, op: AxisOp, budget: int) -> None:
         self.b, self.axis, self.budget = Builder.before(op), op.axis, budget
 
@@ -143,7 +141,7 @@ class _Expansion:
             yield self.along(point, point[self.axis] + first)
 
 
-class _Scan(_Expansion):
+class _Scan(Expansion):
     def __init__(self, op: ScanOp, budget: int) -> None:
         super().__init__(op, budget)
         self._op = op
@@ -153,12 +151,12 @@ class _Scan(_Expansion):
 
     def expand(self) -> None:
         b, op, shape = self.b, self._op, shape_of(self._op.dest)
-        sizes, source = _block_shape(shape, self.axis, [self._wide] * 2, self.budget), op.source
+        sizes, source = block_shape(shape, self.axis, [self._wide] * 2, self.budget), op.source
         shifted = root_of(source) is root_of(op.dest) and source is not op.dest and not is_whole(source)
         if shifted and tuple(sizes) != shape:
             source = copy_into_new(b, source, _SCOPE, "before")
         length, size = shape[self.axis], sizes[self.axis]
-        for starts, lengths in _blocks(b, shape, self.along(sizes, length)):
+        for starts, lengths in blocks(b, shape, self.along(sizes, length)):
             if size == length:
                 self._scan_block(source, starts, lengths, None)
                 continue
@@ -226,7 +224,7 @@ class _Scan(_Expansion):
         return self.b.result(SliceOp(tile, [start.value for start in starts], part))
 
 
-class _Reduction(_Expansion):
+class _Reduction(Expansion):
     def __init__(self, op: MultiReduceOp, budget: int) -> None:
         super().__init__(op, budget)
         self._op = op
@@ -240,8 +238,8 @@ class _Reduction(_Expansion):
         sources = [
             copy_into_new(b, tile, _SCOPE, "before") if root_of(tile) in written else tile for tile in op.sources
         ]
-        sizes = _block_shape(self.along(shape, _power_below(length)), self.axis, self._held, self.budget)
-        for starts, lengths in _blocks(b, shape, self.along(sizes, length)):
+        sizes = block_shape(self.along(shape, _power_below(length)), self.axis, self._held, self.budget)
+        for starts, lengths in blocks(b, shape, self.along(sizes, length)):
             self._reduce_block(sources, starts, self.along(lengths, sizes[self.axis]))
 
     def _reduce_block(self, sources: list[SSAValue], starts: list[Int], shape: list[int]) -> None:
@@ -290,62 +288,4 @@ class _Reduction(_Expansion):
             self.store(value if value.type == type else self.b.result(arith.ExtSIOp(value, i32)), tile, point)
 
 
-class _Sort(_Expansion):
-    """Stores must be whole vectors, so each point gathers its partner's words and keeps those or its own."""
-
-    def __init__(self, op: SortOp, budget: int) -> None:
-        super().__init__(op, budget)
-        self._op = op
-        self._words = ("high", "low", "position") if bytes_of(element_type_of(op.source)) == 8 else ("key", "position")
-
-    def expand(self) -> None:
-        b, op, source, shape = self.b, self._op, self._op.source, shape_of(self._op.source)
-        if root_of(source) in map(root_of, op.dests):
-            source = copy_into_new(b, source, _SCOPE, "before")
-        sizes = _block_shape(shape, self.axis, [i32] * 2 * len(self._words), self.budget)
-        for starts, lengths in _blocks(b, shape, self.along(sizes, shape[self.axis])):
-            self._sort_block(source, starts, lengths)
-
-    def _sort_block(self, source: SSAValue, starts: list[Int], shape: list[int]) -> None:
-        b, op, axis, length = self.b, self._op, self.axis, shape[self.axis]
-
-        def placed(point: list[Int]) -> list[Int]:
-            return [start + at for start, at in zip(starts, point, strict=True)]
-
-        words = [self.scratch(shape, i32, op.source, word) for word in self._words]
-        with self.points(shape, 0, length) as point:
-            key = key_of(b, op, self.load(source, placed(point)))
-            parts = [key.value]
-            if key.type != i32:  # with its top bit flipped, the low word compares as a signed one
-                parts = [b.pure(arith.TruncIOp(word.value, i32)) for word in (key >> 32, key ^ 2**31)]
-            for value, tile in zip([*parts, b.int32(point[axis]).value], words, strict=True):
-                self.store(value, tile, point)
-        if length > 1:
-            with each_step(b, length) as (mask, _):
-                self._step(words, mask)
-        for dest in op.dests:
-            with self.points(shape, 0, shape_of(dest)[axis]) as point:
-                position = b.wrap(self.load(words[-1], point))
-                if dest is op.values:
-                    self.store(self.load(source, self.along(placed(point), b.index(position))), dest, placed(point))
-                else:
-                    self.store(position.to(element_type_of(dest)).value, dest, placed(point))
-
-    def _step(self, words: list[SSAValue], mask: Int) -> None:
-        b, shape = self.b, shape_of(words[0])
-        length, spares = shape[self.axis], [self.scratch(shape, i32, tile, "next") for tile in words]
-        with self.points(shape, 0, length) as point:
-            at = b.int32(point[self.axis])
-            partner = at ^ mask
-            if length.bit_count() > 1:
-                partner = b.wrap(b.select(partner < length, partner.value, at.value))
-            own = [b.wrap(self.load(tile, point)) for tile in words]
-            other = [b.wrap(self.load(tile, self.along(point, b.index(partner)))) for tile in words]
-            keeps = precedes(other, own) ^ (at < partner)
-            for mine, theirs, spare in zip(own, other, spares, strict=True):
-                self.store(b.select(keeps, mine.value, theirs.value), spare, point)
-        for spare, tile in zip(spares, words, strict=True):
-            b.add(CopyOp(spare, tile))
-
-
-_EXPANSIONS: dict[type[AxisOp], Any] = {ScanOp: _Scan, MultiReduceOp: _Reduction, SortOp: _Sort}
+_EXPANSIONS: dict[type[AxisOp], Any] = {ScanOp: _Scan, MultiReduceOp: _Reduction}

@@ -10,23 +10,26 @@ Anything else needs a scratch tile or the vector unit, which the shared passes m
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 
 from xdsl.dialects.builtin import DenseArrayBase, MemRefType, f64, i64
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, BlockArgument, SSAValue
 
 from tilemlir.analysis.accesses import memory_of, root_of, statement_of
 from tilemlir.analysis.copies import is_zero_bits
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.structure import engine_of, statements
+from tilemlir.analysis.structure import enclosing_loops, engine_of, statements
 from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.ascend.base import BLOCK_BYTES, per_block
 from tilemlir.dialects.ascend.transfers import CopyOutOp, PadWindowOp
 from tilemlir.dialects.tile import (
     BufType,
     CopyOp,
+    FillOp,
     GemmOp,
     LaunchOp,
     LoadOp,
+    ParallelOp,
     SliceOp,
     StoreOp,
     buf_type,
@@ -34,8 +37,17 @@ from tilemlir.dialects.tile import (
     marks,
     shape_of,
 )
+from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, Int, index
 from tilemlir.lowering.ascend.passes.bias import STARTS_FROM_BIAS, attach_bias
+from tilemlir.lowering.ascend.passes.point_windows import (
+    LOADS,
+    STORES,
+    PointWindow,
+    Replay,
+    give_scalar_engine,
+    guards_of,
+)
 from tilemlir.lowering.ascend.select.places import column_divisor, owns_last_block
 from tilemlir.lowering.ascend.select.transfers import pad_value
 from tilemlir.lowering.ascend.select.windows import window_of
@@ -46,7 +58,7 @@ from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.copies import pad_afterwards
 from tilemlir.transforms.views import derived_name, privatise_views
 
-_LOADS, _STORES, _VECTOR, _SCALAR = "vector.mte2", "vector.mte3", "vector.v", "vector.s"
+_VECTOR, _SCALAR = "vector.v", "vector.s"
 # A larger copy goes in parts, so that scratch does not crowd out the program's own tiles.
 _SCRATCH_BYTES = 16 * 1024
 _NO_ATOMICS: dict[Attribute, str] = {
@@ -61,17 +73,42 @@ class LegalizeCopies(LaunchPass):
     AFTER = "tile-place"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        ranges = Ranges(launch)
+        ranges, movers = Ranges(launch), [op for op in ops_of(launch, ParallelOp) if engine_of(op) in (LOADS, STORES)]
+        zeroed = [_row_by_row(mover, ranges) for mover in movers]
+        if movers:
+            give_scalar_engine(launch, target)
         for op in statements(launch):
             if isinstance(op, StoreOp | CopyOp) and op.add and (element := element_type_of(op.dest)) in _NO_ATOMICS:
                 raise CompileError(f"{target.name} has no atomic add of {_NO_ATOMICS[element]} instead", op)
             if isinstance(op, StoreOp) and isinstance(op.dest.type, MemRefType):
                 _stage_store(op)
-            elif isinstance(op, CopyOp) and engine_of(op) in (_LOADS, _STORES) and memory_of(op.dest) != "l1":
-                _Copy(op, ranges).legalize()
+            elif isinstance(op, CopyOp) and engine_of(op) in (LOADS, STORES) and memory_of(op.dest) != "l1":
+                if not (op.is_load and op in zeroed):
+                    _Copy(op, ranges).legalize()
             elif isinstance(op, GemmOp) and STARTS_FROM_BIAS.is_on(op):
                 attach_bias(op, target)
         privatise_views(launch)
+
+
+def _row_by_row(mover: ParallelOp, ranges: Ranges) -> CopyOp:
+    """Loads go over zeros. Padding each row afterwards would make two engines take turns."""
+    b, load, store = Builder.before(mover), ops_of(mover, LoadOp)[-1], ops_of(mover, StoreOp)[-1]
+    far, tile = (load, store.dest) if engine_of(mover) == LOADS else (store, load.source)
+    window = PointWindow(far, mover, guards_of(far, mover), ranges)
+    looped, shape = mover.indices[: -len(window.dims)], mover.extents[-len(window.dims) :]
+    if far is load and not window.fills_tile:
+        b.add(FillOp(b.constant(0, element_type_of(tile)), tile), _VECTOR)
+    with ExitStack() as nest:
+        point = {at: nest.enter_context(b.loop(mover.extents[at.index], "row", index)).value for at in looped}
+        with (replay := Replay(b, mover, point)).guarded(window.tests):
+            starts = [*point.values(), *[b.constant(0, index)] * len(shape)]
+            copy = window.copy(b, replay, b.result(SliceOp(tile, starts, BufType(shape, element_type_of(tile), "ub"))))
+    marks.ENGINE.set(copy, engine_of(mover))
+    for loop in enclosing_loops(copy):
+        if any(at.owner.parent_op() is loop for at in point.values() if isinstance(at, BlockArgument)):
+            marks.DISJOINT.set(loop, True)
+    erase(mover)
+    return copy
 
 
 def _stage_store(store: StoreOp) -> None:
@@ -80,17 +117,17 @@ def _stage_store(store: StoreOp) -> None:
     cell = b.alloc(BufType([1], store.value.type, "ub"), derived_name(store.dest, "cell"))
     b.add(StoreOp(store.value, cell, [b.constant(0, index)]), _SCALAR)
     if store.indices:
-        b.add(CopyOp(cell, store.dest, store.indices, add=store.add), _STORES)
+        b.add(CopyOp(cell, store.dest, store.indices, add=store.add), STORES)
     else:  # no window fits in a memref of rank 0
         one = b.constant(1, index)
-        b.add(CopyOutOp(store.dest, cell, one, one, one, pitch=per_block(cell), add=store.add), _STORES)
+        b.add(CopyOutOp(store.dest, cell, one, one, one, pitch=per_block(cell), add=store.add), STORES)
     erase(store)
 
 
 class _Copy:
     def __init__(self, copy: CopyOp, ranges: Ranges) -> None:
         self.copy, self.ranges, self.b = copy, ranges, Builder.before(copy)
-        self.loads = engine_of(copy) == _LOADS
+        self.loads = engine_of(copy) == LOADS
         self.tile = copy.dest if self.loads else copy.source
         self.memory = copy.source if self.loads else copy.dest
         self.shape, self.block = shape_of(self.tile), per_block(self.tile)

@@ -18,6 +18,7 @@ from tilemlir.analysis.accesses import root_of
 from tilemlir.analysis.structure import enclosing_loops
 from tilemlir.dialects.ascend import vector
 from tilemlir.dialects.ascend.base import BLOCK_BYTES
+from tilemlir.dialects.ascend.sorting import RecordsOp
 from tilemlir.dialects.ascend.vector import REPEAT_BYTES, TYPE_BYTES
 from tilemlir.dialects.tile import AllocOp, LaunchOp, buf_type, marks
 from tilemlir.lowering.ascend.select.vector.arrays import tile_bytes
@@ -42,7 +43,7 @@ class _Walk(NamedTuple):
 
 def cycles_of_a_repeat(op: vector.VectorOp, address_of: Callable[[SSAValue], int]) -> float:
     """On average, for the banks alone. `address_of` gives a tile's first byte; run-time offsets count as 0."""
-    if isinstance(op, vector.GatherOp | vector.BroadcastBlocksOp | vector.RampOp):
+    if isinstance(op, vector.GatherOp | vector.BroadcastBlocksOp | vector.RampOp | RecordsOp):
         return 1
     walks: dict[int, _Walk] = {}
     for at, (role, tensor) in enumerate(zip(op.roles, (*op.writes, *op.reads), strict=True)):

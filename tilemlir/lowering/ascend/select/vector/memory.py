@@ -110,7 +110,9 @@ class TileMemory:
 
     def store(self, view: SSAValue, indices: Sequence[Index], value: Num, active: Num | None) -> bool:
         array = self._array(view, indices, active)
-        if array is None or union(array.shape, value.shape, () if active is None else active.shape) != array.shape:
+        if array is None:
+            return active is None and self._store_column(root_of(view), self._address(view, indices), value)
+        if union(array.shape, value.shape, () if active is None else active.shape) != array.shape:
             return False
         order = sorted(array.shape, key=array.stride, reverse=True)
         along_lanes = not order or array.stride(order[-1]) == array.size
@@ -127,6 +129,21 @@ class TileMemory:
         elif order and order[-1] != array.shape[-1]:
             array, value = self._transposed(array, order, value)
         self._unit.store(array, value)
+        return True
+
+    def _store_column(self, tile: SSAValue, address: Index, value: Num) -> bool:
+        """Where each element lies at the same place within a block of its own, it replaces that lane of the blocks."""
+        unit, size, axes = self._unit, buf_type(tile).element_bytes, address.shape
+        if address.rest is not None or not axes or value.type != buf_type(tile).element_type:
+            return False
+        lanes, strides = Axis(MAX_RANK, BLOCK_BYTES // size), [address.multiples[axis] * size for axis in axes]
+        if union(axes, value.shape) != axes or any(stride < 0 or stride % BLOCK_BYTES for stride in strides):
+            return False
+        blocks = Array(tile, size, (*axes, lanes), (*strides, size), offset=(address.uniform & -lanes.extent).value)
+        if not _is_injective(blocks, sorted(blocks.shape, key=blocks.stride, reverse=True)):
+            return False
+        is_own = unit.ramp(lanes, i32).eq(Num(unit, (address.uniform % lanes.extent).to(i32).value, i32))
+        unit.store(blocks, value.where(is_own, unit.load(blocks, value.type)))
         return True
 
     def _transposed(self, array: Array, order: list[Axis], value: Num) -> tuple[Array, Num]:
