@@ -31,7 +31,10 @@ func.func @gather(%X: !m, %Ids: !ids, %Y: !m) {
 
 // A mask that changes at a multiple of 4 halves the vectors, and what the kernel writes is not invariant.
 // CHECK-LABEL: @masked_in_place
+// Both stand outside the loop over the run's points.
 // CHECK: nvgpu_ext.load_vector(%X, {{.*}}) {bytes = 8 : i64}
+// CHECK: scf.for %e
+// CHECK: } {tile.unroll}
 // CHECK: nvgpu_ext.store_vector(%X, {{.*}}) {bytes = 8 : i64}
 func.func @masked_in_place(%X: !m) {
   %c1 = arith.constant 1 : index

@@ -64,7 +64,12 @@ def lower_parallel(op: ParallelOp, site: Site) -> None:
         with b.loop(run, "e", unroll=True) as step:
             point = [*rows, Coordinate(column.varying, column.fixed + step)]
             may_store = leads if all_run else b.true
-            _lower_point(op, site, points, point, first + step, step, vectors, may_store)
+            guards = _lower_point(op, site, points, point, first + step, step, vectors, may_store)
+        for access, guard in guards.items():
+            loop = step.value.owner.parent_op()
+            assert isinstance(loop, scf.ForOp)
+            outside = Builder.before(loop, site.rewriter) if isinstance(access, LoadOp) else b
+            vectors[access].move_out(guard, loop, outside)
     pair_trips(step if widths else first, site, points.span)
 
 
@@ -81,8 +86,8 @@ def _lower_point(
     step: Int,
     vectors: dict[LoadOp | StoreOp, Vector],
     may_store: Int,
-) -> None:
-    """Inlines the body for one point, which is number `step` of its run."""
+) -> dict[LoadOp | StoreOp, scf.IfOp]:
+    """Inlines the body for one point, which is number `step` of its run. Returns what `Vector.lower` gave."""
     b, inner = site.b, [inner for inner in op.walk() if isinstance(inner, LoadOp | StoreOp)]
     elements = {
         access: site.register_in(access, op, points, register)
@@ -97,12 +102,13 @@ def _lower_point(
     body = list(op.body.walk())
     inline_body(site.rewriter, op.body.block, b.point, indices)
     simplify_quotients(body, site.block.ranges, site.rewriter)
+    guards = {}
     for access in inner:
         there = Site(site.block, access, site.rewriter)
         known = {value: _rebuilt(there.b, part) for value, part in zip(indices, point, strict=True)}
         stores = _rebuilt_int(there.b, may_store)
         if access in vectors:
-            vectors[access].lower(there, _rebuilt_int(there.b, step), known, stores)
+            guards[access] = vectors[access].lower(there, _rebuilt_int(there.b, step), known, stores)
         else:
             element = _rebuilt_int(there.b, elements.get(access, site.zero))
             _lower_access(access, there, element, known, stores, access in alone)
@@ -110,6 +116,7 @@ def _lower_point(
     for effect in (each for each in body if isinstance(each, EffectOp)):
         there = Site(site.block, effect, site.rewriter)
         lower_effect(effect, there, _rebuilt_int(there.b, may_store))
+    return guards
 
 
 def _could_be_widened(load: LoadOp, parallel: ParallelOp, site: Site) -> bool:
