@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from heapq import heappop, heappush
+from itertools import count
 
 from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Operation, SSAValue
@@ -21,7 +23,7 @@ from tilemlir.analysis.points import blocked_layout, covers, dims_of, slice_offs
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.runs import global_vector_widths, shared_vector_width
 from tilemlir.analysis.scalars import dependencies
-from tilemlir.analysis.structure import engine_of, roles_of, statements
+from tilemlir.analysis.structure import enclosing_loops, engine_of, roles_of, statements
 from tilemlir.analysis.unrolling import is_known_when_unrolled
 from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.tile import (
@@ -284,17 +286,24 @@ class FragmentInference:
         return max(widths.values()) if widths and all(store in widths for store in stores) else 0
 
     def _spread(self, settled: list[SSAValue]) -> None:
-        while settled:
-            tile = settled.pop(0)
-            for op in users(tile):
-                if isinstance(op, FoldOp) and (tile in op.reads or op.KEEPS_AXIS):
-                    source = self._tiles[tile]
-                    for other in op.operands:
-                        if other not in self._tiles:
-                            self._tiles[other] = source if other in op.reads else op.result_layout(source)
-                            settled.append(other)
-                elif isinstance(op, PointwiseOp) and op not in self._points and (points := self._points_from(op, tile)):
-                    settled += self._fix(op, points)
+        """Uses in inner loops come first, so that a disagreement is left to a use that runs less often."""
+        pending: list[tuple[int, int, SSAValue, Operation]] = []
+        order = count()
+        while True:
+            for tile in settled:
+                for op in users(tile):
+                    heappush(pending, (-len(enclosing_loops(op)), next(order), tile, op))
+            if not pending:
+                return
+            settled, (_, _, tile, op) = [], heappop(pending)
+            if isinstance(op, FoldOp) and (tile in op.reads or op.KEEPS_AXIS):
+                source = self._tiles[tile]
+                for other in op.operands:
+                    if other not in self._tiles:
+                        self._tiles[other] = source if other in op.reads else op.result_layout(source)
+                        settled.append(other)
+            elif isinstance(op, PointwiseOp) and op not in self._points and (points := self._points_from(op, tile)):
+                settled = self._fix(op, points)
 
     def _seen_by(self, access: Access, op: Operation) -> Layout | None:
         """The layout of what each point takes."""
