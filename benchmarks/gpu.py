@@ -223,9 +223,7 @@ def main(arguments: Sequence[str] | None = None, device: SimpleNamespace = CUDA)
 
     target = options.target or target_of_device("cuda", 0)
     print(f"{find_card(0).name}, target {target}, PyTorch {torch.__version__}")
-    print(
-        f"The median of up to {options.repeats} calls (and the quartiles); then what a call takes in Python."
-    )
+    print(f"The median of up to {options.repeats} calls (and the quartiles); then what a call takes in Python.")
     torch.manual_seed(0)
     bench, names, ahead = Bench(device, options.repeats, options.small, 60 * options.minutes), [], {}
     for name in options.kernels or EVERY:

@@ -12,6 +12,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, is_whole, memory_of, root_of, users, written_memrefs
+from tilemlir.analysis.copies import lies_as_accumulator
 from tilemlir.analysis.gemms import gemm_facts
 from tilemlir.analysis.loops import is_normal
 from tilemlir.analysis.memory import live_allocations, positions
@@ -62,6 +63,7 @@ class Place(LaunchPass):
         _check_supported(launch, target)
         plan = _choose_units(launch, target)
         column_steps = _column_steps(launch, plan)
+        swapped = [op for op in ops_of(launch, CopyOp) if plan and op.is_store and plan.lies_swapped(op.source)]
         clean(launch)
         settled = place_accumulators(launch, target)
         for alloc in allocs(launch):
@@ -72,6 +74,8 @@ class Place(LaunchPass):
         for gemm in ops_of(launch, ScaledGemmOp):
             feed_scales(gemm, gemm_facts(launch)[gemm], target)
         _stage_fills(launch, target)
+        # A fragment that only lies like an accumulator cannot be sliced.
+        column_steps |= {op: op.extents[-1] for op in swapped if op.parent and not lies_as_accumulator(op.source)}
         _route_copies(launch, target, column_steps)
         written = written_memrefs(launch)
         for op in statements(launch):
@@ -98,11 +102,7 @@ def _choose_units(launch: LaunchOp, target: Target) -> GemmPlan | None:
 
 def _column_steps(launch: LaunchOp, plan: GemmPlan | None) -> dict[Operation, int]:
     """For each use of an accumulator: the width of its narrowest slice in which every worker has a share."""
-    steps: dict[Operation, int] = {
-        op: op.extents[-1]  # a fragment that only lies like one cannot be sliced
-        for op in ops_of(launch, CopyOp)
-        if plan and op.is_store and plan.lies_swapped(op.source)
-    }
+    steps: dict[Operation, int] = {}
     for gemm, grid in plan.grids.items() if plan else ():
         outer, place = grid.layout.digits(1)[0]
         steps |= dict.fromkeys(users(root_of(gemm.c)), place * outer.extent if outer.worker else place)

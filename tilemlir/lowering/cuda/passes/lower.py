@@ -20,6 +20,7 @@ from xdsl.ir import Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
+from tilemlir.analysis.copies import is_unload
 from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.memory import byte_range
 from tilemlir.analysis.ranges import Ranges
@@ -27,7 +28,7 @@ from tilemlir.analysis.registers import peak_registers
 from tilemlir.analysis.runs import global_vector_widths
 from tilemlir.analysis.structure import engine_of, engines_under, statements
 from tilemlir.dialects import nvgpu_ext as nv
-from tilemlir.dialects.tile import GemmOp, LaunchOp, ParallelOp, marks
+from tilemlir.dialects.tile import CopyOp, GemmOp, LaunchOp, ParallelOp, marks
 from tilemlir.dialects.tile.clusters import ClusterBarrierOp, PairingOp
 from tilemlir.dialects.tile.sync import AdvanceOp, AwaitOp, ChannelOp, CommitOp, RingOp, RingType, RoleOp, SignalOp
 from tilemlir.dialects.tile.traits import ops_of
@@ -104,6 +105,8 @@ class _Kernel:
         self._workers = marks.WORKERS.of(launch, WARP)
         self._pinned = _in_wgmma_registers(launch)
         self._held = peak_registers(launch)
+        # ptxas loads several pieces of a product from tensor memory ahead of their additions, which takes registers.
+        self._adds_pieces = any(op.add and is_unload(op) for op in ops_of(launch, CopyOp))
         self._helpers = [role for role in ("producer", "issuer") if role in self._roles]
         split = bool(self._helpers)
         producers = gathers.producer_threads(launch, has_issuer="issuer" in self._roles)
@@ -234,7 +237,7 @@ class _Kernel:
         b.add(scf.IfOp((warp >= first).value, [], Region(sides[0]), Region(sides[1])))
         groups = self._workers // WARPGROUP
         kept = consumer_registers(groups) if self._moves_registers else 0
-        if 0 < kept < self._held + WORKING_REGISTERS and self._block.producers == 1:
+        if kept and (kept < self._held + WORKING_REGISTERS or self._adds_pieces) and self._block.producers == 1:
             kept = consumer_registers(groups, LEAST_REGISTERS)
         kept -= gathers.extra_registers(self._block, kept - self._held)
         with b.inside(sides[0]):

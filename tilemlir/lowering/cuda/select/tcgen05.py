@@ -146,7 +146,8 @@ def lower_load(op: CopyOp, site: Site) -> None:
     points = layout_of(op.dest).transposed(swapped)
     (m, n), (down, across) = points.padded_shape, warp_grid(points)
     warp, part = site.thread // WARP, n // across
-    atoms, halves = math.gcd(part // 8, _MOST_ATOMS), tensor_memory_rows(m) // (16 * down)
+    atoms = math.gcd(part // 8, _MOST_ATOMS // 2 if op.add else _MOST_ATOMS)  # a piece lies beside the whole sum
+    halves = tensor_memory_rows(m) // (16 * down)
     lane = warp % 4 * WARP + (warp // 4 * 16 if down > 4 else 0)
     start = (_first_column(op.source, site) + lane * _LANE + site.worker_part(points, 1, WARP)).named("lanes")
     b.add(TmemFenceOp(side="after"))
