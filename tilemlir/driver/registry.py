@@ -58,6 +58,7 @@ _HOMES = {
     "tile-isolate-loads": "lowering.cuda.passes.isolate_loads:IsolateLoads",
     "tile-coalesce": "lowering.cuda.passes.coalesce:Coalesce",
     "tile-settle-accumulators": "lowering.cuda.passes.settle_accumulators:SettleAccumulators",
+    "tile-split-gemms": "lowering.cuda.passes.split_gemms:SplitGemms",
     "tile-overlap-gemms": "lowering.cuda.passes.overlapping:OverlapGemms",
     "tile-split-reductions": "lowering.cuda.passes.split_reductions:SplitReductions",
     "tile-lower-to-nvgpu": "driver.registry:LowerToNvgpu",

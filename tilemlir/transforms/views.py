@@ -8,9 +8,9 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import Rewriter
 
-from tilemlir.analysis.accesses import VIEWS, is_whole, root_of, view_chain
+from tilemlir.analysis.accesses import VIEWS, is_whole, memory_of, root_of, view_chain
 from tilemlir.analysis.structure import statements
-from tilemlir.dialects.tile import AllocOp, BufType, SliceOp, buf_type
+from tilemlir.dialects.tile import AllocOp, BufType, SliceOp, buf_type, element_type_of, shape_of
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, named
 
@@ -67,3 +67,11 @@ def privatise_views(launch: Operation) -> None:
 
 def derived_name(tile: SSAValue, suffix: str) -> str:
     return f"{root_of(tile).name_hint or 'tile'}_{suffix}"
+
+
+def part_of(b: Builder, tile: SSAValue, dim: int, start: int, size: int) -> SSAValue:
+    """A slice along one dimension."""
+    shape, offsets = list(shape_of(tile)), [0] * len(shape_of(tile))
+    shape[dim], offsets[dim] = size, start
+    kind = BufType(shape, element_type_of(tile), memory_of(tile))
+    return b.result(SliceOp(tile, [b.index(offset).value for offset in offsets], kind))

@@ -33,12 +33,10 @@ from tilemlir.dialects.tile import (
     LaunchOp,
     LoadOp,
     ParallelOp,
-    SliceOp,
     StoreOp,
     constant_int,
     element_type_of,
     marks,
-    shape_of,
 )
 from tilemlir.dialects.tile.effects import EffectOp
 from tilemlir.dialects.tile.layout import LayoutAttr, layout_of
@@ -49,7 +47,7 @@ from tilemlir.targets.nvidia_layouts import WARPGROUP, WORKING_REGISTERS, consum
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase
 from tilemlir.transforms.schedule.stages import is_simple, mark, working_ops
-from tilemlir.transforms.views import allocs, derived_name
+from tilemlir.transforms.views import allocs, derived_name, part_of
 
 _MOST_PARTS, _LEAST_DEPTH = 4, 32
 _BUFFERS = 4
@@ -123,18 +121,12 @@ def _split_depth(gemm: GemmOp) -> str | None:
         for op in (access.op for access in accesses(made) if access.root is part):
             op.operands[len(op.operands) - 1] = column
         b.origin, piece = gemm, gemm.clone()
-        piece.operands = [part, _along_depth(b, gemm, start, k // parts), *gemm.operands[2 : 3 if start else 4]]
+        right = part_of(b, gemm.b, depth_dims(gemm)[1], start, k // parts)
+        piece.operands = [part, right, *gemm.operands[2 : 3 if start else 4]]
         b.add(piece)
     erase(maker)
     erase(gemm)
     return None
-
-
-def _along_depth(b: Builder, gemm: GemmOp, start: int, depth: int) -> SSAValue:
-    shape, offsets = list(shape_of(gemm.b)), [0, 0]
-    shape[depth_dims(gemm)[1]], offsets[depth_dims(gemm)[1]] = depth, start
-    kind = BufType(shape, element_type_of(gemm.b), memory_of(gemm.b))
-    return b.result(SliceOp(gemm.b, [b.index(offset).value for offset in offsets], kind))
 
 
 def _alternate_results(gemm: GemmOp, loop: scf.ForOp, launch: LaunchOp, target: Target) -> str | None:
