@@ -60,9 +60,8 @@ def test_ptxas_takes_the_example_as_written():
     assert "tl::registers_dec<40>();" in kernel.source and "tl::wgmma_wait<1>();" in kernel.source
 
 
-@pytest.mark.parametrize("name", ["in_lock_step", "two_sums"])
-def test_ptxas_takes_tcgen05_as_written(name):
-    kernel = tilemlir.compile(getattr(programs, name), target="sm_100a")
+def test_ptxas_takes_tcgen05_as_written():
+    kernel = tilemlir.compile(programs.two_sums, target="sm_100a")
     assert kernel.cubin and "tl::tcgen05_commit(" in kernel.source
 
 

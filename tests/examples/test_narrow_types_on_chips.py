@@ -10,6 +10,7 @@ from tests.support.narrow_programs import STORES, conversion, every_float, packe
 from tests.support.pinned_modes import simulate_in_pinned_modes
 from tests.support.rounding_programs import MODES, by_search, check_ieee, ieee_program, same
 from tests.support.scaled_gemms import ON_TENSOR_CORES, SCALED_GEMMS
+from tilemlir.driver.nvrtc import compile_source
 
 
 @pytest.mark.parametrize(
@@ -104,6 +105,7 @@ def test_blackwell_scales_in_its_tensor_cores(name):
         return c
 
     case.check(run)
+    assert " 0 bytes spill stores" in compile_source(kernel.source, target, only=0).log
 
 
 @pytest.mark.parametrize(("shape", "step"), [((8, 128), 2), ((5, 72), 4), ((1, 24), 8), ((64, 6), 2), ((3, 96), 3)])

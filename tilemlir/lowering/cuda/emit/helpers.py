@@ -41,7 +41,7 @@ def asm_helper(signature: str, text: str, outputs: str = "", inputs: str = "") -
     return f"TL_DEVICE void {signature} {{\n  asm volatile({lines}{gap}{operands});\n}}"
 
 
-def _hinted(name: str, parameters: str, text: str, outputs: str, inputs: str) -> dict[str, str]:
+def with_policy(name: str, parameters: str, text: str, outputs: str, inputs: str) -> dict[str, str]:
     """A copy, and its form with an L2 policy. In `text`, CACHE and POLICY stand where that form differs."""
     plain = text.replace("CACHE", "").replace("POLICY", "")
     operands = (outputs + inputs).count('"(')
@@ -140,14 +140,14 @@ def _vectors() -> dict[str, str]:
     for space, pointer in (("global", '"l"(p)'), ("shared", '"r"(tl::address(p))'), ("peer", '"l"(p)')):
         for count in (1, 2, 4):
             kind = f".{space}" * (space != "peer") + f"CACHE{f'.v{count}' if count > 1 else ''}.b32"
-            helpers |= _hinted(
+            helpers |= with_policy(
                 f"load_{space}_{4 * count}",
                 "uint32_t* w, const void* p",
                 f"ld{kind} {register_list(count)}, [%{count}]POLICY;",
                 word_operands("=r", "w", count),
                 pointer,
             )
-            helpers |= _hinted(
+            helpers |= with_policy(
                 f"store_{space}_{4 * count}",
                 "const uint32_t* w, void* p",
                 f"st{kind} [%0], {register_list(count, 1)}POLICY;",
@@ -190,14 +190,18 @@ def _vectors() -> dict[str, str]:
     return helpers
 
 
+def box_corner(rank: int) -> tuple[str, str]:
+    """A TMA copy's coordinates, as a helper's parameters and as the instruction's operands."""
+    axes = ("outermost", "outer", "plane", "row", "column")[-rank:]
+    return ", ".join(f"int32_t {axis}" for axis in axes), ", ".join(f'"r"({axis})' for axis in reversed(axes))
+
+
 def _tma() -> dict[str, str]:
     helpers: dict[str, str] = {}
     for rank in range(1, 6):
-        axes = ("outermost", "outer", "plane", "row", "column")[-rank:]
-        parameters = ", ".join(f"int32_t {axis}" for axis in axes)
-        coordinates = ", ".join(f'"r"({axis})' for axis in reversed(axes))
+        parameters, coordinates = box_corner(rank)
         start = '"l"(&map), "r"(tl::address(tile))'
-        helpers |= _hinted(
+        helpers |= with_policy(
             f"tma_load_{rank}d",
             f"const tl::TensorMap& map, void* tile, uint64_t* barrier, {parameters}",
             # With shared::cluster, sm_120a would call a routine of the driver's instead.
@@ -206,7 +210,7 @@ def _tma() -> dict[str, str]:
             "",
             f'{start}, "r"(tl::address(barrier)), {coordinates}',
         )
-        helpers |= _hinted(
+        helpers |= with_policy(
             f"tma_multicast_{rank}d",
             f"const tl::TensorMap& map, void* tile, uint64_t* barrier, {parameters}, uint16_t blocks",
             f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes\n"
@@ -214,17 +218,8 @@ def _tma() -> dict[str, str]:
             "",
             f'{start}, "r"(tl::address(barrier)), {coordinates}, "h"(blocks)',
         )
-        helpers |= _hinted(
-            f"tma_load_2cta_{rank}d",
-            f"const tl::TensorMap& map, void* tile, uint64_t* barrier, {parameters}",
-            "{ .reg .b32 leaders; mapa.shared::cluster.u32 leaders, %2, 0;\n"
-            f" cp.async.bulk.tensor.{rank}d.cta_group::2.shared::cluster.global.mbarrier::complete_tx::bytesCACHE\n"
-            f" [%1], [%0, {register_list(rank, 3)}], [leaders]POLICY; }}",
-            "",
-            f'{start}, "r"(tl::address(barrier)), {coordinates}',
-        )
         for name, instruction, operation in (("store", "cp", ""), ("add", "cp.reduce", ".add")):
-            helpers |= _hinted(
+            helpers |= with_policy(
                 f"tma_{name}_{rank}d",
                 f"const tl::TensorMap& map, const void* tile, {parameters}",
                 f"{instruction}.async.bulk.tensor.{rank}d.global.shared::cta{operation}.bulk_groupCACHE\n"

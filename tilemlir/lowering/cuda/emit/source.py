@@ -27,8 +27,8 @@ from tilemlir.dialects.tile.sync import PositionOp
 from tilemlir.dialects.tile.threads import MeetingOp
 from tilemlir.dialects.tile.traits import is_arithmetic, ops_of, terminator
 from tilemlir.lowering.c_launcher import LauncherPrinter
-from tilemlir.lowering.c_printer import CPrinter, tile_label, used_helpers
-from tilemlir.lowering.c_scalars import ATOM, CHOICE, OR, PRODUCT, Expr, ScalarSyntax, call
+from tilemlir.lowering.c_printer import tile_label, used_helpers
+from tilemlir.lowering.c_scalars import ATOM, CHOICE, OR, Expr, ScalarSyntax, call
 from tilemlir.lowering.cuda.emit.checks import check_kernel
 from tilemlir.lowering.cuda.emit.cluster_helpers import CLUSTER_HELPERS
 from tilemlir.lowering.cuda.emit.effects import EFFECT_HELPERS, called_names, imported_sources, print_effect
@@ -37,7 +37,8 @@ from tilemlir.lowering.cuda.emit.helpers import DEVICE_HELPERS, LAUNCH_HELPERS, 
 from tilemlir.lowering.cuda.emit.naming import suggest_name
 from tilemlir.lowering.cuda.emit.narrow_floats import FP4_HELPERS, FP8_HELPERS
 from tilemlir.lowering.cuda.emit.pair_helpers import PAIR_HELPERS
-from tilemlir.lowering.cuda.emit.tcgen05_helpers import TCGEN05_HELPERS, for_group, mma_helper, scaled_mma_helper
+from tilemlir.lowering.cuda.emit.tcgen05_helpers import TCGEN05_HELPERS
+from tilemlir.lowering.cuda.emit.tensor_memory import TensorMemoryPrinter
 from tilemlir.lowering.cuda.emit.warps import print_meeting
 from tilemlir.targets import target_of
 from tilemlir.targets.description import GLOBAL, Target
@@ -145,7 +146,7 @@ class _DeviceSyntax(ScalarSyntax):
         return super().function(name, arguments, type)
 
 
-class _Kernel(CPrinter):
+class _Kernel(TensorMemoryPrinter):
     def __init__(self, launch: LaunchOp, target: Target, helpers: dict[str, str]) -> None:
         super().__init__(_DeviceSyntax())
         self._launch, self._target, self._helpers, self._written = launch, target, helpers, written_memrefs(launch)
@@ -185,20 +186,10 @@ class _Kernel(CPrinter):
             return f"{pointer} {name}" if value in self._written else f"const {pointer}{restrict} {name}"
         return f"{self.type_name(value)} {name}"
 
-    def _pointer(self, holder: SSAValue, offset: SSAValue) -> str:
-        at = self[offset]
-        return self[holder].text if at.text == "0" else f"{self[holder]} + {at.at_least(PRODUCT)}"
-
     def _element(self, holder: SSAValue, offset: SSAValue, value: SSAValue) -> str:
         if memory_of(holder) == "shared":
             return f"tl::at<{self.type_name(value)}>({self._pointer(holder, offset)})"
         return f"{self[holder]}[{self[offset]}]"
-
-    def _words(self, fragment: SSAValue, element: SSAValue) -> str:
-        return f"tl::words({self._pointer(fragment, element)})"
-
-    def _call(self, helper: str, *arguments: object) -> None:
-        self.line(f"{call(f'tl::{helper}', *arguments)};")
 
     def _copy(self, op: nv.NvgpuOp, helper: str, *arguments: object) -> None:
         policy = text_attribute(op, "cache")
@@ -366,40 +357,6 @@ class _Kernel(CPrinter):
             case _:
                 return False
         return True
-
-    def _tensor_memory(self, op: nv.TmemOp) -> None:
-        group = 2 if marks.JOINT.is_on(self._launch) else 1
-        match op:
-            case nv.TmemAllocateOp():
-                self._call(for_group("tmem_allocate", group), self[op.cell], op.columns)
-            case nv.TmemStartOp():
-                self.define(op.result, Expr(f"*reinterpret_cast<volatile int32_t*>({self[op.cell]})"), pure=False)
-            case nv.TmemFreeOp():
-                self._call(for_group("tmem_free", group), self[op.start], op.columns)
-            case nv.TmemMmaOp():
-                a, b = (nv.GEMM_OPERAND_TYPES[element_type_of(operand)] for operand in (op.a, op.b))
-                majors = op.a_mn_major, op.b_mn_major
-                name, self._helpers[name] = mma_helper(a, b, op.m, op.n, *majors, group)
-                self._call(name, self._pointer(op.c, op.c_at), self[op.a_at], self[op.b_at], self[op.accumulate])
-            case nv.TmemScaledMmaOp():
-                a, b, scale = (_SHORT_NAMES.get(element_type_of(tile), "") for tile in (op.a, op.b, op.a_scales))
-                name, self._helpers[name] = scaled_mma_helper(a or "e2m1", b or "e2m1", scale, op.n, self._target.name)
-                scales = self._pointer(op.a_scales, op.a_scales_at), self._pointer(op.b_scales, op.b_scales_at)
-                operands = self[op.a_at], self[op.b_at], self[op.accumulate]
-                self._call(name, self._pointer(op.c, op.c_at), *operands, *scales, self[op.first])
-            case nv.TmemCopyOp():
-                self._call("tmem_copy_scales", self._pointer(op.tile, op.at), self[op.descriptor])
-            case nv.TmemCommitOp():
-                helper = "tcgen05_commit_both" if op.multicast else for_group("tcgen05_commit", group)
-                self._call(helper, self._pointer(op.barriers, op.slot))
-            case nv.TmemLoadOp():
-                words = self._words(op.fragment, op.element)
-                self._call(f"tmem_load_x{op.atoms}", words, self._pointer(op.tile, op.at))
-            case nv.TmemWaitOp():
-                self._call("tmem_load_wait")
-                self._call("pin", self[op.fragment])
-            case nv.TmemFenceOp():
-                self._call(f"tmem_fence_{op.side}")
 
     def _synchronise(self, op: nv.NvgpuOp) -> bool:
         match op:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
-from tilemlir.lowering.cuda.emit.helpers import asm_helper, register_list, word_operands
+from tilemlir.lowering.cuda.emit.helpers import asm_helper, box_corner, register_list, with_policy, word_operands
 
 _KINDS = {"f16": "f16", "bf16": "f16", "tf32": "tf32", "s8": "i8", "e4m3": "f8f6f4", "e5m2": "f8f6f4"}
 _FORMATS = {"f16": 0, "bf16": 1, "tf32": 2, "s8": 1, "e4m3": 0, "e5m2": 1, "e2m1": 1}
@@ -87,7 +87,21 @@ def _of_group(group: int) -> dict[str, str]:
     }
 
 
+def _load_for_leader(rank: int) -> dict[str, str]:
+    parameters, coordinates = box_corner(rank)
+    return with_policy(
+        f"tma_load_2cta_{rank}d",
+        f"const tl::TensorMap& map, void* tile, uint64_t* barrier, {parameters}",
+        "{ .reg .b32 leaders; mapa.shared::cluster.u32 leaders, %2, 0;\n"
+        f" cp.async.bulk.tensor.{rank}d.cta_group::2.shared::cluster.global.mbarrier::complete_tx::bytesCACHE\n"
+        f" [%1], [%0, {register_list(rank, 3)}], [leaders]POLICY; }}",
+        "",
+        f'"l"(&map), "r"(tl::address(tile)), "r"(tl::address(barrier)), {coordinates}',
+    )
+
+
 TCGEN05_HELPERS = {
+    **{name: text for rank in range(1, 6) for name, text in _load_for_leader(rank).items()},
     **{f"tmem_load_x{atoms}": _load(atoms) for atoms in (1, 2, 4, 8)},
     **{
         f"tmem_fence_{side}": asm_helper(f"tmem_fence_{side}()", f"tcgen05.fence::{side}_thread_sync;")
