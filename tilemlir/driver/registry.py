@@ -70,6 +70,8 @@ _HOMES = {
     "tile-hoist-addresses": "lowering.cuda.passes.hoisting:HoistAddresses",
     "tile-finish-kernels": "lowering.cuda.passes.finishing:FinishKernels",
     "tile-load-fractals": "lowering.ascend.passes.load_fractals:LoadFractals",
+    "tile-take-scales": "lowering.ascend.passes.block_scales:TakeScales",
+    "tile-attach-scales": "lowering.ascend.passes.block_scales:AttachScales",
     "tile-fold-epilogue": "lowering.ascend.passes.fold_epilogue:FoldEpilogue",
     "tile-expand-folds": "lowering.ascend.passes.expand_folds:ExpandFolds",
     "tile-stage-memrefs": "lowering.ascend.passes.stage_memrefs:StageMemrefs",

@@ -51,6 +51,8 @@ class Chip(Target):
     """L0A has the layout of L0B, and one LoadData with LoadData2DParamsV2 moves any block of fractals to either."""
     gemv_switch: bool = False
     """Mmad can be told to read a single row as a fractal."""
+    takes_scales: bool = False
+    """It has MmadMx."""
     bias_block_bytes: int = 64
     """The unit in which a copy to the bias table is counted."""
     fixpipe_params: str = "FixpipeParamsV220"
@@ -281,6 +283,7 @@ DAV_3510 = replace(
         **DAV_2201.memories,
         "ub": Memory(248 * _KIB, BLOCK_BYTES, buffers=2),
         "l1": Memory(512 * _KIB, 512, buffers=4),
+        **dict.fromkeys(("l0a", "l0b"), Memory(_L0_BYTES, 1024, buffers=2)),  # as MmadMx asks
         "l0c": Memory(256 * _KIB, 1024, buffers=2),
         "bt": Memory(4 * _KIB, 64),
     },
@@ -312,6 +315,7 @@ DAV_3510 = replace(
     memory_layout=_layout_with_nz_operands,
     nz_operands=True,
     gemv_switch=True,
+    takes_scales=True,
     bias_block_bytes=32,
     fixpipe_params="FixpipeParamsArch3510<AscendC::CO2Layout::ROW_MAJOR>",
     flushes_subnormals=True,

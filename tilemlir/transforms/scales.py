@@ -16,6 +16,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from tilemlir.analysis.accesses import root_of
 from tilemlir.analysis.gemms import depth_dims, gemm_facts, objection_of, unit_of
+from tilemlir.analysis.structure import engine_of
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import (
     BufType,
@@ -51,7 +52,7 @@ class ExpandScales(LaunchPass):
     name = "tile-expand-scales"
 
     def run(self, launch: LaunchOp, target: Target) -> None:
-        if not (gemms := ops_of(launch, ScaledGemmOp)):
+        if not (gemms := [gemm for gemm in ops_of(launch, ScaledGemmOp) if not engine_of(gemm)]):
             return
         facts = gemm_facts(launch)
         for gemm in gemms:

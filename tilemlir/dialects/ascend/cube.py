@@ -41,6 +41,8 @@ SCALED_CONVERSIONS: dict[tuple[Attribute, Attribute], str] = {
     (i32, f16): "DEQF16",
 }
 _MOST_BIASES = 1024
+MX_BLOCK = 32
+"""The elements along K that share a scale."""
 MAX_NZ_HEIGHT = 16384
 MAX_ND_PITCH = 65535
 KEEP_UNIT_FLAGS, TURN_UNIT_FLAGS = 2, 3
@@ -223,10 +225,60 @@ class LoadBlockOp(TransferOp):
             self.require_multiple("down" if per_block(self.src) > FRACTAL_ROWS else "across", 2)
 
 
+@irdl_op_definition
+class CopyScalesOp(TransferOp):
+    """MX scales go from rows of GM to L1, on MTE2. A block there holds two for each of 16 rows.
+
+    Those rows have `pair_stride` blocks. The rest of the last 16 rows becomes zero.
+    """
+
+    name = "ascend.copy_scales"
+    dst = operand_def(TENSOR)
+    src = operand_def(TENSOR)
+    rows = operand_def(INTEGER)
+    columns = operand_def(INTEGER)
+    gm_pitch = operand_def(INTEGER)
+    pair_stride = fields.integer(range(1, MAX_NZ_HEIGHT + 1))
+
+    def verify_(self) -> None:
+        self.require_path("cube", GM, "l1")
+        self.require_element("src", [i8])
+        self.require_range("columns", 0, 2 * self.pair_stride)
+        for name in ("columns", "gm_pitch"):
+            self.require_multiple(name, 2)
+
+
+@irdl_op_definition
+class LoadScaledOp(TransferOp):
+    """As `ascend.load_block`, for fp8 or for bytes of fp4, with the scales that `ascend.copy_scales` brought.
+
+    Each 16 rows take `pairs` blocks of them, and the first take those from the block `first`.
+    """
+
+    name = "ascend.load_scaled"
+    READS: ClassVar = ("src", "scales")
+    dst = operand_def(TENSOR)
+    src = operand_def(TENSOR)
+    scales = operand_def(TENSOR)
+    first = operand_def(INTEGER)
+    down = fields.integer(range(1, 256))
+    across = fields.integer(range(1, 256))
+    src_stride = fields.integer(range(1, 65536))
+    pairs = fields.integer(range(1, 256))
+    pair_stride = fields.integer(range(1, 65536))
+
+    def verify_(self) -> None:
+        self.require_path("cube", "l1", "l0a", "l0b")
+        self.require_places("cube", scales=["l1"])
+        self.require_element("src", (*_FP8, i8))
+        self.require_element("scales", [i8])
+
+
 class MatrixOp(AscendOp):
     """Mmad, on M. The strides of all three tiles follow from `m`, `n` and `k`; `align_k` pads f32 rows to 16.
 
-    With m = 1, `a` is a plain row and not a fractal, unless `no_gemv` is set.
+    With m = 1, `a` is a plain row and not a fractal, unless `no_gemv` is set. With `scaled` it is MmadMx, whose
+    operands come from `ascend.load_scaled`, and whose bytes hold two elements of fp4.
     """
 
     WRITES: ClassVar[tuple[str, ...]] = ("c",)
@@ -240,6 +292,7 @@ class MatrixOp(AscendOp):
     k = fields.integer(range(1, 4096))
     align_k = fields.flag()
     no_gemv = fields.flag()
+    scaled = fields.flag()
     traits = traits_def(KnownAttributes(), InLaunch(), DeclaredEffects())
 
     @property
@@ -251,10 +304,11 @@ class MatrixOp(AscendOp):
         for name, position, alignment in (("a", "l0a", FRACTAL_BYTES), ("b", "l0b", FRACTAL_BYTES), ("c", "l0c", 1024)):
             self.require_position(name, position)
             self.require_alignment(name, alignment)
-        self.require_element("a", ACCUMULATORS)
+        self.require_element("a", (*_FP8, i8) if self.scaled else ACCUMULATORS)
+        self.require_multiple("k", 2 * MX_BLOCK if self.scaled else 1)
         element = element_type_of(self.a)
         self.require_element("b", _FP8 if element in _FP8 else [element])
-        self.require_element("c", [ACCUMULATORS[element]])
+        self.require_element("c", [f32 if self.scaled else ACCUMULATORS[element]])
         _verify_unit_flag(self, self.unit_flag)
 
 

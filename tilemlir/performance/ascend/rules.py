@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from xdsl.dialects.builtin import i8
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.costs.ascend import pipes
@@ -143,8 +144,9 @@ class AscendRules:
     def _gemm(self, op: cube.MatrixOp) -> Step:
         m, n, k = op.m, op.n, op.k
         figures, element, hf32 = self._figures, element_type_of(op.a), op in self._hf32
-        cycles, latency = pipes.gemm_cycles(m, n, k, element, hf32, figures), figures["matrix_latency_cycles"]
-        flops, peak = 2 * m * n * k, pipes.peak_flops(element, hf32, figures)
+        packed = 1 + (op.scaled and element == i8)
+        cycles, latency = pipes.gemm_cycles(m, n, k // packed, element, hf32, figures), figures["matrix_latency_cycles"]
+        flops, peak = 2 * m * n * k, pipes.peak_flops(element, hf32, figures) * packed
         return Step(
             Kind.WORK, op, self._label(op), "M", cycles, latency, matrix_flops=flops, matrix_cycles=flops / peak
         )
@@ -160,6 +162,8 @@ class AscendRules:
                 size, rate = op.rows * op.columns * _size(op.src) * (2 - together), figures["fixpipe_bytes_per_cycle"]
             case cube.Load3dOp() | transfers.CopyToL1Op():
                 size = op.rows * op.columns * _size(dest)
+            case cube.LoadScaledOp():
+                size = op.down * (op.across * FRACTAL_BYTES + op.pairs * 32)
             case cube.LoadBlockOp():
                 size = op.down * op.across * FRACTAL_BYTES
             case cube.FractalLoad():

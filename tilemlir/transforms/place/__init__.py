@@ -13,7 +13,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, is_whole, memory_of, root_of, users, written_memrefs
 from tilemlir.analysis.copies import lies_as_accumulator
-from tilemlir.analysis.gemms import gemm_facts
+from tilemlir.analysis.gemms import gemm_facts, unit_of
 from tilemlir.analysis.loops import is_normal
 from tilemlir.analysis.memory import live_allocations, positions
 from tilemlir.analysis.points import slice_offsets
@@ -72,7 +72,8 @@ class Place(LaunchPass):
         for gemm in ops_of(launch, GemmOp):
             feed_operands(gemm, launch, plan, target)
         for gemm in ops_of(launch, ScaledGemmOp):
-            feed_scales(gemm, gemm_facts(launch)[gemm], target)
+            if unit_of(gemm, target).scales:
+                feed_scales(gemm, gemm_facts(launch)[gemm], target)
         _stage_fills(launch, target)
         # A fragment that only lies like an accumulator cannot be sliced.
         column_steps |= {op: op.extents[-1] for op in swapped if op.parent and not lies_as_accumulator(op.source)}
@@ -90,7 +91,7 @@ def _choose_units(launch: LaunchOp, target: Target) -> GemmPlan | None:
     gemms = {gemm: facts for gemm, facts in gemm_facts(launch).items() if not engine_of(gemm)}
     plan = plan_gemms(launch, gemms, target)
     for gemm in ops_of(launch, ScaledGemmOp):
-        if plan is None or gemm not in plan.grids or plan.grids[gemm].units[gemm].scales is None:
+        if gemm in gemms and (plan is None or gemm not in plan.grids or plan.grids[gemm].units[gemm].scales is None):
             expand(gemm, "its accumulator cannot go to a matrix unit that takes them")
             return _choose_units(launch, target)
     if plan:

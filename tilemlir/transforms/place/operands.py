@@ -166,9 +166,9 @@ def starts_on(view: SSAValue, granule: tuple[int, int], ranges: Ranges) -> bool:
 
 def _feed_in_slabs(gemm: GemmOp, target: Target) -> None:
     """The unit has small memories of its own: as much of K at a time as leaves room for the next slab."""
-    b, (m, n, k), scopes = Builder.before(gemm), gemm.mnk, unit_of(gemm, target).scopes
-    size = buf_type(gemm.a).element_bytes
-    step = max(target.view_granule(size, True))
+    b, (m, n, _), scopes = Builder.before(gemm), gemm.mnk, unit_of(gemm, target).scopes
+    size, k, scales = buf_type(gemm.a).element_bytes, shape_of(gemm.a)[depth_dims(gemm)[0]], gemm.factors[2:]
+    step = max(target.view_granule(size, True)) * (2 if scales else 1)  # scales come in pairs
     room = min(
         (target.memories[scope].capacity or 0) // target.memories[scope].buffers // (round_up(across, step) * size)
         for scope, across in zip(scopes, (m, n), strict=False)
@@ -193,8 +193,12 @@ def _feed_in_slabs(gemm: GemmOp, target: Target) -> None:
                 )
             if memory_of(operand) != scopes[position]:
                 slab.operands[position] = copy_into_new(b, operand, scopes[position], scopes[position])
+        for position, whole in enumerate(scales if depth != k else (), 3):
+            rows, count = shape_of(whole)
+            part = BufType([rows, count * depth // k], element_type_of(whole), memory_of(whole))
+            slab.operands[position] = b.result(SliceOp(whole, [b.index(0).value, (start // (k // count)).value], part))
         if gemm.clear is not None:
-            slab.operands[3] = (start.eq(0) & gemm.clear).value
+            slab.set_clear((start.eq(0) & gemm.clear).value)
         b.add(slab)
 
     with b.loop(k // depth * depth, "slab", index, step=depth) as start:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import f32
+from xdsl.dialects.builtin import f32, i8
 from xdsl.ir import Attribute, Operation
 
 from tilemlir.dialects.ascend import cube, flags, transfers
@@ -14,6 +14,7 @@ from tilemlir.lowering.c_scalars import Expr, call
 
 FP8_NAMES: dict[Attribute, str] = {f8E4M3FN: "fp8_e4m3fn_t", f8E5M2: "fp8_e5m2_t"}
 """Everywhere but in a gemm or a conversion of registers, these are bytes."""
+_MX_NAMES = {**FP8_NAMES, i8: "fp4x2_e2m1_t"}
 
 
 def _bool(flag: bool) -> str:
@@ -65,7 +66,7 @@ def _transfer_call(p: KernelPrinter, op: TransferOp) -> Expr | None:
         call("tl::uncached", p.tensor(end)) if "uncached" in op.attributes and position_of(end) == GM else p.tensor(end)
         for end in (op.dst, op.src)
     ]
-    scalars = [p[operand] for operand in op.operands[2:]]
+    scalars = [p[operand] for operand in op.operands[len(op.READS) + 1 :]]
     match op:
         case transfers.CopyInOp():
             return call("tl::gm_to_ub", *ends, *scalars, op.pitch)
@@ -83,6 +84,12 @@ def _transfer_call(p: KernelPrinter, op: TransferOp) -> Expr | None:
             return _delivery(op, ends)
         case cube.Nd2NzOp():
             return call("tl::gm_to_l1", *ends, *scalars, op.height)
+        case cube.CopyScalesOp():
+            return call("tl::scales_to_l1", *ends, *scalars, op.pair_stride)
+        case cube.LoadScaledOp():
+            ends = [p.tensor(end, as_type=_MX_NAMES[op.types[0]]) for end in (op.dst, op.src)]
+            fields = _fields(op, "down", "across", "src_stride", "pairs", "pair_stride")
+            return call("tl::load_scaled", *ends, p.tensor(op.scales, as_type="fp8_e8m0_t"), p[op.first], *fields)
         case cube.CopyNzOp():
             return call("tl::nz_to_l1", *ends, *scalars, op.height)
         case cube.Load3dOp():
@@ -131,11 +138,8 @@ def _other_call(p: KernelPrinter, op: Operation) -> Expr | None:
             params = call("tl::mmad_params", op.m, op.n, op.k, *options)
             params = call("tl::without_gemv", params) if op.no_gemv else params
             params = params if op.unit_flag is None else call("tl::with_unit_flag", params, p[op.unit_flag])
-            return call(
-                "AscendC::Mmad",
-                *(p.tensor(tile, as_type=FP8_NAMES.get(element_type_of(tile))) for tile in tiles),
-                params,
-            )
+            name, types = ("AscendC::MmadMx", _MX_NAMES) if op.scaled else ("AscendC::Mmad", FP8_NAMES)
+            return call(name, *(p.tensor(tile, as_type=types.get(element_type_of(tile))) for tile in tiles), params)
     return None
 
 

@@ -10,11 +10,13 @@ from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.ascend.base import position_of
 from tilemlir.dialects.ascend.cube import (
     CopyBiasOp,
+    CopyScalesOp,
     FillBlocksOp,
     FixpipeToUbOp,
     FractalLoad,
     Load3dOp,
     LoadBlockOp,
+    LoadScaledOp,
     MatrixOp,
     MmadBiasOp,
 )
@@ -40,7 +42,10 @@ def _needs(op: Operation, chip: Chip) -> Iterator[tuple[bool, str]]:
             yield not chip.nz_operands, "load of this form (use ascend.load_block)"
         case LoadBlockOp():
             yield chip.nz_operands, "LoadData2DParamsV2"
+        case CopyScalesOp() | LoadScaledOp():
+            yield chip.takes_scales, "MX formats"
         case MatrixOp():
+            yield not op.scaled or chip.takes_scales, "MmadMx"
             yield element_type_of(op.a) in chip.elements, str(element_type_of(op.a))
             yield not (op.align_k and chip.nz_operands), "kDirectionAlign"
             yield not op.no_gemv or chip.gemv_switch, "disableGemv"

@@ -160,6 +160,25 @@ TL_INLINE void nz_to_l1(const AscendC::LocalTensor<T>& dst, const AscendC::Globa
   for (int64_t run = 0; rows && run < runs; run += params.blockCount)
     AscendC::DataCopy(dst[run * height * block], src[run * gm_pitch], params);
 }""",
+    "scales_to_l1": """\
+// Two scales move as one half, and the transpose puts those of 16 rows in a block.
+TL_INLINE void scales_to_l1(const AscendC::LocalTensor<int8_t>& dst, const AscendC::GlobalTensor<int8_t>& src,
+    int64_t rows, int64_t columns, int64_t gm_pitch, uint16_t pair_stride) {
+  if (rows == 0 || columns == 0) return;
+  AscendC::GlobalTensor<half> pairs;
+  pairs.SetGlobalBuffer((__gm__ half*)src.GetPhyAddr());
+  AscendC::DataCopy(dst.ReinterpretCast<half>(), pairs,
+      AscendC::Dn2NzParams(1, columns / 2, rows, 0, gm_pitch / 2, pair_stride, 1, 0));
+}""",
+    "load_scaled": """\
+template <class T>
+TL_INLINE void load_scaled(const AscendC::LocalTensor<T>& dst, const AscendC::LocalTensor<T>& src,
+    const AscendC::LocalTensor<fp8_e8m0_t>& scales, int32_t first, uint8_t down, uint8_t across, uint16_t src_stride,
+    uint8_t pairs, uint16_t pair_stride) {
+  AscendC::LoadData(dst, src, scales[first * 32],
+      AscendC::LoadData2DParamsV2(0, 0, down, across, src_stride, down, false, 0),
+      AscendC::LoadData2DMxParams(0, 0, down, pairs, pair_stride, pairs));
+}""",
     "fill_blocks": """\
 template <class T>
 TL_INLINE void fill_blocks(const AscendC::LocalTensor<T>& dst, T value, uint16_t repeats, uint16_t blocks,

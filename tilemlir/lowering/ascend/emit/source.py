@@ -13,7 +13,7 @@ from tilemlir.analysis.memory import byte_range
 from tilemlir.analysis.structure import launches
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects.ascend.base import AtOp, TransferOp, position_of
-from tilemlir.dialects.ascend.cube import FixpipeOp, Nd2NzOp
+from tilemlir.dialects.ascend.cube import FixpipeOp
 from tilemlir.dialects.ascend.registers import SIMD
 from tilemlir.dialects.ascend.transfers import CopyOutOp, CopyToL1Op, RowsOp
 from tilemlir.dialects.tile import AllocOp, LaunchOp, ParallelOp, marks
@@ -103,7 +103,7 @@ def _position(tile: SSAValue) -> str:
     moves = [op for op in _users(tile) if isinstance(op, TransferOp)]
     if any(isinstance(op, RowsOp) for op in moves):
         return "VECOUT" if all(isinstance(op, CopyOutOp) for op in moves) else "VECIN"
-    feeds = {position_of(op.dst) for op in moves if not isinstance(op, Nd2NzOp)}
+    feeds = {position_of(op.dst) for op in moves} - {"l1"}
     if position_of(tile) == "l1" and feeds in ({"l0b"}, {"bt"}):
         return "B1" if feeds == {"l0b"} else "C1"
     return _POSITIONS[position_of(tile)]

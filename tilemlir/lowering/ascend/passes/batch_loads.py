@@ -34,6 +34,8 @@ from tilemlir.dialects.tile import (
     marks,
 )
 from tilemlir.ir.builder import Builder, index, named
+from tilemlir.lowering.ascend.select.transfers import HOLDS_SCALES
+from tilemlir.targets.ascend import FRACTAL_ROWS
 from tilemlir.targets.description import GLOBAL, Target, round_up
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import erase, is_scalar_math
@@ -79,6 +81,8 @@ def _is_operand_load(op: CopyOp, target: Target) -> bool:
     tile, alloc = buf_type(op.dest), root_of(op.dest).owner
     if not is_whole(op.dest) or tile.rank != 2 or alloc.parent is not op.parent:
         return False
+    if HOLDS_SCALES.is_on(op):
+        return tile.shape[0] % FRACTAL_ROWS == 0
     granules = (target.view_granule(tile.element_bytes, summed) for summed in (False, True))
     if any(size % unit for granule in granules for size, unit in zip(tile.shape, granule, strict=True)):
         return False

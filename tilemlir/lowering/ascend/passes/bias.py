@@ -66,7 +66,7 @@ def fold_bias(uses: TileUses, copies: CopyAnalysis, target: Target) -> None:
     _start_from(load, uses.tile, first)
     erase(load)
     if cleared:
-        cleared.operands = [cleared.a, cleared.b, cleared.c]
+        cleared.set_clear(None)
     else:
         erase(first)
     if addition is not None:

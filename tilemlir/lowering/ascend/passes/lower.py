@@ -88,7 +88,7 @@ class LowerToAscend(LaunchPass):
     AFTER = "tile-partition"
     FAMILY = "ascend"
     LOWERINGS: ClassVar[Sequence[Lowering]] = (
-        transfers.lower_nz_copy,
+        transfers.lower_nz_copy, transfers.lower_scales_copy,
         transfers.lower_copy_to_l1, transfers.lower_copy_in, transfers.lower_copy_out, transfers.lower_nd2nz,
         transfers.lower_fixpipe, transfers.lower_load, transfers.lower_store,
         gemms.lower_operand_load, gemms.lower_gemm, gemms.lower_fill, lower_barrier, lower_token,

@@ -22,7 +22,7 @@ from tilemlir.dialects.ascend.cube import (
     MmadOp,
 )
 from tilemlir.dialects.ascend.flags import PipeBarrierOp
-from tilemlir.dialects.tile import CopyOp, FillOp, GemmOp, SliceOp, element_type_of, shape_of
+from tilemlir.dialects.tile import CopyOp, FillOp, GemmOp, ScaledGemmOp, SliceOp, element_type_of, shape_of
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.types import spell_shape
 from tilemlir.ir.builder import Builder, Int, index
@@ -193,14 +193,14 @@ def gemm_sizes(gemm: GemmOp, target: Target) -> dict[str, int]:
     # With m = 1, Mmad would read `a` as a plain row.
     rows = {"m": m, "no_gemv": m == 1} if chip.gemv_switch else {"m": max(m, 2)}
     if chip.nz_operands:
-        return {**rows, "n": n, "k": k}
+        return {**rows, "n": n, "k": k, "scaled": isinstance(gemm, ScaledGemmOp)}
     # L0B's stride follows from n, and tiles of bytes are padded to 32 columns.
     if element == i8 and round_up(n, 32) != round_up(n, 16):
         n = round_up(n, 32)
     return {**rows, "n": n, "k": k, "align_k": element == f32 and round_up(k, 16) != round_up(k, 8)}
 
 
-@lowers(GemmOp)
+@lowers(GemmOp, ScaledGemmOp)
 def lower_gemm(gemm: GemmOp, site: Site) -> None:
     b, ranges, chip = site.b, site.ranges, site.chip
     _check_operands(b, gemm, ranges, chip)

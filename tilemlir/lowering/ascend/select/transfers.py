@@ -13,11 +13,11 @@ from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of
 from tilemlir.diagnostics import CompileError, name_of, remark
 from tilemlir.dialects.ascend.base import FRACTAL_ROWS, per_block
-from tilemlir.dialects.ascend.cube import MAX_ND_PITCH, CopyNzOp, FixpipeOp, Nd2NzOp, ZeroOutsideOp
+from tilemlir.dialects.ascend.cube import MAX_ND_PITCH, CopyNzOp, CopyScalesOp, FixpipeOp, Nd2NzOp, ZeroOutsideOp
 from tilemlir.dialects.ascend.flags import PipeBarrierOp
 from tilemlir.dialects.ascend.transfers import CopyInOp, CopyInPaddedOp, CopyOutOp, CopyToL1Op, GetValueOp, SetValueOp
 from tilemlir.dialects.tile import CopyOp, LoadOp, StoreOp, element_type_of, marks, shape_of
-from tilemlir.dialects.tile.decisions import Number, Real
+from tilemlir.dialects.tile.decisions import Flag, Number, Real
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.ir.builder import Builder, Int, named
 from tilemlir.lowering.ascend.select.places import (
@@ -32,6 +32,7 @@ from tilemlir.lowering.ascend.select.windows import Window, either, flat_index, 
 from tilemlir.transforms.rewriting import lowers
 
 SCALE = Real("ascend.scale", "on a copy out of L0C: Fixpipe multiplies each element by it")
+HOLDS_SCALES = Flag("ascend.scales", "on a copy into L1: it lays MX scales out as the cube core takes them")
 NZ = Number("ascend.nz", "on a copy into L1: so many last dimensions of its memref hold one matrix in the NZ format")
 
 
@@ -123,6 +124,16 @@ def lower_nz_copy(copy: CopyOp, site: Site) -> None:
     b.add(CopyNzOp(tile, source, (right // width).value, (bottom * width).value, pitch.value, height=height))
     if (bottom.known, right.known) != (tile_rows := max(rows, 2), columns):
         b.add(ZeroOutsideOp(tile, bottom.value, right.value, tile_rows=tile_rows, tile_columns=columns, height=height))
+
+
+@lowers(CopyOp, when=HOLDS_SCALES.is_on)
+def lower_scales_copy(copy: CopyOp, site: Site) -> None:
+    b, tile, window = site.b, copy.dest, window_of(site.b, copy, site.ranges)
+    rows, pairs = window.rows, shape_of(tile)[1] // 2
+    b.add(CopyScalesOp(tile, window.first_inside([]), *_sizes(window), pair_stride=pairs))
+    if not window.whole:  # it is an NZ matrix with a row for each pair
+        ends = (window.columns.count // 2).value, (rows.count * 2).value
+        b.add(ZeroOutsideOp(tile, *ends, tile_rows=pairs, tile_columns=2 * rows.extent, height=pairs))
 
 
 @lowers(CopyOp, engine="cube.mte2")
