@@ -12,7 +12,7 @@ from tilemlir.lowering.c_scalars import PRODUCT, Expr, call
 from tilemlir.lowering.cuda.emit.tcgen05_helpers import for_group, mma_helper, scaled_mma_helper
 from tilemlir.targets.description import Target
 
-_FP8_NAMES = {type: name for type, name in nv.GEMM_OPERAND_TYPES.items() if type in (f8E4M3FN, f8E5M2)}
+_FP8_NAMES = {type: nv.GEMM_OPERAND_TYPES[type] for type in nv.GEMM_OPERAND_TYPES.keys() & {f8E4M3FN, f8E5M2}}
 
 
 class TensorMemoryPrinter(CPrinter):
