@@ -30,6 +30,8 @@ class Assembled(NamedTuple):
     is_doubtful: bool
     """Whether ptxas is likely to refuse it or to spill, or the estimate of its registers cannot tell."""
     cures_spills: bool
+    is_by_hand: bool
+    """It keeps its form until a cubin is needed. ptxas objects to a missing wait, which the emulator must see."""
 
 
 def spill_remarks(kernels: Iterable[Assembled], log: str) -> Iterator[Remark]:
@@ -55,7 +57,7 @@ def ask_ptxas(
                 retreats = kernel.cures_spills and bool(re.search(r"[1-9]\d* bytes spill stores", log))
             except DegradedError:
                 log, retreats = "", True
-            if retreats and kernel.restraint:
+            if retreats and kernel.restraint and (every or not kernel.is_by_hand):
                 tighter[kernel.position] = kernel.restraint
             else:
                 remarks += spill_remarks([kernel], log)

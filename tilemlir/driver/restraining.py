@@ -55,7 +55,9 @@ class Restrainer:
         is_doubtful = bool(further) and (marks.CROWDED.is_on(launch) or restraint > 0)
         if launch.block_threads and place and "nvgpu_ext.set_max_registers" in names:
             is_doubtful = True  # the estimate does not tell one role's registers from another's
-        return Assembled(position, marks.KERNEL.of(launch), place, further, is_doubtful, is_bounded)
+        return Assembled(
+            position, marks.KERNEL.of(launch), place, further, is_doubtful, is_bounded, bool(launch.block_threads)
+        )
 
 
 def with_retreats(
