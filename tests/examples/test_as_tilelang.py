@@ -81,6 +81,14 @@ def nibbles(X: T.Tensor((1,), "uint32"), Y: T.Tensor((8,), "int32")):
 words = torch.tensor([0x9081], dtype=torch.uint32)
 assert tilelang.compile(nibbles, out_idx=1)(words).tolist() == [1, 8] + [-1] * 6
 assert driver.get_num_sms() == 132
+
+@T.prim_func
+def count_threads(Count: T.Tensor((1,), "int32")):
+    with T.Kernel(1, threads=8):
+        T.atomic_add(Count[0], 1)
+
+JITKernel(count_threads, target="sm_80")(count := torch.zeros(1, dtype=torch.int32))
+assert count == 8
 with pytest.raises(Exception, match="tilelang.tvm.tirx.Var is not supported: .* inside of its compiler"):
     tvm.tirx.Var("i", "int32")
 with pytest.raises(RuntimeError, match="no clock"):

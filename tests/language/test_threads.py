@@ -129,6 +129,7 @@ def test_what_has_no_meaning_is_refused_at_its_line(body, message):
 
 def test_each_thread_makes_an_atomic_add():
     assert run(in_threads(lambda X, Y, t: T.atomic_add(Y[0], 2), threads=48))[0] == 96
+    assert (run(in_threads(lambda X, Y, t: T.atomic_addx2(Y[0], X[4]), threads=48))[:2] == inputs()[4:6] * 48).all()
 
 
 def test_threads_that_keep_to_their_own_elements_get_no_barrier():

@@ -16,7 +16,7 @@ from tilemlir.diagnostics import CompileError
 
 Modules = Mapping[str, Callable[[], Mapping[str, Any]]]
 """The names in each module."""
-_LANGUAGES = ("tilelang.language", "tilelang.cuda.language", "tilelang.ascend.language")
+LANGUAGES = ("tilelang.language", "tilelang.cuda.language", "tilelang.ascend.language")
 
 
 class Missing:
@@ -59,14 +59,14 @@ class Finder(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         prefix = module.__name__
-        is_language = any(f"{prefix}.".startswith(f"{language}.") for language in _LANGUAGES)
+        is_language = any(f"{prefix}.".startswith(f"{language}.") for language in LANGUAGES)
 
         def look_up(name: str) -> Any:
-            if prefix in _LANGUAGES:
+            if prefix in LANGUAGES:
                 return getattr(import_module("tilemlir.language"), name)  # its refusal says what to write instead
             if name.startswith("_"):
                 raise AttributeError(f"module '{prefix}' has no attribute '{name}'")
-            if any(f"{known}.".startswith(f"{prefix}.{name}.") for known in (*self._modules, *_LANGUAGES)):
+            if any(f"{known}.".startswith(f"{prefix}.{name}.") for known in (*self._modules, *LANGUAGES)):
                 return import_module(f"{prefix}.{name}")
             return Missing(f"{prefix}.{name}")
 

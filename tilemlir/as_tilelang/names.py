@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, wraps
@@ -10,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import tilemlir
-from tilemlir.as_tilelang.importing import Modules
+from tilemlir.as_tilelang.importing import LANGUAGES, Modules
 
 VERSION = "0.1.16"
 """Of the TileLang whose language tilemlir takes."""
@@ -65,6 +66,14 @@ def _top_level(chip: Chip) -> dict[str, Any]:
 
     shared = ("autotune", "PassConfigKey", "TensorSupplyType", "cdiv", "next_power_of_2")
     compile = _for(chip, tilemlir.compile)
+
+    class JITKernel(metaclass=ABCMeta):  # noqa: B024
+        """Every kernel is one, and making one is a `compile`."""
+
+        def __new__(cls, *args: Any, **options: Any) -> Any:
+            return compile(*args, **options)
+
+    JITKernel.register(Kernel)
     return {
         **{name: getattr(tilemlir, name) for name in shared},
         **dict.fromkeys(("disable_cache", "enable_cache", "clear_cache", "set_log_level"), _nothing),
@@ -72,13 +81,32 @@ def _top_level(chip: Chip) -> dict[str, Any]:
         "jit": _for(chip, tilemlir.jit),
         "compile": compile,
         "par_compile": lambda funcs, num_workers=None, **options: [compile(func, **options) for func in funcs],
-        "JITKernel": Kernel,
+        "JITKernel": JITKernel,
         "Profiler": Profiler,
         "Layout": tilemlir.language.Layout,
         "Fragment": tilemlir.language.Fragment,
         "dtypes": tilemlir.language,
         "DataType": tilemlir.language.dtype,
     }
+
+
+def _language() -> dict[str, Any]:
+    """In TileLang every thread makes an atomic add outside T.Parallel, even if the kernel never asks which it is."""
+    from tilemlir.language.buffers import Buffer, Region
+    from tilemlir.language.expressions import Expr
+    from tilemlir.language.tracing import in_kernel
+
+    def in_each_thread(name: str) -> Callable[..., Any]:
+        @wraps(atomic := getattr(tilemlir.language, name))
+        def add(dst: Any, value: Any, *args: Any, **options: Any) -> Any:
+            is_tile = name == "atomic_add" and any(isinstance(side, Buffer | Region) for side in (dst, value))
+            if not is_tile and not in_kernel(f"T.{name}").scope.in_parallel:
+                tilemlir.language.get_thread_binding()
+            return atomic(dst, value, *args, **options)
+
+        return add
+
+    return {"PrimExpr": Expr, **{name: in_each_thread(name) for name in ("atomic_add", "atomic_addx2", "atomic_addx4")}}
 
 
 def _type_names() -> dict[str, Any]:
@@ -177,6 +205,7 @@ def modules_for(target: str) -> Modules:
         "tilelang.transform.pass_config": top_level("PassConfigKey"),
         "tilelang.contrib.nvcc": partial(_nvcc, chip),
         "tilelang.testing": testing,
+        **dict.fromkeys(LANGUAGES, _language),
         "tilelang.language.dtypes": _type_names,
         "tilelang.utils.tensor": lambda: {**testing(), "TensorSupplyType": tilemlir.TensorSupplyType},
         **{f"tilelang.{name}": partial(_public, name) for name in ("autotuner", "layout", "profiler")},

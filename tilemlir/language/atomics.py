@@ -118,14 +118,13 @@ def _run(place: Any, count: int) -> Region:
 
 
 def _add_run(dst: Any, value: Any, count: int, returns: bool) -> Any:
-    """Each element is atomic by itself, as on the device."""
+    """Each element is atomic by itself, as on the device. It is no copy, which threads would share among them."""
     dest = _run(dst, count)
-    if not returns and not isinstance(value, Packed):
-        return move(_run(value, count), dest, f"T.atomic_addx{count}", add=True)
     terms = value if isinstance(value, Packed) else [_run(value, count).load([at]) for at in range(count)]
     if len(terms) != count:
         raise refusal(f"T.atomic_addx{count} takes {count} values, not {len(terms)}")
-    old = [dest.buffer.update("add", dest.indices([at]), convert(term, dest.dtype)) for at, term in enumerate(terms)]
+    add = partial(dest.buffer.update, "add") if returns else partial(dest.buffer.store, add=True)
+    old = [add(dest.indices([at]), convert(term, dest.dtype)) for at, term in enumerate(terms)]
     return Packed(old) if returns else None
 
 
