@@ -88,7 +88,7 @@ def test_rows_around_a_gemm_take_a_copy_each(target, rows):
             T.copy(W, w)
             T.gemm(a, w, c, clear_accum=True)
             for i, j in T.Parallel(rows, 32):
-                if at[i] != 5:
+                if at[i] != 5 and j < 29:
                     T.atomic_add(Y[at[i], j], c[i, j])
 
     at = numbers("i4", rows, low=0, high=24)
@@ -101,7 +101,7 @@ def test_rows_that_find_their_largest_one_by_one_run_together():
     rows = T.dynamic("rows")
 
     @T.prim_func
-    def largest(X: T.Tensor((rows, 40), f32), At: T.Tensor((rows, 3), i32)):
+    def largest(X: T.Tensor((rows, 40), f32), At: T.Tensor((rows, 3), T.int64)):
         with T.Kernel(rows) as row:
             x, best, at = T.alloc_fragment((40,), f32), T.alloc_fragment((1,), f32), T.alloc_shared((3,), i32)
             places, first = T.alloc_fragment((40,), i32), T.alloc_fragment((1,), i32)
@@ -117,7 +117,7 @@ def test_rows_that_find_their_largest_one_by_one_run_together():
                         x[j] = -9
             T.copy(at, At[row, 0])
 
-    x, at = numbers("f4", 70, 40), np.zeros((70, 3), "i4")
+    x, at = numbers("f4", 70, 40), np.zeros((70, 3), "i8")
     kernel = tilemlir.compile(largest, "dav-2201")
     batched = next(part for part in kernel.source.split("__global__")[1:] if "_batched(" in part.split("\n")[0])
     assert "etValue" not in batched.split("\n}\n")[0]

@@ -32,7 +32,7 @@ from tilemlir.dialects.tile.traits import DeclaredEffects, InLaunch, KnownAttrib
 
 REPEAT_BYTES = 256
 MOST_REPEATS = 255
-TYPE_BYTES = {"i8": 1, "u8": 1, "i16": 2, "u16": 2, "f16": 2, "bf16": 2, "i32": 4, "u32": 4, "f32": 4}
+TYPE_BYTES = {"i8": 1, "u8": 1, "i16": 2, "u16": 2, "f16": 2, "bf16": 2, "i32": 4, "u32": 4, "f32": 4, "i64": 8}
 
 _FLOATS = ("f16", "f32")
 _NUMBERS = (*_FLOATS, "i16", "i32")
@@ -45,6 +45,7 @@ _CASTS: Mapping[tuple[str, str], Collection[str]] = {
     **dict.fromkeys((("i16", "f16"), ("f16", "i8"), ("i32", "f32")), ("NONE", *_ROUNDING)),
     **dict.fromkeys((("f16", "i16"), ("f16", "i32"), ("bf16", "i32")), _ROUNDING),
     **dict.fromkeys((("f32", result) for result in ("i16", "bf16", "i32", "f32")), _ROUNDING),
+    ("i32", "i64"): ("NONE",),
     ("f32", "f16"): ("NONE", "ODD", *_ROUNDING),
 }
 

@@ -46,7 +46,7 @@ TL_INLINE void merge(const AscendC::LocalTensor<float>& dest, const AscendC::Loc
 }
 _C_TYPES = {
     "i8": "int8_t", "u8": "uint8_t", "i16": "int16_t", "u16": "uint16_t", "i32": "int32_t", "u32": "uint32_t",
-    "f16": "half", "bf16": "bfloat16_t", "f32": "float",
+    "i64": "int64_t", "f16": "half", "bf16": "bfloat16_t", "f32": "float",
 }  # fmt: skip
 
 

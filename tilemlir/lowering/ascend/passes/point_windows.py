@@ -121,7 +121,9 @@ class Replay:
 
     def __call__(self, value: SSAValue) -> SSAValue:
         for op in defining_ops([value], lambda used: used in self._known or not self._parallel.is_ancestor(used.owner)):
-            self._b.add(op.clone(self._known))
+            # What a branch computes inside itself is not to be had outside.
+            clone = self._b.add(op.clone(dict(self._known) if op.regions else self._known))
+            self._known.update(zip(op.results, clone.results, strict=True))
         return self._known.get(value, value)
 
     @contextmanager

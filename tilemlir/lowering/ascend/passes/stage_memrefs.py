@@ -211,8 +211,8 @@ class _Stager:
     def _move_rows(self, b: Builder, window: PointWindow, tile: SSAValue) -> None:
         """It stays a parallel for now, so that the two vector cores can share its rows."""
         op, mover = window.op, b.add(ParallelOp(shape_of(tile)), STORES if window.op.writes else LOADS)
-        replay = Replay(b, self._parallel, dict(zip(window.axes, mover.indices, strict=True)))
-        with b.inside(mover.body.block), replay.guarded(window.guards):
+        point = dict(zip(window.axes, mover.indices, strict=True))
+        with b.inside(mover.body.block), (replay := Replay(b, self._parallel, point)).guarded(window.guards):
             indices = [replay(value) for value in op.indices]
             if isinstance(op, StoreOp):
                 b.add(StoreOp(b.result(LoadOp(tile, mover.indices)), op.dest, indices, add=op.add))

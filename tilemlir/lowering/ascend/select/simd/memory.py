@@ -78,7 +78,7 @@ class RegisterMemory(TileMemory):
         return value
 
     def store(self, view: SSAValue, indices: Sequence[Index], value: Num, active: Num | None) -> bool:
-        return self.store_at(self._points, view, indices, value, active)
+        return buf_type(view).element_bytes < 8 and self.store_at(self._points, view, indices, value, active)
 
     def store_at(self, points: Shape, view: SSAValue, indices: Sequence[Index], value: Num, active: Num | None) -> bool:
         """Without the axis of the lanes among `points`, it stores the first lane."""

@@ -344,13 +344,14 @@ class Body:
     def _store(self, op: StoreOp) -> list[Value]:
         if isinstance(op.dest.type, MemRefType):
             raise Unvectorisable(f"it stores to the memref {name_of(op.dest)}")
-        if op.value.type in (i64, f64):
+        is_wide = op.value.type in (i64, f64)
+        if is_wide and (self._active is not None or not self._is_storable(op.value) or self._num(op.value) is None):
             return self._in_scalar_loop(op, TOO_WIDE)
         strided = all(self._index(value) is not None for value in op.indices)
         if strided and self.memory.store(op.dest, self._indices(op), self._held(op.value), self._active):
             return []
         cause = f"the vector unit writes only rows that start on 32 bytes, which these of {name_of(op.dest)} may not"
-        return self._in_scalar_loop(op, cause)
+        return self._in_scalar_loop(op, TOO_WIDE if is_wide else cause)
 
     # Control flow
 

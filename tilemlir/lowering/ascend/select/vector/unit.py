@@ -243,11 +243,15 @@ class VectorUnit:
         return Num(self, self.step(vector.CopyLanesOp, self.lanes(array.shape, type), (source,), type=str(type)), type)
 
     def store(self, array: Array, value: Num) -> None:
-        """An i8 is given as f16."""
+        """An i8 is given as f16, and an i64 as i32."""
         dest = self.fixed(array, value.type)
         if array.size == 1:
             source = self._operand(value, array.shape)
             self.step(vector.CastOp, dest, (source,), type="i8", source_type="f16", mode="NONE")
+        elif array.size == 8:
+            self.step(
+                vector.CastOp, dest, (self.dense(value, array.shape),), type="i64", source_type="i32", mode="NONE"
+            )
         else:
             self._move(dest, value)
 
