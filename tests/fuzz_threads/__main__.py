@@ -5,8 +5,9 @@ import os
 import random
 import sys
 import tempfile
+from itertools import islice
 
-from tests.fuzz_threads.generator import program_from
+from tests.fuzz_threads.generator import SHORTEST, programs
 from tests.fuzz_threads.trial import find_failure, shrink
 
 
@@ -16,9 +17,12 @@ def main():
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--first", type=int, default=random.randrange(10**6), help="the first program's seed")
     parser.add_argument("--shrink", type=int, default=60, metavar="N", help="attempts; 0 does not print the program")
+    parser.add_argument("--lines", type=int, metavar="N", help="skip longer programs, which take most of the time")
     options, failed = parser.parse_args(), 0
-    for seed in range(options.first, options.first + options.count):
-        if failure := find_failure(program := program_from(seed), options.target):
+    if options.lines is not None and options.lines < SHORTEST:
+        parser.error(f"--lines must be at least {SHORTEST}")
+    for seed, program in islice(programs(options.first, options.lines), options.count):
+        if failure := find_failure(program, options.target):
             failed += 1
             print(f"program {seed}: {failure}", flush=True)
             if options.shrink:

@@ -3,10 +3,13 @@
 In the text, `<[call]>` is where threads meet, and a line that starts with `?` is a barrier that only the oracle needs.
 """
 
+import itertools
 import random
 from dataclasses import dataclass
 
 BLOCKS, INPUTS, KEPT = 2, 512, 4
+SHORTEST = 16
+"""Lines, of which 13 are the same in every program."""
 BLOCK, WARP, THREAD = range(3)
 """Who is sure to reach a statement together, or to agree on a value."""
 
@@ -29,6 +32,14 @@ class Program:
 
 def program_from(seed):
     return _Writer(random.Random(seed)).program()
+
+
+def programs(first, most_lines=None):
+    """Each with its seed."""
+    for seed in itertools.count(first):
+        program = program_from(seed)
+        if most_lines is None or program.body.count("\n") <= most_lines:
+            yield seed, program
 
 
 def _indented(text):
