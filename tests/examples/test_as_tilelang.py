@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 
 ROOT = Path(__file__).resolve().parents[2]
 REPOSITORY = ROOT / "examples/tilelang_repository"
@@ -36,6 +36,30 @@ def test_without_the_flag_nothing_changes():
 
 def test_an_unknown_chip():
     assert "--tilemlir-target: unknown target 'h100'" in run_pytest("--tilemlir-target=h100").stderr
+
+
+NEAR_ONE = 1 + 2.0**-13
+ERROR = 2.0**-26
+"""What its square loses in float32."""
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x, square: x * x - square, ERROR),
+        (lambda x, square: -square + NEAR_ONE * x, ERROR),
+        (lambda x, square: square - torch.mul(x, x), -ERROR),
+        (lambda x, square: (x * x).add_(1) - square, 1),
+        (lambda x, square: x * 1e38 * 10 + 1, float("inf")),
+    ],
+)
+def test_a_compiled_reference_fuses_as_on_a_card(function, expected):
+    from tilemlir.as_tilelang.contraction import contracting
+
+    x = torch.full((2,), NEAR_ONE, requires_grad=True)
+    result = contracting(None, dynamic=True)(function)(x, 1 + 2.0**-12)
+    assert result.dtype == torch.float32 and result.tolist() == [expected] * 2
+    assert torch.equal(*(torch.autograd.grad(each.sum(), x)[0] for each in (result, function(x, 1.0))))
 
 
 SCRIPT = """

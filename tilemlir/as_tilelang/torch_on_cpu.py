@@ -8,13 +8,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import wraps
+from functools import partial, wraps
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 import torch.utils._device
 
+from tilemlir.as_tilelang.contraction import contracting
 from tilemlir.as_tilelang.names import Chip
 from tilemlir.runtime.arrays import pretended_devices
 from tilemlir.targets import find_target
@@ -102,6 +103,8 @@ def stand_in_for_gpu(target: str) -> None:
         return
     pretended_devices.add("cuda")
     os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")  # torch.compile would generate code for the card
+    if target.startswith("sm_"):  # kernels for Ascend round each product
+        torch.compile = partial(contracting, torch.compile)
     torch.utils._device._device_constructors()  # it remembers the functions that `with torch.device(...)` affects
     for owner, names in (
         (torch, f"{_FACTORIES} set_default_device"),

@@ -176,7 +176,9 @@ class FollowingEvaluator(Evaluator):
             results[0][taking_part] = origins[0][where]
         elif not (results := _through_tiles(op, operands, origins)):
             origin = int(self._origins_in(op, error.tile)[error.element])
-            raise self._report(origin, op, f"leaves the block's tiles by this {op.name}") from None
+            report = self._report(origin, op, f"leaves the block's tiles by this {op.name}")
+            advice = "if those results are never used, as in masked rows, clear the tile first"
+            raise SimulationError(f"{report}\n{format_diagnostic('note', advice, None)}") from None
         before = [one.written.copy() for one in tiles]
         for one in tiles:
             one.written[...] = True
