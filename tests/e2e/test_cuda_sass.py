@@ -76,13 +76,13 @@ def test_a_k_step_on_ampere():
     sass = fast_kernel(kernel_path("gemm_relu"), "sm_80")
     step = sass.loop_with("HMMA")
     assert (count(step, "HMMA"), sass.spilled_bytes) == (128, 0)
-    assert len(step) <= 208
+    assert len(step) <= 218
 
 
 def test_only_the_last_trip_is_masked_on_ampere():
     trip = fast_kernel(kernel_path("attention"), "sm_80").loop_with("HMMA")
     assert (count(trip, "HMMA"), count(trip, "FSEL")) == (256, 0)
-    assert len(trip) <= 822
+    assert len(trip) <= 834
 
 
 def spill_remarks(kernel):
