@@ -38,6 +38,7 @@ _STEP_CYCLES = 100  # to start a statement and wait for it
 _GEMM_START_STEPS = 10  # the latency of the first loads and of the last product
 _SMALL = 2  # the last candidates, which not every matrix instruction takes
 _F32_SLOWDOWN = 6
+_UNHIDDEN = 0.25  # the share of the lesser of two times that does not overlap with the greater
 _SOFTMAX_OPS = 8
 # Beyond these, the tiles that are alive together get too small, so such a kernel is only the last resort.
 _MOST_NESTED, _MOST_REDUCTIONS, _LAST_RESORT_SECONDS = 2, 24, 1e3
@@ -138,7 +139,12 @@ class _Work:
         block = max(multiplying, moving) + others if self.flops else max(moving, others)
         on_chip = block * -(-self.blocks // cores) / hertz
         in_dram = self.dram_bytes / (chip["dram_gb_per_s"] * 1e9 * chip["dram_efficiency"])
-        return chip["launch_us"] * 1e-6 + max(on_chip, in_dram) + self.excess * _LAST_RESORT_SECONDS
+        return (
+            chip["launch_us"] * 1e-6
+            + max(on_chip, in_dram)
+            + _UNHIDDEN * min(on_chip, in_dram)
+            + self.excess * _LAST_RESORT_SECONDS
+        )
 
 
 class CostModel:

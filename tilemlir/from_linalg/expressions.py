@@ -9,6 +9,7 @@ they are compared by identity.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property, reduce
@@ -197,10 +198,19 @@ def is_window(value: Expr, varies: Callable[[Expr], object]) -> bool:
     return bool(varying) and None not in varying and len(set(varying)) == len(varying)
 
 
-def _is_size(value: Expr) -> bool:
-    if is_op(value, arith.MuliOp) or (is_op(value, arith.IndexCastOp) and value.type == i64):
-        return all(map(_is_size, value.operands))
-    return isinstance(value, Dim) or (known(value) or 0) > 0
+def is_size(value: Expr) -> bool:
+    """Whether it is a product of positive numbers and of arrays' sizes."""
+    if value.type in (index, i64) and is_op(value, arith.MuliOp, arith.IndexCastOp):
+        return all(map(is_size, value.operands))
+    return isinstance(value, Dim) or (value.type in (index, i64) and (known(value) or 0) > 0)
+
+
+def _factors(size: Expr, find: Callable[[Expr], Expr]) -> tuple[int, Counter[Expr]]:
+    """`size` as a number times sizes that are not known."""
+    if is_op(size, arith.MuliOp):
+        (a, left), (b, right) = (_factors(operand, find) for operand in size.operands)
+        return a * b, left + right
+    return (1, Counter([find(size)])) if (factor := known(find(size))) is None else (factor, Counter())
 
 
 def axis_under(at: Expr, varies: Callable[[Expr], object]) -> Axis | None:
@@ -296,21 +306,37 @@ class Graph:
         # Front ends spell constants in f64, which not every chip has.
         if op in (arith.ExtFOp, arith.TruncFOp) and value is not None and (type == f32 or value == 0):
             return self.constant(value, type)
-        undoes = op is arith.DivSIOp and is_op(operands[0], arith.MuliOp) and operands[0].operands[1] is operands[1]
-        if undoes and type == index and known(operands[1]):  # how a front end gets back a size that it has merged
-            return operands[0].operands[0]
-        # A front end asks of each size in a reshape whether it is -1.
-        if op is arith.CmpiOp and settings == _predicate(op, "slt") and _is_size(operands[0]):
-            return self.constant(0, i1) if number(operands[1]) == 0 else self.make(Apply, type, operands, op, settings)
         if op is math_ops.FPowIOp and (power := known(operands[1])) is not None and abs(power) < 2**31:
             if power == 2:
                 return self.apply(arith.MulfOp, operands[0], operands[0])
             operands = operands[0], self.constant(power, i32)  # not every vector unit has i64
         if op is arith.SelectOp and value is not None:
             return operands[1 if value else 2]
-        if op is arith.IndexCastOp and type == index and is_op(operands[0], op) and operands[0].type == i64:
-            return operands[0].operands[0]
-        return self.make(Apply, type, operands, op, settings)
+        return self._of_sizes(op, type, operands, settings) or self.make(Apply, type, operands, op, settings)
+
+    def _of_sizes(
+        self, op: type[Operation], type: Attribute, operands: Sequence[Expr], settings: Settings
+    ) -> Expr | None:
+        """Undoes the arithmetic by which a front end finds the sizes of a reshape, so that they stay products."""
+        if op is arith.IndexCastOp and type == index and operands[0].type == i64:
+            (wide,) = operands
+            if is_op(wide, arith.MuliOp) and is_size(wide):
+                return self.times(*map(self.as_index, wide.operands))
+            return wide.operands[0] if is_op(wide, op) else None if (n := known(wide)) is None else self.constant(n)
+        if not operands or operands[0].type not in (index, i64) or not is_size(operands[0]):
+            return None
+        if op is arith.CmpiOp and settings == _predicate(op, "slt") and known(operands[1]) == 0:
+            return self.constant(0, i1)
+        if op is arith.DivSIOp and is_size(operands[1]) and (left := self.quotient(*map(self.as_index, operands))):
+            return left if type == index else self.apply(arith.IndexCastOp, left, to=type)
+        return None
+
+    def quotient(self, size: Expr, part: Expr, find: Callable[[Expr], Expr] = lambda size: size) -> Expr | None:
+        """None unless `part` is sure to divide `size`. `find` gives equal sizes one formula."""
+        (a, whole), (b, taken) = _factors(size, find), _factors(part, find)
+        if b <= 0 or a % b or not taken <= whole:
+            return None
+        return reduce(self.times, [*(whole - taken).elements(), self.constant(a // b)])
 
     def remade(self, value: Expr, operands: Sequence[Expr]) -> Expr:
         """`value` with other operands."""
@@ -354,10 +380,6 @@ class Graph:
         return self.plus(left, self.times(right, self.constant(-1)))
 
     def as_index(self, value: Expr) -> Expr:
-        if is_op(value, arith.MuliOp) and _is_size(value):
-            return self.times(*map(self.as_index, value.operands))
-        if (constant := known(value)) is not None:
-            return self.constant(constant)
         return value if value.type == index else self.apply(arith.IndexCastOp, value, to=index)
 
     def all_of(self, conditions: Iterable[Expr]) -> Expr:

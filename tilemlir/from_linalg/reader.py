@@ -27,7 +27,7 @@ from tilemlir.dialects.tile import shape_of
 from tilemlir.dialects.tile.operands import check_memref
 from tilemlir.dialects.tile.signatures import SCRATCH
 from tilemlir.from_linalg.constants import held_by, repeated_value
-from tilemlir.from_linalg.expressions import Argument, Dim, Expr, Graph, Load, index, known
+from tilemlir.from_linalg.expressions import Argument, Dim, Expr, Graph, Load, index, is_size, known, predicate_of
 from tilemlir.from_linalg.recipes import (
     DIMS,
     EXTRACTS,
@@ -410,7 +410,10 @@ class Reader:
         self._give(op, [dest], [tensor])
 
     def _assert(self, op: Operation) -> None:
-        self.sizes.checks.append(Check(self._on_host(op.operands[0], op), message_of(op), op))
+        condition = self._on_host(op.operands[0], op)
+        self.sizes.checks.append(Check(condition, message_of(op), op))
+        if predicate_of(condition) == "eq" and all(map(is_size, condition.operands)):
+            self.sizes.note_equal(*map(self._graph.as_index, condition.operands))
 
     def _return(self, op: Operation) -> None:
         for number, value in enumerate(op.operands):

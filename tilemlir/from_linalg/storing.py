@@ -105,8 +105,11 @@ class _Chooser:
 
     def settle(self, tensor: Tensor, *, is_gemm: bool = False) -> None:
         """Stores what makes the kernel of `tensor` faster. With `is_gemm`, that kernel is not yet sure to exist."""
+        whole = is_gemm and any(
+            found.multiplies for found in outer_reductions(self._kernel(tensor, self._stored, True)[0].values)
+        )
         while True:
-            kernel, ev = self._kernel(tensor, self._stored, is_gemm)
+            kernel, ev = self._kernel(tensor, self._stored, whole)
             if is_gemm and not any(found.multiplied or found.multiplies for found in outer_reductions(kernel.values)):
                 return
             best, most, before = None, 0.0, {tensor: self._model.seconds(kernel)}
@@ -119,7 +122,7 @@ class _Chooser:
                 ):
                     continue
                 stored = {**self._stored, candidate: self._arrays[candidate]}
-                gain = before[tensor] - self._seconds(tensor, stored, is_gemm) - self._seconds(candidate, stored)
+                gain = before[tensor] - self._seconds(tensor, stored, whole) - self._seconds(candidate, stored)
                 gain += sum(before[other] - self._seconds(other, stored) for other in others)
                 if gain > most + 1e-9:
                     best, most = candidate, gain

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -66,20 +66,8 @@ class Sizes:
             return _UNKNOWN_SIZE
         return math.prod(self.typical(factor, within | {size}) for factor in product.operands)
 
-    def factors(self, size: Expr) -> tuple[int, Counter[Expr]]:
-        """`size` as a number times sizes that are not known."""
-        if is_op(size, arith.MuliOp):
-            (a, left), (b, right) = map(self.factors, size.operands)
-            return a * b, left + right
-        size = self.find(size)
-        return (1, Counter([size])) if (factor := known(size)) is None else (factor, Counter())
-
     def quotient(self, size: Expr, part: Expr) -> Expr | None:
-        """None unless `part` is sure to divide `size`."""
-        (a, whole), (b, taken) = self.factors(size), self.factors(part)
-        if b <= 0 or a % b or not taken <= whole:
-            return None
-        return product_of(self.graph, [*(whole - taken).elements(), self.graph.constant(a // b)])
+        return self.graph.quotient(size, part, self.find)
 
     def unify(self, first: Expr, second: Expr, labels: tuple[str, str], op: Operation) -> None:
         """`labels` name the two sizes as `op` sees them."""
@@ -90,8 +78,14 @@ class Sizes:
             raise CompileError(f"{labels[0]} is {known(a)} and {labels[1]} is {known(b)}, but they must agree", op)
         message = f"{_describe(a, labels[0])} must equal {_describe(b, labels[1])}"
         self.checks.append(Check(self.graph.compare(arith.CmpiOp, "eq", a, b), message, op))
-        kept, dropped = sorted((a, b), key=lambda size: (known(size) is None, not isinstance(size, Dim)))
-        self._same_as[dropped] = kept
+        self.note_equal(a, b)
+
+    def note_equal(self, first: Expr, second: Expr) -> None:
+        """A check makes sure of it."""
+        sizes = map(self.find, (first, second))
+        kept, dropped = sorted(sizes, key=lambda size: (known(size) is None, not isinstance(size, Dim)))
+        if kept is not dropped and known(dropped) is None:
+            self._same_as[dropped] = kept
 
     def require(self, pairs: Iterable[tuple[Expr, Expr]], message: str, op: Operation) -> None:
         """The first of each pair must be at most the second."""
@@ -173,7 +167,7 @@ class Evaluator:
         kept: list[_Digit] = []
         for at, size in digits:
             whole = self._divided.get((kept[-1][0], at)) if kept else None
-            if whole is not None and self.sizes.factors(size) == self.sizes.factors(at.operands[1]):
+            if whole is not None and known(self.sizes.quotient(size, at.operands[1]) or at) == 1:
                 kept[-1] = whole, self.graph.times(kept[-1][1], size)
             elif known(self.sizes.find(size)) != 1:
                 kept.append((at, size))
