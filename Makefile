@@ -53,8 +53,9 @@ dialect-docs: .venv/.ready ## write docs/dialects.md from the op definitions
 reference-docs: .venv/.ready ## write docs/reference.md from the docstrings of tilemlir.language
 	$(BIN)/python tools/language-reference.py
 
-test-peers: .venv-peers/.ready $(NVCC) $(BINDINGS) ## check against Triton, CUTLASS, MLIR, xdsl-opt and AscendNPU IR
+test-peers: .venv-peers/.ready .venv-torch/.ready $(NVCC) $(BINDINGS) ## check against Triton, CUTLASS, MLIR, xdsl-opt, torch-mlir and AscendNPU IR
 	$(WITH_NVCC) $(PEERS_BIN)/python -m pytest -q $(PYTEST_FLAGS) --dist=loadfile tests/peers
+	.venv-torch/bin/python -m pytest -q tests/peers/exports
 ifeq ($(BINDINGS),)
 	@echo "SKIPPED: the tests with MLIR's Python bindings, since micromamba, which installs them, is not on the PATH"
 else
@@ -106,6 +107,13 @@ unexport PYTHONDONTWRITEBYTECODE
 	$(create_environment)
 	$(PEERS_BIN)/pip install -q -e '.[cuda]' pytest pytest-xdist $$(grep -o 'nvidia-cuda-nvrtc==[0-9.]*' pyproject.toml)
 	$(PEERS_BIN)/pip install -q --no-deps -r tests/peers/requirements.txt
+	@touch $@
+
+.venv-torch/.ready: pyproject.toml
+	$(create_environment)
+	$(@D)/bin/pip install -q -e '.[dev]'
+	$(@D)/bin/pip install -q torch==2.13.0
+	$(@D)/bin/pip install -q --no-deps torch-mlir==20261001
 	@touch $@
 
 .venv-mlir/.ready: pyproject.toml

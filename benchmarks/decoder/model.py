@@ -1,5 +1,7 @@
 """The layer in PyTorch. Exporting it needs torch-mlir too."""
 
+import sys
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -35,6 +37,7 @@ def argument_shapes(batch, tokens, width, inner, key_heads, depth):
 
 
 def export(module, arguments, **options):
+    sys.modules.setdefault("triton", None)  # PyTorch would import it, and its LLVM clashes with torch-mlir's
     from torch_mlir import fx
 
     return fx.export_and_import(module, *arguments, output_type="linalg-on-tensors", **options)
