@@ -8,7 +8,7 @@ from ml_dtypes import bfloat16
 
 from tests.support.end_to_end import assert_guards_intact, guarded
 
-DTYPES = {"f16": np.float16, "bf16": bfloat16, "f32": np.float32, "i8": np.int8, "i32": np.int32}
+DTYPES = {"f16": np.float16, "bf16": bfloat16, "f32": np.float32, "f64": np.float64, "i8": np.int8, "i32": np.int32}
 TOLERANCES = {"f16": 4e-3, "bf16": 3e-2, "f32": 1e-4}
 OPS = {
     "arith.addf": np.add,
@@ -27,6 +27,10 @@ OPS = {
     "arith.floordivsi": np.floor_divide,
     "math.absf": np.abs,
     "math.exp": np.exp,
+    "math.log": np.log,
+    "math.sin": np.sin,
+    "math.cos": np.cos,
+    "math.sqrt": np.sqrt,
     "math.tanh": np.tanh,
     "math.rsqrt": lambda x: x**-0.5,
     "math.erf": np.vectorize(math.erf, otypes=[float]),

@@ -15,6 +15,8 @@ from tilemlir.dialects.tile.language import check_language
 from tilemlir.dialects.tile.signatures import CONTENTS, SCRATCH
 from tilemlir.from_linalg.constants import repeated_value
 from tilemlir.from_linalg.costs import CostModel
+from tilemlir.from_linalg.doubles import NarrowGraph
+from tilemlir.from_linalg.expressions import Graph
 from tilemlir.from_linalg.fusion import checking_kernel, plan_kernels
 from tilemlir.from_linalg.reader import Reader
 from tilemlir.from_linalg.storing import as_product, can_store, worth_storing
@@ -52,7 +54,7 @@ def _f64_is_internal(function: func.FuncOp) -> bool:
 
 def _converted(function: func.FuncOp, targets: Sequence[Target], overrides: Overrides) -> func.FuncOp:
     narrow = not any(target.computes_f64 for target in targets) and _f64_is_internal(function)
-    reader, end = Reader(function, narrow=narrow), func.ReturnOp()
+    reader, end = Reader(function, (NarrowGraph if narrow else Graph)(function)), func.ReturnOp()
     reader.block.add_op(end)
     model = CostModel(targets, overrides, reader.sizes)
     stored = enumerate(worth_storing(reader, model))
@@ -91,5 +93,8 @@ def _converted(function: func.FuncOp, targets: Sequence[Target], overrides: Over
             message = "this is fused into a consumer that needs it more than once, so it is computed again"
             remark(op, f"{message}; return it as well, and it is computed once")
     if (rounded := reader.sizes.graph.narrowed_at) is not None:
-        remark(rounded, f"{targets[0].name} has no f64 arithmetic, so this function's f64 values are computed in f32")
+        remark(
+            rounded,
+            f"{targets[0].name} has no f64 arithmetic, so f64 is computed in f32, in pairs where digits cancel",
+        )
     return converted

@@ -265,19 +265,27 @@ def _predicate(op: type[Operation], name: str) -> Settings:
     return (("predicate", IntegerAttr(_predicates(op).index(name), i64)),)
 
 
+def predicate_name(op: type[Operation], settings: Settings) -> str | None:
+    code = dict(settings).get("predicate")
+    return _predicates(op)[code.value.data] if isinstance(code, IntegerAttr) else None
+
+
 def predicate_of(value: Expr) -> str | None:
-    if not isinstance(value, Apply) or not isinstance(code := dict(value.settings).get("predicate"), IntegerAttr):
-        return None
-    return _predicates(value.op)[code.value.data]
+    return predicate_name(value.op, value.settings) if isinstance(value, Apply) else None
 
 
 class Graph:
-    """Makes formulas. A new one is blamed on `origin`. With `narrow`, what asks for f64 is computed in f32."""
+    """Makes formulas. A new one is blamed on `origin`."""
 
-    def __init__(self, origin: Operation, *, narrow: bool = False) -> None:
-        self.origin, self._narrow = origin, narrow
+    def __init__(self, origin: Operation) -> None:
+        self.origin = origin
         self.narrowed_at: Operation | None = None
+        """The first f64 op that is computed without f64."""
         self._made: dict[object, Expr] = {}
+
+    def has(self, type: Attribute) -> bool:
+        """Whether a kernel can compute values of this type."""
+        return True
 
     def make(self, kind: type[_Node], type: Attribute, operands: Sequence[Expr], *own: object) -> _Node:
         key = (kind, type, tuple(operands), *own)
@@ -286,7 +294,6 @@ class Graph:
         return self._made[key]  # type: ignore[return-value]
 
     def constant(self, value: float, type: Attribute = index) -> Expr:
-        type = f32 if self._narrow and type == f64 else type
         if type == f32 and abs(value) >= _BEYOND_F32:
             value = math.copysign(math.inf, value)
         attribute = FloatAttr(value, type) if is_float(type) else IntegerAttr(int(value), type)  # type: ignore[call-overload]
@@ -294,13 +301,11 @@ class Graph:
 
     def literal(self, value: Attribute) -> Expr:
         assert isinstance(value, IntegerAttr | FloatAttr)
-        return self.constant(value.value.data, f64) if value.type == f64 else self.make(Constant, value.type, (), value)
+        return self.make(Constant, value.type, (), value)
 
     def apply(self, op: type[Operation], *operands: Expr, to: Attribute | None = None, settings: Settings = ()) -> Expr:
         """The result has the last operand's type, unless `to` gives another."""
         type, value = to or operands[-1].type, number(operands[0]) if operands else None
-        if self._narrow and type == f64:
-            type, self.narrowed_at = f32, self.narrowed_at or (None if op is arith.ExtFOp else self.origin)
         if op in (arith.ExtFOp, arith.TruncFOp) and operands[0].type == type:
             return operands[0]
         # Front ends spell constants in f64, which not every chip has.

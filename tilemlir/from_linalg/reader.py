@@ -71,10 +71,10 @@ class Reader:
     then one for each of `constants`, and those of `add_scratch`.
     """
 
-    def __init__(self, function: FuncOp, *, narrow: bool) -> None:
+    def __init__(self, function: FuncOp, graph: Graph) -> None:
         if len(function.body.blocks) != 1:
             raise CompileError(f"@{function.sym_name.data} must have a body of one block", function)
-        self._graph = Graph(function, narrow=narrow)
+        self._graph = graph
         self.sizes, self.block = Sizes(self._graph), Block()
         self._tensors: dict[SSAValue, Tensor] = {}
         self._memrefs: dict[SSAValue, _Memref] = {}

@@ -91,8 +91,8 @@ class _Chooser:
         found = {tensor for tensor, made in ev.requests.items() if operands.intersection(made.values())}
         for tensor, made in () if is_gemm else ev.requests.items():
             if tensor.reduces and tensor not in self._stored and made:
-                own = {each for each in outer_reductions(made.values()) if each.origin is tensor.origin}
-                while own.intersection(outer_reductions(ev.requests.get(tensor, {}).values())):
+                origin = tensor.origin
+                while any(each.origin is origin for each in outer_reductions(ev.requests.get(tensor, {}).values())):
                     found.add(tensor)
                     if len(self._users[tensor]) != 1:
                         break
@@ -101,7 +101,8 @@ class _Chooser:
             scores = {stream.rows, stream.axis}
             found = {each for each in found if not any(scores <= value.axes for value in ev.requests[each].values())}
         found -= {kernel.outputs[0].tensor, *self._stored, *self._outputs}
-        return sorted(filter(can_store, found.intersection(self.tensors)), key=self.tensors.__getitem__)
+        storable = (each for each in found if each in self.tensors and can_store(each) and ev.graph.has(each.element))
+        return sorted(storable, key=self.tensors.__getitem__)
 
     def settle(self, tensor: Tensor, *, is_gemm: bool = False) -> None:
         """Stores what makes the kernel of `tensor` faster. With `is_gemm`, that kernel is not yet sure to exist."""
