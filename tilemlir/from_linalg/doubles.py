@@ -213,6 +213,9 @@ class NarrowGraph(Graph):
         raise self._refusal(value)
 
     def _quotient(self, a: _Pair, b: _Pair) -> _Pair:
+        if b.low is None and (divisor := number(b.high)) and math.frexp(divisor)[0] == 0.5 and divisor >= 1:
+            scale = self.constant(1 / divisor, f32)
+            return _Pair(self.apply(arith.MulfOp, a.high, scale), self._product(a.low, scale))
         return self._corrected(self.apply(arith.DivfOp, a.high, b.high), a, b, b.high)
 
     def _as_single(self, value: Expr) -> Expr:
