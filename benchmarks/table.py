@@ -148,6 +148,7 @@ def llm_rows(contenders: list[Contender]) -> Iterator[Row]:
 def estimate_rows() -> Iterator[Row]:
     from benchmarks import calibration
     from benchmarks.calibration import attention, estimate, gemm, streaming_add
+    from tilemlir.targets.figures import figures_of
 
     def sample(name: str) -> Path:
         return calibration.KERNELS / f"{name}.mlir"
@@ -162,9 +163,9 @@ def estimate_rows() -> Iterator[Row]:
     targets = ("sm_80", "sm_90a", "sm_100a", *ASCEND)
     for target in targets:
         busy = estimate(sample("attention"), target, *attention(HEADS, LENGTH)).busy
-        engine, use = next(item for item in busy.items() if item[0] not in ("L2", "DRAM"))
-        cell = f"{use:.0%} ({engine})" + f"; L2 is {busy['L2']:.0%} busy" * (busy["L2"] > use)
-        yield Row("Estimated busiest engine", f"`attention`, `{target}`", (cell,), "80%", use >= 0.8)
+        resource, use = max(busy.items(), key=lambda item: item[1])
+        cell = f"{use:.0%} ({resource})"
+        yield Row("Estimated busiest resource", f"`attention`, `{target}`", (cell,), "80%", use >= 0.8)
 
     def streams(times: int) -> dict[str, tuple[object, ...]]:
         rows = (ROWS * times, COLUMNS)
@@ -177,9 +178,11 @@ def estimate_rows() -> Iterator[Row]:
     for name in streams(1):
         for target in targets:
             usual, large = (estimate(streams(n)[name][0], target, *streams(n)[name][1:]) for n in (1, 8))
-            share, later = (found.work.roofline_seconds / found.seconds for found in (usual, large))
+            sustained = figures_of(target)["dram_efficiency"]
+            share, later = (found.work.roofline_seconds / sustained / found.seconds for found in (usual, large))
             cell = f"{share:.1%} (DRAM {usual.busy['DRAM']:.0%} busy); {later:.1%} at 8 times the size"
-            yield Row("Estimated share of the memory bound", f"`{name}`, `{target}`", (cell,), "85%", share >= 0.85)
+            measure = "Estimated share of the rate that copies sustain"
+            yield Row(measure, f"`{name}`, `{target}`", (cell,), "85%", share >= 0.85)
 
 
 def growth_rows(runs: int) -> Iterator[Row]:

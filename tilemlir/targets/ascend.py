@@ -53,6 +53,8 @@ class Chip(Target):
     """Mmad can be told to read a single row as a fractal."""
     takes_scales: bool = False
     """It has MmadMx."""
+    column_conversions: frozenset[tuple[Attribute, Attribute]] = frozenset([(i32, f16)])
+    """The 16-bit results that Fixpipe gives with a scale for each column."""
     bias_block_bytes: int = 64
     """The unit in which a copy to the bias table is counted."""
     fixpipe_params: str = "FixpipeParamsV220"
@@ -316,6 +318,7 @@ DAV_3510 = replace(
     nz_operands=True,
     gemv_switch=True,
     takes_scales=True,
+    column_conversions=frozenset(product((i32, f32), (f16, bf16))),
     bias_block_bytes=32,
     fixpipe_params="FixpipeParamsArch3510<AscendC::CO2Layout::ROW_MAJOR>",
     flushes_subnormals=True,

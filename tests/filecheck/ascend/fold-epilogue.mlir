@@ -6,6 +6,8 @@
 !bytes = memref<?x?xi8>
 !in = !tile.buf<32x32xf16, shared>
 !acc = !tile.buf<32x32xf32, fragment>
+!codes = !tile.buf<32x32xi8, shared>
+!sum = !tile.buf<32x32xi32, fragment>
 !row = !tile.buf<32xf32, fragment>
 
 // CHECK-LABEL: @bias_after_the_loop
@@ -202,6 +204,54 @@ func.func @a_scale_with_too_many_bits_stays(%A: !mat, %Q: !bytes, %n: index) {
     }
     // expected-remark @+1 {{Fixpipe keeps only 10 bits of a fraction}}
     tile.copy %acc to %Q[%c0, %c0] : !acc, !bytes
+  }
+  return
+}
+
+// A gemm spreads the scales into the table that Fixpipe takes. Without fast math they stay.
+// CHECK-LABEL: @a_scale_for_each_column
+// CHECK:     tile.gemm %scales_row, %scales_picker, %scales_pairs
+// CHECK:     ascend.copy_nz(%scales_table, %scales_spread,
+// CHECK:     ascend.fixpipe_columns(%C, %sum, %scales_table,
+// CHECK:     tile.parallel
+// CHECK-NOT: ascend.fixpipe_columns
+func.func @a_scale_for_each_column(%Q: !bytes, %S: !vec, %C: !mat, %n: index) {
+  %c0 = arith.constant 0 : index
+  %true = arith.constant true
+  tile.launch (%b) in (%n) {
+    %a = tile.alloc : !codes
+    %sum = tile.alloc : !sum
+    %scales = tile.alloc : !row
+    %out = tile.alloc : !acc
+    tile.copy %Q[%c0, %c0] to %a : !bytes, !codes
+    tile.gemm %a, %a, %sum clear %true : !codes, !codes, !sum
+    tile.copy %S[%c0] to %scales : !vec, !row
+    tile.parallel (%i, %j) in (32, 32) {
+      %x = tile.load %sum[%i, %j] : !sum
+      %s = tile.load %scales[%j] : !row
+      %f = arith.sitofp %x : i32 to f32
+      %y = arith.mulf %f, %s fastmath<afn> : f32
+      tile.store %y, %out[%i, %j] : !acc
+    }
+    tile.copy %out to %C[%c0, %c0] : !acc, !mat
+  }
+  tile.launch (%b) in (%n) {
+    %a = tile.alloc : !codes
+    %sum = tile.alloc : !sum
+    %scales = tile.alloc : !row
+    %out = tile.alloc : !acc
+    tile.copy %Q[%c0, %c0] to %a : !bytes, !codes
+    tile.gemm %a, %a, %sum clear %true : !codes, !codes, !sum
+    tile.copy %S[%c0] to %scales : !vec, !row
+    tile.parallel (%i, %j) in (32, 32) {
+      %x = tile.load %sum[%i, %j] : !sum
+      %s = tile.load %scales[%j] : !row
+      %f = arith.sitofp %x : i32 to f32
+      // expected-remark @+1 {{which needs fast math}}
+      %y = arith.mulf %f, %s : f32
+      tile.store %y, %out[%i, %j] : !acc
+    }
+    tile.copy %out to %C[%c0, %c0] : !acc, !mat
   }
   return
 }

@@ -40,6 +40,12 @@ SCALED_CONVERSIONS: dict[tuple[Attribute, Attribute], str] = {
     (i32, i8): "REQ8",
     (i32, f16): "DEQF16",
 }
+COLUMN_CONVERSIONS: dict[tuple[Attribute, Attribute], str] = {
+    (i32, f16): "VDEQF16",
+    (i32, bf16): "VQS322BF16_PRE",
+    (f32, f16): "VQF322F16_PRE",
+    (f32, bf16): "VQF322BF16_PRE",
+}
 _MOST_BIASES = 1024
 MX_BLOCK = 32
 """The elements along K that share a scale."""
@@ -399,6 +405,31 @@ class FixpipeOp(TransferOp):
         self.require_range("rows", 0, min(self.height, 8192))
         self.require_range("columns", 0, 4095)
         _verify_unit_flag(self, self.unit_flag)
+        self.require_range("gm_pitch", 0, 2**63 - 1)
+
+
+@irdl_op_definition
+class FixpipeColumnsOp(TransferOp):
+    """As `ascend.fixpipe`, with a scale for each column. In `scales`, a zero follows each. It keeps 10 bits of them."""
+
+    name = "ascend.fixpipe_columns"
+    READS: ClassVar = ("src", "scales")
+    dst = operand_def(TENSOR)
+    src = operand_def(TENSOR)
+    scales = operand_def(TENSOR)
+    rows = operand_def(INTEGER)
+    columns = operand_def(INTEGER)
+    gm_pitch = operand_def(INTEGER)
+    height = fields.integer(range(1, 65536))
+
+    def verify_(self) -> None:
+        self.require_places("cube", src=["l0c"], dst=[GM], scales=["l1"])
+        self.require_element("dst", (f16, bf16))
+        self.require_element("src", (f32, i32))
+        self.require_element("scales", [f32])
+        self.require_multiple("height", FRACTAL_ROWS)
+        self.require_range("rows", 0, min(self.height, 8192))
+        self.require_range("columns", 0, 4095)
         self.require_range("gm_pitch", 0, 2**63 - 1)
 
 

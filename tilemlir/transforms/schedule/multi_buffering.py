@@ -258,7 +258,7 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
         for hop, pair in enumerate(pairwise(target.engines[name].stream for name in engines)):
             for link in filter(None, (target.link(*pair), target.link(*pair[::-1]))):
                 # A copy that sets its own token shares it only with neighbours that are needed at the same step.
-                way = alloc if link.source in carrying else (home, link, span)
+                way: object = alloc if link.source in carrying else (home, link, span)
                 # A role's own tiles that are filled together can share tokens, wherever they are used.
                 if not hop and len(set(map(target.role_of_stream, pair))) == 1:
                     way = home, link, span[0], span[2]

@@ -108,6 +108,9 @@ def _transfer_call(p: KernelPrinter, op: TransferOp) -> Expr | None:
             if op.scale is not None or op.unit_flag is not None:
                 options.append(f"/*scale=*/{p.syntax.literal(op.scale.value.data if op.scale else 0.0, f32)}")
             return call("tl::l0c_to_gm", *ends, *scalars[:3], op.height, *options, *scalars[3:])
+        case cube.FixpipeColumnsOp():
+            mode, table = f"QuantMode_t::{cube.COLUMN_CONVERSIONS[op.types]}", p.tensor(op.scales, as_type="uint64_t")
+            return call("tl::l0c_to_gm", *ends, *scalars, op.height, mode, "/*relu=*/false", 0, 0, table)
         case cube.CopyBiasOp():
             unit = p.chip.bias_block_bytes
             blocks = f"/*{unit}-byte blocks=*/{op.count // per_block(op.src) * BLOCK_BYTES // unit}"

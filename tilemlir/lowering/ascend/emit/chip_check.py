@@ -12,6 +12,7 @@ from tilemlir.dialects.ascend.cube import (
     CopyBiasOp,
     CopyScalesOp,
     FillBlocksOp,
+    FixpipeColumnsOp,
     FixpipeToUbOp,
     FractalLoad,
     Load3dOp,
@@ -49,6 +50,8 @@ def _needs(op: Operation, chip: Chip) -> Iterator[tuple[bool, str]]:
             yield element_type_of(op.a) in chip.elements, str(element_type_of(op.a))
             yield not (op.align_k and chip.nz_operands), "kDirectionAlign"
             yield not op.no_gemv or chip.gemv_switch, "disableGemv"
+        case FixpipeColumnsOp():
+            yield op.types in chip.column_conversions, f"scaled Fixpipe from {op.types[0]} to {op.types[1]}"
         case FixpipeToUbOp():
             yield chip.has_wire("l0c", "ub"), "path from l0c to ub"
         case CopyToL1Op():

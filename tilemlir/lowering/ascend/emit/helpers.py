@@ -239,10 +239,10 @@ TL_INLINE AscendC::MmadParams with_unit_flag(AscendC::MmadParams params, uint8_t
 }""",
     "l0c_to_gm": """\
 // Fractals become rows, through a ReLU and a conversion. A pitch beyond 32 bits takes a call for each row.
-template <class T, class U>
+template <class T, class U, class... Table>
 TL_INLINE void l0c_to_gm(const AscendC::GlobalTensor<T>& dst, const AscendC::LocalTensor<U>& src, int64_t rows,
     int64_t columns, int64_t gm_pitch, uint16_t height, QuantMode_t conversion, bool relu, float scale = 0.0f,
-    uint8_t unit_flag = 0) {
+    uint8_t unit_flag = 0, const Table&... column_scales) {
   if (rows == 0 || columns == 0) return;
   const bool at_once = gm_pitch >= columns && gm_pitch <= 0xffffffff;
   AscendC::TL_FIXPIPE_PARAMS params;
@@ -255,7 +255,8 @@ TL_INLINE void l0c_to_gm(const AscendC::GlobalTensor<T>& dst, const AscendC::Loc
   params.unitFlag = unit_flag;
   // Bit 46 asks for signed bytes.
   params.deqScalar = tl::bit_cast<uint32_t, float>(scale) | uint64_t(sizeof(T) == 1) << 46;
-  for (int64_t row = 0; row < rows; row += params.mSize) AscendC::Fixpipe(dst[row * gm_pitch], src[row * 16], params);
+  for (int64_t row = 0; row < rows; row += params.mSize)
+    AscendC::Fixpipe(dst[row * gm_pitch], src[row * 16], column_scales..., params);
 }""",
 }
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import f16, f32, i32
+from xdsl.dialects.builtin import bf16, f16, f32, i32
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
@@ -106,7 +106,7 @@ def _addition(parallel: ParallelOp, tile: SSAValue, is_last: bool) -> tuple[Oper
     return addition, addition.rhs if addition.lhs is load.results[0] else addition.lhs
 
 
-def _bias_load(term: SSAValue, tile: SSAValue, start: Operation, copies: CopyAnalysis, target: Target) -> CopyOp | None:
+def row_load(term: SSAValue, start: Operation, copies: CopyAnalysis) -> CopyOp | None:
     """The copy that loads the row of which `term` is an element, if it can go to L1 before `start` instead."""
     if isinstance(term.owner, arith.ExtFOp) and term.has_one_use():
         term = term.owner.input
@@ -131,8 +131,14 @@ def _bias_load(term: SSAValue, tile: SSAValue, start: Operation, copies: CopyAna
         or not all(map(is_scalar_math, _computed_later(load, start)))
     ):
         return None
-    if not block_of(load).is_ancestor(start) or (stored != element_type_of(row) and stored != f16):
+    is_exact = stored == element_type_of(row) or (stored in (f16, bf16) and element_type_of(row) == f32)
+    return load if block_of(load).is_ancestor(start) and is_exact else None
+
+
+def _bias_load(term: SSAValue, tile: SSAValue, start: Operation, copies: CopyAnalysis, target: Target) -> CopyOp | None:
+    if (load := row_load(term, start, copies)) is None:
         return None
+    row, stored = load.dest, element_type_of(load.source)
     objection = target.routes[GLOBAL, "l1"][0].rule(replace(copies.facts(load), dest_element=stored))
     if (stored, element_type_of(tile)) not in ((f32, f32), (f16, f32), (i32, i32)):
         objection = f"the bias table takes no {stored} for a sum of {element_type_of(tile)}"
@@ -154,14 +160,19 @@ def _computed_later(load: CopyOp, start: Operation) -> list[Operation]:
     return defining_ops([*load.offsets, *load.limits], lambda value: value.owner not in later)
 
 
-def _start_from(load: CopyOp, tile: SSAValue, start: Operation) -> None:
-    b, n = Builder.before(start), shape_of(tile)[1]
-    b.origin = load
+def window_before(b: Builder, load: CopyOp, start: Operation) -> tuple[list[SSAValue], list[SSAValue]]:
+    """The load's offsets and limits, for use before `start`."""
     early: dict[SSAValue, SSAValue] = {}
     for op in _computed_later(load, start):
         b.add(op.clone(early))
+    return [early.get(at, at) for at in load.offsets], [early.get(end, end) for end in load.limits]
+
+
+def _start_from(load: CopyOp, tile: SSAValue, start: Operation) -> None:
+    b, n = Builder.before(start), shape_of(tile)[1]
+    b.origin = load
+    offsets, limits = window_before(b, load, start)
     row = b.alloc(BufType([n], element_type_of(load.source), "l1"), load.dest.name_hint)
-    offsets, limits = ([early.get(value, value) for value in values] for values in (load.offsets, load.limits))
     b.add(CopyOp(load.source, row, offsets, limits))
     zeros = zero_operands(b, tile, ("l0a", "l0b"))
     b.add(CopyOp(row, b.alloc(BufType([n], element_type_of(tile), "bt"), derived_name(row, "table"))))

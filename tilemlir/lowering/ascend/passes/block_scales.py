@@ -141,5 +141,5 @@ def _attach(copy: CopyOp, scales: SSAValue, gemm: ScaledGemmOp, target: Target) 
     sizes = {"down": -(-rows // FRACTAL_ROWS), "across": depth // BLOCK_BYTES, "pairs": shape_of(scales)[1] // 2}
     strides = {"src_stride": height // FRACTAL_ROWS, "pair_stride": stride}
     first = (row // FRACTAL_ROWS * stride + column // 2).value
-    b.add(LoadScaledOp(copy.dest, copy.source, tile, first, **sizes, **strides), engine_of(copy))
+    b.add(LoadScaledOp(copy.dest, copy.source, tile, first, result=None, **sizes, **strides), engine_of(copy))
     erase(copy)

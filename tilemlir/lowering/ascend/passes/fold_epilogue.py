@@ -22,7 +22,7 @@ from tilemlir.analysis.gemms import gemm_facts, gemms_into
 from tilemlir.analysis.liveness import TileUses
 from tilemlir.analysis.memory import lifetime, positions
 from tilemlir.analysis.relu import relu_of
-from tilemlir.diagnostics import remark
+from tilemlir.diagnostics import name_of, remark
 from tilemlir.dialects.ascend.cube import CONVERSIONS, SCALED_CONVERSIONS, is_fixpipe_scale
 from tilemlir.dialects.tile import (
     PORTABLE_SCOPES,
@@ -36,18 +36,26 @@ from tilemlir.dialects.tile import (
     buf_type,
     element_type_of,
     marks,
+    shape_of,
 )
 from tilemlir.dialects.tile.effects import EffectOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import is_float
-from tilemlir.lowering.ascend.passes.bias import fold_bias
+from tilemlir.ir.fast_math import may_approximate
+from tilemlir.lowering.ascend.passes.bias import fold_bias, row_load
+from tilemlir.lowering.ascend.passes.column_scales import scale_columns
 from tilemlir.lowering.ascend.select.transfers import SCALE
+from tilemlir.targets.ascend import FRACTAL_ROWS, as_chip
 from tilemlir.targets.description import GLOBAL, Direct, Target
 from tilemlir.transforms.base import LaunchPass
 from tilemlir.transforms.cleanup import clean, erase
 from tilemlir.transforms.place.accumulators import accumulator_bytes
 from tilemlir.transforms.simplify import is_zero_fill, only_accumulates
 from tilemlir.transforms.views import allocs, retype
+
+_MOST_ROWS, _MOST_COLUMNS = 32, 256
+"""For a scale for each column. A taller block loses more by making its table than the launch saves by starting no
+vector core, and the Fixpipe buffer of the A2 holds no more scales."""
 
 
 class FoldEpilogue(LaunchPass):
@@ -93,6 +101,18 @@ class _Exit:
     scale: float | None = None
     drops_nan: Operation | None = None
     """A ReLU that must give 0 for NaN."""
+    by_column: arith.MulfOp | None = None
+    """In place of `scale`: a product with `factor`, which is loaded."""
+    factor: SSAValue | None = None
+
+    @property
+    def is_unscaled(self) -> bool:
+        return self.scale is None and self.factor is None
+
+
+def _is_loaded(value: SSAValue, but: SSAValue) -> bool:
+    source = value.owner.input if isinstance(value.owner, arith.ExtFOp) else value
+    return isinstance(source.owner, LoadOp) and source is not but
 
 
 def _exit_to(value: SSAValue, element: SSAValue) -> _Exit | None:
@@ -108,7 +128,10 @@ def _exit_to(value: SSAValue, element: SSAValue) -> _Exit | None:
     for term, factor in permutations(op.operands) if isinstance(op, arith.MulfOp) and value.type == f32 else ():
         if isinstance(factor.owner, arith.ConstantOp) and isinstance(constant := factor.owner.value, FloatAttr):
             found = _exit_to(term, element)
-            return replace(found, scale=constant.value.data) if found and found.scale is None else None
+            return replace(found, scale=constant.value.data) if found and found.is_unscaled else None
+        if isinstance(op, arith.MulfOp) and _is_loaded(factor, but=element):
+            found = _exit_to(term, element)
+            return replace(found, by_column=op, factor=factor) if found and found.is_unscaled else None
     return None
 
 
@@ -116,7 +139,7 @@ def _exit_through(parallel: ParallelOp, tile: SSAValue) -> tuple[_Exit, SSAValue
     """What `parallel` makes of each element of `tile`, and the tile in which it puts that."""
     if parallel.vector is not None or ops_of(parallel, EffectOp):
         return None
-    match [access.op for access in accesses(parallel)]:
+    match [access.op for access in accesses(parallel) if access.writes or access.root is tile]:
         case [LoadOp() as load, StoreOp() as store] if load.source is tile and store.parent_op() is parallel:
             if point_dims(load, parallel) != [0, 1] or store.indices != load.indices or store.add:
                 return None
@@ -142,9 +165,9 @@ def _fold_exit(uses: TileUses, copies: CopyAnalysis, target: Target) -> None:
         found, result = through
         if result is tile and found == _Exit(element):  # all that it did was add the bias
             erase(parallel)
-            parallel = None
-            rest = rest[1:]
-        elif result is tile:
+            _fold_exit(TileUses(tile, copies.ranges), copies, target)
+            return
+        if result is tile:
             rest = rest[1:]
         elif len(rest) == 1 and isinstance(result.owner, AllocOp) and result.owner.parent is uses.home:
             rest = [op for op in users(result) if op is not parallel]
@@ -156,15 +179,40 @@ def _fold_exit(uses: TileUses, copies: CopyAnalysis, target: Target) -> None:
     assert isinstance(route, Direct)
     if copy.parent is not uses.home or route.rule(replace(copies.facts(copy), source_element=stored)):
         return
-    if not _converts_alike(found, element, stored, copy):
+    load = _column_scales(found, uses, copy, copies, target) if found.factor else None
+    if load is None and (found.factor or not _converts_alike(found, element, stored, copy)):
         return
+    start = uses.at(uses.home)[0]
     if parallel is not None:
         erase(parallel)
     copy.operands[0] = retype(tile, buf_type(tile).with_scope("l0c"))
+    if load is not None:
+        scale_columns(load, start, copy, copies.ranges)
+        return
     marks.ENGINE.set(copy, route.engine)
     marks.RELU.set(copy, found.relu)
     if (element, stored) in SCALED_CONVERSIONS:
         SCALE.set(copy, 1.0 if found.scale is None else found.scale)
+
+
+def _column_scales(found: _Exit, uses: TileUses, store: CopyOp, copies: CopyAnalysis, target: Target) -> CopyOp | None:
+    """The load of the scales, if Fixpipe can apply them."""
+    assert found.factor is not None and found.by_column is not None
+    tile, stored, (rows, columns) = uses.tile, element_type_of(store.dest), shape_of(uses.tile)
+    load = row_load(found.factor, uses.at(uses.home)[0], copies)
+    if load is None or (element_type_of(tile), stored) not in as_chip(target).column_conversions:
+        return None
+    is_plain = not (found.relu or store.add or copies.facts(store).negative_offset) and found.type in (f32, stored)
+    row = replace(copies.facts(load), dest_element=element_type_of(load.source))
+    if not is_plain or columns % FRACTAL_ROWS or target.routes[GLOBAL, "l1"][0].rule(row):
+        return None
+    if rows > _MOST_ROWS or columns > _MOST_COLUMNS:
+        return None
+    if not may_approximate(found.by_column):
+        why = "Fixpipe keeps only 10 bits of their fractions, which needs fast math"
+        remark(found.by_column, f"the vector unit applies the scales in {name_of(load.dest)}, since {why}")
+        return None
+    return load
 
 
 def _converts_alike(found: _Exit, element: Attribute, stored: Attribute, copy: CopyOp) -> bool:
