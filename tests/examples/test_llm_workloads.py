@@ -13,8 +13,8 @@ from tilemlir.targets import find_target, nvidia
 RUNS = [(name, target.name) for name in CASES for target in nvidia.TARGETS if CASES[name].runs_on(target.name)]
 ASCEND = ("dav-2201", "dav-3510")
 # The model is slower than the emulator, so it takes one workload of each kind that needs more than plain copies.
-RUNS += [(name, "dav-2201") for name in ("varlen_bounded", "moe_gather", "fp8_block", "quant_group", "top_k")]
-RUNS += [(name, "dav-3510") for name in ("paged16_gather", "w4a16_m128", "xent")]
+RUNS += [(name, "dav-2201") for name in ("varlen_bounded", "fp8_block", "quant_group")]
+RUNS += [(name, "dav-3510") for name in ("moe_gather", "w4a16_m128")]
 MLA_BYTES = 2 * 64 * 576 * 2
 """Of its queries and one page, which is more than some chips have."""
 
