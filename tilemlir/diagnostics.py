@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import warnings
@@ -141,6 +142,10 @@ class CompileError(Exception):
         return CompileError, (self.message, self.location, self.notes)
 
 
+def debugging() -> bool:
+    return os.environ.get("TILEMLIR_DEBUG", "") not in ("", "0")
+
+
 class GradientWarning(UserWarning):
     """A call has a tensor that needs a gradient, and no way to give it one."""
 
@@ -156,7 +161,7 @@ class PerformanceWarning(UserWarning):
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """The warning names the user's line, so Python shows it once for each such line."""
     level, frame = 2, sys._getframe(1)
-    while frame.f_back is not None and str(frame.f_globals.get("__name__")).startswith(("tilemlir.", "torch._")):
+    while frame.f_back is not None and str(frame.f_globals.get("__name__")).startswith(("tilemlir.", "torch.")):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
 

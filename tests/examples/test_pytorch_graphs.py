@@ -98,6 +98,9 @@ def test_a_backward_pass_that_cannot_work_says_why():
     kernel.register_backward(lambda dy, y, x, w: dy)
     with pytest.raises(TypeError, match="each of its 2 tensor arguments, but it returned 1"):
         kernel(numbers(3, 8).requires_grad_(), numbers(3, 8)).sum().backward()
+    kernel.register_backward(lambda ctx, dy: dy)
+    with pytest.raises(TypeError, match="gets no ctx, but the gradients of its 1 results, those results, and its 2"):
+        kernel(numbers(3, 8).requires_grad_(), numbers(3, 8)).sum().backward()
     kernel = tilemlir.compile(tally.get_tir())
     kernel.register_backward(print)
     with pytest.raises(TypeError, match="writes none of its arguments"):

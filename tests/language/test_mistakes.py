@@ -2,6 +2,7 @@
 
 import linecache
 import re
+import traceback
 import warnings
 
 import numpy as np
@@ -68,6 +69,14 @@ def test_a_forgotten_return():
         (lambda x: x.argmin(), "T.reduce_argmin"),
         (lambda x: T.where(x, x, x), "T.if_then_else"),
         (lambda x: x[0, 0].to(T.float16), "T.Cast"),
+        (lambda x: T.reduce_mean(x), "T.reduce_sum"),
+        (lambda x: T.exp(x), "T.Parallel"),
+        (lambda x: x[:, None], "to broadcast"),
+        (lambda x: x.stride(0), r"\.strides"),
+        (lambda x: T.empty_like(x), r"T.empty\(X.shape"),
+        (lambda x: T.device_print(x), "T.print"),
+        (lambda x: T.static_range(4), "T.unroll"),
+        (lambda x: T.gelu(x), "T.erf"),
         (lambda x: x > 0, "T.Parallel"),
         (lambda x: T.reduce_summ(x), "did you mean T.reduce_sum"),
         (lambda x: T.gemm(x, x, T.alloc_fragment((16, 16), "float32")), "fit with transpose_B=True"),
@@ -81,6 +90,67 @@ def test_a_habit_from_elsewhere_is_told_what_to_write(habit, advice):
         def kernel():
             with T.Kernel(1):
                 habit(T.alloc_shared((16, 32), "float32"))
+
+
+@tilemlir.jit
+def doing(habit):
+    with T.Kernel(1):
+        for _ in range(2):
+            habit(T.alloc_shared((16, 32), "float32"))
+
+
+@pytest.mark.parametrize(
+    ("habit", "advice"),
+    [
+        (lambda x: T.copy(x, x, mask=True), "needs no mask"),
+        (lambda x: T.max(x, axis=1), "T.reduce_max"),
+        (lambda x: T.reduce_sum(x, dim=1), r"T.reduce_sum\(tile, out"),
+        (lambda x: np.exp(x[0, 0]), "T's maths"),
+        (lambda x: doing[(4,)], "T.Kernel gives the grid"),
+        (lambda x: fill(4, num_warps=4), "threads="),
+    ],
+)
+def test_a_call_as_in_triton_is_told_what_to_write(habit, advice):
+    with pytest.raises(TypeError, match=advice):
+        doing(habit)
+
+
+@pytest.mark.parametrize("run", [doing, doing.compile, lambda habit: tilemlir.interpret(doing, habit)])
+@pytest.mark.parametrize("habit", [lambda x: x + 1, lambda x: 1 // 0])
+def test_a_traceback_has_only_the_users_lines(run, habit):
+    with pytest.raises((tilemlir.CompileError, ZeroDivisionError)) as caught:
+        run(habit)
+    frames = traceback.extract_tb(caught.tb)
+    assert {frame.filename for frame in frames} == {__file__}
+    assert [frame.line for frame in frames if frame.name == "doing"] == ['habit(T.alloc_shared((16, 32), "float32"))']
+
+
+def test_the_whole_traceback_can_be_had(monkeypatch):
+    x = np.ones(256, np.float32)
+    for debug in ("", "1"):
+        monkeypatch.setenv("TILEMLIR_DEBUG", debug)
+        with pytest.raises(tilemlir.SimulationError) as caught:
+            tilemlir.interpret(reverse, x, x.copy(), 256)
+        assert (len(traceback.extract_tb(caught.tb)) > 1) == bool(debug)
+
+
+def test_a_fault_of_ours_keeps_its_frames(monkeypatch):
+    monkeypatch.setattr("tilemlir.language.allocation._fixed", None)
+    with pytest.raises(TypeError) as caught:
+        doing(print)
+    assert traceback.extract_tb(caught.tb)[-1].filename.endswith("allocation.py")
+
+
+def test_a_step_in_the_place_of_the_stages():
+    with pytest.warns(UserWarning, match="steps by 1; for a step, write step=32") as got:
+
+        @T.prim_func
+        def kernel(Y: T.Tensor((64,), "float32")):
+            with T.Kernel(1):
+                for k in T.Pipelined(0, 64, 32):
+                    Y[k] = 1
+
+    assert got[0].filename == __file__
 
 
 @T.prim_func

@@ -96,6 +96,11 @@ def test_a_breakpoint_has_the_values_by_their_names(monkeypatch):
     assert third["i"].tolist() == [0, 1] and third["doubled"].tolist() == [404, 406]
 
 
+def test_a_tensor_that_is_shown_is_not_written(monkeypatch):
+    monkeypatch.setattr(sys, "breakpointhook", lambda: None)
+    assert tilemlir.interpret(summing, np.broadcast_to(X, X.shape)).tolist() == [404, 406]  # which is read-only
+
+
 def test_pdb_stops_at_the_users_line(monkeypatch, capsys):
     import pdb
 

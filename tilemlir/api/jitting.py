@@ -10,7 +10,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 from weakref import WeakSet
 
 from tilemlir.api.kernel import Kernel, check_hints, compile_flags, prepare
@@ -20,7 +20,7 @@ from tilemlir.diagnostics import CompileError, collect_remarks
 from tilemlir.ir.fast_math import PassConfigKey, asks_for_fast_math
 from tilemlir.language import dtypes
 from tilemlir.language.allocation import TensorType
-from tilemlir.language.expressions import Size
+from tilemlir.language.expressions import Expr, Size
 from tilemlir.language.frames import Undeclared, deep_stack
 from tilemlir.language.functions import PrimFunc, Source, parameter
 from tilemlir.language.lowering import Parameter
@@ -28,6 +28,7 @@ from tilemlir.language.places import refusal
 from tilemlir.language.snapshots import Snapshot, Watch
 from tilemlir.language.sources import own_nodes
 from tilemlir.language.tracing import Trace, places_own_barriers, recording
+from tilemlir.runtime.tracebacks import shorten_traceback
 
 _REMEMBERED_CALLS = 1024
 _SAMPLE_SIZE = 256
@@ -154,8 +155,15 @@ class JitFunction:
             from tilemlir.api import torch_op
 
             return torch_op.call(self, args, kwargs)
-        kernel, arguments = self.specialise(args, kwargs)
-        return kernel._run(arguments)
+        try:
+            kernel, arguments = self.specialise(args, kwargs)
+            return kernel._run(arguments)
+        except Exception as error:
+            shorten_traceback(error)
+            raise
+
+    def __getitem__(self, grid: object) -> NoReturn:
+        raise TypeError(f"T.Kernel gives the grid, so call {self._name}(...) without one")
 
     def _to_interpret(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if not self.is_kernel:
@@ -350,10 +358,12 @@ class JitFunction:
             return {}
         origins, constants = self._origins_for(given, settings), {}
         if unknown := [name for name in given if name not in self.signature.parameters and name not in origins]:
-            advice = f"; write @tilemlir.jit(target=...), or {self._name}.compile(..., target=...)"
-            raise TypeError(
-                f"{self._name}() got an unexpected keyword argument '{unknown[0]}'{advice * (unknown[0] == 'target')}"
-            )
+            advice = {
+                "target": f"; write @tilemlir.jit(target=...), or {self._name}.compile(..., target=...)",
+                "num_warps": "; the compiler chooses, or write T.Kernel(..., threads=...)",
+                "num_stages": "; the compiler chooses, or write T.Pipelined(..., num_stages=...)",
+            }.get(unknown[0], "")
+            raise TypeError(f"{self._name}() got an unexpected keyword argument '{unknown[0]}'{advice}")
         for name, origin in origins.items():
             if name in given and name not in self.passed:
                 if isinstance(given[name], bool) or not hasattr(given[name], "__index__"):
@@ -429,6 +439,7 @@ class JitFunction:
                 raise CompileError(
                     f"{self._name} must return a T.prim_func or launch a T.Kernel; got {type(program).__name__}",
                     self._source.at,
+                    ["a function that kernels call needs no decorator"] * isinstance(program, Expr),
                 )
             return program, []
         made: dict[str | None, Parameter] = {}

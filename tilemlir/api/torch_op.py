@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tilemlir.api.watching import callables
 from tilemlir.diagnostics import GradientWarning, warn
 from tilemlir.ir.arguments import MemrefParameter
+from tilemlir.runtime.tracebacks import shorten_traceback
 
 if TYPE_CHECKING:
     from tilemlir.api.kernel import Kernel
@@ -44,7 +45,11 @@ def _in_graph(handle: str, /, *args: Any, **kwargs: Any) -> Any:
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _outside(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    return function._watched_call(args, kwargs)
+    try:
+        return function._watched_call(args, kwargs)
+    except Exception as error:
+        shorten_traceback(error)
+        raise
 
 
 def concrete(value: Any) -> Any:
@@ -159,7 +164,15 @@ def _differentiate(op: Any, name: str, backward: Callable[..., Any]) -> None:
 
     def gradients(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
         values = [old if new is None else new for old, new in zip(ctx.scalars, ctx.saved_tensors, strict=True)]
-        found = backward(*incoming, *values)
+        try:
+            found = backward(*incoming, *values)
+        except TypeError as error:
+            if error.__traceback__ and not error.__traceback__.tb_next:  # the call itself has failed
+                error.add_note(
+                    f"the backward pass of {name} gets no ctx, but the gradients of its {len(incoming)} results, those "
+                    f"results, and its {len(values) - len(incoming)} arguments"
+                )
+            raise
         found = found if isinstance(found, tuple | list) else (found,)
         is_tensor = [scalar is None for scalar in ctx.scalars[len(incoming) :]]
         if len(found) != sum(is_tensor):

@@ -1,4 +1,4 @@
-"""Tells whether PyTorch has a stake in a call. Every call asks, so this imports nothing and does little."""
+"""Tells whether PyTorch has a stake in a call. Every call asks, so this imports and does little."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from functools import wraps
 from itertools import count
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
+
+from tilemlir.runtime.tracebacks import shorten_traceback
 
 callables: WeakValueDictionary[str, Any] = WeakValueDictionary()
 """Each kernel and `jit` function by its handle, since a graph of PyTorch's can hold a string but not our objects."""
@@ -39,9 +41,13 @@ def outside_graphs(function: _Function) -> _Function:
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if "torch._dynamo" not in sys.modules or not is_watched():
+        if "torch._dynamo" in sys.modules and is_watched():
+            return sys.modules["torch"].compiler.disable(function)(*args, **kwargs)
+        try:
             return function(*args, **kwargs)
-        return sys.modules["torch"].compiler.disable(function)(*args, **kwargs)
+        except Exception as error:
+            shorten_traceback(error)
+            raise
 
     return cast(_Function, call)
 

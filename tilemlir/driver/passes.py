@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,14 +11,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from tilemlir.diagnostics import CompileError, location_of
+from tilemlir.diagnostics import CompileError, debugging, location_of
 from tilemlir.ir.verification import verify
 
 Hook = Callable[[ModulePass, ModuleOp], None]
-
-
-def debugging() -> bool:
-    return os.environ.get("TILEMLIR_DEBUG", "") not in ("", "0")
 
 
 def summary_of(error: BaseException) -> str:

@@ -15,8 +15,8 @@ from types import ModuleType
 
 from xdsl.passes import ModulePass
 
-from tilemlir.diagnostics import CompileError
-from tilemlir.driver.passes import PassGroup, debugging, summary_of
+from tilemlir.diagnostics import CompileError, debugging
+from tilemlir.driver.passes import PassGroup, summary_of
 
 Registry = Mapping[str, Callable[[], type[ModulePass]]]
 

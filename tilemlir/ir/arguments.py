@@ -177,6 +177,8 @@ def _may_be_written(memref: SSAValue) -> bool:
             if any(user.operation.name == "nvgpu_ext.tma_store" for user in use.operation.results[0].uses):
                 return True
             continue
+        if use.operation.name == "tile.inspect":  # its write effect only keeps it in its place
+            continue
         effects = get_effects(use.operation)
         if effects is None or any(e.kind == MemoryEffectKind.WRITE and e.value in (memref, None) for e in effects):
             return True

@@ -137,7 +137,7 @@ def spell(shape: Sequence[Any]) -> str:
 
 
 class Buffer(NoArray):
-    description = "a whole buffer; give it indices"
+    description = "a whole buffer; give it indices, in a loop over T.Parallel"
     is_tile, is_variable = True, False
     levels: Sequence[Any] = ()
     scope: Scope | None = None
@@ -211,6 +211,8 @@ class Buffer(NoArray):
 
     def _select(self, key: Any) -> Region:
         keys = tuple(key) if isinstance(key, tuple | list) else (key,)
+        if any(part is None for part in keys):
+            raise refusal("None adds no dimension here; to broadcast, write x[i, j] - s[i] in a loop over T.Parallel")
         if len(keys) != len(self.shape):
             raise refusal(f"{self!r} takes {len(self.shape)} indices, not {len(keys)}")
         starts: list[Expr] = []

@@ -20,7 +20,7 @@ from tilemlir.language.allocation import TensorType
 from tilemlir.language.buffers import Buffer, Element, Ref, Region, Spaced
 from tilemlir.language.expressions import Size, Symbol
 from tilemlir.language.frames import Undeclared, deep_stack, is_rewritten, now, rewritten
-from tilemlir.language.habits import UnknownName
+from tilemlir.language.habits import UnknownName, advise_on_call
 from tilemlir.language.lowering import Parameter, lower
 from tilemlir.language.places import Place, here, refusal, source_file
 from tilemlir.language.pointers import ptr
@@ -28,6 +28,7 @@ from tilemlir.language.shapes import given_shape, shapes_of
 from tilemlir.language.sources import POSTPONED_ANNOTATIONS, definition_of, own_nodes
 from tilemlir.language.stand_ins import surround_launches
 from tilemlir.language.tracing import Trace, current, recording
+from tilemlir.runtime.tracebacks import shorten_traceback
 
 _PYTHON_TYPES = ("int", "float", "bool", "str", "tuple", "list", "dtype")
 
@@ -73,7 +74,11 @@ class Source:
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         current(f"a call of {self.function.__name__}")
         function = self.function if self.definition is None else rewritten(self.function, self.definition, self._outer)
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except TypeError as error:
+            advise_on_call(error)
+            raise
 
 
 def parameter(name: str, annotation: Any) -> Buffer | Symbol | None:
@@ -202,7 +207,11 @@ def prim_func(func: Callable[..., Any] | None = None) -> Any:
         returned = source.run(bound.args, bound.kwargs)
         return [passed[name] if name in passed else declare(name, None) for name in bound.arguments], returned
 
-    return PrimFunc(source, run, Trace())
+    try:
+        return PrimFunc(source, run, Trace())
+    except Exception as error:
+        shorten_traceback(error)
+        raise
 
 
 def macro(func: Callable[..., Any] | None = None) -> Any:

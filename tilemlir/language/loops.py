@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from tilemlir.diagnostics import remark
+from tilemlir.diagnostics import remark, warn
 from tilemlir.language import dtypes, exits
 from tilemlir.language.branches import choose
 from tilemlir.language.buffers import coordinates
@@ -32,6 +32,8 @@ from tilemlir.language.tracing import Node, Scope, current, in_kernel, places_ow
 
 _MOST_UNROLLED, _USUAL_THREADS = 128, 128
 _MOST_POINTS, _POINTS_AT_A_TIME = 2**16, 256
+_STAGES_LIKE_A_STEP = 16
+"""`T.Pipelined(0, K, 32)` looks like `range(0, K, 32)`, but means 32 stages in TileLang."""
 Body = Callable[[Any], None]
 
 
@@ -326,6 +328,10 @@ def Pipelined(
 ) -> Loop:
     """A loop whose loads run ahead by `num_stages` trips. With 0, the compiler picks. The rest are hints."""
     ignore_hints(order=order, stage=stage, sync=sync, group=group)
+    if stop is not None and step is None and (_hint(num_stages) or 0) >= _STAGES_LIKE_A_STEP:
+        warn(
+            f"T.Pipelined's third argument is num_stages, so this loop steps by 1; for a step, write step={num_stages}"
+        )
     return _range(start, stop, step, _hint(num_stages))
 
 

@@ -54,7 +54,7 @@ func.func @scatter(%X: !vec, %Y: !vec, %n: index) {
       %v = tile.load %X[%i] : !vec
       %e = math.exp %v : f32
       %at = arith.muli %i, %n : index
-      // expected-remark @below {{the points store to %Y one at a time, since their elements are no window that UB has room for}}
+      // expected-remark @below {{the points store to %Y one at a time, since they do not each have their own element of one box that fits in UB}}
       tile.store %e, %Y[%at] : !vec
     }
   }

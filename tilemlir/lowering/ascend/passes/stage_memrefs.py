@@ -302,4 +302,4 @@ class _Stager:
         accessing = [op for op in memref_accesses(parallel) if op.holder is store.dest]
         if accessing[-1] is not store:
             return "a later access to it must see the store"
-        return "their elements are no window that UB has room for"
+        return "they do not each have their own element of one box that fits in UB"
