@@ -27,6 +27,7 @@ from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.ascend.sorting import LONGEST_LIST, MOST_LISTS, RECORD_BYTES, RUN, MergeOp, SortRunsOp
 from tilemlir.dialects.ascend.vector import MOST_REPEATS, VectorOp
 from tilemlir.dialects.tile import (
+    AllocOp,
     BufType,
     CopyOp,
     FillOp,
@@ -145,6 +146,7 @@ class _Sort(Expansion):
 
     def _tile(self, length: int, element: Attribute, name: str, alignment: int | None = None) -> SSAValue:
         tile = self.b.alloc(BufType([*self._lines, length], element, "ub"), derived_name(self._op.source, name))
+        assert isinstance(tile.owner, AllocOp)
         marks.ALIGNMENT.set(tile.owner, alignment)
         return tile
 

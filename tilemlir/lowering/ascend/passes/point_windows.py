@@ -8,7 +8,7 @@ Here `%j` runs along a window: one index is `%j` plus something that does not de
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -115,7 +115,7 @@ def axes_of(values: Iterable[SSAValue], parallel: ParallelOp) -> list[BlockArgum
 class Replay:
     """Computes values of a parallel's body again elsewhere, for one point. Its other indices are 0."""
 
-    def __init__(self, b: Builder, parallel: ParallelOp, point: dict[BlockArgument, SSAValue]) -> None:
+    def __init__(self, b: Builder, parallel: ParallelOp, point: Mapping[BlockArgument, SSAValue]) -> None:
         self._b, self._parallel = b, parallel
         self._known: dict[SSAValue, SSAValue] = {at: point.get(at) or b.index(0).value for at in parallel.indices}
 
