@@ -8,6 +8,7 @@ import pytest
 import tilemlir
 import tilemlir.language as T
 from tests.language.support import integers, refused
+from tilemlir.language.snapshots import Snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no matrix unit")
 
@@ -114,3 +115,11 @@ def test_several_kernels_at_once():
     assert failed is None and kernel is filled.compile(3)
     with pytest.raises(tilemlir.CompileError, match="cannot be negative"):
         filled.par_compile([(-1,)])
+
+
+def test_an_assert_under_pytest_does_not_make_jit_watch_the_session():
+    def checked(size):
+        assert size % 2 == 0
+
+    (read := Snapshot(follows_code=True)).add(checked, "")
+    assert len(read.objects) < 100

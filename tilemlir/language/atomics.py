@@ -124,7 +124,7 @@ def _add_run(dst: Any, value: Any, count: int, returns: bool) -> Any:
     if len(terms) != count:
         raise refusal(f"T.atomic_addx{count} takes {count} values, not {len(terms)}")
     add = partial(dest.buffer.update, "add") if returns else partial(dest.buffer.store, add=True)
-    old = [add(dest.indices([at]), convert(term, dest.dtype)) for at, term in enumerate(terms)]
+    old: list[Any] = [add(dest.indices([at]), convert(term, dest.dtype)) for at, term in enumerate(terms)]
     return Packed(old) if returns else None
 
 
