@@ -49,3 +49,11 @@ def test_casts_between_floats_and_unsigned_integers(value, types):
         pytest.raises(SimulationError, match=rf"(?s)a cast from {types}.*(SetValue\(1|T as)") if GCC else nullcontext()
     ):
         run()
+
+
+def test_a_cast_is_judged_by_its_own_variable_among_those_of_one_name():
+    single = "{ const float v = which; a.SetValue(0, %s); }\n"
+    whole = "{ const int64_t v = which; a.SetValue(1, int(uint64_t(v) % 3)); }\n"
+    Bodies("__vector__").add(whole + single % "v")()
+    with pytest.raises(SimulationError, match=r"(?s)a cast from float to .*SetValue\(0") if GCC else nullcontext():
+        Bodies("__vector__").add(single % "int(uint32_t(v))" + whole)()

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from tilemlir.sim.ascend.arch import Arch
-from tilemlir.sim.ascend.casts import first_unsigned_cast
+from tilemlir.sim.ascend.casts import DUMPS, first_unsigned_cast
 from tilemlir.sim.ascend.rewriting import rewrite, scalar_lines
 from tilemlir.sim.errors import SimulationError
 
@@ -112,11 +112,11 @@ def build(source: str, entries: Sequence[str], arch: Arch) -> Path:
         (path.parent / "source.cpp").write_text(text, encoding="utf-8")
         _compile([*command, *features, *_DIAGNOSE, "source.cpp"], path.parent)
         objects = map(runtime, ["runtime.cpp", *["simt_runtime.cpp"] * has_simt, *_SIMD_RUNTIME * has_simd])
-        dump = path.with_name("source.ssa")
-        flags = ["-w", "-Wno-narrowing", *[f"-fdump-tree-ssa-lineno={dump.name}"] * _is_gcc(*_compiler())]
+        is_gcc = _is_gcc(*_compiler())
+        flags = ["-w", "-Wno-narrowing", *[f"-fdump-tree-{name}-lineno-uid={name}" for name in DUMPS] * is_gcc]
         _compile([*command, *features, *flags, "source.cpp", *objects, "-o", str(path)], path.parent)
-        ssa = dump.read_text(errors="replace") if dump.exists() else ""
-        if cast := first_unsigned_cast(ssa, "source.cpp", scalar_lines(source)):
+        cfg, ssa = (dump.read_text(errors="replace") if dump.exists() else "" for dump in map(path.with_name, DUMPS))
+        if cast := first_unsigned_cast(cfg, ssa, "source.cpp", scalar_lines(source)):
             line, types = cast
             raise SimulationError(
                 f"a cast from {types}: the vendor's compiler refuses casts between floats and unsigned integers in an "
