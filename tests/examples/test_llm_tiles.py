@@ -10,7 +10,12 @@ from tests.support.sass import count, disassemble
 
 @pytest.mark.parametrize(
     ("name", "sizes", "target"),
-    [("fp8_block", {"bm": 256}, "sm_90a"), ("mla", {"step": 32}, "sm_100a"), ("mla", {"rows": 32}, "sm_100a")],
+    [
+        ("fp8_block", {"bm": 256}, "sm_90a"),
+        ("fp8_block", {"bn": 256}, "sm_90a"),
+        ("mla", {"step": 32}, "sm_100a"),
+        ("mla", {"rows": 32}, "sm_100a"),
+    ],
     ids=str,
 )
 def test_other_tiles_keep_to_registers_and_wide_stores(name, sizes, target):

@@ -53,3 +53,26 @@ func.func @scale_rows(%Y: !m, %S: memref<?xf16>) {
   }
   return
 }
+
+// A thread holds the sums of rows that lie apart, so they meet in shared memory and leave as vectors.
+// CHECK-LABEL: @row_sums
+// CHECK: tile.copy %sums to %Y_shared
+// CHECK-NEXT: tile.copy %Y_shared to %Y[
+func.func @row_sums(%X: memref<8x512xf16>, %V: memref<512xf16>, %Y: memref<8xf16>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  tile.launch (%b) in (%c1) {
+    %x = tile.alloc : !tile.buf<8x512xf32, fragment>
+    %sums = tile.alloc : !tile.buf<8xf32, fragment>
+    tile.parallel (%i, %j) in (8, 512) {
+      %narrow = tile.load %X[%i, %j] : memref<8x512xf16>
+      %weight = tile.load %V[%j] : memref<512xf16>
+      %product = arith.mulf %narrow, %weight : f16
+      %value = arith.extf %product : f16 to f32
+      tile.store %value, %x[%i, %j] : !tile.buf<8x512xf32, fragment>
+    }
+    tile.reduce add %x, %sums {axis = 1} : !tile.buf<8x512xf32, fragment>, !tile.buf<8xf32, fragment>
+    tile.copy %sums to %Y[%c0] : !tile.buf<8xf32, fragment>, memref<8xf16>
+  } {threads = 128}
+  return
+}

@@ -11,19 +11,32 @@ same along a row moves before the loop, into a fragment.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.accesses import accesses, memory_of, written_memrefs
 from tilemlir.analysis.affine import linear_terms
+from tilemlir.analysis.copies import piece_bytes, runs_along_rows
 from tilemlir.analysis.memory import live_allocations, positions
 from tilemlir.analysis.points import blocked_layout
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.runs import WORD_BYTES, global_vector_widths, vector_widths
+from tilemlir.analysis.runs import VECTOR_BYTES, WORD_BYTES, global_vector_widths, vector_widths
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import engine_of
 from tilemlir.diagnostics import name_of, remark
-from tilemlir.dialects.tile import BufType, LaunchOp, LoadOp, ParallelOp, StoreOp, bytes_of, element_type_of, marks
+from tilemlir.dialects.tile import (
+    BufType,
+    CopyOp,
+    LaunchOp,
+    LoadOp,
+    ParallelOp,
+    StoreOp,
+    bytes_of,
+    element_type_of,
+    marks,
+    shape_of,
+)
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder
@@ -50,6 +63,35 @@ class Coalesce(LaunchPass):
         for op in ops_of(launch, ParallelOp):
             if engine_of(op) == target.elementwise_engine and math.prod(op.extents) >= fewest:
                 _Parallel(op, launch, ranges, target).run()
+        for copy in ops_of(launch, CopyOp):
+            if copy.is_store and engine_of(copy) == target.elementwise_engine and memory_of(copy.source) == "fragment":
+                _stage_store(copy, launch, ranges, target)
+
+
+def _hidden_tile(
+    op: Operation, shape: Sequence[int], memref: SSAValue, launch: LaunchOp, target: Target
+) -> SSAValue | None:
+    """A shared tile for a part of `memref`, if there is room for it at `op`."""
+    tile = BufType(shape, element_type_of(memref), "shared")
+    at, tiles = positions(launch)[op].start, live_allocations(launch, target).get("shared", [])
+    used = sum(other.slot_bytes for other in tiles if other.first <= at <= other.last)
+    if used + tile.size_in_bytes + 1024 > (target.memories["shared"].capacity or 0):
+        return None
+    layout = target.memory_layout(tile, Usage(frozenset([target.elementwise_engine]), None, beside_accumulator=True))
+    return Builder.before(op).alloc(tile.with_layout(LayoutAttr(layout)), derived_name(memref, "shared"))
+
+
+def _stage_store(copy: CopyOp, launch: LaunchOp, ranges: Ranges, target: Target) -> None:
+    """For a fragment of which each thread holds several elements, but no neighbours, as after some reductions."""
+    points, shape, size = marks.POINTS.of(copy), shape_of(copy.source), bytes_of(element_type_of(copy.dest))
+    if points is None or points.span == 1 or points.run * size >= WORD_BYTES or copy.add or not runs_along_rows(copy):
+        return
+    width = math.gcd(shape[-1], piece_bytes(copy.dest, ranges, VECTOR_BYTES) // size, ranges[copy.offsets[-1]].divisor)
+    if width * size >= WORD_BYTES and (hidden := _hidden_tile(copy, shape, copy.dest, launch, target)):
+        first = Builder.before(copy).add(CopyOp(copy.source, hidden), target.elementwise_engine)
+        marks.POINTS.set(first, points)
+        marks.POINTS.set(copy, blocked_layout(shape, marks.WORKERS.of(launch), width, exact=True))
+        copy.operands[0] = hidden
 
 
 class _Parallel:
@@ -133,17 +175,13 @@ class _Parallel:
 
     def _stage(self, access: LoadOp | StoreOp, order: list[int], width: int) -> Objection:
         op, launch, engine = self._op, self._launch, self._target.elementwise_engine
-        tile = BufType([op.extents[dim] for dim in order], element_type_of(access.holder), "shared")
-        at, tiles = positions(launch)[op].start, live_allocations(launch, self._target).get("shared", [])
-        used = sum(other.slot_bytes for other in tiles if other.first <= at <= other.last)
-        if used + tile.size_in_bytes + 1024 > (self._target.memories["shared"].capacity or 0):
+        shape = [op.extents[dim] for dim in order]
+        if (hidden := _hidden_tile(op, shape, access.holder, launch, self._target)) is None:
             return "shared memory has no room to stage it"
-        layout = self._target.memory_layout(tile, Usage(frozenset([engine]), None, beside_accumulator=True))
-        hidden = Builder.before(op).alloc(tile.with_layout(LayoutAttr(layout)), derived_name(access.holder, "shared"))
         b = Builder.after(op) if isinstance(access, StoreOp) else Builder.before(op)
         b.origin, own = access, [op.indices[dim] for dim in order]
         try:
-            with tentative_parallel(b, tile.shape) as moving:
+            with tentative_parallel(b, shape) as moving:
                 point: dict[SSAValue, SSAValue] = dict(zip(own, moving.indices, strict=True))
                 again = Recomputation(b, op, point, written_memrefs(launch))
                 indices = [again.value(value) for value in access.indices]
@@ -155,6 +193,6 @@ class _Parallel:
             erase(hidden.owner)  # type: ignore[arg-type]
             return str(error)
         marks.ENGINE.set(moving, engine)
-        marks.POINTS.set(moving, blocked_layout(tile.shape, marks.WORKERS.of(launch), width, exact=True))
+        marks.POINTS.set(moving, blocked_layout(shape, marks.WORKERS.of(launch), width, exact=True))
         access.operands = [*access.operands[: isinstance(access, StoreOp)], hidden, *own]
         return None

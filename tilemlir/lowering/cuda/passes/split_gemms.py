@@ -9,14 +9,17 @@ tile.parallel (256, 128) {             ->    tile.parallel (128, 128) { %c[%i, %
 from __future__ import annotations
 
 from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
 
 from tilemlir.analysis.accesses import accesses, memory_of, point_dims, root_of, users
 from tilemlir.analysis.gemms import depth_dims
 from tilemlir.analysis.memory import lifetime, positions
+from tilemlir.analysis.ranges import Ranges
 from tilemlir.dialects.tile import AllocOp, BufType, GemmOp, LaunchOp, LoadOp, ParallelOp, StoreOp, buf_type, shape_of
 from tilemlir.dialects.tile.interfaces import PointwiseOp
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, named
+from tilemlir.lowering.cuda.select.quotients import simplify_quotients
 from tilemlir.targets.description import Target
 from tilemlir.targets.nvidia_layouts import LEAST_REGISTERS, WARPGROUP, WORKING_REGISTERS, consumer_registers
 from tilemlir.transforms.base import LaunchPass
@@ -46,7 +49,7 @@ class SplitGemms(LaunchPass):
             dim = int(shape[1] >= shape[0])
             fitting = (n for n in (2, 4) if shape[dim] % (n * _LEAST_SIDE) == 0 and size - size // n >= excess > 0)
             if parts := next(fitting, 0):
-                _split(gemm, user, dim, parts)
+                _split(gemm, user, dim, parts, launch)
 
 
 def _only_user(gemm: GemmOp) -> ParallelOp | None:
@@ -71,7 +74,7 @@ def _only_user(gemm: GemmOp) -> ParallelOp | None:
     return user
 
 
-def _split(gemm: GemmOp, user: ParallelOp, dim: int, parts: int) -> None:
+def _split(gemm: GemmOp, user: ParallelOp, dim: int, parts: int, launch: LaunchOp) -> None:
     b, whole, shape = Builder.before(user), gemm.c, list(user.extents)
     shape[dim] //= parts
     # With a tile for each part, ptxas would start a gemm before the last result is used up, and spill after all.
@@ -92,5 +95,7 @@ def _split(gemm: GemmOp, user: ParallelOp, dim: int, parts: int) -> None:
                 b.add(b.origin.clone(values))
         for load in (op for op in ops_of(made, LoadOp) if op.source is result):
             load.operands = [result, *own]
+        # An index such as `j // 128` may now be the same for all points, and then its load is made only once.
+        simplify_quotients(list(made.body.walk()), Ranges(launch), PatternRewriter(made))
     for op in (user, gemm, whole.owner):
         erase(op)  # type: ignore[arg-type]
