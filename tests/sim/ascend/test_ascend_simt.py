@@ -43,11 +43,31 @@ __simt_vf__ inline void reload(__ubuf__ float* to, __gm__ volatile float* from) 
 __simt_vf__ inline void store(__gm__ float* to, int step) { to[threadIdx.x * step] = threadIdx.x; }
 __simt_vf__ inline void diverge(unsigned thread) { if (threadIdx.x == thread) asc_syncthreads(); }
 __simt_vf__ inline void barrier() { PipeBarrier<PIPE_V>(); }
+__simt_vf__ inline void use(__gm__ float* out, __ubuf__ float* tile, int way) {
+    int i = threadIdx.x, n = ((__ubuf__ int32_t*)tile)[i];
+    float v = tile[i];
+    switch (way) {
+    case 0: out[i] = (n == 77) & (i < 8) ? 0 : i < 8 ? 2 * v : -1; break;
+    case 1: out[i] = v; break;
+    case 2: out[i] = v * 0; break;
+    case 3: out[i] = n - 100 == 1234; break;
+    case 4: out[i] = v == 2.5f; break;
+    case 5: out[i] = n > 700 && n < 703; break;
+    case 6: out[i] = n != ((__ubuf__ int32_t*)tile)[i + 16]; break;
+    case 7: if (v > 1) out[i] = 1; break;
+    case 8: out[2 * i + (n & 1)] = 1; break;
+    case 9: if (n < 0) asc_syncthreads(); break;
+    case 10: asc_atomic_max(&out[0], v); break;
+    case 11: tile[i + 16] = v; asc_syncthreads(); out[i] = tile[31 - i]; break;
+    case 12: switch (n) { case 4321: out[i] = 1; break; case 99: out[i] = 2; } break;
+    }
+}
 """
 VECTOR = Bodies("__vector__", arch="dav-3510", helpers=HELPERS)
 MIXED = Bodies("__mix__(1, 2)", arch="dav-3510", helpers=HELPERS)
 UB = 32768
 LOAD = "DataCopy(a, gx, 2048); SYNC(MTE2_V);"
+HALF_JUNK = "DataCopy(a, gx, 8); SYNC(MTE2_V);"
 REWRITE = "asc_vf_call<load>(dim3(8), U(a), G(x)); SYNC(V_MTE3); DataCopy(gx[8], a, 8); SYNC(MTE3_V);"
 
 
@@ -109,7 +129,28 @@ def test_a_function_waits_in_the_queue_while_the_core_goes_on(
     np.testing.assert_array_equal(y, [np.maximum(x, 0)] * 2)
 
 
+def test_junk_may_be_selected_away(run=VECTOR.add(f"{HALF_JUNK} asc_vf_call<use>(dim3(16), G(y), U(a), 0);")):
+    x, y = integers(8, np.float32), np.zeros(16, np.float32)
+    run(x, y, ub=UB)
+    np.testing.assert_array_equal(y, [*2 * x, *[-1] * 8])
+
+
+def test_junk_may_be_stored_beside_good_values(
+    run=VECTOR.add(f"{HALF_JUNK} asc_vf_call<relu>(dim3(4), U(b), U(a), 16); SYNC(V_MTE3); DataCopy(gy, b, 8);"),
+):
+    x, y = integers(8, np.float32), np.zeros(8, np.float32)
+    run(x, y, ub=UB)
+    np.testing.assert_array_equal(y, np.maximum(x, 0))
+
+
+JUNK_USES = {
+    **dict.fromkeys((1, 2, 3, 4, 5, 6, 10, 11), "reaches y"),
+    **dict.fromkeys((7, 8, 12), "decides an address, or whether an access is made"),
+    9: "decides how a SIMT function ends.*deadlock",
+}
 RULES = [
+    *((f"{HALF_JUNK} asc_vf_call<use>(dim3(16), G(y), U(a), {way});",
+       f"junk {effect}.*read of unwritten memory in tile a") for way, effect in JUNK_USES.items()),
     ("DataCopy(a, gx, 8); asc_vf_call<relu>(dim3(8), U(b), U(a), 8);", r"RAW race on tile a.*fmaxf\(tile\[i\]"),
     (f"{LOAD} asc_vf_call<relu>(dim3(8), U(b), U(a), 8); DataCopy(gy, b, 8);", "RAW race on tile b"),
     (f"{LOAD} DRAIN; asc_vf_call<relu>(dim3(8), U(b), U(a), 8); DataCopy(a, gy, 8);", "WAR race on tile a"),
@@ -123,8 +164,9 @@ RULES = [
     ("asc_vf_call<store>(dim3(1), U(a), 1);", "a pointer that is to no array"),
     ("asc_vf_call<load>(dim3(1), G(y), G(x));", "out-of-range access"),
     ("asc_vf_call<halves>(dim3(1), U(a), 1);", "misaligned access of 2 bytes"),
-    ("asc_vf_call<relu>(dim3(8), U(b), U(a), 8);", "read of unwritten memory in tile a"),
-    ("Abs(a, c, 8); asc_vf_call<relu>(dim3(8), U(b), U(a), 8);", "junk reaches a SIMT function from tile a.*tile c"),
+    ("asc_vf_call<relu>(dim3(8), U(b), U(a), 8); SYNC(V_MTE3); DataCopy(gy, b, 8);",
+     "junk reaches y.*read of unwritten memory in tile a.*fmaxf"),
+    ("Abs(a, c, 8); asc_vf_call<use>(dim3(8), G(y), U(a), 1);", "junk reaches y.*thread 0.*tile c"),
     (f"{REWRITE} asc_vf_call<load>(dim3(8), U(b), G(x) + 8);", "missing volatile on x"),
     ("gx.SetValue(0, 1); DRAIN; asc_vf_call<load>(dim3(8), U(b), G(x));", "missing DataCacheCleanAndInvalid"),
     ("asc_vf_call<diverge>(dim3(8), 0);", "thread 0 waits at an asc_syncthreads that thread 1 does not reach"),

@@ -114,6 +114,7 @@ def build(source: str, entries: Sequence[str], arch: Arch) -> Path:
         objects = map(runtime, ["runtime.cpp", *["simt_runtime.cpp"] * has_simt, *_SIMD_RUNTIME * has_simd])
         is_gcc = _is_gcc(*_compiler())
         flags = ["-w", "-Wno-narrowing", *[f"-fdump-tree-{name}-lineno-uid={name}" for name in DUMPS] * is_gcc]
+        flags += ["-fsanitize-coverage=trace-cmp"] * (is_gcc and has_simt)  # for trials.py
         _compile([*command, *features, *flags, "source.cpp", *objects, "-o", str(path)], path.parent)
         cfg, ssa = (dump.read_text(errors="replace") if dump.exists() else "" for dump in map(path.with_name, DUMPS))
         if cast := first_unsigned_cast(cfg, ssa, "source.cpp", scalar_lines(source)):

@@ -4,17 +4,18 @@ When that pipe reaches one, the C++ side runs its threads one after another and 
 is checked for races between threads, so the order that they ran in does not matter, and then applied to memory.
 
 A function may use helpers, `asc_syncthreads`, 32-bit atomics, C's float maths and conversions of 16-bit floats. It may
-not use warp calls, arithmetic on `half` or `__ubuf__` arrays. It may not load junk, since the model cannot follow that
-through scalar code.
+not use warp calls, arithmetic on `half` or `__ubuf__` arrays. It may load junk, drop it or store it to UB, but junk may
+not reach global memory or decide which accesses are made: see trials.py.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 
+from tilemlir.sim.ascend import trials
 from tilemlir.sim.ascend.arch import BLOCK
 from tilemlir.sim.ascend.calls import Array, Call, Fault, Tensor
-from tilemlir.sim.ascend.cells import UNWRITTEN, gather, has_junk, scatter
+from tilemlir.sim.ascend.cells import JUNK_BITS, UNWRITTEN, gather, has_junk, scatter
 from tilemlir.sim.ascend.core import Blocked, Core
 from tilemlir.sim.ascend.global_memory import Buffer
 from tilemlir.sim.ascend.process import Process
@@ -30,6 +31,7 @@ _RECORD = np.dtype(
 )
 _LOAD, _VOLATILE_LOAD, _STORE, _ATOMIC = range(4)
 _KINDS = ("a load", "a load", "a store", "an atomic update")
+_STOP, _AGAIN, _PROBE = range(3)
 _TENSOR_MARK = 1 << 60
 _PROBLEMS = {
     "outside": "SIMT code runs only through asc_vf_call",
@@ -51,6 +53,16 @@ def _run_starts(*keys: Array) -> Array:
     for key in keys:
         changes[1:] |= key[1:] != key[:-1]
     return np.flatnonzero(changes)
+
+
+def _first_other_access(log: Array, other: Array) -> int | None:
+    """Where two logs first differ in more than the values moved."""
+    common = min(log.size, other.size)
+    fields = ("address", "origin", "phase", "thread", "size", "kind", "global")
+    differs = np.any([log[field][:common] != other[field][:common] for field in fields], axis=0)
+    if differs.any():
+        return int(differs.argmax())
+    return None if log.size == other.size else common
 
 
 class Cells:
@@ -94,8 +106,10 @@ class Cells:
         pieces: Array = writes[_run_starts(self.addresses[writes])]
         return pieces
 
-    def data(self, pieces: Array) -> Array:
-        bits = self._log["bits"][self.records[pieces]] >> 8 * self._offsets[pieces]
+    def data(self, pieces: Array, elements: Array | None = None) -> Array:
+        """The bytes of each piece, out of the element that its access moved or the one given for it."""
+        whole = self._log["bits"][self.records[pieces]] if elements is None else elements.view(np.int64)
+        bits = whole >> 8 * self._offsets[pieces]
         data: Array = bits.view(np.uint8).reshape(-1, 8)[:, : self.size]
         return data
 
@@ -119,8 +133,10 @@ class SimtUnit:
         def run() -> None:
             if not self._process.is_free:
                 raise Blocked("the scalar unit to stop")
-            if (log := self._run_threads(call)).size:
+            self._process.run_deferred(call["closure"])
+            if (log := self._await_log(self._peek)[0]).size:
                 self._apply(log, call)
+            self._process.answer(_STOP)
 
         core.issue_work(pipe, call, run)
 
@@ -133,12 +149,14 @@ class SimtUnit:
                 self._first,
             )
 
-    def _run_threads(self, call: Call) -> Array:
-        self._process.run_deferred(call["closure"])
-        while (message := self._process.next_call()).form == "fetch":
-            self._process.send(self._peek(message["address"], message["size"]))
+    def _await_log(self, peek: Callable[[int, int], bytes]) -> tuple[Array, Array]:
+        """With the numbers that the probe was compared with."""
+        process = self._process
+        while (message := process.next_call()).form == "fetch":
+            process.send(peek(message["address"], message["size"]))
         if message.form == "simt_log":
-            return np.frombuffer(self._process.receive(message["size"]), _RECORD)
+            log = np.frombuffer(process.receive(message["size"]), _RECORD)
+            return log, np.frombuffer(process.receive(message["compared"]), np.uint64)
         where = self._core.checker.where(Site(message.site.line, "SIMT code"))
         if message.form == "simt_problem":
             raise Fault(f"{simt_problem(message)}\n  {where}")
@@ -164,17 +182,72 @@ class SimtUnit:
             threads = "".join(f"\n  {self._by(log[record], call)}" for record in pair)
             raise Fault(f"race between threads on {place}: no asc_syncthreads orders these accesses{threads}")
         inputs, outputs = cells.inputs(), cells.outputs()
+        held = np.zeros((inputs.size, cells.size), np.uint32)
         for number, home in enumerate(homes):
-            pieces = inputs[group_of[cells.records[inputs]] == number]
-            if pieces.size and has_junk(held := self._load(home, scattered(cells.addresses[pieces], cells.size))):
-                piece, cell = pieces[held.max(axis=1).argmax()], int(held.max())
-                place, story = self._describe(home, cells.addresses[piece]), self._core.shared.origins.story(cell)
-                problem = "read of unwritten memory in" if cell == UNWRITTEN else "junk reaches a SIMT function from"
-                origin = "" if cell == UNWRITTEN else f"\n  it comes from {story}"
-                raise Fault(f"{problem} {place}{origin}\n  {self._by(log[cells.records[piece]], call)}")
+            if (own := np.flatnonzero(group_of[cells.records[inputs]] == number)).size:
+                loaded = self._load(home, scattered(cells.addresses[inputs[own]], cells.size))
+                if (unwritten := loaded == UNWRITTEN).any():
+                    piece = inputs[own[unwritten.any(axis=1).argmax()]]
+                    place, site = (
+                        self._describe(home, cells.addresses[piece]),
+                        self._site(log[cells.records[piece]], call),
+                    )
+                    story = f"a read of unwritten memory in {place} by {self._core.checker.where(site)}"
+                    loaded[unwritten] = self._core.shared.origins.cell(story)
+                held[own] = loaded
+        junk = np.zeros(log.size, np.uint32)
+        if held.size and has_junk(held):
+            bad = held.max(axis=1) > 0xFF
+            junk = self._follow_junk(log, cells, inputs[bad], held[bad], call)
+        if (escapes := np.flatnonzero(junk * log["global"])).size:
+            record = escapes[0]
+            place = self._describe(homes[group_of[record]], log["address"][record])
+            raise self._junk_fault(f"reaches {place}", junk[record], self._by(log[record], call))
         for number, home in enumerate(homes):
             if (pieces := outputs[group_of[cells.records[outputs]] == number]).size:
-                self._store(home, scattered(cells.addresses[pieces], cells.size), cells.data(pieces))
+                data = cells.data(pieces) | junk[cells.records[pieces], None]
+                self._store(home, scattered(cells.addresses[pieces], cells.size), data)
+
+    def _follow_junk(self, log: Array, cells: Cells, pieces: Array, held: Array, call: Call) -> Array:
+        """A junk word for each record: 0 unless it writes what depends on the junk `held` in `pieces`.
+
+        A word tells of the junk that was loaded last before the record, which is likely but not sure to be the cause.
+        """
+        records = cells.records[pieces]
+        words = np.zeros(log.size, np.uint32)
+        words[records] = held.max(axis=1) & 0xFFFF0000 | JUNK_BITS
+        words = words[np.maximum.accumulate(np.where(words, np.arange(log.size), records.min()))]
+        addresses = (cells.addresses[pieces, None] + np.arange(cells.size)).ravel()
+        masks, changed = (held >> 8).astype(np.uint8).ravel(), np.zeros(log.size, np.bool_)
+        loads, load_of = np.unique(records, return_inverse=True)
+
+        def attempt(elements: Array | int, request: int = _AGAIN) -> Array:
+            data = cells.data(pieces, np.full(loads.size, elements, np.uint64)[load_of]).ravel()
+            self._process.answer(request)
+            try:
+                other, compared = self._await_log(
+                    lambda start, size: trials.replace_junk(self._peek(start, size), start, addresses, masks, data)
+                )
+            except Fault as fault:
+                raise self._junk_fault(
+                    "decides how a SIMT function ends", words[-1], f"for some values, {fault}"
+                ) from None
+            if (record := _first_other_access(log, other)) is not None:
+                by = self._by((log if record < log.size else other)[record], call)
+                raise self._junk_fault(
+                    "decides an address, or whether an access is made", words[max(record - 1, 0)], by
+                )
+            changed[log["bits"] != other["bits"]] = True
+            return compared
+
+        for elements in trials.usual_values(log["size"][loads]):
+            attempt(elements)
+        for value in trials.values_near(attempt(trials.PROBE, _PROBE)):
+            attempt(value)
+        return np.where(changed & (log["kind"] >= _STORE), words, 0)
+
+    def _junk_fault(self, effect: str, word: int, detail: str) -> Fault:
+        return Fault(f"junk {effect}\n  {detail}\n  it comes from {self._core.shared.origins.story(int(word))}")
 
     @staticmethod
     def _site(record: Array, call: Call) -> Site:
@@ -194,7 +267,7 @@ class SimtUnit:
 
     def _store(self, home: Buffer | None, region: Region, data: Array) -> None:
         if home:
-            home.store(home.local(region), data)
+            home.store(home.local(region), data.astype(np.uint8))
         else:
             scatter(self._core.memory("ub")[0], region, data)
 

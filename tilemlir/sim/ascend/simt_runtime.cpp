@@ -50,6 +50,31 @@ SimtCall* current;
 int thread, phase;
 bool on_fibers;
 
+// The values of junk that would have made a comparison come out equal, when junk is trials.py's PROBE.
+constexpr uint64_t kProbe = 0x5A5A5A5A5A5A5A5A, kMostCompared = 1024, kNear = 1 << 20;
+uint64_t compared[kMostCompared];
+size_t compared_count;
+bool probing;
+
+void note(uint64_t value) {
+    for (size_t index = 0; index < compared_count; ++index)
+        if (compared[index] == value) return;
+    if (compared_count < kMostCompared) compared[compared_count++] = value;
+}
+
+// The probe may have been widened, and a wide one may have had a small number added to it.
+void note_if_probe(uint64_t one, uint64_t other) {
+    if (one == uint8_t(kProbe) || one == uint16_t(kProbe)) note(other);
+    if (uint32_t(one - kProbe + kNear) < 2 * kNear) note(other - int32_t(one - kProbe));
+}
+
+template <typename T> void compare(T left, T right) {
+    if (!probing) return;
+    uint64_t one = 0, other = 0;
+    memcpy(&one, &left, sizeof(T)), memcpy(&other, &right, sizeof(T));
+    note_if_probe(one, other), note_if_probe(other, one);
+}
+
 [[noreturn]] void refuse(const char* problem, Line line, int64_t first = 0, int64_t second = 0) {
     TILEMLIR_CALL("simt_problem", "").text("problem", problem) TILEMLIR_FIELD(first) TILEMLIR_FIELD(second);
     answer();  // The model ends this process.
@@ -141,7 +166,7 @@ void SimtCall::issue() {
 }
 
 // A phase runs each thread up to its next barrier. Most functions have none, and then only thread 0 needs a fiber.
-void SimtCall::run() {
+void SimtCall::run_threads() {
     current = this, block_shape = threads.shape, on_fibers = true;
     int count = block_shape.x * block_shape.y * block_shape.z;
     for (phase = 0; phase == 0 || fibers[0].barrier; ++phase) {
@@ -157,10 +182,35 @@ void SimtCall::run() {
             if (own != first) refuse("barrier", {own ? own : first}, own ? index : 0, own ? 0 : index);
         }
     }
-    Call("simt_log", "", {0})("size", records.size() * sizeof(Record));
-    send_bytes(records.data(), records.size() * sizeof(Record));
-    records.clear(), pages.clear();
     current = nullptr;
+}
+
+// After each run the model says: 0 to stop, 1 to run again, 2 to run again with the probe.
+void SimtCall::run() {
+    for (int64_t request = 1; request; request = answer()) {
+        probing = request == 2;
+        run_threads();
+        probing = false;
+        Call("simt_log", "", {0})("size", records.size() * sizeof(Record))("compared", compared_count * 8);
+        send_bytes(records.data(), records.size() * sizeof(Record));
+        send_bytes(compared, compared_count * 8);
+        records.clear(), pages.clear(), compared_count = 0;
+    }
+}
+
+// GCC calls these at each comparison, given -fsanitize-coverage=trace-cmp.
+#define TILEMLIR_TRACE(name, T) \
+    extern "C" void __sanitizer_cov_trace_##name(T left, T right) { compare(left, right); }
+TILEMLIR_TRACE(cmp1, uint8_t) TILEMLIR_TRACE(const_cmp1, uint8_t)
+TILEMLIR_TRACE(cmp2, uint16_t) TILEMLIR_TRACE(const_cmp2, uint16_t)
+TILEMLIR_TRACE(cmp4, uint32_t) TILEMLIR_TRACE(const_cmp4, uint32_t)
+TILEMLIR_TRACE(cmp8, uint64_t) TILEMLIR_TRACE(const_cmp8, uint64_t)
+TILEMLIR_TRACE(cmpf, float) TILEMLIR_TRACE(cmpd, double)
+
+// `cases` holds their count, their width, and then the cases.
+extern "C" void __sanitizer_cov_trace_switch(uint64_t value, void* cases) {
+    const uint64_t* table = static_cast<const uint64_t*>(cases);
+    for (uint64_t index = 0; index < table[0]; ++index) compare(value, table[2 + index]);
 }
 
 }  // namespace tilemlir_model

@@ -106,6 +106,7 @@ struct SimtCall : Deferred {
     virtual void thread() = 0;
     void issue();
     void run() override;
+    void run_threads();
 };
 
 template <typename Body> struct SimtClosure : SimtCall {
