@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from xdsl.ir import Operation
 
 from tilemlir.dialects.tile.scalars import MathOp
 from tilemlir.ir.numerics import DType, Numbers, dtype_of, round_to_float, round_to_odd, saturate_to_integer
+from tilemlir.sim.error_free import exact_sum, fused_doubles
 from tilemlir.sim.interpreter.c_functions import c_function
 from tilemlir.sim.interpreter.exact import FP4_RULES
 
@@ -167,27 +167,13 @@ def _whole_power(x: Numbers, n: Numbers) -> Numbers:
     return np.copysign(np.power(np.abs(x), n.astype(np.float64)), _select(n & 1 == 1, x, 1.0))
 
 
-def _exact_fma(a: float, b: float, c: float) -> float:
-    if not (math.isfinite(a) and math.isfinite(b)):
-        return a * b + c
-    if not math.isfinite(c):
-        return c
-    exact = Fraction(a) * Fraction(b) + Fraction(c)
-    try:
-        return float(exact) if exact else a * b + c
-    except OverflowError:
-        return math.inf if exact > 0 else -math.inf
-
-
 def _fma(a: Numbers, b: Numbers, c: Numbers) -> Numbers:
     dtype = a.dtype
     if dtype == np.float64:
-        return _each(_exact_fma, np.float64, a, b, c)
+        total, _ = fused_doubles(*np.atleast_1d(*np.broadcast_arrays(a, b, c)))
+        return total if np.ndim(a) or np.ndim(b) or np.ndim(c) else total[0]
     product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)  # both exact
-    total = product + addend
-    taken = total - product
-    lost = (product - (total - taken)) + (addend - taken)
-    return round_to_float(round_to_odd(total, lost), dtype)[()]
+    return round_to_float(round_to_odd(*exact_sum(product, addend)), dtype)[()]
 
 
 def _constant(op: Operation, dtype: DType) -> Rule:

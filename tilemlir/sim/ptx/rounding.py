@@ -1,12 +1,12 @@
 """IEEE rounding in each direction, on top of NumPy's round-to-nearest."""
 
-from fractions import Fraction
 from functools import cache
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from tilemlir.sim.error_free import exact_sum, fused_doubles, to_odd
 from tilemlir.sim.ptx.registers import Row
 
 MODES = ("rn", "rz", "rm", "rp")
@@ -41,16 +41,10 @@ def saturate(values: Row) -> Any:
     return np.where(values > 0, np.minimum(values, values.dtype.type(1)), values.dtype.type(0))
 
 
-def _to_odd(nearest: Row, error: Row) -> Any:
-    """The neighbour of `nearest + error` whose last bit is set. A later rounding of it is as good as the only one."""
-    moves = (nearest.view(f"u{nearest.itemsize}") & 1 == 0) & np.isfinite(nearest) & ((error > 0) | (error < 0))
-    return np.where(moves, np.nextafter(nearest, np.copysign(np.inf, error).astype(nearest.dtype)), nearest)
-
-
 def _to_odd_single(values: Row) -> Any:
     """ml_dtypes rounds by way of f32, which would be twice."""
     nearest = values.astype(np.float32)
-    return _to_odd(nearest, values - nearest)
+    return to_odd(nearest, values - nearest)
 
 
 def narrow(values: Row, dtype: np.dtype[Any], mode: str, error: Row | None = None) -> Any:
@@ -66,67 +60,23 @@ def narrow(values: Row, dtype: np.dtype[Any], mode: str, error: Row | None = Non
     return np.where(np.where(upward, excess > 0, excess < 0), neighbour, nearest)
 
 
-def exact_sum(a: Row, b: Row) -> tuple[Row, Row]:
-    """The rounded sum and its error (Knuth)."""
-    total = a + b
-    part = total - a
-    return total, (a - (total - part)) + (b - part)
-
-
-def exact_product(a: Row, b: Row) -> tuple[Row, Row]:
-    """The rounded product of doubles and its error (Dekker), unless a step overflows or underflows."""
-    product, a_scaled, b_scaled = a * b, a * (2.0**27 + 1), b * (2.0**27 + 1)
-    a_high, b_high = a_scaled - (a_scaled - a), b_scaled - (b_scaled - b)
-    a_low, b_low = a - a_high, b - b_high
-    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-
-
-def _nearest_double(exact: Fraction) -> tuple[float, int]:
-    """With the sign of what the rounding dropped."""
-    try:
-        nearest = float(exact)
-    except OverflowError:
-        return (np.inf, -1) if exact > 0 else (-np.inf, 1)
-    return nearest, (exact > nearest) - (exact < nearest)
-
-
-def _fused_doubles(a: Row, b: Row, c: Row) -> tuple[Row, Row]:
-    """The nearest double to `a * b + c` (Boldo and Melquiond), and a number with the sign of the error."""
-    product, low = exact_product(a, b)
-    rough, error = exact_sum(product, c)
-    correction = _to_odd(*exact_sum(error, low))
-    total, error = exact_sum(rough, correction)
-    total = np.where(correction == 0, rough, total)
-    finite_factors = np.isfinite(a) & np.isfinite(b)
-    finite = finite_factors & np.isfinite(c)
-    total, error = np.where(finite, total, np.where(finite_factors, c, rough)), np.where(finite, error, 0)
-    for index in map(
-        tuple, np.argwhere(finite & (~np.isfinite(error) | (np.abs(product) < 2.0**-900) & (a != 0) & (b != 0)))
-    ):
-        if exact := Fraction(a[index]) * Fraction(b[index]) + Fraction(c[index]):
-            total[index], error[index] = _nearest_double(exact)
-        else:
-            total[index], error[index] = rough[index], 0
-    return total, error
-
-
 def fused_multiply_add(a: Row, b: Row, c: Row, mode: str) -> Any:
     if mode == "rm":
         # By way of the mirror image, since only this mode gives -0 for terms that cancel.
         return -fused_multiply_add(-a, b, -c, "rp")
     if a.itemsize == 8:
-        total, error = _fused_doubles(a, b, c)
+        total, error = fused_doubles(a, b, c)
         return narrow(total, a.dtype, mode, error)
     # A double holds the product exactly.
     product, addend = np.multiply(a.astype(np.float64), b.astype(np.float64)), c.astype(np.float64)
     if mode == "rn" and a.itemsize == 4:
         return (product + addend).astype(a.dtype)
-    return narrow(_to_odd(*exact_sum(product, addend)), a.dtype, mode)
+    return narrow(to_odd(*exact_sum(product, addend)), a.dtype, mode)
 
 
 def _shortfall(a: Row, b: Row, target: Row) -> Any:
     """The sign of `target - a * b`, or NaN."""
-    total, error = _fused_doubles(*(value.astype(np.float64) for value in (-a, b, target)))
+    total, error = fused_doubles(*(value.astype(np.float64) for value in (-a, b, target)))
     return np.sign(np.where(total == 0, error, total))
 
 
