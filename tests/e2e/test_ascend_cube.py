@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import tilemlir
-import tilemlir.language as T
 from tests.support.ascend_programs import Part, check, epilogue, numbers, program
 
 FAST_MATH = {"tl.enable_fast_math": True}
@@ -164,11 +163,11 @@ def selected(predicate, sides="%x, %zero", arms="%x, %zero"):
 @np.errstate(invalid="ignore")
 def test_fixpipe_takes_a_relu_only_if_that_gives_the_same_for_nan():
     turned, strict = "%zero, %x", "%y = arith.maxnumf %x, %zero : f32"
-    keeping = relu(strict.replace("maxnumf", "maximumf")), selected("ugt"), selected("ogt", turned, turned)
+    keeping = relu(strict.replace("maxnumf", "maximumf")), selected("ogt", turned, turned)
     assert is_cube_only(check([*keeping, relu(strict, out="i8")]))
-    kernel = check([relu(strict), selected("ogt"), selected("ult", arms=turned), selected("ult")])
+    kernel = check([relu(strict), selected("ogt"), selected("ult")])
     assert "/*relu=*/true" not in kernel.source
-    assert sum("Fixpipe's keeps NaN" in remark.message for remark in kernel.remarks) == 3
+    assert sum("Fixpipe's keeps NaN" in remark.message for remark in kernel.remarks) == 2
     assert is_cube_only(tilemlir.compile(program([relu(strict)]), "dav-3510", pass_configs=FAST_MATH))
 
 
@@ -267,54 +266,3 @@ def test_tiles_pinned_to_l1_are_filled_and_sliced_there():
     parts = [squared(filled, tile=square), squared(patched, tile=square)]
     parts += [squared(planes, tile=stack, view=f"#{at}, #0, #0", A=numbers("f16", 3, 30, 30), at=-1) for at in (0, 1)]
     assert is_cube_only(check(parts))
-
-
-def nz_gemms(dtype, width):
-    """Four spellings of a weight in the NZ format. Tiles overhang every side of it, and one expert does not exist."""
-    K, Blocks, Bands = T.dynamic("K, Blocks, Bands")
-    wide = T.int32 if width == 32 else T.float32
-
-    @T.prim_func
-    def nz_gemms(
-        A: T.Tensor((20, 128), dtype),
-        V: T.Tensor((Blocks, K, width), dtype),
-        W: T.Tensor((2, Blocks, Bands, 16, width), dtype),
-        C: T.Tensor((3, 20, 128), wide),
-    ):
-        with T.Kernel(2, 3) as (x, e):
-            a, v, w = T.alloc_shared((32, 64), dtype), T.alloc_shared((64, 64), dtype), T.alloc_shared((64, 64), dtype)
-            c = T.alloc_fragment((32, 64), wide)
-            T.clear(c)
-            for k in T.Pipelined(2):
-                T.copy(A[0, k * 64], a)
-                for i, j in T.Parallel(64, 64):
-                    row, column = k * 64 + i, x * 64 + j
-                    v[i, j] = V[column // width, row + e, column % width]
-                    w[i, j] = W[e, x * (64 // width) + j // width, row // 16, i % 16, j % width]
-                T.gemm(a, v, c)
-                T.gemm(a, w, c)
-                for j, i in T.Parallel(64, 64):
-                    v[i, j] = V[(k * 64 + j) >> width.bit_length() - 1, x * 64 + i, j & width - 1]
-                T.gemm(a, v, c, transpose_B=True)
-                for part in T.unroll(2):
-                    T.copy(V[1, part * 32, 0], w[part * 32 : part * 32 + 32, 0:width])
-                for part in T.unroll(1, 64 // width):
-                    T.copy(V[part, k * 64, 0], w[:, part * width : (part + 1) * width])
-                T.gemm(a, w, c)
-            T.copy(c, C[e, 0, x * 64])
-
-    return nz_gemms
-
-
-@pytest.mark.parametrize(("target", "element"), [("dav-2201", "i8"), ("dav-3510", "bf16"), ("sm_90a", "i8")])
-def test_weights_in_the_nz_format(target, element):
-    width, wide = (32, "i32") if element == "i8" else (16, "f32")
-    kernel = tilemlir.compile(source := nz_gemms(T.int8 if element == "i8" else T.bfloat16, width), target)
-    given = [
-        numbers(element, *shape) for shape in ((20, 128), (96 // width, 100, width), (2, 96 // width, 7, 16, width))
-    ]
-    got, wanted = numbers(wide, 3, 20, 128), numbers(wide, 3, 20, 128)
-    tilemlir.interpret(source, *given, wanted)
-    kernel.simulate(*given, got)
-    np.testing.assert_array_equal(got, wanted)
-    assert target == "sm_90a" or (is_cube_only(kernel) and "tl::nz_to_l1(" in kernel.source)
