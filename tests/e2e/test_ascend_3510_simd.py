@@ -42,6 +42,15 @@ def test_the_kernels_compute_in_registers_and_only_a_gather_on_threads(name):
     assert len(kernel.remarks) == (name == "gather")
 
 
+def test_attentions_softmax_shares_no_function_with_what_waits_for_the_second_gemm():
+    source = compiled(kernel_path("attention"), TARGET).source
+    functions = re.findall(r"__simd_vf__.*?\n}", source, re.DOTALL)
+    (softmax,) = {function for function in functions if "Reg::Exp" in function}
+    assert all(call in softmax for call in ("ReduceType::MAX", "ReduceType::SUM", "Cast<half"))
+    assert not re.search(r"\bo\b", softmax)
+    assert any("Reg::Mul(" in function and "o_product_moved" in function for function in functions)
+
+
 def test_a_chain_of_ops_touches_memory_only_at_its_ends():
     code = """tile.parallel (%i, %j) in (8, 128) {
         %a = tile.load %x[%i, %j] : !x

@@ -30,6 +30,8 @@ from tilemlir.dialects.tile.traits import AllocatesResult, DeclaredEffects, InLa
 
 SIMD = Flag("ascend.simd", "on a tile.parallel of one point: its body is a SIMD function")
 REGISTER_BYTES = 256
+WITH_FAST_FORM = ("Div", "Ln", "Sqrt")
+"""In the mode FAST they are one instruction, which flushes subnormals. Otherwise they are routines of the vendor's."""
 
 _FLOATS = ("f16", "f32")
 _NUMBERS = (*_FLOATS, "i32")
@@ -51,11 +53,15 @@ _FORMS: Mapping[str, _Form] = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Max", "Min"), _Form("rrr", _NUMBERS)),
     **dict.fromkeys(("Adds", "Muls", "Maxs", "Mins"), _Form("rsr", _NUMBERS)),
     **dict.fromkeys(("And", "Or"), _Form("rrr", ("i32", "i1"))),
-    **dict.fromkeys(("Ln", "Abs"), _Form("rr", _FLOATS)),
-    **dict.fromkeys(("Exp", "Sqrt"), _Form("rr", _FLOATS, ("", "EXACT"))),
+    "Abs": _Form("rr", _FLOATS),
+    "Exp": _Form("rr", _FLOATS, ("", "EXACT")),
+    "Ln": _Form("rr", _FLOATS, ("", "FAST")),
+    "Sqrt": _Form("rr", _FLOATS, ("", "EXACT", "FAST")),
     "ShiftLefts": _Form("rsr", ("i32",), ("UNSIGNED",)),  # a signed one would keep the sign bit
     "ShiftRights": _Form("rsr", ("i32",), ("", "UNSIGNED")),
-    "Div": _Form("rrr", _FLOATS, ("", "EXACT")),
+    "Div": _Form("rrr", _FLOATS, ("", "EXACT", "FAST")),
+    "ExpSub": _Form("rrr", ("f32",)),
+    "Spread": _Form("rr", ("f32", "i32")),
     "Not": _Form("rr", ("i32", "i1")),
     "Truncate": _Form("rr", _FLOATS, _ROUNDING),
     "Compare": _Form("rrm", _NUMBERS, _RELATIONS),
@@ -105,7 +111,7 @@ class RegisterOp(AscendOp):
 
 @irdl_op_definition
 class ComputeOp(RegisterOp):
-    """`function` on all lanes. "Cast" converts, and "Bits" only reads a register as another type.
+    """`function` on all lanes. "Cast" converts, "Bits" reads a register as another type, and "Spread" copies lane 0.
 
     Like a load, it allocates its register: a loop may update that in place, so two equal ones must not be merged.
     """

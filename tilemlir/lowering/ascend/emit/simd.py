@@ -6,7 +6,7 @@ import re
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import f32, i1, i32
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.ascend import registers
@@ -147,10 +147,9 @@ class _Function(KernelPrinter):
             raise CompileError("a loop of a SIMD function counts from 0 in steps of 1, to a constant below 65536", loop)
         for start, held, new, result in zip(loop.iter_args, body.args[1:], end.operands, loop.results, strict=True):
             is_fresh = start.has_one_use() and isinstance(start.owner, registers.AccessOp | registers.ComputeOp)
-            if not (is_fresh and start.owner.parent is loop.parent and new.owner is end.prev_op):
-                raise CompileError(
-                    "a loop carries one register that is made for it, and that its last op updates", loop
-                )
+            is_update = isinstance(new.owner, registers.ComputeOp) and new.owner.parent is body and new.has_one_use()
+            if not (is_fresh and start.owner.parent is loop.parent and is_update and _is_last_use(held, new.owner)):
+                raise CompileError("a loop carries a register that is made for it, and that its last use updates", loop)
             self.values[held] = self.values[new] = self.values[result] = self[start]
         self.names.open()
         counter = self.declare(body.args[0], "i")
@@ -183,6 +182,8 @@ class _Function(KernelPrinter):
             function += f"<{', '.join(names)}, {self._cast_trait(op)}>"
         elif function == "Reduce":
             function += f"<Reg::ReduceType::{mode}>"
+        elif mode == "FAST":
+            pass  # the call's own default
         elif (ulps := precision_of(function, str(scalar_type(op.result)), mode, self.chip)) is not None:
             fields = ["false" if ulps else "true"] * (function in ("Div", "Sqrt")) + [
                 f"AscendC::{function}Algo::PRECISION_{ulps}ULP_FTZ_FALSE"
@@ -191,7 +192,8 @@ class _Function(KernelPrinter):
             function += f"<{type}, &{exact}>"
         elif mode:
             function += f"<{type}, AscendC::{'RoundMode::CAST_' if function == 'Truncate' else 'CMPMODE::'}{mode}>"
-        self._call(function, *inputs, *[self._all] * (function not in ("Select", "Duplicate", "Arange")))
+        masks = [self._all] * (function not in ("Select", "Duplicate", "Arange"))
+        self._call("Duplicate" if function == "Spread" else function, *inputs, *masks)
 
     def _cast_trait(self, op: registers.ComputeOp) -> str:
         """A field that a conversion has no use for must be UNKNOWN."""
@@ -204,6 +206,19 @@ class _Function(KernelPrinter):
         rounding = f"CAST_{op.mode}" if op.mode else "UNKNOWN"
         fields = f"Reg::RegLayout::{layout}", f"Reg::SatMode::{saturation}", "Reg::MaskMergeMode::ZEROING"
         return self._setting("CastTrait", f"to_{result}", *fields, f"AscendC::RoundMode::{rounding}")
+
+
+def _is_last_use(value: SSAValue, op: Operation | Block) -> bool:
+    """Nothing behind `op` reads `value`, under any type."""
+    views = [value]
+    for view in views:
+        users = (use.operation for use in view.uses)
+        views += [user.result for user in users if isinstance(user, registers.ComputeOp) and user.function == "Bits"]
+    while isinstance(op, Operation) and (following := op.next_op) is not None:
+        if any(operand in views for inner in following.walk() for operand in inner.operands):
+            return False
+        op = following
+    return True
 
 
 def _widths(register: SSAValue) -> tuple[int, int]:

@@ -7,12 +7,13 @@ Each op runs over a whole strip of points, so each value that is live needs scra
 compiled as one strip. If its scratch is more than its share of UB, it is compiled again as a loop over smaller ones.
 
 A chip with registers takes that route only for what has no SIMD function, and what its threads do not claim.
+There, neighbouring statements share a function: see `select/simd/fusion.py`.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import takewhile
 
 from xdsl.dialects import scf
@@ -23,7 +24,6 @@ from xdsl.rewriter import InsertPoint
 from tilemlir.analysis.accesses import accesses, memory_of, users, written_memrefs
 from tilemlir.analysis.memory import Sharing, arrange, extent, live_allocations
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import block_of, engine_of, in_order, statements
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.ascend.base import BLOCK_BYTES
@@ -35,7 +35,6 @@ from tilemlir.dialects.tile import (
     LoadOp,
     ParallelOp,
     ReduceOp,
-    StoreOp,
     bytes_of,
     element_type_of,
     marks,
@@ -49,10 +48,11 @@ from tilemlir.lowering.ascend.select.vector.banks import stagger_tiles
 from tilemlir.lowering.ascend.select.vector.body import TOO_WIDE, Body
 from tilemlir.lowering.ascend.select.vector.calls import write_calls
 from tilemlir.lowering.ascend.select.vector.indices import Index
+from tilemlir.lowering.ascend.select.vector.memory import TileMemory
 from tilemlir.lowering.ascend.select.vector.reductions import Reduction
 from tilemlir.lowering.ascend.select.vector.scalar_loops import Unvectorisable, Value
 from tilemlir.lowering.ascend.select.vector.scratch import LEAST_SCRATCH, SHARE_OF_FREE, place_values
-from tilemlir.lowering.ascend.select.vector.statements import as_parallel
+from tilemlir.lowering.ascend.select.vector.statements import as_parallel, axis_order
 from tilemlir.lowering.ascend.select.vector.threads import Leftover, Threads, hint_of, report_unmet
 from tilemlir.lowering.ascend.select.vector.unit import VectorUnit
 from tilemlir.targets.ascend import as_chip, ub_bytes
@@ -71,12 +71,16 @@ class Vectorize(LaunchPass):
 
     def run(self, launch: LaunchOp, target: Target) -> None:
         kinds = (FillOp, CopyOp, ReduceOp, ParallelOp)
-        work = [op for op in statements(launch) if isinstance(op, kinds) and engine_of(op) == target.elementwise_engine]
+        work: list[Operation] = [
+            op for op in statements(launch) if isinstance(op, kinds) and engine_of(op) == target.elementwise_engine
+        ]
         ranges, written = Ranges(launch), written_memrefs(launch)
         threads = Threads(launch, as_chip(target))
         claimed = threads.claim(work)
         if claimed:
             target = target.with_room(as_chip(target).simt_ub_bytes)
+        if as_chip(target).has_registers:
+            work = _fuse(launch, [op if isinstance(op, ReduceOp) else as_parallel(op) for op in work], claimed, target)
         unclaimed = _unclaimed_bytes(launch, target)
         leftovers: list[Leftover] = []
         for op, free in zip(work, free_bytes(launch, target, work), strict=True):
@@ -100,6 +104,24 @@ class Vectorize(LaunchPass):
             stagger_tiles(launch)
 
 
+def _fuse(
+    launch: LaunchOp, work: Sequence[ParallelOp | ReduceOp], claimed: Container[Operation], target: Target
+) -> list[Operation]:
+    """Compiles the statements that share a SIMD function with others, and returns the rest."""
+    from tilemlir.lowering.ascend.select.simd.fusion import Fusion
+    from tilemlir.lowering.ascend.select.simd.statements import Compiler
+
+    chip, live_bytes = as_chip(target), _LiveBytes(launch)
+    # All tiles of a function are live at once, and threads may yet take their part of UB.
+    fusion = Fusion(
+        Compiler(target, Ranges(launch), written_memrefs(launch)),
+        lambda first, last: live_bytes.during(first, last) <= chip.simt_ub_bytes,
+    )
+    for memory in fusion.run([op for op in work if op not in claimed and not hint_of(op, chip)]):
+        _remark_on(memory)
+    return [op for op in work if op.parent is not None]
+
+
 def _unclaimed_bytes(launch: LaunchOp, target: Target) -> int:
     """The room that is too small for a loop's second buffers, and so is best spent on scratch."""
     tiles = live_allocations(launch, target).get("ub", [])
@@ -107,24 +129,33 @@ def _unclaimed_bytes(launch: LaunchOp, target: Target) -> int:
     return room if room < sum(tile.slot_bytes for tile in tiles if tile.busy and tile.loop) else 0
 
 
+class _LiveBytes:
+    """What one buffer of each live tile takes of UB."""
+
+    def __init__(self, launch: LaunchOp) -> None:
+        self._time = time = {op: number for number, op in enumerate(launch.walk())}
+        self._lives = []
+        for alloc in time:
+            if isinstance(alloc, AllocOp) and memory_of(alloc.result) == "ub":
+                holders = in_order(block_of(alloc), users(alloc.result)) or [alloc]
+                size = ub_bytes(shape_of(alloc.result), element_type_of(alloc.result))
+                self._lives.append((time[holders[0]], max(time[op] for op in holders[-1].walk()), size))
+
+    def during(self, first: Operation, last: Operation) -> int:
+        return sum(size for start, end, size in self._lives if start <= self._time[last] and self._time[first] <= end)
+
+
 def free_bytes(launch: LaunchOp, target: Target, ops: Sequence[Operation]) -> list[int]:
     """What one buffer of each live tile leaves of UB, at each of `ops`."""
-    time = {op: number for number, op in enumerate(launch.walk())}
-    lives = []
-    for alloc in time:
-        if isinstance(alloc, AllocOp) and memory_of(alloc.result) == "ub":
-            holders = in_order(block_of(alloc), users(alloc.result)) or [alloc]
-            size = ub_bytes(shape_of(alloc.result), element_type_of(alloc.result))
-            lives.append((time[holders[0]], max(time[op] for op in holders[-1].walk()), size))
-    capacity = target.memories["ub"].capacity or 0
-    return [capacity - sum(size for first, last, size in lives if first <= time[op] <= last) for op in ops]
+    live = _LiveBytes(launch)
+    return [(target.memories["ub"].capacity or 0) - live.during(op, op) for op in ops]
 
 
 class _Statement:
     def __init__(self, op: ParallelOp | ReduceOp, target: Target, ranges: Ranges, written: set[SSAValue]) -> None:
         self._op, self._target, self._ranges, self._written = op, target, ranges, written
         self._extents = list(op.extents if isinstance(op, ParallelOp) else shape_of(op.source))
-        self._order = _axis_order(op) if isinstance(op, ParallelOp) else list(range(len(self._extents)))
+        self._order = axis_order(op)
         types = {element_type_of(access.view) for access in accesses(op)}
         types |= {value.type for inner in op.walk() for value in (*inner.operands, *inner.results)}
         narrowest = min([4, *(bytes_of(type) for type in types if type in ELEMENT_TYPES and type != i1)])
@@ -145,10 +176,11 @@ class _Statement:
 
     def _in_registers(self) -> str | None:
         """Says why not, if it cannot be done. The scalars that it then leaves behind are unused."""
-        from tilemlir.lowering.ascend.select.simd.statements import compile_function
+        from tilemlir.lowering.ascend.select.simd.statements import Compiler
 
         try:
-            _remark_on(compile_function(self._op, self._order, self._target, self._ranges, self._written))
+            compiler = Compiler(self._target, self._ranges, self._written)
+            _remark_on(compiler.compile(Builder.before(self._op), [self._op]).memory)
         except Unvectorisable as cause:
             return str(cause)
         return None
@@ -177,7 +209,7 @@ class _Statement:
         inline_block(block, InsertPoint.before(trial))
         erase(trial)
         for body in bodies:
-            _remark_on(body)
+            _remark_on(body.memory)
         return [Leftover(loop, at, cause, whole=False) for body in bodies for loop, at, cause, _ in body.loops.made]
 
     def _strips(self, b: Builder, sizes: list[int], dims: list[int]) -> Iterator[dict[int, tuple[Int, int]]]:
@@ -239,18 +271,8 @@ class _Statement:
         return sizes
 
 
-def _axis_order(op: ParallelOp) -> list[int]:
-    """The dimensions of the points, outermost first. The lanes run along the rows of the first tile that is stored."""
-    order = list(range(len(op.extents)))
-    for store in (inner for inner in op.walk() if isinstance(inner, StoreOp) and inner.indices):
-        along = [at.index for at in op.indices if at in dependencies(store.indices[-1:]) and op.extents[at.index] > 1]
-        if len(along) == 1:
-            return sorted(order, key=lambda dim: dim == along[0])
-    return order
-
-
-def _remark_on(body: Body) -> None:
-    for op, tile in body.memory.gathers:
+def _remark_on(memory: TileMemory) -> None:
+    for op, tile in memory.gathers:
         in_loop = isinstance(op, LoadOp) and any(
             isinstance(parent, scf.ForOp) and parent.results for parent in _ops_within_statement(op)
         )

@@ -1,10 +1,15 @@
-"""Compiles a `tile.parallel` or a `tile.reduce` to a SIMD vector function, or says why it has none."""
+"""Compiles `tile.parallel`s and `tile.reduce`s to one nest of loops in a SIMD function, or says why it cannot.
+
+Statements share a nest if each has all of its points, or one for each of its rows, and reduces only along rows. What
+one point stores, only the same point or its row may load, which then takes it from the register.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from math import inf
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import f32, i32
@@ -14,17 +19,18 @@ from tilemlir.analysis.accesses import accesses, root_of
 from tilemlir.analysis.loops import Loop
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.diagnostics import name_of
-from tilemlir.dialects.tile import LoadOp, ParallelOp, ReduceOp, element_type_of, marks, shape_of
+from tilemlir.dialects.tile import LoadOp, ParallelOp, ReduceOp, buf_type, bytes_of, element_type_of, marks, shape_of
 from tilemlir.ir.builder import Builder, is_float
 from tilemlir.lowering.ascend.select.simd.loops import build_function
 from tilemlir.lowering.ascend.select.simd.memory import RegisterMemory
-from tilemlir.lowering.ascend.select.simd.unit import RegisterUnit
+from tilemlir.lowering.ascend.select.simd.unit import Node, RegisterUnit
 from tilemlir.lowering.ascend.select.vector.arithmetic import compute, from_order_key, order_key, to_float, wrapped
 from tilemlir.lowering.ascend.select.vector.arrays import Axis, Shape, union
-from tilemlir.lowering.ascend.select.vector.body import Body
+from tilemlir.lowering.ascend.select.vector.body import TOO_WIDE, Body
 from tilemlir.lowering.ascend.select.vector.indices import Index
 from tilemlir.lowering.ascend.select.vector.reductions import is_reduced_by_keys
 from tilemlir.lowering.ascend.select.vector.scalar_loops import ScalarLoops, Unvectorisable, Value
+from tilemlir.lowering.ascend.select.vector.statements import axis_order
 from tilemlir.lowering.ascend.select.vector.unit import Num
 from tilemlir.targets.ascend import FP8
 from tilemlir.targets.description import Target
@@ -34,28 +40,100 @@ _FOLDS = {"add": ("Add", "SUM"), "max": ("Max", "MAX"), "min": ("Min", "MIN")}
 _NEUTRAL = {"add": (0, 0), "max": (-(2**31), -inf), "min": (2**31 - 1, inf)}
 
 
-def compile_function(
-    op: ParallelOp | ReduceOp, order: Sequence[int], target: Target, ranges: Ranges, written: set[SSAValue]
-) -> Body:
-    """Puts the function before `op`. `order` has the dimensions of its points, outermost first."""
+Statement = ParallelOp | ReduceOp
+
+
+class Compiled(NamedTuple):
+    function: ParallelOp | None
+    """None if it stores nothing."""
+    memory: RegisterMemory
+
+
+@dataclass(frozen=True)
+class Compiler:
+    target: Target
+    ranges: Ranges
+    written: set[SSAValue]
+    """The memrefs that the launch writes."""
+
+    def compile(
+        self, b: Builder, ops: Sequence[Statement], unread: Collection[SSAValue] = (), paired: bool = True
+    ) -> Compiled:
+        """Several statements store nothing to the `unread` tiles. `paired` lets two rows run side by side."""
+        unit, axes = RegisterUnit(b), {op: _axes(op) for op in ops}
+        shapes = {op: union(tuple(filter(None, axes[op]))) for op in ops}
+        points = max(shapes.values(), key=len)
+        folds = {axes[op][op.axis] for op in ops if isinstance(op, ReduceOp)} - {None}
+        stored = {access.root for op in ops for access in accesses(op) if access.writes}
+        if len(ops) > 1 and not (set(shapes.values()) <= {points, points[:-1]} and folds <= set(points[-1:])):
+            raise Unvectorisable("they do not work on the same rows")
+        shared = _SharedMemory(unit, self.ranges, points) if len(ops) > 1 else None
+        memory = shared or RegisterMemory(unit, self.ranges, points, stored)
+        for op in ops:
+            b.origin = op
+            point = [Index(unit, multiples={axis: 1} if axis else {}) for axis in axes[op]]
+            if shared:
+                shared.begin(op, shapes[op])
+            if isinstance(op, ReduceOp):
+                _reduce(op, unit, memory, point, shapes[op], axes[op][op.axis])
+            else:
+                values: list[Value] = [at if at.multiples else at.uniform.value for at in point]
+                body = _RegisterBody(unit, self.ranges, self.target.scalar_engine, self.written, memory, stored)
+                body.compile(op.body.block, dict(zip(op.indices, values, strict=True)))
+        nodes = shared.finish(stored, unread) if shared else list(unit.nodes.values())
+        if not any(node.function == "store" for node in nodes):
+            return Compiled(None, memory)
+        b.origin = ops[0]
+        function = build_function(b, nodes, points, next(iter(folds), None), paired)
+        marks.ENGINE.set(function, self.target.elementwise_engine)
+        return Compiled(function, memory)
+
+
+def _axes(op: Statement) -> list[Axis | None]:
+    """One for each dimension of its points, or None where that has only one."""
     extents = op.extents if isinstance(op, ParallelOp) else shape_of(op.source)
-    unit = RegisterUnit(Builder.before(op))
-    axes = [Axis(order.index(dim), extent) for dim, extent in enumerate(extents)]
-    point = [Index(unit, multiples={axis: 1} if axis.extent > 1 else {}) for axis in axes]
-    points = union(*(at.shape for at in point))
-    stored = {access.root for access in accesses(op) if access.writes}
-    memory = RegisterMemory(unit, ranges, points, stored)
-    body, folded = _RegisterBody(unit, ranges, target.scalar_engine, written, memory, stored), None
-    if isinstance(op, ReduceOp):
-        folded = axes[op.axis] if axes[op.axis] in points else None
-        _reduce(op, unit, memory, point, points, folded)
-    else:
-        values: list[Value] = [at if at.multiples else at.uniform.value for at in point]
-        body.compile(op.body.block, dict(zip(op.indices, values, strict=True)))
-    if any(node.function == "store" for node in unit.nodes.values()):
-        function = build_function(list(unit.nodes.values()), points, folded, op)
-        marks.ENGINE.set(function, target.elementwise_engine)
-    return body
+    order = [dim for dim in axis_order(op) if extents[dim] > 1]
+    return [Axis(order.index(dim), extent) if extent > 1 else None for dim, extent in enumerate(extents)]
+
+
+class _SharedMemory(RegisterMemory):
+    """For several statements. It takes no barrier, so a load never follows a store to its elements."""
+
+    def __init__(self, unit: RegisterUnit, ranges: Ranges, points: Shape) -> None:
+        super().__init__(unit, ranges, points, ())
+        self._own_points = points
+        self._statement: Operation | None = None
+        self._seen: dict[SSAValue, list[tuple[Operation | None, Index]]] = {}
+
+    def begin(self, statement: Operation, points: Shape) -> None:
+        self._statement, self._own_points = statement, points
+
+    def store(self, view: SSAValue, indices: Sequence[Index], value: Num, active: Num | None) -> bool:
+        return buf_type(view).element_bytes < 8 and self.store_at(self._own_points, view, indices, value, active)
+
+    def holds(self, value: Num) -> None:
+        """The last store took one lane, and this has its value in all."""
+        self._history[-1] = replace(self._history[-1], value=value)
+
+    def finish(self, stored: Collection[SSAValue], unread: Collection[SSAValue]) -> list[Node]:
+        """The nodes, without the stores to `unread` tiles."""
+        nodes = list(self._registers.nodes.values())
+        stores = {node: node.address for node in nodes if node.function == "store" and node.address}
+        for tile, seen in self._seen.items():
+            if tile in stored and len({statement for statement, _ in seen}) > 1:
+                places = {(at.scalar, at.constant, *sorted(at.multiples.items()), at.rest) for _, at in seen}
+                shapes = {node.result.shape for node, address in stores.items() if address.tile is tile}
+                if len(places) > 1 or shapes != {seen[0][1].shape}:
+                    raise Unvectorisable(f"a point may need what another stores to {name_of(tile)}")
+        return [node for node in nodes if node not in stores or stores[node].tile not in unread]
+
+    def _address(self, view: SSAValue, indices: Sequence[Index]) -> Index:
+        address = super()._address(view, indices)
+        self._seen.setdefault(root_of(view), []).append((self._statement, address))
+        return address
+
+    def _barrier(self) -> NoReturn:
+        raise Unvectorisable("each trip would need a barrier")
 
 
 class _NoLoops(ScalarLoops):
@@ -97,6 +175,8 @@ def _reduce(
 ) -> None:
     if root_of(op.source) is root_of(op.dest):
         raise Unvectorisable(f"it reduces {name_of(root_of(op.dest))} into itself")
+    if any(bytes_of(element_type_of(tile)) == 8 for tile in op.operands):
+        raise Unvectorisable(TOO_WIDE)
     if element_type_of(op.dest) in FP8:
         raise Unvectorisable("its result is fp8")
     floats, element = is_float(element_type_of(op.source)), element_type_of(op.dest)
@@ -114,7 +194,13 @@ def _reduce(
         total = unit.add("fold", total.type, total, neutral, shape=kept, mode=step)
         if folded == points[-1]:
             total = unit.compute("Reduce", total.type, total, mode=last_step)
-    total = from_order_key(total) if by_keys else total
-    total = to_float(total, element) if total.type == f32 else wrapped(total, element)
-    if not memory.store_at(kept, op.dest, [*point[: op.axis], *point[op.axis + 1 :]] or [Index(unit)], total, None):
+
+    def finished(total: Num) -> Num:
+        total = from_order_key(total) if by_keys else total
+        return to_float(total, element) if total.type == f32 else wrapped(total, element)
+
+    place = [*point[: op.axis], *point[op.axis + 1 :]] or [Index(unit)]
+    if not memory.store_at(kept, op.dest, place, finished(total), None):
         raise Unvectorisable(f"the rows of {name_of(op.dest)} may not start on 32 bytes")
+    if isinstance(memory, _SharedMemory) and folded is not None:
+        memory.holds(finished(unit.compute("Spread", total.type, total)))

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from xdsl.dialects import math
 from xdsl.dialects.builtin import f32, i1, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from tilemlir.dialects.ascend.registers import WITH_FAST_FORM
 from tilemlir.ir.builder import Builder, is_float
+from tilemlir.ir.fast_math import may_approximate
 from tilemlir.lowering.ascend.select.vector.arrays import Axis, DenseLayout, Lanes, Shape, union
 from tilemlir.lowering.ascend.select.vector.unit import MIRRORED, Num, VectorUnit
 
@@ -58,6 +61,8 @@ class RegisterUnit(VectorUnit):
 
     def compute(self, function: str, type: Attribute, *inputs: Num, mode: str = "", along: Shape = ()) -> Num:
         mode = self.accuracy(function).get("mode", mode)
+        if function in WITH_FAST_FORM and type == f32 and not mode and may_approximate(self.b.origin):
+            mode = "FAST"
         key = (function, type, mode, along, *((value.term, value.type) for value in inputs))
         if key not in self._known:
             shape = union(along, *(value.shape for value in inputs))
@@ -90,7 +95,13 @@ class RegisterUnit(VectorUnit):
         return whole if type == i32 else self.cast(whole, type, "RINT")
 
     def unary(self, function: str, x: Num) -> Num:
-        return super().unary(function, x) if _are_scalars(x) else self.compute(function, x.type, x)
+        if isinstance(x.term, SSAValue):
+            return super().unary(function, x)
+        made, origin = self.nodes[x.term], self.b.origin
+        # The manual gives it the accuracy of Sub and then Exp, but other results where an operand is -inf.
+        if (function, made.function, made.type) == ("Exp", "Sub", f32) and _is_fast_exp(origin):
+            return self.compute("ExpSub", f32, *(Num(self, term, f32) for term in made.inputs))
+        return self.compute(function, x.type, x)
 
     def invert(self, x: Num) -> Num:
         return super().invert(x) if _are_scalars(x) else self.compute("Not", x.type, x)
@@ -126,6 +137,10 @@ class RegisterUnit(VectorUnit):
         if condition.known is not None or chosen.type == i1 or _are_scalars(condition, chosen, otherwise):
             return super().select(condition, chosen, otherwise)
         return self.compute("Select", chosen.type, *map(self.register, (chosen, otherwise, condition)))
+
+
+def _is_fast_exp(op: Operation) -> bool:
+    return isinstance(op, math.ExpOp) and may_approximate(op)
 
 
 def _are_scalars(*values: Num) -> bool:

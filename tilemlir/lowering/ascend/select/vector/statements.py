@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from xdsl.ir import Operation, SSAValue
 
+from tilemlir.analysis.scalars import dependencies
 from tilemlir.dialects.tile import (
     CopyOp,
     FillOp,
@@ -48,3 +49,15 @@ def as_parallel(op: Operation) -> ParallelOp:
     erase(op)
     assert isinstance(parallel, ParallelOp)
     return parallel
+
+
+def axis_order(op: ParallelOp | ReduceOp) -> list[int]:
+    """The dimensions of the points, outermost first. The lanes run along the rows of the first tile that is stored."""
+    if isinstance(op, ReduceOp):
+        return list(range(len(shape_of(op.source))))
+    order = list(range(len(op.extents)))
+    for store in (inner for inner in op.walk() if isinstance(inner, StoreOp) and inner.indices):
+        along = [at.index for at in op.indices if at in dependencies(store.indices[-1:]) and op.extents[at.index] > 1]
+        if len(along) == 1:
+            return sorted(order, key=lambda dim: dim == along[0])
+    return order
