@@ -28,7 +28,7 @@ def main_loop(name, start):
 
 
 @pytest.mark.parametrize(
-    ("name", "loop", "expected"), [("gemm_relu", "k_batch = 0", (2, 1, 0)), ("attention", "col0 = 128", (5, 2, 3))]
+    ("name", "loop", "expected"), [("gemm_relu", "k_batch = 0", (2, 1, 0)), ("attention", "col0 = 128", (4, 3, 4))]
 )
 def test_flag_pairs_locks_and_cross_core_calls_in_a_trip_of_the_cube_core(name, loop, expected):
     body = main_loop(name, loop)

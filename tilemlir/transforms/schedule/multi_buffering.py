@@ -246,7 +246,10 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
         if target.memories[scope].capacity is None and (lag := lags(owner_of(home))):
             wish.buffers = wish.round_trip = lag + 1
         wish.buffers, wish.least = max(wish.buffers, least), least
-        key = home, scope, wish.buffers, wish.hinted is not None, 0 if wish.round_trip else least
+        # Tiles that cores hand over in different stages take flags of their own, so each can give up a buffer alone.
+        crosses = timings and not wish.round_trip and len({target.engines[name].role for name in engines}) > 1
+        stage = min(_staged_uses(alloc))[0] if crosses else 0
+        key = home, scope, wish.buffers, wish.hinted is not None, 0 if wish.round_trip else least, stage
         ring = rings.setdefault(key, wish)
         ring.least = max(ring.least, least)
         ring.tiles.append(alloc)
