@@ -17,7 +17,7 @@ from itertools import accumulate
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import VectorType, i1, i32
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tilemlir.dialects.ascend import registers
 from tilemlir.dialects.ascend.vector import TYPE_BYTES
