@@ -138,17 +138,25 @@ class _Planner:
             return (
                 count < self._least,
                 sum(grid.cost.slower for grid in grids),
-                self._registers(chosen) > self._workers.registers(count),
+                self._spills(count, chosen),
                 8 * repeated > total,
                 abs(count - (wanted or self._workers.count(engines, 0, None))),
                 -count,
             )
 
         plans = {count: chosen for count in self._workers.counts if (chosen := self._choose(count))}
+        if all(self._spills(*each) for each in plans.items()):
+            # A unit's own memory spares the most registers if it holds the sums that are only copied out at the end.
+            apart = [each for each in self._all if _is_only_copied(each) and _outlives_a_loop(each)]
+            others = {count: chosen for count in plans if apart and (chosen := self._choose(count, apart))}
+            plans = {count: chosen for count, chosen in others.items() if not self._spills(count, chosen)} or plans
         count, chosen = min(plans.items(), key=lambda item: merit(*item))
         grids = {gemm: grid for accumulator, grid in chosen.items() for gemm in accumulator.gemms}
         in_place = {gemm for gemm, grid in grids.items() if self._fed_in_place(gemm, grid, chosen)}
         return GemmPlan(count, grids, in_place, self._axes)
+
+    def _spills(self, count: int, chosen: _Chosen) -> bool:
+        return self._registers(chosen) > self._workers.registers(count)
 
     def _group(self) -> list[list[_Accumulator]]:
         groups: list[tuple[set[object], list[_Accumulator]]] = []
@@ -161,11 +169,13 @@ class _Planner:
             groups.append((keys.union(*(others for others, _ in tied)), members))
         return sorted((members for _, members in groups), key=lambda members: self._all.index(members[0]))
 
-    def _choose(self, count: int) -> _Chosen:
-        """Empty if this many workers cannot run every gemm."""
+    def _choose(self, count: int, apart: Sequence[_Accumulator] = ()) -> _Chosen:
+        """Empty if this many workers cannot run every gemm, with the accumulators in `apart` kept out of registers."""
         chosen: _Chosen = {}
-        for group in self._groups:
+        for group in sorted(self._groups, key=lambda group: set(group).isdisjoint(apart)):
             options = [sorted(self._grids(member, count), key=lambda grid: grid.cost) for member in group]
+            for member, grids in zip(group, options, strict=True):
+                grids[:] = [grid for grid in grids if member not in apart or grid.scope != "fragment"]
             if not all(options) or not (chosen := self._search(group, options, chosen)):
                 return {}
         return chosen
@@ -284,12 +294,19 @@ class _Planner:
         """Of one worker. An accumulator that stays in the unit's own memory needs them only as it is copied out."""
 
         def stays(accumulator: _Accumulator, grid: Grid) -> bool:
-            only_copied = all(isinstance(op, GemmOp | FillOp | CopyOp) for op in users(accumulator.tile))
-            return only_copied and not self._target.memories[grid.scope].private
+            return _is_only_copied(accumulator) and not self._target.memories[grid.scope].private
 
         held = _peak([(each.life, grid.layout.span) for each, grid in chosen.items() if not stays(each, grid)])
         held += _ROW_REGISTERS * bool(self._axes.folded)
         return max(held, *(grid.layout.span for grid in chosen.values()))
+
+
+def _is_only_copied(accumulator: _Accumulator) -> bool:
+    return all(isinstance(op, GemmOp | FillOp | CopyOp) for op in users(accumulator.tile))
+
+
+def _outlives_a_loop(accumulator: _Accumulator) -> bool:
+    return any(gemm.parent is not accumulator.tile.owner.parent for gemm in accumulator.gemms)
 
 
 def _peak(sizes: Sequence[tuple[range, int]]) -> int:
