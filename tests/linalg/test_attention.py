@@ -7,6 +7,7 @@ import pytest
 
 import tilemlir
 from tests.linalg.attention import CASES, attention
+from tests.linalg.writing import Function
 from tilemlir.dialects.tile import GemmOp, buf_type
 from tilemlir.driver.loading import load_module
 
@@ -37,3 +38,11 @@ def test_tiles_that_a_mask_removes_are_not_read(mask):
     function = attention(mask=mask, queries=100, keys=300, style="wide")
     function.passed[2][:, :, 128:] = function.arguments[2].data[:, :, 128:] = np.nan
     function.check(partial(tilemlir.interpret, function.text))
+
+
+def test_exponentials_that_are_not_normalised_are_a_plain_operand():
+    f = Function()
+    x = np.full((70, 40), -1.0)
+    x[3, 5] = np.inf
+    f.give(f.matmul(f.map("math.exp", f.argument(x.shape, data=x)), f.argument((40, 24), data=np.ones((40, 24)))))
+    f.check(partial(tilemlir.interpret, f.text))

@@ -332,8 +332,9 @@ class Graph:
             return None
         if op is arith.CmpiOp and settings == _predicate(op, "slt") and known(operands[1]) == 0:
             return self.constant(0, i1)
-        if op is arith.DivSIOp and is_size(operands[1]) and (left := self.quotient(*map(self.as_index, operands))):
-            return left if type == index else self.apply(arith.IndexCastOp, left, to=type)
+        if op is arith.DivSIOp and is_size(operands[1]):
+            left = self.quotient(self.as_index(operands[0]), self.as_index(operands[1]))
+            return left if left is None or type == index else self.apply(arith.IndexCastOp, left, to=type)
         return None
 
     def quotient(self, size: Expr, part: Expr, find: Callable[[Expr], Expr] = lambda size: size) -> Expr | None:

@@ -10,7 +10,8 @@ no formula grows with the depth of a model.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
+from functools import partial
 
 from xdsl.dialects import arith
 from xdsl.ir import Block, BlockArgument, SSAValue
@@ -18,6 +19,7 @@ from xdsl.ir import Block, BlockArgument, SSAValue
 from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.from_linalg.costs import CostModel
 from tilemlir.from_linalg.expressions import (
+    Axis,
     Dim,
     Expr,
     Load,
@@ -50,14 +52,16 @@ def can_store(tensor: Tensor) -> bool:
     return tensor.element in ELEMENT_TYPES and bool(tensor.shape) and all(map(as_product, tensor.shape))
 
 
+def _is_along(axes: Set[Axis], value: Expr) -> bool:
+    return not value.axes.isdisjoint(axes)
+
+
 def _gemm_operands(kernel: Kernel) -> Iterator[Expr]:
     for found in walk(kernel.values):
         if isinstance(found, Reduce):
             pair = found.operands[1:2] if isinstance(found, Stream) else found.multiplied or ()
-            for operand in map(unwidened, pair):
-                tiled = {found.axis, *kernel.tiled}
-                if not is_window(operand, lambda at, tiled=tiled: at.axes & tiled):  # type: ignore[misc]
-                    yield operand
+            varies = partial(_is_along, {found.axis, *kernel.tiled})
+            yield from (operand for operand in map(unwidened, pair) if not is_window(operand, varies))
 
 
 class _Chooser:
@@ -86,7 +90,7 @@ class _Chooser:
         return self._model.seconds(self._kernel(tensor, stored, whole_axes)[0])
 
     def _candidates(self, kernel: Kernel, ev: Evaluator, is_gemm: bool) -> list[Tensor]:
-        """The operands of gemms; and but for a gemm alone, each reduction and what follows it up to where it forks."""
+        """The operands of gemms. In a kernel that is sure to exist, also each reduction and its users up to a fork."""
         operands = {value for value in _gemm_operands(kernel) if not (is_gemm and isinstance(value, Load))}
         found = {tensor for tensor, made in ev.requests.items() if operands.intersection(made.values())}
         for tensor, made in () if is_gemm else ev.requests.items():
@@ -109,6 +113,7 @@ class _Chooser:
         whole = is_gemm and any(
             found.multiplies for found in outer_reductions(self._kernel(tensor, self._stored, True)[0].values)
         )
+        launch = self._model.launch_seconds
         while True:
             kernel, ev = self._kernel(tensor, self._stored, whole)
             if is_gemm and not any(found.multiplied or found.multiplies for found in outer_reductions(kernel.values)):
@@ -117,11 +122,8 @@ class _Chooser:
             for candidate in self._candidates(kernel, ev, is_gemm):
                 others = [other for other in self._computed if self._repeats(other, tensor, candidate)]
                 before |= {other: self._seconds(other, self._stored) for other in others if other not in before}
-                if (
-                    sum(before[each] - self._model.launch_seconds for each in (tensor, *others))
-                    < most + self._model.launch_seconds
-                ):
-                    continue
+                if sum(before[each] - launch for each in (tensor, *others)) < most + launch:
+                    continue  # not even all their work is worth one more launch
                 stored = {**self._stored, candidate: self._arrays[candidate]}
                 gain = before[tensor] - self._seconds(tensor, stored, whole) - self._seconds(candidate, stored)
                 gain += sum(before[other] - self._seconds(other, stored) for other in others)

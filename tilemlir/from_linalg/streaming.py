@@ -117,10 +117,20 @@ class _Softmax:
         power = self.largest if shift is None else graph.apply(arith.SubfOp, self.largest, graph.widened(shift))
         return graph.apply(math_ops.ExpOp, power)
 
+    def rewritten(self, root: Expr, made: dict[Expr, Expr]) -> Expr:
+        """With formulas of the statistics in place of reductions. `made` has the parts that are done."""
+        for value in (value for value in walk([root], into_reductions=False) if value not in made):
+            if not isinstance(value, Reduce):
+                made[value] = self.graph.remade(value, [made[operand] for operand in value.operands])
+            else:
+                found = self.found(value)
+                made[value] = value if found is None else self.rewritten(found, made)
+        return made[root]
+
     def found(self, reduction: Reduce) -> Expr | None:
         """A reduction over the scores, as a formula of the statistics."""
         graph, axis, body, total = self.graph, reduction.axis, reduction.body, self._statistic("add")
-        if axis.size is not self.stream.axis.size or self.stream.axis in reduction.axes:
+        if reduction is self.stream or axis.size is not self.stream.axis.size or self.stream.axis in reduction.axes:
             return None
 
         def is_score(value: Expr) -> bool:
@@ -203,22 +213,10 @@ def _users(gemm: Expr, roots: Sequence[Expr]) -> list[Expr]:
 def with_stream(graph: Graph, values: tuple[Expr, ...], axes: Sequence[Axis]) -> tuple[Expr, ...]:
     """`values`, with the first softmax that feeds a gemm along two of `axes` as a stream."""
     for gemm in outer_reductions(values):
-        if streamed := _streamed(graph, gemm, _users(gemm, values), axes):
-            softmax, result = streamed
+        softmax, result = _streamed(graph, gemm, _users(gemm, values), axes) or (None, gemm)
+        if softmax and any(map(softmax.found, outer_reductions([result, *values]))):  # else it is a plain gemm
             made: dict[Expr, Expr] = {}
-
-            def rewritten(root: Expr, softmax: _Softmax = softmax, made: dict[Expr, Expr] = made) -> Expr:
-                for value in walk([root], into_reductions=False):
-                    if value in made:
-                        continue
-                    if not isinstance(value, Reduce):
-                        made[value] = graph.remade(value, [made[operand] for operand in value.operands])
-                    else:
-                        found = None if value is softmax.stream else softmax.found(value)
-                        made[value] = value if found is None else rewritten(found)
-                return made[root]
-
-            made[gemm] = rewritten(result)
+            made[gemm] = softmax.rewritten(result, made)
             # A statistic is of no use to a value that is not computed beside the stream.
-            return tuple(rewritten(value) if gemm in outer_reductions([value]) else value for value in values)
+            return tuple(softmax.rewritten(each, made) if gemm in outer_reductions([each]) else each for each in values)
     return values
