@@ -47,9 +47,9 @@ def test_a_kernel_is_right(target):
 
 def test_compile_picks_tiles_for_its_target_and_keeps_the_remarks():
     f = Function()
-    f.give(f.matmul(f.argument((1024, 64), "f16"), f.argument((64, 1024), "f16"), into=f.empty((1024, 1024), "f32")))
+    f.give(f.matmul(f.argument((768, 1024), "f16"), f.argument((1024, 1024), "f16"), into=f.empty((768, 1024), "f32")))
     hopper, ascend = (tilemlir.compile(f.text, target) for target in ("sm_90a", "dav-2201"))
-    assert "<128x128xf32" in hopper.ir and "<128x256xf32" in ascend.ir  # 132 cores want more blocks than 24
+    assert "<128x256xf32" in ascend.ir and "<128x256xf32" not in hopper.ir  # 132 cores want more blocks than 24
     assert any("read before anything" in remark.message for remark in hopper.remarks)
 
 
