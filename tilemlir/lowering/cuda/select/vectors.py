@@ -12,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 from tilemlir.analysis.accesses import memory_of, root_of
 from tilemlir.analysis.affine import linear_terms
 from tilemlir.analysis.runs import gains_from_vectors, vector_widths
+from tilemlir.analysis.scalars import defining_ops, used_by
 from tilemlir.analysis.structure import block_of, launch_of
 from tilemlir.dialects.nvgpu_ext import LoadVectorOp, ReadOp, StoreVectorOp, WriteOp
 from tilemlir.dialects.tile import LoadOp, ParallelOp, StoreOp, bytes_of, constant_int, element_type_of
@@ -44,10 +45,6 @@ def usable_widths(widths: dict[LoadOp | StoreOp, int], site: Site) -> dict[LoadO
             for at in access.indices:  # remembered from here, where the points' own bounds still show
                 _ = site.block.ranges[at]
     return chosen
-
-
-def _used_by(op: Operation) -> list[SSAValue]:
-    return [value for inner in op.walk() for value in inner.operands]
 
 
 def _repeat(b: Builder, op: Operation, values: dict[SSAValue, SSAValue]) -> None:
@@ -107,13 +104,8 @@ class Vector:
         """
         branches = [op for op in enclosing_ops(guard) if isinstance(op, scf.IfOp) and loop.is_ancestor(op)][::-1]
         moving = list(guard.true_region.block.ops)[:-1]
-        wanted = [*(branch.cond for branch in branches), *(value for op in moving for value in _used_by(op))]
-        needed: set[Operation] = set()
-        while wanted:
-            op = wanted.pop().owner
-            if isinstance(op, Operation) and op not in needed and loop.is_ancestor(op) and not guard.is_ancestor(op):
-                needed.add(op)
-                wanted += _used_by(op)
+        wanted = [*(branch.cond for branch in branches), *(value for op in moving for value in used_by(op))]
+        needed = set(defining_ops(wanted, lambda at: guard.is_ancestor(at.owner) or not loop.is_ancestor(at.owner)))
         if not all(map(is_harmless, needed)):
             return
         with ExitStack() as nest:
