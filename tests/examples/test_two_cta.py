@@ -94,9 +94,18 @@ def test_two_gemms_on_the_b300():
     assert " 0 bytes spill stores" in compile_source(kernel.source, "sm_103a", only=0).log
 
 
-def test_the_estimate_favours_the_pairs_that_the_compiler_chooses():
+def test_a_call_takes_pairs_unless_their_spares_cost_a_wave():
     text = kernel_path("gemm_relu").read_text()
     alone = tilemlir.compile(text.replace("  }\n  return", "  } {two_cta = false}\n  return"), target="sm_100a")
-    joint, args = tilemlir.compile(text, target="sm_100a"), [np.empty((1024, 1024), np.float16) for _ in "abc"]
+    joint = tilemlir.compile(text, target="sm_100a")
     assert "cta_group::2" in joint.source and "cta_group::2" not in alone.source
-    assert joint.report(*args).seconds < 0.95 * alone.report(*args).seconds
+
+    def ratio(m, n):
+        args = [np.empty(shape, np.float16) for shape in ((m, 1024), (1024, n), (m, n))]
+        return joint.report(*args).seconds / alone.report(*args).seconds
+
+    assert ratio(1024, 1024) < 0.95
+    assert ratio(64, 256 * 112) == pytest.approx(1)  # 112 blocks fit 148 SMs, but not with a spare each
+    # What ptxas says of a kernel must reach the launch that it came from, when the passes run again.
+    kernels = joint._executable.whole.build.kernels
+    assert [(each.name[10:], each.origin) for each in kernels] == [("fast", 0), ("unjoined", 0), ("general", 1)]

@@ -22,6 +22,8 @@ class Assembled(NamedTuple):
     """One kernel of a source."""
 
     position: int
+    origin: int
+    """The position after tile-specialise of the launch that it comes from. Restraints go by that."""
     name: str
     place: tuple[str, int, int] | None
     """Of its launch. None for a general variant, which makes no remarks."""
@@ -45,7 +47,7 @@ def spill_remarks(kernels: Iterable[Assembled], log: str) -> Iterator[Remark]:
 def ask_ptxas(
     source: str, target: str, kernels: Iterable[Assembled], every: bool
 ) -> tuple[dict[int, int], list[Remark]]:
-    """The restraints that kernels need, by their positions, and the spills of the others.
+    """The restraints that kernels need, by their origins, and the spills of the others.
 
     Asking takes longer than all the passes, so unless `every`, ptxas sees only the doubtful kernels.
     """
@@ -58,7 +60,7 @@ def ask_ptxas(
             except DegradedError:
                 log, retreats = "", True
             if retreats and kernel.restraint and (every or not kernel.is_by_hand):
-                tighter[kernel.position] = kernel.restraint
+                tighter[kernel.origin] = kernel.restraint
             else:
                 remarks += spill_remarks([kernel], log)
     return tighter, remarks

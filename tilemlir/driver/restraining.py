@@ -44,20 +44,24 @@ class Restrainer:
 
     def kernels(self, module: ModuleOp) -> list[Assembled]:
         """Those that are lowered."""
-        return [self._kernel(at, launch) for at, launch in enumerate(launches(module)) if marks.KERNEL.is_on(launch)]
+        found, origin = [], -1
+        for position, launch in enumerate(launches(module)):
+            origin += marks.VARIANT.of(launch) != marks.UNJOINED or origin not in self._generated
+            if marks.KERNEL.is_on(launch):
+                found.append(self._kernel(position, origin, launch))
+        return found
 
-    def _kernel(self, position: int, launch: LaunchOp) -> Assembled:
+    def _kernel(self, position: int, origin: int, launch: LaunchOp) -> Assembled:
         is_bounded, restraint = marks.LEAST_BLOCKS.is_on(launch), marks.RESTRAINT.of(launch)
         names, further = {op.name for op in launch.walk()}, 0
-        if position in self._generated and (is_bounded or "nvgpu_ext.wgmma" in names):
+        if origin in self._generated and (is_bounded or "nvgpu_ext.wgmma" in names):
             further = marks.ONE_BLOCK if is_bounded else max(restraint + 1, marks.NO_ROTATION)
         place = None if is_general(launch) else place_of(launch)
         is_doubtful = bool(further) and (marks.CROWDED.is_on(launch) or restraint > 0)
         if launch.block_threads and place and "nvgpu_ext.set_max_registers" in names:
             is_doubtful = True  # the estimate does not tell one role's registers from another's
-        return Assembled(
-            position, marks.KERNEL.of(launch), place, further, is_doubtful, is_bounded, bool(launch.block_threads)
-        )
+        name, is_by_hand = marks.KERNEL.of(launch), bool(launch.block_threads)
+        return Assembled(position, origin, name, place, further, is_doubtful, is_bounded, is_by_hand)
 
 
 def with_retreats(

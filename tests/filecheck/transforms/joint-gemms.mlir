@@ -13,9 +13,15 @@
 builtin.module attributes {tile.target = "sm_100a"} {
 
 // Each block holds half of B's columns. Signals to and from the issuer serve both, and an odd block gets a spare.
+// A call in which spares would cost a wave takes a copy of the launch.
 // CHECK-LABEL: func.func @joint
+// CHECK: scf.if %pairs_pay
 // CHECK: %b = tile.alloc {{.*}}"[64:64] [2:1w, 64:1] ^128"
 // CHECK: tile.paired = 0 : i64, tile.joint, tile.resident = 1
+// CHECK: } else {
+// CHECK-NOT: tile.joint
+// CHECK: tile.variant = "unjoined"
+// CHECK-NOT: tile.joint
 // SYNC-LABEL: func.func @joint
 // SYNC-DAG: tile.channel() {source = "issuer", dest = "producer", slots = 4 : i64, tile.multicast}
 // SYNC-DAG: tile.channel() {source = "consumer", dest = "issuer", slots = 2 : i64, tile.multicast}
@@ -62,6 +68,32 @@ func.func @three_blocks(%A: !h, %B: !h, %C: !h, %D: !h, %rows: index) {
       tile.gemm %a, %b, %acc clear %first : !a, !b, !acc
     }
     tile.copy %acc to %C[%m, %c0] : !acc, !h
+  } {tile.aligned = array<i64: 0, 1, 2, 3>}
+  return
+}
+
+// Seven rows of 21 blocks fit the SMs, but eight do not.
+// CHECK-LABEL: func.func @second_wave
+// CHECK-NOT: tile.joint
+func.func @second_wave(%A: !h, %B: !h, %C: !h, %D: !h, %rows: index) {
+  %c0 = arith.constant 0 : index
+  %c7 = arith.constant 7 : index
+  %c21 = arith.constant 21 : index
+  %c128 = arith.constant 128 : index
+  %c512 = arith.constant 512 : index
+  tile.launch (%x, %y) in (%c21, %c7) {
+    %a = tile.alloc : !a
+    %b = tile.alloc : !b
+    %acc = tile.alloc : !acc
+    %m = arith.muli %y, %c128 : index
+    %n = arith.muli %x, %c128 : index
+    scf.for %k = %c0 to %c512 step %c128 {
+      %first = arith.cmpi eq, %k, %c0 : index
+      tile.copy %A[%m, %k] to %a : !h, !a
+      tile.copy %B[%k, %n] to %b : !h, !b
+      tile.gemm %a, %b, %acc clear %first : !a, !b, !acc
+    }
+    tile.copy %acc to %C[%m, %n] : !acc, !h
   } {tile.aligned = array<i64: 0, 1, 2, 3>}
   return
 }

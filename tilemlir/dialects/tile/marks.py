@@ -19,7 +19,7 @@ class _Points(Decision[Layout]):
 TARGET = Text("tile.target", "on the module: the chip that it is compiled for")
 FITTED = Numbers("tile.fitted", "on the module: for each argument, a ragged alignment, 0 for regular, or -1 for any")
 PASSED = Text("tile.passed", "on the module: the passes that have run")
-VARIANT = Text("tile.variant", "on a launch: fast, general or batched")
+VARIANT = Text("tile.variant", "on a launch: fast, general, batched or unjoined")
 ALIGNED = Numbers("tile.aligned", "on a launch: the arguments that are known to pass tile.is_regular")
 RAGGED = Numbers("tile.ragged", "on a launch: for each argument, the alignment of the ragged test that it passes, or 0")
 ENGINE = Text("tile.engine", "on an op that touches memory: the engine that runs it")
@@ -63,5 +63,7 @@ WORKSPACE_BYTES = Number("tile.workspace_bytes", "on a launch: bytes of the work
 
 ONE_BLOCK, NO_ROTATION, NO_OVERLAP, NO_ASYNC_GEMM = 1, 2, 3, 4
 """The values of `RESTRAINT`. Each includes those before it."""
+UNJOINED = "unjoined"
+"""The `VARIANT` that tile-schedule adds behind a launch with `JOINT`, for grids on which pairs would lose."""
 
 DECISIONS.update({mark.name: mark for mark in list(globals().values()) if isinstance(mark, Decision)})

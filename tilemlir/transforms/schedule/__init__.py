@@ -58,16 +58,19 @@ class Schedule(LaunchPass):
             marks.REVERSED.set(launch, growing)
         elif has_gemm and len(launch.grid) > 1:
             marks.SWEEP.set(launch, _BAND_ROWS)
-        join_gemms(launch, target)
-        choose_buffer_counts(launch, target, persistent)
-        written = written_memrefs(launch)
-        for loop in loops:
-            plan_prefetch(loop, written, target)
-        if persistent:
-            plan_block_prefetch(launch, written, target)
-        if persistent:
-            marks.RESIDENT.set(launch, _resident_blocks(launch, target, has_gemm))
-        pair_blocks(launch, target)
+        for each in filter(None, (launch, join_gemms(launch, target))):
+            _plan_loads(each, target, persistent, has_gemm)
+
+
+def _plan_loads(launch: LaunchOp, target: Target, persistent: bool, has_gemm: bool) -> None:
+    choose_buffer_counts(launch, target, persistent)
+    written = written_memrefs(launch)
+    for loop in ops_of(launch, scf.ForOp):
+        plan_prefetch(loop, written, target)
+    if persistent:
+        plan_block_prefetch(launch, written, target)
+        marks.RESIDENT.set(launch, _resident_blocks(launch, target, has_gemm))
+    pair_blocks(launch, target)
 
 
 def _lacking(launch: LaunchOp, target: Target) -> str | None:

@@ -5,7 +5,8 @@ Neighbours along M multiply by the same B, so each holds only half of it. The pa
     %b = tile.alloc : <64x256xf16, "[64:64] [4:4096, 64:1]">   ->   <64x256xf16, "[64:64] [2:1w, 2:4096, 64:1]">
 
 The first block issues every gemm, for both. So the two must agree on everything that steers one, and a block that
-would have no partner gets a spare one, which repeats its work and stores nothing.
+would have no partner gets a spare one, which repeats its work and stores nothing. Spares can cost a whole wave, as in
+decoding with one row of blocks. Where only the call knows the grid, the host chooses between two kernels.
 """
 
 from __future__ import annotations
@@ -27,34 +28,58 @@ from tilemlir.dialects.tile import AllocOp, BufType, CopyOp, GemmOp, LaunchOp, b
 from tilemlir.dialects.tile.effects import EffectOp
 from tilemlir.dialects.tile.layout import Layout, LayoutAttr, Mode
 from tilemlir.dialects.tile.traits import ops_of
+from tilemlir.ir.builder import Builder, Int
 from tilemlir.targets.description import GLOBAL, Finish, Objection, Target, Usage
 from tilemlir.targets.figures import figures_of
+from tilemlir.transforms.specialise import add_fallback
 from tilemlir.transforms.views import retype
 
 _LEAST_GAIN = 1.05
+_MANY_BLOCKS = 2**20
+"""Counts stop here, so that their products cannot overflow."""
 
 
-def join_gemms(launch: LaunchOp, target: Target) -> None:
+def join_gemms(launch: LaunchOp, target: Target) -> LaunchOp | None:
+    """Returns the copy of the launch that has no joint gemms, if the call must choose between them."""
     gemms = [op for op in ops_of(launch, GemmOp) if unit_of(op, target).pair_rule]
     hint = launch.asks_for_two_cta
     if hint is False or not (gemms or hint):
-        return
-    ranges = Ranges(launch)
-    objection = _objection(launch, gemms, target)
+        return None
+    ranges, objection = Ranges(launch), _objection(launch, gemms, target)
     dim = None if objection else _common_dim(launch, gemms, ranges)
-    if dim is not None:
-        blocks = ranges[launch.grid[dim]]
-        objection = None if blocks.divisor % 2 == 0 else _objection_to_spares(launch)
+    needs_spares = dim is not None and ranges[launch.grid[dim]].divisor % 2
+    objection = _objection_to_spares(launch) if needs_spares else objection
+    if dim is None or objection:
+        if hint:
+            reason = objection or "neighbouring blocks do not multiply by the same tiles in the same steps"
+            remark(launch, f"each block issues its own gemms, since {reason}")
+        return None
+    unjoined = None
+    if not hint:
+        blocks, gain = ranges[launch.grid[dim]], _gain(gemms, ranges, target)
         busy = blocks.high / (blocks.high + blocks.high % 2) if blocks.low == blocks.high else 1
-        if objection is None and (hint or busy * _gain(gemms, ranges, target) >= _LEAST_GAIN):
-            marks.PAIRED.set(launch, dim)
-            marks.JOINT.set(launch, True)
-            for tile, gemm in {oriented(op).b: op for op in gemms}.items():
-                _halve(tile, oriented(gemm), {*map(engine_of, users(tile))}, target)
-            return
-    if hint:
-        reason = objection or "neighbouring blocks do not multiply by the same tiles in the same steps"
-        remark(launch, f"each block issues its own gemms, since {reason}")
+        if busy * gain < _LEAST_GAIN:
+            return None
+        if needs_spares and (pays := _pays_for_spares(launch, dim, gain, target)).known != 1:
+            if pays.known == 0:
+                return None
+            marks.VARIANT.set(unjoined := add_fallback(launch, pays.named("pairs_pay").value), marks.UNJOINED)
+    marks.PAIRED.set(launch, dim)
+    marks.JOINT.set(launch, True)
+    for tile, gemm in {oriented(op).b: op for op in gemms}.items():
+        _halve(tile, oriented(gemm), {*map(engine_of, users(tile))}, target)
+    return unjoined
+
+
+def _pays_for_spares(launch: LaunchOp, dim: int, gain: float, target: Target) -> Int:
+    """Whether shorter trips make up for the waves that spare blocks add. A whole block gains about half as much."""
+    host, cores = Builder.before(launch), int(figures_of(target.name)["cores"])
+    sizes = [host.wrap(size).max(0).min(_MANY_BLOCKS) for size in launch.grid]
+    line, lines = sizes.pop(dim), host.wrap(1)
+    for size in sizes:
+        lines = (lines * size).min(_MANY_BLOCKS)
+    alone, in_pairs = ((blocks * lines + (cores - 1)) // cores for blocks in (line, line + line % 2))
+    return in_pairs * 100 <= alone * int(100 * (1 + gain) / 2)
 
 
 def leaves_a_trace(statement: Operation) -> bool:
