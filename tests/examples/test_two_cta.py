@@ -18,7 +18,7 @@ def with_the_fences_of_tensor_memory(monkeypatch):
     monkeypatch.setattr(ptx, "launch", partial(ptx.launch, require_fences=True))
 
 
-def adding_gemm(kind, rows, columns, transpose_a, transpose_b):
+def adding_gemm(kind, rows, columns, transpose_a, transpose_b, two_cta=True):
     """It adds, so a spare block that stored would show."""
     M, N, K, depth = T.dynamic("M"), T.dynamic("N"), T.dynamic("K"), 64 // T.dtype(kind).bytes
     wide = T.int32 if kind == "int8" else T.float32
@@ -32,7 +32,7 @@ def adding_gemm(kind, rows, columns, transpose_a, transpose_b):
         B: T.Tensor(ordered(transpose_b, K, N), kind),
         C: T.Tensor((M, N), wide),
     ):
-        with T.Kernel(T.ceildiv(N, columns), T.ceildiv(M, rows), two_cta=True) as (x, y):
+        with T.Kernel(T.ceildiv(N, columns), T.ceildiv(M, rows), two_cta=two_cta) as (x, y):
             a = T.alloc_shared(ordered(transpose_a, rows, depth), kind)
             b = T.alloc_shared(ordered(transpose_b, depth, columns), kind)
             c = T.alloc_fragment((rows, columns), wide)
@@ -62,6 +62,17 @@ def test_an_odd_number_of_blocks_along_each_side(kind, rows, columns, transpose_
     c = np.ones((m, n), np.int32 if kind == "int8" else np.float32)
     kernel.simulate(a.T.copy() if transpose_a else a, b.T.copy() if transpose_b else b, c, cores=4)
     np.testing.assert_array_equal(c, 1 + a.astype(np.float32) @ b.astype(np.float32))
+
+
+def test_one_long_row_of_blocks_runs_unjoined(monkeypatch):
+    kernel = tilemlir.compile(adding_gemm("float16", 128, 32, False, False, two_cta=None), target="sm_100a")
+    launched, launch = [], ptx.launch
+    monkeypatch.setattr(ptx, "launch", lambda *args, **options: launched.append(args[1]) or launch(*args, **options))
+    for blocks in (2, 75):
+        a, b = integers(np.float16, 8, 64), integers(np.float16, 64, 32 * blocks)
+        kernel.simulate(a, b, c := np.zeros((8, 32 * blocks), np.float32), cores=4)
+        np.testing.assert_array_equal(c, a.astype(np.float32) @ b)
+    assert launched == ["main_fast", "main_unjoined"]
 
 
 @T.prim_func
