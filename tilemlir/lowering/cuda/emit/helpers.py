@@ -5,7 +5,6 @@ from __future__ import annotations
 import textwrap
 from itertools import product
 
-from tilemlir.lowering.c_launcher import HOST_HELPERS
 from tilemlir.lowering.c_printer import RING_HELPER
 from tilemlir.lowering.c_scalars import SCALAR_HELPERS
 
@@ -459,50 +458,4 @@ TL_DEVICE void schedule_boundary(uint64_t* idle) { tl::mbarrier_wait(idle, 1); }
         )
         for way in ("inc", "dec")
     },
-}
-
-LAUNCH_HELPERS = {
-    **HOST_HELPERS,
-    "count_sms": """\
-inline int count_sms(int64_t* count) {
-  int device, sms;
-  if (int status = cudaGetDevice(&device)) return status;
-  if (int status = cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, device)) return status;
-#ifdef TL_MAX_SMS  // a number or a variable: persistent grids are planned for no more SMs than this
-  if ((TL_MAX_SMS) > 0 && (TL_MAX_SMS) < sms) sms = (TL_MAX_SMS);
-#endif
-  *count = sms;
-  return 0;
-}""",
-    "encode_map": """\
-// Sizes, strides and box come innermost first. The driver is reached through the runtime, so -lcuda is not needed.
-inline int encode_map(TensorMap* map, CUtensorMapDataType type, const void* base, int rank, const cuuint64_t* sizes,
-                      const cuuint64_t* stride_bytes, const cuuint32_t* box, CUtensorMapSwizzle swizzle) {
-  void* encode = nullptr;
-  if (int status = cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encode, 12000, cudaEnableDefault))
-    return status;
-  if (!encode) return cudaErrorSymbolNotFound;
-  const cuuint32_t steps[] = {1, 1, 1, 1, 1};
-  alignas(128) CUtensorMap made;
-  const int status = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(encode)(
-      &made, type, rank, const_cast<void*>(base), sizes, stride_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-      swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  memcpy(map, &made, sizeof(made));
-  return status;
-}""",
-    "launch": """\
-// A dependent kernel may start while the one before it in the stream still runs, and waits for that itself.
-template <bool Dependent = false, class Kernel, class... Arguments>
-int launch(Kernel kernel, int64_t blocks, int threads, int shared_bytes, void* stream, const Arguments&... arguments) {
-  const void* entry = reinterpret_cast<const void*>(kernel);
-  const void* pointers[] = {&arguments..., nullptr};
-  if (int status = cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes))
-    return status;
-  cudaLaunchAttribute early = {};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), size_t(shared_bytes),
-                                     static_cast<cudaStream_t>(stream), &early, Dependent};
-  return cudaLaunchKernelExC(&config, entry, const_cast<void**>(pointers));
-}""",
 }

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Sequence
 from typing import ClassVar
 
 from xdsl.dialects import arith, func, scf
-from xdsl.dialects.builtin import MemRefType, ModuleOp, bf16, f16, f32, f64, i1
+from xdsl.dialects.builtin import MemRefType, ModuleOp, bf16, f16, f32, f64
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
 from tilemlir.analysis.accesses import accesses, memory_of, written_memrefs
@@ -15,25 +14,25 @@ from tilemlir.analysis.memory import byte_range
 from tilemlir.analysis.structure import launches
 from tilemlir.diagnostics import CompileError, name_of
 from tilemlir.dialects import nvgpu_ext as nv
-from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, bytes_of, element_type_of, marks
+from tilemlir.dialects.tile import AllocOp, BufType, LaunchOp, element_type_of, marks
 from tilemlir.dialects.tile.effects import EffectOp
-from tilemlir.dialects.tile.elements import ElementType, f8E4M3FN, f8E5M2
+from tilemlir.dialects.tile.elements import f8E4M3FN, f8E5M2
 from tilemlir.dialects.tile.fp4 import Fp4Op
-from tilemlir.dialects.tile.host import CoreCountOp, kernel_parameters
+from tilemlir.dialects.tile.host import kernel_parameters
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.plain import text_attribute
 from tilemlir.dialects.tile.scalars import ROUNDED
 from tilemlir.dialects.tile.sync import PositionOp
 from tilemlir.dialects.tile.threads import MeetingOp
 from tilemlir.dialects.tile.traits import is_arithmetic, ops_of, terminator
-from tilemlir.lowering.c_launcher import LauncherPrinter
 from tilemlir.lowering.c_printer import tile_label, used_helpers
-from tilemlir.lowering.c_scalars import ATOM, CHOICE, OR, Expr, ScalarSyntax, call
+from tilemlir.lowering.c_scalars import CHOICE, OR, Expr, ScalarSyntax, call
 from tilemlir.lowering.cuda.emit.checks import check_kernel
 from tilemlir.lowering.cuda.emit.cluster_helpers import CLUSTER_HELPERS
 from tilemlir.lowering.cuda.emit.effects import EFFECT_HELPERS, called_names, imported_sources, print_effect
 from tilemlir.lowering.cuda.emit.functions import APPROXIMATIONS, FUNCTION_HELPERS
-from tilemlir.lowering.cuda.emit.helpers import DEVICE_HELPERS, LAUNCH_HELPERS, PREAMBLE, wgmma_helper
+from tilemlir.lowering.cuda.emit.helpers import DEVICE_HELPERS, PREAMBLE, wgmma_helper
+from tilemlir.lowering.cuda.emit.launcher import LAUNCH_HELPERS, CudaLauncher
 from tilemlir.lowering.cuda.emit.naming import suggest_name
 from tilemlir.lowering.cuda.emit.narrow_floats import FP4_HELPERS, FP8_HELPERS
 from tilemlir.lowering.cuda.emit.pair_helpers import PAIR_HELPERS
@@ -42,10 +41,8 @@ from tilemlir.lowering.cuda.emit.tensor_memory import TensorMemoryPrinter
 from tilemlir.lowering.cuda.emit.warps import print_meeting
 from tilemlir.targets import target_of
 from tilemlir.targets.description import GLOBAL, Target
-from tilemlir.targets.nvidia import tensor_map_type
 from tilemlir.transforms.views import allocs
 
-_WIDTH = 120
 _SHORT_NAMES: dict[Attribute, str] = {f8E4M3FN: "e4m3", f8E5M2: "e5m2"}
 _EXPRESSIONS = (nv.ReadOp, nv.SaturateOp, nv.SwizzleOp, PositionOp)
 _BUILT_IN = {"arith.maxnumf": "fmax", "arith.minnumf": "fmin", "math.rsqrt": "rsqrt"}
@@ -88,7 +85,7 @@ class Emitter:
 
 def _file(module: ModuleOp, target: Target, helpers: dict[str, str], kernels: str) -> str:
     functions = [op for op in ops_of(module, func.FuncOp) if op.body.blocks]
-    launchers = "\n\n".join(_Launcher(function).print_entry_points() for function in functions)
+    launchers = "\n\n".join(CudaLauncher(function).print_entry_points() for function in functions)
     architecture = f"-gencode arch={target.name.replace('sm', 'compute')},code={target.name}"
     host_helpers = _namespace(used_helpers(LAUNCH_HELPERS, launchers))
     imported = imported_sources(module)
@@ -424,51 +421,3 @@ def _transfer_helper(op: nv.LoadVectorOp | nv.StoreVectorOp | nv.LdmatrixOp | nv
     on_chip = "peer" if isinstance(op.memory.owner, nv.PeerOp) else "shared"
     space = "global" if memory_of(op.memory) == GLOBAL else on_chip
     return f"{'load' if isinstance(op, nv.LoadVectorOp) else 'store'}_{space}_{op.bytes}"
-
-
-class _Launcher(LauncherPrinter):
-    def line(self, text: str) -> None:
-        room = _WIDTH - 2 * self._depth
-        if "//" not in text and len(text) > room:
-            pieces = text.replace(" ", "\0").replace(",\0", ", ").replace("&&\0", "&& ")
-            rows = textwrap.wrap(pieces, room - 4, break_long_words=False, break_on_hyphens=False)
-            text = f"\n{'  ' * self._depth}    ".join(rows).replace("\0", " ")
-        super().line(text)
-
-    def count_cores(self, op: CoreCountOp, variable: str) -> str:
-        return f"tl::count_sms(&{variable})"
-
-    def statement(self, op: Operation) -> None:
-        if not isinstance(op, nv.TensorMapOp):
-            super().statement(op)
-            return
-        element, swizzle = element_type_of(op.memref), op.swizzle
-        name = self.declare(op.result, "map")
-        sizes = [f"cuuint64_t({size})" for size in reversed(self.sizes[op.memref])]
-        strides = [f"cuuint64_t({stride} * {bytes_of(element)})" for stride in self.strides[op.memref][-2::-1]]
-        arrays = [self.names.fresh(f"{name}_{part}") for part in ("sizes", "strides", "box")]
-        self.line(f"const cuuint64_t {arrays[0]}[] = {{{', '.join(sizes)}}};")
-        self.line(f"const cuuint64_t {arrays[1]}[] = {{{', '.join(strides) or 0}}};")
-        self.line(f"const cuuint32_t {arrays[2]}[] = {{{', '.join(map(str, op.box[::-1]))}}};")
-        self.line(f"tl::TensorMap {name};")
-        kind = f"CU_TENSOR_MAP_DATA_TYPE_{tensor_map_type(ElementType.of(element).numpy_name, bytes_of(element))}"
-        pattern = f"CU_TENSOR_MAP_SWIZZLE_{f'{swizzle}B' if swizzle else 'NONE'}"
-        encode = call("tl::encode_map", f"&{name}", kind, self[op.memref], len(sizes), *arrays, pattern)
-        self.line(f"if (int status = {encode}) return status;")
-
-    def launch(self, op: LaunchOp, blocks: Expr) -> None:
-        sizes = (mark.of(op) for mark in (marks.BLOCK_SIZE, marks.SHARED_BYTES))
-        arguments = map(self._argument, kernel_parameters(op))
-        started = call(
-            "tl::launch" + "<true>" * op.is_dependent, marks.KERNEL.of(op), blocks, *sizes, "stream", *arguments
-        )
-        self.line(f"if (int status = {started}) return status;")
-
-    def _argument(self, value: SSAValue) -> Expr:
-        """It is passed by address, so it must have exactly the parameter's type."""
-        found = self[value]
-        if isinstance(value.type, MemRefType | nv.TensorMapType) or (
-            found.binding == ATOM and found.text.isidentifier()
-        ):
-            return found
-        return call("bool" if value.type == i1 else self.type_name(value), found)
