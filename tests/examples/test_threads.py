@@ -1,10 +1,14 @@
 """Kernels with code for each thread give NumPy's answer in the simulators, with no race."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 
 import tilemlir
 from examples.python import routing
+from tests.fuzz_threads.generator import programs
+from tests.fuzz_threads.trial import find_failure
 from tests.support.thread_programs import PROGRAMS, inputs
 
 # The Ascend model builds each kernel with a C++ compiler, so it gets those that take its different routes.
@@ -22,6 +26,12 @@ def test_simulated(name, target):
     y = np.zeros_like(x := inputs())
     tilemlir.compile(make(), target=target).simulate(x, y)
     assert y.tolist() == expected(x).tolist()
+
+
+@pytest.mark.parametrize(("target", "count"), [("sm_90a", 6), ("dav-3510", 2)])
+def test_generated_kernels(target, count):
+    for _, program in islice(programs(100, most_lines=26), count):
+        assert not find_failure(program, target), program.source()
 
 
 def test_the_router():
