@@ -28,8 +28,9 @@ func.func @largest(%n: index) {
 
 !x = !tile.buf<32xf32, shared>
 
-// With a NaN, it takes two passes.
+// What may be unwritten is cleared. With a NaN, it takes two passes.
 // CHECK-LABEL: @floats
+// CHECK:      tile.fill {{.*}}, %x
 // CHECK:      tile.reduce add %x, %x_sum
 // CHECK:      scf.if %has_no_nan {
 // CHECK-COUNT-1: ascend.sort_runs

@@ -21,7 +21,9 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import Attribute, SSAValue
 
-from tilemlir.analysis.accesses import root_of
+from tilemlir.analysis.accesses import accesses, memory_of, root_of, users
+from tilemlir.analysis.liveness import TileUses
+from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import engine_of, statements
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.ascend.sorting import LONGEST_LIST, MOST_LISTS, RECORD_BYTES, RUN, MergeOp, SortRunsOp
@@ -42,7 +44,7 @@ from tilemlir.dialects.tile import (
     shape_of,
 )
 from tilemlir.dialects.tile.traits import ops_of
-from tilemlir.ir.builder import Int
+from tilemlir.ir.builder import Builder, Int
 from tilemlir.lowering.ascend.passes.expand_folds import Expansion, block_shape, blocks
 from tilemlir.lowering.ascend.passes.vectorize import free_bytes
 from tilemlir.lowering.ascend.select.vector.scratch import LEAST_SCRATCH
@@ -68,6 +70,7 @@ class ExpandSorts(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         if not (sorts := ops_of(launch, SortOp)):
             return
+        _clear_unwritten([root_of(op.source) for op in sorts], Ranges(launch))
         for op, free in zip(sorts, free_bytes(launch, target, sorts), strict=True):
             _Sort(op, max(free // 2, LEAST_SCRATCH), target).expand()
             erase(op)
@@ -75,6 +78,18 @@ class ExpandSorts(LaunchPass):
             if isinstance(made, ParallelOp | FillOp | CopyOp | ReduceOp | VectorOp) and not engine_of(made):
                 marks.ENGINE.set(made, target.elementwise_engine)
         privatise_views(launch)
+
+
+def _clear_unwritten(tiles: list[SSAValue], ranges: Ranges) -> None:
+    """Of these and all that flows into them. A line that the program drops still steers a branch and a Gather."""
+    for tile in tiles:
+        writers = (op for op in users(tile) if any(each.writes and each.root is tile for each in accesses(op)))
+        sources = dict.fromkeys(each.root for op in writers for each in accesses(op) if not each.writes)
+        tiles += [source for source in sources if isinstance(source.owner, AllocOp) and source not in tiles]
+        uses = TileUses(tile, ranges)
+        if memory_of(tile) == "ub" and uses.live_into(uses.home, live_after=False):
+            b = Builder.before(uses.at(uses.home)[0])
+            b.add(FillOp(b.constant(0, element_type_of(tile)), tile))
 
 
 class _Sort(Expansion):
