@@ -67,7 +67,7 @@ def problem_of(shape: Shape) -> Problem:
         case "top-k gating":
             top = 10 if n == 512 else 8
             fixed = {"width": n, "top": top, "form": form}
-            return Problem(kernels.gating, fixed, _row_tiles(m, 2 * n), [(m, n), (n,), (m, top), (m, top)])
+            return Problem(kernels.gating, fixed, _row_tiles(m, 2 * n), [(m, n), (n,), (m, top), (m, top), (m, n)])
         case "prefill attention":
             wide, rope = (m, n, HEADS, DEPTH), (m, n, HEADS, ROPE)
             configs = [{"bm": 128, "bn": 128}, {"bm": 144, "bn": 192}]

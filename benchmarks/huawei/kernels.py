@@ -195,7 +195,10 @@ def softmax(width, rows):
 
 
 def gating(width, top, form, rows):
-    """The softmax of the `top` logits, or DeepSeek's: the `top` biased sigmoids within the best 4 of 8 groups."""
+    """The `top` of a softmax, or DeepSeek's: the `top` biased sigmoids within the best 4 of 8 groups.
+
+    Huawei's tables list all the weights as a third output. Its operator may have skipped that store, but we make it.
+    """
     size = width // 8
 
     @T.prim_func
@@ -204,16 +207,17 @@ def gating(width, top, form, rows):
         Bias: T.Tensor((width,), bf16),
         Y: T.Tensor((M, top), bf16),
         Index: T.Tensor((M, top), i32),
+        Weights: T.Tensor((M, width), f32),
     ):
         with T.Kernel(T.ceildiv(M, rows)) as block:
             x, total = T.alloc_fragment((rows, width), f32), T.alloc_fragment((rows,), f32)
-            best, y = T.alloc_fragment((rows, top), f32), T.alloc_fragment((rows, top), f32)
-            index = T.alloc_fragment((rows, top), i32)
+            y, index = T.alloc_fragment((rows, top), f32), T.alloc_fragment((rows, top), i32)
             T.copy(X[block * rows, 0], x)
             if form:
                 bias, score = T.alloc_fragment((width,), f32), T.alloc_fragment((rows, width), f32)
                 groups, pairs = T.alloc_fragment((rows, 8, size), f32), T.alloc_fragment((rows, 8, 2), f32)
                 sums, kept = T.alloc_fragment((rows, 8), f32), T.alloc_fragment((rows, 4), f32)
+                which = T.alloc_fragment((rows, 4), i32)
                 T.copy(Bias, bias)
                 for i, j in T.Parallel(rows, width):
                     x[i, j] = T.sigmoid(x[i, j])
@@ -221,19 +225,27 @@ def gating(width, top, form, rows):
                     groups[i, g, j] = x[i, g * size + j] + bias[g * size + j]
                 T.topk(groups, pairs)
                 T.reduce_sum(pairs, sums, dim=2)
-                T.topk(sums, kept)
+                T.topk(sums, kept, which)
+                for i, g in T.Parallel(rows, 8):
+                    is_kept = sums[i, g] > kept[i, 3] or (sums[i, g] == kept[i, 3] and g <= which[i, 3])
+                    sums[i, g] = T.if_then_else(is_kept, 0.0, -1e30)
                 for i, g, j in T.Parallel(rows, 8, size):
-                    score[i, g * size + j] = T.if_then_else(sums[i, g] >= kept[i, 3], groups[i, g, j], -1e30)
-                T.topk(score, best, index)
+                    score[i, g * size + j] = groups[i, g, j] + sums[i, g]
+                T.topk(score, y, index)
                 for i, j in T.Parallel(rows, top):
                     y[i, j] = x[i, index[i, j]]
             else:
-                T.topk(x, best, index)
-                for i, j in T.Parallel(rows, top):
-                    y[i, j] = T.exp(best[i, j] - best[i, 0])
+                T.reduce_max(x, total, dim=1)
+                for i, j in T.Parallel(rows, width):
+                    x[i, j] = T.exp(x[i, j] - total[i])
+                T.reduce_sum(x, total, dim=1)
+                for i, j in T.Parallel(rows, width):
+                    x[i, j] /= total[i]
+                T.topk(x, y, index)
             T.reduce_sum(y, total, dim=1)
             for i, j in T.Parallel(rows, top):
-                y[i, j] /= total[i]
+                y[i, j] /= total[i] + 1e-20
+            T.copy(x, Weights[block * rows, 0])
             T.copy(y, Y[block * rows, 0])
             T.copy(index, Index[block * rows, 0])
 

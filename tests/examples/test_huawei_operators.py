@@ -38,15 +38,15 @@ def quantise(_shape, x, *_):
     return [x / scale[:, None], scale]
 
 
-def gating(shape, x, bias, y, _):
+def gating(shape, x, bias, y, *_):
     weights = 1 / (1 + np.exp(-x)) if shape.form else softmax(x)
     score = weights + bias * bool(shape.form)
     if shape.form:
         sums = np.sort(score.reshape(len(x), 8, -1))[..., -2:].sum(-1)
-        score = np.where((sums >= np.sort(sums)[:, [-4]]).repeat(x.shape[1] // 8, 1), score, -np.inf)
+        score = np.where((np.argsort(-sums, stable=True).argsort() < 4).repeat(x.shape[1] // 8, 1), score, -np.inf)
     index = np.argsort(-score, stable=True)[:, : y.shape[1]]
     chosen = np.take_along_axis(weights, index, 1)
-    return [chosen / chosen.sum(1, keepdims=True), index]
+    return [chosen / chosen.sum(1, keepdims=True), index, weights]
 
 
 def prefill(_shape, q, q_rope, k, k_rope, v, _):
