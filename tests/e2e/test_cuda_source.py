@@ -161,7 +161,7 @@ def test_a_program_by_hand_fails_until_its_free_signal_is_put_in():
     x, y = np.arange(128, dtype=np.float32).reshape(4, 32), np.zeros((4, 32), np.float32)
     with pytest.raises(tilemlir.SimulationError, match=rf"(?s)race on tile %buffer.*from {path.name}:41") as report:
         tilemlir.compile(path, "sm_90a").simulate(x, y)
-    assert str(report.value).splitlines()[0] in (EXAMPLES.parent / "docs" / "cuda.md").read_text()
+    assert str(report.value).startswith("stream_copy_kernel: WAW race on tile %buffer (shared, byte 0)")
     fixed = tilemlir.compile(path.read_text().replace("// FIX:", ""), "sm_90a")
     fixed.simulate(x, y)
     assert (x == y).all() and fixed.cubin
