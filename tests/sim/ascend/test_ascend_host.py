@@ -136,6 +136,7 @@ def double(number):
 
 def test_builds_may_race_and_are_then_reused(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("TILEMLIR_CACHE_DIR", raising=False)
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(double, [1, 2])) == [2, 4]
     built = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/*/*")}
