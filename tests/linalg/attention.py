@@ -30,6 +30,12 @@ MASKS = {
         %keep = arith.cmpi slt, %sum, %c : index""",
         lambda i, j: i + j < 70,
     ),
+    "endless_window": (
+        f"""%limit = arith.constant {2**63 - 1} : index
+        %ahead = arith.subi %j, %i : index
+        %keep = arith.cmpi sle, %ahead, %limit : index""",
+        lambda i, j: j >= 0,
+    ),
     "either": (
         """%c = arith.constant 3 : index
         %a = arith.cmpi slt, %j, %c : index

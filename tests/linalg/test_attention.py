@@ -40,6 +40,16 @@ def test_tiles_that_a_mask_removes_are_not_read(mask):
     function.check(partial(tilemlir.interpret, function.text))
 
 
+@pytest.mark.parametrize("is_argument", [False, True])
+def test_a_window_may_be_the_greatest_integer(is_argument):
+    function = attention(mask="endless_window", queries=20, keys=20)
+    text, scalars = function.text, []
+    if is_argument:
+        text = text.replace(f"%limit = arith.constant {2**63 - 1} : index", "").replace("@f(", "@f(%limit: index, ")
+        scalars = [2**63 - 1]
+    function.check(partial(tilemlir.interpret, text, *scalars))
+
+
 def test_exponentials_that_are_not_normalised_are_a_plain_operand():
     f = Function()
     x = np.full((70, 40), -1.0)

@@ -136,3 +136,15 @@ def test_merged_heads_are_copied_in_tiles_and_stay_gemms(dynamic):
     names = [op.name for op in module.walk() if not op.operands or "memref" in str(op.operands[0].type)]
     assert "tile.load" not in names and sum(op.name == "tile.gemm" for op in module.walk()) == 2
     f.check(partial(tilemlir.interpret, module))
+
+
+def test_a_reduction_stops_at_the_end_of_a_slice_between_reshapes():
+    f, groups = Function(), [[0], [1, 2]]
+    rows = f.reshape(f.corner(f.reshape(f.argument((3, 96)), (3, 12, 8), groups), (3, 5, 8)), (3, 40), groups)
+    columns = f.reshape(f.corner(f.reshape(f.argument((12, 8)), (96,), [[0, 1]]), (40,)), (5, 8), [[0, 1]])
+    sums, largest = (
+        f.generic("ij->i", None, rows, fold="arith.addf"),
+        f.generic("ij->j", None, columns, fold="arith.maxnumf"),
+    )
+    f.give(sums, largest, f.product("ik,jk->ij", rows, rows))
+    f.check(partial(tilemlir.interpret, f.text))

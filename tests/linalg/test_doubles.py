@@ -34,6 +34,15 @@ def phase(f, x):
     return f.map("math.cos", f.map("arith.mulf", x, f.full(NOISE.shape, "f64", 0.7)))
 
 
+def sine(f, x):
+    return f.map("math.sin", f.map("arith.mulf", x, f.full(NOISE.shape, "f64", 0.7)))
+
+
+def compound_interest(f, x):
+    rate = f.map("arith.addf", x, f.full(NOISE.shape, "f64", 1))
+    return f.map("math.powf", rate, f.full(NOISE.shape, "f64", 10000))
+
+
 def with_infinity():
     x = NOISE.copy()
     x[0, 7], x[1, 9], x[2] = np.inf, np.nan, 0
@@ -47,6 +56,9 @@ CASES = {
     "terms_that_are_no_numbers": (mean, with_infinity()),
     "difference_of_roots": (difference_of_roots, NOISE + 2e4),
     "phase": (phase, NOISE * 4000),
+    "large_phase": (phase, NOISE * 1e6),
+    "large_sine": (sine, NOISE * 1e6),
+    "large_power": (compound_interest, NOISE * 1e-4),
 }
 
 
@@ -70,6 +82,21 @@ def test_a_result_is_as_exact_as_f32_can_hold(name):
 
 def test_a_kernel_keeps_the_order_of_the_sums():
     check("variance", lambda text: tilemlir.compile(text, "dav-2201").simulate, dynamic=True)
+
+
+def test_large_integers_keep_the_digits_in_which_they_differ():
+    text = """func.func @f(%a: i64, %b: i64) -> tensor<1xf32> {
+      %x = arith.sitofp %a : i64 to f64
+      %y = arith.sitofp %b : i64 to f64
+      %wide = arith.subf %x, %y : f64
+      %span = arith.truncf %wide : f64 to f32
+      %all = tensor.splat %span : tensor<1xf32>
+      return %all : tensor<1xf32>
+    }"""
+    module, got = load_module(text, "dav-2201"), np.empty(1, np.float32)
+    for start, span in ((1_790_000_000_123_456, 10**9), (-5, 3)):
+        tilemlir.interpret(module, start + span, start, got)
+        np.testing.assert_allclose(got, span, 1e-6)
 
 
 def test_a_function_whose_last_bits_would_matter_is_refused():

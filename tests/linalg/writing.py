@@ -30,6 +30,7 @@ OPS = {
     "math.log": np.log,
     "math.sin": np.sin,
     "math.cos": np.cos,
+    "math.powf": np.power,
     "math.sqrt": np.sqrt,
     "math.tanh": np.tanh,
     "math.rsqrt": lambda x: x**-0.5,
@@ -191,6 +192,12 @@ class Function:
         return Value(
             self.scalar(f"{type[:6]}.{text} : {value.type} into {type}"), type, value.element, value.data.reshape(shape)
         )
+
+    def corner(self, value, shape):
+        """The slice of a tensor that starts at its first element."""
+        type, spans = self._type(shape, value.element), f"{[0] * len(shape)} {list(shape)} {[1] * len(shape)}"
+        name = self.scalar(f"tensor.extract_slice {value.name}{spans} : {value.type} to {type}")
+        return Value(name, type, value.element, value.data[tuple(map(slice, shape))])
 
     def give(self, *values):
         """Returns tensors, and copies memrefs to new arguments."""

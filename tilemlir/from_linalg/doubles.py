@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from typing import TypeVar
 
 import numpy as np
@@ -38,7 +38,7 @@ _EXTREMES = (arith.MaximumfOp, arith.MinimumfOp, arith.MaxnumfOp, arith.MinnumfO
 # A small relative error in the operands of these stays small.
 _WELL_CONDITIONED = (
     *(*_EXTREMES, arith.MulfOp, arith.DivfOp, arith.NegfOp, arith.SelectOp, math_ops.AbsFOp, math_ops.CopySignOp),
-    *(math_ops.SqrtOp, math_ops.RsqrtOp, math_ops.CbrtOp, math_ops.FPowIOp, math_ops.TanhOp, math_ops.ErfOp),
+    *(math_ops.SqrtOp, math_ops.RsqrtOp, math_ops.CbrtOp, math_ops.TanhOp, math_ops.ErfOp),
     *(arith.SIToFPOp, arith.UIToFPOp),
 )
 _HIGH_BITS = -4096  # leaves 12 of the 24, so that the product of two halves is exact
@@ -184,9 +184,11 @@ class NarrowGraph(Graph):
         if isinstance(value, Apply) and value.op in (arith.SIToFPOp, arith.UIToFPOp):
             if (whole := value.operands[0]).type not in (i32, i64):
                 return _Pair(self.apply(value.op, whole, to=f32))
-            upper = self.apply(arith.AndIOp, whole, self.constant(-(2**24), whole.type))
-            parts = upper, self.apply(arith.SubiOp, whole, upper)
-            return self._added(*(_Pair(self.apply(value.op, part, to=f32)) for part in parts))
+            parts = []  # of 24 bits each, which f32 holds exactly
+            for bit in (48, 24) if whole.type == i64 else (24,):
+                parts.append(self.apply(arith.AndIOp, whole, self.constant(-(2**bit), whole.type)))
+                whole = self.apply(arith.SubiOp, whole, parts[-1])
+            return reduce(self._added, (_Pair(self.apply(value.op, part, to=f32)) for part in (*parts, whole)))
         if isinstance(value, Reduce) and value.kind == "add":
             return self._total(value)
         pairs = [self._pair(operand) for operand in value.operands if operand.type == f64]
@@ -232,25 +234,37 @@ class NarrowGraph(Graph):
             a, b = map(self._pair, value.operands)
             return self._difference(a, b if value.op is arith.SubfOp else self._negated(b))
         result = self.apply(value.op, *map(self._single, value.operands), to=f32, settings=value.settings)
-        if is_sum or value.op in _WELL_CONDITIONED or (value.op is math_ops.PowFOp and number(value.operands[1])):
+        is_power = value.op in (math_ops.PowFOp, math_ops.FPowIOp)
+        if is_sum or value.op in _WELL_CONDITIONED or (is_power and abs(number(value.operands[1]) or math.inf) <= 8):
             return result
-        pairs = [self._pair(operand) for operand in value.operands]
+        pairs = [self._pair(operand) for operand in value.operands if operand.type == f64]
         if value.op is not math_ops.FmaOp and all(pair.low is None for pair in pairs):
             return result
-        return self._with_slope(value, pairs[0])
+        others = map(self._single, value.operands[1:])
+        return self._of_pair(value, self.apply(value.op, pairs[0].high, *others, to=f32), pairs[0])
 
-    def _with_slope(self, value: Apply, at: _Pair) -> Expr:
-        """`f(high + low)` is close to `f(high) + f'(high) * low`."""
-        slopes: dict[object, Callable[[], Expr]] = {
-            math_ops.ExpOp: lambda: self.apply(math_ops.ExpOp, at.high),
-            math_ops.LogOp: lambda: self.apply(arith.DivfOp, self.constant(1, f32), at.high),
-            math_ops.SinOp: lambda: self.apply(math_ops.CosOp, at.high),
-            math_ops.CosOp: lambda: self.apply(arith.NegfOp, self.apply(math_ops.SinOp, at.high)),
-        }
-        if value.op not in slopes:
+    def _of_pair(self, value: Apply, plain: Expr, at: _Pair) -> Expr:
+        """`f(high + low)`, by the rule that `f` has for a sum. `plain` is `f(high)`."""
+        low = self._sum(at.low)
+        ratio = self.apply(arith.DivfOp, low, at.high)
+        if value.op is math_ops.LogOp:
+            better = self._sum(plain, ratio)
+        elif value.op is math_ops.ExpOp:
+            better = self._sum(plain, self._product(plain, low))
+        elif value.op in (math_ops.SinOp, math_ops.CosOp):
+            is_sine = value.op is math_ops.SinOp
+            other = self.apply(math_ops.CosOp if is_sine else math_ops.SinOp, at.high)
+            kept = self.apply(arith.MulfOp, plain, self.apply(math_ops.CosOp, low))
+            turned = self.apply(arith.MulfOp, other, self.apply(math_ops.SinOp, low))
+            better = (self._sum if is_sine else self._less)(kept, turned)
+        elif value.op is math_ops.FPowIOp or (value.op is math_ops.PowFOp and number(value.operands[1])):
+            power = self._single(value.operands[1])
+            power = power if power.type == f32 else self.apply(arith.SIToFPOp, power, to=f32)
+            growth = self.apply(math_ops.ExpOp, self.apply(arith.MulfOp, power, ratio))
+            better = self.apply(arith.MulfOp, plain, growth)
+        else:
             raise self._refusal(value)
-        step = self._sum(self._product(slopes[value.op](), at.low))
-        return self._sum(self.apply(value.op, at.high), self._if_finite(step, step))
+        return self._if_finite(better, better, plain)
 
     @staticmethod
     def _refusal(value: Expr) -> CompileError:

@@ -23,6 +23,7 @@ from tilemlir.from_linalg.expressions import (
     Graph,
     index,
     is_op,
+    is_size,
     known,
     number,
     outer_reductions,
@@ -115,12 +116,15 @@ def _bound(graph: Graph, test: Expr, outcome: bool, rows: Axis, axis: Axis) -> B
     step, others = terms.pop(axis, 0), [term for term in terms if term is not None and term is not rows]
     if abs(step) != 1 or any(term.axes & {rows, axis} for term in others) or outer_reductions(others):
         return None
-    # A loaded length may be the greatest integer, which the sums that follow must not pass.
-    edge, far = graph.constant(0), graph.constant(2**48)
+    if any(abs(factor) > 2**32 for factor in terms.values()):
+        return None
+    # A length or a window may be the greatest integer, which the sums that follow must not pass.
+    edge, far = graph.constant(0), 2**62 // max(sum(abs(terms[term]) for term in others), 1)
     for term, factor in sorted(terms.items(), key=lambda item: item[0] is None):
         part = graph.constant(1) if term is None else graph.as_index(term)
-        if term in others and len(others) == 1 and not part.on_host:
-            part = graph.apply(arith.MaxSIOp, graph.apply(arith.MinSIOp, part, far), graph.constant(-(2**48)))
+        if term in others and not is_size(part) and not isinstance(part, Axis):
+            below = graph.apply(arith.MinSIOp, part, graph.constant(far))
+            part = graph.apply(arith.MaxSIOp, below, graph.constant(-far))
         edge = graph.plus(edge, graph.times(part, graph.constant(-step * factor)))
     return Bound(edge, step < 0, -step * terms[rows] >= 0)
 

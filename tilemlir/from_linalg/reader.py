@@ -27,7 +27,7 @@ from tilemlir.dialects.tile import shape_of
 from tilemlir.dialects.tile.operands import check_memref
 from tilemlir.dialects.tile.signatures import SCRATCH
 from tilemlir.from_linalg.constants import held_by, repeated_value
-from tilemlir.from_linalg.expressions import Argument, Dim, Expr, Graph, Load, index, is_size, known, predicate_of
+from tilemlir.from_linalg.expressions import Argument, Dim, Expr, Graph, index, is_size, known, predicate_of
 from tilemlir.from_linalg.recipes import (
     DIMS,
     EXTRACTS,
@@ -132,10 +132,11 @@ class Reader:
 
         def recipe(ev: Evaluator, indices: Indices) -> Expr:
             if isinstance(parameter.type, MemRefType):
-                return ev.graph.make(Load, element, indices, parameter, True)
+                return ev.load(parameter, tensor, indices, original=True)
             return ev.graph.make(Argument, element, (), parameter)
 
-        self._define(argument, Tensor(shape, element, recipe, origin), parameter)
+        tensor = Tensor(shape, element, recipe, origin)
+        self._define(argument, tensor, parameter)
         return parameter
 
     def _define(self, value: SSAValue, tensor: Tensor, buffer: SSAValue | None = None) -> None:

@@ -122,14 +122,22 @@ class Evaluator:
         if indices not in found:
             outer, self.graph.origin = self.graph.origin, tensor.origin
             if tensor in self._stored:
-                found[indices] = self.graph.make(Load, tensor.element, indices, self._stored[tensor], False)
+                found[indices] = self.load(self._stored[tensor], tensor, indices, original=False)
             else:
                 found[indices] = tensor.recipe(self, indices)
             self.graph.origin = outer
         return found[indices]
 
+    def load(self, array: SSAValue, tensor: Tensor, indices: Indices, *, original: bool) -> Expr:
+        """An element of the array that holds `tensor`. An index is a bare axis only if it ends where the array does."""
+        graph, marked = self.graph, list(indices)
+        for dim, (at, size) in enumerate(zip(indices, map(self.sizes.find, tensor.shape), strict=True)):
+            if isinstance(at, Axis) and at.size is not size and known(self.sizes.quotient(size, at.size) or at) != 1:
+                marked[dim] = graph.apply(arith.AddiOp, at, graph.constant(0))
+        return graph.make(Load, tensor.element, marked, array, original)
+
     def extract(self, tensor: Tensor, indices: Indices) -> Expr:
-        """`at`, for indices that the program has computed. A bare axis would claim to end where the tensor does."""
+        """`at`, for indices that the program has computed."""
         return self.at(tensor, tuple(map(self._index_into, indices, map(self.sizes.find, tensor.shape))))
 
     def _index_into(self, at: Expr, size: Expr) -> Expr:
@@ -138,8 +146,6 @@ class Evaluator:
             graph, tested = self.graph, (part for part in at.operands[0].operands if self.sizes.find(part) is size)
             is_one = graph.compare(arith.CmpiOp, "eq", next(tested, size), graph.constant(1))
             at = axis if at is graph.select(is_one, graph.constant(0), axis) else at
-        if isinstance(at, Axis) and at.size is not size:
-            return self.graph.apply(arith.AddiOp, at, self.graph.constant(0))
         return at
 
     def axes(self, sizes: Iterable[Expr], beside: Iterable[Expr] = ()) -> Indices:
