@@ -102,6 +102,7 @@ def attention(
 ):
     """`style` is `op` for linalg.softmax, `wide` as PyTorch decomposes it, or `late` to divide after the gemm.
 
+    `guarded_first` clears a row that is all masked before it divides.
     With `merged`, the heads of the values and of the result are columns, and their batch and tokens are rows.
     """
     f = Function(**form)
@@ -126,6 +127,8 @@ def attention(
             total = f.generic("bhij->bhi", None, p, fold="arith.addf")
             if style == "wide":
                 p = _guarded(f, s, f.generic("bhij,bhi->bhij", "arith.divf", p, total))
+            elif style == "guarded_first":
+                p = f.generic("bhij,bhi->bhij", "arith.divf", _guarded(f, s, p), total)
             out = f.product("bhij,bhjd->bhid", p, f.convert(v, "f32"))
             out = f.generic("bhid,bhi->bhid", "arith.divf", out, total) if style == "late" else out
     out = f.convert(out, result or element)

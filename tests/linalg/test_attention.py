@@ -50,6 +50,17 @@ def test_a_window_may_be_the_greatest_integer(is_argument):
     function.check(partial(tilemlir.interpret, text, *scalars))
 
 
+def test_no_keys_give_zero():
+    function = attention(queries=20, keys=0, dynamic=True)
+    function.check(partial(tilemlir.interpret, function.text))
+
+
+def test_a_row_that_is_cleared_and_then_divided_by_zero_is_nan():
+    function = attention(mask="empties_rows", queries=80, keys=20, style="guarded_first")
+    assert np.isnan(function.results[0].wide).any()
+    function.check(partial(tilemlir.interpret, function.text))
+
+
 def test_exponentials_that_are_not_normalised_are_a_plain_operand():
     f = Function()
     x = np.full((70, 40), -1.0)

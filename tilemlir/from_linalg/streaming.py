@@ -159,6 +159,22 @@ def _widest(axes: frozenset[Axis], among: Sequence[Axis]) -> Axis | None:
     )
 
 
+def _after_steps(graph: Graph, stream: Stream, factor: Expr, steps: Sequence[tuple[Expr, int]]) -> Expr:
+    """`stream * factor`, with what `steps` do to each row of weights."""
+    total: Expr = stream
+    zero = graph.constant(0, f32)
+    for step, place in reversed(steps):
+        if is_op(step, arith.SelectOp):
+            order = 1 if place == 1 else -1
+            total, factor = (graph.select(step.operands[0], *(each, zero)[::order]) for each in (total, factor))
+        else:
+            op = arith.MulfOp if is_op(step, arith.MulfOp) else arith.DivfOp
+            factor = graph.apply(op, factor, graph.widened(step.operands[1 - place]))
+    if not known(size := stream.axis.size):  # a sum of no terms is 0, whatever would have divided them
+        factor = graph.select(graph.compare(arith.CmpiOp, "eq", size, graph.constant(0)), zero, factor)
+    return graph.apply(arith.MulfOp, total, factor)
+
+
 def _streamed(graph: Graph, gemm: Reduce, users: Sequence[Expr], axes: Sequence[Axis]) -> tuple[_Softmax, Expr] | None:
     """`users` are the formulas that take the gemm's result as it is or scaled."""
     if gemm.multiplied is None or gemm.type != f32:
@@ -186,16 +202,7 @@ def _streamed(graph: Graph, gemm: Reduce, users: Sequence[Expr], axes: Sequence[
         edges, sides = [bound.edge for bound in bounds], tuple((bound.is_last, bound.rises) for bound in bounds)
         stream = graph.make(Stream, f32, (score, value, *edges), "add", axis, rows, columns, scale, value.type, sides)
         softmax = _Softmax(graph, parts[0], stream)
-        factor = softmax.growth(parts[1])
-        for step, place in steps:
-            if not is_op(step, arith.SelectOp):
-                op = arith.MulfOp if is_op(step, arith.MulfOp) else arith.DivfOp
-                factor = graph.apply(op, factor, graph.widened(step.operands[1 - place]))
-        result, zero = graph.apply(arith.MulfOp, stream, factor), graph.constant(0, f32)
-        for step, place in steps:
-            if is_op(step, arith.SelectOp):
-                result = graph.select(step.operands[0], *(result, zero)[:: 1 if place == 1 else -1])
-        return softmax, result
+        return softmax, _after_steps(graph, stream, softmax.growth(parts[1]), steps)
     return None
 
 
