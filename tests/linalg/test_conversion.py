@@ -148,3 +148,54 @@ def test_a_reduction_stops_at_the_end_of_a_slice_between_reshapes():
     )
     f.give(sums, largest, f.product("ik,jk->ij", rows, rows))
     f.check(partial(tilemlir.interpret, f.text))
+
+
+def row_reduction(source, fold, body=""):
+    """Folds the rows of `%x`, a 2 x 37 tensor of `source`, into `%start`. `body` makes the i32 `%term` from `%a`."""
+    return f"""
+      %r = linalg.reduce ins(%x : tensor<2x37x{source}>) outs(%start : tensor<2xi32>) dimensions = [1]
+        (%a: {source}, %b: i32) {{
+          {body}
+          %c = arith.{fold} {"%term" if body else "%a"}, %b : i32
+          linalg.yield %c : i32
+        }}
+      return %r : tensor<2xi32>"""
+
+
+@pytest.mark.parametrize(("fold", "wanted"), [("addi", [-5, 0]), ("minsi", [-1, 0])])
+def test_true_is_minus_one_in_a_reduction_that_extends_its_sign(fold, wanted):
+    rest = row_reduction("i1", fold, "%term = arith.extsi %a : i1 to i32")
+    text = f"func.func @f(%x: tensor<2x37xi1>, %start: tensor<2xi32>) -> tensor<2xi32> {{ {rest} }}"
+    result = np.empty(2, np.int32)
+    tilemlir.interpret(text, np.arange(74).reshape(2, 37) < 5, np.zeros(2, np.int32), result)
+    assert result.tolist() == wanted
+
+
+def test_a_maximum_takes_zeros_from_rows_that_a_loaded_offset_puts_outside():
+    text = f"""func.func @f(%all: tensor<4x37xi32>, %at: tensor<i32>, %start: tensor<2xi32>) -> tensor<2xi32> {{
+      %loaded = tensor.extract %at[] : tensor<i32>
+      %row = arith.index_cast %loaded : i32 to index
+      %x = tensor.extract_slice %all[%row, 0] [2, 37] [1, 1] : tensor<4x37xi32> to tensor<2x37xi32>
+      {row_reduction("i32", "maxsi")} }}"""
+    result = np.empty(2, np.int32)
+    tilemlir.interpret(text, np.full((4, 37), -3, np.int32), np.array(3, np.int32), np.full(2, -9, np.int32), result)
+    assert result.tolist() == [-3, 0]
+
+
+@pytest.mark.parametrize("columns", [0, 2])
+def test_padding_an_empty_tensor_divides_nothing_by_zero(columns):
+    text = """func.func @f(%x: tensor<?x?xi32>, %y: tensor<?x?xi32>, %more: index) -> tensor<8xi32> {
+      %quotients = arith.divsi %x, %y : tensor<?x?xi32>
+      %flat = tensor.collapse_shape %quotients [[0, 1]] : tensor<?x?xi32> into tensor<?xi32>
+      %seven = arith.constant 7 : i32
+      %padded = tensor.pad %flat low[0] high[%more] {
+      ^bb0(%i: index):
+        tensor.yield %seven : i32
+      } : tensor<?xi32> to tensor<8xi32>
+      return %padded : tensor<8xi32>
+    }"""
+    x, result, more = np.full((3, columns), 6, np.int32), np.empty(8, np.int32), 8 - 3 * columns
+    tilemlir.interpret(text, x, x // 2, more, result)
+    assert result.tolist() == [2] * x.size + [7] * more
+    with pytest.raises(ValueError, match="must equal"):
+        tilemlir.interpret(text, x, x // 2, more + 1, result)

@@ -185,7 +185,8 @@ def is_op(value: Expr, *ops: type[Operation]) -> bool:
 
 
 def unwidened(value: Expr) -> Expr:
-    while is_op(value, arith.ExtFOp, arith.ExtSIOp):
+    """The same number in its narrowest type. An i1 is none: `extsi` takes true to -1, but tiles take it to 1."""
+    while is_op(value, arith.ExtFOp, arith.ExtSIOp) and value.operands[0].type != i1:
         value = value.operands[0]
     return value
 
@@ -384,6 +385,10 @@ class Graph:
 
     def minus(self, left: Expr, right: Expr) -> Expr:
         return self.plus(left, self.times(right, self.constant(-1)))
+
+    def at_least_one(self, size: Expr) -> Expr:
+        found = known(size)
+        return self.apply(arith.MaxSIOp, size, self.constant(1)) if found is None else self.constant(max(found, 1))
 
     def as_index(self, value: Expr) -> Expr:
         return value if value.type == index else self.apply(arith.IndexCastOp, value, to=index)

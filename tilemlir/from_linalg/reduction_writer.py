@@ -19,6 +19,7 @@ from tilemlir.from_linalg.expressions import (
     known,
     outer_reductions,
     unwidened,
+    walk,
 )
 from tilemlir.from_linalg.tile_writer import Order, TileWriter
 
@@ -88,7 +89,9 @@ class ReductionWriter(TileWriter):
         axis, body, identity = reduction.axis, reduction.body, identity_of(reduction.kind, reduction.type)
         layout = self._memory_order(body, (*order, axis))
         masked, source = self._masked(body, axis, identity), unwidened(body)
-        if masked is not body and self._is_window(source) and axis in source.operands:
+        # A copy pads all that lies outside the array, but a loaded index must read 0 there.
+        can_pad = identity == 0 or not any(isinstance(part, Load) for part in walk(source.operands))
+        if masked is not body and self._is_window(source) and axis in source.operands and can_pad:
             terms = self._load(source, layout, body.type, "fragment", identity)
         else:
             terms = self._tile(source if masked is body and self._is_window(source) else masked, layout)

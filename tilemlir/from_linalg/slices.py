@@ -15,7 +15,7 @@ from xdsl.ir import Operation
 
 from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS
 from tilemlir.from_linalg.expressions import Expr, Graph, is_op, known, walk
-from tilemlir.from_linalg.tensors import Evaluator, Indices, Tensor
+from tilemlir.from_linalg.tensors import Evaluator, Indices, Tensor, product_of
 
 
 @dataclass(frozen=True)
@@ -93,11 +93,25 @@ def placed(graph: Graph, part: Tensor, whole: Tensor, offsets: Sequence[Expr], o
 def _anywhere(ev: Evaluator, tensor: Tensor, indices: Indices) -> Expr:
     """An element, or any value if `indices` lie outside. Only a division minds that, so they are clamped for it."""
     graph, value = ev.graph, ev.extract(tensor, indices)
-    if not any(is_op(part, *INTEGER_DIVISIONS) and not part.operands[1].on_host for part in walk([value])):
+    if not any(map(_divides_by_element, walk([value]))):
         return value
     lasts = (graph.plus(size, graph.constant(-1)) for size in tensor.shape)
     below = (graph.apply(arith.MinSIOp, at, last) for at, last in zip(indices, lasts, strict=True))
-    return ev.at(tensor, tuple(graph.apply(arith.MaxSIOp, at, graph.constant(0)) for at in below))
+    value = ev.at(tensor, tuple(graph.apply(arith.MaxSIOp, at, graph.constant(0)) for at in below))
+    if known(count := product_of(graph, tensor.shape)):
+        return value
+    # An empty tensor has no element to clamp to.
+    empty, made = graph.compare(arith.CmpiOp, "eq", count, graph.constant(0)), dict[Expr, Expr]()
+    for part in walk([value]):
+        operands = [made[operand] for operand in part.operands]
+        if _divides_by_element(part):
+            operands[1] = graph.select(empty, graph.constant(1, part.type), operands[1])
+        made[part] = graph.remade(part, operands)
+    return made[value]
+
+
+def _divides_by_element(value: Expr) -> bool:
+    return is_op(value, *INTEGER_DIVISIONS) and not value.operands[1].on_host
 
 
 def listed(elements: Sequence[Tensor], shape: Indices, op: Operation) -> Tensor:

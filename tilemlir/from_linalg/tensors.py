@@ -115,7 +115,8 @@ class Evaluator:
         self.cuts: dict[Axis, Expr] = {}
         """The axes that a reshape takes apart, each with the size of its last part."""
         self._merged: dict[Expr, list[_Digit]] = {}
-        self._divided: dict[tuple[Expr, Expr], Expr] = {}
+        self._divided: dict[tuple[Expr, Expr], tuple[Expr, Expr]] = {}
+        """For a quotient and its remainder, the index and the size that they come from."""
 
     def at(self, tensor: Tensor, indices: Indices) -> Expr:
         found = self.requests[tensor]
@@ -172,9 +173,9 @@ class Evaluator:
     def _joined(self, digits: Sequence[_Digit]) -> Expr:
         kept: list[_Digit] = []
         for at, size in digits:
-            whole = self._divided.get((kept[-1][0], at)) if kept else None
-            if whole is not None and known(self.sizes.quotient(size, at.operands[1]) or at) == 1:
-                kept[-1] = whole, self.graph.times(kept[-1][1], size)
+            divided = self._divided.get((kept[-1][0], at)) if kept else None
+            if divided is not None and known(self.sizes.quotient(size, divided[1]) or at) == 1:
+                kept[-1] = divided[0], self.graph.times(kept[-1][1], size)
             elif known(self.sizes.find(size)) != 1:
                 kept.append((at, size))
         position = kept[0][0] if kept else self.graph.constant(0)
@@ -205,8 +206,9 @@ class Evaluator:
                     digits = []
                 elif isinstance(at, Axis):
                     self.cuts.setdefault(at, size)
-                high, low = (graph.apply(op, at, self.sizes.find(size)) for op in (arith.DivSIOp, arith.RemSIOp))
-                self._divided[high, low] = at
+                divisor = graph.at_least_one(self.sizes.find(size))  # a select may compute from an empty tensor
+                high, low = (graph.apply(op, at, divisor) for op in (arith.DivSIOp, arith.RemSIOp))
+                self._divided[high, low] = at, size
                 digits.append((high, rest))
                 taken, size = [(low, size), *taken], graph.constant(1)
             indices.insert(0, self._joined(taken))

@@ -1,4 +1,4 @@
-"""xDSL's `tensor` dialect, but for its `reshape`, whose verifier refuses dynamic sizes."""
+"""xDSL's `tensor` dialect, but for `reshape` and `pad`, whose verifiers refuse dynamic sizes that MLIR allows."""
 
 from xdsl.dialects import tensor
 from xdsl.dialects.builtin import TensorType
@@ -15,4 +15,11 @@ class ReshapeOp(IRDLOperation):
     assembly_format = "$source `(` $shape `)` attr-dict `:` functional-type(operands, results)"
 
 
-Tensor = Dialect("tensor", [ReshapeOp if op is tensor.ReshapeOp else op for op in tensor.Tensor.operations])
+class PadOp(tensor.PadOp):
+    def verify_(self) -> None:
+        """`tile-from-linalg` checks the sizes and the body."""
+        self.get_irdl_definition().verify(self)
+
+
+_OWN = {op.name: op for op in (ReshapeOp, PadOp)}
+Tensor = Dialect("tensor", [_OWN.get(op.name, op) for op in tensor.Tensor.operations])
