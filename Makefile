@@ -112,7 +112,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .venv-torch/.ready: pyproject.toml
 	$(create_environment)
 	$(@D)/bin/pip install -q -e '.[dev]'
-	$(@D)/bin/pip install -q torch==2.13.0
+	$(@D)/bin/pip install -q --no-compile torch==2.13.0
 	$(@D)/bin/pip install -q --no-deps torch-mlir==20261001
 	@touch $@
 

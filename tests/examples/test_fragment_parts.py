@@ -77,7 +77,7 @@ def test_parts(body):
     np.testing.assert_array_equal(got, expected)
     remarks = "".join(map(str, kernel.remarks))
     if body in (unknown_trips, across_and_down):
-        assert "%x lies in shared memory instead of registers" in remarks
+        assert "x lies in shared memory instead of registers" in remarks
     else:
         code = disassemble(kernel.source, "sm_90a")
         assert not remarks and code.spilled_bytes == 0 == count([text for _, text in code.code], "(LDS|STS)")

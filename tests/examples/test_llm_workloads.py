@@ -1,6 +1,7 @@
 """The kernels of benchmarks/llm, at their real tile sizes and small tensors, against NumPy."""
 
 from functools import cache
+from itertools import cycle
 
 import pytest
 
@@ -10,7 +11,10 @@ from benchmarks.llm import CASES, FAST_MATH
 from tests.support.ascend_programs import element_loops
 from tilemlir.targets import find_target, nvidia
 
-RUNS = [(name, target.name) for name in CASES for target in nvidia.TARGETS if CASES[name].runs_on(target.name)]
+MAIN = ("sm_80", "sm_90a", "sm_100a")
+# The other chips each differ little from one of those, and take the workloads in turn.
+OTHERS = cycle(target.name for target in nvidia.TARGETS if target.name not in MAIN)
+RUNS = [(name, target) for name in CASES for target in (*MAIN, next(OTHERS)) if CASES[name].runs_on(target)]
 ASCEND = ("dav-2201", "dav-3510")
 # The model is slower than the emulator, so it takes one workload of each kind that needs more than plain copies.
 RUNS += [(name, "dav-2201") for name in ("varlen_bounded", "fp8_block", "quant_group")]

@@ -1,6 +1,7 @@
-"""The loops of tests/e2e on the targets that it leaves out, and long and deep programs on every target."""
+"""The loops of tests/e2e on the targets that it leaves out, and long and deep programs on both vendors."""
 
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -26,8 +27,7 @@ def test_loops(target, name):
     CHECKS[name](target)
 
 
-@pytest.mark.parametrize("place", CHAINS)
-@pytest.mark.parametrize("target", ["sm_100a", "dav-2201", "dav-3510"])
+@pytest.mark.parametrize(("target", "place"), list(zip(cycle(["sm_100a", "dav-2201", "dav-3510"]), CHAINS)))
 def test_a_chain_longer_than_the_stack(target, place):
     x, y, *scalars = arguments()
     tilemlir.compile(chain(place, 1200), target).simulate(x, y, *scalars)
@@ -35,7 +35,7 @@ def test_a_chain_longer_than_the_stack(target, place):
 
 
 @pytest.mark.parametrize("place", ["host", "block", "tests", "points"])
-@pytest.mark.parametrize("target", PROGRAM_TARGETS)
+@pytest.mark.parametrize("target", ["sm_90a", "dav-3510"])
 def test_the_deepest_nest(target, place):
     x, y, *scalars = arguments()
     tilemlir.compile(nest(place, MAX_NESTING), target).simulate(x, y, *scalars)

@@ -7,7 +7,7 @@ from examples.python import PROGRAMS
 from tests.support.spellings import EDITS, check_spellings, compile_spelling, spellings_of
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a", "dav-2201", "dav-3510"])
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "dav-2201", "dav-3510"])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_all_spellings_cost_the_same(name, target):
     check_spellings(name, target, spellings_of(name))

@@ -75,9 +75,7 @@ class Place(LaunchPass):
             if unit_of(gemm, target).scales:
                 feed_scales(gemm, gemm_facts(launch)[gemm], target)
         _stage_fills(launch, target)
-        # A fragment that only lies like an accumulator cannot be sliced.
-        column_steps |= {op: op.extents[-1] for op in swapped if op.parent and not lies_as_accumulator(op.source)}
-        _route_copies(launch, target, column_steps)
+        _route_copies(launch, target, column_steps, swapped)
         written = written_memrefs(launch)
         for op in statements(launch):
             if not engine_of(op) and (engine := _engine(op, written, target)):
@@ -169,14 +167,16 @@ def _stage_fills(launch: LaunchOp, target: Target) -> None:
             erase(op)
 
 
-def _route_copies(launch: LaunchOp, target: Target, column_steps: dict[Operation, int]) -> None:
+def _route_copies(launch: LaunchOp, target: Target, column_steps: dict[Operation, int], swapped: list[CopyOp]) -> None:
     router, spans = CopyRouter(launch, target), positions(launch)
     neighbours = live_allocations(launch, target).get(target.operand_scope, [])
     capacity = target.memories[target.operand_scope].capacity or 0
     for op in statements(launch):
         if isinstance(op, CopyOp) and not engine_of(op):
             live = sum(tile.slot_bytes for tile in neighbours if tile.first <= spans[op].start <= tile.last)
-            router.place(op, capacity - live, column_steps.get(op, 1))
+            # A fragment that only lies like an accumulator cannot be sliced. Routing an earlier copy can make one.
+            is_whole_only = op in swapped and not lies_as_accumulator(op.source)
+            router.place(op, capacity - live, op.extents[-1] if is_whole_only else column_steps.get(op, 1))
 
 
 def _engine(op: Operation, written: set[SSAValue], target: Target) -> str | None:
