@@ -100,6 +100,11 @@ def name_of(value: SSAValue) -> str:
     return sign + (owner.name.rpartition(".")[2] if owner else "value")
 
 
+def name_in_ir(value: SSAValue) -> str:
+    """For the report, which also lists what the compiler has added, and so speaks of the IR."""
+    return f"%{name_of(value).removeprefix('%')}"
+
+
 def is_python(file: str) -> bool:
     return file.endswith(".py") or file.startswith("<ipython-input")
 

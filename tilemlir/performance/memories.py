@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilemlir.analysis.memory import buffer_count, byte_range
-from tilemlir.diagnostics import name_of
+from tilemlir.diagnostics import name_in_ir
 from tilemlir.dialects.tile import AllocOp, LaunchOp, marks
 from tilemlir.dialects.tile.layout import layout_of
 from tilemlir.dialects.tile.traits import enclosing_ops
@@ -40,4 +40,6 @@ def memories(launch: LaunchOp, target: Target) -> tuple[MemoryUse, ...]:
 
 def _tile(op: AllocOp, address: int | None, size: int) -> Tile:
     tile = op.result.type
-    return Tile(name_of(op.result), f"{spell_shape(tile.shape)}x{tile.element_type}", buffer_count(op), address, size)
+    return Tile(
+        name_in_ir(op.result), f"{spell_shape(tile.shape)}x{tile.element_type}", buffer_count(op), address, size
+    )

@@ -199,7 +199,7 @@ def _captions(piece: Slice) -> tuple[str, ...]:
     if piece.stalled:
         short = re.sub(r" ?\[?\d+\]?$| groups", "", piece.label, count=1)
         return (piece.label, short, words[0]) if "groups" in words else (piece.label, short)
-    return (piece.label, words[-1], words[0]) if len(words) == 2 else (piece.label,)
+    return (piece.label, words[-1], words[0]) if words[-1].startswith("%") else (piece.label,)
 
 
 def _boxes(pieces: Sequence[Slice], kind: str, y: int, height: int) -> Iterator[str]:

@@ -14,7 +14,7 @@ from xdsl.ir import Operation, SSAValue
 from tilemlir.analysis.costs.ascend import pipes
 from tilemlir.analysis.costs.ascend.vector_unit import function_cycles, vector_cycles, vector_flops
 from tilemlir.analysis.costs.units import FLOPS, Cost, is_float_arithmetic
-from tilemlir.diagnostics import name_of
+from tilemlir.diagnostics import name_in_ir
 from tilemlir.dialects.ascend import cube, flags, transfers, vector
 from tilemlir.dialects.ascend.base import FRACTAL_BYTES, GM, AscendOp, AtOp, SubBlockOp, behind_offsets, position_of
 from tilemlir.dialects.tile import AllocOp, BufType, ParallelOp, bytes_of, element_type_of, marks
@@ -113,7 +113,7 @@ class AscendRules:
             return None
         if isinstance(op, vector.VectorOp):
             cycles, latency = vector_cycles(op, self._setting.target, self._figures, cycles_of_a_repeat(op, _address))
-            label = f"{op.function} {name_of(op.writes[0])}"
+            label = f"{op.function} {name_in_ir(op.writes[0])}"
             return self._always(Step(Kind.WORK, op, label, "V", cycles, latency, flops=vector_flops(op)))
         if isinstance(op, cube.MatrixOp):
             return _with_unit_flag(self._always(self._gemm(op)), op.unit_flag, op.c)
@@ -128,7 +128,7 @@ class AscendRules:
         return Site(lambda lanes: step)
 
     def _label(self, op: AscendOp) -> str:
-        return f"{op.name.partition('.')[2]} {name_of(op.writes[0])}"
+        return f"{op.name.partition('.')[2]} {name_in_ir(op.writes[0])}"
 
     def _pipe(self, op: AscendOp) -> str:
         """From what the op reads and writes, by the target's routes."""

@@ -19,7 +19,7 @@ from xdsl.dialects.builtin import AnyFloat, IndexType, MemRefType, i8, i64
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.costs.units import FLOPS, LATENCY, MATRIX_FLOPS, Cost, add_costs, longest
-from tilemlir.diagnostics import name_of
+from tilemlir.diagnostics import name_in_ir
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import BufType, buf_type, bytes_of, constant_int, element_type_of, marks
 from tilemlir.dialects.tile.fp4 import Fp4Op, PackFp4Op, UnpackFp4Op
@@ -216,7 +216,7 @@ class CudaRules:
         match op:
             case nv.TmemCopyOp():
                 cycles = 32 * 16 / self._figures["shared_bytes_per_cycle"]
-                copy = Step(Kind.WORK, op, f"tcgen05.cp {name_of(op.tile)}", TENSOR, cycles=cycles)
+                copy = Step(Kind.WORK, op, f"tcgen05.cp {name_in_ir(op.tile)}", TENSOR, cycles=cycles)
                 return Site(lambda lanes: copy)
             case nv.WgmmaOp() | nv.TmemMmaOp() | nv.TmemScaledMmaOp():
                 step = self._gemm(op)
@@ -247,7 +247,7 @@ class CudaRules:
         return Step(
             Kind.WORK,
             op,
-            f"{'wgmma' if isinstance(op, nv.WgmmaOp) else 'tcgen05.mma'} {name_of(op.c)}",
+            f"{'wgmma' if isinstance(op, nv.WgmmaOp) else 'tcgen05.mma'} {name_in_ir(op.c)}",
             TENSOR,
             cycles=max(at_peak * full_rows / self._figures["matrix_efficiency"], fetching),
             latency=self._figures["matrix_latency_cycles"],
@@ -259,7 +259,7 @@ class CudaRules:
     def _tma(self, op: nv.TmaLoadOp | nv.TmaStoreOp) -> Site:
         layout, loads = self._setting.host[op.map], isinstance(op, nv.TmaLoadOp)
         size = buf_type(op.tile).element_bytes
-        label = f"{'load' if loads else 'store'} {name_of(op.tile)}"
+        label = f"{'load' if loads else 'store'} {name_in_ir(op.tile)}"
 
         @cache
         def step(elements: int, slot: int) -> Step:
@@ -287,7 +287,7 @@ class CudaRules:
         return Site(make, [*op.coordinates, *slot], op.coordinates)
 
     def _access(self, op: Operation, memref: SSAValue, engine: str) -> Callable[[float], Step]:
-        argument, label = self._setting.argument_of(memref), f"{engine} {name_of(memref)}"
+        argument, label = self._setting.argument_of(memref), f"{engine} {name_in_ir(memref)}"
         return cache(
             lambda size: Step(Kind.WORK, op, label, engine, transfer=Transfer(argument, size, engine == STORE))
         )
@@ -325,7 +325,7 @@ class CudaRules:
         def on_mbarrier(kind: Kind, count: Callable[..., int], *more: SSAValue, **fields: Any) -> Site:
             barriers, slot = op.operands[:2]
             step = cache(
-                lambda at, n: Step(kind, op, f"{name_of(barriers)}[{at}]", key=(barriers, at), count=n, **fields)
+                lambda at, n: Step(kind, op, f"{name_in_ir(barriers)}[{at}]", key=(barriers, at), count=n, **fields)
             )
             return Site(lambda lanes, at, *v: step(lanes.first(at), count(lanes, *v)), [slot, *more], works=False)
 
