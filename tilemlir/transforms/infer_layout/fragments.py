@@ -21,7 +21,7 @@ from tilemlir.analysis.gemms import gemm_facts
 from tilemlir.analysis.interleaving import interleaving
 from tilemlir.analysis.points import blocked_layout, covers, dims_of, slice_offsets, view_layout
 from tilemlir.analysis.ranges import Ranges
-from tilemlir.analysis.runs import global_vector_widths, shared_vector_width
+from tilemlir.analysis.runs import VECTOR_BYTES, global_vector_widths, shared_vector_width
 from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import enclosing_loops, engine_of, roles_of, statements
 from tilemlir.analysis.unrolling import is_known_when_unrolled
@@ -51,7 +51,7 @@ from tilemlir.transforms.infer_layout.threads import private_layout, private_til
 from tilemlir.transforms.views import allocs, derived_name, redirect, retype
 
 FRAGMENT, MEMORY = "fragment", "shared"
-_VECTOR_BYTES, _BANK_BYTES, _LINE_BYTES = 16, 4, 128
+_BANK_BYTES, _LINE_BYTES = 4, 128
 _WARP = 32
 # The next choice would fill the block, and leave no thread for the other roles.
 _MOST_BESIDE_HELPERS = 512
@@ -80,7 +80,7 @@ def _line_by_line(shape: Sequence[int], workers: int, vector: int) -> Layout:
 
     A worker's vectors then lie in fewer rows. Each row costs an address, but a step along it only an immediate.
     """
-    lanes = _LINE_BYTES // _VECTOR_BYTES
+    lanes = _LINE_BYTES // VECTOR_BYTES
     lines, rest = divmod(shape[-1], lanes * vector)
     if rest or lines < 2 or math.prod(shape[:-1]) * lanes % workers:
         return blocked_layout(shape, workers, vector, exact=True)
@@ -261,22 +261,22 @@ class FragmentInference:
                 for fold in ops_of(self._launch, FoldOp)
             )
         )
-        across = max(_LINE_BYTES // _VECTOR_BYTES, _WARP // vector) if is_reduced else 0
+        across = max(_LINE_BYTES // VECTOR_BYTES, _WARP // vector) if is_reduced else 0
         return blocked_layout(op.extents, self._count, vector, across=across)
 
     def _blocked(self, tile: SSAValue) -> Layout:
-        return blocked_layout(shape_of(tile), self._count, _VECTOR_BYTES // buf_type(tile).element_bytes)
+        return blocked_layout(shape_of(tile), self._count, VECTOR_BYTES // buf_type(tile).element_bytes)
 
     def _vector(self, op: Operation) -> int:
         """Elements in 16 bytes of the memory that the op reaches; 1 if it cannot reach them at once."""
         if isinstance(op, CopyOp) and op.memref is not None:
-            if not is_aligned_window(op, self._ranges, _VECTOR_BYTES):
+            if not is_aligned_window(op, self._ranges, VECTOR_BYTES):
                 return 1
-            return piece_bytes(op.memref, self._ranges, _VECTOR_BYTES) // bytes_of(element_type_of(op.memref))
+            return piece_bytes(op.memref, self._ranges, VECTOR_BYTES) // bytes_of(element_type_of(op.memref))
         if run := self._global_run(op) or (isinstance(op, ParallelOp) and shared_vector_width(op, self._ranges)):
             return run
         # Ops on shared tiles alone, other than copies, give neighbouring lanes neighbouring banks.
-        width = _VECTOR_BYTES if isinstance(op, CopyOp) or _fragment_accesses(op) else _BANK_BYTES
+        width = VECTOR_BYTES if isinstance(op, CopyOp) or _fragment_accesses(op) else _BANK_BYTES
         return max(width // min((bytes_of(element_type_of(access.view)) for access in accesses(op)), default=4), 1)
 
     def _global_run(self, op: Operation) -> int:

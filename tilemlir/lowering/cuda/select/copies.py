@@ -10,6 +10,7 @@ from xdsl.ir import Attribute, SSAValue
 from tilemlir.analysis.accesses import memory_of, root_of
 from tilemlir.analysis.copies import piece_bytes, runs_along_rows
 from tilemlir.analysis.points import slice_offsets
+from tilemlir.analysis.runs import VECTOR_BYTES
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.nvgpu_ext import (
     CACHE_POLICIES,
@@ -35,7 +36,6 @@ from tilemlir.transforms.conversions import convert_as_copy
 from tilemlir.transforms.rewriting import lowers
 
 _SATURATED = (i8, i32, f8E4M3FN, f8E5M2)
-_VECTOR_BYTES = 16
 _UNROLLED_ROUNDS = 32
 _MOST_LOADS_IN_FLIGHT = 64
 
@@ -69,7 +69,7 @@ def issue_cp_async(op: CopyOp, points: Layout, site: Site) -> None:
     if cache_policy(op):  # with ptxas 13.0, some such kernels stop an H100 with an illegal instruction
         remark(op, f"the hint cache = {op.cache} is ignored, since ptxas miscompiles cp.async with an L2 policy")
     size, piece = bytes_of(element_type_of(op.dest)), _piece_bytes(op, site)
-    step, narrow = piece // size, piece if piece < _VECTOR_BYTES else None
+    step, narrow = piece // size, piece if piece < VECTOR_BYTES else None
     with site.b.when(site.leads(points)), site.each_point(points, shape_of(op.dest), step=step) as (_, point):
         offset, inside = site.shared_offset(op.dest, point), window.inside(point)
         source = op.source, window.offset(point).value
@@ -80,8 +80,8 @@ def issue_cp_async(op: CopyOp, points: Layout, site: Site) -> None:
 
 def _piece_bytes(op: CopyOp, site: Site) -> int:
     assert op.memref is not None
-    piece = piece_bytes(op.memref, site.block.ranges, _VECTOR_BYTES)
-    if 4 <= site.block.ranges.ragged_alignment(op.memref) < _VECTOR_BYTES:
+    piece = piece_bytes(op.memref, site.block.ranges, VECTOR_BYTES)
+    if 4 <= site.block.ranges.ragged_alignment(op.memref) < VECTOR_BYTES:
         remark(op, f"this copy moves at most {piece} bytes at a time, since the memref's rows are aligned no further")
     return piece
 
@@ -158,7 +158,7 @@ class _Transfer:
             theirs = PeerOp(self._holders[side], site.b.int32(op.offsets[0]).value, result=self._holders[side].type)
             self._holders[side] = site.b.result(theirs, f"{self._holders[side].name_hint or 'tile'}_peer")
         # A wider piece could straddle the end of a row, or of the thread's own run.
-        most = math.gcd(points.run, shape_of(op.tile)[-1], _VECTOR_BYTES)
+        most = math.gcd(points.run, shape_of(op.tile)[-1], VECTOR_BYTES)
         self._widths = [self._width(view, most) for view in (op.source, op.dest)]
         self._run = max(self._widths)
         if cache_policy(op) and self._widths[op.is_store] == 1:
@@ -172,7 +172,7 @@ class _Transfer:
             most = math.gcd(most, _piece_bytes(op, self._site) // size, ranges[op.offsets[-1]].divisor)
         else:
             return 1
-        width = min(most, _VECTOR_BYTES // size)
+        width = min(most, VECTOR_BYTES // size)
         return width if width * size >= 4 else 1
 
     def build(self) -> None:
