@@ -15,6 +15,7 @@ from tests.support.sass import count, disassemble
         ("fp8_block", {"bn": 256}, "sm_90a"),
         ("attn_bwd", {"keys": 256}, "sm_100a"),
         ("mla", {"step": 32}, "sm_100a"),
+        ("mla", {"step": 128}, "sm_100a"),
         ("mla", {"rows": 32}, "sm_100a"),
     ],
     ids=str,

@@ -20,7 +20,6 @@ from tilemlir.transforms.base import is_general
 _Product = TypeVar("_Product")
 _SERIALISED = "since ptxas would otherwise serialise its wgmmas"
 _GIVEN_UP = {
-    marks.ONE_BLOCK: "an SM may hold fewer of this kernel's blocks than planned, since their registers would not fit",
     marks.NO_ROTATION: f"the trips of this kernel's loops do not overlap their gemms, {_SERIALISED}",
     marks.NO_OVERLAP: f"this kernel waits for each gemm as soon as it has started it, {_SERIALISED}",
 }
@@ -52,10 +51,11 @@ class Restrainer:
         return found
 
     def _kernel(self, position: int, origin: int, launch: LaunchOp) -> Assembled:
-        is_bounded, restraint = marks.LEAST_BLOCKS.is_on(launch), marks.RESTRAINT.of(launch)
+        is_bounded = marks.LEAST_BLOCKS.is_on(launch) or marks.SPARE_REGISTERS.is_on(launch)
+        restraint = marks.RESTRAINT.of(launch)
         names, further = {op.name for op in launch.walk()}, 0
         if origin in self._generated and (is_bounded or "nvgpu_ext.wgmma" in names):
-            further = marks.ONE_BLOCK if is_bounded else max(restraint + 1, marks.NO_ROTATION)
+            further = marks.MORE_REGISTERS if is_bounded else max(restraint + 1, marks.NO_ROTATION)
         place = None if is_general(launch) else place_of(launch)
         is_doubtful = bool(further) and (marks.CROWDED.is_on(launch) or restraint > 0)
         if launch.block_threads and place and "nvgpu_ext.set_max_registers" in names:

@@ -31,8 +31,27 @@ module attributes {tile.target = "sm_90a", tile.passed = "tile-convert-to-nvgpu"
       %held = tile.alloc : !words
       nvgpu_ext.pin(%held)
     } {tile.block_size = 160, tile.resident = 6}
+    // expected-remark @+1 {{an SM may hold fewer of this kernel's blocks than planned}}
     tile.launch (%block) in (%n) {
     } {tile.block_size = 160, tile.resident = 6, tile.restraint = 1}
+    return
+  }
+
+  // Near the limit, ptxas is asked whether the consumers need the producer's spare registers too.
+  // CHECK-LABEL: @spare
+  // CHECK: tile.spare_registers, tile.crowded
+  // CHECK: tile.spare_registers, tile.kernel
+  func.func @spare(%n: index) {
+    tile.launch (%block) in (%n) {
+      nvgpu_ext.set_max_registers() {count = 168, direction = "inc"}
+      %held = tile.alloc : !words
+      nvgpu_ext.pin(%held)
+    } {tile.block_size = 384, tile.spare_registers}
+    tile.launch (%block) in (%n) {
+      nvgpu_ext.set_max_registers() {count = 232, direction = "inc"}
+      %held = tile.alloc : !words
+      nvgpu_ext.pin(%held)
+    } {tile.block_size = 384, tile.spare_registers}
     return
   }
 }

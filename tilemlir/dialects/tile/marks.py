@@ -55,13 +55,14 @@ ALIGNMENT = Number("tile.alignment", "on an alloc: it starts on a multiple of th
 ADDRESS = Number("tile.address", "on an alloc: the byte address of its first slot")
 RESTRAINT = Number("tile.restraint", "on a launch: how much it gives up for the assembler, from 1 to 4")
 CROWDED = Flag("tile.crowded", "on a lowered launch: by the estimate, a thread may need more registers than it has")
+SPARE_REGISTERS = Flag("tile.spare_registers", "on a lowered launch: the producer could hand over more registers")
 KERNEL = Text("tile.kernel", "on a lowered launch: the name of its kernel")
 BLOCK_SIZE = Number("tile.block_size", "on a lowered launch: threads in a block")
 LEAST_BLOCKS = Number("tile.least_blocks", "on a lowered launch: the blocks whose registers must fit one core together")
 SHARED_BYTES = Number("tile.shared_bytes", "on a lowered launch: dynamic shared memory of a block")
 WORKSPACE_BYTES = Number("tile.workspace_bytes", "on a launch: bytes of the workspace that each block uses")
 
-ONE_BLOCK, NO_ROTATION, NO_OVERLAP, NO_ASYNC_GEMM = 1, 2, 3, 4
+MORE_REGISTERS, NO_ROTATION, NO_OVERLAP, NO_ASYNC_GEMM = 1, 2, 3, 4
 """The values of `RESTRAINT`. Each includes those before it."""
 UNJOINED = "unjoined"
 """The `VARIANT` that tile-schedule adds behind a launch with `JOINT`, for grids on which pairs would lose."""

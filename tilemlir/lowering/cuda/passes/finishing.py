@@ -30,8 +30,15 @@ class FinishKernels(LaunchPass):
     def run(self, launch: LaunchOp, target: Target) -> None:
         raised = [op.count for op in ops_of(launch, SetMaxRegistersOp) if op.direction == "inc"]
         needed = _remark_on_spills(launch, raised[0] if raised else most_registers(marks.BLOCK_SIZE.of(launch, 1)))
-        if not raised and marks.RESTRAINT.of(launch) < marks.ONE_BLOCK:
+        if raised:
+            if marks.SPARE_REGISTERS.is_on(launch) and needed + _SAFE_MARGIN > raised[0]:
+                marks.CROWDED.set(launch, True)
+        elif not (restraint := marks.RESTRAINT.of(launch)):
             _share_registers(launch, needed)
+        elif restraint == marks.MORE_REGISTERS:
+            remark(
+                launch, "an SM may hold fewer of this kernel's blocks than planned, since their registers would not fit"
+            )
         marks.KERNEL.set(launch, kernel_name(launch))
 
 

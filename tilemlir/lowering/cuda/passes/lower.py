@@ -236,9 +236,7 @@ class _Kernel:
         sides = IRBlock([scf.YieldOp()]), IRBlock([scf.YieldOp()])
         b.add(scf.IfOp((warp >= first).value, [], Region(sides[0]), Region(sides[1])))
         groups = self._workers // WARPGROUP
-        kept = consumer_registers(groups) if self._moves_registers else 0
-        if kept and (kept < self._held + WORKING_REGISTERS or self._adds_pieces) and self._block.producers == 1:
-            kept = consumer_registers(groups, LEAST_REGISTERS)
+        kept = self._consumer_registers(groups) if self._moves_registers else 0
         kept -= gathers.extra_registers(self._block, kept - self._held)
         with b.inside(sides[0]):
             if self._moves_registers:
@@ -257,6 +255,17 @@ class _Kernel:
             if self._moves_registers:
                 b.add(nv.SetMaxRegistersOp(count=kept, direction="inc"))
             _inline(consumer, b)
+
+    def _consumer_registers(self, groups: int) -> int:
+        """The other roles can spill too, so they give up their last spare ones only if the estimate or ptxas asks."""
+        launch, usual, most = self._launch, consumer_registers(groups), consumer_registers(groups, LEAST_REGISTERS)
+        if self._block.producers > 1 or usual == most:
+            return usual
+        if usual < self._held + WORKING_REGISTERS or marks.RESTRAINT.is_on(launch):
+            return most
+        marks.SPARE_REGISTERS.set(launch, True)
+        marks.CROWDED.set(launch, self._adds_pieces)
+        return usual
 
 
 def _in_wgmma_registers(launch: LaunchOp) -> set[SSAValue]:
