@@ -70,6 +70,7 @@ def test_partners_differ_only_along_their_dimension_and_come_before_lone_blocks(
 @given(GRIDS, st.integers(1, 9), st.integers(0, 2), st.sampled_from(["", "tile.resident = 1, "]))
 def test_the_first_block_is_a_longest_one(grid, cores, dim, resident):
     assert dealt(f"{resident}tile.reversed = {dim}", grid, cores)[0][0][0][dim] == grid[dim] - 1
+    assert dealt(f"{resident}tile.tapered = {dim}", grid, cores)[0][0][0][dim] == 0
 
 
 def test_causal_blocks_are_dealt_evenly():

@@ -20,6 +20,7 @@ from tilemlir.dialects.tile.host import MOST_BLOCKS, CoreCountOp
 from tilemlir.dialects.tile.traits import terminator
 from tilemlir.ir.builder import Builder, Int, index, named
 from tilemlir.targets import target_of
+from tilemlir.transforms.schedule.block_order import uneven_dim
 
 # Rows of a causal grid that run together should each have this many blocks under way, to share their loads in L2.
 _BLOCKS_OF_A_ROW = 4
@@ -63,7 +64,7 @@ def flatten_grid(launch: LaunchOp) -> None:
     Rewriter.inline_block(old, b.point, coordinates)
     if (blocks_together := math.prod(launch.cluster_shape) * (2 if marks.PAIRED.is_on(launch) else 1)) > 1:
         marks.CLUSTER_SIZE.set(launch, blocks_together)
-    for mark in (marks.SWEEP, marks.REVERSED, marks.PAIRED):
+    for mark in (marks.SWEEP, marks.REVERSED, marks.TAPERED, marks.PAIRED):
         mark.set(launch, None)
     launch.cluster_dims = None
 
@@ -88,7 +89,8 @@ class _Order:
 
     def coordinates(self, number: SSAValue, grid: list[SSAValue]) -> list[SSAValue]:
         b, launch = self._b, self._launch
-        if len(grid) == 1 and not marks.REVERSED.is_on(launch) and not marks.PAIRED.is_on(launch):
+        uneven = uneven_dim(launch)
+        if len(grid) == 1 and uneven is None and not marks.PAIRED.is_on(launch):
             return [number]
         sizes = [b.int32(size).max(1) if b.wrap(size).known == 0 else b.int32(size) for size in grid]
         if marks.JOINT.is_on(launch):
@@ -97,8 +99,8 @@ class _Order:
             found = self._in_pairs(b.int32(number), sizes, marks.PAIRED.of(launch))
         elif launch.cluster_shape:
             found = self._in_clusters(b.int32(number), sizes, launch.cluster_shape)
-        elif marks.REVERSED.is_on(launch):
-            found = self._longest_first(b.int32(number), sizes, marks.REVERSED.of(launch))
+        elif uneven is not None:
+            found = self._longest_first(b.int32(number), sizes, uneven)
         else:
             found = self._swept(b.int32(number), sizes)
         return [coordinate.to(index).value for coordinate in found]
@@ -158,7 +160,7 @@ class _Order:
             both = levels | workers * 2 | 2 * _BLOCKS_OF_A_ROW
             level, row = _in_bands(number, levels, rows, workers * 2 // (both & 0 - both)) if others else (number, rows)
         found = _digits(row, others)
-        found.insert(dim, (levels - 1 - level).max(0))
+        found.insert(dim, (levels - 1 - level).max(0) if marks.REVERSED.is_on(self._launch) else level)
         return found
 
 

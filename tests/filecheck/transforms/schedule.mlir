@@ -260,6 +260,37 @@ func.func @longest_first(%X: !h, %Y: !m, %n: index) {
   return
 }
 
+// The first launch is like attention's backward pass. In the second, all blocks make as many trips, give or take one.
+// CHECK-LABEL: func.func @shortest_last(
+// CHECK: tile.tapered = 1
+// CHECK-NOT: tile.{{reversed|tapered}}
+// CHECK: return
+func.func @shortest_last(%n: index, %end: index) {
+  %c0 = arith.constant 0 : index
+  %c64 = arith.constant 64 : index
+  %zero = arith.constant 0.0 : f32
+  tile.launch (%block, %other) in (%n, %n) {
+    %c = tile.alloc : !acc
+    tile.fill %zero, %c : !acc
+    %start = arith.muli %other, %c64 : index
+    scf.for %k = %start to %end step %c64 {
+      tile.fill %zero, %c : !acc
+    }
+  }
+  tile.launch (%block, %other) in (%n, %n) {
+    %c = tile.alloc : !acc
+    tile.fill %zero, %c : !acc
+    %window_end = arith.addi %other, %c64 : index
+    scf.for %k = %other to %window_end step %c64 {
+      tile.fill %zero, %c : !acc
+    }
+    scf.for %k = %block to %end step %n {
+      tile.fill %zero, %c : !acc
+    }
+  }
+  return
+}
+
 // CHECK-LABEL: func.func @one_role(
 // CHECK-NOT: tile.resident
 func.func @one_role(%X: !h, %Y: !m, %n: index) {

@@ -40,6 +40,7 @@ IN_BOUNDS = Numbers("tile.in_bounds", "on a cp.async copy: the dimensions along 
 RESIDENT = Number("tile.resident", "on a launch: persistent blocks for each core; absent for one block per point")
 SWEEP = Number("tile.sweep", "on a launch: blocks run in bands this many rows of the grid high")
 REVERSED = Number("tile.reversed", "on a launch: the grid dimension whose last blocks have the most work")
+TAPERED = Number("tile.tapered", "on a launch: the grid dimension whose first blocks have the most work")
 PAIRED = Number("tile.paired", "on a launch: the grid dimension along which neighbours run as a cluster of two")
 JOINT = Flag("tile.joint", "on a launch: the first block of each pair issues the gemms of both")
 MULTICAST = Flag("tile.multicast", "on a load: each block of a pair loads half; on a channel: it goes to both")

@@ -14,21 +14,19 @@ from tilemlir.analysis.costs import timings_of
 from tilemlir.analysis.memory import buffer_count, extent, live_allocations, pack
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.registers import peak_registers
-from tilemlir.analysis.scalars import dependencies
 from tilemlir.analysis.structure import roles_of
 from tilemlir.diagnostics import remark
-from tilemlir.dialects.tile import GemmOp, LaunchOp, LoadOp, marks
+from tilemlir.dialects.tile import GemmOp, LaunchOp, marks
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
+from tilemlir.transforms.schedule.block_order import order_blocks
 from tilemlir.transforms.schedule.cross_core import plan_cross_core_pipelines
 from tilemlir.transforms.schedule.joint_gemms import join_gemms
 from tilemlir.transforms.schedule.multi_buffering import choose_buffer_counts, fits_at_all
 from tilemlir.transforms.schedule.pairs import pair_blocks
 from tilemlir.transforms.schedule.stages import marked_body, plan_block_prefetch, plan_prefetch, plan_rotation, unmark
 
-# Blocks that run together then cover a near-square patch of the output, whose operands stay in L2.
-_BAND_ROWS = 8
 _WORKERS_PER_CORE = 1024
 
 
@@ -54,10 +52,7 @@ class Schedule(LaunchPass):
             if not any(stage for _, stage in marked_body(loop)):
                 remark(loop, f"the trips of this loop do not overlap their gemms, since that needs more {lacking}")
         has_gemm = any(isinstance(op, GemmOp) for op in launch.walk())
-        if not launch.cluster_shape and (growing := _growing_dim(launch, loops)) is not None:
-            marks.REVERSED.set(launch, growing)
-        elif has_gemm and len(launch.grid) > 1:
-            marks.SWEEP.set(launch, _BAND_ROWS)
+        order_blocks(launch, loops, has_gemm)
         for each in filter(None, (launch, join_gemms(launch, target))):
             _plan_loads(each, target, persistent, has_gemm)
 
@@ -90,15 +85,3 @@ def _resident_blocks(launch: LaunchOp, target: Target, has_gemm: bool) -> int:
         needed = extent(pack(tiles, {tile.alloc: buffer_count(tile.alloc) for tile in tiles}, thrifty=False))
         blocks = min(blocks, (target.memories[scope].capacity or 0) // (needed + 2048))
     return max(blocks, 1)
-
-
-def _growing_dim(launch: LaunchOp, loops: list[scf.ForOp]) -> int | None:
-    """A grid dimension that moves a loop's end but not its start, as under a causal mask."""
-    for loop in loops:
-        ends = dependencies([loop.ub])
-        if any(isinstance(value.owner, LoadOp) for value in ends):
-            continue
-        for coordinate in launch.block_ids:
-            if coordinate in ends - dependencies([loop.lb]):
-                return coordinate.index
-    return None

@@ -31,6 +31,7 @@ from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.ir.builder import Builder, Int
 from tilemlir.targets.description import GLOBAL, Finish, Objection, Target, Usage
 from tilemlir.targets.figures import figures_of
+from tilemlir.transforms.schedule.block_order import uneven_dim
 from tilemlir.transforms.specialise import add_fallback
 from tilemlir.transforms.views import retype
 
@@ -102,7 +103,7 @@ def _objection(launch: LaunchOp, gemms: Sequence[GemmOp], target: Target) -> Obj
         return f"it has none that two blocks of {target.name} can share"
     if launch.cluster_shape or (isinstance(launch.cluster, IntegerAttr) and launch.cluster.value.data <= 1):
         return "the launch chooses its own clusters"
-    if marks.REVERSED.is_on(launch):
+    if uneven_dim(launch) is not None:
         return "neighbouring blocks make different numbers of trips"
     engines = [target.engines[name] for name in engines_under(launch)]
     if any(engine.finish is Finish.TOKEN and not engine.multicast_rows for engine in engines):

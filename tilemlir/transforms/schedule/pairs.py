@@ -20,6 +20,7 @@ from tilemlir.analysis.structure import enclosing_loops, engine_of, engines_unde
 from tilemlir.diagnostics import remark
 from tilemlir.dialects.tile import AllocOp, CopyOp, GemmOp, LaunchOp, buf_type, marks
 from tilemlir.targets.description import Finish, Target
+from tilemlir.transforms.schedule.block_order import uneven_dim
 
 # On an H100, pairs that share 32 KiB in a trip are as fast as lone blocks; with 16 KiB they are up to 9% slower.
 _WORTH_SHARING = 32 * 1024
@@ -65,7 +66,7 @@ def _objection(launch: LaunchOp, target: Target) -> str | None:
         for name in engines_under(launch)
     ):
         return "some of its loads cannot be multicast"
-    if marks.REVERSED.is_on(launch):
+    if uneven_dim(launch) is not None:
         return "neighbouring blocks make different numbers of trips"
     return None if fits_apart(launch, target) else "their streamed tiles share bytes with others"
 
