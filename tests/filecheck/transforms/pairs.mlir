@@ -52,7 +52,8 @@ func.func @out_of_step(%A: !h, %B: !h, %n: index) {
     %b = tile.alloc : !b
     %c = tile.alloc : !acc
     tile.fill %zero, %c : !acc
-    scf.for %k = %x to %n step %c64 {
+    %end = arith.addi %x, %n : index
+    scf.for %k = %x to %end step %c64 {
       tile.copy %A[%k, %c0] to %a : !h, !a
       tile.copy %B[%c0, %c0] to %b : !h, !b
       tile.gemm %a, %b, %c : !a, !b, !acc
