@@ -10,6 +10,7 @@ import tilemlir
 import tilemlir.language as T
 from benchmarks import calibration
 from benchmarks.calibration import KERNELS, attention, estimate, gemm, model, streaming_add
+from benchmarks.llm.gemms import w4a16_gemm
 from benchmarks.stages_picture import with_stages
 from tests.support.samples import EXAMPLES, calls_of
 from tilemlir.cli.estimates import model_of
@@ -186,3 +187,9 @@ def test_spills_cost_time_and_more_once_they_leave_l1(monkeypatch):
 
 def test_a_vector_in_an_unrolled_loop_counts_once_for_its_run():
     assert estimate(streaming_add(2048, 8192), "sm_100a").bottleneck == "DRAM"
+
+
+def test_neighbouring_words_of_shared_memory_load_together():
+    kernel = tilemlir.compile(w4a16_gemm(T, N=128, K=1024), "sm_90a")
+    (found,) = kernel.report((16, 1024), (128, 512), (8, 128), (16, 128)).kernels
+    assert found.estimate.busy["shared memory"] < found.estimate.busy["ALU"]

@@ -27,7 +27,7 @@ from tilemlir.dialects.tile.scalars import MathOp
 from tilemlir.dialects.tile.sync import AdvanceOp
 from tilemlir.dialects.tile.traits import is_arithmetic, ops_of
 from tilemlir.ir.fast_math import may_approximate
-from tilemlir.performance.cuda.banks import Banks
+from tilemlir.performance.cuda.banks import Banks, merged_reads
 from tilemlir.performance.setting import Setting
 from tilemlir.performance.steps import Kind, Site, Source, Step, Stream, Transfer
 from tilemlir.performance.values import UNKNOWN, WARP, Lanes
@@ -129,6 +129,9 @@ class CudaRules:
             is_wide = any(value.type in (i64, IndexType()) for value in op.operands)  # in two registers
             return add_costs([(self._arithmetic(op), 1 + is_wide)])
         match op:
+            case nv.ReadOp() if _is_in(op.source, "shared"):
+                loads, passes = merged_reads(op)
+                return add_costs([(self._shared(4 * passes), loads)])
             case nv.ReadOp() | nv.WriteOp():
                 memory = op.source if isinstance(op, nv.ReadOp) else op.dest
                 if _is_in(memory, "shared"):
