@@ -58,3 +58,39 @@ def test_bytes_as_weights_are_read_two_at_a_time(stored, dtype):
     kernel.simulate(a, w, c := np.zeros((64, 16), np.float32))
     np.testing.assert_array_equal(c, w.astype(float) @ a.astype(float).T)
     assert not any("LDS.U8" in text or "LDS.S8" in text for _, text in disassemble(kernel.source, "sm_90a").code)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "threads", "left"), [(48, 128, 256, False), (256, 128, 256, False), (128, 64, None, True)]
+)
+def test_an_operand_that_is_made_in_shared_memory_moves_to_registers(rows, columns, threads, left):
+    @T.prim_func
+    def weights(
+        A: T.Tensor((rows, 192), "int8" if left else "float16"),
+        B: T.Tensor((columns, 192), "float16" if left else "int8"),
+        C: T.Tensor((rows, columns), "float32"),
+    ):
+        with T.Kernel(1, threads=threads):
+            a, b = T.alloc_shared((rows, 64), A.dtype), T.alloc_shared((columns, 64), B.dtype)
+            stored, c = a if left else b, T.alloc_fragment((rows, columns), "float32")
+            w = T.alloc_shared(stored.shape, "float16")
+            T.fill(c, 1)
+            for k in T.Pipelined(3, num_stages=2):
+                T.copy(A[0, k * 64], a)
+                T.copy(B[0, k * 64], b)
+                for i, j in T.Parallel(*stored.shape):
+                    w[i, j] = stored[i, j]
+                T.gemm(*((w, b) if left else (a, w)), c, transpose_B=True)
+            for i, j in T.Parallel(rows, columns):
+                C[i, j] = c[i, j] + j
+
+    kernel, rng = tilemlir.compile(weights, "sm_90a"), np.random.default_rng(0)
+    a, b = (
+        rng.integers(-9, 9, (n, 192)).astype("i1" if is_made else "f2")
+        for n, is_made in ((rows, left), (columns, not left))
+    )
+    kernel.simulate(a, b, c := np.zeros((rows, columns), np.float32))
+    np.testing.assert_array_equal(c, a.astype(float) @ b.astype(float).T + 1 + np.arange(columns))
+    wgmmas = [text for _, text in disassemble(kernel.source, "sm_90a").code if "HGMMA" in text]
+    assert wgmmas and all(re.match(r"\S+ R\d+, R\d+, gdesc", text) for text in wgmmas)
+    assert not kernel.remarks

@@ -38,6 +38,7 @@ _ORDER = {
         "tile-place-async",
         "tile-split-live-ranges",
         "tile-split-gemms",
+        "tile-register-operands",
         "tile-place",
         "tile-infer-layout",
         "tile-coalesce",

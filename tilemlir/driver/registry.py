@@ -59,6 +59,7 @@ _HOMES = {
     "tile-coalesce": "lowering.cuda.passes.coalesce:Coalesce",
     "tile-settle-accumulators": "lowering.cuda.passes.settle_accumulators:SettleAccumulators",
     "tile-split-gemms": "lowering.cuda.passes.split_gemms:SplitGemms",
+    "tile-register-operands": "lowering.cuda.passes.register_operands:RegisterOperands",
     "tile-overlap-gemms": "lowering.cuda.passes.overlapping:OverlapGemms",
     "tile-split-reductions": "lowering.cuda.passes.split_reductions:SplitReductions",
     "tile-lower-to-nvgpu": "driver.registry:LowerToNvgpu",
