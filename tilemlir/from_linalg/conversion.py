@@ -14,7 +14,7 @@ from tilemlir.dialects.linalg.structure import rank_of, scalar_of
 from tilemlir.dialects.tile.language import check_language
 from tilemlir.dialects.tile.signatures import CONTENTS, SCRATCH
 from tilemlir.from_linalg.constants import repeated_value
-from tilemlir.from_linalg.costs import CostModel
+from tilemlir.from_linalg.costs import CostModel, is_quick_in_f32
 from tilemlir.from_linalg.doubles import NarrowGraph
 from tilemlir.from_linalg.expressions import Graph
 from tilemlir.from_linalg.fusion import checking_kernel, plan_kernels
@@ -54,7 +54,8 @@ def _f64_is_internal(function: func.FuncOp) -> bool:
 
 def _converted(function: func.FuncOp, targets: Sequence[Target], overrides: Overrides) -> func.FuncOp:
     narrow = not any(target.computes_f64 for target in targets) and _f64_is_internal(function)
-    reader, end = Reader(function, (NarrowGraph if narrow else Graph)(function)), func.ReturnOp()
+    graph = (NarrowGraph if narrow else Graph)(function, splits_gemms=not all(map(is_quick_in_f32, targets)))
+    reader, end = Reader(function, graph), func.ReturnOp()
     reader.block.add_op(end)
     model = CostModel(targets, overrides, reader.sizes)
     stored = enumerate(worth_storing(reader, model))

@@ -20,6 +20,7 @@ from tilemlir.from_linalg.expressions import (
     Expr,
     Load,
     Reduce,
+    Resumed,
     Stream,
     has_gemm,
     index,
@@ -104,6 +105,8 @@ class _Work:
 
     def _count_reduction(self, found: Reduce, tile: Mapping[Axis, int], loops: tuple[_Loop, ...], nested: int) -> None:
         axis, order = found.axis, tuple(tile)
+        if isinstance(found, Resumed):
+            self._count(found.operands[1:], tile, loops, nested)
         operands = found.gemm_operands(*order) if len(order) == 2 else None
         if operands:
             extent = self._tiling.depth(axis, operands[1].type)
@@ -118,7 +121,7 @@ class _Work:
         self.excess += nested > _MOST_NESTED
         if operands is None:
             self.ops, self.steps = self.ops + points, self.steps + trips
-            self._count(found.operands, {**tile, axis: extent} if extent > 1 else tile, inner, nested)
+            self._count([found.body], {**tile, axis: extent} if extent > 1 else tile, inner, nested)
             return
         self.flops += 2 * points * (_F32_SLOWDOWN if operands[1].type == f32 else 1)
         self.steps += _GEMM_START_STEPS * trips / loop.trips
@@ -145,6 +148,12 @@ class _Work:
             + _UNHIDDEN * min(on_chip, in_dram)
             + self.excess * _LAST_RESORT_SECONDS
         )
+
+
+def is_quick_in_f32(target: Target) -> bool:
+    """Whether a gemm of f32 beats two of bf16 whose operands are computed, and so pass through memory once more."""
+    chip, rate = figures_of(target.name), "f32_matrix_flops_per_cycle"
+    return rate in chip.table and chip["matrix_flops_per_cycle"] <= 4 * chip[rate]
 
 
 class CostModel:

@@ -8,9 +8,9 @@ which holds some 45 bits. Products are summed in exact halves, so it does not ma
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import TypeVar
 
 import numpy as np
@@ -22,6 +22,7 @@ from xdsl.ir import Attribute, Operation
 from tilemlir.diagnostics import CompileError
 from tilemlir.from_linalg.expressions import (
     Apply,
+    Axis,
     Expr,
     Graph,
     Reduce,
@@ -41,6 +42,8 @@ _WELL_CONDITIONED = (
     *(math_ops.SqrtOp, math_ops.RsqrtOp, math_ops.CbrtOp, math_ops.TanhOp, math_ops.ErfOp),
     *(arith.SIToFPOp, arith.UIToFPOp),
 )
+_LARGE = 2.0**40  # the sums of smaller terms, and of their squares, fit in f32
+_NORM_UNIT = 2.0**86  # takes any larger f32 to where its square is a normal number
 _HIGH_BITS = -4096  # leaves 12 of the 24, so that the product of two halves is exact
 
 
@@ -52,13 +55,37 @@ class _Pair:
     """The rest, or None if there is sure to be none."""
 
 
+def _is_sum(value: Expr) -> bool:
+    return isinstance(value, Reduce) and value.kind == "add"
+
+
+def _is_square(value: Expr) -> bool:
+    return is_op(value, arith.MulfOp) and value.operands[0] is value.operands[1]
+
+
+def _terms(total: Expr) -> tuple[Sequence[Expr], list[Axis]]:
+    """What a sum adds up, as two factors if that is a square, and its axes from the innermost on."""
+    axes: list[Axis] = []
+    while isinstance(total, Reduce) and _is_sum(total):
+        axes.insert(0, total.axis)
+        total = total.body
+    return total.operands if _is_square(total) else (total,), axes
+
+
+def _is_power_of_two(value: Expr) -> bool:
+    if is_op(value, arith.SelectOp):
+        return all(map(_is_power_of_two, value.operands[1:]))
+    return 2**-126 <= (found := number(value) or 0) <= 2**126 and math.frexp(found)[0] == 0.5
+
+
 def _is_never_negative(root: Expr) -> bool:
     found: set[Expr] = set()
     for value in walk([root]):
         keeps = isinstance(value, Reduce) or is_op(value, arith.AddfOp, arith.MulfOp, arith.DivfOp, arith.ExtFOp)
         if (
             (keeps and found.issuperset(value.operands))
-            or (is_op(value, arith.MulfOp) and value.operands[0] is value.operands[1])
+            or (is_op(value, arith.SelectOp) and found.issuperset(value.operands[1:]))
+            or _is_square(value)
             or is_op(value, math_ops.AbsFOp, math_ops.ExpOp, math_ops.SqrtOp)
             or ((constant := number(value)) is not None and constant >= 0)
         ):
@@ -69,8 +96,8 @@ def _is_never_negative(root: Expr) -> bool:
 class NarrowGraph(Graph):
     """Wherever an f64 is rounded or compared, it gives a formula in f32 instead."""
 
-    def __init__(self, origin: Operation) -> None:
-        super().__init__(origin)
+    def __init__(self, origin: Operation, *, splits_gemms: bool) -> None:
+        super().__init__(origin, splits_gemms=splits_gemms)
         self._single, self._pair = self._remembering(self._as_single), self._remembering(self._as_pair)
 
     def _remembering(self, find: Callable[[Expr], _Result]) -> Callable[[Expr], _Result]:
@@ -88,6 +115,11 @@ class NarrowGraph(Graph):
         return type != f64
 
     def apply(self, op: type[Operation], *operands: Expr, to: Attribute | None = None, settings: Settings = ()) -> Expr:
+        if operands and operands[0].type == f64 and _is_sum(operands[0]):
+            if op is arith.DivfOp:
+                return self._mean(*operands)
+            if op in (math_ops.SqrtOp, math_ops.RsqrtOp) and len(_terms(operands[0])[0]) == 2:
+                return self._norm(op, operands[0])
         if not operands or operands[-1].type != f64 or to in (None, f64):
             return super().apply(op, *operands, to=to, settings=settings)
         if op is not arith.CmpfOp:
@@ -100,6 +132,49 @@ class NarrowGraph(Graph):
             return highs
         lows = self.apply(op, self._sum(a.low), self._sum(b.low), to=to, settings=settings)
         return self.select(self.compare(op, "oeq", a.high, b.high), lows, highs)
+
+    def _mean(self, total: Expr, count: Expr) -> Expr:
+        """A sum may leave the range of f32 where its quotient does not. Large terms are therefore summed shrunk."""
+        factors, axes = _terms(total)
+        # Terms less a shift are 0 or not tiny if either is large, and a mean has found the largest term already.
+        is_shifted = is_op(factors[0], arith.SubfOp) and factors[0].operands[1].axes.isdisjoint(axes)
+        sizes = (self._largest(each, axes) for each in (factors[0].operands if is_shifted else factors[:1]))
+        down, up = self._units(reduce(partial(self.apply, arith.MaxnumfOp), sizes), _LARGE, 1)
+        mean = super().apply(arith.DivfOp, self._rescaled(total, down), count)
+        return reduce(partial(self.apply, arith.MulfOp), [up] * len(factors), mean)
+
+    def _norm(self, root: type[Operation], total: Expr) -> Expr:
+        """The root of a sum of squares, which may leave the range of f32 at either end."""
+        factors, axes = _terms(total)
+        down, up = self._units(self._largest(factors[0], axes), _NORM_UNIT, 1 / _NORM_UNIT)
+        norm = super().apply(root, self._rescaled(total, down))
+        return self.apply(arith.MulfOp, norm, up if root is math_ops.SqrtOp else down)
+
+    def _units(self, largest: Expr, if_large: float, if_small: float) -> tuple[Expr, Expr]:
+        """One over the unit in which to count terms of up to `largest`, and the unit."""
+        units = [self.constant(1, f64)] * 2
+        for predicate, bound, unit in (("ogt", _LARGE, if_large), ("olt", 1 / _LARGE, if_small)):
+            if unit != 1:
+                test = self.compare(arith.CmpfOp, predicate, largest, self.constant(bound, f32))
+                units = [self.select(test, self.constant(unit**n, f64), units[n > 0]) for n in (-1, 1)]
+        return units[0], units[1]
+
+    def _rescaled(self, total: Expr, factor: Expr) -> Expr:
+        """A sum with `factor` on each term, or on both sides of each square."""
+        factors, axes = _terms(total)
+        total = reduce(partial(self.apply, arith.MulfOp), (self.apply(arith.MulfOp, each, factor) for each in factors))
+        for axis in axes:
+            total = self.reduce("add", axis, total)
+        return total
+
+    def _largest(self, value: Expr, axes: Sequence[Axis]) -> Expr:
+        """The greatest magnitude along `axes`, as an f32."""
+        if is_op(value, arith.MulfOp) and _is_power_of_two(unit := value.operands[1]) and unit.axes.isdisjoint(axes):
+            return self.apply(arith.MulfOp, self._largest(value.operands[0], axes), self._single(unit))
+        largest = self.apply(math_ops.AbsFOp, self._single(value))
+        for axis in axes:
+            largest = self.reduce("max", axis, largest) if axis in largest.axes else largest
+        return largest
 
     def _sum(self, *terms: Expr | None) -> Expr:
         total, *others = [term for term in terms if term is not None] or [self.constant(0, f32)]
@@ -147,6 +222,8 @@ class NarrowGraph(Graph):
         return high, self._less(value, high)
 
     def _multiplied(self, a: _Pair, b: _Pair) -> _Pair:
+        if b.low is None and _is_power_of_two(b.high):
+            return _Pair(self.apply(arith.MulfOp, a.high, b.high), self._product(a.low, b.high))
         parts = [self.apply(arith.MulfOp, x, y) for x in self._halves(a.high) for y in self._halves(b.high)]
         middle = self._sum(parts[1], parts[2])
         high = self._sum(parts[0], middle)
@@ -167,7 +244,7 @@ class NarrowGraph(Graph):
             room = self.apply(arith.SIToFPOp, size, to=f32)
         else:
             room = self.constant(4 << count.bit_length(), f32)
-        large = self.apply(arith.MulfOp, self.reduce("max", axis, self.apply(math_ops.AbsFOp, term.high)), room)
+        large = self.apply(arith.MulfOp, self._largest(found.body, [axis]), room)
         large = self._if_finite(large, large)
         cut = self._less(self._sum(term.high, large), large)
         high = self.reduce("add", axis, cut)
@@ -215,15 +292,14 @@ class NarrowGraph(Graph):
         raise self._refusal(value)
 
     def _quotient(self, a: _Pair, b: _Pair) -> _Pair:
-        if b.low is None and (divisor := number(b.high)) and math.frexp(divisor)[0] == 0.5 and divisor >= 1:
-            scale = self.constant(1 / divisor, f32)
-            return _Pair(self.apply(arith.MulfOp, a.high, scale), self._product(a.low, scale))
+        if b.low is None and _is_power_of_two(b.high) and (divisor := number(b.high)):
+            return self._multiplied(a, _Pair(self.constant(1 / divisor, f32)))
         return self._corrected(self.apply(arith.DivfOp, a.high, b.high), a, b, b.high)
 
     def _as_single(self, value: Expr) -> Expr:
         if value.type != f64:
             return value
-        is_sum = is_op(value, arith.AddfOp, arith.SubfOp) or (isinstance(value, Reduce) and value.kind == "add")
+        is_sum = is_op(value, arith.AddfOp, arith.SubfOp) or _is_sum(value)
         if isinstance(value, Reduce):
             if is_sum and not _is_never_negative(value):
                 return self._pair(value).high

@@ -136,8 +136,13 @@ class Reduce(Expr):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Resumed(Reduce):
+    """A sum that starts from its second operand, so that a gemm can go on in the accumulator of another."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Stream(Reduce):
-    """The sum along `axis` of `exp(scale * (score - largest score)) * value`, which one pass over the scores gives.
+    """The mean along `axis` of the values, weighted by `exp(scale * score)`, which one pass over the scores gives.
 
     Its operands are the score, the value, and the edge of each of `bounds`.
     """
@@ -159,7 +164,7 @@ class Stream(Reduce):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Statistic(Expr):
-    """What a stream finds for each row on its way: the `max` of its scores, or the `add` of its exponentials."""
+    """What a stream finds for each row: the `max` of its scores, or the `add` of `exp(scale * (score - max))`."""
 
     kind: str
     stream: Stream
@@ -278,8 +283,10 @@ def predicate_of(value: Expr) -> str | None:
 class Graph:
     """Makes formulas. A new one is blamed on `origin`."""
 
-    def __init__(self, origin: Operation) -> None:
+    def __init__(self, origin: Operation, *, splits_gemms: bool) -> None:
         self.origin = origin
+        self.splits_gemms = splits_gemms
+        """Two gemms of bf16 are faster than one of f32."""
         self.narrowed_at: Operation | None = None
         """The first f64 op that is computed without f64."""
         self._made: dict[object, Expr] = {}
@@ -353,21 +360,6 @@ class Graph:
         own = (getattr(value, part.name) for part in fields(value)[len(fields(Expr)) :])
         made, self.origin = self.make(type(value), value.type, operands, *own), outer
         return made
-
-    def unscaled(self, value: Expr) -> tuple[Expr, list[Expr]]:
-        """An f32 without the factors that are the same everywhere, and those."""
-        factors: list[Expr] = []
-        while value.type == f32 and is_op(value, arith.MulfOp, arith.DivfOp):
-            left, right = value.operands
-            if left.on_host and is_op(value, arith.MulfOp):
-                left, right = right, left
-            if not right.on_host:
-                break
-            if is_op(value, arith.DivfOp):
-                divisor, one = number(right), self.constant(1, f32)
-                right = self.constant(1 / divisor, f32) if divisor else self.apply(arith.DivfOp, one, right)
-            value, factors = left, [*factors, right]
-        return value, factors
 
     def times(self, left: Expr, right: Expr) -> Expr:
         a, b = known(left), known(right)

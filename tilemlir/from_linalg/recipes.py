@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import arith, math
-from xdsl.dialects.builtin import AffineMapAttr, StringAttr, i1, i32
+from xdsl.dialects.builtin import AffineMapAttr, StringAttr, f32, i1, i32
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
@@ -24,6 +24,7 @@ from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.dialects.tile.traits import terminator
 from tilemlir.from_linalg.constants import repeated_value
 from tilemlir.from_linalg.expressions import Expr, Graph, combiner_of, identity_of, index, is_op, known, number
+from tilemlir.from_linalg.scales import narrow_gemm
 from tilemlir.from_linalg.tensors import Evaluator, Indices, Sizes, Tensor, product_of
 from tilemlir.ir.builder import is_float
 
@@ -382,18 +383,16 @@ def _reduction(graph: Graph, fold: _Fold, axes: Indices, terms: Sequence[Expr], 
     if len(terms) == 1 and fold.kind == "add" and is_op(terms[0], arith.MulfOp, arith.MuliOp):
         terms = terms[0].operands  # so that the product is made in the wide type too, as a matrix unit does
     body, *others = (graph.widened(term, unsigned=type == i1) for term in terms)
-    factors: list[Expr] = []
-    if others:
-        (a, left), (b, right) = graph.unscaled(body), graph.unscaled(others[0])
-        if is_op(a, arith.ExtFOp) or is_op(b, arith.ExtFOp):  # scaling the sum instead leaves narrow operands
-            body, others, factors = a, [b], left + right
-        body = graph.apply(combiner_of("mul", body.type), body, *others)
-    total, combiner = _reduced(graph, fold.kind, axes, body), combiner_of(fold.kind, body.type)
-    for factor in factors:
-        total = graph.apply(arith.MulfOp, total, factor)
+    combiner = combiner_of(fold.kind, body.type)
+    if others and (moved := narrow_gemm(graph, axes[-1], body, *others)):
+        total = graph.apply(arith.MulfOp, _reduced(graph, "add", axes[:-1], moved[0]), graph.constant(moved[1], f32))
+    else:
+        body = graph.apply(combiner_of("mul", body.type), body, *others) if others else body
+        total = _reduced(graph, fold.kind, axes, body)
     if name in ("arith.subf", "arith.subi"):
         combiner, first = fold.op.__class__, first or graph.constant(0, type)
-    if first is not None and not (combiner is combiner_of("add", body.type) and number(first) == 0):
+    starts_from_zero = combiner is combiner_of("add", body.type) and total is not body  # a lone term may be -0
+    if first is not None and not (starts_from_zero and number(first) == 0):
         first = graph.widened(first, unsigned=type == i1)
         total = graph.apply(combiner, first, total)
     if name in ("arith.maximumf", "arith.minimumf"):

@@ -13,6 +13,7 @@ from tilemlir.from_linalg.expressions import (
     Expr,
     Load,
     Reduce,
+    Resumed,
     combiner_of,
     identity_of,
     is_op,
@@ -64,18 +65,29 @@ class ReductionWriter(TileWriter):
                 self.remarks.append((reduction.origin, f"{message} of a tile, so it takes one term at a time"))
             return self._in_steps(reduction, order, None)
         extent, size = self._tiling.extent(axis), known(axis.size)
-        if size is None or not 0 < size <= extent:
+        if size is None or not 0 < size <= extent or isinstance(reduction, Resumed):
             return self._in_steps(reduction, order, extent)
         with self._along(axis, extent, reduction.operands, order):
             return self._reduce_window(reduction, order)
 
+    def _start(self, reduction: Reduce, order: Order, name: str) -> SSAValue:
+        """A tile of its own to reduce into."""
+        if not isinstance(reduction, Resumed):
+            identity = identity_of(reduction.kind, reduction.type)
+            return self._filled(self.b.constant(identity, reduction.type), order, name)
+        start = reduction.operands[1]
+        (tile,) = self._tiles([start], order, reuse_accumulator=True)
+        for spent in (start, *outer_reductions([start])):
+            self._made.pop(self._key(spent, order), None)
+        return tile
+
     def _in_steps(self, reduction: Reduce, order: Order, extent: int | None) -> SSAValue:
         kind, type = reduction.kind, reduction.type
-        total = self._filled(self.b.constant(identity_of(kind, type), type), order, kind)
-        with self._along(reduction.axis, extent, reduction.operands, order):
+        total = self._start(reduction, order, kind)
+        with self._along(reduction.axis, extent, [reduction.body], order):
             part = self._reduce_window(reduction, order) if extent else None
             if part is None:
-                self._prepare(reduction.operands, order)
+                self._prepare([reduction.body], order)
             self.b.origin = reduction.origin
             with self._points(order) as (point, scalars):
                 at = self._at(order, point)
@@ -118,7 +130,7 @@ class ReductionWriter(TileWriter):
             if (operands := gemm.gemm_operands(*order))
         }
         for gemm in gemms:
-            self._made[self._key(gemm, order)] = self._filled(self.b.constant(0, gemm.type), order, "product")
+            self._made[self._key(gemm, order)] = self._start(gemm, order, "product")
         totals = [self._made[self._key(gemm, order)] for gemm in gemms]
         values = [value for pair in gemms.values() for value in pair]
         with self._along(depth, self._tiling.depth(depth, values[0].type), values, order):

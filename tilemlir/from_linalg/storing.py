@@ -19,6 +19,7 @@ from xdsl.ir import Block, BlockArgument, SSAValue
 from tilemlir.dialects.tile.elements import ELEMENT_TYPES
 from tilemlir.from_linalg.costs import CostModel
 from tilemlir.from_linalg.expressions import (
+    Apply,
     Axis,
     Dim,
     Expr,
@@ -56,12 +57,24 @@ def _is_along(axes: Set[Axis], value: Expr) -> bool:
     return not value.axes.isdisjoint(axes)
 
 
+def _narrow_source(operand: Expr) -> Expr:
+    """The narrow float from which alone an operand is computed, as by scaling. Else the operand."""
+    needed = {operand}
+    for value in reversed(list(walk([operand], into_reductions=False))):
+        if needed == {value} and is_op(value, arith.ExtFOp):
+            return unwidened(value)
+        if value in needed and isinstance(value, Apply):
+            needed = needed - {value} | {each for each in value.operands if not each.on_host}
+    return operand
+
+
 def _gemm_operands(kernel: Kernel) -> Iterator[Expr]:
     for found in walk(kernel.values):
         if isinstance(found, Reduce):
             pair = found.operands[1:2] if isinstance(found, Stream) else found.multiplied or ()
             varies = partial(_is_along, {found.axis, *kernel.tiled})
-            yield from (operand for operand in map(unwidened, pair) if not is_window(operand, varies))
+            for operand in map(unwidened, pair):
+                yield from (each for each in (operand, _narrow_source(operand)) if not is_window(each, varies))
 
 
 class _Chooser:

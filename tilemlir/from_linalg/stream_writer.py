@@ -1,4 +1,8 @@
-"""Writes a stream as a loop over tiles of scores, which rescales its sums whenever a row's largest score grows."""
+"""Writes a stream as a loop over tiles of scores, which rescales its sums whenever a row's largest score grows.
+
+Each row's weights are divided by the power of two above their sum so far, which rounds nothing. The weighted sum then
+stays within the range of the values, as it does in a program that divides before its gemm.
+"""
 
 from __future__ import annotations
 
@@ -9,18 +13,20 @@ from functools import reduce
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects import math as math_ops
-from xdsl.dialects.builtin import f32
+from xdsl.dialects.builtin import f16, f32, i32
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Block, SSAValue
 
-from tilemlir.dialects.tile import CopyOp, GemmOp, LoadOp, ReduceOp, StoreOp
+from tilemlir.dialects.tile import CopyOp, GemmOp, LoadOp, ReduceOp, StoreOp, buf_type
 from tilemlir.from_linalg.expressions import Reduce, Statistic, Stream, known, outer_reductions
 from tilemlir.from_linalg.masks import Bound
 from tilemlir.from_linalg.reduction_writer import ReductionWriter
 from tilemlir.from_linalg.tile_writer import Order, Window
 from tilemlir.ir.builder import Int, index, named
 
-_LOWEST = -(2.0**128 - 2.0**104)  # unlike -inf, it can be subtracted from the scores of a row that is all masked
+_LARGEST = 2.0**128 - 2.0**104  # what is subtracted from scores is kept within this, since inf - inf would be NaN
+_EXPONENT_BITS, _BITS_OF_ONE = 0x7F800000, 0x3F800000
+_F16_WEIGHT = 2.0**15  # the largest; no sum of f16 overflows, but its small weights would vanish
 _APPROXIMATE = arith.FastMathFlagsAttr([FastMathFlag.APPROX_FUNC])
 
 
@@ -32,8 +38,9 @@ class StreamWriter(ReductionWriter):
         rows, columns, axis, b.origin = stream.rows, stream.columns, stream.axis, stream.origin
         self._note_if_repeated(stream)
         out = self._filled(b.constant(0, f32), order, "weighted")
-        largest = self._filled(b.constant(_LOWEST, f32), (rows,), "largest")
+        largest = self._filled(b.constant(-math.inf, f32), (rows,), "largest")
         total = self._filled(b.constant(0, f32), (rows,), "total")
+        unit = self._filled(b.constant(1, f32), (rows,), "unit")
         bounds = [Bound(edge, *sides) for edge, sides in zip(stream.operands[2:], stream.bounds, strict=True)]
         self._hoist((score, value), frozenset({axis}), order)
         self._keep_operands(stream)
@@ -45,11 +52,16 @@ class StreamWriter(ReductionWriter):
                 with b.when(is_cut):
                     self._mask(scores, (rows, axis), bounds)
             decay = self._weigh(stream, scores, largest, total)
-            with b.parallel(self._shape(order)) as (i, j):
-                b.add(StoreOp(b.result(arith.MulfOp(self._get(out, i, j), self._get(decay, i))), out, [i, j]))
+            self._normalise(stream, total, unit, decay)
+            self._scale_rows(scores, unit)
+            self._scale_rows(out, decay)
             weights = self._alloc((rows, axis), stream.weight, "weights")
             b.add(CopyOp(scores, weights))
             b.add(GemmOp(weights, right, out, transpose_b=is_turned))
+        with b.parallel(self._shape((rows,))) as (i,):
+            summed = b.result(arith.MulfOp(self._at_least_one(self._get(total, i)), self._get(unit, i)))
+            b.add(StoreOp(b.result(arith.DivfOp(b.constant(1, f32), summed)), unit, [i]))
+        self._scale_rows(out, unit)
         for kind, tile in (("max", largest), ("add", total)):
             self._made[self._key(self._graph.make(Statistic, f32, (), kind, stream), (rows,))] = tile
         return out
@@ -57,9 +69,35 @@ class StreamWriter(ReductionWriter):
     def _get(self, tile: SSAValue, *at: SSAValue) -> SSAValue:
         return self.b.result(LoadOp(tile, at))
 
+    def _scale_rows(self, tile: SSAValue, factors: SSAValue) -> None:
+        with self.b.parallel(buf_type(tile).shape) as (i, j):
+            self.b.add(StoreOp(self.b.result(arith.MulfOp(self._get(tile, i, j), self._get(factors, i))), tile, [i, j]))
+
+    def _at_least_one(self, total: SSAValue) -> SSAValue:
+        """A row's sum is less only while all its weights are 0."""
+        return self.b.result(arith.MaxnumfOp(total, self.b.constant(1, f32), _APPROXIMATE))
+
+    def _normalise(self, stream: Stream, total: SSAValue, unit: SSAValue, decay: SSAValue) -> None:
+        """Sets `unit` to the power of two by which to multiply the weights, and puts its change into `decay`."""
+        b, get = self.b, self._get
+
+        def over(dividend: SSAValue, divisor: SSAValue) -> SSAValue:
+            """Divides exactly, by the greatest power of two that `divisor` reaches."""
+            exponent = b.result(arith.AndIOp(b.result(arith.BitcastOp(divisor, i32)), b.constant(_EXPONENT_BITS, i32)))
+            negated = b.result(arith.SubiOp(b.constant(2 * _BITS_OF_ONE, i32), exponent))
+            return b.result(arith.MulfOp(dividend, b.result(arith.BitcastOp(negated, f32))))
+
+        with b.parallel(self._shape((stream.rows,))) as (i,):
+            top = b.constant(_F16_WEIGHT if stream.weight == f16 else 0.5, f32)
+            new = over(top, self._at_least_one(get(total, i)))
+            change = over(new, get(unit, i))
+            b.add(StoreOp(b.result(arith.MulfOp(get(decay, i), change)), decay, [i]))
+            b.add(StoreOp(new, unit, [i]))
+
     def _keep_operands(self, stream: Stream) -> None:
         """Loads, once, each operand of the scores' gemms that one tile holds and every trip needs."""
-        for gemm in outer_reductions([stream.body]):
+        gemms = outer_reductions([stream.body])
+        for gemm in (*gemms, *outer_reductions(start for each in gemms for start in each.operands[1:])):
             if operands := gemm.gemm_operands(stream.rows, stream.axis):
                 extent = self._tiling.depth(gemm.axis, operands[0].type)
                 if 0 < (known(gemm.axis.size) or 0) <= extent:
@@ -119,15 +157,18 @@ class StreamWriter(ReductionWriter):
     def _weigh(self, stream: Stream, scores: SSAValue, largest: SSAValue, total: SSAValue) -> SSAValue:
         """Turns the scores into weights, and gives the factor for what was summed before."""
         b, get, shape = self.b, self._get, self._shape((stream.rows, stream.axis))
-        part, decay = (self._alloc((stream.rows,), f32, name) for name in ("part", "decay"))
+        part, shift, decay = (self._alloc((stream.rows,), f32, name) for name in ("part", "shift", "decay"))
         b.add(ReduceOp("max", scores, part, 1)).fastmath = True  # a NaN still reaches the sum
         with b.parallel(shape[:1]) as (i,):
             old = get(largest, i)
             new = b.result(arith.MaxnumfOp(old, get(part, i), _APPROXIMATE))
-            b.add(StoreOp(self._exp(stream, old, new), decay, [i]))
+            finite = b.result(arith.MinnumfOp(new, b.constant(_LARGEST, f32), _APPROXIMATE))
+            finite = b.result(arith.MaxnumfOp(finite, b.constant(-_LARGEST, f32), _APPROXIMATE))
+            b.add(StoreOp(self._exp(stream, old, finite), decay, [i]))
+            b.add(StoreOp(finite, shift, [i]))
             b.add(StoreOp(new, largest, [i]))
         with b.parallel(shape) as (i, j):
-            b.add(StoreOp(self._exp(stream, get(scores, i, j), get(largest, i)), scores, [i, j]))
+            b.add(StoreOp(self._exp(stream, get(scores, i, j), get(shift, i)), scores, [i, j]))
         b.add(ReduceOp("add", scores, part, 1))
         with b.parallel(shape[:1]) as (i,):
             kept = b.result(arith.MulfOp(get(total, i), get(decay, i)))

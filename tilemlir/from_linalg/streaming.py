@@ -1,7 +1,8 @@
 """Rewrites a softmax that feeds a gemm, so that one pass over its scores gives the result.
 
-    sum_j (exp(s[i, j] - R[i]) / L[i]) * V[j, d]    is    Stream[i, d] * exp(largest[i] - R[i]) / L[i]
+    sum_j (exp(s[i, j] - R[i]) / L[i]) * V[j, d]    is    Stream[i, d] * (exp(largest[i] - R[i]) / L[i]) * total[i]
 
+The stream is a mean and the second factor is the program's largest weight, so nothing overflows before the result does.
 That holds for any R and L. Those reductions in them that run over the same scores become formulas of the two
 statistics which the stream finds anyway, and so no way of spelling the maximum or the sum has to be known here.
 """
@@ -33,6 +34,7 @@ from tilemlir.from_linalg.expressions import (
 )
 from tilemlir.from_linalg.masks import assuming, unmasked
 from tilemlir.from_linalg.recipes import only_nan
+from tilemlir.from_linalg.scales import unscaled
 
 _FLOATS = (f16, bf16, f32)
 
@@ -93,23 +95,32 @@ class _Softmax:
     graph: Graph
     score: Expr
     stream: Stream
-
-    def _equals(self, value: Expr, constant: float) -> Expr:
-        return self.graph.compare(arith.CmpfOp, "oeq", value, self.graph.constant(constant, f32))
+    scaled: Expr
+    """The stream's score with its scale."""
 
     def _statistic(self, kind: str) -> Expr:
         return self.graph.make(Statistic, f32, (), kind, self.stream)
 
     @property
-    def _is_empty(self) -> Expr:
-        """Every score is -inf. Any other adds at least exp(0) to the sum."""
-        return self._equals(self._statistic("add"), 0)
+    def total(self) -> Expr:
+        return self._statistic("add")
+
+    def _scaled_max(self, value: Expr) -> Expr:
+        """By the program's own ops, since the difference from a maximum that it finds elsewhere must be exactly 0."""
+        if value is self.stream.body:
+            return self._statistic("max")
+        return self.graph.remade(value, [each if each.on_host else self._scaled_max(each) for each in value.operands])
 
     @property
     def largest(self) -> Expr:
+        return self._scaled_max(self.scaled)
+
+    @property
+    def _is_empty(self) -> Expr:
+        """Every score is -inf. The maximum skips NaN, but the sum does not."""
         graph = self.graph
-        scaled = graph.apply(arith.MulfOp, self._statistic("max"), graph.constant(self.stream.scale, f32))
-        return graph.select(self._is_empty, graph.constant(-math.inf, f32), scaled)
+        largest = graph.apply(arith.AddfOp, self.largest, only_nan(graph, self.total))
+        return graph.compare(arith.CmpfOp, "oeq", largest, graph.constant(-math.inf, f32))
 
     def growth(self, shift: Expr | None) -> Expr:
         """The factor from terms that are shifted by the largest score to those that are shifted by `shift`."""
@@ -129,7 +140,7 @@ class _Softmax:
 
     def found(self, reduction: Reduce) -> Expr | None:
         """A reduction over the scores, as a formula of the statistics."""
-        graph, axis, body, total = self.graph, reduction.axis, reduction.body, self._statistic("add")
+        graph, axis, body, total = self.graph, reduction.axis, reduction.body, self.total
         if reduction is self.stream or axis.size is not self.stream.axis.size or self.stream.axis in reduction.axes:
             return None
 
@@ -159,20 +170,22 @@ def _widest(axes: frozenset[Axis], among: Sequence[Axis]) -> Axis | None:
     )
 
 
-def _after_steps(graph: Graph, stream: Stream, factor: Expr, steps: Sequence[tuple[Expr, int]]) -> Expr:
-    """`stream * factor`, with what `steps` do to each row of weights."""
-    total: Expr = stream
+def _after_steps(softmax: _Softmax, factor: Expr, steps: Sequence[tuple[Expr, int]]) -> Expr:
+    """`stream * factor * total`, with what `steps` do to each row of weights."""
+    graph, total = softmax.graph, softmax.total
+    mean: Expr = softmax.stream
     zero = graph.constant(0, f32)
     for step, place in reversed(steps):
         if is_op(step, arith.SelectOp):
             order = 1 if place == 1 else -1
-            total, factor = (graph.select(step.operands[0], *(each, zero)[::order]) for each in (total, factor))
+            parts = (graph.select(step.operands[0], *(each, zero)[::order]) for each in (mean, factor, total))
+            mean, factor, total = parts
         else:
             op = arith.MulfOp if is_op(step, arith.MulfOp) else arith.DivfOp
             factor = graph.apply(op, factor, graph.widened(step.operands[1 - place]))
-    if not known(size := stream.axis.size):  # a sum of no terms is 0, whatever would have divided them
+    if not known(size := softmax.stream.axis.size):  # a sum of no terms is 0, whatever would have divided them
         factor = graph.select(graph.compare(arith.CmpiOp, "eq", size, graph.constant(0)), zero, factor)
-    return graph.apply(arith.MulfOp, total, factor)
+    return graph.apply(arith.MulfOp, graph.apply(arith.MulfOp, mean, factor), total)
 
 
 def _streamed(graph: Graph, gemm: Reduce, users: Sequence[Expr], axes: Sequence[Axis]) -> tuple[_Softmax, Expr] | None:
@@ -190,9 +203,8 @@ def _streamed(graph: Graph, gemm: Reduce, users: Sequence[Expr], axes: Sequence[
         score, bounds = unmasked(graph, graph.widened(parts[0]), rows, axis)
         if not {rows, axis} <= score.axes:
             continue
-        bare, factors = graph.unscaled(score)
-        scale = math.prod(number(factor) or 0 for factor in factors)
-        score, scale = (bare, scale) if 2**-20 < scale <= 1 else (score, 1.0)
+        bare, scale = unscaled(score, 2)
+        bare, scale = (bare, scale) if 2**-20 < scale <= 2 else (score, 1.0)
         # Rounding the weights costs no more than the rounding that the program applies to them or to the result.
         rounded = unwidened(weight).type == value.type or all(
             is_op(user, arith.TruncFOp) and user.type == value.type for user in users
@@ -200,9 +212,9 @@ def _streamed(graph: Graph, gemm: Reduce, users: Sequence[Expr], axes: Sequence[
         if not rounded:
             value = graph.widened(value)
         edges, sides = [bound.edge for bound in bounds], tuple((bound.is_last, bound.rises) for bound in bounds)
-        stream = graph.make(Stream, f32, (score, value, *edges), "add", axis, rows, columns, scale, value.type, sides)
-        softmax = _Softmax(graph, parts[0], stream)
-        return softmax, _after_steps(graph, stream, softmax.growth(parts[1]), steps)
+        stream = graph.make(Stream, f32, (bare, value, *edges), "add", axis, rows, columns, scale, value.type, sides)
+        softmax = _Softmax(graph, parts[0], stream, score)
+        return softmax, _after_steps(softmax, softmax.growth(parts[1]), steps)
     return None
 
 

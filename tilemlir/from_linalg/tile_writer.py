@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f32, i64
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f32, f64, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilemlir.diagnostics import CompileError
 from tilemlir.dialects.tile import BufType, CopyOp, FillOp, LoadOp, StoreOp
+from tilemlir.dialects.tile.scalars import MathOp
 from tilemlir.dialects.tile.traits import INTEGER_DIVISIONS
 from tilemlir.from_linalg.expressions import (
     Apply,
@@ -42,6 +43,15 @@ _MOST_OPS = 20_000
 
 def _create(value: Apply, operands: Sequence[SSAValue]) -> Operation:
     return value.op.create(operands=operands, result_types=[value.type], properties=dict(value.settings))
+
+
+def _subtracts_from_product(value: Apply) -> bool:
+    """Whether it takes from a product something that is the same along one of its axes, or is a stream's."""
+    if value.op is not arith.SubfOp or value.type not in (f32, f64) or not is_op(value.operands[0], arith.MulfOp):
+        return False
+    product, taken = value.operands
+    is_shift = taken.axes < product.axes and not taken.on_host
+    return is_shift or any(isinstance(part, Statistic) for part in walk([product], into_reductions=False))
 
 
 class Host:
@@ -287,6 +297,11 @@ class TileWriter:
         if is_op(value, *INTEGER_DIVISIONS) and not inputs[1].on_host:  # what lies past the end reads as 0
             for axis in filter(self._is_ragged, self._order_of(inputs[1], order)):
                 inputs[1] = self._graph.within(axis, inputs[1], 1)
+        if isinstance(value, Apply) and _subtracts_from_product(value):
+            # Fused, `x * c - max(x * c)` would leave the product's rounding error, whose `exp` may be infinite.
+            *factors, taken = (self._scalar(each, point, scalars) for each in (*inputs[0].operands, inputs[1]))
+            self.b.origin = value.origin
+            return self.b.result(_create(value, [self.b.result(MathOp("mul_rn", *factors)), taken]))
         operands = [self._scalar(operand, point, scalars) for operand in inputs]
         if isinstance(value, Load):
             return self.b.result(LoadOp(value.array, operands))
