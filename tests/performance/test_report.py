@@ -12,6 +12,7 @@ from benchmarks import calibration
 from benchmarks.calibration import KERNELS, attention, estimate, gemm, model, streaming_add
 from benchmarks.llm.gemms import w4a16_gemm
 from benchmarks.stages_picture import with_stages
+from examples import tuned_gemm
 from tests.support.samples import EXAMPLES, calls_of
 from tilemlir.cli.estimates import model_of
 from tilemlir.dialects.ascend.flags import SetFlagOp
@@ -20,6 +21,7 @@ from tilemlir.performance.walk import spread
 from tilemlir.runtime.simulation import typical_cores
 from tilemlir.targets import all_targets
 from tilemlir.targets.figures import figures_of
+from tilemlir.transforms.schedule import multi_buffering
 
 GEMM = KERNELS / "gemm_relu.mlir"
 ONE_OF_EACH = ["sm_80", "sm_90a", "sm_100a", "dav-2201", "dav-3510"]
@@ -193,3 +195,13 @@ def test_neighbouring_words_of_shared_memory_load_together():
     kernel = tilemlir.compile(w4a16_gemm(T, N=128, K=1024), "sm_90a")
     (found,) = kernel.report((16, 1024), (128, 512), (8, 128), (16, 128)).kernels
     assert found.estimate.busy["shared memory"] < found.estimate.busy["ALU"]
+
+
+def test_short_trips_get_the_buffers_that_hide_their_loads(monkeypatch):
+    def seconds():
+        kernel = tuned_gemm.gemm.get_tir(rows=64, columns=16)
+        return tilemlir.compile(kernel, "sm_90a").report((512, 8192), (8192, 128), (512, 128)).seconds
+
+    chosen = seconds()
+    monkeypatch.setattr(multi_buffering, "_MOST_FOR_A_PRODUCER", 4)
+    assert chosen < 0.85 * seconds()

@@ -11,9 +11,9 @@
 
 builtin.module attributes {tile.target = "sm_90a"} {
 
-// With a producer, a ring alone gives the overlap, and blocks are persistent.
+// With a producer, a ring alone gives the overlap, and blocks are persistent. So short a trip needs many buffers.
 // CHECK-LABEL: func.func @ring(
-// CHECK: %a = tile.alloc {tile.versions = 4 : i64}
+// CHECK: %a = tile.alloc {tile.versions = 8 : i64}
 // CHECK-NOT: tile.stage =
 // CHECK: tile.resident
 func.func @ring(%X: !h, %Y: !m, %n: index) {
@@ -92,7 +92,7 @@ func.func @hint_out_of_range(%X: !h, %Y: !m, %n: index) {
 }
 
 // CHECK-LABEL: func.func @meaningless_hint(
-// CHECK: %a = tile.alloc {tile.versions = 4 : i64}
+// CHECK: %a = tile.alloc {tile.versions = 8 : i64}
 func.func @meaningless_hint(%X: !h, %Y: !m, %n: index) {
   %c0 = arith.constant 0 : index
   %c64 = arith.constant 64 : index
@@ -288,6 +288,30 @@ func.func @shortest_last(%n: index, %end: index) {
       tile.fill %zero, %c : !acc
     }
   }
+  return
+}
+
+// Only the chip can deal out blocks whose lengths are data.
+// CHECK-LABEL: func.func @ragged(
+// CHECK-NOT: tile.resident
+// CHECK: return
+func.func @ragged(%X: !h, %Y: !m, %Lengths: memref<?xi32>, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c64 = arith.constant 64 : index
+  %zero = arith.constant 0.0 : f32
+  // expected-remark @below {{clusters of 1, not 2: its blocks are not persistent}}
+  tile.launch (%block, %other) in (%n, %n) {
+    %a = tile.alloc : !a
+    %c = tile.alloc : !acc
+    tile.fill %zero, %c : !acc
+    %length = tile.load %Lengths[%block] : memref<?xi32>
+    %end = arith.index_cast %length : i32 to index
+    scf.for %k = %c0 to %end step %c64 {
+      tile.copy %X[%block, %k] to %a : !h, !a
+      tile.gemm %a, %a, %c : !a, !a, !acc
+    }
+    tile.copy %c to %Y[%other, %c0] : !acc, !m
+  } {tile.aligned = array<i64: 0, 1>, cluster = 2}
   return
 }
 

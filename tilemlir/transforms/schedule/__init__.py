@@ -20,7 +20,7 @@ from tilemlir.dialects.tile import GemmOp, LaunchOp, marks
 from tilemlir.dialects.tile.traits import ops_of
 from tilemlir.targets.description import Target
 from tilemlir.transforms.base import LaunchPass
-from tilemlir.transforms.schedule.block_order import order_blocks
+from tilemlir.transforms.schedule.block_order import is_ragged, order_blocks
 from tilemlir.transforms.schedule.cross_core import plan_cross_core_pipelines
 from tilemlir.transforms.schedule.joint_gemms import join_gemms
 from tilemlir.transforms.schedule.multi_buffering import choose_buffer_counts, fits_at_all
@@ -53,8 +53,10 @@ class Schedule(LaunchPass):
                 remark(loop, f"the trips of this loop do not overlap their gemms, since that needs more {lacking}")
         has_gemm = any(isinstance(op, GemmOp) for op in launch.walk())
         order_blocks(launch, loops, has_gemm)
+        # The chip gives each next block to the core that is free first.
+        dealt_by_chip = target.schedules_blocks and is_ragged(launch, loops)
         for each in filter(None, (launch, join_gemms(launch, target))):
-            _plan_loads(each, target, persistent, has_gemm)
+            _plan_loads(each, target, persistent and (marks.JOINT.is_on(each) or not dealt_by_chip), has_gemm)
 
 
 def _plan_loads(launch: LaunchOp, target: Target, persistent: bool, has_gemm: bool) -> None:

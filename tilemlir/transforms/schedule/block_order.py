@@ -9,7 +9,7 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import defining_ops, dependencies, dependents
-from tilemlir.dialects.tile import LaunchOp, marks
+from tilemlir.dialects.tile import LaunchOp, LoadOp, marks
 
 # Blocks that run together then cover a near-square patch of the output, whose operands stay in L2.
 _BAND_ROWS = 8
@@ -38,6 +38,16 @@ def order_blocks(launch: LaunchOp, loops: Sequence[scf.ForOp], has_gemm: bool) -
 def uneven_dim(launch: LaunchOp) -> int | None:
     """That along which `order_blocks` has found the blocks to grow or shrink."""
     return next((mark.of(launch) for mark in (marks.REVERSED, marks.TAPERED) if mark.is_on(launch)), None)
+
+
+def is_ragged(launch: LaunchOp, loops: Sequence[scf.ForOp]) -> bool:
+    """Whether each block loads the length of a loop, as in decoding. No order fixed in advance then deals them evenly.
+
+    A loop under a branch does not count, since such grids have many empty blocks, which a persistent one skips sooner.
+    """
+    own = dependents(launch.block_ids, launch)
+    bounds = [value for loop in loops if loop.parent is launch.body.block for value in (loop.lb, loop.ub)]
+    return any(isinstance(value.owner, LoadOp) and value in own for value in dependencies(bounds))
 
 
 def _trend_of_trips(loop: scf.ForOp, coordinate: BlockArgument, launch: LaunchOp) -> Trend:

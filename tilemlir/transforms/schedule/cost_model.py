@@ -20,8 +20,9 @@ from tilemlir.analysis.costs.timing import Timing, Timings
 from tilemlir.analysis.loops import Loop, body_of
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.structure import CONTROL_FLOW, blocks_of, engine_of
-from tilemlir.dialects.tile import AllocOp
-from tilemlir.targets.description import GLOBAL, Target
+from tilemlir.dialects.tile import AllocOp, GemmOp, buf_type
+from tilemlir.targets.description import GLOBAL, Finish, Target
+from tilemlir.targets.figures import figures_of
 from tilemlir.transforms.schedule.stages import Body
 
 # What a loop of unknown length is taken to run, and the most that are played.
@@ -78,6 +79,28 @@ def buffers_to_hide(loader: str, loop: Loop, ranges: Ranges, target: Target, tim
     period = max(sum(each.shared_cycles for each in work.values()), *(each.cycles for each in work.values()), 1)
     load, use = work[loader], work.get(target.elementwise_engine, Timing(0))
     return math.ceil((max(load.cycles, load.shared_cycles) + load.latency + use.cycles) / period)
+
+
+def gemm_cycles(gemms: Iterable[GemmOp], target: Target) -> float:
+    """At the rate that the matrix unit sustains, which is in proportion to the operands' bytes."""
+    figures = figures_of(target.name)
+    rate = figures["matrix_flops_per_cycle"] * figures["matrix_efficiency"]
+    return sum(math.prod(op.mnk) * buf_type(op.a).element_bytes / rate for op in gemms)
+
+
+def buffers_to_feed(loader: str, loop: Loop, target: Target) -> int:
+    """For a producer that feeds gemms: the trips that pass during a load from DRAM, and two that are in use.
+
+    The ring may take a third of its memory, which leaves room for a second block on the core.
+    """
+    ops, figures = list(body_of(loop).ops), figures_of(target.name)
+    tiles = {use.root for op in ops if engine_of(op) == loader for use in accesses(op) if use.writes}
+    gemms, size = [op for op in ops if isinstance(op, GemmOp)], sum(buf_type(tile).size_in_bytes for tile in tiles)
+    if not gemms or not size or target.engines[loader].finish is not Finish.TOKEN:
+        return 1
+    period = max(gemm_cycles(gemms, target), size / figures["port_bytes_per_cycle"])
+    wanted = math.ceil((figures["dram_latency_cycles"] + figures["tma_latency_cycles"]) / period) + 2
+    return min(wanted, (target.memories[target.operand_scope].capacity or 0) // 3 // size)
 
 
 class ScheduleCost:

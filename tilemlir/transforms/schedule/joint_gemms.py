@@ -11,7 +11,6 @@ decoding with one row of blocks. Where only the call knows the grid, the host ch
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import IntegerAttr
@@ -32,6 +31,7 @@ from tilemlir.ir.builder import Builder, Int
 from tilemlir.targets.description import GLOBAL, Finish, Objection, Target, Usage
 from tilemlir.targets.figures import figures_of
 from tilemlir.transforms.schedule.block_order import uneven_dim
+from tilemlir.transforms.schedule.cost_model import gemm_cycles
 from tilemlir.transforms.specialise import add_fallback
 from tilemlir.transforms.views import retype
 
@@ -159,8 +159,7 @@ def _gain(gemms: Sequence[GemmOp], ranges: Ranges, target: Target) -> float:
     inner = [op for op in gemms if len(enclosing_loops(op)) == depth]
     if not depth or all(ranges.most_trips(enclosing_loops(op)[0]) <= 1 for op in inner):
         return 1
-    rate = figures["matrix_flops_per_cycle"] * figures["matrix_efficiency"]
-    multiplying = sum(math.prod(op.mnk) * buf_type(op.a).element_bytes / rate for op in inner)
+    multiplying = gemm_cycles(inner, target)
     halved = {oriented(op).b for op in inner}
     homes = {op.parent for op in inner}
     streamed = {tile for op in inner for view in op.factors if (tile := root_of(view)).owner.parent in homes}

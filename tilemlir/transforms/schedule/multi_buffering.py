@@ -38,11 +38,11 @@ from tilemlir.analysis.structure import (
 from tilemlir.diagnostics import collect_remarks, remark
 from tilemlir.dialects.tile import STAGES_HINT, AllocOp, LaunchOp, marks
 from tilemlir.targets.description import GLOBAL, Finish, Target
-from tilemlir.transforms.schedule.cost_model import buffers_to_hide
+from tilemlir.transforms.schedule.cost_model import buffers_to_feed, buffers_to_hide
 from tilemlir.transforms.schedule.stages import early_loads, needs_prefetch
 from tilemlir.transforms.views import allocs
 
-_MOST_BUFFERS, _MOST_UNHINTED = 16, 4
+_MOST_BUFFERS, _MOST_UNHINTED, _MOST_FOR_A_PRODUCER = 16, 4, 8
 
 
 @dataclass
@@ -231,7 +231,9 @@ def _rings(launch: LaunchOp, target: Target, persistent: bool) -> list[_Ring]:
 
     @cache
     def hiding(loader: str, loop: Loop) -> int:
-        return min(buffers_to_hide(loader, loop, ranges, target, timings), _MOST_UNHINTED) if timings else 1
+        if timings:
+            return min(buffers_to_hide(loader, loop, ranges, target, timings), _MOST_UNHINTED)
+        return min(buffers_to_feed(loader, loop, target), _MOST_FOR_A_PRODUCER)
 
     for alloc in allocs(launch):
         scope, home, uses = alloc.result.type.scope, block_of(alloc), users(alloc.result)

@@ -68,6 +68,8 @@ def _objection(launch: LaunchOp, target: Target) -> str | None:
         return "some of its loads cannot be multicast"
     if uneven_dim(launch) is not None:
         return "neighbouring blocks make different numbers of trips"
+    if not marks.RESIDENT.is_on(launch):
+        return "its blocks are not persistent"
     return None if fits_apart(launch, target) else "their streamed tiles share bytes with others"
 
 
