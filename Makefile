@@ -17,10 +17,15 @@ SLOW := $(addprefix tests/,fuzz/test_generated.py performance/test_generated_rep
 	test_patterns.py sim/ptx/test_hopper.py e2e/test_programs.py e2e/test_cuda_sass.py e2e/test_cuda_mutations.py \
 	$(patsubst %,e2e/test_ascend_%.py,mutations cube vector vector_ops 3510 3510_flags))
 
-.PHONY: help demo test test-slow test-quick fuzz fuzz-python lint dialect-docs reference-docs test-peers test-waits test-examples test-package test-gpu test-npu bench bench-gpu carry
+GPU_SWEEPS := tests/linalg $(patsubst %,tests/e2e/test_%.py,cuda_gathers cuda_modes cuda_prefetch cuda_scalars \
+	cuda_vectors effects element_types folds loops math_functions sort) $(patsubst %,tests/examples/test_%.py,alignment \
+	by_hand every_atomic every_element_type fold_sweep fragment_parts full_f32_gemms llm_workloads math_routes \
+	narrow_types_on_chips overlapped_gemms packed_arithmetic random_numbers sort_sweep threads warp_grids)
+
+.PHONY: help demo test test-slow test-quick fuzz fuzz-python lint dialect-docs reference-docs test-peers test-waits test-examples test-package test-gpu test-gpu-sweeps test-npu bench bench-gpu carry
 
 help: ## list the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 17
 
 demo: .venv/.ready ## compile one GEMM for Hopper and for Ascend, and simulate both
 	$(BIN)/python examples/demo.py
@@ -77,6 +82,10 @@ bench: .venv/.ready .venv-peers/.ready .venv-tilelang/.ready .venv-msopmodeling/
 test-gpu: ## run the kernels on this machine's GPU
 	@$(ON_GPU) tools/require-gpu.py pytest
 	$(ON_GPU) -m pytest -q tests/gpu
+
+test-gpu-sweeps: ## run the emulator's tests of types, folds, atomics and hand-scheduled kernels on the GPU too
+	@$(ON_GPU) tools/require-gpu.py pytest xdist
+	$(ON_GPU) -m pytest -q -n auto --dist=worksteal -p tests.support.on_card $(GPU_SWEEPS)
 
 test-npu: ## build and run the samples on this machine's Ascend NPU, and try our assumptions; try NPU_FLAGS=--help
 	$(ON_GPU) -m tests.npu $(NPU_FLAGS)

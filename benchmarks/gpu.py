@@ -141,9 +141,11 @@ class Bench:
                 self.failures.append(f"the estimate of {label} ({str(error) or 'no time was left'})")
             print(f"| {label} | {ours:.1f} | {speed} | {model} |")
         self.pool.terminate()
-        if self.speeds:
-            mean, slowest = statistics.geometric_mean(self.speeds.values()), min(self.speeds, key=self.speeds.get)
-            print(f"\nThe geometric mean is {mean:.2f}, and the least is {self.speeds[slowest]:.2f} ({slowest}).")
+        for group, names in (("samples", WORKLOADS), ("LLM workloads", CASES)):
+            if speeds := {label: speed for label, speed in self.speeds.items() if label.split()[0] in names}:
+                mean, slowest = statistics.geometric_mean(speeds.values()), min(speeds, key=speeds.get)
+                least = f"the least is {speeds[slowest]:.2f} ({slowest})"
+                print(f"\nThe geometric mean is {mean:.2f} for the {group}, and {least}.")
         if self.left_out:
             print(f"There was no time for: {'; '.join(self.left_out)}")
         if self.failures:

@@ -22,7 +22,7 @@ from tests.support.nvcc import shared_library
 from tilemlir.sim import ptx
 
 INVALID_VALUE, INVALID_DEVICE, INVALID_CONTEXT, NO_BINARY, NOT_FOUND, LAUNCH_FAILED = 1, 101, 201, 209, 500, 719
-MAP_TYPES = {0: "u8", 3: "s32", 6: "f16", 7: "f32", 9: "bf16"}
+MAP_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16")
 DEFAULT_SHARED_LIMIT = 48 * 1024
 
 
