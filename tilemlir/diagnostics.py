@@ -209,7 +209,17 @@ def collect_remarks() -> Iterator[list[Remark]]:
 
 def remark(op: Place, message: str, *, is_costly: bool = False) -> None:
     """Records a remark with the innermost collector, once however often a pass has copied the op."""
-    repeat_remarks([Remark(message, *place_of(op), is_costly)])
+    if not _is_in_fallback(op):
+        repeat_remarks([Remark(message, *place_of(op), is_costly)])
+
+
+def _is_in_fallback(place: Place) -> bool:
+    """Remarks are about speed, which does not matter in a launch with the hint `fallback`."""
+    import xdsl.ir as ir
+
+    return isinstance(place, ir.Operation) and (
+        getattr(place, "is_fallback", False) or _is_in_fallback(place.parent_op())
+    )
 
 
 def repeat_remarks(made: Iterable[Remark]) -> None:

@@ -1,14 +1,17 @@
 """Huge and tiny elements, infinities and NaN. Each element of a result is held to its own magnitude."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import tilemlir
-from tests.linalg.attention import _each
+from tests.linalg.attention import _each, attention
 from tests.linalg.test_attention import gemms
 from tests.linalg.test_doubles import NOISE, mean, variance, written
 from tests.linalg.writing import Function
 from tilemlir.driver.loading import load_module
+from tilemlir.from_linalg.costs import CostModel
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 SIZES = np.random.default_rng(0).uniform(0.5, 1, (150, 150))
@@ -26,7 +29,8 @@ def scaled(f, x, factor, op="arith.mulf"):
     bits = hex(np.float32(factor).view(np.uint32))
     constant = f.scalar(f"arith.constant {bits} : f32")
     data = x.wide * np.float32(factor) if op == "arith.mulf" else x.wide / np.float32(factor)
-    return _each(f, "ij->ij", [x], f"%y = {op} %x0, {constant} : f32", data)
+    axes = "hij"[-data.ndim :]
+    return _each(f, f"{axes}->{axes}", [x], f"%y = {op} %x0, {constant} : f32", data)
 
 
 def scaled_product(f, element, a, b, first, second, op="arith.mulf"):
@@ -70,6 +74,52 @@ def test_attention_with_scores_that_overflow_unscaled(target):
     f.give(f.matmul(f.softmax(scores, 1), f.argument((150, 8))))
     assert np.isfinite(f.results[0].data).all()
     check(f, target)
+
+
+@pytest.fixture
+def with_fallback(monkeypatch):
+    """Otherwise only a large kernel gains enough."""
+    monkeypatch.setattr(CostModel, "gains", lambda *_: True)
+
+
+def launches(module):
+    return [(gemms(op), op.is_fallback) for op in module.walk() if op.name == "tile.launch"]
+
+
+@pytest.mark.parametrize("huge", [None, 0, 1, 2])
+def test_a_fallback_repairs_attention_if_any_operand_has_a_huge_element(with_fallback, huge):
+    f, data = Function(dynamic=huge == 1), [SIZES[:70, :40].copy(), SIZES[:40].copy(), SIZES[:, :8].copy()]
+    if huge == 2:
+        data[2][100:, -1] = 3e38
+    elif huge is not None:
+        data[huge][-1, -1], data[1 - huge][-1, -1] = 3e38, 4
+    weights = f.softmax(scaled_product(f, "bf16", *data[:2], 0.3, 0.3), 1)
+    f.give(f.convert(f.matmul(weights, f.convert(f.argument((150, 8), "bf16", data[2]), "f32")), "bf16"))
+    assert np.isfinite(f.results[0].wide).all()
+    assert launches(check(f, tolerance=1e-2)) == [([], False), (["bf16"] * 2, False), (["bf16"] * 3, True)]
+
+
+def test_a_fallback_scans_every_head_that_queries_share(with_fallback):
+    f, keys = Function(), SIZES[:120, :40].reshape(3, 40, 40).copy()
+    keys[2, 7, 9] = 3e38
+    shared = f.broadcast(f.argument(keys.shape, "bf16", keys), (3, 2, 40, 40), 1)
+    k, q = f.reshape(shared, (6, 40, 40), [[0, 1], [2], [3]]), f.argument((6, 40, 40), "bf16", np.full((6, 40, 40), 4))
+    f.give(f.product("hid,hjd->hij", *(scaled(f, f.convert(x, "f32"), 0.3) for x in (q, k))))
+    assert launches(check(f))[-1] == (["bf16"] * 2, True)
+
+
+def test_a_gemm_that_adds_to_its_output_is_not_run_twice(with_fallback):
+    f = Function(memrefs=True)
+    a, b = (scaled(f, f.convert(f.argument((40, 40), "bf16", SIZES[:40, :40] * 1e19), "f32"), 0.3) for _ in "ab")
+    f.matmul(a, b, into=f.argument((40, 40)))
+    module = load_module(f.text, "sm_90a")
+    assert launches(module) == [(["bf16"] * 2, False)]
+    f.check(partial(tilemlir.interpret, module))
+
+
+def test_only_a_large_kernel_gets_a_fallback():
+    text = attention(style="wide", element="bf16", queries=7, keys=7, depth=128).text
+    assert [len(launches(load_module(text.replace("x7", size), "sm_90a"))) for size in ("x128", "x8192")] == [1, 3]
 
 
 def attended(scores, values, element):

@@ -5,6 +5,7 @@ import json
 import ml_dtypes
 import numpy as np
 import pytest
+from xdsl.dialects.builtin import UnitAttr
 
 import tilemlir
 import tilemlir.language as T
@@ -16,6 +17,7 @@ from examples import tuned_gemm
 from tests.support.samples import EXAMPLES, calls_of
 from tilemlir.cli.estimates import model_of
 from tilemlir.dialects.ascend.flags import SetFlagOp
+from tilemlir.driver.loading import read_module
 from tilemlir.performance import replay
 from tilemlir.performance.walk import spread
 from tilemlir.runtime.simulation import typical_cores
@@ -130,6 +132,15 @@ def test_data_steers_the_estimate_where_it_is_given(target):
     assert "a5_block_sparse_skip.mlir:" in unknown.assumptions[0] and "depends on data" in unknown.assumptions[0]
     mask.flat[::2] = 0
     assert estimate(path, target, *args).work.matrix_flops < 0.6 * dense.work.matrix_flops
+
+
+def test_a_fallback_is_estimated_without_its_branches():
+    path = EXAMPLES / "programs" / "a5_block_sparse_skip.mlir"
+    module = read_module(path)
+    next(op for op in module.walk() if op.name == "tile.launch").fallback = UnitAttr()
+    shapes = [getattr(v, "shape", v) or v for v in calls_of(path)[-1].arguments()]
+    found, plain = (estimate(program, "dav-2201", *shapes) for program in (module, path))
+    assert found.work.matrix_flops < plain.work.matrix_flops and "never taken" in found.assumptions[0]
 
 
 def test_data_steers_a_kernel_that_allocates_its_result_and_takes_coded_bytes():

@@ -141,13 +141,17 @@ class _Work:
         multiplying, others = self.flops / chip["matrix_flops_per_cycle"], self.ops / _LANES + self.steps * _STEP_CYCLES
         block = max(multiplying, moving) + others if self.flops else max(moving, others)
         on_chip = block * -(-self.blocks // cores) / hertz
-        in_dram = self.dram_bytes / (chip["dram_gb_per_s"] * 1e9 * chip["dram_efficiency"])
+        in_dram = _dram_seconds(self.dram_bytes, chip)
         return (
             chip["launch_us"] * 1e-6
             + max(on_chip, in_dram)
             + _UNHIDDEN * min(on_chip, in_dram)
             + self.excess * _LAST_RESORT_SECONDS
         )
+
+
+def _dram_seconds(size: float, chip: Figures) -> float:
+    return size / (chip["dram_gb_per_s"] * 1e9 * chip["dram_efficiency"])
 
 
 def is_quick_in_f32(target: Target) -> bool:
@@ -163,6 +167,15 @@ class CostModel:
         self._size = cache(sizes.typical)
         self._chips, self._overrides = [figures_of(target.name) for target in targets], overrides
         self.launch_seconds = min(chip["launch_us"] for chip in self._chips) * 1e-6
+        self.cores = int(max(chip["cores"] for chip in self._chips))
+
+    def gains(self, kernel: Kernel, careful: Kernel) -> bool:
+        """Whether `kernel` beats `careful` by more than a scan of its operands, and a repair that has nothing to do."""
+        read = sum(
+            bytes_of(each.type) * math.prod(self._size(axis.size) for axis in each.axes) for each in kernel.moderate
+        )
+        times = (2e-6 * chip["launch_us"] + _dram_seconds(read, chip) for chip in self._chips)
+        return self.seconds(kernel) + sum(times) / len(self._chips) < self.seconds(careful)
 
     def _seconds(self, kernel: Kernel, tiling: Tiling) -> float:
         work = _Work(kernel, tiling, self._size)

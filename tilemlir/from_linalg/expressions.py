@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from functools import cached_property, reduce
 from typing import TypeVar
@@ -138,6 +139,11 @@ class Reduce(Expr):
 @dataclass(frozen=True, eq=False, repr=False)
 class Resumed(Reduce):
     """A sum that starts from its second operand, so that a gemm can go on in the accumulator of another."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Unscaled(Reduce):
+    """A gemm whose scale has moved behind it, although it may overflow where an operand holds a huge element."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -287,9 +293,17 @@ class Graph:
         self.origin = origin
         self.splits_gemms = splits_gemms
         """Two gemms of bf16 are faster than one of f32."""
+        self.is_hopeful = False
         self.narrowed_at: Operation | None = None
         """The first f64 op that is computed without f64."""
         self._made: dict[object, Expr] = {}
+
+    @contextmanager
+    def hopeful(self) -> Iterator[None]:
+        """Within this, gemms may be `Unscaled`. Whoever runs such a formula must give it a fallback."""
+        self.is_hopeful = True
+        yield
+        self.is_hopeful = False
 
     def has(self, type: Attribute) -> bool:
         """Whether a kernel can compute values of this type."""

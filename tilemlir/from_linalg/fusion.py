@@ -11,6 +11,7 @@ from functools import cached_property
 from itertools import combinations, islice
 
 from xdsl.dialects import arith
+from xdsl.dialects.builtin import bf16
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.diagnostics import CompileError, name_of
@@ -20,6 +21,7 @@ from tilemlir.from_linalg.expressions import (
     Load,
     Reduce,
     Stream,
+    Unscaled,
     has_gemm,
     is_op,
     is_window,
@@ -56,6 +58,15 @@ class Kernel:
     @cached_property
     def stream(self) -> Stream | None:
         return next((found for found in outer_reductions(self.values) if isinstance(found, Stream)), None)
+
+    @cached_property
+    def moderate(self) -> tuple[Expr, ...]:
+        """The operands that must hold no huge element. A stream's values join them, since that saves it work."""
+        gemms = (found for found in walk(self.values) if isinstance(found, Unscaled))
+        operands = [operand for gemm in gemms for operand in gemm.multiplied or ()]
+        if operands and (stream := self.stream) and stream.weight == bf16 and not outer_reductions(stream.operands[1:]):
+            operands.append(stream.operands[1])
+        return tuple(dict.fromkeys(operands))
 
     @cached_property
     def tiled(self) -> tuple[Axis, ...]:
@@ -256,11 +267,12 @@ def checking_kernel(assertions: Sequence[tuple[Tensor, str]], sizes: Sizes) -> K
     return Kernel((), used, values, tuple((at,) for at in used), tuple(assertions))
 
 
-def plan_kernels(outputs: Sequence[Output], scratch: Sequence[Output], sizes: Sizes) -> Iterator[Kernel]:
-    """`scratch` are those of the outputs that only later kernels read."""
+def plan_kernels(outputs: Sequence[Output], scratch: Sequence[Output], sizes: Sizes) -> Iterator[tuple[Kernel, Kernel]]:
+    """Each kernel, and its careful form. `scratch` are those of the outputs that only later kernels read."""
     planner, pending = _Planner(sizes, scratch), list(outputs)
     while pending:
-        kernel = planner.next_kernel(pending)
-        yield kernel
+        with sizes.graph.hopeful():
+            kernel = planner.next_kernel(pending)
+        yield kernel, kernel_of(kernel.outputs, sizes, planner.stored)[0] if kernel.moderate else kernel
         planner.stored |= {output.tensor: output.array for output in kernel.outputs}
         pending = [output for output in pending if output not in kernel.outputs]

@@ -3,8 +3,10 @@
     sum_k (extf(A[i, k]) * 0.3) * (extf(B[k, j]) * 0.3)    is    (sum_k A[i, k] * B[k, j]) * 0.09
 
 That holds for f16 and narrower floats, whose sums of products stay far within the range of f32. Those of bf16 may
-overflow without the factor. So 0.09 is split into 2^-4, which A takes exactly, and 1.44, which is left for the sum.
-The elements of A that are too small to take 2^-4 stay as they are, and a second gemm takes back their excess.
+overflow without the factor, so such a gemm is `Unscaled`, and `fallback` repairs it where need be.
+
+In the careful form, 0.09 is split into 2^-4, which A takes exactly, and 1.44, which is left for the sum. The elements
+of A that are too small to take 2^-4 stay as they are, and a second gemm takes back their excess.
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ from xdsl.dialects import arith
 from xdsl.dialects import math as math_ops
 from xdsl.dialects.builtin import bf16, f32
 
-from tilemlir.from_linalg.expressions import Axis, Expr, Graph, Resumed, is_op, number, unwidened
+from tilemlir.from_linalg.expressions import Axis, Expr, Graph, Resumed, Unscaled, is_op, number, unwidened
 
 _LEAST_NORMAL = 2.0**-126
 _MOST_GROWTH = 2.0**24
@@ -47,10 +49,13 @@ def narrow_gemm(graph: Graph, axis: Expr, left: Expr, right: Expr) -> tuple[Expr
     if not is_gemm or (a, b) == (left, right) or type == f32 or {unwidened(a).type, unwidened(b).type} != {type}:
         return None
     shift = 1 - math.frexp(scale)[1] if type == bf16 else 0
-    if not _LEAST_NORMAL < abs(scale) < 1 / _LEAST_NORMAL or shift > (_MOST_SHIFT if graph.splits_gemms else 0):
+    if not _LEAST_NORMAL < abs(scale) < 1 / _LEAST_NORMAL or shift > _MOST_SHIFT:
         return None
-    total = _shifted(graph, axis, a, b, 2.0**-shift) if shift else graph.reduce("add", axis, _times(graph, a, b))
-    return total, scale * 2**shift
+    if not shift:
+        return graph.reduce("add", axis, _times(graph, a, b)), scale
+    if graph.is_hopeful:
+        return graph.make(Unscaled, f32, (_times(graph, a, b),), "add", axis), scale
+    return (_shifted(graph, axis, a, b, 2.0**-shift), scale * 2**shift) if graph.splits_gemms else None
 
 
 def _times(graph: Graph, left: Expr, right: Expr) -> Expr:

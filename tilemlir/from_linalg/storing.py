@@ -169,4 +169,5 @@ class _Chooser:
 
 
 def worth_storing(reader: Reader, model: CostModel) -> list[Tensor]:
-    return _Chooser(reader, model).choose()
+    with reader.sizes.graph.hopeful():
+        return _Chooser(reader, model).choose()

@@ -1,7 +1,8 @@
 """Writes a stream as a loop over tiles of scores, which rescales its sums whenever a row's largest score grows.
 
 Each row's weights are divided by the power of two above their sum so far, which rounds nothing. The weighted sum then
-stays within the range of the values, as it does in a program that divides before its gemm.
+stays within the range of the values, as it does in a program that divides before its gemm. Values that are
+sure to be moderate do without.
 """
 
 from __future__ import annotations
@@ -52,8 +53,9 @@ class StreamWriter(ReductionWriter):
                 with b.when(is_cut):
                     self._mask(scores, (rows, axis), bounds)
             decay = self._weigh(stream, scores, largest, total)
-            self._normalise(stream, total, unit, decay)
-            self._scale_rows(scores, unit)
+            if value not in self._kernel.moderate:
+                self._normalise(stream, total, unit, decay)
+                self._scale_rows(scores, unit)
             self._scale_rows(out, decay)
             weights = self._alloc((rows, axis), stream.weight, "weights")
             b.add(CopyOp(scores, weights))

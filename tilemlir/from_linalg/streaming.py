@@ -24,6 +24,7 @@ from tilemlir.from_linalg.expressions import (
     Reduce,
     Statistic,
     Stream,
+    Unscaled,
     is_op,
     known,
     number,
@@ -190,7 +191,7 @@ def _after_steps(softmax: _Softmax, factor: Expr, steps: Sequence[tuple[Expr, in
 
 def _streamed(graph: Graph, gemm: Reduce, users: Sequence[Expr], axes: Sequence[Axis]) -> tuple[_Softmax, Expr] | None:
     """`users` are the formulas that take the gemm's result as it is or scaled."""
-    if gemm.multiplied is None or gemm.type != f32:
+    if gemm.multiplied is None or gemm.type != f32 or isinstance(gemm, Unscaled):  # its fallback must find it
         return None
     for weight, value in (gemm.body.operands, gemm.body.operands[::-1]):
         (term, steps), value, axis = _row_steps(weight, gemm.axis), unwidened(value), gemm.axis

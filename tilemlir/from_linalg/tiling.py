@@ -32,7 +32,7 @@ class Overrides:
     k: int | None
 
 
-def _covering(axis: Axis, most: int, least: int = 1) -> int:
+def covering(axis: Axis, most: int, least: int = 1) -> int:
     """The smallest power of two that covers `axis`, within bounds."""
     size = known(axis.size)
     return most if size is None else min(most, max(least, 1 << max(size - 1, 0).bit_length()))
@@ -50,7 +50,7 @@ class Tiling:
 
     def depth(self, axis: Axis, operand: Attribute) -> int:
         """For the axis that a gemm sums over."""
-        return self._overrides.k or _covering(axis, _DEPTH_BYTES // bytes_of(operand), _SMALLEST_GEMM[2])
+        return self._overrides.k or covering(axis, _DEPTH_BYTES // bytes_of(operand), _SMALLEST_GEMM[2])
 
 
 class _GemmTiling(Tiling):
@@ -60,8 +60,8 @@ class _GemmTiling(Tiling):
 
     def extent(self, axis: Axis) -> int:
         if axis in self._kernel.tiled[:1]:
-            return self._overrides.m or _covering(axis, self._rows, _SMALLEST_GEMM[0])
-        return self._overrides.n or _covering(axis, self._columns, _SMALLEST_GEMM[1])
+            return self._overrides.m or covering(axis, self._rows, _SMALLEST_GEMM[0])
+        return self._overrides.n or covering(axis, self._columns, _SMALLEST_GEMM[1])
 
 
 class _StreamTiling(_GemmTiling):
@@ -70,15 +70,15 @@ class _StreamTiling(_GemmTiling):
     def extent(self, axis: Axis) -> int:
         if axis in self._kernel.tiled[1:]:
             most = min(WHOLE_HEAD if known(axis.size) else WHOLE_HEAD // 2, 4 * self._columns)
-            return self._overrides.n or _covering(axis, most, _SMALLEST_GEMM[1])
+            return self._overrides.n or covering(axis, most, _SMALLEST_GEMM[1])
         return super().extent(axis)
 
     def depth(self, axis: Axis, operand: Attribute) -> int:
         assert self._kernel.stream is not None
         if axis is self._kernel.stream.axis:
-            return self._overrides.k or _covering(axis, self._columns, _SMALLEST_GEMM[2])
+            return self._overrides.k or covering(axis, self._columns, _SMALLEST_GEMM[2])
         if self._rows >= 64 and (size := known(axis.size)) and size * bytes_of(operand) <= 2 * WHOLE_HEAD:
-            return _covering(axis, WHOLE_HEAD, _SMALLEST_GEMM[2])
+            return covering(axis, WHOLE_HEAD, _SMALLEST_GEMM[2])
         return super().depth(axis, operand)
 
 
@@ -111,7 +111,7 @@ class _RowTiling(Tiling):
         return min(longest, max(-(-size // (pieces * _ROW_STEP)), 1) * _ROW_STEP)
 
     def extent(self, axis: Axis) -> int:
-        return self._lanes.get(axis) or self._overrides.m or _covering(axis, self._rows)
+        return self._lanes.get(axis) or self._overrides.m or covering(axis, self._rows)
 
 
 def tilings(kernel: Kernel, overrides: Overrides) -> Iterator[Tiling]:

@@ -13,17 +13,40 @@ from tilemlir.from_linalg.expressions import (
     Apply,
     Axis,
     Expr,
+    Statistic,
+    Stream,
     has_gemm,
+    walk,
 )
 from tilemlir.from_linalg.stream_writer import StreamWriter
 from tilemlir.from_linalg.tile_writer import Window
 from tilemlir.ir.builder import Builder, index, named
 
 
+def _row_factors(values: Sequence[Expr], stream: Stream) -> list[Expr]:
+    """The greatest f32 formulas of the stream's statistics that are the same all along a row."""
+    parts, needed = list(walk(values, into_reductions=False)), set(values)
+    derived: set[Expr] = set()
+    for part in parts:
+        if isinstance(part, Statistic) or (isinstance(part, Apply) and derived.intersection(part.operands)):
+            derived.add(part)
+    factors: list[Expr] = []
+    for part in reversed(parts):
+        if part in needed and part in derived and isinstance(part, Apply):
+            if part.type == f32 and stream.columns not in part.axes:
+                factors.append(part)
+            else:
+                needed.update(part.operands)
+    return factors
+
+
 class KernelWriter(StreamWriter):
+    @property
+    def _extents(self) -> dict[Axis, int | None]:
+        return {axis: self._tiling.extent(axis) if axis in self._kernel.tiled else None for axis in self._kernel.axes}
+
     def write(self) -> LaunchOp:
-        kernel, host = self._kernel, self._host
-        extents = {axis: self._tiling.extent(axis) if axis in kernel.tiled else None for axis in kernel.axes}
+        kernel, host, extents = self._kernel, self._host, self._extents
         counts = {axis: host.tile_count(axis, extent or 1) for axis, extent in extents.items()}
         spread = [axis for axis in reversed(kernel.axes) if axis not in kernel.looped and counts[axis].known != 1]
         grid = [counts[axis] for axis in spread[:3]] or [host.b.wrap(1)]
@@ -42,16 +65,16 @@ class KernelWriter(StreamWriter):
         self._windows = {axis: Window(0, extent) for axis, extent in extents.items() if axis not in kernel.looped}
         for axis, block in zip(spread, blocks, strict=False):
             self._windows[axis] = Window((block * (extents[axis] or 1)).value, extents[axis])
-        self._sweep([(axis, extents[axis]) for axis in kernel.looped])
+        self._sweep(kernel.looped)
         if kernel.looped and not spread and any(counts[axis].known != 1 for axis in kernel.looped):
             self.remarks.append((self.launch, "every element depends on one reduction, so one block does all the work"))
         return self.launch
 
-    def _sweep(self, loops: Sequence[tuple[Axis, int | None]]) -> None:
+    def _sweep(self, loops: Sequence[Axis]) -> None:
         if not loops:
             (self._store if self._kernel.outputs else self._assert)()
             return
-        with self._along(*loops[0], self._kernel.values, self._kernel.tiled):
+        with self._along(loops[0], self._extents[loops[0]], self._kernel.values, self._kernel.tiled):
             self._sweep(loops[1:])
 
     def _assert(self) -> None:
@@ -68,6 +91,8 @@ class KernelWriter(StreamWriter):
         kernel, order = self._kernel, self._kernel.tiled
         # A copy rounds as truncf does, and some chips do that on the way out of the accumulator.
         values = [self._before_rounding(value) if order else value for value in kernel.values]
+        if kernel.stream:
+            self._tiles(_row_factors(values, kernel.stream), order[:1])
         tiles = self._tiles(values, order, reuse_accumulator=True)
         for output, tile in zip(kernel.outputs, tiles, strict=True):
             self.b.origin = output.tensor.origin

@@ -75,8 +75,9 @@ class Walker:
     def decide(self, condition: Any, op: Operation) -> Any:
         if condition is not UNKNOWN:
             return condition
-        self.assumptions.add(op, "a branch depends on data that the model does not have, so it is always taken")
-        return True
+        taken = "never taken in a fallback" if self.launch.is_fallback else "always taken"
+        self.assumptions.add(op, f"a branch depends on data that the model does not have, so it is {taken}")
+        return not self.launch.is_fallback
 
     def trips(
         self, start: Any, stop: Any, step: Any, lanes: Lanes, times: float, most: int | None, op: Operation

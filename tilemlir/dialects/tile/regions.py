@@ -111,6 +111,7 @@ class LaunchOp(BodyOp):
     two_cta = opt_attr_def(Attribute)
     pdl_sync = opt_attr_def(Attribute)
     pdl_trigger = opt_attr_def(Attribute)
+    fallback = opt_attr_def(Attribute)
     cluster_dims = opt_attr_def(Attribute)  # checked below, for an error that shows its form
     block_threads = fields.integer(range(0, 1025, 32), optional=True)
     """If given, the launch is scheduled by hand. Its roles have this many threads, and each that computes `threads`."""
@@ -134,6 +135,11 @@ class LaunchOp(BodyOp):
     @property
     def triggers_dependents(self) -> bool:
         return _is_asked(self.pdl_trigger)
+
+    @property
+    def is_fallback(self) -> bool:
+        """Whether it runs its branches on data only for rare inputs."""
+        return _is_asked(self.fallback)
 
     @property
     def asks_for_two_cta(self) -> bool | None:
