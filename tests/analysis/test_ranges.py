@@ -90,6 +90,23 @@ def test_a_row_offset_is_known_exactly():
 
 
 @pytest.mark.parametrize(
+    ("division", "of_block", "of_any"),
+    [
+        ("floordivsi %row, %c4", 12, 12),
+        ("ceildivsi %row, %c6", 8, 8),
+        ("shrsi %row, %c3", 6, 6),
+        ("divui %row, %c3", 16, 1),
+        ("shrsi %row, %c6", 1, 1),
+        ("divsi %row, %size", 1, 1),
+    ],
+)
+def test_a_division_without_remainder_keeps_the_other_factors(division, of_block, of_any):
+    for value, divisor in (("%block", of_block), ("%n", of_any)):
+        lines = f"%row = arith.muli {value}, %c48 : index", f"%column = arith.{division} : index"
+        assert range_of_last(*lines).divisor == divisor
+
+
+@pytest.mark.parametrize(
     ("following", "expected"),
     [
         ("arith.addi %x, %c48", Range(8, math.inf, 8)),

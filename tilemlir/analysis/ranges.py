@@ -20,6 +20,8 @@ from tilemlir.dialects.tile.traits import is_arithmetic, is_control_flow
 _INDEX_LIMIT = 2**63
 _HASH_FACTOR, _HASH_STEP = 2**24, 2**40
 _KEEPING_DIVISORS = (arith.AddiOp, arith.SubiOp, arith.RemSIOp, arith.MinSIOp, arith.MaxSIOp)
+_DIVIDING_UNSIGNED = (arith.DivUIOp, arith.CeilDivUIOp, arith.ShRUIOp)
+_DIVIDING = (arith.DivSIOp, arith.FloorDivSIOp, arith.CeilDivSIOp, arith.ShRSIOp, *_DIVIDING_UNSIGNED)
 
 
 class Range(NamedTuple):
@@ -130,7 +132,8 @@ class Ranges:
         if isinstance(op, CoreCountOp):
             return Range(1)
         assert not isinstance(op, Block)
-        return _of_arithmetic(op, inputs)
+        found = _of_arithmetic(op, inputs)
+        return found._replace(divisor=_divisor_of_quotient(op, *inputs)) if isinstance(op, _DIVIDING) else found
 
 
 class _Progression(NamedTuple):
@@ -210,6 +213,15 @@ def _within_type(found: Range, value: SSAValue) -> Range:
         return Range(divisor=math.gcd(found.divisor, limit))
     low, high = found.low if found.low >= -limit else -math.inf, found.high if found.high < limit else math.inf
     return Range(low, high, found.divisor)
+
+
+def _divisor_of_quotient(op: Operation, a: Range, b: Range) -> int:
+    """A division without remainder keeps the other factors, as in `k * 64 // 2`, a column of packed weights."""
+    is_shift = isinstance(op, arith.ShRSIOp | arith.ShRUIOp)
+    if not 0 < b.low == b.high or (is_shift and b.low >= 64) or (a.low < 0 and isinstance(op, _DIVIDING_UNSIGNED)):
+        return 1
+    quotient, remainder = divmod(a.divisor, 1 << int(b.low) if is_shift else int(b.low))
+    return 1 if remainder else quotient
 
 
 def _of_arithmetic(op: Operation, inputs: list[Range]) -> Range:
