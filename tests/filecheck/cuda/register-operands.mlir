@@ -34,7 +34,7 @@ func.func @left(%A: !m, %W: !bytes, %C: !out, %n: index, %one: f32) {
       tile.gemm %w, %a, %c : !half, !half, !acc
     }
     tile.copy %c to %C[%c0, %c0] : !acc, !out
-  } {threads = 256}
+  } {threads = 256, tile.aligned = array<i64: 0, 1, 2>}
   return
 }
 
@@ -65,7 +65,7 @@ func.func @right(%A: !m, %W: !bytes, %C: !out, %n: index, %one: f32) {
       tile.gemm %a, %w, %c {transpose_b} : !half, !half, !acc
     }
     tile.copy %c to %C[%c0, %c0] : !acc, !out
-  } {threads = 256}
+  } {threads = 256, tile.aligned = array<i64: 0, 1, 2>}
   return
 }
 
@@ -93,7 +93,7 @@ func.func @depth_first(%A: !m, %W: !bytes, %C: !out, %n: index, %one: f32) {
       tile.gemm %a, %w, %c : !half, !half, !acc
     }
     tile.copy %c to %C[%c0, %c0] : !acc, !out
-  } {threads = 256}
+  } {threads = 256, tile.aligned = array<i64: 0, 1, 2>}
   return
 }
 
@@ -121,7 +121,7 @@ func.func @loaded_sum(%A: !m, %W: !bytes, %C: !out, %n: index, %one: f32) {
       tile.gemm %a, %w, %c {transpose_b} : !half, !half, !acc
     }
     tile.copy %c to %C[%c0, %c0] : !acc, !out
-  } {threads = 256}
+  } {threads = 256, tile.aligned = array<i64: 0, 1, 2>}
   return
 }
 
@@ -150,7 +150,7 @@ func.func @used_in_the_loop(%A: !m, %W: !bytes, %C: !out, %n: index, %one: f32) 
       tile.copy %c to %C[%c0, %c0] : !acc, !out
     }
     tile.copy %c to %C[%c0, %c0] : !acc, !out
-  } {threads = 256}
+  } {threads = 256, tile.aligned = array<i64: 0, 1, 2>}
   return
 }
 
@@ -178,6 +178,62 @@ func.func @one_warpgroup(%A: !m, %W: !bytes, %C: !out, %n: index, %one: f32) {
       tile.gemm %a, %w, %c {transpose_b} : !half, !half, !acc
     }
     tile.copy %c to %C[%c0, %c0] : !acc, !out
-  } {threads = 128}
+  } {threads = 128, tile.aligned = array<i64: 0, 1, 2>}
+  return
+}
+
+// Two warpgroups would need the same rows of it.
+// CHECK-LABEL: @four_warpgroups
+// CHECK: %w = tile.alloc : !tile.buf<128x128xf16, shared>
+// CHECK: tile.gemm %a, %w, %c
+func.func @four_warpgroups(%A: !m, %W: !bytes, %C: !out, %n: index, %one: f32) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  tile.launch (%block) in (%c1) {
+    %a = tile.alloc : !half
+    %packed = tile.alloc : !packed
+    %w = tile.alloc : !half
+    %c = tile.alloc : !acc
+    tile.fill %one, %c : !acc
+    scf.for %k = %c0 to %n step %c1 {
+      tile.copy %A[%k, %c0] to %a : !m, !half
+      tile.copy %W[%k, %c0] to %packed : !bytes, !packed
+      tile.parallel (%i, %j) in (128, 128) {
+        %byte = tile.load %packed[%i, %j] : !packed
+        %weight = arith.sitofp %byte : i8 to f16
+        tile.store %weight, %w[%i, %j] : !half
+      }
+      tile.gemm %a, %w, %c {transpose_b} : !half, !half, !acc
+    }
+    tile.copy %c to %C[%c0, %c0] : !acc, !out
+  } {threads = 512, tile.aligned = array<i64: 0, 1, 2>}
+  return
+}
+
+// No engine copies from an odd column, so the threads wait for each load.
+// CHECK-LABEL: @filled_by_threads
+// CHECK: %w = tile.alloc : !tile.buf<128x128xf16, shared>
+// CHECK: tile.gemm %a, %w, %c
+func.func @filled_by_threads(%A: !m, %W: !bytes, %C: !out, %n: index, %one: f32) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  tile.launch (%block) in (%c1) {
+    %a = tile.alloc : !half
+    %packed = tile.alloc : !packed
+    %w = tile.alloc : !half
+    %c = tile.alloc : !acc
+    tile.fill %one, %c : !acc
+    scf.for %k = %c0 to %n step %c1 {
+      tile.copy %A[%k, %c0] to %a : !m, !half
+      tile.copy %W[%k, %c1] to %packed : !bytes, !packed
+      tile.parallel (%i, %j) in (128, 128) {
+        %byte = tile.load %packed[%i, %j] : !packed
+        %weight = arith.sitofp %byte : i8 to f16
+        tile.store %weight, %w[%i, %j] : !half
+      }
+      tile.gemm %a, %w, %c {transpose_b} : !half, !half, !acc
+    }
+    tile.copy %c to %C[%c0, %c0] : !acc, !out
+  } {threads = 256, tile.aligned = array<i64: 0, 1, 2>}
   return
 }

@@ -91,7 +91,7 @@ def gemm_cycles(gemms: Iterable[GemmOp], target: Target) -> float:
 def buffers_to_feed(loader: str, loop: Loop, target: Target) -> int:
     """For a producer that feeds gemms: the trips that pass during a load from DRAM, and two that are in use.
 
-    The ring may take a third of its memory, which leaves room for a second block on the core.
+    The ring may take a third of its memory, so a second block still fits the core unless other tiles are large.
     """
     ops, figures = list(body_of(loop).ops), figures_of(target.name)
     tiles = {use.root for op in ops if engine_of(op) == loader for use in accesses(op) if use.writes}
