@@ -39,6 +39,7 @@ def test_conversions(kind, target):
 
 @pytest.mark.parametrize("target", ["sm_80", "dav-2201"])
 @pytest.mark.parametrize("kind", ["float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.filterwarnings("error:.*never wrote")
 def test_fp8_where_the_chip_has_none(kind, target):
     @T.prim_func
     def main(

@@ -22,7 +22,8 @@ def _holds(array: Any, byte: int) -> Any:
 
 
 def _other_byte(array: Any) -> int:
-    return unwritten_byte(array.dtype.name) - 1
+    """No NaN, or a NaN that the two runs give with other bits could look unwritten."""
+    return unwritten_byte(array.dtype.name) // 3
 
 
 def started_otherwise(args: Sequence[Any], results: Sequence[int]) -> list[Any]:
