@@ -260,7 +260,7 @@ func.func @longest_first(%X: !h, %Y: !m, %n: index) {
   return
 }
 
-// The first launch is like attention's backward pass. In the second, all blocks make as many trips, give or take one.
+// The first launch is like attention's backward pass. In the second, nearly all blocks make as many trips.
 // CHECK-LABEL: func.func @shortest_last(
 // CHECK: tile.tapered = 1
 // CHECK-NOT: tile.{{reversed|tapered}}
@@ -282,6 +282,11 @@ func.func @shortest_last(%n: index, %end: index) {
     tile.fill %zero, %c : !acc
     %window_end = arith.addi %other, %c64 : index
     scf.for %k = %other to %window_end step %c64 {
+      tile.fill %zero, %c : !acc
+    }
+    %rest = arith.subi %end, %other : index
+    %share = arith.minsi %rest, %c64 : index
+    scf.for %k = %c0 to %share step %c64 {
       tile.fill %zero, %c : !acc
     }
     scf.for %k = %block to %end step %n {

@@ -58,6 +58,8 @@ def _trend_of_trips(loop: scf.ForOp, coordinate: BlockArgument, launch: LaunchOp
 
     def of_result(op: Operation) -> Trend:
         inputs = list(map(of, op.operands))
+        if isinstance(op, arith.MinSIOp) and set(inputs) == {_DOWN, Trend()}:  # equal parts, and a shorter last one
+            return Trend()
         if isinstance(op, _RISING_WITH_ALL):
             return Trend().union(*inputs)
         if isinstance(op, arith.SubiOp):
