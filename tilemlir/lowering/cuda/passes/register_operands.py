@@ -5,8 +5,8 @@ left operand can be in registers, so for a right one the loop computes the trans
 
     scf.for ... {                                         scf.for ... {
       tile.parallel { make %w }  // shared          ->      tile.parallel { make %w }  // a fragment
-      tile.gemm %a, %w, %c {transpose_b} }                  tile.gemm %w, %a, %c_t {transpose_b} }
-                                                          tile.parallel (%i, %j) { %c[%i, %j] = %c_t[%j, %i] }
+      tile.gemm %a, %w, %c {transpose_b} }                  tile.gemm %w, %a, %c_swapped {transpose_b} }
+                                                          tile.parallel (%i, %j) { %c[%i, %j] = %c_swapped[%j, %i] }
 """
 
 from __future__ import annotations
