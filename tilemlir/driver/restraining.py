@@ -51,17 +51,17 @@ class Restrainer:
         return found
 
     def _kernel(self, position: int, origin: int, launch: LaunchOp) -> Assembled:
-        is_bounded = marks.LEAST_BLOCKS.is_on(launch) or marks.SPARE_REGISTERS.is_on(launch)
+        can_get_more = marks.LEAST_BLOCKS.is_on(launch) or marks.SPARE_REGISTERS.is_on(launch)
         restraint = marks.RESTRAINT.of(launch)
         names, further = {op.name for op in launch.walk()}, 0
-        if origin in self._generated and (is_bounded or "nvgpu_ext.wgmma" in names):
-            further = marks.MORE_REGISTERS if is_bounded else max(restraint + 1, marks.NO_ROTATION)
+        if origin in self._generated and (can_get_more or "nvgpu_ext.wgmma" in names):
+            further = marks.MORE_REGISTERS if can_get_more else max(restraint + 1, marks.NO_ROTATION)
         place = None if is_general(launch) else place_of(launch)
         is_doubtful = bool(further) and (marks.CROWDED.is_on(launch) or restraint > 0)
         if launch.block_threads and place and "nvgpu_ext.set_max_registers" in names:
             is_doubtful = True  # the estimate does not tell one role's registers from another's
         name, is_by_hand = marks.KERNEL.of(launch), bool(launch.block_threads)
-        return Assembled(position, origin, name, place, further, is_doubtful, is_bounded, is_by_hand)
+        return Assembled(position, origin, name, place, further, is_doubtful, can_get_more, is_by_hand)
 
 
 def with_retreats(

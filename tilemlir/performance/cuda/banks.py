@@ -10,13 +10,14 @@ from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.loops import body_of
+from tilemlir.analysis.runs import VECTOR_BYTES, WORD_BYTES
 from tilemlir.analysis.scalars import defining_ops
 from tilemlir.analysis.structure import CONTROL_FLOW, enclosing_loops, static_trips
 from tilemlir.dialects import nvgpu_ext as nv
 from tilemlir.dialects.tile import bytes_of, constant_int, marks
 from tilemlir.performance.values import WARP, by_interpreter
 
-_BANKS, _WORD_BYTES, _WIDEST_BYTES = 32, 4, 16
+_BANKS = 32
 
 
 class Banks:
@@ -62,8 +63,8 @@ def merged_reads(read: nv.ReadOp) -> tuple[float, int]:
             start, step = (constant_int(value) or 0 for value in (loop.lb, loop.step))
             counters[body_of(loop).args[0]] = start + step * np.arange(trips)[:, None]
     offsets = Banks(counters).offsets(read.offset)
-    places, size = set(offsets[:, 0]), _WORD_BYTES
-    while bytes_of(read.result.type) == _WORD_BYTES and size < _WIDEST_BYTES and not (offsets[0] % (2 * size)).any():
+    places, size = set(offsets[:, 0]), WORD_BYTES
+    while bytes_of(read.result.type) == WORD_BYTES and size < VECTOR_BYTES and not (offsets[0] % (2 * size)).any():
         if any(place ^ size not in places for place in places):
             break
         places, size = {place for place in places if not place & size}, 2 * size
@@ -71,5 +72,5 @@ def merged_reads(read: nv.ReadOp) -> tuple[float, int]:
 
 
 def _passes(offsets: Any, size: int) -> int:
-    words = np.unique(offsets[:, None] // _WORD_BYTES + np.arange(max(size // _WORD_BYTES, 1)))
+    words = np.unique(offsets[:, None] // WORD_BYTES + np.arange(max(size // WORD_BYTES, 1)))
     return int(np.bincount(words % _BANKS).max())

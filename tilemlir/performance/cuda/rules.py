@@ -132,10 +132,10 @@ class CudaRules:
             case nv.ReadOp() if _is_in(op.source, "shared"):
                 loads, passes = merged_reads(op)
                 return add_costs([(self._shared(4 * passes), loads)])
+            case nv.WriteOp() if _is_in(op.dest, "shared"):
+                return self._shared(4 * self._banks.passes(op.offset, 4))
             case nv.ReadOp() | nv.WriteOp():
                 memory = op.source if isinstance(op, nv.ReadOp) else op.dest
-                if _is_in(memory, "shared"):
-                    return self._shared(4 * self._banks.passes(op.offset, 4))
                 # An element of global memory passes through L1, and its address takes a 64-bit addition.
                 return {} if _is_in(memory, "fragment") else add_costs([(self._shared(4), 1), (self._on(ALU, 2), 1)])
             case nv.LoadVectorOp() | nv.StoreVectorOp() if _is_in(op.memory, "shared"):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 
 from xdsl.dialects import arith, scf
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tilemlir.analysis.ranges import Ranges
 from tilemlir.analysis.scalars import defining_ops, dependencies, dependents
@@ -26,9 +27,10 @@ Trend = frozenset[int]
 
 def order_blocks(launch: LaunchOp, loops: Sequence[scf.ForOp], has_gemm: bool) -> None:
     """Under a causal mask, the forward pass has its long blocks last, and the backward pass has them first."""
+    ranges, moving = Ranges(launch), cache(lambda coordinate: dependents([coordinate], launch))
     for loop in () if launch.cluster_shape else loops:
-        for coordinate in launch.block_ids:
-            if (trend := _trend_of_trips(loop, coordinate, launch)) in (_UP, _DOWN):
+        for coordinate, blocks in zip(launch.block_ids, launch.grid, strict=True):
+            if (trend := _trend_of_trips(loop, coordinate, blocks, moving(coordinate), ranges)) in (_UP, _DOWN):
                 (marks.REVERSED if trend == _UP else marks.TAPERED).set(launch, coordinate.index)
                 return
     if has_gemm and len(launch.grid) > 1:
@@ -50,8 +52,11 @@ def is_ragged(launch: LaunchOp, loops: Sequence[scf.ForOp]) -> bool:
     return any(isinstance(value.owner, LoadOp) and value in own for value in dependencies(bounds))
 
 
-def _trend_of_trips(loop: scf.ForOp, coordinate: BlockArgument, launch: LaunchOp) -> Trend:
-    moving, ranges, trends = dependents([coordinate], launch), Ranges(launch), dict[SSAValue, Trend]({coordinate: _UP})
+def _trend_of_trips(
+    loop: scf.ForOp, coordinate: SSAValue, blocks: SSAValue, moving: set[SSAValue], ranges: Ranges
+) -> Trend:
+    """`coordinate` counts up to `blocks`, and `moving` is all that depends on it."""
+    trends = {coordinate: _UP}
 
     def of(value: SSAValue) -> Trend:
         return trends.get(value, _EITHER if value in moving else Trend())
@@ -72,13 +77,8 @@ def _trend_of_trips(loop: scf.ForOp, coordinate: BlockArgument, launch: LaunchOp
     for op in defining_ops([loop.lb, loop.ub], lambda value: value not in moving):
         trends.update(dict.fromkeys(op.results, of_result(op)))
     # A loop that starts within its first stride, as a persistent kernel's does, differs by at most one trip.
-    start = Trend() if _strides_over_grid(loop, coordinate, launch, ranges) else of(loop.lb)
-    return of(loop.ub) | _negated(start)
-
-
-def _strides_over_grid(loop: scf.ForOp, coordinate: BlockArgument, launch: LaunchOp, ranges: Ranges) -> bool:
-    blocks = launch.grid[coordinate.index]
-    return ranges[loop.lb].high <= ranges[loop.step].low or blocks in dependencies([loop.step])
+    strides = ranges[loop.lb].high <= ranges[loop.step].low or blocks in dependencies([loop.step])
+    return of(loop.ub) if strides else of(loop.ub) | _negated(of(loop.lb))
 
 
 def _negated(trend: Trend) -> Trend:
